@@ -1,0 +1,1 @@
+"""Run Scrapy-Redis crawls on many Scrapyd hosts."""

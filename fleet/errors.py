@@ -1,0 +1,48 @@
+"""Failures, each with its next step, and the exit statuses they lead to."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    USAGE = 2
+    PARTIAL = 3
+    TIMEOUT = 4
+    INTERRUPTED = 130
+
+    @classmethod
+    def across_hosts(cls, successes: Iterable[bool]) -> "Exit":
+        outcomes = set(successes)
+        if False not in outcomes:
+            return cls.OK
+        return cls.PARTIAL if True in outcomes else cls.FAILED
+
+
+class FleetError(Exception):
+    """Something went wrong: `cause` says what, and `next_step` what to do about it."""
+
+    exit = Exit.FAILED
+
+    def __init__(self, cause: str, next_step: str = "") -> None:
+        super().__init__(f"{cause} {next_step}".strip())
+        self.cause = cause
+        self.next_step = next_step
+
+
+class UsageError(FleetError):
+    """Bad usage, inventory or input. Raised only while nothing has been changed."""
+
+    exit = Exit.USAGE
+
+
+def suggest(typed: str, valid: Iterable[str]) -> str:
+    """The next step after a misspelled name: the nearest valid one, or else the choices."""
+    by_lowercase = {name.lower(): name for name in sorted(valid)}
+    if nearest := get_close_matches(typed.lower(), by_lowercase, n=1, cutoff=0.55):
+        return f"Did you mean '{by_lowercase[nearest[0]]}'?"
+    if not by_lowercase:
+        return "There are none to choose from."
+    return f"Choose from: {', '.join(by_lowercase.values())}."

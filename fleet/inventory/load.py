@@ -1,0 +1,209 @@
+"""Finding, reading and validating the inventory file."""
+
+import codecs
+import json
+import os
+import re
+import tomllib
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from fleet.errors import UsageError
+from fleet.inventory.model import Host, Inventory, Project, RedisServer, Spider
+from fleet.inventory.table import Table
+
+FILE_NAME = "inventory.toml"
+MAX_BYTES = 5_000_000
+MAX_WORKERS = 1000
+# Workers always use the inventory's Redis, so these settings would have no effect.
+CONNECTION_SETTINGS = ("REDIS_URL", "REDIS_HOST", "REDIS_PORT", "REDIS_DB", "REDIS_PASSWORD")
+
+_INHERITED = ("workers", "username", "password", "timeout", "upload_timeout", "ca_file")
+
+
+def find_inventory(given: Path | None = None) -> Path:
+    """The given file, else FLEET_INVENTORY, else inventory.toml in this folder or one above."""
+    if named := given or os.environ.get("FLEET_INVENTORY"):
+        path = Path(named).expanduser().absolute()
+        return path / FILE_NAME if path.is_dir() else path
+    here = Path.cwd()
+    for folder in (here, *here.parents):
+        if (folder / FILE_NAME).is_file():
+            return folder / FILE_NAME
+    raise UsageError(
+        f"There is no {FILE_NAME} in {here} or above it.",
+        "Name one with -i or FLEET_INVENTORY.",
+    )
+
+
+def load_inventory(file: Path) -> Inventory:
+    root = Table(_read(file), file.name)
+    root.allow(("project", "redis", "defaults", "hosts", "spiders"))
+    defaults = root.table("defaults")
+    defaults.allow((*_INHERITED, "settings"))
+    return Inventory(
+        file=file,
+        project=_project(root.table("project"), file.parent),
+        redis=_redis(root.table("redis")),
+        hosts=_hosts(root, _inherited(defaults, file.parent), file.parent),
+        spiders={name: _spider(name, t) for name, t in root.table("spiders").tables().items()},
+        default_settings=_settings(defaults),
+    )
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read the inventory {file}: {error.strerror}.",
+            "Check the path given with -i or FLEET_INVENTORY.",
+        ) from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{file} is larger than 5 MB.", "Check that it is the inventory.")
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UsageError(f"{file.name} is not UTF-8 text.", "Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(
+            f"{file.name} is not valid TOML: {error}.",
+            "Correct that line. Strings need straight quotes.",
+        ) from None
+
+
+def _project(table: Table, folder: Path) -> Project:
+    table.allow(_keys(Project))
+    name = table.required_text("name", "myproject")
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise table.error("name", "may hold only letters, digits, '_', '-' and '.'")
+    return Project(
+        name=name,
+        path=folder / Path(table.text("path") or ".").expanduser(),
+        **_present(
+            runtime=table.flag("runtime"),
+            include=table.texts("include"),
+            exclude=table.texts("exclude"),
+        ),
+    )
+
+
+def _redis(table: Table) -> RedisServer:
+    table.allow(_keys(RedisServer))
+    url = _redis_url(table, "url")
+    worker_url = _redis_url(table, "worker_url") if table.text("worker_url") else url
+    return RedisServer(url, worker_url, **_present(timeout=table.seconds("timeout")))
+
+
+def _redis_url(table: Table, key: str) -> str:
+    parts = _url(table, key, ("redis", "rediss"), "redis://127.0.0.1:6379/0")
+    if not re.fullmatch(r"/?[0-9]*", parts.path):
+        raise table.error(key, "must end in a database number, such as /0")
+    return parts.geturl()
+
+
+def _hosts(root: Table, defaults: dict[str, Any], folder: Path) -> tuple[Host, ...]:
+    by_url: dict[str, Host] = {}
+    for name, table in root.table("hosts").tables().items():
+        host = _host(name, table, defaults, folder)
+        if twin := by_url.get(host.url):
+            raise table.error("url", f"is the same as hosts.{twin.name}.url", "Remove one.")
+        by_url[host.url] = host
+    if not by_url:
+        raise root.error(
+            "hosts", "is missing", 'Add a table such as [hosts.a] with url = "http://a:6800".'
+        )
+    return tuple(by_url.values())
+
+
+def _host(name: str, table: Table, defaults: dict[str, Any], folder: Path) -> Host:
+    table.allow(_keys(Host) - {"name"})
+    parts = _url(table, "url", ("http", "https"), "http://127.0.0.1:6800")
+    in_url = _present(
+        username=parts.username and unquote(parts.username),
+        password=parts.password and unquote(parts.password),
+    )
+    host = Host(
+        name=name,
+        url=f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{parts.path.rstrip('/')}",
+        groups=table.texts("groups") or (),
+        settings=_settings(table),
+        **(defaults | in_url | _inherited(table, folder)),
+    )
+    if host.password and host.username is None:
+        raise table.error("username", "is missing, but the host has a password", "Add it.")
+    return host
+
+
+def _inherited(table: Table, folder: Path) -> dict[str, Any]:
+    ca_name = table.text("ca_file")
+    ca_file = folder / Path(ca_name).expanduser() if ca_name else None
+    if ca_file and not ca_file.is_file():
+        raise table.error("ca_file", f"names {ca_file}, which is not a file", "Correct the path.")
+    return _present(
+        workers=table.count("workers", 0, MAX_WORKERS),
+        username=table.text("username"),
+        password=table.text("password"),
+        timeout=table.seconds("timeout"),
+        upload_timeout=table.seconds("upload_timeout"),
+        ca_file=ca_file,
+    )
+
+
+def _spider(name: str, table: Table) -> Spider:
+    table.allow(_keys(Spider) - {"name"})
+    return Spider(
+        name=name,
+        settings=_settings(table),
+        # Spiders get their arguments as strings, as from `scrapy crawl -a`.
+        args={
+            key: value if isinstance(value, str) else json.dumps(value)
+            for key, value in table.mapping("args").items()
+        },
+        start_key=table.text("start_key"),
+        start_key_type=table.choice("start_key_type", ("list", "set", "zset")),
+        queue_key=table.text("queue_key"),
+        dupefilter_key=table.text("dupefilter_key"),
+        items_key=table.text("items_key"),
+        seed_format=table.choice("seed_format", ("url", "json")),
+        **_present(stall_after=table.seconds("stall_after")),
+    )
+
+
+def _settings(table: Table) -> dict[str, Any]:
+    settings = table.mapping("settings")
+    for name in CONNECTION_SETTINGS:
+        if name in settings:
+            raise table.error(
+                f"settings.{name}", "has no effect", "Set url or worker_url under [redis]."
+            )
+    return settings
+
+
+def _url(table: Table, key: str, schemes: tuple[str, ...], example: str) -> SplitResult:
+    text = table.required_text(key, example)
+    try:
+        parts = urlsplit(text)
+        usable = parts.scheme in schemes and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable or "@" in parts.path + parts.query + parts.fragment or re.search(r"\s", text):
+        raise table.error(
+            key,
+            f"is not a URL like {example}",
+            "Check the scheme and the port, and percent-encode / ? # [ ] in a password.",
+        )
+    return parts
+
+
+def _keys(model: Any) -> set[str]:
+    return {field.name for field in fields(model)}
+
+
+def _present(**values: Any) -> dict[str, Any]:
+    """The values that were given, so that the dataclass's defaults fill in the rest."""
+    return {key: value for key, value in values.items() if value is not None}

@@ -1,0 +1,118 @@
+"""What an inventory says."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from fleet.errors import UsageError, suggest
+from fleet.redaction import is_secret, redact
+
+
+@dataclass(frozen=True)
+class Project:
+    name: str
+    path: Path
+    runtime: bool = True
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RedisServer:
+    url: str = field(repr=False)
+    worker_url: str = field(repr=False)
+    timeout: float = 5
+
+    @property
+    def address(self) -> str:
+        """The URL without its credentials."""
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    url: str
+    groups: tuple[str, ...] = ()
+    workers: int = 1
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    timeout: float = 5
+    upload_timeout: float = 120
+    ca_file: Path | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Spider:
+    name: str
+    settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    args: Mapping[str, str] = field(default_factory=dict, repr=False)
+    start_key: str | None = None
+    start_key_type: str | None = None
+    queue_key: str | None = None
+    dupefilter_key: str | None = None
+    items_key: str | None = None
+    seed_format: str | None = None
+    stall_after: float = 60
+
+
+@dataclass(frozen=True)
+class Inventory:
+    file: Path
+    project: Project
+    redis: RedisServer
+    hosts: tuple[Host, ...]
+    spiders: Mapping[str, Spider] = field(default_factory=dict)
+    default_settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def spider(self, name: str) -> Spider:
+        return self.spiders.get(name) or Spider(name)
+
+    @property
+    def groups(self) -> set[str]:
+        return {group for host in self.hosts for group in host.groups}
+
+    def select(self, names: Collection[str], groups: Collection[str]) -> tuple[Host, ...]:
+        """The hosts that are named or in a named group; all of them when nothing is named."""
+        host_names = {host.name for host in self.hosts}
+        for noun, asked, valid in (("host", names, host_names), ("group", groups, self.groups)):
+            for name in asked:
+                if name not in valid:
+                    raise UsageError(
+                        f"{self.file.name} has no {noun} '{name}'.", suggest(name, valid)
+                    )
+        if not names and not groups:
+            return self.hosts
+        return tuple(
+            host for host in self.hosts if host.name in names or set(host.groups) & set(groups)
+        )
+
+    def redact(self, text: str) -> str:
+        """Mask this inventory's passwords in text that came from a host, a log or Redis."""
+        return redact(text, self._passwords)
+
+    @cached_property
+    def _passwords(self) -> set[str]:
+        urls = (self.redis.url, self.redis.worker_url)
+        return {
+            *(unquote(urlsplit(url).password or "") for url in urls),
+            *(host.password or "" for host in self.hosts),
+            *(
+                value
+                for table in self._tables()
+                for name, value in table.items()
+                if isinstance(value, str) and is_secret(name, value)
+            ),
+        }
+
+    def _tables(self) -> Iterator[Mapping[str, Any]]:
+        yield self.default_settings
+        yield from (host.settings for host in self.hosts)
+        for spider in self.spiders.values():
+            yield spider.settings
+            yield spider.args

@@ -1,0 +1,129 @@
+"""Typed access to one TOML table, with errors that give the key's path."""
+
+import math
+import os
+import re
+from collections.abc import Collection
+from typing import Any
+
+from fleet.errors import UsageError, suggest
+
+_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
+_MAX_NESTING = 20
+
+
+class Table:
+    """Each getter returns None for an absent key. Errors never quote a value: it may be secret."""
+
+    def __init__(self, values: dict[str, Any], file: str, path: str = "") -> None:
+        self._values = values
+        self._file = file
+        self._path = path
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._values
+
+    def error(self, key: str, problem: str, next_step: str = "") -> UsageError:
+        return UsageError(f"{self._file}: {self._path}{key} {problem}.", next_step)
+
+    def allow(self, keys: Collection[str]) -> None:
+        for key in self._values:
+            if key not in keys:
+                raise self.error(key, "is not a known key", suggest(key, keys))
+
+    def table(self, key: str) -> "Table":
+        values = self._get(key, dict, "a table") or {}
+        return Table(values, self._file, f"{self._path}{key}.")
+
+    def tables(self) -> dict[str, "Table"]:
+        return {key: self.table(key) for key in self._values}
+
+    def text(self, key: str) -> str | None:
+        value = self._get(key, str, "a string in quotes")
+        return None if value is None else self._expand(key, value)
+
+    def required_text(self, key: str, example: str) -> str:
+        if value := (self.text(key) or "").strip():
+            return value
+        raise self.error(key, "is missing", f'Add it, for example: {key} = "{example}"')
+
+    def choice(self, key: str, choices: Collection[str]) -> str | None:
+        value = self.text(key)
+        if value is not None and value.lower() not in choices:
+            raise self.error(key, f"must be one of {', '.join(choices)}")
+        return value and value.lower()
+
+    def texts(self, key: str) -> tuple[str, ...] | None:
+        values = self._get(key, (list, str), "a list of strings")
+        if values is None:
+            return None
+        values = [values] if isinstance(values, str) else values
+        if not all(isinstance(value, str) for value in values):
+            raise self.error(key, "must be a list of strings")
+        return tuple(self._expand(key, value) for value in values)
+
+    def flag(self, key: str) -> bool | None:
+        value: bool | None = self._get(key, bool, "true or false")
+        return value
+
+    def count(self, key: str, minimum: int, maximum: int) -> int | None:
+        value = self._number(key)
+        if value is None:
+            return None
+        if not (value.is_integer() and minimum <= value <= maximum):
+            raise self.error(key, f"must be a whole number from {minimum} to {maximum}")
+        return int(value)
+
+    def seconds(self, key: str) -> float | None:
+        value = self._number(key)
+        if value is not None and not 0 < value <= 86_400:
+            raise self.error(key, "must be a number of seconds above 0, and at most a day")
+        return value
+
+    def mapping(self, key: str) -> dict[str, Any]:
+        """A free-form table, such as Scrapy settings."""
+        values: dict[str, Any] = self._plain(key, self._get(key, dict, "a table") or {}, 0)
+        return values
+
+    def _get(self, key: str, kind: type | tuple[type, ...], expected: str) -> Any:
+        value = self._values.get(key)
+        if value is not None and not isinstance(value, kind):
+            raise self.error(key, f"must be {expected}")
+        return value
+
+    def _number(self, key: str) -> float | None:
+        """A number, which may be quoted so that it can come from the environment."""
+        value = self._get(key, (int, float, str), "a number")
+        if value is None:
+            return None
+        try:
+            return float(self._expand(key, str(value)))
+        except ValueError:
+            return math.nan
+
+    def _plain(self, key: str, value: Any, depth: int) -> Any:
+        """`value` with its variables expanded, in the types that JSON has."""
+        if depth > _MAX_NESTING:
+            raise self.error(key, f"is nested more than {_MAX_NESTING} levels deep")
+        if isinstance(value, dict):
+            return {k: self._plain(f"{key}.{k}", v, depth + 1) for k, v in value.items()}
+        if isinstance(value, list):
+            return [self._plain(key, item, depth + 1) for item in value]
+        return value if isinstance(value, int | float) else self._expand(key, str(value))
+
+    def _expand(self, key: str, text: str) -> str:
+        def substitute(match: re.Match[str]) -> str:
+            name, default = match.groups()
+            if name is None:
+                return "${"
+            if default is not None:
+                return os.environ.get(name) or default
+            if name not in os.environ:
+                raise self.error(
+                    key,
+                    f"needs the environment variable {name}, which is not set",
+                    f"Set it, or give a default: ${{{name}:-default}}.",
+                )
+            return os.environ[name]
+
+        return _VARIABLE.sub(substitute, text)
