@@ -1,0 +1,77 @@
+"""Writing the zip file: the project, fleet's worker code and the metadata Scrapyd reads."""
+
+import hashlib
+import io
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
+
+from fleet.egg.model import Contents, Egg
+
+ENTRY_MODULE = "_fleet_entry"
+ENTRY_POINTS = "EGG-INFO/entry_points.txt"
+MANIFEST = "_fleet/manifest.json"
+
+_FLEET_PACKAGE = Path(__file__).parents[1]
+
+
+def is_reserved(path: str) -> bool:
+    return path.split("/")[0] in {"EGG-INFO", "_fleet", f"{ENTRY_MODULE}.py"}
+
+
+def pack(contents: Contents, settings: str, paths: list[str], *, runtime: bool) -> Egg:
+    manifest = {"format": 1, "settings": settings, "paths": paths, "runtime": runtime}
+    members = {
+        **contents.files,
+        **_worker_code(runtime=runtime),
+        MANIFEST: json.dumps(manifest).encode(),
+        ENTRY_POINTS: f"[scrapy]\nsettings = {ENTRY_MODULE}\n".encode(),
+        "EGG-INFO/PKG-INFO": b"Metadata-Version: 1.0\nName: project\nVersion: 1.0\n",
+    }
+    buffer = io.BytesIO()
+    digest = hashlib.sha256()
+    with ZipFile(buffer, "w") as archive:
+        for name, content in sorted(members.items()):
+            digest.update(f"{name}\0{len(content)}\0".encode())
+            digest.update(content)
+            _write(archive, name, content)
+    return Egg(
+        data=buffer.getvalue(),
+        digest=digest.hexdigest()[:10],
+        files=tuple(sorted(contents.files)),
+        left_out=dict(sorted(contents.left_out.items())),
+        notes=tuple(contents.notes),
+    )
+
+
+def with_deployment(data: bytes, deployment: Mapping[str, Any]) -> bytes:
+    """A copy of the egg with one upload's secrets in it. Nothing is compressed again."""
+    buffer = io.BytesIO(data)
+    with ZipFile(buffer, "a") as archive:
+        _write(archive, "_fleet/deployment.json", json.dumps(dict(deployment)).encode())
+    return buffer.getvalue()
+
+
+def _write(archive: ZipFile, name: str, content: bytes) -> None:
+    member = ZipInfo(name, date_time=(1980, 1, 1, 0, 0, 0))
+    member.create_system = 3  # Unix, wherever the egg is built
+    member.external_attr = 0o100644 << 16
+    archive.writestr(member, content, ZIP_DEFLATED)
+
+
+def _worker_code(*, runtime: bool) -> dict[str, bytes]:
+    # Read as files: importing them would import Scrapy.
+    code = {
+        "_fleet/__init__.py": b"",
+        f"{ENTRY_MODULE}.py": (_FLEET_PACKAGE / "worker/entry.py").read_bytes(),
+    }
+    for package in ("store", "worker"):
+        for file in (_FLEET_PACKAGE / package).rglob("[!.]*"):
+            path = file.relative_to(_FLEET_PACKAGE).as_posix()
+            if file.suffix not in {".py", ".lua"} or path == "worker/entry.py":
+                continue
+            if runtime or not path.startswith("worker/runtime/"):
+                code[f"_fleet/{path}"] = file.read_bytes()
+    return code

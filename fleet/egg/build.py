@@ -1,0 +1,54 @@
+"""Building a project's egg."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from fleet.egg.archive import is_reserved, pack
+from fleet.egg.collect import SHRINK, collect
+from fleet.egg.layout import arrange, drop_shadows, source_root
+from fleet.egg.limits import check_size
+from fleet.egg.model import Contents, Egg, some_of
+from fleet.egg.patterns import lineage
+from fleet.egg.scrapy_cfg import settings_module
+from fleet.egg.selection import Selection
+from fleet.egg.setup_build import build_with_scrapyd_client
+from fleet.egg.unpack import scrapy_entry_point
+from fleet.inventory import Project
+
+
+def build_egg(
+    project: Project, *, inventory_file: Path | None = None, include_dependencies: bool = False
+) -> Egg:
+    has_setup = (project.path / "setup.py").is_file()
+    settings = None if has_setup else settings_module(project.path, project.name)
+    selection = Selection(project, inventory_file)
+    contents = collect(project.path, selection)
+    if settings is None or include_dependencies:
+        drop_shadows(contents, "")  # They would break setup.py too.
+        built = build_with_scrapyd_client(
+            project.path, contents.files, settings, include_dependencies=include_dependencies
+        )
+        settings = scrapy_entry_point(built) or settings_module(project.path, project.name)
+        _overlay(contents, built, source_root(contents.files, settings), selection)
+    return pack(contents, settings, arrange(contents, settings), runtime=project.runtime)
+
+
+def _overlay(
+    contents: Contents, built: Mapping[str, bytes], root: str, selection: Selection
+) -> None:
+    compiled = set()
+    for name, content in built.items():
+        path = root + name
+        is_in_place = contents.files.get(name) == content
+        if is_in_place or is_reserved(name) or selection.of_packaged(path):
+            continue
+        if path in contents.files or contents.left_out.keys().isdisjoint(lineage(path)):
+            contents.files[path] = content
+            if name.endswith((".so", ".pyd")):
+                compiled.add(lineage(name)[0])
+    check_size({path: len(content) for path, content in contents.files.items()}, SHRINK)
+    if compiled:
+        contents.notes.append(
+            f"The egg holds code compiled for this machine, in {some_of(sorted(compiled))}. "
+            "Hosts need the same platform and Python version; otherwise install it on them."
+        )

@@ -1,0 +1,85 @@
+"""What stays out of an egg because of what it is. Each rule gives its reason, or None."""
+
+import os
+import re
+from pathlib import Path, PurePosixPath
+
+_CONFIGURATION = re.compile(r"scrapy\.cfg|scrapyd\.conf")
+_TOP_CONFIGURATION = re.compile(r"setup\.py|inventory([._-].*)?\.toml")
+_LEFTOVER_FILES = {
+    "log": re.compile(r".*\.log([.-][\d._-]+)?(\.gz)?|nohup\.out"),
+    "pid file": re.compile(r".*\.pid"),
+    "Redis dump": re.compile(r".*\.(rdb|aof)"),
+}
+_TOP_FOLDERS = {
+    "build output": {"build", "dist", "htmlcov"},
+    "Scrapyd's state": {"eggs", "dbs"},
+    "logs": {"log", "logs"},
+    "crawl output": {
+        *("items", "out", "output", "outputs", "results", "export", "exports"),
+        *("crawls", "jobs", "jobdir", "jobdirs"),
+    },
+}
+_FEED_SUFFIXES = {
+    *(".json", ".jl", ".jsonl", ".jsonlines", ".ndjson", ".csv", ".tsv", ".xml", ".xls", ".xlsx"),
+    *(".db", ".sqlite", ".sqlite3", ".pickle", ".marshal", ".parquet"),
+}
+_OUTPUT_NAME = re.compile(r"(^|[\W_])(items?|out|outputs?|results?|exports?|scraped)($|[\W\d_])")
+
+
+def private(path: str) -> str | None:
+    """Secrets and tools' own files. Including the folder around them does not include them."""
+    name = PurePosixPath(path).name
+    if name.startswith("."):
+        return "hidden"
+    if name == "__pycache__" or name.endswith((".pyc", ".pyo")):
+        return "bytecode"
+    if name.endswith((".egg", ".egg-info")):
+        return "build output"
+    if name == "node_modules":
+        return "Node.js packages"
+    if name.endswith("~"):
+        return "editor's backup"
+    if name.endswith(".env") or _CONFIGURATION.fullmatch(name):
+        return "may hold passwords"
+    return "may hold passwords" if _TOP_CONFIGURATION.fullmatch(path) else None
+
+
+def environment(folder: Path) -> str | None:
+    return "virtual environment" if _has(folder, "pyvenv.cfg", "conda-meta") else None
+
+
+def leftover_file(path: str) -> str | None:
+    name = PurePosixPath(path).name.lower()
+    return next((why for why, names in _LEFTOVER_FILES.items() if names.fullmatch(name)), None)
+
+
+def leftover_folder(path: str, folder: Path) -> str | None:
+    if _has(folder, "requests.seen", "requests.queue", "spider.state"):
+        return "JOBDIR"
+    if reason := {"httpcache": "HTTP cache", "appendonlydir": "Redis dump"}.get(folder.name):
+        return reason
+    top = path.lower().rstrip("/")
+    return next((why for why, names in _TOP_FOLDERS.items() if top in names), None)
+
+
+def holds_code(folder: Path) -> bool:
+    return any(folder.glob("*.py"))
+
+
+def is_python(path: str) -> bool:
+    return path.endswith((".py", ".pyi", ".so", ".pyd"))
+
+
+def is_feed_like(path: str) -> bool:
+    plain = re.sub(r"\.(gz|bz2|xz)$", "", path.lower())
+    return PurePosixPath(plain).suffix in _FEED_SUFFIXES
+
+
+def is_named_like_output(path: str) -> bool:
+    return bool(_OUTPUT_NAME.search(PurePosixPath(path).name.lower()))
+
+
+def _has(folder: Path, *names: str) -> bool:
+    # Unlike Path.exists, this doesn't raise inside a folder that may not be entered.
+    return any(os.path.lexists(folder / name) for name in names)

@@ -1,0 +1,43 @@
+"""Reading a project's scrapy.cfg, without Scrapy."""
+
+import configparser
+import os
+from pathlib import Path
+
+from fleet.egg.text import read_text
+from fleet.errors import UsageError
+
+
+def read_scrapy_cfg(folder: Path) -> configparser.ConfigParser:
+    """The file's values as written: `%` and `$VAR` are left alone."""
+    file = folder / "scrapy.cfg"
+    if not file.is_file():
+        nearby = sorted([*folder.glob("*/scrapy.cfg"), *folder.glob("../scrapy.cfg")])
+        hint = f", such as {nearby[0].parent.resolve()}" if nearby else ""
+        raise UsageError(
+            f"There is no scrapy.cfg in {folder}.",
+            f"Set project.path in the inventory to the folder that has it{hint}.",
+        )
+    config = configparser.ConfigParser(interpolation=None, strict=False)
+    try:
+        config.read_string(read_text(file))
+    except configparser.ParsingError as error:
+        # The parser's own message quotes the line, which may hold a password.
+        line = getattr(error, "lineno", None) or error.errors[0][0]
+        raise UsageError(
+            f"Line {line} of {file} can't be understood.",
+            "Each line must be a [section], a comment, or 'name = value' inside a section.",
+        ) from None
+    return config
+
+
+def settings_module(folder: Path, project_name: str) -> str:
+    """The `[settings]` entry that is named like the project, or else the default one."""
+    config = read_scrapy_cfg(folder)
+    for entry in (project_name, "default"):
+        if module := config.get("settings", entry, fallback=""):
+            return os.path.expandvars(module.split()[0])
+    raise UsageError(
+        f"{folder / 'scrapy.cfg'} names no settings module for '{project_name}'.",
+        "Add a [settings] section with 'default = yourpackage.settings'.",
+    )

@@ -1,0 +1,114 @@
+"""Building with scrapyd-client, in a temporary copy of the project."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from fleet.egg.collect import SHRINK
+from fleet.egg.dependencies import requirements_to_install, without_host_packages
+from fleet.egg.text import read_bytes, read_text
+from fleet.egg.unpack import read_egg
+from fleet.errors import FleetError
+from fleet.redaction import redact
+
+BUILD_TIMEOUT = 120
+INSTALL_TIMEOUT = 900  # pip may have to download and compile
+
+_BUILD_INPUT = re.compile(
+    r"(setup|pyproject|manifest|readme|licen[cs]e|change|history|version|requirements).*", re.I
+)
+_ERROR_LINES = 20
+
+
+def build_with_scrapyd_client(
+    folder: Path, files: Mapping[str, bytes], settings: str | None, *, include_dependencies: bool
+) -> dict[str, bytes]:
+    """The built egg's members. `settings` is given when the project has no setup.py."""
+    with TemporaryDirectory(prefix="fleet-build-") as temporary:
+        scratch = Path(temporary)
+        # Without a setup.py, the build has only dependencies to add.
+        inputs = {} if settings else {**files, **_build_inputs(folder)}
+        inputs["scrapy.cfg"] = f"[settings]\ndefault = {settings or ''}\n".encode()
+        try:
+            requirements = requirements_to_install(folder, scratch) if include_dependencies else []
+            if include_dependencies:
+                inputs["requirements.txt"] = "\n".join([*requirements, ""]).encode()
+            for path, content in inputs.items():
+                (scratch / "project" / path).parent.mkdir(parents=True, exist_ok=True)
+                (scratch / "project" / path).write_bytes(content)
+        except OSError as error:
+            raise FleetError(
+                f"Can't copy the project to a temporary folder: {error}.",
+                "Check the files' permissions and the free space there.",
+            ) from None
+        members = read_egg(_run(scratch, include_dependencies=include_dependencies), SHRINK)
+    return without_host_packages(members, requirements) if include_dependencies else members
+
+
+def _build_inputs(folder: Path) -> dict[str, bytes]:
+    """What setup.py may read, whether or not it ships."""
+    names = {file.name for file in folder.iterdir() if _BUILD_INPUT.fullmatch(file.name)}
+    names.update(re.findall(r"""["']([\w.][\w./-]{0,99})["']""", read_text(folder / "setup.py")))
+    return {
+        name: read_bytes(folder / name)
+        for name in names
+        if ".." not in name and (folder / name).is_file()
+    }
+
+
+def _run(scratch: Path, *, include_dependencies: bool) -> Path:
+    egg = scratch / "built.egg"
+    # Without --debug, the build's own errors are discarded.
+    command = [sys.executable, "-P", "-m", "scrapyd_client.deploy", "--debug", f"--build-egg={egg}"]
+    if include_dependencies:
+        command.append("--include-dependencies")
+    timeout = INSTALL_TIMEOUT if include_dependencies else BUILD_TIMEOUT
+    # With SCRAPY_SETTINGS_MODULE set, scrapyd-client would import the project.
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith("SCRAPY_")
+    }
+    environment |= {"TMPDIR": str(scratch), "PYTHONWARNINGS": "ignore"}
+    log = scratch / "errors.log"
+    with log.open("wb") as errors:
+        process = subprocess.Popen(
+            command,
+            cwd=scratch / "project",
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=errors,
+            start_new_session=True,
+        )
+    try:
+        process.wait(timeout)
+    except subprocess.TimeoutExpired:
+        raise FleetError(
+            f"Building the egg did not finish in {timeout} s.",
+            "Check whether setup.py or pip is waiting for the network.",
+        ) from None
+    finally:
+        if process.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+    if process.returncode:
+        culprit = "requirements.txt or setup.py" if include_dependencies else "setup.py"
+        raise FleetError(
+            f"Building the egg failed:\n{_real_error(read_text(log), scratch)}",
+            f"Fix {culprit}, and deploy again.",
+        )
+    return egg
+
+
+def _real_error(output: str, scratch: Path) -> str:
+    """The end of the output, without the tracebacks that only say that a subprocess failed."""
+    parts = re.split(r"(?m)^(?=Traceback \(most recent call last\):)", output)
+    telling = "".join(part for part in parts if "subprocess.CalledProcessError" not in part)
+    lines = (telling.strip() or output.strip()).splitlines()[-_ERROR_LINES:]
+    return redact("\n".join(lines).replace(f"{scratch / 'project'}{os.sep}", ""))

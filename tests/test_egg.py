@@ -1,0 +1,171 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from egg_projects import BASIC, CODE, build, extras, manifest, members, write, zipped
+
+from fleet.egg import adopt_egg, archive, build_egg, limits, with_deployment
+from fleet.errors import UsageError
+from fleet.inventory import Project
+
+UNDER_SRC = dict.fromkeys(CODE) | {"src/shop/settings.py": ""}
+READY_MADE = {
+    "EGG-INFO/entry_points.txt": "[scrapy]\nsettings = shop.settings\n",
+    "shop/settings.py": "",
+}
+
+
+def test_the_same_files_give_the_same_egg(tmp_path):
+    first = build(tmp_path / "one")
+    other = write(tmp_path / "with spaces [é]", BASIC)
+    os.utime(other / "shop/settings.py", (0, 0))
+    (other / "shop/settings.py").chmod(0o700)
+    assert build_egg(Project("shop", other)) == first
+    assert build(other, {"shop/settings.py": "A = 1"}).digest != first.digest
+
+
+def test_scrapyd_accepts_the_egg(tmp_path):
+    egg = tmp_path / "1700000000-abc.egg"
+    egg.write_bytes(with_deployment(build(tmp_path / "p").data, {}))
+    script = (
+        "import os, sys; from scrapyd.runner import activate_egg; activate_egg(sys.argv[1]);"
+        "print(os.environ['SCRAPY_SETTINGS_MODULE'])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, egg]) == b"_fleet_entry\n"
+
+
+def test_building_imports_no_scrapy_and_leaves_nothing(tmp_path):
+    before = set(write(tmp_path, BASIC).rglob("*"))
+    script = (
+        "import pathlib, sys; from fleet import egg, inventory;"
+        "egg.build_egg(inventory.Project('shop', pathlib.Path(sys.argv[1])));"
+        "print({'scrapy', 'shop', 'fleet.worker'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path]) == b"set()\n"
+    assert set(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("runtime", [True, False])
+def test_worker_code_ships_under_a_private_name(tmp_path, monkeypatch, runtime):
+    paths = ["worker/entry.py", "worker/runtime/a.py", "store/lua/b.lua", "store/c.pyc", "cli.py"]
+    monkeypatch.setattr(archive, "_FLEET_PACKAGE", write(tmp_path / "f", dict.fromkeys(paths, "")))
+    egg = build(tmp_path / "p", runtime=runtime)
+    assert {name for name in members(egg.data) if name.startswith("_fleet")} == {
+        *("_fleet_entry.py", "_fleet/__init__.py", "_fleet/manifest.json"),
+        "_fleet/store/lua/b.lua",
+        *(["_fleet/worker/runtime/a.py"] if runtime else []),
+    }
+    assert manifest(egg) == {
+        "format": 1,
+        "settings": "shop.settings",
+        "paths": ["."],
+        "runtime": runtime,
+    }
+
+
+def test_a_deployment_is_appended(tmp_path):
+    egg = build(tmp_path)
+    uploaded = members(with_deployment(egg.data, {"redis": "é"}))
+    assert json.loads(uploaded.pop("_fleet/deployment.json")) == {"redis": "é"}
+    assert uploaded == members(egg.data)
+
+
+@pytest.mark.parametrize(
+    "cfg",
+    [
+        "\ufeff[settings]\r\ndefault = shop.settings\r\n[deploy:北京]\r\npassword = 5%\r\n",
+        "# 配置\n[settings]\ndefault = shop.settings\n".encode("gbk"),
+        "[settings]\ndefault = shop.settings\n".encode("utf-16"),
+        "[settings]\ndefault = other.settings\nshop = shop.settings\n",
+    ],
+)
+def test_forms_of_scrapy_cfg(tmp_path, cfg):
+    assert manifest(build(tmp_path, {"scrapy.cfg": cfg}))["settings"] == "shop.settings"
+
+
+@pytest.mark.parametrize(
+    ("cfg", "message"),
+    [
+        (None, "no scrapy.cfg"),
+        ("[deploy]\n", "names no settings module"),
+        ("[deploy]\npassword hunter2\n", "Line 2 "),
+        ("password = hunter2\n", "Line 1 "),
+        ("[settings]\ndefault = shops.settings\n", "Did you mean 'shop.settings'"),
+        ("[settings]\ndefault = email.settings\n", "would hide the 'email'"),
+    ],
+)
+def test_bad_scrapy_cfg(tmp_path, cfg, message):
+    with pytest.raises(UsageError, match=message) as raised:
+        build(tmp_path, {"scrapy.cfg": cfg})
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_project_under_src_without_init_files(tmp_path):
+    egg = build(tmp_path, UNDER_SRC | {"src/shop/spiders/a.py": "", "helper.py": ""})
+    assert manifest(egg)["paths"] == ["src", "."]
+    assert set(egg.files) == {"helper.py", "src/shop/spiders/a.py", *(f"src/{p}" for p in CODE)}
+
+
+def test_modules_that_would_shadow_are_left_out(tmp_path):
+    files = ["random.py", "redis/__init__.py", "html/page.html", "shop/json.py"]
+    egg = build(tmp_path, dict.fromkeys(files, ""))
+    assert extras(egg) == {"html/page.html", "shop/json.py"}
+    assert "random.py, redis/" in egg.notes[0]
+
+
+def test_links_and_special_files(tmp_path):
+    folder = write(tmp_path / "p", BASIC)
+    (folder / "common").symlink_to(write(tmp_path / "common", {"a.py": ""}))
+    (folder / "shop/loop").symlink_to(folder)
+    (folder / "self").symlink_to("self")
+    (folder / "dangling").symlink_to("nowhere")
+    os.mkfifo(folder / "pipe")
+    egg = build(folder)
+    assert extras(egg) == {"common/a.py"}
+    assert {"shop/loop/", "self", "dangling", "pipe"} <= set(egg.left_out)
+
+
+def test_a_huge_project_is_refused(tmp_path, monkeypatch):
+    with (tmp_path / "model.bin").open("wb") as sparse:
+        sparse.truncate(300_000_000)
+    with pytest.raises(UsageError, match=r"model.bin \(300.0 MB\)"):
+        build(tmp_path)
+    monkeypatch.setattr(limits, "MAX_FILES", 5)
+    with pytest.raises(UsageError, match=r"more than 5 files. Most are in pages/"):
+        build(tmp_path, {f"pages/{n}.html": "" for n in range(9)}, exclude=("*.bin",))
+
+
+def test_adopting_a_ready_made_egg(tmp_path):
+    files = READY_MADE | {"shop/items.json": "", "shop/.env": "", "shop/__pycache__/a.pyc": ""}
+    egg = adopt_egg(zipped(tmp_path / "a.egg", files), Project("shop", tmp_path / "absent"))
+    assert set(egg.files) == CODE | {"shop/items.json"}
+    assert "shop/.env" in egg.notes[0]
+
+
+def test_adopting_an_uploaded_egg_drops_its_secrets(tmp_path):
+    egg = build(tmp_path / "p", UNDER_SRC)
+    (tmp_path / "a.egg").write_bytes(with_deployment(egg.data, {"password": "hunter2"}))
+    assert adopt_egg(tmp_path / "a.egg", Project("shop", tmp_path)).data == egg.data
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "Can't read"),
+        (b"text", "not a readable zip"),
+        ({"shop/settings.py": ""}, "no Scrapy entry point"),
+        (READY_MADE | {"../up.py": ""}, "unsafe path"),
+        (READY_MADE | {"/root.py": ""}, "unsafe path"),
+        (READY_MADE | {"big.bin": "x" * 2000}, "largest files are big.bin"),
+    ],
+)
+def test_bad_ready_made_eggs(tmp_path, monkeypatch, content, message):
+    monkeypatch.setattr(limits, "MAX_BYTES", 1000)
+    if isinstance(content, dict):
+        zipped(tmp_path / "a.egg", content)
+    else:
+        write(tmp_path, {"a.egg": content})
+    with pytest.raises(UsageError, match=message):
+        adopt_egg(tmp_path / "a.egg", Project("shop", tmp_path))

@@ -1,0 +1,95 @@
+import pytest
+from egg_projects import BASIC, build, extras, write
+
+from fleet.egg import build_egg
+from fleet.errors import UsageError
+from fleet.inventory import Project
+
+
+def empty(paths):
+    return dict.fromkeys(paths.split(), "")
+
+
+def test_secrets_and_leftovers_stay_out_quietly(tmp_path):
+    files = empty("""
+        .env shop/prod.env .git/config py/pyvenv.cfg py/lib/a.py c/conda-meta/h node_modules/a.js
+        shop/__pycache__/a.pyc a.egg a.egg-info/PKG-INFO scrapyd.conf hosts.toml inventory.b.toml
+        shop/a.log a.log.1 twistd.pid dump.rdb run/requests.seen shop/httpcache/a build/lib/a.py
+        logs/a.txt items/a.jl dbs/shop.db _fleet/deployment.json
+    """)
+    project = Project("shop", write(tmp_path, BASIC | files))
+    egg = build_egg(project, inventory_file=tmp_path / "hosts.toml")
+    assert (extras(egg), egg.notes) == (set(), ())
+    assert egg.left_out["py/"] == "virtual environment"
+
+
+def test_data_and_helpers_ship(tmp_path):
+    files = empty("""
+        helper.py items/product.py agents.txt data/cities.csv shop/data/items.json shop/zips.json
+        shop/logs/__init__.py
+    """) | {"old.py": "print 'Python 2'"}
+    egg = build(tmp_path, files)
+    assert (extras(egg), egg.notes) == (set(files), ())
+
+
+@pytest.mark.parametrize(
+    ("source", "output"),
+    [
+        ("FEEDS = {'data/a.json': {}}", "data/a.json"),
+        ("FEEDS = {'data/%(name)s-%(time)s.csv': {}}", "data/a-1.csv"),
+        ("class S: custom_settings = {'FEED_URI': 'file://data/a.jl'}", "data/a.jl"),
+        ("settings.set('LOG_FILE', 'a.txt')", "a.txt"),
+        ("IMAGES_STORE = './pictures/'", "pictures/full/a.jpg"),
+        ("B = Path(__file__).resolve().parents[1]\nFILES_STORE = str(B / 'pdf')", "pdf/a.pdf"),
+        ("open(os.path.join(os.path.dirname(__file__), 'seen.txt'), 'a')", "shop/seen.txt"),
+        ("self.path = 'a.json'\ncodecs.open(self.path, mode='wb')", "a.json"),
+        ("Path(f'page-{n}.html').write_bytes(b)", "page-1.html"),
+        ("Path('a.txt').open('w')", "a.txt"),
+        ("open(f'{name}.json', 'w'); open(anything, 'w')", "a.json"),
+    ],
+)
+def test_what_the_source_writes_is_output(tmp_path, source, output):
+    files = {"shop/settings.py": source} | empty(f"{output} data/cities.json agents.txt")
+    assert extras(build(tmp_path, files)) == {"data/cities.json", "agents.txt"}
+
+
+@pytest.mark.parametrize("path", ["quotes.json", "shop/results_2.csv", "shop/cache.bin"])
+def test_a_guess_is_told_and_can_be_overruled(tmp_path, path):
+    files = {path: "", ".gitignore": "*.bin\nsettings.py\n!\n"}
+    guessed = build(tmp_path, files)
+    assert extras(guessed) == set()
+    assert f'include = ["/{path}"]' in guessed.notes[0]
+    assert extras(build(tmp_path, files, include=(f"/{path}",))) == {path}
+    assert build(tmp_path, files, exclude=(path,)).notes == ()
+    assert extras(build(tmp_path, files | {"shop/settings.py": f"open('{path}')"})) == {path}
+
+
+def test_output_that_is_also_read_is_told(tmp_path):
+    source = "open('ids.txt', 'w'); open('ids.txt'); open('output/seeds.csv')"
+    egg = build(tmp_path, {"shop/settings.py": source} | empty("ids.txt output/seeds.csv"))
+    assert "ids.txt, output/" in egg.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("include", "exclude", "shipped"),
+    [
+        ("", "data/", ""),
+        ("data/a.csv", "data/", "data/a.csv"),
+        ("data/", "b.csv", "data/a.csv"),
+        ("a.csv", "*.csv", "data/a.csv"),
+        ("", "data/** !data/a.csv", "data/a.csv"),
+        ("*.csv", "data/b.csv", "data/a.csv output/c.csv"),
+        ("output/ .config/d.csv", "data/", "output/c.csv .config/d.csv"),
+        (".config/ data/.env", "*/[ab].csv", ".config/d.csv data/.env"),
+    ],
+)
+def test_the_closest_pattern_has_the_last_word(tmp_path, include, exclude, shipped):
+    files = empty("data/a.csv data/b.csv data/.env output/c.csv .config/d.csv")
+    egg = build(tmp_path, files, include=include.split(), exclude=exclude.split())
+    assert extras(egg) == set(shipped.split())
+
+
+@pytest.mark.parametrize(("pattern", "message"), [("shop/", "left out with shop/"), ("!", "bad")])
+def test_unusable_patterns(tmp_path, pattern, message):
+    with pytest.raises(UsageError, match=message):
+        build(tmp_path, exclude=(pattern,))

@@ -1,0 +1,105 @@
+import pytest
+from egg_projects import CODE, build, extras, manifest, write, zipped
+
+from fleet.egg import setup_build
+from fleet.errors import FleetError, UsageError
+
+SETUP = "from setuptools import find_packages, setup\nsetup(name='shop', version='1', {})\n"
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+
+
+def wheel(folder, name, needs=""):
+    info = f"{name}-1.dist-info"
+    files = {
+        f"{name}/__init__.py": "",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n"
+        + (f"Requires-Dist: {needs}\n" if needs else ""),
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
+        f"{info}/RECORD": "",
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    zipped(folder / f"{name}-1-py3-none-any.whl", files)
+
+
+def test_setup_py_adds_to_the_collected_files(tmp_path, monkeypatch):
+    monkeypatch.setenv("SCRAPY_SETTINGS_MODULE", "shop.settings")
+    setup = "open('README.md'); open('.version'); open('src/shop/live.py', 'w').close()\n"
+    setup += SETUP.format(
+        "package_dir={'': 'src'}, packages=['shop'], package_data={'': ['.env', '*.log']},"
+        "entry_points={'scrapy': ['settings = shop.live']}"
+    )
+    shipped = {"src/shop/__init__.py", "src/shop/data/a.csv", "helper.py"}
+    others = {"README.md", ".version", "src/shop/.env", "src/shop/a.log"}
+    files = dict.fromkeys(CODE) | dict.fromkeys(shipped | others, "") | {"setup.py": setup}
+    before = set(write(tmp_path, files | {"scrapy.cfg": ""}).rglob("*"))
+    egg = build(tmp_path, files, exclude=("*.md",))
+    assert set(egg.files) == shipped | {"src/shop/live.py"}
+    assert manifest(egg)["settings"] == "shop.live"
+    assert set(tmp_path.rglob("*")) == before
+
+
+def test_setup_py_without_an_entry_point(tmp_path):
+    plain = build(tmp_path)
+    egg = build(tmp_path, {"setup.py": SETUP.format("packages=find_packages()")})
+    assert egg.data == plain.data
+
+
+def test_the_real_build_error_is_shown(tmp_path):
+    with pytest.raises(FleetError, match="No module named 'absent'") as raised:
+        build(tmp_path, {"setup.py": "import absent"})
+    assert "CalledProcessError" not in str(raised.value)
+
+
+def test_a_build_that_hangs_is_ended(tmp_path, monkeypatch):
+    monkeypatch.setattr(setup_build, "BUILD_TIMEOUT", 1)
+    with pytest.raises(FleetError, match="did not finish in 1 s"):
+        build(tmp_path, {"setup.py": "import time; time.sleep(30)"})
+
+
+def test_dependencies_ship_without_what_hosts_have(tmp_path):
+    wheel(tmp_path / "wheels", "plugin", needs="scrapy")
+    wheel(tmp_path / "wheels", "scrapy", needs="parsel")
+    wheel(tmp_path / "wheels", "parsel")
+    files = {
+        "requirements.txt": "Scrapy_Redis==99  # pinned\n-f ../wheels\n-r more.txt\n",
+        "more.txt": "Twisted[tls]>=99\n../wheels/plugin-1-py3-none-any.whl\n",
+    }
+    egg = build(tmp_path / "a b", files, include_dependencies=True)
+    assert extras(egg) == {
+        *files,
+        "plugin/__init__.py",
+        *(f"plugin-1.dist-info/{name}" for name in ("METADATA", "WHEEL", "entry_points.txt")),
+    }
+
+
+def test_a_local_folder_is_built_in_a_copy(tmp_path):
+    wheel(tmp_path / "lib", "plugin")
+    files = {
+        "requirements.txt": "-e ./lib\n",
+        "lib/pyproject.toml": "[build-system]\nrequires = []\nbuild-backend = 'backend'\n"
+        "backend-path = ['.']\n",
+        "lib/backend.py": "import os, shutil\n"
+        "def build_wheel(to, *args, **kwargs):\n"
+        "    open('litter', 'w').close()\n"
+        "    return os.path.basename(shutil.copy('plugin-1-py3-none-any.whl', to))\n",
+    }
+    assert "plugin/__init__.py" in build(tmp_path, files, include_dependencies=True).files
+    assert not (tmp_path / "lib/litter").exists()
+
+
+def test_only_requirements_that_hosts_have(tmp_path):
+    egg = build(tmp_path, {"requirements.txt": "scrapy\n"}, include_dependencies=True)
+    assert extras(egg) == {"requirements.txt"}
+
+
+def test_requirements_that_are_missing_or_cannot_be_met(tmp_path):
+    with pytest.raises(UsageError, match=r"requirements\.txt"):
+        build(tmp_path, include_dependencies=True)
+    with pytest.raises(FleetError, match="No matching distribution found for absent"):
+        build(tmp_path, {"requirements.txt": "absent"}, include_dependencies=True)
