@@ -1,0 +1,44 @@
+"""Keeping Ctrl-C and its kin from leaving processes behind."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off an interruption until the block has finished."""
+    # A signal mask would do this too, but the servers would inherit it.
+    received: list[int] = []
+    try:
+        with _handling(lambda number, _: received.append(number)):
+            yield
+    finally:
+        if received:
+            signal.raise_signal(received[0])
+
+
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """Treat `kill` and a closed terminal like Ctrl-C, so that clean-up code runs."""
+    with _handling(signal.default_int_handler):
+        yield
+
+
+@contextmanager
+def _handling(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = {
+        number: signal.signal(number, handler)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(number) != signal.SIG_IGN
+    }
+    try:
+        yield
+    finally:
+        for number, original in previous.items():
+            signal.signal(number, original)

@@ -1,0 +1,89 @@
+"""Which servers an inventory asks of this machine."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+from fleet.errors import UsageError
+from fleet.inventory import Host, Inventory
+from fleet.local.servers import LOOPBACK, Server, start_redis, start_scrapyd, start_site
+
+REDIS_KEY = "redis"
+SITE_KEY = "site"
+DEFAULT_PORTS = {"redis": 6379, "http": 80}
+
+
+@dataclass(frozen=True)
+class Planned:
+    key: str  # Names the server's folder. A host may itself be called "redis" or "site".
+    name: str
+    url: str
+    port: int
+    port_source: str
+    start: Callable[[Path, int], Server] = field(repr=False)
+    credentials: tuple[str | None, ...] = field(default=(), repr=False)
+
+    @property
+    def fingerprint(self) -> str:
+        """Differs when a server that is already running no longer fits the inventory."""
+        return hashlib.sha256(repr((self.port, self.credentials)).encode()).hexdigest()
+
+
+def plan(inventory: Inventory, site_port: int) -> list[Planned]:
+    servers = [_redis(inventory), *map(_host, inventory.hosts), _site(site_port)]
+    by_port: dict[int, Planned] = {}
+    for server in servers:
+        if (first := by_port.setdefault(server.port, server)) is not server:
+            raise UsageError(
+                f"Both {first.port_source} and {server.port_source} name port {server.port}.",
+                "Give each a port of its own.",
+            )
+    return servers
+
+
+def _redis(inventory: Inventory) -> Planned:
+    port = _local_port("redis.url", inventory.redis.url, "redis")
+    _local_port("redis.worker_url", inventory.redis.worker_url, "redis")
+    parts = urlsplit(inventory.redis.url)
+    query = dict(parse_qsl(parts.query))
+    username = unquote(parts.username or "") or query.get("username")
+    password = unquote(parts.password or "") or query.get("password")
+    options = {"databases": str(max(16, int(parts.path.strip("/") or 0) + 1))}
+    start = partial(start_redis, username=username, password=password, options=options)
+    url = inventory.redis.address
+    return Planned(REDIS_KEY, "redis", url, port, "redis.url", start, (username, password))
+
+
+def _host(host: Host) -> Planned:
+    source = f"hosts.{host.name}.url"
+    port = _local_port(source, host.url, "http")
+    if urlsplit(host.url).path:
+        raise _not_local(source, "has a path prefix, which needs a proxy", "http")
+    start = partial(start_scrapyd, host.name, username=host.username, password=host.password)
+    key = f"host-{quote(host.name, safe='')}"
+    return Planned(key, host.name, host.url, port, source, start, (host.username, host.password))
+
+
+def _site(port: int) -> Planned:
+    if not 0 < port < 65536:
+        raise UsageError(f"The demo site cannot have port {port}.", "Choose from 1 to 65535.")
+    return Planned(SITE_KEY, "site", f"http://{LOOPBACK}:{port}/", port, "--site-port", start_site)
+
+
+def _local_port(source: str, url: str, scheme: str) -> int:
+    parts = urlsplit(url)
+    if parts.hostname not in (LOOPBACK, "localhost"):
+        raise _not_local(source, f"names {parts.hostname}, not {LOOPBACK} or localhost", scheme)
+    if parts.scheme != scheme:
+        raise _not_local(source, f"asks for TLS ({parts.scheme}://)", scheme)
+    return parts.port or DEFAULT_PORTS[scheme]
+
+
+def _not_local(source: str, reason: str, scheme: str) -> UsageError:
+    return UsageError(
+        f"A local fleet cannot serve {source}: it {reason}.",
+        f"Use {scheme}://{LOOPBACK}:PORT, or name another inventory with -i.",
+    )

@@ -1,0 +1,76 @@
+"""The `.fleet` folder: the servers' data, and the record of which processes `up` started."""
+
+import fcntl
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from fleet.errors import FleetError
+from fleet.local.servers import Server
+
+FOLDER_NAME = ".fleet"
+
+
+@dataclass(frozen=True)
+class Record:
+    server: Server
+    url: str
+    fingerprint: str
+
+
+class State:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._file = folder / "servers.json"
+        self.records = self._read()
+
+    def remember(self, key: str, record: Record) -> None:
+        self.records[key] = record
+        self._write()
+
+    def forget(self, key: str) -> None:
+        del self.records[key]
+        self._write()
+
+    def _read(self) -> dict[str, Record]:
+        if not self._file.exists():
+            return {}
+        try:
+            return {
+                key: Record(
+                    Server(**entry["server"] | {"log": Path(entry["server"]["log"])}),
+                    entry["url"],
+                    entry["fingerprint"],
+                )
+                for key, entry in json.loads(self._file.read_bytes()).items()
+            }
+        except (ValueError, TypeError, KeyError, AttributeError):
+            raise FleetError(
+                f"{self._file} is damaged, so the local fleet's processes are unknown.",
+                "End any that still run, then delete that file.",
+            ) from None
+
+    def _write(self) -> None:
+        entries = {key: asdict(record) for key, record in self.records.items()}
+        draft = self._file.with_suffix(".tmp")
+        draft.write_text(json.dumps(entries, indent=2, default=str), encoding="utf-8")
+        draft.replace(self._file)
+
+
+@contextmanager
+def locked_state(folder: Path) -> Iterator[State]:
+    """The state, once no other `up` or `down` is at work on it."""
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        with (folder / "lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (ignore := folder / ".gitignore").exists():
+                ignore.write_text("*\n", encoding="utf-8")
+            yield State(folder)
+    except OSError as error:
+        raise FleetError(
+            f"Cannot keep the local fleet's state in {folder}: {error.strerror}.",
+            "Check that the folder can be written to.",
+        ) from None

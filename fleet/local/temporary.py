@@ -1,0 +1,48 @@
+"""A throwaway fleet for the sample project."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from fleet.errors import FleetError
+from fleet.inventory import Inventory, load_inventory
+from fleet.local.interrupts import unwinding_on_signals
+from fleet.local.lifecycle import down, up
+from fleet.local.servers import LOOPBACK, free_port
+
+HOST_NAMES = ("a", "b", "c")
+
+
+def sample_project_path() -> Path:
+    """Beside this module in an installed wheel, and at the root of a checkout."""
+    here = Path(__file__).resolve().parent
+    for folder in (here, here.parents[1]):
+        if (folder / "sample_project" / "scrapy.cfg").is_file():
+            return folder / "sample_project"
+    raise FleetError("The sample project is missing from this installation.", "Reinstall fleet.")
+
+
+@contextmanager
+def temporary_fleet() -> Iterator[tuple[Inventory, str]]:
+    """A running fleet's inventory and its demo site's URL. Nothing of it outlasts the block."""
+    with unwinding_on_signals(), TemporaryDirectory(prefix="fleet-demo-") as folder:
+        file = Path(folder) / "inventory.toml"
+        file.write_text(_inventory_text(), encoding="utf-8")
+        inventory = load_inventory(file)
+        try:
+            yield inventory, up(inventory, free_port()).site_url
+        finally:
+            down(inventory)
+
+
+def _inventory_text() -> str:
+    path = json.dumps(str(sample_project_path()), ensure_ascii=False)
+    return "\n".join(
+        [
+            f'[project]\nname = "sample"\npath = {path}\n',
+            f'[redis]\nurl = "redis://{LOOPBACK}:{free_port()}/0"\n',
+            *(f'[hosts.{name}]\nurl = "http://{LOOPBACK}:{free_port()}"\n' for name in HOST_NAMES),
+        ]
+    )

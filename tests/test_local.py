@@ -1,0 +1,226 @@
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from urllib.parse import quote
+
+import psutil
+import pytest
+import redis
+import requests
+
+from fleet.errors import FleetError, UsageError
+from fleet.inventory import load_inventory
+from fleet.local import down, page_paths, sample_project_path, up
+from fleet.local.process import launch
+from fleet.local.servers import free_port, port_is_free, start_redis, start_site
+
+PASSWORD = 'p%ss "w#rd'
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def connect(inventory):
+    return redis.Redis.from_url(inventory.redis.url)
+
+
+@pytest.fixture
+def make_inventory(tmp_path):
+    made = []
+
+    def make(redis_url=None, host_url=None, host_lines=""):
+        file = tmp_path / "inventory.toml"
+        file.write_text(
+            '[project]\nname = "sample"\n'
+            f'[redis]\nurl = "{redis_url or f"redis://127.0.0.1:{free_port()}/0"}"\n'
+            f'[hosts.a]\nurl = "{host_url or f"http://127.0.0.1:{free_port()}"}"\n{host_lines}'
+        )
+        made.append(load_inventory(file))
+        return made[-1]
+
+    yield make
+    for inventory in made:
+        down(inventory)
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    servers = []
+
+    def recording(*args):
+        servers.append(launch(*args))
+        return servers[-1]
+
+    monkeypatch.setattr("fleet.local.servers.launch", recording)
+    return servers
+
+
+def test_up_serves_the_inventory_with_its_passwords_and_down_keeps_the_data(make_inventory):
+    inventory = make_inventory(
+        redis_url=f"redis://ops:{quote(PASSWORD)}@localhost:{free_port()}/20",
+        host_lines=f"username = 'ops'\npassword = '{PASSWORD}'",
+    )
+    fleet = up(inventory, free_port())
+
+    status_url = f"{inventory.hosts[0].url}/daemonstatus.json"
+    assert requests.get(status_url).status_code == 401
+    assert requests.get(status_url, auth=("ops", PASSWORD)).json()["status"] == "ok"
+    with pytest.raises(redis.AuthenticationError):
+        redis.Redis.from_url(inventory.redis.address).ping()
+    assert "Demo shop" in requests.get(fleet.site_url).text
+    assert (fleet.folder / ".gitignore").read_text() == "*\n"
+    assert {file.stat().st_mode & 0o777 for file in fleet.folder.glob("*/*.conf")} == {0o600}
+    assert "w#rd" not in repr(fleet) + (fleet.folder / "servers.json").read_text()
+    connect(inventory).pipeline().set("kept", "yes").rpush("also", "this").execute()
+
+    assert [server.name for server in down(inventory)] == ["redis", "a", "site"]
+    assert not any(psutil.pid_exists(server.pid) for server in fleet.servers)
+    assert down(inventory) == []
+    up(inventory, free_port())
+    assert connect(inventory).get("kept") == b"yes"
+
+
+def test_up_again_restarts_only_what_died_and_refuses_changes(make_inventory):
+    inventory, site_port = make_inventory(), free_port()
+    first = up(inventory, site_port)
+    os.kill(first.servers[1].pid, signal.SIGKILL)
+    wait_for(lambda: port_is_free(int(inventory.hosts[0].url.rpartition(":")[2])))
+
+    second = up(inventory, site_port)
+
+    assert [server.already_running for server in second.servers] == [True, False, True]
+    assert second.servers[0].pid == first.servers[0].pid
+    assert requests.get(f"{inventory.hosts[0].url}/daemonstatus.json").ok
+    with pytest.raises(UsageError, match="fleet local down"):
+        up(make_inventory(), site_port)
+
+
+def test_a_taken_port_is_named_and_nothing_starts(make_inventory, launched):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        with pytest.raises(FleetError, match=rf"Port {port} is taken.*hosts\.a\.url"):
+            up(make_inventory(host_url=f"http://127.0.0.1:{port}"), free_port())
+    assert launched == []
+
+
+@pytest.mark.parametrize(
+    ("urls", "reason"),
+    [
+        ({"host_url": "http://crawler.invalid:6800"}, "names crawler.invalid"),
+        ({"host_url": "https://127.0.0.1:6800"}, "TLS"),
+        ({"host_url": "http://127.0.0.1:6800/scrapyd"}, "path prefix"),
+        ({"redis_url": "redis://:secret@redis.invalid/0"}, "names redis.invalid"),
+        ({"redis_url": "rediss://127.0.0.1/0"}, "TLS"),
+        ({"redis_url": "redis://localhost:7/0", "host_url": "http://localhost:7"}, "port 7"),
+    ],
+)
+def test_urls_that_cannot_be_served_locally_are_refused(make_inventory, tmp_path, urls, reason):
+    with pytest.raises(UsageError, match=reason) as refusal:
+        up(make_inventory(**urls), free_port())
+    assert "secret" not in str(refusal.value)
+    assert not (tmp_path / ".fleet").exists()
+
+
+def test_ctrl_c_just_after_a_launch_leaves_nothing_running(make_inventory, launched, monkeypatch):
+    def interrupted(folder, port):
+        server = start_site(folder, port)
+        signal.raise_signal(signal.SIGINT)
+        return server
+
+    monkeypatch.setattr("fleet.local.plan.start_site", interrupted)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            up(make_inventory(), free_port())
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert [server.alive() for server in launched] == [False] * 3
+
+
+def test_a_server_that_dies_shows_its_log(tmp_path):
+    server = start_redis(tmp_path, free_port(), options={"no-such-directive": "1"})
+    with pytest.raises(FleetError, match=r"(?s)redis exited while starting.*no-such-directive"):
+        server.wait_ready()
+    assert not server.stop()
+
+
+def test_a_missing_redis_names_the_install_command(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(FleetError, match="install redis-server"):
+        start_redis(tmp_path, free_port())
+
+
+def test_stop_ends_the_children_of_a_dead_server_even_if_they_ignore_term(tmp_path):
+    command = ["sh", "-c", "trap '' TERM; sleep 60 & echo $!"]
+    server = launch("parent", 0, command, tmp_path / "parent.log", os.environ)
+    wait_for(lambda: not server.alive())
+    orphan = int(server.log.read_text())
+    assert not gone(orphan)
+
+    assert server.stop(grace=0.1)
+    assert gone(orphan)
+
+
+def test_stop_spares_a_process_that_reuses_the_pid(tmp_path):
+    command = ["sh", "-c", "sleep 60 & echo started; wait"]
+    other = launch("other", 0, command, tmp_path / "other.log", os.environ)
+    try:
+        wait_for(other.log.read_text)
+        earlier = replace(other, create_time=other.create_time - 60, log=tmp_path / "earlier.log")
+        assert not earlier.alive()
+        assert not earlier.stop()
+        assert other.alive()
+    finally:
+        other.stop()
+
+
+def test_damaged_state_is_reported(make_inventory, tmp_path):
+    state = tmp_path / ".fleet" / "servers.json"
+    state.parent.mkdir()
+    state.write_text("{")
+    with pytest.raises(FleetError, match="damaged"):
+        down(make_inventory())
+    state.unlink()
+
+
+def test_a_temporary_fleet_cleans_up_when_its_owner_is_terminated(tmp_path):
+    script = (
+        "import sys, fleet.local\n"
+        "with fleet.local.temporary_fleet() as (inventory, url):\n"
+        "    print(inventory.project.name, *(h.name for h in inventory.hosts), flush=True)\n"
+        "    sys.stdin.read()"
+    )
+    with subprocess.Popen(
+        [sys.executable, "-c", script],
+        env={**os.environ, "TMPDIR": str(tmp_path)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as owner:
+        assert owner.stdout.readline() == "sample a b c\n"
+        children = psutil.Process(owner.pid).children()
+        owner.terminate()
+        owner.wait(30)
+    assert len(children) == 5
+    assert all(gone(child.pid) for child in children)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_sample_project_and_the_shop_are_there():
+    assert (sample_project_path() / "sample" / "settings.py").is_file()
+    assert len(set(page_paths())) == 299
