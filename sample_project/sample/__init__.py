@@ -1,0 +1,1 @@
+"""An ordinary Scrapy-Redis project."""
