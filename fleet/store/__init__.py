@@ -1,0 +1,56 @@
+"""All Redis access. This package ships in the egg: it needs only redis-py, and imports itself
+relatively."""
+
+from __future__ import annotations
+
+from redis import Redis
+
+from .connection import connect
+from .crawl import Crawl
+from .jobs import Jobs
+from .lock import Lock
+from .names import Names
+from .releases import Releases
+from .spiders import Keys, Spiders
+
+FORMAT = 1
+
+
+class NewerFormatError(Exception):
+    """The project's records were written by a later fleet."""
+
+
+class Store:
+    """One project's records."""
+
+    def __init__(self, client: Redis, project: str) -> None:
+        self.client = client
+        self.names = Names(project)
+        self.releases = Releases(client, self.names)
+        self.spiders = Spiders(client, self.names)
+        self.jobs = Jobs(client, self.names)
+
+    @classmethod
+    def open(cls, url: str, project: str, timeout: float) -> Store:
+        store = cls(connect(url, timeout), project)
+        stored = store.client.get(store.names.format)
+        if stored is not None and int(stored) > FORMAT:
+            raise NewerFormatError(
+                f"The records of {project} are in format {int(stored)}, "
+                f"and this fleet reads format {FORMAT}."
+            )
+        return store
+
+    def mark_format(self) -> None:
+        self.client.set(self.names.format, FORMAT, nx=True)
+
+    def lock(self, holder: str) -> Lock:
+        return Lock(self.client, self.names.lock, holder)
+
+    def crawl(self, spider: str, keys: Keys) -> Crawl:
+        return Crawl(self.client, self.names.crawl(spider), keys)
+
+    def now(self) -> float:
+        """Redis's clock: the one that operators and workers share."""
+        seconds, microseconds = self.client.time()
+        return float(seconds + microseconds / 1e6)

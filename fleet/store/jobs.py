@@ -1,0 +1,148 @@
+"""One record per job: the order it was started with, its latest report, and any stop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from redis import Redis
+
+from . import scripts
+from .names import Names
+from .record import Record
+
+BEAT_SECONDS = 1
+# Several beats, so that a busy host or a slow network is not taken for a death.
+SILENT_AFTER_SECONDS = 6
+KEPT_JOBS = 2000
+KEPT_SECONDS = 14 * 86_400
+
+# signalled: Scrapyd sent the one graceful signal, so the worker must not act on this as well.
+# close, kill: the worker is to end itself. withdrawn: if the job ever starts, it is to end.
+Stop = Literal["signalled", "close", "kill", "withdrawn"]
+
+
+@dataclass(frozen=True)
+class Order(Record):
+    """What a job is to run with. It travels through Redis, as Scrapyd shows job settings to all.
+
+    A secret is not here either: `secret_*` give its name among the uploaded egg's secrets.
+    """
+
+    spider: str
+    host: str
+    inputs: str
+    args: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    secret_args: dict[str, str] = field(default_factory=dict)
+    secret_settings: dict[str, str] = field(default_factory=dict)
+    probe: bool = False
+
+
+@dataclass(frozen=True)
+class Report(Record):
+    """A worker's heartbeat."""
+
+    spider: str
+    release: str
+    hostname: str
+    pid: int
+    started_at: float
+    phase: Literal["starting", "running", "closing", "ended"] = "starting"
+    close_reason: str | None = None
+    error: str | None = None
+    pages: int = 0
+    items: int = 0
+    errors: int = 0
+    statuses: dict[str, int] = field(default_factory=dict)
+    in_flight: int = 0
+    pages_per_second: float = 0
+    items_per_second: float = 0
+    quiet_seconds: float = 0
+    cpu_percent: float | None = None
+    memory_bytes: int | None = None
+    machine: dict[str, float | None] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    id: str
+    order: Order | None
+    report: Report | None
+    stop: str | None
+    seen_at: float | None
+    silent_seconds: float | None
+
+    @property
+    def spider(self) -> str | None:
+        source = self.order or self.report
+        return source.spider if source else None
+
+    @property
+    def ended(self) -> bool:
+        return self.report is not None and self.report.phase == "ended"
+
+    @property
+    def beating(self) -> bool:
+        silent = self.silent_seconds
+        return silent is not None and silent < SILENT_AFTER_SECONDS and not self.ended
+
+
+class Jobs:
+    def __init__(self, client: Redis, names: Names) -> None:
+        self._client = client
+        self._names = names
+
+    def place(self, job_id: str, order: Order) -> None:
+        self._write(job_id, "order", order.dump(), is_open=True)
+
+    def report(self, job_id: str, report: Report) -> str | None:
+        """Store a heartbeat, and return the stop that was asked of this job, if any."""
+        return self._write(job_id, "report", report.dump(), is_open=report.phase != "ended")
+
+    def mark_stop(self, job_id: str, stop: Stop) -> None:
+        self._write(job_id, "stop", stop, is_open=True)
+
+    def unmark_stop(self, job_id: str) -> None:
+        self._client.hdel(self._names.job(job_id), "stop")
+
+    def close(self, job_id: str) -> None:
+        """Take a job that is gone off the list of open ones. Its record stays."""
+        self._client.zrem(self._names.open_jobs, job_id)
+
+    def get(self, job_ids: Iterable[str]) -> dict[str, JobRecord]:
+        ids = list(job_ids)
+        now, *rows = scripts.run(self._client, "read_jobs", [self._names.job(i) for i in ids])
+        return {
+            job_id: _record(job_id, now, *row)
+            for job_id, row in zip(ids, rows, strict=True)
+            if any(row)
+        }
+
+    def open(self) -> dict[str, JobRecord]:
+        """The jobs that have not been seen to end."""
+        return self._listed_in(self._names.open_jobs)
+
+    def _listed_in(self, index: str) -> dict[str, JobRecord]:
+        ids: Any = self._client.zrange(index, 0, -1)
+        return self.get(job_id.decode() for job_id in ids)
+
+    def _write(self, job_id: str, part: str, value: str, *, is_open: bool) -> str | None:
+        keys = [self._names.job(job_id), self._names.jobs, self._names.open_jobs]
+        args = [job_id, part, value, int(is_open), KEPT_JOBS, KEPT_SECONDS, self._names.job("")]
+        stop = scripts.run(self._client, "write_job", keys, args)
+        return stop.decode() if stop else None
+
+
+def _record(job_id: str, now_ms: int, *fields: bytes | None) -> JobRecord:
+    order, report, stop, seen_ms = fields
+    return JobRecord(
+        id=job_id,
+        order=Order.load(order) if order else None,
+        report=Report.load(report) if report else None,
+        stop=stop.decode() if stop else None,
+        seen_at=int(seen_ms) / 1000 if seen_ms else None,
+        silent_seconds=(now_ms - int(seen_ms)) / 1000 if seen_ms else None,
+    )

@@ -1,0 +1,48 @@
+"""One operator at a time changes a project. The lock expires if its holder dies."""
+
+from __future__ import annotations
+
+import secrets
+import threading
+from contextlib import suppress
+
+from redis import Redis, RedisError
+
+from . import scripts
+
+EXPIRY_SECONDS = 10
+# Three renewals in a row can fail before the lock lapses.
+_RENEW_SECONDS = 2
+
+
+class Lock:
+    def __init__(self, client: Redis, key: str, holder: str) -> None:
+        self._client = client
+        self._key = key
+        self._token = f"{secrets.token_hex(8)} {holder}"
+        self._released = threading.Event()
+
+    def acquire(self) -> str | None:
+        """Take the lock and keep it renewed, or return who holds it."""
+        held = scripts.run(self._client, "take_lock", [self._key], [self._token, EXPIRY_SECONDS])
+        if held is not None:
+            return str(held.decode().partition(" ")[2])
+        threading.Thread(target=self._keep_renewing, daemon=True).start()
+        return None
+
+    def renew(self) -> bool:
+        """Extend the lock. False means that it lapsed, and someone else may have acted since."""
+        return self._expire_in(EXPIRY_SECONDS)
+
+    def release(self) -> None:
+        self._released.set()
+        with suppress(RedisError):  # It then expires by itself.
+            self._expire_in(0)
+
+    def _keep_renewing(self) -> None:
+        while not self._released.wait(_RENEW_SECONDS):
+            with suppress(RedisError):
+                self.renew()
+
+    def _expire_in(self, seconds: int) -> bool:
+        return bool(scripts.run(self._client, "expire_lock", [self._key], [self._token, seconds]))

@@ -1,0 +1,34 @@
+"""The name of every key that fleet owns. docs/records.md describes what each holds."""
+
+from __future__ import annotations
+
+
+class Names:
+    def __init__(self, project: str) -> None:
+        self._prefix = f"fleet:{project}:"
+        self.format = self._prefix + "format"
+        self.lock = self._prefix + "lock"
+        self.current = self._prefix + "current"
+        self.releases = self._prefix + "releases"
+        self.profiles = self._prefix + "profiles"
+        self.plans = self._prefix + "plans"
+        self.jobs = self._prefix + "jobs"
+        self.open_jobs = self._prefix + "open-jobs"
+
+    def egg(self, release: str) -> str:
+        return f"{self._prefix}egg:{release}"
+
+    def job(self, job_id: str) -> str:
+        return f"{self._prefix}job:{job_id}"
+
+    def crawl(self, spider: str) -> CrawlNames:
+        return CrawlNames(f"{self._prefix}crawl:{spider}:")
+
+
+class CrawlNames:
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.state = prefix + "state"
+        self.accepted = prefix + "accepted"
+        self.saved_queue = prefix + "saved-queue"
+        self.saved_dupefilter = prefix + "saved-dupefilter"

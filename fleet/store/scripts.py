@@ -1,0 +1,34 @@
+"""Runs the Lua files beside this module."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from redis import Redis
+from redis.exceptions import NoScriptError
+
+_FOLDER = Path(__file__).with_name("lua")
+_INCLUDE = re.compile(r"^-- include (\w+)$", re.MULTILINE)
+
+
+def run(client: Redis, name: str, keys: Sequence[str], args: Sequence[Any] = ()) -> Any:
+    source, digest = _load(name)
+    try:
+        return client.evalsha(digest, len(keys), *keys, *args)
+    except NoScriptError:
+        return client.eval(source, len(keys), *keys, *args)
+
+
+@cache
+def _load(name: str) -> tuple[str, str]:
+    source = _INCLUDE.sub(lambda match: _read(f"shared/{match[1]}"), _read(name))
+    return source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+
+
+def _read(name: str) -> str:
+    return (_FOLDER / f"{name}.lua").read_text(encoding="utf-8")

@@ -1,0 +1,54 @@
+"""Turns the project's settings into those of a fleet worker."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from importlib import import_module
+from typing import Any
+
+from scrapy.settings import BaseSettings, default_settings
+from scrapy.utils.misc import load_object
+
+from .connection import connection_settings
+from .hooks import attach
+from .job import Job
+
+
+def boot(manifest: Mapping[str, Any], deployment: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings to give Scrapy, for whichever command Scrapyd is running."""
+    module, redis_url = manifest["settings"], deployment["redis_url"]
+    if "_job" in (options := _command_line_options()):
+        job = Job.begin(options["_job"], deployment, options.get("LOG_FILE"))
+        settings = _load_settings(module, redis_url, job.settings)
+        attach(job, redis_url)
+        return settings
+
+    # Scrapyd takes each line that `scrapy list` prints for a spider's name.
+    with redirect_stdout(sys.stderr):
+        settings = _load_settings(module, redis_url, {})
+    loader = settings.get("SPIDER_LOADER_CLASS", default_settings.SPIDER_LOADER_CLASS)
+    return settings | {"SPIDER_LOADER_CLASS": QuietLoader, "FLEET_SPIDER_LOADER_CLASS": loader}
+
+
+class QuietLoader:
+    """Stands in for the project's spider loader, to keep what spiders print off stdout."""
+
+    @staticmethod
+    def from_settings(settings: BaseSettings) -> Any:
+        with redirect_stdout(sys.stderr):
+            return load_object(settings["FLEET_SPIDER_LOADER_CLASS"]).from_settings(settings)
+
+
+def _load_settings(name: str, redis_url: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    # The module itself is changed, as pipelines often import their settings straight from it.
+    values = vars(import_module(name))
+    values.update(overrides)
+    values.update(connection_settings(redis_url, values.get("REDIS_PARAMS") or {}))
+    return {key: value for key, value in values.items() if key.isupper()}
+
+
+def _command_line_options() -> dict[str, str]:
+    pairs = zip(sys.argv, sys.argv[1:], strict=False)
+    return dict(pair.partition("=")[::2] for flag, pair in pairs if flag in ("-a", "-s"))

@@ -1,0 +1,64 @@
+"""The egg's settings entry, and the only module that is imported from the zipped egg.
+
+It unpacks the egg and puts it first on the path. The egg's code then wins over a package of the
+same name on the host, and files can be opened beside `__file__`.
+"""
+
+import json
+import shutil
+import sys
+import tempfile
+import zipfile
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+_suffix = ".fleet-unpacked"
+
+
+def _unpack(egg: Path) -> Path:
+    folder = egg.with_suffix(_suffix)
+    if not folder.is_dir():
+        _remove_abandoned(egg.parent)
+        staging = Path(tempfile.mkdtemp(dir=egg.parent))  # Private: the egg holds passwords.
+        try:
+            with zipfile.ZipFile(egg) as archive:
+                archive.extractall(staging)
+            with suppress(OSError):  # Another job got there first.
+                staging.rename(folder)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+    _lock(folder, exclusive=False)
+    return folder
+
+
+def _remove_abandoned(parent: Path) -> None:
+    for folder in parent.glob(f"*{_suffix}"):
+        if not folder.with_suffix(".egg").exists() and _lock(folder, exclusive=True):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _lock(folder: Path, *, exclusive: bool) -> bool:
+    """Lock a folder until this process ends, so that it outlives its egg while a job uses it."""
+    try:
+        import fcntl
+        import os
+
+        mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
+        fcntl.flock(os.open(folder, os.O_RDONLY), mode | fcntl.LOCK_NB)
+    except (ImportError, OSError):
+        return False
+    return True
+
+
+def _enter() -> None:
+    root = _unpack(Path(__file__).absolute().parent)
+    manifest, deployment = (
+        json.loads((root / "_fleet" / name).read_text(encoding="utf-8"))
+        for name in ("manifest.json", "deployment.json")
+    )
+    sys.path[:0] = [str(root / path) for path in manifest["paths"]]
+    globals().update(import_module("_fleet.worker.bootstrap").boot(manifest, deployment))
+
+
+_enter()

@@ -1,0 +1,120 @@
+"""Where a job enters Scrapy: before the spider is built, and again once it has been."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any, ClassVar
+
+from scrapy import Spider, signals
+from scrapy.crawler import Crawler
+from scrapy.settings import BaseSettings
+from scrapy.utils.misc import arg_to_iter
+from twisted.python.failure import Failure
+
+from .connection import connection_settings
+from .job import Job
+from .meter import Meter
+from .profile import overrides, profile_spider
+
+# Above the command line's 40, so that nothing in the project can undo it.
+FORCED = 100
+# Without these, any worker that starts or closes deletes the queue that all of them share.
+KEEP_THE_QUEUE = {"SCHEDULER_PERSIST": True, "SCHEDULER_FLUSH_ON_START": False}
+SCRAPYD_ARGUMENTS = ("_job", "_version")
+
+
+def attach(job: Job, redis_url: str) -> None:
+    """Prepare the crawler as it starts. An add-on runs only after the spider has connected."""
+    job.secrets.keep_out_of_logs()
+
+    def prepare(crawler: Crawler, kwargs: dict[str, Any]) -> dict[str, Any]:
+        if hasattr(Reporter, "job"):  # A crawler that the project runs by itself.
+            return kwargs
+        Reporter.job = job
+        job.update(spider=crawler.spidercls.name)
+        _force_settings(crawler.settings, job, redis_url)
+        return _accepted_arguments(crawler.spidercls, kwargs) | job.args
+
+    def note_failure(failure: Failure) -> Failure:
+        job.fail(failure.value or failure.type())  # type: ignore[misc]
+        return failure
+
+    crawl: Callable[..., Any] = Crawler.crawl
+    crawl_async: Any = getattr(Crawler, "crawl_async", None)
+
+    def prepared_crawl(crawler: Crawler, /, *args: Any, **kwargs: Any) -> Any:
+        return crawl(crawler, *args, **prepare(crawler, kwargs)).addErrback(note_failure)
+
+    async def prepared_crawl_async(crawler: Crawler, /, *args: Any, **kwargs: Any) -> None:
+        try:
+            await crawl_async(crawler, *args, **prepare(crawler, kwargs))
+        except Exception as error:
+            job.fail(error)
+            raise
+
+    Crawler.crawl = prepared_crawl  # type: ignore[method-assign, assignment]
+    if crawl_async:
+        Crawler.crawl_async = prepared_crawl_async  # type: ignore[method-assign, assignment]
+
+
+class Reporter:
+    """An extension: the first code to see the built spider together with its final settings."""
+
+    job: ClassVar[Job]
+
+    def __init__(self, crawler: Crawler) -> None:
+        job, spider = self.job, crawler.spider
+        assert spider is not None
+        profile = profile_spider(crawler, spider, job.order.inputs if job.order else "")
+        job.store.spiders.save_profile(spider.name, profile)
+        if job.order and job.order.probe:
+            job.end(close_reason="probed")
+            os._exit(0)  # Before the engine builds or opens any pipeline.
+
+        _start_from_start_requests(spider)
+        self._meter = Meter(crawler)
+        job.figures = self._meter.figures
+        crawler.signals.connect(self._engine_started, signals.engine_started)
+        crawler.signals.connect(self._spider_closed, signals.spider_closed)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Reporter:
+        return cls(crawler)
+
+    def _engine_started(self) -> None:
+        self.job.update(phase="running")
+
+    def _spider_closed(self, reason: str) -> None:
+        self.job.update(phase="closing", close_reason=reason)
+
+
+def _force_settings(settings: BaseSettings, job: Job, redis_url: str) -> None:
+    settings.setdict(job.settings, "cmdline")
+    connection = connection_settings(redis_url, settings.getdict("REDIS_PARAMS"))
+    settings.setdict(connection | KEEP_THE_QUEUE, FORCED)
+    if job.order and job.order.probe:
+        settings.setdict({"EXTENSIONS": {}, "EXTENSIONS_BASE": {}}, FORCED)
+    settings["EXTENSIONS_BASE"].set(f"{__name__}.{Reporter.__name__}", 10_000, FORCED)
+
+
+def _accepted_arguments(spider: type[Spider], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the arguments that Scrapyd adds, where the constructor has no room for them."""
+    parameters = inspect.signature(spider.__init__).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return dict(arguments)
+    unwanted = set(SCRAPYD_ARGUMENTS) - set(parameters)
+    return {name: value for name, value in arguments.items() if name not in unwanted}
+
+
+def _start_from_start_requests(spider: Any) -> None:
+    """Scrapy no longer calls `start_requests()`, and says nothing to a spider that has only it."""
+
+    async def start() -> AsyncIterator[Any]:
+        for request in arg_to_iter(spider.start_requests()):
+            yield request
+
+    forgotten = not hasattr(Spider, "start_requests")
+    if forgotten and overrides(spider, "start_requests") and not overrides(spider, "start"):
+        spider.start = start

@@ -1,0 +1,133 @@
+"""This process as a job: its order, its heartbeat, and how it ends."""
+
+from __future__ import annotations
+
+import atexit
+import logging
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from types import TracebackType
+from typing import Any, NoReturn
+from urllib.parse import urlsplit
+
+from redis import RedisError
+
+from ..store import NewerFormatError, Store
+from ..store.jobs import BEAT_SECONDS, JobRecord, Report
+from .secrets import Secrets
+from .vitals import Vitals, installed_versions
+
+REDIS_TIMEOUT_SECONDS = 5
+
+logger = logging.getLogger("fleet")
+
+
+class Job:
+    """A job that `fleet start` scheduled has an order. One that curl scheduled has none."""
+
+    def __init__(
+        self, job_id: str, deployment: Mapping[str, Any], store: Store, record: JobRecord | None
+    ) -> None:
+        self.id = job_id
+        self.store = store
+        self.order = order = record.order if record else None
+        self.secrets = secrets = Secrets(deployment)
+        self.args = order.args | secrets.look_up(order.secret_args) if order else {}
+        self.settings = order.settings | secrets.look_up(order.secret_settings) if order else {}
+        self.figures: Callable[[], dict[str, Any]] = dict
+        self._report = Report(
+            spider=order.spider if order else "",
+            release=deployment["release"],
+            hostname=socket.gethostname(),
+            pid=os.getpid(),
+            started_at=store.now(),
+            versions=installed_versions(),
+        )
+        self._vitals = Vitals()
+        self._beating = threading.Lock()
+        self._asked_to_close = False
+
+    @classmethod
+    def begin(cls, job_id: str, deployment: Mapping[str, Any], log_file: str | None) -> Job:
+        url = deployment["redis_url"]
+        try:
+            store = Store.open(url, deployment["project"], REDIS_TIMEOUT_SECONDS)
+            record = store.jobs.get([job_id]).get(job_id)
+            job = cls(job_id, deployment, store, record)
+        except (RedisError, NewerFormatError) as error:
+            address = urlsplit(url).netloc.rpartition("@")[2]
+            _refuse(f"This host cannot use Redis at {address}: {error}", log_file)
+        if job.order is None and job_id.startswith(deployment["release"]):
+            _refuse("Redis has lost this job's arguments and settings.", log_file)
+        if job.order and record and record.stop:
+            job.end(close_reason="shutdown")
+            sys.exit()
+        job._watch_process()
+        return job
+
+    def update(self, **changes: Any) -> None:
+        """Change the report, and send it at once."""
+        with self._beating:
+            self._report = replace(self._report, **changes)
+        self._beat()
+
+    def fail(self, error: BaseException) -> None:
+        summary = "".join(traceback.format_exception_only(error)).strip()
+        self.update(error=self.secrets.mask(summary)[-2000:])
+
+    def end(self, **changes: Any) -> None:
+        self.update(phase="ended", **changes)
+
+    def _watch_process(self) -> None:
+        previous_hook = sys.excepthook
+
+        def on_crash(
+            kind: type[BaseException], error: BaseException, trace: TracebackType | None
+        ) -> None:
+            self.fail(error)
+            previous_hook(kind, error, trace)
+
+        sys.excepthook = on_crash
+        atexit.register(self.end)
+        threading.Thread(target=self._keep_beating, name="fleet-heartbeat", daemon=True).start()
+
+    def _keep_beating(self) -> None:
+        while self._report.phase != "ended":
+            self._beat()
+            time.sleep(BEAT_SECONDS)
+
+    def _beat(self) -> None:
+        with self._beating, suppress(RedisError):
+            report = replace(self._report, **(self._vitals.read() | self.figures()))
+            self._obey(self.store.jobs.report(self.id, report), report)
+
+    def _obey(self, stop: str | None, report: Report) -> None:
+        """End this job when Scrapyd can't: it forgets its jobs when it restarts."""
+        if stop == "kill" and report.phase != "ended":
+            os._exit(1)
+        # A second signal would make Scrapy drop what is in flight.
+        if (
+            stop in ("close", "withdrawn")
+            and report.phase == "running"
+            and not self._asked_to_close
+        ):
+            self._asked_to_close = True
+            logger.info("Stopping, as asked through Redis")
+            os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _refuse(reason: str, log_file: str | None) -> NoReturn:
+    """Exit before Scrapy logs anything, leaving the reason where `fleet start` will look."""
+    if log_file:
+        with Path(log_file).open("a", encoding="utf-8") as log:
+            log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} [fleet] CRITICAL: {reason}\n")
+    sys.exit(reason)

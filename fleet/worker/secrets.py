@@ -1,0 +1,39 @@
+"""The passwords that were added to this egg as it was uploaded."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+
+class Secrets:
+    def __init__(self, deployment: Mapping[str, Any]) -> None:
+        self._by_name: dict[str, Any] = deployment["secrets"]
+        in_url = urlsplit(deployment["redis_url"]).password or ""
+        texts = {
+            in_url,
+            unquote(in_url),
+            *(v for v in self._by_name.values() if isinstance(v, str)),
+        }
+        choices = "|".join(re.escape(text) for text in sorted(texts, key=len, reverse=True) if text)
+        self._pattern = re.compile(rf"(?<![^\W_])(?:{choices})(?![^\W_])") if choices else None
+
+    def look_up(self, references: Mapping[str, str]) -> dict[str, Any]:
+        return {name: self._by_name[reference] for name, reference in references.items()}
+
+    def mask(self, text: str) -> str:
+        return self._pattern.sub("***", text) if self._pattern else text
+
+    def keep_out_of_logs(self) -> None:
+        """Scrapy logs the settings that differ from its defaults, and projects log their own."""
+        if self._pattern is None:
+            return
+        format_record = logging.Formatter.format
+
+        def format_masked(formatter: logging.Formatter, record: logging.LogRecord) -> str:
+            return self.mask(format_record(formatter, record))
+
+        logging.Formatter.format = format_masked  # type: ignore[method-assign, assignment]
