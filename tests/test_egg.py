@@ -4,11 +4,11 @@ import subprocess
 import sys
 
 import pytest
-from egg_projects import BASIC, CODE, build, extras, manifest, members, write, zipped
 
 from fleet.egg import adopt_egg, archive, build_egg, limits, with_deployment
 from fleet.errors import UsageError
 from fleet.inventory import Project
+from tests.support.egg_projects import BASIC, CODE, build, extras, manifest, members, write, zipped
 
 UNDER_SRC = dict.fromkeys(CODE) | {"src/shop/settings.py": ""}
 READY_MADE = {

@@ -1,9 +1,9 @@
 import pytest
-from egg_projects import BASIC, build, extras, write
 
 from fleet.egg import build_egg
 from fleet.errors import UsageError
 from fleet.inventory import Project
+from tests.support.egg_projects import BASIC, build, extras, write
 
 
 def empty(paths):

@@ -1,8 +1,8 @@
 import pytest
-from egg_projects import CODE, build, extras, manifest, write, zipped
 
 from fleet.egg import setup_build
 from fleet.errors import FleetError, UsageError
+from tests.support.egg_projects import CODE, build, extras, manifest, write, zipped
 
 SETUP = "from setuptools import find_packages, setup\nsetup(name='shop', version='1', {})\n"
 

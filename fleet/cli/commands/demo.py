@@ -1,0 +1,75 @@
+import time
+
+import click
+
+from fleet.cli.commands import deploy as deploy_command
+from fleet.cli.commands import start as start_command
+from fleet.cli.commands import stop as stop_command
+from fleet.cli.options import example, explaining_redis, json_option, reporting
+from fleet.cli.status_view import StatusView
+from fleet.cli.terminal import Terminal
+from fleet.egg import build_egg
+from fleet.errors import Exit, FleetError
+from fleet.local import page_paths, temporary_fleet
+from fleet.operations.context import Fleet
+from fleet.operations.deploy import deploy
+from fleet.operations.start import StartOptions, start
+from fleet.operations.status import status, watch
+from fleet.operations.stop import stop
+
+SPIDER = "fbs"
+CRAWL_SECONDS = 120
+
+
+@click.command("demo", epilog=example("fleet demo"))
+@json_option
+def command(as_json: bool) -> None:
+    """Deploy, crawl a local site, show the status and stop, on a temporary fleet."""
+    with reporting(as_json=as_json) as terminal:
+        terminal.progress("Starting Redis, three Scrapyd hosts and a site to crawl")
+        with temporary_fleet() as (inventory, site):
+            fleet = Fleet(inventory, inventory.hosts, terminal)
+            with explaining_redis(fleet):
+                _run(fleet, terminal, f"{site.rstrip('/')}/")
+        terminal.tell("Cleaned up. `fleet local up` starts a fleet that stays.")
+
+
+def _run(fleet: Fleet, terminal: Terminal, url: str) -> None:
+    def announce(command_line: str) -> None:
+        terminal.end_progress()
+        terminal.err.print(f"\n$ fleet {command_line}", style="bold")
+
+    def check(exit_status: Exit) -> None:
+        if exit_status is not Exit.OK:
+            raise FleetError("The demo could not go on.", "The lines above say why.")
+
+    show = terminal.show if not terminal.as_json else lambda result, render: None
+    announce("deploy")
+    deployed = deploy(fleet, build_egg(fleet.inventory.project))
+    show(deployed, deploy_command.render)
+    check(deployed.exit)
+
+    announce(f"start {SPIDER} --url {url}")
+    started = start(fleet, SPIDER, StartOptions(urls=(url,)))
+    show(started, start_command.render)
+    check(started.exit)
+    _await_items(fleet, terminal)
+
+    announce("status")
+    terminal.show(status(fleet), StatusView(terminal.out.width).render)
+
+    announce("stop")
+    stopped = stop(fleet, None, stop_command.TIMEOUT_SECONDS)
+    show(stopped, stop_command.render)
+    check(stopped.exit)
+
+
+def _await_items(fleet: Fleet, terminal: Terminal) -> None:
+    expected, deadline = len(page_paths()), time.monotonic() + CRAWL_SECONDS
+    for latest in watch(fleet, SPIDER, 0.2):
+        items = latest.spiders[0].items or 0
+        terminal.progress("Crawling", items, expected)
+        if items >= expected:
+            return
+        if time.monotonic() > deadline:
+            raise FleetError(f"The crawl found {items} of {expected} pages.")

@@ -1,0 +1,86 @@
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+from rich.console import RenderableType
+
+from fleet.cli.options import example, fleet_command
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import counted, plain, problems, table
+from fleet.egg import Egg, adopt_egg, build_egg
+from fleet.errors import Exit, UsageError
+from fleet.operations.context import Fleet
+from fleet.operations.deploy import Deployed, deploy, preview_deploy
+
+
+@click.command("deploy", epilog=example("fleet deploy --group eu"))
+@click.option("--dry-run", is_flag=True, help="Show what would ship and where, and change nothing.")
+@click.option(
+    "--egg",
+    "egg_file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Deploy this egg instead of building one.",
+)
+@click.option("--include-dependencies", is_flag=True, help="Put requirements.txt's packages in.")
+@fleet_command()
+def command(
+    fleet: Fleet,
+    terminal: Terminal,
+    dry_run: bool,
+    egg_file: Path | None,
+    include_dependencies: bool,
+) -> Exit:
+    """Build the project once and upload it to every host.
+
+    Unchanged code is not uploaded again. If any host rejects a new release, it is removed
+    everywhere and the previous one stays current.
+    """
+    if egg_file and include_dependencies:
+        raise UsageError("--include-dependencies cannot change a ready-made --egg.", "Drop one.")
+    project = fleet.inventory.project
+    terminal.progress(f"Packaging {project.name}")
+    if egg_file:
+        egg = adopt_egg(egg_file, project)
+    else:
+        egg = build_egg(
+            project, inventory_file=fleet.inventory.file, include_dependencies=include_dependencies
+        )
+    for note in egg.notes:
+        terminal.warn(note)
+    result = preview_deploy(fleet, egg) if dry_run else deploy(fleet, egg)
+    if dry_run and not terminal.as_json:
+        terminal.show(egg, _render_contents)
+    terminal.show(result, render)
+    return result.exit
+
+
+def render(result: Deployed) -> Iterator[RenderableType]:
+    rows = [
+        (
+            host.name,
+            plain(host.outcome, "green" if host.ok else "red"),
+            host.error.summary if host.error and host.outcome != "rejected" else "",
+        )
+        for host in result.hosts
+    ]
+    yield table(("Host", "Result", ""), rows)
+    yield from problems((host.name, host.error) for host in result.hosts)
+    holders = f"{sum(host.ok for host in result.hosts)} of {counted(len(result.hosts), 'host')}"
+    if result.dry_run:
+        yield f"Release {result.release} would be current. Nothing was changed."
+    elif result.current != result.release:
+        kept = f"{result.current} is still current" if result.current else "There is none yet"
+        yield f"Release {result.release} was not deployed. {kept}."
+    elif result.exit is Exit.OK:
+        yield f"Release {result.release} is current, on {holders}."
+    else:
+        yield f"Release {result.release} is current, on {holders}. Run it again for the rest."
+
+
+def _render_contents(egg: Egg) -> Iterator[RenderableType]:
+    yield f"The egg has {counted(len(egg.files), 'project file')}, in {len(egg.data):,} bytes:"
+    yield from (f"  {name}" for name in egg.files)
+    if egg.left_out:
+        yield "Left out:"
+        yield from (f"  {name} ({reason})" for name, reason in egg.left_out.items())
+    yield ""

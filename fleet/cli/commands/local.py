@@ -1,0 +1,52 @@
+from collections.abc import Iterator
+
+import click
+from rich.console import RenderableType
+
+from fleet.cli.options import example, fleet_command
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import table
+from fleet.local import LocalFleet, LocalServer, down, up
+from fleet.local.lifecycle import SITE_PORT
+from fleet.operations.context import Fleet
+
+
+@click.group("local", epilog=example("fleet local up"))
+def command() -> None:
+    """Run the inventory's Redis and Scrapyd hosts, and a demo site, on this machine."""
+
+
+@command.command("up", epilog=example("fleet local up --site-port 8000"))
+@click.option(
+    "--site-port",
+    type=click.IntRange(1, 65535),
+    default=SITE_PORT,
+    metavar="PORT",
+    help=f"The demo site's port. Default: {SITE_PORT}.",
+)
+@fleet_command(hosts=False)
+def up_command(fleet: Fleet, terminal: Terminal, site_port: int) -> None:
+    """Start whichever of them is not running."""
+    terminal.progress("Starting servers")
+    terminal.show(up(fleet.inventory, site_port), _render_up)
+
+
+@command.command("down", epilog=example("fleet local down"))
+@fleet_command(hosts=False)
+def down_command(fleet: Fleet, terminal: Terminal) -> None:
+    """End what `up` started. Redis's data is kept."""
+    terminal.progress("Ending servers")
+    terminal.show(down(fleet.inventory), _render_down)
+
+
+def _render_up(local: LocalFleet) -> Iterator[RenderableType]:
+    rows = [
+        (server.name, server.url, "already running" if server.already_running else "started")
+        for server in local.servers
+    ]
+    yield table(("Server", "URL", "Result"), rows)
+    yield f"Their data and logs are in {local.folder}. Next: `fleet deploy`."
+
+
+def _render_down(servers: list[LocalServer]) -> Iterator[RenderableType]:
+    yield f"Ended {', '.join(s.name for s in servers)}." if servers else "Nothing was running."

@@ -1,0 +1,62 @@
+from collections.abc import Iterator
+from typing import Any
+
+import click
+from rich.console import RenderableType
+
+from fleet.cli.options import example, fleet_command, pairs_option
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import counted, number, plain, problems, table
+from fleet.errors import Exit
+from fleet.inventory.load import MAX_WORKERS
+from fleet.operations.context import Fleet
+from fleet.operations.start import Started, StartOptions, start
+
+
+@click.command("start", epilog=example("fleet start fbs --url https://example.com/ -n 2"))
+@click.argument("spider")
+@click.option("--url", "urls", multiple=True, metavar="URL", help="A start URL.")
+@click.option(
+    "-n",
+    "--workers-per-host",
+    type=click.IntRange(0, MAX_WORKERS),
+    metavar="N",
+    help="Default: as at the last start, or else the inventory's.",
+)
+@pairs_option("-a", "--arg", "args", help="A spider argument.")
+@pairs_option("-s", "--set", "settings", help="A Scrapy setting.")
+@click.option("--fresh", is_flag=True, help="Clear the queue and the dupefilter first.")
+@fleet_command()
+def command(fleet: Fleet, terminal: Terminal, spider: str, **options: Any) -> Exit:
+    """Seed SPIDER and have workers on each host.
+
+    It returns once the workers are alive. Running it again doubles neither workers nor seeds,
+    and after `fleet stop` it resumes the crawl.
+    """
+    result = start(fleet, spider, StartOptions(**options))
+    terminal.show(result, render)
+    return result.exit
+
+
+def render(result: Started) -> Iterator[RenderableType]:
+    rows = [
+        (
+            host.name,
+            plain(host.error.summary, "red") if host.error else plain("ok", "green"),
+            number(host.wanted),
+            number(host.workers),
+            number(host.started),
+        )
+        for host in result.hosts
+    ]
+    yield table(("Host", "Result", ">Wanted", ">Alive", ">New"), rows)
+    yield from problems((host.name, host.error) for host in result.hosts)
+    if result.seeded:
+        yield f"Added {counted(result.seeded, 'start URL')}."
+    if result.skipped:
+        yield (
+            f"Skipped {counted(result.skipped, 'start URL')} that this crawl has already "
+            "accepted. --fresh starts over."
+        )
+    alive = counted(sum(host.workers or 0 for host in result.hosts), "worker")
+    yield f"{result.spider} has {alive} on these hosts. The current release is {result.release}."

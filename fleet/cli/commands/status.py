@@ -1,0 +1,45 @@
+import click
+from rich.console import Group
+from rich.live import Live
+
+from fleet.cli.options import Seconds, example, fleet_command
+from fleet.cli.status_view import StatusView
+from fleet.cli.terminal import Terminal
+from fleet.errors import Exit
+from fleet.operations.context import Fleet
+from fleet.operations.status import status, watch
+
+
+@click.command("status", epilog=example("fleet status fbs --watch"))
+@click.argument("spider", required=False)
+@click.option("-w", "--watch", "live", is_flag=True, help="Keep it up to date, until Ctrl-C.")
+@click.option(
+    "--interval", type=Seconds(min=0.1), default=1, metavar="S", help="Between updates. Default: 1."
+)
+@fleet_command()
+def command(
+    fleet: Fleet, terminal: Terminal, spider: str | None, live: bool, interval: float
+) -> Exit:
+    """Show hosts, workers, start URLs, queues, dupefilters and items.
+
+    It exits with 3 when a host or Redis does not answer.
+    """
+    console = terminal.out
+    if not live:
+        result = status(fleet, spider)
+        terminal.show(result, StatusView(console.width).render)
+        return result.exit
+
+    updates = watch(fleet, spider, interval)
+    if terminal.as_json:
+        for result in updates:
+            terminal.print_json(result)
+    elif not console.is_terminal:
+        for result in updates:
+            terminal.show(result, StatusView(console.width).render)
+    else:
+        with Live(console=console, auto_refresh=False) as screen:
+            for result in updates:
+                view = StatusView(console.width, console.height)
+                screen.update(Group(*view.render(result)), refresh=True)
+    return Exit.OK

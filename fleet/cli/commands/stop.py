@@ -1,0 +1,62 @@
+from collections.abc import Iterator
+
+import click
+from rich.console import RenderableType
+
+from fleet.cli.options import Seconds, example, fleet_command
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import UNKNOWN, counted, plain, problems, table
+from fleet.errors import Exit
+from fleet.operations.context import Fleet
+from fleet.operations.stop import Stopped, stop
+
+TIMEOUT_SECONDS = 60
+TIMEOUT_SECONDS_WITH_FORCE = 5
+
+
+@click.command("stop", epilog=example("fleet stop fbs --host a"))
+@click.argument("spider", required=False)
+@click.option(
+    "--timeout",
+    type=Seconds(min=0),
+    metavar="S",
+    help=f"Time to wait. Default: {TIMEOUT_SECONDS}; with --force, {TIMEOUT_SECONDS_WITH_FORCE}.",
+)
+@click.option("--force", is_flag=True, help="Kill the jobs that still run after the timeout.")
+@fleet_command(asks=True)
+def command(
+    fleet: Fleet, terminal: Terminal, spider: str | None, timeout: float | None, force: bool
+) -> Exit:
+    """Stop SPIDER's workers, or all of the project's, and keep the crawl.
+
+    Workers finish the pages that they have begun. `fleet start` resumes the crawl.
+    """
+    if timeout is None:
+        timeout = TIMEOUT_SECONDS_WITH_FORCE if force else TIMEOUT_SECONDS
+    result = stop(fleet, spider, timeout, force=force)
+    terminal.show(result, render)
+    return result.exit
+
+
+def render(result: Stopped) -> Iterator[RenderableType]:
+    rows = [
+        (
+            end.host or UNKNOWN,
+            end.spider,
+            end.job,
+            plain(end.outcome, "green" if end.gone else "red"),
+        )
+        for end in result.jobs
+    ]
+    if rows:
+        yield table(("Host", "Spider", "Job", "Result"), rows)
+    yield from problems((host.name, host.error) for host in result.hosts)
+    if late := sum(end.outcome == "still running" for end in result.jobs):
+        yield (
+            f"Still running: {counted(late, 'job')}. Run `fleet stop` again to wait longer, "
+            "or add --force to kill."
+        )
+    elif gone := sum(end.gone for end in result.jobs):
+        yield f"Stopped {counted(gone, 'job')}. `fleet start` resumes the crawl."
+    elif result.exit is Exit.OK:
+        yield "Nothing was running."

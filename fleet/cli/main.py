@@ -1,0 +1,71 @@
+"""The `fleet` command. Nothing slow is imported until a command has been chosen."""
+
+import os
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import click
+from click.shell_completion import CompletionItem
+
+from fleet.errors import Exit, suggest
+
+SECTIONS = {
+    "Run a crawl": {
+        "deploy": "Build the project once and upload it to every host.",
+        "start": "Seed a spider and have workers on each host.",
+        "status": "Show hosts, workers, queues and items.",
+        "stop": "Stop workers and keep the crawl.",
+    },
+    "Try it on this machine": {
+        "local": "Start or end the inventory's Redis and hosts locally.",
+        "demo": "Deploy, crawl and clean up, on a temporary fleet.",
+    },
+}
+COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS:
+            command: click.Command = import_module(f"fleet.cli.commands.{cmd_name}").command
+            return command
+        if ctx.resilient_parsing or cmd_name.startswith("-"):
+            return None
+        raise click.UsageError(f"There is no command '{cmd_name}'. {suggest(cmd_name, COMMANDS)}")
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, summaries in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(8), text) for name, text in summaries.items()])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        names = [name for name in COMMANDS if name.startswith(incomplete)]
+        commands = [CompletionItem(name, help=COMMANDS[name]) for name in names]
+        return commands + click.Command.shell_complete(self, ctx, incomplete)
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted. It is safe to run the command again.", err=True)
+            ctx.exit(Exit.INTERRUPTED)
+        except BrokenPipeError:  # The reader, such as `head`, has all it wants.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(Exit.OK)
+
+
+@click.group("fleet", cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "-i", "--inventory", type=click.Path(path_type=Path), metavar="FILE", help="The inventory."
+)
+@click.version_option(package_name="scrapyd-fleet", prog_name="fleet")
+def cli(inventory: Path | None) -> None:
+    """Run Scrapy-Redis crawls on many Scrapyd hosts."""
+
+
+def main() -> None:
+    cli(prog_name="fleet")

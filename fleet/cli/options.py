@@ -1,0 +1,102 @@
+"""What commands share: their common options, and the way that they end."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+from redis import RedisError
+
+from fleet.cli.terminal import Terminal
+from fleet.errors import Exit, FleetError
+from fleet.inventory import find_inventory, load_inventory
+from fleet.operations.context import Fleet
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+_INVENTORY = click.option(
+    "-i",
+    "--inventory",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Default: FLEET_INVENTORY, or the nearest inventory.toml.",
+)
+_HOST = click.option("--host", "hosts", multiple=True, metavar="NAME", help="Only this host.")
+_GROUP = click.option("--group", "groups", multiple=True, metavar="NAME", help="Only this group.")
+_YES = click.option("-y", "--yes", is_flag=True, help="Answer yes to any question.")
+
+
+def fleet_command(*, hosts: bool = True, asks: bool = False) -> Decorator:
+    """Add the common options, and call the command with a `Fleet` and a `Terminal` for them."""
+
+    def decorate(function: Callable[..., Exit | None]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def run(inventory: Path | None, as_json: bool, yes: bool = False, **options: Any) -> None:
+            context = click.get_current_context()
+            with reporting(as_json=as_json, yes=yes) as terminal:
+                file = find_inventory(inventory or context.find_root().params.get("inventory"))
+                loaded = load_inventory(file)
+                chosen = loaded.select(options.pop("hosts", ()), options.pop("groups", ()))
+                fleet = Fleet(loaded, chosen, terminal)
+                with explaining_redis(fleet):
+                    status = function(fleet, terminal, **options)
+            context.exit(status or Exit.OK)
+
+        common = [_HOST, _GROUP] * hosts + [_YES] * asks + [json_option, _INVENTORY]
+        command: Callable[..., Any] = run
+        for option in reversed(common):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+@contextmanager
+def reporting(*, as_json: bool, yes: bool = False) -> Iterator[Terminal]:
+    """A terminal on which a FleetError becomes a message and an exit status."""
+    terminal = Terminal(as_json=as_json, yes=yes)
+    try:
+        yield terminal
+    except FleetError as error:
+        terminal.fail(error)
+        click.get_current_context().exit(error.exit)
+    finally:
+        terminal.end_progress()
+
+
+@contextmanager
+def explaining_redis(fleet: Fleet) -> Iterator[None]:
+    try:
+        yield
+    except RedisError as error:
+        raise fleet.explain(error) from None
+
+
+def pairs_option(*names: str, help: str) -> Decorator:
+    """A repeatable NAME=VALUE option, given to the command as a dict."""
+
+    def parse(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
+        if not all(name and sign for name, sign, _ in (pair.partition("=") for pair in pairs)):
+            raise click.BadParameter("write it as NAME=VALUE.")
+        return dict(pair.partition("=")[::2] for pair in pairs)
+
+    return click.option(*names, multiple=True, metavar="NAME=VALUE", callback=parse, help=help)
+
+
+class Seconds(click.FloatRange):
+    name = "seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        seconds = super().convert(value, param, ctx)
+        if not math.isfinite(seconds):
+            self.fail(f"{value} is not a number of seconds.", param, ctx)
+        return seconds
+
+
+def example(*lines: str) -> str:
+    """An epilog that click does not rewrap."""
+    return "\b\nExample:\n" + "\n".join(f"  {line}" for line in lines)

@@ -1,0 +1,102 @@
+"""The status tables."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from fleet.cli.text import UNKNOWN, number, plain, problems, table
+from fleet.operations.spider_status import SpiderStatus
+from fleet.operations.status import HostStatus, Status
+
+_STATE_STYLES = {"crawling": "green", "stalled": "bold red", "paused": "yellow", "done": "cyan"}
+_WIDE = 110
+# The headings, rules and notes around the rows of both tables.
+_FRAME_LINES = 14
+
+
+@dataclass(frozen=True)
+class StatusView:
+    """With a `height`, healthy hosts are summed up when they would push the spiders off screen."""
+
+    width: int
+    height: int | None = None
+
+    def render(self, status: Status) -> Iterator[RenderableType]:
+        yield self._heading(status)
+        yield Text()
+        yield from self._hosts(status)
+        yield from problems([("Redis", status.redis.error)])
+        yield from problems((host.name, host.error) for host in status.hosts)
+        if any(host.drift for host in status.hosts) and status.release:
+            yield plain("Hosts with drift lack the current release: run `fleet deploy`.", "yellow")
+        yield Text()
+        if status.spiders:
+            yield self._spiders(status.spiders)
+            yield from self._notes(status.spiders)
+        elif status.redis.reachable and any(host.reachable for host in status.hosts):
+            yield plain("No spiders yet: run `fleet deploy`.")
+
+    def _heading(self, status: Status) -> Text:
+        up = sum(host.reachable for host in status.hosts)
+        return Text("   ").join(
+            [
+                plain(status.project, "bold"),
+                plain(f"{up}/{len(status.hosts)} hosts up"),
+                plain("Redis up") if status.redis.reachable else plain("Redis down", "bold red"),
+                plain(time.strftime("%H:%M:%S", time.localtime(status.time)), "dim"),
+            ]
+        )
+
+    def _hosts(self, status: Status) -> Iterator[RenderableType]:
+        hosts = status.hosts
+        room = self.height and max(1, self.height - _FRAME_LINES - 2 * len(status.spiders))
+        if room and len(hosts) > room:
+            hosts = sorted(hosts, key=lambda h: (h.reachable, not h.drift, not h.pending))[:room]
+        yield table(("Host", "State", "Release", ">Running", ">Pending"), map(_host_row, hosts))
+        if hidden := [host for host in status.hosts if host not in hosts]:
+            up, running = sum(h.reachable for h in hidden), sum(h.running or 0 for h in hidden)
+            yield plain(f"and {len(hidden)} more: {up} up, {running} running", "dim")
+
+    def _spiders(self, spiders: list[SpiderStatus]) -> Table:
+        wide = self.width >= _WIDE
+        figures = {
+            "workers": "Workers",
+            "start_urls": "Start URLs" if wide else "Start\nURLs",
+            "queue": "Queue",
+            "dupefilter": "Dupefilter",
+            "items": "Items",
+        }
+        if wide:
+            figures |= {"pages_per_second": "Pages/s", "items_per_second": "Items/s"}
+        rows: list[list[str | Text]] = [
+            [
+                spider.name,
+                plain(spider.state, _STATE_STYLES.get(spider.state, "")),
+                *(number(getattr(spider, name), compact=not wide) for name in figures),
+            ]
+            for spider in spiders
+        ]
+        built = table(["Spider", "State", *(f">{title}" for title in figures.values())], rows)
+        built.columns[1].no_wrap = True
+        return built
+
+    def _notes(self, spiders: list[SpiderStatus]) -> Iterator[Text]:
+        for spider in spiders:
+            rates = {"pages": spider.pages_per_second, "items": spider.items_per_second}
+            known = [f"{number(rate)} {unit}/s" for unit, rate in rates.items() if rate is not None]
+            if self.width < _WIDE and spider.workers and known:
+                yield plain(f"{spider.name}: {', '.join(known)}")
+            yield from (plain(f"{spider.name}: {text}", "yellow") for text in spider.warnings)
+        if guessed := [spider.name for spider in spiders if spider.keys_guessed]:
+            yield plain(f"Default key names assumed for: {', '.join(guessed)}.", "dim")
+
+
+def _host_row(host: HostStatus) -> list[str | Text]:
+    if host.error:
+        return [host.name, plain(host.error.summary, "bold red"), UNKNOWN, UNKNOWN, UNKNOWN]
+    release = plain(host.release or "none") + plain(" (drift)" if host.drift else "", "yellow")
+    return [host.name, plain("up", "green"), release, number(host.running), number(host.pending)]

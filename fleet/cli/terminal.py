@@ -1,0 +1,96 @@
+"""Results go to stdout; progress, messages and questions to stderr."""
+
+import json
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import fields, is_dataclass
+from typing import Any, TypeVar
+
+import click
+from rich.console import Console, RenderableType
+from rich.status import Status
+from rich.text import Text
+
+from fleet.cli.text import plain
+from fleet.errors import FleetError, UsageError
+from fleet.operations.context import Operator
+
+T = TypeVar("T")
+
+
+class Terminal(Operator):
+    def __init__(self, *, as_json: bool, yes: bool) -> None:
+        self.as_json = as_json
+        self.out = Console(markup=False, emoji=False, highlight=False)
+        self.err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+        self._yes = yes
+        self._spinner: Status | None = None
+        self._activity = ""
+        self._lock = threading.Lock()
+
+    def show(self, result: T, render: Callable[[T], Iterable[RenderableType]]) -> None:
+        self.end_progress()
+        if self.as_json:
+            self.print_json(result, indent=2)
+            return
+        for part in render(result):
+            self.out.print(plain(part) if isinstance(part, str) else part, soft_wrap=_is_line(part))
+
+    def print_json(self, result: object, indent: int | None = None) -> None:
+        click.echo(json.dumps(result, default=_as_json, indent=indent))
+
+    def tell(self, message: str) -> None:
+        self.err.print(plain(message), soft_wrap=True)
+
+    def warn(self, message: str) -> None:
+        self.err.print(plain("Warning: ", "yellow") + plain(message), soft_wrap=True)
+
+    def fail(self, error: FleetError) -> None:
+        self.end_progress()
+        self.err.print(plain("Error: ", "bold red") + plain(error.cause), soft_wrap=True)
+        if error.next_step:
+            self.tell(error.next_step)
+        if self.as_json:
+            self.print_json({"error": error.cause, "next_step": error.next_step or None})
+
+    def progress(self, activity: str, done: int | None = None, total: int | None = None) -> None:
+        count = "" if done is None else f" {done:,}" + (f"/{total:,}" if total else "")
+        with self._lock:
+            if self._spinner:
+                self._spinner.update(plain(activity + count))
+            elif self.err.is_terminal:
+                self._spinner = self.err.status(plain(activity + count))
+                self._spinner.start()
+            elif activity != self._activity:
+                self.tell(f"{activity}...")
+            self._activity = activity
+
+    def end_progress(self) -> None:
+        with self._lock:
+            if self._spinner:
+                self._spinner.stop()
+                self._spinner = None
+
+    def confirm(self, question: str) -> None:
+        self.end_progress()
+        if not self._yes and not sys.stdin.isatty():
+            super().confirm(question)
+        self.warn(question)
+        try:
+            agreed = self._yes or click.confirm("Go on?", err=True)
+        except click.Abort:
+            raise KeyboardInterrupt from None
+        if not agreed:
+            raise UsageError("Not confirmed. Nothing was changed.")
+
+
+def _is_line(part: RenderableType) -> bool:
+    """Lines are left for the terminal to wrap, so that they can be searched and copied whole."""
+    return isinstance(part, str | Text)
+
+
+def _as_json(value: Any) -> Any:
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return str(value)

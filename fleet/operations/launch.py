@@ -1,0 +1,127 @@
+"""Scheduling jobs on one host, and finding out what became of them."""
+
+import re
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+from fleet.operations.context import Fleet
+from fleet.operations.naming import new_job_id, release_of
+from fleet.operations.orders import version_for
+from fleet.operations.survey import HostView
+from fleet.scrapyd import HostError, ListedJob, NoAnswerError, Scrapyd, explain_traceback
+from fleet.store.jobs import JobRecord, Order
+
+# Scrapyd starts pending jobs at its next poll, 5 s later at most by default.
+PENDING_SECONDS = 8
+STARTING_SECONDS = 90
+_POLL_SECONDS = 0.15
+_LOG_TAIL_BYTES = 16_000
+
+
+class WorkerDiedError(HostError):
+    """`reported` says that the project's code failed, so another host would fare no better."""
+
+    def __init__(self, job: str, cause: str, next_step: str, *, reported: bool) -> None:
+        super().__init__("died", f"Job {job} died at start-up: {cause}", next_step)
+        self.reported = reported
+
+
+def why_unfit(fleet: Fleet, api: Scrapyd, view: HostView, release: str) -> HostError | None:
+    """What keeps this host from running the release, if anything."""
+    if view.error or version_for(fleet.inventory, api.host, release) in view.versions:
+        return view.error
+    cause = f"It lacks release {release}."
+    if release in map(release_of, view.versions):
+        cause = f"It has release {release} with another Redis connection or other secrets."
+    return HostError("no release", cause, "Run `fleet deploy`.")
+
+
+def schedule(fleet: Fleet, api: Scrapyd, release: str, order: Order) -> str:
+    job = new_job_id(release, probe=order.probe)
+    fleet.store.jobs.place(job, order)
+    try:
+        api.schedule(order.spider, version_for(fleet.inventory, api.host, release), job)
+    except HostError as error:
+        with suppress(HostError):
+            if isinstance(error, NoAnswerError) and any(j.id == job for j in api.jobs()):
+                return job
+        # It may start after all, when a later `start` has already replaced it.
+        fleet.store.jobs.mark_stop(job, "withdrawn")
+        raise
+    return job
+
+
+def await_start(
+    fleet: Fleet, api: Scrapyd, spider: str, jobs: Collection[str]
+) -> dict[str, HostError | None]:
+    """Wait until each job is alive, or has done its work. Gives the reason for any that isn't."""
+    began = time.monotonic()
+    outcomes: dict[str, HostError | None] = {}
+    while waiting := [job for job in jobs if job not in outcomes]:
+        time.sleep(_POLL_SECONDS)
+        # Scrapyd first: a job that it lists as finished has then sent its last report.
+        listed = api.jobs()
+        states = {job.id: job.state for job in listed}
+        records = fleet.store.jobs.get(waiting)
+        waited = time.monotonic() - began
+        for job in waiting:
+            state, record = states.get(job), records.get(job)
+            if _came_up(job, state, record):
+                outcomes[job] = None
+            elif state == "finished" or (record and record.report and record.report.error):
+                outcomes[job] = _death(fleet, api, spider, job, record)
+            elif problem := _overdue(job, state, listed, waited):
+                outcomes[job] = problem
+    return outcomes
+
+
+def _came_up(job: str, state: str | None, record: JobRecord | None) -> bool:
+    report = record.report if record else None
+    if report is None:
+        return state == "running" and release_of(job) is None  # It will never report.
+    if report.error or report.close_reason == "shutdown":
+        return False
+    return report.close_reason is not None or (report.phase == "running" and state != "finished")
+
+
+def _overdue(
+    job: str, state: str | None, listed: list[ListedJob], waited: float
+) -> HostError | None:
+    running = [other.id for other in listed if other.state == "running"]
+    if state == "pending" and running and waited > PENDING_SECONDS:
+        return HostError(
+            "slots full",
+            f"Job {job} is stuck pending: the host's slots are full, with {len(running)} running.",
+            "It starts when one ends. To make room, stop a job or raise Scrapyd's max_proc.",
+        )
+    if state is None and waited > PENDING_SECONDS:
+        return HostError("vanished", f"Scrapyd no longer lists job {job}.", "Start it again.")
+    if waited > STARTING_SECONDS:
+        return HostError(
+            "not started",
+            f"Job {job} is {state}, but has not opened its spider after {STARTING_SECONDS} s.",
+            "Check its log, and Scrapyd's poll_interval.",
+        )
+    return None
+
+
+def _death(
+    fleet: Fleet, api: Scrapyd, spider: str, job: str, record: JobRecord | None
+) -> WorkerDiedError:
+    report = record.report if record else None
+    if report and report.error:
+        cause, next_step = explain_traceback(report.error)
+        next_step = next_step or "Correct the spider, its arguments or its settings."
+        return WorkerDiedError(job, fleet.inventory.redact(cause), next_step, reported=True)
+    if record and record.stop:
+        return WorkerDiedError(job, "it was stopped.", "Start it again.", reported=False)
+    log = fleet.inventory.redact(api.log_tail(spider, job, _LOG_TAIL_BYTES) or "")
+    if errors := re.findall(r"\] (?:CRITICAL|ERROR): (.*(?:\n(?!\d{4}-).*)*)", log):
+        cause, next_step = explain_traceback(errors[-1])
+        if "cannot use Redis" in cause:
+            next_step = "Check Redis's bind address and firewall, or set [redis] worker_url."
+        return WorkerDiedError(job, cause, next_step, reported=False)
+    return WorkerDiedError(
+        job, "it left no reason.", "Scrapyd's own output has any traceback.", reported=False
+    )

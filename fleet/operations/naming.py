@@ -1,0 +1,41 @@
+"""The names of releases, of their uploads, and of jobs.
+
+    release   1798200000-3f9a1c27be          epoch seconds, and a hash of the code
+    version   1798200000-3f9a1c27be-5d0e7a   the release with one set of secrets, on a host
+    job       1798200000-3f9a1c27be-c81f02d4 the release again: Scrapyd doesn't tell a job's version
+
+Scrapyd takes the last name in sort order for the latest. Epoch seconds sort rightly as text, and
+also against the plain epoch seconds that `scrapyd-deploy` uses.
+"""
+
+import hashlib
+import json
+import re
+import secrets
+from collections.abc import Iterable
+
+_RELEASE = re.compile(r"(\d{10}-[0-9a-f]{10})(-[0-9a-z]+)?")
+
+
+def new_release_name(digest: str, now: float, earlier: Iterable[str]) -> str:
+    """A name that sorts after the earlier ones, even within one second."""
+    epochs = [int(name[:10]) for name in earlier if release_of(name)]
+    return f"{max(int(now), max(epochs, default=0) + 1)}-{digest}"
+
+
+def release_of(name: str) -> str | None:
+    """The release in a version's or a job's name. None if fleet did not make that name."""
+    match = _RELEASE.fullmatch(name)
+    return match[1] if match else None
+
+
+def new_job_id(release: str, *, probe: bool = False) -> str:
+    return f"{release}-{'probe' if probe else ''}{secrets.token_hex(4)}"
+
+
+def is_probe(job_id: str) -> bool:
+    return release_of(job_id) is not None and "-probe" in job_id
+
+
+def fingerprint(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

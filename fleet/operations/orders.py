@@ -1,0 +1,81 @@
+"""What a host is given: secrets inside its upload, and everything else in each job's order."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fleet.inventory import Host, Inventory
+from fleet.operations.naming import fingerprint
+from fleet.redaction import is_secret
+from fleet.store.jobs import Order
+from fleet.store.spiders import Plan
+
+Layers = dict[str, Mapping[str, Any]]
+
+
+def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, Any]:
+    """What is added to a release's egg as it is uploaded to this host."""
+    layers: Layers = {}
+    for spider in ("", *inventory.spiders):
+        layers |= _setting_layers(inventory, spider, host) | _argument_layers(inventory, spider)
+    return {
+        "project": inventory.project.name,
+        "release": release,
+        "redis_url": inventory.redis.worker_url,
+        "secrets": {
+            f"{layer}.{name}": value
+            for layer, values in layers.items()
+            for name, value in values.items()
+            if is_secret(name, value)
+        },
+    }
+
+
+def version_for(inventory: Inventory, host: Host, release: str) -> str:
+    """Changed secrets make a new version, as overwriting an egg breaks the jobs that use it."""
+    return f"{release}-{fingerprint(deployment_for(inventory, host, release))[:6]}"
+
+
+def order_for(inventory: Inventory, host: Host, spider: str, release: str, plan: Plan) -> Order:
+    settings, secret_settings = _merge(_setting_layers(inventory, spider, host), plan.settings)
+    args, secret_args = _merge(_argument_layers(inventory, spider), plan.args)
+    return Order(
+        spider=spider,
+        host=host.name,
+        inputs=inputs_of(inventory, spider, release, plan),
+        args=args,
+        settings=settings,
+        secret_args=secret_args,
+        secret_settings=secret_settings,
+    )
+
+
+def inputs_of(inventory: Inventory, spider: str, release: str, plan: Plan) -> str:
+    """Changes whenever something changes that could move the spider's keys."""
+    settings, _ = _merge(_setting_layers(inventory, spider, None), plan.settings)
+    args, _ = _merge(_argument_layers(inventory, spider), plan.args)
+    return fingerprint([release, settings, args])[:16]
+
+
+def _setting_layers(inventory: Inventory, spider: str, host: Host | None) -> Layers:
+    return {
+        "defaults": inventory.default_settings,
+        f"spiders.{spider}.settings": inventory.spider(spider).settings,
+        "host": host.settings if host else {},
+    }
+
+
+def _argument_layers(inventory: Inventory, spider: str) -> Layers:
+    return {f"spiders.{spider}.args": inventory.spider(spider).args}
+
+
+def _merge(layers: Layers, flags: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:
+    """The plain values, and where to find the secret ones. Later layers win, and flags last."""
+    source = {name: layer for layer, values in layers.items() for name in values}
+    plain, secret = dict(flags), {}
+    for name in source.keys() - flags.keys():
+        value = layers[source[name]][name]
+        if is_secret(name, value):
+            secret[name] = f"{source[name]}.{name}"
+        else:
+            plain[name] = value
+    return plain, secret

@@ -1,0 +1,194 @@
+"""Seed a crawl and bring each host to its number of workers. Running it again doubles nothing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from fleet.errors import Exit, UsageError
+from fleet.inventory.load import CONNECTION_SETTINGS
+from fleet.operations.context import Fleet
+from fleet.operations.fanout import fan_out
+from fleet.operations.keys import current_profile, keys_for, refuse_wrong_types
+from fleet.operations.launch import await_start, schedule, why_unfit
+from fleet.operations.orders import order_for
+from fleet.operations.roll_call import roll_call
+from fleet.operations.survey import Survey, Worker
+from fleet.operations.urls import checked_urls, encode_seed
+from fleet.redaction import MASK, is_secret
+from fleet.scrapyd import HostError, Scrapyd
+from fleet.store.crawl import Crawl
+from fleet.store.spiders import Plan, Profile
+
+# Long enough for another operator's whole start or deploy.
+LOCK_PATIENCE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class StartOptions:
+    urls: tuple[str, ...] = ()
+    workers_per_host: int | None = None
+    args: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict)
+    fresh: bool = False
+
+
+@dataclass(frozen=True)
+class HostStart:
+    name: str
+    wanted: int
+    workers: int | None
+    started: int = 0
+    error: HostError | None = None
+
+
+@dataclass(frozen=True)
+class Started:
+    spider: str
+    release: str
+    seeded: int
+    skipped: int
+    hosts: list[HostStart]
+
+    @property
+    def exit(self) -> Exit:
+        some_alive = [True] if any(host.workers for host in self.hosts) else []
+        return Exit.across_hosts([host.error is None for host in self.hosts] + some_alive)
+
+
+def start(fleet: Fleet, spider: str, options: StartOptions) -> Started:
+    urls = checked_urls(options.urls)
+    refuse_connection_settings(options.settings)
+    with fleet.locked(f"start {spider}", LOCK_PATIENCE_SECONDS):
+        release = fleet.release_with(spider).name
+        fleet.operator.progress("Looking at the hosts")
+        survey = roll_call(fleet, fleet.inventory.hosts if options.fresh else None)
+        previous = fleet.store.spiders.plans().get(spider, Plan())
+        plan = _next_plan(fleet, previous, options, survey.workers_of(spider))
+
+        unfit = {
+            host.name: why_unfit(fleet, fleet.apis[host.name], survey.hosts[host.name], release)
+            for host in fleet.hosts
+        }
+        if all(unfit.values()):
+            rows = [_left_out(fleet, name, plan, error) for name, error in unfit.items()]
+            return Started(spider, release, 0, 0, rows)
+
+        profile = current_profile(fleet, survey, spider, release, plan)
+        seeded = _prepare_crawl(fleet, spider, profile, urls, fresh=options.fresh)
+        fleet.store.spiders.save_plan(spider, plan)
+        rows = _bring_up(fleet, survey, spider, release, plan, unfit)
+        started = Started(spider, release, seeded, len(urls) - seeded, rows)
+        if started.exit is Exit.FAILED and not survey.workers_of(spider):
+            fleet.store.spiders.save_plan(spider, previous)
+        return started
+
+
+def refuse_connection_settings(settings: Mapping[str, str]) -> None:
+    for name in settings.keys() & CONNECTION_SETTINGS:
+        raise UsageError(
+            f"-s {name} has no effect: workers always use the inventory's Redis.",
+            "Set url or worker_url under [redis].",
+        )
+
+
+def _next_plan(fleet: Fleet, previous: Plan, options: StartOptions, workers: list[Worker]) -> Plan:
+    if options.fresh and workers:
+        raise UsageError(
+            f"--fresh would clear the crawl under {len(workers)} running worker(s).",
+            f"Run `fleet stop {workers[0].spider}` first.",
+        )
+    kept = replace(previous, args={}, settings={}) if options.fresh else previous
+    names = [host.name for host in fleet.hosts]
+    count = options.workers_per_host
+    plan = Plan(
+        args=dict(options.args) or kept.args,
+        settings=dict(options.settings) or kept.settings,
+        workers=kept.workers | ({} if count is None else dict.fromkeys(names, count)),
+        started_hosts=sorted({*kept.started_hosts, *names}),
+    )
+    if workers and (plan.args, plan.settings) != (previous.args, previous.settings):
+        running_with = _flags(previous.args, previous.settings) or "no -a or -s"
+        raise UsageError(
+            f"Workers are running with {running_with}, and a crawl has one set of them.",
+            f"To change them, run `fleet stop {workers[0].spider}` and start again.",
+        )
+    if repeated := _flags(
+        {} if options.args else plan.args, {} if options.settings else plan.settings
+    ):
+        fleet.operator.tell(f"Keeping {repeated} from the last start.")
+    return plan
+
+
+def _flags(args: Mapping[str, str], settings: Mapping[str, str]) -> str:
+    return " ".join(
+        f"{flag} {name}={MASK if is_secret(name, value) else value}"
+        for flag, values in (("-a", args), ("-s", settings))
+        for name, value in values.items()
+    )
+
+
+def _prepare_crawl(
+    fleet: Fleet, spider: str, profile: Profile, urls: list[str], *, fresh: bool
+) -> int:
+    named = fleet.inventory.spider(spider)
+    crawl = fleet.store.crawl(spider, keys_for(named, profile))
+    if urls and crawl.keys.start is None:
+        raise UsageError(
+            f"{spider} reads no start URLs from Redis.",
+            "Start it without --url, or make it a RedisSpider.",
+        )
+    refuse_wrong_types(crawl.measure())
+    for warning in profile.warnings:
+        fleet.operator.warn(f"{spider}: {warning}")
+    if fresh:
+        crawl.start_over()
+    else:
+        crawl.restore_frontier()  # After a `stop` that was interrupted.
+        _warn_of_stale_dupefilter(fleet, crawl)
+    seed_format = named.seed_format or profile.seed_format
+    return crawl.seed_once({url: encode_seed(url, seed_format, profile.encoding) for url in urls})
+
+
+def _warn_of_stale_dupefilter(fleet: Fleet, crawl: Crawl) -> None:
+    counts = crawl.measure()
+    if counts.dupefilter != 0 and crawl.keys.dupefilter and not (counts.queue or counts.seeds):
+        held = f"{counts.dupefilter:,} requests" if counts.dupefilter else "the requests"
+        fleet.operator.warn(
+            f"The dupefilter {crawl.keys.dupefilter} holds {held} of an earlier crawl and the "
+            "queue is empty, so this crawl may fetch almost nothing. --fresh starts over."
+        )
+
+
+def _bring_up(
+    fleet: Fleet,
+    survey: Survey,
+    spider: str,
+    release: str,
+    plan: Plan,
+    unfit: Mapping[str, HostError | None],
+) -> list[HostStart]:
+    def bring_up(api: Scrapyd) -> HostStart:
+        host = api.host
+        if error := unfit[host.name]:
+            raise error
+        wanted = plan.workers.get(host.name, host.workers)
+        present = [w for w in survey.workers_of(spider) if w.host == host.name and not w.stopping]
+        order = order_for(fleet.inventory, host, spider, release, plan)
+        new = [schedule(fleet, api, release, order) for _ in range(wanted - len(present))]
+        outcomes = await_start(fleet, api, spider, new + [w.job for w in present if w.listed])
+        problems = [problem for problem in outcomes.values() if problem]
+        return HostStart(
+            name=host.name,
+            wanted=wanted,
+            workers=len(present) + len(new) - len(problems),
+            started=sum(outcomes[job] is None for job in new),
+            error=problems[0] if problems else None,
+        )
+
+    return [
+        _left_out(fleet, name, plan, result) if isinstance(result, HostError) else result
+        for name, result in fan_out(fleet, fleet.hosts, bring_up, f"Starting {spider}").items()
+    ]
+
+
+def _left_out(fleet: Fleet, name: str, plan: Plan, error: HostError | None) -> HostStart:
+    return HostStart(name, plan.workers.get(name, fleet.apis[name].host.workers), None, 0, error)

@@ -1,0 +1,68 @@
+import secrets
+from contextlib import closing
+
+import pytest
+import redis
+
+from tests.support.rig import Rig
+from tests.support.servers import Servers, clear_jobs
+from tests.support.site import Site
+from tests.support.web import WebServer
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """A Redis and hosts a and b, for the tests that do them no harm."""
+    servers = Servers(tmp_path_factory.mktemp("shared"))
+    try:
+        yield servers.redis(), servers.hosts("a", "b")
+    finally:
+        servers.stop()
+
+
+@pytest.fixture
+def servers(tmp_path):
+    """Starts servers of the test's own."""
+    own = Servers(tmp_path / "servers")
+    yield own
+    own.stop()
+
+
+@pytest.fixture
+def rig(shared, tmp_path):
+    """The lab project, under a name that no host has seen."""
+    redis_server, hosts = shared
+    rig = Rig(tmp_path, f"lab{secrets.token_hex(3)}", redis_server, hosts)
+    yield rig
+    rig.end_commands()
+    for host in hosts:
+        clear_jobs(host)
+    redis.Redis(port=redis_server.port).flushall()
+
+
+@pytest.fixture
+def lab(rig):
+    """The lab project, deployed. Hosts keep it between tests, so that is nearly free."""
+    rig.name = rig.config["project"]["name"] = "lab"
+    rig.run("deploy")
+    return rig
+
+
+@pytest.fixture
+def site():
+    with closing(Site()) as site:
+        yield site
+
+
+@pytest.fixture
+def web():
+    """Starts stand-in web servers, for what a real Scrapyd can't be made to do."""
+    started = []
+
+    def start(respond, tls=None):
+        started.append(WebServer(respond, tls))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.close()

@@ -1,0 +1,129 @@
+"""A project, an inventory and real servers, driven through the command line."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import redis
+import requests
+import tomli_w
+from click.testing import CliRunner
+
+from fleet.cli.main import cli
+from tests.support.waiting import wait_for
+
+PROJECTS = Path(__file__).parents[1] / "projects"
+
+
+class Rig:
+    def __init__(self, folder, name, redis_server, hosts):
+        self.folder, self.name = folder, name
+        self.project = folder / "project"
+        shutil.copytree(PROJECTS / "lab", self.project, ignore=shutil.ignore_patterns("*.pyc"))
+        self.config = {"project": {"name": name, "path": "project"}, "hosts": {}, "spiders": {}}
+        self.servers = {}
+        self._spawned = []
+        self.use_redis(redis_server)
+        for server in hosts:
+            self.add_host(server)
+
+    def use_redis(self, server, password=None):
+        self.redis_url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{server.port}/0"
+        self.config["redis"] = {"url": self.redis_url}
+        self.redis = redis.Redis.from_url(self.redis_url, protocol=2)
+
+    def add_host(self, server, **keys):
+        self.servers[server.name] = server
+        self.config["hosts"][server.name] = {"url": f"http://127.0.0.1:{server.port}", **keys}
+
+    def keep_hosts(self, *names):
+        self.config["hosts"] = {name: self.config["hosts"][name] for name in names}
+
+    def write(self, path, text):
+        file = self.project / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+
+    def append(self, path, text):
+        self.write(path, f"{(self.project / path).read_text()}\n{text}\n")
+
+    @property
+    def inventory(self):
+        file = self.folder / "inventory.toml"
+        staged = file.with_suffix(".new")
+        staged.write_text(tomli_w.dumps(self.config))
+        return staged.replace(file)
+
+    def run(self, *args, exit=0, input=None, columns=80):
+        argv = ["-i", str(self.inventory), *map(str, args)]
+        environment = {"COLUMNS": str(columns)}
+        result = CliRunner().invoke(cli, argv, input, environment, catch_exceptions=False)
+        assert exit is None or result.exit_code == exit, result.output
+        return result
+
+    def json(self, *args, exit=0):
+        return json.loads(self.run(*args, "--json", exit=exit).stdout)
+
+    def spawn(self, *args, **options):
+        """The command in a process of its own, to run beside the test or to be signalled."""
+        command = [sys.executable, "-m", "fleet", "-i", str(self.inventory), *map(str, args)]
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        self._spawned.append(subprocess.Popen(command, text=True, **(pipes | options)))
+        return self._spawned[-1]
+
+    def spider(self, name="tree", exit=0):
+        return self.json("status", name, exit=exit)["spiders"][0]
+
+    def items(self, spider="tree"):
+        return [json.loads(item) for item in self.redis.lrange(f"{spider}:items", 0, -1)]
+
+    def crawled(self, spider="tree"):
+        return sorted(item["url"] for item in self.items(spider))
+
+    def await_items(self, count, spider="tree"):
+        wait_for(lambda: self.redis.llen(f"{spider}:items") >= count)
+        return self.items(spider)
+
+    def api(self, host, call, post=False, **values):
+        url = f"http://127.0.0.1:{self.servers[host].port}/{call}.json"
+        values = {"project": self.name} | values
+        if post:
+            return requests.post(url, data=values, timeout=60).json()
+        return requests.get(url, params=values, timeout=60).json()
+
+    def versions(self, host):
+        return self.api(host, "listversions")["versions"]
+
+    def jobs(self, host, state="running"):
+        return self.api(host, "listjobs").get(state, [])
+
+    def pids(self, *hosts):
+        return [job["pid"] for host in hosts for job in self.jobs(host)]
+
+    def log(self, host, spider, job):
+        return (self.servers[host].log.parent / f"logs/{self.name}/{spider}/{job}.log").read_text()
+
+    def kill_workers(self, *hosts):
+        for pid in self.pids(*hosts):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        wait_for(lambda: not self.pids(*hosts))
+
+    def deploy_without_fleet(self, host):
+        """As people do today: with scrapyd-deploy, and Redis named in the project's settings."""
+        self.append("lab/settings.py", f"REDIS_URL = {self.redis_url!r}")
+        url = self.config["hosts"][host]["url"]
+        self.append("scrapy.cfg", f"[deploy:{host}]\nurl = {url}/\nproject = {self.name}")
+        command = [sys.executable, "-m", "scrapyd_client.deploy", host]
+        subprocess.run(command, cwd=self.project, check=True, capture_output=True)
+        assert self.versions(host)
+
+    def end_commands(self):
+        for process in self._spawned:
+            process.kill()
+            process.communicate()

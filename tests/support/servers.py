@@ -1,0 +1,58 @@
+"""Real servers on free loopback ports, which end with the test or the session that asked."""
+
+import os
+import sys
+from contextlib import suppress
+
+import psutil
+import requests
+
+from fleet.local.servers import free_port, start_redis, start_scrapyd
+from tests.support.waiting import wait_for
+
+# scripts/matrix points this at older Scrapy and Scrapyd releases.
+HOST_PYTHON = os.environ.get("FLEET_TEST_HOST_PYTHON", sys.executable)
+
+
+class Servers:
+    def __init__(self, folder):
+        self._folder = folder
+        self._started = []
+
+    def redis(self, port=None, **options):
+        port = port or free_port()
+        return self._ready(start_redis(self._folder / f"redis-{port}", port, **options))[0]
+
+    def hosts(self, *names, port=None, **options):
+        options = {"python": HOST_PYTHON} | options
+        return self._ready(
+            *(start_scrapyd(n, self._folder / n, port or free_port(), **options) for n in names)
+        )
+
+    def host(self, name, **options):
+        return self.hosts(name, **options)[0]
+
+    def stop(self):
+        for server in self._started:
+            server.stop(grace=0)
+
+    def _ready(self, *servers):
+        self._started += servers
+        for server in servers:
+            server.wait_ready()
+        return servers
+
+
+def clear_jobs(host):
+    def cleared():
+        url = f"http://127.0.0.1:{host.port}"
+        jobs = requests.get(f"{url}/listjobs.json", timeout=60).json()
+        for job in jobs["pending"]:
+            data = {"project": job["project"], "job": job["id"]}
+            requests.post(f"{url}/cancel.json", data=data, timeout=60)
+        for crawl in psutil.Process(host.pid).children():
+            with suppress(psutil.NoSuchProcess):
+                crawl.kill()
+        return not jobs["pending"] and not jobs["running"]
+
+    wait_for(cleared)

@@ -1,0 +1,87 @@
+"""Hosts behind authentication, TLS and proxies, and each way of not reaching one."""
+
+import socket
+import ssl
+
+import requests
+import trustme
+
+from fleet.local.servers import free_port
+from tests.support.web import Reply
+
+
+def proxy_to(port, prefix, after=lambda request, reply: reply):
+    def respond(request):
+        if not request.path.startswith(prefix):
+            return Reply("Not found", 404)
+        upstream = requests.request(
+            request.command,
+            f"http://127.0.0.1:{port}{request.path.removeprefix(prefix)}",
+            data=request.body,
+            headers=dict(request.headers),
+            timeout=60,
+        )
+        length = {"Content-Length": upstream.headers["Content-Length"]}
+        return after(request, Reply(upstream.content, upstream.status_code, length))
+
+    return respond
+
+
+def private_tls(folder):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    return context
+
+
+def test_a_host_behind_auth_tls_and_a_prefix(rig, servers, web, tmp_path, monkeypatch):
+    host = servers.host("guarded", username="ops", password="pä55 word")
+    proxy = web(proxy_to(host.port, "/scrapyd/one"), private_tls(tmp_path))
+    rig.config["hosts"] = {"guarded": {"url": f"{proxy.url}/scrapyd/one/"}}
+    assert "TLS with" in rig.run("status", exit=3).stdout
+    rig.config["defaults"] = {"ca_file": "ca.pem", "username": "ops", "password": "wrong"}
+    assert "401" in rig.run("status", exit=3).stdout
+
+    monkeypatch.setenv("SCRAPYD_SECRET", "pä55 word")
+    rig.config["defaults"]["password"] = "${SCRAPYD_SECRET}"
+    rig.config["redis"]["worker_url"] = f"redis://127.0.0.1:{free_port()}"
+    rig.run("deploy")
+    # The reason is only in the job's log, which lies behind the prefix too.
+    assert "cannot use Redis" in rig.run("start", "tree", exit=1).stderr
+
+
+def test_credentials_from_netrc(rig, servers, tmp_path, monkeypatch):
+    rig.keep_hosts()
+    rig.add_host(servers.host("guarded", username="ops", password="s3cret"))
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login ops password s3cret\n")
+    rig.run("status", exit=3)
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    rig.run("status")
+
+
+def test_each_failure_has_its_own_message(rig, web):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        urls = {
+            "refused the connection": f"http://127.0.0.1:{free_port()}",
+            "timed out after 0.5 s": f"http://127.0.0.1:{silent.getsockname()[1]}",
+            "is not Scrapyd: it answered HTTP 200": web(lambda _: Reply("<h1>Welcome")).url,
+            "without Scrapyd's JSON": web(lambda _: Reply('{"status": "ok"}')).url,
+            "a redirect to /login": web(lambda _: Reply("", 302, {"Location": "/login"})).url,
+            "answered 502": web(lambda _: Reply("Bad gateway", 502)).url,
+            "closed the connection": web(lambda _: None).url,
+        }
+        rig.config["hosts"] = {name: {"url": url, "timeout": 0.5} for name, url in urls.items()}
+        hosts = rig.json("status", exit=3)["hosts"]
+    assert [host for host in hosts if host["name"] not in host["error"]] == []
+    assert {(host["reachable"], host["running"]) for host in hosts} == {(False, None)}
+
+
+def test_a_lost_answer_to_schedule_does_not_double_a_worker(lab, web):
+    def lose_schedule(request, reply):
+        return None if "schedule" in request.path else reply
+
+    lab.keep_hosts("a")
+    lab.config["hosts"]["a"]["url"] = web(proxy_to(lab.servers["a"].port, "", lose_schedule)).url
+    lab.run("start", "tree")
+    assert len(lab.pids("a")) == 1

@@ -1,0 +1,104 @@
+import subprocess
+import sys
+
+import pytest
+
+from fleet.errors import UsageError
+from fleet.inventory import find_inventory, load_inventory
+from fleet.redaction import is_secret, redact
+
+CLEAN = """\
+[project]
+name = "shop"
+[redis]
+url = "redis://:${REDIS_SECRET:-hunter2}@127.0.0.1:6379/1"
+[defaults]
+workers = "${WORKERS:-2}"
+[hosts."北京"]
+url = "http://ops:p%40ss@one.example:6800/prefix/"
+groups = ["eu"]
+[hosts.b]
+url = "http://two.example"
+workers = 5
+"""
+
+
+def load(folder, text=CLEAN, encoding="utf-8"):
+    (folder / "inventory.toml").write_bytes(text.encode(encoding))
+    return load_inventory(folder / "inventory.toml")
+
+
+def test_defaults_variables_and_credentials(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORKERS", "3")
+    inventory = load(tmp_path)
+    first, second = inventory.hosts
+    assert (first.url, first.username, first.password) == (
+        "http://one.example:6800/prefix",
+        "ops",
+        "p@ss",
+    )
+    assert (first.workers, second.workers) == (3, 5)
+    assert inventory.project.path == tmp_path
+    assert inventory.select([], ["eu"]) == (first,)
+    assert inventory.select(["b"], ["eu"]) == (first, second)
+    assert inventory.redact("hunter2 p@ss p%40ss") == "*** *** ***"
+    assert "hunter2" not in repr(inventory)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_as_windows_saves_it(tmp_path, encoding):
+    assert load(tmp_path, CLEAN.replace("\n", "\r\n"), encoding) == load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("groups", "grups", "hosts.北京.grups is not a known key. Did you mean 'groups'?"),
+        ("[defaults]", "[Defaults]", "Did you mean 'defaults'?"),
+        ("workers = 5", "workers = -1", "hosts.b.workers must be a whole number"),
+        ("workers = 5", "workers = true", "hosts.b.workers must be a whole number"),
+        ("workers = 5", "timeout = nan", "hosts.b.timeout must be a number of seconds"),
+        ("workers = 5", 'ca_file = "none.pem"', "which is not a file"),
+        ("workers = 5", "settings = { REDIS_HOST = 'x' }", "has no effect"),
+        ("http://two.example", "two.example:6800", "hosts.b.url is not a URL"),
+        ("http://two.example", "http://one.example:6800/prefix", "is the same as"),
+        ("hunter2", "hunter2/x", "percent-encode"),
+        (":-hunter2", "", "REDIS_SECRET, which is not set"),
+        ('name = "shop"', "name = shop", "line 2"),
+        ('name = "shop"', "", "project.name is missing"),
+    ],
+)
+def test_a_mistake_is_named_without_quoting_a_password(tmp_path, old, new, message):
+    with pytest.raises(UsageError) as error:
+        load(tmp_path, CLEAN.replace(old, new))
+    assert message in str(error.value)
+    assert "hunter2" not in str(error.value)
+
+
+def test_is_found_by_flag_then_variable_then_folder(tmp_path, monkeypatch):
+    load(tmp_path)
+    (tmp_path / "below").mkdir()
+    monkeypatch.chdir(tmp_path / "below")
+    monkeypatch.delenv("FLEET_INVENTORY", raising=False)
+    assert find_inventory() == tmp_path / "inventory.toml"
+    monkeypatch.setenv("FLEET_INVENTORY", str(tmp_path / "variable.toml"))
+    assert find_inventory().name == "variable.toml"
+    assert find_inventory(tmp_path / "flag.toml").name == "flag.toml"
+
+
+def test_what_counts_as_a_password():
+    assert is_secret("MONGO_URI", "mongodb://me:pw@db/")
+    assert is_secret("DATABASE", {"password": "pw"})
+    assert not is_secret("REDIS_START_URLS_KEY", "http://example.com:80/@me")
+    assert (
+        redact("a redis://:p@w@host/0 in a passage", ["pass"])
+        == "a redis://:***@host/0 in a passage"
+    )
+
+
+def test_help_imports_nothing_slow():
+    command = [sys.executable, "-X", "importtime", "-m", "fleet", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "click" in imported
+    assert not imported & {"redis", "requests", "rich", "scrapy"}

@@ -1,0 +1,79 @@
+import pytest
+
+from fleet.local.servers import free_port
+from tests.support.waiting import wait_for
+
+
+@pytest.mark.parametrize("runtime", [True, False])
+def test_stop_and_start_lose_no_page(rig, site, runtime):
+    rig.config["project"]["runtime"] = runtime
+    site.grow(400, delay=0.1)
+    rig.run("deploy")
+    rig.run("start", "tree", "--url", site.seed)
+    rig.await_items(20)
+    rig.run("stop", "--host", "a")
+    assert (len(rig.pids("a")), len(rig.pids("b"))) == (0, 1)
+    rig.run("stop", "tree")
+    assert rig.spider()["state"] == "paused"
+
+    site.delay = 0
+    rig.run("start", "tree", "--host", "a")
+    rig.await_items(400)
+    assert rig.crawled() == site.pages
+
+
+def test_a_slow_job_is_named_signalled_once_and_killed_only_by_force(lab, site):
+    lab.keep_hosts("a")
+    site.hold("/0")
+    lab.run("start", "tree", "--url", site.seed)
+    wait_for(lambda: site.waiting)
+    [job] = lab.jobs("a")
+    for _ in range(2):
+        assert job["id"] in lab.run("stop", "--timeout", 0.5, exit=4).stdout
+    log = lab.log("a", "tree", job["id"])
+    assert "shutting down gracefully" in log
+    assert "unclean shutdown" not in log
+    assert lab.json("stop", "--force", "--timeout", 0)["jobs"][0]["outcome"] == "killed"
+    assert not lab.pids("a")
+
+
+def test_other_spiders_and_projects_are_left_alone(lab):
+    lab.keep_hosts("a")
+    lab.run("start", "tree")
+    lab.run("start", "twin")
+    assert "Did you mean 'twin'?" in lab.run("stop", "twinn", exit=2).stderr
+    lab.run("stop", "twin")
+    lab.config["project"]["name"] = "another"
+    assert "Nothing was running" in lab.run("stop").stdout
+    assert [job["spider"] for job in lab.jobs("a")] == ["tree"]
+
+    # Without Redis, and past a dead host.
+    lab.config["project"]["name"] = "lab"
+    lab.config["redis"]["url"] = f"redis://127.0.0.1:{free_port()}/0"
+    lab.config["hosts"]["down"] = {"url": f"http://127.0.0.1:{free_port()}"}
+    lab.run("stop", exit=3)
+    assert not lab.pids("a")
+
+
+def test_jobs_that_fleet_did_not_start_are_shown_and_their_queue_is_guarded(rig, site):
+    rig.keep_hosts("a")
+    site.grow(500, children=100, delay=0.3)
+    rig.append("lab/settings.py", "SCHEDULER_QUEUE_KEY = 'theirs'")
+    rig.deploy_without_fleet("a")
+    rig.redis.rpush("tree:start_urls", site.seed)
+    rig.api("a", "schedule", post=True, spider="tree")
+    rig.await_items(10)
+
+    status = rig.json("status")
+    assert status["hosts"][0]["release"] == rig.versions("a")[0]
+    assert "printed at import" not in [spider["name"] for spider in status["spiders"]]
+    assert "Default key names assumed" in rig.run("status", "tree").stdout
+    rig.config["spiders"]["tree"] = {"queue_key": "theirs"}
+    assert (rig.spider()["state"], rig.spider()["workers"]) == ("crawling", 1)
+
+    assert "SCHEDULER_PERSIST" in rig.run("stop", exit=2).stderr
+    assert rig.pids("a")
+    assert "The copy was put back" in rig.run("stop", "--yes").stderr
+    assert rig.redis.zcard("theirs") > 100
+    assert rig.redis.scard("tree:dupefilter") == 499
+    assert not rig.redis.keys("*saved*")
