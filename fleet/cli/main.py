@@ -15,7 +15,12 @@ SECTIONS = {
         "deploy": "Build the project once and upload it to every host.",
         "start": "Seed a spider and have workers on each host.",
         "status": "Show hosts, workers, queues and items.",
+        "wait": "Return when the crawl is done.",
         "stop": "Stop workers and keep the crawl.",
+    },
+    "Look into a crawl and mend it": {
+        "failed": "List failed requests, by reason.",
+        "retry": "Put failed requests back.",
     },
     "Try it on this machine": {
         "local": "Start or end the inventory's Redis and hosts locally.",

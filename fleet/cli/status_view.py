@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fleet.cli.text import UNKNOWN, number, plain, problems, table
+from fleet.cli.worker_view import worker_tables
 from fleet.operations.spider_status import SpiderStatus
 from fleet.operations.status import HostStatus, Status
 
@@ -23,6 +24,7 @@ class StatusView:
     """With a `height`, healthy hosts are summed up when they would push the spiders off screen."""
 
     width: int
+    by_worker: bool = False
     height: int | None = None
 
     def render(self, status: Status) -> Iterator[RenderableType]:
@@ -37,6 +39,8 @@ class StatusView:
         if status.spiders:
             yield self._spiders(status.spiders)
             yield from self._notes(status.spiders)
+            if self.by_worker:
+                yield from worker_tables(status.spiders, wide=self.width >= _WIDE)
         elif status.redis.reachable and any(host.reachable for host in status.hosts):
             yield plain("No spiders yet: run `fleet deploy`.")
 
@@ -67,8 +71,10 @@ class StatusView:
             "workers": "Workers",
             "start_urls": "Start URLs" if wide else "Start\nURLs",
             "queue": "Queue",
+            "in_flight": "In flight" if wide else "In\nflight",
             "dupefilter": "Dupefilter",
             "items": "Items",
+            "failed": "Failed",
         }
         if wide:
             figures |= {"pages_per_second": "Pages/s", "items_per_second": "Items/s"}

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
+from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
@@ -27,6 +28,10 @@ def number(value: float | None, *, compact: bool = False) -> str:
     if compact and value >= 100_000:
         return f"{value / 1e6:.1f}M" if value >= 999_500 else f"{value / 1e3:.0f}k"
     return f"{value:,.1f}" if isinstance(value, float) else f"{value:,}"
+
+
+def size(count: float | None) -> str:
+    return UNKNOWN if count is None else decimal(int(count), precision=0 if count < 1e9 else 1)
 
 
 def counted(count: int, noun: str) -> str:

@@ -3,14 +3,14 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from fleet.errors import FleetError, UsageError
+from fleet.errors import FleetError, UsageError, suggest
 from fleet.inventory import Spider
 from fleet.operations.context import Fleet
 from fleet.operations.launch import WorkerDiedError, await_start, schedule, why_unfit
 from fleet.operations.orders import inputs_of, order_for
 from fleet.operations.survey import Survey
 from fleet.scrapyd import HostError, Scrapyd
-from fleet.store.crawl import Counts
+from fleet.store.crawl import Counts, Crawl
 from fleet.store.jobs import Order
 from fleet.store.spiders import Keys, Plan, Profile
 
@@ -33,6 +33,14 @@ def keys_for(spider: Spider, profile: Profile | None) -> Keys:
 def are_guessed(spider: Spider, profile: Profile | None) -> bool:
     named = (spider.start_key, spider.queue_key, spider.dupefilter_key, spider.items_key)
     return profile is None and not any(named)
+
+
+def reported_crawl(fleet: Fleet, spider: str) -> Crawl:
+    """The crawl under the keys that are known now, without asking any host."""
+    profiles, release = fleet.store.spiders.profiles(), fleet.store.releases.current()
+    if release and spider not in (*release.spiders, *profiles, *fleet.inventory.spiders):
+        raise UsageError(f"There is no spider '{spider}'.", suggest(spider, release.spiders))
+    return fleet.store.crawl(spider, keys_for(fleet.inventory.spider(spider), profiles.get(spider)))
 
 
 def refuse_wrong_types(counts: Counts) -> None:

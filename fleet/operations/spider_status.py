@@ -1,15 +1,27 @@
-"""One spider's figures, and the verdict that follows from them."""
+"""One spider's figures, and its workers'."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any
 
 from fleet.operations.context import Fleet
 from fleet.operations.keys import are_guessed, keys_for
 from fleet.operations.survey import Survey, Worker
+from fleet.operations.verdict import State, holds_leases, verdict
 from fleet.store.crawl import Counts
+from fleet.store.jobs import Report
 from fleet.store.spiders import Keys, Profile
 
-State = Literal["crawling", "stalled", "paused", "done", "idle", "unknown"]
+
+@dataclass(frozen=True)
+class WorkerStatus:
+    """`heartbeat` is None for a job that fleet did not prepare, or that has not started."""
+
+    job: str
+    host: str | None
+    release: str | None
+    state: str
+    silent_seconds: float | None
+    heartbeat: Report | None
 
 
 @dataclass(frozen=True)
@@ -24,52 +36,90 @@ class SpiderStatus:
     items: int | None = None
     items_total: int | None = None
     failed: int | None = None
+    pages: int | None = None
     pages_per_second: float | None = None
     items_per_second: float | None = None
     keys: Keys | None = None
     keys_guessed: bool = False
     warnings: list[str] = field(default_factory=list)
+    by_worker: list[WorkerStatus] = field(default_factory=list)
 
 
 def spider_status(
     fleet: Fleet, survey: Survey, name: str, profile: Profile | None, *, all_seen: bool
 ) -> SpiderStatus:
     workers = [worker for worker in survey.workers_of(name) if worker.state != "pending"]
-    known = SpiderStatus(name, len(workers) if all_seen else None)
+    by_worker = [_worker_status(worker) for worker in survey.workers_of(name)]
+    known = SpiderStatus(name, len(workers) if all_seen else None, by_worker=by_worker)
     if survey.redis_error:
         return known
     spider = fleet.inventory.spider(name)
     keys = keys_for(spider, profile)
     counts = fleet.store.crawl(name, keys).measure()
+    plain = [worker for worker in workers if not holds_leases(worker, profile)]
+    plain_in_flight = _total(plain, "in_flight")
+    # Only the runtime counts pages and keeps failures.
+    counted = not plain and (profile.leases if profile else not counts.dupefilter)
+    state = verdict(counts, profile, workers, spider.stall_after)
     return replace(
         known,
-        state=verdict(counts, workers) if workers or all_seen else "unknown",
+        state=state if workers or all_seen else "unknown",
         start_urls=counts.seeds,
         queue=counts.queue,
+        in_flight=None if plain_in_flight is None else counts.in_flight + plain_in_flight,
         dupefilter=counts.dupefilter,
         items=counts.items,
         items_total=counts.items,
-        pages_per_second=_total_rate(workers, "pages_per_second"),
-        items_per_second=_total_rate(workers, "items_per_second"),
+        failed=counts.failed if counted or counts.failed else None,
+        pages=counts.pages if counted else None,
+        pages_per_second=_total(workers, "pages_per_second", 0.0),
+        items_per_second=_total(workers, "items_per_second", 0.0),
         keys=keys,
         keys_guessed=are_guessed(spider, profile),
-        warnings=[
-            *(profile.warnings if profile else ()),
-            *(f"The key {w.key} is a {w.found}, not a {w.expected}." for w in counts.wrong_types),
-        ],
+        warnings=guarantee_warnings(profile, workers) + _troubles(fleet, counts, workers),
     )
 
 
-def verdict(counts: Counts, workers: list[Worker]) -> State:
-    if counts.seeds or counts.queue:
-        return "crawling" if workers else "paused"
-    if workers or counts.wrong_types:
-        return "unknown"
-    return "done" if counts.dupefilter or counts.items else "idle"
+def guarantee_warnings(profile: Profile | None, workers: list[Worker]) -> list[str]:
+    warnings = list(profile.warnings) if profile else []
+    leased = profile is None or profile.leases
+    if leased and (plain := sum(not holds_leases(worker, profile) for worker in workers)):
+        warnings.append(
+            f"{plain} worker(s) run without fleet's runtime. A crash loses their pages in flight, "
+            "and fleet can't tell when the crawl is done."
+        )
+    return warnings
 
 
-def _total_rate(workers: list[Worker], figure: str) -> float | None:
-    if not all(worker.record and worker.report for worker in workers):
+def _troubles(fleet: Fleet, counts: Counts, workers: list[Worker]) -> list[str]:
+    troubles = [f"The key {w.key} is a {w.found}, not a {w.expected}." for w in counts.wrong_types]
+    reasons = {w.report.waiting_for for w in workers if w.report and w.report.waiting_for}
+    troubles += [f"Workers are waiting: {fleet.inventory.redact(r)}." for r in sorted(reasons)]
+    if orphans := sum(worker.state == "orphaned" for worker in workers):
+        troubles.append(
+            f"{orphans} worker(s) outlived their Scrapyd. `fleet stop` still ends them."
+        )
+    if counts.at_page_limit:
+        troubles.append("It has reached its --max-pages. `fleet start` resumes it.")
+    return troubles
+
+
+def _worker_status(worker: Worker) -> WorkerStatus:
+    record, report = worker.record, worker.report
+    state: str = "running" if worker.state == "heard" else worker.state
+    if record and report and not record.beating and not record.ended:
+        state = "silent"
+    elif worker.stopping:
+        state = "stopping"
+    elif report and report.phase == "starting":
+        state = "starting"
+    silent_seconds = record.silent_seconds if record else None
+    return WorkerStatus(worker.job, worker.host, worker.release, state, silent_seconds, report)
+
+
+def _total(workers: list[Worker], figure: str, zero: float = 0) -> Any:
+    """Over the workers that still beat. None if any can't report."""
+    if any(worker.foreign for worker in workers):
         return None
     beating = [worker.report for worker in workers if worker.record and worker.record.beating]
-    return round(float(sum(getattr(report, figure) for report in beating)), 1)
+    return round(sum((getattr(report, figure) for report in beating), zero), 1)

@@ -10,9 +10,12 @@ from fleet.operations.fanout import fan_out
 from fleet.operations.keys import current_profile, keys_for, refuse_wrong_types
 from fleet.operations.launch import await_start, schedule, why_unfit
 from fleet.operations.orders import order_for
+from fleet.operations.recovery import hand_back_dead
 from fleet.operations.roll_call import roll_call
+from fleet.operations.spider_status import guarantee_warnings
 from fleet.operations.survey import Survey, Worker
 from fleet.operations.urls import checked_urls, encode_seed
+from fleet.operations.verdict import has_work
 from fleet.redaction import MASK, is_secret
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.store.crawl import Crawl
@@ -29,6 +32,8 @@ class StartOptions:
     args: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, str] = field(default_factory=dict)
     fresh: bool = False
+    close_when_done: bool = False
+    max_pages: int | None = None
 
 
 @dataclass(frozen=True)
@@ -72,8 +77,9 @@ def start(fleet: Fleet, spider: str, options: StartOptions) -> Started:
             rows = [_left_out(fleet, name, plan, error) for name, error in unfit.items()]
             return Started(spider, release, 0, 0, rows)
 
+        hand_back_dead(fleet, survey, spider)
         profile = current_profile(fleet, survey, spider, release, plan)
-        seeded = _prepare_crawl(fleet, spider, profile, urls, fresh=options.fresh)
+        seeded = _prepare_crawl(fleet, spider, profile, urls, options, survey.workers_of(spider))
         fleet.store.spiders.save_plan(spider, plan)
         rows = _bring_up(fleet, survey, spider, release, plan, unfit)
         started = Started(spider, release, seeded, len(urls) - seeded, rows)
@@ -127,7 +133,12 @@ def _flags(args: Mapping[str, str], settings: Mapping[str, str]) -> str:
 
 
 def _prepare_crawl(
-    fleet: Fleet, spider: str, profile: Profile, urls: list[str], *, fresh: bool
+    fleet: Fleet,
+    spider: str,
+    profile: Profile,
+    urls: list[str],
+    options: StartOptions,
+    workers: list[Worker],
 ) -> int:
     named = fleet.inventory.spider(spider)
     crawl = fleet.store.crawl(spider, keys_for(named, profile))
@@ -136,26 +147,42 @@ def _prepare_crawl(
             f"{spider} reads no start URLs from Redis.",
             "Start it without --url, or make it a RedisSpider.",
         )
+    if not profile.leases and (options.close_when_done or options.max_pages):
+        raise UsageError(
+            f"--close-when-done and --max-pages need the worker runtime. {profile.warnings[0]}",
+            f"Use `fleet wait {spider} && fleet stop {spider}`.",
+        )
     refuse_wrong_types(crawl.measure())
-    for warning in profile.warnings:
+    for warning in guarantee_warnings(profile, workers):
         fleet.operator.warn(f"{spider}: {warning}")
-    if fresh:
+    if options.fresh:
         crawl.start_over()
-    else:
+    elif not any(worker.foreign for worker in workers):
         crawl.restore_frontier()  # After a `stop` that was interrupted.
-        _warn_of_stale_dupefilter(fleet, crawl)
+    if urls or not workers:
+        _warn_of_finished_crawl(fleet, crawl, profile)
+    if not workers:
+        crawl.never_end()
+
     seed_format = named.seed_format or profile.seed_format
-    return crawl.seed_once({url: encode_seed(url, seed_format, profile.encoding) for url in urls})
+    seeded = crawl.seed_once({url: encode_seed(url, seed_format, profile.encoding) for url in urls})
+    # After the seeds, or workers that are idle now would close at once.
+    crawl.end_when(done=options.close_when_done, more_pages=options.max_pages)
+    return seeded
 
 
-def _warn_of_stale_dupefilter(fleet: Fleet, crawl: Crawl) -> None:
+def _warn_of_finished_crawl(fleet: Fleet, crawl: Crawl, profile: Profile) -> None:
     counts = crawl.measure()
-    if counts.dupefilter != 0 and crawl.keys.dupefilter and not (counts.queue or counts.seeds):
+    if has_work(counts, profile):
+        return
+    if counts.dupefilter != 0 and crawl.keys.dupefilter:
         held = f"{counts.dupefilter:,} requests" if counts.dupefilter else "the requests"
         fleet.operator.warn(
             f"The dupefilter {crawl.keys.dupefilter} holds {held} of an earlier crawl and the "
             "queue is empty, so this crawl may fetch almost nothing. --fresh starts over."
         )
+    elif counts.has_begun:
+        fleet.operator.warn("Its start requests have already run. --fresh starts over.")
 
 
 def _bring_up(

@@ -75,6 +75,15 @@ def known_spiders(fleet: Fleet, survey: Survey) -> list[str]:
     return sorted({*deployed, *(worker.spider for worker in survey.workers)})
 
 
+def require_spider(fleet: Fleet, survey: Survey, spider: str) -> str:
+    """Refuse a misspelled name, where the right ones can be known."""
+    known = known_spiders(fleet, survey)
+    once_known = () if survey.redis_error else fleet.store.spiders.profiles()
+    if known and spider not in (*known, *once_known, *fleet.inventory.spiders):
+        raise UsageError(f"There is no spider '{spider}'.", suggest(spider, known))
+    return spider
+
+
 def _listed_spiders(fleet: Fleet, survey: Survey) -> list[str]:
     """From one host that has the project, and otherwise from the inventory."""
     for name, view in survey.hosts.items():
@@ -90,9 +99,7 @@ def _describe(fleet: Fleet, survey: Survey, spider: str | None) -> Status:
     error = survey.redis_error
     release = None if error else fleet.store.releases.current()
     profiles = {} if error else fleet.store.spiders.profiles()
-    names = known_spiders(fleet, survey)
-    if spider and names and spider not in (*names, *profiles, *fleet.inventory.spiders):
-        raise UsageError(f"There is no spider '{spider}'.", suggest(spider, names))
+    names = [require_spider(fleet, survey, spider)] if spider else known_spiders(fleet, survey)
     # Heartbeats stand in for a host that does not answer, but only fleet's workers send them.
     all_seen = release is not None or not any(view.error for view in survey.hosts.values())
     return Status(
@@ -103,7 +110,7 @@ def _describe(fleet: Fleet, survey: Survey, spider: str | None) -> Status:
         hosts=[_host_status(fleet, survey, host, release, spider) for host in fleet.hosts],
         spiders=[
             spider_status(fleet, survey, name, profiles.get(name), all_seen=all_seen)
-            for name in ([spider] if spider else names)
+            for name in names
         ],
     )
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 from redis import RedisError
 
-from fleet.errors import Exit, UsageError, suggest
+from fleet.errors import Exit
 from fleet.operations.context import Fleet, LockedError
 from fleet.operations.ending import Ending, JobEnd
 from fleet.operations.keys import are_guessed, keys_for
+from fleet.operations.recovery import hand_back_dead
 from fleet.operations.roll_call import roll_call
-from fleet.operations.status import known_spiders
+from fleet.operations.status import require_spider
 from fleet.operations.survey import Survey, Worker
 from fleet.scrapyd import HostError
 from fleet.store.crawl import Crawl
@@ -61,6 +62,8 @@ def stop(fleet: Fleet, spider: str | None, timeout: float, *, force: bool = Fals
     for name, crawl in at_risk.items():
         if all(end.gone for end in ends if end.spider == name) and crawl.restore_frontier():
             fleet.operator.warn(f"A closing {name} job deleted the queue. The copy was put back.")
+    if with_redis:
+        hand_back_dead(fleet, survey, spider, [end.job for end in ends if end.gone])
     hosts = [HostStop(name, view.error or errors.get(name)) for name, view in survey.hosts.items()]
     return Stopped(ends, hosts)
 
@@ -68,9 +71,7 @@ def stop(fleet: Fleet, spider: str | None, timeout: float, *, force: bool = Fals
 def _choose(fleet: Fleet, survey: Survey, spider: str | None) -> list[Worker]:
     workers = survey.workers_of(spider)
     if spider and not workers:
-        known = known_spiders(fleet, survey)
-        if known and spider not in known:
-            raise UsageError(f"There is no spider '{spider}'.", suggest(spider, known))
+        require_spider(fleet, survey, spider)
     return [worker for worker in workers if not fleet.narrowed or worker.host in survey.hosts]
 
 

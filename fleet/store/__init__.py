@@ -47,6 +47,9 @@ class Store:
     def lock(self, holder: str) -> Lock:
         return Lock(self.client, self.names.lock, holder)
 
+    def is_locked(self) -> bool:
+        return bool(self.client.exists(self.names.lock))
+
     def crawl(self, spider: str, keys: Keys) -> Crawl:
         return Crawl(self.client, self.names.crawl(spider), keys)
 

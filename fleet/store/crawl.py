@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from redis import Redis
 
 from . import scripts
+from .crawl_script import CrawlScript
+from .failures import Failures
 from .names import CrawlNames
 from .spiders import Keys
 
@@ -21,53 +24,90 @@ class WrongType:
 
 @dataclass(frozen=True)
 class Counts:
-    """None is a figure that can't be known, such as the entries in a Bloom filter."""
+    """None is a figure that can't be known, such as the entries in a Bloom filter.
+
+    `pages` is those that succeeded or failed. `finished` also counts redirects, retries and seeds.
+    """
 
     seeds: int | None
     queue: int | None
     dupefilter: int | None
     items: int | None
     wrong_types: list[WrongType]
+    in_flight: int
+    failed: int
+    finished: int
+    pages: int
+    succeeded: int
+    page_limit: int | None
+    is_anyone_busy: bool
+    has_begun: bool
+
+    @property
+    def at_page_limit(self) -> bool:
+        return self.page_limit is not None and self.pages >= self.page_limit
 
 
 class Crawl:
     def __init__(self, client: Redis, names: CrawlNames, keys: Keys) -> None:
         self._client = client
         self._names = names
+        self._script = CrawlScript(client, names, keys)
         self.keys = keys
+        self.failures = Failures(self._script)
 
     def measure(self) -> Counts:
-        keys = self.keys
-        expected = [
-            (keys.start, keys.start_type),
-            (keys.queue, keys.queue_type),
-            (keys.dupefilter, keys.dupefilter_type),
-            (keys.items, "list"),
-        ]
-        found = scripts.run(self._client, "measure", [key or "" for key, _ in expected])
-        sizes: list[int | None] = []
-        wrong_types = []
-        for (key, wanted), (kind, size) in zip(expected, found, strict=True):
-            wrong = key and wanted and kind.decode() not in ("none", wanted)
-            if key and wanted and wrong:
-                wrong_types.append(WrongType(key, kind.decode(), wanted))
-            sizes.append(size if key and not wrong else None)
-        seeds, queue, dupefilter, items = sizes
-        return Counts(seeds, queue, dupefilter, items, wrong_types)
+        found, in_flight, listed, is_anyone_busy, fields = self._script.run("measure")
+        state = dict(zip(fields[::2], fields[1::2], strict=True))
+        (seeds, queue, dupefilter, items), wrong_types = self._sizes(found)
+        return Counts(
+            seeds=seeds,
+            queue=queue,
+            dupefilter=dupefilter,
+            items=items,
+            wrong_types=wrong_types,
+            in_flight=in_flight,
+            failed=listed + int(state.get(b"unlisted", 0)),
+            finished=int(state.get(b"finished", 0)),
+            pages=int(state.get(b"pages", 0)),
+            succeeded=int(state.get(b"succeeded", 0)),
+            page_limit=int(state[b"page_limit"]) if b"page_limit" in state else None,
+            is_anyone_busy=bool(is_anyone_busy),
+            has_begun=state.get(b"start") == b"done",
+        )
 
     def seed_once(self, seeds: Mapping[str, bytes]) -> int:
         """Add the seeds, by name, that this crawl has not accepted before. Returns how many."""
         keys = [self.keys.start or "", self._names.accepted]
         pairs = [part for pair in seeds.items() for part in pair]
-        return int(
-            scripts.run(self._client, "seed_once", keys, [self.keys.start_type or "list", *pairs])
-        )
+        kind = self.keys.start_type or "list"
+        return int(scripts.run(self._client, "seed_once", keys, [kind, *pairs]))
+
+    def end_when(self, *, done: bool = False, more_pages: int | None = None) -> None:
+        """Have workers close once the crawl is done, or after this many more pages."""
+        if done:
+            self._client.hset(self._names.state, "close_when_done", 1)
+        if more_pages is not None:
+            self._client.hset(self._names.state, "page_limit", self.measure().pages + more_pages)
+
+    def never_end(self) -> None:
+        self._client.hdel(self._names.state, "close_when_done", "page_limit")
+
+    def lease_deadlines(self) -> dict[str, float]:
+        """When each worker's lease runs out, by Redis's clock."""
+        leases: Any = self._client.zrange(self._names.workers, 0, -1, withscores=True)
+        return {job.decode(): deadline / 1000 for job, deadline in leases}
+
+    def hand_back(self, jobs: Collection[str]) -> int:
+        """Put back what these workers hold. Returns how many seeds and requests that was."""
+        return int(self._script.run("hand_back", jobs=list(jobs))) if jobs else 0
 
     def start_over(self) -> None:
-        """Forget what was queued, seen and accepted. Items stay."""
+        """Forget what was queued, held, seen, accepted and failed. Items and seeds stay."""
         names = self._names
-        owned = (names.state, names.accepted, names.saved_queue, names.saved_dupefilter)
-        self._client.unlink(*filter(None, (self.keys.queue, self.keys.dupefilter)), *owned)
+        held = [names.held(job) for job in self.lease_deadlines()]
+        owned = (*names.for_scripts, names.accepted, names.saved_queue, names.saved_dupefilter)
+        self._client.unlink(*filter(None, (self.keys.queue, self.keys.dupefilter)), *owned, *held)
 
     def save_frontier(self) -> None:
         """Copy the queue and the dupefilter, in case a closing worker deletes them."""
@@ -80,3 +120,19 @@ class Crawl:
     def _frontier_keys(self) -> list[str]:
         names, keys = self._names, self.keys
         return [keys.queue or "", keys.dupefilter or "", names.saved_queue, names.saved_dupefilter]
+
+    def _sizes(self, found: list[Any]) -> tuple[list[int | None], list[WrongType]]:
+        keys = self.keys
+        expected = [
+            (keys.start, keys.start_type),
+            (keys.queue, keys.queue_type),
+            (keys.dupefilter, keys.dupefilter_type),
+            (keys.items, "list"),
+        ]
+        sizes, wrong_types = [], []
+        for (key, wanted), (kind, size) in zip(expected, found, strict=True):
+            if key and wanted and kind.decode() not in ("none", wanted):
+                wrong_types.append(WrongType(key, kind.decode(), wanted))
+                size = None
+            sizes.append(size if key else None)
+        return sizes, wrong_types

@@ -42,7 +42,7 @@ class Order(Record):
 
 @dataclass(frozen=True)
 class Report(Record):
-    """A worker's heartbeat."""
+    """A worker's heartbeat. It is quiet with work but no progress, and idle with no work."""
 
     spider: str
     release: str
@@ -52,6 +52,8 @@ class Report(Record):
     phase: Literal["starting", "running", "closing", "ended"] = "starting"
     close_reason: str | None = None
     error: str | None = None
+    leases: bool = False
+    waiting_for: str | None = None
     pages: int = 0
     items: int = 0
     errors: int = 0
@@ -60,6 +62,7 @@ class Report(Record):
     pages_per_second: float = 0
     items_per_second: float = 0
     quiet_seconds: float = 0
+    idle_seconds: float = 0
     cpu_percent: float | None = None
     memory_bytes: int | None = None
     machine: dict[str, float | None] = field(default_factory=dict)

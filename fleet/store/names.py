@@ -22,13 +22,31 @@ class Names:
         return f"{self._prefix}job:{job_id}"
 
     def crawl(self, spider: str) -> CrawlNames:
-        return CrawlNames(f"{self._prefix}crawl:{spider}:")
+        return CrawlNames(f"{self._prefix}crawl:{spider}:", self.job(""))
 
 
 class CrawlNames:
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, job_prefix: str) -> None:
         self.prefix = prefix
+        self.job_prefix = job_prefix
         self.state = prefix + "state"
+        self.workers = prefix + "workers"
+        self.failures = prefix + "failures"
+        self.unlisted = prefix + "unlisted-failures"
         self.accepted = prefix + "accepted"
         self.saved_queue = prefix + "saved-queue"
         self.saved_dupefilter = prefix + "saved-dupefilter"
+        # In the order that lua/shared/crawl.lua takes them.
+        self.for_scripts = (
+            self.state,
+            self.workers,
+            prefix + "strikes",
+            prefix + "notes",
+            self.failures,
+            prefix + "failed-work",
+            self.unlisted,
+            prefix + "start-sent",
+        )
+
+    def held(self, job_id: str) -> str:
+        return f"{self.prefix}held:{job_id}"

@@ -19,6 +19,7 @@ class Keys(Record):
     start_type: str | None = None
     queue: str | None = None
     queue_type: str | None = None
+    queue_order: str | None = None
     dupefilter: str | None = None
     dupefilter_type: str | None = None
     items: str | None = None
@@ -41,6 +42,9 @@ class Profile(Record):
     keys: Keys
     seed_format: str = "json"
     encoding: str = "utf-8"
+    leases: bool = False
+    takes_seeds: bool = False
+    starts_once: bool = False
     warnings: list[str] = field(default_factory=list)
 
     @classmethod

@@ -22,7 +22,7 @@ def boot(manifest: Mapping[str, Any], deployment: Mapping[str, Any]) -> dict[str
     if "_job" in (options := _command_line_options()):
         job = Job.begin(options["_job"], deployment, options.get("LOG_FILE"))
         settings = _load_settings(module, redis_url, job.settings)
-        attach(job, redis_url)
+        attach(job, redis_url, runtime=manifest["runtime"])
         return settings
 
     # Scrapyd takes each line that `scrapy list` prints for a spider's name.

@@ -14,9 +14,10 @@ from scrapy.utils.misc import arg_to_iter
 from twisted.python.failure import Failure
 
 from .connection import connection_settings
+from .introspection import overrides
 from .job import Job
 from .meter import Meter
-from .profile import overrides, profile_spider
+from .profile import profile_spider
 
 # Above the command line's 40, so that nothing in the project can undo it.
 FORCED = 100
@@ -25,14 +26,14 @@ KEEP_THE_QUEUE = {"SCHEDULER_PERSIST": True, "SCHEDULER_FLUSH_ON_START": False}
 SCRAPYD_ARGUMENTS = ("_job", "_version")
 
 
-def attach(job: Job, redis_url: str) -> None:
+def attach(job: Job, redis_url: str, *, runtime: bool) -> None:
     """Prepare the crawler as it starts. An add-on runs only after the spider has connected."""
     job.secrets.keep_out_of_logs()
 
     def prepare(crawler: Crawler, kwargs: dict[str, Any]) -> dict[str, Any]:
         if hasattr(Reporter, "job"):  # A crawler that the project runs by itself.
             return kwargs
-        Reporter.job = job
+        Reporter.job, Reporter.runtime = job, runtime
         job.update(spider=crawler.spidercls.name)
         _force_settings(crawler.settings, job, redis_url)
         return _accepted_arguments(crawler.spidercls, kwargs) | job.args
@@ -63,19 +64,25 @@ class Reporter:
     """An extension: the first code to see the built spider together with its final settings."""
 
     job: ClassVar[Job]
+    runtime: ClassVar[bool]
 
     def __init__(self, crawler: Crawler) -> None:
         job, spider = self.job, crawler.spider
         assert spider is not None
-        profile = profile_spider(crawler, spider, job.order.inputs if job.order else "")
+        inputs = job.order.inputs if job.order else ""
+        profile = profile_spider(crawler, spider, inputs, runtime=self.runtime)
         job.store.spiders.save_profile(spider.name, profile)
         if job.order and job.order.probe:
             job.end(close_reason="probed")
             os._exit(0)  # Before the engine builds or opens any pipeline.
 
         _start_from_start_requests(spider)
-        self._meter = Meter(crawler)
-        job.figures = self._meter.figures
+        if profile.leases:
+            from .runtime.scheduler import LeasingScheduler  # Absent with `runtime = false`.
+
+            crawler.settings.set("SCHEDULER", LeasingScheduler.prepare(job, profile), FORCED)
+            job.update(leases=True)
+        job.sources.append(Meter(crawler).figures)
         crawler.signals.connect(self._engine_started, signals.engine_started)
         crawler.signals.connect(self._spider_closed, signals.spider_closed)
 

@@ -1,19 +1,170 @@
-"""Every use of Scrapy's private parts: the one module to check against a new Scrapy."""
+"""Every use of Scrapy's private parts: the one module to check against a new Scrapy.
+
+Scrapy has no public way to tell which request an item or a redirect came from, or when a request
+is finished with. So a few methods of the engine and the scraper are wrapped, on their instances.
+"""
 
 from __future__ import annotations
 
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Callable, Container, Generator
+from contextvars import ContextVar, copy_context
 from typing import Any
 
-from scrapy.crawler import Crawler
+from scrapy import Request, Spider
+from scrapy.http import Response
+from scrapy.pipelines import ItemPipelineManager
+from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
+from twisted.internet.defer import inlineCallbacks
+from twisted.python.failure import Failure
+
+# The response or failure whose item is going through the pipelines.
+item_source: ContextVar[object] = ContextVar("item_source", default=None)
 
 
-def requests_in_progress(crawler: Crawler) -> int:
-    slot = _engine_slot(crawler)
+def requests_in_progress(crawler: Any) -> int:
+    attributes = vars(crawler)  # Reading `crawler.engine` too early raises.
+    slot = _slot_of(attributes.get("_engine") or attributes.get("engine"))
     return len(slot.inprogress) if slot else 0
 
 
-def _engine_slot(crawler: Crawler) -> Any:
-    """The engine's state for the open spider. None before it opens and after it closes."""
-    attributes = vars(crawler)
-    engine = attributes.get("_engine") or attributes.get("engine")
+def _slot_of(engine: Any) -> Any:
     return getattr(engine, "_slot", None) or getattr(engine, "slot", None)
+
+
+class Engine:
+    """Scrapy's engine with its spider open, the same in every supported release."""
+
+    def __init__(self, crawler: Any) -> None:
+        self._spider = crawler.spider
+        self._engine = crawler.engine
+        self._scraper = crawler.engine.scraper
+        self._slot = _slot_of(crawler.engine)
+        self.crawl: Callable[[Request], None] = crawler.engine.crawl
+        self.wake: Callable[[], None] = self._slot.nextcall.schedule
+        reactor: Any = sys.modules.get("twisted.internet.reactor")
+        self.call_from_thread: Callable[[Callable[[], None]], Any] = (
+            reactor.callFromThread if reactor else asyncio.get_running_loop().call_soon_threadsafe
+        )
+
+    @property
+    def is_closing(self) -> bool:
+        return self._slot.closing is not None
+
+    @property
+    def takes_requests(self) -> bool:
+        engine = self._engine
+        held_up = engine.paused or self.is_closing or not engine.running
+        return not held_up and not self._scraper.slot.needs_backout()
+
+    @property
+    def downloads(self) -> int:
+        return len(self._engine.downloader.active)
+
+    def close(self, reason: str) -> None:
+        if hasattr(self._engine, "close_spider_async"):
+            deferred_from_coro(self._engine.close_spider_async(reason=reason))
+        else:
+            self._engine.close_spider(self._spider, reason)
+
+    def abort_unsent(self, requests: Container[Request], error: Exception) -> None:
+        """Fail those of these requests that still wait for their turn in the downloader."""
+        for slot in list(self._engine.downloader.slots.values()):
+            for entry in [entry for entry in slot.queue if entry[0] in requests]:
+                slot.queue.remove(entry)
+                entry[1].errback(error)
+
+    def drop_start(self) -> None:
+        """Keep the engine from running the spider's start requests."""
+        self._engine._start = self._slot.start_requests = None
+
+    async def run_start(self) -> AsyncIterator[Request]:
+        """The spider's start requests, through its middlewares. Its items go to the pipelines."""
+        spider, middlewares = self._spider, self._scraper.spidermw
+        if hasattr(middlewares, "process_start"):
+            is_recent = hasattr(self._scraper, "start_itemproc_async")
+            outputs = await (middlewares.process_start() if is_recent else _old_start(self._engine))
+        elif hasattr(spider, "start"):
+            outputs = spider.start()
+        else:
+            requests = middlewares.process_start_requests(iter(spider.start_requests()), spider)
+            outputs = _each(await maybe_deferred_to_future(requests))
+        async for output in outputs:
+            if isinstance(output, Request):
+                yield output
+            elif hasattr(self._scraper, "start_itemproc_async"):
+                await self._scraper.start_itemproc_async(output, response=None)
+            elif hasattr(self._scraper, "start_itemproc"):
+                await maybe_deferred_to_future(self._scraper.start_itemproc(output, response=None))
+
+    def wrap_download_end(self, around: Callable[[Any, Request, Callable[[], Any]], Any]) -> None:
+        """`around(result, request, proceed)`. What `proceed` returns fires once all is done."""
+        handle = self._engine._handle_downloader_output
+
+        def wrapped(result: Any, request: Request) -> Any:
+            return around(result, request, lambda: handle(result, request))
+
+        self._engine._handle_downloader_output = wrapped
+
+    def watch_errbacks(self, notify: Callable[[Request, Failure], None]) -> None:
+        """Tell of each download error and HTTP error, whether or not an errback will take it."""
+        name = "call_spider_async" if hasattr(self._scraper, "call_spider_async") else "call_spider"
+        call_spider = getattr(self._scraper, name)
+
+        def wrapped(result: Any, request: Request, *spider: Spider) -> Any:
+            if isinstance(result, Failure):
+                notify(request, result)
+            return call_spider(result, request, *spider)
+
+        setattr(self._scraper, name, wrapped)
+
+    def route_output(self, schedule: Callable[[Request, object], None]) -> None:
+        """Give each yielded request to `schedule` with its source, and set each item's source."""
+        scraper = self._scraper
+        process = getattr(scraper, "_process_spidermw_output_async", None)
+
+        async def route_async(output: Any, response: object) -> None:
+            if isinstance(output, Request):
+                schedule(output, response)
+            elif process:
+                item_source.set(response)
+                await process(output, response)
+
+        def route(output: Any, *context: Any) -> Any:
+            source = next(part for part in context if isinstance(part, Response | Failure))
+            if isinstance(output, Request):
+                return schedule(output, source)
+            variables = copy_context()
+            variables.run(item_source.set, source)
+            return variables.run(process_deferred, output, *context)
+
+        if process:
+            scraper._process_spidermw_output_async = route_async
+        else:
+            process_deferred = scraper._process_spidermw_output
+            scraper._process_spidermw_output = route
+        _keep_context_in_pipelines(scraper.itemproc)
+
+
+def _keep_context_in_pipelines(manager: Any) -> None:
+    """Before 2.14 pipelines are chained by callbacks, which lose context variables at each wait."""
+
+    @inlineCallbacks
+    def process_item(item: Any, spider: Spider) -> Generator[Any, Any, Any]:
+        for method in manager.methods["process_item"]:
+            item = yield method(item, spider)
+        return item
+
+    if type(manager) is ItemPipelineManager and not hasattr(manager, "process_item_async"):
+        manager.process_item = process_item  # type: ignore[method-assign]
+
+
+def _old_start(engine: Any) -> Any:
+    """In 2.13, `process_start` takes the spider and gives a Deferred."""
+    return maybe_deferred_to_future(engine.scraper.spidermw.process_start(engine.spider))
+
+
+async def _each(outputs: Any) -> AsyncIterator[Any]:
+    for output in outputs:
+        yield output

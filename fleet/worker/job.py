@@ -43,7 +43,8 @@ class Job:
         self.secrets = secrets = Secrets(deployment)
         self.args = order.args | secrets.look_up(order.secret_args) if order else {}
         self.settings = order.settings | secrets.look_up(order.secret_settings) if order else {}
-        self.figures: Callable[[], dict[str, Any]] = dict
+        self.host = order.host if order else socket.gethostname()
+        self.sources: list[Callable[[], dict[str, Any]]] = [Vitals().read]
         self._report = Report(
             spider=order.spider if order else "",
             release=deployment["release"],
@@ -52,7 +53,6 @@ class Job:
             started_at=store.now(),
             versions=installed_versions(),
         )
-        self._vitals = Vitals()
         self._beating = threading.Lock()
         self._asked_to_close = False
 
@@ -107,7 +107,9 @@ class Job:
 
     def _beat(self) -> None:
         with self._beating, suppress(RedisError):
-            report = replace(self._report, **(self._vitals.read() | self.figures()))
+            report = self._report
+            for read in self.sources:
+                report = replace(report, **read())
             self._obey(self.store.jobs.report(self.id, report), report)
 
     def _obey(self, stop: str | None, report: Report) -> None:

@@ -23,10 +23,12 @@ class Meter(logging.Handler):
         self._crawler = crawler
         self._pages = self._items = self._errors = 0
         self._statuses: Counter[int] = Counter()
-        self._last_progress = time.monotonic()
-        self._samples = deque([(self._last_progress, 0, 0)])
+        self._last_active = self._last_idle = time.monotonic()
+        self._samples = deque([(self._last_active, 0, 0)])
         crawler.signals.connect(self._response_received, signals.response_received)
         crawler.signals.connect(self._item_scraped, signals.item_scraped)
+        crawler.signals.connect(self._note_activity, signals.request_left_downloader)
+        crawler.signals.connect(self._note_idleness, signals.spider_idle)
         logging.root.addHandler(self)
 
     def figures(self) -> dict[str, Any]:
@@ -37,15 +39,18 @@ class Meter(logging.Handler):
             self._samples.popleft()
         since, pages_before, items_before = self._samples[0]
         elapsed = max(now - since, 1)
+        in_flight = internals.requests_in_progress(self._crawler)
+        is_idle = not in_flight and self._last_idle > self._last_active
         return {
             "pages": pages,
             "items": items,
             "errors": self._errors,
             "statuses": {str(status): n for status, n in dict(self._statuses).items()},
-            "in_flight": internals.requests_in_progress(self._crawler),
+            "in_flight": in_flight,
             "pages_per_second": round((pages - pages_before) / elapsed, 2),
             "items_per_second": round((items - items_before) / elapsed, 2),
-            "quiet_seconds": round(now - self._last_progress, 1),
+            "quiet_seconds": round(now - max(self._last_active, self._last_idle), 1),
+            "idle_seconds": round(now - self._last_active, 1) if is_idle else 0,
         }
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -55,8 +60,13 @@ class Meter(logging.Handler):
         if not response.url.endswith("/robots.txt"):
             self._pages += 1
             self._statuses[response.status] += 1
-            self._last_progress = time.monotonic()
 
     def _item_scraped(self) -> None:
         self._items += 1
-        self._last_progress = time.monotonic()
+        self._note_activity()
+
+    def _note_activity(self) -> None:
+        self._last_active = time.monotonic()
+
+    def _note_idleness(self) -> None:
+        self._last_idle = time.monotonic()

@@ -1,21 +1,21 @@
-import time
-
 import click
 
 from fleet.cli.commands import deploy as deploy_command
 from fleet.cli.commands import start as start_command
 from fleet.cli.commands import stop as stop_command
+from fleet.cli.commands import wait as wait_command
 from fleet.cli.options import example, explaining_redis, json_option, reporting
 from fleet.cli.status_view import StatusView
 from fleet.cli.terminal import Terminal
 from fleet.egg import build_egg
 from fleet.errors import Exit, FleetError
-from fleet.local import page_paths, temporary_fleet
+from fleet.local import temporary_fleet
 from fleet.operations.context import Fleet
 from fleet.operations.deploy import deploy
 from fleet.operations.start import StartOptions, start
-from fleet.operations.status import status, watch
+from fleet.operations.status import status
 from fleet.operations.stop import stop
+from fleet.operations.wait import wait
 
 SPIDER = "fbs"
 CRAWL_SECONDS = 120
@@ -49,11 +49,13 @@ def _run(fleet: Fleet, terminal: Terminal, url: str) -> None:
     show(deployed, deploy_command.render)
     check(deployed.exit)
 
-    announce(f"start {SPIDER} --url {url}")
+    announce(f"start {SPIDER} --url {url} --wait")
     started = start(fleet, SPIDER, StartOptions(urls=(url,)))
     show(started, start_command.render)
     check(started.exit)
-    _await_items(fleet, terminal)
+    waited = wait(fleet, SPIDER, CRAWL_SECONDS)
+    show(waited, wait_command.render)
+    check(waited.exit)
 
     announce("status")
     terminal.show(status(fleet), StatusView(terminal.out.width).render)
@@ -62,14 +64,3 @@ def _run(fleet: Fleet, terminal: Terminal, url: str) -> None:
     stopped = stop(fleet, None, stop_command.TIMEOUT_SECONDS)
     show(stopped, stop_command.render)
     check(stopped.exit)
-
-
-def _await_items(fleet: Fleet, terminal: Terminal) -> None:
-    expected, deadline = len(page_paths()), time.monotonic() + CRAWL_SECONDS
-    for latest in watch(fleet, SPIDER, 0.2):
-        items = latest.spiders[0].items or 0
-        terminal.progress("Crawling", items, expected)
-        if items >= expected:
-            return
-        if time.monotonic() > deadline:
-            raise FleetError(f"The crawl found {items} of {expected} pages.")

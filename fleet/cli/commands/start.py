@@ -4,13 +4,15 @@ from typing import Any
 import click
 from rich.console import RenderableType
 
+from fleet.cli.commands import wait as wait_command
 from fleet.cli.options import example, fleet_command, pairs_option
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, number, plain, problems, table
-from fleet.errors import Exit
+from fleet.errors import Exit, UsageError
 from fleet.inventory.load import MAX_WORKERS
 from fleet.operations.context import Fleet
 from fleet.operations.start import Started, StartOptions, start
+from fleet.operations.wait import wait
 
 
 @click.command("start", epilog=example("fleet start fbs --url https://example.com/ -n 2"))
@@ -26,16 +28,38 @@ from fleet.operations.start import Started, StartOptions, start
 @pairs_option("-a", "--arg", "args", help="A spider argument.")
 @pairs_option("-s", "--set", "settings", help="A Scrapy setting.")
 @click.option("--fresh", is_flag=True, help="Clear the queue and the dupefilter first.")
+@click.option("--close-when-done", is_flag=True, help="Have workers exit when the crawl is done.")
+@click.option(
+    "--max-pages", type=click.IntRange(min=1), metavar="N", help="Pause after N more pages."
+)
+@click.option("--wait", "waits", is_flag=True, help="Return only when the crawl is done.")
+@wait_command.timeout_option
 @fleet_command()
-def command(fleet: Fleet, terminal: Terminal, spider: str, **options: Any) -> Exit:
+def command(
+    fleet: Fleet,
+    terminal: Terminal,
+    spider: str,
+    waits: bool,
+    timeout: float | None,
+    **options: Any,
+) -> Exit:
     """Seed SPIDER and have workers on each host.
 
     It returns once the workers are alive. Running it again doubles neither workers nor seeds,
     and after `fleet stop` it resumes the crawl.
     """
-    result = start(fleet, spider, StartOptions(**options))
-    terminal.show(result, render)
-    return result.exit
+    if timeout is not None and not waits:
+        raise UsageError("--timeout is how long --wait waits.", "Add --wait.")
+    started = start(fleet, spider, StartOptions(**options))
+    if not waits or started.exit is Exit.FAILED:
+        terminal.show(started, render)
+        return started.exit
+
+    if not terminal.as_json:
+        terminal.show(started, render)
+    waited = wait(fleet, spider, timeout)
+    terminal.show(vars(started) | {"wait": waited}, lambda _: wait_command.render(waited))
+    return waited.exit or started.exit
 
 
 def render(result: Started) -> Iterator[RenderableType]:

@@ -16,9 +16,15 @@ from fleet.operations.status import status, watch
 @click.option(
     "--interval", type=Seconds(min=0.1), default=1, metavar="S", help="Between updates. Default: 1."
 )
+@click.option("--by-worker", is_flag=True, help="Add a row for each worker.")
 @fleet_command()
 def command(
-    fleet: Fleet, terminal: Terminal, spider: str | None, live: bool, interval: float
+    fleet: Fleet,
+    terminal: Terminal,
+    spider: str | None,
+    live: bool,
+    interval: float,
+    by_worker: bool,
 ) -> Exit:
     """Show hosts, workers, start URLs, queues, dupefilters and items.
 
@@ -27,7 +33,7 @@ def command(
     console = terminal.out
     if not live:
         result = status(fleet, spider)
-        terminal.show(result, StatusView(console.width).render)
+        terminal.show(result, StatusView(console.width, by_worker).render)
         return result.exit
 
     updates = watch(fleet, spider, interval)
@@ -36,10 +42,10 @@ def command(
             terminal.print_json(result)
     elif not console.is_terminal:
         for result in updates:
-            terminal.show(result, StatusView(console.width).render)
+            terminal.show(result, StatusView(console.width, by_worker).render)
     else:
         with Live(console=console, auto_refresh=False) as screen:
             for result in updates:
-                view = StatusView(console.width, console.height)
+                view = StatusView(console.width, by_worker, console.height)
                 screen.update(Group(*view.render(result)), refresh=True)
     return Exit.OK

@@ -1,7 +1,13 @@
--- Size a crawl's keys at one instant.
--- KEYS: start URLs, queue, dupefilter, items
--- Returns {type, size} for each.
+-- Size up a crawl at one instant, in time that grows only with its number of workers.
+-- KEYS, ARGV[1]: see shared/crawl.lua
+-- Returns {{type, size} for each of the spider's keys, in flight, listed failures,
+-- 1 if a worker is busy, the state's fields and values}.
+-- include clock
 -- include size
-local result = {}
-for i, key in ipairs(KEYS) do result[i] = {type_and_size(key)} end
-return result
+-- include crawl
+local sizes = {}
+for i, key in ipairs({start_urls, queue, dupefilter, items}) do sizes[i] = {type_and_size(key)} end
+return {
+  sizes, count_in_flight(), redis.call('HLEN', failures), is_anyone_busy(now),
+  redis.call('HGETALL', state),
+}

@@ -1,0 +1,55 @@
+from collections.abc import Iterator
+
+import click
+from rich.console import RenderableType
+
+from fleet.cli.options import example, fleet_command
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import counted, plain
+from fleet.operations.context import Fleet
+from fleet.operations.failures import Failed, failed
+
+SHOWN_PER_REASON = 5
+reason_option = click.option(
+    "--reason", metavar="TEXT", help="Only failures whose reason has this text in it."
+)
+
+
+@click.command("failed", epilog=example("fleet failed fbs --reason 'HTTP 5' --limit 100"))
+@click.argument("spider")
+@reason_option
+@click.option(
+    "--limit",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help=f"Requests to list for each reason. Default: {SHOWN_PER_REASON}; with --json, all.",
+)
+@fleet_command(hosts=False)
+def command(
+    fleet: Fleet, terminal: Terminal, spider: str, reason: str | None, limit: int | None
+) -> None:
+    """List SPIDER's failed seeds and requests, by reason."""
+    if limit is None and not terminal.as_json:
+        limit = SHOWN_PER_REASON
+    terminal.show(failed(fleet, spider, reason, limit), render)
+
+
+def render(result: Failed) -> Iterator[RenderableType]:
+    for group in result.reasons:
+        yield plain(f"{group.reason}: {group.count:,}", "bold")
+        for request in group.requests:
+            yield plain(f"  {_one_line(request.url)}") + plain(f"  on {request.host}", "dim")
+            if request.detail:
+                yield plain(f"    {_one_line(request.detail)}", "dim")
+        if more := group.count - group.unlisted - len(group.requests):
+            yield f"  and {more:,} more (see --limit)"
+        if group.unlisted:
+            yield f"  and {group.unlisted:,} that were only counted, as the list was full"
+    if result.total:
+        yield f"{counted(result.total, 'failure')}. `fleet retry {result.spider}` puts them back."
+    else:
+        yield "No failures are listed."
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split()) or repr(text)

@@ -1,0 +1,55 @@
+"""The tables of `status --by-worker`."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from fleet.cli.text import UNKNOWN, number, plain, size, table
+from fleet.operations.spider_status import SpiderStatus, WorkerStatus
+from fleet.store.jobs import Report
+
+_FIGURES = (">Pages", ">Items", ">Errors", ">Pages/s", ">In\nflight", ">CPU", ">Memory")
+
+
+def worker_tables(spiders: list[SpiderStatus], *, wide: bool) -> Iterator[RenderableType]:
+    machines: dict[str, Report] = {}
+    for spider in spiders:
+        if spider.by_worker:
+            yield Text()
+            yield plain(f"Workers of {spider.name}", "bold")
+            headers = ["Host", "Job", "State", *_FIGURES] + ["Statuses"] * wide
+            yield table(
+                headers, (_row(worker, wide)[: len(headers)] for worker in spider.by_worker)
+            )
+        machines |= {_host(w): w.heartbeat for w in spider.by_worker if w.heartbeat}
+    if machines:
+        yield Text()
+        headers = ["Host", ">Load", ">CPUs", ">Free memory", ">Free disk"]
+        yield table(headers, (_machine_row(name, report) for name, report in machines.items()))
+
+
+def _host(worker: WorkerStatus) -> str:
+    return worker.host or (worker.heartbeat.hostname if worker.heartbeat else UNKNOWN)
+
+
+def _row(worker: WorkerStatus, wide: bool) -> list[str | Text]:
+    state = plain(worker.state, "green" if worker.state == "running" else "yellow")
+    known: list[str | Text] = [_host(worker), worker.job if wide else worker.job[-8:], state]
+    report = worker.heartbeat
+    if report is None:
+        return [*known, *[UNKNOWN] * (len(_FIGURES) + 1)]
+    counts = (report.pages, report.items, report.errors, report.pages_per_second, report.in_flight)
+    return [
+        *known,
+        *(number(count, compact=True) for count in counts),
+        UNKNOWN if report.cpu_percent is None else f"{report.cpu_percent:.0f}%",
+        size(report.memory_bytes),
+        " ".join(f"{status}:{count}" for status, count in sorted(report.statuses.items())),
+    ]
+
+
+def _machine_row(name: str, report: Report) -> list[str]:
+    machine = report.machine
+    free = (size(machine.get(f"{part}_free_bytes")) for part in ("memory", "disk"))
+    return [name, number(machine.get("load")), number(machine.get("cpus")), *free]

@@ -1,0 +1,46 @@
+"""The seeds and requests that failed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .crawl_script import CrawlScript
+from .record import Record
+
+_BATCH = 500
+
+
+@dataclass(frozen=True)
+class Failure(Record):
+    """`reason` is short, to group by. `stored` has digests of what it yielded before failing."""
+
+    url: str
+    reason: str
+    detail: str
+    host: str
+    time: float
+    retryable: bool = True
+    stored: list[str] = field(default_factory=list)
+
+
+class Failures:
+    def __init__(self, script: CrawlScript) -> None:
+        self._script = script
+
+    def listed(self) -> Iterator[tuple[str, Failure]]:
+        seen = set()  # A scan may give an entry twice.
+        for key, data in self._script.client.hscan_iter(self._script.names.failures, count=_BATCH):
+            if key not in seen:
+                seen.add(key)
+                yield key.decode(), Failure.load(data)
+
+    def unlisted(self) -> dict[str, int]:
+        """How many failed for each reason after the list was full."""
+        counts: Any = self._script.client.hgetall(self._script.names.unlisted)
+        return {reason.decode(): int(count) for reason, count in counts.items()}
+
+    def retry(self, ids: Sequence[str]) -> int:
+        batches = (ids[i : i + _BATCH] for i in range(0, len(ids), _BATCH))
+        return sum(self._script.run("retry", ids=batch) for batch in batches)

@@ -1,0 +1,26 @@
+-- What every script on a crawl is given.
+-- KEYS: the spider's start URLs, queue, dupefilter and items ('' if it has none), then fleet's own
+-- ARGV[1]: the call's options, as JSON
+local start_urls, queue, dupefilter, items,
+  state, workers, strikes, notes, failures, failed_payloads, unlisted, start_sent = unpack(KEYS)
+local call = cjson.decode(ARGV[1])
+
+local function lease_of(job) return call.prefix .. 'lease:' .. job end
+local function held_by(job) return call.prefix .. 'held:' .. job end
+local function counter(name) return tonumber(redis.call('HGET', state, name)) or 0 end
+
+local function count_in_flight()
+  local total = 0
+  for _, job in ipairs(redis.call('ZRANGE', workers, 0, -1)) do
+    total = total + redis.call('HLEN', held_by(job))
+  end
+  return total
+end
+
+-- A live worker is busy until its spider has had the chance to add work on going idle.
+local function is_anyone_busy(now)
+  for _, job in ipairs(redis.call('ZRANGEBYSCORE', workers, now, '+inf')) do
+    if redis.call('HGET', lease_of(job), 'busy') == '1' then return true end
+  end
+  return false
+end

@@ -1,0 +1,67 @@
+-- Applying a worker's results. Each is (action, claim, a, b, c), and one that names a claim is
+-- refused unless the worker still holds it.
+local function apply_results(first_argument)
+  local held = held_by(call.job)
+  local has_history = redis.call('EXISTS', strikes, notes) > 0
+  local totals = {finished = 0, pages = 0, succeeded = 0}
+  local actions = {}
+
+  function actions.request(_, fingerprint, score, payload)
+    if fingerprint ~= '' and redis.call('SADD', dupefilter, fingerprint) == 0 then return end
+    if call.queue_order == 'priority' then
+      redis.call('ZADD', queue, score, payload)
+    else
+      redis.call('LPUSH', queue, payload)
+    end
+  end
+
+  -- After a crash another worker runs start() from the top, and must not queue these again.
+  function actions.start_request(work, fingerprint, score, payload)
+    if redis.call('SADD', start_sent, redis.sha1hex(payload)) == 1 then
+      actions.request(work, fingerprint, score, payload)
+    end
+  end
+
+  function actions.item(_, key, item) redis.call('RPUSH', key, item) end
+
+  function actions.lost(_, description) record_failure(description) end
+
+  function actions.release(work, _, _, _, claim)
+    redis.call('HDEL', held, claim)
+    put_back(work)
+  end
+
+  function actions.finish(work, outcome, description, _, claim)
+    if outcome == 'failed' then record_failure(description, work) end
+    totals.finished = totals.finished + 1
+    if claim == call.start_claim then
+      redis.call('HSET', state, 'start', 'done')
+      if outcome ~= 'failed' then redis.call('UNLINK', start_sent) end
+      return
+    end
+    redis.call('HDEL', held, claim)
+    if outcome ~= 'passed' then totals.pages = totals.pages + 1 end
+    if outcome == 'succeeded' then totals.succeeded = totals.succeeded + 1 end
+    if has_history then
+      redis.call('HDEL', strikes, digest_of(work))
+      redis.call('HDEL', notes, digest_of(work))
+    end
+  end
+
+  local function work_of(claim)
+    if claim ~= call.start_claim then return redis.call('HGET', held, claim) end
+    local is_mine = redis.call('HGET', state, 'start') == call.job .. '/' .. claim
+    return is_mine and pack_work('b', 0, '')
+  end
+
+  local last_claim, work
+  for i = first_argument, #ARGV, 5 do
+    local action, claim = ARGV[i], ARGV[i + 1]
+    if claim ~= '' and claim ~= last_claim then last_claim, work = claim, work_of(claim) end
+    if claim == '' or work then actions[action](work, ARGV[i + 2], ARGV[i + 3], ARGV[i + 4], claim) end
+    if action == 'finish' or action == 'release' then last_claim = nil end
+  end
+  for name, total in pairs(totals) do
+    if total > 0 then redis.call('HINCRBY', state, name, total) end
+  end
+end

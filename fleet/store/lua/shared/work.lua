@@ -1,0 +1,26 @@
+-- A piece of work is stored as "<kind><score>|<payload>". Its kind is r for a request, s for a
+-- seed, or b for the beginning: the spider's own start().
+local function pack_work(kind, score, payload) return kind .. score .. '|' .. payload end
+
+local function unpack_work(work)
+  local bar = string.find(work, '|', 1, true)
+  return string.sub(work, 1, 1), string.sub(work, 2, bar - 1), string.sub(work, bar + 1)
+end
+
+-- Return work to where it was taken from, at the end that is read first.
+local function put_back(work)
+  local kind, score, payload = unpack_work(work)
+  if kind == 'b' then
+    redis.call('HDEL', state, 'start')
+  elseif kind == 'r' and call.queue_order == 'priority' then
+    redis.call('ZADD', queue, score, payload)
+  elseif kind == 'r' then
+    redis.call(call.queue_order == 'fifo' and 'RPUSH' or 'LPUSH', queue, payload)
+  elseif call.start_type == 'zset' then
+    redis.call('ZADD', start_urls, score, payload)
+  else
+    redis.call(call.start_type == 'set' and 'SADD' or 'LPUSH', start_urls, payload)
+  end
+end
+
+local function digest_of(work) return redis.sha1hex(select(3, unpack_work(work))) end

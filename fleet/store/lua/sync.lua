@@ -1,0 +1,90 @@
+-- A worker's one call: commit results, renew the lease, take back dead workers' work, claim more.
+-- It is safe to repeat: a sequence number that was already applied only gets its answer again.
+-- KEYS, ARGV[1]: see shared/crawl.lua and Lease.sync    ARGV[2...]: see shared/results.lua
+-- Returns {1 if the earlier claims are void, new claims, 1 if it won start(), 1 if the crawl has
+-- work anywhere, 1 if some waits to be claimed, why to close, dupefilter size, dupefilter epoch}.
+-- include clock
+-- include size
+-- include crawl
+-- include work
+-- include failing
+-- include revoking
+-- include results
+-- include claiming
+local job, lease = call.job, lease_of(call.job)
+
+local function page_limit() return tonumber(redis.call('HGET', state, 'page_limit')) end
+
+local function advance(is_void)
+  -- A full Redis refuses a script only at its first write, so this one makes it all or nothing.
+  redis.call('HSET', lease, 'sequence', call.sequence, 'void', is_void and 1 or 0)
+  if is_void then revoke(job, false) end
+  apply_results(2)
+  if call.is_leaving then
+    redis.call('HSET', lease, 'claimed', 0)
+    return revoke(job, false)
+  end
+
+  redis.call('ZADD', workers, now + call.lease_ms, job)
+  redis.call('PERSIST', lease)
+  if call.may_take_over then
+    for _, dead in ipairs(redis.call('ZRANGEBYSCORE', workers, '-inf', now)) do revoke(dead, true) end
+  end
+
+  local room, limit = call.room, page_limit()
+  if limit then room = math.min(room, limit - counter('pages') - count_in_flight()) end
+  local claimed = room > 0 and claim_work(room) or 0
+  if call.has_start and room > 0 then
+    redis.call('HSETNX', state, 'start', job .. '/start:' .. call.sequence)
+  end
+  local is_busy = call.is_busy or claimed > 0
+  redis.call('HSET', lease, 'claimed', claimed, 'busy', is_busy and 1 or 0,
+    'alone', call.alone, 'if_it_dies', call.if_it_dies)
+end
+
+local function new_claims()
+  local claims, has_history = {}, redis.call('EXISTS', strikes, notes) > 0
+  for i = 1, tonumber(redis.call('HGET', lease, 'claimed')) or 0 do
+    local id = call.sequence .. ':' .. i
+    local work = redis.call('HGET', held_by(job), id)
+    if not work then break end
+    local kind, _, payload = unpack_work(work)
+    local digest = has_history and redis.sha1hex(payload)
+    local is_suspect = digest and tonumber(redis.call('HGET', strikes, digest)) == SUSPECT_STRIKES
+    claims[i] = {id, kind, payload, is_suspect, digest and redis.call('HGET', notes, digest)}
+  end
+  return claims
+end
+
+local function answer()
+  local start = redis.call('HGET', state, 'start')
+  local is_waiting = count_seeds() > 0 or redis.call('EXISTS', queue) == 1
+  local has_work = is_waiting or call.has_start and start ~= 'done' or count_in_flight() > 0
+  local seen, limit = redis.call('SCARD', dupefilter), page_limit()
+  local close = false
+  if limit and counter('pages') >= limit then
+    close = 'page_limit'
+  elseif not has_work and counter('close_when_done') == 1 and counter('finished') + seen > 0
+    and redis.call('EXISTS', start_urls) == 0 and not is_anyone_busy(now) then
+    close = 'finished'
+  end
+  local is_void = redis.call('HGET', lease, 'void') == '1' or not redis.call('ZSCORE', workers, job)
+  local won_start = start == job .. '/start:' .. call.sequence
+  return {is_void, new_claims(), won_start, has_work, is_waiting, close, seen, counter('epoch')}
+end
+
+-- Redis does not undo a script that fails halfway, so what could fail is checked first.
+for key, expected in pairs(call.key_types) do
+  local found = redis.call('TYPE', key).ok
+  if found ~= 'none' and found ~= expected then
+    return redis.error_reply('WRONGTYPE the key ' .. key .. ' is a ' .. found .. ', not a ' .. expected)
+  end
+end
+
+local applied = tonumber(redis.call('HGET', lease, 'sequence')) or 0
+if call.sequence < applied then return redis.error_reply('STALE an abandoned call arrived late') end
+if call.sequence > applied then
+  -- A gap means that Redis went back in time. No lease means that the worker was taken for dead.
+  advance(call.sequence > applied + 1 or not redis.call('ZSCORE', workers, job))
+end
+return answer()

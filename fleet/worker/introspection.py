@@ -1,0 +1,26 @@
+"""What a project has put in place of Scrapy's and Scrapy-Redis's own parts."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+from scrapy.settings import BaseSettings
+from scrapy.utils.conf import build_component_list
+from scrapy.utils.misc import load_object
+from scrapy_redis.pipelines import RedisPipeline
+
+
+def overrides(spider: object, method: str) -> bool:
+    module = getattr(getattr(spider, method, None), "__module__", None)
+    return module is not None and module not in ("scrapy.spiders", "scrapy_redis.spiders")
+
+
+def components(settings: BaseSettings, setting: str) -> list[Any]:
+    return [load_object(path) for path in build_component_list(settings.getwithbase(setting))]
+
+
+def item_pipelines(settings: BaseSettings) -> list[Any]:
+    """The enabled RedisPipeline and its subclasses."""
+    enabled = components(settings, "ITEM_PIPELINES")
+    return [each for each in enabled if inspect.isclass(each) and issubclass(each, RedisPipeline)]

@@ -1,0 +1,194 @@
+"""Scrapy-Redis's scheduler, with leases. It keeps the keys, fingerprints and serialization."""
+
+from __future__ import annotations
+
+import logging
+import time
+from typing import Any, ClassVar
+
+from scrapy import Request
+from scrapy.crawler import Crawler
+from scrapy_redis.scheduler import Scheduler
+
+from ...store.crawl_script import MAX_FAILURES, CrawlScript
+from ...store.lease import Lease, Result, Wishes
+from ...store.spiders import Profile
+from ..internals import Engine
+from ..job import Job
+from .backlog import Backlog
+from .courier import Courier, Delivery
+from .idleness import Idleness
+from .incoming import request_from_queue, requests_from_seed, url_of
+from .items import ItemDiversion
+from .ledger import Claim, Ledger
+from .outgoing import Outgoing
+from .starter import Starter
+from .tracker import Tracker
+
+# With the wait for the next call, survivors take over well within 30 s.
+LEASE_SECONDS = 15
+MIN_LEASE_SECONDS = 1
+MAX_HOLD_SECONDS = 900
+# Stands in for CONCURRENT_REQUESTS = 0, which is no limit.
+UNLIMITED_CONCURRENCY = 256
+
+logger = logging.getLogger("fleet")
+
+
+class LeasingScheduler(Scheduler):  # type: ignore[misc]
+    job: ClassVar[Job]
+    profile: ClassVar[Profile]
+    items: ClassVar[ItemDiversion]
+
+    @classmethod
+    def prepare(cls, job: Job, profile: Profile) -> str:
+        """Returns the value for the SCHEDULER setting."""
+        cls.job, cls.profile, cls.items = job, profile, ItemDiversion(job.store.client)
+        return f"{__name__}.{cls.__name__}"
+
+    def open(self, spider: Any) -> None:
+        super().open(spider)
+        crawler: Crawler = spider.crawler
+        settings = crawler.settings
+        self._engine = engine = Engine(crawler)
+        self._ledger = ledger = Ledger(self.job)
+        concurrency = settings.getint("CONCURRENT_REQUESTS") or UNLIMITED_CONCURRENCY
+        self._backlog = Backlog(ledger, concurrency)
+        self._tracker = Tracker(crawler, engine, ledger)
+        self._outgoing = Outgoing(ledger, self.queue, self.df)
+        self._idleness = Idleness(crawler, engine, ledger)
+        self._starter = Starter(engine, ledger, self._tracker) if self.profile.starts_once else None
+        self._work_is_waiting = True
+        self._announced_alone = ""
+        self._lone_seed_request: Request | None = None
+        self._max_hold = settings.getfloat("FLEET_MAX_HOLD_SECONDS", MAX_HOLD_SECONDS)
+        self._courier = Courier(
+            self._lease(crawler),
+            ledger.outbox,
+            self._wishes,
+            lambda: engine.call_from_thread(self._tick),
+            self._max_hold,
+        )
+        self.items.store = self._store_item
+        self.job.sources.append(lambda: {"waiting_for": self._courier.trouble})
+        if self.profile.takes_seeds:
+            spider.fetch_data = lambda key, count: []
+            spider.count_size = lambda key: 0  # It asks only on going idle, when there are none.
+        self._courier.start()
+
+    def close(self, reason: str) -> None:
+        if hasattr(self, "_courier"):
+            self._courier.leave()
+
+    def has_pending_requests(self) -> bool:
+        return self._idleness.has_work
+
+    def enqueue_request(self, request: Request) -> bool:
+        parent = self._tracker.parent
+        if parent and request is self._lone_seed_request:
+            self._tracker.begin(parent, request)
+            return True
+        is_start = self._starter is not None and parent is self._starter.claim
+        accepted = self._outgoing.add(request, parent, is_start=is_start)
+        if accepted:
+            self.stats.inc_value("scheduler/enqueued/redis")
+        return accepted
+
+    def next_request(self) -> Request | None:
+        request = None
+        while request is None and self._backlog:
+            claim = self._backlog.pop()
+            request = self._start_seed(claim) if claim.is_seed else self._start_request(claim)
+            if request is None:
+                self._ledger.finish(claim)
+        if self._backlog.is_low and (self._work_is_waiting or self._ledger.outbox):
+            self._courier.hurry()
+        return request
+
+    def _start_request(self, claim: Claim) -> Request | None:
+        if request := request_from_queue(claim, self.queue):
+            self._tracker.begin(claim, request)
+            self.stats.inc_value("scheduler/dequeued/redis")
+        return request
+
+    def _start_seed(self, claim: Claim) -> Request | None:
+        """A seed's one unfiltered request runs under the seed's claim. Others go to the queue."""
+        requests = requests_from_seed(claim, self.spider)
+        lone = requests[0] if len(requests) == 1 and requests[0].dont_filter else None
+        self._lone_seed_request = lone
+        for request in requests:
+            self._tracker.schedule(request, claim)
+        self._lone_seed_request = None
+        return lone if lone in self._tracker.running else None
+
+    def _store_item(self, key: str, data: bytes) -> None:
+        self._ledger.commit_with(
+            self._tracker.claim_of_current_item(), Result("item", "", key, data)
+        )
+
+    def _lease(self, crawler: Crawler) -> Lease:
+        store, profile, settings = self.job.store, self.profile, crawler.settings
+        max_failures = settings.getint("FLEET_MAX_FAILURES", MAX_FAILURES)
+        names = store.names.crawl(self.spider.name)
+        seconds = max(settings.getfloat("FLEET_LEASE_SECONDS", LEASE_SECONDS), MIN_LEASE_SECONDS)
+        script = CrawlScript(store.client, names, profile.keys, max_failures)
+        return Lease(script, self.job.id, seconds, profile.takes_seeds, profile.starts_once)
+
+    def _wishes(self) -> Wishes:
+        """Called from the courier's thread, so it only reads."""
+        engine, alone = self._engine, self._backlog.alone
+        start = self._starter.claim if self._starter else None
+        if_it_dies = alone and self._ledger.describe(url_of(alone, self.queue), "killed its worker")
+        return Wishes(
+            room=self._backlog.room(engine.downloads) if engine.takes_requests else 0,
+            is_busy=self._idleness.is_busy,
+            start_claim=start.id if start else "",
+            alone=alone.id if alone else "",
+            if_it_dies=if_it_dies or "",
+        )
+
+    def _tick(self) -> None:
+        """On the reactor, after each of the courier's calls."""
+        courier = self._courier
+        courier.reactor_seen = time.monotonic()
+        while courier.inbox:
+            self._unpack(courier.inbox[0])
+            courier.inbox.popleft()  # Only now, as the courier claims more once the inbox is empty.
+        if self._engine.is_closing:
+            self._backlog.release_all()
+            self._tracker.hand_back_unsent()
+            return
+        self._tracker.fail_overdue(self._max_hold)
+        self._backlog.isolate(
+            self._announced_alone, is_anything_running=bool(self._tracker.running)
+        )
+        self._backlog.measure_pace()
+        self._idleness.tick()
+        if self._starter:
+            self._starter.resume()
+        if self._backlog:
+            self._engine.wake()
+
+    def _unpack(self, delivery: Delivery) -> None:
+        answer = delivery.answer
+        if answer.earlier_claims_void:
+            self._give_up_claims()
+        self._outgoing.seen.follow_dupefilter(answer.dupefilter_size, answer.dupefilter_epoch)
+        self._idleness.hear(crawl_has_work=answer.crawl_has_work, confirmed=delivery.confirmed)
+        self._work_is_waiting = answer.work_is_waiting
+        self._announced_alone = delivery.wishes.alone
+        for work in answer.work:
+            self._backlog.add(work)
+        if answer.start_claim and self._starter:
+            self._starter.begin(answer.start_claim)
+        if answer.close_reason and not self._engine.is_closing:
+            self._engine.close(answer.close_reason)
+
+    def _give_up_claims(self) -> None:
+        """This worker was taken for dead, or Redis went back in time."""
+        if count := len(self._ledger.held):
+            logger.warning("The lease was lost. %d pages in flight will be fetched again.", count)
+        self._ledger.held.clear()
+        self._backlog.release_all()
+        self._tracker.hand_back_unsent()
+        self._outgoing.seen.clear()
