@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Literal
 from urllib.parse import quote
+from urllib.request import getproxies
 
 import requests
 
@@ -129,6 +130,7 @@ class Scrapyd:
                 f"{host.url}/{path}",
                 timeout=(host.timeout, timeout),
                 verify=str(host.ca_file) if host.ca_file else None,
+                proxies={"no_proxy": f"localhost,127.0.0.0/8,{getproxies().get('no', '')}"},
                 allow_redirects=False,  # A redirected POST would silently become a GET.
                 **options,
             )
@@ -140,6 +142,12 @@ class Scrapyd:
         root: BaseException = error
         while deeper := root.__cause__ or root.__context__:
             root = deeper
+        if isinstance(error, requests.exceptions.ProxyError):
+            return HostError(
+                "proxy failure",
+                f"The HTTP proxy in this shell's environment did not reach {url}.",
+                "Check http_proxy and https_proxy, or add the host to no_proxy.",
+            )
         if isinstance(error, requests.exceptions.SSLError):
             reason = getattr(root, "verify_message", None) or getattr(root, "reason", root)
             return HostError(

@@ -85,3 +85,21 @@ def test_a_lost_answer_to_schedule_does_not_double_a_worker(lab, web):
     lab.config["hosts"]["a"]["url"] = web(proxy_to(lab.servers["a"].port, "", lose_schedule)).url
     lab.run("start", "tree")
     assert len(lab.pids("a")) == 1
+
+
+def test_a_worker_closes_even_if_its_signal_is_lost(lab, web):
+    lab.keep_hosts("a")
+    lab.run("start", "tree")
+    forward = proxy_to(lab.servers["a"].port, "")
+    proxy = web(lambda request: Reply("", 502) if "cancel" in request.path else forward(request))
+    lab.config["hosts"]["a"]["url"] = proxy.url
+    lab.run("stop", exit=1)
+    lab.run("stop")
+    assert not lab.pids("a")
+
+
+def test_loopback_hosts_bypass_the_shells_proxy(rig, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+    result = rig.run("status", exit=None)
+    monkeypatch.delenv("http_proxy")
+    assert result.exit_code == 0

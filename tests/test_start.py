@@ -22,6 +22,9 @@ def test_twice_doubles_neither_workers_nor_seeds(lab, site):
     assert "fleet stop tree" in lab.run("start", "tree", "--fresh", exit=2).stderr
     assert lab.redis.scard("tree:dupefilter") == 39
 
+    assert [host["stopped"] for host in lab.json("start", "tree", "-n", 1)["hosts"]] == [1, 0]
+    assert len(lab.pids("a", "b")) == 2
+
 
 def test_a_stale_dupefilter_is_named_and_fresh_clears_it(lab, site):
     lab.keep_hosts("a")
@@ -46,6 +49,9 @@ def test_seeds_go_to_the_real_key_in_its_real_type_and_form(lab, site):
     lab.run("start", "as_zset", "-n", 0, "-a", "shard=7", "--url", site.seed)
     assert lab.redis.zrange("shard:7", 0, -1) == [site.seed.encode()]
     assert lab.spider("as_zset")["state"] == "paused"
+    for shard in (1, 2):
+        lab.run("start", "json_only", "-n", 0, "-a", f"shard={shard}", "--url", url)
+        assert json.loads(lab.redis.zrange(f"shard:{shard}", 0, -1)[0]) == {"url": url}
 
     # Its custom_settings name another Redis, and flush the dupefilter on start.
     lab.redis.sadd("as_set:dupefilter", "earlier")
@@ -118,6 +124,10 @@ def test_a_bad_argument_gives_its_reason_and_seeds_nothing(lab, site):
 def test_a_pipeline_that_cannot_open_gives_its_reason(lab):
     output = lab.run("start", "unopenable", "--host", "a", exit=1).stdout
     assert "ConnectionError: the warehouse is closed" in output
+
+
+def test_a_spider_that_closes_at_once_gives_its_reason(lab):
+    assert "PermissionError: no login" in lab.run("start", "no_login", "--host", "a", exit=1).stdout
 
 
 def test_redis_that_the_host_cannot_reach_is_the_reason(rig):

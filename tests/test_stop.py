@@ -73,7 +73,13 @@ def test_jobs_that_fleet_did_not_start_are_shown_and_their_queue_is_guarded(rig,
 
     assert "SCHEDULER_PERSIST" in rig.run("stop", exit=2).stderr
     assert rig.pids("a")
-    assert "The copy was put back" in rig.run("stop", "--yes").stderr
+    site.hold_after(0)
+    wait_for(lambda: site.waiting)
+    rig.run("stop", "--yes", "--timeout", 0, exit=4)
+    site.release()
+    wait_for(lambda: not rig.pids("a"))
+    assert rig.spider()["state"] == "unknown"
+    assert "The copy was put back" in rig.run("stop").stderr
     assert rig.redis.zcard("theirs") > 100
     assert rig.redis.scard("tree:dupefilter") == 499
     assert not rig.redis.keys("*saved*")

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rich.console import RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -15,24 +15,31 @@ from fleet.operations.status import HostStatus, Status
 
 _STATE_STYLES = {"crawling": "green", "stalled": "bold red", "paused": "yellow", "done": "cyan"}
 _WIDE = 110
-# The headings, rules and notes around the rows of both tables.
-_FRAME_LINES = 14
+# The host table's header, its rule, its summary, and the cursor's line.
+_HOST_FRAME_LINES = 4
 
 
 @dataclass(frozen=True)
 class StatusView:
-    """With a `height`, healthy hosts are summed up when they would push the spiders off screen."""
+    """With a `height`, hosts give up their room to the spiders: healthy ones first."""
 
     width: int
     by_worker: bool = False
     height: int | None = None
 
     def render(self, status: Status) -> Iterator[RenderableType]:
-        yield self._heading(status)
-        yield Text()
-        yield from self._hosts(status)
+        above = [self._heading(status), Text()]
+        below = list(self._below_hosts(status))
+        room = len(status.hosts)
+        if self.height:
+            used = len(Console(width=self.width).render_lines(Group(*above, *below)))
+            room = max(1, self.height - used - _HOST_FRAME_LINES)
+        yield from (*above, *self._hosts(status.hosts, room), *below)
+
+    def _below_hosts(self, status: Status) -> Iterator[RenderableType]:
         yield from problems([("Redis", status.redis.error)])
-        yield from problems((host.name, host.error) for host in status.hosts)
+        if self.height is None:
+            yield from problems((host.name, host.error) for host in status.hosts)
         if any(host.drift for host in status.hosts) and status.release:
             yield plain("Hosts with drift lack the current release: run `fleet deploy`.", "yellow")
         yield Text()
@@ -55,13 +62,12 @@ class StatusView:
             ]
         )
 
-    def _hosts(self, status: Status) -> Iterator[RenderableType]:
-        hosts = status.hosts
-        room = self.height and max(1, self.height - _FRAME_LINES - 2 * len(status.spiders))
-        if room and len(hosts) > room:
-            hosts = sorted(hosts, key=lambda h: (h.reachable, not h.drift, not h.pending))[:room]
-        yield table(("Host", "State", "Release", ">Running", ">Pending"), map(_host_row, hosts))
-        if hidden := [host for host in status.hosts if host not in hosts]:
+    def _hosts(self, hosts: list[HostStatus], room: int) -> Iterator[RenderableType]:
+        if len(hosts) > room:
+            hosts = sorted(hosts, key=lambda host: (host.reachable, not host.drift))
+        headers = ("Host", "State", "Release", ">Running", ">Pending")
+        yield table(headers, map(_host_row, hosts[:room]))
+        if hidden := hosts[room:]:
             up, running = sum(h.reachable for h in hidden), sum(h.running or 0 for h in hidden)
             yield plain(f"and {len(hidden)} more: {up} up, {running} running", "dim")
 

@@ -36,7 +36,7 @@ def settings_module(folder: Path, project_name: str) -> str:
     config = read_scrapy_cfg(folder)
     for entry in (project_name, "default"):
         if module := config.get("settings", entry, fallback=""):
-            return os.path.expandvars(module.split()[0])
+            return os.path.expandvars(module.split()[0].strip("\"'"))
     raise UsageError(
         f"{folder / 'scrapy.cfg'} names no settings module for '{project_name}'.",
         "Add a [settings] section with 'default = yourpackage.settings'.",

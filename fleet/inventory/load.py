@@ -86,6 +86,7 @@ def _project(table: Table, folder: Path) -> Project:
         path=folder / Path(table.text("path") or ".").expanduser(),
         **_present(
             runtime=table.flag("runtime"),
+            keep_releases=table.count("keep_releases", 1, 1000),
             include=table.texts("include"),
             exclude=table.texts("exclude"),
         ),

@@ -16,6 +16,7 @@ class Project:
     name: str
     path: Path
     runtime: bool = True
+    keep_releases: int = 5
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
 

@@ -12,7 +12,9 @@ from fleet.operations.context import Fleet, whoami
 from fleet.operations.fanout import fan_out
 from fleet.operations.naming import new_release_name, release_of
 from fleet.operations.orders import deployment_for, version_for
+from fleet.operations.prune import prune
 from fleet.operations.survey import Survey, take_survey
+from fleet.operations.warnings import warn_of_older_code
 from fleet.scrapyd import HostError, NoAnswerError, RejectedError, Scrapyd
 from fleet.store.releases import Release
 
@@ -78,6 +80,8 @@ def deploy(fleet: Fleet, egg: Egg) -> Deployed:
             record = Release(release, list(accepted.spiders), fleet.store.now(), whoami(), commit)
             releases.publish(record, egg.data)
             current = release
+            prune(fleet, survey, release, {row.name for row in rows if row.ok})
+            warn_of_older_code(fleet, survey.workers, release)
         return Deployed(release, current, False, rows)
 
 

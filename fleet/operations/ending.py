@@ -16,6 +16,7 @@ from fleet.store.jobs import Stop
 
 Outcome = Literal["cancelled", "stopped", "killed", "still running", "unknown"]
 
+STOP_SECONDS = 60
 _POLL_SECONDS = 0.1
 # A killed orphan is known to be gone only once it has missed its heartbeats.
 _KILL_SECONDS = 10
@@ -85,7 +86,8 @@ class Ending:
         try:
             return api.cancel(worker.job)
         except HostError as error:
-            if self._with_redis and not isinstance(error, NoAnswerError):
+            # fleet's own workers see the mark, and close even if no signal comes.
+            if self._with_redis and worker.foreign and not isinstance(error, NoAnswerError):
                 self._fleet.store.jobs.unmark_stop(worker.job)
             raise
 

@@ -10,12 +10,14 @@ from fleet.operations.naming import new_job_id, release_of
 from fleet.operations.orders import version_for
 from fleet.operations.survey import HostView
 from fleet.scrapyd import HostError, ListedJob, NoAnswerError, Scrapyd, explain_traceback
-from fleet.store.jobs import JobRecord, Order
+from fleet.store.jobs import JobRecord, Order, Report
 
 # Scrapyd starts pending jobs at its next poll, 5 s later at most by default.
 PENDING_SECONDS = 8
 STARTING_SECONDS = 90
 _POLL_SECONDS = 0.15
+# A spider that fails in its first start request has closed by then.
+_STEADY_SECONDS = 0.6
 _LOG_TAIL_BYTES = 16_000
 
 
@@ -56,7 +58,8 @@ def await_start(
     fleet: Fleet, api: Scrapyd, spider: str, jobs: Collection[str]
 ) -> dict[str, HostError | None]:
     """Wait until each job is alive, or has done its work. Gives the reason for any that isn't."""
-    began = time.monotonic()
+    moved_at, pending = time.monotonic(), None
+    running_since: dict[str, float] = {}
     outcomes: dict[str, HostError | None] = {}
     while waiting := [job for job in jobs if job not in outcomes]:
         time.sleep(_POLL_SECONDS)
@@ -64,25 +67,35 @@ def await_start(
         listed = api.jobs()
         states = {job.id: job.state for job in listed}
         records = fleet.store.jobs.get(waiting)
-        waited = time.monotonic() - began
+        now = time.monotonic()
+        # Scrapyd 1.4 starts only one job at each poll.
+        if pending != (pending := sum(job.state == "pending" for job in listed)):
+            moved_at = now
         for job in waiting:
             state, record = states.get(job), records.get(job)
-            if _came_up(job, state, record):
-                outcomes[job] = None
-            elif state == "finished" or (record and record.report and record.report.error):
+            report = record.report if record else None
+            if report and (report.error or report.close_reason):
+                ended_well = _ended_well(report)
+                outcomes[job] = None if ended_well else _death(fleet, api, spider, job, record)
+            elif state == "finished":
                 outcomes[job] = _death(fleet, api, spider, job, record)
-            elif problem := _overdue(job, state, listed, waited):
+            elif report and report.phase == "running":
+                if now - running_since.setdefault(job, now) > _STEADY_SECONDS:
+                    outcomes[job] = None
+            elif not report and state == "running" and not release_of(job):
+                outcomes[job] = None  # fleet did not prepare it, so it will never report.
+            elif problem := _overdue(job, state, listed, now - moved_at):
                 outcomes[job] = problem
     return outcomes
 
 
-def _came_up(job: str, state: str | None, record: JobRecord | None) -> bool:
-    report = record.report if record else None
-    if report is None:
-        return state == "running" and release_of(job) is None  # It will never report.
+def _ended_well(report: Report) -> bool:
+    """A small crawl can be over before its workers are seen running."""
     if report.error or report.close_reason == "shutdown":
         return False
-    return report.close_reason is not None or (report.phase == "running" and state != "finished")
+    if report.close_reason == "probed" or report.pages > 0:
+        return True
+    return report.close_reason in ("finished", "page_limit") and not report.errors
 
 
 def _overdue(
@@ -122,6 +135,9 @@ def _death(
         if "cannot use Redis" in cause:
             next_step = "Check Redis's bind address and firewall, or set [redis] worker_url."
         return WorkerDiedError(job, cause, next_step, reported=False)
+    if report and report.close_reason:
+        cause = f"the spider closed at once ({fleet.inventory.redact(report.close_reason)})."
+        return WorkerDiedError(job, cause, "See its log.", reported=True)
     return WorkerDiedError(
         job, "it left no reason.", "Scrapyd's own output has any traceback.", reported=False
     )

@@ -7,7 +7,7 @@ from fleet.operations.context import Fleet
 from fleet.operations.keys import are_guessed, keys_for
 from fleet.operations.survey import Survey, Worker
 from fleet.operations.verdict import State, holds_leases, verdict
-from fleet.store.crawl import Counts
+from fleet.operations.warnings import guarantee_warnings, older_code, troubles
 from fleet.store.jobs import Report
 from fleet.store.spiders import Keys, Profile
 
@@ -46,8 +46,10 @@ class SpiderStatus:
 
 
 def spider_status(
-    fleet: Fleet, survey: Survey, name: str, profile: Profile | None, *, all_seen: bool
+    fleet: Fleet, survey: Survey, name: str, profile: Profile | None, release: str | None
 ) -> SpiderStatus:
+    # Heartbeats stand in for a host that does not answer, but only fleet's workers send them.
+    all_seen = release is not None or not any(view.error for view in survey.hosts.values())
     workers = [worker for worker in survey.workers_of(name) if worker.state != "pending"]
     by_worker = [_worker_status(worker) for worker in survey.workers_of(name)]
     known = SpiderStatus(name, len(workers) if all_seen else None, by_worker=by_worker)
@@ -76,32 +78,12 @@ def spider_status(
         items_per_second=_total(workers, "items_per_second", 0.0),
         keys=keys,
         keys_guessed=are_guessed(spider, profile),
-        warnings=guarantee_warnings(profile, workers) + _troubles(fleet, counts, workers),
+        warnings=[
+            *guarantee_warnings(profile, workers),
+            *older_code(workers, release),
+            *troubles(fleet, counts, workers),
+        ],
     )
-
-
-def guarantee_warnings(profile: Profile | None, workers: list[Worker]) -> list[str]:
-    warnings = list(profile.warnings) if profile else []
-    leased = profile is None or profile.leases
-    if leased and (plain := sum(not holds_leases(worker, profile) for worker in workers)):
-        warnings.append(
-            f"{plain} worker(s) run without fleet's runtime. A crash loses their pages in flight, "
-            "and fleet can't tell when the crawl is done."
-        )
-    return warnings
-
-
-def _troubles(fleet: Fleet, counts: Counts, workers: list[Worker]) -> list[str]:
-    troubles = [f"The key {w.key} is a {w.found}, not a {w.expected}." for w in counts.wrong_types]
-    reasons = {w.report.waiting_for for w in workers if w.report and w.report.waiting_for}
-    troubles += [f"Workers are waiting: {fleet.inventory.redact(r)}." for r in sorted(reasons)]
-    if orphans := sum(worker.state == "orphaned" for worker in workers):
-        troubles.append(
-            f"{orphans} worker(s) outlived their Scrapyd. `fleet stop` still ends them."
-        )
-    if counts.at_page_limit:
-        troubles.append("It has reached its --max-pages. `fleet start` resumes it.")
-    return troubles
 
 
 def _worker_status(worker: Worker) -> WorkerStatus:

@@ -6,18 +6,15 @@ from dataclasses import dataclass, field, replace
 from fleet.errors import Exit, UsageError
 from fleet.inventory.load import CONNECTION_SETTINGS
 from fleet.operations.context import Fleet
-from fleet.operations.fanout import fan_out
+from fleet.operations.crew import Crew, HostStart
 from fleet.operations.keys import current_profile, keys_for, refuse_wrong_types
-from fleet.operations.launch import await_start, schedule, why_unfit
-from fleet.operations.orders import order_for
 from fleet.operations.recovery import hand_back_dead
 from fleet.operations.roll_call import roll_call
-from fleet.operations.spider_status import guarantee_warnings
-from fleet.operations.survey import Survey, Worker
+from fleet.operations.survey import Worker
 from fleet.operations.urls import checked_urls, encode_seed
 from fleet.operations.verdict import has_work
+from fleet.operations.warnings import guarantee_warnings, warn_of_older_code
 from fleet.redaction import MASK, is_secret
-from fleet.scrapyd import HostError, Scrapyd
 from fleet.store.crawl import Crawl
 from fleet.store.spiders import Plan, Profile
 
@@ -34,15 +31,6 @@ class StartOptions:
     fresh: bool = False
     close_when_done: bool = False
     max_pages: int | None = None
-
-
-@dataclass(frozen=True)
-class HostStart:
-    name: str
-    wanted: int
-    workers: int | None
-    started: int = 0
-    error: HostError | None = None
 
 
 @dataclass(frozen=True)
@@ -69,19 +57,16 @@ def start(fleet: Fleet, spider: str, options: StartOptions) -> Started:
         previous = fleet.store.spiders.plans().get(spider, Plan())
         plan = _next_plan(fleet, previous, options, survey.workers_of(spider))
 
-        unfit = {
-            host.name: why_unfit(fleet, fleet.apis[host.name], survey.hosts[host.name], release)
-            for host in fleet.hosts
-        }
-        if all(unfit.values()):
-            rows = [_left_out(fleet, name, plan, error) for name, error in unfit.items()]
-            return Started(spider, release, 0, 0, rows)
+        crew = Crew(fleet, survey, spider, release, plan)
+        if not crew.has_a_fit_host:
+            return Started(spider, release, 0, 0, crew.muster())
 
         hand_back_dead(fleet, survey, spider)
         profile = current_profile(fleet, survey, spider, release, plan)
         seeded = _prepare_crawl(fleet, spider, profile, urls, options, survey.workers_of(spider))
         fleet.store.spiders.save_plan(spider, plan)
-        rows = _bring_up(fleet, survey, spider, release, plan, unfit)
+        rows = crew.muster()
+        warn_of_older_code(fleet, crew.kept, release)
         started = Started(spider, release, seeded, len(urls) - seeded, rows)
         if started.exit is Exit.FAILED and not survey.workers_of(spider):
             fleet.store.spiders.save_plan(spider, previous)
@@ -121,6 +106,10 @@ def _next_plan(fleet: Fleet, previous: Plan, options: StartOptions, workers: lis
         {} if options.args else plan.args, {} if options.settings else plan.settings
     ):
         fleet.operator.tell(f"Keeping {repeated} from the last start.")
+    if count is None and (counts := {plan.workers[name] for name in names if name in plan.workers}):
+        fleet.operator.tell(
+            f"Keeping -n {', '.join(map(str, sorted(counts)))} from the last start."
+        )
     return plan
 
 
@@ -147,6 +136,12 @@ def _prepare_crawl(
             f"{spider} reads no start URLs from Redis.",
             "Start it without --url, or make it a RedisSpider.",
         )
+    seed_format = named.seed_format or profile.seed_format
+    if urls and seed_format is None:
+        raise UsageError(
+            f"{spider}'s make_request_from_data made no request of a trial URL, plain or as JSON.",
+            f'Set seed_format = "url" or "json" under [spiders.{spider}].',
+        )
     if not profile.leases and (options.close_when_done or options.max_pages):
         raise UsageError(
             f"--close-when-done and --max-pages need the worker runtime. {profile.warnings[0]}",
@@ -164,7 +159,6 @@ def _prepare_crawl(
     if not workers:
         crawl.never_end()
 
-    seed_format = named.seed_format or profile.seed_format
     seeded = crawl.seed_once({url: encode_seed(url, seed_format, profile.encoding) for url in urls})
     # After the seeds, or workers that are idle now would close at once.
     crawl.end_when(done=options.close_when_done, more_pages=options.max_pages)
@@ -176,46 +170,10 @@ def _warn_of_finished_crawl(fleet: Fleet, crawl: Crawl, profile: Profile) -> Non
     if has_work(counts, profile):
         return
     if counts.dupefilter != 0 and crawl.keys.dupefilter:
-        held = f"{counts.dupefilter:,} requests" if counts.dupefilter else "the requests"
+        held = f"{counts.dupefilter:,} request(s)" if counts.dupefilter else "the requests"
         fleet.operator.warn(
             f"The dupefilter {crawl.keys.dupefilter} holds {held} of an earlier crawl and the "
             "queue is empty, so this crawl may fetch almost nothing. --fresh starts over."
         )
     elif counts.has_begun:
         fleet.operator.warn("Its start requests have already run. --fresh starts over.")
-
-
-def _bring_up(
-    fleet: Fleet,
-    survey: Survey,
-    spider: str,
-    release: str,
-    plan: Plan,
-    unfit: Mapping[str, HostError | None],
-) -> list[HostStart]:
-    def bring_up(api: Scrapyd) -> HostStart:
-        host = api.host
-        if error := unfit[host.name]:
-            raise error
-        wanted = plan.workers.get(host.name, host.workers)
-        present = [w for w in survey.workers_of(spider) if w.host == host.name and not w.stopping]
-        order = order_for(fleet.inventory, host, spider, release, plan)
-        new = [schedule(fleet, api, release, order) for _ in range(wanted - len(present))]
-        outcomes = await_start(fleet, api, spider, new + [w.job for w in present if w.listed])
-        problems = [problem for problem in outcomes.values() if problem]
-        return HostStart(
-            name=host.name,
-            wanted=wanted,
-            workers=len(present) + len(new) - len(problems),
-            started=sum(outcomes[job] is None for job in new),
-            error=problems[0] if problems else None,
-        )
-
-    return [
-        _left_out(fleet, name, plan, result) if isinstance(result, HostError) else result
-        for name, result in fan_out(fleet, fleet.hosts, bring_up, f"Starting {spider}").items()
-    ]
-
-
-def _left_out(fleet: Fleet, name: str, plan: Plan, error: HostError | None) -> HostStart:
-    return HostStart(name, plan.workers.get(name, fleet.apis[name].host.workers), None, 0, error)

@@ -100,8 +100,6 @@ def _describe(fleet: Fleet, survey: Survey, spider: str | None) -> Status:
     release = None if error else fleet.store.releases.current()
     profiles = {} if error else fleet.store.spiders.profiles()
     names = [require_spider(fleet, survey, spider)] if spider else known_spiders(fleet, survey)
-    # Heartbeats stand in for a host that does not answer, but only fleet's workers send them.
-    all_seen = release is not None or not any(view.error for view in survey.hosts.values())
     return Status(
         project=fleet.inventory.project.name,
         time=time.time(),
@@ -109,7 +107,9 @@ def _describe(fleet: Fleet, survey: Survey, spider: str | None) -> Status:
         redis=RedisStatus(fleet.inventory.redis.address, error is None, error),
         hosts=[_host_status(fleet, survey, host, release, spider) for host in fleet.hosts],
         spiders=[
-            spider_status(fleet, survey, name, profiles.get(name), all_seen=all_seen)
+            spider_status(
+                fleet, survey, name, profiles.get(name), release.name if release else None
+            )
             for name in names
         ],
     )

@@ -1,20 +1,19 @@
 """Stop workers and keep the crawl."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
-from redis import RedisError
+from redis import RedisError, ResponseError
 
 from fleet.errors import Exit
 from fleet.operations.context import Fleet, LockedError
 from fleet.operations.ending import Ending, JobEnd
-from fleet.operations.keys import are_guessed, keys_for
+from fleet.operations.queue_guard import guard_queues, restore_queues
 from fleet.operations.recovery import hand_back_dead
 from fleet.operations.roll_call import roll_call
 from fleet.operations.status import require_spider
-from fleet.operations.survey import Survey, Worker
+from fleet.operations.survey import Survey, Worker, survey_without_redis
 from fleet.scrapyd import HostError
-from fleet.store.crawl import Crawl
 
 # Stopping is what one does in a hurry, so it does not wait out another operator's command.
 LOCK_PATIENCE_SECONDS = 12
@@ -43,27 +42,25 @@ def stop(fleet: Fleet, spider: str | None, timeout: float, *, force: bool = Fals
     with ExitStack() as held:
         try:
             held.enter_context(fleet.locked("stop", LOCK_PATIENCE_SECONDS))
+            survey = roll_call(fleet)
         except LockedError as error:
             fleet.operator.warn(f"{error.cause} Stopping all the same.")
-        except RedisError:
-            pass  # The survey says what is wrong.
-        survey = roll_call(fleet)
+            survey = roll_call(fleet)
+        except RedisError as error:
+            survey = survey_without_redis(fleet, fleet.explain(error))
         workers = _choose(fleet, survey, spider)
         with_redis = survey.redis_error is None
         if survey.redis_error:
             fleet.operator.warn(f"{survey.redis_error.cause} Stopping the jobs that Scrapyd lists.")
-        at_risk = _guard_queues(fleet, workers, with_redis=with_redis)
+        guard_queues(fleet, workers, with_redis=with_redis)
         if with_redis:
             _call_off(fleet, survey, spider)
-        ends, errors = Ending(fleet, timeout, force=force, with_redis=with_redis).everywhere(
-            workers
-        )
-
-    for name, crawl in at_risk.items():
-        if all(end.gone for end in ends if end.spider == name) and crawl.restore_frontier():
-            fleet.operator.warn(f"A closing {name} job deleted the queue. The copy was put back.")
-    if with_redis:
-        hand_back_dead(fleet, survey, spider, [end.job for end in ends if end.gone])
+        ending = Ending(fleet, timeout, force=force, with_redis=with_redis)
+        ends, errors = ending.everywhere(workers)
+        if with_redis:
+            gone = {end.job for end in ends if end.gone}
+            restore_queues(fleet, survey, spider, gone)
+            hand_back_dead(fleet, survey, spider, gone)
     hosts = [HostStop(name, view.error or errors.get(name)) for name, view in survey.hosts.items()]
     return Stopped(ends, hosts)
 
@@ -73,35 +70,6 @@ def _choose(fleet: Fleet, survey: Survey, spider: str | None) -> list[Worker]:
     if spider and not workers:
         require_spider(fleet, survey, spider)
     return [worker for worker in workers if not fleet.narrowed or worker.host in survey.hosts]
-
-
-def _guard_queues(fleet: Fleet, workers: list[Worker], *, with_redis: bool) -> dict[str, Crawl]:
-    """A job that fleet did not prepare deletes the queue as it closes, unless it persists."""
-    foreign = [worker for worker in workers if worker.foreign and worker.state == "running"]
-    spiders = {worker.spider for worker in foreign}
-    profiles = fleet.store.spiders.profiles() if with_redis and foreign else {}
-    named = {name: fleet.inventory.spider(name) for name in sorted(spiders)}
-    crawls = {
-        name: fleet.store.crawl(name, keys_for(spider, profiles.get(name)))
-        for name, spider in named.items()
-        if with_redis
-    }
-    if unwarned := sorted({worker.spider for worker in foreign if not worker.stopping}):
-        guessed = any(are_guessed(named[name], profiles.get(name)) for name in unwarned)
-        where = " (under Scrapy-Redis's default key names)" if guessed else ""
-        remedy = (
-            f"fleet will copy both first{where} and put them back if that happens, but links "
-            "found on the last pages in flight would be lost."
-        )
-        fleet.operator.confirm(
-            f"fleet did not start the jobs of {', '.join(unwarned)}. Unless the project sets "
-            "SCHEDULER_PERSIST = True, a job wipes the shared queue and dupefilter as it closes. "
-            + (remedy if with_redis else "Without Redis, fleet cannot protect them.")
-        )
-        for name in crawls.keys() & unwarned:
-            crawls[name].restore_frontier()
-            crawls[name].save_frontier()
-    return crawls
 
 
 def _call_off(fleet: Fleet, survey: Survey, spider: str | None) -> None:
@@ -115,4 +83,5 @@ def _call_off(fleet: Fleet, survey: Survey, spider: str | None) -> None:
     for name, plan in fleet.store.spiders.plans().items():
         if spider in (None, name):
             hosts = [h for h in plan.started_hosts if fleet.narrowed and h not in survey.hosts]
-            fleet.store.spiders.save_plan(name, replace(plan, started_hosts=hosts))
+            with suppress(ResponseError):  # A full Redis must not keep workers from stopping.
+                fleet.store.spiders.save_plan(name, replace(plan, started_hosts=hosts))

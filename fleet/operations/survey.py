@@ -82,6 +82,11 @@ def take_survey(fleet: Fleet, hosts: Iterable[Host] | None = None) -> Survey:
     return Survey(views, records, workers, redis_error)
 
 
+def survey_without_redis(fleet: Fleet, redis_error: FleetError) -> Survey:
+    views = _look_at_hosts(fleet, fleet.hosts)
+    return Survey(views, {}, _join(fleet.inventory.project.name, views, {}), redis_error)
+
+
 def _look_at_hosts(fleet: Fleet, hosts: Iterable[Host]) -> dict[str, HostView]:
     def look(api: Scrapyd) -> HostView:
         return HostView(api.jobs(), api.versions())

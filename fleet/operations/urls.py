@@ -15,6 +15,8 @@ def url_problem(url: str) -> str | None:
     """Why a spider could not fetch this. One bad seed can cost a whole batch."""
     if _UNFIT_CHARACTERS.search(url):
         return "it has a control character"
+    if re.search(r"\shttps?://", url, re.IGNORECASE):
+        return "it is more than one URL"
     try:
         parts = urlsplit(url)
         host, _ = parts.hostname, parts.port
@@ -38,6 +40,6 @@ def checked_urls(urls: tuple[str, ...]) -> list[str]:
     return list(dict.fromkeys(url.strip() for url in urls))
 
 
-def encode_seed(url: str, seed_format: str, encoding: str) -> bytes:
+def encode_seed(url: str, seed_format: str | None, encoding: str) -> bytes:
     # Nothing else goes beside "url": Scrapy-Redis would make it form data, in place of the query.
     return (json.dumps({"url": url}) if seed_format == "json" else url).encode(encoding)

@@ -22,7 +22,11 @@ def verdict(
         if not workers:
             return "paused"
         return "stalled" if all(_is_stuck(w, stall_after) for w in workers) else "crawling"
-    if counts.wrong_types or not all(holds_leases(worker, profile) for worker in workers):
+    if (
+        counts.wrong_types
+        or counts.has_saved_frontier
+        or not all(holds_leases(worker, profile) for worker in workers)
+    ):
         return "unknown"
     if not (counts.finished or counts.dupefilter or counts.items or counts.failed):
         return "idle"

@@ -42,7 +42,8 @@ class Store:
         return store
 
     def mark_format(self) -> None:
-        self.client.set(self.names.format, FORMAT, nx=True)
+        if not self.client.exists(self.names.format):  # A full Redis refuses even SET NX.
+            self.client.set(self.names.format, FORMAT, nx=True)
 
     def lock(self, holder: str) -> Lock:
         return Lock(self.client, self.names.lock, holder)

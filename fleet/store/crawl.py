@@ -42,6 +42,7 @@ class Counts:
     page_limit: int | None
     is_anyone_busy: bool
     has_begun: bool
+    has_saved_frontier: bool
 
     @property
     def at_page_limit(self) -> bool:
@@ -73,13 +74,14 @@ class Crawl:
             succeeded=int(state.get(b"succeeded", 0)),
             page_limit=int(state[b"page_limit"]) if b"page_limit" in state else None,
             is_anyone_busy=bool(is_anyone_busy),
+            has_saved_frontier=b"saved" in state,
             has_begun=state.get(b"start") == b"done",
         )
 
     def seed_once(self, seeds: Mapping[str, bytes]) -> int:
         """Add the seeds, by name, that this crawl has not accepted before. Returns how many."""
         keys = [self.keys.start or "", self._names.accepted]
-        pairs = [part for pair in seeds.items() for part in pair]
+        pairs = [part for name, seed in seeds.items() for part in (f"{keys[0]} {name}", seed)]
         kind = self.keys.start_type or "list"
         return int(scripts.run(self._client, "seed_once", keys, [kind, *pairs]))
 
@@ -118,8 +120,9 @@ class Crawl:
         return bool(scripts.run(self._client, "restore_frontier", self._frontier_keys()))
 
     def _frontier_keys(self) -> list[str]:
-        names, keys = self._names, self.keys
-        return [keys.queue or "", keys.dupefilter or "", names.saved_queue, names.saved_dupefilter]
+        names = self._names
+        originals = [self.keys.queue or "", self.keys.dupefilter or ""]
+        return [*originals, names.saved_queue, names.saved_dupefilter, names.state]
 
     def _sizes(self, found: list[Any]) -> tuple[list[int | None], list[WrongType]]:
         keys = self.keys

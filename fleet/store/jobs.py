@@ -18,7 +18,7 @@ SILENT_AFTER_SECONDS = 6
 KEPT_JOBS = 2000
 KEPT_SECONDS = 14 * 86_400
 
-# signalled: Scrapyd sent the one graceful signal, so the worker must not act on this as well.
+# signalled: Scrapyd was asked to send the one graceful signal.
 # close, kill: the worker is to end itself. withdrawn: if the job ever starts, it is to end.
 Stop = Literal["signalled", "close", "kill", "withdrawn"]
 

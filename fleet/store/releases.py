@@ -44,3 +44,9 @@ class Releases:
             transaction.hsetnx(self._names.releases, release.name, release.dump())
             transaction.set(self._names.current, release.name)
             transaction.execute()
+
+    def forget(self, name: str) -> None:
+        with self._client.pipeline() as transaction:
+            transaction.hdel(self._names.releases, name)
+            transaction.unlink(self._names.egg(name))
+            transaction.execute()

@@ -40,7 +40,7 @@ class Profile(Record):
 
     inputs: str
     keys: Keys
-    seed_format: str = "json"
+    seed_format: str | None = None
     encoding: str = "utf-8"
     leases: bool = False
     takes_seeds: bool = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from scrapy import Spider, signals
@@ -70,9 +71,15 @@ class Reporter:
         job, spider = self.job, crawler.spider
         assert spider is not None
         inputs = job.order.inputs if job.order else ""
-        profile = profile_spider(crawler, spider, inputs, runtime=self.runtime)
-        job.store.spiders.save_profile(spider.name, profile)
-        if job.order and job.order.probe:
+        profile = profile_spider(
+            crawler, spider, inputs, runtime=self.runtime, is_probe=job.is_probe
+        )
+        probed = job.store.spiders.profiles().get(spider.name)
+        if probed and probed.inputs == inputs and not job.is_probe:
+            profile = replace(profile, seed_format=probed.seed_format)
+        if profile != probed:
+            job.store.spiders.save_profile(spider.name, profile)
+        if job.is_probe:
             job.end(close_reason="probed")
             os._exit(0)  # Before the engine builds or opens any pipeline.
 
@@ -101,17 +108,22 @@ def _force_settings(settings: BaseSettings, job: Job, redis_url: str) -> None:
     settings.setdict(job.settings, "cmdline")
     connection = connection_settings(redis_url, settings.getdict("REDIS_PARAMS"))
     settings.setdict(connection | KEEP_THE_QUEUE, FORCED)
-    if job.order and job.order.probe:
+    if job.is_probe:
         settings.setdict({"EXTENSIONS": {}, "EXTENSIONS_BASE": {}}, FORCED)
     settings["EXTENSIONS_BASE"].set(f"{__name__}.{Reporter.__name__}", 10_000, FORCED)
 
 
 def _accepted_arguments(spider: type[Spider], arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the arguments that Scrapyd adds, where the constructor has no room for them."""
-    parameters = inspect.signature(spider.__init__).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-        return dict(arguments)
-    unwanted = set(SCRAPYD_ARGUMENTS) - set(parameters)
+    """Without the arguments that Scrapyd adds, if a constructor on the way has no room for them."""
+    unwanted = set(SCRAPYD_ARGUMENTS)
+    constructors = [vars(cls)["__init__"] for cls in spider.__mro__ if "__init__" in vars(cls)]
+    for constructor in constructors:
+        if constructor is Spider.__init__:
+            return dict(arguments)
+        parameters = inspect.signature(constructor).parameters
+        unwanted -= set(parameters)
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            break
     return {name: value for name, value in arguments.items() if name not in unwanted}
 
 

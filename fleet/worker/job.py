@@ -27,6 +27,8 @@ from .secrets import Secrets
 from .vitals import Vitals, installed_versions
 
 REDIS_TIMEOUT_SECONDS = 5
+# After this long, the signal that Scrapyd was to send is taken to have been lost.
+SIGNAL_PATIENCE_SECONDS = 3
 
 logger = logging.getLogger("fleet")
 
@@ -43,6 +45,7 @@ class Job:
         self.secrets = secrets = Secrets(deployment)
         self.args = order.args | secrets.look_up(order.secret_args) if order else {}
         self.settings = order.settings | secrets.look_up(order.secret_settings) if order else {}
+        self.is_probe = order is not None and order.probe
         self.host = order.host if order else socket.gethostname()
         self.sources: list[Callable[[], dict[str, Any]]] = [Vitals().read]
         self._report = Report(
@@ -55,6 +58,7 @@ class Job:
         )
         self._beating = threading.Lock()
         self._asked_to_close = False
+        self._stop_seen_at: float | None = None
 
     @classmethod
     def begin(cls, job_id: str, deployment: Mapping[str, Any], log_file: str | None) -> Job:
@@ -116,15 +120,18 @@ class Job:
         """End this job when Scrapyd can't: it forgets its jobs when it restarts."""
         if stop == "kill" and report.phase != "ended":
             os._exit(1)
-        # A second signal would make Scrapy drop what is in flight.
-        if (
-            stop in ("close", "withdrawn")
-            and report.phase == "running"
-            and not self._asked_to_close
-        ):
-            self._asked_to_close = True
-            logger.info("Stopping, as asked through Redis")
-            os.kill(os.getpid(), signal.SIGTERM)
+        if stop and report.phase == "running":
+            self._stop_seen_at = self._stop_seen_at or time.monotonic()
+            is_overdue = time.monotonic() - self._stop_seen_at > SIGNAL_PATIENCE_SECONDS
+            if (stop != "signalled" or is_overdue) and not self._is_closing():
+                self._asked_to_close = True
+                logger.info("Stopping, as asked through Redis")
+                os.kill(os.getpid(), signal.SIGTERM)
+
+    def _is_closing(self) -> bool:
+        """A second signal would make Scrapy drop what is in flight. The first swaps handlers."""
+        handler = getattr(signal.getsignal(signal.SIGTERM), "__name__", "")
+        return self._asked_to_close or "kill" in handler
 
 
 def _refuse(reason: str, log_file: str | None) -> NoReturn:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +15,8 @@ from scrapy_redis.queue import FifoQueue, LifoQueue, PriorityQueue
 
 from ..store.spiders import Keys, Profile
 from .guarantees import guarantees_for
-from .introspection import item_pipelines, overrides
+from .introspection import item_pipelines
+from .seed_format import seed_format_of
 
 _QUEUES = {
     PriorityQueue: ("zset", "priority"),
@@ -25,7 +25,9 @@ _QUEUES = {
 }
 
 
-def profile_spider(crawler: Crawler, spider: Spider, inputs: str, *, runtime: bool) -> Profile:
+def profile_spider(
+    crawler: Crawler, spider: Spider, inputs: str, *, runtime: bool, is_probe: bool
+) -> Profile:
     scheduler = _shared_scheduler(crawler, spider)
     queue, dupefilter = getattr(scheduler, "queue", None), getattr(scheduler, "df", None)
     start_key = _text(getattr(spider, "redis_key", None))
@@ -44,7 +46,7 @@ def profile_spider(crawler: Crawler, spider: Spider, inputs: str, *, runtime: bo
     return Profile(
         inputs=inputs,
         keys=keys,
-        seed_format=_seed_format(spider),
+        seed_format=seed_format_of(spider, may_try=is_probe),
         encoding=getattr(spider, "redis_encoding", None) or defaults.REDIS_ENCODING,
         **vars(guarantees_for(spider, scheduler, keys, runtime=runtime)),
     )
@@ -75,14 +77,6 @@ def _items_key(settings: BaseSettings, spider: Spider) -> str | None:
         with suppress(Exception):
             return _text(unbuilt.item_key(None, spider))
     return None
-
-
-def _seed_format(spider: Any) -> str:
-    """Stock spiders warn of each plain URL. A project's own reader gets JSON if it parses it."""
-    if not overrides(spider, "make_request_from_data"):
-        return "json"
-    code = getattr(inspect.unwrap(spider.make_request_from_data), "__code__", None)
-    return "json" if code and "loads" in code.co_names else "url"
 
 
 def _text(key: object) -> str | None:

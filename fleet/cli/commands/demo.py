@@ -12,6 +12,7 @@ from fleet.errors import Exit, FleetError
 from fleet.local import temporary_fleet
 from fleet.operations.context import Fleet
 from fleet.operations.deploy import deploy
+from fleet.operations.ending import STOP_SECONDS
 from fleet.operations.start import StartOptions, start
 from fleet.operations.status import status
 from fleet.operations.stop import stop
@@ -61,6 +62,6 @@ def _run(fleet: Fleet, terminal: Terminal, url: str) -> None:
     terminal.show(status(fleet), StatusView(terminal.out.width).render)
 
     announce("stop")
-    stopped = stop(fleet, None, stop_command.TIMEOUT_SECONDS)
+    stopped = stop(fleet, None, STOP_SECONDS)
     show(stopped, stop_command.render)
     check(stopped.exit)

@@ -70,10 +70,11 @@ def render(result: Started) -> Iterator[RenderableType]:
             number(host.wanted),
             number(host.workers),
             number(host.started),
+            number(host.stopped),
         )
         for host in result.hosts
     ]
-    yield table(("Host", "Result", ">Wanted", ">Alive", ">New"), rows)
+    yield table(("Host", "Result", ">Wanted", ">Alive", ">Started", ">Stopped"), rows)
     yield from problems((host.name, host.error) for host in result.hosts)
     if result.seeded:
         yield f"Added {counted(result.seeded, 'start URL')}."

@@ -8,10 +8,10 @@ from fleet.cli.terminal import Terminal
 from fleet.cli.text import UNKNOWN, counted, plain, problems, table
 from fleet.errors import Exit
 from fleet.operations.context import Fleet
+from fleet.operations.ending import STOP_SECONDS
 from fleet.operations.stop import Stopped, stop
 
-TIMEOUT_SECONDS = 60
-TIMEOUT_SECONDS_WITH_FORCE = 5
+FORCE_SECONDS = 5
 
 
 @click.command("stop", epilog=example("fleet stop fbs --host a"))
@@ -20,7 +20,7 @@ TIMEOUT_SECONDS_WITH_FORCE = 5
     "--timeout",
     type=Seconds(min=0),
     metavar="S",
-    help=f"Time to wait. Default: {TIMEOUT_SECONDS}; with --force, {TIMEOUT_SECONDS_WITH_FORCE}.",
+    help=f"Time to wait. Default: {STOP_SECONDS}; with --force, {FORCE_SECONDS}.",
 )
 @click.option("--force", is_flag=True, help="Kill the jobs that still run after the timeout.")
 @fleet_command(asks=True)
@@ -32,7 +32,7 @@ def command(
     Workers finish the pages that they have begun. `fleet start` resumes the crawl.
     """
     if timeout is None:
-        timeout = TIMEOUT_SECONDS_WITH_FORCE if force else TIMEOUT_SECONDS
+        timeout = FORCE_SECONDS if force else STOP_SECONDS
     result = stop(fleet, spider, timeout, force=force)
     terminal.show(result, render)
     return result.exit

@@ -1,7 +1,8 @@
 -- Drop the saved queue and dupefilter, first merging them back if a worker deleted the originals.
--- KEYS: queue, dupefilter, saved queue, saved dupefilter
+-- KEYS: queue, dupefilter, saved queue, saved dupefilter, state
 -- Returns 1 if they were merged back.
-local queue, dupefilter, saved_queue, saved_dupefilter = unpack(KEYS)
+local queue, dupefilter, saved_queue, saved_dupefilter, state = unpack(KEYS)
+if redis.call('HDEL', state, 'saved') == 0 then return 0 end
 
 local function merge(key, saved)
   local kind = redis.call('TYPE', saved).ok

@@ -1,3 +1,4 @@
 -- Copy the queue and the dupefilter at one instant.
--- KEYS: queue, dupefilter, saved queue, saved dupefilter
+-- KEYS: queue, dupefilter, saved queue, saved dupefilter, state
 for i = 1, 2 do redis.call('COPY', KEYS[i], KEYS[i + 2], 'REPLACE') end
+redis.call('HSET', KEYS[5], 'saved', 1)

@@ -1,5 +1,6 @@
 """Spiders that name their keys and take their arguments in all the ways that people do."""
 
+import json
 from pathlib import Path
 
 from scrapy import Request, Spider
@@ -68,3 +69,25 @@ class UnopenablePipeline:
 class Unopenable(RedisSpider):
     name = "unopenable"
     custom_settings = {"ITEM_PIPELINES": {UnopenablePipeline: 1}}
+
+
+class JsonThroughHelper(SortedSetInConstructor):
+    name = "json_only"
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+
+    def make_request_from_data(self, data):
+        return Request(read_seed(data))
+
+
+def read_seed(data):
+    return json.loads(data)["url"]
+
+
+class NoLogin(Spider):
+    name = "no_login"
+
+    def start_requests(self):
+        raise PermissionError("no login")
+        yield

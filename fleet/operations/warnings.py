@@ -1,0 +1,48 @@
+"""What an operator should know about a crawl, in the same words from every command."""
+
+from collections import Counter
+
+from fleet.operations.context import Fleet
+from fleet.operations.survey import Worker
+from fleet.operations.verdict import holds_leases
+from fleet.store.crawl import Counts
+from fleet.store.spiders import Profile
+
+
+def guarantee_warnings(profile: Profile | None, workers: list[Worker]) -> list[str]:
+    warnings = list(profile.warnings) if profile else []
+    leased = profile is None or profile.leases
+    if leased and (plain := sum(not holds_leases(worker, profile) for worker in workers)):
+        warnings.append(
+            f"{plain} worker(s) run without fleet's runtime. A crash loses their pages in flight, "
+            "and fleet can't tell when the crawl is done."
+        )
+    return warnings
+
+
+def older_code(workers: list[Worker], current: str | None) -> list[str]:
+    behind = Counter(w.spider for w in workers if current and w.release != current)
+    return [
+        f"{count} worker(s) still run older code: `fleet restart {spider}` moves them."
+        for spider, count in sorted(behind.items())
+    ]
+
+
+def warn_of_older_code(fleet: Fleet, workers: list[Worker], current: str) -> None:
+    for warning in older_code(workers, current):
+        fleet.operator.warn(warning)
+
+
+def troubles(fleet: Fleet, counts: Counts, workers: list[Worker]) -> list[str]:
+    found = [f"The key {w.key} is a {w.found}, not a {w.expected}." for w in counts.wrong_types]
+    reasons = {w.report.waiting_for for w in workers if w.report and w.report.waiting_for}
+    found += [f"Workers are waiting: {fleet.inventory.redact(r)}." for r in sorted(reasons)]
+    if orphans := sum(worker.state == "orphaned" for worker in workers):
+        found.append(f"{orphans} worker(s) outlived their Scrapyd. `fleet stop` still ends them.")
+    if counts.at_page_limit:
+        found.append("It has reached its --max-pages. `fleet start` resumes it.")
+    if counts.has_saved_frontier:
+        found.append(
+            "A stop was left unfinished. Run `fleet stop` to settle its copy of the queue."
+        )
+    return found

@@ -1,0 +1,52 @@
+"""Spiders that put their worker, or the end of the crawl, at risk."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+from scrapy import Request, signals
+from scrapy.exceptions import DontCloseSpider
+from scrapy_redis.spiders import RedisSpider
+
+from lab.spiders.tree import Follows
+
+
+class Hazardous(Follows, RedisSpider):
+    """Dies on the page `poison`, and on `block` holds the reactor until the file `until` exists."""
+
+    name = "hazardous"
+    poison = block = None
+
+    def parse(self, response):
+        if response.url == self.poison:
+            os.kill(os.getpid(), signal.SIGKILL)
+        while response.url == self.block and not Path(self.until).exists():
+            time.sleep(0.05)
+        yield from super().parse(response)
+
+
+class Idler(Follows, RedisSpider):
+    """Logs each `spider_idle`, and adds the page `more` at the first one after a page."""
+
+    name = "idler"
+    more = None
+    has_crawled = False
+
+    @classmethod
+    def from_crawler(cls, crawler, *args, **kwargs):
+        spider = super().from_crawler(crawler, *args, **kwargs)
+        crawler.signals.connect(spider.idle, signals.spider_idle)
+        return spider
+
+    def parse(self, response):
+        self.has_crawled = True
+        return super().parse(response)
+
+    def idle(self):
+        self.server.rpush("idler:idle", time.time())
+        if self.more and self.has_crawled:
+            time.sleep(1)
+            self.crawler.engine.crawl(Request(self.more))
+            self.more = None
+            raise DontCloseSpider

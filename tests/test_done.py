@@ -1,0 +1,50 @@
+"""Done means done across the fleet."""
+
+from itertools import pairwise
+
+from tests.support.waiting import wait_for
+
+
+def test_not_before_a_slow_last_page_of_a_sequential_site(lab, site):
+    site.grow(30, children=1)
+    site.hold("/29")
+    lab.run("start", "tree", "--url", site.seed, "-s", "MAX_IDLE_TIME_BEFORE_CLOSE=1")
+    waiting = lab.spawn("wait", "tree")
+    wait_for(lambda: site.waiting)
+    # Past a 5 s tick, at which an idle worker would close if it counted only its own idleness.
+    lab.run("wait", "tree", "--timeout", 7, exit=4)
+    assert waiting.poll() is None
+    assert len(lab.pids("a", "b")) == 2
+    site.release()
+    assert waiting.wait() == 0
+    assert lab.crawled() == site.pages
+    assert lab.spider()["state"] == "done"
+    wait_for(lambda: not lab.pids("a", "b"))
+
+
+def test_work_added_on_idle_is_waited_for_and_idle_keeps_its_cadence(lab, site):
+    site.grow(2, children=0)
+    arguments = ("--url", site.seed, "-a", f"more={site.url}/1", "--host", "a", "--wait")
+    assert lab.json("start", "idler", *arguments)["wait"]["items"] == 2
+    lab.redis.delete("idler:idle")
+    wait_for(lambda: lab.redis.llen("idler:idle") >= 2)
+    times = map(float, lab.redis.lrange("idler:idle", 0, -1))
+    assert all(later - earlier > 4 for earlier, later in pairwise(times))
+
+
+def test_no_page_succeeded(lab, site):
+    result = lab.run("start", "tree", "--host", "a", "--url", f"{site.url}/404", "--wait", exit=1)
+    assert "no page succeeded" in result.stdout
+
+
+def test_max_pages_pauses_and_close_when_done_ends(lab, site):
+    site.grow(200)
+    for total in (50, 100):
+        started = lab.json("start", "tree", "--url", site.seed, "--max-pages", 50, "--wait")
+        assert started["wait"]["outcome"] == "page limit"
+        wait_for(lambda: not lab.pids("a", "b"))
+        assert (len(lab.items()), lab.spider()["state"]) == (total, "paused")
+    lab.run("start", "tree", "--close-when-done")
+    wait_for(lambda: not lab.pids("a", "b"))
+    assert lab.crawled() == site.pages
+    assert lab.json("wait", "tree")["outcome"] == "done"

@@ -1,0 +1,107 @@
+"""Redis away, back in time, full, or losing replies. Workers must carry on by themselves."""
+
+import os
+import signal
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from tests.support.relay import Relay
+from tests.support.waiting import wait_for
+
+DURABLE = {"appendfsync": "always"}
+
+
+@pytest.fixture
+def own_redis(lab, servers, site):
+    server = servers.redis(options=DURABLE)
+    lab.use_redis(server)
+    lab.run("deploy")
+    site.grow(300, children=10, delay=0.02)
+    return server
+
+
+def start(lab, site):
+    lab.run("start", "tree", "--url", site.seed, "-s", "FLEET_LEASE_SECONDS=2")
+    return {host: lab.jobs(host)[0] for host in "ab"}
+
+
+def await_in_logs(lab, jobs, text):
+    wait_for(lambda: all(text in lab.log(host, "tree", job["id"]) for host, job in jobs.items()))
+
+
+def assert_whole(lab, site, jobs):
+    assert lab.json("wait", "tree", "--timeout", 60)["failed"] == 0
+    assert lab.crawled() == site.pages
+    assert lab.pids("a", "b") == [job["pid"] for job in jobs.values()]
+
+
+def kill(server):
+    os.kill(server.pid, signal.SIGKILL)
+    wait_for(lambda: not server.alive())
+
+
+def test_down_for_longer_than_a_lease(lab, site, servers, own_redis):
+    site.hold_after(50)
+    jobs = start(lab, site)
+    wait_for(lambda: len(site.waiting) == 16)
+    waiting = lab.spawn("wait", "tree")
+    assert any("Crawling" in line for line in waiting.stderr)
+    kill(own_redis)
+    site.release()
+    await_in_logs(lab, jobs, "Waiting for Redis")
+    with pytest.raises(subprocess.TimeoutExpired):
+        waiting.wait(3)
+    assert len(site.requests) < 50 + 2 * 3 * 8  # No more than what they had claimed.
+
+    servers.redis(own_redis.port, options=DURABLE)
+    assert waiting.wait() == 0
+    assert_whole(lab, site, jobs)
+    assert set(site.hits.values()) == {1}
+
+
+def test_restarted_without_its_latest_writes(lab, site, servers, own_redis):
+    site.hold_after(20)
+    jobs = start(lab, site)
+    wait_for(lambda: len(site.waiting) == 16)
+    [journal] = own_redis.log.parent.rglob("*.aof")
+    earlier = journal.stat().st_size
+    site.release()
+    lab.await_items(150)
+    kill(own_redis)
+    os.truncate(journal, earlier)
+    servers.redis(own_redis.port, options=DURABLE)
+    assert_whole(lab, site, jobs)
+    assert sum(count > 1 for count in site.hits.values()) >= 100
+
+
+def test_at_maxmemory(lab, site, own_redis):
+    site.hold_after(50)
+    jobs = start(lab, site)
+    wait_for(lambda: len(site.waiting) == 16)
+    lab.redis.config_set("maxmemory", 1)
+    site.release()
+    spider = wait_for(lambda: (s := lab.spider())["state"] == "stalled" and s)
+    assert "Redis is full" in spider["warnings"][0]
+    lab.run("wait", "tree", "--timeout", 3, exit=4)
+    lab.redis.config_set("maxmemory", 0)
+    assert_whole(lab, site, jobs)
+    assert set(site.hits.values()) == {1}
+
+    lab.redis.config_set("maxmemory", 1)
+    assert "Stopping the jobs that Scrapyd lists" not in lab.run("stop").stderr
+
+
+def test_replies_lost_after_the_call_was_applied(lab, site):
+    site.grow(300, children=10)
+    site.hold_after(1)
+    with closing(Relay(int(lab.redis.connection_pool.connection_kwargs["port"]))) as relay:
+        lab.config["redis"]["worker_url"] = f"redis://127.0.0.1:{relay.port}/0"
+        lab.run("deploy")
+        jobs = start(lab, site)
+        relay.lose_replies(8, marker=b"\r\nfinish\r\n")
+        site.release()
+        assert_whole(lab, site, jobs)
+        assert relay.lost == 8
+    assert set(site.hits.values()) == {1}
