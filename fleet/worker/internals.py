@@ -7,6 +7,7 @@ is finished with. So a few methods of the engine and the scraper are wrapped, on
 from __future__ import annotations
 
 import asyncio
+import inspect
 import sys
 from collections.abc import AsyncIterator, Callable, Container, Generator
 from contextvars import ContextVar, copy_context
@@ -19,7 +20,9 @@ from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import inlineCallbacks
 from twisted.python.failure import Failure
 
-# The response or failure whose item is going through the pipelines.
+from .introspection import overrides
+
+# What led to the item that is in the pipelines: a response, a failure or the claim on start().
 item_source: ContextVar[object] = ContextVar("item_source", default=None)
 
 
@@ -79,24 +82,31 @@ class Engine:
         """Keep the engine from running the spider's start requests."""
         self._engine._start = self._slot.start_requests = None
 
-    async def run_start(self) -> AsyncIterator[Request]:
-        """The spider's start requests, through its middlewares. Its items go to the pipelines."""
+    async def start_outputs(self) -> Any:
+        """The spider's start requests and items, through its middlewares, as an async iterator."""
         spider, middlewares = self._spider, self._scraper.spidermw
         if hasattr(middlewares, "process_start"):
-            is_recent = hasattr(self._scraper, "start_itemproc_async")
-            outputs = await (middlewares.process_start() if is_recent else _old_start(self._engine))
-        elif hasattr(spider, "start"):
-            outputs = spider.start()
+            if hasattr(self._engine, "close_spider_async"):  # Since 2.14.
+                return await middlewares.process_start()
+            return await maybe_deferred_to_future(
+                deferred_from_coro(middlewares.process_start(spider))
+            )
+        # Before 2.13, `start` may be anything, such as an argument.
+        has_start = inspect.isasyncgenfunction(getattr(spider, "start", None))
+        if has_start and not overrides(spider, "start_requests"):
+            return spider.start()
+        requests = middlewares.process_start_requests(iter(spider.start_requests()), spider)
+        return _each(await maybe_deferred_to_future(requests))
+
+    async def process_start_item(self, item: Any) -> None:
+        scraper = self._scraper
+        if hasattr(scraper, "start_itemproc_async"):
+            await scraper.start_itemproc_async(item, response=None)
+        elif hasattr(scraper, "start_itemproc"):
+            await maybe_deferred_to_future(scraper.start_itemproc(item, response=None))
         else:
-            requests = middlewares.process_start_requests(iter(spider.start_requests()), spider)
-            outputs = _each(await maybe_deferred_to_future(requests))
-        async for output in outputs:
-            if isinstance(output, Request):
-                yield output
-            elif hasattr(self._scraper, "start_itemproc_async"):
-                await self._scraper.start_itemproc_async(output, response=None)
-            elif hasattr(self._scraper, "start_itemproc"):
-                await maybe_deferred_to_future(self._scraper.start_itemproc(output, response=None))
+            process = type(scraper)._process_spidermw_output
+            await maybe_deferred_to_future(process(scraper, item, None, None, self._spider))
 
     def wrap_download_end(self, around: Callable[[Any, Request, Callable[[], Any]], Any]) -> None:
         """`around(result, request, proceed)`. What `proceed` returns fires once all is done."""
@@ -158,11 +168,6 @@ def _keep_context_in_pipelines(manager: Any) -> None:
 
     if type(manager) is ItemPipelineManager and not hasattr(manager, "process_item_async"):
         manager.process_item = process_item  # type: ignore[method-assign]
-
-
-def _old_start(engine: Any) -> Any:
-    """In 2.13, `process_start` takes the spider and gives a Deferred."""
-    return maybe_deferred_to_future(engine.scraper.spidermw.process_start(engine.spider))
 
 
 async def _each(outputs: Any) -> AsyncIterator[Any]:

@@ -12,6 +12,8 @@ from .ledger import Claim
 
 # Carries `Claim.stored_before` across a redirect or a retry.
 STORED_BEFORE = "_fleet_stored_before"
+# A request that `fleet retry` puts back gets these anew.
+_SPENT_ALLOWANCES = ("retry_times", "redirect_times", "redirect_ttl")
 
 logger = logging.getLogger("fleet")
 
@@ -40,9 +42,11 @@ def request_from_queue(claim: Claim, queue: Any) -> Request | None:
         logger.error("Cannot load the queued request for %s: %s", claim.url, error)
         claim.fail("cannot be loaded", f"{type(error).__name__}: {error}")
         return None
-    claim.stored_before = claim.stored_before or request.meta.pop(STORED_BEFORE, [])
+    carried = request.meta.pop(STORED_BEFORE, [])
+    claim.stored_before = claim.stored_before or carried
     if claim.is_retry:
-        request.meta.pop("retry_times", None)
+        for allowance in _SPENT_ALLOWANCES:
+            request.meta.pop(allowance, None)
     return request
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import logging
 
+from scrapy import Request
 from scrapy.exceptions import CloseSpider
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
-from ..internals import Engine
+from ..internals import Engine, item_source
 from .ledger import Claim, Ledger
 from .tracker import Tracker
 
@@ -40,11 +41,15 @@ class Starter:
 
     async def _run(self, claim: Claim) -> None:
         sent = 0
+        item_source.set(claim)
         try:
-            async for request in self._engine.run_start():
+            async for output in await self._engine.start_outputs():
                 if claim not in self._ledger.held or self._engine.is_closing:
                     return  # The next worker to win it starts from the top.
-                self._tracker.schedule(request, claim)
+                if isinstance(output, Request):
+                    self._tracker.schedule(output, claim)
+                elif output is not None:
+                    await self._engine.process_start_item(output)
                 sent += 1
                 if sent % MAX_UNSENT == 0:
                     self._waiting.append(Deferred())
