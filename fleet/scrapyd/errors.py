@@ -1,0 +1,39 @@
+"""The ways in which a host fails."""
+
+import re
+
+from fleet.errors import FleetError
+
+
+class HostError(FleetError):
+    """A host did not do what was asked. `summary` is the cause in a word or two, for a table."""
+
+    def __init__(self, summary: str, cause: str, next_step: str = "") -> None:
+        super().__init__(cause, next_step)
+        self.summary = summary
+
+
+class NoAnswerError(HostError):
+    """The request may have been applied, or may still be."""
+
+
+class RejectedError(HostError):
+    """Scrapyd answered, with an error."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("error", *explain_traceback(message))
+
+
+def explain_traceback(message: str) -> tuple[str, str]:
+    """The cause and the next step in an error that may be a whole Python traceback."""
+    lines = message.strip().splitlines() or ["Scrapyd gave no reason"]
+    frames = [i for i, line in enumerate(lines) if line.startswith('  File "')]
+    after_frames = lines[frames[-1] :] if frames else lines
+    cause = " ".join(line for line in after_frames if line and not line.startswith(" "))[:1000]
+    if "pkg_resources" in cause:
+        return f"{cause}.", "Scrapyd needs it: run pip install 'setuptools<81' on that host."
+    if place := re.findall(r'File ".*?\.fleet-unpacked.(?!_fleet)(.+?)", line (\d+)', message):
+        cause += " ({}, line {})".format(*place[-1])
+    if "No module named" in cause:
+        return f"{cause}.", "Install it on that host, or deploy with --include-dependencies."
+    return cause.removesuffix(".") + ".", ""
