@@ -1,0 +1,116 @@
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+import click
+from rich.console import RenderableType
+from rich.text import Text
+
+from fleet.cli.options import example, fleet_command
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import UNKNOWN, counted, number, plain, problems, table
+from fleet.errors import Exit
+from fleet.operations.context import Fleet
+from fleet.operations.jobs import Job, Jobs, list_jobs
+
+_WIDE = 110
+_STATE_STYLES = {
+    "pending": "yellow",
+    "running": "green",
+    "finished": "cyan",
+    "crashed": "bold red",
+    "lost": "bold red",
+}
+_HEADERS = ("Job", "Host", "Spider", "State", "Started", ">Duration", ">Pages", ">Items")
+_TIME_FORMAT = "%m-%d %H:%M"
+
+
+@click.command("jobs", epilog=example("fleet jobs fbs --limit 50"))
+@click.argument("spider", required=False)
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(min=0),
+    default=20,
+    metavar="N",
+    help="Ended jobs to list. Default: 20.",
+)
+@fleet_command()
+def command(fleet: Fleet, terminal: Terminal, spider: str | None, limit: int) -> Exit:
+    """List pending and running jobs, and how the latest ones ended.
+
+    A job has finished, was stopped, has crashed, or is lost: gone without a word from it or from
+    Scrapyd. It exits with 3 when a host or Redis does not answer.
+    """
+    result = list_jobs(fleet, spider, limit)
+    terminal.show(result, lambda result: render(result, wide=terminal.out.width >= _WIDE))
+    return result.exit
+
+
+def render(result: Jobs, *, wide: bool) -> Iterator[RenderableType]:
+    jobs = result.jobs
+    if jobs:
+        built = table(_HEADERS, (_row(job, wide) for job in jobs))
+        for column in built.columns[3:5]:
+            column.no_wrap = True
+        yield built
+        yield from _notes(jobs)
+    elif not result.older:
+        yield "No jobs." if result.exit == Exit.OK else "No jobs are known."
+    if result.older:
+        yield plain(f"{counted(result.older, 'ended job')} not shown (see --limit).", "dim")
+    yield from problems([("Redis", result.redis.error)])
+    yield from problems((host.name, host.error) for host in result.hosts)
+
+
+def _row(job: Job, wide: bool) -> list[str | Text]:
+    never_ran = job.state == "pending"
+    figures = [
+        _started(job),
+        _duration(job.duration_seconds),
+        number(job.pages, compact=not wide),
+        number(job.items, compact=not wide),
+    ]
+    return [
+        job.id if wide else job.id[-8:],
+        job.host or UNKNOWN,
+        job.spider + " (probe)" * job.probe,
+        plain(job.state, _STATE_STYLES.get(job.state, "")),
+        *("-" if never_ran else figure for figure in figures),
+    ]
+
+
+def _notes(jobs: list[Job]) -> Iterator[Text]:
+    by_reason: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for job in jobs:
+        if job.reason:
+            by_reason[job.state, " ".join(job.reason.split())].append(job.id[-8:])
+    if by_reason:
+        yield Text()
+    for (state, reason), ids in by_reason.items():
+        label = plain(f"{', '.join(ids)} {state}: ", _STATE_STYLES.get(state, ""))
+        yield label + plain(reason)
+    if failed := next((job for job in jobs if job.state in ("crashed", "lost")), None):
+        yield plain(f"To read a log: fleet logs --job {failed.id[-8:]}", "dim")
+    if any(job.state == "ended" for job in jobs):
+        yield plain("ended: neither Redis nor its log says how.", "dim")
+    if any(job.started_at is None and job.host_start_time for job in jobs):
+        yield plain("* On the host's clock, whose time zone is unknown.", "dim")
+
+
+def _started(job: Job) -> str:
+    if job.started_at is not None:
+        return time.strftime(_TIME_FORMAT, time.localtime(job.started_at))
+    return f"{job.host_start_time:{_TIME_FORMAT}}*" if job.host_start_time else UNKNOWN
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return UNKNOWN
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours >= 24:
+        return f"{hours // 24}d {hours % 24:02}h"
+    if hours:
+        return f"{hours}h {minutes:02}m"
+    return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"

@@ -1,0 +1,107 @@
+"""What became of a job, going by Scrapyd, its record and the end of its log."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from fleet.scrapyd import ListedJob, explain_traceback
+from fleet.store.jobs import JobRecord, Report
+
+State = Literal["pending", "running", "finished", "stopped", "crashed", "lost", "ended", "unknown"]
+
+_FATAL_REASONS = ("memusage_exceeded", "start_error")
+_KILLED = "Its process died without a word, as after kill -9 or when memory runs out."
+_CLOSED = re.compile(r"\] INFO: Spider closed \((.*)\)")
+_RECORD = re.compile(r"^\d{4}-.*?\] ([A-Z]+): (.*(?:\n(?!\d{4}-).*)*)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Fate:
+    """`ask_log` says that the job left no last report, so that its log may tell more."""
+
+    state: State
+    reason: str | None = None
+    ask_log: bool = False
+
+
+def fate_of_listed(job: ListedJob, record: JobRecord | None) -> Fate:
+    report, stop = (record.report, record.stop) if record else (None, None)
+    if job.state != "finished":
+        return Fate(job.state, "It was asked to stop." if stop else None)
+    if report and (told := _as_reported(report, stop)):
+        return told
+    # `stop` also withdraws jobs that had already died without a report.
+    if stop and (report or stop != "withdrawn"):
+        return Fate("stopped", "killed" if stop == "kill" else None, ask_log=report is None)
+    if report:
+        return Fate("crashed", _KILLED, ask_log=True)
+    if record and record.order:
+        reason = "It died before it could report. Scrapyd's own output has any traceback."
+        return Fate("crashed", reason, ask_log=True)
+    return Fate("ended", ask_log=True)
+
+
+def fate_of_unlisted(record: JobRecord, *, host_answered: bool, just_placed: bool) -> Fate:
+    report, stop = record.report, record.stop
+    if record.beating:
+        orphaned = "It outlived a restart of Scrapyd, which no longer lists it."
+        return Fate("running", orphaned if host_answered else None)
+    if report and (told := _as_reported(report, stop)):
+        return told
+    if stop and not report:
+        return Fate("stopped", "never started")
+    if stop:
+        return Fate("stopped", "killed" if stop == "kill" else None)
+    if report:
+        host = "Scrapyd has forgotten it" if host_answered else "its host can't be asked"
+        return Fate("lost", f"Its heartbeat stopped, and {host}.")
+    if not host_answered:
+        return Fate("unknown", "It has not reported, and its host can't be asked.")
+    if just_placed:
+        return Fate("pending")
+    return Fate("lost", "It never reported, and Scrapyd does not list it.")
+
+
+def fate_in_log(tail: str, so_far: Fate) -> Fate:
+    if so_far.state == "stopped":
+        return so_far
+    if closed := _CLOSED.findall(tail):
+        return _closed_for(closed[-1])
+    records = _RECORD.findall(tail)
+    if any("forcing unclean shutdown" in message for _, message in records):
+        return Fate("stopped", "killed")
+    if records and records[-1][0] == "CRITICAL":
+        return Fate("crashed", explain_traceback(records[-1][1])[0])
+    # A log that has INFO lines would have one for a clean close.
+    if so_far.state == "ended" and any(level == "INFO" for level, _ in records):
+        return Fate("crashed", _KILLED)
+    return so_far
+
+
+def figures_in_log(tail: str) -> tuple[int, int] | None:
+    """Pages and items, from the statistics that Scrapy logs as it closes. It omits zeros."""
+    _, found, stats = tail.rpartition("Dumping Scrapy stats:")
+    if not found:
+        return None
+    counts = dict(re.findall(r"'(\w+_count)': (\d+)", stats))
+    return int(counts.get("response_received_count", 0)), int(counts.get("item_scraped_count", 0))
+
+
+def _as_reported(report: Report, stop: str | None) -> Fate | None:
+    if report.error:
+        return Fate("crashed", explain_traceback(report.error)[0])
+    if report.phase != "ended":
+        return None
+    if report.close_reason:
+        return _closed_for(report.close_reason)
+    if stop:
+        return Fate("stopped")
+    return Fate("crashed", "It exited without closing its spider.", ask_log=True)
+
+
+def _closed_for(reason: str) -> Fate:
+    if reason == "shutdown":
+        return Fate("stopped")
+    if reason in _FATAL_REASONS:
+        return Fate("crashed", f"Scrapy closed the spider: {reason}.")
+    return Fate("finished", None if reason == "finished" else reason)

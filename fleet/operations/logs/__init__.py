@@ -1,0 +1,1 @@
+"""The workers' logs: merged, followed, or grouped by error."""
