@@ -55,7 +55,7 @@ def test_a_whole_host_killed(lab, site, servers):
 
 
 def test_a_frozen_workers_late_results_are_refused(lab, site):
-    start_held(lab, site, *SHORT_LEASE)
+    start_held(lab, site, *SHORT_LEASE, "-s", "FLEET_MAX_HOLD_SECONDS=1.5")
     [job] = lab.jobs("a")
     os.kill(job["pid"], signal.SIGSTOP)
     site.release()
@@ -63,7 +63,7 @@ def test_a_frozen_workers_late_results_are_refused(lab, site):
     os.kill(job["pid"], signal.SIGCONT)
     wait_for(lambda: "The lease was lost" in lab.log("a", "tree", job["id"]))
 
-    # It has handled its eight late pages, and works on.
+    # It has dealt with its eight late pages, and works on.
     lab.run("stop", "--host", "b")
     lab.redis.rpush("tree:start_urls", f"{site.url}/199")
     lab.run("wait", "tree")
@@ -116,6 +116,8 @@ def test_stop_then_start(lab, site, force):
 def test_a_graceful_stop_hands_unstarted_requests_back_at_once(lab, site):
     lab.keep_hosts("a")
     site.grow(9, children=8)
+    rotating = {"DOWNLOADER_MIDDLEWARES": {"lab.spiders.hazards.RotatesProxies": 543}}
+    lab.config["spiders"]["tree"] = {"settings": rotating}
     lab.run("start", "tree", "--url", site.seed, "-s", "DOWNLOAD_DELAY=100")
     wait_for(lambda: lab.spider()["in_flight"] == 8)
     lab.run("stop", "--timeout", 20)
@@ -185,3 +187,14 @@ def test_heartbeats_and_the_stalled_verdict(lab, site):
         assert (
             len([line for line in output.splitlines() if " running " in line and "MB" in line]) == 1
         )
+
+
+def test_a_job_id_can_be_used_again_with_curl(rig, site):
+    rig.keep_hosts("a")
+    rig.run("deploy")
+    for count in (1, 2):
+        rig.redis.rpush("tree:start_urls", site.seed)
+        rig.api("a", "schedule", post=True, spider="tree", jobid="nightly")
+        rig.await_items(count)
+        rig.api("a", "cancel", post=True, job="nightly")
+        wait_for(lambda: not rig.pids("a"))

@@ -2,7 +2,9 @@
 
 from itertools import pairwise
 
+from tests.support.site import links
 from tests.support.waiting import wait_for
+from tests.support.web import Reply
 
 
 def test_not_before_a_slow_last_page_of_a_sequential_site(lab, site):
@@ -48,3 +50,16 @@ def test_max_pages_pauses_and_close_when_done_ends(lab, site):
     wait_for(lambda: not lab.pids("a", "b"))
     assert lab.crawled() == site.pages
     assert lab.json("wait", "tree")["outcome"] == "done"
+
+
+def test_an_awkward_spider_ends_neither_early_nor_never(lab, site):
+    site.grow(4)
+    site.routes["/0"] = lambda _: (
+        links("/1", "/2", "/3") if site.hits["/0"] > 1 else Reply(status=500)
+    )
+    lab.redis.sadd("awkward:dupefilter", "an earlier crawl")
+    options = ("--host", "a", "-s", "FLEET_MAX_HOLD_SECONDS=2", "--wait", "--timeout", 40)
+    lab.run("start", "awkward", "--url", site.seed, *options)
+    assert lab.crawled("awkward") == site.pages[:2]
+    reasons = {group["reason"] for group in lab.json("failed", "awkward")["reasons"]}
+    assert reasons == {"held too long", "pipeline raised DataError"}

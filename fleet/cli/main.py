@@ -18,11 +18,29 @@ SECTIONS = {
         "wait": "Return when the crawl is done.",
         "stop": "Stop workers and keep the crawl.",
     },
+    "Get URLs in and items out": {
+        "seed": "Add start URLs from flags, files or standard input.",
+        "items": "Show items, or export them to a file or a database.",
+    },
     "Look into a crawl and mend it": {
+        "jobs": "List pending, running and ended jobs, and how they ended.",
+        "logs": "Show or follow the workers' logs, merged.",
         "failed": "List failed requests, by reason.",
         "retry": "Put failed requests back.",
+        "queue": "Show the next requests, top domains and memory.",
+        "forget": "Let some URLs be crawled again.",
+        "reset": "Clear the seeds, the queue and the dupefilter.",
     },
-    "Try it on this machine": {
+    "Manage deployed code": {
+        "releases": "List the releases, and which hosts have them.",
+        "restart": "Move running workers to the current release.",
+        "rollback": "Make an earlier release current.",
+        "undeploy": "Remove the project from hosts.",
+    },
+    "Set up and check": {
+        "init": "Write an inventory for an existing project.",
+        "doctor": "Find what is wrong, and what will be.",
+        "completion": "Print the script for shell completion.",
         "local": "Start or end the inventory's Redis and hosts locally.",
         "demo": "Deploy, crawl and clean up, on a temporary fleet.",
     },

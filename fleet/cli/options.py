@@ -10,6 +10,7 @@ from typing import Any
 import click
 from redis import RedisError
 
+from fleet.cli import completion
 from fleet.cli.terminal import Terminal
 from fleet.errors import Exit, FleetError
 from fleet.inventory import find_inventory, load_inventory
@@ -25,8 +26,22 @@ _INVENTORY = click.option(
     metavar="FILE",
     help="Default: FLEET_INVENTORY, or the nearest inventory.toml.",
 )
-_HOST = click.option("--host", "hosts", multiple=True, metavar="NAME", help="Only this host.")
-_GROUP = click.option("--group", "groups", multiple=True, metavar="NAME", help="Only this group.")
+_HOST = click.option(
+    "--host",
+    "hosts",
+    multiple=True,
+    metavar="NAME",
+    shell_complete=completion.hosts,
+    help="Only this host.",
+)
+_GROUP = click.option(
+    "--group",
+    "groups",
+    multiple=True,
+    metavar="NAME",
+    shell_complete=completion.groups,
+    help="Only this group.",
+)
 _YES = click.option("-y", "--yes", is_flag=True, help="Answer yes to any question.")
 
 
@@ -74,6 +89,10 @@ def explaining_redis(fleet: Fleet) -> Iterator[None]:
         yield
     except RedisError as error:
         raise fleet.explain(error) from None
+
+
+def spider_argument(*, required: bool = True) -> Decorator:
+    return click.argument("spider", required=required, shell_complete=completion.spiders)
 
 
 def pairs_option(*names: str, help: str) -> Decorator:

@@ -90,7 +90,7 @@ class StatusView:
                 plain(spider.state, _STATE_STYLES.get(spider.state, "")),
                 *(number(getattr(spider, name), compact=not wide) for name in figures),
             ]
-            for spider in spiders
+            for spider in sorted(spiders, key=lambda s: (not s.workers, s.state == "idle"))
         ]
         built = table(["Spider", "State", *(f">{title}" for title in figures.values())], rows)
         built.columns[1].no_wrap = True
@@ -104,7 +104,8 @@ class StatusView:
                 yield plain(f"{spider.name}: {', '.join(known)}")
             yield from (plain(f"{spider.name}: {text}", "yellow") for text in spider.warnings)
         if guessed := [spider.name for spider in spiders if spider.keys_guessed]:
-            yield plain(f"Default key names assumed for: {', '.join(guessed)}.", "dim")
+            names = ", ".join(guessed) if len(guessed) <= 3 else f"{len(guessed)} spiders"
+            yield plain(f"Default key names assumed for {names}.", "dim")
 
 
 def _host_row(host: HostStatus) -> list[str | Text]:

@@ -1,6 +1,7 @@
 """The tables of `status --by-worker`."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -19,9 +20,11 @@ def worker_tables(spiders: list[SpiderStatus], *, wide: bool) -> Iterator[Render
             yield Text()
             yield plain(f"Workers of {spider.name}", "bold")
             headers = ["Host", "Job", "State", *_FIGURES] + ["Statuses"] * wide
-            yield table(
-                headers, (_row(worker, wide)[: len(headers)] for worker in spider.by_worker)
-            )
+            yield table(headers, (_row(worker)[: len(headers)] for worker in spider.by_worker))
+            if not wide:
+                beats = (worker.heartbeat for worker in spider.by_worker if worker.heartbeat)
+                total = sum((Counter(beat.statuses) for beat in beats), Counter[str]())
+                yield plain(f"Status codes: {_statuses(total) or 'none yet'}")
         machines |= {_host(w): w.heartbeat for w in spider.by_worker if w.heartbeat}
     if machines:
         yield Text()
@@ -33,9 +36,9 @@ def _host(worker: WorkerStatus) -> str:
     return worker.host or (worker.heartbeat.hostname if worker.heartbeat else UNKNOWN)
 
 
-def _row(worker: WorkerStatus, wide: bool) -> list[str | Text]:
+def _row(worker: WorkerStatus) -> list[str | Text]:
     state = plain(worker.state, "green" if worker.state == "running" else "yellow")
-    known: list[str | Text] = [_host(worker), worker.job if wide else worker.job[-8:], state]
+    known: list[str | Text] = [_host(worker), worker.job[-8:], state]
     report = worker.heartbeat
     if report is None:
         return [*known, *[UNKNOWN] * (len(_FIGURES) + 1)]
@@ -45,8 +48,12 @@ def _row(worker: WorkerStatus, wide: bool) -> list[str | Text]:
         *(number(count, compact=True) for count in counts),
         UNKNOWN if report.cpu_percent is None else f"{report.cpu_percent:.0f}%",
         size(report.memory_bytes),
-        " ".join(f"{status}:{count}" for status, count in sorted(report.statuses.items())),
+        _statuses(report.statuses),
     ]
+
+
+def _statuses(counts: Mapping[str, int]) -> str:
+    return " ".join(f"{status}:{count}" for status, count in sorted(counts.items()))
 
 
 def _machine_row(name: str, report: Report) -> list[str]:

@@ -59,7 +59,7 @@ class Crew:
         stopped, problems = self._stop(api, surplus)
 
         order = order_for(fleet.inventory, host, self.spider, self.release, self.plan)
-        new = [schedule(fleet, api, self.release, order) for _ in range(wanted - len(kept))]
+        new = [schedule(fleet, api, order) for _ in range(wanted - len(kept))]
         outcomes = await_start(fleet, api, self.spider, new + [w.job for w in kept if w.listed])
         failed = {job for job, problem in outcomes.items() if problem}
         problems += filter(None, outcomes.values())

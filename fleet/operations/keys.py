@@ -67,7 +67,7 @@ def current_profile(fleet: Fleet, survey: Survey, spider: str, release: str, pla
         fleet.operator.progress(f"Asking {spider} for its keys on {api.host.name}")
         order = order_for(fleet.inventory, api.host, spider, release, plan)
         try:
-            _probe(fleet, api, release, replace(order, probe=True))
+            probe(fleet, api, order)
             return fleet.store.spiders.profiles()[spider]
         except HostError as problem:
             problems.append((api.host.name, problem))
@@ -81,10 +81,12 @@ def current_profile(fleet: Fleet, survey: Survey, spider: str, release: str, pla
     )
 
 
-def _probe(fleet: Fleet, api: Scrapyd, release: str, order: Order) -> None:
-    job = schedule(fleet, api, release, order)
+def probe(fleet: Fleet, api: Scrapyd, order: Order) -> str:
+    """Run a job that builds the spider, reports and exits. Returns its id."""
+    job = schedule(fleet, api, replace(order, probe=True))
     if problem := await_start(fleet, api, order.spider, [job])[job]:
         with suppress(HostError):
             api.cancel(job)
         fleet.store.jobs.close(job)
         raise problem
+    return job

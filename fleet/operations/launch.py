@@ -39,11 +39,11 @@ def why_unfit(fleet: Fleet, api: Scrapyd, view: HostView, release: str) -> HostE
     return HostError("no release", cause, "Run `fleet deploy`.")
 
 
-def schedule(fleet: Fleet, api: Scrapyd, release: str, order: Order) -> str:
-    job = new_job_id(release, probe=order.probe)
+def schedule(fleet: Fleet, api: Scrapyd, order: Order) -> str:
+    job = new_job_id(order.version, probe=order.probe)
     fleet.store.jobs.place(job, order)
     try:
-        api.schedule(order.spider, version_for(fleet.inventory, api.host, release), job)
+        api.schedule(order.spider, order.version, job)
     except HostError as error:
         with suppress(HostError):
             if isinstance(error, NoAnswerError) and any(j.id == job for j in api.jobs()):
@@ -75,8 +75,8 @@ def await_start(
             state, record = states.get(job), records.get(job)
             report = record.report if record else None
             if report and (report.error or report.close_reason):
-                ended_well = _ended_well(report)
-                outcomes[job] = None if ended_well else _death(fleet, api, spider, job, record)
+                is_fine = ended_well(report)
+                outcomes[job] = None if is_fine else _death(fleet, api, spider, job, record)
             elif state == "finished":
                 outcomes[job] = _death(fleet, api, spider, job, record)
             elif report and report.phase == "running":
@@ -89,7 +89,7 @@ def await_start(
     return outcomes
 
 
-def _ended_well(report: Report) -> bool:
+def ended_well(report: Report) -> bool:
     """A small crawl can be over before its workers are seen running."""
     if report.error or report.close_reason == "shutdown":
         return False

@@ -29,8 +29,8 @@ def release_of(name: str) -> str | None:
     return match[1] if match else None
 
 
-def new_job_id(release: str, *, probe: bool = False) -> str:
-    return f"{release}-{'probe' if probe else ''}{secrets.token_hex(4)}"
+def new_job_id(version: str, *, probe: bool = False) -> str:
+    return f"{release_of(version)}-{'probe' if probe else ''}{secrets.token_hex(4)}"
 
 
 def is_probe(job_id: str) -> bool:

@@ -41,6 +41,7 @@ def order_for(inventory: Inventory, host: Host, spider: str, release: str, plan:
     return Order(
         spider=spider,
         host=host.name,
+        version=version_for(inventory, host, release),
         inputs=inputs_of(inventory, spider, release, plan),
         args=args,
         settings=settings,

@@ -18,16 +18,16 @@ def hand_back_dead(
         if spider not in (None, name):
             continue
         crawl = store.crawl(name, profile.keys)
-        deadlines = {job: at for job, at in crawl.lease_deadlines().items() if job not in alive}
-        if not deadlines:
-            continue
-        hosts = {job: r.order.host for job, r in store.jobs.get(deadlines).items() if r.order}
+        deadlines = crawl.lease_deadlines()
+        jobs = {holder: holder.partition("~")[0] for holder in deadlines}
+        hosts = {job: r.order.host for job, r in store.jobs.get(jobs.values()).items() if r.order}
         now = store.now()
         total += crawl.hand_back(
             [
-                job
-                for job, deadline in deadlines.items()
-                if job in just_ended or hosts.get(job) in answered or deadline < now
+                holder
+                for holder, job in jobs.items()
+                if job not in alive
+                and (job in just_ended or hosts.get(job) in answered or deadlines[holder] < now)
             ]
         )
     return total

@@ -71,7 +71,7 @@ def spider_status(
         in_flight=None if plain_in_flight is None else counts.in_flight + plain_in_flight,
         dupefilter=counts.dupefilter,
         items=counts.items,
-        items_total=counts.items,
+        items_total=None if counts.items is None else counts.items + counts.drained,
         failed=counts.failed if counted or counts.failed else None,
         pages=counts.pages if counted else None,
         pages_per_second=_total(workers, "pages_per_second", 0.0),

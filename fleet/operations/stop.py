@@ -1,5 +1,6 @@
 """Stop workers and keep the crawl."""
 
+from collections.abc import Collection
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ from redis import RedisError, ResponseError
 from fleet.errors import Exit
 from fleet.operations.context import Fleet, LockedError
 from fleet.operations.ending import Ending, JobEnd
+from fleet.operations.job_ids import match_job
 from fleet.operations.queue_guard import guard_queues, restore_queues
 from fleet.operations.recovery import hand_back_dead
 from fleet.operations.roll_call import roll_call
@@ -38,7 +40,9 @@ class Stopped:
         return Exit.across_hosts([host.error is None for host in self.hosts] + gone)
 
 
-def stop(fleet: Fleet, spider: str | None, timeout: float, *, force: bool = False) -> Stopped:
+def stop(
+    fleet: Fleet, spider: str | None, timeout: float, *, job: str | None = None, force: bool = False
+) -> Stopped:
     with ExitStack() as held:
         try:
             held.enter_context(fleet.locked("stop", LOCK_PATIENCE_SECONDS))
@@ -48,12 +52,14 @@ def stop(fleet: Fleet, spider: str | None, timeout: float, *, force: bool = Fals
             survey = roll_call(fleet)
         except RedisError as error:
             survey = survey_without_redis(fleet, fleet.explain(error))
-        workers = _choose(fleet, survey, spider)
+        workers = _choose(fleet, survey, spider, job)
         with_redis = survey.redis_error is None
         if survey.redis_error:
             fleet.operator.warn(f"{survey.redis_error.cause} Stopping the jobs that Scrapyd lists.")
         guard_queues(fleet, workers, with_redis=with_redis)
-        if with_redis:
+        if with_redis and job:
+            _call_off_job(fleet, survey, workers)
+        elif with_redis:
             _call_off(fleet, survey, spider)
         ending = Ending(fleet, timeout, force=force, with_redis=with_redis)
         ends, errors = ending.everywhere(workers)
@@ -65,10 +71,14 @@ def stop(fleet: Fleet, spider: str | None, timeout: float, *, force: bool = Fals
     return Stopped(ends, hosts)
 
 
-def _choose(fleet: Fleet, survey: Survey, spider: str | None) -> list[Worker]:
+def _choose(fleet: Fleet, survey: Survey, spider: str | None, job: str | None) -> list[Worker]:
     workers = survey.workers_of(spider)
     if spider and not workers:
         require_spider(fleet, survey, spider)
+    if job:
+        ended = [listed.id for view in survey.hosts.values() for listed in view.jobs]
+        job = match_job(job, {*ended, *(worker.job for worker in workers)})
+        workers = [worker for worker in workers if worker.job == job]
     return [worker for worker in workers if not fleet.narrowed or worker.host in survey.hosts]
 
 
@@ -80,8 +90,18 @@ def _call_off(fleet: Fleet, survey: Survey, spider: str | None) -> None:
         chosen = order and order.host in survey.hosts and spider in (None, order.spider)
         if chosen and record.id not in workers and not record.report and not record.stop:
             fleet.store.jobs.mark_stop(record.id, "withdrawn")
-    for name, plan in fleet.store.spiders.plans().items():
-        if spider in (None, name):
-            hosts = [h for h in plan.started_hosts if fleet.narrowed and h not in survey.hosts]
-            with suppress(ResponseError):  # A full Redis must not keep workers from stopping.
-                fleet.store.spiders.save_plan(name, replace(plan, started_hosts=hosts))
+    for name in [spider] if spider else fleet.store.spiders.plans():
+        _unplan(fleet, name, survey.hosts)
+
+
+def _call_off_job(fleet: Fleet, survey: Survey, chosen: list[Worker]) -> None:
+    for worker in chosen:
+        if [w for w in survey.workers_of(worker.spider) if w.host == worker.host] == [worker]:
+            _unplan(fleet, worker.spider, [worker.host])
+
+
+def _unplan(fleet: Fleet, spider: str, hosts: Collection[str | None]) -> None:
+    if plan := fleet.store.spiders.plans().get(spider):
+        started = [host for host in plan.started_hosts if host not in hosts]
+        with suppress(ResponseError):  # A full Redis must not keep workers from stopping.
+            fleet.store.spiders.save_plan(spider, replace(plan, started_hosts=started))

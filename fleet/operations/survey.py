@@ -12,7 +12,7 @@ from fleet.operations.context import Fleet
 from fleet.operations.fanout import fan_out, in_background
 from fleet.operations.naming import is_probe, release_of
 from fleet.scrapyd import HostError, ListedJob, Scrapyd
-from fleet.store.jobs import JobRecord, Report
+from fleet.store.jobs import JobRecord, Order, Report
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class Worker:
     @property
     def report(self) -> Report | None:
         return self.record.report if self.record else None
+
+    @property
+    def order(self) -> Order | None:
+        return self.record.order if self.record else None
 
     @property
     def release(self) -> str | None:

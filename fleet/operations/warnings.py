@@ -21,10 +21,16 @@ def guarantee_warnings(profile: Profile | None, workers: list[Worker]) -> list[s
 
 
 def older_code(workers: list[Worker], current: str | None) -> list[str]:
-    behind = Counter(w.spider for w in workers if current and w.release != current)
+    if current is None:
+        return []
+    astray = Counter(
+        (worker.spider, "newer" if (worker.release or "") > current else "older")
+        for worker in workers
+        if worker.release != current
+    )
     return [
-        f"{count} worker(s) still run older code: `fleet restart {spider}` moves them."
-        for spider, count in sorted(behind.items())
+        f"{count} worker(s) still run {age} code: `fleet restart {spider}` moves them."
+        for (spider, age), count in sorted(astray.items())
     ]
 
 

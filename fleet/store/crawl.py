@@ -33,6 +33,7 @@ class Counts:
     queue: int | None
     dupefilter: int | None
     items: int | None
+    drained: int
     wrong_types: list[WrongType]
     in_flight: int
     failed: int
@@ -58,7 +59,9 @@ class Crawl:
         self.failures = Failures(self._script)
 
     def measure(self) -> Counts:
-        found, in_flight, listed, is_anyone_busy, fields = self._script.run("measure")
+        found, in_flight, listed, is_anyone_busy, drained, fields = self._script.run(
+            "measure", drained=self._names.drained
+        )
         state = dict(zip(fields[::2], fields[1::2], strict=True))
         (seeds, queue, dupefilter, items), wrong_types = self._sizes(found)
         return Counts(
@@ -66,6 +69,7 @@ class Crawl:
             queue=queue,
             dupefilter=dupefilter,
             items=items,
+            drained=int(drained or 0),
             wrong_types=wrong_types,
             in_flight=in_flight,
             failed=listed + int(state.get(b"unlisted", 0)),

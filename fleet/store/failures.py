@@ -20,6 +20,7 @@ class Failure(Record):
     reason: str
     detail: str
     host: str
+    job: str
     time: float
     retryable: bool = True
     stored: list[str] = field(default_factory=list)

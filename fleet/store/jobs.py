@@ -32,6 +32,7 @@ class Order(Record):
 
     spider: str
     host: str
+    version: str
     inputs: str
     args: dict[str, str] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
@@ -57,6 +58,8 @@ class Report(Record):
     pages: int = 0
     items: int = 0
     errors: int = 0
+    succeeded: int = 0
+    failed: int = 0
     statuses: dict[str, int] = field(default_factory=dict)
     in_flight: int = 0
     pages_per_second: float = 0
@@ -127,6 +130,14 @@ class Jobs:
     def open(self) -> dict[str, JobRecord]:
         """The jobs that have not been seen to end."""
         return self._listed_in(self._names.open_jobs)
+
+    def history(self) -> dict[str, JobRecord]:
+        """The latest jobs, ended or not, in the order of their last change."""
+        return self._listed_in(self._names.jobs)
+
+    def changed_since(self, epoch_seconds: float) -> set[str]:
+        ids: Any = self._client.zrangebyscore(self._names.jobs, epoch_seconds * 1000, "+inf")
+        return {job_id.decode() for job_id in ids}
 
     def _listed_in(self, index: str) -> dict[str, JobRecord]:
         ids: Any = self._client.zrange(index, 0, -1)

@@ -17,7 +17,7 @@ Outcome = Literal["succeeded", "failed", "passed"]
 class Result(NamedTuple):
     """One change to the crawl. With a claim, it is refused unless the worker still holds that."""
 
-    action: Literal["request", "start_request", "item", "lost", "release", "finish"]
+    action: Literal["request", "start_request", "item", "start_item", "lost", "release", "finish"]
     claim: str = ""
     a: str | bytes = ""
     b: str | bytes | int = ""
@@ -38,7 +38,6 @@ class Wishes:
 
     room: int = 0
     is_busy: bool = True
-    start_claim: str = ""
     alone: str = ""
     if_it_dies: str = ""
 
@@ -65,13 +64,15 @@ class Answer:
 
 @dataclass(frozen=True)
 class Lease:
+    """`job` may end in "~" and a suffix, where several processes can have one job id."""
+
     script: CrawlScript
     job: str
     seconds: float
     takes_seeds: bool
     has_start: bool
 
-    def sync(self, call: Call, *, may_take_over: bool) -> Answer:
+    def sync(self, call: Call, *, may_take_over: bool, was_cut_off: bool) -> Answer:
         """After any error, repeat the very same call: Redis may have applied it."""
         keys = self.script.keys
         key_types: dict[Any, Any] = {r.a: "list" for r in call.results if r.action == "item"}
@@ -85,6 +86,7 @@ class Lease:
             takes_seeds=self.takes_seeds,
             has_start=self.has_start,
             may_take_over=may_take_over,
+            was_cut_off=was_cut_off,
             is_leaving=call.is_leaving,
             key_types=key_types,
             **vars(call.wishes),

@@ -50,3 +50,7 @@ class Releases:
             transaction.hdel(self._names.releases, name)
             transaction.unlink(self._names.egg(name))
             transaction.execute()
+
+    def forget_all(self) -> None:
+        names = self._names
+        self._client.unlink(names.current, names.releases, *map(names.egg, self.all()))

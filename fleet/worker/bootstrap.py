@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from scrapy.settings import BaseSettings, default_settings
+from scrapy.spiderloader import SpiderLoader
 from scrapy.utils.misc import load_object
 
 from .connection import connection_settings
@@ -32,11 +33,14 @@ def boot(manifest: Mapping[str, Any], deployment: Mapping[str, Any]) -> dict[str
     return settings | {"SPIDER_LOADER_CLASS": QuietLoader, "FLEET_SPIDER_LOADER_CLASS": loader}
 
 
-class QuietLoader:
-    """Stands in for the project's spider loader, to keep what spiders print off stdout."""
+class QuietLoader(SpiderLoader):
+    """Stands in for the project's spider loader, to keep what spiders print off stdout.
 
-    @staticmethod
-    def from_settings(settings: BaseSettings) -> Any:
+    Scrapy 2.13 and 2.14 refuse a class that lacks the whole of a loader's interface.
+    """
+
+    @classmethod
+    def from_settings(cls, settings: BaseSettings) -> Any:
         with redirect_stdout(sys.stderr):
             return load_object(settings["FLEET_SPIDER_LOADER_CLASS"]).from_settings(settings)
 

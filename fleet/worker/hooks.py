@@ -75,8 +75,9 @@ class Reporter:
             crawler, spider, inputs, runtime=self.runtime, is_probe=job.is_probe
         )
         probed = job.store.spiders.profiles().get(spider.name)
-        if probed and probed.inputs == inputs and not job.is_probe:
-            profile = replace(profile, seed_format=probed.seed_format)
+        if not job.is_probe:  # Only a probe tries seeds, so only its profile spares the next one.
+            same = probed if probed and probed.inputs == inputs else replace(profile, inputs="")
+            profile = replace(profile, inputs=same.inputs, seed_format=same.seed_format)
         if profile != probed:
             job.store.spiders.save_profile(spider.name, profile)
         if job.is_probe:

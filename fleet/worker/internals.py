@@ -17,7 +17,7 @@ from scrapy import Request, Spider
 from scrapy.http import Response
 from scrapy.pipelines import ItemPipelineManager
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
-from twisted.internet.defer import inlineCallbacks
+from twisted.internet.defer import Deferred, inlineCallbacks
 from twisted.python.failure import Failure
 
 from .introspection import overrides
@@ -71,12 +71,19 @@ class Engine:
         else:
             self._engine.close_spider(self._spider, reason)
 
-    def abort_unsent(self, requests: Container[Request], error: Exception) -> None:
-        """Fail those of these requests that still wait for their turn in the downloader."""
-        for slot in list(self._engine.downloader.slots.values()):
+    def take_unsent(self, requests: Container[Request]) -> list[tuple[Request, Deferred[Any]]]:
+        """Those that still wait for their turn in the downloader, each with its way to fail."""
+        taken = []
+        for slot in self._engine.downloader.slots.values():
             for entry in [entry for entry in slot.queue if entry[0] in requests]:
                 slot.queue.remove(entry)
-                entry[1].errback(error)
+                taken.append(entry)
+        return taken
+
+    @property
+    def starts_lazily(self) -> bool:
+        """Before 2.13, Scrapy reads start requests only when it has nothing else to do."""
+        return not hasattr(self._scraper.spidermw, "process_start")
 
     def drop_start(self) -> None:
         """Keep the engine from running the spider's start requests."""
@@ -85,7 +92,7 @@ class Engine:
     async def start_outputs(self) -> Any:
         """The spider's start requests and items, through its middlewares, as an async iterator."""
         spider, middlewares = self._spider, self._scraper.spidermw
-        if hasattr(middlewares, "process_start"):
+        if not self.starts_lazily:
             if hasattr(self._engine, "close_spider_async"):  # Since 2.14.
                 return await middlewares.process_start()
             return await maybe_deferred_to_future(

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import click
 from rich.console import RenderableType
 
-from fleet.cli.options import example, fleet_command
+from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, plain
 from fleet.operations.context import Fleet
@@ -16,7 +16,7 @@ reason_option = click.option(
 
 
 @click.command("failed", epilog=example("fleet failed fbs --reason 'HTTP 5' --limit 100"))
-@click.argument("spider")
+@spider_argument()
 @reason_option
 @click.option(
     "--limit",

@@ -6,7 +6,7 @@ import click
 from rich.console import RenderableType
 from rich.text import Text
 
-from fleet.cli.options import example, fleet_command
+from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import UNKNOWN, counted, number, plain, problems, table
 from fleet.errors import Exit
@@ -26,7 +26,7 @@ _TIME_FORMAT = "%m-%d %H:%M"
 
 
 @click.command("jobs", epilog=example("fleet jobs fbs --limit 50"))
-@click.argument("spider", required=False)
+@spider_argument(required=False)
 @click.option(
     "-n",
     "--limit",

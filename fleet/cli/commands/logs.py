@@ -2,7 +2,7 @@ from collections.abc import Iterable
 
 import click
 
-from fleet.cli.options import example, fleet_command
+from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, plain
 from fleet.errors import Exit, UsageError
@@ -23,7 +23,7 @@ _LEVEL_COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
         "fleet logs fbs -f --level warning", "fleet logs --errors", "fleet logs --job c81f02d4"
     ),
 )
-@click.argument("spider", required=False)
+@spider_argument(required=False)
 @click.option(
     "-n",
     "--lines",

@@ -4,7 +4,7 @@ import click
 from rich.console import RenderableType
 
 from fleet.cli.commands.failed import reason_option
-from fleet.cli.options import example, fleet_command
+from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted
 from fleet.operations.context import Fleet
@@ -12,7 +12,7 @@ from fleet.operations.failures import Retried, retry
 
 
 @click.command("retry", epilog=example("fleet retry fbs --reason Timeout"))
-@click.argument("spider")
+@spider_argument()
 @reason_option
 @fleet_command(hosts=False)
 def command(fleet: Fleet, terminal: Terminal, spider: str, reason: str | None) -> None:

@@ -5,7 +5,7 @@ import click
 from rich.console import RenderableType
 
 from fleet.cli.commands import wait as wait_command
-from fleet.cli.options import example, fleet_command, pairs_option
+from fleet.cli.options import example, fleet_command, pairs_option, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, number, plain, problems, table
 from fleet.errors import Exit, UsageError
@@ -16,7 +16,7 @@ from fleet.operations.wait import wait
 
 
 @click.command("start", epilog=example("fleet start fbs --url https://example.com/ -n 2"))
-@click.argument("spider")
+@spider_argument()
 @click.option("--url", "urls", multiple=True, metavar="URL", help="A start URL.")
 @click.option(
     "-n",

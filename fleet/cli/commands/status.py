@@ -2,7 +2,7 @@ import click
 from rich.console import Group
 from rich.live import Live
 
-from fleet.cli.options import Seconds, example, fleet_command
+from fleet.cli.options import Seconds, example, fleet_command, spider_argument
 from fleet.cli.status_view import StatusView
 from fleet.cli.terminal import Terminal
 from fleet.errors import Exit
@@ -11,7 +11,7 @@ from fleet.operations.status import status, watch
 
 
 @click.command("status", epilog=example("fleet status fbs --watch"))
-@click.argument("spider", required=False)
+@spider_argument(required=False)
 @click.option("-w", "--watch", "live", is_flag=True, help="Keep it up to date, until Ctrl-C.")
 @click.option(
     "--interval", type=Seconds(min=0.1), default=1, metavar="S", help="Between updates. Default: 1."

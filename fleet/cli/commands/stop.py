@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import click
 from rich.console import RenderableType
 
-from fleet.cli.options import Seconds, example, fleet_command
+from fleet.cli.options import Seconds, example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import UNKNOWN, counted, plain, problems, table
 from fleet.errors import Exit
@@ -15,17 +15,23 @@ FORCE_SECONDS = 5
 
 
 @click.command("stop", epilog=example("fleet stop fbs --host a"))
-@click.argument("spider", required=False)
+@spider_argument(required=False)
 @click.option(
     "--timeout",
     type=Seconds(min=0),
     metavar="S",
     help=f"Time to wait. Default: {STOP_SECONDS}; with --force, {FORCE_SECONDS}.",
 )
+@click.option("--job", metavar="ID", help="Only this job. The end of its id is enough.")
 @click.option("--force", is_flag=True, help="Kill the jobs that still run after the timeout.")
 @fleet_command(asks=True)
 def command(
-    fleet: Fleet, terminal: Terminal, spider: str | None, timeout: float | None, force: bool
+    fleet: Fleet,
+    terminal: Terminal,
+    spider: str | None,
+    job: str | None,
+    timeout: float | None,
+    force: bool,
 ) -> Exit:
     """Stop SPIDER's workers, or all of the project's, and keep the crawl.
 
@@ -33,7 +39,7 @@ def command(
     """
     if timeout is None:
         timeout = FORCE_SECONDS if force else STOP_SECONDS
-    result = stop(fleet, spider, timeout, force=force)
+    result = stop(fleet, spider, timeout, job=job, force=force)
     terminal.show(result, render)
     return result.exit
 

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import click
 from rich.console import RenderableType
 
-from fleet.cli.options import Seconds, example, fleet_command
+from fleet.cli.options import Seconds, example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, number
 from fleet.errors import Exit
@@ -16,7 +16,7 @@ timeout_option = click.option(
 
 
 @click.command("wait", epilog=example("fleet wait fbs --timeout 3600 && fleet stop fbs"))
-@click.argument("spider")
+@spider_argument()
 @timeout_option
 @fleet_command(hosts=False)
 def command(fleet: Fleet, terminal: Terminal, spider: str, timeout: float | None) -> Exit:
@@ -38,7 +38,8 @@ def render(result: Waited) -> Iterator[RenderableType]:
         f"`fleet start {name}` resumes it.",
         "nothing succeeded": f"{name} has no work, and no page succeeded.",
         "no workers": f"{name} has {left} left to crawl, and no workers. Run `fleet start {name}`.",
-        "timeout": f"{name} is not done after {result.seconds:g} s, with {left} left.",
+        "timeout": f"{name} is not done after {result.seconds:g} s: "
+        + (f"{left} left." if result.remaining else "nothing is queued, but more may come."),
     }[result.outcome]
     figures = {"page": result.pages, "item": result.items, "failure": result.failed}
     if known := [counted(count, noun) for noun, count in figures.items() if count is not None]:

@@ -18,7 +18,10 @@ local function page_limit() return tonumber(redis.call('HGET', state, 'page_limi
 local function advance(is_void)
   -- A full Redis refuses a script only at its first write, so this one makes it all or nothing.
   redis.call('HSET', lease, 'sequence', call.sequence, 'void', is_void and 1 or 0)
-  if is_void then revoke(job, false) end
+  if is_void then
+    revoke(job, false)
+    settle_blame(job, call.was_cut_off)
+  end
   apply_results(2)
   if call.is_leaving then
     redis.call('HSET', lease, 'claimed', 0)

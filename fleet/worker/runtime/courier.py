@@ -4,6 +4,7 @@ does not freeze the reactor."""
 from __future__ import annotations
 
 import logging
+import os
 import threading
 import time
 from collections import deque
@@ -51,7 +52,11 @@ class Courier:
         self._max_hold = max_hold
         self._hurry = threading.Event()
         self._leaving = False
-        self._thread = threading.Thread(target=self._run, name="fleet-courier", daemon=True)
+        self._sequence = self._answered_up_to = 0
+        self._answered = threading.Condition()
+        self._thread = threading.Thread(
+            target=self._run_or_crash, name="fleet-courier", daemon=True
+        )
         self._in_touch_since = self._last_answer = time.monotonic()
         self.reactor_seen = time.monotonic()
         self.inbox: deque[Delivery] = deque()
@@ -71,18 +76,38 @@ class Courier:
         if self._thread.is_alive():
             logger.warning("Closing without Redis. The pages in flight will be fetched again.")
 
+    def announce(self) -> bool:
+        """Block until Redis has heard the present wishes. False if it does not answer soon."""
+        with self._answered:
+            wanted = self._sequence + 1
+            self.hurry()
+            return self._answered.wait_for(lambda: self._answered_up_to >= wanted, RETRY_SECONDS)
+
+    def _run_or_crash(self) -> None:
+        try:
+            self._run()
+        except Exception:  # A worker without its courier would look alive, and do nothing.
+            logger.critical("The worker runtime failed", exc_info=True)
+            os._exit(1)
+
     def _run(self) -> None:
-        sequence = 0
+        nudged_at = None
         while True:
             self._hurry.clear()
             # A reactor that is stuck for this long must lose its lease, or its work never ends.
             if self._leaving or time.monotonic() - self.reactor_seen < self._max_hold:
-                sequence += 1
-                call = self._next_call(sequence)
+                self._sequence += 1
+                call = self._next_call(self._sequence)
                 answer = self._send(call)
                 if call.is_leaving:
                     return
                 self.inbox.append(Delivery(call.wishes, answer, self._outbox.taken))
+                self._notify()
+                with self._answered:
+                    self._answered_up_to = call.sequence
+                    self._answered.notify_all()
+            elif nudged_at != self.reactor_seen:  # The whole process may have been frozen.
+                nudged_at = self.reactor_seen
                 self._notify()
             time.sleep(MIN_GAP_SECONDS)
             if not self._leaving and len(self._outbox) < RESULTS_PER_CALL:
@@ -101,10 +126,12 @@ class Courier:
             now, lease = time.monotonic(), self._lease.seconds
             # After a gap in its own contact, this worker can't tell a death from an outage that
             # others shared. It gives them a whole lease to come back.
-            if self.trouble or now - self._last_answer > lease / 3:
+            is_cut_off = self.trouble is not None
+            if is_cut_off or now - self._last_answer > lease / 3:
                 self._in_touch_since = now
             try:
-                answer = self._lease.sync(call, may_take_over=now - self._in_touch_since > lease)
+                may_take_over = now - self._in_touch_since > lease
+                answer = self._lease.sync(call, may_take_over=may_take_over, was_cut_off=is_cut_off)
             except RedisError as error:
                 if not self.trouble:
                     logger.warning("Waiting for Redis: %s", error)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from scrapy import signals
@@ -37,13 +38,26 @@ class Idleness:
     def hear(self, *, crawl_has_work: bool, confirmed: int) -> None:
         self._crawl_has_work, self._confirmed = crawl_has_work, confirmed
 
-    def tick(self) -> None:
+    def tick(self, *, can_go_idle: bool) -> None:
         if self.has_work:
             # What a RedisSpider measures MAX_IDLE_TIME_BEFORE_CLOSE from.
             self._spider.spider_idle_start_time = int(time.time())
+        elif not can_go_idle:
+            self._signalled_at = self._confirmed
         elif self.is_busy:
             # Only once: after that, Scrapy's own 5 s tick gives the cadence that extensions count.
             self._engine.wake()
+
+    def be_busy_during(self, method: str, announce: Callable[[], bool]) -> None:
+        """For a spider that pops its own seeds: the crawl must not look done while it has them."""
+        read_seeds = getattr(self._spider, method)
+
+        def announce_and_read() -> None:
+            self._signalled_at = None
+            if announce():
+                read_seeds()
+
+        setattr(self._spider, method, announce_and_read)
 
     def _spider_idle(self) -> None:
         confirmed = self._confirmed

@@ -24,15 +24,15 @@ class ItemDiversion:
 
         @cache
         def can_divert(pipeline: Any) -> bool:
-            return stores_items_as_stock(type(pipeline)) and _address(pipeline.server) == _address(
-                client
-            )
+            is_same_redis = _address(pipeline.server) == _address(client)
+            return is_same_redis and stores_items_as_stock(type(pipeline))
 
         def process_item(pipeline: Any, item: Any, spider: Any) -> Any:
             if self.store is None or not can_divert(pipeline):
                 return write_directly(pipeline, item, spider)
-            data = pipeline.server.get_encoder().encode(pipeline.serialize(item))
-            self.store(pipeline.item_key(item, spider), data)
+            encode = pipeline.server.get_encoder().encode  # Raises as the write itself would.
+            key = encode(pipeline.item_key(item, spider)).decode()
+            self.store(key, encode(pipeline.serialize(item)))
             # A subclass may add callbacks to what it gets from `super()`.
             return item if type(pipeline).process_item is process_item else succeed(item)
 

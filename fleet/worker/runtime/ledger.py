@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import time
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from ...store.failures import Failure
@@ -28,6 +28,8 @@ class Claim:
     results: list[Result] = field(default_factory=list)
     failure: tuple[str, str] | None = None
     outcome: Outcome = "passed"
+    has_children: bool = False
+    awaits_errback: bool = False
     scraping_since: float | None = None
 
     def fail(self, reason: str, detail: object = "") -> None:
@@ -47,8 +49,8 @@ class Outbox:
         return self.added - self.taken
 
     def add(self, group: list[Result]) -> None:
+        self.added += len(group)  # First, or the courier could take more than was added.
         self._groups.append(group)
-        self.added += len(group)
 
     def take(self, about: int) -> list[Result]:
         results: list[Result] = []
@@ -63,6 +65,7 @@ class Ledger:
         self._job = job
         self.outbox = Outbox()
         self.held: set[Claim] = set()
+        self.outcomes: Counter[Outcome] = Counter()
 
     def send(self, result: Result) -> None:
         self.outbox.add([result])
@@ -78,6 +81,7 @@ class Ledger:
         if claim not in self.held:
             return
         self.held.remove(claim)
+        self.outcomes["failed" if claim.failure else claim.outcome] += 1
         results = _without(claim.results, claim.stored_before)
         if claim.failure:
             stored = claim.stored_before + [_digest(result) for result in results]
@@ -109,7 +113,7 @@ class Ledger:
 
         url, detail = safe(url, _MAX_URL_LENGTH), safe(detail, _MAX_DETAIL_LENGTH)
         return Failure(
-            url, reason, detail, self._job.host, time.time(), retryable, stored or []
+            url, reason, detail, self._job.host, self._job.id, time.time(), retryable, stored or []
         ).dump()
 
 

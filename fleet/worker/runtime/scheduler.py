@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+import uuid
 from typing import Any, ClassVar
 
 from scrapy import Request
@@ -13,7 +14,7 @@ from scrapy_redis.scheduler import Scheduler
 from ...store.crawl_script import MAX_FAILURES, CrawlScript
 from ...store.lease import Lease, Result, Wishes
 from ...store.spiders import Profile
-from ..internals import Engine
+from ..internals import Engine, item_source
 from ..job import Job
 from .backlog import Backlog
 from .courier import Courier, Delivery
@@ -70,10 +71,12 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             self._max_hold,
         )
         self.items.store = self._store_item
-        self.job.sources.append(lambda: {"waiting_for": self._courier.trouble})
+        self.job.sources.append(self._figures)
         if self.profile.takes_seeds:
             spider.fetch_data = lambda key, count: []
             spider.count_size = lambda key: 0  # It asks only on going idle, when there are none.
+        elif hasattr(spider, "schedule_next_requests"):
+            self._idleness.be_busy_during("schedule_next_requests", self._courier.announce)
         self._courier.start()
 
     def close(self, reason: str) -> None:
@@ -85,6 +88,8 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
 
     def enqueue_request(self, request: Request) -> bool:
         parent = self._tracker.parent
+        if parent:
+            parent.has_children = True
         if parent and request is self._lone_seed_request:
             self._tracker.begin(parent, request)
             return True
@@ -119,12 +124,16 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         for request in requests:
             self._tracker.schedule(request, claim)
         self._lone_seed_request = None
+        if not claim.has_children:
+            claim.fail("seed ignored", "dropped before it was scheduled, as offsite requests are")
         return lone if lone in self._tracker.running else None
 
     def _store_item(self, key: str, data: bytes) -> None:
-        self._ledger.commit_with(
-            self._tracker.claim_of_current_item(), Result("item", "", key, data)
-        )
+        if isinstance(source := item_source.get(), Claim):  # start() may never end.
+            self._ledger.send(Result("start_item", source.id, key, data))
+        else:
+            claim = self._tracker.claim_of_current_item()
+            self._ledger.commit_with(claim, Result("item", "", key, data))
 
     def _lease(self, crawler: Crawler) -> Lease:
         store, profile, settings = self.job.store, self.profile, crawler.settings
@@ -132,17 +141,24 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         names = store.names.crawl(self.spider.name)
         seconds = max(settings.getfloat("FLEET_LEASE_SECONDS", LEASE_SECONDS), MIN_LEASE_SECONDS)
         script = CrawlScript(store.client, names, profile.keys, max_failures)
-        return Lease(script, self.job.id, seconds, profile.takes_seeds, profile.starts_once)
+        # People reuse the job ids that they give to curl.
+        holder = self.job.id if self.job.order else f"{self.job.id}~{uuid.uuid4().hex[:8]}"
+        return Lease(script, holder, seconds, profile.takes_seeds, profile.starts_once)
+
+    def _figures(self) -> dict[str, Any]:
+        outcomes = self._ledger.outcomes
+        counts = {"succeeded": outcomes["succeeded"], "failed": outcomes["failed"]}
+        return counts | {"waiting_for": self._courier.trouble}
 
     def _wishes(self) -> Wishes:
         """Called from the courier's thread, so it only reads."""
         engine, alone = self._engine, self._backlog.alone
-        start = self._starter.claim if self._starter else None
-        if_it_dies = alone and self._ledger.describe(url_of(alone, self.queue), "killed its worker")
+        if_it_dies = alone and self._ledger.describe(
+            url_of(alone, self.queue), "killed its worker", "it died or froze three times"
+        )
         return Wishes(
             room=self._backlog.room(engine.downloads) if engine.takes_requests else 0,
             is_busy=self._idleness.is_busy,
-            start_claim=start.id if start else "",
             alone=alone.id if alone else "",
             if_it_dies=if_it_dies or "",
         )
@@ -163,9 +179,9 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             self._announced_alone, is_anything_running=bool(self._tracker.running)
         )
         self._backlog.measure_pace()
-        self._idleness.tick()
+        self._idleness.tick(can_go_idle=not self._tracker.has_abandoned)
         if self._starter:
-            self._starter.resume()
+            self._starter.resume(work_is_waiting=self._work_is_waiting)
         if self._backlog:
             self._engine.wake()
 

@@ -33,8 +33,9 @@ class Starter:
         self._ledger.held.add(self.claim)
         deferred_from_coro(self._run(self.claim))
 
-    def resume(self) -> None:
-        if len(self._ledger.outbox) < MAX_UNSENT:
+    def resume(self, *, work_is_waiting: bool) -> None:
+        is_due = not (work_is_waiting and self._engine.starts_lazily)
+        if is_due and len(self._ledger.outbox) < MAX_UNSENT:
             waiting, self._waiting = self._waiting, []
             for deferred in waiting:
                 deferred.callback(None)

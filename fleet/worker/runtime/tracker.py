@@ -47,7 +47,14 @@ class Tracker:
         return self._by_source.get(id(item_source.get()))
 
     def hand_back_unsent(self) -> None:
-        self._engine.abort_unsent(self.running, HandedBack())
+        for request, download in self._engine.take_unsent(self.running):
+            self._ledger.release(self.running[request])
+            download.errback(HandedBack())
+
+    @property
+    def has_abandoned(self) -> bool:
+        """Whether Scrapy still waits on a request that was given up, and so never goes idle."""
+        return any(claim not in self._ledger.held for claim in self._by_source.values())
 
     def fail_overdue(self, max_hold: float) -> None:
         """A callback or pipeline that waits forever must not keep the crawl from ending."""
@@ -61,8 +68,9 @@ class Tracker:
         claim = self.running.get(request)
         if claim is None:
             return proceed()
-        if isinstance(result, Failure) and isinstance(result.value, HandedBack):
-            return self._ledger.release(self.running.pop(request))
+        if claim not in self._ledger.held:  # Whatever the middlewares made of it, it is not ours.
+            del self.running[request]
+            return None
 
         def finish(outcome: Any) -> Any:
             if isinstance(outcome, Failure):
@@ -88,12 +96,16 @@ class Tracker:
             self.parent = outer
 
     def _schedule_output(self, request: Request, source: object) -> None:
-        self.schedule(request, self._by_source.get(id(source)))
+        claim = self._by_source.get(id(source))
+        if claim and claim.awaits_errback and request.dont_filter and request.url == claim.url:
+            claim.failure, claim.outcome = None, "passed"  # The errback is retrying it.
+        self.schedule(request, claim)
 
     def _request_failed(self, request: Request, failure: Failure) -> None:
         claim, error = self.running.get(request), failure.value
         if claim is None:
             return
+        claim.awaits_errback = True
         if isinstance(error, HttpError):
             claim.fail(f"HTTP {error.response.status}")
         elif not isinstance(error, IgnoreRequest):

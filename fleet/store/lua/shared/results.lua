@@ -6,6 +6,8 @@ local function apply_results(first_argument)
   local totals = {finished = 0, pages = 0, succeeded = 0}
   local actions = {}
 
+  local function is_start(claim) return string.sub(claim, 1, 6) == 'start:' end
+
   function actions.request(_, fingerprint, score, payload)
     if fingerprint ~= '' and redis.call('SADD', dupefilter, fingerprint) == 0 then return end
     if call.queue_order == 'priority' then
@@ -15,14 +17,24 @@ local function apply_results(first_argument)
     end
   end
 
-  -- After a crash another worker runs start() from the top, and must not queue these again.
-  function actions.start_request(work, fingerprint, score, payload)
-    if redis.call('SADD', start_sent, redis.sha1hex(payload)) == 1 then
-      actions.request(work, fingerprint, score, payload)
-    end
+  function actions.item(_, key, item) redis.call('RPUSH', key, item) end
+
+  -- After a crash another worker runs start() from the top, and must not send the same again.
+  -- A repeat within one run is meant, as when start() polls a page.
+  local function is_new_from_start(content, claim)
+    local digest, run = redis.sha1hex(content), string.sub(redis.sha1hex(call.job .. claim), 1, 8)
+    local sent_by = redis.call('HGET', start_sent, digest)
+    redis.call('HSET', start_sent, digest, run)
+    return not sent_by or sent_by == run
   end
 
-  function actions.item(_, key, item) redis.call('RPUSH', key, item) end
+  function actions.start_request(work, fingerprint, score, payload, claim)
+    if is_new_from_start(payload, claim) then actions.request(work, fingerprint, score, payload) end
+  end
+
+  function actions.start_item(work, key, item, _, claim)
+    if is_new_from_start(key .. item, claim) then actions.item(work, key, item) end
+  end
 
   function actions.lost(_, description) record_failure(description) end
 
@@ -34,7 +46,7 @@ local function apply_results(first_argument)
   function actions.finish(work, outcome, description, _, claim)
     if outcome == 'failed' then record_failure(description, work) end
     totals.finished = totals.finished + 1
-    if claim == call.start_claim then
+    if is_start(claim) then
       redis.call('HSET', state, 'start', 'done')
       if outcome ~= 'failed' then redis.call('UNLINK', start_sent) end
       return
@@ -49,7 +61,7 @@ local function apply_results(first_argument)
   end
 
   local function work_of(claim)
-    if claim ~= call.start_claim then return redis.call('HGET', held, claim) end
+    if not is_start(claim) then return redis.call('HGET', held, claim) end
     local is_mine = redis.call('HGET', state, 'start') == call.job .. '/' .. claim
     return is_mine and pack_work('b', 0, '')
   end

@@ -16,7 +16,8 @@ end
 -- Take back all that a worker holds. Whatever it sends for that work later is refused.
 local function revoke(job, has_died)
   local lease, held = lease_of(job), held_by(job)
-  local to_blame = has_died and redis.call('HEXISTS', call.job_prefix .. job, 'stop') == 0
+  local record = call.job_prefix .. string.match(job, '[^~]*')
+  local to_blame, struck = has_died and redis.call('HEXISTS', record, 'stop') == 0, {}
   local alone, description = unpack(redis.call('HMGET', lease, 'alone', 'if_it_dies'))
   local ids = newest_first(redis.call('HKEYS', held))
   for _, id in ipairs(ids) do
@@ -25,10 +26,14 @@ local function revoke(job, has_died)
       redis.call('HDEL', strikes, digest_of(work))
       redis.call('HINCRBY', state, 'finished', 1)
       record_failure(description, work)
+      redis.call('HSET', lease, 'set_aside', redis.sha1hex(work))
     else
       if to_blame and alone == '' then
         local earlier = tonumber(redis.call('HGET', strikes, digest_of(work))) or 0
-        redis.call('HSET', strikes, digest_of(work), math.min(earlier + 1, SUSPECT_STRIKES))
+        if earlier < SUSPECT_STRIKES then
+          redis.call('HINCRBY', strikes, digest_of(work), 1)
+          table.insert(struck, digest_of(work))
+        end
       end
       put_back(work)
     end
@@ -36,8 +41,24 @@ local function revoke(job, has_died)
   if string.match(redis.call('HGET', state, 'start') or '', '(.*)/') == job then
     redis.call('HDEL', state, 'start')
   end
+  if #struck > 0 then redis.call('HSET', lease, 'struck', table.concat(struck, ' ')) end
   redis.call('DEL', held)
   redis.call('ZREM', workers, job)
   redis.call('EXPIRE', lease, LEASE_RECORD_SECONDS)
   return #ids
+end
+
+-- A worker that was taken for dead is back. If it was only cut off from Redis, undo the blame.
+local function settle_blame(job, was_cut_off)
+  local struck, set_aside = unpack(redis.call('HMGET', lease_of(job), 'struck', 'set_aside'))
+  redis.call('HDEL', lease_of(job), 'struck', 'set_aside')
+  if not was_cut_off then return end
+  for digest in string.gmatch(struck or '', '%x+') do
+    if redis.call('HINCRBY', strikes, digest, -1) <= 0 then redis.call('HDEL', strikes, digest) end
+  end
+  local work = set_aside and redis.call('HGET', failed_payloads, set_aside)
+  if work then
+    put_back(work)
+    drop_failure(set_aside)
+  end
 end

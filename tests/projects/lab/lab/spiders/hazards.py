@@ -7,7 +7,10 @@ from pathlib import Path
 
 from scrapy import Request, signals
 from scrapy.exceptions import DontCloseSpider
+from scrapy.utils.defer import maybe_deferred_to_future
+from scrapy_redis.pipelines import RedisPipeline
 from scrapy_redis.spiders import RedisSpider
+from twisted.internet.defer import Deferred
 
 from lab.spiders.tree import Follows
 
@@ -50,3 +53,34 @@ class Idler(Follows, RedisSpider):
             self.crawler.engine.crawl(Request(self.more))
             self.more = None
             raise DontCloseSpider
+
+
+class RotatesProxies:
+    def process_exception(self, request, exception, spider=None):
+        return request
+
+
+class ByKind(RedisPipeline):
+    def item_key(self, item, spider):
+        return None if item["url"].endswith("/3") else "awkward:items"
+
+
+class Awkward(Follows, RedisSpider):
+    """Reads its own seeds slowly, retries in an errback, waits forever on /2 and can't store /3."""
+
+    name = "awkward"
+    custom_settings = {"RETRY_ENABLED": False, "ITEM_PIPELINES": {ByKind: 1}}
+
+    def next_requests(self):
+        for request in super().next_requests():
+            time.sleep(1)
+            yield request.replace(errback=self.again)
+
+    def again(self, failure):
+        yield failure.request.copy()
+
+    async def parse(self, response):
+        if response.url.endswith("/2"):
+            await maybe_deferred_to_future(Deferred())
+        for output in super().parse(response):
+            yield output

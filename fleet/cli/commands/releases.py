@@ -1,0 +1,59 @@
+import time
+from collections.abc import Iterator
+from functools import partial
+
+import click
+from rich.console import RenderableType
+
+from fleet.cli.options import example, fleet_command
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import UNKNOWN, number, plain, problems, table
+from fleet.errors import Exit
+from fleet.operations.context import Fleet
+from fleet.operations.releases import ReleaseList, ReleaseRow, list_releases
+
+_WIDE = 110
+
+
+@click.command("releases", epilog=example("fleet releases --group eu"))
+@fleet_command()
+def command(fleet: Fleet, terminal: Terminal) -> Exit:
+    """List the releases, who deployed each, and which hosts have it. * is the current one."""
+    result = list_releases(fleet)
+    terminal.show(result, partial(render, wide=terminal.out.width >= _WIDE))
+    return result.exit
+
+
+def render(result: ReleaseList, *, wide: bool) -> Iterator[RenderableType]:
+    answered = [host.name for host in result.hosts if host.error is None]
+    separator = "  " if wide else "\n"
+    rows = [
+        (
+            plain(f"* {row.name}", "bold green") if row.current else f"  {row.name}",
+            separator.join(filter(None, (_when(row), row.deployed_by))),
+            row.commit or "",
+            _holders(row.hosts, answered),
+            number(row.workers),
+        )
+        for row in result.releases
+    ]
+    if rows:
+        built = table(("  Release", "Deployed", "Commit", "Hosts", ">Workers"), rows)
+        built.columns[0].no_wrap = True
+        yield built
+    else:
+        yield "There are no releases. `fleet deploy` makes one."
+    yield from problems([("Redis", result.redis_error), *((h.name, h.error) for h in result.hosts)])
+
+
+def _when(row: ReleaseRow) -> str:
+    if row.deployed_at is None:
+        return UNKNOWN
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(row.deployed_at))
+
+
+def _holders(holders: list[str], answered: list[str]) -> str:
+    others = [name for name in answered if name not in holders]
+    if len(holders) <= max(3, len(others)):
+        return ", ".join(holders) or "none"
+    return f"all but {', '.join(others)}" if others else f"all {len(holders)}"

@@ -1,0 +1,23 @@
+import click
+
+from fleet.cli import completion
+from fleet.cli.commands.deploy import render
+from fleet.cli.options import example, fleet_command
+from fleet.cli.terminal import Terminal
+from fleet.errors import Exit
+from fleet.operations.context import Fleet
+from fleet.operations.releases import rollback
+
+
+@click.command("rollback", epilog=example("fleet rollback && fleet restart fbs"))
+@click.argument("release", required=False, shell_complete=completion.releases)
+@fleet_command()
+def command(fleet: Fleet, terminal: Terminal, release: str | None) -> Exit:
+    """Make RELEASE current, or else the one before the current one.
+
+    It holds for every operator and every later start. Hosts that lack the release get it.
+    Running workers go on as they are until `fleet restart`.
+    """
+    result = rollback(fleet, release)
+    terminal.show(result, render)
+    return result.exit

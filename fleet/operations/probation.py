@@ -1,0 +1,57 @@
+"""Watching new workers for long enough to tell whether they work."""
+
+import time
+from collections.abc import Collection
+
+from fleet.operations.context import Fleet
+from fleet.operations.keys import reported_crawl
+from fleet.operations.launch import ended_well
+from fleet.operations.verdict import has_work
+from fleet.scrapyd import HostError, Scrapyd
+from fleet.store.jobs import Report
+
+# Two heartbeats, and enough pages that a few dead links in a row are not taken for bad code.
+MIN_SECONDS = 2
+TELLING_PAGES = 10
+_POLL_SECONDS = 0.25
+
+
+def watch_new_workers(
+    fleet: Fleet, api: Scrapyd, spider: str, jobs: Collection[str], seconds: float
+) -> HostError | None:
+    """Why they are no good, or None. It ends before `seconds` once that is clear."""
+    began = time.monotonic()
+    crawl = reported_crawl(fleet, spider)
+    while True:
+        time.sleep(_POLL_SECONDS)
+        finished = {job.id for job in api.jobs() if job.state == "finished"}
+        reports = {job: r.report for job, r in fleet.store.jobs.get(jobs).items() if r.report}
+        for job in finished & set(jobs):
+            report = reports.get(job)
+            if not (report and report.close_reason and ended_well(report)):
+                return HostError(
+                    "died", f"The new worker {job} died.", "See `fleet logs --errors`."
+                )
+
+        succeeded = sum(map(_succeeded, reports.values()))
+        failed = sum(
+            report.failed if report.leases else report.errors for report in reports.values()
+        )
+        watched = time.monotonic() - began
+        is_over = watched >= seconds or (
+            watched >= MIN_SECONDS
+            and (succeeded >= TELLING_PAGES or not has_work(crawl.measure(), None))
+        )
+        raised = failed and any(report.errors for report in reports.values())
+        if not succeeded and (failed >= TELLING_PAGES or (is_over and raised)):
+            cause = f"The new workers only fail: {failed} failure(s), and no page succeeded."
+            return HostError("only fails", cause, "See `fleet logs --errors`.")
+        if is_over:
+            return None
+
+
+def _succeeded(report: Report) -> int:
+    if report.leases:
+        return report.succeeded
+    good = sum(count for status, count in report.statuses.items() if status.startswith("2"))
+    return 0 if report.errors and not report.items else max(0, good - report.errors)

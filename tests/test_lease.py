@@ -1,0 +1,82 @@
+"""The sync call itself, on a real Redis, for interleavings that processes can't be made to hit."""
+
+from dataclasses import replace
+
+import pytest
+
+from fleet.store import Store
+from fleet.store.crawl_script import CrawlScript
+from fleet.store.lease import Call, Lease, Result, Wishes
+from fleet.store.spiders import Keys
+
+KEYS = Keys("s:start", "list", "s:queue", "list", "fifo", "s:seen", "set", "s:items")
+
+
+class Worker:
+    def __init__(self, store, name, seconds=60):
+        script = CrawlScript(store.client, store.names.crawl("s"), KEYS)
+        self.lease = Lease(script, name, seconds, takes_seeds=True, has_start=False)
+        self.call = Call(0, [], Wishes())
+
+    def sync(self, *results, room=0, **flags):
+        self.call = Call(self.call.sequence + 1, results, Wishes(room=room))
+        return self.repeat(**flags)
+
+    def repeat(self, may_take_over=False, was_cut_off=False):
+        return self.lease.sync(self.call, may_take_over=may_take_over, was_cut_off=was_cut_off)
+
+    def expire(self):
+        script = self.lease.script
+        script.client.zadd(script.names.workers, {self.lease.job: 0})
+
+
+@pytest.fixture
+def store(rig):
+    rig.redis.lpush("s:queue", "first", "second")
+    return Store(rig.redis, "p")
+
+
+def results_of(work):
+    return Result("item", work.claim, "s:items", work.payload), Result(
+        "finish", work.claim, "succeeded"
+    )
+
+
+def test_a_repeat_gets_the_same_answer_and_is_applied_once(store):
+    worker = Worker(store, "w")
+    [first] = worker.sync(room=1).work
+    answer = worker.sync(*results_of(first), room=1)
+    assert worker.repeat() == answer
+    assert [work.payload for work in answer.work] == [b"second"]
+
+    # Also when the worker was taken for dead between the call and its repeat.
+    worker.expire()
+    Worker(store, "survivor").sync(may_take_over=True)
+    assert worker.repeat() == replace(
+        answer, earlier_claims_void=True, work=[], work_is_waiting=True
+    )
+    assert store.client.lrange("s:items", 0, -1) == [b"first"]
+
+
+@pytest.mark.parametrize(("was_cut_off", "strikes"), [(True, 0), (False, 2)])
+def test_late_results_are_refused_and_an_outage_is_not_blamed(store, was_cut_off, strikes):
+    worker = Worker(store, "w")
+    first, _ = worker.sync(room=2).work
+    worker.expire()
+    Worker(store, "survivor").sync(may_take_over=True)
+    assert worker.sync(*results_of(first), was_cut_off=was_cut_off).earlier_claims_void
+    assert not store.client.exists("s:items")
+    assert store.client.lrange("s:queue", 0, -1) == [b"second", b"first"]
+    assert store.client.hlen("fleet:p:crawl:s:strikes") == strikes
+
+
+def test_a_key_of_the_wrong_type_refuses_the_whole_call(store):
+    worker = Worker(store, "w")
+    [first] = worker.sync(room=1).work
+    store.client.set("s:items", "theirs")
+    with pytest.raises(Exception, match="s:items is a string"):
+        worker.sync(Result("request", "", "fingerprint", 0, "child"), *results_of(first))
+    assert not store.client.exists("s:seen")
+    store.client.delete("s:items")
+    worker.repeat()
+    assert store.client.lrange("s:items", 0, -1) == [b"first"]

@@ -1,0 +1,96 @@
+import signal
+import subprocess
+import time
+
+from click.testing import CliRunner
+
+from fleet.cli.main import COMMANDS, cli
+from tests.support.waiting import wait_for
+from tests.support.web import Reply
+
+
+def deploy_new(rig, *options):
+    rig.append("lab/settings.py", f"LAYER = '{time.time()}'")
+    return rig.json("deploy", *options)["release"]
+
+
+def held(rig):
+    return {row["name"]: row["hosts"] for row in rig.json("releases")["releases"]}
+
+
+def test_listing_and_rolling_back_onto_a_host_that_lacks_the_release(rig):
+    for step in ("init -q", "add .", "-c user.name=ops -c user.email=ops@example.com commit -qm ."):
+        subprocess.run(["git", *step.split()], cwd=rig.project, check=True)
+    first = rig.json("deploy", "--host", "a")["release"]
+    assert "No release before" in rig.run("rollback", exit=2).stderr
+    second = deploy_new(rig)
+    newer, older = rig.json("releases")["releases"]
+    assert (newer["current"], older["current"], older["hosts"]) == (True, False, ["a"])
+    assert newer["commit"] == f"{older['commit']}-dirty"
+    assert "@" in older["deployed_by"]
+    assert abs(older["deployed_at"] - time.time()) < 300
+    assert f"* {second}" in rig.run("releases").stdout
+
+    assert "No release 'x'" in rig.run("rollback", "x", exit=2).stderr
+    assert rig.json("rollback")["current"] == first
+    assert held(rig) == {second: ["a", "b"], first: ["a", "b"]}
+    rig.run("start", "tree", "--host", "b")
+    assert rig.jobs("b")[0]["id"].startswith(first)
+    assert "still run older code" in rig.run("rollback", second[11:16]).stderr
+
+
+def test_pruning_spares_a_release_in_use_and_undeploy_refuses_while_it_runs(rig):
+    rig.keep_hosts("a")
+    rig.config["project"]["keep_releases"] = 1
+    in_use = rig.json("deploy")["release"]
+    rig.run("start", "tree")
+    deploy_new(rig)
+    # As an interrupted deploy leaves it: Scrapyd would run it by default.
+    eggs = rig.servers["a"].log.parent / "eggs" / rig.name
+    (eggs / f"{int(time.time()) + 100}-0123456789-abcdef.egg").touch()
+    latest = deploy_new(rig)
+    assert held(rig) == {latest: ["a"], in_use: ["a"]}
+    assert len(rig.redis.keys("*:egg:*")) == 2
+
+    assert "fleet stop" in rig.run("undeploy", "--yes", exit=2).stderr
+    rig.run("stop", "--job", rig.jobs("a")[0]["id"][-8:])
+    rig.redis.rpush("tree:items", "kept")
+    assert "--yes" in rig.run("undeploy", exit=2).stderr
+    rig.run("undeploy", "--yes")
+    assert (held(rig), eggs.exists(), rig.redis.llen("tree:items")) == ({}, False, 1)
+
+
+def test_a_second_deploy_is_told_who_holds_the_lock_until_that_dies(lab, site):
+    site.hold("/listjobs.json")
+    site.routes["/listjobs.json"] = Reply(status=502)
+    lab.config["hosts"]["slow"] = {"url": site.url, "timeout": 100}
+    holder = lab.spawn("deploy")
+    wait_for(lambda: site.waiting)
+    lab.keep_hosts("a")
+    assert f"(pid {holder.pid}, `fleet deploy` since" in lab.run("deploy", exit=1).stderr
+    holder.send_signal(signal.SIGKILL)
+    wait_for(lambda: not lab.redis.exists("fleet:lab:lock"))
+    lab.run("deploy")
+
+
+def test_completion(lab):
+    lab.config["hosts"]["a"]["groups"] = ["eu"]
+
+    def complete(line):
+        words = ["fleet", "-i", str(lab.inventory), *line.split(" ")]
+        shell = {"COMP_WORDS": " ".join(words), "COMP_CWORD": str(len(words) - 1)}
+        result = CliRunner().invoke(cli, env=shell | {"_FLEET_COMPLETE": "bash_complete"})
+        return [offer.removeprefix("plain,") for offer in result.stdout.split()]
+
+    assert complete("sta") == ["start", "status"]
+    assert complete("logs tw") == complete("start tw") == ["twin"]
+    assert complete("stop --host ") == ["a", "b"]
+    assert complete("deploy --group ") == ["eu"]
+    assert "_FLEET_COMPLETE=zsh_complete" in lab.run("completion", "zsh").stdout
+
+
+def test_each_commands_help_has_an_example():
+    helps = {name: CliRunner().invoke(cli, [name, "--help"]).stdout for name in COMMANDS}
+    assert [
+        name for name, text in helps.items() if f"fleet {name}" not in text.partition("Example:")[2]
+    ] == []

@@ -1,0 +1,63 @@
+import pytest
+
+from tests.support.waiting import wait_for
+
+BREAKAGES = {
+    "only fail": "Follows.parse = lambda self, response: 1 / 0",
+    "died": "Follows.parse = lambda self, response: os._exit(9)",
+}
+
+
+def releases_running(rig):
+    return [job["id"][:21] for host in rig.config["hosts"] for job in rig.jobs(host)]
+
+
+def finish(rig, site):
+    site.delay = 0
+    assert rig.json("wait", "tree", "--timeout", 90)["failed"] == 0
+    assert rig.crawled() == site.pages
+
+
+def start_slow_crawl(rig, site, *options):
+    site.grow(700, children=30, delay=1)
+    release = rig.json("deploy")["release"]
+    rig.run("start", "tree", "--url", site.seed, "-s", "CONCURRENT_REQUESTS=6", *options)
+    wait_for(lambda: rig.redis.zcard("tree:requests"))
+    return release
+
+
+def test_moves_workers_in_mid_crawl_and_keeps_their_arguments(rig, site):
+    start_slow_crawl(rig, site, "-a", "kept=1", "-a", "changed=1")
+    code = (rig.project / "lab/spiders/tree.py").read_text()
+    fixed = '"pid": [self.kept, self.changed, self.settings["CONCURRENT_REQUESTS"]]'
+    rig.write("lab/spiders/tree.py", code.replace('"pid": os.getpid()', fixed))
+    assert "2 worker(s) still run older code" in rig.run("deploy").stderr
+
+    result = rig.json("restart", "tree", "-a", "changed=2", "--observe", 1)
+    assert releases_running(rig) == [result["release"]] * 2
+    assert {host["outcome"] for host in rig.json("restart", "tree")["hosts"]} == {"up to date"}
+    finish(rig, site)
+    assert rig.items()[-1]["pid"] == ["1", "2", "6"]
+    assert set(site.hits.values()) == {1}
+
+
+@pytest.mark.parametrize("symptom", BREAKAGES)
+def test_a_bad_release_is_halted_and_the_old_one_put_back(rig, site, symptom):
+    good = start_slow_crawl(rig, site)
+    untouched = rig.pids("b")
+    rig.append("lab/spiders/tree.py", BREAKAGES[symptom])
+    rig.run("deploy")
+    result = rig.json("restart", "tree", exit=1)
+    assert [host["outcome"] for host in result["hosts"]] == ["put back", "not reached"]
+    assert symptom in result["hosts"][0]["error"]
+    assert (releases_running(rig), rig.pids("b")) == ([good] * 2, untouched)
+    finish(rig, site)
+
+
+def test_nothing_is_stopped_for_workers_that_would_leave_the_crawl(lab):
+    assert "no workers" in lab.run("restart", "tree", exit=1).stderr
+    lab.run("start", "tree", "--host", "a")
+    before = lab.pids("a")
+    error = lab.run("restart", "tree", "-s", "SCHEDULER_QUEUE_KEY=elsewhere", exit=2).stderr
+    assert "another queue" in error
+    assert (lab.spider()["keys"]["queue"], before[0] in lab.pids("a")) == ("tree:requests", True)
