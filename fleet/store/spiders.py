@@ -42,6 +42,7 @@ class Profile(Record):
     keys: Keys
     seed_format: str | None = None
     encoding: str = "utf-8"
+    own_fingerprint: bool = False
     leases: bool = False
     takes_seeds: bool = False
     starts_once: bool = False

@@ -48,6 +48,7 @@ def profile_spider(
         keys=keys,
         seed_format=seed_format_of(spider, may_try=is_probe),
         encoding=getattr(spider, "redis_encoding", None) or defaults.REDIS_ENCODING,
+        own_fingerprint=dupefilter is not None and not _has_stock_fingerprint(dupefilter),
         **vars(guarantees_for(spider, scheduler, keys, runtime=runtime)),
     )
 
@@ -61,6 +62,11 @@ def _shared_scheduler(crawler: Crawler, spider: Spider) -> Any:
     if hasattr(scheduler, "server") and hasattr(scheduler, "open"):
         scheduler.open(spider)
     return scheduler
+
+
+def _has_stock_fingerprint(dupefilter: Any) -> bool:
+    method = getattr(dupefilter, "request_fingerprint", None)
+    return getattr(method, "__func__", None) is RFPDupeFilter.request_fingerprint
 
 
 def _start_type(settings: BaseSettings) -> str:

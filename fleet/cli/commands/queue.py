@@ -1,0 +1,99 @@
+from collections.abc import Iterator
+
+import click
+from rich.console import RenderableType
+
+from fleet.cli.options import example, fleet_command, spider_argument
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import UNKNOWN, counted, number, plain, size, table
+from fleet.operations.context import Fleet
+from fleet.operations.queue import QueuedRequest, QueueReport, look_at_queue
+
+_ORDERS = {"priority": "highest priority first", "fifo": "oldest first", "lifo": "newest first"}
+_WIDE = 100
+_LONGEST_URL = 300
+_LONGEST_NAME = 24
+
+
+@click.command("queue", epilog=example("fleet queue fbs --limit 50"))
+@spider_argument()
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(0, 1000),
+    default=10,
+    metavar="N",
+    help="Requests to list. Default: 10.",
+)
+@click.option(
+    "--sample",
+    type=click.IntRange(1, 10_000),
+    default=1000,
+    metavar="N",
+    help="Requests to count domains in. Default: 1,000.",
+)
+@fleet_command(hosts=False)
+def command(fleet: Fleet, terminal: Terminal, spider: str, limit: int, sample: int) -> None:
+    """Show SPIDER's next requests, the top domains in its queue, and each key's memory."""
+    report = look_at_queue(fleet, spider, limit, sample)
+    terminal.show(report, lambda result: render(result, terminal.out.width))
+
+
+def render(report: QueueReport, width: int) -> Iterator[RenderableType]:
+    yield plain(_headline(report), "bold")
+    if report.next:
+        yield _requests(report.next, is_wide=width >= _WIDE)
+    if report.sample.size:
+        yield ""
+        yield from _domains(report)
+    if report.keys:
+        yield ""
+        rows = [(use.role, use.key, number(use.entries), size(use.bytes)) for use in report.keys]
+        yield table(("Role", "Key", ">Entries", ">Memory"), rows)
+    if any(use.bytes is None for use in report.keys):
+        yield plain("Memory is unknown: this Redis refuses MEMORY USAGE.", "dim")
+    if report.keys_guessed:
+        yield plain(f"Default key names assumed: {report.spider} has not reported its own.", "dim")
+
+
+def _headline(report: QueueReport) -> str:
+    if report.queue == 0:
+        return "The queue is empty."
+    if report.queue is None or report.order is None:
+        return f"{report.spider} has no list or sorted set in Redis as its queue."
+    assumed = " (assumed)" if report.order_guessed else ""
+    return f"{counted(report.queue, 'request')} queued, {_ORDERS[report.order]}{assumed}."
+
+
+def _requests(requests: list[QueuedRequest], *, is_wide: bool) -> RenderableType:
+    rows = []
+    for request in requests:
+        method = "" if request.method == "GET" else f"{request.method or UNKNOWN} "
+        target = _cut(method + request.url, _LONGEST_URL) if request.url else None
+        details = [
+            "" if request.depth is None else number(request.depth),
+            _cut(request.callback or "", _LONGEST_NAME),
+        ]
+        rows.append(
+            [number(request.priority), *details * is_wide, target or plain("unreadable", "yellow")]
+        )
+    return table([">Priority", *[">Depth", "Callback"] * is_wide, "Request"], rows)
+
+
+def _domains(report: QueueReport) -> Iterator[RenderableType]:
+    sample = report.sample
+    scope = "the whole queue" if sample.size == report.queue else f"a sample of {sample.size:,}"
+    yield plain(f"Top domains in {scope}{' from both ends' * sample.only_ends}:", "bold")
+    counts = [(_cut(each.domain, _LONGEST_URL), each.count) for each in sample.domains]
+    if others := sample.distinct_domains - len(counts):
+        rest = sample.size - sample.unreadable - sum(count for _, count in counts)
+        counts.append((f"({counted(others, 'other')})", rest))
+    if sample.unreadable:
+        counts.append(("(unreadable)", sample.unreadable))
+    rows = [(name, number(count), f"{count / sample.size:.1%}") for name, count in counts]
+    yield table(("Domain", ">Requests", ">Share"), rows)
+
+
+def _cut(text: str, length: int) -> str:
+    line = text.replace("\n", r"\n").replace("\t", r"\t")
+    return line if len(line) <= length else line[: length - 1] + "…"

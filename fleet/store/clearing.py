@@ -1,0 +1,95 @@
+"""Taking things out of a crawl, together with what fleet has recorded about them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+from redis import Redis
+
+from . import scripts
+from .names import CrawlNames, Names
+from .spiders import Keys, Spiders
+
+Part = Literal["seeds", "queue", "dupefilter", "failed", "items"]
+FRONTIER: tuple[Part, ...] = ("seeds", "queue", "dupefilter")
+
+_FAILURE_FIELDS = {"unlisted", "failure_bytes"}
+_BATCH = 500
+
+
+class Found(NamedTuple):
+    in_dupefilter: bool
+    was_start_url: bool
+
+
+def keys_by_part(keys: Keys) -> dict[Part, str]:
+    """Those that the spider has."""
+    every: dict[Part, str | None] = {
+        "seeds": keys.start,
+        "queue": keys.queue,
+        "dupefilter": keys.dupefilter,
+        "items": keys.items,
+    }
+    return {part: key for part, key in every.items() if key}
+
+
+def keys_in_other_projects(client: Redis, project: str) -> Iterator[tuple[str, str, Keys]]:
+    """Each project, spider and its keys, for the other projects deployed on this database."""
+    before, _, after = Names("*").current.partition("*")
+    for key in _scan(client, f"{before}*{after}"):
+        other = key.removeprefix(before).removesuffix(after)
+        if other != project:
+            for spider, profile in Spiders(client, Names(other)).profiles().items():
+                yield other, spider, profile.keys
+
+
+class Clearing:
+    def __init__(self, client: Redis, names: CrawlNames, keys: Keys) -> None:
+        self._client = client
+        self._names = names
+        self._keys = keys
+
+    def forget(self, fingerprints: Mapping[str, str]) -> dict[str, Found]:
+        """Takes fingerprints by URL, and says where each URL was."""
+        names, urls, found = self._names, list(fingerprints), []
+        keys = [self._keys.dupefilter or "", names.accepted, names.state, names.saved_dupefilter]
+        for i in range(0, len(urls), _BATCH):
+            pairs = [(fingerprints[u], f"{self._keys.start} {u}") for u in urls[i : i + _BATCH]]
+            found += scripts.run(self._client, "forget", keys, [v for pair in pairs for v in pair])
+        return {url: Found(*map(bool, places)) for url, places in zip(urls, found, strict=True)}
+
+    def clear(self, parts: Collection[Part]) -> None:
+        """No worker may be running or hold anything."""
+        spiders = [key for part, key in keys_by_part(self._keys).items() if part in parts]
+        fleets = [key for part in parts for key in self._records_of(part)]
+        keys = [self._names.state, *spiders, *fleets]
+        scripts.run(self._client, "clear", keys, sorted(self._state_fields_of(parts)))
+
+    def drain_keys(self) -> list[str]:
+        pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", self._names.prefix + "drain") + "*"
+        return sorted({self._names.drained, *_scan(self._client, pattern)})
+
+    def _records_of(self, part: Part) -> list[str]:
+        if part == "items":
+            return self.drain_keys()
+        names = self._names
+        _, _, strikes, notes, failures, failed_work, unlisted, start_sent = names.for_scripts
+        return {
+            "seeds": [names.accepted],
+            "queue": [strikes, notes],
+            "dupefilter": [names.accepted, start_sent],
+            "failed": [failures, failed_work, unlisted],
+        }[part]
+
+    def _state_fields_of(self, parts: Collection[Part]) -> set[str]:
+        fields = {"start"} if "dupefilter" in parts else set()
+        if all(part in parts for part in FRONTIER):
+            stored: Any = self._client.hkeys(self._names.state)
+            fields |= {field.decode() for field in stored} - _FAILURE_FIELDS
+        return fields | _FAILURE_FIELDS if "failed" in parts else fields
+
+
+def _scan(client: Redis, pattern: str) -> set[str]:
+    return {key.decode(errors="replace") for key in client.scan_iter(match=pattern, count=1000)}

@@ -1,0 +1,77 @@
+"""Looking into keys of any size, in calls whose cost does not grow with it."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from redis import Redis
+
+from . import scripts
+
+# Redis walks a list to reach an index, so a sample goes no deeper than this from either end.
+LIST_REACH = 20_000
+_ENTRIES_PER_CALL = 50
+_MEMORY_SAMPLES = 100
+
+
+@dataclass(frozen=True)
+class KeySize:
+    """`type` is "none" for a key that does not exist. A string has no number of entries."""
+
+    key: str
+    type: str
+    entries: int | None
+
+
+class Entry(NamedTuple):
+    beginning: bytes
+    score: float | None
+
+
+def size_keys(client: Redis, keys: Sequence[str]) -> list[KeySize]:
+    found = scripts.run(client, "size_keys", keys)
+    return [KeySize(key, kind.decode(), n) for key, (kind, n) in zip(keys, found, strict=True)]
+
+
+def memory_of(client: Redis, keys: Sequence[str]) -> list[int | None]:
+    """Estimated bytes. None where the server refuses to say, as some hosted ones do."""
+    with client.pipeline(transaction=False) as pipeline:
+        for key in keys:
+            pipeline.memory_usage(key, samples=_MEMORY_SAMPLES)
+        replies = pipeline.execute(raise_on_error=False)
+    return [None if isinstance(reply, Exception) else reply or 0 for reply in replies]
+
+
+class QueuePeek:
+    """Entries come cut to `max_bytes`: a request can carry a body of any size."""
+
+    def __init__(self, client: Redis, queue: KeySize) -> None:
+        self._client = client
+        self._key = queue.key
+        self._length = queue.entries or 0
+        self.reaches_only_ends = queue.type == "list" and self._length > 2 * LIST_REACH
+
+    def next(self, count: int, order: str | None, max_bytes: int) -> list[Entry]:
+        """Both list queues push on the left. FIFO pops on the right."""
+        places = range(min(count, self._length))
+        return self._read([-1 - n if order == "fifo" else n for n in places], max_bytes)
+
+    def sample(self, count: int, max_bytes: int) -> list[Entry]:
+        """One entry from each of `count` equal stretches, as neighbours tend to be alike."""
+        within = range(-LIST_REACH, LIST_REACH) if self.reaches_only_ends else range(self._length)
+        if len(within) <= count:
+            return self._read(within, max_bytes)
+        edges = [len(within) * n // count for n in range(count + 1)]
+        return self._read([random.choice(within[a:b]) for a, b in pairwise(edges)], max_bytes)
+
+    def _read(self, indexes: Sequence[int], max_bytes: int) -> list[Entry]:
+        entries = []
+        for i in range(0, len(indexes), _ENTRIES_PER_CALL):
+            arguments = [max_bytes, *indexes[i : i + _ENTRIES_PER_CALL]]
+            for beginning, score in scripts.run(self._client, "peek", [self._key], arguments):
+                entries.append(Entry(beginning, None if score is None else float(score)))
+        return entries
