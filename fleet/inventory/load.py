@@ -34,7 +34,7 @@ def find_inventory(given: Path | None = None) -> Path:
             return folder / FILE_NAME
     raise UsageError(
         f"There is no {FILE_NAME} in {here} or above it.",
-        "Name one with -i or FLEET_INVENTORY.",
+        "Write one with `fleet init`, or name one with -i or FLEET_INVENTORY.",
     )
 
 

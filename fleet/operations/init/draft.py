@@ -1,0 +1,37 @@
+"""An inventory in the making. Its strings are in the inventory's syntax, with `${VAR}`."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class DraftHost:
+    name: str
+    url: str
+    username: str | None = None
+    password: str | None = None
+
+
+@dataclass
+class Draft:
+    """`notes` say, by section, what to check. `meanings` say what to put in each new variable."""
+
+    name: str = ""
+    path: str = "."
+    redis_url: str = "redis://127.0.0.1:6379/0"
+    hosts: list[DraftHost] = field(default_factory=list)
+    notes: dict[str, list[str]] = field(
+        default_factory=lambda: {"project": [], "redis": [], "hosts": []}
+    )
+    meanings: dict[str, str] = field(default_factory=dict)
+
+    def note(self, section: str, text: str) -> None:
+        self.notes[section].append(text)
+
+    def variable(self, name: str, meaning: str) -> str:
+        self.meanings.setdefault(name, meaning)
+        return f"${{{name}}}"
+
+    @property
+    def values(self) -> list[str]:
+        of_hosts = [v for host in self.hosts for v in (host.url, host.username, host.password) if v]
+        return [self.name, self.redis_url, *of_hosts]

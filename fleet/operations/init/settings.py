@@ -1,0 +1,139 @@
+"""A project's settings, read from its source. None of it is imported or run."""
+
+import ast
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from fleet.egg.scrapy_cfg import settings_module
+from fleet.egg.text import read_bytes
+from fleet.errors import UsageError
+from fleet.operations.init.expressions import UNKNOWN, evaluate, truth
+
+_MOST_FILES = 2000
+
+
+@dataclass
+class Settings:
+    """`conditional` names those that are set under an `if` whose outcome can't be known."""
+
+    file: Path
+    values: dict[str, Any] = field(default_factory=dict)
+    conditional: set[str] = field(default_factory=set)
+
+
+def read_settings(folder: Path, project_name: str) -> Settings:
+    module = settings_module(folder, project_name)
+    for root in (folder, folder / "src", *sorted(folder.glob("*/"))):
+        if file := _module_file(root, module):
+            return _Reader(root).read(file)
+    raise UsageError(f"The settings module '{module}' is not in {folder}.")
+
+
+def files_that_set(package: Path, names: set[str]) -> Iterator[Path]:
+    """The files with one of these names as a dict's key, as in a spider's `custom_settings`."""
+    for file in sorted(islice(package.rglob("*.py"), _MOST_FILES)):
+        with suppress(UsageError):
+            if any(name.encode() in read_bytes(file) for name in names):
+                dicts = (node for node in ast.walk(_parse(file)) if isinstance(node, ast.Dict))
+                keys = (key for node in dicts for key in node.keys)
+                if any(isinstance(key, ast.Constant) and key.value in names for key in keys):
+                    yield file
+
+
+class _Reader:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._modules: dict[Path, Settings] = {}
+
+    def read(self, file: Path) -> Settings:
+        if file not in self._modules:
+            self._modules[file] = Settings(file)
+            self._run(_parse(file).body, self._modules[file], certain=True)
+        return self._modules[file]
+
+    def _run(self, body: list[ast.stmt], module: Settings, *, certain: bool) -> None:
+        for statement in body:
+            match statement:
+                case ast.If(test=test, body=then, orelse=otherwise):
+                    if (outcome := truth(test, module.values)) is not None:
+                        self._run(then if outcome else otherwise, module, certain=certain)
+                    elif "__main__" not in ast.unparse(test):
+                        self._run([*otherwise, *then], module, certain=False)
+                case ast.Try(body=inner) | ast.With(body=inner):
+                    self._run(inner, module, certain=certain)
+                case _:
+                    bound = self._bindings(statement, module)
+                    module.values.update(bound)
+                    if certain:
+                        module.conditional.difference_update(bound)
+                    else:
+                        module.conditional.update(bound)
+
+    def _bindings(self, statement: ast.stmt, module: Settings) -> dict[str, Any]:
+        names = module.values
+        match statement:
+            case ast.Assign(targets=[ast.Subscript(ast.Name(name), key)], value=value):
+                return {name: evaluate(ast.Dict([None, key], [ast.Name(name), value]), names)}
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "update"), [value])):
+                return {name: evaluate(ast.Dict([None, None], [ast.Name(name), value]), names)}
+            case ast.Assign(targets=[ast.Tuple(targets)], value=ast.Tuple(values)):
+                pairs = zip(targets, values, strict=False)
+                return {ast.unparse(target): evaluate(value, names) for target, value in pairs}
+            case ast.Assign(targets=[ast.Tuple(targets)]):
+                return dict.fromkeys(map(ast.unparse, targets), UNKNOWN)
+            case ast.Assign(targets=targets, value=value):
+                return dict.fromkeys(map(ast.unparse, targets), evaluate(value, names))
+            case ast.AnnAssign(target=ast.Name(name), value=ast.expr() as value):
+                return {name: evaluate(value, names)}
+            case ast.AugAssign(target=ast.Name(name), op=operator, value=value):
+                return {name: evaluate(ast.BinOp(ast.Name(name), operator, value), names)}
+            case ast.Import(names=aliases):
+                return {a.asname or a.name: self._import(self._root, a.name) for a in aliases}
+            case ast.ImportFrom():
+                return self._import_from(statement, module)
+        return {}
+
+    def _import_from(self, statement: ast.ImportFrom, module: Settings) -> dict[str, Any]:
+        up = [".."] * (statement.level - 1)
+        base = module.file.parent.joinpath(*up).resolve() if statement.level else self._root
+        source = statement.module or ""
+        values, bound = self._import(base, source), {}
+        for alias in statement.names:
+            if alias.name == "*":
+                bound.update(values)
+            elif alias.name in values:
+                bound[alias.asname or alias.name] = values[alias.name]
+            else:
+                submodule = self._import(base, f"{source}.{alias.name}")
+                bound[alias.asname or alias.name] = submodule or UNKNOWN
+        return bound
+
+    def _import(self, base: Path, name: str) -> dict[str, Any]:
+        """The names in one of the project's own modules. Of any other, none are known."""
+        with suppress(UsageError):
+            if file := _module_file(base, name):
+                return self.read(file).values
+        return {}
+
+
+def _module_file(root: Path, module: str) -> Path | None:
+    stem = root.joinpath(*module.split("."))
+    files = (stem / "__init__.py", stem.parent / f"{stem.name}.py")
+    with suppress(OSError):
+        return next((file for file in files if file.is_file()), None)
+    return None
+
+
+def _parse(file: Path) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(read_bytes(file))
+    except (SyntaxError, ValueError, RecursionError) as error:
+        # The error's own text quotes the line, which may hold a password.
+        line = getattr(error, "lineno", None) or 1
+        raise UsageError(f"Line {line} of {file} is not Python that fleet can read.") from None
