@@ -1,0 +1,146 @@
+"""Gathering the evidence, and running every check that it allows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from redis import RedisError, ResponseError
+
+from fleet.errors import Exit
+from fleet.operations.context import Fleet
+from fleet.operations.doctor import crawls, exposure, hosts, redis_server, seeds, software
+from fleet.operations.doctor.evidence import Evidence
+from fleet.operations.doctor.finding import Finding, Findings
+from fleet.operations.doctor.source import unshared_settings
+from fleet.operations.doctor.trials import find_stuck_jobs, heard_trials, probe_trials
+from fleet.operations.status import known_spiders, require_spider
+from fleet.operations.survey import take_survey
+
+_HOST_CHECKS = (
+    hosts.unreachable_hosts,
+    hosts.release_drift,
+    hosts.deployed_without_fleet,
+    hosts.full_slots,
+    hosts.silent_workers,
+    hosts.orphaned_workers,
+    hosts.older_workers,
+    software.failed_trials,
+    software.unsupported_versions,
+    software.clashing_versions,
+    software.differing_versions,
+    exposure.redis_on_loopback,
+    exposure.open_hosts,
+)
+_REDIS_CHECKS = (
+    redis_server.unfit_server,
+    redis_server.eviction,
+    redis_server.memory,
+    redis_server.failing_saves,
+    redis_server.persistence,
+    exposure.open_redis,
+)
+_CRAWL_CHECKS = (
+    crawls.wrong_types,
+    crawls.not_shared,
+    crawls.no_progress,
+    crawls.stale_dupefilter,
+    crawls.unfinished_stop,
+)
+_NAMED_SPIDERS = 3
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """Problems come first. `versions` are those of each host whose versions are known."""
+
+    problems: int
+    warnings: int
+    findings: list[Finding]
+    unchecked: list[str]
+    versions: dict[str, dict[str, str]]
+
+    def exit(self, *, strict: bool) -> Exit:
+        return Exit.FAILED if self.problems or (strict and self.warnings) else Exit.OK
+
+
+def doctor(fleet: Fleet, spider: str | None = None, *, probe: bool = True) -> Diagnosis:
+    evidence = _gather(fleet, spider, probe=probe)
+    findings: list[Finding] = []
+    for check in _HOST_CHECKS:
+        with _skipping(evidence, "Some of the hosts' state"):
+            findings.extend(check(evidence))
+    if error := evidence.survey.redis_error:
+        findings.append(
+            Finding("problem", "redis-unreachable", "redis", error.cause, error.next_step)
+        )
+        evidence.unchecked.append("Redis's settings, the release and the crawls: they need Redis.")
+    else:
+        with _skipping(evidence, "Redis's settings"):
+            findings.extend(finding for check in _REDIS_CHECKS for finding in check(evidence))
+        with _skipping(evidence, "The crawls"):
+            findings.extend(_crawl_findings(evidence))
+
+    redact = fleet.inventory.redact
+    findings = [replace(finding, cause=redact(finding.cause)) for finding in findings]
+    findings = sorted(dict.fromkeys(findings), key=lambda finding: finding.severity != "problem")
+    problems = sum(finding.severity == "problem" for finding in findings)
+    versions = {host: trial.versions for host, trial in evidence.trials.items() if trial.versions}
+    return Diagnosis(problems, len(findings) - problems, findings, evidence.unchecked, versions)
+
+
+def _gather(fleet: Fleet, spider: str | None, *, probe: bool) -> Evidence:
+    evidence = Evidence(fleet, take_survey(fleet), spider)
+    if not evidence.survey.redis_error:
+        with _skipping(evidence, "Redis's settings"):
+            evidence.redis_info = dict(fleet.store.client.info())
+        try:
+            evidence.release = fleet.store.releases.current()
+            evidence.spiders = _spiders(evidence)
+        except RedisError as error:
+            evidence.survey = replace(evidence.survey, redis_error=fleet.explain(error))
+    evidence.stuck_jobs = find_stuck_jobs(evidence)
+    evidence.trials = heard_trials(evidence)
+    if probe:
+        with _skipping(evidence, "Whether a worker can start"):
+            evidence.trials |= probe_trials(evidence)
+    heard = {host for host, trial in evidence.trials.items() if trial.versions}
+    if unheard := [host.name for host in fleet.hosts if host.name not in heard]:
+        evidence.unchecked.append(
+            f"The versions on {', '.join(unheard)}: no worker or probe has reported from there."
+        )
+    return evidence
+
+
+def _spiders(evidence: Evidence) -> list[str]:
+    fleet, survey = evidence.fleet, evidence.survey
+    asked = [require_spider(fleet, survey, evidence.spider)] if evidence.spider else []
+    return sorted({*known_spiders(fleet, survey), *fleet.inventory.spiders, *asked})
+
+
+def _crawl_findings(evidence: Evidence) -> Findings:
+    profiles = evidence.fleet.store.spiders.profiles()
+    views = [crawls.view_crawl(evidence, name, profiles.get(name)) for name in evidence.spiders]
+    for view in views:
+        if view.spider in evidence.examined:
+            yield from (finding for check in _CRAWL_CHECKS for finding in check(view))
+    unreported = [name for name in evidence.examined if name not in profiles]
+    # The settings file only hints at what a probe shows for certain.
+    was_probed = any(trial.spider and trial.versions for trial in evidence.trials.values())
+    if unreported == evidence.examined and not was_probed:
+        yield from unshared_settings(evidence)
+    if unreported:
+        more = len(unreported) - _NAMED_SPIDERS
+        names = ", ".join(unreported[:_NAMED_SPIDERS]) + (f" and {more} more" if more > 0 else "")
+        how = " `fleet doctor SPIDER` probes one." * bool(evidence.release and not evidence.spider)
+        evidence.unchecked.append(f"The real keys of {names}: default names were assumed.{how}")
+    yield from seeds.seeds_in_another_database(evidence, views)
+    yield from seeds.stray_seeds(evidence, views)
+
+
+@contextmanager
+def _skipping(evidence: Evidence, what: str) -> Iterator[None]:
+    """A Redis that is full, read-only or restricted refuses some commands, and answers others."""
+    try:
+        yield
+    except ResponseError as error:
+        evidence.unchecked.append(f"{what}. {evidence.fleet.explain(error).cause}")
