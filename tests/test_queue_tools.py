@@ -18,6 +18,7 @@ from fleet.local.servers import free_port
 from fleet.operations.forget import fingerprint
 from fleet.operations.queued_request import read_request
 from fleet.store import Store
+from fleet.store.items import ItemList
 from fleet.store.jobs import Report
 from fleet.store.releases import Release
 from fleet.store.spiders import Keys, Profile
@@ -266,6 +267,17 @@ def test_reset_shows_counts_and_asks(rig):
     assert "queue 1 tree:requests dupefilter 1 tree:dupefilter failed 2 It keeps: items." in asked
     assert "--yes" in asked
     assert len(rig.redis.keys("tree:*")) == 4
+
+
+def test_reset_of_items_waits_for_a_drain_to_end_and_takes_its_batch(rig):
+    fill(rig)
+    items = ItemList(rig.redis, Store(rig.redis, rig.name).names.crawl("tree"), "tree:items")
+    lock = items.lock("a drain")
+    items.stage(lock, "id", "out.jsonl", 10)
+    assert "drained by a drain" in rig.run("reset", "tree", "--items", "--yes", exit=2).stderr
+    lock.release()
+    assert counts(rig.json("reset", "tree", "--all", "--yes")["cleared"])["items"] == 1
+    assert rig.redis.keys("*tree:*") == []
 
 
 def test_reset_leaves_no_saved_copy_to_come_back(rig):

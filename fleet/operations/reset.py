@@ -1,15 +1,18 @@
 """Clear a stopped crawl, or parts of it."""
 
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from fleet.errors import FleetError, UsageError
 from fleet.operations.certain_keys import certain_crawl
-from fleet.operations.context import Fleet
+from fleet.operations.context import Fleet, whoami
 from fleet.operations.keys import keys_for, refuse_wrong_types, reported_crawl
 from fleet.operations.roll_call import roll_call
 from fleet.store.clearing import FRONTIER, Clearing, Part, keys_by_part, keys_in_other_projects
 from fleet.store.crawl import Crawl
+from fleet.store.items import ItemList
+from fleet.store.lock import EXPIRY_SECONDS
 from fleet.store.peek import size_keys
 from fleet.store.spiders import Keys
 
@@ -39,23 +42,43 @@ def reset(
     fleet: Fleet, spider: str, parts: Collection[Part], *, ignore_unreachable: bool = False
 ) -> Reset:
     reported_crawl(fleet, spider)  # A misspelled name need not wait for the lock or the hosts.
+    names = fleet.store.names.crawl(spider)
     with fleet.locked(f"reset {spider}", LOCK_PATIENCE_SECONDS) as lock:
         unreachable = _require_stopped(fleet, spider, ignore_unreachable)
         crawl = certain_crawl(fleet, spider, parts)
         _refuse_shared_keys(fleet, spider, crawl.keys, parts)
-        _gather_work(crawl)
         if unreachable:
             fleet.operator.warn(f"No answer from {', '.join(unreachable)}. Going on, as asked.")
-        fleet.operator.confirm(_question(_size_up(fleet, spider, crawl, parts)))
+        with _no_drain(fleet, spider, crawl.keys.items if "items" in parts else None):
+            _gather_work(crawl)
+            fleet.operator.confirm(_question(_size_up(fleet, spider, crawl, parts)))
 
-        # The answer may have taken long, and Scrapyd starts jobs for others too.
-        _require_stopped(fleet, spider, ignore_unreachable)
-        if not lock.renew():
-            raise FleetError("The project's lock lapsed. Nothing was cleared.", "Run this again.")
-        _gather_work(crawl)
-        result = _size_up(fleet, spider, crawl, parts)
-        Clearing(fleet.store.client, fleet.store.names.crawl(spider), crawl.keys).clear(parts)
-        return result
+            # The answer may have taken long, and Scrapyd starts jobs for others too.
+            _require_stopped(fleet, spider, ignore_unreachable)
+            if not lock.renew():
+                raise FleetError("The lock lapsed. Nothing was cleared.", "Run this again.")
+            _gather_work(crawl)
+            result = _size_up(fleet, spider, crawl, parts)
+            Clearing(fleet.store.client, names, crawl.keys).clear(parts)
+            return result
+
+
+@contextmanager
+def _no_drain(fleet: Fleet, spider: str, items_key: str | None) -> Iterator[None]:
+    if items_key is None:
+        yield
+        return
+    items = ItemList(fleet.store.client, fleet.store.names.crawl(spider), items_key)
+    lock = items.lock(f"{whoami()} (`fleet reset {spider}`)")
+    if holder := lock.acquire():
+        raise UsageError(
+            f"{spider}'s items are being drained by {holder}. Nothing was cleared.",
+            f"End that drain first. If it has died, its lock expires in {EXPIRY_SECONDS} s.",
+        )
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _require_stopped(fleet: Fleet, spider: str, ignore_unreachable: bool) -> list[str]:
@@ -123,9 +146,12 @@ def _gather_work(crawl: Crawl) -> None:
 def _size_up(fleet: Fleet, spider: str, crawl: Crawl, parts: Collection[Part]) -> Reset:
     keys = keys_by_part(crawl.keys)
     found = size_keys(fleet.store.client, list(keys.values()))
-    sizes = [PartSize(part, size.key, size.entries) for part, size in zip(keys, found, strict=True)]
-    sizes.append(PartSize("failed", None, crawl.measure().failed))
-    sizes.sort(key=lambda size: ALL_PARTS.index(size.part))
+    counts = {part: size.entries for part, size in zip(keys, found, strict=True)}
+    counts["failed"] = crawl.measure().failed
+    if (listed := counts.get("items")) is not None:
+        items = ItemList(fleet.store.client, fleet.store.names.crawl(spider), keys["items"])
+        counts["items"] = listed + items.count_staged()
+    sizes = [PartSize(part, keys.get(part), counts[part]) for part in ALL_PARTS if part in counts]
     return Reset(
         spider,
         cleared=[size for size in sizes if size.part in parts],

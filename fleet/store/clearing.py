@@ -67,13 +67,14 @@ class Clearing:
         keys = [self._names.state, *spiders, *fleets]
         scripts.run(self._client, "clear", keys, sorted(self._state_fields_of(parts)))
 
-    def drain_keys(self) -> list[str]:
-        pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", self._names.prefix + "drain") + "*"
-        return sorted({self._names.drained, *_scan(self._client, pattern)})
+    def _drain_keys(self) -> list[str]:
+        prefix = self._names.prefix
+        every = _scan(self._client, re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*")
+        return [key for key in every if key.removeprefix(prefix).startswith(("drain", "staged-"))]
 
     def _records_of(self, part: Part) -> list[str]:
         if part == "items":
-            return self.drain_keys()
+            return self._drain_keys()
         names = self._names
         _, _, strikes, notes, failures, failed_work, unlisted, start_sent = names.for_scripts
         return {
