@@ -1,5 +1,6 @@
 """The `fleet` command. Nothing slow is imported until a command has been chosen."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -91,4 +92,7 @@ def cli(inventory: Path | None) -> None:
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):  # Whatever the locale, any name can be printed.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     cli(prog_name="fleet")

@@ -28,7 +28,9 @@ def verdict(
         or not all(holds_leases(worker, profile) for worker in workers)
     ):
         return "unknown"
-    if not (counts.finished or counts.dupefilter or counts.items or counts.failed):
+    # Items outlive a reset, so they count only where nothing else tells of a crawl.
+    only_sign = None if profile and profile.leases else counts.items
+    if not (counts.finished or counts.dupefilter or counts.failed or only_sign):
         return "idle"
     return "crawling" if workers and counts.is_anyone_busy else "done"
 

@@ -88,7 +88,7 @@ class Reporter:
         if profile.leases:
             from .runtime.scheduler import LeasingScheduler  # Absent with `runtime = false`.
 
-            crawler.settings.set("SCHEDULER", LeasingScheduler.prepare(job, profile), FORCED)
+            LeasingScheduler.install(crawler.settings, job, profile, FORCED)
             job.update(leases=True)
         job.sources.append(Meter(crawler).figures)
         crawler.signals.connect(self._engine_started, signals.engine_started)

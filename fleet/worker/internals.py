@@ -11,6 +11,7 @@ import inspect
 import sys
 from collections.abc import AsyncIterator, Callable, Container, Generator
 from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any
 
 from scrapy import Request, Spider
@@ -24,6 +25,8 @@ from .introspection import overrides
 
 # What led to the item that is in the pipelines: a response, a failure or the claim on start().
 item_source: ContextVar[object] = ContextVar("item_source", default=None)
+# A page with very many links must let the reactor run in between.
+_OUTPUTS_PER_TURN = 200
 
 
 def requests_in_progress(crawler: Any) -> int:
@@ -158,10 +161,42 @@ class Engine:
 
         if process:
             scraper._process_spidermw_output_async = route_async
+            if _runs_on_asyncio():
+                scraper.handle_spider_output_async = partial(_handle_output, scraper, route_async)
         else:
             process_deferred = scraper._process_spidermw_output
             scraper._process_spidermw_output = route
         _keep_context_in_pipelines(scraper.itemproc)
+
+
+async def _handle_output(
+    scraper: Any,
+    route: Callable[[Any, object], Any],
+    outputs: Any,
+    request: Request,
+    source: object,
+) -> None:
+    """As Scrapy does it, but with a task for each item, and not CONCURRENT_ITEMS for each page."""
+    items: set[asyncio.Future[None]] = set()
+    count = 0
+    try:
+        async for output in outputs if isinstance(outputs, AsyncIterator) else _each(outputs):
+            if isinstance(output, Request):
+                await route(output, source)
+            elif output is not None:
+                items.add(asyncio.ensure_future(route(output, source)))
+            if len(items) >= max(1, scraper.concurrent_items):
+                _, items = await asyncio.wait(items, return_when=asyncio.FIRST_COMPLETED)
+            if (count := count + 1) % _OUTPUTS_PER_TURN == 0:
+                await asyncio.sleep(0)
+    except Exception:
+        scraper.handle_spider_error(Failure(), request, source)  # type: ignore[no-untyped-call]
+    await asyncio.gather(*items)
+
+
+def _runs_on_asyncio() -> bool:
+    scrapys = sys.modules.get("scrapy.utils.asyncio")
+    return bool(scrapys and scrapys.is_asyncio_available())
 
 
 def _keep_context_in_pipelines(manager: Any) -> None:

@@ -32,6 +32,9 @@ class Servers:
     def host(self, name, **options):
         return self.hosts(name, **options)[0]
 
+    def adopt(self, server):
+        return self._ready(server)[0]
+
     def stop(self):
         for server in self._started:
             server.stop(grace=0)

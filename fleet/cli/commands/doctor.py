@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from fleet.cli.options import example, fleet_command
+from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, plain
 from fleet.errors import Exit
@@ -18,7 +18,7 @@ _STYLES = {"problem": "bold red", "warning": "yellow"}
 
 
 @click.command("doctor", epilog=example("fleet doctor", "fleet doctor fbs --strict --json"))
-@click.argument("spider", required=False)
+@spider_argument(required=False)
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @click.option("--no-probe", is_flag=True, help="Run nothing on hosts: use only heartbeats.")
 @fleet_command()

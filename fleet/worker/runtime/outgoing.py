@@ -50,6 +50,9 @@ class Outgoing:
             self.seen.add(key)
         return True
 
+    def is_repeat(self, request: Request) -> bool:
+        return not request.dont_filter and self._key(request) in self.seen
+
     def _key(self, request: Request) -> Hashable:
         """The URL stands in for the stock fingerprint, which is slow to compute."""
         if self._by_url and request.method == "GET" and not request.body:

@@ -7,8 +7,9 @@ import time
 import uuid
 from typing import Any, ClassVar
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
+from scrapy.settings import BaseSettings
 from scrapy_redis.scheduler import Scheduler
 
 from ...store.crawl_script import MAX_FAILURES, CrawlScript
@@ -23,6 +24,7 @@ from .incoming import request_from_queue, requests_from_seed, url_of
 from .items import ItemDiversion
 from .ledger import Claim, Ledger
 from .outgoing import Outgoing
+from .shortcuts import EarlyDrop, take_shortcuts
 from .starter import Starter
 from .tracker import Tracker
 
@@ -42,10 +44,10 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
     items: ClassVar[ItemDiversion]
 
     @classmethod
-    def prepare(cls, job: Job, profile: Profile) -> str:
-        """Returns the value for the SCHEDULER setting."""
+    def install(cls, settings: BaseSettings, job: Job, profile: Profile, priority: int) -> None:
         cls.job, cls.profile, cls.items = job, profile, ItemDiversion(job.store.client)
-        return f"{__name__}.{cls.__name__}"
+        settings.set("SCHEDULER", _path_of(cls), priority)
+        settings["SPIDER_MIDDLEWARES_BASE"].set(_path_of(EarlyDrop), 100_000, priority)
 
     def open(self, spider: Any) -> None:
         super().open(spider)
@@ -77,6 +79,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             spider.count_size = lambda key: 0  # It asks only on going idle, when there are none.
         elif hasattr(spider, "schedule_next_requests"):
             self._idleness.be_busy_during("schedule_next_requests", self._courier.announce)
+        crawler.signals.connect(self._take_shortcuts, signals.engine_started)
         self._courier.start()
 
     def close(self, reason: str) -> None:
@@ -109,6 +112,9 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         if self._backlog.is_low and (self._work_is_waiting or self._ledger.outbox):
             self._courier.hurry()
         return request
+
+    def _take_shortcuts(self) -> None:
+        take_shortcuts(self.spider.crawler, self._outgoing.is_repeat)
 
     def _start_request(self, claim: Claim) -> Request | None:
         if request := request_from_queue(claim, self.queue):
@@ -208,3 +214,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         self._backlog.release_all()
         self._tracker.hand_back_unsent()
         self._outgoing.seen.clear()
+
+
+def _path_of(component: type) -> str:
+    return f"{component.__module__}.{component.__name__}"
