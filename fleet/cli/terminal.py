@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 
 import click
 from rich.console import Console, RenderableType
+from rich.progress_bar import ProgressBar
 from rich.status import Status
+from rich.table import Table
 from rich.text import Text
 
 from fleet.cli.text import plain
@@ -17,6 +19,7 @@ from fleet.errors import FleetError, UsageError
 from fleet.operations.context import Operator
 
 T = TypeVar("T")
+_BAR_WIDTH = 24
 
 
 class Terminal(Operator):
@@ -40,27 +43,31 @@ class Terminal(Operator):
     def print_json(self, result: object, indent: int | None = None) -> None:
         click.echo(json.dumps(result, default=_as_json, indent=indent))
 
+    def print_lines(self, text: str) -> None:
+        """Exactly as they are for a pipe, and with control characters escaped for a person."""
+        click.echo(plain(text).plain if self.out.is_terminal else text.encode())
+
     def tell(self, message: str) -> None:
         self.err.print(plain(message), soft_wrap=True)
 
     def warn(self, message: str) -> None:
         self.err.print(plain("Warning: ", "yellow") + plain(message), soft_wrap=True)
 
-    def fail(self, error: FleetError) -> None:
+    def fail(self, error: FleetError, **details: object) -> None:
+        """`details` are further fields for --json."""
         self.end_progress()
         self.err.print(plain("Error: ", "bold red") + plain(error.cause), soft_wrap=True)
         if error.next_step:
             self.tell(error.next_step)
         if self.as_json:
-            self.print_json({"error": error.cause, "next_step": error.next_step or None})
+            self.print_json({"error": error.cause, "next_step": error.next_step or None} | details)
 
     def progress(self, activity: str, done: int | None = None, total: int | None = None) -> None:
-        count = "" if done is None else f" {done:,}" + (f"/{total:,}" if total else "")
         with self._lock:
             if self._spinner:
-                self._spinner.update(plain(activity + count))
+                self._spinner.update(_progress_line(activity, done, total))
             elif self.err.is_terminal:
-                self._spinner = self.err.status(plain(activity + count))
+                self._spinner = self.err.status(_progress_line(activity, done, total))
                 self._spinner.start()
             elif activity != self._activity:
                 self.tell(f"{activity}...")
@@ -83,6 +90,15 @@ class Terminal(Operator):
             raise KeyboardInterrupt from None
         if not agreed:
             raise UsageError("Not confirmed. Nothing was changed.")
+
+
+def _progress_line(activity: str, done: int | None, total: int | None) -> RenderableType:
+    if done is None or not total:
+        return plain(activity if done is None else f"{activity} {done:,}")
+    line = Table.grid(padding=(0, 1))
+    bar = ProgressBar(total, done, width=_BAR_WIDTH)
+    line.add_row(plain(activity), bar, plain(f"{done:,}/{total:,}"))
+    return line
 
 
 def _is_line(part: RenderableType) -> bool:

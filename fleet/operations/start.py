@@ -10,11 +10,13 @@ from fleet.operations.crew import Crew, HostStart
 from fleet.operations.keys import current_profile, keys_for, refuse_wrong_types
 from fleet.operations.recovery import hand_back_dead
 from fleet.operations.roll_call import roll_call
+from fleet.operations.seed import Seeded, seed_once
+from fleet.operations.seed_target import target_for
 from fleet.operations.survey import Worker
-from fleet.operations.urls import checked_urls, encode_seed
 from fleet.operations.verdict import has_work
 from fleet.operations.warnings import guarantee_warnings, warn_of_older_code
 from fleet.redaction import MASK, is_secret
+from fleet.seeds import SeedInput, Spool, read_seeds
 from fleet.store.crawl import Crawl
 from fleet.store.spiders import Plan, Profile
 
@@ -23,8 +25,8 @@ LOCK_PATIENCE_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class StartOptions:
-    urls: tuple[str, ...] = ()
+class StartOptions(SeedInput):
+    priority: int | None = None
     workers_per_host: int | None = None
     args: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, str] = field(default_factory=dict)
@@ -37,9 +39,12 @@ class StartOptions:
 class Started:
     spider: str
     release: str
-    seeded: int
-    skipped: int
     hosts: list[HostStart]
+    seeded: int = 0
+    skipped: int = 0
+    already_waiting: int = 0
+    repeats: int = 0
+    invalid: int = 0
 
     @property
     def exit(self) -> Exit:
@@ -48,9 +53,11 @@ class Started:
 
 
 def start(fleet: Fleet, spider: str, options: StartOptions) -> Started:
-    urls = checked_urls(options.urls)
     refuse_connection_settings(options.settings)
-    with fleet.locked(f"start {spider}", LOCK_PATIENCE_SECONDS):
+    with (
+        read_seeds(options, fleet.operator) as spool,
+        fleet.locked(f"start {spider}", LOCK_PATIENCE_SECONDS),
+    ):
         release = fleet.release_with(spider).name
         fleet.operator.progress("Looking at the hosts")
         survey = roll_call(fleet, fleet.inventory.hosts if options.fresh else None)
@@ -59,15 +66,24 @@ def start(fleet: Fleet, spider: str, options: StartOptions) -> Started:
 
         crew = Crew(fleet, survey, spider, release, plan)
         if not crew.has_a_fit_host:
-            return Started(spider, release, 0, 0, crew.muster())
+            return Started(spider, release, crew.muster())
 
         hand_back_dead(fleet, survey, spider)
         profile = current_profile(fleet, survey, spider, release, plan)
-        seeded = _prepare_crawl(fleet, spider, profile, urls, options, survey.workers_of(spider))
+        seeded = _prepare_crawl(fleet, spider, profile, spool, options, survey.workers_of(spider))
         fleet.store.spiders.save_plan(spider, plan)
         rows = crew.muster()
         warn_of_older_code(fleet, crew.kept, release)
-        started = Started(spider, release, seeded, len(urls) - seeded, rows)
+        started = Started(
+            spider,
+            release,
+            rows,
+            seeded=seeded.added,
+            skipped=seeded.skipped,
+            already_waiting=seeded.already_waiting,
+            repeats=spool.repeats,
+            invalid=spool.invalid,
+        )
         if started.exit is Exit.FAILED and not survey.workers_of(spider):
             fleet.store.spiders.save_plan(spider, previous)
         return started
@@ -125,23 +141,12 @@ def _prepare_crawl(
     fleet: Fleet,
     spider: str,
     profile: Profile,
-    urls: list[str],
+    spool: Spool,
     options: StartOptions,
     workers: list[Worker],
-) -> int:
-    named = fleet.inventory.spider(spider)
-    crawl = fleet.store.crawl(spider, keys_for(named, profile))
-    if urls and crawl.keys.start is None:
-        raise UsageError(
-            f"{spider} reads no start URLs from Redis.",
-            "Start it without --url, or make it a RedisSpider.",
-        )
-    seed_format = named.seed_format or profile.seed_format
-    if urls and seed_format is None:
-        raise UsageError(
-            f"{spider}'s make_request_from_data made no request of a trial URL, plain or as JSON.",
-            f'Set seed_format = "url" or "json" under [spiders.{spider}].',
-        )
+) -> Seeded:
+    crawl = fleet.store.crawl(spider, keys_for(fleet.inventory.spider(spider), profile))
+    target = target_for(fleet, spider, profile, spool, options.priority) if spool.count else None
     if not profile.leases and (options.close_when_done or options.max_pages):
         raise UsageError(
             f"--close-when-done and --max-pages need the worker runtime. {profile.warnings[0]}",
@@ -154,12 +159,12 @@ def _prepare_crawl(
         crawl.start_over()
     elif not any(worker.foreign for worker in workers):
         crawl.restore_frontier()  # After a `stop` that was interrupted.
-    if urls or not workers:
+    if target or not workers:
         _warn_of_finished_crawl(fleet, crawl, profile)
     if not workers:
         crawl.never_end()
 
-    seeded = crawl.seed_once({url: encode_seed(url, seed_format, profile.encoding) for url in urls})
+    seeded = seed_once(fleet, target, spool) if target else Seeded(spider)
     # After the seeds, or workers that are idle now would close at once.
     crawl.end_when(done=options.close_when_done, more_pages=options.max_pages)
     return seeded

@@ -6,6 +6,11 @@ from rich.console import RenderableType
 
 from fleet.cli.commands import wait as wait_command
 from fleet.cli.options import example, fleet_command, pairs_option, spider_argument
+from fleet.cli.seed_options import (
+    left_out,
+    reporting_partial_seeding,
+    seed_options,
+)
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, number, plain, problems, table
 from fleet.errors import Exit, UsageError
@@ -17,7 +22,6 @@ from fleet.operations.wait import wait
 
 @click.command("start", epilog=example("fleet start fbs --url https://example.com/ -n 2"))
 @spider_argument()
-@click.option("--url", "urls", multiple=True, metavar="URL", help="A start URL.")
 @click.option(
     "-n",
     "--workers-per-host",
@@ -34,7 +38,9 @@ from fleet.operations.wait import wait
 )
 @click.option("--wait", "waits", is_flag=True, help="Return only when the crawl is done.")
 @wait_command.timeout_option
+@seed_options
 @fleet_command()
+@reporting_partial_seeding
 def command(
     fleet: Fleet,
     terminal: Terminal,
@@ -83,5 +89,8 @@ def render(result: Started) -> Iterator[RenderableType]:
             f"Skipped {counted(result.skipped, 'start URL')} that this crawl has already "
             "accepted. --fresh starts over."
         )
+    yield from left_out(
+        already_waiting=result.already_waiting, repeats=result.repeats, invalid=result.invalid
+    )
     alive = counted(sum(host.workers or 0 for host in result.hosts), "worker")
     yield f"{result.spider} has {alive} on these hosts. The current release is {result.release}."

@@ -1,0 +1,65 @@
+"""What to read, and what readers make of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+STDIN = "-"
+FORMATS = ("lines", "csv", "tsv", "json", "jsonl")
+
+
+@dataclass(frozen=True)
+class SeedInput:
+    urls: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    format: str | None = None
+    encoding: str | None = None
+    column: str | None = None
+    meta: Mapping[str, str] = field(default_factory=dict)
+    meta_columns: tuple[str, ...] = ()
+    columns_to_meta: bool = False
+    raw: bool = False
+    skip_invalid: bool = False
+
+
+class Entry(NamedTuple):
+    """A URL, an object or some other JSON value. `place` is as in "line 3"."""
+
+    place: str
+    value: Any
+    meta: dict[str, str] | None = None
+
+
+class Problem(NamedTuple):
+    place: str
+    text: str
+    reason: str
+
+
+class Note(NamedTuple):
+    """How a file was understood, where that took a decision."""
+
+    text: str
+
+
+class OrdinaryUrls(NamedTuple):
+    """A run of URLs that need no further check. Most large files are nothing else."""
+
+    urls: list[str]
+
+
+Found = Entry | Problem | Note | OrdinaryUrls
+
+
+class UnreadableError(Exception):
+    """The rest of a file can't be understood. The cause goes on from the file's name."""
+
+    def __init__(self, cause: str, next_step: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.next_step = next_step
+
+
+def key_of(name: str) -> str:
+    """Names of columns and keys match whatever their case and padding."""
+    return name.strip().casefold()

@@ -1,0 +1,115 @@
+"""A file or standard input, as text that can be read twice."""
+
+import codecs
+import gzip
+import io
+import os
+import re
+import shutil
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+from fleet.seeds.model import STDIN, UnreadableError
+
+NOT_TEXT = "it is not in the expected encoding (name the file's own, as in --encoding cp1252)"
+has_undecoded_bytes = re.compile("[\ud800-\udfff]").search
+
+_SAMPLE_CHARACTERS = 1 << 16
+_GZIP = b"\x1f\x8b"
+_OTHER_CONTAINERS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9")
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8-sig",
+    codecs.BOM_UTF32_LE: "utf-32",  # Before UTF-16's, which it starts with.
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    text: IO[str]
+    first_lines: list[str]
+    suffix: str
+    stored: IO[bytes]
+    size: int
+
+
+@contextmanager
+def open_source(file: str, encoding: str | None) -> Iterator[Source]:
+    """Failures to read or decode, inside the block too, become UnreadableError."""
+    try:
+        with ExitStack() as stack:
+            stored = _seekable(file, stack)
+            size = stored.seek(0, os.SEEK_END)
+            data: Any = stored
+            if _start_of(stored).startswith(_GZIP):
+                data = stack.enter_context(gzip.GzipFile(fileobj=stored, mode="rb"))
+            text = stack.enter_context(_as_text(data, encoding))
+            suffix = Path(file.lower().removesuffix(".gz")).suffix
+            yield Source(text, _first_lines(text), suffix, stored, size)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise UnreadableError("is a damaged or cut-off gzip file.", "Fetch it again.") from None
+    except UnicodeError as error:
+        raise UnreadableError(f"can't be decoded: {error}.", "Name its --encoding.") from None
+    except OSError as error:
+        raise UnreadableError(
+            f"can't be read: {error.strerror}.", "Check that it exists and that you may read it."
+        ) from None
+
+
+def _seekable(file: str, stack: ExitStack) -> IO[bytes]:
+    stream = sys.stdin.buffer if file == STDIN else stack.enter_context(Path(file).open("rb"))  # noqa: SIM115
+    if file != STDIN and stream.seekable():
+        return stream
+    copy = stack.enter_context(TemporaryFile())  # noqa: SIM115
+    try:
+        shutil.copyfileobj(stream, copy)
+        copy.flush()
+    except OSError as error:
+        raise UnreadableError(
+            f"can't be copied to a temporary file: {error.strerror}.", "Free space, or set TMPDIR."
+        ) from None
+    return copy
+
+
+def _start_of(data: IO[bytes]) -> bytes:
+    data.seek(0)
+    start = data.read(8)
+    data.seek(0)
+    return start
+
+
+def _as_text(data: IO[bytes], encoding: str | None) -> IO[str]:
+    start = _start_of(data)
+    if start.startswith(_OTHER_CONTAINERS):
+        raise UnreadableError(
+            "is a workbook or an archive, not text.", "Save it as CSV, or unpack it. Gzip is read."
+        )
+    marked = next((name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark)), "")
+    try:
+        # Bad bytes are kept, so that only the seeds that have them are refused, each by its line.
+        return io.TextIOWrapper(data, marked or encoding or "utf-8", "surrogateescape")
+    except LookupError:
+        raise UnreadableError(
+            f"can't be read as '{encoding}': there is no such encoding.",
+            "Try utf-8, cp1252, gbk or utf-16-le.",
+        ) from None
+
+
+def _first_lines(text: IO[str]) -> list[str]:
+    sample = text.read(_SAMPLE_CHARACTERS)
+    text.seek(0)
+    if "\0" in sample[:8]:
+        raise UnreadableError(
+            "is not text, or is UTF-16 without a byte order mark.",
+            "Save it as UTF-8, or try --encoding utf-16-le.",
+        )
+    lines = io.StringIO(sample).readlines()
+    return lines[:-1] if len(sample) == _SAMPLE_CHARACTERS and len(lines) > 1 else lines

@@ -1,0 +1,95 @@
+"""One run of adding seeds to a start key, in batches that are safe to send twice."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import redis
+
+from . import scripts
+from .names import CrawlNames
+
+# Scores keep the order in their fraction, and a larger whole part would leave no room for it.
+MAX_PRIORITY = 1_000_000
+# Far longer than a delayed copy of a batch could still be on its way.
+_RECEIPT_SECONDS = 3600
+_RESEND_PAUSES = (0, 0.1, 0.5, 1, 2)
+_PAGE = 5000
+
+
+class Receipt(NamedTuple):
+    """A seed that a set already holds is sent, but not added."""
+
+    added: int = 0
+    sent: int = 0
+
+
+class Seeding:
+    def __init__(
+        self, client: redis.Redis, names: CrawlNames, key: str, kind: str, priority: int = 0
+    ) -> None:
+        self._client = client
+        self._key, self._kind, self._priority = key, kind, priority
+        self._accepted = names.accepted
+        self._receipt = f"{names.prefix}seeding:{secrets.token_hex(8)}"
+        self._number = 0
+
+    @property
+    def goes_to_front(self) -> bool:
+        """If so, seeds must be sent last first."""
+        return self._kind == "list" and self._priority > 0
+
+    def add(self, seeds: Sequence[bytes], accept_as: str | None = None) -> Receipt:
+        """Add up to 3,000 seeds, none with a newline, and return the run's totals."""
+        self._number += 1
+        for pause in _RESEND_PAUSES:
+            try:
+                return self._send(seeds, accept_as)
+            except (redis.ConnectionError, redis.TimeoutError):
+                time.sleep(pause)
+        return self._send(seeds, accept_as)
+
+    def settle(self) -> Receipt:
+        """The final totals of a run that was cut short. A batch still on its way is voided."""
+        # An interrupted call may have left its reply unread.
+        self._client.connection_pool.disconnect(inuse_connections=False)
+        self._number += 1
+        try:
+            return self._send([], None)
+        except redis.ResponseError:  # It takes no writes, so that batch can't land either.
+            totals: Any = self._client.hmget(self._receipt, ["added", "sent"])
+            return Receipt(*(int(total or 0) for total in totals))
+
+    def are_accepted(self, names: Sequence[str]) -> list[bool]:
+        members = [self._member(name) for name in names]
+        found: Any = self._client.smismember(self._accepted, members)
+        return [bool(flag) for flag in found]
+
+    def waiting_in_list(self) -> Iterator[list[bytes]]:
+        """Read from the right, where places stay put while workers pop from the left."""
+        end = -1
+        while self._kind == "list":
+            page: Any = self._client.lrange(self._key, end - _PAGE + 1, end)
+            yield page
+            if len(page) < _PAGE:
+                return
+            end -= _PAGE
+
+    def _send(self, seeds: Sequence[bytes], accept_as: str | None) -> Receipt:
+        # One argument, as redis-py takes longer to pack many than Redis does to split one.
+        text = b"\n".join([*seeds, b""])
+        name = self._member(accept_as) if accept_as else ""
+        keys = [self._key, self._receipt, self._accepted]
+        args = [self._number, self._kind, self._priority, name, text, _RECEIPT_SECONDS]
+        return Receipt(*scripts.run(self._client, "seed", keys, args))
+
+    def _member(self, name: str) -> str:
+        return f"{self._key} {name}"
+
+
+def type_of(client: redis.Redis, key: str) -> str | None:
+    kind: Any = client.type(key)
+    return None if kind == b"none" else str(kind.decode())
