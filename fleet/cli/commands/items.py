@@ -1,0 +1,94 @@
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from fleet.cli.item_view import ItemView
+from fleet.cli.options import example, fleet_command, spider_argument
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import counted
+from fleet.errors import Exit, FleetError
+from fleet.export import Batch
+from fleet.operations.context import Fleet
+from fleet.operations.items import Exported, Request, export
+
+SHOWN = 20
+
+
+@click.command(
+    "items",
+    epilog=example(
+        "fleet items fbs -o items.csv --fields url,title --key url",
+        "fleet items fbs --drain --follow -o 'postgresql://me:${PASSWORD}@db/shop'",
+    ),
+)
+@spider_argument()
+@click.option(
+    "-o",
+    "--output",
+    metavar="DEST",
+    help="A .jsonl, .json or .csv file (also .gz), or a sqlite, postgresql, mysql or mongodb URL.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help=f"Only the oldest N. On a terminal, the latest N (default: {SHOWN}).",
+)
+@click.option("--drain", is_flag=True, help="Remove items from Redis once they are safely written.")
+@click.option("-f", "--follow", is_flag=True, help="Go on until the crawl is done, or Ctrl-C.")
+@click.option("--fields", multiple=True, metavar="A,B", help="Only these fields, in this order.")
+@click.option("--key", metavar="FIELD", help="Keep one record for each value of this field.")
+@click.option("--table", metavar="NAME", help="The table or collection. Default: SPIDER.")
+@click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
+@click.option("--append", is_flag=True, help="Add to a file or table that has other content.")
+@fleet_command(hosts=False, asks=True)
+def command(
+    fleet: Fleet, terminal: Terminal, output: str | None, fields: tuple[str, ...], **options: Any
+) -> Exit:
+    """Show SPIDER's latest items, or export them. A pipe, or --json, gets JSON Lines."""
+    names = dict.fromkeys(name.strip() for group in fields for name in group.split(","))
+    request = Request(output=_write_lines, fields=tuple(filter(None, names)), **options)
+    if output not in (None, "-"):
+        result = export(fleet, replace(request, output=output))
+        terminal.show(result, render)
+    elif output is None and sys.stdout.isatty() and not terminal.as_json:
+        result = _show_latest(fleet, terminal, request)
+    else:
+        result = export(fleet, request)
+    return Exit.INTERRUPTED if result.interrupted else Exit.OK
+
+
+def render(result: Exported) -> Iterator[str]:
+    verb = "Drained" if result.drained else "Exported"
+    yield f"{verb} {counted(result.items, 'item')} to {result.destination}."
+    if result.repeats:
+        yield f"{result.repeats:,} of them repeated a key, and one record is kept for each."
+    if result.drained and result.in_redis:
+        yield f"Redis still holds {result.in_redis:,}. Run the command again to go on."
+
+
+def _show_latest(fleet: Fleet, terminal: Terminal, request: Request) -> Exported:
+    view = ItemView(terminal.out)
+    latest = request.limit or SHOWN
+    result = export(fleet, replace(request, output=view.show, latest=latest, limit=None))
+    if not result.in_redis and not result.items:
+        terminal.tell(f"Redis holds no items of {result.spider}.")
+    elif not request.follow:
+        total = counted(result.in_redis, "item")
+        terminal.tell(f"\nThe latest {result.items:,} of {total}. Export them with -o FILE.")
+    if view.hidden:
+        terminal.tell(f"No room for: {', '.join(view.hidden)}. Pick columns with --fields.")
+    return result
+
+
+def _write_lines(batch: Batch) -> None:
+    try:
+        sys.stdout.buffer.write(b"\n".join(batch.lines()) + b"\n")
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise FleetError(f"Cannot write to standard output: {error.strerror}.") from None

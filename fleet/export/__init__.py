@@ -1,0 +1,8 @@
+"""Where items go: files, pipes and databases."""
+
+from fleet.export.choose import destination_for
+from fleet.export.destination import Destination, Options
+from fleet.export.records import Batch, Record
+from fleet.export.stream import Stream
+
+__all__ = ["Batch", "Destination", "Options", "Record", "Stream", "destination_for"]

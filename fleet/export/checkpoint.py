@@ -1,0 +1,89 @@
+"""What a drained file holds, recorded beside it before and after each change."""
+
+import json
+import secrets
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from fleet.errors import UsageError
+from fleet.export import disk
+from fleet.export.destination import CHECKPOINT_FORMAT
+
+_CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A file's state: its length less the closing, a checksum of the bytes from `start` to there,
+    and the latest batch from each source."""
+
+    start: int
+    length: int
+    crc32: int | None
+    batches: dict[str, str]
+
+    def is_in(self, path: Path) -> bool:
+        return checksum(path, self.start, self.length) == self.crc32
+
+
+@dataclass
+class Checkpoint:
+    file: Path
+    id: str = field(default_factory=lambda: secrets.token_hex(16))
+    committed: Mark | None = None
+    pending: Mark | None = None
+
+    @classmethod
+    def of(cls, path: Path) -> "Checkpoint":
+        file = disk.beside(path, "checkpoint")
+        if not file.exists() or not path.exists():
+            return cls(file)
+        try:
+            saved = json.loads(file.read_bytes())
+            if saved["format"] > CHECKPOINT_FORMAT:
+                raise UsageError(f"{file} was written by a later fleet.", "Upgrade fleet.")
+            marks = [saved[name] and Mark(**saved[name]) for name in ("committed", "pending")]
+            return cls(file, saved["id"], *marks)
+        except (ValueError, KeyError, TypeError):
+            raise UsageError(
+                f"{file} is damaged.", f"Check the end of {path.name}, then delete the checkpoint."
+            ) from None
+
+    @property
+    def batches(self) -> dict[str, str]:
+        return self.committed.batches if self.committed else {}
+
+    @contextmanager
+    def changing_to(self, mark: Mark) -> Iterator[None]:
+        self._save(self.committed, mark)
+        yield
+        self.commit(mark)
+
+    def commit(self, mark: Mark) -> None:
+        self._save(mark, None)
+
+    def _save(self, committed: Mark | None, pending: Mark | None) -> None:
+        saved = {"format": CHECKPOINT_FORMAT, "id": self.id}
+        text = json.dumps(saved | {"committed": committed, "pending": pending}, default=asdict)
+        new = self.file.with_name(f"{self.file.name}-new")
+        try:
+            new.write_text(text)
+            disk.move(new, self.file)
+        finally:
+            new.unlink(missing_ok=True)
+        self.committed, self.pending = committed, pending
+
+
+def checksum(path: Path, start: int, end: int) -> int | None:
+    """None if the file is too short."""
+    if path.stat().st_size < end:
+        return None
+    crc = 0
+    with path.open("rb") as file:
+        file.seek(start)
+        for offset in range(start, end, _CHUNK_BYTES):
+            crc = zlib.crc32(file.read(min(_CHUNK_BYTES, end - offset)), crc)
+    return crc

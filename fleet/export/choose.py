@@ -1,0 +1,57 @@
+"""From what was typed after -o to a destination."""
+
+import os
+from pathlib import Path
+
+from fleet.errors import UsageError
+from fleet.export.address import Address
+from fleet.export.destination import Destination, Options
+from fleet.export.file import File
+from fleet.export.layouts import Csv, JsonArray, JsonLines
+from fleet.inventory.table import Table
+
+_SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
+
+
+def destination_for(output: str, options: Options) -> Destination:
+    """Nothing is touched until the destination is opened."""
+    output = Table({"-o": output}, "fleet items").text("-o") or ""
+    if "://" in output:
+        return _database(Address.parse(output), options)
+    path = Path(os.path.realpath(Path(output).expanduser()))
+    name = Path(output).name.lower()
+    if name.endswith(_SQLITE_SUFFIXES):
+        return _database(Address.parse(f"sqlite:///{path}"), options)
+    return File(path, _layout(name.removesuffix(".gz"), options), name.endswith(".gz"), options)
+
+
+def _layout(name: str, options: Options) -> JsonLines:
+    if name.endswith((".jsonl", ".jl", ".ndjson")):
+        return JsonLines()
+    if name.endswith(".json"):
+        return JsonArray()
+    if name.endswith(".csv"):
+        return Csv(options.fields)
+    # Not quoted, as it may be a mistyped URL with a password in it.
+    raise UsageError(
+        "-o does not say which format to write.",
+        "End it in .jsonl, .json or .csv (and .gz, if you like), or give a database's URL.",
+    )
+
+
+def _database(address: Address, options: Options) -> Destination:
+    if options.overwrite:
+        raise UsageError(
+            "--overwrite is for files: fleet never empties a table.",
+            "Choose another with --table, or update records with --key.",
+        )
+    try:
+        if address.kind == "mongodb":
+            from fleet.export.mongo import Mongo
+
+            return Mongo(address, options)
+        from fleet.export.sql import Sql
+
+        return Sql(address, options)
+    except ImportError as error:
+        raise address.missing(error) from None

@@ -1,0 +1,138 @@
+"""A file as a destination."""
+
+import csv
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import IO, cast
+
+from fleet.errors import FleetError, UsageError
+from fleet.export import disk
+from fleet.export.destination import Destination, Options
+from fleet.export.layouts import JsonLines
+from fleet.export.records import Batch
+from fleet.export.seen import SeenKeys
+from fleet.export.writers import CheckpointedWriter, Writer
+
+_GZIP_LEVEL = 4
+_UNREADABLE = (ValueError, EOFError, RecursionError, csv.Error, zlib.error, gzip.BadGzipFile)
+
+
+class File(Destination):
+    _writer: Writer
+
+    def __init__(self, path: Path, layout: JsonLines, gzipped: bool, options: Options) -> None:
+        self._path = path
+        self._layout = layout
+        self._gzipped = gzipped
+        self._options = options
+        self._seen = SeenKeys(options.key)
+        self._closing = self._pack(layout.closing)
+        self.name = self.id = str(path)
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        if not self._path.parent.is_dir():
+            raise UsageError(f"There is no folder {self._path.parent}.", "Create it first.")
+        if self._path.exists() and not self._path.is_file():
+            raise UsageError(f"{self._path} is not a regular file.", "Choose another name.")
+        with closing(self._seen), ExitStack() as stack:
+            with self._explaining():
+                stack.enter_context(disk.locked(self._path))
+                if self._options.drain:
+                    self._open_for_drain()
+                else:
+                    self._open_for_copy(stack)
+                self._learn_keys()
+            yield
+            if self._writer.path != self._path:
+                with self._explaining():
+                    disk.move(self._writer.path, self._path)
+
+    def write(self, batch: Batch) -> int:
+        if isinstance(self._writer, CheckpointedWriter) and self._writer.has(batch.id):
+            return 0
+        new = self._seen.keep_new(batch)
+        with self._explaining():
+            if new.records and self._layout.widen(new):
+                self._rewrite(self._writer.path)
+            data = self._pack(self._layout.encode(new)) if new.records else b""
+            self._writer.append(data, batch.id)
+        return len(batch.records) - len(new.records)
+
+    def _open_for_drain(self) -> None:
+        self._writer = writer = CheckpointedWriter(self._path, self._closing, self._options.source)
+        if writer.recover():
+            with self._reading(self._path) as own:
+                self._layout.resume(own)
+        else:
+            if self._has_content() and not self._options.append:
+                question = f"{self._path} has content that no drain wrote. Items would follow it."
+                self._options.consent(question, "--append")
+            self._rewrite(self._path if self._has_content() else None)
+        self.id = writer.checkpoint.id
+
+    def _open_for_copy(self, stack: ExitStack) -> None:
+        options, checkpoint = self._options, disk.beside(self._path, "checkpoint")
+        if self._has_content() and checkpoint.exists():
+            raise UsageError(
+                f"{self._path} holds drained items, which are no longer in Redis.",
+                "Add to it with --drain, or choose another file.",
+            )
+        if self._has_content() and not (options.overwrite or options.append):
+            options.consent(f"{self._path} exists, and would be replaced.", "--overwrite")
+        checkpoint.unlink(missing_ok=True)
+        # A copy takes the file's place only once it is whole, unless it is to be watched growing.
+        partial = disk.beside(self._path, "partial")
+        stack.callback(partial.unlink, missing_ok=True)
+        self._writer = Writer(self._path if options.follow else partial, self._closing)
+        self._rewrite(self._path if options.append and self._has_content() else None)
+
+    def _rewrite(self, old: Path | None) -> None:
+        with self._reading(old) as content:
+            self._writer.replace(self._packed(self._layout.rewrite(content)))
+        with self._reading(self._writer.path) as own:
+            self._layout.resume(own)
+
+    def _learn_keys(self) -> None:
+        if self._options.key:
+            with self._reading(self._writer.path) as own:
+                for record in self._layout.records(own):
+                    self._seen.add(record)
+
+    def _has_content(self) -> bool:
+        return self._path.exists() and self._path.stat().st_size > 0
+
+    def _reading(self, path: Path | None) -> IO[bytes]:
+        if path is None:
+            return io.BytesIO()
+        return cast(IO[bytes], gzip.open(path)) if self._gzipped else path.open("rb")
+
+    def _pack(self, data: bytes) -> bytes:
+        """Each piece is a gzip member of its own, so the file can be cut between any two."""
+        return gzip.compress(data, _GZIP_LEVEL, mtime=0) if self._gzipped and data else data
+
+    def _packed(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        if not self._gzipped:
+            yield from chunks
+            return
+        member = zlib.compressobj(_GZIP_LEVEL, wbits=16 + zlib.MAX_WBITS)
+        yield from map(member.compress, chunks)
+        yield member.flush()
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except _UNREADABLE as error:
+            raise FleetError(
+                f"Cannot add to {self._path}: {error}.", "Mend it, or choose another file."
+            ) from None
+        except OSError as error:
+            raise FleetError(
+                f"Cannot write {self._path}: {error.strerror or error}.",
+                "No item was lost. Check the file and the free space, then run the command again.",
+            ) from None

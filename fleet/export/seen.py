@@ -1,0 +1,37 @@
+"""The keys that a file or a pipe has had. They are kept on disk, as there may be millions."""
+
+import sqlite3
+from itertools import compress
+
+from fleet.errors import FleetError
+from fleet.export.records import Batch, Record, key_digest
+
+
+class SeenKeys:
+    def __init__(self, key: str | None) -> None:
+        self._key = key
+        self._database = sqlite3.connect("")
+        self._database.execute("CREATE TABLE seen (digest BLOB PRIMARY KEY) WITHOUT ROWID")
+
+    def add(self, record: Record) -> bool:
+        """False if an earlier record had the same key."""
+        digest = key_digest(record, self._key)
+        if digest is None:
+            return True
+        try:
+            row = [bytes.fromhex(digest[:32])]
+            return self._database.execute("INSERT OR IGNORE INTO seen VALUES (?)", row).rowcount > 0
+        except sqlite3.Error as error:
+            raise FleetError(
+                f"Cannot remember the keys: {error}.", "Make room in the temporary folder."
+            ) from None
+
+    def keep_new(self, batch: Batch) -> Batch:
+        if self._key is None:
+            return batch
+        are_new = [self.add(record) for record in batch.records]
+        verbatim = batch.verbatim and list(compress(batch.verbatim, are_new))
+        return Batch(batch.id, list(compress(batch.records, are_new)), verbatim)
+
+    def close(self) -> None:
+        self._database.close()

@@ -1,0 +1,126 @@
+"""A table in SQLite, PostgreSQL or MySQL as a destination."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+
+from fleet.errors import FleetError, UsageError
+from fleet.export.address import Address
+from fleet.export.destination import CHECKPOINT_FORMAT, Destination, Options
+from fleet.export.records import Batch, key_digest
+from fleet.export.sql_table import MYSQL_OPTIONS, ItemTable
+
+_DRIVERS = {"sqlite": "pysqlite", "postgresql": "psycopg", "mysql": "pymysql"}
+_CONNECT_SECONDS = 10
+_CHECKPOINTS = sa.Table(
+    "fleet_checkpoints",
+    sa.MetaData(),
+    sa.Column("item_table", sa.String(64), primary_key=True),
+    sa.Column("source", sa.String(255), primary_key=True),
+    sa.Column("format", sa.Integer, nullable=False),
+    sa.Column("id", sa.String(32), nullable=False),
+    sa.Column("owner", sa.String(32), nullable=False),
+    sa.Column("batch", sa.String(32), nullable=False),
+    **MYSQL_OPTIONS,
+)
+
+
+class Sql(Destination):
+    def __init__(self, address: Address, options: Options) -> None:
+        self._address = address
+        self._options = options
+        self._engine = _engine(address)
+        self._table = ItemTable(options.table)
+        self._owner = secrets.token_hex(16)
+        self._in_table = _CHECKPOINTS.c.item_table == options.table
+        self._ours = self._in_table & (_CHECKPOINTS.c.source == options.source)
+        self.name = self.id = f"{address.name} (table {options.table})"
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        try:
+            with self._transaction() as connection:
+                if not self._table.exists(connection):
+                    self._forget_checkpoints(connection)
+                    self._table.create(connection)
+                self._table.load(connection)
+                is_used = self._table.has_rows(connection)
+                if self._options.drain:
+                    self._claim(connection)
+            if is_used:
+                self._options.confirm_copy_into_used(self.name)
+            yield
+        finally:
+            self._engine.dispose()
+
+    def write(self, batch: Batch) -> int:
+        keyed = [(key_digest(record, self._options.key), record) for record in batch.records]
+        latest = list({pair[0] or index: pair for index, pair in enumerate(keyed)}.values())
+        # MySQL commits at any change to a table's columns, so those come first.
+        with self._transaction() as connection:
+            rows = self._table.prepare(connection, latest)
+        with self._transaction() as connection:
+            if self._options.drain and not self._advance(connection, batch.id):
+                return 0
+            return len(keyed) - len(latest) + self._table.put(connection, rows)
+
+    def _forget_checkpoints(self, connection: sa.Connection) -> None:
+        """Those of a table that has been dropped say nothing about its successor."""
+        if sa.inspect(connection).has_table(_CHECKPOINTS.name):
+            connection.execute(_CHECKPOINTS.delete().where(self._in_table))
+
+    def _claim(self, connection: sa.Connection) -> None:
+        """From now on, no drain that began earlier can write."""
+        if not self._table.has_transactions:
+            raise UsageError(
+                f"{self.name} has no transactions, so a drain could double items.",
+                "Convert it to InnoDB, or choose another with --table.",
+            )
+        _CHECKPOINTS.create(connection, checkfirst=True)
+        saved = connection.execute(_CHECKPOINTS.select().where(self._ours)).first()
+        if saved and saved.format > CHECKPOINT_FORMAT:
+            raise UsageError(f"{self.name} was drained into by a later fleet.", "Upgrade fleet.")
+        self.id = saved.id if saved else secrets.token_hex(16)
+        if saved:
+            connection.execute(_CHECKPOINTS.update().where(self._ours).values(owner=self._owner))
+        else:
+            place = {"item_table": self._options.table, "source": self._options.source}
+            state = {"format": CHECKPOINT_FORMAT, "id": self.id, "owner": self._owner, "batch": ""}
+            connection.execute(_CHECKPOINTS.insert(), place | state)
+
+    def _advance(self, connection: sa.Connection, batch: str) -> bool:
+        """Record the batch in this transaction. False if an earlier one has written it."""
+        owned = self._ours & (_CHECKPOINTS.c.owner == self._owner)
+        update = _CHECKPOINTS.update().where(owned, _CHECKPOINTS.c.batch != batch)
+        if connection.execute(update.values(batch=batch)).rowcount:
+            return True
+        if connection.execute(_CHECKPOINTS.select().where(owned)).first():
+            return False
+        raise FleetError(f"Another drain has taken over {self.name}.", "No item was lost.")
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sa.Connection]:
+        try:
+            with self._engine.begin() as connection:
+                yield connection
+        # Drivers raise the last three for URL options that they don't take or can't act on.
+        except (SQLAlchemyError, TypeError, ValueError, RuntimeError) as error:
+            raise self._address.failure(getattr(error, "orig", None) or error) from None
+
+
+def _engine(address: Address) -> sa.Engine:
+    kind = address.kind
+    try:
+        url = sa.make_url(f"{kind}+{address.driver or _DRIVERS[kind]}://{address.rest}")
+        if not url.database or ":memory:" in url.database or url.query.get("mode") == "memory":
+            raise address.malformed()
+        defaults = {} if kind == "sqlite" else {"connect_timeout": str(_CONNECT_SECONDS)}
+        if kind == "mysql":
+            defaults["charset"] = "utf8mb4"
+        url = url.set(query={**defaults, **url.query})
+        return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
+    except (ArgumentError, ValueError):
+        raise address.malformed() from None

@@ -1,0 +1,27 @@
+"""A destination that passes batches on: to a pipe, or to the screen."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+
+from fleet.export.destination import Destination
+from fleet.export.records import Batch
+from fleet.export.seen import SeenKeys
+
+
+class Stream(Destination):
+    name = id = "standard output"
+
+    def __init__(self, emit: Callable[[Batch], None], key: str | None) -> None:
+        self._emit = emit
+        self._seen = SeenKeys(key)
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        with closing(self._seen):
+            yield
+
+    def write(self, batch: Batch) -> int:
+        new = self._seen.keep_new(batch)
+        if new.records:
+            self._emit(new)
+        return len(batch.records) - len(new.records)

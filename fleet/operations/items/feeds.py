@@ -1,0 +1,125 @@
+"""Where an export's batches come from: a copy leaves them in Redis, and a drain takes them out."""
+
+import os
+import re
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import psutil
+import redis
+
+from fleet.errors import FleetError
+from fleet.export import Destination
+from fleet.operations.context import Fleet, LockedError, whoami
+from fleet.store.items import Cursor, DrainLock, ItemList, LockLostError, Staged
+from fleet.store.lock import EXPIRY_SECONDS
+
+T = TypeVar("T")
+Write = Callable[[str, list[bytes]], None]
+
+_RETRY_SECONDS = 0.25
+_OUTAGE_SECONDS = 10
+
+
+class Patience:
+    """Repeats calls that are safe to repeat: for a while, or for good when following."""
+
+    def __init__(self, fleet: Fleet, *, endless: bool) -> None:
+        self._operator = fleet.operator
+        self._endless = endless
+
+    def __call__(self, call: Callable[[], T]) -> T:
+        deadline = time.monotonic() + _OUTAGE_SECONDS
+        while True:
+            try:
+                return call()
+            except (redis.ConnectionError, redis.TimeoutError) as error:
+                is_late = not self._endless and time.monotonic() > deadline
+                if is_late or isinstance(error, redis.AuthenticationError):
+                    raise
+                self._operator.progress("Waiting for Redis")
+                time.sleep(_RETRY_SECONDS)
+
+
+class Copy:
+    def __init__(self, items: ItemList, patiently: Patience, start: int) -> None:
+        self._items = items
+        self._patiently = patiently
+        self._cursor = Cursor(start)
+
+    def feed(self, limit: int, write: Write) -> int:
+        """Pass on the next batch, and return its size."""
+        entries, self._cursor = self._patiently(lambda: self._items.read(self._cursor, limit))
+        if entries:
+            write(secrets.token_hex(16), entries)
+        return len(entries)
+
+
+class Drain:
+    def __init__(
+        self, fleet: Fleet, items: ItemList, patiently: Patience, lock: DrainLock, to: Destination
+    ) -> None:
+        self._operator = fleet.operator
+        self._items = items
+        self._patiently = patiently
+        self._lock = lock
+        self._to = to
+
+    def feed(self, limit: int, write: Write) -> int:
+        """Pass on the next batch, drop it from Redis once it is written, and return its size."""
+        items, to = self._items, self._to
+        try:
+            batch = self._patiently(lambda: items.stage(self._lock, to.id, to.name, limit))
+        except LockLostError:
+            raise FleetError(
+                "Another drain took over while this one was held up.", "No item was lost."
+            ) from None
+        if batch is None:
+            return 0
+        if batch.destination != to.id:
+            self._redirect(batch)
+        write(batch.id, batch.entries)
+        self._patiently(lambda: items.release(batch))
+        return len(batch.entries)
+
+    def _redirect(self, batch: Staged) -> None:
+        other = batch.destination_name
+        if other == self._to.name:
+            other, advice = f"an earlier or different {other}", ""
+        else:
+            advice = " Draining to there again would settle that."
+        self._operator.confirm(
+            f"An interrupted drain was writing {len(batch.entries):,} items to {other}. "
+            f"If they are written here, they may be in both.{advice}"
+        )
+        self._patiently(lambda: self._items.redirect(batch, self._to.id, self._to.name))
+
+
+@contextmanager
+def drain_lock(fleet: Fleet, items: ItemList) -> Iterator[DrainLock]:
+    """Waits for as long as a dead holder's lock can last."""
+    lock = items.lock(f"{whoami()} (pid {os.getpid()})")
+    deadline = time.monotonic() + EXPIRY_SECONDS + 1
+    while holder := lock.acquire():
+        if time.monotonic() > deadline:
+            raise LockedError(
+                f"{items.key} is being drained by {holder}.", "Wait for that drain, or end it."
+            )
+        if _has_died_here(holder):
+            lock.evict(holder)
+        else:
+            fleet.operator.progress(f"Waiting for the drain by {holder}")
+            time.sleep(_RETRY_SECONDS)
+    try:
+        yield lock
+    finally:
+        lock.release()
+
+
+def _has_died_here(holder: str) -> bool:
+    """A wrong yes is harmless: a drain that has lost the lock stops."""
+    match = re.fullmatch(rf"{re.escape(whoami())} \(pid (\d+)\)", holder)
+    return match is not None and not psutil.pid_exists(int(match[1]))

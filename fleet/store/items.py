@@ -1,0 +1,101 @@
+"""A spider's items: read in place, or taken out a batch at a time through a staging list."""
+
+from __future__ import annotations
+
+import secrets
+from dataclasses import dataclass
+from typing import Any
+
+from redis import Redis
+
+from . import scripts
+from .lock import EXPIRY_SECONDS, Lock
+from .names import CrawlNames
+
+# A batch of this size holds Redis up for some milliseconds.
+BATCH_ENTRIES = 10_000
+BATCH_BYTES = 2 * 1024 * 1024
+
+
+class LockLostError(Exception):
+    """Another drain has the lock."""
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """A place in the items. `previous` finds it again after the head has been popped."""
+
+    index: int = 0
+    previous: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Staged:
+    id: str
+    destination: str
+    destination_name: str
+    entries: list[bytes]
+
+
+class DrainLock(Lock):
+    @property
+    def token(self) -> str:
+        return self._token
+
+    def evict(self, holder: str) -> None:
+        """Free the lock if `holder` still has it."""
+        token: Any = self._client.get(self._key)
+        if token and token.decode().partition(" ")[2] == holder:
+            scripts.run(self._client, "expire_lock", [self._key], [token, 0])
+
+
+class ItemList:
+    def __init__(self, client: Redis, names: CrawlNames, key: str) -> None:
+        self._client = client
+        self._drained = names.drained
+        self._lock = names.prefix + "drain-lock"
+        self._batch = names.prefix + "staged-batch"
+        self._staged = names.prefix + "staged-items"
+        self.key = key
+        self.source = names.prefix.removesuffix(":")
+
+    def count(self) -> int:
+        """Staged items included."""
+        return int(scripts.run(self._client, "count_items", [self._staged, self.key]))
+
+    def count_staged(self) -> int:
+        return int(self._client.llen(self._staged))
+
+    def read(self, cursor: Cursor, limit: int) -> tuple[list[bytes], Cursor]:
+        """The next batch, staged items first, and where to go on from."""
+        anchor = [] if cursor.previous is None else [cursor.previous]
+        args = [cursor.index, min(limit, BATCH_ENTRIES), BATCH_BYTES, *anchor]
+        index, packed = scripts.run(self._client, "read_items", [self._staged, self.key], args)
+        if entries := _unpack(packed):
+            return entries, Cursor(index + len(entries), entries[-1])
+        return [], Cursor(index, cursor.previous if index else None)
+
+    def lock(self, holder: str) -> DrainLock:
+        return DrainLock(self._client, self._lock, holder)
+
+    def stage(self, lock: DrainLock, destination: str, name: str, limit: int) -> Staged | None:
+        """The batch that is staged already, whatever its destination, or else a new one."""
+        keys = [self._lock, self._batch, self._staged, self.key]
+        batch = [secrets.token_hex(16), destination, name, min(limit, BATCH_ENTRIES), BATCH_BYTES]
+        reply = scripts.run(self._client, "stage_items", keys, [lock.token, EXPIRY_SECONDS, *batch])
+        if reply is None:
+            raise LockLostError
+        if not reply:
+            return None
+        return Staged(reply[0].decode(), reply[1].decode(), reply[2].decode(), _unpack(reply[3]))
+
+    def redirect(self, batch: Staged, destination: str, name: str) -> None:
+        scripts.run(self._client, "redirect_items", [self._batch], [batch.id, destination, name])
+
+    def release(self, batch: Staged) -> None:
+        keys = [self._batch, self._staged, self._drained]
+        scripts.run(self._client, "release_items", keys, [batch.id])
+
+
+def _unpack(packed: bytes | list[bytes]) -> list[bytes]:
+    return packed.split(b"\n") if isinstance(packed, bytes) else packed
