@@ -56,13 +56,12 @@ def scaling(bench):
     crawlers, shares = Crawlers(bench), {}
 
     def crawl(workers):
-        rate = crawlers.with_fleet(Shape(640 * workers, delay=1), workers)
+        rate = crawlers.with_fleet(Shape(800 * workers, delay=1.5), workers)
         pages = [worker["pages"] for worker in crawlers.workers]
-        shares[workers] = min(shares.get(workers, 1), min(pages) / max(pages))
+        shares[workers] = min(pages) / max(pages)
         return rate
 
-    rates = bench.alternate(**{f"{n} workers": partial(crawl, n) for n in WORKER_COUNTS})
-    alone, *together = rates.values()
+    alone, *together = map(crawl, WORKER_COUNTS)  # Once each: the site sets the pace.
     for workers, rate in zip(WORKER_COUNTS[1:], together, strict=True):
         linear = rate / alone / workers
         yield Result(

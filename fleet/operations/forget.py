@@ -10,7 +10,7 @@ from w3lib.url import canonicalize_url, safe_url_string
 from fleet.errors import FleetError, UsageError
 from fleet.operations.certain_keys import certain_crawl
 from fleet.operations.context import Fleet
-from fleet.operations.urls import url_problem
+from fleet.seeds.urls import url_problem
 from fleet.store.clearing import Clearing
 from fleet.store.peek import size_keys
 from fleet.store.spiders import Keys, Profile

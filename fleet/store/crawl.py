@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,13 +81,6 @@ class Crawl:
             has_saved_frontier=b"saved" in state,
             has_begun=state.get(b"start") == b"done",
         )
-
-    def seed_once(self, seeds: Mapping[str, bytes]) -> int:
-        """Add the seeds, by name, that this crawl has not accepted before. Returns how many."""
-        keys = [self.keys.start or "", self._names.accepted]
-        pairs = [part for name, seed in seeds.items() for part in (f"{keys[0]} {name}", seed)]
-        kind = self.keys.start_type or "list"
-        return int(scripts.run(self._client, "seed_once", keys, [kind, *pairs]))
 
     def end_when(self, *, done: bool = False, more_pages: int | None = None) -> None:
         """Have workers close once the crawl is done, or after this many more pages."""
