@@ -34,7 +34,8 @@ def test_work_added_on_idle_is_waited_for_and_idle_keeps_its_cadence(lab, site):
     assert all(later - earlier > 4 for earlier, later in pairwise(times))
 
 
-def test_no_page_succeeded(lab, site):
+def test_no_page_succeeded_since_the_last_seeds(lab, site):
+    lab.run("start", "tree", "--host", "a", "--url", site.seed, "--wait")
     result = lab.run("start", "tree", "--host", "a", "--url", f"{site.url}/404", "--wait", exit=1)
     assert "no page succeeded" in result.stdout
 

@@ -17,7 +17,7 @@ from fleet.operations.verdict import has_work
 from fleet.operations.warnings import guarantee_warnings, warn_of_older_code
 from fleet.redaction import MASK, is_secret
 from fleet.seeds import SeedInput, Spool, read_seeds
-from fleet.store.crawl import Crawl
+from fleet.store.crawl import Counts, Crawl
 from fleet.store.spiders import Plan, Profile
 
 # Long enough for another operator's whole start or deploy.
@@ -159,21 +159,22 @@ def _prepare_crawl(
         crawl.start_over()
     elif not any(worker.foreign for worker in workers):
         crawl.restore_frontier()  # After a `stop` that was interrupted.
-    if target or not workers:
-        _warn_of_finished_crawl(fleet, crawl, profile)
+    before = crawl.measure()
+    had_work = has_work(before, profile)
+    if not had_work and (target or not workers):
+        _warn_of_finished_crawl(fleet, crawl, before)
     if not workers:
         crawl.never_end()
 
     seeded = seed_once(fleet, target, spool) if target else Seeded(spider)
+    if seeded.added and not had_work:
+        crawl.begin_round(before)
     # After the seeds, or workers that are idle now would close at once.
     crawl.end_when(done=options.close_when_done, more_pages=options.max_pages)
     return seeded
 
 
-def _warn_of_finished_crawl(fleet: Fleet, crawl: Crawl, profile: Profile) -> None:
-    counts = crawl.measure()
-    if has_work(counts, profile):
-        return
+def _warn_of_finished_crawl(fleet: Fleet, crawl: Crawl, counts: Counts) -> None:
     if counts.dupefilter != 0 and crawl.keys.dupefilter:
         held = f"{counts.dupefilter:,} request(s)" if counts.dupefilter else "the requests"
         fleet.operator.warn(

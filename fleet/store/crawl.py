@@ -75,12 +75,16 @@ class Crawl:
             failed=listed + int(state.get(b"unlisted", 0)),
             finished=int(state.get(b"finished", 0)),
             pages=int(state.get(b"pages", 0)),
-            succeeded=int(state.get(b"succeeded", 0)),
+            succeeded=int(state.get(b"succeeded", 0)) - int(state.get(b"succeeded_earlier", 0)),
             page_limit=int(state[b"page_limit"]) if b"page_limit" in state else None,
             is_anyone_busy=bool(is_anyone_busy),
             has_saved_frontier=b"saved" in state,
             has_begun=state.get(b"start") == b"done",
         )
+
+    def begin_round(self, before: Counts) -> None:
+        """A finished crawl has new seeds, so what succeeded before says nothing of them."""
+        self._client.hincrby(self._names.state, "succeeded_earlier", before.succeeded)
 
     def end_when(self, *, done: bool = False, more_pages: int | None = None) -> None:
         """Have workers close once the crawl is done, or after this many more pages."""
