@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from threading import Semaphore
 from typing import Literal
 
 from redis import RedisError
@@ -92,8 +93,18 @@ def survey_without_redis(fleet: Fleet, redis_error: FleetError) -> Survey:
 
 
 def _look_at_hosts(fleet: Fleet, hosts: Iterable[Host]) -> dict[str, HostView]:
+    hosts = list(hosts)
+    # Second calls wait until every host has had its first, so that a silent host's timeout starts
+    # early and runs while they do. An Event would wake all threads to fight for the GIL.
+    all_asked = Semaphore(0)
+
     def look(api: Scrapyd) -> HostView:
-        return HostView(api.jobs(), api.versions())
+        if api.host.name == hosts[-1].name:
+            all_asked.release()
+        jobs = api.jobs()
+        all_asked.acquire()
+        all_asked.release()
+        return HostView(jobs, api.versions())
 
     return {
         name: HostView(error=result) if isinstance(result, HostError) else result

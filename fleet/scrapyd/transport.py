@@ -1,21 +1,21 @@
 """HTTP to one host, with each failure explained."""
 
+import ssl
+from collections.abc import Mapping
 from typing import Any
-from urllib.request import getproxies
 
 import requests
 
 from fleet.inventory import Host
 from fleet.scrapyd.errors import HostError, NoAnswerError, RejectedError
+from fleet.scrapyd.session import open_session
 
 
 class Transport:
     def __init__(self, host: Host, project: str) -> None:
         self.host = host
         self.project = project
-        self._session = requests.Session()  # Without a username, it looks in .netrc.
-        if host.username is not None:
-            self._session.auth = (host.username.encode(), (host.password or "").encode())  # type: ignore[assignment]
+        self._session = open_session(host)
 
     def _call(self, method: str, path: str, expect: str = "status", **options: Any) -> Any:
         response = self._request(method, path, **options)
@@ -32,19 +32,35 @@ class Transport:
         raise self._unexpected(response)
 
     def _request(
-        self, method: str, path: str, timeout: float | None = None, **options: Any
+        self,
+        method: str,
+        path: str,
+        timeout: float | None = None,
+        *,
+        headers: Mapping[str, str] = {},
+        stream: bool = False,
+        **content: Any,
     ) -> requests.Response:
-        host = self.host
+        """Redirects are not followed: a redirected POST would silently become a GET."""
+        host, session = self.host, self._session
         timeout = timeout or host.timeout
+        # Not `session.request`, which spends a quarter of its time merging settings.
+        request = requests.PreparedRequest()
         try:
-            return self._session.request(
+            request.prepare(
                 method,
                 f"{host.url}/{path}",
+                {**session.headers, **headers},
+                auth=session.auth,
+                cookies=session.cookies,
+                **content,
+            )
+            return session.send(
+                request,
                 timeout=(host.timeout, timeout),
-                verify=str(host.ca_file) if host.ca_file else None,
-                proxies={"no_proxy": f"localhost,127.0.0.0/8,{getproxies().get('no', '')}"},
-                allow_redirects=False,  # A redirected POST would silently become a GET.
-                **options,
+                proxies=session.proxies,
+                stream=stream,
+                allow_redirects=False,
             )
         except (requests.RequestException, OSError) as error:
             raise self._unreachable(error, timeout) from None
@@ -60,7 +76,7 @@ class Transport:
                 f"The HTTP proxy in this shell's environment did not reach {url}.",
                 "Check http_proxy and https_proxy, or add the host to no_proxy.",
             )
-        if isinstance(error, requests.exceptions.SSLError):
+        if isinstance(error, requests.exceptions.SSLError | ssl.SSLError):
             reason = getattr(root, "verify_message", None) or getattr(root, "reason", root)
             return HostError(
                 "TLS failure",
