@@ -83,3 +83,15 @@ def test_jobs_that_fleet_did_not_start_are_shown_and_their_queue_is_guarded(rig,
     assert rig.redis.zcard("theirs") > 100
     assert rig.redis.scard("tree:dupefilter") == 499
     assert not rig.redis.keys("*saved*")
+
+
+def test_one_job_is_stopped_alone_and_an_empty_name_stops_nothing(lab, site):
+    lab.run("start", "tree")
+    lab.run("stop", "--job", "", exit=2)
+    lab.run("stop", "", exit=2)
+    job, other = lab.jobs("a")[0]["id"], lab.pids("b")
+    lab.config["hosts"]["broken"] = {"url": site.url}
+    lab.run("stop", "--job", job[-8:])
+    lab.keep_hosts("a", "b")
+    assert "That job was not running" in lab.run("stop", "--job", job).stdout
+    assert lab.pids("a", "b") == other

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from redis import RedisError, ResponseError
 
-from fleet.errors import Exit
+from fleet.errors import Exit, UsageError
 from fleet.operations.context import Fleet, LockedError
 from fleet.operations.ending import Ending, JobEnd
 from fleet.operations.job_ids import match_job
@@ -57,7 +57,7 @@ def stop(
         if survey.redis_error:
             fleet.operator.warn(f"{survey.redis_error.cause} Stopping the jobs that Scrapyd lists.")
         guard_queues(fleet, workers, with_redis=with_redis)
-        if with_redis and job:
+        if with_redis and job is not None:
             _call_off_job(fleet, survey, workers)
         elif with_redis:
             _call_off(fleet, survey, spider)
@@ -68,14 +68,18 @@ def stop(
             restore_queues(fleet, survey, spider, gone)
             hand_back_dead(fleet, survey, spider, gone)
     hosts = [HostStop(name, view.error or errors.get(name)) for name, view in survey.hosts.items()]
+    if job is not None and workers:  # The job was found, so other hosts don't matter.
+        hosts = [host for host in hosts if any(host.name == worker.host for worker in workers)]
     return Stopped(ends, hosts)
 
 
 def _choose(fleet: Fleet, survey: Survey, spider: str | None, job: str | None) -> list[Worker]:
+    if spider == "":
+        raise UsageError("The spider's name is empty.", "Leave it out to stop every spider.")
     workers = survey.workers_of(spider)
     if spider and not workers:
         require_spider(fleet, survey, spider)
-    if job:
+    if job is not None:
         ended = [listed.id for view in survey.hosts.values() for listed in view.jobs]
         job = match_job(job, {*ended, *(worker.job for worker in workers)})
         workers = [worker for worker in workers if worker.job == job]

@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from functools import partial
 
 import click
 from rich.console import RenderableType
@@ -40,11 +41,11 @@ def command(
     if timeout is None:
         timeout = FORCE_SECONDS if force else STOP_SECONDS
     result = stop(fleet, spider, timeout, job=job, force=force)
-    terminal.show(result, render)
+    terminal.show(result, partial(render, one_job=job is not None))
     return result.exit
 
 
-def render(result: Stopped) -> Iterator[RenderableType]:
+def render(result: Stopped, *, one_job: bool = False) -> Iterator[RenderableType]:
     rows = [
         (
             end.host or UNKNOWN,
@@ -63,6 +64,7 @@ def render(result: Stopped) -> Iterator[RenderableType]:
             "or add --force to kill."
         )
     elif gone := sum(end.gone for end in result.jobs):
-        yield f"Stopped {counted(gone, 'job')}. `fleet start` resumes the crawl."
+        then = "replaces it" if one_job else "resumes the crawl"
+        yield f"Stopped {counted(gone, 'job')}. `fleet start` {then}."
     elif result.exit is Exit.OK:
-        yield "Nothing was running."
+        yield "That job was not running." if one_job else "Nothing was running."
