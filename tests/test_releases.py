@@ -39,6 +39,16 @@ def test_listing_and_rolling_back_onto_a_host_that_lacks_the_release(rig):
     assert "still run older code" in rig.run("rollback", second[11:16]).stderr
 
 
+def test_a_host_that_missed_a_rollback_is_caught_up_without_undoing_it(rig, site):
+    first = rig.json("deploy", "--host", "a")["release"]
+    deploy_new(rig, "--host", "a")
+    working, rig.config["hosts"]["b"] = rig.config["hosts"]["b"], {"url": site.url}
+    assert f"`fleet rollback {first}`" in rig.run("rollback", exit=3).stdout
+    rig.config["hosts"]["b"] = working
+    assert f"`fleet rollback {first}`" in rig.run("doctor", "--no-probe", exit=1).stdout
+    assert rig.json("rollback", first)["current"] == first
+
+
 def test_pruning_spares_a_release_in_use_and_undeploy_refuses_while_it_runs(rig):
     rig.keep_hosts("a")
     rig.config["project"]["keep_releases"] = 1

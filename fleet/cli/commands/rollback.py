@@ -1,11 +1,15 @@
+from collections.abc import Iterator
+
 import click
+from rich.console import RenderableType
 
 from fleet.cli import completion
-from fleet.cli.commands.deploy import render
+from fleet.cli.commands import deploy
 from fleet.cli.options import example, fleet_command
 from fleet.cli.terminal import Terminal
 from fleet.errors import Exit
 from fleet.operations.context import Fleet
+from fleet.operations.deploy import Deployed
 from fleet.operations.releases import rollback
 
 
@@ -21,3 +25,12 @@ def command(fleet: Fleet, terminal: Terminal, release: str | None) -> Exit:
     result = rollback(fleet, release)
     terminal.show(result, render)
     return result.exit
+
+
+def render(result: Deployed) -> Iterator[RenderableType]:
+    *details, summary = deploy.render(result)
+    yield from details
+    if result.exit is Exit.PARTIAL:  # Without the name, a second run would go further back.
+        release = result.release
+        summary = f"Release {release} is current. For the rest, run `fleet rollback {release}`."
+    yield summary

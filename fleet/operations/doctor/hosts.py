@@ -29,7 +29,15 @@ def release_drift(evidence: Evidence) -> Findings:
         else:
             cause = None
         if cause:
-            yield Finding("problem", "release-drift", f"host {name}", cause, "Run `fleet deploy`.")
+            yield Finding("problem", "release-drift", f"host {name}", cause, _catch_up(evidence))
+
+
+def _catch_up(evidence: Evidence) -> str:
+    """After a rollback, `deploy` would bring back the code that was given up."""
+    release = evidence.release
+    if release and release.name < max(evidence.fleet.store.releases.all(), default=""):
+        return f"Run `fleet rollback {release.name}`."
+    return "Run `fleet deploy`."
 
 
 def deployed_without_fleet(evidence: Evidence) -> Findings:
