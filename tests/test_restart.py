@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from tests.support.waiting import wait_for
@@ -52,6 +54,50 @@ def test_a_bad_release_is_halted_and_the_old_one_put_back(rig, site, symptom):
     assert symptom in result["hosts"][0]["error"]
     assert (releases_running(rig), rig.pids("b")) == ([good] * 2, untouched)
     finish(rig, site)
+
+
+def restart_until_replaced(rig, *options):
+    """A restart that is still watching its first new worker."""
+    old = rig.pids("a")
+    process = rig.spawn("restart", "tree", *options)
+    wait_for(lambda: [j for j in rig.jobs("a") if j["pid"] not in old and "probe" not in j["id"]])
+    return process
+
+
+@pytest.mark.parametrize("symptom", BREAKAGES)
+def test_an_interrupted_restart_to_a_bad_release_is_undone_by_the_next(rig, site, symptom):
+    rig.keep_hosts("a")
+    good = start_slow_crawl(rig, site)
+    rig.append("lab/spiders/tree.py", BREAKAGES[symptom])
+    rig.run("deploy")
+    process = restart_until_replaced(rig)
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
+    if symptom == "died":
+        wait_for(lambda: not rig.pids("a"))
+    shown = rig.run("restart", "tree", exit=1).stdout
+    assert ("put back" in shown, releases_running(rig)) == (True, [good])
+    if symptom == "only fail":
+        assert "ZeroDivisionError" in rig.run(*shown.split("`")[1].split()[1:]).stdout
+        assert "Add --all" in rig.run("logs", "--errors").stderr
+
+
+def test_arguments_are_remembered_after_an_interrupted_restart(lab):
+    lab.run("start", "tree", "--host", "a")
+    process = restart_until_replaced(lab, "-a", "colour=red")
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
+    lab.run("restart", "tree", "-a", "colour=red")
+    assert "Keeping -a colour=red" in lab.run("start", "tree", "--host", "a").stderr
+
+
+def test_a_stop_in_mid_restart_holds(lab, monkeypatch):
+    monkeypatch.setattr("fleet.operations.stop.LOCK_PATIENCE_SECONDS", 0)
+    lab.run("start", "tree")
+    process = restart_until_replaced(lab, "--all")
+    lab.run("stop")
+    assert "`fleet stop` was run meanwhile" in process.communicate()[0]
+    assert lab.pids("a", "b") == []
 
 
 def test_nothing_is_stopped_for_workers_that_would_leave_the_crawl(lab):

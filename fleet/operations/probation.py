@@ -29,9 +29,8 @@ def watch_new_workers(
         for job in finished & set(jobs):
             report = reports.get(job)
             if not (report and report.close_reason and ended_well(report)):
-                return HostError(
-                    "died", f"The new worker {job} died.", "See `fleet logs --errors`."
-                )
+                next_step = f"See `fleet logs --job {job[-8:]}`."
+                return HostError("died", f"The new worker {job} died.", next_step)
 
         succeeded = sum(map(_succeeded, reports.values()))
         failed = sum(
@@ -45,9 +44,14 @@ def watch_new_workers(
         raised = failed and any(report.errors for report in reports.values())
         if not succeeded and (failed >= TELLING_PAGES or (is_over and raised)):
             cause = f"The new workers only fail: {failed} failure(s), and no page succeeded."
-            return HostError("only fails", cause, "See `fleet logs --errors`.")
+            worst = max(reports, key=lambda job: reports[job].errors)
+            return HostError("only fails", cause, f"See `fleet logs --errors --job {worst[-8:]}`.")
         if is_over:
             return None
+
+
+def is_proven(report: Report | None) -> bool:
+    return report is not None and _succeeded(report) > 0
 
 
 def _succeeded(report: Report) -> int:

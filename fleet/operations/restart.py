@@ -9,10 +9,11 @@ from fleet.inventory import Host
 from fleet.operations.context import Fleet
 from fleet.operations.ending import STOP_SECONDS, Ending
 from fleet.operations.fanout import fan_out
+from fleet.operations.former_orders import former_orders
 from fleet.operations.keys import current_profile, reported_crawl
 from fleet.operations.launch import await_start, schedule, why_unfit
 from fleet.operations.orders import order_for
-from fleet.operations.probation import watch_new_workers
+from fleet.operations.probation import is_proven, watch_new_workers
 from fleet.operations.recovery import hand_back_dead
 from fleet.operations.roll_call import roll_call
 from fleet.operations.start import LOCK_PATIENCE_SECONDS, refuse_connection_settings
@@ -68,7 +69,9 @@ def restart(fleet: Fleet, spider: str, options: RestartOptions) -> Restarted:
         plan = replace(
             kept, args={**kept.args, **options.args}, settings={**kept.settings, **options.settings}
         )
-        return _Rollout(fleet, roll_call(fleet), spider, release, plan, options).run()
+        survey = roll_call(fleet)
+        former = former_orders(fleet, survey, spider, release, kept, plan)
+        return _Rollout(fleet, survey, spider, release, plan, options, former).run()
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ class _Rollout:
     release: str
     plan: Plan
     options: RestartOptions
+    former: Mapping[str, Order]
     bad_jobs: set[str] = field(default_factory=set)
 
     def run(self) -> Restarted:
@@ -100,9 +104,24 @@ class _Rollout:
                 rows[name] = result
             halted = not all(rows[host.name].ok for host in batch)
             if not halted:
-                fleet.store.spiders.save_plan(self.spider, self.plan)
+                self._save_plan()
             hand_back_dead(fleet, take_survey(fleet, batch), self.spider)
+        if not halted and any(row.ok for row in rows.values()):
+            self._save_plan()  # An interrupted run may have moved the workers, and not saved it.
         return Restarted(self.spider, self.release, halted, self._retry(), list(rows.values()))
+
+    def _latest_plan(self) -> Plan:
+        """`stop` does not wait out the lock, so it can change the plan meanwhile."""
+        return self.fleet.store.spiders.plans().get(self.spider, self.plan)
+
+    def _save_plan(self) -> None:
+        plan = replace(self._latest_plan(), args=self.plan.args, settings=self.plan.settings)
+        self.fleet.store.spiders.save_plan(self.spider, plan)
+
+    def _schedule(self, api: Scrapyd, orders: list[Order]) -> list[str]:
+        if api.host.name in {*self.plan.started_hosts} - {*self._latest_plan().started_hosts}:
+            raise HostError("stopped", "`fleet stop` was run meanwhile.", "`fleet start` resumes.")
+        return [schedule(self.fleet, api, order) for order in orders]
 
     def _workers(self, host: Host) -> list[Worker]:
         return [
@@ -132,8 +151,11 @@ class _Rollout:
                 "Use `fleet stop` and `fleet start`.",
             )
         if error:
-            return HostRestart(host.name, "left out", len(workers), error)
-        is_due = not workers or self._outdated(host)
+            is_known = self.survey.hosts[host.name].error is None
+            return HostRestart(host.name, "left out", len(workers) if is_known else None, error)
+        # An interrupted run leaves new workers that nobody has watched.
+        unwatched = host.name in self.former and not any(is_proven(w.report) for w in workers)
+        is_due = not workers or self._outdated(host) or unwatched
         return HostRestart(host.name, "not reached" if is_due else "up to date", len(workers))
 
     def _check_same_crawl(self) -> None:
@@ -152,19 +174,24 @@ class _Rollout:
 
     def _restart_host(self, api: Scrapyd) -> HostRestart:
         host, fleet = api.host, self.fleet
-        old, wanted = self._outdated(host), self._wanted(host)
-        self._end(api, old, force=self.options.force)
-        new = [schedule(fleet, api, self._order(host)) for _ in range(len(old) or wanted)]
+        workers, old, wanted = self._workers(host), self._outdated(host), self._wanted(host)
+        here = [w for w in self.survey.workers_of(self.spider) if w.host == host.name]
+        leaving = [worker for worker in here if worker.record and worker.record.stop]
+        self._end(api, old + leaving, force=self.options.force)
+        is_moved = bool(workers) and not old
+        orders = [] if is_moved else [self._order(host)] * (len(old) or wanted)
+        new = self._schedule(api, orders) or [worker.job for worker in workers]
         problem = next(filter(None, await_start(fleet, api, self.spider, new).values()), None)
         problem = problem or watch_new_workers(fleet, api, self.spider, new, self.options.observe)
         if problem is None:
-            return HostRestart(host.name, "restarted", wanted)
+            return HostRestart(host.name, "up to date" if is_moved else "restarted", wanted)
 
         self.bad_jobs.update(new)
         self._end(api, [w for w in take_survey(fleet, [host]).workers if w.job in new], force=True)
-        back = [schedule(fleet, api, worker.order) for worker in old if worker.order]
+        former = [self.former[host.name]] * len(new) if host.name in self.former else []
+        back = self._schedule(api, [worker.order for worker in old if worker.order] or former)
         lost = sum(map(bool, await_start(fleet, api, self.spider, back).values()))
-        alive = len(self._workers(host)) - lost
+        alive = wanted - len(new) + len(back) - lost
         return HostRestart(host.name, "put back" if back and not lost else "failed", alive, problem)
 
     def _end(self, api: Scrapyd, workers: list[Worker], *, force: bool) -> None:

@@ -75,13 +75,14 @@ def command(
     wanted = Filter.parse(level or ("ERROR" if errors else None), grep)
     selection = Selection(fleet, Query(spider, job, with_ended, wanted, scan_mb * 1_000_000))
     printer = Printer(terminal, [host.name for host in fleet.hosts])
+    hint = " Add --all to read ended jobs too." * selection.skips_ended_jobs
     if errors:
         groups = group_errors(selection)
         printer.groups(groups[:count])
         if left := len(groups[count:]):
             terminal.tell(f"{counted(left, 'rarer kind')} of error not shown (see -n).")
         elif not groups and selection.readers:
-            terminal.tell("No errors in what was read.")
+            terminal.tell(f"No errors in what was read.{hint}")
         return selection.exit
 
     records = tail(selection, count, to_follow=live)
@@ -89,7 +90,7 @@ def command(
     if live:
         printer.records(follow(selection))
     elif count and not records and selection.readers and (level or grep):
-        terminal.tell("Nothing matches in what was read.")
+        terminal.tell(f"Nothing matches in what was read.{hint}")
     return selection.exit
 
 

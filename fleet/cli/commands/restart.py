@@ -57,7 +57,10 @@ def render(result: Restarted) -> Iterator[RenderableType]:
     if result.retried:
         yield f"Put back {counted(result.retried, 'request')} that the new workers had failed."
     if result.halted:
-        yield f"Halted. {result.release} is still current: deploy a fix, or run `fleet rollback`."
+        yield (
+            f"Halted. {result.release} is still current. "
+            "Mend the cause and restart again, or run `fleet rollback`."
+        )
     elif all(host.outcome == "up to date" for host in result.hosts):
         yield f"Every worker already runs {result.release}. --all restarts them anyway."
     else:

@@ -37,6 +37,7 @@ class Selection:
             fleet.operator.warn(f"{history.redis_error.cause} Going by what Scrapyd lists.")
         for name, error in self.errors.items():
             self.warn_of(name, error)
+        self.skips_ended_jobs = False
         self.job = self._match(query.job) if query.job is not None else None
         chosen = {(job.host, job.spider, job.id) for job in self._choose()}
         self.readers = [
@@ -109,6 +110,7 @@ class Selection:
         if self.query.with_ended or not jobs:
             return jobs
         if running := [job for job in jobs if job.live]:
+            self.skips_ended_jobs = len(running) < len(jobs)
             return running
         tell("No worker is running. These are the logs of the last to end.")
         return _last_to_end(history, jobs)
