@@ -36,6 +36,8 @@ def test_listing_and_rolling_back_onto_a_host_that_lacks_the_release(rig):
     assert held(rig) == {second: ["a", "b"], first: ["a", "b"]}
     rig.run("start", "tree", "--host", "b")
     assert rig.jobs("b")[0]["id"].startswith(first)
+    deploy_new(rig, "--host", "a")
+    assert rig.json("rollback", "--host", "a")["current"] == first
     assert "still run older code" in rig.run("rollback", second[11:16]).stderr
 
 

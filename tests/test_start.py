@@ -18,7 +18,7 @@ def test_twice_doubles_neither_workers_nor_seeds(lab, site):
 
     lab.run("start", "tree", "--host", "a", "-n", 2)
     assert [host["workers"] for host in lab.json("start", "tree")["hosts"]] == [2, 1]
-    assert "fleet stop tree" in lab.run("start", "tree", "-a", "x=1", exit=2).stderr
+    assert "fleet restart" in lab.run("start", "tree", "-a", "x=1", exit=2).stderr
     assert "fleet stop tree" in lab.run("start", "tree", "--fresh", exit=2).stderr
     assert lab.redis.scard("tree:dupefilter") == 39
 

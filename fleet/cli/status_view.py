@@ -41,7 +41,7 @@ class StatusView:
         if self.height is None:
             yield from problems((host.name, host.error) for host in status.hosts)
         if any(host.drift for host in status.hosts) and status.release:
-            yield plain("Hosts with drift lack the current release: run `fleet deploy`.", "yellow")
+            yield plain("Hosts with drift missed a deploy or a rollback: repeat it.", "yellow")
         yield Text()
         if status.spiders:
             yield self._spiders(status.spiders)

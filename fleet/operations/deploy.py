@@ -77,7 +77,8 @@ def deploy(fleet: Fleet, egg: Egg) -> Deployed:
             if not lock.renew():
                 raise FleetError("The lock expired during the upload.", "Run `fleet deploy` again.")
             commit = _commit_of(fleet.inventory.project.path)
-            record = Release(release, list(accepted.spiders), fleet.store.now(), whoami(), commit)
+            spiders = list(accepted.spiders)
+            record = Release(release, spiders, fleet.store.now(), whoami(), commit, current)
             releases.publish(record, egg.data)
             current = release
             prune(fleet, survey, release, {row.name for row in rows if row.ok})

@@ -36,6 +36,8 @@ def why_unfit(fleet: Fleet, api: Scrapyd, view: HostView, release: str) -> HostE
     cause = f"It lacks release {release}."
     if release in map(release_of, view.versions):
         cause = f"It has release {release} with another Redis connection or other secrets."
+    if release != max(fleet.store.releases.all(), default=release):  # A deploy would undo it.
+        return HostError("no release", cause, f"Run `fleet rollback {release}`.")
     return HostError("no release", cause, "Run `fleet deploy`.")
 
 

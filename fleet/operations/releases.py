@@ -158,6 +158,9 @@ def _refuse_while_running(fleet: Fleet) -> None:
 
 def _target(stored: dict[str, Release], current: str, typed: str | None) -> Release:
     if typed is None:
+        # Not simply the one before it, which may be a bad one that was rolled back.
+        if replaced := stored.get(stored[current].replaced or ""):
+            return replaced
         if earlier := [name for name in stored if name < current]:
             return stored[earlier[-1]]
         raise UsageError(f"No release before {current} is kept.", "See `fleet releases`.")

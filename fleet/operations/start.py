@@ -116,7 +116,7 @@ def _next_plan(fleet: Fleet, previous: Plan, options: StartOptions, workers: lis
         running_with = _flags(previous.args, previous.settings) or "no -a or -s"
         raise UsageError(
             f"Workers are running with {running_with}, and a crawl has one set of them.",
-            f"To change them, run `fleet stop {workers[0].spider}` and start again.",
+            f"Change them with `fleet restart`, or after `fleet stop {workers[0].spider}`.",
         )
     if repeated := _flags(
         {} if options.args else plan.args, {} if options.settings else plan.settings

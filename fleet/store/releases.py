@@ -18,6 +18,7 @@ class Release(Record):
     deployed_at: float | None = None
     deployed_by: str | None = None
     commit: str | None = None
+    replaced: str | None = None
 
 
 class Releases:

@@ -17,7 +17,7 @@ from fleet.operations.releases import rollback
 @click.argument("release", required=False, shell_complete=completion.releases)
 @fleet_command()
 def command(fleet: Fleet, terminal: Terminal, release: str | None) -> Exit:
-    """Make RELEASE current, or else the one before the current one.
+    """Make RELEASE current, or else the one that the current one replaced.
 
     It holds for every operator and every later start. Hosts that lack the release get it.
     Running workers go on as they are until `fleet restart`.

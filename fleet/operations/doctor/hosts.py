@@ -19,9 +19,10 @@ def release_drift(evidence: Evidence) -> Findings:
     views = {name: view for name, view in evidence.survey.hosts.items() if not view.error}
     newest = max((view.versions[-1] for view in views.values() if view.versions), default=None)
     for name, view in views.items():
+        fix = "Run `fleet deploy`."
         if release:
             error = why_unfit(fleet, fleet.apis[name], view, release.name)
-            cause = error.cause if error else None
+            cause, fix = (error.cause, error.next_step) if error else (None, fix)
         elif not view.versions:
             cause = f"It does not have the project {fleet.inventory.project.name}."
         elif view.versions[-1] != newest and not evidence.survey.redis_error:
@@ -29,15 +30,7 @@ def release_drift(evidence: Evidence) -> Findings:
         else:
             cause = None
         if cause:
-            yield Finding("problem", "release-drift", f"host {name}", cause, _catch_up(evidence))
-
-
-def _catch_up(evidence: Evidence) -> str:
-    """After a rollback, `deploy` would bring back the code that was given up."""
-    release = evidence.release
-    if release and release.name < max(evidence.fleet.store.releases.all(), default=""):
-        return f"Run `fleet rollback {release.name}`."
-    return "Run `fleet deploy`."
+            yield Finding("problem", "release-drift", f"host {name}", cause, fix)
 
 
 def deployed_without_fleet(evidence: Evidence) -> Findings:
