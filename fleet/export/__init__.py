@@ -2,7 +2,7 @@
 
 from fleet.export.choose import destination_for
 from fleet.export.destination import Destination, Options
-from fleet.export.records import Batch, Record
+from fleet.export.records import Batch, Entries, Record
 from fleet.export.stream import Stream
 
-__all__ = ["Batch", "Destination", "Options", "Record", "Stream", "destination_for"]
+__all__ = ["Batch", "Destination", "Entries", "Options", "Record", "Stream", "destination_for"]

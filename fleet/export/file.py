@@ -57,11 +57,11 @@ class File(Destination):
             return 0
         new = self._seen.keep_new(batch)
         with self._explaining():
-            if new.records and self._layout.widen(new):
+            if new and self._layout.widen(new):
                 self._rewrite(self._writer.path)
-            data = self._pack(self._layout.encode(new)) if new.records else b""
+            data = self._pack(self._layout.encode(new)) if new else b""
             self._writer.append(data, batch.id)
-        return len(batch.records) - len(new.records)
+        return len(batch) - len(new)
 
     def _open_for_drain(self) -> None:
         self._writer = writer = CheckpointedWriter(self._path, self._closing, self._options.source)

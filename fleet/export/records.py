@@ -3,10 +3,13 @@
 import base64
 import hashlib
 import json
-import secrets
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from functools import cached_property
+from itertools import compress
+from typing import Any
+
+from fleet.export.plain_json import are_plain_objects
 
 Record = dict[str, Any]
 
@@ -15,25 +18,22 @@ WRAPPERS = ("_value", "_raw", "_raw_base64")
 # The field in which a database keeps, as JSON, what it could not store in place.
 EXTRA = "_extra"
 
-_DIVIDER = secrets.randbits(56)
 
-
-@dataclass(frozen=True)
 class Batch:
-    """`verbatim` is the records as they were stored, if each was one line of valid JSON."""
+    """Records that are written together."""
 
-    id: str
-    records: list[Record]
-    verbatim: list[bytes] | None = None
+    def __init__(self, id: str, records: list[Record]) -> None:
+        self.id = id
+        self.records = records
 
-    @classmethod
-    def parse(cls, id: str, entries: list[bytes]) -> "Batch":
-        if records := _parse_together(entries):
-            return cls(id, records, entries)
-        return cls(id, [parse_entry(entry) for entry in entries])
+    def __len__(self) -> int:
+        return len(self.records)
 
     def lines(self) -> list[bytes]:
-        return self.verbatim or [encode(to_json(record)) for record in self.records]
+        return [_line(record) for record in self.records]
+
+    def only(self, kept: list[bool]) -> "Batch":
+        return Batch(self.id, list(compress(self.records, kept)))
 
     def with_fields(self, fields: Sequence[str]) -> "Batch":
         picked = [
@@ -44,13 +44,36 @@ class Batch:
         return Batch(self.id, picked)
 
 
+class Entries(Batch):
+    """A batch as Redis held it, which is parsed only if need be."""
+
+    def __init__(self, id: str, entries: list[bytes]) -> None:
+        self.id = id
+        self._entries = entries
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @cached_property
+    def records(self) -> list[Record]:  # type: ignore[override]
+        return [parse_entry(entry) for entry in self._entries]
+
+    def lines(self) -> list[bytes]:
+        if are_plain_objects(self._entries):
+            return self._entries
+        return [e if are_plain_objects([e]) else _line(parse_entry(e)) for e in self._entries]
+
+    def only(self, kept: list[bool]) -> Batch:
+        return Entries(self.id, list(compress(self._entries, kept)))
+
+
 def parse_entry(entry: bytes) -> Record:
     try:
         text = entry.decode()
     except UnicodeDecodeError:
         return {"_raw_base64": base64.b64encode(entry).decode()}
     try:
-        value = _LENIENT.decode(text)
+        value = _DECODER.decode(text)
     except (ValueError, RecursionError):
         return {"_raw": text}
     return value if isinstance(value, dict) else {"_value": value}
@@ -76,28 +99,14 @@ def key_digest(record: Record, key: str | None) -> str | None:
     return hashlib.sha256(encode(f"{key}\n{to_text(record[key])}")).hexdigest()
 
 
-def _parse_together(entries: list[bytes]) -> list[Record] | None:
-    """One call to the parser for all entries, which is several times faster than one for each.
-
-    A random number stands between them, so broken entries can't add up to a valid array.
-    """
-    text = (b",%d," % _DIVIDER).join(entries)
-    if b"\n" in text or b"\r" in text:
-        return None
-    try:
-        values = _STRICT.decode(f"[{text.decode()}]")
-    except (ValueError, RecursionError):
-        return None
-    records: list[Record] = values[::2]
-    are_apart = len(records) == len(entries) and values[1::2] == [_DIVIDER] * (len(entries) - 1)
-    return records if are_apart and set(map(type, records)) == {dict} else None
+def _line(record: Record) -> bytes:
+    return encode(to_json(record))
 
 
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(constant)
+def _finite(text: str) -> float | str:
+    return number if math.isfinite(number := float(text)) else text
 
 
 # Scrapy writes NaN and Infinity, which JSON does not have. They become text.
-_LENIENT = json.JSONDecoder(parse_constant=str, strict=False)
-_STRICT = json.JSONDecoder(parse_constant=_refuse)
+_DECODER = json.JSONDecoder(parse_constant=str, parse_float=_finite, strict=False)
 _ENCODER = json.JSONEncoder(ensure_ascii=False)

@@ -1,7 +1,6 @@
 """The keys that a file or a pipe has had. They are kept on disk, as there may be millions."""
 
 import sqlite3
-from itertools import compress
 
 from fleet.errors import FleetError
 from fleet.export.records import Batch, Record, key_digest
@@ -29,9 +28,7 @@ class SeenKeys:
     def keep_new(self, batch: Batch) -> Batch:
         if self._key is None:
             return batch
-        are_new = [self.add(record) for record in batch.records]
-        verbatim = batch.verbatim and list(compress(batch.verbatim, are_new))
-        return Batch(batch.id, list(compress(batch.records, are_new)), verbatim)
+        return batch.only([self.add(record) for record in batch.records])
 
     def close(self) -> None:
         self._database.close()

@@ -22,6 +22,6 @@ class Stream(Destination):
 
     def write(self, batch: Batch) -> int:
         new = self._seen.keep_new(batch)
-        if new.records:
+        if new:
             self._emit(new)
-        return len(batch.records) - len(new.records)
+        return len(batch) - len(new)

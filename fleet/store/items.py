@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from redis import Redis
@@ -15,6 +16,8 @@ from .names import CrawlNames
 # A batch of this size holds Redis up for some milliseconds.
 BATCH_ENTRIES = 10_000
 BATCH_BYTES = 2 * 1024 * 1024
+# Random, so that no entry has it in it.
+_SEPARATOR = b"\xff" + secrets.token_urlsafe(9).encode()
 
 
 class LockLostError(Exception):
@@ -69,9 +72,9 @@ class ItemList:
     def read(self, cursor: Cursor, limit: int) -> tuple[list[bytes], Cursor]:
         """The next batch, staged items first, and where to go on from."""
         anchor = [] if cursor.previous is None else [cursor.previous]
-        args = [cursor.index, min(limit, BATCH_ENTRIES), BATCH_BYTES, *anchor]
-        index, packed = scripts.run(self._client, "read_items", [self._staged, self.key], args)
-        if entries := _unpack(packed):
+        args = [cursor.index, min(limit, BATCH_ENTRIES), BATCH_BYTES, _SEPARATOR, *anchor]
+        index, joined = scripts.run(self._client, "read_items", [self._staged, self.key], args)
+        if entries := _split(joined):
             return entries, Cursor(index + len(entries), entries[-1])
         return [], Cursor(index, cursor.previous if index else None)
 
@@ -82,12 +85,13 @@ class ItemList:
         """The batch that is staged already, whatever its destination, or else a new one."""
         keys = [self._lock, self._batch, self._staged, self.key]
         batch = [secrets.token_hex(16), destination, name, min(limit, BATCH_ENTRIES), BATCH_BYTES]
-        reply = scripts.run(self._client, "stage_items", keys, [lock.token, EXPIRY_SECONDS, *batch])
+        args = [lock.token, EXPIRY_SECONDS, *batch, _SEPARATOR]
+        reply = scripts.run(self._client, "stage_items", keys, args)
         if reply is None:
             raise LockLostError
         if not reply:
             return None
-        return Staged(reply[0].decode(), reply[1].decode(), reply[2].decode(), _unpack(reply[3]))
+        return Staged(reply[0].decode(), reply[1].decode(), reply[2].decode(), _split(reply[3]))
 
     def redirect(self, batch: Staged, destination: str, name: str) -> None:
         scripts.run(self._client, "redirect_items", [self._batch], [batch.id, destination, name])
@@ -97,5 +101,5 @@ class ItemList:
         scripts.run(self._client, "release_items", keys, [batch.id])
 
 
-def _unpack(packed: bytes | list[bytes]) -> list[bytes]:
-    return packed.split(b"\n") if isinstance(packed, bytes) else packed
+def _split(joined: list[bytes]) -> list[bytes]:
+    return list(chain.from_iterable(part.split(_SEPARATOR) for part in joined))

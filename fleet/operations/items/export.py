@@ -1,5 +1,6 @@
 """Move a spider's items to a destination, a batch at a time."""
 
+import gc
 import sys
 import time
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from fleet.errors import UsageError
-from fleet.export import Batch, Destination, Options, Stream, destination_for
+from fleet.export import Batch, Destination, Entries, Options, Stream, destination_for
 from fleet.operations.context import Fleet
 from fleet.operations.items.feeds import Copy, Drain, Patience, drain_lock
 from fleet.operations.items.finish_line import FinishLine
@@ -16,6 +17,8 @@ from fleet.operations.items.source import item_list
 from fleet.store.items import ItemList
 
 _POLL_SECONDS = 0.2
+# More objects than a batch has. Searching them for cycles takes longer than parsing them.
+_COLLECT_AFTER = 500_000
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ class _Export:
     def run(self) -> Exported:
         fleet, request, items = self._fleet, self._request, self._items
         with ExitStack() as stack:
+            stack.callback(gc.set_threshold, *gc.get_threshold())
+            gc.set_threshold(_COLLECT_AFTER)
             # The lock, then the destination, then a batch: each fences off earlier drains.
             lock = stack.enter_context(drain_lock(fleet, items)) if request.drain else None
             stack.enter_context(self._to.opened())
@@ -109,7 +114,7 @@ class _Export:
             result.interrupted = True
 
     def _write(self, id: str, entries: list[bytes]) -> None:
-        batch = Batch.parse(id, entries)
+        batch: Batch = Entries(id, entries)
         if self._unseen:
             self._warn_of_unseen(batch)
         if self._request.fields:
@@ -122,7 +127,7 @@ class _Export:
         unseen, self._unseen = self._unseen - present, set()
         if not unseen:
             return
-        message = f"The first {len(first.records):,} items have no {' or '.join(sorted(unseen))}."
+        message = f"The first {len(first):,} items have no {' or '.join(sorted(unseen))}."
         fields = self._request.fields
         if self._request.drain and fields and present.isdisjoint(fields):
             self._fleet.operator.confirm(f"{message} Draining them would keep nothing.")

@@ -5,6 +5,7 @@ import re
 import secrets
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ import redis
 from fleet.errors import FleetError
 from fleet.export import Destination
 from fleet.operations.context import Fleet, LockedError, whoami
+from fleet.operations.fanout import in_background
 from fleet.store.items import Cursor, DrainLock, ItemList, LockLostError, Staged
 from fleet.store.lock import EXPIRY_SECONDS
 
@@ -49,13 +51,20 @@ class Copy:
         self._items = items
         self._patiently = patiently
         self._cursor = Cursor(start)
+        self._ahead: Future[tuple[list[bytes], Cursor]] | None = None
 
     def feed(self, limit: int, write: Write) -> int:
         """Pass on the next batch, and return its size."""
-        entries, self._cursor = self._patiently(lambda: self._items.read(self._cursor, limit))
+        entries, self._cursor = self._ahead.result() if self._ahead else self._read(limit)
+        remaining = limit - len(entries)
+        # Redis gathers the next batch while this one is written.
+        self._ahead = in_background(self._read, remaining) if entries and remaining else None
         if entries:
             write(secrets.token_hex(16), entries)
         return len(entries)
+
+    def _read(self, limit: int) -> tuple[list[bytes], Cursor]:
+        return self._patiently(lambda: self._items.read(self._cursor, limit))
 
 
 class Drain:

@@ -1,9 +1,10 @@
 -- Read on through the staged items and then the list, though others may be taking from the head.
--- KEYS: staged items, items    ARGV: index, count, bytes, and the entry last seen before the index
--- Returns {the index of the first entry, the entries}.
+-- KEYS: staged items, items
+-- ARGV: index, count, bytes, separator, and the entry last seen before the index
+-- Returns {the index of the first entry, the joined entries}.
 -- include batching
 local staged, items = unpack(KEYS)
-local index, previous = tonumber(ARGV[1]), ARGV[4]
+local index, previous = tonumber(ARGV[1]), ARGV[5]
 local staged_count = redis.call('LLEN', staged)
 
 local function locate(i)
@@ -22,4 +23,4 @@ if previous and redis.call('LINDEX', locate(index - 1)) ~= previous then
   index = index_after_previous(items, staged_count) or index_after_previous(staged, 0) or 0
 end
 local key, first = locate(index)
-return {index, packed(batch_of(key, first, tonumber(ARGV[2]), tonumber(ARGV[3])))}
+return {index, (batch_of(key, first, tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]))}

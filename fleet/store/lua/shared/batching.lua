@@ -1,27 +1,23 @@
 local SLICE = 500
 
--- The entries of a list from `first` on: at most `count`, and `bytes` unless the first is larger.
--- Slices start small, so that huge entries are not loaded by the hundred.
-local function batch_of(key, first, count, bytes)
-  local entries, taken, slice = {}, 0, 4
-  while taken < count do
+-- Read a list from `first` on: at most `count` entries, and `bytes` unless the first is larger.
+-- Returns them as a few strings, joined by `separator`, which a client parses far faster than an
+-- array; and how many they are. Slices start small, so huge entries don't load by the hundred.
+local function batch_of(key, first, count, bytes, separator, on_slice)
+  local joined, taken, size = {}, 0, 4
+  while taken < count and bytes > 0 do
     local from = first + taken
-    local found = redis.call('LRANGE', key, from, from + math.min(slice, count - taken) - 1)
-    if #found == 0 then break end
-    for i = 1, #found do
-      local entry = found[i]
-      bytes = bytes - #entry
-      if bytes < 0 and taken > 0 then return entries end
-      taken = taken + 1
-      entries[taken] = entry
+    local slice = redis.call('LRANGE', key, from, from + math.min(size, count - taken) - 1)
+    local fitting = 0
+    for i = 1, #slice do
+      bytes = bytes - #slice[i]
+      if bytes < 0 and taken + fitting > 0 then break end
+      fitting = i
     end
-    slice = math.min(slice * 2, SLICE)
+    if fitting == 0 then break end
+    if on_slice then on_slice(unpack(slice, 1, fitting)) end
+    joined[#joined + 1] = table.concat(slice, separator, 1, fitting)
+    taken, size = taken + fitting, math.min(size * 2, SLICE)
   end
-  return entries
-end
-
--- One string of lines where that is unambiguous: a client parses it far faster than an array.
-local function packed(entries)
-  if #entries == 0 or table.concat(entries):find('\n', 1, true) then return entries end
-  return table.concat(entries, '\n')
+  return joined, taken
 end

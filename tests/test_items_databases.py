@@ -1,0 +1,137 @@
+"""Each database's cases are in one test, so that its server is set up once."""
+
+import json
+import random
+
+import pytest
+import sqlalchemy as sa
+
+from fleet.errors import FleetError
+from fleet.export import Batch, Options, destination_for
+from tests.support import item_rig
+from tests.support.databases import PASSWORD, Mongodb, Mysql, Postgresql, Sqlite, running
+from tests.support.item_rig import numbered, numbers
+from tests.support.waiting import wait_for
+
+shop = item_rig.shop
+AWKWARD = {
+    'x"); DROP TABLE shop; --': 1,
+    "100%(s)s :a `b`": 2,
+    "": 3,
+    "URL": "differs only in case",
+    "l" * 70: 4,
+    "xmin": 5,
+    "_id": 6,
+    "_extra": 7,
+    "$set": 8,
+    "select": "a keyword",
+    "a b": "a space",
+    "a_b": "no space",
+    "书名": "é😀",
+    "nul": "a\x00b",
+    "half": "\ud83d",
+    "huge": 10**30,
+    "long": "x" * 100_000,
+}
+
+
+@pytest.mark.parametrize("kind", [Sqlite, Postgresql, Mysql, Mongodb])
+def test_database(shop, kind, monkeypatch):
+    with running(kind) as database:
+        keeps_everything(shop, database)
+        keeps_the_latest_for_a_key(shop, database)
+        survives_kills(shop, database)
+        if kind is not Mongodb:
+            fences_off_an_earlier_drain(database)
+            fills_a_table_of_the_users(shop, database)
+        if kind is not Sqlite:
+            hides_the_password(shop, database, monkeypatch)
+            survives_an_outage(shop, database)
+    assert shop.left == 0
+
+
+def keeps_everything(shop, database):
+    first = {"url": "/a", "price": 10, "sold": True}
+    late = {"url": "/b", "price": 0.1, "sold": False, "tags": {"a": [1]}}
+    drifted = {"price": "on request", **AWKWARD}
+    for item in (first, late, drifted, b"not json", {}):
+        shop.push([item])
+        shop.drain(database.url)
+    rows = [
+        {name: value for name, value in row.items() if name != "_extra"}
+        | json.loads(row.get("_extra", "{}"))
+        for row in database.rows("shop")
+    ]
+    if not isinstance(database, Mongodb):
+        late["tags"] = '{"a": [1]}'
+    assert rows == [first, late, drifted, {"_raw": "not json"}, {}]
+    assert database.rows("shop")[1] == late
+    assert database.rows("shop")[2]["书名"] == "é😀"
+
+
+def keeps_the_latest_for_a_key(shop, database):
+    to = ("-o", database.url, "--table", "keyed")
+    shop.push([*numbered(3), {"n": 7, "url": "/0"}])
+    shop.export(*to, "--key", "url")
+    assert "--append" in shop.export(*to, exit=2).stderr
+    shop.push([{"n": 8, "url": "/1"}, {"n": 9}])
+    shop.export(*to, "--key", "url", "--drain")
+    assert sorted(numbers(database.rows("keyed"))) == [2, 7, 8, 9]
+
+
+def survives_kills(shop, database):
+    to = (database.url, "--table", "killed")
+    shop.push(numbered(800, padding=10_000))
+    shop.drain_without_release(*to, "--limit", 10)
+    shop.kill_drains(*to, times=2, chance=random.Random(1))
+    shop.drain(*to)
+    assert sorted(numbers(database.rows("killed"))) == list(range(800))
+
+
+def fences_off_an_earlier_drain(database):
+    options = Options("source", "fenced", pytest.fail, drain=True)
+    earlier, later = (destination_for(database.url, options) for _ in range(2))
+    with earlier.opened(), later.opened():
+        for n in (0, 1):
+            later.write(Batch(f"batch{n}", [{"n": n}]))
+        with pytest.raises(FleetError, match="taken over"):
+            earlier.write(Batch("batch0", [{"n": 0}]))
+    assert numbers(database.rows("fenced")) == [0, 1]
+
+
+def fills_a_table_of_the_users(shop, database):
+    with database.connect() as connection:
+        columns = "n INTEGER NOT NULL, day DATE, price NUMERIC(6, 2), tags JSON"
+        connection.execute(sa.text(f"CREATE TABLE own ({columns})"))
+    shop.push([{"n": 1, "day": "2024-02-29", "price": 1.5, "tags": ["a"]}, {"url": "/"}])
+    shop.drain(database.url, "--table", "own", "--limit", 1)
+    assert "No item was lost" in shop.drain(database.url, "--table", "own", exit=1).stderr
+    [row] = database.rows("own")
+    assert (str(row["day"]), row["price"]) == ("2024-02-29", 1.5)
+    assert row["tags"] in (["a"], '["a"]')
+    shop.drain(database.url, "--table", "refused", "--yes")
+    assert database.rows("refused") == [{"url": "/"}]
+
+
+def hides_the_password(shop, database, monkeypatch):
+    monkeypatch.setenv("SECRET", "wr@ng/hunter2")
+    scheme, _, place = database.url.replace(f"fleet:{PASSWORD}@", "").partition("://")
+    output = shop.drain(f"{scheme}://fleet:${{SECRET}}@{place}", exit=1).output
+    assert "hunter2" not in output
+    assert "authentication failed" in output.lower() or "Access denied" in output
+
+
+def survives_an_outage(shop, database):
+    to = (database.url, "--table", "outage")
+    shop.push(numbered(10))
+    process = shop.spawn_drain(*to, "--follow")
+    wait_for(lambda: not shop.left)
+    database.crash()
+    shop.push(numbered(10, 10))
+    said = "".join(process.communicate())
+    assert (process.returncode, shop.left) == (1, 10)
+    assert "No item was lost" in said
+    assert "s3cr" not in said + str(shop.redis.hgetall(item_rig.PREFIX + "staged-batch"))
+    database.start()
+    shop.drain(*to)
+    assert numbers(database.rows("outage")) == list(range(20))
