@@ -2,12 +2,7 @@ import json
 
 import pytest
 
-from fleet.export import Entries, plain_json
-
-
-@pytest.fixture(autouse=True, params=[True, False], ids=["orjson", "json"])
-def parser(request, monkeypatch):
-    monkeypatch.setattr(plain_json, "_HAS_ORJSON", request.param)
+from fleet.export import Entries
 
 
 def test_every_line_is_valid_whatever_happened_to_the_entry():

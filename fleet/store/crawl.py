@@ -60,7 +60,7 @@ class Crawl:
 
     def measure(self) -> Counts:
         found, in_flight, listed, is_anyone_busy, drained, fields = self._script.run(
-            "measure", drained=self._names.drained
+            "measure", drained=self._names.drained, staged=self._names.staged_items
         )
         state = dict(zip(fields[::2], fields[1::2], strict=True))
         (seeds, queue, dupefilter, items), wrong_types = self._sizes(found)
@@ -69,7 +69,7 @@ class Crawl:
             queue=queue,
             dupefilter=dupefilter,
             items=items,
-            drained=int(drained or 0),
+            drained=drained,
             wrong_types=wrong_types,
             in_flight=in_flight,
             failed=listed + int(state.get(b"unlisted", 0)),

@@ -58,7 +58,7 @@ class ItemList:
         self._drained = names.drained
         self._lock = names.prefix + "drain-lock"
         self._batch = names.prefix + "staged-batch"
-        self._staged = names.prefix + "staged-items"
+        self._staged = names.staged_items
         self.key = key
         self.source = names.prefix.removesuffix(":")
 

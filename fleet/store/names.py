@@ -34,6 +34,7 @@ class CrawlNames:
         self.failures = prefix + "failures"
         self.unlisted = prefix + "unlisted-failures"
         self.accepted = prefix + "accepted"
+        self.staged_items = prefix + "staged-items"
         self.drained = prefix + "drained"
         self.saved_queue = prefix + "saved-queue"
         self.saved_dupefilter = prefix + "saved-dupefilter"
