@@ -38,6 +38,11 @@ SECTIONS = {
         "rollback": "Make an earlier release current.",
         "undeploy": "Remove the project from hosts.",
     },
+    "Keep it running": {
+        "supervise": "Replace crashed workers, run schedules and send alerts.",
+        "schedules": "Show each schedule's last and next run.",
+        "dashboard": "Serve a read-only page with charts, and metrics.",
+    },
     "Set up and check": {
         "init": "Write an inventory for an existing project.",
         "doctor": "Find what is wrong, and what will be.",
