@@ -51,6 +51,10 @@ def test_a_bad_release_is_halted_and_the_old_one_put_back(rig, site, symptom):
     assert [host["outcome"] for host in result["hosts"]] == ["put back", "not reached"]
     assert symptom in result["hosts"][0]["error"]
     assert (releases_running(rig), rig.pids("b")) == ([good] * 2, untouched)
+    if symptom == "died":
+        rig.kill_workers("a")
+        assert "Started 1 worker(s)" in rig.run("supervise", "--once").stdout
+        wait_for(lambda: releases_running(rig) == [good] * 2)
     finish(rig, site)
 
 

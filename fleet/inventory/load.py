@@ -1,18 +1,18 @@
 """Finding, reading and validating the inventory file."""
 
 import codecs
-import json
 import os
 import re
 import tomllib
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from fleet.errors import UsageError
+from fleet.inventory.load_supervision import alert_target, schedule, supervision
 from fleet.inventory.model import Host, Inventory, Project, RedisServer, Spider
-from fleet.inventory.table import Table
+from fleet.inventory.supervision import Schedule
+from fleet.inventory.table import Table, keys_of, present
 
 FILE_NAME = "inventory.toml"
 MAX_BYTES = 5_000_000
@@ -40,16 +40,23 @@ def find_inventory(given: Path | None = None) -> Path:
 
 def load_inventory(file: Path) -> Inventory:
     root = Table(_read(file), file.name)
-    root.allow(("project", "redis", "defaults", "hosts", "spiders"))
+    root.allow(
+        ("project", "redis", "defaults", "hosts", "spiders", "supervisor", "schedules", "alerts")
+    )
     defaults = root.table("defaults")
     defaults.allow((*_INHERITED, "settings"))
+    hosts = _hosts(root, _inherited(defaults, file.parent), file.parent)
+    schedules = root.table("schedules").tables()
     return Inventory(
         file=file,
         project=_project(root.table("project"), file.parent),
         redis=_redis(root.table("redis")),
-        hosts=_hosts(root, _inherited(defaults, file.parent), file.parent),
+        hosts=hosts,
         spiders={name: _spider(name, t) for name, t in root.table("spiders").tables().items()},
         default_settings=_settings(defaults),
+        supervisor=supervision(root.table("supervisor")),
+        schedules={name: _schedule(name, table, hosts) for name, table in schedules.items()},
+        alerts={name: alert_target(name, t) for name, t in root.table("alerts").tables().items()},
     )
 
 
@@ -77,14 +84,14 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _project(table: Table, folder: Path) -> Project:
-    table.allow(_keys(Project))
+    table.allow(keys_of(Project))
     name = table.required_text("name", "myproject")
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise table.error("name", "may hold only letters, digits, '_', '-' and '.'")
     return Project(
         name=name,
         path=folder / Path(table.text("path") or ".").expanduser(),
-        **_present(
+        **present(
             runtime=table.flag("runtime"),
             keep_releases=table.count("keep_releases", 1, 1000),
             include=table.texts("include"),
@@ -94,10 +101,10 @@ def _project(table: Table, folder: Path) -> Project:
 
 
 def _redis(table: Table) -> RedisServer:
-    table.allow(_keys(RedisServer))
+    table.allow(keys_of(RedisServer))
     url = _redis_url(table, "url")
     worker_url = _redis_url(table, "worker_url") if table.text("worker_url") else url
-    return RedisServer(url, worker_url, **_present(timeout=table.seconds("timeout")))
+    return RedisServer(url, worker_url, **present(timeout=table.seconds("timeout")))
 
 
 def _redis_url(table: Table, key: str) -> str:
@@ -122,9 +129,9 @@ def _hosts(root: Table, defaults: dict[str, Any], folder: Path) -> tuple[Host, .
 
 
 def _host(name: str, table: Table, defaults: dict[str, Any], folder: Path) -> Host:
-    table.allow(_keys(Host) - {"name"})
+    table.allow(keys_of(Host) - {"name"})
     parts = _url(table, "url", ("http", "https"), "http://127.0.0.1:6800")
-    in_url = _present(
+    in_url = present(
         username=parts.username and unquote(parts.username),
         password=parts.password and unquote(parts.password),
     )
@@ -145,7 +152,7 @@ def _inherited(table: Table, folder: Path) -> dict[str, Any]:
     ca_file = folder / Path(ca_name).expanduser() if ca_name else None
     if ca_file and not ca_file.is_file():
         raise table.error("ca_file", f"names {ca_file}, which is not a file", "Correct the path.")
-    return _present(
+    return present(
         workers=table.count("workers", 0, MAX_WORKERS),
         username=table.text("username"),
         password=table.text("password"),
@@ -156,23 +163,25 @@ def _inherited(table: Table, folder: Path) -> dict[str, Any]:
 
 
 def _spider(name: str, table: Table) -> Spider:
-    table.allow(_keys(Spider) - {"name"})
+    table.allow(keys_of(Spider) - {"name"})
     return Spider(
         name=name,
         settings=_settings(table),
-        # Spiders get their arguments as strings, as from `scrapy crawl -a`.
-        args={
-            key: value if isinstance(value, str) else json.dumps(value)
-            for key, value in table.mapping("args").items()
-        },
+        args=table.arguments("args"),
         start_key=table.text("start_key"),
         start_key_type=table.choice("start_key_type", ("list", "set", "zset")),
         queue_key=table.text("queue_key"),
         dupefilter_key=table.text("dupefilter_key"),
         items_key=table.text("items_key"),
         seed_format=table.choice("seed_format", ("url", "json")),
-        **_present(stall_after=table.seconds("stall_after")),
+        max_failure_rate=table.fraction("max_failure_rate"),
+        **present(stall_after=table.seconds("stall_after")),
     )
+
+
+def _schedule(name: str, table: Table, hosts: tuple[Host, ...]) -> Schedule:
+    _settings(table)
+    return schedule(name, table, hosts, table.count("workers", 1, MAX_WORKERS))
 
 
 def _settings(table: Table) -> dict[str, Any]:
@@ -199,12 +208,3 @@ def _url(table: Table, key: str, schemes: tuple[str, ...], example: str) -> Spli
             "Check the scheme and the port, and percent-encode / ? # [ ] in a password.",
         )
     return parts
-
-
-def _keys(model: Any) -> set[str]:
-    return {field.name for field in fields(model)}
-
-
-def _present(**values: Any) -> dict[str, Any]:
-    """The values that were given, so that the dataclass's defaults fill in the rest."""
-    return {key: value for key, value in values.items() if value is not None}

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from fleet.errors import UsageError, suggest
+from fleet.inventory.supervision import AlertTarget, Schedule, Supervision
 from fleet.redaction import is_secret, redact
 
 
@@ -60,6 +61,7 @@ class Spider:
     items_key: str | None = None
     seed_format: str | None = None
     stall_after: float = 60
+    max_failure_rate: float | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,9 @@ class Inventory:
     hosts: tuple[Host, ...]
     spiders: Mapping[str, Spider] = field(default_factory=dict)
     default_settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    supervisor: Supervision = field(default_factory=Supervision)
+    schedules: Mapping[str, Schedule] = field(default_factory=dict)
+    alerts: Mapping[str, AlertTarget] = field(default_factory=dict)
 
     def spider(self, name: str) -> Spider:
         return self.spiders.get(name) or Spider(name)
@@ -103,6 +108,7 @@ class Inventory:
         return {
             *(unquote(urlsplit(url).password or "") for url in urls),
             *(host.password or "" for host in self.hosts),
+            *(secret for target in self.alerts.values() for secret in target.secrets),
             *(
                 value
                 for table in self._tables()

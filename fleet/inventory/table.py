@@ -1,9 +1,11 @@
 """Typed access to one TOML table, with errors that give the key's path."""
 
+import json
 import math
 import os
 import re
 from collections.abc import Collection
+from dataclasses import fields
 from typing import Any
 
 from fleet.errors import UsageError, suggest
@@ -80,6 +82,19 @@ class Table:
             raise self.error(key, "must be a number of seconds above 0, and at most a day")
         return value
 
+    def fraction(self, key: str) -> float | None:
+        value = self._number(key)
+        if value is not None and not 0 <= value <= 1:
+            raise self.error(key, "must be a number from 0 to 1")
+        return value
+
+    def arguments(self, key: str) -> dict[str, str]:
+        """A free-form table with its values as strings, as from `scrapy crawl -a` or `-s`."""
+        return {
+            name: value if isinstance(value, str) else json.dumps(value)
+            for name, value in self.mapping(key).items()
+        }
+
     def mapping(self, key: str) -> dict[str, Any]:
         """A free-form table, such as Scrapy settings."""
         values: dict[str, Any] = self._plain(key, self._get(key, dict, "a table") or {}, 0)
@@ -127,3 +142,12 @@ class Table:
             return os.environ[name]
 
         return _VARIABLE.sub(substitute, text)
+
+
+def keys_of(model: Any) -> set[str]:
+    return {field.name for field in fields(model)}
+
+
+def present(**values: Any) -> dict[str, Any]:
+    """The values that were given, so that the dataclass's defaults fill in the rest."""
+    return {key: value for key, value in values.items() if value is not None}

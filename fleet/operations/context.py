@@ -40,6 +40,8 @@ class Fleet:
     inventory: Inventory
     hosts: tuple[Host, ...]
     operator: Operator = field(default_factory=Operator)
+    # The project's lock, for a caller that runs several operations under it.
+    held: Lock | None = None
 
     @cached_property
     def store(self) -> Store:
@@ -74,6 +76,9 @@ class Fleet:
     @contextmanager
     def locked(self, command: str, patience: float = 0) -> Iterator[Lock]:
         """Hold the project's lock, waiting up to `patience` seconds for it."""
+        if self.held:
+            yield self.held
+            return
         since = time.strftime("%H:%M:%S %Z")
         lock = self.store.lock(f"{whoami()} (pid {os.getpid()}, `fleet {command}` since {since})")
         deadline = time.monotonic() + patience

@@ -40,6 +40,8 @@ class Crew:
 
     def muster(self) -> list[HostStart]:
         fleet = self.fleet
+        if self.has_a_fit_host:
+            self._reseat()
         results = fan_out(fleet, fleet.hosts, self._muster_host, f"Starting {self.spider}")
         return [
             HostStart(host.name, self._wanted(host), None, error=result)
@@ -48,12 +50,23 @@ class Crew:
             for host, result in zip(fleet.hosts, results.values(), strict=True)
         ]
 
+    def _reseat(self) -> None:
+        """Asking anew leaves behind how earlier workers ended, also on hosts that are down."""
+        store = self.fleet.store
+        store.seats.accept_release(self.spider)
+        for host in self.fleet.hosts:
+            kept = [worker.job for worker in self._present(host)[: self._wanted(host)]]
+            store.seats.reset(self.spider, host.name, kept, store.now())
+
+    def _present(self, host: Host) -> list[Worker]:
+        here = [w for w in self.survey.workers_of(self.spider) if w.host == host.name]
+        return sorted((w for w in here if not w.stopping), key=self._sooner_stopped)
+
     def _muster_host(self, api: Scrapyd) -> HostStart:
         fleet, host, wanted = self.fleet, api.host, self._wanted(api.host)
         if error := self._why_unfit(host):
             raise error
-        here = [w for w in self.survey.workers_of(self.spider) if w.host == host.name]
-        present = sorted((w for w in here if not w.stopping), key=self._sooner_stopped)
+        present = self._present(host)
         kept, surplus = present[:wanted], present[wanted:]
         self.kept.extend(kept)
         stopped, problems = self._stop(api, surplus)

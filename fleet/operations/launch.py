@@ -41,6 +41,8 @@ def why_unfit(fleet: Fleet, api: Scrapyd, view: HostView, release: str) -> HostE
 
 def schedule(fleet: Fleet, api: Scrapyd, order: Order) -> str:
     job = new_job_id(order.version, probe=order.probe)
+    if not order.probe:
+        fleet.store.seats.take(order.spider, order.host, job, fleet.store.now())
     fleet.store.jobs.place(job, order)
     try:
         api.schedule(order.spider, order.version, job)

@@ -19,6 +19,7 @@ from fleet.operations.start import LOCK_PATIENCE_SECONDS, refuse_connection_sett
 from fleet.operations.survey import Survey, Worker, take_survey
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.store.jobs import Order
+from fleet.store.seats import Rejection
 from fleet.store.spiders import Plan
 
 Outcome = Literal["restarted", "up to date", "put back", "failed", "left out", "not reached"]
@@ -88,6 +89,7 @@ class _Rollout:
             raise FleetError(f"{self.spider} has no workers.", f"Run `fleet start {self.spider}`.")
         due = [h for h in fleet.hosts if h.name in rows and rows[h.name].outcome == "not reached"]
         if due:
+            self._put_on_trial()
             self._check_same_crawl()
         size = self.options.batch or max(1, len(rows) // 4)
         halted = False
@@ -102,6 +104,8 @@ class _Rollout:
             if not halted:
                 fleet.store.spiders.save_plan(self.spider, self.plan)
             hand_back_dead(fleet, take_survey(fleet, batch), self.spider)
+        if not halted and any(row.ok for row in rows.values()):
+            fleet.store.seats.accept_release(self.spider)
         return Restarted(self.spider, self.release, halted, self._retry(), list(rows.values()))
 
     def _workers(self, host: Host) -> list[Worker]:
@@ -136,6 +140,12 @@ class _Rollout:
         is_due = not workers or self._outdated(host)
         return HostRestart(host.name, "not reached" if is_due else "up to date", len(workers))
 
+    def _put_on_trial(self) -> None:
+        """Until this restart succeeds, a supervisor replaces workers with the code they had."""
+        running = {worker.release for worker in self.survey.workers_of(self.spider)}
+        if others := [release for release in running if release and release != self.release]:
+            self.fleet.store.seats.reject_release(self.spider, Rejection(self.release, max(others)))
+
     def _check_same_crawl(self) -> None:
         """A probe shows a broken constructor or moved keys before any worker is stopped."""
         fleet, spiders = self.fleet, self.fleet.store.spiders
@@ -153,6 +163,11 @@ class _Rollout:
     def _restart_host(self, api: Scrapyd) -> HostRestart:
         host, fleet = api.host, self.fleet
         old, wanted = self._outdated(host), self._wanted(host)
+        seats = fleet.store.seats
+        if old:
+            seats.leave(self.spider, host.name, [worker.job for worker in old])
+        else:
+            seats.reset(self.spider, host.name, [], fleet.store.now())
         self._end(api, old, force=self.options.force)
         new = [schedule(fleet, api, self._order(host)) for _ in range(len(old) or wanted)]
         problem = next(filter(None, await_start(fleet, api, self.spider, new).values()), None)
@@ -161,6 +176,7 @@ class _Rollout:
             return HostRestart(host.name, "restarted", wanted)
 
         self.bad_jobs.update(new)
+        seats.leave(self.spider, host.name, new)
         self._end(api, [w for w in take_survey(fleet, [host]).workers if w.job in new], force=True)
         back = [schedule(fleet, api, worker.order) for worker in old if worker.order]
         lost = sum(map(bool, await_start(fleet, api, self.spider, back).values()))

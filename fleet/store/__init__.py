@@ -11,6 +11,7 @@ from .jobs import Jobs
 from .lock import Lock
 from .names import Names
 from .releases import Releases
+from .seats import Seats
 from .spiders import Keys, Spiders
 
 FORMAT = 1
@@ -29,6 +30,7 @@ class Store:
         self.releases = Releases(client, self.names)
         self.spiders = Spiders(client, self.names)
         self.jobs = Jobs(client, self.names)
+        self.seats = Seats(client, self.names)
 
     @classmethod
     def open(cls, url: str, project: str, timeout: float) -> Store:

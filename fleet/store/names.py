@@ -14,12 +14,23 @@ class Names:
         self.plans = self._prefix + "plans"
         self.jobs = self._prefix + "jobs"
         self.open_jobs = self._prefix + "open-jobs"
+        self.backoffs = self._prefix + "backoffs"
+        self.rejections = self._prefix + "rejections"
+        self.supervisor = self._prefix + "supervisor"
+        self.supervision = self._prefix + "supervision"
+        self.schedules = self._prefix + "schedules"
 
     def egg(self, release: str) -> str:
         return f"{self._prefix}egg:{release}"
 
     def job(self, job_id: str) -> str:
         return f"{self._prefix}job:{job_id}"
+
+    def seats(self, spider: str, host: str) -> str:
+        return f"{self._prefix}seats:{spider}:{host}"
+
+    def outbox(self, target: str) -> str:
+        return f"{self._prefix}outbox:{target}"
 
     def crawl(self, spider: str) -> CrawlNames:
         return CrawlNames(f"{self._prefix}crawl:{spider}:", self.job(""))

@@ -1,0 +1,50 @@
+from collections.abc import Iterator
+
+import click
+from rich.console import RenderableType
+
+from fleet.cli.options import example, fleet_command
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import UNKNOWN, problems, table
+from fleet.errors import Exit
+from fleet.operations.context import Fleet
+from fleet.operations.supervisor.schedules import ScheduleList, list_schedules
+
+
+@click.command("schedules", epilog=example("fleet schedules --json"))
+@fleet_command(hosts=False)
+def command(fleet: Fleet, terminal: Terminal) -> Exit:
+    """Show each schedule's last and next run, in its own time zone."""
+    result = list_schedules(fleet)
+    terminal.show(result, render)
+    return result.exit
+
+
+def render(result: ScheduleList) -> Iterator[RenderableType]:
+    if not result.schedules:
+        yield "There are no schedules. Add [schedules.NAME] to the inventory."
+    else:
+        never = UNKNOWN if result.redis_error else "never"
+        rows = [
+            (
+                row.name,
+                row.spider,
+                f"{row.cron}\n{row.timezone}",
+                f"{_short(row.last_run)}\n{row.outcome}" if row.last_run else never,
+                (_short(row.next_run) if row.next_run else "never") + "\ndue" * row.overdue,
+            )
+            for row in result.schedules
+        ]
+        yield table(("Schedule", "Spider", "When", "Last run", "Next run"), rows)
+    for row in result.schedules:
+        if row.detail and row.outcome != "started":
+            yield f"{row.name}: {row.detail}"
+    yield from problems([("Redis", result.redis_error)])
+    if result.supervisor:
+        yield f"{result.supervisor} is supervising."
+    elif result.schedules and not result.redis_error:
+        yield "No supervisor is running now. Only `fleet supervise` starts these."
+
+
+def _short(moment: str) -> str:
+    return moment[:19].replace("T", " ").removesuffix(":00")

@@ -1,0 +1,68 @@
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+import click
+from rich.console import RenderableType
+
+from fleet.cli.options import example, fleet_command
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import plain
+from fleet.errors import Exit
+from fleet.operations.context import Fleet, Operator
+from fleet.operations.supervisor.events import Event
+from fleet.operations.supervisor.loop import Supervisor
+from fleet.operations.supervisor.targets import try_targets
+
+
+class Journal(Operator):
+    """Lines with times and no progress, for output that goes to a log."""
+
+    def __init__(self, terminal: Terminal) -> None:
+        self._terminal = terminal
+
+    def tell(self, message: str) -> None:
+        self._terminal.tell(f"{_now()} {message}")
+
+    def warn(self, message: str) -> None:
+        self.tell(f"Warning: {message}")
+
+    def show(self, event: Event) -> None:
+        if self._terminal.as_json:
+            self._terminal.print_json(event)
+        else:
+            line = plain(f"{_now()} {event.event}: {event.message}")
+            self._terminal.out.print(line, soft_wrap=True)
+
+
+@click.command("supervise", epilog=example("fleet supervise", "fleet supervise --once"))
+@click.option("--once", is_flag=True, help="Look and act once, then exit. For cron.")
+@click.option("--test-alerts", is_flag=True, help="Only send each target a test alert.")
+@fleet_command(hosts=False)
+def command(fleet: Fleet, terminal: Terminal, once: bool, test_alerts: bool) -> Exit:
+    """Keep the workers that `fleet start` asked for, run schedules and send alerts.
+
+    It never revives what was stopped, has finished or is paused at a page limit. Several can run
+    at once: one acts, and another takes over if it dies.
+    """
+    if test_alerts:
+        problems = try_targets(fleet.inventory)
+        terminal.show(problems, render_trial)
+        return Exit.across_hosts(problem is None for problem in problems.values())
+    journal = Journal(terminal)
+    supervisor = Supervisor(replace(fleet, operator=journal), journal.show)
+    if not once:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(Exit.OK))
+        supervisor.run_forever()
+    return supervisor.run_once()
+
+
+def render_trial(problems: dict[str, str | None]) -> Iterator[RenderableType]:
+    for name, problem in problems.items():
+        yield plain(f"{name}: ") + plain(problem or "sent", "red" if problem else "green")
+
+
+def _now() -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S")

@@ -1,0 +1,163 @@
+"""The supervisor: look, tell, act, and again."""
+
+import os
+import time
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import NoReturn
+
+from redis import RedisError
+
+from fleet.errors import Exit, FleetError
+from fleet.inventory import Inventory, load_inventory
+from fleet.operations.context import Fleet, whoami
+from fleet.operations.fanout import in_background
+from fleet.operations.supervisor.acting import Acting
+from fleet.operations.supervisor.alerts import review
+from fleet.operations.supervisor.delivery import Delivery
+from fleet.operations.supervisor.events import Listener, News, address, stamp
+from fleet.operations.supervisor.outage import Outage
+from fleet.operations.supervisor.scene import Scene, look, records_of
+from fleet.operations.supervisor.schedules import check_urls
+from fleet.store.jobs import SILENT_AFTER_SECONDS
+from fleet.store.lock import EXPIRY_SECONDS, Lock
+
+
+class Supervisor:
+    def __init__(self, fleet: Fleet, listener: Listener) -> None:
+        check_urls(fleet.inventory)
+        self._fleet = fleet
+        self._listener = listener
+        self._lead: Lock | None = None
+        self._other_leader: str | None = None
+        self._delivery = Delivery()
+        self._outage = Outage()
+        self._acting: Future[None] | None = None
+        self._hands_off_until = 0.0
+        self._warned_of: dict[str, str] = {}
+
+    def run_once(self) -> Exit:
+        try:
+            # There is no next look to wait for. A killed supervisor's lock is worth waiting out.
+            scene = self._attend(patience=0)
+            if scene:
+                Acting(self._fleet, self._listener, EXPIRY_SECONDS + 2).on(scene)
+        finally:
+            self._delivery.begin(self._fleet, from_redis=self._lead is not None)
+            self._delivery.finish()
+            self._resign()
+        is_whole = scene is None or len(scene.answering) == len(scene.inventory.hosts)
+        return Exit.OK if is_whole else Exit.PARTIAL
+
+    def run_forever(self) -> NoReturn:
+        try:
+            while True:
+                began = time.monotonic()
+                self._reload()
+                self._tick()
+                pause = began + self._fleet.inventory.supervisor.interval - time.monotonic()
+                time.sleep(max(pause, 0))
+        finally:
+            self._resign()
+
+    def _tick(self) -> None:
+        scene = None
+        try:
+            scene = self._attend(self._fleet.inventory.supervisor.down_after)
+            self._warn_once("look", None)
+        except FleetError as error:
+            self._warn_once("look", str(error))
+            # Workers that Scrapyd does not list look dead until they have found Redis again.
+            self._hands_off_until = time.monotonic() + SILENT_AFTER_SECONDS
+        self._delivery.begin(self._fleet, from_redis=scene is not None)
+        if self._acting and self._acting.done():
+            self._acting.result()
+            self._acting = None
+        # In the background, as an upload or a scheduled start can take minutes.
+        if scene and not self._acting and time.monotonic() >= self._hands_off_until:
+            self._acting = in_background(self._act, self._fleet, scene)
+
+    def _act(self, fleet: Fleet, scene: Scene) -> None:
+        try:
+            Acting(fleet, self._listener, lock_patience=0).on(scene)
+            self._warn_once("act", None)
+        except RedisError as error:
+            self._warn_once("act", str(fleet.explain(error)))
+        except FleetError as error:
+            self._warn_once("act", str(error))
+
+    def _attend(self, patience: float) -> Scene | None:
+        """Look and tell, if this is the supervisor that acts."""
+        fleet = self._fleet
+        try:
+            records_of(fleet).touch(time.time())
+            scene = self._review(patience) if self._leads() else None
+        except RedisError as error:
+            explained = fleet.explain(error)
+            if self._other_leader is None:
+                news = self._outage.goes_on(fleet.inventory, explained.cause, patience)
+                self._tell_directly(news)
+            raise explained from None
+        self._tell_directly(self._outage.is_over(fleet.inventory))
+        return scene
+
+    def _review(self, patience: float) -> Scene | None:
+        fleet, inventory = self._fleet, self._fleet.inventory
+        scene = look(fleet, inventory.hosts)
+        memory, news = review(scene, patience)
+        events = [stamp(inventory, item, scene.now) for item in news]
+        if not records_of(fleet).remember(memory, address(inventory, events)):
+            return None
+        for event in events:
+            self._listener(event)
+        return replace(scene, memory=memory)
+
+    def _tell_directly(self, news: list[News]) -> None:
+        for item in news:
+            event = stamp(self._fleet.inventory, item, time.time())
+            self._delivery.hand_over(address(self._fleet.inventory, [event]))
+            self._listener(event)
+
+    def _leads(self) -> bool:
+        if self._lead and self._lead.renew():
+            return True
+        self._resign()
+        fleet = self._fleet
+        lead = records_of(fleet).lead(f"{whoami()} (pid {os.getpid()})")
+        other = lead.acquire()
+        if other is None:
+            self._lead = lead
+            fleet.operator.tell(f"Supervising {fleet.inventory.project.name}.")
+        elif other != self._other_leader:
+            fleet.operator.tell(f"Standing by: {other} is supervising.")
+        self._other_leader = other
+        return other is None
+
+    def _resign(self) -> None:
+        if self._lead:
+            self._lead.release()
+            self._lead = None
+
+    def _reload(self) -> None:
+        old = self._fleet.inventory
+        try:
+            new = load_inventory(old.file)
+            check_urls(new)
+        except FleetError as error:
+            self._warn_once("inventory", f"{error} Going on with the inventory as it was.")
+            return
+        self._warn_once("inventory", None)
+        if new != old:
+            if _home(new) != _home(old):
+                self._resign()
+            self._fleet = Fleet(new, new.hosts, self._fleet.operator)
+            self._fleet.operator.tell(f"Read {new.file.name} again.")
+
+    def _warn_once(self, topic: str, problem: str | None) -> None:
+        if problem and self._warned_of.get(topic) != problem:
+            self._fleet.operator.warn(self._fleet.inventory.redact(problem))
+        self._warned_of[topic] = problem or ""
+
+
+def _home(inventory: Inventory) -> tuple[str, str]:
+    return inventory.project.name, inventory.redis.url

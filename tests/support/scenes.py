@@ -1,0 +1,54 @@
+"""Scenes for the supervisor's decisions, without any process."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from fleet.inventory import Host, Inventory, Project, RedisServer
+from fleet.operations.orders import version_for
+from fleet.operations.supervisor.scene import CrawlScene, Scene, Seat
+from fleet.operations.survey import HostView, Survey, Worker
+from fleet.scrapyd import HostError, ListedJob
+from fleet.store.crawl import Counts
+from fleet.store.jobs import JobRecord, Order, Report
+from fleet.store.releases import Release
+from fleet.store.spiders import Keys, Plan, Profile
+from fleet.store.supervision import Memory
+
+NOW = 1_800_000_000
+OLD, CURRENT = "1700000000-0123456789", "1700000001-abcdefabcd"
+HOST = Host("a", "http://127.0.0.1:1")
+INVENTORY = Inventory(Path("inventory.toml"), Project("p", Path()), RedisServer("", ""), (HOST,))
+NOTHING = Counts(0, 0, 0, 0, 0, [], 0, 0, 0, 0, 0, None, False, False, False)
+DONE = {"queue": 0, "finished": 9, "pages": 9, "succeeded": 9}
+
+
+def job(listed="running", stop=None, silent=0, **report):
+    """`listed` is how Scrapyd lists it, if at all."""
+    ended = {"phase": "ended"} if "close_reason" in report else {}
+    fields = {"phase": "running", "leases": True} | ended | report
+    return listed, stop, silent, Report("s", CURRENT, "a", 1, NOW - 1000, **fields)
+
+
+def scene(*jobs, wanted=1, started=True, down=False, has=(CURRENT,), counts=(), crawl=(), **rest):
+    now, listed, workers, seats = rest.get("now", NOW), [], [], []
+    for number, (state, stop, silent, report) in enumerate(jobs):
+        name = f"{CURRENT}-{number}"
+        record = JobRecord(name, Order("s", "a", "", ""), report, stop, now - silent, silent)
+        seats.append(Seat(name, NOW - 1000, record))
+        if state:
+            listed.append(ListedJob(id=name, project="p", spider="s", state=state))
+        if state == "running":
+            workers.append(Worker(name, "s", "a", state, record))
+    versions = [version_for(INVENTORY, HOST, release) for release in has]
+    view = HostView(error=HostError("down", "Refused.")) if down else HostView(listed, versions)
+    seen = CrawlScene(
+        spider="s",
+        identity="first",
+        plan=Plan(workers={"a": wanted}, started_hosts=["a"] * started),
+        profile=Profile("", Keys(), leases=True),
+        counts=replace(NOTHING, **{"queue": 5, **dict(counts)}),
+        seats={"a": seats},
+    )
+    survey = Survey({"a": view}, {}, workers, None)
+    crawls = {"s": replace(seen, **dict(crawl))}
+    return replace(Scene(INVENTORY, NOW, survey, Release(CURRENT, ["s"]), crawls, Memory()), **rest)
