@@ -14,6 +14,7 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import arg_to_iter
 from twisted.python.failure import Failure
 
+from ..store.history import History
 from .connection import connection_settings
 from .introspection import overrides
 from .job import Job
@@ -91,6 +92,7 @@ class Reporter:
             LeasingScheduler.install(crawler.settings, job, profile, FORCED)
             job.update(leases=True)
         job.sources.append(Meter(crawler).figures)
+        job.history = History(job.store.client, job.store.names.crawl(spider.name), profile.keys)
         crawler.signals.connect(self._engine_started, signals.engine_started)
         crawler.signals.connect(self._spider_closed, signals.spider_closed)
 

@@ -22,6 +22,7 @@ from urllib.parse import urlsplit
 from redis import RedisError
 
 from ..store import NewerFormatError, Store
+from ..store.history import History
 from ..store.jobs import BEAT_SECONDS, JobRecord, Report
 from .secrets import Secrets
 from .vitals import Vitals, installed_versions
@@ -48,6 +49,7 @@ class Job:
         self.is_probe = order is not None and order.probe
         self.host = order.host if order else socket.gethostname()
         self.sources: list[Callable[[], dict[str, Any]]] = [Vitals().read]
+        self.history: History | None = None
         self._report = Report(
             spider=order.spider if order else "",
             release=deployment["release"],
@@ -115,6 +117,8 @@ class Job:
             for read in self.sources:
                 report = replace(report, **read())
             self._obey(self.store.jobs.report(self.id, report), report)
+            if self.history:
+                self.history.record(self.id, report)
 
     def _obey(self, stop: str | None, report: Report) -> None:
         """End this job when Scrapyd can't: it forgets its jobs when it restarts."""

@@ -8,6 +8,7 @@
 -- include crawl
 -- include work
 -- include failing
+-- include recent_failures
 -- include revoking
 -- include results
 -- include claiming

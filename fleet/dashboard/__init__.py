@@ -1,0 +1,6 @@
+"""A read-only web page and Prometheus metrics, over the same snapshot as `fleet status`."""
+
+from fleet.dashboard.access import PASSWORD_VARIABLE
+from fleet.dashboard.server import Dashboard
+
+__all__ = ["PASSWORD_VARIABLE", "Dashboard"]

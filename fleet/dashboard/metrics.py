@@ -1,0 +1,78 @@
+"""A status as Prometheus metrics. A figure that can't be known has no sample."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import get_args
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from fleet.operations.activity import machines
+from fleet.operations.status import Status
+from fleet.operations.verdict import State
+
+# Each metric's name, with the field that it comes from and its help text.
+_HOST = {
+    "up": ("reachable", "1 if the host's Scrapyd answers."),
+    "drift": ("drift", "1 if the host lacks the current release."),
+    "running_jobs": ("running", "Jobs of this project that run on the host."),
+    "pending_jobs": ("pending", "Jobs of this project that wait on the host."),
+}
+_MACHINE = {
+    "load1": ("load", "The load average over one minute."),
+    "cpus": ("cpus", "The number of CPUs."),
+    "memory_size_bytes": ("memory_total_bytes", "All memory."),
+    "memory_free_bytes": ("memory_free_bytes", "Available memory."),
+    "disk_size_bytes": ("disk_total_bytes", "The size of the disk that Scrapyd works on."),
+    "disk_free_bytes": ("disk_free_bytes", "Free space on that disk."),
+}
+_SPIDER = {
+    "workers": ("workers", "Running workers."),
+    "start_urls": ("start_urls", "Start URLs that wait."),
+    "queued_requests": ("queue", "Requests in the queue."),
+    "in_flight_requests": ("in_flight", "Requests that workers hold."),
+    "fingerprints": ("dupefilter", "Entries in the dupefilter."),
+    "stored_items": ("items", "Items in the list."),
+    "failed_requests": ("failed", "Requests that failed and have not been retried."),
+    "pages_per_second": ("pages_per_second", "Responses per second, over the last few."),
+    "items_per_second": ("items_per_second", "Items per second, over the last few."),
+    "pages_total": ("pages", "Pages that this crawl has finished."),
+    "items_total": ("items_total", "Items stored, with those that were drained."),
+}
+
+Sample = tuple[Sequence[str], float | None]
+
+
+class StatusCollector(Collector):
+    def __init__(self, status: Status) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        status, family = self._status, self._family
+        yield family(
+            "status_timestamp_seconds", "When the fleet was looked at.", [], [([], status.time)]
+        )
+        yield family("redis_up", "1 if Redis answers.", [], [([], status.redis.reachable)])
+        for name, (field, text) in _HOST.items():
+            samples = [([host.name], getattr(host, field)) for host in status.hosts]
+            yield family(f"host_{name}", text, ["host"], samples)
+        by_host = machines(status)
+        for name, (field, text) in _MACHINE.items():
+            samples = [([host], machine.get(field)) for host, machine in by_host.items()]
+            yield family(f"host_{name}", text, ["host"], samples)
+        for name, (field, text) in _SPIDER.items():
+            samples = [([spider.name], getattr(spider, field)) for spider in status.spiders]
+            yield family(f"spider_{name}", text, ["spider"], samples)
+        samples = [
+            ([spider.name, state], spider.state == state)
+            for spider in status.spiders
+            for state in get_args(State)
+        ]
+        yield family("spider_state", "1 for the spider's verdict.", ["spider", "state"], samples)
+
+    def _family(self, name: str, text: str, labels: list[str], samples: Iterable[Sample]) -> Metric:
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        family = kind(f"fleet_{name}", text, labels=["project", *labels])
+        for values, figure in samples:
+            if figure is not None:
+                family.add_metric([self._status.project, *values], float(figure))
+        return family

@@ -1,0 +1,33 @@
+// Figures as text. What can't be known is a question mark, never 0.
+
+export const UNKNOWN = "?";
+
+const formatter = (options) => {
+  const format = new Intl.NumberFormat("en", options);
+  return (value) => (value == null ? UNKNOWN : format.format(value));
+};
+
+export const compact = formatter({ notation: "compact", maximumSignificantDigits: 3 });
+export const rate = formatter({ minimumFractionDigits: 1, maximumFractionDigits: 1 });
+const whole = formatter({ maximumFractionDigits: 0 });
+
+export const count = (value) => (value >= 1e7 ? compact(value) : whole(value));
+export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const percent = (value) => (value == null ? UNKNOWN : `${whole(value)}%`);
+
+export function size(bytes) {
+  if (bytes == null) return UNKNOWN;
+  const units = ["B", "kB", "MB", "GB", "TB", "PB"];
+  const power = Math.min(units.length - 1, Math.floor(Math.log10(Math.max(bytes, 1)) / 3));
+  return `${Number((bytes / 1000 ** power).toPrecision(3))} ${units[power]}`;
+}
+
+export function duration(seconds) {
+  if (seconds < 90) return `${Math.max(0, Math.round(seconds))} s`;
+  if (seconds < 90 * 60) return `${Math.round(seconds / 60)} min`;
+  if (seconds < 48 * 3600) return `${Math.round(seconds / 3600)} h`;
+  return `${Math.round(seconds / 86400)} days`;
+}
+
+export const clock = (time, withSeconds) =>
+  new Date(time * 1000).toTimeString().slice(0, withSeconds ? 8 : 5);

@@ -1,0 +1,144 @@
+// Every panel but the charts, each a function of the server's answer.
+
+import { div, html, span, svg } from "./dom.js";
+import { count, counted, duration, percent, rate, size, UNKNOWN } from "./format.js";
+import { badge, empty, heading, link, NO_REDIS, note, table } from "./parts.js";
+
+const SPIDER_FIGURES = {
+  Workers: (s) => count(s.workers),
+  "Start URLs": (s) => count(s.start_urls),
+  Queue: (s) => count(s.queue),
+  "In flight": (s) => count(s.in_flight),
+  Dupefilter: (s) => count(s.dupefilter),
+  Pages: (s) => count(s.pages),
+  Items: (s) => count(s.items),
+  Failed: (s) => count(s.failed),
+  "Pages/s": (s) => rate(s.pages_per_second),
+  "Items/s": (s) => rate(s.items_per_second),
+};
+const WORKER_FIGURES = {
+  Pages: (beat) => count(beat.pages),
+  Items: (beat) => count(beat.items),
+  Errors: (beat) => count(beat.errors),
+  "In flight": (beat) => count(beat.in_flight),
+  "Pages/s": (beat) => rate(beat.pages_per_second),
+  CPU: (beat) => percent(beat.cpu_percent),
+  Memory: (beat) => size(beat.memory_bytes),
+  Uptime: (beat, now) => (beat.started_at ? duration(now - beat.started_at) : UNKNOWN),
+};
+
+export const project = ({ status }) => [
+  html("h1", {}, status.project),
+  status.release && span("muted mono", status.release),
+];
+
+export function health({ status: { hosts, redis } }, isStale) {
+  if (isStale) return badge("Stale", "red");
+  const up = hosts.filter((host) => host.reachable).length;
+  return [
+    badge(`${up}/${hosts.length} hosts up`, up === hosts.length ? "green" : "red"),
+    redis.reachable ? badge("Redis up", "green") : badge("Redis down", "red"),
+    badge("Live", "blue"),
+  ];
+}
+
+export const problems = ({ status }) => [
+  status.redis.error && note("red", status.redis.error),
+  status.spiders.map((spider) =>
+    spider.warnings.map((warning) => note("amber", html("b", {}, `${spider.name}: `), warning))),
+];
+
+export function spiders({ status, spider: chosen }, choice) {
+  if (!status.spiders.length) {
+    return [heading("Spiders"), empty(status.redis.reachable ? "None yet: run fleet deploy." : NO_REDIS)];
+  }
+  const rank = (spider) => (spider.workers ? 0 : spider.state === "idle" ? 2 : 1);
+  const rows = status.spiders.toSorted((a, b) => rank(a) - rank(b)).map((spider) => ({
+    classes: `spider ${spider.state} ${spider.name === chosen ? "chosen" : ""}`,
+    lead: [link({ ...choice, spider: spider.name }, spider.name === chosen, spider.name), badge(spider.state)],
+    values: Object.values(SPIDER_FIGURES).map((figure) => figure(spider)),
+  }));
+  const guessed = status.spiders.filter((spider) => spider.keys_guessed).map((spider) => spider.name);
+  const names = guessed.length > 3 ? counted(guessed.length, "spider") : guessed.join(", ");
+  return [
+    heading("Spiders"),
+    table(["Spider", "Verdict"], Object.keys(SPIDER_FIGURES), rows),
+    names && html("p", { class: "muted" }, `Default key names assumed for ${names}.`),
+  ];
+}
+
+export function hosts({ status, machines }) {
+  const byName = new Map(Object.entries(machines));
+  const troubledFirst = status.hosts.toSorted((a, b) => a.reachable - b.reachable);
+  return [heading("Hosts"), div("hosts", troubledFirst.map((h) => host(h, byName.get(h.name))))];
+}
+
+function host({ name, url, reachable, release, drift, running, pending, error }, machine) {
+  const jobs = `${count(running)} running${pending ? `, ${count(pending)} pending` : ""}`;
+  return html("article", { class: "card host" },
+    div("between",
+      div("", html("h3", {}, name), span("muted", url.replace(/^http:\/\//, ""))),
+      div("badges", drift && badge("drift"), reachable ? badge("up") : badge("down", "red"))),
+    error ? note("red", error) : div("between muted", span("mono", release ?? "no release"), span("", jobs)),
+    machine
+      ? div("gauges", gauges(machine))
+      : reachable && div("muted unreported", "No worker reports its CPU, memory or disk."));
+}
+
+function gauges(machine) {
+  const used = (label, total, free) => gauge(label, total && free != null ? 1 - free / total : null, `${size(free)} free`);
+  const { load, cpus } = machine;
+  return [
+    gauge("CPU", cpus && load != null ? load / cpus : null, `load ${rate(load)}, ${counted(cpus, "core")}`),
+    used("Memory", machine.memory_total_bytes, machine.memory_free_bytes),
+    used("Disk", machine.disk_total_bytes, machine.disk_free_bytes),
+  ];
+}
+
+function gauge(label, share, text) {
+  const tone = share > 0.9 ? "red" : share > 0.75 ? "amber" : "blue";
+  return [
+    span("muted", label),
+    svg("svg", { class: `gauge ${tone}`, role: "img", "aria-label": percent(share && share * 100) },
+      svg("rect", { width: `${Math.min(1, share) * 100}%`, height: "100%", rx: 3 })),
+    span("figure", share == null ? UNKNOWN : text),
+  ];
+}
+
+export function workers({ status }) {
+  const rows = status.spiders.flatMap((spider) =>
+    spider.by_worker.map(({ job, host, state, heartbeat }) => ({
+      lead: [
+        [html("b", {}, spider.name), ` on ${host ?? heartbeat?.hostname ?? UNKNOWN} `, span("muted mono", job.slice(-8))],
+        badge(state),
+      ],
+      values: Object.values(WORKER_FIGURES).map((figure) => figure(heartbeat ?? {}, status.time)),
+    })));
+  const body = rows.length ? table(["Worker", "State"], Object.keys(WORKER_FIGURES), rows) : empty("None is running.");
+  return [heading("Workers"), body];
+}
+
+export const failures = ({ status, spider, activity }) =>
+  feed("Recent failures", spider, activity?.failures, "No failure is listed.", (failure) => [
+    div("between", badge(failure.reason, "red"),
+      span("muted", `${failure.host} · ${duration(status.time - failure.time)} ago`)),
+    div("mono scraped", failure.url),
+    failure.detail && div("muted scraped", failure.detail),
+  ]);
+
+export const items = ({ spider, activity }) =>
+  feed("Latest items", spider, activity?.items, "No item is in Redis.", (item) => [
+    html("dl", {}, item.fields.map(([name, value]) => [
+      html("dt", { class: "muted scraped" }, name),
+      html("dd", { class: name ? "mono scraped" : "mono scraped whole" }, value),
+    ])),
+    item.shortened && div("muted", `Shortened from ${size(item.size)}.`),
+  ]);
+
+function feed(title, spider, entries, whenEmpty, render) {
+  if (!spider) return [];
+  const body = entries?.length
+    ? html("ol", { class: "card feed", tabindex: 0 }, entries.map((entry) => html("li", {}, render(entry))))
+    : empty(entries ? whenEmpty : NO_REDIS);
+  return [heading(title, spider), body];
+}

@@ -1,0 +1,38 @@
+// Small pieces that several panels share.
+
+import { div, html, span } from "./dom.js";
+
+export const NO_REDIS = "Unknown, as Redis does not answer.";
+
+const TONES = {
+  crawling: "green", running: "green", up: "green", done: "blue", starting: "blue",
+  paused: "amber", pending: "amber", stopping: "amber", orphaned: "amber", drift: "amber",
+  stalled: "red", silent: "red",
+};
+
+export const badge = (text, tone = TONES[text] ?? "grey") => span(`badge ${tone}`, text);
+export const empty = (text) => div("card empty", text);
+export const note = (tone, ...text) => div(`note ${tone}`, text);
+
+export const heading = (title, subject, control) =>
+  div("heading", html("h2", {}, title, subject && span("muted", subject)), control);
+
+// The reader's choices live in the address, so that a view can be bookmarked.
+export const link = (choice, isCurrent, text) =>
+  html("a", { href: `#${new URLSearchParams(choice)}`, "aria-current": isCurrent ? "true" : null }, text);
+
+// A row has its `lead` cells, then a figure for each of `figures`. On a phone it becomes a card.
+export function table(leads, figures, rows) {
+  const header = [
+    leads.map((title) => html("th", {}, title)),
+    figures.map((title) => html("th", { class: "figure" }, title)),
+  ];
+  const row = ({ lead, values, classes }) => html("tr", { class: classes },
+    lead.map((cell) => html("td", { class: "lead" }, cell)),
+    values.map((value, i) => {
+      const isBlank = /^(0|0\.0|\?)$/.test(value);
+      return html("td", { class: isBlank ? "figure muted" : "figure", "data-label": figures[i] }, value);
+    }));
+  return div("card scrolls",
+    html("table", {}, html("thead", {}, html("tr", {}, header)), html("tbody", {}, rows.map(row))));
+}

@@ -1,0 +1,84 @@
+"""A crawl's recent past, in bounded space: its rates over time, and its latest results."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+from redis import Redis
+
+from . import scripts
+from .failures import Failure
+from .jobs import Report
+from .names import CrawlNames
+from .spiders import Keys
+
+
+class Tier(NamedTuple):
+    """Buckets of `step` seconds, each kept for `kept` seconds."""
+
+    step: int
+    kept: int
+
+
+# The fine tier is what lets a crawl that began a moment ago draw a chart.
+TIERS = (Tier(2, 15 * 60), Tier(60, 24 * 3600))
+
+
+class Bucket(NamedTuple):
+    """What all workers did from `start` on. Work that straddles two buckets is split."""
+
+    start: int
+    queue: int | None
+    pages: float
+    items: float
+    errors: float
+    failed: float
+
+
+class StoredItem(NamedTuple):
+    beginning: bytes
+    size: int
+
+
+class History:
+    def __init__(self, client: Redis, names: CrawlNames, keys: Keys) -> None:
+        self._client = client
+        self._names = names
+        self._keys = keys
+
+    def record(self, job_id: str, report: Report) -> None:
+        """Add what is new in a heartbeat that has been stored. Safe to repeat."""
+        keys = [self._names.job_prefix + job_id, self._keys.queue or "", *map(self._key, TIERS)]
+        totals = [report.pages, report.items, report.errors, report.failed]
+        started_ms = int(report.started_at * 1000)
+        process = f"recorded:{report.pid}:{started_ms}"  # Two processes can share a job id.
+        arguments = [process, started_ms, json.dumps(totals), json.dumps(TIERS)]
+        scripts.run(self._client, "record_history", keys, arguments)
+
+    def buckets(self, tier: Tier, since: float, limit: int = -1) -> list[Bucket]:
+        """The oldest first. There are none for a time at which no worker ran."""
+        stored: Any = self._client.zrangebyscore(self._key(tier), since, "+inf", 0, limit)
+        return [
+            Bucket(start, None if queue is False else queue, *sums[:4])
+            for start, queue, *sums in map(json.loads, stored)
+        ]
+
+    def latest_items(self, count: int, max_bytes: int) -> list[StoredItem]:
+        if self._keys.items is None:
+            return []
+        found = scripts.run(self._client, "latest_items", [self._keys.items], [count, max_bytes])
+        return [StoredItem(*item) for item in found]
+
+    def latest_failures(self, count: int) -> list[Failure]:
+        """Those noted as recent, topped up from one page of the rest. The latest first."""
+        client: Any = self._client
+        names = self._names
+        _, stored = client.hscan(names.failures, count=count)
+        if ids := (client.hget(names.state, "recent_failures") or b"").split():
+            stored.update(zip(ids, client.hmget(names.failures, ids), strict=True))
+        failures = [Failure.load(data) for data in stored.values() if data]
+        return sorted(failures, key=lambda failure: -failure.time)[:count]
+
+    def _key(self, tier: Tier) -> str:
+        return f"{self._names.prefix}history:{tier.step}"
