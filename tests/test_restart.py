@@ -51,11 +51,11 @@ def test_a_bad_release_is_halted_and_the_old_one_put_back(rig, site, symptom):
     assert [host["outcome"] for host in result["hosts"]] == ["put back", "not reached"]
     assert symptom in result["hosts"][0]["error"]
     assert (releases_running(rig), rig.pids("b")) == ([good] * 2, untouched)
+    finish(rig, site)
     if symptom == "died":
         rig.kill_workers("a")
         assert "Started 1 worker(s)" in rig.run("supervise", "--once").stdout
         wait_for(lambda: releases_running(rig) == [good] * 2)
-    finish(rig, site)
 
 
 def test_nothing_is_stopped_for_workers_that_would_leave_the_crawl(lab):
