@@ -20,6 +20,7 @@ from fleet.operations.start import LOCK_PATIENCE_SECONDS, refuse_connection_sett
 from fleet.operations.survey import Survey, Worker, take_survey
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.store.jobs import Order
+from fleet.store.seats import Rejection
 from fleet.store.spiders import Plan
 
 Outcome = Literal["restarted", "up to date", "put back", "failed", "left out", "not reached"]
@@ -92,6 +93,7 @@ class _Rollout:
             raise FleetError(f"{self.spider} has no workers.", f"Run `fleet start {self.spider}`.")
         due = [h for h in fleet.hosts if h.name in rows and rows[h.name].outcome == "not reached"]
         if due:
+            self._put_on_trial()
             self._check_same_crawl()
         size = self.options.batch or max(1, len(rows) // 4)
         halted = False
@@ -108,6 +110,7 @@ class _Rollout:
             hand_back_dead(fleet, take_survey(fleet, batch), self.spider)
         if not halted and any(row.ok for row in rows.values()):
             self._save_plan()  # An interrupted run may have moved the workers, and not saved it.
+            fleet.store.seats.accept_release(self.spider)
         return Restarted(self.spider, self.release, halted, self._retry(), list(rows.values()))
 
     def _latest_plan(self) -> Plan:
@@ -158,6 +161,12 @@ class _Rollout:
         is_due = not workers or self._outdated(host) or unwatched
         return HostRestart(host.name, "not reached" if is_due else "up to date", len(workers))
 
+    def _put_on_trial(self) -> None:
+        """Until this restart succeeds, a supervisor replaces workers with the code they had."""
+        running = {worker.release for worker in self.survey.workers_of(self.spider)}
+        if others := [release for release in running if release and release != self.release]:
+            self.fleet.store.seats.reject_release(self.spider, Rejection(self.release, max(others)))
+
     def _check_same_crawl(self) -> None:
         """A probe shows a broken constructor or moved keys before any worker is stopped."""
         fleet, spiders = self.fleet, self.fleet.store.spiders
@@ -177,6 +186,11 @@ class _Rollout:
         workers, old, wanted = self._workers(host), self._outdated(host), self._wanted(host)
         here = [w for w in self.survey.workers_of(self.spider) if w.host == host.name]
         leaving = [worker for worker in here if worker.record and worker.record.stop]
+        seats = fleet.store.seats
+        if workers:
+            seats.leave(self.spider, host.name, [worker.job for worker in old])
+        else:
+            seats.reset(self.spider, host.name, [], fleet.store.now())
         self._end(api, old + leaving, force=self.options.force)
         is_moved = bool(workers) and not old
         orders = [] if is_moved else [self._order(host)] * (len(old) or wanted)
@@ -187,6 +201,7 @@ class _Rollout:
             return HostRestart(host.name, "up to date" if is_moved else "restarted", wanted)
 
         self.bad_jobs.update(new)
+        seats.leave(self.spider, host.name, new)
         self._end(api, [w for w in take_survey(fleet, [host]).workers if w.job in new], force=True)
         former = [self.former[host.name]] * len(new) if host.name in self.former else []
         back = self._schedule(api, [worker.order for worker in old if worker.order] or former)
