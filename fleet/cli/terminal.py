@@ -1,11 +1,9 @@
 """Results go to stdout; progress, messages and questions to stderr."""
 
-import json
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import fields, is_dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import click
 from rich.console import Console, RenderableType
@@ -16,6 +14,7 @@ from rich.text import Text
 
 from fleet.cli.text import plain
 from fleet.errors import FleetError, UsageError
+from fleet.json_text import to_json
 from fleet.operations.context import Operator
 
 T = TypeVar("T")
@@ -41,7 +40,7 @@ class Terminal(Operator):
             self.out.print(plain(part) if isinstance(part, str) else part, soft_wrap=_is_line(part))
 
     def print_json(self, result: object, indent: int | None = None) -> None:
-        click.echo(json.dumps(result, default=_as_json, indent=indent))
+        click.echo(to_json(result, indent))
 
     def print_lines(self, text: str) -> None:
         """Exactly as they are for a pipe, and with control characters escaped for a person."""
@@ -104,9 +103,3 @@ def _progress_line(activity: str, done: int | None, total: int | None) -> Render
 def _is_line(part: RenderableType) -> bool:
     """Lines are left for the terminal to wrap, so that they can be searched and copied whole."""
     return isinstance(part, str | Text)
-
-
-def _as_json(value: Any) -> Any:
-    if is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in fields(value)}
-    return str(value)

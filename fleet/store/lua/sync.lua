@@ -8,7 +8,6 @@
 -- include crawl
 -- include work
 -- include failing
--- include recent_failures
 -- include revoking
 -- include results
 -- include claiming

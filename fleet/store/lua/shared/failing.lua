@@ -1,3 +1,5 @@
+local RECENT_FAILURES = 20
+
 local function drop_failure(id)
   local size = redis.call('HSTRLEN', failures, id) + redis.call('HSTRLEN', failed_payloads, id)
   if size == 0 then return end
@@ -21,4 +23,7 @@ local function record_failure(description, work)
   redis.call('HSET', failures, id, description)
   if work then redis.call('HSET', failed_payloads, id, work) end
   redis.call('HINCRBY', state, 'failure_bytes', size)
+  -- The hash is too large to search for the latest, so their ids are kept apart.
+  local ids = id .. ' ' .. (redis.call('HGET', state, 'recent_failures') or '')
+  redis.call('HSET', state, 'recent_failures', string.sub(ids, 1, RECENT_FAILURES * (#id + 1)))
 end
