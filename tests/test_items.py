@@ -125,6 +125,7 @@ def test_bad_requests_change_nothing(shop, tmp_path):
         (["-o", "sqlite:///:memory:"], "not a valid"),
         (["-o", file, "--key", "url", "--fields", "n"], "not among"),
         (["-o", file, "--fields", "ulr"], "would keep nothing"),
+        (["-o", file, "--fields", "n,URL"], "discard their url for good"),
     ]:
         error = shop.export("--drain", *args, exit=2).stderr
         assert said in error and "hunter2" not in error
@@ -134,6 +135,12 @@ def test_bad_requests_change_nothing(shop, tmp_path):
     assert shop.left == 2
     shop.redis.set(KEY, "text")
     assert "is a string" in shop.export(exit=2).stderr
+
+
+def test_a_sqlite_path_is_not_read_as_a_url(shop):
+    shop.push(numbered(1))
+    shop.export("-o", shop.folder / "what?%41.db")
+    assert [path.name for path in shop.folder.glob("what*")] == ["what?%41.db"]
 
 
 def test_drivers_are_optional(shop):

@@ -40,6 +40,7 @@ def test_database(shop, kind, monkeypatch):
     with running(kind) as database:
         keeps_everything(shop, database)
         keeps_the_latest_for_a_key(shop, database)
+        asks_before_it_repeats_a_copy(shop, database)
         survives_kills(shop, database)
         if kind is not Mongodb:
             fences_off_an_earlier_drain(database)
@@ -77,6 +78,17 @@ def keeps_the_latest_for_a_key(shop, database):
     shop.push([{"n": 8, "url": "/1"}, {"n": 9}])
     shop.export(*to, "--key", "url", "--drain")
     assert sorted(numbers(database.rows("keyed"))) == [2, 7, 8, 9]
+
+
+def asks_before_it_repeats_a_copy(shop, database):
+    to = ("-o", database.url, "--table", "copied")
+    shop.push(numbered(2))
+    shop.export(*to)
+    assert "no drain wrote" in shop.export(*to, "--drain", exit=2).stderr
+    assert "without --key" in shop.export(*to, "--key", "n", exit=2).stderr
+    assert (len(database.rows("copied")), shop.left) == (2, 2)
+    shop.export(*to, "--drain", "--append")
+    assert len(database.rows("copied")) == 4
 
 
 def survives_kills(shop, database):

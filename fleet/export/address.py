@@ -31,6 +31,12 @@ class Address:
     name: str
     rest: str = field(repr=False)
     passwords: list[str] = field(repr=False)
+    file: str | None = None
+
+    @classmethod
+    def of_sqlite(cls, file: str) -> "Address":
+        """A path is not a URL: ? and % mean nothing in it."""
+        return cls("sqlite", "", file, "", [], file)
 
     @classmethod
     def parse(cls, url: str) -> "Address":

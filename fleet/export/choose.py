@@ -21,7 +21,7 @@ def destination_for(output: str, options: Options) -> Destination:
     path = Path(os.path.realpath(Path(output).expanduser()))
     name = Path(output).name.lower()
     if name.endswith(_SQLITE_SUFFIXES):
-        return _database(Address.parse(f"sqlite:///{path}"), options)
+        return _database(Address.of_sqlite(str(path)), options)
     return File(path, _layout(name.removesuffix(".gz"), options), name.endswith(".gz"), options)
 
 

@@ -27,10 +27,16 @@ class Options:
     overwrite: bool = False
     append: bool = False
 
-    def confirm_copy_into_used(self, name: str) -> None:
-        if not (self.drain or self.key or self.append):
-            question = f"{name} is not empty, and items that it has already would be added again."
-            self.consent(question, "--append, or keep one record for each key with --key")
+    def confirm_repeats_in(self, name: str) -> None:
+        """For a table or collection with records that this export can't recognise."""
+        if self.append:
+            return
+        state = "is not empty"
+        if self.key:
+            state = "has records that were written without --key"
+        elif self.drain:
+            state = "has records that no drain wrote"
+        self.consent(f"{name} {state}. Items that it has already would be added again.", "--append")
 
 
 class Destination(ABC):

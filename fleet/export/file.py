@@ -70,8 +70,11 @@ class File(Destination):
                 self._layout.resume(own)
         else:
             if self._has_content() and not self._options.append:
-                question = f"{self._path} has content that no drain wrote. Items would follow it."
-                self._options.consent(question, "--append")
+                outcome = "follow it" if self._options.key else "follow it, even those that it has"
+                self._options.consent(
+                    f"{self._path} has content that no drain wrote. Items would {outcome}.",
+                    "--append",
+                )
             self._rewrite(self._path if self._has_content() else None)
         self.id = writer.checkpoint.id
 

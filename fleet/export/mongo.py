@@ -17,6 +17,8 @@ from fleet.export.records import EXTRA, Batch, Record, key_digest
 
 _CONNECT_MILLISECONDS = 5000
 _MAX_DEPTH = 90
+# Marks the documents whose items stayed in Redis, and so may come again.
+_COPY_PREFIX = "copy-"
 
 
 class Mongo(Destination):
@@ -45,21 +47,29 @@ class Mongo(Destination):
     def opened(self) -> Iterator[None]:
         with self._client:
             with self._explaining():
-                is_used = self._collection.find_one({}, ["_id"]) is not None
-            if is_used:
-                self._options.confirm_copy_into_used(self.name)
+                may_repeat = self._may_repeat()
+            if may_repeat:
+                self._options.confirm_repeats_in(self.name)
             yield
 
     def write(self, batch: Batch) -> int:
         key = self._options.key
+        prefix = "" if self._options.drain else _COPY_PREFIX
         documents = {
-            key_digest(record, key) or f"{batch.id}-{index:05}": _document(record)
+            key_digest(record, key) or f"{prefix}{batch.id}-{index:05}": _document(record)
             for index, record in enumerate(batch.records)
         }
         writes = [ReplaceOne({"_id": id}, doc, upsert=True) for id, doc in documents.items()]
         with self._explaining():
             added = self._collection.bulk_write(writes).upserted_count
         return len(batch.records) - added if key else 0
+
+    def _may_repeat(self) -> bool:
+        key, copied = self._options.key, {"_id": {"$regex": f"^{_COPY_PREFIX}"}}
+        if key:
+            with self._collection.find(copied) as documents:
+                return any(doc.get(key) not in (None, "") for doc in documents)
+        return self._collection.find_one(copied if self._options.drain else {}, ["_id"]) is not None
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

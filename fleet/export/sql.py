@@ -47,11 +47,12 @@ class Sql(Destination):
                     self._forget_checkpoints(connection)
                     self._table.create(connection)
                 self._table.load(connection)
-                is_used = self._table.has_rows(connection)
-                if self._options.drain:
+                may_repeat = self._may_repeat(connection)
+            if may_repeat:
+                self._options.confirm_repeats_in(self.name)
+            if self._options.drain:
+                with self._transaction() as connection:
                     self._claim(connection)
-            if is_used:
-                self._options.confirm_copy_into_used(self.name)
             yield
         finally:
             self._engine.dispose()
@@ -66,6 +67,16 @@ class Sql(Destination):
             if self._options.drain and not self._advance(connection, batch.id):
                 return 0
             return len(keyed) - len(latest) + self._table.put(connection, rows)
+
+    def _may_repeat(self, connection: sa.Connection) -> bool:
+        """A copy leaves its items in Redis, so only the first drain after it is at risk."""
+        if self._options.drain and sa.inspect(connection).has_table(_CHECKPOINTS.name):
+            written = _CHECKPOINTS.select().where(self._in_table, _CHECKPOINTS.c.batch != "")
+            if connection.execute(written).first():
+                return False
+        if self._options.key:
+            return self._table.has_unkeyed_rows(connection, self._options.key)
+        return self._table.has_rows(connection)
 
     def _forget_checkpoints(self, connection: sa.Connection) -> None:
         """Those of a table that has been dropped say nothing about its successor."""
@@ -114,6 +125,9 @@ class Sql(Destination):
 def _engine(address: Address) -> sa.Engine:
     kind = address.kind
     try:
+        if address.file:
+            url = sa.URL.create(kind, database=address.file)
+            return sa.create_engine(url, hide_parameters=True)
         url = sa.make_url(f"{kind}+{address.driver or _DRIVERS[kind]}://{address.rest}")
         if not url.database or ":memory:" in url.database or url.query.get("mode") == "memory":
             raise address.malformed()

@@ -64,6 +64,15 @@ class ItemTable:
     def has_rows(self, connection: sa.Connection) -> bool:
         return connection.scalar(sa.select(1).select_from(self._table).limit(1)) is not None
 
+    def has_unkeyed_rows(self, connection: sa.Connection, key: str) -> bool:
+        """Whether a row has a value in this field, and yet can't be replaced by its key."""
+        if key not in self._columns:
+            return False
+        rows = sa.select(1).where(sa.cast(self._columns[key], sa.Text) != "")
+        if _KEY in self._columns:
+            rows = rows.where(self._columns[_KEY].is_(None))
+        return connection.scalar(rows.limit(1)) is not None
+
     def prepare(
         self, connection: sa.Connection, keyed: list[tuple[str | None, Record]]
     ) -> list[Row]:

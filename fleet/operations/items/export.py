@@ -3,9 +3,10 @@
 import gc
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import partial
 
 from fleet.errors import UsageError
@@ -129,8 +130,13 @@ class _Export:
             return
         message = f"The first {len(first):,} items have no {' or '.join(sorted(unseen))}."
         fields = self._request.fields
+        discarded = present.difference(fields) if self._request.drain and fields else ()
+        alike = {match for name in unseen for match in _alike(name, discarded)}
         if self._request.drain and fields and present.isdisjoint(fields):
             self._fleet.operator.confirm(f"{message} Draining them would keep nothing.")
+        elif alike:
+            lost = " and ".join(sorted(alike))
+            self._fleet.operator.confirm(f"{message} Draining would discard their {lost} for good.")
         else:
             self._fleet.operator.warn(message)
 
@@ -150,6 +156,11 @@ class _Export:
             append=request.append,
         )
         return destination_for(request.output, options)
+
+
+def _alike(name: str, names: Iterable[str]) -> list[str]:
+    folded = {other.casefold(): other for other in names}
+    return [folded[match] for match in get_close_matches(name.casefold(), folded, n=1)]
 
 
 def _consent(fleet: Fleet, question: str, flags: str) -> None:
