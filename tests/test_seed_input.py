@@ -119,6 +119,12 @@ def test_options_settle_what_is_ambiguous(preview):
     assert preview(B.encode("cp1252"), "--encoding", "cp1252").stdout == f"{B}\n"
 
 
+def test_a_row_with_a_url_is_not_skipped_silently(preview):
+    result = preview(f"tag,url\n# Checked\n#news,{B}\nshop,{C}")
+    assert result.stdout == f"{C}\n"
+    assert "1 row(s) with a URL" in result.stderr and "line 3" in result.stderr
+
+
 def test_repeats_and_skipped_lines_are_counted_across_inputs(preview):
     result = preview(f"{A}\nbad\n{B}\n{A}\n{C}", "--url", B, "--skip-invalid")
     assert result.stdout.splitlines() == [B, A, C]

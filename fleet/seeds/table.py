@@ -28,6 +28,7 @@ def read_table(source: Source, delimiter: str, options: SeedInput) -> Iterator[F
     skipped = readable[layout.first_row - 1][0] if layout.first_row else 0
     yield Note(_describe(layout, skipped))
 
+    commented, first_commented = 0, 0
     for row in chain(sample, rows):
         if isinstance(row, Problem):
             yield row
@@ -35,15 +36,23 @@ def read_table(source: Source, delimiter: str, options: SeedInput) -> Iterator[F
         line, cells = row
         cells += [""] * (layout.width - len(cells))
         url = cells[layout.url] if layout.url < len(cells) else ""
-        if line <= skipped or cells == layout.header or _is_comment(cells[0], url):
+        if line <= skipped or cells == layout.header:
             continue
-        if any(cells[layout.width :]):
+        if _is_comment(cells[0], url):
+            if has_scheme(url):  # It may be data, such as a hashtag or a colour.
+                commented, first_commented = commented + 1, first_commented or line
+        elif any(cells[layout.width :]):
             reason = f"it has {len(cells)} cells, not {layout.width}: quote any with {delimiter!r}"
             yield Problem(f"line {line}", delimiter.join(cells), reason)
         elif not url:
             yield Problem(f"line {line}", delimiter.join(cells), "its URL cell is empty")
         else:
             yield Entry(f"line {line}", url, {name: cells[at] for name, at in to_meta.items()})
+    if commented:
+        yield Note(
+            f"{commented:,} row(s) with a URL start with #, and were skipped as comments. "
+            f"The first is line {first_commented}."
+        )
 
 
 def _rows(source: Source, delimiter: str) -> Iterator[Row | Problem]:
