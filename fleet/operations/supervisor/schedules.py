@@ -9,7 +9,7 @@ from fleet.errors import Exit, FleetError, UsageError
 from fleet.inventory import Inventory, Schedule
 from fleet.operations.context import Fleet
 from fleet.operations.supervisor.scene import records_of
-from fleet.operations.urls import url_problem
+from fleet.seeds.urls import trimmed, url_problem
 from fleet.store.supervision import Mark
 
 
@@ -54,7 +54,7 @@ def check_urls(inventory: Inventory) -> None:
     """Now, rather than at night when the run is due."""
     for name, schedule in inventory.schedules.items():
         for number, url in enumerate(schedule.urls, start=1):
-            if problem := url_problem(url.strip()):
+            if problem := url_problem(trimmed(url)):
                 raise UsageError(
                     f"{inventory.file.name}: URL {number} of schedules.{name}.urls is not a start "
                     f"URL: {problem}.",
