@@ -17,6 +17,7 @@ SECTIONS = {
         "start": "Seed a spider and have workers on each host.",
         "status": "Show hosts, workers, queues and items.",
         "wait": "Return when the crawl is done.",
+        "throttle": "Show or change the fleet-wide rate limit for each site.",
         "stop": "Stop workers and keep the crawl.",
     },
     "Get URLs in and items out": {

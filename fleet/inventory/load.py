@@ -11,6 +11,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from fleet.errors import UsageError
 from fleet.inventory.load_supervision import alert_target, schedule, supervision
 from fleet.inventory.model import Host, Inventory, Project, RedisServer, Spider
+from fleet.inventory.rates import rate_in, rates_by_domain
 from fleet.inventory.supervision import Schedule
 from fleet.inventory.table import Table, keys_of, present
 
@@ -44,7 +45,7 @@ def load_inventory(file: Path) -> Inventory:
         ("project", "redis", "defaults", "hosts", "spiders", "supervisor", "schedules", "alerts")
     )
     defaults = root.table("defaults")
-    defaults.allow((*_INHERITED, "settings"))
+    defaults.allow((*_INHERITED, "settings", "proxy"))
     hosts = _hosts(root, _inherited(defaults, file.parent), file.parent)
     schedules = root.table("schedules").tables()
     return Inventory(
@@ -129,7 +130,7 @@ def _hosts(root: Table, defaults: dict[str, Any], folder: Path) -> tuple[Host, .
 
 
 def _host(name: str, table: Table, defaults: dict[str, Any], folder: Path) -> Host:
-    table.allow(keys_of(Host) - {"name"})
+    table.allow(keys_of(Host) - {"name"} | {"proxy"})
     parts = _url(table, "url", ("http", "https"), "http://127.0.0.1:6800")
     in_url = present(
         username=parts.username and unquote(parts.username),
@@ -163,7 +164,7 @@ def _inherited(table: Table, folder: Path) -> dict[str, Any]:
 
 
 def _spider(name: str, table: Table) -> Spider:
-    table.allow(keys_of(Spider) - {"name"})
+    table.allow(keys_of(Spider) - {"name"} | {"proxy"})
     return Spider(
         name=name,
         settings=_settings(table),
@@ -174,6 +175,8 @@ def _spider(name: str, table: Table) -> Spider:
         dupefilter_key=table.text("dupefilter_key"),
         items_key=table.text("items_key"),
         seed_format=table.choice("seed_format", ("url", "json")),
+        rate_limit=rate_in(table, "rate_limit"),
+        rate_limits=rates_by_domain(table.table("rate_limits")),
         max_failure_rate=table.fraction("max_failure_rate"),
         **present(stall_after=table.seconds("stall_after")),
     )
@@ -191,7 +194,18 @@ def _settings(table: Table) -> dict[str, Any]:
             raise table.error(
                 f"settings.{name}", "has no effect", "Set url or worker_url under [redis]."
             )
-    return settings
+    # As a setting, a proxy is layered like the others, and its password travels as a secret.
+    return settings | present(FLEET_PROXY=_proxy(table))
+
+
+def _proxy(table: Table) -> str | None:
+    """Empty for none, where an earlier layer has one."""
+    if not (text := table.text("proxy")):
+        return text
+    parts = _url(table, "proxy", ("http",), "http://proxy.example:3128")
+    if parts.path.strip("/") or parts.query or parts.fragment:
+        raise table.error("proxy", "must end with its host or port", "Remove the rest.")
+    return parts.geturl()
 
 
 def _url(table: Table, key: str, schemes: tuple[str, ...], example: str) -> SplitResult:

@@ -62,6 +62,8 @@ class Spider:
     seed_format: str | None = None
     stall_after: float = 60
     max_failure_rate: float | None = None
+    rate_limit: float | None = None
+    rate_limits: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

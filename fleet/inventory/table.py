@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import fields
 from typing import Any
 
@@ -24,6 +24,12 @@ class Table:
 
     def __contains__(self, key: str) -> bool:
         return key in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def has_table(self, key: str) -> bool:
+        return isinstance(self._values.get(key), dict)
 
     def error(self, key: str, problem: str, next_step: str = "") -> UsageError:
         return UsageError(f"{self._file}: {self._path}{key} {problem}.", next_step)
@@ -95,6 +101,10 @@ class Table:
             for name, value in self.mapping(key).items()
         }
 
+    def number_or_word(self, key: str) -> str | None:
+        value = self._get(key, (int, float, str), "a number")
+        return None if value is None else self._expand(key, str(value))
+
     def mapping(self, key: str) -> dict[str, Any]:
         """A free-form table, such as Scrapy settings."""
         values: dict[str, Any] = self._plain(key, self._get(key, dict, "a table") or {}, 0)
@@ -108,11 +118,11 @@ class Table:
 
     def _number(self, key: str) -> float | None:
         """A number, which may be quoted so that it can come from the environment."""
-        value = self._get(key, (int, float, str), "a number")
+        value = self.number_or_word(key)
         if value is None:
             return None
         try:
-            return float(self._expand(key, str(value)))
+            return float(value)
         except ValueError:
             return math.nan
 

@@ -1,12 +1,14 @@
 """What a host is given: secrets inside its upload, and everything else in each job's order."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
-from fleet.inventory import Host, Inventory
+from fleet.inventory import Host, Inventory, Spider
 from fleet.operations.naming import fingerprint
 from fleet.redaction import is_secret
 from fleet.store.jobs import Order
+from fleet.store.pacing import EVERY_SITE
 from fleet.store.spiders import Plan
 
 Layers = dict[str, Mapping[str, Any]]
@@ -37,6 +39,8 @@ def version_for(inventory: Inventory, host: Host, release: str) -> str:
 
 def order_for(inventory: Inventory, host: Host, spider: str, release: str, plan: Plan) -> Order:
     settings, secret_settings = _merge(_setting_layers(inventory, spider, host), plan.settings)
+    if limits := configured_limits(inventory.spider(spider)):
+        settings["FLEET_RATE_LIMITS"] = json.dumps(limits)
     args, secret_args = _merge(_argument_layers(inventory, spider), plan.args)
     return Order(
         spider=spider,
@@ -48,6 +52,11 @@ def order_for(inventory: Inventory, host: Host, spider: str, release: str, plan:
         secret_args=secret_args,
         secret_settings=secret_settings,
     )
+
+
+def configured_limits(spider: Spider) -> dict[str, float]:
+    general = {} if spider.rate_limit is None else {EVERY_SITE: spider.rate_limit}
+    return general | dict(spider.rate_limits)
 
 
 def inputs_of(inventory: Inventory, spider: str, release: str, plan: Plan) -> str:

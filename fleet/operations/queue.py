@@ -61,6 +61,7 @@ class KeyUse:
 class QueueReport:
     spider: str
     queue: int | None
+    parked: int
     order: str | None
     order_guessed: bool
     next: list[QueuedRequest]
@@ -70,7 +71,8 @@ class QueueReport:
 
 
 def look_at_queue(fleet: Fleet, spider: str, limit: int, sample_size: int) -> QueueReport:
-    keys = reported_crawl(fleet, spider).keys
+    crawl = reported_crawl(fleet, spider)
+    keys = crawl.keys
     uses = _key_uses(fleet, spider, keys)
     queue = next(
         (KeySize(use.key, use.type, use.entries) for use in uses if use.role == "queue"),
@@ -82,6 +84,7 @@ def look_at_queue(fleet: Fleet, spider: str, limit: int, sample_size: int) -> Qu
     return QueueReport(
         spider=spider,
         queue=queue.entries,
+        parked=crawl.measure().parked,
         order=order,
         order_guessed=order is not None and not as_reported,
         next=[_request(fleet, entry) for entry in peek.next(limit, order, _REQUEST_BYTES)],

@@ -72,6 +72,8 @@ def start(fleet: Fleet, spider: str, options: StartOptions) -> Started:
         profile = current_profile(fleet, survey, spider, release, plan)
         seeded = _prepare_crawl(fleet, spider, profile, spool, options, survey.workers_of(spider))
         fleet.store.spiders.save_plan(spider, plan)
+        if fleet.store.crawl(spider, profile.keys).pacing.throttled():
+            fleet.operator.tell(f"Limits set by `fleet throttle {spider}` are still in force.")
         rows = crew.muster()
         warn_of_older_code(fleet, crew.kept, release)
         started = Started(

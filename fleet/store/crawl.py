@@ -12,6 +12,7 @@ from . import scripts
 from .crawl_script import CrawlScript
 from .failures import Failures
 from .names import CrawlNames
+from .pacing import Pacing
 from .spiders import Keys
 
 
@@ -27,10 +28,12 @@ class Counts:
     """None is a figure that can't be known, such as the entries in a Bloom filter.
 
     `pages` is those that succeeded or failed. `finished` also counts redirects, retries and seeds.
+    `queue` includes what is `parked` until its site's turn.
     """
 
     seeds: int | None
     queue: int | None
+    parked: int
     dupefilter: int | None
     items: int | None
     drained: int
@@ -57,6 +60,7 @@ class Crawl:
         self._script = CrawlScript(client, names, keys)
         self.keys = keys
         self.failures = Failures(self._script)
+        self.pacing = Pacing(self._script)
 
     def measure(self) -> Counts:
         found, in_flight, listed, is_anyone_busy, drained, fields = self._script.run(
@@ -64,9 +68,11 @@ class Crawl:
         )
         state = dict(zip(fields[::2], fields[1::2], strict=True))
         (seeds, queue, dupefilter, items), wrong_types = self._sizes(found)
+        parked = int(state.get(b"parked", 0))
         return Counts(
             seeds=seeds,
-            queue=queue,
+            queue=None if queue is None else queue + parked,
+            parked=parked,
             dupefilter=dupefilter,
             items=items,
             drained=drained,
@@ -103,11 +109,15 @@ class Crawl:
 
     def hand_back(self, jobs: Collection[str]) -> int:
         """Put back what these workers hold. Returns how many seeds and requests that was."""
-        return int(self._script.run("hand_back", jobs=list(jobs))) if jobs else 0
+        count = int(self._script.run("hand_back", jobs=list(jobs))) if jobs else 0
+        self.pacing.return_parked()
+        return count
 
     def start_over(self) -> None:
         """Forget what was queued, held, seen, accepted and failed. Items and seeds stay."""
         names = self._names
+        self.pacing.drop_parked()
+        self.pacing.unthrottle()
         held = [names.held(job) for job in self.lease_deadlines()]
         owned = (*names.for_scripts, names.accepted, names.saved_queue, names.saved_dupefilter)
         self._client.unlink(*filter(None, (self.keys.queue, self.keys.dupefilter)), *owned, *held)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from .crawl_script import CrawlScript
 from .failures import Failure
+from .pacing import Demand, Rules, Turns
 
 # passed: it led to another request (a redirect or a retry), or was ignored on purpose.
 Outcome = Literal["succeeded", "failed", "passed"]
@@ -17,7 +18,17 @@ Outcome = Literal["succeeded", "failed", "passed"]
 class Result(NamedTuple):
     """One change to the crawl. With a claim, it is refused unless the worker still holds that."""
 
-    action: Literal["request", "start_request", "item", "start_item", "lost", "release", "finish"]
+    action: Literal[
+        "request",
+        "start_request",
+        "item",
+        "start_item",
+        "lost",
+        "release",
+        "finish",
+        "park",
+        "pause",
+    ]
     claim: str = ""
     a: str | bytes = ""
     b: str | bytes | int = ""
@@ -30,6 +41,7 @@ class Work(NamedTuple):
     payload: bytes
     is_suspect: bool
     earlier_failure: Failure | None
+    was_parked: bool
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,7 @@ class Wishes:
     is_busy: bool = True
     alone: str = ""
     if_it_dies: str = ""
+    pace: Demand = field(default_factory=Demand)
 
 
 @dataclass(frozen=True)
@@ -60,6 +73,9 @@ class Answer:
     close_reason: str | None
     dupefilter_size: int
     dupefilter_epoch: int
+    turns: dict[str, Turns]
+    rules: Rules | None
+    parked_work_waits: bool
 
 
 @dataclass(frozen=True)
@@ -77,7 +93,7 @@ class Lease:
         keys = self.script.keys
         key_types: dict[Any, Any] = {r.a: "list" for r in call.results if r.action == "item"}
         key_types |= {keys.queue: keys.queue_type, keys.dupefilter: keys.dupefilter_type}
-        void, claims, won_start, has_work, waiting, close, size, epoch = self.script.run(
+        void, claims, won_start, has_work, waiting, close, size, epoch, pace = self.script.run(
             "sync",
             chain.from_iterable(call.results),
             job=self.job,
@@ -89,8 +105,9 @@ class Lease:
             was_cut_off=was_cut_off,
             is_leaving=call.is_leaving,
             key_types=key_types,
-            **vars(call.wishes),
+            **vars(call.wishes) | {"pace": vars(call.wishes.pace)},
         )
+        turns, rules, parked_work_waits = pace
         return Answer(
             earlier_claims_void=bool(void),
             work=[
@@ -100,8 +117,9 @@ class Lease:
                     payload,
                     bool(suspect),
                     note and Failure.load(note),
+                    bool(was_parked),
                 )
-                for claim, kind, payload, suspect, note in claims
+                for claim, kind, payload, suspect, note, was_parked in claims
             ],
             start_claim=f"start:{call.sequence}" if won_start else None,
             crawl_has_work=bool(has_work),
@@ -109,4 +127,7 @@ class Lease:
             close_reason=close and close.decode(),
             dupefilter_size=size,
             dupefilter_epoch=epoch,
+            turns=Turns.by_site(turns),
+            rules=rules and Rules.from_reply(rules),
+            parked_work_waits=bool(parked_work_waits),
         )

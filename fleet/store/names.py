@@ -49,6 +49,10 @@ class CrawlNames:
         self.drained = prefix + "drained"
         self.saved_queue = prefix + "saved-queue"
         self.saved_dupefilter = prefix + "saved-dupefilter"
+        self.throttle = prefix + "throttle"
+        self.pauses = prefix + "pauses"
+        self.rules_version = prefix + "rules-version"
+        self.parked_sites = prefix + "parked-sites"
         # In the order that lua/shared/crawl.lua takes them.
         self.for_scripts = (
             self.state,
@@ -60,6 +64,9 @@ class CrawlNames:
             self.unlisted,
             prefix + "start-sent",
         )
+
+    def parked(self, site: str) -> str:
+        return f"{self.prefix}parked:{site}"
 
     def held(self, job_id: str) -> str:
         return f"{self.prefix}held:{job_id}"

@@ -16,6 +16,7 @@ _PLAIN = (
     "so it runs as plain Scrapy-Redis: a crash loses the pages in flight, failures are not kept, "
     "each worker runs the spider's own start requests, and fleet can't be sure when it is done."
 )
+_UNLIMITED = "Its rate limit does not hold without the runtime. DOWNLOAD_DELAY slows each worker."
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Guarantees:
 
 def guarantees_for(spider: Any, scheduler: Any, keys: Keys, *, runtime: bool) -> Guarantees:
     if obstacle := _obstacle_to_leases(scheduler, keys, runtime=runtime):
-        return Guarantees(warnings=[obstacle])
+        is_limited = any(spider.settings.getdict("FLEET_RATE_LIMITS").values())
+        return Guarantees(warnings=[obstacle, _UNLIMITED] if is_limited else [obstacle])
     warnings = [
         f"{pipeline.__name__} writes to Redis by itself, so a crash may store an item twice."
         for pipeline in item_pipelines(spider.settings)

@@ -16,10 +16,12 @@ from twisted.python.failure import Failure
 
 from ..store.history import History
 from .connection import connection_settings
+from .internals import wrap_all_sending
 from .introspection import overrides
 from .job import Job
 from .meter import Meter
 from .profile import profile_spider
+from .proxy import Proxy
 
 # Above the command line's 40, so that nothing in the project can undo it.
 FORCED = 100
@@ -86,6 +88,9 @@ class Reporter:
             os._exit(0)  # Before the engine builds or opens any pipeline.
 
         _start_from_start_requests(spider)
+        if proxy_url := crawler.settings.get("FLEET_PROXY"):
+            proxy = Proxy(proxy_url)
+            wrap_all_sending(proxy.put_on, proxy.take_off)
         if profile.leases:
             from .runtime.scheduler import LeasingScheduler  # Absent with `runtime = false`.
 

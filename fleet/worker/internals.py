@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any
 
 from scrapy import Request, Spider
+from scrapy.core.downloader.handlers import DownloadHandlers
 from scrapy.http import Response
 from scrapy.pipelines import ItemPipelineManager
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
@@ -28,11 +29,47 @@ item_source: ContextVar[object] = ContextVar("item_source", default=None)
 # A page with very many links must let the reactor run in between.
 _OUTPUTS_PER_TURN = 200
 
+BeforeSending = Callable[[Request], "Deferred[None] | None"]
+AfterSending = Callable[[Request, "Response | None"], None]
+
 
 def requests_in_progress(crawler: Any) -> int:
     attributes = vars(crawler)  # Reading `crawler.engine` too early raises.
     slot = _slot_of(attributes.get("_engine") or attributes.get("engine"))
     return len(slot.inprogress) if slot else 0
+
+
+def wrap_all_sending(before: BeforeSending, after: AfterSending) -> None:
+    """As `Engine.wrap_sending`, but from before there is an engine, and nearer to the wire."""
+    _wrap_sending(DownloadHandlers, before, after)
+
+
+def _wrap_sending(handlers: Any, before: BeforeSending, after: AfterSending) -> None:
+    is_async = hasattr(handlers, "download_request_async")  # Since 2.14.
+    name = "download_request_async" if is_async else "download_request"
+    send, place = getattr(handlers, name), int(isinstance(handlers, type))
+
+    async def send_async(*args: Any) -> Any:
+        response = None
+        if (wait := before(args[place])) is not None:
+            await maybe_deferred_to_future(wait)
+        try:
+            response = await send(*args)
+            return response
+        finally:
+            after(args[place], response)
+
+    @inlineCallbacks
+    def send_deferred(*args: Any) -> Generator[Any, Any, Any]:
+        response = None
+        yield before(args[place])
+        try:
+            response = yield send(*args)
+            return response
+        finally:
+            after(args[place], response)
+
+    setattr(handlers, name, send_async if is_async else send_deferred)
 
 
 def _slot_of(engine: Any) -> Any:
@@ -52,6 +89,9 @@ class Engine:
         reactor: Any = sys.modules.get("twisted.internet.reactor")
         self.call_from_thread: Callable[[Callable[[], None]], Any] = (
             reactor.callFromThread if reactor else asyncio.get_running_loop().call_soon_threadsafe
+        )
+        self.call_later: Callable[[float, Callable[[], None]], Any] = (
+            reactor.callLater if reactor else asyncio.get_running_loop().call_later
         )
 
     @property
@@ -82,6 +122,19 @@ class Engine:
                 slot.queue.remove(entry)
                 taken.append(entry)
         return taken
+
+    def queued_for_a_slot(self) -> list[Request]:
+        """The first of each line behind a download delay or the concurrency for a domain."""
+        return [slot.queue[0][0] for slot in self._engine.downloader.slots.values() if slot.queue]
+
+    def count_as_download(self, request: Request, counts: bool) -> None:
+        """Against CONCURRENT_REQUESTS. It must count again before it leaves the downloader."""
+        active = self._engine.downloader.active
+        (active.add if counts else active.discard)(request)
+
+    def wrap_sending(self, before: BeforeSending, after: AfterSending) -> None:
+        """Past every middleware and delay. A request waits for what `before` returns."""
+        _wrap_sending(self._engine.downloader.handlers, before, after)
 
     @property
     def starts_lazily(self) -> bool:

@@ -15,6 +15,8 @@ from . import internals
 
 # Long enough to smooth out bursts, and short enough to show a slowdown while one watches.
 RATE_WINDOW_SECONDS = 5
+# A signal: the worker is waiting for a site's turn, which is no stall.
+waiting_for_a_turn = object()
 
 
 class Meter(logging.Handler):
@@ -28,6 +30,7 @@ class Meter(logging.Handler):
         crawler.signals.connect(self._response_received, signals.response_received)
         crawler.signals.connect(self._item_scraped, signals.item_scraped)
         crawler.signals.connect(self._note_activity, signals.request_left_downloader)
+        crawler.signals.connect(self._note_activity, waiting_for_a_turn)
         crawler.signals.connect(self._note_idleness, signals.spider_idle)
         logging.root.addHandler(self)
 

@@ -41,6 +41,8 @@ def command(fleet: Fleet, terminal: Terminal, spider: str, limit: int, sample: i
 
 def render(report: QueueReport, width: int) -> Iterator[RenderableType]:
     yield plain(_headline(report), "bold")
+    if report.parked:
+        yield f"Parked beside it until their site's turn: {counted(report.parked, 'request')}."
     if report.next:
         yield _requests(report.next, is_wide=width >= _WIDE)
     if report.sample.size:

@@ -2,13 +2,16 @@
 -- It is safe to repeat: a sequence number that was already applied only gets its answer again.
 -- KEYS, ARGV[1]: see shared/crawl.lua and Lease.sync    ARGV[2...]: see shared/results.lua
 -- Returns {1 if the earlier claims are void, new claims, 1 if it won start(), 1 if the crawl has
--- work anywhere, 1 if some waits to be claimed, why to close, dupefilter size, dupefilter epoch}.
+-- work anywhere, 1 if some waits to be claimed, why to close, dupefilter size, dupefilter epoch,
+-- {turns, changed rules, 1 if all parked work must wait}}.
 -- include clock
 -- include size
 -- include crawl
 -- include work
 -- include failing
 -- include revoking
+-- include parking
+-- include pacing
 -- include results
 -- include claiming
 local job, lease = call.job, lease_of(call.job)
@@ -36,33 +39,38 @@ local function advance(is_void)
 
   local room, limit = call.room, page_limit()
   if limit then room = math.min(room, limit - counter('pages') - count_in_flight()) end
-  local claimed = room > 0 and claim_work(room) or 0
+  local claimed, admitted = 0, 0
+  if room > 0 then claimed, admitted = claim_work(room) end
   if call.has_start and room > 0 then
     redis.call('HSETNX', state, 'start', job .. '/start:' .. call.sequence)
   end
   local is_busy = call.is_busy or claimed > 0
-  redis.call('HSET', lease, 'claimed', claimed, 'busy', is_busy and 1 or 0,
+  redis.call('HSET', lease, 'claimed', claimed, 'admitted', admitted, 'busy', is_busy and 1 or 0,
     'alone', call.alone, 'if_it_dies', call.if_it_dies)
 end
 
 local function new_claims()
   local claims, has_history = {}, redis.call('EXISTS', strikes, notes) > 0
-  for i = 1, tonumber(redis.call('HGET', lease, 'claimed')) or 0 do
+  local claimed, admitted = unpack(redis.call('HMGET', lease, 'claimed', 'admitted'))
+  for i = 1, tonumber(claimed) or 0 do
     local id = call.sequence .. ':' .. i
     local work = redis.call('HGET', held_by(job), id)
     if not work then break end
     local kind, _, payload = unpack_work(work)
     local digest = has_history and redis.sha1hex(payload)
     local is_suspect = digest and tonumber(redis.call('HGET', strikes, digest)) == SUSPECT_STRIKES
-    claims[i] = {id, kind, payload, is_suspect, digest and redis.call('HGET', notes, digest)}
+    local note = digest and redis.call('HGET', notes, digest)
+    claims[i] = {id, kind, payload, is_suspect, note, i <= tonumber(admitted)}
   end
   return claims
 end
 
 local function answer()
   local start = redis.call('HGET', state, 'start')
-  local is_waiting = count_seeds() > 0 or redis.call('EXISTS', queue) == 1
-  local has_work = is_waiting or call.has_start and start ~= 'done' or count_in_flight() > 0
+  local has_parked, is_parked_due = parked_state()
+  local is_waiting = is_parked_due or count_seeds() > 0 or redis.call('EXISTS', queue) == 1
+  local has_work = is_waiting or has_parked
+    or call.has_start and start ~= 'done' or count_in_flight() > 0
   local seen, limit = redis.call('SCARD', dupefilter), page_limit()
   local close = false
   if limit and counter('pages') >= limit then
@@ -73,7 +81,8 @@ local function answer()
   end
   local is_void = redis.call('HGET', lease, 'void') == '1' or not redis.call('ZSCORE', workers, job)
   local won_start = start == job .. '/start:' .. call.sequence
-  return {is_void, new_claims(), won_start, has_work, is_waiting, close, seen, counter('epoch')}
+  return {is_void, new_claims(), won_start, has_work, is_waiting, close, seen, counter('epoch'),
+    {give_turns(), changed_rules(), has_parked and not is_parked_due}}
 end
 
 -- Redis does not undo a script that fails halfway, so what could fail is checked first.

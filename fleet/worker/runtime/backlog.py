@@ -39,7 +39,7 @@ class Backlog:
         return max(0, self._concurrency + self._ahead - downloads - len(self._ready))
 
     def add(self, work: Work) -> None:
-        claim = Claim(work.claim, work.payload, work.is_seed)
+        claim = Claim(work.claim, work.payload, work.is_seed, work.was_parked)
         if work.earlier_failure:
             claim.is_retry, claim.stored_before = True, work.earlier_failure.stored
         self._ledger.held.add(claim)

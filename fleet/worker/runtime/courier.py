@@ -9,11 +9,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from redis import RedisError
 
 from ...store.lease import Answer, Call, Lease, Wishes
+from ...store.pacing import Pacing
 from .ledger import Outbox
 
 # An idle worker must see a seed within half a second.
@@ -34,6 +36,8 @@ class Delivery:
     wishes: Wishes
     answer: Answer
     confirmed: int
+    asked_at: float
+    answered_at: float
 
 
 class Courier:
@@ -100,8 +104,11 @@ class Courier:
                 call = self._next_call(self._sequence)
                 answer = self._send(call)
                 if call.is_leaving:
+                    with suppress(RedisError):  # `stop` and `start` do it too.
+                        Pacing(self._lease.script).return_parked()
                     return
-                self.inbox.append(Delivery(call.wishes, answer, self._outbox.taken))
+                times = self._last_answer, time.monotonic()
+                self.inbox.append(Delivery(call.wishes, answer, self._outbox.taken, *times))
                 self._notify()
                 with self._answered:
                     self._answered_up_to = call.sequence
@@ -116,7 +123,7 @@ class Courier:
     def _next_call(self, sequence: int) -> Call:
         is_leaving, wishes = self._leaving, self._wishes()
         if self.inbox or is_leaving:  # The room may be filled by work that is not yet unpacked.
-            wishes = replace(wishes, room=0)
+            wishes = replace(wishes, room=0, pace=replace(wishes.pace, turns={}))
         results = self._outbox.take(RESULTS_PER_CALL)
         return Call(sequence, results, wishes, is_leaving and not self._outbox)
 

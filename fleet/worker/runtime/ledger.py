@@ -22,6 +22,7 @@ class Claim:
     id: str
     payload: bytes = b""
     is_seed: bool = False
+    was_parked: bool = False
     is_retry: bool = False
     stored_before: list[str] = field(default_factory=list)
     url: str = ""
@@ -94,6 +95,11 @@ class Ledger:
         if claim in self.held:
             self.held.remove(claim)
             self.send(Result("release", claim.id))
+
+    def park(self, claim: Claim, site: str) -> None:
+        if claim in self.held:
+            self.held.remove(claim)
+            self.send(Result("park", claim.id, site))
 
     def record_lost(self, url: str, reason: str, detail: object) -> None:
         """List a request that never reached the queue, and so can't be retried."""

@@ -17,14 +17,17 @@ from ...store.lease import Lease, Result, Wishes
 from ...store.spiders import Profile
 from ..internals import Engine, item_source
 from ..job import Job
+from ..meter import waiting_for_a_turn
 from .backlog import Backlog
 from .courier import Courier, Delivery
+from .gate import Gate
 from .idleness import Idleness
 from .incoming import request_from_queue, requests_from_seed, url_of
 from .items import ItemDiversion
 from .ledger import Claim, Ledger
 from .outgoing import Outgoing
 from .shortcuts import EarlyDrop, take_shortcuts
+from .sites import Sites
 from .starter import Starter
 from .tracker import Tracker
 
@@ -72,6 +75,8 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             lambda: engine.call_from_thread(self._tick),
             self._max_hold,
         )
+        self._sites = Sites(settings, ledger)
+        self._gate = Gate(engine, self._sites, self._tracker, concurrency, self._courier.hurry)
         self.items.store = self._store_item
         self.job.sources.append(self._figures)
         if self.profile.takes_seeds:
@@ -104,7 +109,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
 
     def next_request(self) -> Request | None:
         request = None
-        while request is None and self._backlog:
+        while request is None and self._backlog and not self._gate.keeps_last_place:
             claim = self._backlog.pop()
             request = self._start_seed(claim) if claim.is_seed else self._start_request(claim)
             if request is None:
@@ -117,15 +122,27 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         take_shortcuts(self.spider.crawler, self._outgoing.is_repeat)
 
     def _start_request(self, claim: Claim) -> Request | None:
-        if request := request_from_queue(claim, self.queue):
-            self._tracker.begin(claim, request)
-            self.stats.inc_value("scheduler/dequeued/redis")
+        request = request_from_queue(claim, self.queue)
+        if request is None or self._park(claim, request):
+            return None
+        self._tracker.begin(claim, request)
+        self.stats.inc_value("scheduler/dequeued/redis")
         return request
+
+    def _park(self, claim: Claim, request: Request) -> bool:
+        """Work for a limited site waits in Redis, which gives it out again as turns come near."""
+        site = self._sites.limited(request)
+        if site is None or (claim.was_parked and not self._sites.pause_left(site)):
+            return False
+        self._ledger.park(claim, site)
+        return True
 
     def _start_seed(self, claim: Claim) -> Request | None:
         """A seed's one unfiltered request runs under the seed's claim. Others go to the queue."""
         requests = requests_from_seed(claim, self.spider)
         lone = requests[0] if len(requests) == 1 and requests[0].dont_filter else None
+        if lone and self._park(claim, lone):
+            return None
         self._lone_seed_request = lone
         for request in requests:
             self._tracker.schedule(request, claim)
@@ -167,6 +184,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             is_busy=self._idleness.is_busy,
             alone=alone.id if alone else "",
             if_it_dies=if_it_dies or "",
+            pace=self._gate.demand,
         )
 
     def _tick(self) -> None:
@@ -179,7 +197,10 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         if self._engine.is_closing:
             self._backlog.release_all()
             self._tracker.hand_back_unsent()
+            self._gate.hand_back()
             return
+        if self._gate.is_only_waiting and not self._courier.trouble:
+            self.spider.crawler.signals.send_catch_log(waiting_for_a_turn)
         self._tracker.fail_overdue(self._max_hold)
         self._backlog.isolate(
             self._announced_alone, is_anything_running=bool(self._tracker.running)
@@ -199,6 +220,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         self._idleness.hear(crawl_has_work=answer.crawl_has_work, confirmed=delivery.confirmed)
         self._work_is_waiting = answer.work_is_waiting
         self._announced_alone = delivery.wishes.alone
+        self._gate.hear(delivery)
         for work in answer.work:
             self._backlog.add(work)
         if answer.start_claim and self._starter:
@@ -213,6 +235,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         self._ledger.held.clear()
         self._backlog.release_all()
         self._tracker.hand_back_unsent()
+        self._gate.hand_back()
         self._outgoing.seen.clear()
 
 

@@ -19,7 +19,7 @@ from .ledger import Claim, Ledger
 
 
 class HandedBack(IgnoreRequest):
-    """The worker is closing, and had not yet sent this request."""
+    """This request went back to Redis before it was sent."""
 
 
 class Tracker:
@@ -50,6 +50,15 @@ class Tracker:
         for request, download in self._engine.take_unsent(self.running):
             self._ledger.release(self.running[request])
             download.errback(HandedBack())
+
+    def give_up(self, request: Request, park_for: str | None = None) -> bool:
+        """Return an unsent request to Redis. False for a download that has no claim of its own."""
+        claim = self.running.get(request)
+        if claim and park_for:
+            self._ledger.park(claim, park_for)
+        elif claim:
+            self._ledger.release(claim)
+        return claim is not None
 
     @property
     def has_abandoned(self) -> bool:

@@ -3,19 +3,28 @@ local function count_seeds()
   return call.takes_seeds and kind == call.start_type and size or 0
 end
 
--- Take up to `room` seeds and requests, as claims "<sequence>:1" onwards. Returns how many.
+-- Take up to `room` seeds and requests, as claims "<sequence>:1" onwards. Returns how many,
+-- and how many of them, at the front, had been parked.
 local function claim_work(room)
   local held, claimed = held_by(call.job), 0
 
+  local function hold_work(work)
+    claimed = claimed + 1
+    redis.call('HSET', held, call.sequence .. ':' .. claimed, work)
+  end
+
   local function hold(kind, popped, has_scores)
     for i = 1, #popped, has_scores and 2 or 1 do
-      claimed = claimed + 1
-      local work = pack_work(kind, has_scores and popped[i + 1] or 0, popped[i])
-      redis.call('HSET', held, call.sequence .. ':' .. claimed, work)
+      hold_work(pack_work(kind, has_scores and popped[i + 1] or 0, popped[i]))
     end
   end
 
   local seeds, queued = count_seeds(), select(2, type_and_size(queue))
+  -- Parked work leaves half of the room to the rest, with an odd place on every other call.
+  admit(math.max(math.floor((room + call.sequence % 2) / 2), room - seeds - queued), hold_work)
+  local admitted = claimed
+  room = room - admitted
+
   local for_seeds = math.min(seeds, room)
   if seeds > 0 and queued > 0 then
     -- Half each, so that neither starves the other. They take turns at an odd place.
@@ -26,10 +35,10 @@ local function claim_work(room)
     local pop = ({list = 'LPOP', set = 'SPOP', zset = 'ZPOPMAX'})[call.start_type]
     hold('s', redis.call(pop, start_urls, for_seeds), call.start_type == 'zset')
   end
-  local for_requests = math.min(queued, room - claimed)
+  local for_requests = math.min(queued, room - for_seeds)
   if for_requests > 0 then
     local pop = ({priority = 'ZPOPMIN', fifo = 'RPOP', lifo = 'LPOP'})[call.queue_order]
     hold('r', redis.call(pop, queue, for_requests), call.queue_order == 'priority')
   end
-  return claimed
+  return claimed, admitted
 end

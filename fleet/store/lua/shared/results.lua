@@ -43,6 +43,13 @@ local function apply_results(first_argument)
     put_back(work)
   end
 
+  function actions.park(work, site, _, _, claim)
+    redis.call('HDEL', held, claim)
+    park(site, work)
+  end
+
+  function actions.pause(_, site, ms) pause(site, ms) end
+
   function actions.finish(work, outcome, description, _, claim)
     if outcome == 'failed' then record_failure(description, work) end
     totals.finished = totals.finished + 1
@@ -71,7 +78,7 @@ local function apply_results(first_argument)
     local action, claim = ARGV[i], ARGV[i + 1]
     if claim ~= '' and claim ~= last_claim then last_claim, work = claim, work_of(claim) end
     if claim == '' or work then actions[action](work, ARGV[i + 2], ARGV[i + 3], ARGV[i + 4], claim) end
-    if action == 'finish' or action == 'release' then last_claim = nil end
+    if action == 'finish' or action == 'release' or action == 'park' then last_claim = nil end
   end
   for name, total in pairs(totals) do
     if total > 0 then redis.call('HINCRBY', state, name, total) end

@@ -1,0 +1,51 @@
+"""Rate limits and their domains, as people write them in the inventory or on the command line."""
+
+import ipaddress
+import re
+from contextlib import suppress
+
+from fleet.inventory.table import Table
+
+MIN_RATE, MAX_RATE = 0.0001, 100_000
+RATE_FORM = f'a number of requests a second from {MIN_RATE} to {MAX_RATE}, or "off"'
+DOMAIN_FORM = "a domain such as example.com, with no scheme, port, path or *"
+
+
+def parse_rate(text: str) -> float | None:
+    """0 for "off", and None for what is not a rate."""
+    if text.lower() == "off":
+        return 0
+    with suppress(ValueError):
+        if MIN_RATE <= (rate := float(text)) <= MAX_RATE:
+            return rate
+    return None
+
+
+def parse_domain(text: str) -> str | None:
+    """As it is in a request's URL, or None for what is not a domain."""
+    with suppress(ValueError):
+        return str(ipaddress.ip_address(text.strip("[]")))
+    with suppress(UnicodeError):
+        domain = text.strip(".").encode("idna").decode().lower()
+        if re.fullmatch(r"[\w-]+(\.[\w-]+)*", domain):
+            return domain
+    return None
+
+
+def rate_in(table: Table, key: str) -> float | None:
+    text = table.number_or_word(key)
+    rate = None if text is None else parse_rate(text)
+    if text is not None and rate is None:
+        raise table.error(key, f"must be {RATE_FORM}")
+    return rate
+
+
+def rates_by_domain(table: Table) -> dict[str, float]:
+    rates = {}
+    for key in table:
+        if table.has_table(key):
+            raise table.error(key, "must be a rate", 'Put a domain in quotes: "example.com" = 2.')
+        if (domain := parse_domain(key)) is None:
+            raise table.error(key, f"must be {DOMAIN_FORM}")
+        rates[domain] = rate_in(table, key) or 0
+    return rates

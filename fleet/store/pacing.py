@@ -1,0 +1,104 @@
+"""Each site's limit, its turns to be sent to, and the work that is parked until then."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from . import scripts
+from .crawl_script import CrawlScript
+
+# Limits are requests a second by domain, where 0 is no limit. This stands for any other domain.
+EVERY_SITE = "*"
+_SITES_PER_CALL = 500
+
+
+def rate_for(site: str, limits: Mapping[str, float]) -> float:
+    """The limit of the nearest domain that the site is in. As `gap_of` in lua/shared/pacing.lua."""
+    while site and site not in limits:
+        site = site.partition(".")[2]
+    return limits.get(site or EVERY_SITE, 0)
+
+
+@dataclass(frozen=True)
+class Demand:
+    """How many `turns` a worker wants for each site, under the rules of `version`.
+
+    It is given no parked work for a `crowded` site, whose requests already queue up in it.
+    """
+
+    version: str = ""
+    limits: Mapping[str, float] = field(default_factory=dict)
+    turns: Mapping[str, int] = field(default_factory=dict)
+    crowded: Mapping[str, bool] = field(default_factory=dict)
+
+
+class Turns(NamedTuple):
+    """In seconds from the answer: each turn that was given, and the first that was not."""
+
+    given: list[float]
+    following: float
+
+    @classmethod
+    def by_site(cls, reply: Any) -> dict[str, Turns]:
+        return {
+            site.decode(): cls([ms / 1000 for ms in given], following / 1000)
+            for site, given, following in reply
+        }
+
+
+class Rules(NamedTuple):
+    """What `fleet throttle` has set, and how many seconds each paused site has left."""
+
+    version: str
+    throttle: dict[str, float]
+    pauses: dict[str, float]
+
+    @classmethod
+    def from_reply(cls, reply: Any) -> Rules:
+        version, throttle, pauses, now = reply
+        left = {site: (end - now) / 1000 for site, end in _numbers(pauses).items()}
+        return cls(version.decode(), _numbers(throttle), left)
+
+
+class Pacing:
+    def __init__(self, script: CrawlScript) -> None:
+        self._script = script
+        self._client: Any = script.client
+        self._names = script.names
+
+    def throttled(self) -> dict[str, float]:
+        stored = self._client.hgetall(self._names.throttle)
+        return {domain.decode(): float(rate) for domain, rate in stored.items()}
+
+    def throttle(self, domain: str, rate: float) -> None:
+        self._change(domain, repr(rate))
+
+    def unthrottle(self, domain: str | None = None) -> None:
+        self._change(domain or "", "")
+
+    def pauses(self, now: float) -> dict[str, float]:
+        """How many seconds each paused site has left."""
+        ends = self._client.zrangebyscore(self._names.pauses, now * 1000, "+inf", withscores=True)
+        return {site.decode(): end / 1000 - now for site, end in ends}
+
+    def return_parked(self) -> None:
+        """Once no worker is left, put parked work where plain Scrapy-Redis would find it."""
+        while self._script.run("return_parked"):
+            pass
+
+    def drop_parked(self) -> None:
+        names = self._names
+        while sites := self._client.zrange(names.parked_sites, 0, _SITES_PER_CALL):
+            self._client.unlink(*(names.parked(site.decode()) for site in sites))
+            self._client.zrem(names.parked_sites, *sites)
+
+    def _change(self, domain: str, rate: str) -> None:
+        keys = [self._names.throttle, self._names.rules_version, self._names.parked_sites]
+        scripts.run(self._client, "throttle", keys, [uuid.uuid4().hex, domain, rate])
+
+
+def _numbers(pairs: list[bytes]) -> dict[str, float]:
+    return {name.decode(): float(n) for name, n in zip(pairs[::2], pairs[1::2], strict=True)}

@@ -1,0 +1,152 @@
+"""Rate limits, Retry-After and proxies, as the sites and the proxy see them."""
+
+import time
+from base64 import b64encode
+from bisect import bisect_left
+
+import pytest
+from scrapy.http import Response
+
+from fleet.store import Store
+from fleet.worker.runtime.sites import retry_after
+from tests.support.site import links
+from tests.support.waiting import wait_for
+from tests.support.web import Reply
+
+
+def most_within(seconds, times):
+    times = sorted(times)
+    return max(bisect_left(times, start + seconds) - i for i, start in enumerate(times))
+
+
+def test_workers_share_a_limit_and_a_retry_after(lab, web):
+    times, busy = [], []
+
+    def respond(request):
+        times.append(time.monotonic())
+        if busy == ["next"]:
+            busy[0] = time.monotonic()
+            return Reply(status=429, headers={"Retry-After": "86400"})
+        if request.path == "/0":
+            return links(*(f"/moved/{n}" for n in range(60)))
+        if request.path.startswith("/moved"):
+            return Reply(status=302, headers={"Location": request.path.replace("moved", "page")})
+        return Reply("<html>")
+
+    url = web(respond).url
+    settings = {"ROBOTSTXT_OBEY": True, "FLEET_MAX_RETRY_AFTER": 4}
+    lab.config["spiders"]["tree"] = {"rate_limit": 10, "settings": settings, "stall_after": 2}
+    lab.run("start", "tree", "--url", f"{url}/0")
+    wait_for(lambda: len(times) >= 70)
+    assert 40 <= most_within(5, times) <= 55
+
+    busy.append("next")
+    [pause] = wait_for(lambda: lab.json("throttle", "tree")["pauses"])
+    assert pause["site"] == "127.0.0.1"
+    assert pause["seconds_left"] <= 4
+    lab.run("throttle", "tree", "off")
+    wait_for(lambda: time.monotonic() > busy[0] + 3.2)
+    assert lab.spider()["state"] != "stalled"
+    lab.run("wait", "tree", "--timeout", 40)
+    assert not [at for at in times if busy[0] + 1 < at < busy[0] + 3.9]
+    assert lab.crawled() == sorted([f"{url}/0", *(f"{url}/page/{n}" for n in range(60))])
+    assert len({item["pid"] for item in lab.items()}) == 2
+
+
+def test_a_throttled_site_is_parked_and_the_site_behind_it_goes_on(lab, site):
+    lab.keep_hosts("a")
+    other = site.url.replace("127.0.0.1", "localhost")
+    site.size = 2000
+    site.routes["/0"] = links(*(f"/{n}" for n in range(500, 2000)))
+    site.routes["/other"] = links(*(f"/{n}" for n in range(400, 440)))
+    lab.run("start", "tree", "-s", "SCHEDULER_QUEUE_CLASS=scrapy_redis.queue.FifoQueue")
+    shown = lab.run("throttle", "tree", 0.001, "--domain", "127.0.0.1").stdout
+    assert "127.0.0.1: 0.001 a second" in shown
+    lab.run("seed", "tree", "--url", site.seed)
+    lab.await_items(1)
+    lab.run("seed", "tree", "--url", f"{other}/other", "--url", f"{site.url}/499")
+    lab.await_items(42)
+    wait_for(lambda: lab.json("throttle", "tree")["parked"] == 1501)
+    status = lab.spider()
+    assert (status["state"], status["queue"], status["in_flight"]) == ("crawling", 1501, 0)
+    assert lab.json("queue", "tree")["parked"] == 1501
+    assert len(site.requests) == 42
+
+    lab.run("stop", "tree", "--timeout", 20)
+    assert lab.redis.llen("tree:requests") == 1500
+    assert b"/500" in lab.redis.lindex("tree:requests", -1)
+    assert lab.redis.llen("tree:start_urls") == 1
+    assert not lab.redis.keys("*parked*")
+
+    # What a killed fleet left parked.
+    store = Store(lab.redis, "lab")
+    names = store.names.crawl("tree")
+    lab.redis.zadd(names.parked("a.example"), {"000000000000001r0|x": 0})
+    lab.redis.zadd(names.parked_sites, {"a.example": 0})
+    store.crawl("tree", store.spiders.profiles()["tree"].keys).start_over()
+    assert not lab.redis.keys("*parked*")
+    assert lab.json("throttle", "tree")["limits"] == [
+        {"domain": None, "rate": None, "set_by": "inventory"}
+    ]
+
+
+def test_a_proxy_carries_the_crawl_and_its_password_stays_out_of_sight(rig, site, web):
+    seen = []
+
+    def respond(request):
+        seen.append((request.path, request.headers["Proxy-Authorization"]))
+        return Reply(status=500) if request.path.endswith("/1") else links("/1")
+
+    address = web(respond).url.removeprefix("http://")
+    rig.keep_hosts("a")
+    rig.config["spiders"]["tree"] = {"proxy": f"http://{address}"}
+    rig.config["hosts"]["a"]["proxy"] = f"http://ops:hunter%402@{address}"
+    rig.run("deploy")
+    rig.run("start", "tree", "--url", site.seed, "-s", "LOG_LEVEL=DEBUG")
+    rig.run("wait", "tree", "--timeout", 40, exit=None)
+    token = b64encode(b"ops:hunter@2").decode()
+    assert seen == [(f"{site.url}/{n}", f"Basic {token}") for n in (0, 1, 1, 1)]
+    assert not site.requests
+
+    [job] = rig.jobs("a")
+    hashes = [rig.redis.hgetall(key) for key in rig.redis.scan_iter(_type="hash")]
+    assert "retry_times" in repr(hashes)  # The failed request, as it was queued.
+    visible = repr([job, hashes, rig.log("a", "tree", job["id"])])
+    assert "hunter" not in visible
+    assert token not in visible
+
+
+@pytest.mark.parametrize(
+    ("value", "seconds"),
+    [
+        ("7", 7),
+        ("Wed, 21 Oct 2015 07:28:30 GMT", 30),
+        ("Wed, 21 Oct 2015 07:00:00 GMT", 0),
+        ("Wed, 21 Oct 99999999999 07:00:00 GMT", 0),
+        ("-1", 0),
+        ("nan", 0),
+        ("soon", 0),
+    ],
+)
+def test_retry_after_is_seconds_or_a_date_by_the_sites_clock(value, seconds):
+    headers = {"Retry-After": value, "Date": "Wed, 21 Oct 2015 07:28:00 GMT"}
+    assert retry_after(Response("http://localhost/", headers=headers)) == seconds
+
+
+@pytest.mark.parametrize(
+    ("keys", "arguments", "message"),
+    [
+        ({"rate_limit": 0}, (), "spiders.tree.rate_limit must be a number"),
+        ({"rate_limits": {"example": {"com": 2}}}, (), "Put a domain in quotes"),
+        ({"rate_limits": {"http://a.example": 2}}, (), "with no scheme"),
+        ({"proxy": "socks5://ops:hunter2@localhost:1"}, (), "spiders.tree.proxy is not a URL"),
+        ({}, ("nan",), "is not a rate"),
+        ({}, ("1", "--domain", "a.example:80"), "is not a domain"),
+        ({}, ("1", "--reset"), "takes no rate"),
+    ],
+)
+def test_bad_limits_and_proxies_are_refused(rig, keys, arguments, message):
+    rig.config["spiders"]["tree"] = keys
+    output = rig.run("throttle", "tree", *arguments, exit=2, columns=200).output
+    assert message in output
+    assert "hunter2" not in output
