@@ -112,6 +112,8 @@ class Gate:
         self._lines.setdefault(site, _Line()).waiters.append(waiter)
         self._engine.count_as_download(request, False)
         self._engine.wake()
+        if self._engine.is_closing:
+            self.hand_back()
         self._advance()
         self._hurry()
         return waiter.may_go
