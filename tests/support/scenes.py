@@ -18,7 +18,7 @@ NOW = 1_800_000_000
 OLD, CURRENT = "1700000000-0123456789", "1700000001-abcdefabcd"
 HOST = Host("a", "http://127.0.0.1:1")
 INVENTORY = Inventory(Path("inventory.toml"), Project("p", Path()), RedisServer("", ""), (HOST,))
-NOTHING = Counts(0, 0, 0, 0, 0, [], 0, 0, 0, 0, 0, None, False, False, False)
+NOTHING = Counts(0, 0, 0, 0, 0, 0, [], 0, 0, 0, 0, 0, None, False, False, False)
 DONE = {"queue": 0, "finished": 9, "pages": 9, "succeeded": 9}
 
 
