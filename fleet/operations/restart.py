@@ -163,9 +163,12 @@ class _Rollout:
 
     def _put_on_trial(self) -> None:
         """Until this restart succeeds, a supervisor replaces workers with the code they had."""
-        running = {worker.release for worker in self.survey.workers_of(self.spider)}
-        if others := [release for release in running if release and release != self.release]:
-            self.fleet.store.seats.reject_release(self.spider, Rejection(self.release, max(others)))
+        seats = self.fleet.store.seats
+        had = {worker.release for worker in self.survey.workers_of(self.spider)}
+        if earlier := seats.rejections().get(self.spider):  # That release never passed its trial.
+            had = had - {earlier.release} | {earlier.before}
+        if others := [release for release in had if release and release != self.release]:
+            seats.reject_release(self.spider, Rejection(self.release, max(others)))
 
     def _check_same_crawl(self) -> None:
         """A probe shows a broken constructor or moved keys before any worker is stopped."""
