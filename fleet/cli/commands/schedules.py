@@ -27,15 +27,14 @@ def render(result: ScheduleList) -> Iterator[RenderableType]:
         never = UNKNOWN if result.redis_error else "never"
         rows = [
             (
-                row.name,
-                row.spider,
+                f"{row.name}\n{row.spider}",
                 f"{row.cron}\n{row.timezone}",
                 f"{_short(row.last_run)}\n{row.outcome}" if row.last_run else never,
                 (_short(row.next_run) if row.next_run else "never") + "\ndue" * row.overdue,
             )
             for row in result.schedules
         ]
-        yield table(("Schedule", "Spider", "When", "Last run", "Next run"), rows)
+        yield table(("Schedule, spider", "When", "Last run", "Next run"), rows)
     for row in result.schedules:
         if row.detail and row.outcome != "started":
             yield f"{row.name}: {row.detail}"
@@ -47,4 +46,5 @@ def render(result: ScheduleList) -> Iterator[RenderableType]:
 
 
 def _short(moment: str) -> str:
-    return moment[:19].replace("T", " ").removesuffix(":00")
+    """On two lines, which leaves room at 80 columns for long names and time zones."""
+    return moment[:19].replace("T", "\n").removesuffix(":00")
