@@ -6,9 +6,11 @@ import threading
 import time
 
 import pytest
+from redis import TimeoutError as RedisTimeout
 
 from fleet.local.servers import free_port
 from fleet.operations.supervisor import runs
+from fleet.store.seeding import Seeding
 from tests.support.rig import Rig
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -130,6 +132,47 @@ def test_a_schedule_runs_once_whatever_interrupts_it(lab, site, monkeypatch):
     assert site.hits == {"/0": 3, "/1": 2, "/2": 2}
     assert len(lab.pids("a")) == 1 and lab.pids("a") != idle
     assert "started" in lab.run("schedules").stdout
+
+
+def test_a_schedule_reads_its_files_at_each_run(lab, site, monkeypatch):
+    lab.keep_hosts("a")
+    cron = time.strftime("%M %H * * *", time.gmtime(time.time() - 120))
+    daily = {"spider": "tree", "cron": cron, "files": ["seeds.txt"], "fresh": True}
+    lab.config["schedules"] = {"daily": daily}
+    seeds = lab.inventory.parent / "seeds.txt"
+    seeds.write_text(site.seed)
+    assert once(lab) == []
+
+    def time_out(*_):
+        raise RedisTimeout
+
+    come_due(lab)
+    with monkeypatch.context() as patch:
+        patch.setattr(Seeding, "add", time_out)
+        assert once(lab, exit=1) == []
+    assert once(lab) == ["schedule_started"]
+    lab.run("wait", "tree", "--timeout", 30)
+    assert site.hits["/0"] == 1
+
+    idle = lab.pids("a")
+    seeds.unlink()
+    come_due(lab)
+    assert once(lab) == ["finished", "schedule_failed"]
+    assert "seeds.txt can't be read" in lab.json("schedules")["schedules"][0]["detail"]
+    assert lab.pids("a") == idle
+
+
+def test_a_release_that_failed_its_restart_is_not_fallen_back_on(rig):
+    rig.keep_hosts("a")
+    rig.run("deploy")
+    rig.run("start", "tree")
+    running, key = rig.jobs("a")[0]["id"][:21], f"fleet:{rig.name}:rejections"
+    good = "1700000000-0123456789"
+    rig.redis.hset(key, "tree", json.dumps({"release": running, "before": good}))
+    rig.append("lab/spiders/tree.py", "Follows.__init__ = lambda *a, **k: 1 / 0")
+    newest = rig.json("deploy")["release"]
+    rig.run("restart", "tree", exit=1)
+    assert json.loads(rig.redis.hget(key, "tree")) == {"release": newest, "before": good}
 
 
 def test_two_supervisors_outlast_redis_and_a_kill(shared, servers, tmp_path, hook):

@@ -164,6 +164,17 @@ def test_a_run_waits_for_a_host_and_is_skipped_while_the_last_goes_on():
     assert (new.through, new.outcome) == (NOW, None)
 
 
+@pytest.mark.parametrize("step", ["claimed", "prepared"])
+def test_an_interrupted_run_is_finished_only_within_catch_up(step):
+    schedule = Schedule("n", "s", "30 2 * * *")
+
+    def after(seconds):
+        mark = Mark(rule=schedule.rule, through=NOW - seconds, due=NOW - seconds, outcome=step)
+        return next_mark(scene(started=False, marks={"n": mark}), schedule).outcome
+
+    assert (after(3599), after(3601)) == (step, "failed")
+
+
 SUPERVISED = f"""{CLEAN}
 [schedules.n]
 spider = "s"

@@ -48,6 +48,7 @@ def schedule(name: str, table: Table, hosts: Collection[Host], workers: int | No
         **present(
             timezone=_timezone(table),
             urls=table.texts("urls"),
+            files=table.texts("files"),
             fresh=table.flag("fresh"),
             close_when_done=table.flag("close_when_done"),
             max_pages=table.count("max_pages", 1, 10**12),

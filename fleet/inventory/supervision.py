@@ -41,6 +41,7 @@ class Schedule:
     cron: str
     timezone: str = "UTC"
     urls: tuple[str, ...] = field(default=(), repr=False)
+    files: tuple[str, ...] = ()
     fresh: bool = False
     close_when_done: bool = False
     max_pages: int | None = None

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 from fleet.errors import Exit, FleetError
 from fleet.inventory import Schedule
-from fleet.operations.context import Fleet
+from fleet.operations.context import Fleet, Operator
+from fleet.operations.seed import SeedingStoppedError
 from fleet.operations.start import StartOptions, start
 from fleet.operations.stop import stop
 from fleet.operations.supervisor.events import Listener, News, address, stamp
 from fleet.operations.supervisor.scene import records_of
+from fleet.seeds import SeedInput, read_seeds
 from fleet.store.spiders import Plan
 from fleet.store.supervision import Mark
 
@@ -39,6 +41,8 @@ def run(fleet: Fleet, schedule: Schedule, mark: Mark, listener: Listener) -> Non
             if owned is None:
                 return
         ended = replace(owned, outcome="started", detail=_start(fleet, schedule))
+    except SeedingStoppedError:
+        raise  # By Redis or Ctrl-C. The run stays unfinished, so the next look adds the rest.
     except FleetError as error:
         assert owned is not None
         ended = replace(owned, outcome="failed", detail=fleet.inventory.redact(str(error)))
@@ -47,18 +51,23 @@ def run(fleet: Fleet, schedule: Schedule, mark: Mark, listener: Listener) -> Non
 
 def _prepare(fleet: Fleet, schedule: Schedule) -> None:
     fleet.release_with(schedule.spider)
+    # A bad file must fail the run before any worker is stopped.
+    with read_seeds(SeedInput(schedule.urls, _files(fleet, schedule)), Operator()) as spool:
+        has_seeds = spool.count > 0
     plan = _plan(fleet, schedule)
     asked = (dict(schedule.args) or plan.args, dict(schedule.settings) or plan.settings)
     if schedule.fresh or asked != (plan.args, plan.settings):
         stop(fleet, schedule.spider, STOP_SECONDS, force=True)
     if schedule.fresh:  # `stop` leaves the hosts that are no longer in the inventory.
         fleet.store.spiders.save_plan(schedule.spider, replace(plan, started_hosts=[]))
-    records_of(fleet).accept_seeds_again(schedule.spider)
+    if has_seeds:
+        records_of(fleet).accept_seeds_again(schedule.spider)
 
 
 def _start(fleet: Fleet, schedule: Schedule) -> str:
     options = StartOptions(
         urls=schedule.urls,
+        files=_files(fleet, schedule),
         workers_per_host=schedule.workers,
         args=schedule.args,
         settings=schedule.settings,
@@ -74,6 +83,10 @@ def _start(fleet: Fleet, schedule: Schedule) -> str:
         raise FleetError(problems)
     summary = f"Added {started.seeded:,} start URL(s) for {schedule.spider}. {problems}"
     return fleet.inventory.redact(summary.strip())
+
+
+def _files(fleet: Fleet, schedule: Schedule) -> tuple[str, ...]:
+    return tuple(str(fleet.inventory.file.parent / name) for name in schedule.files)
 
 
 def _plan(fleet: Fleet, schedule: Schedule) -> Plan:

@@ -16,6 +16,9 @@ IDLE_SECONDS = 10
 def next_mark(scene: Scene, schedule: Schedule) -> Mark | None:
     """What the schedule's mark is to become. An unfinished one is a run to carry out."""
     mark, now = scene.marks.get(schedule.name, Mark()), scene.now
+    if mark.unfinished and now - mark.through > schedule.catch_up:
+        detail = f"It was interrupted, and could not be finished within {schedule.catch_up:g} s."
+        return replace(mark, outcome="failed", detail=detail)
     if mark.outcome == "prepared":
         return mark if _can_run(scene, schedule) else None
     if mark.outcome == "claimed":
