@@ -7,10 +7,10 @@ from dataclasses import astuple
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import commands, crawls, endurance
+from benchmarks import commands, crawls, dupefilters, endurance
 from benchmarks.harness import Bench
 
-CASES = crawls.CASES | commands.CASES | endurance.CASES
+CASES = crawls.CASES | commands.CASES | dupefilters.CASES | endurance.CASES
 
 
 def main():

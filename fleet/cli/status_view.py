@@ -88,7 +88,7 @@ class StatusView:
             [
                 spider.name,
                 plain(spider.state, _STATE_STYLES.get(spider.state, "")),
-                *(number(getattr(spider, name), compact=not wide) for name in figures),
+                *(_figure(spider, name, compact=not wide) for name in figures),
             ]
             for spider in sorted(spiders, key=lambda s: (not s.workers, s.state == "idle"))
         ]
@@ -106,6 +106,12 @@ class StatusView:
         if guessed := [spider.name for spider in spiders if spider.keys_guessed]:
             names = ", ".join(guessed) if len(guessed) <= 3 else f"{len(guessed)} spiders"
             yield plain(f"Default key names assumed for {names}.", "dim")
+
+
+def _figure(spider: SpiderStatus, name: str, *, compact: bool) -> str:
+    value, shape = getattr(spider, name), spider.dupefilter_shape
+    is_estimate = name == "dupefilter" and value and shape and shape.kind == "bloom"
+    return ("~" if is_estimate else "") + number(value, compact=compact)
 
 
 def _host_row(host: HostStatus) -> list[str | Text]:

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from fleet.errors import UsageError
+from fleet.inventory.dupefilter import dupefilter_keys
 from fleet.inventory.load_supervision import alert_target, schedule, supervision
 from fleet.inventory.model import Host, Inventory, Project, RedisServer, Spider
 from fleet.inventory.rates import rate_in, rates_by_domain
@@ -179,6 +180,7 @@ def _spider(name: str, table: Table) -> Spider:
         rate_limits=rates_by_domain(table.table("rate_limits")),
         max_failure_rate=table.fraction("max_failure_rate"),
         **present(stall_after=table.seconds("stall_after")),
+        **present(**dupefilter_keys(table)),
     )
 
 

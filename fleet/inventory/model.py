@@ -64,6 +64,10 @@ class Spider:
     max_failure_rate: float | None = None
     rate_limit: float | None = None
     rate_limits: Mapping[str, float] = field(default_factory=dict)
+    dupefilter: str = "set"
+    dupefilter_capacity: int = 10_000_000
+    dupefilter_error_rate: float = 0.001
+    recrawl_after: int | None = None
 
 
 @dataclass(frozen=True)

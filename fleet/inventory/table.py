@@ -12,6 +12,9 @@ from fleet.errors import UsageError, suggest
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
 _MAX_NESTING = 20
+_DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) *([dhms]) *")
+_MAX_DAYS = 3650
+SECONDS_IN = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
 class Table:
@@ -88,11 +91,25 @@ class Table:
             raise self.error(key, "must be a number of seconds above 0, and at most a day")
         return value
 
-    def fraction(self, key: str) -> float | None:
+    def fraction(self, key: str, minimum: float = 0, maximum: float = 1) -> float | None:
         value = self._number(key)
-        if value is not None and not 0 <= value <= 1:
-            raise self.error(key, "must be a number from 0 to 1")
+        if value is not None and not minimum <= value <= maximum:
+            raise self.error(key, f"must be a number from {minimum:g} to {maximum:g}")
         return value
+
+    def duration(self, key: str) -> int | None:
+        """Whole seconds, from a text such as "24h" or "1h30m"."""
+        if key not in self:
+            return None
+        text = self._expand(key, str(self._values[key])).strip()
+        seconds = sum(float(n) * SECONDS_IN[unit] for n, unit in _DURATION_PART.findall(text))
+        if _DURATION_PART.sub("", text) or not 1 <= seconds <= _MAX_DAYS * SECONDS_IN["d"]:
+            raise self.error(
+                key,
+                f'must be a time from "1s" to "{_MAX_DAYS}d"',
+                'Give it a unit, as in "90s", "30m", "24h" or "7d".',
+            )
+        return round(seconds)
 
     def arguments(self, key: str) -> dict[str, str]:
         """A free-form table with its values as strings, as from `scrapy crawl -a` or `-s`."""

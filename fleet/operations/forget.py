@@ -12,6 +12,7 @@ from fleet.operations.certain_keys import certain_crawl
 from fleet.operations.context import Fleet
 from fleet.seeds.urls import url_problem
 from fleet.store.clearing import Clearing
+from fleet.store.dupefilters import Dupefilter
 from fleet.store.peek import size_keys
 from fleet.store.spiders import Keys, Profile
 
@@ -25,9 +26,10 @@ class Forgotten:
 
 def forget(fleet: Fleet, spider: str, urls: Iterable[str]) -> Forgotten:
     fingerprints = {url: _checked_fingerprint(fleet, url) for url in map(str.strip, urls)}
-    keys = certain_crawl(fleet, spider, ["dupefilter"]).keys
+    crawl = certain_crawl(fleet, spider, ["dupefilter"])
+    keys, shape = crawl.keys, crawl.measure().dupefilter_shape
     profile = fleet.store.spiders.profiles().get(spider)
-    _refuse_other_dupefilters(fleet, spider, keys, profile)
+    _refuse_other_dupefilters(fleet, spider, keys, profile, shape)
     clearing = Clearing(fleet.store.client, fleet.store.names.crawl(spider), keys)
     found = clearing.forget(fingerprints)
 
@@ -65,7 +67,7 @@ def _checked_fingerprint(fleet: Fleet, url: str) -> str:
 
 
 def _refuse_other_dupefilters(
-    fleet: Fleet, spider: str, keys: Keys, profile: Profile | None
+    fleet: Fleet, spider: str, keys: Keys, profile: Profile | None, shape: Dupefilter
 ) -> None:
     instead = (
         "Request those URLs with dont_filter=True, as seeds usually are (`fleet seed`), "
@@ -77,7 +79,7 @@ def _refuse_other_dupefilters(
             f"If it keeps one there, set dupefilter_key under [spiders.{spider}].",
         )
     [found] = size_keys(fleet.store.client, [keys.dupefilter])
-    if found.type not in ("none", "set"):
+    if found.type not in ("none", "zset" if shape.kind == "expiring" else "set"):
         looks = "a Bloom filter or other bitmap" if found.type == "string" else f"a {found.type}"
         raise FleetError(
             f"The dupefilter {found.key} is {looks}, so one URL cannot be taken out of it.", instead

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fleet.inventory import Host, Inventory, Spider
+from fleet.operations.dupefilters import wanted_dupefilter
 from fleet.operations.naming import fingerprint
 from fleet.redaction import is_secret
 from fleet.store.jobs import Order
@@ -51,6 +52,7 @@ def order_for(inventory: Inventory, host: Host, spider: str, release: str, plan:
         settings=settings,
         secret_args=secret_args,
         secret_settings=secret_settings,
+        dupefilter=wanted_dupefilter(inventory.spider(spider)).record,
     )
 
 

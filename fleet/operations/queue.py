@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -72,8 +72,12 @@ class QueueReport:
 
 def look_at_queue(fleet: Fleet, spider: str, limit: int, sample_size: int) -> QueueReport:
     crawl = reported_crawl(fleet, spider)
-    keys = crawl.keys
+    keys, counts = crawl.keys, crawl.measure()
     uses = _key_uses(fleet, spider, keys)
+    if counts.dupefilter_shape.kind == "bloom":
+        uses = [
+            replace(u, entries=counts.dupefilter) if u.role == "dupefilter" else u for u in uses
+        ]
     queue = next(
         (KeySize(use.key, use.type, use.entries) for use in uses if use.role == "queue"),
         KeySize("", "none", None),
@@ -84,7 +88,7 @@ def look_at_queue(fleet: Fleet, spider: str, limit: int, sample_size: int) -> Qu
     return QueueReport(
         spider=spider,
         queue=queue.entries,
-        parked=crawl.measure().parked,
+        parked=counts.parked,
         order=order,
         order_guessed=order is not None and not as_reported,
         next=[_request(fleet, entry) for entry in peek.next(limit, order, _REQUEST_BYTES)],

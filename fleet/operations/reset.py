@@ -24,7 +24,7 @@ LOCK_PATIENCE_SECONDS = 12
 
 @dataclass(frozen=True)
 class PartSize:
-    """`count` is None for a key with no number of entries, such as a Bloom filter."""
+    """`count` is None for a key with no number of entries, such as a project's own bitmap."""
 
     part: Part
     key: str | None
@@ -147,7 +147,10 @@ def _size_up(fleet: Fleet, spider: str, crawl: Crawl, parts: Collection[Part]) -
     keys = keys_by_part(crawl.keys)
     found = size_keys(fleet.store.client, list(keys.values()))
     counts = {part: size.entries for part, size in zip(keys, found, strict=True)}
-    counts["failed"] = crawl.measure().failed
+    measured = crawl.measure()
+    counts["failed"] = measured.failed
+    if measured.dupefilter_shape.kind == "bloom":
+        counts["dupefilter"] = measured.dupefilter
     if (listed := counts.get("items")) is not None:
         items = ItemList(fleet.store.client, fleet.store.names.crawl(spider), keys["items"])
         counts["items"] = listed + items.count_staged()

@@ -7,6 +7,7 @@ from typing import Literal
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.inventory import Host
 from fleet.operations.context import Fleet
+from fleet.operations.dupefilters import refuse_unfit_dupefilter, wanted_dupefilter
 from fleet.operations.ending import STOP_SECONDS, Ending
 from fleet.operations.fanout import fan_out
 from fleet.operations.former_orders import former_orders
@@ -21,7 +22,7 @@ from fleet.operations.survey import Survey, Worker, take_survey
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.store.jobs import Order
 from fleet.store.seats import Rejection
-from fleet.store.spiders import Plan
+from fleet.store.spiders import Plan, Profile
 
 Outcome = Literal["restarted", "up to date", "put back", "failed", "left out", "not reached"]
 
@@ -92,9 +93,11 @@ class _Rollout:
         if not rows:
             raise FleetError(f"{self.spider} has no workers.", f"Run `fleet start {self.spider}`.")
         due = [h for h in fleet.hosts if h.name in rows and rows[h.name].outcome == "not reached"]
+        before = fleet.store.spiders.profiles().get(self.spider)
         if due:
             self._put_on_trial()
-            self._check_same_crawl()
+            self._check_same_crawl(before)
+        self._keep_dupefilter(before)
         size = self.options.batch or max(1, len(rows) // 4)
         halted = False
         while due and not halted:
@@ -167,10 +170,9 @@ class _Rollout:
         if others := [release for release in running if release and release != self.release]:
             self.fleet.store.seats.reject_release(self.spider, Rejection(self.release, max(others)))
 
-    def _check_same_crawl(self) -> None:
+    def _check_same_crawl(self, before: Profile | None) -> None:
         """A probe shows a broken constructor or moved keys before any worker is stopped."""
         fleet, spiders = self.fleet, self.fleet.store.spiders
-        before = spiders.profiles().get(self.spider)
         after = current_profile(fleet, self.survey, self.spider, self.release, self.plan)
         shared = ("queue", "queue_type", "dupefilter")
         if before and any(getattr(before.keys, k) != getattr(after.keys, k) for k in shared):
@@ -180,6 +182,19 @@ class _Rollout:
                 f"and {before.keys.dupefilter}, and so leave this crawl behind.",
                 "If that is meant, use `fleet stop` and `fleet start`.",
             )
+
+    def _keep_dupefilter(self, before: Profile | None) -> None:
+        """Only recrawl_after's time can change under a crawl."""
+        fleet, spider = self.fleet, self.spider
+        after, crawl = fleet.store.spiders.profiles().get(spider), reported_crawl(fleet, spider)
+        if after is None:
+            return
+        try:
+            refuse_unfit_dupefilter(fleet, spider, after, crawl, is_running=True, fresh=False)
+        except UsageError:
+            fleet.store.spiders.save_profile(spider, before or after)
+            raise
+        crawl.use_dupefilter(wanted_dupefilter(fleet.inventory.spider(spider)))
 
     def _restart_host(self, api: Scrapyd) -> HostRestart:
         host, fleet = api.host, self.fleet

@@ -4,10 +4,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fleet.operations.context import Fleet
+from fleet.operations.dupefilters import dupefilter_concerns
 from fleet.operations.keys import are_guessed, keys_for
 from fleet.operations.survey import Survey, Worker
 from fleet.operations.verdict import State, holds_leases, verdict
 from fleet.operations.warnings import guarantee_warnings, older_code, troubles
+from fleet.store.dupefilters import Dupefilter
 from fleet.store.jobs import Report
 from fleet.store.spiders import Keys, Profile
 
@@ -33,6 +35,7 @@ class SpiderStatus:
     queue: int | None = None
     in_flight: int | None = None
     dupefilter: int | None = None
+    dupefilter_shape: Dupefilter | None = None
     items: int | None = None
     items_total: int | None = None
     failed: int | None = None
@@ -62,6 +65,7 @@ def spider_status(
     plain_in_flight = _total(plain, "in_flight")
     # Only the runtime counts pages and keeps failures.
     counted = not plain and (profile.leases if profile else not counts.dupefilter)
+    shape = counts.dupefilter_shape
     state = verdict(counts, profile, workers, spider.stall_after)
     return replace(
         known,
@@ -70,6 +74,7 @@ def spider_status(
         queue=counts.queue,
         in_flight=None if plain_in_flight is None else counts.in_flight + plain_in_flight,
         dupefilter=counts.dupefilter,
+        dupefilter_shape=shape if shape.record or keys.dupefilter_type else None,
         items=counts.items,
         items_total=None if counts.items is None else counts.items + counts.drained,
         failed=counts.failed if counted or counts.failed else None,
@@ -82,6 +87,7 @@ def spider_status(
             *guarantee_warnings(profile, workers),
             *older_code(workers, release),
             *troubles(fleet, counts, workers),
+            *map(str, dupefilter_concerns(spider, profile, counts, is_running=bool(workers))),
         ],
     )
 

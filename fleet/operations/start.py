@@ -7,6 +7,11 @@ from fleet.errors import Exit, UsageError
 from fleet.inventory.load import CONNECTION_SETTINGS
 from fleet.operations.context import Fleet
 from fleet.operations.crew import Crew, HostStart
+from fleet.operations.dupefilters import (
+    dupefilter_concerns,
+    refuse_unfit_dupefilter,
+    wanted_dupefilter,
+)
 from fleet.operations.keys import current_profile, keys_for, refuse_wrong_types
 from fleet.operations.recovery import hand_back_dead
 from fleet.operations.roll_call import roll_call
@@ -155,21 +160,34 @@ def _prepare_crawl(
             f"Use `fleet wait {spider} && fleet stop {spider}`.",
         )
     refuse_wrong_types(crawl.measure())
+    refuse_unfit_dupefilter(
+        fleet, spider, profile, crawl, is_running=bool(workers), fresh=options.fresh
+    )
     for warning in guarantee_warnings(profile, workers):
         fleet.operator.warn(f"{spider}: {warning}")
     if options.fresh:
         crawl.start_over()
     elif not any(worker.foreign for worker in workers):
         crawl.restore_frontier()  # After a `stop` that was interrupted.
+    dupefilter = wanted_dupefilter(fleet.inventory.spider(spider))
+    crawl.use_dupefilter(dupefilter)
     before = crawl.measure()
+    for concern in dupefilter_concerns(
+        fleet.inventory.spider(spider), profile, before, is_running=False
+    ):
+        fleet.operator.warn(f"{spider}: {concern}")
     had_work = has_work(before, profile)
-    if not had_work and (target or not workers):
+    may_reopen = dupefilter.kind == "expiring" and not had_work and (target or profile.starts_once)
+    reopened = bool(may_reopen) and crawl.reopen(dupefilter.recrawl_after)
+    if reopened:
+        fleet.operator.tell("Its last round is older than recrawl_after, so a new one begins.")
+    elif not had_work and (target or not workers):
         _warn_of_finished_crawl(fleet, crawl, before)
     if not workers:
         crawl.never_end()
 
     seeded = seed_once(fleet, target, spool) if target else Seeded(spider)
-    if seeded.added and not had_work:
+    if reopened or (seeded.added and not had_work):
         crawl.begin_round(before)
     # After the seeds, or workers that are idle now would close at once.
     crawl.end_when(done=options.close_when_done, more_pages=options.max_pages)

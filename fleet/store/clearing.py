@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from redis import Redis
 
 from . import scripts
+from .dupefilters import record_field
 from .names import CrawlNames, Names
 from .spiders import Keys, Spiders
 
@@ -85,7 +86,8 @@ class Clearing:
         }[part]
 
     def _state_fields_of(self, parts: Collection[Part]) -> set[str]:
-        fields = {"start"} if "dupefilter" in parts else set()
+        of_dupefilter = {"start", "round_began", record_field(self._keys.dupefilter)}
+        fields = of_dupefilter if "dupefilter" in parts else set()
         if all(part in parts for part in FRONTIER):
             stored: Any = self._client.hkeys(self._names.state)
             fields |= {field.decode() for field in stored} - _FAILURE_FIELDS

@@ -10,6 +10,7 @@ from redis import Redis
 
 from . import scripts
 from .crawl_script import CrawlScript
+from .dupefilters import Dupefilter, record_field
 from .failures import Failures
 from .names import CrawlNames
 from .pacing import Pacing
@@ -25,7 +26,7 @@ class WrongType:
 
 @dataclass(frozen=True)
 class Counts:
-    """None is a figure that can't be known, such as the entries in a Bloom filter.
+    """None is a figure that can't be known, such as the entries in a project's own Bloom filter.
 
     `pages` is those that succeeded or failed. `finished` also counts redirects, retries and seeds.
     `queue` includes what is `parked` until its site's turn.
@@ -47,6 +48,8 @@ class Counts:
     is_anyone_busy: bool
     has_begun: bool
     has_saved_frontier: bool
+    has_dupefilter: bool
+    dupefilter_shape: Dupefilter
 
     @property
     def at_page_limit(self) -> bool:
@@ -63,11 +66,12 @@ class Crawl:
         self.pacing = Pacing(self._script)
 
     def measure(self) -> Counts:
-        found, in_flight, listed, is_anyone_busy, drained, fields = self._script.run(
+        found, in_flight, listed, is_anyone_busy, drained, fields, record = self._script.run(
             "measure", drained=self._names.drained, staged=self._names.staged_items
         )
         state = dict(zip(fields[::2], fields[1::2], strict=True))
-        (seeds, queue, dupefilter, items), wrong_types = self._sizes(found)
+        shape = Dupefilter.load(record) if record else Dupefilter()
+        (seeds, queue, dupefilter, items), wrong_types = self._sizes(found, shape)
         parked = int(state.get(b"parked", 0))
         return Counts(
             seeds=seeds,
@@ -86,7 +90,22 @@ class Crawl:
             is_anyone_busy=bool(is_anyone_busy),
             has_saved_frontier=b"saved" in state,
             has_begun=state.get(b"start") == b"done",
+            has_dupefilter=found[2][0] != b"none",
+            dupefilter_shape=shape,
         )
+
+    def use_dupefilter(self, shape: Dupefilter) -> None:
+        """Running workers follow it too. The key must be empty, or able to become this."""
+        state, field = self._names.state, record_field(self.keys.dupefilter)
+        if shape.record is None:
+            self._client.hdel(state, field)
+        elif self.measure().dupefilter_shape != shape:  # A full Redis would refuse the write.
+            self._client.hset(state, field, shape.record)
+
+    def reopen(self, seconds: int) -> bool:
+        """Take seeds and start requests again, if the last round began this long ago."""
+        keys = [self._names.state, self._names.accepted]
+        return bool(scripts.run(self._client, "reopen", keys, [seconds]))
 
     def begin_round(self, before: Counts) -> None:
         """A finished crawl has new seeds, so what succeeded before says nothing of them."""
@@ -135,12 +154,14 @@ class Crawl:
         originals = [self.keys.queue or "", self.keys.dupefilter or ""]
         return [*originals, names.saved_queue, names.saved_dupefilter, names.state]
 
-    def _sizes(self, found: list[Any]) -> tuple[list[int | None], list[WrongType]]:
+    def _sizes(
+        self, found: list[Any], shape: Dupefilter
+    ) -> tuple[list[int | None], list[WrongType]]:
         keys = self.keys
         expected = [
             (keys.start, keys.start_type),
             (keys.queue, keys.queue_type),
-            (keys.dupefilter, keys.dupefilter_type),
+            (keys.dupefilter, keys.dupefilter_type and shape.key_type),
             (keys.items, "list"),
         ]
         sizes, wrong_types = [], []

@@ -39,6 +39,7 @@ class Order(Record):
     secret_args: dict[str, str] = field(default_factory=dict)
     secret_settings: dict[str, str] = field(default_factory=dict)
     probe: bool = False
+    dupefilter: str | None = None
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,7 @@ class Answer:
     close_reason: str | None
     dupefilter_size: int
     dupefilter_epoch: int
+    recrawl_after: int
     turns: dict[str, Turns]
     rules: Rules | None
     parked_work_waits: bool
@@ -80,20 +81,24 @@ class Answer:
 
 @dataclass(frozen=True)
 class Lease:
-    """`job` may end in "~" and a suffix, where several processes can have one job id."""
+    """`job` may end in "~" and a suffix, where several processes can have one job id.
+
+    `dupefilter` is the record to go by if the crawl has lost its own.
+    """
 
     script: CrawlScript
     job: str
     seconds: float
     takes_seeds: bool
     has_start: bool
+    dupefilter: str | None = None
 
     def sync(self, call: Call, *, may_take_over: bool, was_cut_off: bool) -> Answer:
         """After any error, repeat the very same call: Redis may have applied it."""
         keys = self.script.keys
         key_types: dict[Any, Any] = {r.a: "list" for r in call.results if r.action == "item"}
-        key_types |= {keys.queue: keys.queue_type, keys.dupefilter: keys.dupefilter_type}
-        void, claims, won_start, has_work, waiting, close, size, epoch, pace = self.script.run(
+        key_types[keys.queue] = keys.queue_type
+        reply = self.script.run(
             "sync",
             chain.from_iterable(call.results),
             job=self.job,
@@ -105,8 +110,10 @@ class Lease:
             was_cut_off=was_cut_off,
             is_leaving=call.is_leaving,
             key_types=key_types,
+            dupefilter=self.dupefilter or False,
             **vars(call.wishes) | {"pace": vars(call.wishes.pace)},
         )
+        void, claims, won_start, has_work, waiting, close, size, epoch, recrawl, pace = reply
         turns, rules, parked_work_waits = pace
         return Answer(
             earlier_claims_void=bool(void),
@@ -127,6 +134,7 @@ class Lease:
             close_reason=close and close.decode(),
             dupefilter_size=size,
             dupefilter_epoch=epoch,
+            recrawl_after=recrawl,
             turns=Turns.by_site(turns),
             rules=rules and Rules.from_reply(rules),
             parked_work_waits=bool(parked_work_waits),

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from fleet.inventory import Spider
 from fleet.operations.doctor.evidence import Evidence
 from fleet.operations.doctor.finding import Finding, Findings, Severity, problem_if
 from fleet.operations.doctor.software import USE_SHARED_DUPEFILTER
+from fleet.operations.dupefilters import dupefilter_concerns
 from fleet.operations.keys import keys_for
 from fleet.operations.survey import Worker
 from fleet.operations.verdict import State, verdict
@@ -26,6 +28,7 @@ class CrawlView:
     types: dict[str | None, str]
     workers: list[Worker]
     state: State
+    configured: Spider
 
     def finding(self, severity: Severity, check: str, cause: str, fix: str) -> Finding:
         return Finding(severity, check, f"spider {self.spider}", cause, fix)
@@ -43,7 +46,8 @@ def view_crawl(evidence: Evidence, name: str, profile: Profile | None) -> CrawlV
     # Only fleet's workers are heard from on a host that was not asked, or did not answer.
     all_asked = not fleet.narrowed and not any(view.error for view in survey.hosts.values())
     is_known = workers or evidence.release or all_asked
-    return CrawlView(name, profile, keys, counts, types, workers, state if is_known else "unknown")
+    state = state if is_known else "unknown"
+    return CrawlView(name, profile, keys, counts, types, workers, state, spider)
 
 
 def type_of(evidence: Evidence, key: str | bytes) -> str:
@@ -89,7 +93,7 @@ def stale_dupefilter(crawl: CrawlView) -> Findings:
     busy = busy or (bool(crawl.workers) and counts.is_anyone_busy)
     if busy or counts.queue != 0 or counts.in_flight or counts.wrong_types:
         return
-    if crawl.types.get(crawl.keys.dupefilter, "none") != "none":
+    if counts.has_dupefilter and counts.dupefilter_shape.kind != "expiring":
         remembered = f"{counts.dupefilter:,}" if counts.dupefilter else "earlier"
         yield crawl.finding(
             "warning",
@@ -98,6 +102,14 @@ def stale_dupefilter(crawl: CrawlView) -> Findings:
             "A seed is fetched, but links that were seen before are dropped.",
             f"To crawl them again, run `fleet start {crawl.spider} --fresh` with the seeds.",
         )
+
+
+def unfit_dupefilter(crawl: CrawlView) -> Findings:
+    for concern in dupefilter_concerns(
+        crawl.configured, crawl.profile, crawl.counts, is_running=bool(crawl.workers)
+    ):
+        severity = problem_if(concern.is_serious)
+        yield crawl.finding(severity, concern.check, concern.cause, concern.fix)
 
 
 def no_progress(crawl: CrawlView) -> Findings:

@@ -44,6 +44,7 @@ _CRAWL_CHECKS = (
     crawls.not_shared,
     crawls.no_progress,
     crawls.stale_dupefilter,
+    crawls.unfit_dupefilter,
     crawls.unfinished_stop,
 )
 _NAMED_SPIDERS = 3

@@ -3,12 +3,17 @@
 -- ARGV: a fingerprint and an accepted name for each URL
 -- Returns {1 if it was in the dupefilter, 1 if it had been accepted} for each.
 local dupefilter, accepted, state, saved_dupefilter = unpack(KEYS)
+
+local function remove(key, fingerprint)
+  return redis.call(redis.call('TYPE', key).ok == 'zset' and 'ZREM' or 'SREM', key, fingerprint)
+end
+
 local found = {}
 for i = 1, #ARGV, 2 do
   -- A first write that frees memory lets a full Redis run the script.
-  local seen = redis.call('SREM', dupefilter, ARGV[i])
+  local seen = remove(dupefilter, ARGV[i])
   -- Left in the copy, it would look as if a closing worker had deleted the dupefilter.
-  local saved = redis.call('SREM', saved_dupefilter, ARGV[i])
+  local saved = remove(saved_dupefilter, ARGV[i])
   table.insert(found, {math.max(seen, saved), redis.call('SREM', accepted, ARGV[i + 1])})
 end
 redis.call('HINCRBY', state, 'epoch', 1)

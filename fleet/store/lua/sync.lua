@@ -2,8 +2,8 @@
 -- It is safe to repeat: a sequence number that was already applied only gets its answer again.
 -- KEYS, ARGV[1]: see shared/crawl.lua and Lease.sync    ARGV[2...]: see shared/results.lua
 -- Returns {1 if the earlier claims are void, new claims, 1 if it won start(), 1 if the crawl has
--- work anywhere, 1 if some waits to be claimed, why to close, dupefilter size, dupefilter epoch,
--- {turns, changed rules, 1 if all parked work must wait}}.
+-- work anywhere, 1 if some waits to be claimed, why to close, what the dupefilter has taken, its
+-- epoch, the seconds after which it forgets, {turns, changed rules, 1 if all parked work must wait}}.
 -- include clock
 -- include size
 -- include crawl
@@ -12,9 +12,11 @@
 -- include revoking
 -- include parking
 -- include pacing
+-- include dupefilter
 -- include results
 -- include claiming
 local job, lease = call.job, lease_of(call.job)
+local filter = open_dupefilter(call.dupefilter)
 
 local function page_limit() return tonumber(redis.call('HGET', state, 'page_limit')) end
 
@@ -25,7 +27,7 @@ local function advance(is_void)
     revoke(job, false)
     settle_blame(job, call.was_cut_off)
   end
-  apply_results(2)
+  apply_results(2, filter)
   if call.is_leaving then
     redis.call('HSET', lease, 'claimed', 0)
     return revoke(job, false)
@@ -71,7 +73,7 @@ local function answer()
   local is_waiting = is_parked_due or count_seeds() > 0 or redis.call('EXISTS', queue) == 1
   local has_work = is_waiting or has_parked
     or call.has_start and start ~= 'done' or count_in_flight() > 0
-  local seen, limit = redis.call('SCARD', dupefilter), page_limit()
+  local seen, limit = filter.total(), page_limit()
   local close = false
   if limit and counter('pages') >= limit then
     close = 'page_limit'
@@ -82,10 +84,11 @@ local function answer()
   local is_void = redis.call('HGET', lease, 'void') == '1' or not redis.call('ZSCORE', workers, job)
   local won_start = start == job .. '/start:' .. call.sequence
   return {is_void, new_claims(), won_start, has_work, is_waiting, close, seen, counter('epoch'),
-    {give_turns(), changed_rules(), has_parked and not is_parked_due}}
+    filter.recrawl_after, {give_turns(), changed_rules(), has_parked and not is_parked_due}}
 end
 
 -- Redis does not undo a script that fails halfway, so what could fail is checked first.
+call.key_types[dupefilter] = filter.type
 for key, expected in pairs(call.key_types) do
   local found = redis.call('TYPE', key).ok
   if found ~= 'none' and found ~= expected then

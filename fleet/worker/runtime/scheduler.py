@@ -166,7 +166,8 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         script = CrawlScript(store.client, names, profile.keys, max_failures)
         # People reuse the job ids that they give to curl.
         holder = self.job.id if self.job.order else f"{self.job.id}~{uuid.uuid4().hex[:8]}"
-        return Lease(script, holder, seconds, profile.takes_seeds, profile.starts_once)
+        dupefilter = self.job.order.dupefilter if self.job.order else None
+        return Lease(script, holder, seconds, profile.takes_seeds, profile.starts_once, dupefilter)
 
     def _figures(self) -> dict[str, Any]:
         outcomes = self._ledger.outcomes
@@ -216,7 +217,9 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         answer = delivery.answer
         if answer.earlier_claims_void:
             self._give_up_claims()
-        self._outgoing.seen.follow_dupefilter(answer.dupefilter_size, answer.dupefilter_epoch)
+        self._outgoing.seen.follow_dupefilter(
+            answer.dupefilter_size, answer.dupefilter_epoch, answer.recrawl_after
+        )
         self._idleness.hear(crawl_has_work=answer.crawl_has_work, confirmed=delivery.confirmed)
         self._work_is_waiting = answer.work_is_waiting
         self._announced_alone = delivery.wishes.alone

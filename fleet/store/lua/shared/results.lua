@@ -1,6 +1,6 @@
 -- Applying a worker's results. Each is (action, claim, a, b, c), and one that names a claim is
 -- refused unless the worker still holds it.
-local function apply_results(first_argument)
+local function apply_results(first_argument, filter)
   local held = held_by(call.job)
   local has_history = redis.call('EXISTS', strikes, notes) > 0
   local totals = {finished = 0, pages = 0, succeeded = 0}
@@ -9,7 +9,7 @@ local function apply_results(first_argument)
   local function is_start(claim) return string.sub(claim, 1, 6) == 'start:' end
 
   function actions.request(_, fingerprint, score, payload)
-    if fingerprint ~= '' and redis.call('SADD', dupefilter, fingerprint) == 0 then return end
+    if fingerprint ~= '' and not filter.add(fingerprint) then return end
     if call.queue_order == 'priority' then
       redis.call('ZADD', queue, score, payload)
     else
@@ -80,6 +80,7 @@ local function apply_results(first_argument)
     if claim == '' or work then actions[action](work, ARGV[i + 2], ARGV[i + 3], ARGV[i + 4], claim) end
     if action == 'finish' or action == 'release' or action == 'park' then last_claim = nil end
   end
+  filter.settle((#ARGV - first_argument + 1) / 5)
   for name, total in pairs(totals) do
     if total > 0 then redis.call('HINCRBY', state, name, total) end
   end

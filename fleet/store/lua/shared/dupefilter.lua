@@ -1,0 +1,102 @@
+-- The three kinds of dupefilter. Each has its Redis `type`, `size()`, `add(fingerprint)`, which is
+-- true for a new one, and may have `after_results(count)`. See Dupefilter in dupefilters.py.
+local kinds = {}
+
+function kinds.set()
+  return {
+    type = 'set',
+    size = function() return redis.call('SCARD', dupefilter) end,
+    add = function(fingerprint) return redis.call('SADD', dupefilter, fingerprint) == 1 end,
+  }
+end
+
+-- The bitmap begins with its own count, so the two are copied and deleted together.
+function kinds.bloom(shape)
+  local COUNT_BITS, bits, added, operations = 64, shape.bits, 0, {}
+  local filter = {type = 'string'}
+
+  function filter.size() return redis.call('BITFIELD_RO', dupefilter, 'GET', 'i64', '0')[1] end
+
+  function filter.add(fingerprint)
+    if #operations == 0 then
+      -- Made whole at once: Redis gives spare room to a string that grows.
+      if redis.call('EXISTS', dupefilter) == 0 then
+        redis.call('SETBIT', dupefilter, COUNT_BITS + bits - 1, 0)
+      end
+      for i = 1, 4 * shape.hashes, 4 do
+        operations[i], operations[i + 1], operations[i + 2], operations[i + 3] = 'SET', 'u1', '', '1'
+      end
+    end
+    -- Triple hashing. A project's own fingerprint can be any text, so it is hashed again.
+    local digest = redis.sha1hex(fingerprint)
+    local function part(from) return tonumber('0x' .. string.sub(digest, from, from + 11)) % bits end
+    local x, y, z = part(1), part(13), part(25)
+    for i = 3, #operations, 4 do
+      operations[i] = string.format('%d', COUNT_BITS + x)
+      x, y = (x + y) % bits, (y + z) % bits
+    end
+    for _, before in ipairs(redis.call('BITFIELD', dupefilter, unpack(operations))) do
+      if before == 0 then
+        added = added + 1
+        return true
+      end
+    end
+    return false
+  end
+
+  function filter.after_results()
+    if added > 0 then redis.call('BITFIELD', dupefilter, 'INCRBY', 'i64', '0', added) end
+  end
+
+  return filter
+end
+
+-- Each fingerprint's score is when it was last queued.
+function kinds.expiring(shape)
+  local SPARE_TRIM, cutoff = 500, now - shape.recrawl_after * 1000
+  local filter = {type = 'zset'}
+
+  local function count_expired() return redis.call('ZCOUNT', dupefilter, '-inf', cutoff) end
+
+  function filter.size() return redis.call('ZCARD', dupefilter) - count_expired() end
+
+  -- Unlike the size, this falls only when the key has lost entries that were still wanted.
+  function filter.total() return redis.call('ZCARD', dupefilter) + counter('trimmed') end
+
+  function filter.add(fingerprint)
+    local queued_at = redis.call('ZSCORE', dupefilter, fingerprint)
+    if queued_at and tonumber(queued_at) > cutoff then return false end
+    redis.call('ZADD', dupefilter, now, fingerprint)
+    return true
+  end
+
+  -- A call trims more than it can add, and never so much that it holds up Redis.
+  function filter.after_results(count)
+    if count > 0 then redis.call('HSETNX', state, 'round_began', now) end
+    local trimmed = math.min(count_expired(), count + SPARE_TRIM)
+    if trimmed == 0 then return end
+    redis.call('ZREMRANGEBYRANK', dupefilter, 0, trimmed - 1)
+    redis.call('HINCRBY', state, 'trimmed', trimmed)
+  end
+
+  return filter
+end
+
+-- The crawl's record decides, so workers can't disagree. `fallback` serves if Redis has lost that.
+-- A set needs no record: plain Scrapy-Redis leaves none.
+local function open_dupefilter(fallback)
+  local field = 'dupefilter:' .. dupefilter
+  local is_set = redis.call('TYPE', dupefilter).ok == 'set'
+  local record = not is_set and (redis.call('HGET', state, field) or fallback)
+  local shape = record and cjson.decode(record) or {kind = 'set'}
+  local filter = kinds[shape.kind](shape)
+  filter.record, filter.recrawl_after = record or false, shape.recrawl_after or 0
+  filter.total = filter.total or filter.size
+
+  function filter.settle(count)
+    if record then redis.call('HSETNX', state, field, record) end
+    if filter.after_results then filter.after_results(count) end
+  end
+
+  return filter
+end
