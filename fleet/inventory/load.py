@@ -6,13 +6,14 @@ import re
 import tomllib
 from pathlib import Path
 from typing import Any
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import unquote
 
 from fleet.errors import UsageError
 from fleet.inventory.dupefilter import dupefilter_keys
 from fleet.inventory.load_supervision import alert_target, schedule, supervision
-from fleet.inventory.model import Host, Inventory, Project, RedisServer, Spider
+from fleet.inventory.model import Host, Inventory, Project, Spider
 from fleet.inventory.rates import rate_in, rates_by_domain
+from fleet.inventory.redis_table import read_redis, require_hash_tags
 from fleet.inventory.supervision import Schedule
 from fleet.inventory.table import Table, keys_of, present
 
@@ -49,10 +50,10 @@ def load_inventory(file: Path) -> Inventory:
     defaults.allow((*_INHERITED, "settings", "proxy"))
     hosts = _hosts(root, _inherited(defaults, file.parent), file.parent)
     schedules = root.table("schedules").tables()
-    return Inventory(
+    inventory = Inventory(
         file=file,
         project=_project(root.table("project"), file.parent),
-        redis=_redis(root.table("redis")),
+        redis=read_redis(root.table("redis"), file.parent),
         hosts=hosts,
         spiders={name: _spider(name, t) for name, t in root.table("spiders").tables().items()},
         default_settings=_settings(defaults),
@@ -60,6 +61,9 @@ def load_inventory(file: Path) -> Inventory:
         schedules={name: _schedule(name, table, hosts) for name, table in schedules.items()},
         alerts={name: alert_target(name, t) for name, t in root.table("alerts").tables().items()},
     )
+    if inventory.redis.cluster:
+        require_hash_tags(root.table("spiders"))
+    return inventory
 
 
 def _read(file: Path) -> dict[str, Any]:
@@ -102,20 +106,6 @@ def _project(table: Table, folder: Path) -> Project:
     )
 
 
-def _redis(table: Table) -> RedisServer:
-    table.allow(keys_of(RedisServer))
-    url = _redis_url(table, "url")
-    worker_url = _redis_url(table, "worker_url") if table.text("worker_url") else url
-    return RedisServer(url, worker_url, **present(timeout=table.seconds("timeout")))
-
-
-def _redis_url(table: Table, key: str) -> str:
-    parts = _url(table, key, ("redis", "rediss"), "redis://127.0.0.1:6379/0")
-    if not re.fullmatch(r"/?[0-9]*", parts.path):
-        raise table.error(key, "must end in a database number, such as /0")
-    return parts.geturl()
-
-
 def _hosts(root: Table, defaults: dict[str, Any], folder: Path) -> tuple[Host, ...]:
     by_url: dict[str, Host] = {}
     for name, table in root.table("hosts").tables().items():
@@ -132,7 +122,7 @@ def _hosts(root: Table, defaults: dict[str, Any], folder: Path) -> tuple[Host, .
 
 def _host(name: str, table: Table, defaults: dict[str, Any], folder: Path) -> Host:
     table.allow(keys_of(Host) - {"name"} | {"proxy"})
-    parts = _url(table, "url", ("http", "https"), "http://127.0.0.1:6800")
+    parts = table.url("url", ("http", "https"), "http://127.0.0.1:6800")
     in_url = present(
         username=parts.username and unquote(parts.username),
         password=parts.password and unquote(parts.password),
@@ -150,17 +140,13 @@ def _host(name: str, table: Table, defaults: dict[str, Any], folder: Path) -> Ho
 
 
 def _inherited(table: Table, folder: Path) -> dict[str, Any]:
-    ca_name = table.text("ca_file")
-    ca_file = folder / Path(ca_name).expanduser() if ca_name else None
-    if ca_file and not ca_file.is_file():
-        raise table.error("ca_file", f"names {ca_file}, which is not a file", "Correct the path.")
     return present(
         workers=table.count("workers", 0, MAX_WORKERS),
         username=table.text("username"),
         password=table.text("password"),
         timeout=table.seconds("timeout"),
         upload_timeout=table.seconds("upload_timeout"),
-        ca_file=ca_file,
+        ca_file=table.file("ca_file", folder),
     )
 
 
@@ -204,23 +190,7 @@ def _proxy(table: Table) -> str | None:
     """Empty for none, where an earlier layer has one."""
     if not (text := table.text("proxy")):
         return text
-    parts = _url(table, "proxy", ("http",), "http://proxy.example:3128")
+    parts = table.url("proxy", ("http",), "http://proxy.example:3128")
     if parts.path.strip("/") or parts.query or parts.fragment:
         raise table.error("proxy", "must end with its host or port", "Remove the rest.")
     return parts.geturl()
-
-
-def _url(table: Table, key: str, schemes: tuple[str, ...], example: str) -> SplitResult:
-    text = table.required_text(key, example)
-    try:
-        parts = urlsplit(text)
-        usable = parts.scheme in schemes and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable or "@" in parts.path + parts.query + parts.fragment or re.search(r"\s", text):
-        raise table.error(
-            key,
-            f"is not a URL like {example}",
-            "Check the scheme and the port, and percent-encode / ? # [ ] in a password.",
-        )
-    return parts

@@ -24,14 +24,24 @@ class Project:
 
 @dataclass(frozen=True)
 class RedisServer:
+    """`sentinels` are URLs. `tls_files` go by the names of redis-py's options."""
+
     url: str = field(repr=False)
     worker_url: str = field(repr=False)
     timeout: float = 5
+    tls_files: Mapping[str, Path] = field(default_factory=dict)
+    sentinels: tuple[str, ...] = field(default=(), repr=False)
+    master: str | None = None
+    cluster: bool = False
+    nodes: tuple[tuple[str, int], ...] = ()
 
     @property
     def address(self) -> str:
         """The URL without its credentials."""
         parts = urlsplit(self.url)
+        if self.master:
+            sentinels = ",".join(urlsplit(url).netloc.rpartition("@")[2] for url in self.sentinels)
+            return f"{parts.scheme}+sentinel://{sentinels}/{self.master}{parts.path}"
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
@@ -110,7 +120,7 @@ class Inventory:
 
     @cached_property
     def _passwords(self) -> set[str]:
-        urls = (self.redis.url, self.redis.worker_url)
+        urls = (self.redis.url, self.redis.worker_url, *self.redis.sentinels)
         return {
             *(unquote(urlsplit(url).password or "") for url in urls),
             *(host.password or "" for host in self.hosts),

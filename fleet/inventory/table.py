@@ -6,7 +6,9 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
+from urllib.parse import SplitResult, urlsplit
 
 from fleet.errors import UsageError, suggest
 
@@ -121,6 +123,28 @@ class Table:
     def number_or_word(self, key: str) -> str | None:
         value = self._get(key, (int, float, str), "a number")
         return None if value is None else self._expand(key, str(value))
+
+    def url(self, key: str, schemes: tuple[str, ...], example: str) -> SplitResult:
+        text = self.required_text(key, example)
+        try:
+            parts = urlsplit(text)
+            usable = parts.scheme in schemes and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable or "@" in parts.path + parts.query + parts.fragment or re.search(r"\s", text):
+            raise self.error(
+                key,
+                f"is not a URL like {example}",
+                "Check the scheme and the port, and percent-encode / ? # [ ] in a password.",
+            )
+        return parts
+
+    def file(self, key: str, folder: Path) -> Path | None:
+        name = self.text(key)
+        file = folder / Path(name).expanduser() if name else None
+        if file and not file.is_file():
+            raise self.error(key, f"names {file}, which is not a file", "Correct the path.")
+        return file
 
     def mapping(self, key: str) -> dict[str, Any]:
         """A free-form table, such as Scrapy settings."""

@@ -45,6 +45,8 @@ def plan(inventory: Inventory, site_port: int) -> list[Planned]:
 
 
 def _redis(inventory: Inventory) -> Planned:
+    if inventory.redis.master or inventory.redis.cluster:
+        raise _not_local("redis", "asks for Sentinel or a Cluster", "redis")
     port = _local_port("redis.url", inventory.redis.url, "redis")
     _local_port("redis.worker_url", inventory.redis.worker_url, "redis")
     parts = urlsplit(inventory.redis.url)

@@ -13,6 +13,7 @@ import redis
 
 from fleet.errors import FleetError, UsageError, suggest
 from fleet.inventory import Host, Inventory
+from fleet.operations.redis_access import explain_setup, topology_of, url_of
 from fleet.scrapyd import Scrapyd
 from fleet.store import NewerFormatError, Store
 from fleet.store.lock import EXPIRY_SECONDS, Lock
@@ -45,9 +46,9 @@ class Fleet:
 
     @cached_property
     def store(self) -> Store:
-        server = self.inventory.redis
+        server, project = self.inventory.redis, self.inventory.project.name
         try:
-            return Store.open(server.url, self.inventory.project.name, server.timeout)
+            return Store.open(url_of(server), project, server.timeout, topology_of(server))
         except NewerFormatError as error:
             raise FleetError(str(error), "Upgrade fleet.") from None
 
@@ -104,6 +105,8 @@ class Fleet:
                 f"{where} did not accept the credentials: {said}.",
                 "Put them in [redis] url, as in redis://:${REDIS_PASSWORD}@host:6379/0.",
             )
+        if misfit := explain_setup(self.inventory.redis, error, said):
+            return misfit
         if isinstance(error, redis.TimeoutError):
             return FleetError(f"{where} timed out.", "Check that it runs, and any firewall.")
         if isinstance(error, redis.ConnectionError):

@@ -7,6 +7,7 @@ from typing import Any
 from fleet.inventory import Host, Inventory, Spider
 from fleet.operations.dupefilters import wanted_dupefilter
 from fleet.operations.naming import fingerprint
+from fleet.operations.redis_access import for_workers
 from fleet.redaction import is_secret
 from fleet.store.jobs import Order
 from fleet.store.pacing import EVERY_SITE
@@ -23,7 +24,7 @@ def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, 
     return {
         "project": inventory.project.name,
         "release": release,
-        "redis_url": inventory.redis.worker_url,
+        **for_workers(inventory.redis),
         "secrets": {
             f"{layer}.{name}": value
             for layer, values in layers.items()

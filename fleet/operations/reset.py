@@ -126,7 +126,8 @@ def _refuse_shared_keys(fleet: Fleet, spider: str, keys: Keys, parts: Collection
 def _others(fleet: Fleet, spider: str) -> Iterator[tuple[str, Keys]]:
     """One that has never reported is taken to use the default names."""
     store, inventory = fleet.store, fleet.inventory
-    for project, name, keys in keys_in_other_projects(store.client, inventory.project.name):
+    own, cluster = inventory.project.name, inventory.redis.cluster
+    for project, name, keys in keys_in_other_projects(store.client, own, cluster=cluster):
         yield f"{name} of project {project}", keys
     profiles, release = store.spiders.profiles(), store.releases.current()
     for name in sorted({*profiles, *inventory.spiders, *(release.spiders if release else ())}):

@@ -3,6 +3,8 @@ relatively."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from redis import Redis
 
 from .connection import connect
@@ -13,6 +15,7 @@ from .names import Names
 from .releases import Releases
 from .seats import Seats
 from .spiders import Keys, Spiders
+from .topology import SINGLE, Topology
 
 FORMAT = 1
 
@@ -24,18 +27,22 @@ class NewerFormatError(Exception):
 class Store:
     """One project's records."""
 
-    def __init__(self, client: Redis, project: str) -> None:
+    def __init__(self, client: Redis, project: str, *, cluster: bool = False) -> None:
         self.client = client
-        self.names = Names(project)
+        self.names = Names(project, cluster=cluster)
         self.releases = Releases(client, self.names)
         self.spiders = Spiders(client, self.names)
         self.jobs = Jobs(client, self.names)
         self.seats = Seats(client, self.names)
 
     @classmethod
-    def open(cls, url: str, project: str, timeout: float) -> Store:
-        store = cls(connect(url, timeout), project)
-        stored = store.client.get(store.names.format)
+    def open(cls, url: str, project: str, timeout: float, topology: Topology = SINGLE) -> Store:
+        names = Names(project, cluster=topology.cluster)
+        store = cls(
+            connect(url, timeout, topology, names.format), project, cluster=topology.cluster
+        )
+        # Two keys, so that any Cluster node that is taken for a single server refuses at once.
+        stored, _ = store.client.mget(names.format, names.current)
         if stored is not None and int(stored) > FORMAT:
             raise NewerFormatError(
                 f"The records of {project} are in format {int(stored)}, "
@@ -54,6 +61,9 @@ class Store:
         return bool(self.client.exists(self.names.lock))
 
     def crawl(self, spider: str, keys: Keys) -> Crawl:
+        roles = {role: getattr(keys, role) for role in ("start", "queue", "dupefilter", "items")}
+        named = {role: self.names.spider_key(key, spider) for role, key in roles.items() if key}
+        keys = replace(keys, **named)
         return Crawl(self.client, self.names.crawl(spider), keys)
 
     def now(self) -> float:

@@ -36,13 +36,17 @@ def keys_by_part(keys: Keys) -> dict[Part, str]:
     return {part: key for part, key in every.items() if key}
 
 
-def keys_in_other_projects(client: Redis, project: str) -> Iterator[tuple[str, str, Keys]]:
+def keys_in_other_projects(
+    client: Redis, project: str, *, cluster: bool
+) -> Iterator[tuple[str, str, Keys]]:
     """Each project, spider and its keys, for the other projects deployed on this database."""
-    before, _, after = Names("*").current.partition("*")
+    before, _, after = Names("*", cluster=cluster).current.partition("*")
     for key in _scan(client, f"{before}*{after}"):
         other = key.removeprefix(before).removesuffix(after)
         if other != project:
-            for spider, profile in Spiders(client, Names(other)).profiles().items():
+            for spider, profile in (
+                Spiders(client, Names(other, cluster=cluster)).profiles().items()
+            ):
                 yield other, spider, profile.keys
 
 

@@ -9,7 +9,7 @@ from redis import Redis
 
 from . import scripts
 from .failures import Failure
-from .jobs import Report
+from .jobs import KEPT_SECONDS, Report
 from .names import CrawlNames
 from .spiders import Keys
 
@@ -54,6 +54,7 @@ class History:
         started_ms = int(report.started_at * 1000)
         process = f"recorded:{report.pid}:{started_ms}"  # Two processes can share a job id.
         arguments = [process, started_ms, json.dumps(totals), json.dumps(TIERS)]
+        arguments += [int(bool(self._keys.queue)), KEPT_SECONDS if self._names.copies_jobs else 0]
         scripts.run(self._client, "record_history", keys, arguments)
 
     def buckets(self, tier: Tier, since: float, limit: int = -1) -> list[Bucket]:

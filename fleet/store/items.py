@@ -10,6 +10,7 @@ from typing import Any
 from redis import Redis
 
 from . import scripts
+from .connection import await_replica
 from .lock import EXPIRY_SECONDS, Lock
 from .names import CrawlNames
 
@@ -91,6 +92,7 @@ class ItemList:
             raise LockLostError
         if not reply:
             return None
+        await_replica(self._client, self._batch)
         return Staged(reply[0].decode(), reply[1].decode(), reply[2].decode(), _split(reply[3]))
 
     def redirect(self, batch: Staged, destination: str, name: str) -> None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from redis import Redis
+from redis import Redis, ResponseError
 
 from . import scripts
+from .connection import await_replica
 from .names import Names
 from .record import Record
 
@@ -104,6 +106,7 @@ class Jobs:
 
     def place(self, job_id: str, order: Order) -> None:
         self._write(job_id, "order", order.dump(), is_open=True)
+        await_replica(self._client, self._names.jobs)
 
     def report(self, job_id: str, report: Report) -> str | None:
         """Store a heartbeat, and return the stop that was asked of this job, if any."""
@@ -111,6 +114,12 @@ class Jobs:
 
     def mark_stop(self, job_id: str, stop: Stop) -> None:
         self._write(job_id, "stop", stop, is_open=True)
+        if self._names.is_cluster and (spider := self.get([job_id])[job_id].spider):
+            # lua/shared/revoking.lua looks for the stop, and can't reach the project's slot.
+            copy = self._names.crawl(spider).job_prefix + job_id
+            with suppress(ResponseError):  # A full shard must not hold up a stop.
+                self._client.hset(copy, "stop", stop)
+                self._client.expire(copy, KEPT_SECONDS)
 
     def unmark_stop(self, job_id: str) -> None:
         self._client.hdel(self._names.job(job_id), "stop")

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import re
+
 
 class Names:
-    def __init__(self, project: str) -> None:
-        self._prefix = f"fleet:{project}:"
+    """On a Cluster, hash tags put the project's records in one slot, and each crawl in one."""
+
+    def __init__(self, project: str, *, cluster: bool = False) -> None:
+        self.is_cluster = cluster
+        self._project = project
+        self._prefix = f"fleet:{hash_tag(project) if cluster else project}:"
         self.format = self._prefix + "format"
         self.lock = self._prefix + "lock"
         self.current = self._prefix + "current"
@@ -33,13 +39,21 @@ class Names:
         return f"{self._prefix}outbox:{target}"
 
     def crawl(self, spider: str) -> CrawlNames:
-        return CrawlNames(f"{self._prefix}crawl:{spider}:", self.job(""))
+        if not self.is_cluster:
+            return CrawlNames(f"{self._prefix}crawl:{spider}:", self.job(""))
+        prefix = f"fleet:{self._project}:crawl:{hash_tag(spider)}:"
+        return CrawlNames(prefix, prefix + "job:")  # The project's own are in another slot.
+
+    def spider_key(self, key: str, spider: str) -> str:
+        """What one of the spider's Scrapy-Redis keys is called on this server."""
+        return tagged(key, spider) if self.is_cluster else key
 
 
 class CrawlNames:
     def __init__(self, prefix: str, job_prefix: str) -> None:
         self.prefix = prefix
         self.job_prefix = job_prefix
+        self.copies_jobs = job_prefix.startswith(prefix)
         self.state = prefix + "state"
         self.workers = prefix + "workers"
         self.failures = prefix + "failures"
@@ -70,3 +84,20 @@ class CrawlNames:
 
     def held(self, job_id: str) -> str:
         return f"{self.prefix}held:{job_id}"
+
+
+def hash_tag(name: str) -> str:
+    return "{" + name.replace("}", "%7D") + "}"
+
+
+def is_tagged(key: str, spider: str) -> bool:
+    """Redis goes by a key's first braces."""
+    first = re.search(r"\{[^}]*\}", key)
+    return first is not None and first[0] == hash_tag(spider)
+
+
+def tagged(key: str, spider: str) -> str:
+    """`fbs:requests` becomes `{fbs}:requests`, and `seeds` becomes `{fbs}:seeds`."""
+    if is_tagged(key, spider):
+        return key
+    return f"{hash_tag(spider)}:{key.removeprefix(f'{spider}:')}"

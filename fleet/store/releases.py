@@ -7,6 +7,7 @@ from typing import cast
 
 from redis import Redis
 
+from .connection import await_replica
 from .names import Names
 from .record import Record
 
@@ -45,6 +46,7 @@ class Releases:
             transaction.hsetnx(self._names.releases, release.name, release.dump())
             transaction.set(self._names.current, release.name)
             transaction.execute()
+        await_replica(self._client, self._names.current)
 
     def forget(self, name: str) -> None:
         with self._client.pipeline() as transaction:

@@ -17,7 +17,10 @@ _INCLUDE = re.compile(r"^-- include (\w+)$", re.MULTILINE)
 
 
 def run(client: Redis, name: str, keys: Sequence[str], args: Sequence[Any] = ()) -> Any:
+    """An empty key is one that the spider lacks."""
     source, digest = _load(name)
+    # A Cluster or an ACL would refuse the empty name, so it gets one beside the last key.
+    keys = [key or f"{keys[-1]}:absent" for key in keys]
     try:
         return client.evalsha(digest, len(keys), *keys, *args)
     except NoScriptError:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import redis
 
 from . import scripts
+from .connection import await_replica, drop_idle_connections
 from .names import CrawlNames
 
 # Scores keep the order in their fraction, and a larger whole part would leave no room for it.
@@ -55,7 +56,7 @@ class Seeding:
     def settle(self) -> Receipt:
         """The final totals of a run that was cut short. A batch still on its way is voided."""
         # An interrupted call may have left its reply unread.
-        self._client.connection_pool.disconnect(inuse_connections=False)
+        drop_idle_connections(self._client)
         self._number += 1
         try:
             return self._send([], None)
@@ -84,7 +85,9 @@ class Seeding:
         name = self._member(accept_as) if accept_as else ""
         keys = [self._key, self._receipt, self._accepted]
         args = [self._number, self._kind, self._priority, name, text, _RECEIPT_SECONDS]
-        return Receipt(*scripts.run(self._client, "seed", keys, args))
+        receipt = Receipt(*scripts.run(self._client, "seed", keys, args))
+        await_replica(self._client, self._accepted)
+        return receipt
 
     def _member(self, name: str) -> str:
         return f"{self._key} {name}"

@@ -7,6 +7,7 @@ from typing import Any
 
 from redis import Redis
 
+from .connection import await_replica
 from .names import Names
 from .record import Record
 
@@ -73,9 +74,11 @@ class Spiders:
 
     def save_profile(self, spider: str, profile: Profile) -> None:
         self._client.hset(self._names.profiles, spider, profile.dump())
+        await_replica(self._client, self._names.profiles)
 
     def plans(self) -> dict[str, Plan]:
         return Plan.load_all(self._client.hgetall(self._names.plans))
 
     def save_plan(self, spider: str, plan: Plan) -> None:
         self._client.hset(self._names.plans, spider, plan.dump())
+        await_replica(self._client, self._names.plans)

@@ -12,23 +12,24 @@ from scrapy.settings import BaseSettings, default_settings
 from scrapy.spiderloader import SpiderLoader
 from scrapy.utils.misc import load_object
 
-from .connection import connection_settings
+from .connection import Connection
 from .hooks import attach
 from .job import Job
 
 
 def boot(manifest: Mapping[str, Any], deployment: Mapping[str, Any]) -> dict[str, Any]:
     """The settings to give Scrapy, for whichever command Scrapyd is running."""
-    module, redis_url = manifest["settings"], deployment["redis_url"]
+    module, connection = manifest["settings"], Connection(deployment)
     if "_job" in (options := _command_line_options()):
-        job = Job.begin(options["_job"], deployment, options.get("LOG_FILE"))
-        settings = _load_settings(module, redis_url, job.settings)
-        attach(job, redis_url, runtime=manifest["runtime"])
+        job = Job.begin(options["_job"], deployment, connection, options.get("LOG_FILE"))
+        connection.find_master()
+        settings = _load_settings(module, connection, job.settings)
+        attach(job, connection, runtime=manifest["runtime"])
         return settings
 
     # Scrapyd takes each line that `scrapy list` prints for a spider's name.
     with redirect_stdout(sys.stderr):
-        settings = _load_settings(module, redis_url, {})
+        settings = _load_settings(module, connection, {})
     loader = settings.get("SPIDER_LOADER_CLASS", default_settings.SPIDER_LOADER_CLASS)
     return settings | {"SPIDER_LOADER_CLASS": QuietLoader, "FLEET_SPIDER_LOADER_CLASS": loader}
 
@@ -45,11 +46,13 @@ class QuietLoader(SpiderLoader):
             return load_object(settings["FLEET_SPIDER_LOADER_CLASS"]).from_settings(settings)
 
 
-def _load_settings(name: str, redis_url: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+def _load_settings(
+    name: str, connection: Connection, overrides: Mapping[str, Any]
+) -> dict[str, Any]:
     # The module itself is changed, as pipelines often import their settings straight from it.
     values = vars(import_module(name))
     values.update(overrides)
-    values.update(connection_settings(redis_url, values.get("REDIS_PARAMS") or {}))
+    values.update(connection.settings(values.get("REDIS_PARAMS") or {}))
     return {key: value for key, value in values.items() if key.isupper()}
 
 

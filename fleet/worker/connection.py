@@ -2,32 +2,95 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+import redis
+from redis.connection import parse_url
+from scrapy_redis import defaults
+
+from ..store.connection import careful_options, is_tls, locator_for, with_tls_files
+from ..store.routing import RoutedRedis
+from ..store.topology import Topology
+
+TIMEOUT_SECONDS = 5
 _OTHER_SERVER_PARAMS = ("redis_cls", "connection_pool", "unix_socket_path", "username", "password")
 
 
-def connection_settings(url: str, project_params: Mapping[str, Any]) -> dict[str, Any]:
-    parts = urlsplit(url)
-    address = {
-        "url": url,
-        "host": parts.hostname,
-        "port": parts.port or 6379,
-        "db": int(parts.path.strip("/") or 0),
-    }
-    credentials = {"username": parts.username, "password": parts.password}
-    # The address goes only where the project had one: `Redis(host=..., **params)` is as common
-    # as `Redis(**params)`.
-    params = {
-        name: address.get(name, value)
-        for name, value in project_params.items()
-        if name not in _OTHER_SERVER_PARAMS and not name.startswith("ssl")
-    }
-    params |= {name: unquote(value) for name, value in credentials.items() if value}
-    return {
-        **{f"REDIS_{name.upper()}": value for name, value in address.items()},
-        "REDIS_PARAMS": params,
-        "REDIS_PASSWORD": params.get("password"),
-    }
+class Connection:
+    """What the upload says of Redis. It also stands in for Scrapy-Redis's client class."""
+
+    def __init__(self, deployment: Mapping[str, Any]) -> None:
+        files = {name: _save(name, pem) for name, pem in deployment.get("redis_tls", {}).items()}
+        self.url = with_tls_files(deployment["redis_url"], files)
+        self.topology = Topology.from_fields(deployment.get("redis_topology", {}))
+        self._locator = locator_for(self.url, TIMEOUT_SECONDS, self.topology)
+        self._direct_url = self.url
+        if self._locator or is_tls(self.url):
+            defaults.REDIS_CLS = self  # As `redis_cls`, it would break `Redis(**REDIS_PARAMS)`.
+
+    @property
+    def address(self) -> str:
+        return self.topology.master or urlsplit(self.url).netloc.rpartition("@")[2]
+
+    def find_master(self) -> None:
+        """For clients that the project builds by itself, which know nothing of Sentinel."""
+        if self._locator and self.topology.master:
+            with suppress(redis.RedisError):
+                host, port = self._locator.locate(b"")
+                parts = urlsplit(self.url)
+                credentials = "".join(parts.netloc.rpartition("@")[:2])
+                address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+                self._direct_url = parts._replace(netloc=credentials + address).geturl()
+
+    def settings(self, project_params: Mapping[str, Any]) -> dict[str, Any]:
+        parts = urlsplit(self._direct_url)
+        address = {
+            "url": self._direct_url,
+            "host": parts.hostname,
+            "port": parts.port or 6379,
+            "db": int(parts.path.strip("/") or 0),
+        }
+        credentials = {"username": parts.username, "password": parts.password}
+        # The address goes only where the project had one: `Redis(host=..., **params)` is as common
+        # as `Redis(**params)`.
+        params = {
+            name: address.get(name, value)
+            for name, value in project_params.items()
+            if name not in _OTHER_SERVER_PARAMS and not name.startswith("ssl")
+        }
+        params |= {name: unquote(value) for name, value in credentials.items() if value}
+        if is_tls(self.url):
+            options = parse_url(self.url)  # type: ignore[no-untyped-call]
+            params |= {"ssl": True} | {k: v for k, v in options.items() if k.startswith("ssl_")}
+        return {
+            **{f"REDIS_{name.upper()}": value for name, value in address.items()},
+            "REDIS_PARAMS": params,
+            "REDIS_PASSWORD": params.get("password"),
+        }
+
+    def from_url(self, url: str, **options: Any) -> redis.Redis:
+        options.pop("ssl", None)  # With a URL, redis-py takes only its scheme for that.
+        if self._locator is None or url != self._direct_url:
+            return redis.Redis.from_url(url, **options)
+        # With the store's own address, the runtime knows this Redis and diverts its items.
+        options = {name: value for name, value in options.items() if name not in ("host", "port")}
+        pool = redis.ConnectionPool.from_url(self.url, **options | careful_options())
+        return RoutedRedis(pool, self._locator, "")
+
+    def __call__(self, **options: Any) -> redis.Redis:
+        return redis.Redis(**options)
+
+
+def _save(name: str, pem: str) -> Path:
+    """Into the unpacked egg, which is private. Other jobs may be doing the same."""
+    file = Path(__file__).with_name(f"{name}.pem")
+    if not file.exists():
+        with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as staged:
+            staged.write(pem.encode())
+        Path(staged.name).replace(file)
+    return file

@@ -15,7 +15,8 @@ from scrapy.utils.misc import arg_to_iter
 from twisted.python.failure import Failure
 
 from ..store.history import History
-from .connection import connection_settings
+from .connection import Connection
+from .hash_tags import tag_item_keys, tag_keys
 from .internals import wrap_all_sending
 from .introspection import overrides
 from .job import Job
@@ -30,7 +31,7 @@ KEEP_THE_QUEUE = {"SCHEDULER_PERSIST": True, "SCHEDULER_FLUSH_ON_START": False}
 SCRAPYD_ARGUMENTS = ("_job", "_version")
 
 
-def attach(job: Job, redis_url: str, *, runtime: bool) -> None:
+def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
     """Prepare the crawler as it starts. An add-on runs only after the spider has connected."""
     job.secrets.keep_out_of_logs()
 
@@ -39,7 +40,9 @@ def attach(job: Job, redis_url: str, *, runtime: bool) -> None:
             return kwargs
         Reporter.job, Reporter.runtime = job, runtime
         job.update(spider=crawler.spidercls.name)
-        _force_settings(crawler.settings, job, redis_url)
+        _force_settings(crawler.settings, job, connection)
+        if connection.topology.cluster:
+            tag_keys(crawler.spidercls, crawler.settings, FORCED)
         return _accepted_arguments(crawler.spidercls, kwargs) | job.args
 
     def note_failure(failure: Failure) -> Failure:
@@ -73,9 +76,12 @@ class Reporter:
     def __init__(self, crawler: Crawler) -> None:
         job, spider = self.job, crawler.spider
         assert spider is not None
+        if cluster := job.store.names.is_cluster:
+            tag_keys(spider, crawler.settings, FORCED)
+            tag_item_keys(crawler.settings)
         inputs = job.order.inputs if job.order else ""
         profile = profile_spider(
-            crawler, spider, inputs, runtime=self.runtime, is_probe=job.is_probe
+            crawler, spider, inputs, runtime=self.runtime, is_probe=job.is_probe, cluster=cluster
         )
         probed = job.store.spiders.profiles().get(spider.name)
         if not job.is_probe:  # Only a probe tries seeds, so only its profile spares the next one.
@@ -112,10 +118,10 @@ class Reporter:
         self.job.update(phase="closing", close_reason=reason)
 
 
-def _force_settings(settings: BaseSettings, job: Job, redis_url: str) -> None:
+def _force_settings(settings: BaseSettings, job: Job, connection: Connection) -> None:
     settings.setdict(job.settings, "cmdline")
-    connection = connection_settings(redis_url, settings.getdict("REDIS_PARAMS"))
-    settings.setdict(connection | KEEP_THE_QUEUE, FORCED)
+    redis = connection.settings(settings.getdict("REDIS_PARAMS"))
+    settings.setdict(redis | KEEP_THE_QUEUE, FORCED)
     if job.is_probe:
         settings.setdict({"EXTENSIONS": {}, "EXTENSIONS_BASE": {}}, FORCED)
     settings["EXTENSIONS_BASE"].set(f"{__name__}.{Reporter.__name__}", 10_000, FORCED)

@@ -17,17 +17,16 @@ from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 from typing import Any, NoReturn
-from urllib.parse import urlsplit
 
 from redis import RedisError
 
 from ..store import NewerFormatError, Store
 from ..store.history import History
 from ..store.jobs import BEAT_SECONDS, JobRecord, Report
+from .connection import TIMEOUT_SECONDS, Connection
 from .secrets import Secrets
 from .vitals import Vitals, installed_versions
 
-REDIS_TIMEOUT_SECONDS = 5
 # After this long, the signal that Scrapyd was to send is taken to have been lost.
 SIGNAL_PATIENCE_SECONDS = 3
 
@@ -63,15 +62,20 @@ class Job:
         self._stop_seen_at: float | None = None
 
     @classmethod
-    def begin(cls, job_id: str, deployment: Mapping[str, Any], log_file: str | None) -> Job:
-        url = deployment["redis_url"]
+    def begin(
+        cls,
+        job_id: str,
+        deployment: Mapping[str, Any],
+        connection: Connection,
+        log_file: str | None,
+    ) -> Job:
+        url, topology = connection.url, connection.topology
         try:
-            store = Store.open(url, deployment["project"], REDIS_TIMEOUT_SECONDS)
+            store = Store.open(url, deployment["project"], TIMEOUT_SECONDS, topology)
             record = store.jobs.get([job_id]).get(job_id)
             job = cls(job_id, deployment, store, record)
         except (RedisError, NewerFormatError) as error:
-            address = urlsplit(url).netloc.rpartition("@")[2]
-            _refuse(f"This host cannot use Redis at {address}: {error}", log_file)
+            _refuse(f"This host cannot use Redis at {connection.address}: {error}", log_file)
         if job.order is None and job_id.startswith(deployment["release"]):
             _refuse("Redis has lost this job's arguments and settings.", log_file)
         if job.order and record and record.stop:

@@ -15,6 +15,7 @@ from scrapy_redis.queue import FifoQueue, LifoQueue, PriorityQueue
 
 from ..store.spiders import Keys, Profile
 from .guarantees import guarantees_for
+from .hash_tags import within_reach
 from .introspection import item_pipelines
 from .seed_format import seed_format_of
 
@@ -26,7 +27,7 @@ _QUEUES = {
 
 
 def profile_spider(
-    crawler: Crawler, spider: Spider, inputs: str, *, runtime: bool, is_probe: bool
+    crawler: Crawler, spider: Spider, inputs: str, *, runtime: bool, is_probe: bool, cluster: bool
 ) -> Profile:
     scheduler = _shared_scheduler(crawler, spider)
     queue, dupefilter = getattr(scheduler, "queue", None), getattr(scheduler, "df", None)
@@ -43,6 +44,8 @@ def profile_spider(
         dupefilter_type="set" if is_stock else None,
         items=_items_key(crawler.settings, spider),
     )
+    if cluster:
+        keys = within_reach(keys, spider.name)
     return Profile(
         inputs=inputs,
         keys=keys,

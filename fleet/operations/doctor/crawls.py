@@ -37,8 +37,8 @@ class CrawlView:
 def view_crawl(evidence: Evidence, name: str, profile: Profile | None) -> CrawlView:
     fleet, survey = evidence.fleet, evidence.survey
     spider = fleet.inventory.spider(name)
-    keys = keys_for(spider, profile)
-    counts = fleet.store.crawl(name, keys).measure()
+    crawl = fleet.store.crawl(name, keys_for(spider, profile))
+    keys, counts = crawl.keys, crawl.measure()
     named = filter(None, (keys.start, keys.queue, keys.dupefilter))
     types: dict[str | None, str] = {key: type_of(evidence, key) for key in named}
     workers = survey.workers_of(name)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+import redis
 from redis import RedisError, ResponseError
 
 from fleet.errors import Exit
@@ -15,6 +16,7 @@ from fleet.operations.doctor.source import unshared_settings
 from fleet.operations.doctor.trials import find_stuck_jobs, heard_trials, probe_trials
 from fleet.operations.status import known_spiders, require_spider
 from fleet.operations.survey import take_survey
+from fleet.store.routing import RoutedRedis
 
 _HOST_CHECKS = (
     hosts.unreachable_hosts,
@@ -37,7 +39,7 @@ _REDIS_CHECKS = (
     redis_server.memory,
     redis_server.failing_saves,
     redis_server.persistence,
-    exposure.open_redis,
+    redis_server.no_replica,
 )
 _CRAWL_CHECKS = (
     crawls.wrong_types,
@@ -77,7 +79,7 @@ def doctor(fleet: Fleet, spider: str | None = None, *, probe: bool = True) -> Di
         evidence.unchecked.append("Redis's settings, the release and the crawls: they need Redis.")
     else:
         with _skipping(evidence, "Redis's settings"):
-            findings.extend(finding for check in _REDIS_CHECKS for finding in check(evidence))
+            findings.extend(_redis_findings(evidence))
         with _skipping(evidence, "The crawls"):
             findings.extend(_crawl_findings(evidence))
 
@@ -116,6 +118,25 @@ def _spiders(evidence: Evidence) -> list[str]:
     fleet, survey = evidence.fleet, evidence.survey
     asked = [require_spider(fleet, survey, evidence.spider)] if evidence.spider else []
     return sorted({*known_spiders(fleet, survey), *fleet.inventory.spiders, *asked})
+
+
+def _redis_findings(evidence: Evidence) -> Findings:
+    client = evidence.fleet.store.client
+    yield from exposure.open_redis(evidence)
+    yield from redis_server.one_way_in(evidence)
+    if not (isinstance(client, RoutedRedis) and evidence.fleet.inventory.redis.cluster):
+        yield from (finding for check in _REDIS_CHECKS for finding in check(evidence))
+        return
+    for (host, port), master in client.masters().items():
+        subject = f"redis {host}:{port}"
+        try:
+            shard = replace(evidence, redis_info=master.info())
+        except (redis.ConnectionError, redis.TimeoutError):
+            yield Finding(
+                "problem", "redis-unreachable", subject, "It does not answer.", "Start it."
+            )
+            continue
+        yield from (replace(f, subject=subject) for check in _REDIS_CHECKS for f in check(shard))
 
 
 def _crawl_findings(evidence: Evidence) -> Findings:

@@ -9,6 +9,7 @@ from redis import RedisError
 from fleet.operations.doctor.evidence import Evidence
 from fleet.operations.doctor.finding import Finding, Findings, Severity, problem_if
 from fleet.operations.fanout import fan_out
+from fleet.operations.redis_access import topology_of, url_of
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.store.connection import connect
 
@@ -30,15 +31,18 @@ def open_hosts(evidence: Evidence) -> Findings:
 
 def open_redis(evidence: Evidence) -> Findings:
     server = evidence.fleet.inventory.redis
-    query = parse_qsl(urlsplit(server.url).query)
-    options = urlencode([pair for pair in query if pair[0] not in ("username", "password")])
+    parts = urlsplit(url_of(server))
+    # A client certificate is a credential too.
+    credentials = ("username", "password", "ssl_certfile", "ssl_keyfile")
+    options = urlencode([pair for pair in parse_qsl(parts.query) if pair[0] not in credentials])
+    url = parts._replace(netloc=parts.netloc.rpartition("@")[2], query=options).geturl()
     try:
-        with closing(connect(f"{server.address}?{options}", server.timeout)) as client:
+        with closing(connect(url, server.timeout, topology_of(server))) as client:
             client.exists(evidence.fleet.store.names.format)
     except RedisError:
         return
     yield Finding(
-        severity_when_open(server.url),
+        severity_when_open((*server.sentinels, server.url)[0]),
         "redis-open",
         "redis",
         "It answers without a password. Workers unpickle what is queued, so whoever reaches it "
@@ -48,7 +52,8 @@ def open_redis(evidence: Evidence) -> Findings:
 
 
 def redis_on_loopback(evidence: Evidence) -> Findings:
-    if not _is_loopback(evidence.fleet.inventory.redis.worker_url):
+    server = evidence.fleet.inventory.redis
+    if not _is_loopback((*server.sentinels, server.worker_url)[0]):
         return
     for host in evidence.fleet.hosts:
         trial = evidence.trials.get(host.name)

@@ -77,12 +77,35 @@ def memory(evidence: Evidence) -> Findings:
 
 def unfit_server(evidence: Evidence) -> Findings:
     info = evidence.redis_info
-    version = str(info.get("redis_version", "6.2"))
+    # Kvrocks calls itself Redis 4, whatever it can do.
+    version = "6.2" if "kvrocks_version" in info else str(info.get("redis_version", "6.2"))
     faults = (
         (as_numbers(version) < (6, 2), f"It is Redis {version}.", "Upgrade to 6.2 or later."),
-        (info.get("role") == "slave", "It is a replica.", "Name its master in [redis] url."),
-        (info.get("cluster_enabled"), "It is a Redis Cluster node.", "Use a single Redis server."),
+        (
+            info.get("role") == "slave",
+            "It is a replica.",
+            "Name its master, or sentinels, in [redis].",
+        ),
     )
     for found, cause, fix in faults:
         if found:
             yield Finding("problem", "redis-unfit", "redis", f"{cause} Crawls can't use it.", fix)
+
+
+def no_replica(evidence: Evidence) -> Findings:
+    server = evidence.fleet.inventory.redis
+    if (server.master or server.cluster) and evidence.redis_info.get("connected_slaves") == 0:
+        cause = "It has no replica, so nothing can take over if it fails."
+        yield Finding("warning", "redis-failover", "redis", cause, "Add one, or bring it back.")
+
+
+def one_way_in(evidence: Evidence) -> Findings:
+    server = evidence.fleet.inventory.redis
+    if len(server.sentinels) == 1 or (server.cluster and not server.nodes):
+        yield Finding(
+            "warning",
+            "redis-failover",
+            "redis",
+            "The inventory has one address for it. While that is down, nothing can start.",
+            f"List others as {'nodes' if server.cluster else 'sentinels'} under [redis].",
+        )

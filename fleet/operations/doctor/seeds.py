@@ -13,6 +13,7 @@ from redis import ResponseError
 from fleet.operations.doctor.crawls import CrawlView, type_of
 from fleet.operations.doctor.evidence import Evidence
 from fleet.operations.doctor.finding import Finding, Findings, problem_if
+from fleet.operations.redis_access import topology_of, url_of
 from fleet.store.connection import connect
 from fleet.store.spiders import Profile
 
@@ -55,8 +56,9 @@ def seeds_in_another_database(evidence: Evidence, crawls: list[CrawlView]) -> Fi
     starved = [c for c in crawls if c.spider in evidence.examined and not _has_work(c)]
     in_use = [int(name[2:]) for name in evidence.redis_info if re.fullmatch(r"db\d+", name)]
     for number in [number for number in in_use if number != own][:_MOST_DATABASES]:
-        url = urlsplit(server.url)._replace(path=f"/{number}").geturl()
-        with suppress(ResponseError), closing(connect(url, server.timeout)) as client:
+        url = urlsplit(url_of(server))._replace(path=f"/{number}").geturl()
+        client = connect(url, server.timeout, topology_of(server))
+        with suppress(ResponseError), closing(client):
             for crawl in starved:
                 if crawl.keys.start and client.exists(crawl.keys.start):
                     yield Finding(

@@ -129,4 +129,4 @@ def _note_other_connections(draft: Draft, settings: Settings) -> None:
     names_cluster = re.compile(r"REDIS_(SENTINELS?|MASTER_NODES|CLUSTER\w*|STARTUP_NODES)")
     for name, value in settings.values.items():
         if names_cluster.fullmatch(name) and (value is UNKNOWN or value):
-            draft.note("redis", f"{name} is not used: fleet needs the address of one Redis server.")
+            draft.note("redis", f"{name} is not used: set sentinels and master, or cluster, here.")

@@ -15,7 +15,7 @@ def item_list(fleet: Fleet, spider: str, *, may_guess: bool) -> ItemList:
     if not has_reported and not fleet.inventory.spider(spider).items_key:
         key = None if may_guess else _probed_key(fleet, spider)
     if key is None:
-        key = Keys.default(spider).items or ""
+        key = store.crawl(spider, Keys.default(spider)).keys.items or ""
         if not may_guess:
             raise UsageError(
                 f"{spider} has not reported a key for its items, and a drain does not guess.",

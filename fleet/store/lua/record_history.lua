@@ -1,7 +1,8 @@
 -- Add what a worker has done since its last call to the history, and note the queue's depth.
 -- It is safe to repeat: the worker sends its totals, and only their growth is added.
--- KEYS: job, queue ('' if there is none), then one sorted set for each tier
--- ARGV: the job's field for this process, its start in ms, its totals, the tiers (both as JSON)
+-- KEYS: job, queue, then one sorted set for each tier
+-- ARGV: the job's field for this process, its start in ms, its totals, the tiers (both as JSON),
+--   1 if there is a queue, and the seconds to keep the job if it is the crawl's own copy (else 0)
 -- A bucket is the JSON array [start in seconds, greatest depth or false, a sum for each total].
 -- include clock
 -- include size
@@ -10,7 +11,7 @@ local totals, tiers = cjson.decode(ARGV[3]), cjson.decode(ARGV[4])
 -- The depth now stands for the buckets that a late heartbeat skipped, but not for an outage.
 local DEPTH_REACH_MS = 10000
 
-if redis.call('EXISTS', job) == 0 then return end
+if ARGV[6] == '0' and redis.call('EXISTS', job) == 0 then return end
 local stored = redis.call('HGET', job, field)
 local last = stored and cjson.decode(stored) or {time = tonumber(ARGV[2]), totals = {}}
 local since, growth = math.min(last.time, now - 1), {}
@@ -21,8 +22,9 @@ for i, total in ipairs(totals) do
 end
 -- A full Redis refuses this first write, and the next call that gets through catches up.
 redis.call('HSET', job, field, cjson.encode({time = now, totals = totals}))
+if ARGV[6] ~= '0' then redis.call('EXPIRE', job, ARGV[6]) end
 
-local depth = queue ~= '' and select(2, type_and_size(queue))
+local depth = ARGV[5] == '1' and select(2, type_and_size(queue))
 
 local function add(key, start, share, depth_is_known)
   local old = redis.call('ZRANGEBYSCORE', key, start, start)[1]

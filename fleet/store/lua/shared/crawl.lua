@@ -1,5 +1,5 @@
 -- What every script on a crawl is given.
--- KEYS: the spider's start URLs, queue, dupefilter and items ('' if it has none), then fleet's own
+-- KEYS: the spider's start URLs, queue, dupefilter and items (unused names if it has none), then fleet's own
 -- ARGV[1]: the call's options, as JSON
 local start_urls, queue, dupefilter, items,
   state, workers, strikes, notes, failures, failed_payloads, unlisted, start_sent = unpack(KEYS)

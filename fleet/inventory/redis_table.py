@@ -1,0 +1,119 @@
+"""The [redis] table: one server, Sentinel or Cluster, with or without TLS."""
+
+import re
+import ssl
+from pathlib import Path
+from urllib.parse import SplitResult, quote, urlsplit
+
+from fleet.inventory.model import RedisServer
+from fleet.inventory.table import Table
+
+_TLS_FILES = {"ca_file": "ssl_ca_certs", "cert_file": "ssl_certfile", "key_file": "ssl_keyfile"}
+_SENTINEL_KEYS = ("master", "sentinel_username", "sentinel_password")
+_KEYS = ("url", "worker_url", "timeout", "username", "password", "sentinels", "cluster", "nodes")
+_SCHEMES = ("redis", "rediss")
+
+
+def read_redis(table: Table, folder: Path) -> RedisServer:
+    table.allow((*_KEYS, *_SENTINEL_KEYS, *_TLS_FILES))
+    cluster = bool(table.flag("cluster"))
+    _refuse_mixtures(table, cluster)
+    if "sentinels" in table and not table.text("url"):
+        scheme = "rediss" if any(key in table for key in _TLS_FILES) else "redis"
+        url = _signed(table, urlsplit(f"{scheme}://master/0"), "")
+    else:
+        url = _url(table, "url", cluster)
+    worker_url = _url(table, "worker_url", cluster) if table.text("worker_url") else url
+    sentinels = _addresses(table, "sentinels", urlsplit(url).scheme, 26379)
+    if "sentinels" in table and not sentinels:
+        raise table.error("sentinels", "is empty", 'List them, as in ["10.0.0.5:26379"].')
+    nodes = _addresses(table, "nodes", "redis", 6379)
+    return RedisServer(
+        url,
+        worker_url,
+        timeout=table.seconds("timeout") or RedisServer.timeout,
+        tls_files=_tls_files(table, folder, (url, worker_url)),
+        sentinels=tuple(_signed(table, parts, "sentinel_") for parts in sentinels),
+        master=table.required_text("master", "mymaster") if sentinels else None,
+        cluster=cluster,
+        nodes=tuple((parts.hostname or "", parts.port or 0) for parts in nodes),
+    )
+
+
+def require_hash_tags(spiders: Table) -> None:
+    for name, table in spiders.tables().items():
+        for role in ("start_key", "queue_key", "dupefilter_key", "items_key"):
+            key = table.text(role)
+            if key and not re.match(r"[^{]*" + re.escape(f"{{{name}}}"), key):
+                raise table.error(
+                    role,
+                    f"lacks the hash tag {{{name}}}, which the spider's keys have on a Cluster",
+                    f'Name it like "{{{name}}}:{role.removesuffix("_key")}".',
+                )
+
+
+def _refuse_mixtures(table: Table, cluster: bool) -> None:
+    if cluster and "sentinels" in table:
+        raise table.error("cluster", "cannot go with sentinels", "Remove one of them.")
+    if "nodes" in table and not cluster:
+        raise table.error("nodes", "is only for a Cluster", "Add cluster = true, or remove it.")
+    for key in _SENTINEL_KEYS:
+        if key in table and "sentinels" not in table:
+            raise table.error(key, "needs sentinels", 'Add sentinels = ["10.0.0.5:26379"].')
+
+
+def _url(table: Table, key: str, cluster: bool) -> str:
+    parts = table.url(key, _SCHEMES, "redis://127.0.0.1:6379/0")
+    if not re.fullmatch(r"/?[0-9]*", parts.path):
+        raise table.error(key, "must end in a database number, such as /0")
+    if cluster and parts.path.strip("/0"):
+        raise table.error(key, "names a database that a Cluster lacks", "End it in /0.")
+    return _signed(table, parts, "")
+
+
+def _signed(table: Table, parts: SplitResult, prefix: str) -> str:
+    """The URL with the table's credentials, unless it has its own."""
+    given = [quote(table.text(prefix + key) or "", safe="") for key in ("username", "password")]
+    if not any(given) or parts.password:
+        return parts.geturl()
+    address = parts.netloc.rpartition("@")[2]
+    return parts._replace(netloc=f"{parts.username or given[0]}:{given[1]}@{address}").geturl()
+
+
+def _addresses(table: Table, key: str, scheme: str, port: int) -> list[SplitResult]:
+    found = []
+    for text in table.texts(key) or ():
+        try:
+            parts = urlsplit(text if "://" in text else f"{scheme}://{text}")
+            usable = parts.scheme in _SCHEMES and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable or parts.path.strip("/0") or re.search(r"[\s,]", text):
+            raise table.error(key, f'must be a list of addresses like "10.0.0.5:{port}"')
+        netloc = parts.netloc if parts.port else f"{parts.netloc.removesuffix(':')}:{port}"
+        found.append(parts._replace(netloc=netloc, path=""))
+    return found
+
+
+def _tls_files(table: Table, folder: Path, urls: tuple[str, ...]) -> dict[str, Path]:
+    files = {key: file for key in _TLS_FILES if (file := table.file(key, folder))}
+    if files and not any(url.startswith("rediss:") for url in urls):
+        raise table.error(next(iter(files)), "needs TLS", "Begin the url with rediss://.")
+    if "key_file" in files and "cert_file" not in files:
+        raise table.error("cert_file", "is missing, but there is a key_file", "Add it.")
+    try:
+        if "ca_file" in files:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(files["ca_file"])
+    except OSError:
+        raise table.error("ca_file", "holds no readable PEM certificate") from None
+    try:
+        if "cert_file" in files:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.load_cert_chain(files["cert_file"], files.get("key_file"), password="")
+    except OSError:
+        raise table.error(
+            "cert_file",
+            "is not a readable PEM certificate with its key",
+            "Name its key as key_file. The key must have no passphrase.",
+        ) from None
+    return {_TLS_FILES[key]: file for key, file in files.items()}

@@ -1,0 +1,111 @@
+"""The inventory's Redis as the store and the workers take it, and what its errors mean."""
+
+from dataclasses import asdict
+from typing import Any
+
+import redis
+from redis.exceptions import (
+    ClusterCrossSlotError,
+    ClusterDownError,
+    MovedError,
+    NoPermissionError,
+    ReadOnlyError,
+)
+
+from fleet.errors import FleetError
+from fleet.inventory import RedisServer
+from fleet.store.connection import is_tls, with_tls_files
+from fleet.store.topology import SINGLE, NoMasterError, Topology
+
+
+def url_of(server: RedisServer) -> str:
+    return with_tls_files(server.url, server.tls_files)
+
+
+def topology_of(server: RedisServer) -> Topology:
+    return Topology(server.sentinels, server.master, server.cluster, server.nodes)
+
+
+def for_workers(server: RedisServer) -> dict[str, Any]:
+    """Only what is used, as a host's version name is a hash of this."""
+    values: dict[str, Any] = {"redis_url": server.worker_url}
+    if server.tls_files and is_tls(server.worker_url):
+        files = server.tls_files.items()
+        values["redis_tls"] = {name: file.read_text("ascii", "ignore") for name, file in files}
+    if (topology := topology_of(server)) != SINGLE:
+        values["redis_topology"] = asdict(topology)
+    return values
+
+
+def explain_setup(server: RedisServer, error: redis.RedisError, said: str) -> FleetError | None:
+    """For an error that says that the inventory does not fit the server."""
+    is_single = topology_of(server) == SINGLE
+    is_cut = isinstance(error, redis.ConnectionError) and any(
+        sign in said for sign in ("closed by server", "reset by peer", "EOF occurred")
+    )
+    cases = (
+        (
+            is_single and isinstance(error, ClusterCrossSlotError | MovedError | ClusterDownError),
+            "is a node of a Redis Cluster",
+            "Add cluster = true under [redis].",
+        ),
+        (
+            server.cluster and ("cluster support disabled" in said or "not enabled" in said),
+            "is not a Cluster",
+            "Remove cluster = true under [redis].",
+        ),
+        (
+            is_single and "unknown command" in said and "mget" in said.lower(),
+            "holds no data, so it may be a Sentinel",
+            "Name Sentinels with sentinels and master under [redis].",
+        ),
+        (
+            isinstance(error, ReadOnlyError),
+            "is a replica",
+            "Name its master in [redis] url, or set sentinels and master there.",
+        ),
+        (
+            "CERTIFICATE_VERIFY_FAILED" in said,
+            f"has a certificate that cannot be trusted: {said}",
+            "Name its CA as ca_file under [redis], and use an address that the certificate has.",
+        ),
+        (
+            "CERTIFICATE_REQUIRED" in said or "ALERT_UNKNOWN_CA" in said,
+            "wants a client certificate from a CA that it trusts",
+            "Set cert_file and key_file under [redis].",
+        ),
+        (
+            isinstance(error, NoMasterError) and server.master,
+            f"cannot be found: {said}",
+            "Check sentinels, master and sentinel_password under [redis].",
+        ),
+        (
+            isinstance(error, NoPermissionError),
+            f"refused this user: {said}",
+            "Allow that with ACL SETUSER. docs/redis.md has the rule that fleet needs.",
+        ),
+        (
+            is_cut,
+            f"closed the connection: {said}",
+            "Check that it runs. "
+            + (
+                "If it wants a client certificate, set cert_file and key_file under [redis]."
+                if is_tls(server.url)
+                else "If it wants TLS, begin [redis] url with rediss://."
+            ),
+        ),
+        (
+            server.cluster and type(error) is redis.ConnectionError,
+            f"cannot be reached: {said}",
+            "If a master has just failed, try again. List other nodes as nodes under [redis].",
+        ),
+        (
+            server.master and type(error) is redis.ConnectionError,
+            f"cannot be reached: {said}",
+            "If the master has just failed, try again. Check the address that the Sentinels give.",
+        ),
+    )
+    for applies, cause, next_step in cases:
+        if applies:
+            return FleetError(f"Redis at {server.address} {cause}.", next_step)
+    return None

@@ -1,0 +1,146 @@
+"""A client with the interface of `Redis`, that sends each command to the master that has its key.
+
+redis-py's own won't do: its Sentinel client stays with a deposed master until a write fails, and
+in some releases its Cluster client resends commands, or lacks the MULTI that Scrapy-Redis pops by.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import redis
+from redis.client import Pipeline
+from redis.exceptions import AskError, ClusterDownError, MovedError, ReadOnlyError, TryAgainError
+
+from .topology import Address, Locator
+
+_MOST_REDIRECTS = 5
+_SCRIPT_CALLS = ("EVAL", "EVALSHA", "EVAL_RO", "EVALSHA_RO", "FCALL", "FCALL_RO")
+
+
+class Nodes:
+    """A plain client for each server, all with the options of one pool."""
+
+    def __init__(self, pool: redis.ConnectionPool) -> None:
+        self._class = pool.connection_class
+        self._options = dict(pool.connection_kwargs)
+        self.clients: dict[Address, redis.Redis] = {}
+
+    def at(self, address: Address) -> Any:
+        if address not in self.clients:
+            options: dict[str, Any] = self._options | {"host": address[0], "port": address[1]}
+            pool = redis.ConnectionPool(connection_class=self._class, **options)
+            self.clients[address] = redis.Redis(connection_pool=pool)
+        return self.clients[address]
+
+
+class RoutedRedis(redis.Redis):
+    """A command without a key goes where the key `home` is."""
+
+    def __init__(self, pool: redis.ConnectionPool, locator: Locator, home: str) -> None:
+        self.nodes = Nodes(pool)
+        self._locator = locator
+        self._home = home.encode()
+        super().__init__(connection_pool=pool)
+
+    def node_for(self, key: bytes) -> Any:
+        return self.nodes.at(self._locator.locate(key))
+
+    def masters(self) -> dict[Address, Any]:
+        return {address: self.nodes.at(address) for address in self._locator.masters()}
+
+    def key_of(self, command: Sequence[Any]) -> bytes:
+        """Where this guesses wrong, the node redirects."""
+        keys = command[3 : 3 + int(command[2])] if command[0] in _SCRIPT_CALLS else command[1:2]
+        return bytes(self.get_encoder().encode(keys[0])) if keys else self._home  # type: ignore[no-untyped-call]
+
+    def execute_command(self, *args: Any, **options: Any) -> Any:
+        if args[0] == "SCRIPT LOAD":
+            return [node.execute_command(*args) for node in self.masters().values()].pop()
+
+        def send(node: Any, is_asking: bool) -> Any:
+            if not is_asking:
+                return node.execute_command(*args, **options)
+            pair = node.pipeline(transaction=False).execute_command("ASKING")
+            return pair.execute_command(*args, **options).execute()[1]
+
+        return self.route(self.key_of(args), send)
+
+    def route(self, key: bytes, send: Callable[[Any, bool], Any]) -> Any:
+        """Only a redirect is sent again: the node that gave it ran nothing."""
+        address, is_asking = self._locator.locate(key), False
+        for _ in range(_MOST_REDIRECTS):
+            try:
+                return send(self.nodes.at(address), is_asking)
+            except AskError as redirect:
+                is_asking = not isinstance(redirect, MovedError)
+                address = (redirect.host or address[0], redirect.port)
+                if not is_asking:
+                    self._locator.doubt()
+            except (redis.ConnectionError, redis.TimeoutError):
+                self._locator.doubt()
+                raise
+            except redis.ResponseError as error:
+                passing = (ReadOnlyError, ClusterDownError, TryAgainError)
+                # Redis 6 wraps what a script's command was told.
+                if not isinstance(error, passing) and "-READONLY" not in str(error):
+                    raise
+                self._locator.doubt()
+                raise redis.ConnectionError(f"a failover or move is under way: {error}") from error
+        raise redis.ConnectionError("the Cluster's nodes disagree on which has the key")
+
+    def pipeline(self, transaction: bool = True, shard_hint: Any = None) -> Pipeline:
+        return _RoutedPipeline(self, transaction)
+
+    def pubsub(self, **options: Any) -> Any:
+        return self.node_for(self._home).pubsub(**options)
+
+    def scan(self, cursor: Any = 0, *args: Any, **options: Any) -> Any:
+        """One master after another. The cursor holds both which, and that one's own cursor."""
+        masters = list(self.masters().values())
+        inner, index = divmod(int(cursor), len(masters))
+        inner, keys = masters[index].scan(inner, *args, **options)
+        return inner * len(masters) + index if inner else (index + 1) % len(masters), keys
+
+
+class _RoutedPipeline(Pipeline):
+    def __init__(self, client: RoutedRedis, transaction: bool) -> None:
+        super().__init__(client.connection_pool, client.response_callbacks, transaction, None)
+        self._client = client
+        self._is_transaction = transaction
+
+    def immediate_execute_command(self, *args: Any, **options: Any) -> Any:
+        """WATCH ties the pipeline to one connection."""
+        if self.connection is None:
+            self.connection_pool = self._client.node_for(self._client.key_of(args)).connection_pool
+        return super().immediate_execute_command(*args, **options)  # type: ignore[no-untyped-call]
+
+    def execute(self, raise_on_error: bool = True) -> list[Any]:
+        if self.connection is not None or not self.command_stack:
+            return super().execute(raise_on_error)
+        commands, scripts = self.command_stack, self.scripts
+        is_atomic = self._is_transaction or self.explicit_transaction
+        self.reset()
+
+        def send(node: Any, is_asking: bool) -> Any:
+            if is_asking:
+                raise TryAgainError("its slot is being moved")
+            transaction = node.pipeline()
+            transaction.command_stack, transaction.scripts = list(commands), set(scripts)
+            return transaction.execute(raise_on_error)
+
+        if is_atomic:
+            return list(self._client.route(self._client.key_of(commands[0][0]), send))
+        for script in scripts:
+            self._client.script_load(script.script)
+        replies = [self._reply_to(args, options) for args, options in commands]
+        if raise_on_error and (errors := [r for r in replies if isinstance(r, Exception)]):
+            raise errors[0]
+        return replies
+
+    def _reply_to(self, args: Sequence[Any], options: dict[str, Any]) -> Any:
+        try:
+            return self._client.execute_command(*args, **options)
+        except redis.ResponseError as error:
+            return error

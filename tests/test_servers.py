@@ -1,0 +1,225 @@
+"""Whole crawls through failovers, and on other servers. scripts/servers runs these."""
+
+import json
+import os
+import shutil
+import signal
+
+import pytest
+from redis.crc import key_slot
+
+from fleet.inventory import load_inventory
+from fleet.local.process import launch
+from fleet.local.servers import free_port
+from fleet.operations.context import Fleet
+from tests.support.topologies import SENTINEL_PASSWORD, Secured, kill
+from tests.support.waiting import wait_for
+
+pytestmark = [pytest.mark.servers, pytest.mark.timeout(300)]
+
+
+@pytest.fixture
+def secured(rig, servers):
+    return Secured(servers, rig.folder)
+
+
+@pytest.fixture
+def sentinel(rig, secured):
+    master, replica, sentinels = secured.replicated()
+    rig.config["redis"] = secured.inventory | {
+        "sentinels": [f"127.0.0.1:{each.port}" for each in sentinels],
+        "master": "crawls",
+        "sentinel_password": SENTINEL_PASSWORD,
+    }
+    return master, replica, sentinels
+
+
+@pytest.fixture
+def shards(rig, secured):
+    pairs = secured.cluster()
+    # The project's records and the spider's keys are then on different shards.
+    rig.name = rig.config["project"]["name"] = next(
+        name for n in range(99) if shard_of(name := f"{rig.name}{n}") != shard_of("tree")
+    )
+    rig.config["redis"] = secured.inventory | {
+        "url": f"rediss://127.0.0.1:{pairs[shard_of('tree')][0].port}",
+        "cluster": True,
+        "nodes": [f"127.0.0.1:{replica.port}" for _, replica in pairs],
+    }
+    return pairs
+
+
+def shard_of(tag):
+    return key_slot(tag.encode()) // 5462
+
+
+def begin_crawl(rig, site):
+    """Returns the workers' pids once they are held up with pages in flight."""
+    site.grow(400, children=10, delay=0.02)
+    site.hold_after(60)
+    rig.run("deploy")
+    rig.run("start", "tree", "--url", site.seed, "-s", "FLEET_LEASE_SECONDS=4")
+    wait_for(lambda: len(site.waiting) == 16)
+    return rig.pids("a", "b")
+
+
+def go_on(site, pages):
+    limit = len(site.requests) + pages
+    site.release()
+    wait_for(lambda: len(site.requests) >= limit, 90)
+    site.hold_after(0)
+
+
+def assert_whole(rig, site, pids):
+    site.release()
+    wait_for(lambda: rig.run("status", exit=None).exit_code == 0)
+    assert rig.json("wait", "tree", "--timeout", 90)["failed"] == 0
+    assert stored(rig) == site.pages
+    assert rig.pids("a", "b") == pids
+    # A pipeline that wrote by itself, and not through the runtime, would have met the outage.
+    logs = [rig.log(host, "tree", job["id"]) for host in "ab" for job in rig.jobs(host)]
+    assert not any("Error processing" in log for log in logs)
+
+
+def stored(rig, spider="tree", *flags):
+    file = rig.folder / f"{spider}{len(flags)}.jsonl"
+    rig.run("items", spider, "-o", file, *flags)
+    return sorted(json.loads(line)["url"] for line in file.read_text().splitlines())
+
+
+def use_every_command(rig, site):
+    rig.run("seed", "tree", "--url", f"{site.url}/missing")
+    rig.run("wait", "tree", "--timeout", 30, exit=None)
+    assert "HTTP 404" in rig.run("failed", "tree").stdout
+    findings = rig.json("doctor", "tree")["findings"]
+    assert "redis-unfit" not in {finding["check"] for finding in findings}
+    rig.run("stop")
+    rig.run("retry", "tree")
+    assert rig.spider()["start_urls"] == 1
+    for command in (["queue", "tree"], ["jobs"], ["logs", "tree"], ["releases"]):
+        rig.run(*command)
+    rig.run("forget", "tree", f"{site.url}/1")
+    assert rig.spider()["dupefilter"] == site.size - 2
+    assert stored(rig, "tree", "--drain") == site.pages
+    rig.run("reset", "tree", "--yes")
+    spider = rig.spider()
+    assert (spider["dupefilter"], spider["items"], spider["items_total"]) == (0, 0, site.size)
+    rig.run("undeploy", "--yes")
+
+
+def test_sentinel_master_killed(rig, site, secured, sentinel):
+    master, replica, sentinels = sentinel
+    pids = begin_crawl(rig, site)
+    # The replica stops following, and so lacks writes that the master has acknowledged.
+    secured.client(replica).config_set("masterauth", "wrong")
+    secured.client(master).client_kill_filter(_type="replica")
+    go_on(site, 60)
+    kill(master)
+    kill(sentinels[0])
+    assert_whole(rig, site, pids)
+    assert sum(count > 1 for count in site.hits.values()) >= 20
+    use_every_command(rig, site)
+
+
+def test_deposed_master_still_answers(rig, site, secured, sentinel):
+    master, replica, sentinels = sentinel
+    pids = begin_crawl(rig, site)
+    # The Sentinels can then never make it a replica.
+    secured.client(master).execute_command("ACL", "SETUSER", "default", "-slaveof", "-replicaof")
+    secured.client(sentinels[0], SENTINEL_PASSWORD).sentinel_failover("crawls")
+    site.release()
+    wait_for(lambda: "MASTER MODE enabled" in replica.log.read_text())
+    rig.redis = secured.client(replica)
+    rig.await_items(site.size)
+    assert_whole(rig, site, pids)
+    assert rig.crawled() == site.pages
+    assert secured.client(master).info()["role"] == "master"
+
+    rig.config["redis"]["sentinel_password"] = "wrong"
+    assert "sentinel_password" in rig.run("deploy", exit=1).stderr
+
+
+def test_cluster_masters_killed(rig, site, secured, shards):
+    pids = begin_crawl(rig, site)
+    master, replica = shards[shard_of("tree")]
+    secured.client(replica).config_set("masterauth", "wrong")
+    secured.client(master).client_kill_filter(_type="replica")
+    go_on(site, 60)
+    kill(master)
+    go_on(site, 100)
+    kill(shards[shard_of(rig.name)][0])
+    assert_whole(rig, site, pids)
+    assert sum(count > 1 for count in site.hits.values()) >= 20
+    assert secured.client(replica).llen("{tree}:items") == site.size
+    assert secured.client(replica).zcard(f"fleet:{rig.name}:crawl:{{tree}}:history:2")
+    use_every_command(rig, site)
+
+
+def test_cluster_with_keys_of_any_name_and_no_runtime(rig, site, secured, shards):
+    rig.keep_hosts("a")
+    rig.config["project"]["runtime"] = False
+    site.grow(20)
+    rig.run("deploy")
+    for spider in ("as_set", "as_zset"):
+        rig.run("start", spider, "--url", site.seed)
+        wait_for(lambda spider=spider: rig.spider(spider)["items"] == 20)
+        assert stored(rig, spider) == site.pages
+    assert secured.client(shards[shard_of("as_set")][0]).llen("{as_set}:custom:items") == 20
+
+
+def test_cluster_client(rig, secured, shards):
+    store = Fleet(load_inventory(rig.inventory), ()).store
+    client, keys = store.client, {f"mine:{n}".encode() for n in range(50)}
+    with client.pipeline(transaction=False) as pipeline:
+        for key in keys:
+            pipeline.set(key, 1)
+        assert pipeline.execute() == [True] * 50
+    assert set(client.scan_iter("mine:*", count=5)) == keys
+    assert client.register_script("return redis.call('INCR', KEYS[1])")(["mine:1"]) == 2
+    assert client.transaction(lambda p: (p.multi(), p.incr("mine:1")), "mine:1") == [3]
+
+    slot, here = key_slot(b"mine:1"), shard_of("mine:1")
+    source, target = (secured.client(shards[n][0]).execute_command for n in (here, here - 1))
+    target("CLUSTER", "SETSLOT", slot, "IMPORTING", source("CLUSTER", "MYID"))
+    source("DEL", "mine:1")
+    source("CLUSTER", "SETSLOT", slot, "MIGRATING", target("CLUSTER", "MYID"))
+    assert client.incr("mine:1") == 1
+    for node in (target, source):
+        node("CLUSTER", "SETSLOT", slot, "NODE", target("CLUSTER", "MYID"))
+    assert client.pipeline().incr("mine:1").execute() == [2]
+
+
+def test_cluster_blames_no_request_for_a_forced_stop(rig, site, secured, shards):
+    begin_crawl(rig, site)
+    rig.run("stop", "--force", "--timeout", 1)
+    assert rig.spider()["in_flight"] == 0
+    shard = secured.client(shards[shard_of("tree")][0])
+    assert shard.exists(f"fleet:{rig.name}:crawl:{{tree}}:state")
+    assert not shard.exists(f"fleet:{rig.name}:crawl:{{tree}}:strikes")
+
+
+@pytest.mark.parametrize(
+    ("program", "flags", "lines"),
+    [
+        ("valkey-server", [], ["appendonly yes", "appendfsync always"]),
+        ("kvrocks", ["-c"], ["log-dir stdout", "txn-context-enabled yes"]),
+    ],
+)
+def test_another_server(rig, site, servers, tmp_path, program, flags, lines):
+    port, config = free_port(), tmp_path / "server.conf"
+    config.write_text("\n".join(["bind 127.0.0.1", f"port {port}", f"dir {tmp_path}", *lines, ""]))
+    command = [shutil.which(program) or program, *flags, str(config)]
+
+    def start():
+        log = tmp_path / "server.log"
+        return servers.adopt(launch(program, port, command, log, os.environ, "Ready to accept"))
+
+    server = start()
+    rig.use_redis(server)
+    pids = begin_crawl(rig, site)
+    os.kill(pids.pop(), signal.SIGKILL)
+    go_on(site, 100)
+    kill(server)
+    start()
+    assert_whole(rig, site, pids)
+    use_every_command(rig, site)
