@@ -1,6 +1,6 @@
 """Scenes for the supervisor's decisions, without any process."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 from fleet.inventory import Host, Inventory, Project, RedisServer
@@ -9,6 +9,7 @@ from fleet.operations.supervisor.scene import CrawlScene, Scene, Seat
 from fleet.operations.survey import HostView, Survey, Worker
 from fleet.scrapyd import HostError, ListedJob
 from fleet.store.crawl import Counts
+from fleet.store.dupefilters import Dupefilter
 from fleet.store.jobs import JobRecord, Order, Report
 from fleet.store.releases import Release
 from fleet.store.spiders import Keys, Plan, Profile
@@ -18,15 +19,18 @@ NOW = 1_800_000_000
 OLD, CURRENT = "1700000000-0123456789", "1700000001-abcdefabcd"
 HOST = Host("a", "http://127.0.0.1:1")
 INVENTORY = Inventory(Path("inventory.toml"), Project("p", Path()), RedisServer("", ""), (HOST,))
-NOTHING = Counts(0, 0, 0, 0, 0, 0, [], 0, 0, 0, 0, 0, None, False, False, False)
+NOTHING = Counts(
+    **{field.name: 0 for field in fields(Counts)}
+    | {"wrong_types": [], "page_limit": None, "dupefilter_shape": Dupefilter()}
+)
 DONE = {"queue": 0, "finished": 9, "pages": 9, "succeeded": 9}
 
 
 def job(listed="running", stop=None, silent=0, **report):
     """`listed` is how Scrapyd lists it, if at all."""
     ended = {"phase": "ended"} if "close_reason" in report else {}
-    fields = {"phase": "running", "leases": True} | ended | report
-    return listed, stop, silent, Report("s", CURRENT, "a", 1, NOW - 1000, **fields)
+    values = {"phase": "running", "leases": True} | ended | report
+    return listed, stop, silent, Report("s", CURRENT, "a", 1, NOW - 1000, **values)
 
 
 def scene(*jobs, wanted=1, started=True, down=False, has=(CURRENT,), counts=(), crawl=(), **rest):
