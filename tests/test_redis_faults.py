@@ -1,13 +1,13 @@
 """Redis away, back in time, full, or losing replies. Workers must carry on by themselves."""
 
 import os
-import signal
 import subprocess
 from contextlib import closing
 
 import pytest
 
 from tests.support.relay import Relay
+from tests.support.topologies import kill
 from tests.support.waiting import wait_for
 
 DURABLE = {"appendfsync": "always"}
@@ -35,11 +35,6 @@ def assert_whole(lab, site, jobs):
     assert lab.json("wait", "tree", "--timeout", 60)["failed"] == 0
     assert lab.crawled() == site.pages
     assert lab.pids("a", "b") == [job["pid"] for job in jobs.values()]
-
-
-def kill(server):
-    os.kill(server.pid, signal.SIGKILL)
-    wait_for(lambda: not server.alive())
 
 
 def test_down_for_longer_than_a_lease(lab, site, servers, own_redis):
