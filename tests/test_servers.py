@@ -4,16 +4,21 @@ import json
 import os
 import shutil
 import signal
+import time
+from dataclasses import replace
 
 import pytest
 from redis.crc import key_slot
 
+from fleet.dashboard.feed import Feed
 from fleet.inventory import load_inventory
 from fleet.local.process import launch
 from fleet.local.servers import free_port
 from fleet.operations.context import Fleet
+from fleet.operations.supervisor.scene import records_of
 from tests.support.topologies import SENTINEL_PASSWORD, Secured, kill
 from tests.support.waiting import wait_for
+from tests.support.web import Reply
 
 pytestmark = [pytest.mark.servers, pytest.mark.timeout(300)]
 
@@ -153,6 +158,56 @@ def test_cluster_masters_killed(rig, site, secured, shards):
     assert secured.client(replica).llen("{tree}:items") == site.size
     assert secured.client(replica).zcard(f"fleet:{rig.name}:crawl:{{tree}}:history:2")
     use_every_command(rig, site)
+
+
+@pytest.mark.parametrize("topology", ["shards", "sentinel"])
+def test_limits_dupefilters_and_supervision(rig, site, web, request, monkeypatch, topology):
+    request.getfixturevalue(topology)
+    monkeypatch.setenv("XDG_STATE_HOME", str(rig.folder / "state"))
+    rig.keep_hosts("a")
+    site.grow(30)
+    alerts = []
+    hook = web(lambda alert: alerts.append(json.loads(alert.body)["event"]) or Reply())
+    cron = time.strftime("%M %H * * *", time.gmtime(time.time() - 120))
+    rig.config["alerts"] = {"hook": {"webhook": hook.url, "events": ["finished"]}}
+    rig.config["schedules"] = {"daily": {"spider": "tree", "cron": cron, "urls": [site.seed]}}
+    bloom = {"dupefilter": "bloom", "dupefilter_capacity": 10_000}
+    rig.config["spiders"]["tree"] = bloom | {"rate_limit": 0.001}
+    rig.run("deploy")
+    inventory = load_inventory(rig.inventory)
+    fleet = Fleet(inventory, inventory.hosts)
+
+    def supervise():
+        return rig.run("supervise", "--once").stdout
+
+    supervise()
+    mark = records_of(fleet).marks()["daily"]
+    records_of(fleet).mark("daily", replace(mark, through=mark.through - 600))
+    assert "Added 1 start URL" in supervise()
+    wait_for(lambda: rig.json("throttle", "tree")["parked"] == 5)
+    before = rig.pids("a")
+    rig.run("restart", "tree", "--all", "--observe", 1)
+    assert rig.pids("a") not in ([], before)
+    wait_for(lambda: rig.json("throttle", "tree")["parked"] == 5)
+    rig.kill_workers("a")
+    wait_for(lambda: "Started 1 worker(s)" in supervise())
+    assert site.requests == ["/0"]
+    rig.run("throttle", "tree", 50)
+    rig.run("wait", "tree", "--timeout", 60)
+    assert (stored(rig), rig.spider()["dupefilter"]) == (site.pages, 29)
+    wait_for(lambda: (supervise(), alerts)[1] == ["finished"])
+
+    feed = Feed(fleet, 60)
+    snapshot = feed.latest(30)
+    assert feed.activity(snapshot, snapshot.status.spiders[0], None)
+
+    rig.run("stop")
+    rig.config["spiders"]["tree"] = {"recrawl_after": "1h"}
+    assert "--fresh" in rig.run("start", "tree", exit=2).stderr
+    rig.run("start", "tree", "--fresh", "--url", site.seed)
+    rig.run("wait", "tree", "--timeout", 60)
+    rig.run("forget", "tree", f"{site.url}/1")
+    assert (set(site.hits.values()), rig.spider()["dupefilter"]) == ({2}, 28)
 
 
 def test_cluster_with_keys_of_any_name_and_no_runtime(rig, site, secured, shards):
