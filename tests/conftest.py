@@ -1,3 +1,4 @@
+import os
 import secrets
 from contextlib import closing
 
@@ -8,6 +9,9 @@ from tests.support.rig import Rig
 from tests.support.servers import Servers, clear_jobs
 from tests.support.site import Site
 from tests.support.web import WebServer
+
+# With it set, each of several hundred workers and commands would compile fleet anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(scope="session")
