@@ -1,5 +1,6 @@
 import os
 import secrets
+import signal
 from contextlib import closing
 
 import pytest
@@ -12,6 +13,8 @@ from tests.support.web import WebServer
 
 # With it set, each of several hundred workers and commands would compile fleet anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# A background job ignores Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
