@@ -111,3 +111,7 @@ def test_nothing_is_stopped_for_workers_that_would_leave_the_crawl(lab):
     error = lab.run("restart", "tree", "-s", "SCHEDULER_QUEUE_KEY=elsewhere", exit=2).stderr
     assert "another queue" in error
     assert (lab.spider()["keys"]["queue"], before[0] in lab.pids("a")) == ("tree:requests", True)
+
+    lab.config["hosts"]["a"]["workers"] = 2
+    [host] = lab.json("restart", "tree", "--observe", 1)["hosts"]
+    assert (host["workers"], len(lab.pids("a")), before[0] in lab.pids("a")) == (2, 2, True)
