@@ -9,6 +9,7 @@ import pytest
 from tests.support.relay import Relay
 from tests.support.topologies import kill
 from tests.support.waiting import wait_for
+from tests.support.web import Reply
 
 DURABLE = {"appendfsync": "always"}
 
@@ -27,8 +28,8 @@ def start(lab, site):
     return {host: lab.jobs(host)[0] for host in "ab"}
 
 
-def await_in_logs(lab, jobs, text):
-    wait_for(lambda: all(text in lab.log(host, "tree", job["id"]) for host, job in jobs.items()))
+def await_in_logs(lab, jobs, text, spider="tree"):
+    wait_for(lambda: all(text in lab.log(host, spider, job["id"]) for host, job in jobs.items()))
 
 
 def assert_whole(lab, site, jobs):
@@ -54,6 +55,26 @@ def test_down_for_longer_than_a_lease(lab, site, servers, own_redis):
     assert waiting.wait() == 0
     assert_whole(lab, site, jobs)
     assert set(site.hits.values()) == {1}
+
+
+def test_down_while_workers_start(lab, site, servers, own_redis):
+    spider = "slow_to_build"
+    site.grow(20)
+    site.routes["/gate"] = Reply()
+    site.hold("/gate")
+    starting = lab.spawn("start", spider, "--url", site.seed, "-a", f"gate={site.url}/gate")
+    wait_for(lambda: len(site.waiting) == 2)
+    jobs = {host: lab.jobs(host)[-1] for host in "ab"}
+    kill(own_redis)
+    site.release()
+    await_in_logs(lab, jobs, "Waiting for Redis", spider)
+    assert starting.wait() == 1
+    stopped = lab.run("stop", "--host", "b", "--timeout", 20, exit=None)
+    assert not lab.pids("b"), stopped.output
+
+    servers.redis(own_redis.port, options=DURABLE)
+    lab.run("wait", spider, "--timeout", 60)
+    assert (lab.crawled(spider), lab.pids("a")) == (site.pages, [jobs["a"]["pid"]])
 
 
 def test_restarted_without_its_latest_writes(lab, site, servers, own_redis):

@@ -14,6 +14,7 @@ from redis.connection import parse_url
 from scrapy_redis import defaults
 
 from ..store.connection import careful_options, is_tls, locator_for, with_tls_files
+from ..store.names import Names
 from ..store.routing import RoutedRedis
 from ..store.topology import Topology
 
@@ -30,6 +31,7 @@ class Connection:
         self.topology = Topology.from_fields(deployment.get("redis_topology", {}))
         self._locator = locator_for(self.url, TIMEOUT_SECONDS, self.topology)
         self._direct_url = self.url
+        self._home = Names(deployment["project"], cluster=self.topology.cluster).format
         if self._locator or is_tls(self.url):
             defaults.REDIS_CLS = self  # As `redis_cls`, it would break `Redis(**REDIS_PARAMS)`.
 
@@ -37,9 +39,16 @@ class Connection:
     def address(self) -> str:
         return self.topology.master or urlsplit(self.url).netloc.rpartition("@")[2]
 
+    def is_locatable(self) -> bool:
+        """Whether a Sentinel or any node of the Cluster has answered this host."""
+        with suppress(redis.RedisError):
+            return bool(self._locator and self._locator.masters())
+        return False
+
     def find_master(self) -> None:
         """For clients that the project builds by itself, which know nothing of Sentinel."""
         if self._locator and self.topology.master:
+            self._locator.doubt()
             with suppress(redis.RedisError):
                 host, port = self._locator.locate(b"")
                 parts = urlsplit(self.url)
@@ -80,7 +89,7 @@ class Connection:
         # With the store's own address, the runtime knows this Redis and diverts its items.
         options = {name: value for name, value in options.items() if name not in ("host", "port")}
         pool = redis.ConnectionPool.from_url(self.url, **options | careful_options())
-        return RoutedRedis(pool, self._locator, "")
+        return RoutedRedis(pool, self._locator, self._home)
 
     def __call__(self, **options: Any) -> redis.Redis:
         return redis.Redis(**options)

@@ -14,9 +14,10 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import TracebackType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from redis import RedisError
 
@@ -24,8 +25,11 @@ from ..store import NewerFormatError, Store
 from ..store.history import History
 from ..store.jobs import BEAT_SECONDS, JobRecord, Report
 from .connection import TIMEOUT_SECONDS, Connection
+from .outage import first_contact, later_contact
 from .secrets import Secrets
 from .vitals import Vitals, installed_versions
+
+T = TypeVar("T")
 
 # After this long, the signal that Scrapyd was to send is taken to have been lost.
 SIGNAL_PATIENCE_SECONDS = 3
@@ -69,11 +73,14 @@ class Job:
         connection: Connection,
         log_file: str | None,
     ) -> Job:
-        url, topology = connection.url, connection.topology
-        try:
+        def look_up() -> tuple[Job, JobRecord | None]:
+            url, topology = connection.url, connection.topology
             store = Store.open(url, deployment["project"], TIMEOUT_SECONDS, topology)
             record = store.jobs.get([job_id]).get(job_id)
-            job = cls(job_id, deployment, store, record)
+            return cls(job_id, deployment, store, record), record
+
+        try:
+            job, record = first_contact(look_up, connection, partial(_log, log_file, "WARNING"))
         except (RedisError, NewerFormatError) as error:
             _refuse(f"This host cannot use Redis at {connection.address}: {error}", log_file)
         if job.order is None and job_id.startswith(deployment["release"]):
@@ -83,6 +90,14 @@ class Job:
             sys.exit()
         job._watch_process()
         return job
+
+    def despite_outage(self, step: Callable[[], T]) -> T:
+        """Repeat a step of the start-up until Redis is there for it."""
+        client, names = self.store.client, self.store.names
+        keys = names.format, names.crawl(self._report.spider).state  # A Cluster has them apart.
+        return later_contact(
+            step, lambda: [client.exists(key) for key in keys], self._is_closing, logger.warning
+        )
 
     def update(self, **changes: Any) -> None:
         """Change the report, and send it at once."""
@@ -144,7 +159,12 @@ class Job:
 
 def _refuse(reason: str, log_file: str | None) -> NoReturn:
     """Exit before Scrapy logs anything, leaving the reason where `fleet start` will look."""
-    if log_file:
-        with Path(log_file).open("a", encoding="utf-8") as log:
-            log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} [fleet] CRITICAL: {reason}\n")
+    _log(log_file, "CRITICAL", reason)
     sys.exit(reason)
+
+
+def _log(file: str | None, level: str, message: str) -> None:
+    """As Scrapy would, before it has set up its logging."""
+    if file:
+        with Path(file).open("a", encoding="utf-8") as log:
+            log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} [fleet] {level}: {message}\n")

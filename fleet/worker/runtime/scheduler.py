@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 import uuid
+from functools import partial
 from typing import Any, ClassVar
 
 from scrapy import Request, signals
@@ -20,9 +21,10 @@ from ..job import Job
 from ..meter import waiting_for_a_turn
 from .backlog import Backlog
 from .courier import Courier, Delivery
+from .dispatcher import Dispatcher
 from .gate import Gate
 from .idleness import Idleness
-from .incoming import request_from_queue, requests_from_seed, url_of
+from .incoming import url_of
 from .items import ItemDiversion
 from .ledger import Claim, Ledger
 from .outgoing import Outgoing
@@ -52,8 +54,12 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         settings.set("SCHEDULER", _path_of(cls), priority)
         settings["SPIDER_MIDDLEWARES_BASE"].set(_path_of(EarlyDrop), 100_000, priority)
 
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Any:
+        return cls.job.despite_outage(partial(super().from_crawler, crawler))
+
     def open(self, spider: Any) -> None:
-        super().open(spider)
+        self.job.despite_outage(partial(super().open, spider))
         crawler: Crawler = spider.crawler
         settings = crawler.settings
         self._engine = engine = Engine(crawler)
@@ -66,7 +72,6 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         self._starter = Starter(engine, ledger, self._tracker) if self.profile.starts_once else None
         self._work_is_waiting = True
         self._announced_alone = ""
-        self._lone_seed_request: Request | None = None
         self._max_hold = settings.getfloat("FLEET_MAX_HOLD_SECONDS", MAX_HOLD_SECONDS)
         self._courier = Courier(
             self._lease(crawler),
@@ -75,8 +80,9 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             lambda: engine.call_from_thread(self._tick),
             self._max_hold,
         )
-        self._sites = Sites(settings, ledger)
-        self._gate = Gate(engine, self._sites, self._tracker, concurrency, self._courier.hurry)
+        sites = Sites(settings, ledger)
+        self._dispatcher = Dispatcher(spider, self.queue, ledger, self._tracker, sites)
+        self._gate = Gate(engine, sites, self._tracker, concurrency, self._courier.hurry)
         self.items.store = self._store_item
         self.job.sources.append(self._figures)
         if self.profile.takes_seeds:
@@ -98,7 +104,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         parent = self._tracker.parent
         if parent:
             parent.has_children = True
-        if parent and request is self._lone_seed_request:
+        if parent and request is self._dispatcher.lone_seed_request:
             self._tracker.begin(parent, request)
             return True
         is_start = self._starter is not None and parent is self._starter.claim
@@ -110,46 +116,13 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
     def next_request(self) -> Request | None:
         request = None
         while request is None and self._backlog and not self._gate.keeps_last_place:
-            claim = self._backlog.pop()
-            request = self._start_seed(claim) if claim.is_seed else self._start_request(claim)
-            if request is None:
-                self._ledger.finish(claim)
+            request = self._dispatcher.start(self._backlog.pop())
         if self._backlog.is_low and (self._work_is_waiting or self._ledger.outbox):
             self._courier.hurry()
         return request
 
     def _take_shortcuts(self) -> None:
         take_shortcuts(self.spider.crawler, self._outgoing.is_repeat)
-
-    def _start_request(self, claim: Claim) -> Request | None:
-        request = request_from_queue(claim, self.queue)
-        if request is None or self._park(claim, request):
-            return None
-        self._tracker.begin(claim, request)
-        self.stats.inc_value("scheduler/dequeued/redis")
-        return request
-
-    def _park(self, claim: Claim, request: Request) -> bool:
-        """Work for a limited site waits in Redis, which gives it out again as turns come near."""
-        site = self._sites.limited(request)
-        if site is None or (claim.was_parked and not self._sites.pause_left(site)):
-            return False
-        self._ledger.park(claim, site)
-        return True
-
-    def _start_seed(self, claim: Claim) -> Request | None:
-        """A seed's one unfiltered request runs under the seed's claim. Others go to the queue."""
-        requests = requests_from_seed(claim, self.spider)
-        lone = requests[0] if len(requests) == 1 and requests[0].dont_filter else None
-        if lone and self._park(claim, lone):
-            return None
-        self._lone_seed_request = lone
-        for request in requests:
-            self._tracker.schedule(request, claim)
-        self._lone_seed_request = None
-        if not claim.has_children:
-            claim.fail("seed ignored", "dropped before it was scheduled, as offsite requests are")
-        return lone if lone in self._tracker.running else None
 
     def _store_item(self, key: str, data: bytes) -> None:
         if isinstance(source := item_source.get(), Claim):  # start() may never end.

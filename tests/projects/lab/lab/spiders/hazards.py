@@ -4,6 +4,7 @@ import os
 import signal
 import time
 from pathlib import Path
+from urllib.request import urlopen
 
 from scrapy import Request, signals
 from scrapy.exceptions import DontCloseSpider
@@ -84,3 +85,14 @@ class Awkward(Follows, RedisSpider):
             await maybe_deferred_to_future(Deferred())
         for output in super().parse(response):
             yield output
+
+
+class SlowToBuild(Follows, RedisSpider):
+    """A worker's constructor waits for the page `gate`."""
+
+    name = "slow_to_build"
+
+    def __init__(self, gate, _job, **kwargs):
+        super().__init__(**kwargs)
+        if "probe" not in _job:
+            urlopen(gate).close()
