@@ -120,6 +120,24 @@ def test_a_proxy_carries_the_crawl_and_its_password_stays_out_of_sight(rig, site
     assert token not in visible
 
 
+def test_a_handler_that_ignores_the_proxy_has_no_login_to_pass_on(rig, site, web):
+    logins = {}
+
+    def respond(request):
+        logins[request.path] = request.headers["Proxy-Authorization"]
+        return links("/direct")
+
+    site.routes["/direct"] = respond
+    rig.keep_hosts("a")
+    rig.config["spiders"]["tree"] = {
+        "proxy": web(respond).url.replace("//", "//ops:hunter2@"),
+        "settings": {"DOWNLOAD_HANDLERS": {"http": "lab.handlers.HalfDirect"}},
+    }
+    rig.run("deploy")
+    assert "HalfDirect" in rig.run("start", "tree", "--url", site.seed, "--wait").stderr
+    assert logins == {site.seed: f"Basic {b64encode(b'ops:hunter2').decode()}", "/direct": None}
+
+
 @pytest.mark.parametrize(
     ("value", "seconds"),
     [

@@ -62,6 +62,11 @@ def configured_limits(spider: Spider) -> dict[str, float]:
     return general | dict(spider.rate_limits)
 
 
+def has_proxy(inventory: Inventory, host: Host, spider: str) -> bool:
+    plain, secret = _merge(_setting_layers(inventory, spider, host), {})
+    return bool((plain | secret).get("FLEET_PROXY"))
+
+
 def inputs_of(inventory: Inventory, spider: str, release: str, plan: Plan) -> str:
     """Changes whenever something changes that could move the spider's keys."""
     settings, _ = _merge(_setting_layers(inventory, spider, None), plan.settings)

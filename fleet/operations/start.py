@@ -19,7 +19,7 @@ from fleet.operations.seed import Seeded, seed_once
 from fleet.operations.seed_target import target_for
 from fleet.operations.survey import Worker
 from fleet.operations.verdict import has_work
-from fleet.operations.warnings import guarantee_warnings, warn_of_older_code
+from fleet.operations.warnings import guarantee_warnings, proxy_warnings, warn_of_older_code
 from fleet.redaction import MASK, is_secret
 from fleet.seeds import SeedInput, Spool, read_seeds
 from fleet.store.crawl import Counts, Crawl
@@ -163,7 +163,7 @@ def _prepare_crawl(
     refuse_unfit_dupefilter(
         fleet, spider, profile, crawl, is_running=bool(workers), fresh=options.fresh
     )
-    for warning in guarantee_warnings(profile, workers):
+    for warning in guarantee_warnings(profile, workers) + proxy_warnings(fleet, spider, profile):
         fleet.operator.warn(f"{spider}: {warning}")
     if options.fresh:
         crawl.start_over()

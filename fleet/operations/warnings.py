@@ -3,6 +3,7 @@
 from collections import Counter
 
 from fleet.operations.context import Fleet
+from fleet.operations.orders import has_proxy
 from fleet.operations.survey import Worker
 from fleet.operations.verdict import holds_leases
 from fleet.store.crawl import Counts
@@ -18,6 +19,13 @@ def guarantee_warnings(profile: Profile | None, workers: list[Worker]) -> list[s
             "and fleet can't tell when the crawl is done."
         )
     return warnings
+
+
+def proxy_warnings(fleet: Fleet, spider: str, profile: Profile) -> list[str]:
+    handler = profile.own_download_handler
+    if not handler or not any(has_proxy(fleet.inventory, host, spider) for host in fleet.hosts):
+        return []
+    return [f'It downloads with {handler}, which goes direct unless it reads meta["proxy"].']
 
 
 def older_code(workers: list[Worker], current: str | None) -> list[str]:

@@ -44,6 +44,7 @@ class Profile(Record):
     seed_format: str | None = None
     encoding: str = "utf-8"
     own_fingerprint: bool = False
+    own_download_handler: str | None = None
     leases: bool = False
     takes_seeds: bool = False
     starts_once: bool = False

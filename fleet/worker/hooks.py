@@ -15,9 +15,9 @@ from scrapy.utils.misc import arg_to_iter
 from twisted.python.failure import Failure
 
 from ..store.history import History
+from ..store.spiders import Profile
 from .connection import Connection
 from .hash_tags import tag_item_keys, tag_keys
-from .internals import wrap_all_sending
 from .introspection import overrides
 from .job import Job
 from .meter import Meter
@@ -76,27 +76,17 @@ class Reporter:
     def __init__(self, crawler: Crawler) -> None:
         job, spider = self.job, crawler.spider
         assert spider is not None
-        if cluster := job.store.names.is_cluster:
+        if job.store.names.is_cluster:
             tag_keys(spider, crawler.settings, FORCED)
             tag_item_keys(crawler.settings)
-        inputs = job.order.inputs if job.order else ""
-        profile = profile_spider(
-            crawler, spider, inputs, runtime=self.runtime, is_probe=job.is_probe, cluster=cluster
-        )
-        probed = job.store.spiders.profiles().get(spider.name)
-        if not job.is_probe:  # Only a probe tries seeds, so only its profile spares the next one.
-            same = probed if probed and probed.inputs == inputs else replace(profile, inputs="")
-            profile = replace(profile, inputs=same.inputs, seed_format=same.seed_format)
-        if profile != probed:
-            job.store.spiders.save_profile(spider.name, profile)
+        profile = job.despite_outage(lambda: self._report_profile(crawler, spider))
         if job.is_probe:
             job.end(close_reason="probed")
             os._exit(0)  # Before the engine builds or opens any pipeline.
 
         _start_from_start_requests(spider)
         if proxy_url := crawler.settings.get("FLEET_PROXY"):
-            proxy = Proxy(proxy_url)
-            wrap_all_sending(proxy.put_on, proxy.take_off)
+            Proxy(proxy_url, crawler.settings).install()
         if profile.leases:
             from .runtime.scheduler import LeasingScheduler  # Absent with `runtime = false`.
 
@@ -110,6 +100,20 @@ class Reporter:
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Reporter:
         return cls(crawler)
+
+    def _report_profile(self, crawler: Crawler, spider: Spider) -> Profile:
+        job, cluster = self.job, self.job.store.names.is_cluster
+        inputs = job.order.inputs if job.order else ""
+        profile = profile_spider(
+            crawler, spider, inputs, runtime=self.runtime, is_probe=job.is_probe, cluster=cluster
+        )
+        probed = job.store.spiders.profiles().get(spider.name)
+        if not job.is_probe:  # Only a probe tries seeds, so only its profile spares the next one.
+            same = probed if probed and probed.inputs == inputs else replace(profile, inputs="")
+            profile = replace(profile, inputs=same.inputs, seed_format=same.seed_format)
+        if profile != probed:
+            job.store.spiders.save_profile(spider.name, profile)
+        return profile
 
     def _engine_started(self) -> None:
         self.job.update(phase="running")

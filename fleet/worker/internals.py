@@ -44,6 +44,24 @@ def wrap_all_sending(before: BeforeSending, after: AfterSending) -> None:
     _wrap_sending(DownloadHandlers, before, after)
 
 
+def before_stock_handler(before: Callable[[Request], None]) -> None:
+    """For a request that a project's own download handler passes on to Scrapy's."""
+    from scrapy.core.downloader.handlers.http11 import HTTP11DownloadHandler
+
+    stock: Any = HTTP11DownloadHandler
+    download = stock.download_request
+
+    def wrapped(handler: Any, request: Request, *spider: Spider) -> Any:
+        before(request)
+        return download(handler, request, *spider)
+
+    async def wrapped_async(*args: Any) -> Any:
+        return await wrapped(*args)
+
+    is_async = inspect.iscoroutinefunction(download)  # Scrapy asks the same, to know how to call.
+    stock.download_request = wrapped_async if is_async else wrapped
+
+
 def _wrap_sending(handlers: Any, before: BeforeSending, after: AfterSending) -> None:
     is_async = hasattr(handlers, "download_request_async")  # Since 2.14.
     name = "download_request_async" if is_async else "download_request"

@@ -24,3 +24,14 @@ def item_pipelines(settings: BaseSettings) -> list[Any]:
     """The enabled RedisPipeline and its subclasses."""
     enabled = components(settings, "ITEM_PIPELINES")
     return [each for each in enabled if inspect.isclass(each) and issubclass(each, RedisPipeline)]
+
+
+def own_download_handlers(settings: BaseSettings) -> dict[str, str]:
+    """The path of each that is not Scrapy's, by scheme. They are not imported."""
+    chosen = settings.getdict("DOWNLOAD_HANDLERS")
+    paths = {
+        scheme: each if isinstance(each, str) else f"{each.__module__}.{each.__name__}"
+        for scheme in ("http", "https")
+        if (each := chosen.get(scheme))
+    }
+    return {scheme: path for scheme, path in paths.items() if not path.startswith("scrapy.")}

@@ -16,7 +16,7 @@ from scrapy_redis.queue import FifoQueue, LifoQueue, PriorityQueue
 from ..store.spiders import Keys, Profile
 from .guarantees import guarantees_for
 from .hash_tags import within_reach
-from .introspection import item_pipelines
+from .introspection import item_pipelines, own_download_handlers
 from .seed_format import seed_format_of
 
 _QUEUES = {
@@ -52,6 +52,7 @@ def profile_spider(
         seed_format=seed_format_of(spider, may_try=is_probe),
         encoding=getattr(spider, "redis_encoding", None) or defaults.REDIS_ENCODING,
         own_fingerprint=dupefilter is not None and not _has_stock_fingerprint(dupefilter),
+        own_download_handler=max(own_download_handlers(crawler.settings).values(), default=None),
         **vars(guarantees_for(spider, scheduler, keys, runtime=runtime)),
     )
 

@@ -8,26 +8,49 @@ from typing import Any
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from scrapy import Request
+from scrapy.settings import BaseSettings
+from scrapy.utils.httpobj import urlparse_cached
+
+from .internals import before_stock_handler, wrap_all_sending
+from .introspection import own_download_handlers
 
 _HEADER = b"Proxy-Authorization"
 
 
 class Proxy:
-    def __init__(self, url: str) -> None:
+    """Scrapy takes the login as a header. A project's own download handler may pass every header
+    on to the site, so it gets the login inside the proxy's URL."""
+
+    def __init__(self, url: str, settings: BaseSettings) -> None:
         parts = urlsplit(url)
+        self._url = url
         self._address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
         login = unquote_to_bytes(f"{parts.username or ''}:{parts.password or ''}")
         self._authorization = b"Basic " + b64encode(login) if "@" in parts.netloc else None
+        self._own_handlers = own_download_handlers(settings)
         self._replaced: dict[Request, tuple[Any, Any]] = {}
 
-    def put_on(self, request: Request) -> None:
+    def install(self) -> None:
+        wrap_all_sending(self._put_on, self._take_off)
+        if self._own_handlers:  # Most of them leave ordinary requests to Scrapy's.
+            before_stock_handler(self._move_login_to_header)
+
+    def _put_on(self, request: Request) -> None:
         """A request's own choice stands. One from the host's environment does not."""
         is_own = "proxy" in request.meta and not request.meta.get("_scheme_proxy")
-        if not is_own and request not in self._replaced:
-            self._replaced[request] = request.meta.get("proxy"), request.headers.get(_HEADER)
+        if is_own or request in self._replaced:
+            return
+        self._replaced[request] = request.meta.get("proxy"), request.headers.get(_HEADER)
+        if urlparse_cached(request).scheme in self._own_handlers:
+            _route(request, self._url, None)
+        else:
             _route(request, self._address, self._authorization)
 
-    def take_off(self, request: Request, response: object) -> None:
+    def _move_login_to_header(self, request: Request) -> None:
+        if request.meta.get("proxy") == self._url:
+            _route(request, self._address, self._authorization)
+
+    def _take_off(self, request: Request, response: object) -> None:
         if request in self._replaced:
             _route(request, *self._replaced.pop(request))
 

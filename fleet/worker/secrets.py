@@ -6,18 +6,18 @@ import logging
 import re
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
+
+_URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
 
 
 class Secrets:
     def __init__(self, deployment: Mapping[str, Any]) -> None:
         self._by_name: dict[str, Any] = deployment["secrets"]
-        in_url = urlsplit(deployment["redis_url"]).password or ""
-        texts = {
-            in_url,
-            unquote(in_url),
-            *(v for v in self._by_name.values() if isinstance(v, str)),
-        }
+        texts = {value for value in self._by_name.values() if isinstance(value, str)}
+        for url in (deployment["redis_url"], *texts):
+            for password in _URL_PASSWORD.findall(url):
+                texts |= {password, unquote(password)}
         choices = "|".join(re.escape(text) for text in sorted(texts, key=len, reverse=True) if text)
         self._pattern = re.compile(rf"(?<![^\W_])(?:{choices})(?![^\W_])") if choices else None
 
