@@ -240,6 +240,7 @@ def test_they_need_the_runtime_and_a_key_of_their_own(lab):
     report(lab)
     report(lab, "twin")
     assert "shares the dupefilter" in lab.run("start", "tree", exit=2).stderr
+    assert findings(lab) == {"dupefilter-shared": "problem"}
 
 
 def test_a_crawl_with_a_bloom_filter(lab, site):

@@ -39,7 +39,7 @@ def refuse_unfit_dupefilter(
     fleet: Fleet, name: str, profile: Profile, crawl: Crawl, *, is_running: bool, fresh: bool
 ) -> None:
     spider = fleet.inventory.spider(name)
-    concern = _lacks_runtime(spider, profile) or _is_shared(fleet, spider, profile)
+    concern = _lacks_runtime(spider, profile) or shared_key(fleet, spider, profile)
     if not fresh:
         concern = concern or _has_changed(spider, crawl.measure(), is_running=is_running)
     if concern:
@@ -51,6 +51,23 @@ def dupefilter_concerns(
 ) -> Iterator[Concern]:
     changed = _has_changed(spider, counts, is_running=is_running)
     return filter(None, (_lacks_runtime(spider, profile), changed, _is_filling(spider, counts)))
+
+
+def shared_key(fleet: Fleet, spider: Spider, profile: Profile | None) -> Concern | None:
+    """Each crawl keeps its own record of the kind, so two could disagree about one key."""
+    key = profile and profile.keys.dupefilter
+    for name, other in fleet.store.spiders.profiles().items():
+        if name == spider.name or not key or other.keys.dupefilter != key:
+            continue
+        if any(wanted_dupefilter(s).kind != "set" for s in (spider, fleet.inventory.spider(name))):
+            return Concern(
+                "dupefilter-shared",
+                f"{spider.name} shares the dupefilter {key} with {name}, which only a set allows.",
+                "Give each its own SCHEDULER_DUPEFILTER_KEY, or remove dupefilter and "
+                "recrawl_after from both.",
+                is_serious=True,
+            )
+    return None
 
 
 def _lacks_runtime(spider: Spider, profile: Profile | None) -> Concern | None:
@@ -65,22 +82,6 @@ def _lacks_runtime(spider: Spider, profile: Profile | None) -> Concern | None:
         "Scrapy-Redis's own scheduler, queue and dupefilter.",
         is_serious=True,
     )
-
-
-def _is_shared(fleet: Fleet, spider: Spider, profile: Profile) -> Concern | None:
-    """Each crawl keeps its own record of the kind, so two could disagree about one key."""
-    key = profile.keys.dupefilter
-    for name, other in fleet.store.spiders.profiles().items():
-        if name == spider.name or not key or other.keys.dupefilter != key:
-            continue
-        if any(wanted_dupefilter(s).kind != "set" for s in (spider, fleet.inventory.spider(name))):
-            return Concern(
-                "dupefilter-shared",
-                f"{spider.name} shares the dupefilter {key} with {name}, which only a set allows.",
-                "Give each its own SCHEDULER_DUPEFILTER_KEY, or remove dupefilter and "
-                "recrawl_after from both.",
-            )
-    return None
 
 
 def _has_changed(spider: Spider, counts: Counts, *, is_running: bool) -> Concern | None:

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from fleet.inventory import Spider
 from fleet.operations.doctor.evidence import Evidence
 from fleet.operations.doctor.finding import Finding, Findings, Severity, problem_if
 from fleet.operations.doctor.software import USE_SHARED_DUPEFILTER
-from fleet.operations.dupefilters import dupefilter_concerns
+from fleet.operations.dupefilters import Concern, dupefilter_concerns, shared_key
 from fleet.operations.keys import keys_for
 from fleet.operations.survey import Worker
 from fleet.operations.verdict import State, verdict
@@ -28,7 +27,7 @@ class CrawlView:
     types: dict[str | None, str]
     workers: list[Worker]
     state: State
-    configured: Spider
+    dupefilter_concerns: list[Concern]
 
     def finding(self, severity: Severity, check: str, cause: str, fix: str) -> Finding:
         return Finding(severity, check, f"spider {self.spider}", cause, fix)
@@ -47,7 +46,9 @@ def view_crawl(evidence: Evidence, name: str, profile: Profile | None) -> CrawlV
     all_asked = not fleet.narrowed and not any(view.error for view in survey.hosts.values())
     is_known = workers or evidence.release or all_asked
     state = state if is_known else "unknown"
-    return CrawlView(name, profile, keys, counts, types, workers, state, spider)
+    concerns = list(dupefilter_concerns(spider, profile, counts, is_running=bool(workers)))
+    concerns += filter(None, [shared_key(fleet, spider, profile)])
+    return CrawlView(name, profile, keys, counts, types, workers, state, concerns)
 
 
 def type_of(evidence: Evidence, key: str | bytes) -> str:
@@ -105,9 +106,7 @@ def stale_dupefilter(crawl: CrawlView) -> Findings:
 
 
 def unfit_dupefilter(crawl: CrawlView) -> Findings:
-    for concern in dupefilter_concerns(
-        crawl.configured, crawl.profile, crawl.counts, is_running=bool(crawl.workers)
-    ):
+    for concern in crawl.dupefilter_concerns:
         severity = problem_if(concern.is_serious)
         yield crawl.finding(severity, concern.check, concern.cause, concern.fix)
 
