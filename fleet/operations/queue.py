@@ -39,11 +39,12 @@ class Domain:
 
 @dataclass(frozen=True)
 class Sample:
-    """`only_ends` says that the middle of a long list was left out."""
+    """`only_ends` and `only_front` say that the rest of a long queue was out of reach."""
 
     size: int
     unreadable: int
     only_ends: bool
+    only_front: bool
     distinct_domains: int
     domains: list[Domain]
 
@@ -138,6 +139,7 @@ def _sample(peek: QueuePeek, size: int) -> Sample:
         size=len(entries),
         unreadable=len(entries) - counts.total(),
         only_ends=peek.reaches_only_ends,
+        only_front=peek.reaches_only_front,
         distinct_domains=len(counts),
         domains=[Domain(*pair) for pair in ranked[:TOP_DOMAINS]],
     )

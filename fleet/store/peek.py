@@ -6,14 +6,16 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from redis import Redis
+from redis import Redis, ResponseError
 
 from . import scripts
 
 # Redis walks a list to reach an index, so a sample goes no deeper than this from either end.
 LIST_REACH = 20_000
+# Kvrocks walks a sorted set from its front, and on disk.
+_KVROCKS_REACH = 1000
 _ENTRIES_PER_CALL = 50
 _MEMORY_SAMPLES = 100
 
@@ -54,6 +56,8 @@ class QueuePeek:
         self._key = queue.key
         self._length = queue.entries or 0
         self.reaches_only_ends = queue.type == "list" and self._length > 2 * LIST_REACH
+        is_long_set = queue.type == "zset" and self._length > _KVROCKS_REACH
+        self.reaches_only_front = is_long_set and _is_kvrocks(client)
 
     def next(self, count: int, order: str | None, max_bytes: int) -> list[Entry]:
         """Both list queues push on the left. FIFO pops on the right."""
@@ -63,6 +67,7 @@ class QueuePeek:
     def sample(self, count: int, max_bytes: int) -> list[Entry]:
         """One entry from each of `count` equal stretches, as neighbours tend to be alike."""
         within = range(-LIST_REACH, LIST_REACH) if self.reaches_only_ends else range(self._length)
+        within = range(_KVROCKS_REACH) if self.reaches_only_front else within
         if len(within) <= count:
             return self._read(within, max_bytes)
         edges = [len(within) * n // count for n in range(count + 1)]
@@ -75,3 +80,10 @@ class QueuePeek:
             for beginning, score in scripts.run(self._client, "peek", [self._key], arguments):
                 entries.append(Entry(beginning, None if score is None else float(score)))
         return entries
+
+
+def _is_kvrocks(client: Any) -> bool:
+    try:
+        return "kvrocks_version" in client.info("server")
+    except ResponseError:  # An ACL forbids it, and Kvrocks has none.
+        return False

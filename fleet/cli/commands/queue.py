@@ -85,7 +85,8 @@ def _requests(requests: list[QueuedRequest], *, is_wide: bool) -> RenderableType
 def _domains(report: QueueReport) -> Iterator[RenderableType]:
     sample = report.sample
     scope = "the whole queue" if sample.size == report.queue else f"a sample of {sample.size:,}"
-    yield plain(f"Top domains in {scope}{' from both ends' * sample.only_ends}:", "bold")
+    scope += " from both ends" * sample.only_ends + " from the front" * sample.only_front
+    yield plain(f"Top domains in {scope}:", "bold")
     counts = [(_cut(each.domain, _LONGEST_URL), each.count) for each in sample.domains]
     if others := sample.distinct_domains - len(counts):
         rest = sample.size - sample.unreadable - sum(count for _, count in counts)
