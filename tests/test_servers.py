@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import time
 from dataclasses import replace
@@ -12,8 +11,6 @@ from redis.crc import key_slot
 
 from fleet.dashboard.feed import Feed
 from fleet.inventory import load_inventory
-from fleet.local.process import launch
-from fleet.local.servers import free_port
 from fleet.operations.context import Fleet
 from fleet.operations.supervisor.scene import records_of
 from tests.support.topologies import SENTINEL_PASSWORD, Secured, kill
@@ -144,6 +141,27 @@ def test_deposed_master_still_answers(rig, site, secured, sentinel):
     assert "sentinel_password" in rig.run("deploy", exit=1).stderr
 
 
+def test_a_job_that_begins_in_a_failover_waits_for_it(rig, site, secured, sentinel):
+    master, _, sentinels = sentinel
+
+    def set_quorum(count):
+        for each in sentinels:
+            secured.client(each, SENTINEL_PASSWORD).sentinel_set("crawls", "quorum", count)
+
+    site.grow(20)
+    rig.keep_hosts("a")
+    rig.run("deploy")
+    rig.run("seed", "tree", "--url", site.seed)
+    set_quorum(9)
+    kill(master)
+    job = rig.api("a", "schedule", post=True, spider="tree")["jobid"]
+    log = rig.servers["a"].log.parent / f"logs/{rig.name}/tree/{job}.log"
+    wait_for(lambda: log.exists() and "Waiting for Redis" in log.read_text())
+    pids = rig.pids("a")
+    set_quorum(2)
+    assert_whole(rig, site, pids)
+
+
 def test_cluster_masters_killed(rig, site, secured, shards):
     pids = begin_crawl(rig, site)
     master, replica = shards[shard_of("tree")]
@@ -253,28 +271,14 @@ def test_cluster_blames_no_request_for_a_forced_stop(rig, site, secured, shards)
     assert not shard.exists(f"fleet:{rig.name}:crawl:{{tree}}:strikes")
 
 
-@pytest.mark.parametrize(
-    ("program", "flags", "lines"),
-    [
-        ("valkey-server", [], ["appendonly yes", "appendfsync always"]),
-        ("kvrocks", ["-c"], ["log-dir stdout", "txn-context-enabled yes"]),
-    ],
-)
-def test_another_server(rig, site, servers, tmp_path, program, flags, lines):
-    port, config = free_port(), tmp_path / "server.conf"
-    config.write_text("\n".join(["bind 127.0.0.1", f"port {port}", f"dir {tmp_path}", *lines, ""]))
-    command = [shutil.which(program) or program, *flags, str(config)]
-
-    def start():
-        log = tmp_path / "server.log"
-        return servers.adopt(launch(program, port, command, log, os.environ, "Ready to accept"))
-
-    server = start()
+def test_a_worker_killed_and_then_the_server(rig, site, servers):
+    durable = {"appendfsync": "always"}
+    server = servers.redis(options=durable)
     rig.use_redis(server)
     pids = begin_crawl(rig, site)
     os.kill(pids.pop(), signal.SIGKILL)
     go_on(site, 100)
     kill(server)
-    start()
+    servers.redis(server.port, options=durable)
     assert_whole(rig, site, pids)
     use_every_command(rig, site)

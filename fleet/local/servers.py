@@ -69,9 +69,10 @@ def start_redis(
     username: str | None = None,
     password: str | None = None,
     options: Mapping[str, str] = {},
+    program: str | None = None,
 ) -> Server:
     """`options` are redis.conf directives, with their values written as in that file."""
-    program = redis_program()
+    program = program or redis_program()
     directives = {"bind": LOOPBACK, "port": str(port), "appendonly": "yes", "save": '""', **options}
     lines = [f"{name} {value}" for name, value in directives.items()]
     if username and username != "default":

@@ -3,15 +3,20 @@
 import os
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import requests
 
+from fleet.local.process import launch
 from fleet.local.servers import free_port, start_redis, start_scrapyd
 from tests.support.waiting import wait_for
 
 # scripts/matrix points this at older Scrapy and Scrapyd releases.
 HOST_PYTHON = os.environ.get("FLEET_TEST_HOST_PYTHON", sys.executable)
+# scripts/servers points this at Valkey, Kvrocks and an older Redis.
+SERVER = os.environ.get("FLEET_TEST_SERVER")
+IS_KVROCKS = Path(SERVER or "").name == "kvrocks"
 
 
 class Servers:
@@ -21,7 +26,21 @@ class Servers:
 
     def redis(self, port=None, **options):
         port = port or free_port()
-        return self._ready(start_redis(self._folder / f"redis-{port}", port, **options))[0]
+        if IS_KVROCKS:
+            return self.kvrocks(port, options.get("password"))
+        folder = self._folder / f"redis-{port}"
+        return self.adopt(start_redis(folder, port, program=SERVER, **options))
+
+    def kvrocks(self, port=None, password=None, program=SERVER):
+        """Set up as docs/redis.md says."""
+        port = port or free_port()
+        config = self._folder / f"kvrocks-{port}" / "kvrocks.conf"
+        config.parent.mkdir(parents=True, exist_ok=True)
+        lines = ["bind 127.0.0.1", f"port {port}", f"dir {config.parent}", "log-dir stdout"]
+        lines += ["txn-context-enabled yes", *[f"requirepass {password}"] * bool(password)]
+        config.write_text("\n".join([*lines, ""]))
+        command, log = [program, "-c", str(config)], config.with_name("kvrocks.log")
+        return self.adopt(launch("redis", port, command, log, os.environ, "Ready to accept"))
 
     def hosts(self, *names, port=None, **options):
         options = {"python": HOST_PYTHON} | options

@@ -8,6 +8,7 @@ import trustme
 
 from fleet.local.process import launch
 from fleet.local.servers import free_port, redis_program
+from tests.support.servers import SERVER
 from tests.support.waiting import wait_for
 
 PASSWORD = "s3cret/@word"
@@ -94,7 +95,7 @@ class Secured:
         config = self._folder / f"redis-{port}" / "redis.conf"
         config.parent.mkdir()
         config.write_text("\n".join(["bind 127.0.0.1", "port 0", *tls, *lines, ""]))
-        command = [redis_program(), str(config), *flags]
+        command = [SERVER or redis_program(), str(config), *flags]
         ready = "+monitor" if flags else "Ready to accept"
         log = config.with_name("redis.log")
         return self._servers.adopt(launch("redis", port, command, log, os.environ, ready))
