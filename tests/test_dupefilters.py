@@ -114,7 +114,7 @@ def test_a_bloom_filter_misses_no_repeat_and_keeps_to_its_error_rate(rig):
     assert 1990 <= len(queued) == len(set(queued))
     assert sender.repeat() == sender.send(*range(2000)) == []
     assert sender.crawl.measure().dupefilter == sender.answer.dupefilter_size == len(queued)
-    assert rig.redis.strlen(KEYS.dupefilter) < 2000 * 1.25
+    assert len(rig.redis.get(KEYS.dupefilter)) < 2000 * 1.25
 
     rig.redis.copy(KEYS.dupefilter, "full")
     skipped = 0
@@ -250,7 +250,8 @@ def test_a_crawl_with_a_bloom_filter(lab, site):
     seeds = ("--url", site.seed, "--url", f"{site.seed}#again")
     lab.run("start", "tree", "--host", "a", *seeds, "--close-when-done", "--wait")
     assert dict(site.hits) == {f"/{n}": 1 for n in range(1, 40)} | {"/0": 2}
-    assert (lab.spider()["dupefilter"], lab.redis.type(KEYS.dupefilter)) == (39, b"string")
+    assert lab.spider()["dupefilter"] == 39
+    assert lab.redis.type(KEYS.dupefilter) in (b"string", b"bitmap")
 
 
 def test_a_running_worker_recrawls_what_has_expired(lab, site):

@@ -13,6 +13,7 @@ import pytest
 from fleet.store import items as store
 from tests.support import item_rig
 from tests.support.item_rig import KEY, PREFIX, numbered, numbers, read
+from tests.support.servers import count_writes
 from tests.support.waiting import wait_for
 
 shop = item_rig.shop
@@ -43,14 +44,14 @@ def test_a_copy_has_every_item_and_changes_nothing(shop, tmp_path):
         shop.export("-o", tmp_path / f"empty-{name}")
         assert read(tmp_path / f"empty-{name}") == []
     shop.push([*numbered(7), {"n": 7, "late": "é"}])
-    changes = shop.redis.info()["rdb_changes_since_last_save"]
+    changes = count_writes(shop.redis)
     for name in FILES:
         assert "Exported 8 items" in shop.export("-o", tmp_path / name).stdout
         assert numbers(read(tmp_path / name)) == list(range(8))
         assert read(tmp_path / name)[-1]["late"] == "é"
     assert piped(shop, "--limit", 4) == numbered(4)
     assert shop.json("items", "shop", "-o", tmp_path / "b.jsonl")["in_redis"] == 8
-    assert shop.redis.info()["rdb_changes_since_last_save"] == changes
+    assert count_writes(shop.redis) == changes
     assert not list(tmp_path.glob(".*"))
 
 

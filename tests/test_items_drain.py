@@ -13,6 +13,7 @@ from fleet.store import items as store
 from tests.support import item_rig
 from tests.support.item_rig import KEY, PREFIX, interrupting, numbered, numbers, read
 from tests.support.relay import Relay
+from tests.support.servers import not_on_kvrocks
 from tests.support.waiting import wait_for
 
 shop = item_rig.shop
@@ -79,6 +80,7 @@ def test_a_full_disk_loses_nothing(shop, tmp_path):
     assert read(file) == numbered(30_000)
 
 
+@not_on_kvrocks("has no maxmemory")
 def test_a_full_redis_can_be_drained(shop, tmp_path):
     shop.push(numbered(100))
     shop.redis.config_set("maxmemory", 1)

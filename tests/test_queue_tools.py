@@ -22,6 +22,7 @@ from fleet.store.items import ItemList
 from fleet.store.jobs import Report
 from fleet.store.releases import Release
 from fleet.store.spiders import Keys, Profile
+from tests.support.servers import IS_KVROCKS, not_on_kvrocks
 from tests.support.site import links
 from tests.support.waiting import wait_for
 
@@ -141,11 +142,13 @@ def test_a_large_queue_is_sampled_across_its_length(rig):
     before = rig.redis.info("stats")["total_net_output_bytes"]
     ranked, listed = (rig.json("queue", name)["sample"] for name in ("ranked", "listed"))
     assert rig.redis.info("stats")["total_net_output_bytes"] - before < 200_000
-    assert [each["count"] for each in ranked["domains"]] == [250] * 4
+    assert [each["count"] for each in ranked["domains"]] == ([1000] if IS_KVROCKS else [250] * 4)
     assert [each["count"] for each in listed["domains"]] == [375, 375, 125, 125]
     assert (ranked["only_ends"], listed["only_ends"]) == (False, True)
+    assert (ranked["only_front"], listed["only_front"]) == (IS_KVROCKS, False)
 
 
+@not_on_kvrocks("has no maxmemory")
 def test_the_tools_work_on_a_full_redis_that_refuses_memory_usage(rig, servers):
     rig.use_redis(servers.redis(options={"rename-command": 'MEMORY ""'}))
     fill(rig)

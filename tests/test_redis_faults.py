@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.relay import Relay
+from tests.support.servers import not_on_kvrocks
 from tests.support.topologies import kill
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -77,6 +78,7 @@ def test_down_while_workers_start(lab, site, servers, own_redis):
     assert (lab.crawled(spider), lab.pids("a")) == (site.pages, [jobs["a"]["pid"]])
 
 
+@not_on_kvrocks("has no append-only file to cut")
 def test_restarted_without_its_latest_writes(lab, site, servers, own_redis):
     site.hold_after(20)
     jobs = start(lab, site)
@@ -92,6 +94,7 @@ def test_restarted_without_its_latest_writes(lab, site, servers, own_redis):
     assert sum(count > 1 for count in site.hits.values()) >= 100
 
 
+@not_on_kvrocks("has no maxmemory")
 def test_at_maxmemory(lab, site, own_redis):
     site.hold_after(50)
     jobs = start(lab, site)

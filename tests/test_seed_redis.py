@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.relay import Relay
+from tests.support.servers import not_on_kvrocks
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
@@ -86,6 +87,7 @@ def test_ctrl_c_says_how_many_and_how_to_go_on(rig, shared):
     assert rig.redis.lrange(KEY, 0, -1) == urls
 
 
+@not_on_kvrocks("has no maxmemory")
 def test_a_full_redis_says_how_many_and_start_adds_only_the_rest(lab, servers):
     lab.use_redis(servers.redis(options={"appendonly": "no"}))
     lab.keep_hosts("a")

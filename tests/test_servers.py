@@ -4,8 +4,10 @@ import json
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import psutil
 import pytest
 from redis.crc import key_slot
 
@@ -13,15 +15,25 @@ from fleet.dashboard.feed import Feed
 from fleet.inventory import load_inventory
 from fleet.operations.context import Fleet
 from fleet.operations.supervisor.scene import records_of
+from fleet.store import Store
+from fleet.store.crawl_script import CrawlScript
+from fleet.store.lease import Call, Lease, Result, Wishes
+from fleet.store.spiders import Keys
+from tests.support.servers import IS_KVROCKS
 from tests.support.topologies import SENTINEL_PASSWORD, Secured, kill
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
 pytestmark = [pytest.mark.servers, pytest.mark.timeout(300)]
 
+DURABLE = {"appendfsync": "always"}
+CALL_SIZE = 50_000
+
 
 @pytest.fixture
 def secured(rig, servers):
+    if IS_KVROCKS:
+        pytest.skip("Kvrocks has no ACL users, and its own kind of cluster")
     return Secured(servers, rig.folder)
 
 
@@ -272,13 +284,38 @@ def test_cluster_blames_no_request_for_a_forced_stop(rig, site, secured, shards)
 
 
 def test_a_worker_killed_and_then_the_server(rig, site, servers):
-    durable = {"appendfsync": "always"}
-    server = servers.redis(options=durable)
+    server = servers.redis(options=DURABLE)
     rig.use_redis(server)
     pids = begin_crawl(rig, site)
     os.kill(pids.pop(), signal.SIGKILL)
     go_on(site, 100)
     kill(server)
-    servers.redis(server.port, options=durable)
+    servers.redis(server.port, options=DURABLE)
     assert_whole(rig, site, pids)
     use_every_command(rig, site)
+
+
+def test_a_call_that_the_server_dies_in_is_applied_whole_or_not_at_all(rig, servers):
+    server = servers.redis(options=DURABLE)
+    rig.use_redis(server)
+    keys = replace(Keys.default("tree"), queue_type="zset", queue_order="priority")
+    store = Store.open(rig.redis_url, rig.name, timeout=60)
+    lease = Lease(CrawlScript(store.client, store.names.crawl("tree"), keys), "w", 60, False, False)
+    process = psutil.Process(server.pid)
+
+    def queue(sequence):
+        """Returns the server's CPU time for it."""
+        before = process.cpu_times().user
+        names = [f"{sequence}:{n}" for n in range(CALL_SIZE)]
+        results = [Result("request", "", name, 0, name) for name in names]
+        lease.sync(Call(sequence, results, Wishes()), may_take_over=False, was_cut_off=False)
+        return process.cpu_times().user - before
+
+    halfway = queue(1) / 2 + process.cpu_times().user
+    with ThreadPoolExecutor() as pool:
+        second = pool.submit(queue, 2)
+        wait_for(lambda: process.cpu_times().user > halfway or second.done())
+        kill(server)
+    servers.redis(server.port, options=DURABLE)
+    assert rig.redis.zcard(keys.queue) == rig.redis.scard(keys.dupefilter)
+    assert rig.redis.zcard(keys.queue) in (CALL_SIZE, 2 * CALL_SIZE)

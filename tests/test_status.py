@@ -5,13 +5,14 @@ import socket
 import pytest
 
 from fleet.local.servers import free_port
+from tests.support.servers import count_writes
 from tests.support.web import Reply
 
 
 def test_lists_spiders_that_never_ran_and_changes_nothing(lab):
-    changes = lab.redis.info()["rdb_changes_since_last_save"]
+    changes = count_writes(lab.redis)
     status = lab.json("status")
-    assert lab.redis.info()["rdb_changes_since_last_save"] == changes
+    assert count_writes(lab.redis) == changes
     assert status["redis"]["reachable"]
     expected = {"name": "a", "reachable": True, "running": 0, "pending": 0, "error": None}
     assert status["hosts"][0].items() >= (expected | {"release": status["release"]}).items()

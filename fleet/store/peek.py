@@ -6,11 +6,12 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from redis import Redis, ResponseError
+from redis import Redis
 
 from . import scripts
+from .kvrocks import is_kvrocks
 
 # Redis walks a list to reach an index, so a sample goes no deeper than this from either end.
 LIST_REACH = 20_000
@@ -41,9 +42,10 @@ def size_keys(client: Redis, keys: Sequence[str]) -> list[KeySize]:
 
 def memory_of(client: Redis, keys: Sequence[str]) -> list[int | None]:
     """Estimated bytes. None where the server refuses to say, as some hosted ones do."""
+    samples = None if is_kvrocks(client) else _MEMORY_SAMPLES
     with client.pipeline(transaction=False) as pipeline:
         for key in keys:
-            pipeline.memory_usage(key, samples=_MEMORY_SAMPLES)
+            pipeline.memory_usage(key, samples=samples)
         replies = pipeline.execute(raise_on_error=False)
     return [None if isinstance(reply, Exception) else reply or 0 for reply in replies]
 
@@ -57,7 +59,7 @@ class QueuePeek:
         self._length = queue.entries or 0
         self.reaches_only_ends = queue.type == "list" and self._length > 2 * LIST_REACH
         is_long_set = queue.type == "zset" and self._length > _KVROCKS_REACH
-        self.reaches_only_front = is_long_set and _is_kvrocks(client)
+        self.reaches_only_front = is_long_set and is_kvrocks(client)
 
     def next(self, count: int, order: str | None, max_bytes: int) -> list[Entry]:
         """Both list queues push on the left. FIFO pops on the right."""
@@ -80,10 +82,3 @@ class QueuePeek:
             for beginning, score in scripts.run(self._client, "peek", [self._key], arguments):
                 entries.append(Entry(beginning, None if score is None else float(score)))
         return entries
-
-
-def _is_kvrocks(client: Any) -> bool:
-    try:
-        return "kvrocks_version" in client.info("server")
-    except ResponseError:  # An ACL forbids it, and Kvrocks has none.
-        return False

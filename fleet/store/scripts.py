@@ -12,6 +12,8 @@ from typing import Any
 from redis import Redis
 from redis.exceptions import NoScriptError
 
+from .kvrocks import is_kvrocks
+
 _FOLDER = Path(__file__).with_name("lua")
 _INCLUDE = re.compile(r"^-- include (\w+)$", re.MULTILINE)
 
@@ -22,9 +24,20 @@ def run(client: Redis, name: str, keys: Sequence[str], args: Sequence[Any] = ())
     # A Cluster or an ACL would refuse the empty name, so it gets one beside the last key.
     keys = [key or f"{keys[-1]}:absent" for key in keys]
     try:
-        return client.evalsha(digest, len(keys), *keys, *args)
+        return _atomically(client, "EVALSHA", digest, len(keys), *keys, *args)
     except NoScriptError:
-        return client.eval(source, len(keys), *keys, *args)
+        return _atomically(client, "EVAL", source, len(keys), *keys, *args)
+
+
+def _atomically(client: Any, *command: Any) -> Any:
+    """Kvrocks saves each of a script's writes by itself, unless it is in a transaction. A full
+    Redis would refuse the transaction, also for a script that frees memory."""
+    if not is_kvrocks(client):
+        return client.execute_command(*command)
+    [reply] = client.pipeline().execute_command(*command).execute(raise_on_error=False)
+    if isinstance(reply, Exception):
+        raise reply
+    return reply
 
 
 @cache

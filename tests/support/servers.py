@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 import requests
 
 from fleet.local.process import launch
@@ -17,6 +18,14 @@ HOST_PYTHON = os.environ.get("FLEET_TEST_HOST_PYTHON", sys.executable)
 # scripts/servers points this at Valkey, Kvrocks and an older Redis.
 SERVER = os.environ.get("FLEET_TEST_SERVER")
 IS_KVROCKS = Path(SERVER or "").name == "kvrocks"
+
+
+def not_on_kvrocks(reason):
+    return pytest.mark.skipif(IS_KVROCKS, reason=f"Kvrocks {reason}")
+
+
+def count_writes(client):
+    return client.info()["sequence" if IS_KVROCKS else "rdb_changes_since_last_save"]
 
 
 class Servers:
@@ -37,7 +46,7 @@ class Servers:
         config = self._folder / f"kvrocks-{port}" / "kvrocks.conf"
         config.parent.mkdir(parents=True, exist_ok=True)
         lines = ["bind 127.0.0.1", f"port {port}", f"dir {config.parent}", "log-dir stdout"]
-        lines += ["txn-context-enabled yes", *[f"requirepass {password}"] * bool(password)]
+        lines += ["rocksdb.block_cache_size 256", *[f"requirepass {password}"] * bool(password)]
         config.write_text("\n".join([*lines, ""]))
         command, log = [program, "-c", str(config)], config.with_name("kvrocks.log")
         return self.adopt(launch("redis", port, command, log, os.environ, "Ready to accept"))

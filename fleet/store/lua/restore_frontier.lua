@@ -1,11 +1,12 @@
 -- Drop the saved queue and dupefilter, first merging them back if a worker deleted the originals.
 -- KEYS: queue, dupefilter, saved queue, saved dupefilter, state
 -- Returns 1 if they were merged back.
+-- include size
 local queue, dupefilter, saved_queue, saved_dupefilter, state = unpack(KEYS)
 if redis.call('HDEL', state, 'saved') == 0 then return 0 end
 
 local function merge(key, saved)
-  local kind = redis.call('TYPE', saved).ok
+  local kind = type_of(saved)
   if kind == 'none' then return end
   if redis.call('EXISTS', key) == 0 or kind == 'string' then
     redis.call('RENAME', saved, key)
@@ -20,7 +21,7 @@ end
 
 -- A dupefilter never loses an entry by itself. Without one, an absent queue is the only sign.
 local function was_deleted()
-  local kind = redis.call('TYPE', saved_dupefilter).ok
+  local kind = type_of(saved_dupefilter)
   if kind == 'none' then
     return redis.call('EXISTS', saved_queue) > redis.call('EXISTS', queue)
   elseif kind == 'set' then

@@ -90,7 +90,7 @@ end
 -- Redis does not undo a script that fails halfway, so what could fail is checked first.
 call.key_types[dupefilter] = filter.type
 for key, expected in pairs(call.key_types) do
-  local found = redis.call('TYPE', key).ok
+  local found = type_of(key)
   if found ~= 'none' and found ~= expected then
     return redis.error_reply('WRONGTYPE the key ' .. key .. ' is a ' .. found .. ', not a ' .. expected)
   end

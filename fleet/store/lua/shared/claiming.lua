@@ -15,7 +15,8 @@ local function claim_work(room)
 
   local function hold(kind, popped, has_scores)
     for i = 1, #popped, has_scores and 2 or 1 do
-      hold_work(pack_work(kind, has_scores and popped[i + 1] or 0, popped[i]))
+      -- Kvrocks pops an empty string as nil.
+      hold_work(pack_work(kind, has_scores and popped[i + 1] or 0, popped[i] or ''))
     end
   end
 

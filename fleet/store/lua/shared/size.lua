@@ -1,8 +1,13 @@
 local size_commands = {list = 'LLEN', set = 'SCARD', zset = 'ZCARD', hash = 'HLEN'}
 
+local function type_of(key)
+  local kind = redis.call('TYPE', key).ok
+  return kind == 'bitmap' and 'string' or kind -- Only Kvrocks tells the two apart.
+end
+
 -- A key's type, and its number of entries in constant time (false if it has no such number).
 local function type_and_size(key)
-  local kind = redis.call('TYPE', key).ok
+  local kind = type_of(key)
   if kind == 'none' then return kind, 0 end
   return kind, size_commands[kind] ~= nil and redis.call(size_commands[kind], key)
 end
