@@ -142,13 +142,13 @@ class Engine:
         return taken
 
     def queued_for_a_slot(self) -> list[Request]:
-        """The first of each line behind a download delay or the concurrency for a domain."""
-        return [slot.queue[0][0] for slot in self._engine.downloader.slots.values() if slot.queue]
+        """Those behind a download delay or the concurrency for a domain."""
+        return [entry[0] for slot in self._engine.downloader.slots.values() for entry in slot.queue]
 
-    def count_as_download(self, request: Request, counts: bool) -> None:
-        """Against CONCURRENT_REQUESTS. It must count again before it leaves the downloader."""
-        active = self._engine.downloader.active
-        (active.add if counts else active.discard)(request)
+    def count_downloads_in(self, active: set[Request]) -> None:
+        for request in self._engine.downloader.active:
+            active.add(request)
+        self._engine.downloader.active = active
 
     def wrap_sending(self, before: BeforeSending, after: AfterSending) -> None:
         """Past every middleware and delay. A request waits for what `before` returns."""

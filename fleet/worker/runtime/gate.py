@@ -15,6 +15,7 @@ from twisted.internet.defer import Deferred
 from ...store.pacing import Demand
 from ..internals import Engine
 from .courier import Delivery
+from .places import Downloads, Places
 from .sites import Sites, site_of
 from .tracker import HandedBack, Tracker
 
@@ -22,6 +23,8 @@ from .tracker import HandedBack, Tracker
 LATE_SECONDS = 0.25
 # A request that would wait longer for a turn goes back to Redis, to be parked.
 PATIENCE_SECONDS = 2
+# One that takes longer to get here is held up in a middleware, as behind robots.txt.
+HELD_UP_SECONDS = 0.5
 
 
 class _Turn(NamedTuple):
@@ -55,25 +58,28 @@ class Gate:
         self._engine = engine
         self._sites = sites
         self._tracker = tracker
-        self._concurrency = concurrency
+        self._places = Places(concurrency)
+        self._downloads = Downloads()
         self._hurry = hurry
         self._lines: dict[str, _Line] = {}
         self._timer: Any = None
         self._round_trip = float("inf")
-        self._sending = 0
         self._needs_a_place = False
+        self._at_their_share: set[str] = set()
         self._parked_work_waits = False
         self.demand = Demand(limits=sites.limits)
+        engine.count_downloads_in(self._downloads)
         engine.wrap_sending(self._arrive, self._sent)
 
     @property
     def is_only_waiting(self) -> bool:
-        return not self._sending and (self._parked_work_waits or bool(self._lines))
+        is_sending = self._places.free < self._places.count
+        return not is_sending and (self._parked_work_waits or bool(self._lines))
 
     @property
     def keeps_last_place(self) -> bool:
         """For a request whose turn came when every place was taken."""
-        return self._needs_a_place and self._engine.downloads >= self._concurrency - 1
+        return self._needs_a_place and self._engine.downloads >= self._places.count - 1
 
     def hear(self, delivery: Delivery) -> None:
         answer, sites = delivery.answer, self._sites
@@ -104,13 +110,16 @@ class Gate:
                     self._turn_away(line, waiter)
 
     def _arrive(self, request: Request) -> Deferred[None] | None:
-        site = self._sites.limited(request)
-        if site is None:
-            self._sending += 1
+        site = site_of(request)
+        self._downloads.short_of_the_gate.pop(request, None)
+        self._places.meet(site)
+        if not self._sites.limited(request):
+            self._downloads.waiting.discard(request)
+            self._places.take(site)
             return None
         waiter = _Waiter(request, Deferred(), time.monotonic())
         self._lines.setdefault(site, _Line()).waiters.append(waiter)
-        self._engine.count_as_download(request, False)
+        self._downloads.waiting.add(request)
         self._engine.wake()
         if self._engine.is_closing:
             self.hand_back()
@@ -119,28 +128,28 @@ class Gate:
         return waiter.may_go
 
     def _sent(self, request: Request, response: Response | None) -> None:
-        self._sending -= 1
+        self._places.leave(site_of(request))
         if response is not None:
             self._sites.heed(request, response)
-        if self._needs_a_place:
+        if self._needs_a_place or self._at_their_share:
             self._advance()
 
     def _advance(self) -> None:
         """Send those whose turn has come, and say what the others need."""
         going = [waiter for site in list(self._lines) for waiter in self._take_due(site)]
-        lines, sites = self._lines, self._sites
+        self._at_their_share = set(filter(self._places.has_its_share, self._lines))
+        lines = {s: line for s, line in self._lines.items() if s not in self._at_their_share}
         self._needs_a_place = self._needs_a_place and bool(lines)
         short = {site: len(line.waiters) - len(line.turns) for site, line in lines.items()}
-        queued = self._engine.queued_for_a_slot() if sites.limits else ()
         self.demand = Demand(
-            version=sites.version,
-            limits=sites.limits,
+            version=self._sites.version,
+            limits=self._sites.limits,
             turns={site: count for site, count in short.items() if count > 0},
-            crowded={site_of(request): True for request in queued},
+            crowded=dict.fromkeys(self._at_their_share | self._excuse_held_up(), True),
         )
-        self._set_timer()
+        self._set_timer([line.turns[0].begins for line in lines.values() if line.turns])
         for waiter in going:
-            self._engine.count_as_download(waiter.request, True)
+            self._downloads.waiting.discard(waiter.request)
             waiter.may_go.callback(None)
 
     def _take_due(self, site: str) -> list[_Waiter]:
@@ -149,10 +158,12 @@ class Gate:
         while line.turns and (is_paused or line.turns[0].ends < max(now, line.turns[0].begins)):
             line.turns.popleft()
         while line.waiters and (is_free or (line.turns and line.turns[0].begins <= now)):
-            self._needs_a_place = self._sending >= self._concurrency
+            if self._places.has_its_share(site):
+                break
+            self._needs_a_place = self._places.free <= 0
             if self._needs_a_place:
                 break
-            self._sending += 1
+            self._places.take(site)
             due.append(line.waiters.popleft())
             if line.turns:
                 line.turns.popleft()
@@ -160,15 +171,26 @@ class Gate:
             del self._lines[site]
         return due
 
-    def _set_timer(self) -> None:
+    def _excuse_held_up(self) -> set[str]:
+        """A limited site's requests that are stuck on their way here give up their places too.
+        Returns their sites."""
+        if not self._sites.any_limited:
+            return set()
+        long_ago, on_the_way = time.monotonic() - HELD_UP_SECONDS, self._downloads.short_of_the_gate
+        stuck = [request for request, since in on_the_way.items() if since < long_ago]
+        stuck += [request for request in self._engine.queued_for_a_slot() if request in on_the_way]
+        limited = {request: site for request in stuck if (site := self._sites.limited(request))}
+        self._downloads.waiting.update(limited)
+        return set(limited.values())
+
+    def _set_timer(self, turns_begin: list[float]) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        now = time.monotonic()
-        waits = [line.turns[0].begins - now for line in self._lines.values() if line.turns]
-        is_full = self._needs_a_place and self._sending >= self._concurrency
+        is_full = self._needs_a_place and self._places.free <= 0
         self._timer = None
-        if waits and not is_full:
-            self._timer = self._engine.call_later(max(0, min(waits)), self._ring)
+        if turns_begin and not is_full:
+            wait = max(0, min(turns_begin) - time.monotonic())
+            self._timer = self._engine.call_later(wait, self._ring)
 
     def _ring(self) -> None:
         self._timer = None
@@ -182,5 +204,4 @@ class Gate:
 
     def _turn_away(self, line: _Line, waiter: _Waiter) -> None:
         line.waiters.remove(waiter)
-        self._engine.count_as_download(waiter.request, True)
         self._engine.call_later(0, lambda: waiter.may_go.errback(HandedBack()))

@@ -32,9 +32,13 @@ class Sites:
         self.limits = self._configured
         self.version = ""
 
+    @property
+    def any_limited(self) -> bool:
+        return bool(self.limits or self._paused_until)
+
     def limited(self, request: Request) -> str | None:
         """The request's site, if that has a limit or is paused."""
-        if not self.limits and not self._paused_until:
+        if not self.any_limited:
             return None
         site = site_of(request)
         return site if site and self.is_limited(site) else None
