@@ -1,6 +1,5 @@
 """Finding, reading and validating the inventory file."""
 
-import codecs
 import os
 import re
 import tomllib
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from fleet.byte_order_marks import encoding_of
 from fleet.errors import UsageError
 from fleet.inventory.dupefilter import dupefilter_keys
 from fleet.inventory.load_supervision import alert_target, schedule, supervision
@@ -77,15 +77,14 @@ def _read(file: Path) -> dict[str, Any]:
         ) from None
     if len(data) > MAX_BYTES:
         raise UsageError(f"{file} is larger than 5 MB.", "Check that it is the inventory.")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
+        return tomllib.loads(data.decode(encoding_of(data)))
     except UnicodeDecodeError:
         raise UsageError(f"{file.name} is not UTF-8 text.", "Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(
             f"{file.name} is not valid TOML: {error}.",
-            "Correct that line. Strings need straight quotes.",
+            "Correct that line. Strings need straight quotes, and no-break spaces are not allowed.",
         ) from None
 
 

@@ -1,6 +1,5 @@
 """A file or standard input, as text that can be read twice."""
 
-import codecs
 import gzip
 import io
 import os
@@ -15,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
+from fleet.byte_order_marks import encoding_of
 from fleet.seeds.model import STDIN, UnreadableError
 
 NOT_TEXT = "it is not in the expected encoding (name the file's own, as in --encoding cp1252)"
@@ -23,13 +23,6 @@ has_undecoded_bytes = re.compile("[\ud800-\udfff]").search
 _SAMPLE_CHARACTERS = 1 << 16
 _GZIP = b"\x1f\x8b"
 _OTHER_CONTAINERS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9")
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF32_LE: "utf-32",  # Before UTF-16's, which it starts with.
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 @dataclass(frozen=True)
@@ -92,10 +85,9 @@ def _as_text(data: IO[bytes], encoding: str | None) -> IO[str]:
         raise UnreadableError(
             "is a workbook or an archive, not text.", "Save it as CSV, or unpack it. Gzip is read."
         )
-    marked = next((name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark)), "")
     try:
         # Bad bytes are kept, so that only the seeds that have them are refused, each by its line.
-        return io.TextIOWrapper(data, marked or encoding or "utf-8", "surrogateescape")
+        return io.TextIOWrapper(data, encoding_of(start, encoding or "utf-8"), "surrogateescape")
     except LookupError:
         raise UnreadableError(
             f"can't be read as '{encoding}': there is no such encoding.",
