@@ -75,6 +75,10 @@ def test_every_form_gives_the_same_seeds(preview, form, name):
     [
         (f"example.com\n{A}", [], "line 1: 'example.com': it does not start with http"),
         (f"not a url\n{A}", [], "line 1"),
+        (f"{A}\n{C}/x some title", [], "line 2: 'http://c.example/x some title': it has a space"),
+        (f"{C} Shoes, new in | Shop", [], "it has a space"),
+        (f"Shoes {C}", [], "it does not start with http"),
+        (f"{B} {C}", [], "it is more than one URL"),
         (f"{C}\n" * 9000 + "12345", [], "line 9001: '12345'"),
         (f"{TABLE}Four,\n", [], "line 6: 'Four,': its URL cell is empty"),
         (f"name,site\nx,example.com\ny,{C}", [], "line 2: 'example.com'"),
@@ -119,6 +123,15 @@ def test_options_settle_what_is_ambiguous(preview):
     assert preview(B.encode("cp1252"), "--encoding", "cp1252").stdout == f"{B}\n"
 
 
+def test_a_space_is_part_of_a_url_whose_end_is_known(preview):
+    url = f"{C}/a b.pdf"
+    for text in (f'"{url}"', f"url\n{url}", f"{url}\tTitle", f"url,name\n{url},x"):
+        assert preview(text).stdout == f"{url}\n"
+    assert preview(url, name="in.csv").stdout == f"{url}\n"
+    assert preview(url, "--format", "lines").stdout == f"{url}\n"
+    assert preview(f"{C} | Our shop").stdout == f"{C}\n"
+
+
 def test_a_row_with_a_url_is_not_skipped_silently(preview):
     result = preview(f"tag,url\n# Checked\n#news,{B}\nshop,{C}")
     assert result.stdout == f"{C}\n"
@@ -130,6 +143,7 @@ def test_repeats_and_skipped_lines_are_counted_across_inputs(preview):
     assert result.stdout.splitlines() == [B, A, C]
     assert "line 2: 'bad'" in result.stderr
     assert "Dropped 2 repeats" in result.stderr
+    assert "Would add 1 start URL," in preview(LINES, "--offset", "2").stderr
 
 
 def test_meta_goes_beside_the_url_and_nothing_replaces_its_query(preview):

@@ -22,6 +22,8 @@ COMMENT_MARKS = ("#", "// ")
 _CHUNK_CHARACTERS = 1 << 16
 _ORDINARY_LINES = re.compile(rf"(?:{ORDINARY_URL}\n)++")
 _TRAILING_COMMENT = re.compile(r"\s+#(\s.*)?$")
+_URL_AND_MORE = re.compile(r"(https?|ftp)://\S+\s+(?!https?://)\S", re.IGNORECASE)
+_AMBIGUOUS_SPACE = "it has a space (remove the text after the URL, or write the space as %20)"
 
 
 def read_lines(source: Source, options: SeedInput) -> Iterator[Found]:
@@ -35,6 +37,9 @@ def read_lines(source: Source, options: SeedInput) -> Iterator[Found]:
     if options.meta_columns and not is_json:
         raise UnreadableError(f"has no column '{options.meta_columns[0]}'.", "It is a plain list.")
 
+    # In a list that was only typed or pasted, what follows a space is as likely to be a title.
+    has_whole_urls = bool(heading or options.format or source.is_named_a_table)
+
     while chunk := text.read(_CHUNK_CHARACTERS) + text.readline():
         lines = chunk.removesuffix("\n").split("\n")
         if _ORDINARY_LINES.fullmatch(chunk):
@@ -42,7 +47,7 @@ def read_lines(source: Source, options: SeedInput) -> Iterator[Found]:
         else:
             for at, line in enumerate(map(trimmed, lines), number + 1):
                 if line not in not_seeds and not line.startswith(COMMENT_MARKS):
-                    yield _parse(f"line {at}", line)
+                    yield _parse(f"line {at}", line, is_whole=has_whole_urls)
         number += len(lines)
 
 
@@ -52,9 +57,12 @@ def read_raw(text: IO[str]) -> Iterator[Found]:
             yield Entry(f"line {number}", line.removesuffix("\n"))
 
 
-def _parse(place: str, line: str) -> Entry | Problem:
+def _parse(place: str, line: str, *, is_whole: bool) -> Entry | Problem:
     if line[0] not in '{"':
-        return Entry(place, _TRAILING_COMMENT.sub("", line) if "#" in line else line)
+        url = _TRAILING_COMMENT.sub("", line) if "#" in line else line
+        if not is_whole and _URL_AND_MORE.match(url):
+            return Problem(place, line, _AMBIGUOUS_SPACE)
+        return Entry(place, url)
     try:
         return Entry(place, json.loads(line))
     except json.JSONDecodeError as error:
@@ -79,5 +87,4 @@ def _heading_lines(source: Source, options: SeedInput) -> int:
             break
         if starts_block:  # Titles are set off from the header by an empty line.
             header, starts_block = number, False
-    is_table = options.format == "csv" or source.suffix in (".csv", ".tsv")
-    return header if is_table else 0
+    return header if options.format == "csv" or source.is_named_a_table else 0

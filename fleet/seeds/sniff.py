@@ -16,6 +16,7 @@ from fleet.seeds.urls import has_scheme, trimmed, url_problem
 
 _DELIMITERS = "\t,;|"
 _COMMENTED_URL = re.compile(r"^(https?://[^\s,;]+) +# .*")
+_TITLED_URL = re.compile(r"^(https?://[^\s,;|]+) +[^\s,;|][^\t\n]*$")
 _ARRAY = re.compile(r'\[\s*($|["{\[\]]|null|-?\d+\s*[,\]])')
 
 
@@ -51,8 +52,10 @@ def _json_form(lines: list[str]) -> str | None:
 def _delimiter(source: Source, options: SeedInput) -> str | None:
     """None for a list of URLs, which may have commas and semicolons of their own."""
     is_declared = options.format == "csv" or options.column is not None
-    is_named_a_table = source.suffix in (".csv", ".tsv")
-    lines = [_COMMENTED_URL.sub(r"\1", line) for line in source.first_lines]
+    is_named_a_table = source.is_named_a_table
+    # A comma in a comment or a title does not make a table.
+    annotated = _COMMENTED_URL if is_declared or is_named_a_table else _TITLED_URL
+    lines = [annotated.sub(r"\1", line) for line in source.first_lines]
     doubtful = None
     tables = {delimiter: _rows(lines, delimiter) for delimiter in _DELIMITERS}
     for delimiter, rows in tables.items():

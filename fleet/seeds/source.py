@@ -29,7 +29,7 @@ _OTHER_CONTAINERS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\xfd7zXZ", b"\x28\xb5
 class Source:
     text: IO[str]
     first_lines: list[str]
-    suffix: str
+    is_named_a_table: bool
     stored: IO[bytes]
     size: int
 
@@ -45,8 +45,8 @@ def open_source(file: str, encoding: str | None) -> Iterator[Source]:
             if _start_of(stored).startswith(_GZIP):
                 data = stack.enter_context(gzip.GzipFile(fileobj=stored, mode="rb"))
             text = stack.enter_context(_as_text(data, encoding))
-            suffix = Path(file.lower().removesuffix(".gz")).suffix
-            yield Source(text, _first_lines(text), suffix, stored, size)
+            is_named_a_table = file.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
+            yield Source(text, _first_lines(text), is_named_a_table, stored, size)
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise UnreadableError("is a damaged or cut-off gzip file.", "Fetch it again.") from None
     except UnicodeError as error:

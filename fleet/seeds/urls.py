@@ -28,7 +28,7 @@ def url_problem(url: str) -> str | None:
         return None
     if _UNFIT_CHARACTERS.search(url):
         return "it has a control character"
-    if re.search(r"\shttps?://", url, re.IGNORECASE):
+    if has_scheme(url) and re.search(r"\shttps?://", url, re.IGNORECASE):
         return "it is more than one URL"
     try:
         parts = urlsplit(url)

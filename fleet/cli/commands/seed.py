@@ -64,7 +64,7 @@ def command(
         given = replace(given, files=(STDIN,))
     with unwinding_on_signals(), read_seeds(given, terminal) as spool:
         if dry_run:
-            _preview(terminal, spool)
+            _preview(terminal, spool, offset)
         else:
             seeded = seed(fleet, spider, spool, args=args, priority=priority, offset=offset)
             terminal.show(seeded, render)
@@ -80,11 +80,14 @@ def render(result: Seeded) -> Iterator[RenderableType]:
     )
 
 
-def _preview(terminal: Terminal, spool: Spool) -> None:
+def _preview(terminal: Terminal, spool: Spool, offset: int) -> None:
     terminal.end_progress()
     for seeds in spool:
         text = as_json(seeds) if terminal.as_json and not spool.is_raw else "\n".join(seeds)
         terminal.print_lines(text)
-    terminal.tell(f"Would add {counted(spool.count, 'start URL')}.")
+    # Which ones --offset passes over depends on the start key, which a dry run does not ask for.
+    passed = min(offset, spool.count)
+    after = f", after passing over {passed:,} of these" if passed else ""
+    terminal.tell(f"Would add {counted(spool.count - passed, 'start URL')}{after}.")
     for line in left_out(already_waiting=0, repeats=spool.repeats, invalid=spool.invalid):
         terminal.tell(line)
