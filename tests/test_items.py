@@ -124,12 +124,15 @@ def test_bad_requests_change_nothing(shop, tmp_path):
         (["-o", "postgresql://me:hunter2@127.0.0.1:port/x"], "not a valid"),
         (["-o", "postgresql://me:${NOT_SET}@127.0.0.1/x"], "NOT_SET"),
         (["-o", "sqlite:///:memory:"], "not a valid"),
+        (["-o", file, "--table", "t"], "--table is for databases"),
+        (["-o", tmp_path / "a.db", "--table", "Fleet_Checkpoints"], "fleet's own table"),
         (["-o", file, "--key", "url", "--fields", "n"], "not among"),
         (["-o", file, "--fields", "ulr"], "would keep nothing"),
         (["-o", file, "--fields", "n,URL"], "discard their url for good"),
     ]:
         error = shop.export("--drain", *args, exit=2).stderr
         assert said in error and "hunter2" not in error
+    assert "--table is for databases" in shop.export("--table", "t", exit=2).stderr
     del shop.config["spiders"]["shop"]
     assert "does not guess" in shop.drain(file, exit=2).stderr
     assert f"assuming {KEY}" in shop.export().stderr

@@ -41,6 +41,7 @@ def test_database(shop, kind, monkeypatch):
         keeps_everything(shop, database)
         keeps_the_latest_for_a_key(shop, database)
         asks_before_it_repeats_a_copy(shop, database)
+        asks_before_the_key_changes(shop, database)
         survives_kills(shop, database)
         if kind is not Mongodb:
             fences_off_an_earlier_drain(database)
@@ -89,6 +90,18 @@ def asks_before_it_repeats_a_copy(shop, database):
     assert (len(database.rows("copied")), shop.left) == (2, 2)
     shop.export(*to, "--drain", "--append")
     assert len(database.rows("copied")) == 4
+
+
+def asks_before_the_key_changes(shop, database):
+    to = ("-o", database.url, "--table", "rekeyed")
+    shop.push(numbered(3))
+    shop.export(*to, "--key", "n", "--drain", "--limit", 1)
+    shop.export(*to, "--key", "n")
+    for flags in (["--key", "url"], ["--key", "url", "--drain"], ["--drain"]):
+        assert "written with --key n" in shop.export(*to, *flags, exit=2).stderr
+    assert (len(database.rows("rekeyed")), shop.left) == (3, 2)
+    shop.export(*to, "--key", "url", "--drain", "--append")
+    assert len(database.rows("rekeyed")) == 5
 
 
 def survives_kills(shop, database):

@@ -2,7 +2,17 @@
 
 from fleet.export.choose import destination_for
 from fleet.export.destination import Destination, Options
+from fleet.export.file import File
 from fleet.export.records import Batch, Entries, Record
 from fleet.export.stream import Stream
 
-__all__ = ["Batch", "Destination", "Entries", "Options", "Record", "Stream", "destination_for"]
+__all__ = [
+    "Batch",
+    "Destination",
+    "Entries",
+    "File",
+    "Options",
+    "Record",
+    "Stream",
+    "destination_for",
+]

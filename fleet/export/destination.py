@@ -27,16 +27,23 @@ class Options:
     overwrite: bool = False
     append: bool = False
 
-    def confirm_repeats_in(self, name: str) -> None:
-        """For a table or collection with records that this export can't recognise."""
-        if self.append:
+    def confirm_repeats_in(self, name: str, keys: set[str], *, has_unkeyed: bool) -> None:
+        """Ask if a table or collection has records that this export can't recognise.
+
+        `keys` are those that it was written with.
+        """
+        if others := sorted(key for key in keys if key != self.key):
+            state = f"has records that were written with --key {' or '.join(others)}"
+        elif not has_unkeyed:
             return
-        state = "is not empty"
-        if self.key:
+        elif self.key:
             state = "has records that were written without --key"
-        elif self.drain:
-            state = "has records that no drain wrote"
-        self.consent(f"{name} {state}. Items that it has already would be added again.", "--append")
+        else:
+            state = "has records that no drain wrote" if self.drain else "is not empty"
+        if not self.append:
+            has_one_key = len(keys) == len(others) == 1
+            flags = f"--key {others[0]} or --append" if has_one_key else "--append"
+            self.consent(f"{name} {state}. Items that it has already would be added again.", flags)
 
 
 class Destination(ABC):

@@ -13,6 +13,7 @@ import bson  # isort: skip  # It comes with pymongo, which is the name to report
 from fleet.errors import FleetError, UsageError
 from fleet.export.address import Address
 from fleet.export.destination import Destination, Options
+from fleet.export.earlier_keys import SAMPLED_RECORDS, keys_behind
 from fleet.export.records import EXTRA, Batch, Record, key_digest
 
 _CONNECT_MILLISECONDS = 5000
@@ -47,9 +48,8 @@ class Mongo(Destination):
     def opened(self) -> Iterator[None]:
         with self._client:
             with self._explaining():
-                may_repeat = self._may_repeat()
-            if may_repeat:
-                self._options.confirm_repeats_in(self.name)
+                keys, has_unkeyed = self._earlier_keys(), self._has_unkeyed()
+            self._options.confirm_repeats_in(self.name, keys, has_unkeyed=has_unkeyed)
             yield
 
     def write(self, batch: Batch) -> int:
@@ -64,7 +64,12 @@ class Mongo(Destination):
             added = self._collection.bulk_write(writes).upserted_count
         return len(batch.records) - added if key else 0
 
-    def _may_repeat(self) -> bool:
+    def _earlier_keys(self) -> set[str]:
+        keyed = {"_id": {"$regex": "^[0-9a-f]{64}$"}}
+        with self._collection.find(keyed, sort=[("_id", 1)], limit=SAMPLED_RECORDS) as documents:
+            return keys_behind((document["_id"], document) for document in documents)
+
+    def _has_unkeyed(self) -> bool:
         key, copied = self._options.key, {"_id": {"$regex": f"^{_COPY_PREFIX}"}}
         if key:
             with self._collection.find(copied) as documents:

@@ -30,6 +30,11 @@ _CHECKPOINTS = sa.Table(
 
 class Sql(Destination):
     def __init__(self, address: Address, options: Options) -> None:
+        if options.table.casefold() == _CHECKPOINTS.name:
+            raise UsageError(
+                f"{_CHECKPOINTS.name} is fleet's own table, in which drains keep their place.",
+                "Choose another with --table.",
+            )
         self._address = address
         self._options = options
         self._engine = _engine(address)
@@ -47,9 +52,9 @@ class Sql(Destination):
                     self._forget_checkpoints(connection)
                     self._table.create(connection)
                 self._table.load(connection)
-                may_repeat = self._may_repeat(connection)
-            if may_repeat:
-                self._options.confirm_repeats_in(self.name)
+                keys = self._table.earlier_keys(connection)
+                has_unkeyed = self._has_unkeyed(connection)
+            self._options.confirm_repeats_in(self.name, keys, has_unkeyed=has_unkeyed)
             if self._options.drain:
                 with self._transaction() as connection:
                     self._claim(connection)
@@ -68,7 +73,7 @@ class Sql(Destination):
                 return 0
             return len(keyed) - len(latest) + self._table.put(connection, rows)
 
-    def _may_repeat(self, connection: sa.Connection) -> bool:
+    def _has_unkeyed(self, connection: sa.Connection) -> bool:
         """A copy leaves its items in Redis, so only the first drain after it is at risk."""
         if self._options.drain and sa.inspect(connection).has_table(_CHECKPOINTS.name):
             written = _CHECKPOINTS.select().where(self._in_table, _CHECKPOINTS.c.batch != "")

@@ -12,6 +12,7 @@ from sqlalchemy.schema import CreateColumn
 
 from fleet.errors import UsageError
 from fleet.export import sql_values
+from fleet.export.earlier_keys import SAMPLED_RECORDS, keys_behind
 from fleet.export.records import EXTRA, Record
 
 Row = dict[str, Any]
@@ -72,6 +73,13 @@ class ItemTable:
         if _KEY in self._columns:
             rows = rows.where(self._columns[_KEY].is_(None))
         return connection.scalar(rows.limit(1)) is not None
+
+    def earlier_keys(self, connection: sa.Connection) -> set[str]:
+        if (key := self._columns.get(_KEY)) is None:
+            return set()
+        sample = self._table.select().where(key.is_not(None)).order_by(key).limit(SAMPLED_RECORDS)
+        rows = [dict(zip(self._columns, row, strict=True)) for row in connection.execute(sample)]
+        return keys_behind((row[_KEY], row) for row in rows)
 
     def prepare(
         self, connection: sa.Connection, keyed: list[tuple[str | None, Record]]

@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from functools import partial
 
 from fleet.errors import UsageError
-from fleet.export import Batch, Destination, Entries, Options, Stream, destination_for
+from fleet.export import Batch, Destination, Entries, File, Options, Stream, destination_for
 from fleet.operations.context import Fleet
 from fleet.operations.items.feeds import Copy, Drain, Patience, drain_lock
 from fleet.operations.items.finish_line import FinishLine
@@ -68,6 +68,11 @@ class _Export:
         self._items = items
         self._patiently = Patience(fleet, endless=request.follow)
         self._to = self._destination()
+        if request.table is not None and isinstance(self._to, File | Stream):
+            raise UsageError(
+                f"--table is for databases, and these items would go to {self._to.name}.",
+                "Leave it out, or give -o a database's URL or a .db file.",
+            )
         self._result = Exported(request.spider, self._to.name, request.drain)
         self._unseen = {*request.fields, *filter(None, [request.key])}
 

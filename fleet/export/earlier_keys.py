@@ -1,0 +1,22 @@
+"""Which --key a database's records were written with. Each one's digest gives it away."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+
+from fleet.export.records import EXTRA, Record, key_digest
+
+# Digests sort at random, so the first few are a fair sample.
+SAMPLED_RECORDS = 50
+
+
+def keys_behind(sample: Iterable[tuple[str, Record]]) -> set[str]:
+    """Takes digests with their records. A value that its column has altered gives no answer."""
+    keys = set()
+    for digest, stored in sample:
+        # Through JSON, so that a date or a decimal is text again.
+        record = json.loads(json.dumps(stored, default=str))
+        with suppress(KeyError, TypeError, ValueError):
+            record |= json.loads(record[EXTRA])
+        keys |= {name for name in record if key_digest(record, name) == digest}
+    return keys
