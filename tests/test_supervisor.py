@@ -103,6 +103,10 @@ def test_a_schedule_runs_once_whatever_interrupts_it(lab, site, monkeypatch):
     site.grow(3)
     cron = time.strftime("%M %H * * *", time.gmtime(time.time() - 120))
     lab.config["schedules"] = {"daily": {"spider": "tree", "cron": cron, "urls": [site.seed]}}
+    lab.config["schedules"]["typo"] = {"spider": "tere", "cron": "@yearly"}
+    for command in (["schedules"], ["supervise", "--once"]):
+        assert "no spider 'tere'. Did you mean 'tree'?" in lab.run(*command).stderr
+    del lab.config["schedules"]["typo"]
     assert once(lab) == []
     assert lab.json("schedules")["schedules"][0]["last_run"] is None
 
@@ -187,20 +191,20 @@ def test_two_supervisors_outlast_redis_and_a_kill(shared, servers, tmp_path, hoo
         assert f"pid {first.pid}" in second.stderr.readline()
 
         server.stop()
-        wait_for(hook.events)
+        wait_for(lambda: len(hook.alerts) == 2)  # Neither can know that the other lives.
         assert once(rig, exit=1) == []
         servers.redis(server.port)
-        wait_for(lambda: len(hook.alerts) == 2)
+        wait_for(lambda: len(hook.alerts) == 4)
 
         first.kill()
         first.wait()
         rig.redis.pexpire("fleet:pair:supervisor", 1)  # As it would after 10 s.
         rig.config["hosts"]["gone"] = {"url": nowhere()}
         assert rig.inventory
-        wait_for(lambda: len(hook.alerts) == 3)
+        wait_for(lambda: len(hook.alerts) == 5)
         second.terminate()
         assert second.wait(10) == 0
-        assert hook.events() == ["redis_down", "redis_up", "host_down"]
+        assert hook.events() == ["redis_down"] * 2 + ["redis_up"] * 2 + ["host_down"]
         assert rig.json("schedules")["supervisor"] is None
     finally:
         rig.end_commands()

@@ -17,6 +17,8 @@ def command(fleet: Fleet, terminal: Terminal) -> Exit:
     """Show each schedule's last and next run, in its own time zone."""
     result = list_schedules(fleet)
     terminal.show(result, render)
+    for warning in result.warnings:
+        terminal.warn(warning)
     return result.exit
 
 

@@ -18,7 +18,7 @@ from fleet.operations.supervisor.delivery import Delivery
 from fleet.operations.supervisor.events import Listener, News, address, stamp
 from fleet.operations.supervisor.outage import Outage
 from fleet.operations.supervisor.scene import Scene, look, records_of
-from fleet.operations.supervisor.schedules import check_urls
+from fleet.operations.supervisor.schedules import check_urls, unknown_spiders
 from fleet.store.jobs import SILENT_AFTER_SECONDS
 from fleet.store.lock import EXPIRY_SECONDS, Lock
 
@@ -92,11 +92,11 @@ class Supervisor:
         try:
             records_of(fleet).touch(time.time())
             scene = self._review(patience) if self._leads() else None
+            self._warn_once("schedules", " ".join(unknown_spiders(fleet)))
         except RedisError as error:
             explained = fleet.explain(error)
-            if self._other_leader is None:
-                news = self._outage.goes_on(fleet.inventory, explained.cause, patience)
-                self._tell_directly(news)
+            # One that stands by tells too: the other may have gone down with Redis's machine.
+            self._tell_directly(self._outage.goes_on(fleet.inventory, explained.cause, patience))
             raise explained from None
         self._tell_directly(self._outage.is_over(fleet.inventory))
         return scene

@@ -5,6 +5,7 @@ so that neither `--once` nor a restart during the outage tells it again.
 """
 
 import os
+import socket
 import time
 from pathlib import Path
 
@@ -30,7 +31,7 @@ class Outage:
             if os.path.lexists(file):
                 return []
             self._told_without_file = True
-        return [News("redis_down", "redis", f"Redis is down. {cause}")]
+        return [News("redis_down", "redis", f"Redis is down. {cause} {_witness()}")]
 
     def is_over(self, inventory: Inventory) -> list[News]:
         was_told, self._told_without_file, self._since = self._told_without_file, False, None
@@ -39,7 +40,13 @@ class Outage:
         except OSError:
             if not was_told:
                 return []
-        return [News("redis_up", "redis", f"Redis at {inventory.redis.address} is back.")]
+        message = f"Redis at {inventory.redis.address} is back. {_witness()}"
+        return [News("redis_up", "redis", message)]
+
+
+def _witness() -> str:
+    """Each supervisor's machine tells, and one may be alone in being cut off."""
+    return f"Seen from {socket.gethostname()}."
 
 
 def _file_for(inventory: Inventory) -> Path:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from redis import RedisError
 
-from fleet.errors import Exit, FleetError, UsageError
+from fleet.errors import Exit, FleetError, UsageError, suggest
 from fleet.inventory import Inventory, Schedule
 from fleet.operations.context import Fleet
 from fleet.operations.supervisor.scene import records_of
@@ -33,6 +33,7 @@ class ScheduleList:
     supervisor: str | None
     schedules: list[ScheduleRow]
     redis_error: FleetError | None
+    warnings: list[str]
 
     @property
     def exit(self) -> Exit:
@@ -44,10 +45,24 @@ def list_schedules(fleet: Fleet) -> ScheduleList:
     try:
         records = records_of(fleet)
         marks, leader, now, problem = records.marks(), records.leader(), fleet.store.now(), None
+        warnings = unknown_spiders(fleet)
     except RedisError as error:
         marks, leader, now, problem = {}, None, time.time(), fleet.explain(error)
+        warnings = []
     rows = [_row(s, marks.get(name, Mark()), now) for name, s in fleet.inventory.schedules.items()]
-    return ScheduleList(leader, rows, problem)
+    return ScheduleList(leader, rows, problem, warnings)
+
+
+def unknown_spiders(fleet: Fleet) -> list[str]:
+    """Only warnings, as the next deploy may bring the spider."""
+    schedules = fleet.inventory.schedules
+    release = fleet.store.releases.current() if schedules else None
+    return [
+        f"schedules.{name} would fail: release {release.name} has no spider '{schedule.spider}'. "
+        + suggest(schedule.spider, release.spiders)
+        for name, schedule in schedules.items()
+        if release and schedule.spider not in release.spiders
+    ]
 
 
 def check_urls(inventory: Inventory) -> None:
