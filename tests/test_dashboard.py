@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -210,6 +211,31 @@ def test_redis_being_down_is_a_result_and_a_failed_look_is_an_error(rig, stand_i
     answer = client.get("/api/page")
     assert answer.json["activity"] is None
     assert "hunter2" not in answer.text
+
+
+def test_trouble_with_one_view_spares_the_others_and_the_status(rig, stand_in, monkeypatch):
+    app, reading, release = client_of(rig).application, threading.Event(), threading.Event()
+
+    def page(span):
+        return app.test_client().get(f"/api/page?span={span}").json
+
+    def slow_for_a_day(fleet, spider, keys, span):
+        if span == DAY:
+            reading.set()
+            assert release.wait(30)
+        return activity(fleet, spider, keys, span)
+
+    monkeypatch.setattr("fleet.dashboard.feed.activity", slow_for_a_day)
+    app.test_client().get("/api/status")
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(page, "24h")
+        assert reading.wait(30) and page("1h")["activity"]
+        release.set()
+        assert slow.result()["activity"]
+
+    rig.redis.hset(Store(rig.redis, rig.name).names.crawl("tree").failures, "id", "damaged")
+    damaged = page("6h")
+    assert (damaged["activity"], damaged["spider"]) == (None, "tree")
 
 
 def test_every_path_checks_the_host_header_and_the_password(rig, stand_in):

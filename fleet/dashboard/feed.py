@@ -11,13 +11,18 @@ from fleet.operations.activity import Activity, activity
 from fleet.operations.context import Fleet
 from fleet.operations.spider_status import SpiderStatus
 from fleet.operations.status import Status, status
+from fleet.store.spiders import Keys
+
+# A spider, and the span of its charts.
+View = tuple[str, int | None]
 
 
 @dataclass(frozen=True)
 class Snapshot:
     status: Status
     taken: float = field(default_factory=time.monotonic)
-    activities: dict[tuple[str, int | None], Activity | None] = field(default_factory=dict)
+    activities: dict[View, Activity | None] = field(default_factory=dict)
+    reading: dict[View, threading.Lock] = field(default_factory=dict)
 
     @property
     def age(self) -> float:
@@ -38,7 +43,7 @@ class Feed:
         self._next_look = time.monotonic()
         self._is_wanted = False
         self._changed = threading.Condition()
-        self._reading = threading.Lock()
+        self._unreadable: set[str] = set()
         threading.Thread(target=self._keep_looking, name="fleet-feed", daemon=True).start()
 
     def latest(self, patience: float) -> Snapshot | None:
@@ -53,19 +58,25 @@ class Feed:
     def activity(
         self, snapshot: Snapshot, spider: SpiderStatus, span: int | None
     ) -> Activity | None:
-        """Read from Redis at most once for each snapshot. None if Redis does not answer."""
+        """Read from Redis at most once for each snapshot. None if it can't be read."""
         if spider.keys is None:
             return None
         view = (spider.name, span)
-        with self._reading:
+        with snapshot.reading.setdefault(view, threading.Lock()):
             if view not in snapshot.activities:
-                try:
-                    snapshot.activities[view] = activity(
-                        self._fleet, spider.name, spider.keys, span
-                    )
-                except RedisError:
-                    snapshot.activities[view] = None
+                snapshot.activities[view] = self._read(spider.name, spider.keys, span)
             return snapshot.activities[view]
+
+    def _read(self, spider: str, keys: Keys, span: int | None) -> Activity | None:
+        try:
+            return activity(self._fleet, spider, keys, span)
+        except RedisError:
+            return None
+        except Exception as error:  # Such as a damaged record. The rest of the page is still true.
+            if spider not in self._unreadable:
+                self._unreadable.add(spider)
+                self._fleet.operator.warn(f"Cannot read {spider}'s activity: {self._said(error)}")
+            return None
 
     def _keep_looking(self) -> None:
         while True:
@@ -81,8 +92,11 @@ class Feed:
         try:
             self._snapshot, self.problem = Snapshot(status(self._fleet)), None
         except Exception as error:  # Whatever it was, the next look may succeed.
-            said = str(error) if isinstance(error, FleetError) else repr(error)
-            problem = self._fleet.inventory.redact(said)
+            problem = self._said(error)
             if problem != self.problem:
                 self._fleet.operator.warn(problem)
             self.problem = problem
+
+    def _said(self, error: Exception) -> str:
+        said = str(error) if isinstance(error, FleetError) else repr(error)
+        return self._fleet.inventory.redact(said)

@@ -2,7 +2,7 @@
 
 import { div, html, span } from "./dom.js";
 
-export const NO_REDIS = "Unknown, as Redis does not answer.";
+export const NO_REDIS = "Unknown, as it could not be read from Redis.";
 
 const TONES = {
   crawling: "green", running: "green", up: "green", done: "blue", starting: "blue",
