@@ -5,6 +5,8 @@ import time
 from click.testing import CliRunner
 
 from fleet.cli.main import COMMANDS, cli
+from fleet.store import Store
+from fleet.store.jobs import Order
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
@@ -98,6 +100,10 @@ def test_completion(lab):
     assert complete("logs tw") == complete("start tw") == ["twin"]
     assert complete("stop --host ") == ["a", "b"]
     assert complete("deploy --group ") == ["eu"]
+    for job, spider in {"17-ab-c81f02d4": "tree", "17-ab-d0000000": "twin"}.items():
+        Store(lab.redis, lab.name).jobs.place(job, Order(spider, "a", "17-ab", ""))
+    assert complete("logs tree --job ") == complete("logs --job c") == ["c81f02d4"]
+    assert complete("logs twin --job 17") == ["17-ab-d0000000"]
     assert "_FLEET_COMPLETE=zsh_complete" in lab.run("completion", "zsh").stdout
 
 

@@ -7,35 +7,58 @@ import click
 from redis import RedisError
 
 from fleet.errors import FleetError
-from fleet.inventory import Inventory, find_inventory, load_inventory
+from fleet.inventory import find_inventory, load_inventory
 from fleet.operations.context import Fleet
+from fleet.store.jobs import JobRecord, Jobs
 
 _REDIS_SECONDS = 0.5
+_JOBS_OFFERED = 50
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
 
-def _completer(names_in: Callable[[Inventory], Iterable[str]]) -> Completer:
+def _completer(names_in: Callable[[Fleet], Iterable[str]]) -> Completer:
     def complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-        given = context.params.get("inventory") or context.find_root().params.get("inventory")
         try:
-            names = names_in(load_inventory(find_inventory(given)))
+            return sorted({name for name in names_in(_fleet(context)) if name.startswith(typed)})
         except FleetError:
             return []
-        return sorted(name for name in set(names) if name.startswith(typed))
 
     return complete
 
 
-def _deployed(inventory: Inventory) -> dict[str, list[str]]:
+def _job_completer(records_in: Callable[[Jobs], dict[str, JobRecord]]) -> Completer:
+    """The endings that `fleet jobs` shows, or else whole ids."""
+
+    def complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+        try:
+            records = records_in(_fleet(context).store.jobs)
+        except (FleetError, RedisError):
+            return []
+        # While an option lacks its value, click leaves the arguments unparsed.
+        spider = context.args[0] if context.args else context.params.get("spider")
+        ids = [job for job, record in records.items() if spider in (None, record.spider)]
+        endings = [job[-8:] for job in ids if job[-8:].startswith(typed)]
+        return (endings or [job for job in ids if job.startswith(typed)])[-_JOBS_OFFERED:]
+
+    return complete
+
+
+def _fleet(context: click.Context) -> Fleet:
+    given = context.params.get("inventory") or context.find_root().params.get("inventory")
+    inventory = load_inventory(find_inventory(given))
+    return Fleet(replace(inventory, redis=replace(inventory.redis, timeout=_REDIS_SECONDS)), ())
+
+
+def _deployed(fleet: Fleet) -> dict[str, list[str]]:
     """Each kept release's spiders."""
-    impatient = replace(inventory, redis=replace(inventory.redis, timeout=_REDIS_SECONDS))
     try:
-        return {name: r.spiders for name, r in Fleet(impatient, ()).store.releases.all().items()}
+        return {name: release.spiders for name, release in fleet.store.releases.all().items()}
     except RedisError:
         return {}
 
 
-hosts = _completer(lambda inventory: (host.name for host in inventory.hosts))
-groups = _completer(lambda inventory: inventory.groups)
+hosts = _completer(lambda fleet: (host.name for host in fleet.inventory.hosts))
+groups = _completer(lambda fleet: fleet.inventory.groups)
 releases = _completer(_deployed)
-spiders = _completer(lambda inventory: set(inventory.spiders).union(*_deployed(inventory).values()))
+spiders = _completer(lambda fleet: set(fleet.inventory.spiders).union(*_deployed(fleet).values()))
+jobs = _job_completer(Jobs.history)

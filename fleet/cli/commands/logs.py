@@ -2,6 +2,7 @@ from collections.abc import Iterable
 
 import click
 
+from fleet.cli import completion
 from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, plain
@@ -41,7 +42,12 @@ _LEVEL_COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
     help="Only this level and above: debug, info, warning, error or critical.",
 )
 @click.option("--grep", metavar="REGEX", help="Only records with a match, in any of their lines.")
-@click.option("--job", metavar="ID", help="Only this job: its id, or a unique ending of it.")
+@click.option(
+    "--job",
+    metavar="ID",
+    shell_complete=completion.jobs,
+    help="Only this job: its id, or a unique ending of it.",
+)
 @click.option("--all", "with_ended", is_flag=True, help="Read the logs of all ended jobs too.")
 @click.option("--errors", is_flag=True, help="Group equal errors, with counts.")
 @click.option(
