@@ -34,10 +34,15 @@ def test_work_added_on_idle_is_waited_for_and_idle_keeps_its_cadence(lab, site):
     assert all(later - earlier > 4 for earlier, later in pairwise(times))
 
 
-def test_no_page_succeeded_since_the_last_seeds(lab, site):
+def test_no_page_succeeded_since_the_last_seeds(lab, site, monkeypatch):
     lab.run("start", "tree", "--host", "a", "--url", site.seed, "--wait")
     result = lab.run("start", "tree", "--host", "a", "--url", f"{site.url}/404", "--wait", exit=1)
     assert "no page succeeded" in result.stdout
+    assert "pages/s" not in result.stderr
+    monkeypatch.setenv("FORCE_COLOR", "1")  # As on a terminal.
+    monkeypatch.setenv("TERM", "xterm")
+    shown = lab.run("wait", "tree", exit=1).stderr
+    assert f"pages/s, {len(lab.items())} items, " in shown and " failed" in shown
 
 
 def test_max_pages_pauses_and_close_when_done_ends(lab, site):

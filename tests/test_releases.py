@@ -102,7 +102,7 @@ def test_completion(lab):
     assert complete("deploy --group ") == ["eu"]
     for job, spider in {"17-ab-c81f02d4": "tree", "17-ab-d0000000": "twin"}.items():
         Store(lab.redis, lab.name).jobs.place(job, Order(spider, "a", "17-ab", ""))
-    assert complete("logs tree --job ") == complete("logs --job c") == ["c81f02d4"]
+    assert complete("logs tree --job ") == complete("stop --job c") == ["c81f02d4"]
     assert complete("logs twin --job 17") == ["17-ab-d0000000"]
     assert "_FLEET_COMPLETE=zsh_complete" in lab.run("completion", "zsh").stdout
 

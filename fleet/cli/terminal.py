@@ -61,12 +61,14 @@ class Terminal(Operator):
         if self.as_json:
             self.print_json({"error": error.cause, "next_step": error.next_step or None} | details)
 
-    def progress(self, activity: str, done: int | None = None, total: int | None = None) -> None:
+    def progress(
+        self, activity: str, done: int | None = None, total: int | None = None, detail: str = ""
+    ) -> None:
         with self._lock:
             if self._spinner:
-                self._spinner.update(_progress_line(activity, done, total))
+                self._spinner.update(_progress_line(activity, done, total, detail))
             elif self.err.is_terminal:
-                self._spinner = self.err.status(_progress_line(activity, done, total))
+                self._spinner = self.err.status(_progress_line(activity, done, total, detail))
                 self._spinner.start()
             elif activity != self._activity:
                 self.tell(f"{activity}...")
@@ -91,12 +93,14 @@ class Terminal(Operator):
             raise UsageError("Not confirmed. Nothing was changed.")
 
 
-def _progress_line(activity: str, done: int | None, total: int | None) -> RenderableType:
+def _progress_line(
+    activity: str, done: int | None, total: int | None, detail: str
+) -> RenderableType:
     if done is None or not total:
         return plain(activity if done is None else f"{activity} {done:,}")
     line = Table.grid(padding=(0, 1))
     bar = ProgressBar(total, done, width=_BAR_WIDTH)
-    line.add_row(plain(activity), bar, plain(f"{done:,}/{total:,}"))
+    line.add_row(plain(activity), bar, plain(f"{done:,}/{total:,} {detail}".rstrip()))
     return line
 
 

@@ -28,8 +28,9 @@ class Operator:
     def warn(self, message: str) -> None: ...
 
     def progress(
-        self, activity: str, done: int | None = None, total: int | None = None
-    ) -> None: ...
+        self, activity: str, done: int | None = None, total: int | None = None, detail: str = ""
+    ) -> None:
+        """`detail` may change at every call, so only a live line shows it."""
 
     def confirm(self, question: str) -> None:
         """Return if the operator agrees, and raise otherwise."""

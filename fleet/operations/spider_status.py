@@ -62,7 +62,7 @@ def spider_status(
     keys = keys_for(spider, profile)
     counts = fleet.store.crawl(name, keys).measure()
     plain = [worker for worker in workers if not holds_leases(worker, profile)]
-    plain_in_flight = _total(plain, "in_flight")
+    plain_in_flight = total_over(plain, "in_flight")
     # Only the runtime counts pages and keeps failures.
     counted = not plain and (profile.leases if profile else not counts.dupefilter)
     shape = counts.dupefilter_shape
@@ -79,8 +79,8 @@ def spider_status(
         items_total=None if counts.items is None else counts.items + counts.drained,
         failed=counts.failed if counted or counts.failed else None,
         pages=counts.pages if counted else None,
-        pages_per_second=_total(workers, "pages_per_second", 0.0),
-        items_per_second=_total(workers, "items_per_second", 0.0),
+        pages_per_second=total_over(workers, "pages_per_second", 0.0),
+        items_per_second=total_over(workers, "items_per_second", 0.0),
         keys=keys,
         keys_guessed=are_guessed(spider, profile),
         warnings=[
@@ -105,7 +105,7 @@ def _worker_status(worker: Worker) -> WorkerStatus:
     return WorkerStatus(worker.job, worker.host, worker.release, state, silent_seconds, report)
 
 
-def _total(workers: list[Worker], figure: str, zero: float = 0) -> Any:
+def total_over(workers: list[Worker], figure: str, zero: float = 0) -> Any:
     """Over the workers that still beat. None if any can't report."""
     if any(worker.foreign for worker in workers):
         return None

@@ -11,6 +11,7 @@ from fleet.errors import Exit
 from fleet.operations.context import Fleet
 from fleet.operations.fanout import in_background
 from fleet.operations.keys import keys_for
+from fleet.operations.spider_status import total_over
 from fleet.operations.status import require_spider
 from fleet.operations.survey import Survey, Worker, take_survey
 from fleet.operations.verdict import has_work, holds_leases, verdict
@@ -90,11 +91,12 @@ class _Watcher:
         remaining = (counts.seeds or 0) + (counts.queue or 0) + counts.in_flight
         leased = profile is not None and profile.leases
         done = counts.pages if leased else counts.items or 0
+        pages, failed = (counts.pages, counts.failed) if leased else (None, None)
         if remaining or done:
-            fleet.operator.progress(f"Crawling {name}", done, done + remaining)
+            figures = _figures([w for w in workers if w.state != "pending"], counts, failed)
+            fleet.operator.progress(f"Crawling {name}", done, done + remaining, figures)
         else:
             fleet.operator.progress(f"Waiting for {name} to have work")
-        pages, failed = (counts.pages, counts.failed) if leased else (None, None)
         outcome = self._judge(counts, profile, workers)
         return Waited(name, outcome, 0, pages, counts.items, failed, remaining)
 
@@ -116,6 +118,16 @@ class _Watcher:
     def _survey_later(self) -> Survey:
         time.sleep(_SURVEY_SECONDS)
         return take_survey(self._fleet, self._fleet.inventory.hosts)
+
+
+def _figures(workers: list[Worker], counts: Counts, failed: int | None) -> str:
+    """Those that are known."""
+    figures = {
+        "pages/s": total_over(workers, "pages_per_second", 0.0),
+        "items": None if counts.items is None else counts.items + counts.drained,
+        "failed": failed,
+    }
+    return ", ".join(f"{n:,} {name}" for name, n in figures.items() if n is not None)
 
 
 def _has_long_been_idle(worker: Worker) -> bool:

@@ -4,6 +4,7 @@ from functools import partial
 import click
 from rich.console import RenderableType
 
+from fleet.cli import completion
 from fleet.cli.options import Seconds, example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import UNKNOWN, counted, plain, problems, table
@@ -23,7 +24,12 @@ FORCE_SECONDS = 5
     metavar="S",
     help=f"Time to wait. Default: {STOP_SECONDS}; with --force, {FORCE_SECONDS}.",
 )
-@click.option("--job", metavar="ID", help="Only this job. The end of its id is enough.")
+@click.option(
+    "--job",
+    metavar="ID",
+    shell_complete=completion.open_jobs,
+    help="Only this job. The end of its id is enough.",
+)
 @click.option("--force", is_flag=True, help="Kill the jobs that still run after the timeout.")
 @fleet_command(asks=True)
 def command(
