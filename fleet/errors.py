@@ -41,8 +41,12 @@ class UsageError(FleetError):
 def suggest(typed: str, valid: Iterable[str]) -> str:
     """The next step after a misspelled name: the nearest valid one, or else the choices."""
     by_lowercase = {name.lower(): name for name in sorted(valid)}
-    if nearest := get_close_matches(typed.lower(), by_lowercase, n=1, cutoff=0.55):
-        return f"Did you mean '{by_lowercase[nearest[0]]}'?"
+    word = typed.lower()
+    # A name that was cut short or added to beats one that is only roughly alike.
+    related = [name for name in by_lowercase if name.startswith(word) or word.startswith(name)]
+    for names, cutoff in ((by_lowercase, 0.8), (related, 0.55), (by_lowercase, 0.55)):
+        if nearest := get_close_matches(word, names, n=1, cutoff=cutoff):
+            return f"Did you mean '{by_lowercase[nearest[0]]}'?"
     if not by_lowercase:
         return "There are none to choose from."
     return f"Choose from: {', '.join(by_lowercase.values())}."

@@ -44,6 +44,9 @@ def test_tls_with_a_private_ca_and_an_acl_user(rig, servers, site):
     assert "s3cret" not in rig.log("a", "tree", rig.jobs("a")[0]["id"])
     assert not rig.json("doctor", "--no-probe")["problems"]
 
+    rig.redis.execute_command("ACL", "SETUSER", "crawler", "resetkeys", "~fleet:*", "~tree:*")
+    assert "ACL SETUSER" in rig.run("start", "twin", exit=1).stderr
+
 
 def test_a_cluster_node_as_a_plain_url(rig, servers):
     rig.config["redis"]["cluster"] = True
@@ -54,6 +57,8 @@ def test_a_cluster_node_as_a_plain_url(rig, servers):
     assert "Add cluster = true" in rig.run("deploy", exit=1).stderr
     redis.Redis(port=node.port).execute_command("CLUSTER", "ADDSLOTS", *range(16384))
     assert "Add cluster = true" in rig.run("status", exit=3).output
+    rig.config["redis"]["url"] = f"redis://127.0.0.1:{node.port}/2"
+    assert "end its url in /0" in rig.run("deploy", exit=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -65,6 +70,10 @@ def test_a_cluster_node_as_a_plain_url(rig, servers):
         ({"sentinels": ["a"], "master": "m", "cluster": True}, "cannot go with sentinels"),
         ({"cluster": True, "url": "redis://127.0.0.1:1/2"}, "that a Cluster lacks"),
         ({"cluster": True}, "items_key lacks the hash tag {tree}"),
+        ({"user": "me"}, "Did you mean 'username'"),
+        ({"master_name": "m"}, "Did you mean 'master'"),
+        ({"url": "redis://127.0.0.1:1?ssl_check_hostname=false"}, "need rediss://"),
+        ({"url": "redis://127.0.0.1:1?socket_timeout=x"}, "an option after its ?"),
         ({"ca_file": "inventory.toml"}, "redis.ca_file needs TLS"),
         ({"ca_file": "inventory.toml", "url": "rediss://127.0.0.1:1"}, "no readable PEM"),
     ],

@@ -189,6 +189,10 @@ def _proxy(table: Table) -> str | None:
     """Empty for none, where an earlier layer has one."""
     if not (text := table.text("proxy")):
         return text
+    if text.lower().startswith(("https:", "socks")):
+        raise table.error(
+            "proxy", "is not a URL that begins with http://", "HTTPS goes through one by CONNECT."
+        )
     parts = table.url("proxy", ("http",), "http://proxy.example:3128")
     if parts.path.strip("/") or parts.query or parts.fragment:
         raise table.error("proxy", "must end with its host or port", "Remove the rest.")

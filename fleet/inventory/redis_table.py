@@ -68,7 +68,22 @@ def _url(table: Table, key: str, cluster: bool) -> str:
         raise table.error(key, "must end in a database number, such as /0")
     if cluster and parts.path.strip("/0"):
         raise table.error(key, "names a database that a Cluster lacks", "End it in /0.")
+    if parts.query:
+        _refuse_unknown_options(table, key, parts.geturl())
     return _signed(table, parts, "")
+
+
+def _refuse_unknown_options(table: Table, key: str, url: str) -> None:
+    from redis import ConnectionPool  # Slow to import, and few URLs have a query.
+
+    try:
+        ConnectionPool.from_url(url).make_connection()  # It connects only when it is used.
+    except (TypeError, ValueError):
+        raise table.error(
+            key,
+            "has an option after its ? that redis-py does not take",
+            "Correct or remove it. Those that begin with ssl_ need rediss://.",
+        ) from None
 
 
 def _signed(table: Table, parts: SplitResult, prefix: str) -> str:

@@ -104,7 +104,7 @@ class Fleet:
         if isinstance(error, redis.AuthenticationError) or "NOAUTH" in said:
             return FleetError(
                 f"{where} did not accept the credentials: {said}.",
-                "Put them in [redis] url, as in redis://:${REDIS_PASSWORD}@host:6379/0.",
+                'Set password = "${REDIS_PASSWORD}" and any username under [redis], or in its url.',
             )
         if misfit := explain_setup(self.inventory.redis, error, said):
             return misfit

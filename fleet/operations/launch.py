@@ -8,6 +8,7 @@ from contextlib import suppress
 from fleet.operations.context import Fleet
 from fleet.operations.naming import new_job_id, release_of
 from fleet.operations.orders import version_for
+from fleet.operations.redis_access import WIDEN_THE_ACL
 from fleet.operations.survey import HostView
 from fleet.scrapyd import HostError, ListedJob, NoAnswerError, Scrapyd, explain_traceback
 from fleet.store.jobs import JobRecord, Order, Report
@@ -129,6 +130,8 @@ def _death(
     report = record.report if record else None
     if report and report.error:
         cause, next_step = explain_traceback(report.error)
+        if "NoPermissionError" in cause:
+            cause, next_step = f"This host cannot use Redis: {cause}", WIDEN_THE_ACL
         next_step = next_step or "Correct the spider, its arguments or its settings."
         return WorkerDiedError(job, fleet.inventory.redact(cause), next_step, reported=True)
     if record and record.stop:

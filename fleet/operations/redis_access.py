@@ -1,5 +1,6 @@
 """The inventory's Redis as the store and the workers take it, and what its errors mean."""
 
+import re
 from dataclasses import asdict
 from typing import Any
 
@@ -16,6 +17,8 @@ from fleet.errors import FleetError
 from fleet.inventory import RedisServer
 from fleet.store.connection import is_tls, with_tls_files
 from fleet.store.topology import SINGLE, NoMasterError, Topology
+
+WIDEN_THE_ACL = "Allow that with ACL SETUSER. docs/redis.md has the rule that fleet needs."
 
 
 def url_of(server: RedisServer) -> str:
@@ -50,12 +53,17 @@ def explain_setup(server: RedisServer, error: redis.RedisError, said: str) -> Fl
             "Add cluster = true under [redis].",
         ),
         (
+            is_single and "SELECT is not allowed in cluster mode" in said,
+            "is a node of a Redis Cluster",
+            "Add cluster = true under [redis], and end its url in /0.",
+        ),
+        (
             server.cluster and ("cluster support disabled" in said or "not enabled" in said),
             "is not a Cluster",
             "Remove cluster = true under [redis].",
         ),
         (
-            is_single and "unknown command" in said and "mget" in said.lower(),
+            not server.master and re.search(r"unknown command .(mget|select|cluster)", said, re.I),
             "holds no data, so it may be a Sentinel",
             "Name Sentinels with sentinels and master under [redis].",
         ),
@@ -82,7 +90,7 @@ def explain_setup(server: RedisServer, error: redis.RedisError, said: str) -> Fl
         (
             isinstance(error, NoPermissionError),
             f"refused this user: {said}",
-            "Allow that with ACL SETUSER. docs/redis.md has the rule that fleet needs.",
+            WIDEN_THE_ACL,
         ),
         (
             is_cut,
@@ -93,6 +101,11 @@ def explain_setup(server: RedisServer, error: redis.RedisError, said: str) -> Fl
                 if is_tls(server.url)
                 else "If it wants TLS, begin [redis] url with rediss://."
             ),
+        ),
+        (
+            isinstance(error, redis.TimeoutError) and is_tls(server.url),
+            "timed out",
+            "Check that it runs and uses TLS on that port, and any firewall.",
         ),
         (
             server.cluster and type(error) is redis.ConnectionError,
