@@ -10,7 +10,7 @@ _SECRET_NAME = re.compile(
     r"PASSW(OR)?D|SECRET|CREDENTIAL|(^|_)(PASS|PWD|TOKEN|DSN|(API|ACCESS|PRIVATE)_?KEY)($|_)",
     re.IGNORECASE,
 )
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]*:)[^\s/]+(@)")
+_URL_PASSWORD = re.compile(r"(://[^\s/:]*:)[^\s/]+(@)")
 
 
 def is_secret(name: str, value: object) -> bool:
@@ -21,6 +21,8 @@ def is_secret(name: str, value: object) -> bool:
         return any(is_secret(name, inner) for inner in value)
     if isinstance(value, bool) or value == "":
         return False
+    if "PROXY" in name.upper() and "@" in str(value):  # Some take a key as the user's name.
+        return True
     return bool(_SECRET_NAME.search(name) or _URL_PASSWORD.search(str(value)))
 
 

@@ -243,6 +243,14 @@ def test_they_need_the_runtime_and_a_key_of_their_own(lab):
     assert findings(lab) == {"dupefilter-shared": "problem"}
 
 
+def test_a_worker_that_turns_out_to_lack_the_runtime_does_not_start(lab):
+    lab.config["spiders"]["tree"] = BLOOM | {
+        "settings": {"SCHEDULER": "scrapy.core.scheduler.Scheduler"}
+    }
+    report(lab)
+    assert "needs the runtime" in lab.run("start", "tree", "--host", "a", exit=1).stdout
+
+
 def test_a_crawl_with_a_bloom_filter(lab, site):
     site.grow(40)
     lab.config["spiders"]["tree"] = {"dupefilter": "bloom", "dupefilter_capacity": 1000}

@@ -88,6 +88,8 @@ def test_is_found_by_flag_then_variable_then_folder(tmp_path, monkeypatch):
 
 def test_what_counts_as_a_password():
     assert is_secret("MONGO_URI", "mongodb://me:pw@db/")
+    assert is_secret("FLEET_PROXY", "http://KEY:@proxy")
+    assert redact("http://me@corp.test:pw@proxy:1") == "http://me@corp.test:***@proxy:1"
     assert is_secret("DATABASE", {"password": "pw"})
     assert not is_secret("REDIS_START_URLS_KEY", "http://example.com:80/@me")
     assert (

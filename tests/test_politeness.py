@@ -9,6 +9,7 @@ from scrapy.http import Response
 
 from fleet.store import Store
 from fleet.worker.runtime.sites import retry_after
+from fleet.worker.secrets import Secrets
 from tests.support.site import links
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -94,12 +95,60 @@ def test_a_throttled_site_is_parked_and_the_site_behind_it_goes_on(lab, site):
     ]
 
 
+def test_a_site_that_hangs_or_pauses_its_robots_txt_leaves_places_to_the_others(lab, site, web):
+    def seed(*urls):
+        lab.run("seed", "tree", *(part for url in urls for part in ("--url", url)))
+
+    quick = web(lambda request: Reply("<html>")).url
+    busy = web(lambda request: Reply(status=429, headers={"Retry-After": "600"})).url
+    hanging, busy = (url.replace("127.0.0.1", "localhost") for url in (site.url, busy))
+    lab.keep_hosts("a")
+    lab.config["spiders"]["tree"] = {"rate_limit": 100, "settings": {"ROBOTSTXT_OBEY": True}}
+    lab.run("start", "tree", "--url", f"{quick}/first")
+    lab.await_items(1)
+    site.size, site.children = 30, 0
+    site.hold_after(1)
+    seed(*(f"{hanging}/{n}" for n in range(30)))
+    wait_for(lambda: len(site.waiting) >= 6)
+    seed(*(f"{quick}/{n}" for n in range(20)))
+    lab.await_items(21)
+    assert len(site.waiting) == 6  # Two thirds of CONCURRENT_REQUESTS.
+    site.release()
+    lab.await_items(51)
+
+    seed(*(f"{busy}/{n}" for n in range(30)))
+    wait_for(lambda: "localhost is paused by its Retry-After" in str(lab.spider()["warnings"]))
+    seed(*(f"{quick}/later/{n}" for n in range(20)))
+    lab.await_items(71)
+
+
+def test_a_changed_limit_takes_a_restart_and_then_applies_at_once(lab, site):
+    lab.keep_hosts("a")
+    site.grow(6)
+    lab.config["spiders"] = {"tree": {"rate_limit": 0.001}, "tre": {"rate_limit": 1}}
+    assert "[spiders.tre] has no effect" in lab.run("start", "tree", "--url", site.seed).stderr
+    assert "Did you mean 'tree'" in lab.run("throttle", "tre", 1, exit=2).stderr
+    checks = [finding["check"] for finding in lab.json("doctor", "--no-probe")["findings"]]
+    assert "unknown-spider" in checks
+    wait_for(lambda: lab.json("throttle", "tree")["parked"] == 5)
+    assert lab.spider()["warnings"] == []
+
+    lab.config["spiders"] = {"tree": {"rate_limit": 50}}
+    for command in ("start", "status", "throttle"):
+        assert "lack the inventory's rate limits" in lab.run(command, "tree", columns=200).output
+    # A second worker that stays would keep the work parked, as on a larger fleet.
+    lab.redis.zadd(Store(lab.redis, "lab").names.crawl("tree").workers, {"another": 2**50})
+    lab.run("restart", "tree", "--observe", 1)
+    lab.await_items(6)
+    assert lab.spider()["warnings"] == []
+
+
 def test_a_proxy_carries_the_crawl_and_its_password_stays_out_of_sight(rig, site, web):
     seen = []
 
     def respond(request):
         seen.append((request.path, request.headers["Proxy-Authorization"]))
-        return Reply(status=500) if request.path.endswith("/1") else links("/1")
+        return None if request.path.endswith("/1") else links("/1")
 
     address = web(respond).url.removeprefix("http://")
     rig.keep_hosts("a")
@@ -109,8 +158,9 @@ def test_a_proxy_carries_the_crawl_and_its_password_stays_out_of_sight(rig, site
     rig.run("start", "tree", "--url", site.seed, "-s", "LOG_LEVEL=DEBUG")
     rig.run("wait", "tree", "--timeout", 40, exit=None)
     token = b64encode(b"ops:hunter@2").decode()
-    assert seen == [(f"{site.url}/{n}", f"Basic {token}") for n in (0, 1, 1, 1)]
+    assert set(seen) == {(f"{site.url}/{n}", f"Basic {token}") for n in (0, 1)}
     assert not site.requests
+    assert f"through the proxy http://{address}" in str(rig.json("failed", "tree"))
 
     [job] = rig.jobs("a")
     hashes = [rig.redis.hgetall(key) for key in rig.redis.scan_iter(_type="hash")]
@@ -136,6 +186,12 @@ def test_a_handler_that_ignores_the_proxy_has_no_login_to_pass_on(rig, site, web
     rig.run("deploy")
     assert "HalfDirect" in rig.run("start", "tree", "--url", site.seed, "--wait").stderr
     assert logins == {site.seed: f"Basic {b64encode(b'ops:hunter2').decode()}", "/direct": None}
+
+
+@pytest.mark.parametrize("login", ["ops:k%40y", "k%40y:", "k%40y", "me@corp.test:k%40y"])
+def test_a_worker_masks_a_proxys_secret_by_itself(login):
+    uploaded = {"redis_url": "redis://ops@a:1", "secrets": {"proxy": f"http://{login}@proxy:1"}}
+    assert Secrets(uploaded).mask("ops sent k@y as k%40y") == "ops sent *** as ***"
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from fleet.operations.naming import new_release_name, release_of
 from fleet.operations.orders import deployment_for, version_for
 from fleet.operations.prune import prune
 from fleet.operations.survey import Survey, take_survey
-from fleet.operations.warnings import warn_of_older_code
+from fleet.operations.warnings import unused_tables, warn_of_older_code
 from fleet.scrapyd import HostError, NoAnswerError, RejectedError, Scrapyd
 from fleet.store.releases import Release
 
@@ -83,6 +83,8 @@ def deploy(fleet: Fleet, egg: Egg) -> Deployed:
             current = release
             prune(fleet, survey, release, {row.name for row in rows if row.ok})
             warn_of_older_code(fleet, survey.workers, release)
+            for warning in unused_tables(fleet.inventory, record):
+                fleet.operator.warn(warning)
         return Deployed(release, current, False, rows)
 
 

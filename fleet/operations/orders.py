@@ -15,6 +15,8 @@ from fleet.store.spiders import Plan
 
 Layers = dict[str, Mapping[str, Any]]
 
+_LIMITS, _PROXY = "FLEET_RATE_LIMITS", "FLEET_PROXY"
+
 
 def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, Any]:
     """What is added to a release's egg as it is uploaded to this host."""
@@ -42,7 +44,7 @@ def version_for(inventory: Inventory, host: Host, release: str) -> str:
 def order_for(inventory: Inventory, host: Host, spider: str, release: str, plan: Plan) -> Order:
     settings, secret_settings = _merge(_setting_layers(inventory, spider, host), plan.settings)
     if limits := configured_limits(inventory.spider(spider)):
-        settings["FLEET_RATE_LIMITS"] = json.dumps(limits)
+        settings[_LIMITS] = json.dumps(limits)
     args, secret_args = _merge(_argument_layers(inventory, spider), plan.args)
     return Order(
         spider=spider,
@@ -64,7 +66,17 @@ def configured_limits(spider: Spider) -> dict[str, float]:
 
 def has_proxy(inventory: Inventory, host: Host, spider: str) -> bool:
     plain, secret = _merge(_setting_layers(inventory, spider, host), {})
-    return bool((plain | secret).get("FLEET_PROXY"))
+    return bool((plain | secret).get(_PROXY))
+
+
+def has_its_politeness(
+    inventory: Inventory, host: Host | None, spider: str, order: Order | None
+) -> bool:
+    """Whether a job was started with the limits and the proxy that the inventory has now."""
+    plain, secret = _merge(_setting_layers(inventory, spider, host), {})
+    given = order.settings | order.secret_settings if order else {}
+    has_limits = json.loads(given.get(_LIMITS, "{}")) == configured_limits(inventory.spider(spider))
+    return has_limits and given.get(_PROXY, "") == (plain | secret).get(_PROXY, "")
 
 
 def inputs_of(inventory: Inventory, spider: str, release: str, plan: Plan) -> str:

@@ -8,7 +8,13 @@ from fleet.operations.dupefilters import dupefilter_concerns
 from fleet.operations.keys import are_guessed, keys_for
 from fleet.operations.survey import Survey, Worker
 from fleet.operations.verdict import State, holds_leases, verdict
-from fleet.operations.warnings import guarantee_warnings, older_code, troubles
+from fleet.operations.warnings import (
+    guarantee_warnings,
+    older_code,
+    older_politeness,
+    paused_sites,
+    troubles,
+)
 from fleet.store.dupefilters import Dupefilter
 from fleet.store.jobs import Report
 from fleet.store.spiders import Keys, Profile
@@ -60,7 +66,8 @@ def spider_status(
         return known
     spider = fleet.inventory.spider(name)
     keys = keys_for(spider, profile)
-    counts = fleet.store.crawl(name, keys).measure()
+    crawl = fleet.store.crawl(name, keys)
+    counts = crawl.measure()
     plain = [worker for worker in workers if not holds_leases(worker, profile)]
     plain_in_flight = total_over(plain, "in_flight")
     # Only the runtime counts pages and keeps failures.
@@ -86,7 +93,9 @@ def spider_status(
         warnings=[
             *guarantee_warnings(profile, workers),
             *older_code(workers, release),
+            *older_politeness(fleet.inventory, name, workers),
             *troubles(fleet, counts, workers),
+            *(paused_sites(fleet, crawl) if counts.parked else ()),
             *map(str, dupefilter_concerns(spider, profile, counts, is_running=bool(workers))),
         ],
     )

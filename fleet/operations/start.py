@@ -19,7 +19,13 @@ from fleet.operations.seed import Seeded, seed_once
 from fleet.operations.seed_target import target_for
 from fleet.operations.survey import Worker
 from fleet.operations.verdict import has_work
-from fleet.operations.warnings import guarantee_warnings, proxy_warnings, warn_of_older_code
+from fleet.operations.warnings import (
+    guarantee_warnings,
+    older_politeness,
+    proxy_warnings,
+    unused_tables,
+    warn_of_older_code,
+)
 from fleet.redaction import MASK, is_secret
 from fleet.seeds import SeedInput, Spool, read_seeds
 from fleet.store.crawl import Counts, Crawl
@@ -63,7 +69,10 @@ def start(fleet: Fleet, spider: str, options: StartOptions) -> Started:
         read_seeds(options, fleet.operator) as spool,
         fleet.locked(f"start {spider}", LOCK_PATIENCE_SECONDS),
     ):
-        release = fleet.release_with(spider).name
+        current = fleet.release_with(spider)
+        release = current.name
+        for warning in unused_tables(fleet.inventory, current):
+            fleet.operator.warn(warning)
         fleet.operator.progress("Looking at the hosts")
         survey = roll_call(fleet, fleet.inventory.hosts if options.fresh else None)
         previous = fleet.store.spiders.plans().get(spider, Plan())
@@ -81,6 +90,8 @@ def start(fleet: Fleet, spider: str, options: StartOptions) -> Started:
             fleet.operator.tell(f"Limits set by `fleet throttle {spider}` are still in force.")
         rows = crew.muster()
         warn_of_older_code(fleet, crew.kept, release)
+        for warning in older_politeness(fleet.inventory, spider, crew.kept):
+            fleet.operator.warn(warning)
         started = Started(
             spider,
             release,

@@ -8,6 +8,8 @@ from fleet.inventory.rates import DOMAIN_FORM, RATE_FORM, parse_domain, parse_ra
 from fleet.operations.context import Fleet
 from fleet.operations.keys import reported_crawl
 from fleet.operations.orders import configured_limits
+from fleet.operations.survey import take_survey
+from fleet.operations.warnings import older_politeness
 from fleet.store.pacing import EVERY_SITE
 
 
@@ -38,6 +40,8 @@ def throttle(
     fleet: Fleet, spider: str, rate: str | None, domain: str | None, *, reset: bool
 ) -> Throttled:
     new_rate, site = _parse(rate, domain, reset=reset)
+    if fleet.store.releases.current():
+        fleet.release_with(spider)
     crawl = reported_crawl(fleet, spider)
     profile = fleet.store.spiders.profiles().get(spider)
     if not fleet.inventory.project.runtime or (profile and not profile.leases):
@@ -50,6 +54,9 @@ def throttle(
     elif new_rate is not None:
         crawl.pacing.throttle(site or EVERY_SITE, new_rate)
 
+    heard = take_survey(fleet, ()).workers_of(spider)
+    for warning in older_politeness(fleet.inventory, spider, heard):
+        fleet.operator.warn(warning)
     throttled = crawl.pacing.throttled()
     rates = {EVERY_SITE: 0.0} | configured_limits(fleet.inventory.spider(spider)) | throttled
     limits = [

@@ -2,11 +2,14 @@
 
 from collections import Counter
 
+from fleet.errors import suggest
+from fleet.inventory import Inventory
 from fleet.operations.context import Fleet
-from fleet.operations.orders import has_proxy
+from fleet.operations.orders import has_its_politeness, has_proxy
 from fleet.operations.survey import Worker
 from fleet.operations.verdict import holds_leases
-from fleet.store.crawl import Counts
+from fleet.store.crawl import Counts, Crawl
+from fleet.store.releases import Release
 from fleet.store.spiders import Profile
 
 
@@ -26,6 +29,39 @@ def proxy_warnings(fleet: Fleet, spider: str, profile: Profile) -> list[str]:
     if not handler or not any(has_proxy(fleet.inventory, host, spider) for host in fleet.hosts):
         return []
     return [f'It downloads with {handler}, which goes direct unless it reads meta["proxy"].']
+
+
+def older_politeness(inventory: Inventory, spider: str, workers: list[Worker]) -> list[str]:
+    hosts = {host.name: host for host in inventory.hosts}
+    astray = [
+        worker
+        for worker in workers
+        if not worker.stopping
+        and not has_its_politeness(inventory, hosts.get(worker.host or ""), spider, worker.order)
+    ]
+    fix = f"`fleet restart {spider}` applies them."
+    if not all(worker.order for worker in astray):
+        fix = "Only jobs that `fleet start` schedules get them."
+    cause = f"{len(astray)} worker(s) lack the inventory's rate limits or proxy."
+    return [f"{cause} {fix}"] if astray else []
+
+
+def unused_tables(inventory: Inventory, release: Release) -> list[str]:
+    return [
+        f"[spiders.{name}] has no effect: the release has no such spider. "
+        + suggest(name, release.spiders)
+        for name in inventory.spiders
+        if name not in release.spiders
+    ]
+
+
+def paused_sites(fleet: Fleet, crawl: Crawl) -> list[str]:
+    left = crawl.pacing.pauses(fleet.store.now())
+    if not left:
+        return []
+    longest = max(left, key=left.__getitem__)
+    others = f", and {len(left) - 1:,} other site(s) for less" if len(left) > 1 else ""
+    return [f"{longest} is paused by its Retry-After for {left[longest]:.0f} s more{others}."]
 
 
 def older_code(workers: list[Worker], current: str | None) -> list[str]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from . import scripts
+from .connection import await_replica
 from .crawl_script import CrawlScript
 
 # Limits are requests a second by domain, where 0 is no limit. This stands for any other domain.
@@ -84,6 +85,10 @@ class Pacing:
         ends = self._client.zrangebyscore(self._names.pauses, now * 1000, "+inf", withscores=True)
         return {site.decode(): end / 1000 - now for site, end in ends}
 
+    def reconsider(self) -> None:
+        """Have workers look at each parked site again, as its limit may have been raised."""
+        self._client.zunionstore(self._names.parked_sites, {self._names.parked_sites: 0})
+
     def return_parked(self) -> None:
         """Once no worker is left, put parked work where plain Scrapy-Redis would find it."""
         while self._script.run("return_parked"):
@@ -98,6 +103,7 @@ class Pacing:
     def _change(self, domain: str, rate: str) -> None:
         keys = [self._names.throttle, self._names.rules_version, self._names.parked_sites]
         scripts.run(self._client, "throttle", keys, [uuid.uuid4().hex, domain, rate])
+        await_replica(self._client, self._names.throttle)
 
 
 def _numbers(pairs: list[bytes]) -> dict[str, float]:

@@ -84,6 +84,10 @@ class Reporter:
             job.end(close_reason="probed")
             os._exit(0)  # Before the engine builds or opens any pipeline.
 
+        if job.order and job.order.dupefilter and not profile.leases:
+            # The supervisor starts jobs without a probe. This one would drop every link.
+            raise ValueError(f"This crawl's dupefilter needs the runtime. {profile.warnings[0]}")
+
         _start_from_start_requests(spider)
         if proxy_url := crawler.settings.get("FLEET_PROXY"):
             Proxy(proxy_url, crawler.settings).install()

@@ -24,7 +24,7 @@ class Proxy:
     def __init__(self, url: str, settings: BaseSettings) -> None:
         parts = urlsplit(url)
         self._url = url
-        self._address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+        self._address = _without_login(url)
         login = unquote_to_bytes(f"{parts.username or ''}:{parts.password or ''}")
         self._authorization = b"Basic " + b64encode(login) if "@" in parts.netloc else None
         self._own_handlers = own_download_handlers(settings)
@@ -36,9 +36,7 @@ class Proxy:
             before_stock_handler(self._move_login_to_header)
 
     def _put_on(self, request: Request) -> None:
-        """A request's own choice stands. One from the host's environment does not."""
-        is_own = "proxy" in request.meta and not request.meta.get("_scheme_proxy")
-        if is_own or request in self._replaced:
+        if _chooses_for_itself(request) or request in self._replaced:
             return
         self._replaced[request] = request.meta.get("proxy"), request.headers.get(_HEADER)
         if urlparse_cached(request).scheme in self._own_handlers:
@@ -53,6 +51,22 @@ class Proxy:
     def _take_off(self, request: Request, response: object) -> None:
         if request in self._replaced:
             _route(request, *self._replaced.pop(request))
+
+
+def proxy_for(request: Request, settings: BaseSettings) -> str | None:
+    """The address of the inventory's proxy, if the request goes through it."""
+    url = settings.get("FLEET_PROXY")
+    return _without_login(url) if url and not _chooses_for_itself(request) else None
+
+
+def _chooses_for_itself(request: Request) -> bool:
+    """A proxy from the host's environment is no choice."""
+    return "proxy" in request.meta and not request.meta.get("_scheme_proxy")
+
+
+def _without_login(url: str) -> str:
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
 
 
 def _route(request: Request, address: str | None, authorization: bytes | None) -> None:

@@ -7,7 +7,7 @@ from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import UNKNOWN, counted, number, plain, size, table
 from fleet.operations.context import Fleet
-from fleet.operations.queue import QueuedRequest, QueueReport, look_at_queue
+from fleet.operations.queue import KeyUse, QueuedRequest, QueueReport, look_at_queue
 
 _ORDERS = {"priority": "highest priority first", "fifo": "oldest first", "lifo": "newest first"}
 _WIDE = 100
@@ -50,7 +50,7 @@ def render(report: QueueReport, width: int) -> Iterator[RenderableType]:
         yield from _domains(report)
     if report.keys:
         yield ""
-        rows = [(use.role, use.key, number(use.entries), size(use.bytes)) for use in report.keys]
+        rows = [(use.role, use.key, _entries(use), size(use.bytes)) for use in report.keys]
         yield table(("Role", "Key", ">Entries", ">Memory"), rows)
     if any(use.bytes is None for use in report.keys):
         yield plain("Memory is unknown: this Redis refuses MEMORY USAGE.", "dim")
@@ -60,7 +60,7 @@ def render(report: QueueReport, width: int) -> Iterator[RenderableType]:
 
 def _headline(report: QueueReport) -> str:
     if report.queue == 0:
-        return "The queue is empty."
+        return "The shared queue is empty." if report.parked else "The queue is empty."
     if report.queue is None or report.order is None:
         return f"{report.spider} has no list or sorted set in Redis as its queue."
     assumed = " (assumed)" if report.order_guessed else ""
@@ -95,6 +95,11 @@ def _domains(report: QueueReport) -> Iterator[RenderableType]:
         counts.append(("(unreadable)", sample.unreadable))
     rows = [(name, number(count), f"{count / sample.size:.1%}") for name, count in counts]
     yield table(("Domain", ">Requests", ">Share"), rows)
+
+
+def _entries(use: KeyUse) -> str:
+    is_estimate = use.type == "string" and use.entries is not None  # A Bloom filter's own count.
+    return "~" * is_estimate + number(use.entries)
 
 
 def _cut(text: str, length: int) -> str:

@@ -9,6 +9,7 @@ from fleet.operations.dupefilters import Concern, dupefilter_concerns, shared_ke
 from fleet.operations.keys import keys_for
 from fleet.operations.survey import Worker
 from fleet.operations.verdict import State, verdict
+from fleet.operations.warnings import unused_tables
 from fleet.store.crawl import Counts
 from fleet.store.spiders import Keys, Profile
 
@@ -54,6 +55,13 @@ def view_crawl(evidence: Evidence, name: str, profile: Profile | None) -> CrawlV
 def type_of(evidence: Evidence, key: str | bytes) -> str:
     kind = evidence.fleet.store.client.type(key)
     return kind.decode() if isinstance(kind, bytes) else str(kind)
+
+
+def tables_without_a_spider(evidence: Evidence) -> Findings:
+    if evidence.release:
+        for warning in unused_tables(evidence.fleet.inventory, evidence.release):
+            fix = "Correct its name, remove it, or deploy that spider."
+            yield Finding("warning", "unknown-spider", "inventory", warning, fix)
 
 
 def wrong_types(crawl: CrawlView) -> Findings:

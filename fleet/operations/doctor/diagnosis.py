@@ -155,6 +155,7 @@ def _crawl_findings(evidence: Evidence) -> Findings:
         names = ", ".join(unreported[:_NAMED_SPIDERS]) + (f" and {more} more" if more > 0 else "")
         how = " `fleet doctor SPIDER` probes one." * bool(evidence.release and not evidence.spider)
         evidence.unchecked.append(f"The real keys of {names}: default names were assumed.{how}")
+    yield from crawls.tables_without_a_spider(evidence)
     yield from seeds.seeds_in_another_database(evidence, views)
     yield from seeds.stray_seeds(evidence, views)
 

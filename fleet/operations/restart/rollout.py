@@ -58,6 +58,7 @@ def _roll_out(swap: Swap) -> Restarted:
         if not halted:
             _save_plan(swap)
         hand_back_dead(fleet, take_survey(fleet, batch), spider)
+        reported_crawl(fleet, spider).pacing.reconsider()
     if not halted and any(row.ok for row in rows.values()):
         _save_plan(swap)  # An interrupted run may have moved the workers, and not saved it.
         fleet.store.seats.accept_release(spider)

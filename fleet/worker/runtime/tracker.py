@@ -14,6 +14,7 @@ from twisted.internet.defer import maybeDeferred
 from twisted.python.failure import Failure
 
 from ..internals import Engine, item_source
+from ..proxy import proxy_for
 from .incoming import STORED_BEFORE
 from .ledger import Claim, Ledger
 
@@ -24,6 +25,7 @@ class HandedBack(IgnoreRequest):
 
 class Tracker:
     def __init__(self, crawler: Crawler, engine: Engine, ledger: Ledger) -> None:
+        self._settings = crawler.settings
         self._engine = engine
         self._ledger = ledger
         self._by_source: dict[int, Claim] = {}
@@ -118,7 +120,8 @@ class Tracker:
         if isinstance(error, HttpError):
             claim.fail(f"HTTP {error.response.status}")
         elif not isinstance(error, IgnoreRequest):
-            claim.fail(_name(failure), error)
+            proxy = proxy_for(request, self._settings)
+            claim.fail(_name(failure), f"through the proxy {proxy}: {error}" if proxy else error)
         elif "max redirections" in str(error):
             claim.fail("too many redirects")
         elif claim.is_seed:
