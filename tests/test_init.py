@@ -95,7 +95,7 @@ def test_no_target_gives_a_placeholder(init, deploy):
     assert list(toml["hosts"]) == ["local"] and "placeholder" in notes
 
 
-WITH_PASSWORD = "redis://:${REDIS_PASSWORD}@r:6379/0"
+WITH_PASSWORD = "redis://r:6379/0 ${REDIS_PASSWORD}"
 
 
 @pytest.mark.parametrize(
@@ -141,8 +141,15 @@ WITH_PASSWORD = "redis://:${REDIS_PASSWORD}@r:6379/0"
 )
 def test_redis_settings(init, settings, url, note):
     toml, notes = init("[deploy]\nurl = http://a:6800/\nproject = shop\n", settings)
-    assert toml["redis"]["url"] == url
+    assert " ".join(toml["redis"].values()) == url
     assert note in notes if note else not notes
+
+
+def test_a_password_that_the_project_takes_as_it_is_needs_no_encoding(init, tmp_path, monkeypatch):
+    init(settings="REDIS_PARAMS = {'host': 'r', 'username': 'me', 'password': os.environ['PW']}")
+    monkeypatch.setenv("PW", "a/b#c%41")
+    redis = load_inventory(tmp_path / "inventory.toml").redis
+    assert redis.worker_url == "redis://me:a%2Fb%23c%2541@r:6379/0"
 
 
 def test_settings_are_followed_through_the_projects_own_imports(init):

@@ -18,6 +18,7 @@ class Draft:
     name: str = ""
     path: str = "."
     redis_url: str = "redis://127.0.0.1:6379/0"
+    redis_password: str = ""
     hosts: list[DraftHost] = field(default_factory=list)
     notes: dict[str, list[str]] = field(
         default_factory=lambda: {"project": [], "redis": [], "hosts": []}
@@ -34,4 +35,4 @@ class Draft:
     @property
     def values(self) -> list[str]:
         of_hosts = [v for host in self.hosts for v in (host.url, host.username, host.password) if v]
-        return [self.name, self.redis_url, *of_hosts]
+        return [self.name, self.redis_url, self.redis_password, *of_hosts]

@@ -34,7 +34,8 @@ def add_redis(draft: Draft, settings: Settings) -> None:
     if is_variable(given):
         draft.redis_url = _from_environment(draft, given, by_parts)
     else:
-        draft.redis_url = _join(draft, _over(Url.split(given), by_parts) if given else by_parts)
+        url = _over(Url.split(given), by_parts) if given else by_parts
+        draft.redis_url = _join(draft, url, password_is_encoded=url.password != by_parts.password)
     _note_other_connections(draft, settings)
 
 
@@ -102,16 +103,19 @@ def _from_environment(draft: Draft, given: str, by_parts: Url) -> str:
     return given
 
 
-def _join(draft: Draft, url: Url) -> str:
+def _join(draft: Draft, url: Url, *, password_is_encoded: bool = False) -> str:
+    """Only a variable that the project itself puts in a URL is fit to go in one."""
     has_database = re.fullmatch(r"/\d+", url.path) or has_variables(url.path)
     if not (url.is_usable(("redis", "rediss")) and has_database):
         draft.note("redis", "The project's Redis is not at a redis:// address. Correct the URL.")
         return draft.redis_url
     userinfo = url.username or ""
     if url.password:
-        meaning = "Redis's password, with any / ? # % [ ] or space percent-encoded"
-        password = password_variable(url.password) or draft.variable("REDIS_PASSWORD", meaning)
-        userinfo += f":{password}"
+        own = password_variable(url.password)
+        if own and password_is_encoded:
+            userinfo += f":{own}"
+        else:
+            draft.redis_password = own or draft.variable("REDIS_PASSWORD", "Redis's password")
     query = url.query and f"?{url.query}"
     return f"{url.scheme}://{userinfo and userinfo + '@'}{url.address}{url.path}{query}"
 

@@ -31,6 +31,8 @@ def _lines(draft: Draft, variables: Mapping[str, str]) -> Iterator[str]:
     yield from _section(draft, "redis")
     yield "[redis]  # workers use this one, whatever the project's settings say"
     yield _pair("url", draft.redis_url)
+    if draft.redis_password:
+        yield _pair("password", draft.redis_password)
     yield '# worker_url = "redis://redis.internal:6379/0"  # if hosts reach it by another address'
 
     yield "\n[defaults]  # inherited by every host"
