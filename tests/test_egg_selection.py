@@ -23,6 +23,12 @@ def test_secrets_and_leftovers_stay_out_quietly(tmp_path):
     assert egg.left_out["py/"] == "virtual environment"
 
 
+def test_another_fleets_inventory_stays_out_under_any_name(tmp_path):
+    inventory = "[project]\n[redis]  # live\npassword = 'hunter2'\n[hosts.a]\n"
+    files = {"deploy/prod.toml": inventory, "shop/config.toml": "[redis]\n[hosts.a]\n"}
+    assert extras(build(tmp_path, files)) == {"shop/config.toml"}
+
+
 def test_data_and_helpers_ship(tmp_path):
     files = empty("""
         helper.py items/product.py agents.txt data/cities.csv shop/data/items.json shop/zips.json

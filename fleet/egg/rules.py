@@ -4,8 +4,13 @@ import os
 import re
 from pathlib import Path, PurePosixPath
 
+from fleet.egg.text import read_text
+from fleet.errors import UsageError
+from fleet.inventory.load import MAX_BYTES as MAX_INVENTORY_BYTES
+
 _CONFIGURATION = re.compile(r"scrapy\.cfg|scrapyd\.conf")
 _TOP_CONFIGURATION = re.compile(r"setup\.py|inventory([._-].*)?\.toml")
+_TABLE_NAME = re.compile(r"^[ \t]*\[[ \t]*(\w+)", re.MULTILINE)
 _LEFTOVER_FILES = {
     "log": re.compile(r".*\.log([.-][\d._-]+)?(\.gz)?|nohup\.out"),
     "pid file": re.compile(r".*\.pid"),
@@ -43,6 +48,16 @@ def private(path: str) -> str | None:
     if name.endswith(".env") or _CONFIGURATION.fullmatch(name):
         return "may hold passwords"
     return "may hold passwords" if _TOP_CONFIGURATION.fullmatch(path) else None
+
+
+def is_inventory(file: Path) -> bool:
+    """Told by its tables, as another fleet's inventory can have any name."""
+    if file.suffix != ".toml" or file.stat().st_size > MAX_INVENTORY_BYTES:
+        return False
+    try:
+        return {"project", "redis", "hosts"} <= set(_TABLE_NAME.findall(read_text(file)))
+    except UsageError:  # That matters only if it ships, and is reported then.
+        return False
 
 
 def environment(folder: Path) -> str | None:

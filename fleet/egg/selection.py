@@ -35,7 +35,7 @@ class Selection:
         """What the built-in rules say of a path, given what they said of the folder around it."""
         is_folder = path.endswith("/")
         reason = rules.private(path) or (rules.environment(place) if is_folder else None)
-        if self._inventory and not is_folder and place.resolve() == self._inventory:
+        if not is_folder and (rules.is_inventory(place) or self._is_inventory_in_use(place)):
             reason = "may hold passwords"
         if reason:
             return Omission(reason, private_depth=len(lineage(path)))
@@ -69,6 +69,9 @@ class Selection:
             if (reason := rules.private(step)) and not step.endswith(("/.libs/", "/.dylibs/")):
                 omission = Omission(reason, private_depth=depth)
         return self.last_word(path, omission)
+
+    def _is_inventory_in_use(self, place: Path) -> bool:
+        return self._inventory is not None and place.resolve() == self._inventory
 
     def _folder(self, path: str, place: Path) -> Omission | None:
         reason = rules.leftover_folder(path, place)
