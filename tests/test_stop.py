@@ -11,7 +11,7 @@ def test_stop_and_start_lose_no_page(rig, site, runtime):
     rig.run("deploy")
     rig.run("start", "tree", "--url", site.seed)
     rig.await_items(20)
-    rig.run("stop", "--host", "a")
+    assert "other hosts go on" in rig.run("stop", "--host", "a").stdout
     assert (len(rig.pids("a")), len(rig.pids("b"))) == (0, 1)
     rig.run("stop", "tree")
     assert rig.spider()["state"] == "paused"

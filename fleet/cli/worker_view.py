@@ -19,7 +19,8 @@ def worker_tables(spiders: list[SpiderStatus], *, wide: bool) -> Iterator[Render
         if spider.by_worker:
             yield Text()
             yield plain(f"Workers of {spider.name}", "bold")
-            headers = ["Host", "Job", "State", *_FIGURES] + ["Statuses"] * wide
+            figures = [title.replace("\n", " ") if wide else title for title in _FIGURES]
+            headers = ["Host", "Job", "State", *figures] + ["Statuses"] * wide
             yield table(headers, (_row(worker)[: len(headers)] for worker in spider.by_worker))
             if not wide:
                 beats = (worker.heartbeat for worker in spider.by_worker if worker.heartbeat)

@@ -78,7 +78,8 @@ def render(result: Deployed) -> Iterator[RenderableType]:
 
 
 def _render_contents(egg: Egg) -> Iterator[RenderableType]:
-    yield f"The egg has {counted(len(egg.files), 'project file')}, in {len(egg.data):,} bytes:"
+    files = counted(len(egg.files), "project file")
+    yield f"The egg has fleet's code for the hosts and {files}, in {len(egg.data):,} bytes:"
     yield from (f"  {name}" for name in egg.files)
     if egg.left_out:
         yield "Left out:"

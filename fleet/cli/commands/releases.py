@@ -31,7 +31,7 @@ def render(result: ReleaseList, *, wide: bool) -> Iterator[RenderableType]:
         (
             plain(f"* {row.name}", "bold green") if row.current else f"  {row.name}",
             separator.join(filter(None, (_when(row), row.deployed_by))),
-            row.commit or "",
+            (row.commit or "").replace("-", "-" if wide else "\n"),
             _holders(row.hosts, answered),
             number(row.workers),
         )
@@ -39,7 +39,7 @@ def render(result: ReleaseList, *, wide: bool) -> Iterator[RenderableType]:
     ]
     if rows:
         built = table(("  Release", "Deployed", "Commit", "Hosts", ">Workers"), rows)
-        built.columns[0].no_wrap = True
+        built.columns[0].no_wrap = built.columns[2].no_wrap = True
         yield built
     else:
         yield "There are no releases. `fleet deploy` makes one."

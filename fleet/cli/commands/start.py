@@ -92,5 +92,7 @@ def render(result: Started) -> Iterator[RenderableType]:
     yield from left_out(
         already_waiting=result.already_waiting, repeats=result.repeats, invalid=result.invalid
     )
+    if closed := sum(host.wanted - (host.workers or 0) for host in result.hosts if not host.error):
+        yield f"{counted(closed, 'worker')} ran and closed already. `fleet jobs` says why."
     alive = counted(sum(host.workers or 0 for host in result.hosts), "worker")
     yield f"{result.spider} has {alive} on these hosts. The current release is {result.release}."

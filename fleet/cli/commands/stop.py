@@ -47,11 +47,13 @@ def command(
     if timeout is None:
         timeout = FORCE_SECONDS if force else STOP_SECONDS
     result = stop(fleet, spider, timeout, job=job, force=force)
-    terminal.show(result, partial(render, one_job=job is not None))
+    terminal.show(result, partial(render, one_job=job is not None, narrowed=fleet.narrowed))
     return result.exit
 
 
-def render(result: Stopped, *, one_job: bool = False) -> Iterator[RenderableType]:
+def render(
+    result: Stopped, *, one_job: bool = False, narrowed: bool = False
+) -> Iterator[RenderableType]:
     rows = [
         (
             end.host or UNKNOWN,
@@ -70,7 +72,13 @@ def render(result: Stopped, *, one_job: bool = False) -> Iterator[RenderableType
             "or add --force to kill."
         )
     elif gone := sum(end.gone for end in result.jobs):
-        then = "replaces it" if one_job else "resumes the crawl"
-        yield f"Stopped {counted(gone, 'job')}. `fleet start` {then}."
+        yield f"Stopped {counted(gone, 'job')}. {_what_next(one_job, narrowed)}"
     elif result.exit is Exit.OK:
-        yield "That job was not running." if one_job else "Nothing was running."
+        nothing = "Nothing was running on these hosts." if narrowed else "Nothing was running."
+        yield "That job was not running." if one_job else nothing
+
+
+def _what_next(one_job: bool, narrowed: bool) -> str:
+    if one_job:
+        return "`fleet start` replaces it."
+    return "Any workers on other hosts go on." if narrowed else "`fleet start` resumes the crawl."
