@@ -7,9 +7,7 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
 
-from fleet.local.shop import ROBOTS_TXT, page_paths, pages
-
-__all__ = ["page_paths"]
+from fleet.local.shop import ROBOTS_TXT, pages
 
 # Slow enough that one worker cannot finish the crawl before the others join it.
 DELAY_SECONDS = 0.1
