@@ -7,9 +7,11 @@ from urllib.parse import quote
 MASK = "***"
 
 _SECRET_NAME = re.compile(
-    r"PASSW(OR)?D|SECRET|CREDENTIAL|(^|_)(PASS|PWD|TOKEN|DSN|(API|ACCESS|PRIVATE)_?KEY)($|_)",
+    r"PASS(WORD|WD|PHRASE)|SECRET|CREDENTIAL|AUTHORIZATION"
+    r"|(^|_)((DB)?PASS|PWD|(AUTH)?TOKEN|DSN|(API|ACCESS|PRIVATE)_?KEY)($|_)",
     re.IGNORECASE,
 )
+_WORD_BREAK = re.compile(r"[-.]|(?<=[a-z])(?=[A-Z])")
 _URL_PASSWORD = re.compile(r"(://[^\s/:]*:)[^\s/]+(@)")
 
 
@@ -23,7 +25,7 @@ def is_secret(name: str, value: object) -> bool:
         return False
     if "PROXY" in name.upper() and "@" in str(value):  # Some take a key as the user's name.
         return True
-    return bool(_SECRET_NAME.search(name) or _URL_PASSWORD.search(str(value)))
+    return bool(_SECRET_NAME.search(_WORD_BREAK.sub("_", name)) or _URL_PASSWORD.search(str(value)))
 
 
 def redact(text: str, passwords: Iterable[str] = ()) -> str:

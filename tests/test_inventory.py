@@ -90,6 +90,9 @@ def test_what_counts_as_a_password():
     assert is_secret("MONGO_URI", "mongodb://me:pw@db/")
     assert is_secret("FLEET_PROXY", "http://KEY:@proxy")
     assert redact("http://me@corp.test:pw@proxy:1") == "http://me@corp.test:***@proxy:1"
+    assert all(is_secret(name, "x") for name in ("accessToken", "SSL_PASSPHRASE", "DBPASS"))
+    assert all(is_secret("HEADERS", {name: "x"}) for name in ("Authorization", "X-Api-Key"))
+    assert not any(is_secret(name, "x") for name in ("bypassCache", "maxTokens", "redis_key"))
     assert is_secret("DATABASE", {"password": "pw"})
     assert not is_secret("REDIS_START_URLS_KEY", "http://example.com:80/@me")
     assert (

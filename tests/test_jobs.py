@@ -6,7 +6,7 @@ import pytest
 from fleet.errors import UsageError
 from fleet.local.servers import free_port
 from fleet.operations.job_fate import Fate, fate_in_log, figures_in_log
-from fleet.operations.job_ids import match_job
+from fleet.operations.job_ids import match_job, short_id
 from fleet.store import Store
 from fleet.store.jobs import Order, Report
 from tests.support.waiting import wait_for
@@ -122,3 +122,8 @@ def test_a_job_is_matched_by_its_id_or_a_unique_ending():
     for typed, message in (("a", "3 jobs end with"), ("r-", "no job"), ("", "no job")):
         with pytest.raises(UsageError, match=message):
             match_job(typed, ids)
+
+
+def test_scrapyds_own_ids_are_told_apart_by_their_start():
+    ids = ["08db9bba007711f2889d02fc00000001", "5b6b905a007811f2889d02fc00000001"]
+    assert [match_job(short_id(job), ids) for job in ids] == ids

@@ -9,6 +9,7 @@ from redis import RedisError
 from fleet.errors import FleetError
 from fleet.inventory import find_inventory, load_inventory
 from fleet.operations.context import Fleet
+from fleet.operations.job_ids import short_id
 from fleet.store.jobs import JobRecord, Jobs
 
 _REDIS_SECONDS = 0.5
@@ -27,7 +28,7 @@ def _completer(names_in: Callable[[Fleet], Iterable[str]]) -> Completer:
 
 
 def _job_completer(records_in: Callable[[Jobs], dict[str, JobRecord]]) -> Completer:
-    """The endings that `fleet jobs` shows, or else whole ids."""
+    """The short ids that `fleet jobs` shows, or else whole ids."""
 
     def complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
         try:
@@ -37,8 +38,8 @@ def _job_completer(records_in: Callable[[Jobs], dict[str, JobRecord]]) -> Comple
         # While an option lacks its value, click leaves the arguments unparsed.
         spider = context.args[0] if context.args else context.params.get("spider")
         ids = [job for job, record in records.items() if spider in (None, record.spider)]
-        endings = [job[-8:] for job in ids if job[-8:].startswith(typed)]
-        return (endings or [job for job in ids if job.startswith(typed)])[-_JOBS_OFFERED:]
+        shortened = [short for short in map(short_id, ids) if short.startswith(typed)]
+        return (shortened or [job for job in ids if job.startswith(typed)])[-_JOBS_OFFERED:]
 
     return complete
 

@@ -8,13 +8,12 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from fleet.cli.text import UNKNOWN, number, plain, problems, table
+from fleet.cli.text import UNKNOWN, WIDE, number, plain, problems, table
 from fleet.cli.worker_view import worker_tables
 from fleet.operations.spider_status import SpiderStatus
 from fleet.operations.status import HostStatus, Status
 
 _STATE_STYLES = {"crawling": "green", "stalled": "bold red", "paused": "yellow", "done": "cyan"}
-_WIDE = 110
 # The host table's header, its rule, its summary, and the cursor's line.
 _HOST_FRAME_LINES = 4
 
@@ -47,7 +46,7 @@ class StatusView:
             yield self._spiders(status.spiders)
             yield from self._notes(status.spiders)
             if self.by_worker:
-                yield from worker_tables(status.spiders, wide=self.width >= _WIDE)
+                yield from worker_tables(status.spiders, wide=self.width >= WIDE)
         elif status.redis.reachable and any(host.reachable for host in status.hosts):
             yield plain("No spiders yet: run `fleet deploy`.")
 
@@ -72,7 +71,7 @@ class StatusView:
             yield plain(f"and {len(hidden)} more: {up} up, {running} running", "dim")
 
     def _spiders(self, spiders: list[SpiderStatus]) -> Table:
-        wide = self.width >= _WIDE
+        wide = self.width >= WIDE
         figures = {
             "workers": "Workers",
             "start_urls": "Start URLs" if wide else "Start\nURLs",
@@ -100,7 +99,7 @@ class StatusView:
         for spider in spiders:
             rates = {"pages": spider.pages_per_second, "items": spider.items_per_second}
             known = [f"{number(rate)} {unit}/s" for unit, rate in rates.items() if rate is not None]
-            if self.width < _WIDE and spider.workers and known:
+            if self.width < WIDE and spider.workers and known:
                 yield plain(f"{spider.name}: {', '.join(known)}")
             yield from (plain(f"{spider.name}: {text}", "yellow") for text in spider.warnings)
         if guessed := [spider.name for spider in spiders if spider.keys_guessed]:

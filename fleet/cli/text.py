@@ -12,6 +12,8 @@ from rich.text import Text
 from fleet.errors import FleetError
 
 UNKNOWN = "?"
+# From this many columns, tables spell everything out.
+WIDE = 110
 # Escape sequences, and the marks that reverse the direction of what follows them.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _SHOWN_PER_KIND = 3

@@ -7,6 +7,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from fleet.cli.text import UNKNOWN, number, plain, size, table
+from fleet.operations.job_ids import short_id
 from fleet.operations.spider_status import SpiderStatus, WorkerStatus
 from fleet.store.jobs import Report
 
@@ -39,7 +40,7 @@ def _host(worker: WorkerStatus) -> str:
 
 def _row(worker: WorkerStatus) -> list[str | Text]:
     state = plain(worker.state, "green" if worker.state == "running" else "yellow")
-    known: list[str | Text] = [_host(worker), worker.job[-8:], state]
+    known: list[str | Text] = [_host(worker), short_id(worker.job), state]
     report = worker.heartbeat
     if report is None:
         return [*known, *[UNKNOWN] * (len(_FIGURES) + 1)]

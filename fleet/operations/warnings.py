@@ -39,11 +39,8 @@ def older_politeness(inventory: Inventory, spider: str, workers: list[Worker]) -
         if not worker.stopping
         and not has_its_politeness(inventory, hosts.get(worker.host or ""), spider, worker.order)
     ]
-    fix = f"`fleet restart {spider}` applies them."
-    if not all(worker.order for worker in astray):
-        fix = "Only jobs that `fleet start` schedules get them."
     cause = f"{len(astray)} worker(s) lack the inventory's rate limits or proxy."
-    return [f"{cause} {fix}"] if astray else []
+    return [f"{cause} {way_to_move(spider, workers)} applies them."] if astray else []
 
 
 def unused_tables(inventory: Inventory, release: Release) -> list[str]:
@@ -64,6 +61,13 @@ def paused_sites(fleet: Fleet, crawl: Crawl) -> list[str]:
     return [f"{longest} is paused by its Retry-After for {left[longest]:.0f} s more{others}."]
 
 
+def way_to_move(spider: str, workers: list[Worker]) -> str:
+    """`restart` refuses jobs whose arguments it can't know."""
+    if any(worker.order is None for worker in workers if worker.spider == spider):
+        return f"`fleet stop {spider} && fleet start {spider}`"
+    return f"`fleet restart {spider}`"
+
+
 def older_code(workers: list[Worker], current: str | None) -> list[str]:
     if current is None:
         return []
@@ -73,7 +77,7 @@ def older_code(workers: list[Worker], current: str | None) -> list[str]:
         if worker.release != current
     )
     return [
-        f"{count} worker(s) still run {age} code: `fleet restart {spider}` moves them."
+        f"{count} worker(s) still run {age} code: {way_to_move(spider, workers)} moves them."
         for (spider, age), count in sorted(astray.items())
     ]
 

@@ -4,6 +4,8 @@ import re
 
 from fleet.errors import FleetError
 
+INSTALL_PKG_RESOURCES = "Scrapyd needs it: run pip install 'setuptools<81' on that host."
+
 
 class HostError(FleetError):
     """A host did not do what was asked. `summary` is the cause in a word or two, for a table."""
@@ -31,7 +33,7 @@ def explain_traceback(message: str) -> tuple[str, str]:
     after_frames = lines[frames[-1] :] if frames else lines
     cause = " ".join(line for line in after_frames if line and not line.startswith(" "))[:1000]
     if "pkg_resources" in cause:
-        return f"{cause}.", "Scrapyd needs it: run pip install 'setuptools<81' on that host."
+        return f"{cause}.", INSTALL_PKG_RESOURCES
     if place := re.findall(r'File ".*?\.fleet-unpacked.(?!_fleet)(.+?)", line (\d+)', message):
         cause += " ({}, line {})".format(*place[-1])
     if "No module named" in cause:

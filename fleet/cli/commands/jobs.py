@@ -8,12 +8,12 @@ from rich.text import Text
 
 from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
-from fleet.cli.text import UNKNOWN, counted, number, plain, problems, table
+from fleet.cli.text import UNKNOWN, WIDE, counted, number, plain, problems, table
 from fleet.errors import Exit
 from fleet.operations.context import Fleet
+from fleet.operations.job_ids import short_id
 from fleet.operations.jobs import Job, Jobs, list_jobs
 
-_WIDE = 110
 _STATE_STYLES = {
     "pending": "yellow",
     "running": "green",
@@ -43,7 +43,7 @@ def command(fleet: Fleet, terminal: Terminal, spider: str | None, limit: int) ->
     Scrapyd. It exits with 3 when a host or Redis does not answer.
     """
     result = list_jobs(fleet, spider, limit)
-    terminal.show(result, lambda result: render(result, wide=terminal.out.width >= _WIDE))
+    terminal.show(result, lambda result: render(result, wide=terminal.out.width >= WIDE))
     return result.exit
 
 
@@ -72,7 +72,7 @@ def _row(job: Job, wide: bool) -> list[str | Text]:
         number(job.items, compact=not wide),
     ]
     return [
-        job.id if wide else job.id[-8:],
+        job.id if wide else short_id(job.id),
         job.host or UNKNOWN,
         job.spider + " (probe)" * job.probe,
         plain(job.state, _STATE_STYLES.get(job.state, "")),
@@ -84,14 +84,14 @@ def _notes(jobs: list[Job]) -> Iterator[Text]:
     by_reason: dict[tuple[str, str], list[str]] = defaultdict(list)
     for job in jobs:
         if job.reason:
-            by_reason[job.state, " ".join(job.reason.split())].append(job.id[-8:])
+            by_reason[job.state, " ".join(job.reason.split())].append(short_id(job.id))
     if by_reason:
         yield Text()
     for (state, reason), ids in by_reason.items():
         label = plain(f"{', '.join(ids)} {state}: ", _STATE_STYLES.get(state, ""))
         yield label + plain(reason)
     if failed := next((job for job in jobs if job.state in ("crashed", "lost")), None):
-        yield plain(f"To read a log: fleet logs --job {failed.id[-8:]}", "dim")
+        yield plain(f"To read a log: fleet logs --job {short_id(failed.id)}", "dim")
     if any(job.state == "ended" for job in jobs):
         yield plain("ended: neither Redis nor its log says how.", "dim")
     if any(job.started_at is None and job.host_start_time for job in jobs):

@@ -8,6 +8,7 @@ from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, plain
 from fleet.errors import Exit, UsageError
 from fleet.operations.context import Fleet
+from fleet.operations.job_ids import short_id
 from fleet.operations.logs.errors import ErrorGroup, group_errors
 from fleet.operations.logs.follow import follow
 from fleet.operations.logs.records import LEVELS, Filter, Record
@@ -116,7 +117,7 @@ class Printer:
             if self._terminal.as_json:
                 self._terminal.print_json(record)
                 continue
-            source = f"{record.host:{self._width}} {record.job[-8:]:8} |"
+            source = f"{record.host:{self._width}} {short_id(record.job):8} |"
             prefix = self._text(source, self._colours[record.host])
             colour = _LEVEL_COLOURS.get(record.level or "")
             lines = record.text.split("\n")

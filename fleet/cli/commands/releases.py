@@ -7,12 +7,10 @@ from rich.console import RenderableType
 
 from fleet.cli.options import example, fleet_command
 from fleet.cli.terminal import Terminal
-from fleet.cli.text import UNKNOWN, number, plain, problems, table
+from fleet.cli.text import UNKNOWN, WIDE, number, plain, problems, table
 from fleet.errors import Exit
 from fleet.operations.context import Fleet
 from fleet.operations.releases import ReleaseList, ReleaseRow, list_releases
-
-_WIDE = 110
 
 
 @click.command("releases", epilog=example("fleet releases --group eu"))
@@ -20,7 +18,7 @@ _WIDE = 110
 def command(fleet: Fleet, terminal: Terminal) -> Exit:
     """List the releases, who deployed each, and which hosts have it. * is the current one."""
     result = list_releases(fleet)
-    terminal.show(result, partial(render, wide=terminal.out.width >= _WIDE))
+    terminal.show(result, partial(render, wide=terminal.out.width >= WIDE))
     return result.exit
 
 

@@ -15,6 +15,9 @@ export const count = (value) => (value >= 1e7 ? compact(value) : whole(value));
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const percent = (value) => (value == null ? UNKNOWN : `${whole(value)}%`);
 
+// As `short_id` in operations/job_ids.py.
+export const shortId = (job) => (/^[0-9a-f]{32}$/.test(job) ? job.slice(0, 8) : job.slice(-8));
+
 export function size(bytes) {
   if (bytes == null) return UNKNOWN;
   const units = ["B", "kB", "MB", "GB", "TB", "PB"];

@@ -1,7 +1,7 @@
 // Every panel but the charts, each a function of the server's answer.
 
 import { div, html, span, svg } from "./dom.js";
-import { count, counted, duration, percent, rate, size, UNKNOWN } from "./format.js";
+import { count, counted, duration, percent, rate, shortId, size, UNKNOWN } from "./format.js";
 import { badge, empty, heading, link, NO_REDIS, note, table } from "./parts.js";
 
 const SPIDER_FIGURES = {
@@ -109,7 +109,7 @@ export function workers({ status }) {
   const rows = status.spiders.flatMap((spider) =>
     spider.by_worker.map(({ job, host, state, heartbeat }) => ({
       lead: [
-        [html("b", {}, spider.name), ` on ${host ?? heartbeat?.hostname ?? UNKNOWN} `, span("muted mono", job.slice(-8))],
+        [html("b", {}, spider.name), ` on ${host ?? heartbeat?.hostname ?? UNKNOWN} `, span("muted mono", shortId(job))],
         badge(state),
       ],
       values: Object.values(WORKER_FIGURES).map((figure) => figure(heartbeat ?? {}, status.time)),

@@ -3,6 +3,7 @@
 from fleet.operations.doctor.evidence import Evidence
 from fleet.operations.doctor.finding import Finding, Findings, problem_if
 from fleet.operations.launch import why_unfit
+from fleet.operations.warnings import way_to_move
 
 _MAKE_ROOM = "Stop a job (see `fleet jobs`), or raise max_proc in scrapyd.conf."
 
@@ -103,5 +104,5 @@ def older_workers(evidence: Evidence) -> Findings:
                 "older-code",
                 f"spider {spider}",
                 f"{len(behind)} worker(s) run other code than the current release.",
-                f"Run `fleet restart {spider}`.",
+                f"Run {way_to_move(spider, workers)}.",
             )

@@ -6,6 +6,7 @@ from collections import defaultdict
 from fleet.operations.doctor.evidence import Evidence
 from fleet.operations.doctor.finding import Finding, Findings, problem_if
 from fleet.operations.launch import WorkerDiedError
+from fleet.scrapyd.errors import INSTALL_PKG_RESOURCES
 
 _COMPARED = {"python": "Python", "scrapy": "Scrapy", "scrapy-redis": "scrapy-redis"}
 _NAMES = {**_COMPARED, "scrapyd": "Scrapyd"}
@@ -13,7 +14,7 @@ _OLDEST = {"python": "3.10", "scrapy": "2.11", "scrapy-redis": "0.9.1", "scrapyd
 # Combinations that fail as they are imported, so that no version is ever reported.
 _IMPORT_FAILURES = {
     "_safe_chars": "This Scrapy needs an older w3lib. Upgrade Scrapy, or pip install 'w3lib<2.5'.",
-    "pkg_resources": "Scrapyd needs it: run pip install 'setuptools<81' on that host.",
+    "pkg_resources": INSTALL_PKG_RESOURCES,
 }
 USE_SHARED_DUPEFILTER = 'Set DUPEFILTER_CLASS = "scrapy_redis.dupefilter.RFPDupeFilter".'
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fleet.operations.context import Fleet
+from fleet.operations.job_ids import short_id
 from fleet.operations.logs.records import (
     Filter,
     Format,
@@ -35,7 +36,7 @@ class LogReader:
         self._held = Lines()
 
     def __str__(self) -> str:
-        return f"job {self.job[-8:]} on {self.host}"
+        return f"job {short_id(self.job)} on {self.host}"
 
     def backwards(self, bound: int, *, to_follow: bool = False) -> Iterator[Record]:
         """The wanted records in the last `bound` bytes, latest first."""

@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection
 
 from fleet.operations.context import Fleet
+from fleet.operations.job_ids import short_id
 from fleet.operations.keys import reported_crawl
 from fleet.operations.launch import ended_well
 from fleet.operations.verdict import has_work
@@ -29,7 +30,7 @@ def watch_new_workers(
         for job in finished & set(jobs):
             report = reports.get(job)
             if not (report and report.close_reason and ended_well(report)):
-                next_step = f"See `fleet logs --job {job[-8:]}`."
+                next_step = f"See `fleet logs --job {short_id(job)}`."
                 return HostError("died", f"The new worker {job} died.", next_step)
 
         succeeded = sum(map(_succeeded, reports.values()))
@@ -45,7 +46,8 @@ def watch_new_workers(
         if not succeeded and (failed >= TELLING_PAGES or (is_over and raised)):
             cause = f"The new workers only fail: {failed} failure(s), and no page succeeded."
             worst = max(reports, key=lambda job: reports[job].errors)
-            return HostError("only fails", cause, f"See `fleet logs --errors --job {worst[-8:]}`.")
+            next_step = f"See `fleet logs --errors --job {short_id(worst)}`."
+            return HostError("only fails", cause, next_step)
         if is_over:
             return None
 
