@@ -2,15 +2,11 @@
 
 from collections import Counter
 
-from tests.support.site import links
+from tests.support.site import links, redirect
 from tests.support.web import Reply
 
 UTF8 = {"Content-Type": "text/html; charset=utf-8"}
 HOSTILE = "raise \x1b[2J\x07[bold red]\u202e"
-
-
-def redirect(path):
-    return Reply(status=302, headers={"Location": path})
 
 
 def by_reason(lab, site):

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from tests.support.site import redirect
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
@@ -37,10 +38,6 @@ ZOO_ITEMS = [
     {"path": "again", "tag": "first", "depth": 1},
     {"path": "again", "tag": "second", "depth": 1},
 ]
-
-
-def redirect(path):
-    return Reply(status=302, headers={"Location": path})
 
 
 def tally(items):

@@ -3,8 +3,7 @@
 import pytest
 import redis
 
-from fleet.local.servers import free_port
-from tests.support.topologies import Secured
+from tests.support.topologies import Secured, free_cluster_port
 
 OWN_CLIENTS = """
 import redis
@@ -52,7 +51,7 @@ def test_a_cluster_node_as_a_plain_url(rig, servers):
     rig.config["redis"]["cluster"] = True
     assert "Remove cluster = true" in rig.run("deploy", exit=1).stderr
 
-    node = servers.redis(options={"cluster-enabled": "yes", "cluster-port": str(free_port())})
+    node = servers.redis(free_cluster_port(), options={"cluster-enabled": "yes"})
     rig.use_redis(node)
     assert "Add cluster = true" in rig.run("deploy", exit=1).stderr
     redis.Redis(port=node.port).execute_command("CLUSTER", "ADDSLOTS", *range(16384))

@@ -70,3 +70,7 @@ class Site:
 
 def links(*paths):
     return Reply("<html>" + "".join(f'<a href="{path}">link</a>' for path in paths))
+
+
+def redirect(path):
+    return Reply(status=302, headers={"Location": path})

@@ -7,7 +7,7 @@ import redis
 import trustme
 
 from fleet.local.process import launch
-from fleet.local.servers import free_port, redis_program
+from fleet.local.servers import PORTS, free_port, port_is_free, redis_program
 from tests.support.servers import SERVER
 from tests.support.waiting import wait_for
 
@@ -33,9 +33,9 @@ class Secured:
             "cert_file": "cert.pem",
         }
 
-    def server(self, *lines):
+    def server(self, *lines, port=None):
         users = [f"user crawler on >{PASSWORD} {RULE}", "requirepass admin", "masterauth admin"]
-        return self._start([*users, 'save ""', "repl-diskless-sync-delay 0", *lines])
+        return self._start([*users, 'save ""', "repl-diskless-sync-delay 0", *lines], port=port)
 
     def client(self, server, password="admin"):
         tls = f"ssl_ca_certs={self.ca}&ssl_certfile={self.cert}"
@@ -65,16 +65,15 @@ class Secured:
 
     def cluster(self):
         """Three pairs of a master and its replica, in the order of their slots."""
-        buses = [free_port() for _ in range(6)]
         lines = ("cluster-enabled yes", "tls-cluster yes", "cluster-node-timeout 3000")
-        nodes = [self.server(*lines, f"cluster-port {bus}") for bus in buses]
+        nodes = [self.server(*lines, port=free_cluster_port()) for _ in range(6)]
         calls = [self.client(node).execute_command for node in nodes]
         for n, call in enumerate(calls):
             call("CLUSTER", "SET-CONFIG-EPOCH", n + 1)
             if n < 3:
                 call("CLUSTER", "ADDSLOTS", *range(n * 5462, min((n + 1) * 5462, 16384)))
-        for node, bus in zip(nodes[1:], buses[1:], strict=True):
-            calls[0]("CLUSTER", "MEET", "127.0.0.1", node.port, bus)
+        for node in nodes[1:]:
+            calls[0]("CLUSTER", "MEET", "127.0.0.1", node.port)
         ids = [call("CLUSTER", "MYID") for call in calls]
         wait_for(lambda: all(i in call("CLUSTER", "NODES") for call in calls for i in ids))
         for n in range(3):
@@ -88,8 +87,8 @@ class Secured:
     def _await_link(self, replica):
         wait_for(lambda: self.client(replica).info().get("master_link_status") == "up")
 
-    def _start(self, lines, *flags):
-        port = free_port()
+    def _start(self, lines, *flags, port=None):
+        port = port or free_port()
         tls = [f"tls-port {port}", f"tls-ca-cert-file {self.ca}", "tls-replication yes"]
         tls += [f"tls-cert-file {self.cert}", f"tls-key-file {self.cert}"]
         config = self._folder / f"redis-{port}" / "redis.conf"
@@ -99,6 +98,12 @@ class Secured:
         ready = "+monitor" if flags else "Ready to accept"
         log = config.with_name("redis.log")
         return self._servers.adopt(launch("redis", port, command, log, os.environ, ready))
+
+
+def free_cluster_port():
+    """A node's bus listens 10,000 higher, and Redis 6.2 can't be told otherwise."""
+    ports = iter(free_port, None)
+    return next(p for p in ports if p + 10_000 in PORTS and port_is_free(p + 10_000))
 
 
 def kill(server):
