@@ -14,7 +14,7 @@ from tests.support.waiting import wait_for
 PASSWORD = "s3cret/@word"
 SENTINEL_PASSWORD = "watch-w0rd"
 # As in docs/redis.md.
-RULE = "~* +@all -@dangerous +info +role"
+RULE = "~* +@all -@dangerous +info +role +cluster|slots"
 
 
 class Secured:
