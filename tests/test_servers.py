@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -142,7 +143,7 @@ def test_deposed_master_still_answers(rig, site, secured, sentinel):
     secured.client(master).execute_command("ACL", "SETUSER", "default", "-slaveof", "-replicaof")
     secured.client(sentinels[0], SENTINEL_PASSWORD).sentinel_failover("crawls")
     site.release()
-    wait_for(lambda: "MASTER MODE enabled" in replica.log.read_text())
+    wait_for(lambda: re.search("(MASTER|PRIMARY) MODE enabled", replica.log.read_text()))
     rig.redis = secured.client(replica)
     rig.await_items(site.size)
     assert_whole(rig, site, pids)
