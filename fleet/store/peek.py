@@ -69,7 +69,7 @@ class QueuePeek:
     def sample(self, count: int, max_bytes: int) -> list[Entry]:
         """One entry from each of `count` equal stretches, as neighbours tend to be alike."""
         within = range(-LIST_REACH, LIST_REACH) if self.reaches_only_ends else range(self._length)
-        within = range(_KVROCKS_REACH) if self.reaches_only_front else within
+        within = range(min(count, _KVROCKS_REACH)) if self.reaches_only_front else within
         if len(within) <= count:
             return self._read(within, max_bytes)
         edges = [len(within) * n // count for n in range(count + 1)]
