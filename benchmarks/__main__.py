@@ -7,10 +7,14 @@ from dataclasses import astuple
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import commands, crawls, dupefilters, endurance
+from benchmarks import commands, crawls, disk_queue, dupefilters, endurance, politeness
 from benchmarks.harness import Bench
 
-CASES = crawls.CASES | commands.CASES | dupefilters.CASES | endurance.CASES
+CASES = {
+    name: case
+    for module in (crawls, commands, politeness, dupefilters, disk_queue, endurance)
+    for name, case in module.CASES.items()
+}
 
 
 def main():
