@@ -113,8 +113,8 @@ class Gate:
         site = site_of(request)
         self._downloads.short_of_the_gate.pop(request, None)
         self._places.meet(site)
-        if not self._sites.limited(request):
-            self._downloads.waiting.discard(request)
+        # One that gave up its place on the way must wait for another, limit or not.
+        if not self._sites.limited(request) and request not in self._downloads.waiting:
             self._places.take(site)
             return None
         waiter = _Waiter(request, Deferred(), time.monotonic())
@@ -172,16 +172,22 @@ class Gate:
         return due
 
     def _excuse_held_up(self) -> set[str]:
-        """A limited site's requests that are stuck on their way here give up their places too.
-        Returns their sites."""
+        """The limited sites with requests that are stuck on their way here. Those that wait for
+        the site itself give up their places too."""
         if not self._sites.any_limited:
             return set()
         long_ago, on_the_way = time.monotonic() - HELD_UP_SECONDS, self._downloads.short_of_the_gate
         stuck = [request for request, since in on_the_way.items() if since < long_ago]
         stuck += [request for request in self._engine.queued_for_a_slot() if request in on_the_way]
         limited = {request: site for request in stuck if (site := self._sites.limited(request))}
-        self._downloads.waiting.update(limited)
+        self._downloads.waiting.update(r for r, site in limited.items() if self._waits_for(site, r))
         return set(limited.values())
+
+    def _waits_for(self, site: str, request: Request) -> bool:
+        """In its own slot, or behind its robots.txt. Not in a middleware that is doing the work."""
+        if slot := request.meta.get("download_slot"):
+            return bool(slot == site)
+        return site in self._lines or self._places.is_sending_to(site)
 
     def _set_timer(self, turns_begin: list[float]) -> None:
         if self._timer is not None:

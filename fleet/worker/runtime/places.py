@@ -8,7 +8,7 @@ from collections import Counter
 
 from scrapy import Request
 
-# A site holds at most this many places for each free one: two thirds if it is the only slow one.
+# A site takes no more places once it has this many for each free one.
 HELD_PER_FREE_PLACE = 2
 # With no other site for this long, it may have them all.
 COMPANY_SECONDS = 60
@@ -50,6 +50,9 @@ class Places:
         if self._latest_site not in (None, site):
             self._in_company_until = time.monotonic() + COMPANY_SECONDS
         self._latest_site = site
+
+    def is_sending_to(self, site: str) -> bool:
+        return site in self._held
 
     def has_its_share(self, site: str) -> bool:
         held = self._held[site]
