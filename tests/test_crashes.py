@@ -26,6 +26,7 @@ def assert_whole(lab, site, spider="tree"):
 
 def test_a_survivor_takes_over_within_the_default_lease(lab, site):
     start_held(lab, site)
+    lab.await_items(30)  # Or a page that was fetched and not yet stored is fetched again too.
     lab.kill_workers("a")
     site.release()
     assert lab.json("wait", "tree", "--timeout", 30)["outcome"] == "done"

@@ -83,7 +83,17 @@ def test_a_start_that_is_killed_halfway_loses_and_doubles_nothing(lab, site):
 def test_a_huge_start_is_queued_whole_and_its_error_is_kept(lab, site):
     name = "from_huge_start"
     lab.run("start", name, "--host", "a", "-a", f"site={site.url}")
-    [group] = wait_for(lambda: lab.json("failed", name)["reasons"])
+    [worker] = lab.spider(name)["by_worker"]
+    is_lazy = worker["heartbeat"]["versions"]["scrapy"].startswith(("2.11.", "2.12."))
+    taken = 0
+
+    def failures():
+        nonlocal taken
+        if is_lazy:  # That Scrapy reads on only once the queue is empty.
+            taken += len(lab.redis.zpopmin(f"{name}:requests", 4500))
+        return lab.json("failed", name)["reasons"]
+
+    [group] = wait_for(failures)
     assert group["reason"] == "start raised OSError"
     assert lab.redis.scard(f"{name}:dupefilter") == 4500
-    assert lab.redis.zcard(f"{name}:requests") == 4500
+    assert lab.redis.zcard(f"{name}:requests") + taken == 4500
