@@ -190,7 +190,8 @@ def test_a_handler_that_ignores_the_proxy_has_no_login_to_pass_on(rig, site, web
 
 @pytest.mark.parametrize("login", ["ops:k%40y", "k%40y:", "k%40y", "me@corp.test:k%40y"])
 def test_a_worker_masks_a_proxys_secret_by_itself(login):
-    uploaded = {"redis_url": "redis://ops@a:1", "secrets": {"proxy": f"http://{login}@proxy:1"}}
+    secrets = {"proxy": f"http://{login}@proxy:1", "dsn": "postgresql://sent@db/as"}
+    uploaded = {"redis_url": "redis://ops@a:1", "secrets": secrets}
     assert Secrets(uploaded).mask("ops sent k@y as k%40y") == "ops sent *** as ***"
 
 

@@ -73,6 +73,8 @@ def test_a_cluster_node_as_a_plain_url(rig, servers):
         ({"master_name": "m"}, "Did you mean 'master'"),
         ({"url": "redis://127.0.0.1:1?ssl_check_hostname=false"}, "need rediss://"),
         ({"url": "redis://127.0.0.1:1?socket_timeout=x"}, "an option after its ?"),
+        ({"url": "redis://127.0.0.1:1?protocol=5"}, "an option after its ?"),
+        ({"url": "redis://127.0.0.1:1?retry=3"}, "an option after its ?"),
         ({"ca_file": "inventory.toml"}, "redis.ca_file needs TLS"),
         ({"ca_file": "inventory.toml", "url": "rediss://127.0.0.1:1"}, "no readable PEM"),
     ],

@@ -76,6 +76,7 @@ def test_down_while_workers_start(lab, site, servers, own_redis):
     servers.redis(own_redis.port, options=DURABLE)
     lab.run("wait", spider, "--timeout", 60)
     assert (lab.crawled(spider), lab.pids("a")) == (site.pages, [jobs["a"]["pid"]])
+    assert lab.log("a", spider, jobs["a"]["id"]).count("INFO: Redis is back") == 1
 
 
 @not_on_kvrocks("has no append-only file to cut")

@@ -21,7 +21,13 @@ FILE_NAME = "inventory.toml"
 MAX_BYTES = 5_000_000
 MAX_WORKERS = 1000
 # Workers always use the inventory's Redis, so these settings would have no effect.
-CONNECTION_SETTINGS = ("REDIS_URL", "REDIS_HOST", "REDIS_PORT", "REDIS_DB", "REDIS_PASSWORD")
+_CONNECTION_SETTINGS = ("REDIS_URL", "REDIS_HOST", "REDIS_PORT", "REDIS_DB", "REDIS_PASSWORD")
+# The settings that fleet gives workers itself, and how to choose each.
+RESERVED_SETTINGS = {
+    **dict.fromkeys(_CONNECTION_SETTINGS, "Set url or worker_url under [redis]."),
+    "FLEET_RATE_LIMITS": "Set rate_limit under the spider's [spiders.x].",
+    "FLEET_PROXY": "Set proxy under [defaults], [spiders.x] or a host.",
+}
 
 _INHERITED = ("workers", "username", "password", "timeout", "upload_timeout", "ca_file")
 
@@ -176,11 +182,9 @@ def _schedule(name: str, table: Table, hosts: tuple[Host, ...]) -> Schedule:
 
 def _settings(table: Table) -> dict[str, Any]:
     settings = table.mapping("settings")
-    for name in CONNECTION_SETTINGS:
+    for name, next_step in RESERVED_SETTINGS.items():
         if name in settings:
-            raise table.error(
-                f"settings.{name}", "has no effect", "Set url or worker_url under [redis]."
-            )
+            raise table.error(f"settings.{name}", "is set by fleet", next_step)
     # As a setting, a proxy is layered like the others, and its password travels as a secret.
     return settings | present(FLEET_PROXY=_proxy(table))
 

@@ -2,6 +2,7 @@
 
 import re
 import ssl
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import SplitResult, quote, urlsplit
 
@@ -74,16 +75,20 @@ def _url(table: Table, key: str, cluster: bool) -> str:
 
 
 def _refuse_unknown_options(table: Table, key: str, url: str) -> None:
-    from redis import ConnectionPool  # Slow to import, and few URLs have a query.
+    from redis import ConnectionPool, RedisError  # Slow to import, and few URLs have a query.
 
-    try:
-        ConnectionPool.from_url(url).make_connection()  # It connects only when it is used.
-    except (TypeError, ValueError):
-        raise table.error(
-            key,
-            "has an option after its ? that redis-py does not take",
-            "Correct or remove it. Those that begin with ssl_ need rediss://.",
-        ) from None
+    with suppress(TypeError, ValueError, RedisError):
+        pool = ConnectionPool.from_url(url)
+        pool.make_connection()  # It connects only when it is used.
+        options = pool.connection_kwargs
+        # fleet depends on its own choice of these two.
+        if "retry" not in options and str(options.get("protocol", 2)) == "2":
+            return
+    raise table.error(
+        key,
+        "has an option after its ? that can't be used",
+        "Correct or remove it. Those that begin with ssl_ need rediss://.",
+    )
 
 
 def _signed(table: Table, parts: SplitResult, prefix: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from fleet.inventory import Host, Inventory, Spider
 from fleet.operations.dupefilters import wanted_dupefilter
-from fleet.operations.naming import fingerprint
+from fleet.operations.naming import fingerprint, release_of
 from fleet.operations.redis_access import for_workers
 from fleet.redaction import is_secret
 from fleet.store.jobs import Order
@@ -76,6 +76,11 @@ def has_its_politeness(
     plain, secret = _merge(_setting_layers(inventory, spider, host), {})
     given = order.settings | order.secret_settings if order else {}
     has_limits = json.loads(given.get(_LIMITS, "{}")) == configured_limits(inventory.spider(spider))
+    # A secret's value is in the upload, which the version's name is a hash of.
+    if order and host and _PROXY in secret:
+        uploaded_now = version_for(inventory, host, release_of(order.version) or "")
+        if order.version != uploaded_now:
+            return False
     return has_limits and given.get(_PROXY, "") == (plain | secret).get(_PROXY, "")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from fleet.errors import Exit, UsageError
-from fleet.inventory.load import CONNECTION_SETTINGS
+from fleet.inventory.load import RESERVED_SETTINGS
 from fleet.operations.context import Fleet
 from fleet.operations.crew import Crew, HostStart
 from fleet.operations.dupefilters import (
@@ -64,7 +64,7 @@ class Started:
 
 
 def start(fleet: Fleet, spider: str, options: StartOptions) -> Started:
-    refuse_connection_settings(options.settings)
+    refuse_reserved_settings(options.settings)
     with (
         read_seeds(options, fleet.operator) as spool,
         fleet.locked(f"start {spider}", LOCK_PATIENCE_SECONDS),
@@ -107,11 +107,10 @@ def start(fleet: Fleet, spider: str, options: StartOptions) -> Started:
         return started
 
 
-def refuse_connection_settings(settings: Mapping[str, str]) -> None:
-    for name in settings.keys() & CONNECTION_SETTINGS:
+def refuse_reserved_settings(settings: Mapping[str, str]) -> None:
+    for name in settings.keys() & RESERVED_SETTINGS:
         raise UsageError(
-            f"-s {name} has no effect: workers always use the inventory's Redis.",
-            "Set url or worker_url under [redis].",
+            f"-s {name} is refused: fleet sets it from the inventory.", RESERVED_SETTINGS[name]
         )
 
 

@@ -80,7 +80,7 @@ class Job:
             return cls(job_id, deployment, store, record), record
 
         try:
-            job, record = first_contact(look_up, connection, partial(_log, log_file, "WARNING"))
+            job, record = first_contact(look_up, connection, partial(_log, log_file))
         except (RedisError, NewerFormatError) as error:
             _refuse(f"This host cannot use Redis at {connection.address}: {error}", log_file)
         if job.order is None and job_id.startswith(deployment["release"]):
@@ -96,7 +96,7 @@ class Job:
         client, names = self.store.client, self.store.names
         keys = names.format, names.crawl(self._report.spider).state  # A Cluster has them apart.
         return later_contact(
-            step, lambda: [client.exists(key) for key in keys], self._is_closing, logger.warning
+            step, lambda: [client.exists(key) for key in keys], self._is_closing, logger.log
         )
 
     def update(self, **changes: Any) -> None:
@@ -159,12 +159,13 @@ class Job:
 
 def _refuse(reason: str, log_file: str | None) -> NoReturn:
     """Exit before Scrapy logs anything, leaving the reason where `fleet start` will look."""
-    _log(log_file, "CRITICAL", reason)
+    _log(log_file, logging.CRITICAL, reason)
     sys.exit(reason)
 
 
-def _log(file: str | None, level: str, message: str) -> None:
+def _log(file: str | None, level: int, message: str) -> None:
     """As Scrapy would, before it has set up its logging."""
     if file:
+        when, name = time.strftime("%Y-%m-%d %H:%M:%S"), logging.getLevelName(level)
         with Path(file).open("a", encoding="utf-8") as log:
-            log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} [fleet] {level}: {message}\n")
+            log.write(f"{when} [fleet] {name}: {message}\n")

@@ -8,16 +8,16 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
-_URL_LOGIN = re.compile(r"://([^\s/:]*):?([^\s/]*)@")
+_URL_LOGIN = re.compile(r"(https?)?://([^\s/:]*):?([^\s/]*)@")
 
 
 class Secrets:
     def __init__(self, deployment: Mapping[str, Any]) -> None:
         self._by_name: dict[str, Any] = deployment["secrets"]
         texts = {value for value in self._by_name.values() if isinstance(value, str)}
-        in_urls = {password for _, password in _URL_LOGIN.findall(deployment["redis_url"])}
-        # Without a password, the user's name is a key.
-        in_urls |= {password or user for t in texts for user, password in _URL_LOGIN.findall(t)}
+        logins = _URL_LOGIN.findall(" ".join([deployment["redis_url"], *texts]))
+        # Web services, proxies among them, may take a key as the user and no password.
+        in_urls = {password or (user if is_web else "") for is_web, user, password in logins}
         texts |= {*in_urls, *map(unquote, in_urls)}
         choices = "|".join(re.escape(text) for text in sorted(texts, key=len, reverse=True) if text)
         self._pattern = re.compile(rf"(?<![^\W_])(?:{choices})(?![^\W_])") if choices else None

@@ -12,7 +12,7 @@ from fleet.operations.restart.former_orders import former_orders
 from fleet.operations.restart.model import HostRestart, Restarted, RestartOptions
 from fleet.operations.restart.swap import Swap
 from fleet.operations.roll_call import roll_call
-from fleet.operations.start import LOCK_PATIENCE_SECONDS, refuse_connection_settings
+from fleet.operations.start import LOCK_PATIENCE_SECONDS, refuse_reserved_settings
 from fleet.operations.survey import take_survey
 from fleet.scrapyd import HostError
 from fleet.store.seats import Rejection
@@ -20,7 +20,7 @@ from fleet.store.spiders import Plan
 
 
 def restart(fleet: Fleet, spider: str, options: RestartOptions) -> Restarted:
-    refuse_connection_settings(options.settings)
+    refuse_reserved_settings(options.settings)
     with fleet.locked(f"restart {spider}", LOCK_PATIENCE_SECONDS):
         release = fleet.release_with(spider).name
         kept = fleet.store.spiders.plans().get(spider, Plan())
