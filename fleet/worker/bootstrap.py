@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout
@@ -27,6 +29,8 @@ def boot(manifest: Mapping[str, Any], deployment: Mapping[str, Any]) -> dict[str
         attach(job, connection, runtime=manifest["runtime"])
         return settings
 
+    # Scrapyd answers nobody until `scrapy list` exits, and a last collection would hold that up.
+    atexit.register(gc.freeze)
     # Scrapyd takes each line that `scrapy list` prints for a spider's name.
     with redirect_stdout(sys.stderr):
         settings = _load_settings(module, connection, {})
