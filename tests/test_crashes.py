@@ -24,6 +24,7 @@ def assert_whole(lab, site, spider="tree"):
     assert lab.crawled(spider) == site.pages
 
 
+@pytest.mark.slow
 def test_a_survivor_takes_over_within_the_default_lease(lab, site):
     start_held(lab, site)
     lab.await_items(30)  # Or a page that was fetched and not yet stored is fetched again too.
@@ -34,6 +35,7 @@ def test_a_survivor_takes_over_within_the_default_lease(lab, site):
     assert sorted(site.hits.values())[-9:] == [1] + [2] * 8
 
 
+@pytest.mark.slow
 def test_all_workers_killed(lab, site):
     start_held(lab, site)
     lab.kill_workers("a", "b")
@@ -127,6 +129,7 @@ def test_a_graceful_stop_hands_unstarted_requests_back_at_once(lab, site):
     assert_whole(lab, site)
 
 
+@pytest.mark.slow
 def test_a_killer_is_set_aside_and_its_neighbours_are_not(lab, site):
     lab.keep_hosts("a")
     site.grow(7, children=6)

@@ -6,11 +6,14 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
+
 from fleet.local import page_paths
 
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_demo_runs_from_a_wheel_outside_the_checkout(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist"]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)

@@ -36,6 +36,7 @@ AWKWARD = {
 
 
 @pytest.mark.parametrize("kind", [Sqlite, Postgresql, Mysql, Mongodb])
+@pytest.mark.slow
 def test_database(shop, kind, monkeypatch):
     with running(kind) as database:
         keeps_everything(shop, database)

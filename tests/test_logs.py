@@ -167,6 +167,7 @@ def test_hosts_in_different_time_zones_are_merged_in_true_order(rig, web):
     assert [record["host"] for record in records(rig)] == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_following_survives_rotation_and_picks_up_a_new_worker(lab, tmp_path):
     lab.keep_hosts("a")
     file = worker(lab, "a", "1", line(1, "before") + line(2, "half a li")[:-1])

@@ -109,6 +109,7 @@ def test_each_queue_keeps_its_order(lab, site, queue, order):
     assert site.requests == [f"/{page}" for page in f"0{order}"]
 
 
+@pytest.mark.slow
 def test_a_crawl_passes_from_plain_scrapy_redis_to_fleet_and_back(rig, site):
     def crawl_without_fleet(*settings):
         options = {"spider": "tree", "_version": plain_version}
@@ -138,6 +139,7 @@ def test_a_crawl_passes_from_plain_scrapy_redis_to_fleet_and_back(rig, site):
     assert set(site.hits.values()) == {1}
 
 
+@pytest.mark.slow
 def test_own_parts_are_kept_and_what_is_off_is_said(lab, site):
     site.grow(6)
     lab.keep_hosts("a")

@@ -2,6 +2,7 @@ import signal
 import subprocess
 import time
 
+import pytest
 from click.testing import CliRunner
 
 from fleet.cli.main import COMMANDS, cli
@@ -20,6 +21,7 @@ def held(rig):
     return {row["name"]: row["hosts"] for row in rig.json("releases")["releases"]}
 
 
+@pytest.mark.slow
 def test_listing_and_rolling_back_onto_a_host_that_lacks_the_release(rig):
     for step in ("init -q", "add .", "-c user.name=ops -c user.email=ops@example.com commit -qm ."):
         subprocess.run(["git", *step.split()], cwd=rig.project, check=True)

@@ -44,6 +44,7 @@ def test_moves_workers_in_mid_crawl_and_keeps_their_arguments(rig, site):
 
 
 @pytest.mark.parametrize("symptom", BREAKAGES)
+@pytest.mark.slow
 def test_a_bad_release_is_halted_and_the_old_one_put_back(rig, site, symptom):
     good = start_slow_crawl(rig, site)
     untouched = rig.pids("b")
@@ -69,6 +70,7 @@ def restart_until_replaced(rig, *options):
 
 
 @pytest.mark.parametrize("symptom", BREAKAGES)
+@pytest.mark.slow
 def test_an_interrupted_restart_to_a_bad_release_is_undone_by_the_next(rig, site, symptom):
     rig.keep_hosts("a")
     good = start_slow_crawl(rig, site)

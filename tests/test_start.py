@@ -97,7 +97,7 @@ def test_settings_apply_in_order_and_arguments_may_have_any_name(lab, site):
         (["tree", "--url", "http://a b/"], "no valid host"),
         (["tree", "--url", "http://a:port/"], "malformed"),
         (["tree", "-a", "novalue"], "NAME=VALUE"),
-        (["tree", "-s", "REDIS_URL=redis://:pw@x"], "inventory's Redis"),
+        (["tree", "-s", "REDIS_URL=redis://:pw@x"], "Set url or worker_url"),
         (["tree", "--host", "aa"], "Did you mean 'a'?"),
     ],
 )

@@ -5,6 +5,7 @@ from tests.support.waiting import wait_for
 
 
 @pytest.mark.parametrize("runtime", [True, False])
+@pytest.mark.slow
 def test_stop_and_start_lose_no_page(rig, site, runtime):
     rig.config["project"]["runtime"] = runtime
     site.grow(400, delay=0.1)
