@@ -1,10 +1,10 @@
 """The dupefilter that the inventory asks for, beside the one that a crawl has."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from fleet.errors import UsageError
-from fleet.inventory import Spider
+from fleet.inventory import Inventory, Spider
 from fleet.inventory.dupefilter import bloom_shape
 from fleet.inventory.table import SECONDS_IN
 from fleet.operations.context import Fleet
@@ -39,7 +39,9 @@ def refuse_unfit_dupefilter(
     fleet: Fleet, name: str, profile: Profile, crawl: Crawl, *, is_running: bool, fresh: bool
 ) -> None:
     spider = fleet.inventory.spider(name)
-    concern = _lacks_runtime(spider, profile) or shared_key(fleet, spider, profile)
+    concern = _lacks_runtime(spider, profile) or shared_key(
+        fleet.inventory, spider, profile, fleet.store.spiders.profiles()
+    )
     if not fresh:
         concern = concern or _has_changed(spider, crawl.measure(), is_running=is_running)
     if concern:
@@ -53,13 +55,15 @@ def dupefilter_concerns(
     return filter(None, (_lacks_runtime(spider, profile), changed, _is_filling(spider, counts)))
 
 
-def shared_key(fleet: Fleet, spider: Spider, profile: Profile | None) -> Concern | None:
+def shared_key(
+    inventory: Inventory, spider: Spider, profile: Profile | None, profiles: Mapping[str, Profile]
+) -> Concern | None:
     """Each crawl keeps its own record of the kind, so two could disagree about one key."""
     key = profile and profile.keys.dupefilter
-    for name, other in fleet.store.spiders.profiles().items():
+    for name, other in profiles.items():
         if name == spider.name or not key or other.keys.dupefilter != key:
             continue
-        if any(wanted_dupefilter(s).kind != "set" for s in (spider, fleet.inventory.spider(name))):
+        if any(wanted_dupefilter(s).kind != "set" for s in (spider, inventory.spider(name))):
             return Concern(
                 "dupefilter-shared",
                 f"{spider.name} shares the dupefilter {key} with {name}, which only a set allows.",

@@ -34,9 +34,9 @@ class CrawlView:
         return Finding(severity, check, f"spider {self.spider}", cause, fix)
 
 
-def view_crawl(evidence: Evidence, name: str, profile: Profile | None) -> CrawlView:
+def view_crawl(evidence: Evidence, name: str, profiles: dict[str, Profile]) -> CrawlView:
     fleet, survey = evidence.fleet, evidence.survey
-    spider = fleet.inventory.spider(name)
+    spider, profile = fleet.inventory.spider(name), profiles.get(name)
     crawl = fleet.store.crawl(name, keys_for(spider, profile))
     keys, counts = crawl.keys, crawl.measure()
     named = filter(None, (keys.start, keys.queue, keys.dupefilter))
@@ -48,7 +48,7 @@ def view_crawl(evidence: Evidence, name: str, profile: Profile | None) -> CrawlV
     is_known = workers or evidence.release or all_asked
     state = state if is_known else "unknown"
     concerns = list(dupefilter_concerns(spider, profile, counts, is_running=bool(workers)))
-    concerns += filter(None, [shared_key(fleet, spider, profile)])
+    concerns += filter(None, [shared_key(fleet.inventory, spider, profile, profiles)])
     return CrawlView(name, profile, keys, counts, types, workers, state, concerns)
 
 

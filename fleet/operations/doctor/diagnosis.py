@@ -141,7 +141,7 @@ def _redis_findings(evidence: Evidence) -> Findings:
 
 def _crawl_findings(evidence: Evidence) -> Findings:
     profiles = evidence.fleet.store.spiders.profiles()
-    views = [crawls.view_crawl(evidence, name, profiles.get(name)) for name in evidence.spiders]
+    views = [crawls.view_crawl(evidence, name, profiles) for name in evidence.spiders]
     for view in views:
         if view.spider in evidence.examined:
             yield from (finding for check in _CRAWL_CHECKS for finding in check(view))
