@@ -14,8 +14,9 @@ import redis
 
 from benchmarks.harness import Result, fleet, url_of
 from benchmarks.site import Shape, Site
-from fleet.store import Store, lease
-from fleet.store.crawl_script import CrawlScript
+from fleet.store import Store
+from fleet.store.crawl import lease
+from fleet.store.crawl.script import CrawlScript
 from tests.support.waiting import wait_for
 
 REQUESTS = 2_000_000
@@ -73,7 +74,7 @@ def measure(bench, server, host, site):
     fleet(inventory, "start", "shared", "-n", 0)
     client = redis.Redis(port=server.port, protocol=2, socket_timeout=120)
     store, process = Store(client, "bench"), psutil.Process(server.pid)
-    keys = store.spiders.profiles()["shared"].keys
+    keys = store.spiders.infos()["shared"].keys
     caller = Caller(CrawlScript(client, store.names.crawl("shared"), keys))
     noise, memory, queueing = random.Random(1), 0, 0
     for first in range(0, REQUESTS, BATCH):

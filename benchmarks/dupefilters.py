@@ -9,9 +9,10 @@ import redis
 from benchmarks.harness import Result
 from fleet.inventory import Spider
 from fleet.operations.dupefilters import wanted_dupefilter
-from fleet.store import Store, lease
-from fleet.store.crawl_script import CrawlScript
-from fleet.store.spiders import Keys
+from fleet.store import Store
+from fleet.store.crawl import lease
+from fleet.store.crawl.script import CrawlScript
+from fleet.store.project.spiders import Keys
 
 URLS = 1_000_000
 TRIALS = 200_000

@@ -23,12 +23,12 @@ from fleet.operations.activity import MAX_POINTS, activity, chart
 from fleet.operations.context import Fleet
 from fleet.operations.orders import version_for
 from fleet.store import Store
-from fleet.store.crawl_script import CrawlScript
-from fleet.store.failures import Failure
-from fleet.store.history import TIERS, History
-from fleet.store.jobs import Report
-from fleet.store.lease import Call, Lease, Result, Wishes
-from fleet.store.spiders import Keys
+from fleet.store.crawl.failures import Failure
+from fleet.store.crawl.history import TIERS, History
+from fleet.store.crawl.lease import Call, Lease, Result, Wishes
+from fleet.store.crawl.script import CrawlScript
+from fleet.store.project.jobs import Heartbeat
+from fleet.store.project.spiders import Keys
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
@@ -52,7 +52,7 @@ def history_of(rig):
 
 
 def beat(rig, report):
-    Store(rig.redis, rig.name).jobs.report("job", report)
+    Store(rig.redis, rig.name).jobs.beat("job", report)
     history_of(rig).record("job", report)
 
 
@@ -112,7 +112,9 @@ def page():
 
 def test_history_counts_a_repeated_call_once_and_adds_up_processes(rig):
     rig.redis.zadd("tree:requests", {"a": 0, "b": 0})
-    report = Report("tree", "1", "a", 1, time.time() - 100, pages=500, items=40, errors=3, failed=2)
+    report = Heartbeat(
+        "tree", "1", "a", 1, time.time() - 100, pages=500, items=40, errors=3, failed=2
+    )
     overtaken = replace(report, pages=100)
     for sent in (report, report, overtaken, report, replace(report, pid=2)):
         beat(rig, sent)
@@ -130,7 +132,7 @@ def test_history_keeps_one_day_in_bounded_space(rig):
     keys = [f"fleet:{rig.name}:crawl:tree:history:{tier.step}" for tier in TIERS]
     for key in keys:
         rig.redis.zadd(key, {"[60,0,1,1,1,1]": 60})
-    beat(rig, Report("tree", "1", "a", 1, time.time() - 3 * DAY, pages=3 * DAY * 7))
+    beat(rig, Heartbeat("tree", "1", "a", 1, time.time() - 3 * DAY, pages=3 * DAY * 7))
     for key, tier in zip(keys, TIERS, strict=True):
         assert rig.redis.zcard(key) == tier.kept / tier.step + 1
         assert 0 < rig.redis.ttl(key) <= tier.kept

@@ -12,8 +12,9 @@ from fleet.operations.context import Fleet
 from fleet.operations.doctor import exposure, seeds, software
 from fleet.operations.doctor.evidence import Evidence, Trial
 from fleet.operations.survey import Survey
-from fleet.store import Store, jobs
-from fleet.store.spiders import Keys, Profile
+from fleet.store import Store
+from fleet.store.project import jobs
+from fleet.store.project.spiders import Keys, SpiderInfo
 from tests.support.egg_projects import write
 from tests.support.servers import clear_jobs
 from tests.support.waiting import wait_for
@@ -36,8 +37,8 @@ class Found:
 
 
 def report_keys(rig, spider, **keys):
-    profile = Profile("", replace(Keys.default(spider), start_type="list", **keys))
-    Store(rig.redis, rig.name).spiders.save_profile(spider, profile)
+    profile = SpiderInfo("", replace(Keys.default(spider), start_type="list", **keys))
+    Store(rig.redis, rig.name).spiders.save_info(spider, profile)
 
 
 def test_a_healthy_fleet_has_only_warnings_and_keeps_its_data(lab):
@@ -170,7 +171,7 @@ def test_wrong_types_stray_seeds_and_an_unfinished_stop(lab, monkeypatch):
     report_keys(lab, "tree")
     report_keys(lab, "as_set", start="custom:seeds")
     report_keys(lab, "twin")
-    Store(lab.redis, "other").spiders.save_profile("x", Profile("", Keys.default("x")))
+    Store(lab.redis, "other").spiders.save_info("x", SpiderInfo("", Keys.default("x")))
     for key in ("tree:start_url", "as_set:start_urls", "custom:seed", "x:start_urls", "unrelated"):
         lab.redis.rpush(key, "seed")
     lab.redis.rpush(b"\xff:start_urls", "seed")
@@ -232,8 +233,8 @@ def test_a_redis_that_refuses_writes(rig, servers):
 def test_an_orphan(lab):
     store = Store(lab.redis, lab.name)
     release = store.releases.current().name
-    store.jobs.place(f"{release}-1", jobs.Order("tree", "a", version=release, inputs=""))
-    store.jobs.report(f"{release}-1", jobs.Report("tree", release, "a", 1, 0, "running"))
+    store.jobs.create(f"{release}-1", jobs.JobSpec("tree", "a", version=release, inputs=""))
+    store.jobs.beat(f"{release}-1", jobs.Heartbeat("tree", release, "a", 1, 0, "running"))
     assert Found(lab, "--no-probe")("orphan") == {"host a": "warning"}
 
 

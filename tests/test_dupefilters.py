@@ -12,10 +12,10 @@ from fleet.operations.dupefilters import wanted_dupefilter
 from fleet.operations.forget import fingerprint
 from fleet.operations.orders import inputs_of
 from fleet.store import Store
-from fleet.store.crawl_script import CrawlScript
-from fleet.store.dupefilters import Dupefilter
-from fleet.store.lease import Call, Lease, Result, Wishes
-from fleet.store.spiders import Keys, Plan, Profile
+from fleet.store.crawl.dupefilters import Dupefilter
+from fleet.store.crawl.lease import Call, Lease, Result, Wishes
+from fleet.store.crawl.script import CrawlScript
+from fleet.store.project.spiders import DesiredState, Keys, SpiderInfo
 from fleet.worker.runtime import seen
 from tests.support.waiting import wait_for
 
@@ -64,9 +64,11 @@ def report(rig, spider="tree", **changes):
     """As a probe would have, so that `start` needs none."""
     store = Store(rig.redis, rig.name)
     release = store.releases.current()
-    inputs = release and inputs_of(load_inventory(rig.inventory), spider, release.name, Plan())
-    profile = Profile(inputs or "", KEYS, "json", leases=True)
-    store.spiders.save_profile(spider, replace(profile, **changes))
+    inputs = release and inputs_of(
+        load_inventory(rig.inventory), spider, release.name, DesiredState()
+    )
+    profile = SpiderInfo(inputs or "", KEYS, "json", leases=True)
+    store.spiders.save_info(spider, replace(profile, **changes))
 
 
 def age(rig, seconds):
@@ -209,7 +211,7 @@ def test_the_tools_on_an_expiring_dupefilter(rig):
 def test_changing_the_kind_takes_fresh(lab, old, new):
     sender = begin(lab, old)
     sender.send("a", "b")
-    sender.store.spiders.save_plan("tree", Plan(started_hosts=["a"]))
+    sender.store.spiders.save_desired_state("tree", DesiredState(started_hosts=["a"]))
     before, wanted = sender.crawl.measure(), shape_of(lab, new)
     for command in (("start", "tree", "--url", URL), ("restart", "tree")):
         assert "--fresh" in lab.run(*command, exit=2).stderr

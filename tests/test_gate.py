@@ -7,7 +7,7 @@ import pytest
 from scrapy import Request
 from scrapy.settings import Settings
 
-from fleet.store.pacing import Rules
+from fleet.store.crawl.rate_limits import Rules
 from fleet.worker.runtime import gate as gate_module
 from fleet.worker.runtime.gate import Gate
 from fleet.worker.runtime.sites import Sites

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from fleet.store import items as store
+from fleet.store.crawl import items as store
 from tests.support import item_rig
 from tests.support.item_rig import KEY, PREFIX, numbered, numbers, read
 from tests.support.servers import count_writes

@@ -9,7 +9,7 @@ import redis
 
 from fleet.export import disk
 from fleet.export.file import File
-from fleet.store import items as store
+from fleet.store.crawl import items as store
 from tests.support import item_rig
 from tests.support.item_rig import KEY, PREFIX, interrupting, numbered, numbers, read
 from tests.support.relay import Relay

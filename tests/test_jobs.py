@@ -8,7 +8,7 @@ from fleet.local.servers import free_port
 from fleet.operations.job_fate import Fate, fate_in_log, figures_in_log
 from fleet.operations.job_ids import match_job, short_id
 from fleet.store import Store
-from fleet.store.jobs import Order, Report
+from fleet.store.project.jobs import Heartbeat, JobSpec
 from tests.support.waiting import wait_for
 
 RELEASE = "1798200000-3f9a1c27be"
@@ -21,9 +21,9 @@ def by_id(rig, *args, exit=0):
 def remember(rig, name, *, host="a", stop=None, silent=True, **report):
     """A record of a job that no Scrapyd lists, as after its restart."""
     store, job = Store.open(rig.redis_url, rig.name, 5), f"{RELEASE}-{name}"
-    store.jobs.place(job, Order("tree", host, RELEASE, ""))
+    store.jobs.create(job, JobSpec("tree", host, RELEASE, ""))
     if report:
-        store.jobs.report(job, Report("tree", RELEASE, "box", 1, store.now() - 3760, **report))
+        store.jobs.beat(job, Heartbeat("tree", RELEASE, "box", 1, store.now() - 3760, **report))
         seen = store.now() + (-60 if silent else 60)
         rig.redis.hset(f"fleet:{rig.name}:job:{job}", "seen", int(seen * 1000))
     if stop:

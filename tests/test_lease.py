@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from fleet.store import Store
-from fleet.store.crawl_script import CrawlScript
-from fleet.store.lease import Call, Lease, Result, Wishes
-from fleet.store.spiders import Keys
+from fleet.store.crawl.lease import Call, Lease, Result, Wishes
+from fleet.store.crawl.script import CrawlScript
+from fleet.store.project.spiders import Keys
 
 KEYS = Keys("s:start", "list", "s:queue", "list", "fifo", "s:seen", "set", "s:items")
 

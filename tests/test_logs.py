@@ -8,7 +8,7 @@ import requests
 
 from fleet.local.servers import free_port
 from fleet.store import Store
-from fleet.store.jobs import Order, Report
+from fleet.store.project.jobs import Heartbeat, JobSpec
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
@@ -27,9 +27,9 @@ def line(second, message, level="INFO"):
 def worker(rig, host, name, text, *, running=True):
     """Record a job, and return its log file."""
     store, job = Store.open(rig.redis_url, rig.name, 5), f"{RELEASE}-{name:0>8}"
-    store.jobs.place(job, Order("tree", host, RELEASE, ""))
+    store.jobs.create(job, JobSpec("tree", host, RELEASE, ""))
     phase = "running" if running else "ended"
-    store.jobs.report(job, Report("tree", RELEASE, "box", 1, store.now(), phase, "finished"))
+    store.jobs.beat(job, Heartbeat("tree", RELEASE, "box", 1, store.now(), phase, "finished"))
     if running:
         rig.redis.hset(f"fleet:{rig.name}:job:{job}", "seen", int((store.now() + 600) * 1000))
     file = rig.servers[host].log.parent / f"logs/{rig.name}/tree/{job}.log"

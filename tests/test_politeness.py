@@ -82,7 +82,7 @@ def test_a_throttled_site_is_parked_and_the_site_behind_it_goes_on(lab, site):
     # What a killed fleet left parked.
     store = Store(lab.redis, "lab")
     names = store.names.crawl("tree")
-    crawl = store.crawl("tree", store.spiders.profiles()["tree"].keys)
+    crawl = store.crawl("tree", store.spiders.infos()["tree"].keys)
     for clear in (lambda: lab.run("reset", "tree", "--yes"), crawl.start_over):
         lab.redis.zadd(names.parked("a.example"), {"000000000000001r0|x": 0})
         lab.redis.zadd(names.parked_sites, {"a.example": 0})

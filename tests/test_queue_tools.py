@@ -18,10 +18,10 @@ from fleet.local.servers import free_port
 from fleet.operations.forget import fingerprint
 from fleet.operations.queued_request import read_request
 from fleet.store import Store
-from fleet.store.items import ItemList
-from fleet.store.jobs import Report
-from fleet.store.releases import Release
-from fleet.store.spiders import Keys, Profile
+from fleet.store.crawl.items import ItemList
+from fleet.store.project.jobs import Heartbeat
+from fleet.store.project.releases import Release
+from fleet.store.project.spiders import Keys, SpiderInfo
 from tests.support.servers import IS_KVROCKS, not_on_kvrocks
 from tests.support.site import links
 from tests.support.waiting import wait_for
@@ -39,7 +39,7 @@ URL = "http://a.test/page"
 def report(rig, spider="tree", project=None, **keys):
     """As a worker would have, without the cost of one."""
     store = Store(rig.redis, project or rig.name)
-    store.spiders.save_profile(spider, Profile("", replace(KEYS, **keys), leases=True))
+    store.spiders.save_info(spider, SpiderInfo("", replace(KEYS, **keys), leases=True))
     return store
 
 
@@ -311,12 +311,12 @@ def test_reset_with_a_host_that_does_not_answer(rig):
     rig.config["hosts"]["down"] = {"url": f"http://127.0.0.1:{free_port()}"}
     assert "--ignore-unreachable" in rig.run("reset", "tree", "--yes", exit=1).stderr
 
-    jobs, beat = Store(rig.redis, rig.name).jobs, Report("tree", "1", "down", 1, 0)
+    jobs, beat = Store(rig.redis, rig.name).jobs, Heartbeat("tree", "1", "down", 1, 0)
     command = rig.spawn("reset", "tree", "--yes", "--ignore-unreachable")
-    wait_for(lambda: jobs.report("job", beat) or command.poll() is not None)
+    wait_for(lambda: jobs.beat("job", beat) or command.poll() is not None)
     assert "1 running or pending worker(s)" in command.stderr.read()
     assert rig.redis.exists("tree:requests")
 
-    jobs.report("job", replace(beat, phase="ended"))
+    jobs.beat("job", replace(beat, phase="ended"))
     rig.run("reset", "tree", "--yes", "--ignore-unreachable")
     assert rig.redis.keys("tree:*") == [b"tree:items"]

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from fleet.cli.main import COMMANDS, cli
 from fleet.store import Store
-from fleet.store.jobs import Order
+from fleet.store.project.jobs import JobSpec
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
@@ -103,7 +103,7 @@ def test_completion(lab):
     assert complete("stop --host ") == ["a", "b"]
     assert complete("deploy --group ") == ["eu"]
     for job, spider in {"17-ab-c81f02d4": "tree", "17-ab-d0000000": "twin"}.items():
-        Store(lab.redis, lab.name).jobs.place(job, Order(spider, "a", "17-ab", ""))
+        Store(lab.redis, lab.name).jobs.create(job, JobSpec(spider, "a", "17-ab", ""))
     assert complete("logs tree --job ") == complete("stop --job c") == ["c81f02d4"]
     assert complete("logs twin --job 17") == ["17-ab-d0000000"]
     assert "_FLEET_COMPLETE=zsh_complete" in lab.run("completion", "zsh").stdout

@@ -17,9 +17,9 @@ from fleet.inventory import load_inventory
 from fleet.operations.context import Fleet
 from fleet.operations.supervisor.scene import records_of
 from fleet.store import Store
-from fleet.store.crawl_script import CrawlScript
-from fleet.store.lease import Call, Lease, Result, Wishes
-from fleet.store.spiders import Keys
+from fleet.store.crawl.lease import Call, Lease, Result, Wishes
+from fleet.store.crawl.script import CrawlScript
+from fleet.store.project.spiders import Keys
 from tests.support.servers import IS_KVROCKS
 from tests.support.topologies import SENTINEL_PASSWORD, Secured, kill
 from tests.support.waiting import wait_for

@@ -10,7 +10,7 @@ from redis import TimeoutError as RedisTimeout
 
 from fleet.local.servers import free_port
 from fleet.operations.supervisor import runs
-from fleet.store.seeding import Seeding
+from fleet.store.crawl.seeding import Seeding
 from tests.support.rig import Rig
 from tests.support.waiting import wait_for
 from tests.support.web import Reply

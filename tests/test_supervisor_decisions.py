@@ -8,8 +8,8 @@ from fleet.inventory import Schedule
 from fleet.operations.supervisor.alerts import review
 from fleet.operations.supervisor.staffing import repairs_for
 from fleet.operations.supervisor.timetable import next_mark
-from fleet.store.seats import Backoff, Rejection
-from fleet.store.supervision import Mark, Memory
+from fleet.store.project.slots import Backoff, Rejection
+from fleet.store.project.supervision import Mark, Memory
 from tests.support.scenes import CURRENT, DONE, NOW, OLD, job, scene
 from tests.test_inventory import CLEAN, load
 

@@ -10,7 +10,7 @@ from fleet.errors import FleetError
 from fleet.inventory import find_inventory, load_inventory
 from fleet.operations.context import Fleet
 from fleet.operations.job_ids import short_id
-from fleet.store.jobs import JobRecord, Jobs
+from fleet.store.project.jobs import JobRecord, Jobs
 
 _REDIS_SECONDS = 0.5
 _JOBS_OFFERED = 50

@@ -13,7 +13,7 @@ from fleet.errors import Exit
 from fleet.operations.context import Fleet
 from fleet.operations.seed import SeedingStoppedError
 from fleet.seeds import FORMATS
-from fleet.store.seeding import MAX_PRIORITY
+from fleet.store.crawl.seeding import MAX_PRIORITY
 
 _OPTIONS = (
     click.option("--url", "urls", multiple=True, metavar="URL", help="A start URL."),

@@ -9,13 +9,13 @@ from rich.text import Text
 from fleet.cli.text import UNKNOWN, number, plain, size, table
 from fleet.operations.job_ids import short_id
 from fleet.operations.spider_status import SpiderStatus, WorkerStatus
-from fleet.store.jobs import Report
+from fleet.store.project.jobs import Heartbeat
 
 _FIGURES = (">Pages", ">Items", ">Errors", ">Pages/s", ">In\nflight", ">CPU", ">Memory")
 
 
 def worker_tables(spiders: list[SpiderStatus], *, wide: bool) -> Iterator[RenderableType]:
-    machines: dict[str, Report] = {}
+    machines: dict[str, Heartbeat] = {}
     for spider in spiders:
         if spider.by_worker:
             yield Text()
@@ -31,7 +31,9 @@ def worker_tables(spiders: list[SpiderStatus], *, wide: bool) -> Iterator[Render
     if machines:
         yield Text()
         headers = ["Host", ">Load", ">CPUs", ">Free memory", ">Free disk"]
-        yield table(headers, (_machine_row(name, report) for name, report in machines.items()))
+        yield table(
+            headers, (_machine_row(name, heartbeat) for name, heartbeat in machines.items())
+        )
 
 
 def _host(worker: WorkerStatus) -> str:
@@ -41,16 +43,22 @@ def _host(worker: WorkerStatus) -> str:
 def _row(worker: WorkerStatus) -> list[str | Text]:
     state = plain(worker.state, "green" if worker.state == "running" else "yellow")
     known: list[str | Text] = [_host(worker), short_id(worker.job), state]
-    report = worker.heartbeat
-    if report is None:
+    heartbeat = worker.heartbeat
+    if heartbeat is None:
         return [*known, *[UNKNOWN] * (len(_FIGURES) + 1)]
-    counts = (report.pages, report.items, report.errors, report.pages_per_second, report.in_flight)
+    counts = (
+        heartbeat.pages,
+        heartbeat.items,
+        heartbeat.errors,
+        heartbeat.pages_per_second,
+        heartbeat.in_flight,
+    )
     return [
         *known,
         *(number(count, compact=True) for count in counts),
-        UNKNOWN if report.cpu_percent is None else f"{report.cpu_percent:.0f}%",
-        size(report.memory_bytes),
-        _statuses(report.statuses),
+        UNKNOWN if heartbeat.cpu_percent is None else f"{heartbeat.cpu_percent:.0f}%",
+        size(heartbeat.memory_bytes),
+        _statuses(heartbeat.statuses),
     ]
 
 
@@ -58,7 +66,7 @@ def _statuses(counts: Mapping[str, int]) -> str:
     return " ".join(f"{status}:{count}" for status, count in sorted(counts.items()))
 
 
-def _machine_row(name: str, report: Report) -> list[str]:
-    machine = report.machine
+def _machine_row(name: str, heartbeat: Heartbeat) -> list[str]:
+    machine = heartbeat.machine
     free = (size(machine.get(f"{part}_free_bytes")) for part in ("memory", "disk"))
     return [name, number(machine.get("load")), number(machine.get("cpus")), *free]

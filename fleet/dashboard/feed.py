@@ -11,7 +11,7 @@ from fleet.operations.activity import Activity, activity
 from fleet.operations.context import Fleet
 from fleet.operations.spider_status import SpiderStatus
 from fleet.operations.status import Status, status
-from fleet.store.spiders import Keys
+from fleet.store.project.spiders import Keys
 
 # A spider, and the span of its charts.
 View = tuple[str, int | None]

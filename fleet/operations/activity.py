@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from fleet.operations.context import Fleet
 from fleet.operations.status import Status
-from fleet.store.history import TIERS, Bucket, History, StoredItem
-from fleet.store.jobs import BEAT_SECONDS
-from fleet.store.spiders import Keys
+from fleet.store.crawl.history import TIERS, Bucket, History, StoredItem
+from fleet.store.project.jobs import BEAT_SECONDS
+from fleet.store.project.spiders import Keys
 
 FAILURES = 10
 ITEMS = 5

@@ -17,7 +17,7 @@ from fleet.operations.redis_access import explain_setup, topology_of, url_of
 from fleet.scrapyd import Scrapyd
 from fleet.store import NewerFormatError, Store
 from fleet.store.lock import EXPIRY_SECONDS, Lock
-from fleet.store.releases import Release
+from fleet.store.project.releases import Release
 
 
 class Operator:

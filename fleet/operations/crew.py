@@ -10,7 +10,7 @@ from fleet.operations.launch import await_start, schedule, why_unfit
 from fleet.operations.orders import order_for
 from fleet.operations.survey import Survey, Worker
 from fleet.scrapyd import HostError, Scrapyd
-from fleet.store.spiders import Plan
+from fleet.store.project.spiders import DesiredState
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Crew:
     survey: Survey
     spider: str
     release: str
-    plan: Plan
+    plan: DesiredState
     kept: list[Worker] = field(default_factory=list)
 
     @property
@@ -53,10 +53,10 @@ class Crew:
     def _reseat(self) -> None:
         """Asking anew leaves behind how earlier workers ended, also on hosts that are down."""
         store = self.fleet.store
-        store.seats.accept_release(self.spider)
+        store.slots.accept_release(self.spider)
         for host in self.fleet.hosts:
             kept = [worker.job for worker in self._present(host)[: self._wanted(host)]]
-            store.seats.reset(self.spider, host.name, kept, store.now())
+            store.slots.reset(self.spider, host.name, kept, store.now())
 
     def _present(self, host: Host) -> list[Worker]:
         here = [w for w in self.survey.workers_of(self.spider) if w.host == host.name]
@@ -77,7 +77,7 @@ class Crew:
         failed = {job for job, problem in outcomes.items() if problem}
         problems += filter(None, outcomes.values())
         records = fleet.store.jobs.get(outcomes)
-        over = {job for job, r in records.items() if r.report and r.report.close_reason}
+        over = {job for job, r in records.items() if r.heartbeat and r.heartbeat.close_reason}
         alive = len(present) - stopped + len(new) - len(failed | over)
         started = len(set(new) - failed)
         return HostStart(host.name, wanted, alive, started, stopped, next(iter(problems), None))

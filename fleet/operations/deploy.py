@@ -16,7 +16,7 @@ from fleet.operations.prune import prune
 from fleet.operations.survey import Survey, take_survey
 from fleet.operations.warnings import unused_tables, warn_of_older_code
 from fleet.scrapyd import HostError, NoAnswerError, RejectedError, Scrapyd
-from fleet.store.releases import Release
+from fleet.store.project.releases import Release
 
 Outcome = Literal[
     "uploaded", "unchanged", "would upload", "rejected", "removed", "unreachable", "unknown"

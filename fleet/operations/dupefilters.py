@@ -8,9 +8,9 @@ from fleet.inventory import Inventory, Spider
 from fleet.inventory.dupefilter import bloom_shape
 from fleet.inventory.table import SECONDS_IN
 from fleet.operations.context import Fleet
-from fleet.store.crawl import Counts, Crawl
-from fleet.store.dupefilters import Dupefilter
-from fleet.store.spiders import Profile
+from fleet.store.crawl.dupefilters import Dupefilter
+from fleet.store.crawl.records import Counts, CrawlRecords
+from fleet.store.project.spiders import SpiderInfo
 
 # The error rate is still well under the chosen one, and climbs steeply from here.
 NEARLY_FULL = 0.8
@@ -36,11 +36,17 @@ def wanted_dupefilter(spider: Spider) -> Dupefilter:
 
 
 def refuse_unfit_dupefilter(
-    fleet: Fleet, name: str, profile: Profile, crawl: Crawl, *, is_running: bool, fresh: bool
+    fleet: Fleet,
+    name: str,
+    profile: SpiderInfo,
+    crawl: CrawlRecords,
+    *,
+    is_running: bool,
+    fresh: bool,
 ) -> None:
     spider = fleet.inventory.spider(name)
     concern = _lacks_runtime(spider, profile) or shared_key(
-        fleet.inventory, spider, profile, fleet.store.spiders.profiles()
+        fleet.inventory, spider, profile, fleet.store.spiders.infos()
     )
     if not fresh:
         concern = concern or _has_changed(spider, crawl.measure(), is_running=is_running)
@@ -49,14 +55,17 @@ def refuse_unfit_dupefilter(
 
 
 def dupefilter_concerns(
-    spider: Spider, profile: Profile | None, counts: Counts, *, is_running: bool
+    spider: Spider, profile: SpiderInfo | None, counts: Counts, *, is_running: bool
 ) -> Iterator[Concern]:
     changed = _has_changed(spider, counts, is_running=is_running)
     return filter(None, (_lacks_runtime(spider, profile), changed, _is_filling(spider, counts)))
 
 
 def shared_key(
-    inventory: Inventory, spider: Spider, profile: Profile | None, profiles: Mapping[str, Profile]
+    inventory: Inventory,
+    spider: Spider,
+    profile: SpiderInfo | None,
+    profiles: Mapping[str, SpiderInfo],
 ) -> Concern | None:
     """Each crawl keeps its own record of the kind, so two could disagree about one key."""
     key = profile and profile.keys.dupefilter
@@ -74,7 +83,7 @@ def shared_key(
     return None
 
 
-def _lacks_runtime(spider: Spider, profile: Profile | None) -> Concern | None:
+def _lacks_runtime(spider: Spider, profile: SpiderInfo | None) -> Concern | None:
     wanted = wanted_dupefilter(spider)
     if wanted.kind == "set" or profile is None or profile.leases:
         return None

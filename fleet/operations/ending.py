@@ -12,7 +12,7 @@ from fleet.operations.context import Fleet
 from fleet.operations.fanout import fan_out, in_background
 from fleet.operations.survey import Worker
 from fleet.scrapyd import HostError, NoAnswerError, Scrapyd
-from fleet.store.jobs import Stop
+from fleet.store.project.jobs import Stop
 
 Outcome = Literal["cancelled", "stopped", "killed", "still running", "unknown"]
 

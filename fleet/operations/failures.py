@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fleet.errors import UsageError, suggest
 from fleet.operations.context import Fleet
 from fleet.operations.keys import refuse_wrong_types, reported_crawl
-from fleet.store.failures import Failure
+from fleet.store.crawl.failures import Failure
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from fleet.errors import FleetError, UsageError
 from fleet.operations.certain_keys import certain_crawl
 from fleet.operations.context import Fleet
 from fleet.seeds.urls import url_problem
-from fleet.store.clearing import Clearing
-from fleet.store.dupefilters import Dupefilter
-from fleet.store.peek import size_keys
-from fleet.store.spiders import Keys, Profile
+from fleet.store.crawl.clearing import Clearing
+from fleet.store.crawl.dupefilters import Dupefilter
+from fleet.store.crawl.peek import size_keys
+from fleet.store.project.spiders import Keys, SpiderInfo
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def forget(fleet: Fleet, spider: str, urls: Iterable[str]) -> Forgotten:
     fingerprints = {url: _checked_fingerprint(fleet, url) for url in map(str.strip, urls)}
     crawl = certain_crawl(fleet, spider, ["dupefilter"])
     keys, shape = crawl.keys, crawl.measure().dupefilter_shape
-    profile = fleet.store.spiders.profiles().get(spider)
+    profile = fleet.store.spiders.infos().get(spider)
     _refuse_other_dupefilters(fleet, spider, keys, profile, shape)
     clearing = Clearing(fleet.store.client, fleet.store.names.crawl(spider), keys)
     found = clearing.forget(fingerprints)
@@ -67,7 +67,7 @@ def _checked_fingerprint(fleet: Fleet, url: str) -> str:
 
 
 def _refuse_other_dupefilters(
-    fleet: Fleet, spider: str, keys: Keys, profile: Profile | None, shape: Dupefilter
+    fleet: Fleet, spider: str, keys: Keys, profile: SpiderInfo | None, shape: Dupefilter
 ) -> None:
     instead = (
         "Request those URLs with dont_filter=True, as seeds usually are (`fleet seed`), "

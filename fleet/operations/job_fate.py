@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fleet.scrapyd import ListedJob, explain_traceback
-from fleet.store.jobs import JobRecord, Report
+from fleet.store.project.jobs import Heartbeat, JobRecord
 
 State = Literal["pending", "running", "finished", "stopped", "crashed", "lost", "ended", "unknown"]
 
@@ -25,34 +25,34 @@ class Fate:
 
 
 def fate_of_listed(job: ListedJob, record: JobRecord | None) -> Fate:
-    report, stop = (record.report, record.stop) if record else (None, None)
+    heartbeat, stop = (record.heartbeat, record.stop) if record else (None, None)
     if job.state != "finished":
         return Fate(job.state, "It was asked to stop." if stop else None)
-    if report and (told := _as_reported(report, stop)):
+    if heartbeat and (told := _as_reported(heartbeat, stop)):
         return told
     # `stop` also withdraws jobs that had already died without a report.
-    if stop and (report or stop != "withdrawn"):
-        return Fate("stopped", "killed" if stop == "kill" else None, ask_log=report is None)
-    if report:
+    if stop and (heartbeat or stop != "withdrawn"):
+        return Fate("stopped", "killed" if stop == "kill" else None, ask_log=heartbeat is None)
+    if heartbeat:
         return Fate("crashed", _KILLED, ask_log=True)
-    if record and record.order:
+    if record and record.spec:
         reason = "It died before it could report. Scrapyd's own output has any traceback."
         return Fate("crashed", reason, ask_log=True)
     return Fate("ended", ask_log=True)
 
 
 def fate_of_unlisted(record: JobRecord, *, host_answered: bool, just_placed: bool) -> Fate:
-    report, stop = record.report, record.stop
+    heartbeat, stop = record.heartbeat, record.stop
     if record.beating:
         orphaned = "It outlived a restart of Scrapyd, which no longer lists it."
         return Fate("running", orphaned if host_answered else None)
-    if report and (told := _as_reported(report, stop)):
+    if heartbeat and (told := _as_reported(heartbeat, stop)):
         return told
-    if stop and not report:
+    if stop and not heartbeat:
         return Fate("stopped", "never started")
     if stop:
         return Fate("stopped", "killed" if stop == "kill" else None)
-    if report:
+    if heartbeat:
         host = "Scrapyd has forgotten it" if host_answered else "its host can't be asked"
         return Fate("lost", f"Its heartbeat stopped, and {host}.")
     if not host_answered:
@@ -87,13 +87,13 @@ def figures_in_log(tail: str) -> tuple[int, int] | None:
     return int(counts.get("response_received_count", 0)), int(counts.get("item_scraped_count", 0))
 
 
-def _as_reported(report: Report, stop: str | None) -> Fate | None:
-    if report.error:
-        return Fate("crashed", explain_traceback(report.error)[0])
-    if report.phase != "ended":
+def _as_reported(heartbeat: Heartbeat, stop: str | None) -> Fate | None:
+    if heartbeat.error:
+        return Fate("crashed", explain_traceback(heartbeat.error)[0])
+    if heartbeat.phase != "ended":
         return None
-    if report.close_reason:
-        return _closed_for(report.close_reason)
+    if heartbeat.close_reason:
+        return _closed_for(heartbeat.close_reason)
     if stop:
         return Fate("stopped")
     return Fate("crashed", "It exited without closing its spider.", ask_log=True)

@@ -14,7 +14,7 @@ from fleet.operations.naming import is_probe
 from fleet.operations.status import require_spider
 from fleet.operations.survey import survey_without_redis, take_survey
 from fleet.scrapyd import HostError, ListedJob, Scrapyd
-from fleet.store.jobs import SILENT_AFTER_SECONDS, JobRecord, Report
+from fleet.store.project.jobs import SILENT_AFTER_SECONDS, Heartbeat, JobRecord
 
 _ZONE_STEP_SECONDS = 900
 
@@ -29,8 +29,8 @@ class KnownJob:
     record: JobRecord | None
 
     @property
-    def report(self) -> Report | None:
-        return self.record.report if self.record else None
+    def heartbeat(self) -> Heartbeat | None:
+        return self.record.heartbeat if self.record else None
 
     @property
     def live(self) -> bool:
@@ -38,7 +38,7 @@ class KnownJob:
 
     @property
     def has_run(self) -> bool:
-        return self.fate.state != "pending" and (self.listed or self.report) is not None
+        return self.fate.state != "pending" and (self.listed or self.heartbeat) is not None
 
     @property
     def routine_probe(self) -> bool:
@@ -66,8 +66,8 @@ class History:
         if job.listed and (start := job.listed.start_time):
             end = job.listed.end_time
             return self.epoch(job.host, start), self.epoch(job.host, end) if end else self.now
-        if job.record and job.report:
-            return job.report.started_at, max(job.report.started_at, job.record.seen_at or 0)
+        if job.record and job.heartbeat:
+            return job.heartbeat.started_at, max(job.heartbeat.started_at, job.record.seen_at or 0)
         return 0, 0
 
 
@@ -93,7 +93,7 @@ def read_history(fleet: Fleet, spider: str | None) -> History:
     ]
     listed = {job.id for job in jobs}
     for record in records.values():
-        host = record.order.host if record.order else None
+        host = record.spec.host if record.spec else None
         if record.spider and record.id not in listed and (host in errors or not fleet.narrowed):
             answered = host in errors and errors[host] is None
             fate = fate_of_unlisted(record, host_answered=answered, just_placed=record.id in fresh)
@@ -111,9 +111,9 @@ def read_history(fleet: Fleet, spider: str | None) -> History:
 def _utc_offsets(jobs: list[KnownJob]) -> dict[str, int]:
     """Each host's zone, from its latest job whose start both Scrapyd and Redis have timed."""
     starts = sorted(
-        (job.report.started_at, job.listed.start_time.replace(tzinfo=UTC).timestamp(), job.host)
+        (job.heartbeat.started_at, job.listed.start_time.replace(tzinfo=UTC).timestamp(), job.host)
         for job in jobs
-        if job.host and job.report and job.listed and job.listed.start_time
+        if job.host and job.heartbeat and job.listed and job.listed.start_time
     )
     return {
         host: round((wall - epoch) / _ZONE_STEP_SECONDS) * _ZONE_STEP_SECONDS

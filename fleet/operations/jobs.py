@@ -84,14 +84,14 @@ def _log_tails(fleet: Fleet, jobs: list[KnownJob]) -> dict[tuple[str | None, str
 
 
 def _describe(fleet: Fleet, history: History, job: KnownJob, log_tail: str | None) -> Job:
-    report, fate = job.report, job.fate
-    figures = (report.pages, report.items) if report else None
+    heartbeat, fate = job.heartbeat, job.fate
+    figures = (heartbeat.pages, heartbeat.items) if heartbeat else None
     if log_tail and fate.ask_log:
         fate = fate_in_log(fleet.inventory.redact(log_tail), fate)
         figures = figures_in_log(log_tail) or figures
     pages, items = figures or (None, None)
     start, end = history.span(job)
-    start_is_exact = start and (report or job.host in history.utc_offsets)
+    start_is_exact = start and (heartbeat or job.host in history.utc_offsets)
     timed = start_is_exact or (job.listed and job.listed.end_time)
     return Job(
         id=job.id,
@@ -99,7 +99,7 @@ def _describe(fleet: Fleet, history: History, job: KnownJob, log_tail: str | Non
         host=job.host,
         state=fate.state,
         reason=fate.reason and fleet.inventory.redact(fate.reason),
-        release=report.release if report else release_of(job.id),
+        release=heartbeat.release if heartbeat else release_of(job.id),
         probe=is_probe(job.id),
         pages=pages,
         items=items,

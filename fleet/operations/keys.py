@@ -10,14 +10,14 @@ from fleet.operations.launch import WorkerDiedError, await_start, schedule, why_
 from fleet.operations.orders import inputs_of, order_for
 from fleet.operations.survey import Survey
 from fleet.scrapyd import HostError, Scrapyd
-from fleet.store.crawl import Counts, Crawl
-from fleet.store.jobs import Order
-from fleet.store.spiders import Keys, Plan, Profile
+from fleet.store.crawl.records import Counts, CrawlRecords
+from fleet.store.project.jobs import JobSpec
+from fleet.store.project.spiders import DesiredState, Keys, SpiderInfo
 
 _PROBED_HOSTS = 3
 
 
-def keys_for(spider: Spider, profile: Profile | None) -> Keys:
+def keys_for(spider: Spider, profile: SpiderInfo | None) -> Keys:
     """A report is the truth, and the inventory fills its gaps. Without one, defaults do."""
     named = Keys(
         start=spider.start_key,
@@ -30,14 +30,14 @@ def keys_for(spider: Spider, profile: Profile | None) -> Keys:
     return replace(weaker, **{role: key for role, key in vars(stronger).items() if key})
 
 
-def are_guessed(spider: Spider, profile: Profile | None) -> bool:
+def are_guessed(spider: Spider, profile: SpiderInfo | None) -> bool:
     named = (spider.start_key, spider.queue_key, spider.dupefilter_key, spider.items_key)
     return profile is None and not any(named)
 
 
-def reported_crawl(fleet: Fleet, spider: str) -> Crawl:
+def reported_crawl(fleet: Fleet, spider: str) -> CrawlRecords:
     """The crawl under the keys that are known now, without asking any host."""
-    profiles, release = fleet.store.spiders.profiles(), fleet.store.releases.current()
+    profiles, release = fleet.store.spiders.infos(), fleet.store.releases.current()
     if release and spider not in (*release.spiders, *profiles, *fleet.inventory.spiders):
         raise UsageError(f"There is no spider '{spider}'.", suggest(spider, release.spiders))
     return fleet.store.crawl(spider, keys_for(fleet.inventory.spider(spider), profiles.get(spider)))
@@ -52,9 +52,11 @@ def refuse_wrong_types(counts: Counts) -> None:
         )
 
 
-def current_profile(fleet: Fleet, survey: Survey, spider: str, release: str, plan: Plan) -> Profile:
+def current_profile(
+    fleet: Fleet, survey: Survey, spider: str, release: str, plan: DesiredState
+) -> SpiderInfo:
     """The spider's profile under this release and plan, from a probe job if it is not known."""
-    profile = fleet.store.spiders.profiles().get(spider)
+    profile = fleet.store.spiders.infos().get(spider)
     if profile and profile.inputs == inputs_of(fleet.inventory, spider, release, plan):
         return profile
 
@@ -68,7 +70,7 @@ def current_profile(fleet: Fleet, survey: Survey, spider: str, release: str, pla
         order = order_for(fleet.inventory, api.host, spider, release, plan)
         try:
             probe(fleet, api, order)
-            return fleet.store.spiders.profiles()[spider]
+            return fleet.store.spiders.infos()[spider]
         except HostError as problem:
             problems.append((api.host.name, problem))
             if isinstance(problem, WorkerDiedError) and problem.reported and not api.host.settings:
@@ -81,7 +83,7 @@ def current_profile(fleet: Fleet, survey: Survey, spider: str, release: str, pla
     )
 
 
-def probe(fleet: Fleet, api: Scrapyd, order: Order) -> str:
+def probe(fleet: Fleet, api: Scrapyd, order: JobSpec) -> str:
     """Run a job that builds the spider, reports and exits. Returns its id."""
     job = schedule(fleet, api, replace(order, probe=True))
     if problem := await_start(fleet, api, order.spider, [job])[job]:

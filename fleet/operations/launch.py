@@ -11,7 +11,7 @@ from fleet.operations.orders import version_for
 from fleet.operations.redis_access import WIDEN_THE_ACL
 from fleet.operations.survey import HostView
 from fleet.scrapyd import HostError, ListedJob, NoAnswerError, Scrapyd, explain_traceback
-from fleet.store.jobs import JobRecord, Order, Report
+from fleet.store.project.jobs import Heartbeat, JobRecord, JobSpec
 
 # Scrapyd starts pending jobs at its next poll, 5 s later at most by default.
 PENDING_SECONDS = 8
@@ -42,11 +42,11 @@ def why_unfit(fleet: Fleet, api: Scrapyd, view: HostView, release: str) -> HostE
     return HostError("no release", cause, "Run `fleet deploy`.")
 
 
-def schedule(fleet: Fleet, api: Scrapyd, order: Order) -> str:
+def schedule(fleet: Fleet, api: Scrapyd, order: JobSpec) -> str:
     job = new_job_id(order.version, probe=order.probe)
     if not order.probe:
-        fleet.store.seats.take(order.spider, order.host, job, fleet.store.now())
-    fleet.store.jobs.place(job, order)
+        fleet.store.slots.take(order.spider, order.host, job, fleet.store.now())
+    fleet.store.jobs.create(job, order)
     try:
         api.schedule(order.spider, order.version, job)
     except HostError as error:
@@ -78,29 +78,29 @@ def await_start(
             moved_at = now
         for job in waiting:
             state, record = states.get(job), records.get(job)
-            report = record.report if record else None
-            if report and (report.error or report.close_reason):
-                is_fine = ended_well(report)
+            heartbeat = record.heartbeat if record else None
+            if heartbeat and (heartbeat.error or heartbeat.close_reason):
+                is_fine = ended_well(heartbeat)
                 outcomes[job] = None if is_fine else _death(fleet, api, spider, job, record)
             elif state == "finished":
                 outcomes[job] = _death(fleet, api, spider, job, record)
-            elif report and report.phase == "running":
+            elif heartbeat and heartbeat.phase == "running":
                 if now - running_since.setdefault(job, now) > _STEADY_SECONDS:
                     outcomes[job] = None
-            elif not report and state == "running" and not release_of(job):
+            elif not heartbeat and state == "running" and not release_of(job):
                 outcomes[job] = None  # fleet did not prepare it, so it will never report.
             elif problem := _overdue(job, state, listed, now - moved_at):
                 outcomes[job] = problem
     return outcomes
 
 
-def ended_well(report: Report) -> bool:
+def ended_well(heartbeat: Heartbeat) -> bool:
     """A small crawl can be over before its workers are seen running."""
-    if report.error or report.close_reason == "shutdown":
+    if heartbeat.error or heartbeat.close_reason == "shutdown":
         return False
-    if report.close_reason == "probed" or report.pages > 0:
+    if heartbeat.close_reason == "probed" or heartbeat.pages > 0:
         return True
-    return report.close_reason in ("finished", "page_limit") and not report.errors
+    return heartbeat.close_reason in ("finished", "page_limit") and not heartbeat.errors
 
 
 def _overdue(
@@ -127,9 +127,9 @@ def _overdue(
 def _death(
     fleet: Fleet, api: Scrapyd, spider: str, job: str, record: JobRecord | None
 ) -> WorkerDiedError:
-    report = record.report if record else None
-    if report and report.error:
-        cause, next_step = explain_traceback(report.error)
+    heartbeat = record.heartbeat if record else None
+    if heartbeat and heartbeat.error:
+        cause, next_step = explain_traceback(heartbeat.error)
         if "NoPermissionError" in cause:
             cause, next_step = f"This host cannot use Redis: {cause}", WIDEN_THE_ACL
         next_step = next_step or "Correct the spider, its arguments or its settings."
@@ -142,8 +142,8 @@ def _death(
         if "cannot use Redis" in cause:
             next_step = "Check Redis's bind address and firewall, or set [redis] worker_url."
         return WorkerDiedError(job, cause, next_step, reported=False)
-    if report and report.close_reason:
-        cause = f"the spider closed at once ({fleet.inventory.redact(report.close_reason)})."
+    if heartbeat and heartbeat.close_reason:
+        cause = f"the spider closed at once ({fleet.inventory.redact(heartbeat.close_reason)})."
         return WorkerDiedError(job, cause, "See its log.", reported=True)
     return WorkerDiedError(
         job, "it left no reason.", "Scrapyd's own output has any traceback.", reported=False

@@ -9,9 +9,9 @@ from fleet.operations.dupefilters import wanted_dupefilter
 from fleet.operations.naming import fingerprint, release_of
 from fleet.operations.redis_access import for_workers
 from fleet.redaction import is_secret
-from fleet.store.jobs import Order
-from fleet.store.pacing import EVERY_SITE
-from fleet.store.spiders import Plan
+from fleet.store.crawl.rate_limits import EVERY_SITE
+from fleet.store.project.jobs import JobSpec
+from fleet.store.project.spiders import DesiredState
 
 Layers = dict[str, Mapping[str, Any]]
 
@@ -41,12 +41,14 @@ def version_for(inventory: Inventory, host: Host, release: str) -> str:
     return f"{release}-{fingerprint(deployment_for(inventory, host, release))[:6]}"
 
 
-def order_for(inventory: Inventory, host: Host, spider: str, release: str, plan: Plan) -> Order:
+def order_for(
+    inventory: Inventory, host: Host, spider: str, release: str, plan: DesiredState
+) -> JobSpec:
     settings, secret_settings = _merge(_setting_layers(inventory, spider, host), plan.settings)
     if limits := configured_limits(inventory.spider(spider)):
         settings[_LIMITS] = json.dumps(limits)
     args, secret_args = _merge(_argument_layers(inventory, spider), plan.args)
-    return Order(
+    return JobSpec(
         spider=spider,
         host=host.name,
         version=version_for(inventory, host, release),
@@ -70,7 +72,7 @@ def has_proxy(inventory: Inventory, host: Host, spider: str) -> bool:
 
 
 def has_its_politeness(
-    inventory: Inventory, host: Host | None, spider: str, order: Order | None
+    inventory: Inventory, host: Host | None, spider: str, order: JobSpec | None
 ) -> bool:
     """Whether a job was started with the limits and the proxy that the inventory has now."""
     plain, secret = _merge(_setting_layers(inventory, spider, host), {})
@@ -84,7 +86,7 @@ def has_its_politeness(
     return has_limits and given.get(_PROXY, "") == (plain | secret).get(_PROXY, "")
 
 
-def inputs_of(inventory: Inventory, spider: str, release: str, plan: Plan) -> str:
+def inputs_of(inventory: Inventory, spider: str, release: str, plan: DesiredState) -> str:
     """Changes whenever something changes that could move the spider's keys."""
     settings, _ = _merge(_setting_layers(inventory, spider, None), plan.settings)
     args, _ = _merge(_argument_layers(inventory, spider), plan.args)

@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 from fleet.operations.context import Fleet
 from fleet.operations.keys import are_guessed, reported_crawl
 from fleet.operations.queued_request import read_request
-from fleet.store.clearing import keys_by_part
-from fleet.store.peek import Entry, KeySize, QueuePeek, memory_of, size_keys
-from fleet.store.spiders import Keys
+from fleet.store.crawl.clearing import keys_by_part
+from fleet.store.crawl.peek import Entry, KeySize, QueuePeek, memory_of, size_keys
+from fleet.store.project.spiders import Keys
 
 TOP_DOMAINS = 10
 _REQUEST_BYTES = 64_000
@@ -96,7 +96,7 @@ def look_at_queue(fleet: Fleet, spider: str, limit: int, sample_size: int) -> Qu
         sample=_sample(peek, sample_size),
         keys=uses,
         keys_guessed=are_guessed(
-            fleet.inventory.spider(spider), fleet.store.spiders.profiles().get(spider)
+            fleet.inventory.spider(spider), fleet.store.spiders.infos().get(spider)
         ),
     )
 

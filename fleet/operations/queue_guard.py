@@ -7,7 +7,7 @@ from fleet.operations.context import Fleet
 from fleet.operations.keys import are_guessed, keys_for
 from fleet.operations.status import known_spiders
 from fleet.operations.survey import Survey, Worker
-from fleet.store.crawl import Crawl
+from fleet.store.crawl.records import CrawlRecords
 
 
 def guard_queues(fleet: Fleet, workers: list[Worker], *, with_redis: bool) -> None:
@@ -19,7 +19,7 @@ def guard_queues(fleet: Fleet, workers: list[Worker], *, with_redis: bool) -> No
         return
     remedy = "Without Redis, fleet cannot protect them."
     if with_redis:
-        profiles = fleet.store.spiders.profiles()
+        profiles = fleet.store.spiders.infos()
         guessed = any(are_guessed(fleet.inventory.spider(s), profiles.get(s)) for s in spiders)
         where = " (under Scrapy-Redis's default key names)" if guessed else ""
         remedy = (
@@ -51,6 +51,6 @@ def _refreshed(fleet: Fleet, workers: list[Worker]) -> list[Worker]:
     return [replace(worker, record=records.get(worker.job)) for worker in workers]
 
 
-def _crawl(fleet: Fleet, spider: str) -> Crawl:
-    profile = fleet.store.spiders.profiles().get(spider)
+def _crawl(fleet: Fleet, spider: str) -> CrawlRecords:
+    profile = fleet.store.spiders.infos().get(spider)
     return fleet.store.crawl(spider, keys_for(fleet.inventory.spider(spider), profile))

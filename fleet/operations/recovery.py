@@ -14,13 +14,13 @@ def hand_back_dead(
     alive = {worker.job for worker in survey.workers} - set(just_ended)
     answered = {name for name, view in survey.hosts.items() if view.error is None}
     total = 0
-    for name, profile in store.spiders.profiles().items():
+    for name, profile in store.spiders.infos().items():
         if spider not in (None, name):
             continue
         crawl = store.crawl(name, profile.keys)
         deadlines = crawl.lease_deadlines()
         jobs = {holder: holder.partition("~")[0] for holder in deadlines}
-        hosts = {job: r.order.host for job, r in store.jobs.get(jobs.values()).items() if r.order}
+        hosts = {job: r.spec.host for job, r in store.jobs.get(jobs.values()).items() if r.spec}
         now = store.now()
         total += crawl.hand_back(
             [

@@ -15,8 +15,8 @@ from redis.exceptions import (
 
 from fleet.errors import FleetError
 from fleet.inventory import RedisServer
-from fleet.store.connection import is_tls, with_tls_files
-from fleet.store.topology import SINGLE, NoMasterError, Topology
+from fleet.store.client.connection import is_tls, with_tls_files
+from fleet.store.client.topology import SINGLE, NoMasterError, Topology
 
 WIDEN_THE_ACL = "Allow that with ACL SETUSER. docs/redis.md has the rule that fleet needs."
 

@@ -11,7 +11,7 @@ from fleet.operations.roll_call import roll_call
 from fleet.operations.survey import take_survey
 from fleet.operations.warnings import warn_of_older_code
 from fleet.scrapyd import HostError, Scrapyd
-from fleet.store.releases import Release
+from fleet.store.project.releases import Release
 
 
 @dataclass(frozen=True)
@@ -137,9 +137,9 @@ def undeploy(fleet: Fleet) -> Undeployed:
             for name, result in fan_out(fleet, fleet.hosts, remove_all, "Removing").items()
         ]
         cleared = {row.name for row in rows if row.error is None}
-        for spider, plan in fleet.store.spiders.plans().items():
+        for spider, plan in fleet.store.spiders.desired_states().items():
             hosts = [host for host in plan.started_hosts if host not in cleared]
-            fleet.store.spiders.save_plan(spider, replace(plan, started_hosts=hosts))
+            fleet.store.spiders.save_desired_state(spider, replace(plan, started_hosts=hosts))
         if len(cleared) == len(fleet.inventory.hosts):
             fleet.store.releases.forget_all()
     return Undeployed(rows)

@@ -9,12 +9,18 @@ from fleet.operations.certain_keys import certain_crawl
 from fleet.operations.context import Fleet, whoami
 from fleet.operations.keys import keys_for, refuse_wrong_types, reported_crawl
 from fleet.operations.roll_call import roll_call
-from fleet.store.clearing import FRONTIER, Clearing, Part, keys_by_part, keys_in_other_projects
-from fleet.store.crawl import Crawl
-from fleet.store.items import ItemList
+from fleet.store.crawl.clearing import (
+    FRONTIER,
+    Clearing,
+    Part,
+    keys_by_part,
+    keys_in_other_projects,
+)
+from fleet.store.crawl.items import ItemList
+from fleet.store.crawl.peek import size_keys
+from fleet.store.crawl.records import CrawlRecords
 from fleet.store.lock import EXPIRY_SECONDS
-from fleet.store.peek import size_keys
-from fleet.store.spiders import Keys
+from fleet.store.project.spiders import Keys
 
 DEFAULT_PARTS: tuple[Part, ...] = (*FRONTIER, "failed")
 ALL_PARTS: tuple[Part, ...] = (*DEFAULT_PARTS, "items")
@@ -129,13 +135,13 @@ def _others(fleet: Fleet, spider: str) -> Iterator[tuple[str, Keys]]:
     own, cluster = inventory.project.name, inventory.redis.cluster
     for project, name, keys in keys_in_other_projects(store.client, own, cluster=cluster):
         yield f"{name} of project {project}", keys
-    profiles, release = store.spiders.profiles(), store.releases.current()
+    profiles, release = store.spiders.infos(), store.releases.current()
     for name in sorted({*profiles, *inventory.spiders, *(release.spiders if release else ())}):
         if name != spider:
             yield name, keys_for(inventory.spider(name), profiles.get(name))
 
 
-def _gather_work(crawl: Crawl) -> None:
+def _gather_work(crawl: CrawlRecords) -> None:
     """What dead workers held, or an interrupted `stop` saved, would otherwise return later."""
     counts = crawl.measure()
     if counts.in_flight:
@@ -144,7 +150,7 @@ def _gather_work(crawl: Crawl) -> None:
     crawl.hand_back(crawl.lease_deadlines())
 
 
-def _size_up(fleet: Fleet, spider: str, crawl: Crawl, parts: Collection[Part]) -> Reset:
+def _size_up(fleet: Fleet, spider: str, crawl: CrawlRecords, parts: Collection[Part]) -> Reset:
     keys = keys_by_part(crawl.keys)
     found = size_keys(fleet.store.client, list(keys.values()))
     counts = {part: size.entries for part, size in zip(keys, found, strict=True)}

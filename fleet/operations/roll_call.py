@@ -7,7 +7,7 @@ from dataclasses import replace
 from fleet.inventory import Host
 from fleet.operations.context import Fleet
 from fleet.operations.survey import Survey, take_survey
-from fleet.store.jobs import SILENT_AFTER_SECONDS, JobRecord
+from fleet.store.project.jobs import SILENT_AFTER_SECONDS, JobRecord
 
 
 def roll_call(fleet: Fleet, hosts: Iterable[Host] | None = None) -> Survey:
@@ -32,7 +32,7 @@ def gone_jobs(survey: Survey) -> list[JobRecord]:
     return [
         record
         for record in survey.records.values()
-        if record.id not in alive and (record.id in finished or record.report)
+        if record.id not in alive and (record.id in finished or record.heartbeat)
     ]
 
 

@@ -9,7 +9,7 @@ from fleet.errors import Exit, FleetError
 from fleet.operations.context import Fleet
 from fleet.operations.seed_target import Target, profile_for_seeding, target_for
 from fleet.seeds import Batch, Spool
-from fleet.store.seeding import Receipt, Seeding
+from fleet.store.crawl.seeding import Receipt, Seeding
 
 
 @dataclass(frozen=True)

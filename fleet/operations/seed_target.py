@@ -11,8 +11,8 @@ from fleet.operations.keys import current_profile, keys_for
 from fleet.operations.orders import inputs_of
 from fleet.operations.roll_call import roll_call
 from fleet.seeds import Spool
-from fleet.store.seeding import type_of
-from fleet.store.spiders import Plan, Profile
+from fleet.store.crawl.seeding import type_of
+from fleet.store.project.spiders import DesiredState, SpiderInfo
 
 _LOCK_PATIENCE_SECONDS = 60
 _KEY_TYPES = ("list", "set", "zset")
@@ -40,7 +40,7 @@ def as_json(seeds: list[str]) -> str:
     return "\n".join(seed if seed[0] == "{" else json.dumps({"url": seed}) for seed in seeds)
 
 
-def profile_for_seeding(fleet: Fleet, spider: str, args: Mapping[str, str]) -> Profile | None:
+def profile_for_seeding(fleet: Fleet, spider: str, args: Mapping[str, str]) -> SpiderInfo | None:
     """None for a spider that fleet did not deploy, whose key the inventory names."""
     deployed = fleet.store.releases.current()
     if fleet.inventory.spider(spider).start_key and not (deployed and spider in deployed.spiders):
@@ -53,9 +53,9 @@ def profile_for_seeding(fleet: Fleet, spider: str, args: Mapping[str, str]) -> P
             f"Run `fleet deploy`, or set start_key and start_key_type under [spiders.{spider}].",
         )
     release = fleet.release_with(spider).name
-    recorded = fleet.store.spiders.plans().get(spider, Plan())
+    recorded = fleet.store.spiders.desired_states().get(spider, DesiredState())
     plan = replace(recorded, args=dict(args) or recorded.args)
-    profile = fleet.store.spiders.profiles().get(spider)
+    profile = fleet.store.spiders.infos().get(spider)
     if profile and profile.inputs == inputs_of(fleet.inventory, spider, release, plan):
         return profile
 
@@ -67,13 +67,13 @@ def profile_for_seeding(fleet: Fleet, spider: str, args: Mapping[str, str]) -> P
                 "Workers are running with other arguments, and a crawl has one set of them.",
                 f"Leave out -a, or run `fleet stop {spider}` first.",
             )
-        if is_running and (profile := fleet.store.spiders.profiles().get(spider)):
+        if is_running and (profile := fleet.store.spiders.infos().get(spider)):
             return profile
         return current_profile(fleet, survey, spider, release, plan)
 
 
 def target_for(
-    fleet: Fleet, spider: str, profile: Profile | None, spool: Spool, priority: int | None
+    fleet: Fleet, spider: str, profile: SpiderInfo | None, spool: Spool, priority: int | None
 ) -> Target:
     """Raises unless every seed in the spool can go there."""
     keys = keys_for(fleet.inventory.spider(spider), profile)
@@ -115,7 +115,7 @@ def _key_type(fleet: Fleet, spider: str, key: str, expected: str | None) -> str:
     return kind
 
 
-def _seed_format(fleet: Fleet, spider: str, profile: Profile | None, spool: Spool) -> str:
+def _seed_format(fleet: Fleet, spider: str, profile: SpiderInfo | None, spool: Spool) -> str:
     # Without a report, the plainest form that can carry the seeds is the likeliest to be read.
     plainest = "json" if spool.has_objects else "url"
     form = fleet.inventory.spider(spider).seed_format

@@ -15,9 +15,9 @@ from fleet.operations.warnings import (
     paused_sites,
     troubles,
 )
-from fleet.store.dupefilters import Dupefilter
-from fleet.store.jobs import Report
-from fleet.store.spiders import Keys, Profile
+from fleet.store.crawl.dupefilters import Dupefilter
+from fleet.store.project.jobs import Heartbeat
+from fleet.store.project.spiders import Keys, SpiderInfo
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class WorkerStatus:
     release: str | None
     state: str
     silent_seconds: float | None
-    heartbeat: Report | None
+    heartbeat: Heartbeat | None
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class SpiderStatus:
 
 
 def spider_status(
-    fleet: Fleet, survey: Survey, name: str, profile: Profile | None, release: str | None
+    fleet: Fleet, survey: Survey, name: str, profile: SpiderInfo | None, release: str | None
 ) -> SpiderStatus:
     # Heartbeats stand in for a host that does not answer, but only fleet's workers send them.
     all_seen = release is not None or not any(view.error for view in survey.hosts.values())
@@ -102,21 +102,21 @@ def spider_status(
 
 
 def _worker_status(worker: Worker) -> WorkerStatus:
-    record, report = worker.record, worker.report
+    record, heartbeat = worker.record, worker.heartbeat
     state: str = "running" if worker.state == "heard" else worker.state
-    if record and report and not record.beating and not record.ended:
+    if record and heartbeat and not record.beating and not record.ended:
         state = "silent"
     elif worker.stopping:
         state = "stopping"
-    elif report and report.phase == "starting":
+    elif heartbeat and heartbeat.phase == "starting":
         state = "starting"
     silent_seconds = record.silent_seconds if record else None
-    return WorkerStatus(worker.job, worker.host, worker.release, state, silent_seconds, report)
+    return WorkerStatus(worker.job, worker.host, worker.release, state, silent_seconds, heartbeat)
 
 
 def total_over(workers: list[Worker], figure: str, zero: float = 0) -> Any:
     """Over the workers that still beat. None if any can't report."""
     if any(worker.foreign for worker in workers):
         return None
-    beating = [worker.report for worker in workers if worker.record and worker.record.beating]
-    return round(sum((getattr(report, figure) for report in beating), zero), 1)
+    beating = [worker.heartbeat for worker in workers if worker.record and worker.record.beating]
+    return round(sum((getattr(heartbeat, figure) for heartbeat in beating), zero), 1)

@@ -28,8 +28,8 @@ from fleet.operations.warnings import (
 )
 from fleet.redaction import MASK, is_secret
 from fleet.seeds import SeedInput, Spool, read_seeds
-from fleet.store.crawl import Counts, Crawl
-from fleet.store.spiders import Plan, Profile
+from fleet.store.crawl.records import Counts, CrawlRecords
+from fleet.store.project.spiders import DesiredState, SpiderInfo
 
 # Long enough for another operator's whole start or deploy.
 LOCK_PATIENCE_SECONDS = 60
@@ -75,7 +75,7 @@ def start(fleet: Fleet, spider: str, options: StartOptions) -> Started:
             fleet.operator.warn(warning)
         fleet.operator.progress("Looking at the hosts")
         survey = roll_call(fleet, fleet.inventory.hosts if options.fresh else None)
-        previous = fleet.store.spiders.plans().get(spider, Plan())
+        previous = fleet.store.spiders.desired_states().get(spider, DesiredState())
         plan = _next_plan(fleet, previous, options, survey.workers_of(spider))
 
         crew = Crew(fleet, survey, spider, release, plan)
@@ -85,8 +85,8 @@ def start(fleet: Fleet, spider: str, options: StartOptions) -> Started:
         hand_back_dead(fleet, survey, spider)
         profile = current_profile(fleet, survey, spider, release, plan)
         seeded = _prepare_crawl(fleet, spider, profile, spool, options, survey.workers_of(spider))
-        fleet.store.spiders.save_plan(spider, plan)
-        if fleet.store.crawl(spider, profile.keys).pacing.throttled():
+        fleet.store.spiders.save_desired_state(spider, plan)
+        if fleet.store.crawl(spider, profile.keys).rate_limits.throttled():
             fleet.operator.tell(f"Limits set by `fleet throttle {spider}` are still in force.")
         rows = crew.muster()
         warn_of_older_code(fleet, crew.kept, release)
@@ -103,7 +103,7 @@ def start(fleet: Fleet, spider: str, options: StartOptions) -> Started:
             invalid=spool.invalid,
         )
         if started.exit is Exit.FAILED and not survey.workers_of(spider):
-            fleet.store.spiders.save_plan(spider, previous)
+            fleet.store.spiders.save_desired_state(spider, previous)
         return started
 
 
@@ -114,7 +114,9 @@ def refuse_reserved_settings(settings: Mapping[str, str]) -> None:
         )
 
 
-def _next_plan(fleet: Fleet, previous: Plan, options: StartOptions, workers: list[Worker]) -> Plan:
+def _next_plan(
+    fleet: Fleet, previous: DesiredState, options: StartOptions, workers: list[Worker]
+) -> DesiredState:
     if options.fresh and workers:
         raise UsageError(
             f"--fresh would clear the crawl under {len(workers)} running worker(s).",
@@ -123,7 +125,7 @@ def _next_plan(fleet: Fleet, previous: Plan, options: StartOptions, workers: lis
     kept = replace(previous, args={}, settings={}) if options.fresh else previous
     names = [host.name for host in fleet.hosts]
     count = options.workers_per_host
-    plan = Plan(
+    plan = DesiredState(
         args=dict(options.args) or kept.args,
         settings=dict(options.settings) or kept.settings,
         workers=kept.workers | ({} if count is None else dict.fromkeys(names, count)),
@@ -157,7 +159,7 @@ def _flags(args: Mapping[str, str], settings: Mapping[str, str]) -> str:
 def _prepare_crawl(
     fleet: Fleet,
     spider: str,
-    profile: Profile,
+    profile: SpiderInfo,
     spool: Spool,
     options: StartOptions,
     workers: list[Worker],
@@ -204,7 +206,7 @@ def _prepare_crawl(
     return seeded
 
 
-def _warn_of_finished_crawl(fleet: Fleet, crawl: Crawl, counts: Counts) -> None:
+def _warn_of_finished_crawl(fleet: Fleet, crawl: CrawlRecords, counts: Counts) -> None:
     if counts.dupefilter != 0 and crawl.keys.dupefilter:
         held = f"{counts.dupefilter:,} request(s)" if counts.dupefilter else "the requests"
         fleet.operator.warn(

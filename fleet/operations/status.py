@@ -15,7 +15,7 @@ from fleet.operations.orders import version_for
 from fleet.operations.spider_status import SpiderStatus, spider_status
 from fleet.operations.survey import Survey, take_survey
 from fleet.scrapyd import HostError
-from fleet.store.releases import Release
+from fleet.store.project.releases import Release
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def known_spiders(fleet: Fleet, survey: Survey) -> list[str]:
 def require_spider(fleet: Fleet, survey: Survey, spider: str) -> str:
     """Refuse a misspelled name, where the right ones can be known."""
     known = known_spiders(fleet, survey)
-    once_known = () if survey.redis_error else fleet.store.spiders.profiles()
+    once_known = () if survey.redis_error else fleet.store.spiders.infos()
     if known and spider not in (*known, *once_known, *fleet.inventory.spiders):
         raise UsageError(f"There is no spider '{spider}'.", suggest(spider, known))
     return spider
@@ -98,7 +98,7 @@ def _listed_spiders(fleet: Fleet, survey: Survey) -> list[str]:
 def _describe(fleet: Fleet, survey: Survey, spider: str | None) -> Status:
     error = survey.redis_error
     release = None if error else fleet.store.releases.current()
-    profiles = {} if error else fleet.store.spiders.profiles()
+    profiles = {} if error else fleet.store.spiders.infos()
     names = [require_spider(fleet, survey, spider)] if spider else known_spiders(fleet, survey)
     return Status(
         project=fleet.inventory.project.name,

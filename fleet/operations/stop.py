@@ -90,11 +90,11 @@ def _call_off(fleet: Fleet, survey: Survey, spider: str | None) -> None:
     """Record the stop, also for pending jobs on a host that is down: they outlive its restart."""
     workers = {worker.job for worker in survey.workers}
     for record in survey.records.values():
-        order = record.order
+        order = record.spec
         chosen = order and order.host in survey.hosts and spider in (None, order.spider)
-        if chosen and record.id not in workers and not record.report and not record.stop:
+        if chosen and record.id not in workers and not record.heartbeat and not record.stop:
             fleet.store.jobs.mark_stop(record.id, "withdrawn")
-    for name in [spider] if spider else fleet.store.spiders.plans():
+    for name in [spider] if spider else fleet.store.spiders.desired_states():
         _unplan(fleet, name, survey.hosts)
 
 
@@ -105,7 +105,7 @@ def _call_off_job(fleet: Fleet, survey: Survey, chosen: list[Worker]) -> None:
 
 
 def _unplan(fleet: Fleet, spider: str, hosts: Collection[str | None]) -> None:
-    if plan := fleet.store.spiders.plans().get(spider):
+    if plan := fleet.store.spiders.desired_states().get(spider):
         started = [host for host in plan.started_hosts if host not in hosts]
         with suppress(ResponseError):  # A full Redis must not keep workers from stopping.
-            fleet.store.spiders.save_plan(spider, replace(plan, started_hosts=started))
+            fleet.store.spiders.save_desired_state(spider, replace(plan, started_hosts=started))

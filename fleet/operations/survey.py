@@ -13,7 +13,7 @@ from fleet.operations.context import Fleet
 from fleet.operations.fanout import fan_out, in_background
 from fleet.operations.naming import is_probe, release_of
 from fleet.scrapyd import HostError, ListedJob, Scrapyd
-from fleet.store.jobs import JobRecord, Order, Report
+from fleet.store.project.jobs import Heartbeat, JobRecord, JobSpec
 
 
 @dataclass(frozen=True)
@@ -38,16 +38,16 @@ class Worker:
     record: JobRecord | None
 
     @property
-    def report(self) -> Report | None:
-        return self.record.report if self.record else None
+    def heartbeat(self) -> Heartbeat | None:
+        return self.record.heartbeat if self.record else None
 
     @property
-    def order(self) -> Order | None:
-        return self.record.order if self.record else None
+    def spec(self) -> JobSpec | None:
+        return self.record.spec if self.record else None
 
     @property
     def release(self) -> str | None:
-        return self.report.release if self.report else release_of(self.job)
+        return self.heartbeat.release if self.heartbeat else release_of(self.job)
 
     @property
     def listed(self) -> bool:
@@ -56,7 +56,7 @@ class Worker:
     @property
     def stopping(self) -> bool:
         told = self.record is not None and self.record.stop is not None
-        return told or (self.report is not None and self.report.phase in ("closing", "ended"))
+        return told or (self.heartbeat is not None and self.heartbeat.phase in ("closing", "ended"))
 
     @property
     def foreign(self) -> bool:
@@ -124,7 +124,7 @@ def _join(project: str, views: dict[str, HostView], records: dict[str, JobRecord
     listed_ids = {job.id for _, job in listed}
     for record in records.values():
         if record.beating and record.spider and record.id not in listed_ids:
-            host = record.order.host if record.order else None
+            host = record.spec.host if record.spec else None
             answered = host in views and views[host].error is None
             state: Literal["orphaned", "heard"] = "orphaned" if answered else "heard"
             workers.append(Worker(record.id, record.spider, host, state, record))

@@ -10,7 +10,7 @@ from fleet.operations.keys import reported_crawl
 from fleet.operations.orders import configured_limits
 from fleet.operations.survey import take_survey
 from fleet.operations.warnings import older_politeness
-from fleet.store.pacing import EVERY_SITE
+from fleet.store.crawl.rate_limits import EVERY_SITE
 
 
 @dataclass(frozen=True)
@@ -43,21 +43,21 @@ def throttle(
     if fleet.store.releases.current():
         fleet.release_with(spider)
     crawl = reported_crawl(fleet, spider)
-    profile = fleet.store.spiders.profiles().get(spider)
+    profile = fleet.store.spiders.infos().get(spider)
     if not fleet.inventory.project.runtime or (profile and not profile.leases):
         raise UsageError(
             f"{spider} runs without the worker runtime, so no fleet-wide limit can hold.",
             f"`fleet status {spider}` says why. DOWNLOAD_DELAY slows each worker.",
         )
     if reset:
-        crawl.pacing.unthrottle(site)
+        crawl.rate_limits.unthrottle(site)
     elif new_rate is not None:
-        crawl.pacing.throttle(site or EVERY_SITE, new_rate)
+        crawl.rate_limits.throttle(site or EVERY_SITE, new_rate)
 
     heard = take_survey(fleet, ()).workers_of(spider)
     for warning in older_politeness(fleet.inventory, spider, heard):
         fleet.operator.warn(warning)
-    throttled = crawl.pacing.throttled()
+    throttled = crawl.rate_limits.throttled()
     rates = {EVERY_SITE: 0.0} | configured_limits(fleet.inventory.spider(spider)) | throttled
     limits = [
         Limit(
@@ -67,7 +67,7 @@ def throttle(
         )
         for name in sorted(rates)
     ]
-    left = crawl.pacing.pauses(fleet.store.now())
+    left = crawl.rate_limits.pauses(fleet.store.now())
     pauses = [Pause(name, round(seconds, 1)) for name, seconds in sorted(left.items())]
     return Throttled(spider, limits, pauses, crawl.measure().parked)
 

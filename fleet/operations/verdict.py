@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from typing import Literal
 
 from fleet.operations.survey import Worker
-from fleet.store.crawl import Counts
-from fleet.store.spiders import Profile
+from fleet.store.crawl.records import Counts
+from fleet.store.project.spiders import SpiderInfo
 
 State = Literal["crawling", "stalled", "paused", "done", "idle", "unknown"]
 
 
-def has_work(counts: Counts, profile: Profile | None) -> bool:
+def has_work(counts: Counts, profile: SpiderInfo | None) -> bool:
     must_begin = profile is not None and profile.starts_once and not counts.has_begun
     return bool(counts.seeds or counts.queue or counts.in_flight or must_begin)
 
 
 def verdict(
-    counts: Counts, profile: Profile | None, workers: Sequence[Worker], stall_after: float
+    counts: Counts, profile: SpiderInfo | None, workers: Sequence[Worker], stall_after: float
 ) -> State:
     if has_work(counts, profile):
         if not workers:
@@ -35,16 +35,18 @@ def verdict(
     return "crawling" if workers and counts.is_anyone_busy else "done"
 
 
-def holds_leases(worker: Worker, profile: Profile | None) -> bool:
+def holds_leases(worker: Worker, profile: SpiderInfo | None) -> bool:
     """A worker that is still starting will do as the spider's profile says."""
-    report = worker.report
-    if report and report.phase != "starting":
-        return report.leases
+    heartbeat = worker.heartbeat
+    if heartbeat and heartbeat.phase != "starting":
+        return heartbeat.leases
     return not worker.foreign and profile is not None and profile.leases
 
 
 def _is_stuck(worker: Worker, stall_after: float) -> bool:
-    report, record = worker.report, worker.record
-    if not (record and report):
+    heartbeat, record = worker.heartbeat, worker.record
+    if not (record and heartbeat):
         return False
-    return not record.beating or bool(report.waiting_for) or report.quiet_seconds > stall_after
+    return (
+        not record.beating or bool(heartbeat.waiting_for) or heartbeat.quiet_seconds > stall_after
+    )

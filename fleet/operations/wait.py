@@ -15,8 +15,8 @@ from fleet.operations.spider_status import total_over
 from fleet.operations.status import require_spider
 from fleet.operations.survey import Survey, Worker, take_survey
 from fleet.operations.verdict import has_work, holds_leases, verdict
-from fleet.store.crawl import Counts
-from fleet.store.spiders import Profile
+from fleet.store.crawl.records import Counts
+from fleet.store.project.spiders import SpiderInfo
 
 Outcome = Literal["done", "page limit", "nothing succeeded", "no workers", "timeout"]
 
@@ -86,7 +86,7 @@ class _Watcher:
         # Under the lock, someone may be replacing the workers.
         if workers or self._survey.redis_error or fleet.store.is_locked():
             self._workers_seen = time.monotonic()
-        profile = fleet.store.spiders.profiles().get(name)
+        profile = fleet.store.spiders.infos().get(name)
         counts = fleet.store.crawl(name, keys_for(self._spider, profile)).measure()
         remaining = (counts.seeds or 0) + (counts.queue or 0) + counts.in_flight
         leased = profile is not None and profile.leases
@@ -100,7 +100,7 @@ class _Watcher:
         outcome = self._judge(counts, profile, workers)
         return Waited(name, outcome, 0, pages, counts.items, failed, remaining)
 
-    def _judge(self, counts: Counts, profile: Profile | None, workers: list[Worker]) -> Outcome:
+    def _judge(self, counts: Counts, profile: SpiderInfo | None, workers: list[Worker]) -> Outcome:
         started = [worker for worker in workers if worker.state != "pending"]
         # A plain worker that is still starting may yet bring start requests of its own.
         plain = [worker for worker in workers if not holds_leases(worker, profile)]
@@ -131,5 +131,7 @@ def _figures(workers: list[Worker], counts: Counts, failed: int | None) -> str:
 
 
 def _has_long_been_idle(worker: Worker) -> bool:
-    report, record = worker.report, worker.record
-    return bool(record and record.beating and report and report.idle_seconds > _PLAIN_IDLE_SECONDS)
+    heartbeat, record = worker.heartbeat, worker.record
+    return bool(
+        record and record.beating and heartbeat and heartbeat.idle_seconds > _PLAIN_IDLE_SECONDS
+    )

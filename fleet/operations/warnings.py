@@ -8,12 +8,12 @@ from fleet.operations.context import Fleet
 from fleet.operations.orders import has_its_politeness, has_proxy
 from fleet.operations.survey import Worker
 from fleet.operations.verdict import holds_leases
-from fleet.store.crawl import Counts, Crawl
-from fleet.store.releases import Release
-from fleet.store.spiders import Profile
+from fleet.store.crawl.records import Counts, CrawlRecords
+from fleet.store.project.releases import Release
+from fleet.store.project.spiders import SpiderInfo
 
 
-def guarantee_warnings(profile: Profile | None, workers: list[Worker]) -> list[str]:
+def guarantee_warnings(profile: SpiderInfo | None, workers: list[Worker]) -> list[str]:
     warnings = list(profile.warnings) if profile else []
     leased = profile is None or profile.leases
     if leased and (plain := sum(not holds_leases(worker, profile) for worker in workers)):
@@ -24,7 +24,7 @@ def guarantee_warnings(profile: Profile | None, workers: list[Worker]) -> list[s
     return warnings
 
 
-def proxy_warnings(fleet: Fleet, spider: str, profile: Profile) -> list[str]:
+def proxy_warnings(fleet: Fleet, spider: str, profile: SpiderInfo) -> list[str]:
     handler = profile.own_download_handler
     if not handler or not any(has_proxy(fleet.inventory, host, spider) for host in fleet.hosts):
         return []
@@ -37,7 +37,7 @@ def older_politeness(inventory: Inventory, spider: str, workers: list[Worker]) -
         worker
         for worker in workers
         if not worker.stopping
-        and not has_its_politeness(inventory, hosts.get(worker.host or ""), spider, worker.order)
+        and not has_its_politeness(inventory, hosts.get(worker.host or ""), spider, worker.spec)
     ]
     cause = f"{len(astray)} worker(s) lack the inventory's rate limits or proxy."
     return [f"{cause} {way_to_move(spider, workers)} applies them."] if astray else []
@@ -52,8 +52,8 @@ def unused_tables(inventory: Inventory, release: Release) -> list[str]:
     ]
 
 
-def paused_sites(fleet: Fleet, crawl: Crawl) -> list[str]:
-    left = crawl.pacing.pauses(fleet.store.now())
+def paused_sites(fleet: Fleet, crawl: CrawlRecords) -> list[str]:
+    left = crawl.rate_limits.pauses(fleet.store.now())
     if not left:
         return []
     longest = max(left, key=left.__getitem__)
@@ -63,7 +63,7 @@ def paused_sites(fleet: Fleet, crawl: Crawl) -> list[str]:
 
 def way_to_move(spider: str, workers: list[Worker]) -> str:
     """`restart` refuses jobs whose arguments it can't know."""
-    if any(worker.order is None for worker in workers if worker.spider == spider):
+    if any(worker.spec is None for worker in workers if worker.spider == spider):
         return f"`fleet stop {spider} && fleet start {spider}`"
     return f"`fleet restart {spider}`"
 
@@ -89,7 +89,7 @@ def warn_of_older_code(fleet: Fleet, workers: list[Worker], current: str) -> Non
 
 def troubles(fleet: Fleet, counts: Counts, workers: list[Worker]) -> list[str]:
     found = [f"The key {w.key} is a {w.found}, not a {w.expected}." for w in counts.wrong_types]
-    reasons = {w.report.waiting_for for w in workers if w.report and w.report.waiting_for}
+    reasons = {w.heartbeat.waiting_for for w in workers if w.heartbeat and w.heartbeat.waiting_for}
     found += [f"Workers are waiting: {fleet.inventory.redact(r)}." for r in sorted(reasons)]
     if orphans := sum(worker.state == "orphaned" for worker in workers):
         found.append(f"{orphans} worker(s) outlived their Scrapyd. `fleet stop` still ends them.")

@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from redis import Redis
 
-from .connection import connect
-from .crawl import Crawl
-from .jobs import Jobs
+from .client.connection import connect
+from .client.topology import SINGLE, Topology
+from .crawl.records import CrawlRecords
 from .lock import Lock
 from .names import Names
-from .releases import Releases
-from .seats import Seats
-from .spiders import Keys, Spiders
-from .topology import SINGLE, Topology
+from .project.jobs import Jobs
+from .project.releases import Releases
+from .project.slots import Slots
+from .project.spiders import Keys, Spiders
 
 FORMAT = 1
 
@@ -33,7 +33,7 @@ class Store:
         self.releases = Releases(client, self.names)
         self.spiders = Spiders(client, self.names)
         self.jobs = Jobs(client, self.names)
-        self.seats = Seats(client, self.names)
+        self.slots = Slots(client, self.names)
 
     @classmethod
     def open(cls, url: str, project: str, timeout: float, topology: Topology = SINGLE) -> Store:
@@ -60,11 +60,11 @@ class Store:
     def is_locked(self) -> bool:
         return bool(self.client.exists(self.names.lock))
 
-    def crawl(self, spider: str, keys: Keys) -> Crawl:
+    def crawl(self, spider: str, keys: Keys) -> CrawlRecords:
         roles = {role: getattr(keys, role) for role in ("start", "queue", "dupefilter", "items")}
         named = {role: self.names.spider_key(key, spider) for role, key in roles.items() if key}
         keys = replace(keys, **named)
-        return Crawl(self.client, self.names.crawl(spider), keys)
+        return CrawlRecords(self.client, self.names.crawl(spider), keys)
 
     def now(self) -> float:
         """Redis's clock: the one that operators and workers share."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from redis import Redis, RedisError
 
-from . import scripts
+from .client import scripts
 
 EXPIRY_SECONDS = 10
 # Three renewals in a row can fail before the lock lapses.

@@ -16,8 +16,8 @@ class Names:
         self.lock = self._prefix + "lock"
         self.current = self._prefix + "current"
         self.releases = self._prefix + "releases"
-        self.profiles = self._prefix + "profiles"
-        self.plans = self._prefix + "plans"
+        self.spider_infos = self._prefix + "profiles"
+        self.desired_states = self._prefix + "plans"
         self.jobs = self._prefix + "jobs"
         self.open_jobs = self._prefix + "open-jobs"
         self.backoffs = self._prefix + "backoffs"
@@ -32,7 +32,7 @@ class Names:
     def job(self, job_id: str) -> str:
         return f"{self._prefix}job:{job_id}"
 
-    def seats(self, spider: str, host: str) -> str:
+    def slots(self, spider: str, host: str) -> str:
         return f"{self._prefix}seats:{spider}:{host}"
 
     def outbox(self, target: str) -> str:

@@ -13,10 +13,10 @@ import redis
 from redis.connection import parse_url
 from scrapy_redis import defaults
 
-from ..store.connection import careful_options, is_tls, locator_for, with_tls_files
+from ..store.client.connection import careful_options, is_tls, locator_for, with_tls_files
+from ..store.client.routing import RoutedRedis
+from ..store.client.topology import Topology
 from ..store.names import Names
-from ..store.routing import RoutedRedis
-from ..store.topology import Topology
 
 TIMEOUT_SECONDS = 5
 _OTHER_SERVER_PARAMS = ("redis_cls", "connection_pool", "unix_socket_path", "username", "password")

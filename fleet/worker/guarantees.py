@@ -9,7 +9,7 @@ from scrapy_redis.pipelines import RedisPipeline
 from scrapy_redis.scheduler import Scheduler
 from scrapy_redis.spiders import RedisMixin
 
-from ..store.spiders import Keys
+from ..store.project.spiders import Keys
 from .introspection import item_pipelines, overrides
 
 _PLAIN = (

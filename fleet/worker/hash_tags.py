@@ -9,7 +9,7 @@ from scrapy.settings import BaseSettings
 from scrapy_redis import defaults
 
 from ..store.names import is_tagged, tagged
-from ..store.spiders import Keys
+from ..store.project.spiders import Keys
 from .introspection import item_pipelines
 
 _KEY_SETTINGS = {

@@ -14,8 +14,8 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import arg_to_iter
 from twisted.python.failure import Failure
 
-from ..store.history import History
-from ..store.spiders import Profile
+from ..store.crawl.history import History
+from ..store.project.spiders import SpiderInfo
 from .connection import Connection
 from .hash_tags import tag_item_keys, tag_keys
 from .introspection import overrides
@@ -84,7 +84,7 @@ class Reporter:
             job.end(close_reason="probed")
             os._exit(0)  # Before the engine builds or opens any pipeline.
 
-        if job.order and job.order.dupefilter and not profile.leases:
+        if job.spec and job.spec.dupefilter and not profile.leases:
             # The supervisor starts jobs without a probe. This one would drop every link.
             raise ValueError(f"This crawl's dupefilter needs the runtime. {profile.warnings[0]}")
 
@@ -105,18 +105,18 @@ class Reporter:
     def from_crawler(cls, crawler: Crawler) -> Reporter:
         return cls(crawler)
 
-    def _report_profile(self, crawler: Crawler, spider: Spider) -> Profile:
+    def _report_profile(self, crawler: Crawler, spider: Spider) -> SpiderInfo:
         job, cluster = self.job, self.job.store.names.is_cluster
-        inputs = job.order.inputs if job.order else ""
+        inputs = job.spec.inputs if job.spec else ""
         profile = profile_spider(
             crawler, spider, inputs, runtime=self.runtime, is_probe=job.is_probe, cluster=cluster
         )
-        probed = job.store.spiders.profiles().get(spider.name)
+        probed = job.store.spiders.infos().get(spider.name)
         if not job.is_probe:  # Only a probe tries seeds, so only its profile spares the next one.
             same = probed if probed and probed.inputs == inputs else replace(profile, inputs="")
             profile = replace(profile, inputs=same.inputs, seed_format=same.seed_format)
         if profile != probed:
-            job.store.spiders.save_profile(spider.name, profile)
+            job.store.spiders.save_info(spider.name, profile)
         return profile
 
     def _engine_started(self) -> None:

@@ -22,8 +22,8 @@ from typing import Any, NoReturn, TypeVar
 from redis import RedisError
 
 from ..store import NewerFormatError, Store
-from ..store.history import History
-from ..store.jobs import BEAT_SECONDS, JobRecord, Report
+from ..store.crawl.history import History
+from ..store.project.jobs import BEAT_SECONDS, Heartbeat, JobRecord
 from .connection import TIMEOUT_SECONDS, Connection
 from .outage import first_contact, later_contact
 from .secrets import Secrets
@@ -45,7 +45,7 @@ class Job:
     ) -> None:
         self.id = job_id
         self.store = store
-        self.order = order = record.order if record else None
+        self.spec = order = record.spec if record else None
         self.secrets = secrets = Secrets(deployment)
         self.args = order.args | secrets.look_up(order.secret_args) if order else {}
         self.settings = order.settings | secrets.look_up(order.secret_settings) if order else {}
@@ -53,7 +53,7 @@ class Job:
         self.host = order.host if order else socket.gethostname()
         self.sources: list[Callable[[], dict[str, Any]]] = [Vitals().read]
         self.history: History | None = None
-        self._report = Report(
+        self._report = Heartbeat(
             spider=order.spider if order else "",
             release=deployment["release"],
             hostname=socket.gethostname(),
@@ -83,9 +83,9 @@ class Job:
             job, record = first_contact(look_up, connection, partial(_log, log_file))
         except (RedisError, NewerFormatError) as error:
             _refuse(f"This host cannot use Redis at {connection.address}: {error}", log_file)
-        if job.order is None and job_id.startswith(deployment["release"]):
+        if job.spec is None and job_id.startswith(deployment["release"]):
             _refuse("Redis has lost this job's arguments and settings.", log_file)
-        if job.order and record and record.stop:
+        if job.spec and record and record.stop:
             job.end(close_reason="shutdown")
             sys.exit()
         job._watch_process()
@@ -135,11 +135,11 @@ class Job:
             report = self._report
             for read in self.sources:
                 report = replace(report, **read())
-            self._obey(self.store.jobs.report(self.id, report), report)
+            self._obey(self.store.jobs.beat(self.id, report), report)
             if self.history:
                 self.history.record(self.id, report)
 
-    def _obey(self, stop: str | None, report: Report) -> None:
+    def _obey(self, stop: str | None, report: Heartbeat) -> None:
         """End this job when Scrapyd can't: it forgets its jobs when it restarts."""
         if stop == "kill" and report.phase != "ended":
             os._exit(1)

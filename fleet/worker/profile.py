@@ -13,7 +13,7 @@ from scrapy_redis import defaults
 from scrapy_redis.dupefilter import RFPDupeFilter
 from scrapy_redis.queue import FifoQueue, LifoQueue, PriorityQueue
 
-from ..store.spiders import Keys, Profile
+from ..store.project.spiders import Keys, SpiderInfo
 from .guarantees import guarantees_for
 from .hash_tags import within_reach
 from .introspection import item_pipelines, own_download_handlers
@@ -28,7 +28,7 @@ _QUEUES = {
 
 def profile_spider(
     crawler: Crawler, spider: Spider, inputs: str, *, runtime: bool, is_probe: bool, cluster: bool
-) -> Profile:
+) -> SpiderInfo:
     scheduler = _shared_scheduler(crawler, spider)
     queue, dupefilter = getattr(scheduler, "queue", None), getattr(scheduler, "df", None)
     start_key = _text(getattr(spider, "redis_key", None))
@@ -46,7 +46,7 @@ def profile_spider(
     )
     if cluster:
         keys = within_reach(keys, spider.name)
-    return Profile(
+    return SpiderInfo(
         inputs=inputs,
         keys=keys,
         seed_format=seed_format_of(spider, may_try=is_probe),

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from fleet.store.items import ItemList
+from fleet.store.crawl.items import ItemList
 from tests.support.rig import Rig
 
 KEY = "shop:items"

@@ -8,12 +8,12 @@ from fleet.operations.orders import version_for
 from fleet.operations.supervisor.scene import CrawlScene, Scene, Seat
 from fleet.operations.survey import HostView, Survey, Worker
 from fleet.scrapyd import HostError, ListedJob
-from fleet.store.crawl import Counts
-from fleet.store.dupefilters import Dupefilter
-from fleet.store.jobs import JobRecord, Order, Report
-from fleet.store.releases import Release
-from fleet.store.spiders import Keys, Plan, Profile
-from fleet.store.supervision import Memory
+from fleet.store.crawl.dupefilters import Dupefilter
+from fleet.store.crawl.records import Counts
+from fleet.store.project.jobs import Heartbeat, JobRecord, JobSpec
+from fleet.store.project.releases import Release
+from fleet.store.project.spiders import DesiredState, Keys, SpiderInfo
+from fleet.store.project.supervision import Memory
 
 NOW = 1_800_000_000
 OLD, CURRENT = "1700000000-0123456789", "1700000001-abcdefabcd"
@@ -30,14 +30,14 @@ def job(listed="running", stop=None, silent=0, **report):
     """`listed` is how Scrapyd lists it, if at all."""
     ended = {"phase": "ended"} if "close_reason" in report else {}
     values = {"phase": "running", "leases": True} | ended | report
-    return listed, stop, silent, Report("s", CURRENT, "a", 1, NOW - 1000, **values)
+    return listed, stop, silent, Heartbeat("s", CURRENT, "a", 1, NOW - 1000, **values)
 
 
 def scene(*jobs, wanted=1, started=True, down=False, has=(CURRENT,), counts=(), crawl=(), **rest):
     now, listed, workers, seats = rest.get("now", NOW), [], [], []
     for number, (state, stop, silent, report) in enumerate(jobs):
         name = f"{CURRENT}-{number}"
-        record = JobRecord(name, Order("s", "a", "", ""), report, stop, now - silent, silent)
+        record = JobRecord(name, JobSpec("s", "a", "", ""), report, stop, now - silent, silent)
         seats.append(Seat(name, NOW - 1000, record))
         if state:
             listed.append(ListedJob(id=name, project="p", spider="s", state=state))
@@ -48,8 +48,8 @@ def scene(*jobs, wanted=1, started=True, down=False, has=(CURRENT,), counts=(), 
     seen = CrawlScene(
         spider="s",
         identity="first",
-        plan=Plan(workers={"a": wanted}, started_hosts=["a"] * started),
-        profile=Profile("", Keys(), leases=True),
+        plan=DesiredState(workers={"a": wanted}, started_hosts=["a"] * started),
+        profile=SpiderInfo("", Keys(), leases=True),
         counts=replace(NOTHING, **{"queue": 5, **dict(counts)}),
         seats={"a": seats},
     )

@@ -10,8 +10,8 @@ from fleet.operations.keys import keys_for
 from fleet.operations.survey import Worker
 from fleet.operations.verdict import State, verdict
 from fleet.operations.warnings import unused_tables
-from fleet.store.crawl import Counts
-from fleet.store.spiders import Keys, Profile
+from fleet.store.crawl.records import Counts
+from fleet.store.project.spiders import Keys, SpiderInfo
 
 USE_SHARED_SCHEDULER = 'Set SCHEDULER = "scrapy_redis.scheduler.Scheduler".'
 _COLLECTIONS = ("none", "list", "set", "zset")
@@ -22,7 +22,7 @@ class CrawlView:
     """`types` are those that Redis has for the keys. Without a profile, `keys` are guesses."""
 
     spider: str
-    profile: Profile | None
+    profile: SpiderInfo | None
     keys: Keys
     counts: Counts
     types: dict[str | None, str]
@@ -34,7 +34,7 @@ class CrawlView:
         return Finding(severity, check, f"spider {self.spider}", cause, fix)
 
 
-def view_crawl(evidence: Evidence, name: str, profiles: dict[str, Profile]) -> CrawlView:
+def view_crawl(evidence: Evidence, name: str, profiles: dict[str, SpiderInfo]) -> CrawlView:
     fleet, survey = evidence.fleet, evidence.survey
     spider, profile = fleet.inventory.spider(name), profiles.get(name)
     crawl = fleet.store.crawl(name, keys_for(spider, profile))
@@ -98,7 +98,7 @@ def not_shared(crawl: CrawlView) -> Findings:
 def stale_dupefilter(crawl: CrawlView) -> Findings:
     counts = crawl.counts
     # A worker that holds no leases may have requests in flight that Redis doesn't know of.
-    busy = any(worker.report and worker.report.in_flight for worker in crawl.workers)
+    busy = any(worker.heartbeat and worker.heartbeat.in_flight for worker in crawl.workers)
     busy = busy or (bool(crawl.workers) and counts.is_anyone_busy)
     if busy or counts.queue != 0 or counts.in_flight or counts.wrong_types:
         return
@@ -123,7 +123,11 @@ def no_progress(crawl: CrawlView) -> Findings:
     counts, spider = crawl.counts, crawl.spider
     waiting = (counts.seeds or 0) + (counts.queue or 0) + counts.in_flight
     if crawl.state == "stalled":
-        reasons = {w.report.waiting_for for w in crawl.workers if w.report and w.report.waiting_for}
+        reasons = {
+            w.heartbeat.waiting_for
+            for w in crawl.workers
+            if w.heartbeat and w.heartbeat.waiting_for
+        }
         why = f" They are waiting: {'; '.join(sorted(reasons))}." if reasons else ""
         cause = f"It has work, but its workers make no progress.{why}"
         yield crawl.finding("problem", "stalled", cause, f"See `fleet logs {spider}`.")

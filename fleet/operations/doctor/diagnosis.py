@@ -16,7 +16,7 @@ from fleet.operations.doctor.source import unshared_settings
 from fleet.operations.doctor.trials import find_stuck_jobs, heard_trials, probe_trials
 from fleet.operations.status import known_spiders, require_spider
 from fleet.operations.survey import take_survey
-from fleet.store.routing import RoutedRedis
+from fleet.store.client.routing import RoutedRedis
 
 _HOST_CHECKS = (
     hosts.unreachable_hosts,
@@ -140,7 +140,7 @@ def _redis_findings(evidence: Evidence) -> Findings:
 
 
 def _crawl_findings(evidence: Evidence) -> Findings:
-    profiles = evidence.fleet.store.spiders.profiles()
+    profiles = evidence.fleet.store.spiders.infos()
     views = [crawls.view_crawl(evidence, name, profiles) for name in evidence.spiders]
     for view in views:
         if view.spider in evidence.examined:

@@ -6,7 +6,7 @@ from typing import Any
 from fleet.operations.context import Fleet
 from fleet.operations.survey import Survey
 from fleet.scrapyd import HostError, ListedJob
-from fleet.store.releases import Release
+from fleet.store.project.releases import Release
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from fleet.operations.doctor.finding import Finding, Findings, Severity, problem
 from fleet.operations.fanout import fan_out
 from fleet.operations.redis_access import topology_of, url_of
 from fleet.scrapyd import HostError, Scrapyd
-from fleet.store.connection import connect
+from fleet.store.client.connection import connect
 
 
 def open_hosts(evidence: Evidence) -> Findings:

@@ -68,7 +68,7 @@ def full_slots(evidence: Evidence) -> Findings:
 def silent_workers(evidence: Evidence) -> Findings:
     for worker in evidence.survey.workers_of(evidence.spider):
         record = worker.record
-        is_silent = record and record.report and not (record.beating or record.ended)
+        is_silent = record and record.heartbeat and not (record.beating or record.ended)
         if worker.state == "running" and is_silent:
             yield Finding(
                 "problem",

@@ -14,8 +14,8 @@ from fleet.operations.doctor.crawls import CrawlView, type_of
 from fleet.operations.doctor.evidence import Evidence
 from fleet.operations.doctor.finding import Finding, Findings, problem_if
 from fleet.operations.redis_access import topology_of, url_of
-from fleet.store.connection import connect
-from fleet.store.spiders import Profile
+from fleet.store.client.connection import connect
+from fleet.store.project.spiders import SpiderInfo
 
 # Each SCAN call takes Redis about a millisecond, and others are served in between.
 SCAN_BATCH = 1000
@@ -80,7 +80,7 @@ def _suspects(evidence: Evidence, crawls: list[CrawlView]) -> list[bytes]:
     for raw in _scan(evidence):
         key = raw.decode(errors="replace").lower()
         if re.fullmatch(r"fleet:[^:]+:profiles", key) and type_of(evidence, raw) == "hash":
-            profiles = Profile.load_all(evidence.fleet.store.client.hgetall(raw))
+            profiles = SpiderInfo.load_all(evidence.fleet.store.client.hgetall(raw))
             known.update(profile.keys.start for profile in profiles.values())
         elif key.startswith("fleet:") or len(suspects) >= len(crawls) + _MOST_SUSPECTS:
             continue

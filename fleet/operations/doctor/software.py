@@ -91,4 +91,7 @@ def failed_trials(evidence: Evidence) -> Findings:
 
 
 def _is_in_use(evidence: Evidence, spider: str | None) -> bool:
-    return spider in (*evidence.fleet.store.spiders.plans(), *evidence.fleet.inventory.spiders)
+    return spider in (
+        *evidence.fleet.store.spiders.desired_states(),
+        *evidence.fleet.inventory.spiders,
+    )

@@ -10,8 +10,8 @@ from fleet.operations.doctor.evidence import Evidence, Trial
 from fleet.operations.fanout import fan_out
 from fleet.operations.orders import inputs_of, order_for
 from fleet.scrapyd import HostError, ListedJob, Scrapyd
-from fleet.store.releases import Release
-from fleet.store.spiders import Plan
+from fleet.store.project.releases import Release
+from fleet.store.project.spiders import DesiredState
 
 _POLL_SECONDS = 0.3
 
@@ -36,9 +36,9 @@ def find_stuck_jobs(evidence: Evidence) -> dict[str, list[ListedJob]]:
 
 def heard_trials(evidence: Evidence) -> dict[str, Trial]:
     heard = {
-        worker.host: Trial(versions=worker.report.versions)
+        worker.host: Trial(versions=worker.heartbeat.versions)
         for worker in evidence.survey.workers
-        if worker.host and worker.report and worker.record and worker.record.beating
+        if worker.host and worker.heartbeat and worker.record and worker.record.beating
     }
     return {host.name: heard[host.name] for host in evidence.fleet.hosts if host.name in heard}
 
@@ -53,7 +53,7 @@ def probe_trials(evidence: Evidence) -> dict[str, Trial]:
         if host.name not in evidence.stuck_jobs
         and not launch.why_unfit(fleet, fleet.apis[host.name], views[host.name], release.name)
     ]
-    plans = fleet.store.spiders.plans()
+    plans = fleet.store.spiders.desired_states()
     spiders, outdated = _spiders_to_probe(evidence, release, plans)
     hosts = [host for host in fit if host.name not in evidence.trials]
     if not hosts and evidence.spider in outdated:
@@ -62,7 +62,7 @@ def probe_trials(evidence: Evidence) -> dict[str, Trial]:
 
     def probe(api: Scrapyd) -> Trial:
         spider = assigned[api.host.name]
-        plan = plans.get(spider, Plan())
+        plan = plans.get(spider, DesiredState())
         order = order_for(fleet.inventory, api.host, spider, release.name, plan)
         job = launch.schedule(fleet, api, replace(order, probe=True))
         if error := launch.await_start(fleet, api, spider, [job])[job]:
@@ -70,24 +70,26 @@ def probe_trials(evidence: Evidence) -> dict[str, Trial]:
                 api.cancel(job)
             fleet.store.jobs.close(job)
         record = fleet.store.jobs.get([job]).get(job)
-        return Trial(spider, record.report.versions if record and record.report else {}, error)
+        return Trial(
+            spider, record.heartbeat.versions if record and record.heartbeat else {}, error
+        )
 
     return _as_trials(fan_out(fleet, hosts if spiders else [], probe, "Probing hosts"))
 
 
 def _spiders_to_probe(
-    evidence: Evidence, release: Release, plans: dict[str, Plan]
+    evidence: Evidence, release: Release, plans: dict[str, DesiredState]
 ) -> tuple[list[str], list[str]]:
     """Those that may be probed, the most telling first, and those with no current profile."""
     inventory, workers = evidence.fleet.inventory, evidence.survey.workers
-    profiles = evidence.fleet.store.spiders.profiles()
+    profiles = evidence.fleet.store.spiders.infos()
     inputs = {
-        name: inputs_of(inventory, name, release.name, plans.get(name, Plan()))
+        name: inputs_of(inventory, name, release.name, plans.get(name, DesiredState()))
         for name in evidence.examined
         if name in release.spiders
     }
     # A probe saves the keys that it finds, which must not replace those of running workers.
-    behind = {w.spider for w in workers if not w.order or w.order.inputs != inputs.get(w.spider)}
+    behind = {w.spider for w in workers if not w.spec or w.spec.inputs != inputs.get(w.spider)}
     spiders = [name for name in inputs if name not in behind]
     outdated = [s for s in spiders if s not in profiles or profiles[s].inputs != inputs[s]]
     in_use = {*plans, *inventory.spiders}

@@ -15,7 +15,7 @@ from fleet.operations.context import Fleet
 from fleet.operations.items.feeds import Copy, Drain, Patience, drain_lock
 from fleet.operations.items.finish_line import FinishLine
 from fleet.operations.items.source import item_list
-from fleet.store.items import ItemList
+from fleet.store.crawl.items import ItemList
 
 _POLL_SECONDS = 0.2
 # More objects than a batch has. Searching them for cycles takes longer than parsing them.

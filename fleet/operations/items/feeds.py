@@ -16,7 +16,7 @@ from fleet.errors import FleetError
 from fleet.export import Destination
 from fleet.operations.context import Fleet, LockedError, whoami
 from fleet.operations.fanout import in_background
-from fleet.store.items import Cursor, DrainLock, ItemList, LockLostError, Staged
+from fleet.store.crawl.items import Cursor, DrainLock, ItemList, LockLostError, Staged
 from fleet.store.lock import EXPIRY_SECONDS
 
 T = TypeVar("T")

@@ -4,14 +4,14 @@ from fleet.errors import UsageError
 from fleet.operations.context import Fleet
 from fleet.operations.keys import current_profile, refuse_wrong_types, reported_crawl
 from fleet.operations.survey import take_survey
-from fleet.store.items import ItemList
-from fleet.store.spiders import Keys, Plan
+from fleet.store.crawl.items import ItemList
+from fleet.store.project.spiders import DesiredState, Keys
 
 
 def item_list(fleet: Fleet, spider: str, *, may_guess: bool) -> ItemList:
     store = fleet.store
     key = reported_crawl(fleet, spider).keys.items
-    has_reported = spider in store.spiders.profiles()
+    has_reported = spider in store.spiders.infos()
     if not has_reported and not fleet.inventory.spider(spider).items_key:
         key = None if may_guess else _probed_key(fleet, spider)
     if key is None:
@@ -31,6 +31,6 @@ def _probed_key(fleet: Fleet, spider: str) -> str | None:
     release = fleet.store.releases.current()
     if release is None or spider not in release.spiders:
         return None
-    plan = fleet.store.spiders.plans().get(spider, Plan())
+    plan = fleet.store.spiders.desired_states().get(spider, DesiredState())
     survey = take_survey(fleet, fleet.hosts)
     return current_profile(fleet, survey, spider, release.name, plan).keys.items

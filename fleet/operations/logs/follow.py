@@ -108,7 +108,7 @@ class _HostFollower:
             record = self._fleet.store.jobs.get([job]).get(job)
         except RedisError:
             return False
-        return record is not None and record.report is not None and not record.beating
+        return record is not None and record.heartbeat is not None and not record.beating
 
     def _read(self, reader: LogReader, *, ended: bool) -> list[Record]:
         job, records = reader.job, reader.forwards(ended=ended)

@@ -15,15 +15,15 @@ from fleet.operations.roll_call import roll_call
 from fleet.operations.start import LOCK_PATIENCE_SECONDS, refuse_reserved_settings
 from fleet.operations.survey import take_survey
 from fleet.scrapyd import HostError
-from fleet.store.seats import Rejection
-from fleet.store.spiders import Plan
+from fleet.store.project.slots import Rejection
+from fleet.store.project.spiders import DesiredState
 
 
 def restart(fleet: Fleet, spider: str, options: RestartOptions) -> Restarted:
     refuse_reserved_settings(options.settings)
     with fleet.locked(f"restart {spider}", LOCK_PATIENCE_SECONDS):
         release = fleet.release_with(spider).name
-        kept = fleet.store.spiders.plans().get(spider, Plan())
+        kept = fleet.store.spiders.desired_states().get(spider, DesiredState())
         plan = replace(
             kept, args={**kept.args, **options.args}, settings={**kept.settings, **options.settings}
         )
@@ -38,7 +38,7 @@ def _roll_out(swap: Swap) -> Restarted:
     if not rows:
         raise FleetError(f"{spider} has no workers.", f"Run `fleet start {spider}`.")
     due = [h for h in fleet.hosts if h.name in rows and rows[h.name].outcome == "not reached"]
-    before = fleet.store.spiders.profiles().get(spider)
+    before = fleet.store.spiders.infos().get(spider)
     if due:
         _put_on_trial(swap)
         # A probe shows a broken constructor or moved keys before any worker is stopped.
@@ -58,16 +58,16 @@ def _roll_out(swap: Swap) -> Restarted:
         if not halted:
             _save_plan(swap)
         hand_back_dead(fleet, take_survey(fleet, batch), spider)
-        reported_crawl(fleet, spider).pacing.reconsider()
+        reported_crawl(fleet, spider).rate_limits.reconsider()
     if not halted and any(row.ok for row in rows.values()):
         _save_plan(swap)  # An interrupted run may have moved the workers, and not saved it.
-        fleet.store.seats.accept_release(spider)
+        fleet.store.slots.accept_release(spider)
     return Restarted(spider, swap.release, halted, _retry_failures(swap), list(rows.values()))
 
 
 def _put_on_trial(swap: Swap) -> None:
     """Until this restart succeeds, a supervisor replaces workers with the code they had."""
-    seats = swap.fleet.store.seats
+    seats = swap.fleet.store.slots
     had = {worker.release for worker in swap.survey.workers_of(swap.spider)}
     if earlier := seats.rejections().get(swap.spider):  # That release never passed its trial.
         had = had - {earlier.release} | {earlier.before}
@@ -77,7 +77,7 @@ def _put_on_trial(swap: Swap) -> None:
 
 def _save_plan(swap: Swap) -> None:
     plan = replace(swap.latest_plan(), args=swap.plan.args, settings=swap.plan.settings)
-    swap.fleet.store.spiders.save_plan(swap.spider, plan)
+    swap.fleet.store.spiders.save_desired_state(swap.spider, plan)
 
 
 def _retry_failures(swap: Swap) -> int:

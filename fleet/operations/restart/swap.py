@@ -12,8 +12,8 @@ from fleet.operations.restart.model import HostRestart, RestartOptions
 from fleet.operations.restart.probation import is_proven, watch_new_workers
 from fleet.operations.survey import Survey, Worker, take_survey
 from fleet.scrapyd import HostError, Scrapyd
-from fleet.store.jobs import Order
-from fleet.store.spiders import Plan
+from fleet.store.project.jobs import JobSpec
+from fleet.store.project.spiders import DesiredState
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,9 @@ class Swap:
     survey: Survey
     spider: str
     release: str
-    plan: Plan
+    plan: DesiredState
     options: RestartOptions
-    former: Mapping[str, Order]
+    former: Mapping[str, JobSpec]
     bad_jobs: set[str] = field(default_factory=set)
 
     def wanted(self, host: Host) -> int:
@@ -39,7 +39,7 @@ class Swap:
         """A host that is due is "not reached"."""
         fleet, workers = self.fleet, self._workers(host)
         error = why_unfit(fleet, fleet.apis[host.name], self.survey.hosts[host.name], self.release)
-        if not error and any(worker.order is None for worker in workers):
+        if not error and any(worker.spec is None for worker in workers):
             error = HostError(
                 "not fleet's",
                 "fleet did not start its workers, so it can't know their arguments.",
@@ -49,12 +49,12 @@ class Swap:
             is_known = self.survey.hosts[host.name].error is None
             return HostRestart(host.name, "left out", len(workers) if is_known else None, error)
         # An interrupted run leaves new workers that nobody has watched.
-        unwatched = host.name in self.former and not any(is_proven(w.report) for w in workers)
+        unwatched = host.name in self.former and not any(is_proven(w.heartbeat) for w in workers)
         is_due = self._lacking(host) or unwatched
         return HostRestart(host.name, "not reached" if is_due else "up to date", len(workers))
 
     def on_host(self, api: Scrapyd) -> HostRestart:
-        host, fleet, seats = api.host, self.fleet, self.fleet.store.seats
+        host, fleet, seats = api.host, self.fleet, self.fleet.store.slots
         workers, old, lacking = self._workers(host), self._outdated(host), self._lacking(host)
         here = [w for w in self.survey.workers_of(self.spider) if w.host == host.name]
         leaving = [worker for worker in here if worker.record and worker.record.stop]
@@ -71,19 +71,19 @@ class Swap:
             return self._put_back(api, old, new, problem)
         return HostRestart(host.name, "restarted" if lacking else "up to date", self.wanted(host))
 
-    def latest_plan(self) -> Plan:
+    def latest_plan(self) -> DesiredState:
         """`stop` does not wait out the lock, so it can change the plan meanwhile."""
-        return self.fleet.store.spiders.plans().get(self.spider, self.plan)
+        return self.fleet.store.spiders.desired_states().get(self.spider, self.plan)
 
     def _put_back(
         self, api: Scrapyd, old: list[Worker], new: list[str], problem: HostError
     ) -> HostRestart:
         host, fleet = api.host, self.fleet
         self.bad_jobs.update(new)
-        fleet.store.seats.leave(self.spider, host.name, new)
+        fleet.store.slots.leave(self.spider, host.name, new)
         self._end(api, [w for w in take_survey(fleet, [host]).workers if w.job in new], force=True)
         former = [self.former[host.name]] * len(new) if host.name in self.former else []
-        back = self._schedule(api, [worker.order for worker in old if worker.order] or former)
+        back = self._schedule(api, [worker.spec for worker in old if worker.spec] or former)
         lost = sum(map(bool, await_start(fleet, api, self.spider, back).values()))
         alive = self.wanted(host) - len(new) + len(back) - lost
         return HostRestart(host.name, "put back" if back and not lost else "failed", alive, problem)
@@ -95,15 +95,15 @@ class Swap:
 
     def _outdated(self, host: Host) -> list[Worker]:
         order, always = self._order(host), self.options.even_if_current
-        return [worker for worker in self._workers(host) if always or worker.order != order]
+        return [worker for worker in self._workers(host) if always or worker.spec != order]
 
     def _lacking(self, host: Host) -> int:
         return self.wanted(host) - len(self._workers(host)) + len(self._outdated(host))
 
-    def _order(self, host: Host) -> Order:
+    def _order(self, host: Host) -> JobSpec:
         return order_for(self.fleet.inventory, host, self.spider, self.release, self.plan)
 
-    def _schedule(self, api: Scrapyd, orders: list[Order]) -> list[str]:
+    def _schedule(self, api: Scrapyd, orders: list[JobSpec]) -> list[str]:
         if api.host.name in {*self.plan.started_hosts} - {*self.latest_plan().started_hosts}:
             raise HostError("stopped", "`fleet stop` was run meanwhile.", "`fleet start` resumes.")
         return [schedule(self.fleet, api, order) for order in orders]

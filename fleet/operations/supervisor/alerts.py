@@ -6,7 +6,7 @@ from fleet.operations.supervisor.events import News
 from fleet.operations.supervisor.health import still_watched, stuck_workers
 from fleet.operations.supervisor.scene import CrawlScene, Scene
 from fleet.operations.supervisor.staffing import Repair, repairs_for
-from fleet.store.supervision import Memory
+from fleet.store.project.supervision import Memory
 
 # Enough that a few dead links in a row are not taken for a failing crawl.
 RATE_PAGES = 50

@@ -14,7 +14,7 @@ from fleet.operations.fanout import in_background
 from fleet.operations.supervisor.events import Event
 from fleet.operations.supervisor.scene import records_of
 from fleet.operations.supervisor.targets import send
-from fleet.store.supervision import KEPT_ALERTS, Letter
+from fleet.store.project.supervision import KEPT_ALERTS, Letter
 
 MAX_PAUSE_SECONDS = 60
 

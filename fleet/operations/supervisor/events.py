@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from fleet.inventory import Inventory
+from fleet.store.project.supervision import Letter
 from fleet.store.record import Record
-from fleet.store.supervision import Letter
 
 
 @dataclass(frozen=True)

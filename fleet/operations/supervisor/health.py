@@ -43,20 +43,20 @@ def still_watched(scene: Scene) -> list[str]:
 
 def stuck_seconds(scene: Scene, crawl: CrawlScene, worker: Worker) -> float:
     """For how long it has done nothing, though it could have."""
-    record, report, counts = worker.record, worker.report, crawl.counts
-    if not (record and report and worker.order) or worker.stopping:
+    record, heartbeat, counts = worker.record, worker.heartbeat, crawl.counts
+    if not (record and heartbeat and worker.spec) or worker.stopping:
         return 0
-    if report.waiting_for or worker.job in scene.cut_off:
+    if heartbeat.waiting_for or worker.job in scene.cut_off:
         return 0
     if not record.beating:
         return record.silent_seconds or 0
-    if report.phase == "starting":
-        return scene.now - report.started_at
+    if heartbeat.phase == "starting":
+        return scene.now - heartbeat.started_at
     # Near a page limit, what is queued may be out of its reach.
     could_claim = (counts.queue or counts.seeds) and (
         counts.page_limit is None or counts.pages + counts.in_flight < counts.page_limit
     )
-    return report.quiet_seconds if report.in_flight or could_claim else 0
+    return heartbeat.quiet_seconds if heartbeat.in_flight or could_claim else 0
 
 
 def stuck_workers(scene: Scene, crawl: CrawlScene) -> list[Worker]:

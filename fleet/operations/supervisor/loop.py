@@ -19,8 +19,8 @@ from fleet.operations.supervisor.events import Listener, News, address, stamp
 from fleet.operations.supervisor.outage import Outage
 from fleet.operations.supervisor.scene import Scene, look, records_of
 from fleet.operations.supervisor.schedules import check_urls, unknown_spiders
-from fleet.store.jobs import SILENT_AFTER_SECONDS
 from fleet.store.lock import EXPIRY_SECONDS, Lock
+from fleet.store.project.jobs import SILENT_AFTER_SECONDS
 
 
 class Supervisor:

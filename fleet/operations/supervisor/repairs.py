@@ -34,7 +34,7 @@ def upload(fleet: Fleet, scene: Scene, repairs: list[Repair]) -> list[News]:
                 message = f"Could not upload {release} to {name}. {problems[name]}"
                 news.append(News("repair_failed", name, message))
             else:
-                fleet.store.seats.clear_backoff(UPLOADS, name)
+                fleet.store.slots.clear_backoff(UPLOADS, name)
                 news.append(News("uploaded", name, f"Uploaded {release} to {name}."))
     return news
 
@@ -59,7 +59,7 @@ def _staff(fleet: Fleet, scene: Scene, api: Scrapyd, repair: Repair) -> News:
     spider, host = repair.spider, repair.host
     # In this order, being killed at any point leaves a vacancy, and never a job that looks stopped.
     _count_attempt(fleet, repair)
-    fleet.store.seats.leave(spider, host.name, [*repair.crashed, *(w.job for w in repair.stalled)])
+    fleet.store.slots.leave(spider, host.name, [*repair.crashed, *(w.job for w in repair.stalled)])
     ends = Ending(fleet, 0, force=True, with_redis=True).on_host(api, repair.stalled)
     hand_back_dead(fleet, scene.survey, spider, [end.job for end in ends if end.gone])
     order = order_for(fleet.inventory, host, spider, repair.release, scene.crawls[spider].plan)
@@ -71,4 +71,4 @@ def _staff(fleet: Fleet, scene: Scene, api: Scrapyd, repair: Repair) -> News:
 
 def _count_attempt(fleet: Fleet, repair: Repair) -> None:
     tried = replace(repair.tried, attempts=repair.tried.attempts + 1, last_at=fleet.store.now())
-    fleet.store.seats.save_backoff(repair.spider, repair.host.name, tried)
+    fleet.store.slots.save_backoff(repair.spider, repair.host.name, tried)

@@ -11,8 +11,8 @@ from fleet.operations.stop import stop
 from fleet.operations.supervisor.events import Listener, News, address, stamp
 from fleet.operations.supervisor.scene import records_of
 from fleet.seeds import SeedInput, read_seeds
-from fleet.store.spiders import Plan
-from fleet.store.supervision import Mark
+from fleet.store.project.spiders import DesiredState
+from fleet.store.project.supervision import Mark
 
 # The workers are idle, so they have only their pipelines to close.
 STOP_SECONDS = 20
@@ -59,7 +59,7 @@ def _prepare(fleet: Fleet, schedule: Schedule) -> None:
     if schedule.fresh or asked != (plan.args, plan.settings):
         stop(fleet, schedule.spider, STOP_SECONDS, force=True)
     if schedule.fresh:  # `stop` leaves the hosts that are no longer in the inventory.
-        fleet.store.spiders.save_plan(schedule.spider, replace(plan, started_hosts=[]))
+        fleet.store.spiders.save_desired_state(schedule.spider, replace(plan, started_hosts=[]))
     if has_seeds:
         records_of(fleet).accept_seeds_again(schedule.spider)
 
@@ -89,5 +89,5 @@ def _files(fleet: Fleet, schedule: Schedule) -> tuple[str, ...]:
     return tuple(str(fleet.inventory.file.parent / name) for name in schedule.files)
 
 
-def _plan(fleet: Fleet, schedule: Schedule) -> Plan:
-    return fleet.store.spiders.plans().get(schedule.spider, Plan())
+def _plan(fleet: Fleet, schedule: Schedule) -> DesiredState:
+    return fleet.store.spiders.desired_states().get(schedule.spider, DesiredState())

@@ -12,12 +12,12 @@ from fleet.operations.roll_call import roll_call
 from fleet.operations.survey import Survey, Worker
 from fleet.operations.verdict import State, has_work, verdict
 from fleet.scrapyd import Scrapyd
-from fleet.store.crawl import Counts
-from fleet.store.jobs import JobRecord
-from fleet.store.releases import Release
-from fleet.store.seats import Backoff, Rejection
-from fleet.store.spiders import Plan, Profile
-from fleet.store.supervision import Mark, Memory, SupervisorRecords
+from fleet.store.crawl.records import Counts
+from fleet.store.project.jobs import JobRecord
+from fleet.store.project.releases import Release
+from fleet.store.project.slots import Backoff, Rejection
+from fleet.store.project.spiders import DesiredState, SpiderInfo
+from fleet.store.project.supervision import Mark, Memory, SupervisorRecords
 
 UPLOADS = ""  # In place of a spider, for the back-off of a host that only needs the release.
 _LOG_TAIL_BYTES = 32_000
@@ -34,8 +34,8 @@ class Seat:
 class CrawlScene:
     spider: str
     identity: str
-    plan: Plan
-    profile: Profile
+    plan: DesiredState
+    profile: SpiderInfo
     counts: Counts
     closes_when_done: bool = False
     seats: dict[str, list[Seat]] = field(default_factory=dict)
@@ -86,10 +86,12 @@ def look(fleet: Fleet, hosts: Iterable[Host]) -> Scene:
     survey = roll_call(fleet, hosts)
     if survey.redis_error:
         raise survey.redis_error
-    plans, rejections = store.spiders.plans(), store.seats.rejections()
+    plans, rejections = store.spiders.desired_states(), store.slots.rejections()
     crawls = {
-        spider: _crawl(fleet, spider, profile, plans.get(spider, Plan()), rejections.get(spider))
-        for spider, profile in store.spiders.profiles().items()
+        spider: _crawl(
+            fleet, spider, profile, plans.get(spider, DesiredState()), rejections.get(spider)
+        )
+        for spider, profile in store.spiders.infos().items()
     }
     return Scene(
         inventory=fleet.inventory,
@@ -99,18 +101,18 @@ def look(fleet: Fleet, hosts: Iterable[Host]) -> Scene:
         crawls=crawls,
         memory=records.memory(),
         marks=records.marks(),
-        upload_backoffs=store.seats.backoffs(UPLOADS),
+        upload_backoffs=store.slots.backoffs(UPLOADS),
         cut_off=_cut_off(fleet, survey),
         is_locked=was_locked or store.is_locked(),
     )
 
 
 def _crawl(
-    fleet: Fleet, spider: str, profile: Profile, plan: Plan, rejection: Rejection | None
+    fleet: Fleet, spider: str, profile: SpiderInfo, plan: DesiredState, rejection: Rejection | None
 ) -> CrawlScene:
     store = fleet.store
     identity, closes_when_done = records_of(fleet).crawl_identity(spider)
-    seated = store.seats.of(spider, plan.started_hosts)
+    seated = store.slots.of(spider, plan.started_hosts)
     jobs = store.jobs.get(job for seats in seated.values() for job in seats)
     return CrawlScene(
         spider=spider,
@@ -123,14 +125,14 @@ def _crawl(
             host: [Seat(job, since, jobs.get(job)) for job, since in seats.items()]
             for host, seats in seated.items()
         },
-        backoffs=store.seats.backoffs(spider),
+        backoffs=store.slots.backoffs(spider),
         rejection=rejection,
     )
 
 
 def _cut_off(fleet: Fleet, survey: Survey) -> frozenset[str]:
     """A worker that can't reach Redis is as silent as a frozen one. Only its log tells."""
-    silent = [w for w in survey.workers if w.record and w.report and not w.record.beating]
+    silent = [w for w in survey.workers if w.record and w.heartbeat and not w.record.beating]
 
     def waits(api: Scrapyd, worker: Worker) -> bool:
         log = api.log_tail(worker.spider, worker.job, _LOG_TAIL_BYTES) or ""

@@ -10,7 +10,7 @@ from fleet.inventory import Inventory, Schedule
 from fleet.operations.context import Fleet
 from fleet.operations.supervisor.scene import records_of
 from fleet.seeds.urls import trimmed, url_problem
-from fleet.store.supervision import Mark
+from fleet.store.project.supervision import Mark
 
 
 @dataclass(frozen=True)

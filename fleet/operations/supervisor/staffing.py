@@ -8,7 +8,7 @@ from fleet.inventory import Host
 from fleet.operations.supervisor.health import fate_of, hopeless_workers
 from fleet.operations.supervisor.scene import UPLOADS, CrawlScene, Scene, Seat
 from fleet.operations.survey import Worker
-from fleet.store.seats import Backoff
+from fleet.store.project.slots import Backoff
 
 MAX_BACKOFF_SECONDS = 300
 # Trouble that comes after this much good work is a new trouble, not part of a loop.
@@ -117,9 +117,9 @@ def _tried(backoff: Backoff | None, release: str, failed: list[Seat]) -> Backoff
 
 def _worked_until(seat: Seat) -> float:
     record = seat.record
-    if not (record and record.report and record.seen_at) or record.report.phase == "starting":
+    if not (record and record.heartbeat and record.seen_at) or record.heartbeat.phase == "starting":
         return 0
-    return record.seen_at - record.report.quiet_seconds
+    return record.seen_at - record.heartbeat.quiet_seconds
 
 
 def _when(scene: Scene, tried: Backoff) -> Literal["now", "later", "never"]:

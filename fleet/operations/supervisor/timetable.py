@@ -7,7 +7,7 @@ from fleet.inventory import Schedule
 from fleet.operations.supervisor.scene import Scene
 from fleet.operations.supervisor.staffing import repairs_for
 from fleet.operations.survey import Worker
-from fleet.store.supervision import Mark
+from fleet.store.project.supervision import Mark
 
 # Two of Scrapy's idle ticks, at each of which a worker without the runtime looks for work.
 IDLE_SECONDS = 10
@@ -61,4 +61,4 @@ def _is_going(scene: Scene, spider: str) -> bool:
 
 
 def _has_rested(worker: Worker) -> bool:
-    return worker.report is not None and worker.report.idle_seconds >= IDLE_SECONDS
+    return worker.heartbeat is not None and worker.heartbeat.idle_seconds >= IDLE_SECONDS

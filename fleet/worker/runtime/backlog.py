@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import deque
 
-from ...store.lease import Work
+from ...store.crawl.lease import Work
 from .ledger import Claim, Ledger
 
 # Work is claimed ahead only to cover the next call to Redis. More would keep it from idle

@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 
 from redis import RedisError
 
-from ...store.lease import Answer, Call, Lease, Wishes
-from ...store.pacing import Pacing
+from ...store.crawl.lease import Answer, Call, Lease, Wishes
+from ...store.crawl.rate_limits import RateLimits
 from .ledger import Outbox
 
 # An idle worker must see a seed within half a second.
@@ -105,7 +105,7 @@ class Courier:
                 answer = self._send(call)
                 if call.is_leaving:
                     with suppress(RedisError):  # `stop` and `start` do it too.
-                        Pacing(self._lease.script).return_parked()
+                        RateLimits(self._lease.script).return_parked()
                     return
                 times = self._last_answer, time.monotonic()
                 self.inbox.append(Delivery(call.wishes, answer, self._outbox.taken, *times))

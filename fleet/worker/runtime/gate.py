@@ -12,7 +12,7 @@ from scrapy import Request
 from scrapy.http import Response
 from twisted.internet.defer import Deferred
 
-from ...store.pacing import Demand
+from ...store.crawl.rate_limits import Demand
 from ..internals import Engine
 from .courier import Delivery
 from .places import Downloads, Places

@@ -7,8 +7,8 @@ import time
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
-from ...store.failures import Failure
-from ...store.lease import Outcome, Result
+from ...store.crawl.failures import Failure
+from ...store.crawl.lease import Outcome, Result
 from ..job import Job
 
 _MAX_URL_LENGTH = 2100

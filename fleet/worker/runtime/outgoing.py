@@ -9,7 +9,7 @@ from typing import Any
 from scrapy import Request
 from scrapy_redis.dupefilter import RFPDupeFilter
 
-from ...store.lease import Result
+from ...store.crawl.lease import Result
 from .ledger import Claim, Ledger
 from .seen import Seen
 

@@ -13,9 +13,9 @@ from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 from scrapy_redis.scheduler import Scheduler
 
-from ...store.crawl_script import MAX_FAILURES, CrawlScript
-from ...store.lease import Lease, Result, Wishes
-from ...store.spiders import Profile
+from ...store.crawl.lease import Lease, Result, Wishes
+from ...store.crawl.script import MAX_FAILURES, CrawlScript
+from ...store.project.spiders import SpiderInfo
 from ..internals import Engine, item_source
 from ..job import Job
 from ..meter import waiting_for_a_turn
@@ -45,11 +45,11 @@ logger = logging.getLogger("fleet")
 
 class LeasingScheduler(Scheduler):  # type: ignore[misc]
     job: ClassVar[Job]
-    profile: ClassVar[Profile]
+    profile: ClassVar[SpiderInfo]
     items: ClassVar[ItemDiversion]
 
     @classmethod
-    def install(cls, settings: BaseSettings, job: Job, profile: Profile, priority: int) -> None:
+    def install(cls, settings: BaseSettings, job: Job, profile: SpiderInfo, priority: int) -> None:
         cls.job, cls.profile, cls.items = job, profile, ItemDiversion(job.store.client)
         settings.set("SCHEDULER", _path_of(cls), priority)
         settings["SPIDER_MIDDLEWARES_BASE"].set(_path_of(EarlyDrop), 100_000, priority)
@@ -138,8 +138,8 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         seconds = max(settings.getfloat("FLEET_LEASE_SECONDS", LEASE_SECONDS), MIN_LEASE_SECONDS)
         script = CrawlScript(store.client, names, profile.keys, max_failures)
         # People reuse the job ids that they give to curl.
-        holder = self.job.id if self.job.order else f"{self.job.id}~{uuid.uuid4().hex[:8]}"
-        dupefilter = self.job.order.dupefilter if self.job.order else None
+        holder = self.job.id if self.job.spec else f"{self.job.id}~{uuid.uuid4().hex[:8]}"
+        dupefilter = self.job.spec.dupefilter if self.job.spec else None
         return Lease(script, holder, seconds, profile.takes_seeds, profile.starts_once, dupefilter)
 
     def _figures(self) -> dict[str, Any]:

@@ -12,8 +12,8 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
-from ...store.lease import Result
-from ...store.pacing import Rules, rate_for
+from ...store.crawl.lease import Result
+from ...store.crawl.rate_limits import Rules, rate_for
 from .ledger import Ledger
 
 # Under the maximum hold, as a pipeline may be waiting for a download from that site.

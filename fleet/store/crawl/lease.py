@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal, NamedTuple
 
-from .crawl_script import CrawlScript
 from .failures import Failure
-from .pacing import Demand, Rules, Turns
+from .rate_limits import Demand, Rules, Turns
+from .script import CrawlScript
 
 # passed: it led to another request (a redirect or a retry), or was ignored on purpose.
 Outcome = Literal["succeeded", "failed", "passed"]

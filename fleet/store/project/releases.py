@@ -7,9 +7,9 @@ from typing import cast
 
 from redis import Redis
 
-from .connection import await_replica
-from .names import Names
-from .record import Record
+from ..client.connection import await_replica
+from ..names import Names
+from ..record import Record
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 from redis import Redis
 
-from . import scripts
-from .lock import Lock
-from .names import Names
-from .record import Record
+from ..client import scripts
+from ..lock import Lock
+from ..names import Names
+from ..record import Record
 
 KEPT_ALERTS = 200
 KEPT_SECONDS = 86_400

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from . import scripts
-from .connection import await_replica
-from .crawl_script import CrawlScript
+from ..client import scripts
+from ..client.connection import await_replica
+from .script import CrawlScript
 
 # Limits are requests a second by domain, where 0 is no limit. This stands for any other domain.
 EVERY_SITE = "*"
@@ -64,7 +64,7 @@ class Rules(NamedTuple):
         return cls(version.decode(), _numbers(throttle), left)
 
 
-class Pacing:
+class RateLimits:
     def __init__(self, script: CrawlScript) -> None:
         self._script = script
         self._client: Any = script.client

@@ -9,10 +9,10 @@ from typing import Any
 
 from redis import Redis
 
-from . import scripts
-from .connection import await_replica
-from .lock import EXPIRY_SECONDS, Lock
-from .names import CrawlNames
+from ..client import scripts
+from ..client.connection import await_replica
+from ..lock import EXPIRY_SECONDS, Lock
+from ..names import CrawlNames
 
 # A batch of this size holds Redis up for some milliseconds.
 BATCH_ENTRIES = 10_000

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .crawl_script import CrawlScript
-from .record import Record
+from ..record import Record
+from .script import CrawlScript
 
 _BATCH = 500
 

@@ -1,4 +1,4 @@
-"""Runs the Lua files beside this module."""
+"""Runs the Lua files in store/lua."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from redis.exceptions import NoScriptError
 
 from .kvrocks import is_kvrocks
 
-_FOLDER = Path(__file__).with_name("lua")
+_FOLDER = Path(__file__).parents[1] / "lua"
 _INCLUDE = re.compile(r"^-- include (\w+)$", re.MULTILINE)
 
 

@@ -8,10 +8,10 @@ from typing import Any, Literal, NamedTuple
 
 from redis import Redis
 
-from . import scripts
+from ..client import scripts
+from ..names import CrawlNames, Names
+from ..project.spiders import Keys, Spiders
 from .dupefilters import record_field
-from .names import CrawlNames, Names
-from .spiders import Keys, Spiders
 
 Part = Literal["seeds", "queue", "dupefilter", "failed", "items"]
 FRONTIER: tuple[Part, ...] = ("seeds", "queue", "dupefilter")
@@ -44,9 +44,7 @@ def keys_in_other_projects(
     for key in _scan(client, f"{before}*{after}"):
         other = key.removeprefix(before).removesuffix(after)
         if other != project:
-            for spider, profile in (
-                Spiders(client, Names(other, cluster=cluster)).profiles().items()
-            ):
+            for spider, profile in Spiders(client, Names(other, cluster=cluster)).infos().items():
                 yield other, spider, profile.keys
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from redis import Redis
 
-from .connection import await_replica
-from .names import Names
-from .record import Record
+from ..client.connection import await_replica
+from ..names import Names
+from ..record import Record
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Keys(Record):
 
 
 @dataclass(frozen=True)
-class Profile(Record):
+class SpiderInfo(Record):
     """What a built spider is really like. `inputs` names the code, arguments and settings."""
 
     inputs: str
@@ -51,12 +51,12 @@ class Profile(Record):
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
-    def from_fields(cls, values: dict[str, Any]) -> Profile:
+    def from_fields(cls, values: dict[str, Any]) -> SpiderInfo:
         return super().from_fields(values | {"keys": Keys.from_fields(values["keys"])})
 
 
 @dataclass(frozen=True)
-class Plan(Record):
+class DesiredState(Record):
     """What `start` asked for, beyond the inventory: -a, -s, and -n for each host."""
 
     args: dict[str, str] = field(default_factory=dict)
@@ -70,16 +70,16 @@ class Spiders:
         self._client = client
         self._names = names
 
-    def profiles(self) -> dict[str, Profile]:
-        return Profile.load_all(self._client.hgetall(self._names.profiles))
+    def infos(self) -> dict[str, SpiderInfo]:
+        return SpiderInfo.load_all(self._client.hgetall(self._names.spider_infos))
 
-    def save_profile(self, spider: str, profile: Profile) -> None:
-        self._client.hset(self._names.profiles, spider, profile.dump())
-        await_replica(self._client, self._names.profiles)
+    def save_info(self, spider: str, info: SpiderInfo) -> None:
+        self._client.hset(self._names.spider_infos, spider, info.dump())
+        await_replica(self._client, self._names.spider_infos)
 
-    def plans(self) -> dict[str, Plan]:
-        return Plan.load_all(self._client.hgetall(self._names.plans))
+    def desired_states(self) -> dict[str, DesiredState]:
+        return DesiredState.load_all(self._client.hgetall(self._names.desired_states))
 
-    def save_plan(self, spider: str, plan: Plan) -> None:
-        self._client.hset(self._names.plans, spider, plan.dump())
-        await_replica(self._client, self._names.plans)
+    def save_desired_state(self, spider: str, desired: DesiredState) -> None:
+        self._client.hset(self._names.desired_states, spider, desired.dump())
+        await_replica(self._client, self._names.desired_states)

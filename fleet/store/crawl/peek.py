@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from redis import Redis
 
-from . import scripts
-from .kvrocks import is_kvrocks
+from ..client import scripts
+from ..client.kvrocks import is_kvrocks
 
 # Redis walks a list to reach an index, so a sample goes no deeper than this from either end.
 LIST_REACH = 20_000

@@ -1,7 +1,7 @@
-"""Which jobs answer for the workers that `start` asked of each host.
+"""Which jobs fill each host's worker slots, and a supervisor's attempts to refill them.
 
-A job keeps its seat after it has ended, until another is put in its place. So one that was stopped
-or that finished leaves no vacancy, and one that crashed can be told from those of earlier starts.
+A job keeps its slot after it has ended, until another replaces it. So one that was stopped or that
+finished leaves no vacancy, and one that crashed can be told from those of earlier starts.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ from typing import Any
 
 from redis import Redis
 
-from .names import Names
-from .record import Record
+from ..names import Names
+from ..record import Record
 
 
 @dataclass(frozen=True)
@@ -33,32 +33,32 @@ class Rejection(Record):
     before: str
 
 
-class Seats:
+class Slots:
     def __init__(self, client: Redis, names: Names) -> None:
         self._client = client
         self._names = names
 
     def of(self, spider: str, hosts: Collection[str]) -> dict[str, dict[str, float]]:
-        """For each host, its jobs and when they were seated."""
+        """For each host, its jobs and when each took its slot."""
         with self._client.pipeline(transaction=False) as reads:
             for host in hosts:
-                reads.zrange(self._names.seats(spider, host), 0, -1, withscores=True)
+                reads.zrange(self._names.slots(spider, host), 0, -1, withscores=True)
             rows = zip(hosts, reads.execute(), strict=True)
-        return {host: {job.decode(): at for job, at in seated} for host, seated in rows}
+        return {host: {job.decode(): at for job, at in taken} for host, taken in rows}
 
     def take(self, spider: str, host: str, job: str, now: float) -> None:
-        self._client.zadd(self._names.seats(spider, host), {job: now})
+        self._client.zadd(self._names.slots(spider, host), {job: now})
 
     def leave(self, spider: str, host: str, jobs: Collection[str]) -> None:
         if jobs:
-            self._client.zrem(self._names.seats(spider, host), *jobs)
+            self._client.zrem(self._names.slots(spider, host), *jobs)
 
     def reset(self, spider: str, host: str, jobs: Collection[str], now: float) -> None:
         with self._client.pipeline() as transaction:
-            transaction.unlink(self._names.seats(spider, host))
+            transaction.unlink(self._names.slots(spider, host))
             transaction.hdel(self._names.backoffs, f"{spider}/{host}")
             if jobs:
-                transaction.zadd(self._names.seats(spider, host), dict.fromkeys(jobs, now))
+                transaction.zadd(self._names.slots(spider, host), dict.fromkeys(jobs, now))
             transaction.execute()
 
     def backoffs(self, spider: str) -> dict[str, Backoff]:

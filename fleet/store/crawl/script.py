@@ -9,9 +9,9 @@ from typing import Any
 
 from redis import Redis
 
-from . import scripts
-from .names import CrawlNames
-from .spiders import Keys
+from ..client import scripts
+from ..names import CrawlNames
+from ..project.spiders import Keys
 
 MAX_FAILURES = 100_000
 MAX_FAILURE_BYTES = 100_000_000

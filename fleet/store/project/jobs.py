@@ -1,4 +1,4 @@
-"""One record per job: the order it was started with, its latest report, and any stop."""
+"""One record per job: the spec it was started with, its latest heartbeat, and any stop."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 from redis import Redis, ResponseError
 
-from . import scripts
-from .connection import await_replica
-from .names import Names
-from .record import Record
+from ..client import scripts
+from ..client.connection import await_replica
+from ..names import Names
+from ..record import Record
 
 BEAT_SECONDS = 1
 # Several beats, so that a busy host or a slow network is not taken for a death.
@@ -26,7 +26,7 @@ Stop = Literal["signalled", "close", "kill", "withdrawn"]
 
 
 @dataclass(frozen=True)
-class Order(Record):
+class JobSpec(Record):
     """What a job is to run with. It travels through Redis, as Scrapyd shows job settings to all.
 
     A secret is not here either: `secret_*` give its name among the uploaded egg's secrets.
@@ -45,8 +45,8 @@ class Order(Record):
 
 
 @dataclass(frozen=True)
-class Report(Record):
-    """A worker's heartbeat. It is quiet with work but no progress, and idle with no work."""
+class Heartbeat(Record):
+    """A worker's regular message. It is quiet with work but no progress, and idle with no work."""
 
     spider: str
     release: str
@@ -78,20 +78,20 @@ class Report(Record):
 @dataclass(frozen=True)
 class JobRecord:
     id: str
-    order: Order | None
-    report: Report | None
+    spec: JobSpec | None
+    heartbeat: Heartbeat | None
     stop: str | None
     seen_at: float | None
     silent_seconds: float | None
 
     @property
     def spider(self) -> str | None:
-        source = self.order or self.report
+        source = self.spec or self.heartbeat
         return source.spider if source else None
 
     @property
     def ended(self) -> bool:
-        return self.report is not None and self.report.phase == "ended"
+        return self.heartbeat is not None and self.heartbeat.phase == "ended"
 
     @property
     def beating(self) -> bool:
@@ -104,13 +104,13 @@ class Jobs:
         self._client = client
         self._names = names
 
-    def place(self, job_id: str, order: Order) -> None:
-        self._write(job_id, "order", order.dump(), is_open=True)
+    def create(self, job_id: str, spec: JobSpec) -> None:
+        self._write(job_id, "order", spec.dump(), is_open=True)
         await_replica(self._client, self._names.jobs)
 
-    def report(self, job_id: str, report: Report) -> str | None:
+    def beat(self, job_id: str, heartbeat: Heartbeat) -> str | None:
         """Store a heartbeat, and return the stop that was asked of this job, if any."""
-        return self._write(job_id, "report", report.dump(), is_open=report.phase != "ended")
+        return self._write(job_id, "report", heartbeat.dump(), is_open=heartbeat.phase != "ended")
 
     def mark_stop(self, job_id: str, stop: Stop) -> None:
         self._write(job_id, "stop", stop, is_open=True)
@@ -161,11 +161,11 @@ class Jobs:
 
 
 def _record(job_id: str, now_ms: int, *fields: bytes | None) -> JobRecord:
-    order, report, stop, seen_ms = fields
+    spec, heartbeat, stop, seen_ms = fields
     return JobRecord(
         id=job_id,
-        order=Order.load(order) if order else None,
-        report=Report.load(report) if report else None,
+        spec=JobSpec.load(spec) if spec else None,
+        heartbeat=Heartbeat.load(heartbeat) if heartbeat else None,
         stop=stop.decode() if stop else None,
         seen_at=int(seen_ms) / 1000 if seen_ms else None,
         silent_seconds=(now_ms - int(seen_ms)) / 1000 if seen_ms else None,

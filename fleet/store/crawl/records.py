@@ -8,13 +8,13 @@ from typing import Any
 
 from redis import Redis
 
-from . import scripts
-from .crawl_script import CrawlScript
+from ..client import scripts
+from ..names import CrawlNames
+from ..project.spiders import Keys
 from .dupefilters import Dupefilter, record_field
 from .failures import Failures
-from .names import CrawlNames
-from .pacing import Pacing
-from .spiders import Keys
+from .rate_limits import RateLimits
+from .script import CrawlScript
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,14 @@ class Counts:
         return self.page_limit is not None and self.pages >= self.page_limit
 
 
-class Crawl:
+class CrawlRecords:
     def __init__(self, client: Redis, names: CrawlNames, keys: Keys) -> None:
         self._client = client
         self._names = names
         self._script = CrawlScript(client, names, keys)
         self.keys = keys
         self.failures = Failures(self._script)
-        self.pacing = Pacing(self._script)
+        self.rate_limits = RateLimits(self._script)
 
     def measure(self) -> Counts:
         found, in_flight, listed, is_anyone_busy, drained, fields, record = self._script.run(
@@ -129,14 +129,14 @@ class Crawl:
     def hand_back(self, jobs: Collection[str]) -> int:
         """Put back what these workers hold. Returns how many seeds and requests that was."""
         count = int(self._script.run("hand_back", jobs=list(jobs))) if jobs else 0
-        self.pacing.return_parked()
+        self.rate_limits.return_parked()
         return count
 
     def start_over(self) -> None:
         """Forget what was queued, held, seen, accepted and failed. Items and seeds stay."""
         names = self._names
-        self.pacing.drop_parked()
-        self.pacing.unthrottle()
+        self.rate_limits.drop_parked()
+        self.rate_limits.unthrottle()
         held = [names.held(job) for job in self.lease_deadlines()]
         owned = (*names.for_scripts, names.accepted, names.saved_queue, names.saved_dupefilter)
         self._client.unlink(*filter(None, (self.keys.queue, self.keys.dupefilter)), *owned, *held)

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 import redis
 from redis.crc import key_slot
 
-from .record import Record
+from ..record import Record
 
 Address = tuple[str, int]
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from redis import Redis
 
-from . import scripts
+from ..client import scripts
+from ..names import CrawlNames
+from ..project.jobs import KEPT_SECONDS, Heartbeat
+from ..project.spiders import Keys
 from .failures import Failure
-from .jobs import KEPT_SECONDS, Report
-from .names import CrawlNames
-from .spiders import Keys
 
 
 class Tier(NamedTuple):
@@ -47,7 +47,7 @@ class History:
         self._names = names
         self._keys = keys
 
-    def record(self, job_id: str, report: Report) -> None:
+    def record(self, job_id: str, report: Heartbeat) -> None:
         """Add what is new in a heartbeat that has been stored. Safe to repeat."""
         keys = [self._names.job_prefix + job_id, self._keys.queue or "", *map(self._key, TIERS)]
         totals = [report.pages, report.items, report.errors, report.failed]

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import redis
 
-from . import scripts
-from .connection import await_replica, drop_idle_connections
-from .names import CrawlNames
+from ..client import scripts
+from ..client.connection import await_replica, drop_idle_connections
+from ..names import CrawlNames
 
 # Scores keep the order in their fraction, and a larger whole part would leave no room for it.
 MAX_PRIORITY = 1_000_000

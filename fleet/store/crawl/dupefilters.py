@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from .record import Record
+from ..record import Record
 
 
 @dataclass(frozen=True)

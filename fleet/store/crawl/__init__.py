@@ -1,0 +1,1 @@
+"""One crawl's records: its seeds, queue, leases, failures and items."""

@@ -1,0 +1,1 @@
+"""A project's records: its releases, spiders, jobs and supervision."""
