@@ -10,7 +10,7 @@ import pytest
 
 from fleet.local import page_paths
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from fleet.operations.supervisor.timetable import next_mark
 from fleet.store.project.slots import Backoff, Rejection
 from fleet.store.project.supervision import Mark, Memory
 from tests.support.scenes import CURRENT, DONE, NOW, OLD, job, scene
-from tests.test_inventory import CLEAN, load
+from tests.unit.test_inventory import CLEAN, load
 
 FIRST = f"{CURRENT}-0"
 KILLED = job("finished", silent=20)

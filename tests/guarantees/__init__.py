@@ -1,0 +1,1 @@
+"""What a crawl promises, on real hosts and through faults."""
