@@ -5,7 +5,7 @@ from fleet.operations.doctor.crawls import USE_SHARED_SCHEDULER
 from fleet.operations.doctor.evidence import Evidence
 from fleet.operations.doctor.finding import Finding, Findings
 from fleet.operations.doctor.software import USE_SHARED_DUPEFILTER
-from fleet.operations.init.settings import read_settings
+from fleet.scaffold.settings import read_settings
 
 _SHARED = (
     ("SCHEDULER", "scheduler-not-shared", "its own queue", USE_SHARED_SCHEDULER),

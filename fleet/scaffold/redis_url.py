@@ -4,10 +4,10 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from fleet.operations.init.draft import Draft
-from fleet.operations.init.expressions import UNKNOWN
-from fleet.operations.init.settings import Settings, files_that_set
-from fleet.operations.init.variables import (
+from fleet.scaffold.draft import Draft
+from fleet.scaffold.expressions import UNKNOWN
+from fleet.scaffold.settings import Settings, files_that_set
+from fleet.scaffold.variables import (
     Url,
     has_variables,
     is_variable,

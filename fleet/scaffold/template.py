@@ -1,23 +1,23 @@
 """A draft as commented TOML."""
 
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import tomli_w
 
-from fleet.operations.init.draft import Draft
+from fleet.scaffold.draft import Draft
 
 _WIDTH = 96
 
 
-def render(draft: Draft, variables: Mapping[str, str]) -> str:
-    return "\n".join(_lines(draft, variables)) + "\n"
+def render(draft: Draft) -> str:
+    return "\n".join(_lines(draft)) + "\n"
 
 
-def _lines(draft: Draft, variables: Mapping[str, str]) -> Iterator[str]:
+def _lines(draft: Draft) -> Iterator[str]:
     yield "# The fleet: one project, the Redis that its workers share, and the Scrapyd hosts."
     yield "# Paths are relative to this file. ${VAR} and ${VAR:-default} come from the environment."
-    if variables:
+    if variables := draft.variables:
         yield "#\n# It needs these variables:"
         for name, meaning in variables.items():
             yield _comment(f"{name}: {meaning}", "#   ")

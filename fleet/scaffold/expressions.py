@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from fleet.operations.init.variables import has_variables, is_variable, literal, variable
+from fleet.scaffold.variables import has_variables, is_variable, literal, variable
 
 UNKNOWN: Any = object()
 

@@ -6,8 +6,8 @@ from configparser import BasicInterpolation, ConfigParser, InterpolationError
 from dataclasses import replace
 from urllib.parse import unquote
 
-from fleet.operations.init.draft import Draft, DraftHost
-from fleet.operations.init.variables import Url, has_variables, password_variable
+from fleet.scaffold.draft import Draft, DraftHost
+from fleet.scaffold.variables import Url, has_variables, password_variable
 
 Target = dict[str, str]
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from fleet.scaffold.variables import required_variables
+
 
 @dataclass(frozen=True)
 class DraftHost:
@@ -33,6 +35,8 @@ class Draft:
         return f"${{{name}}}"
 
     @property
-    def values(self) -> list[str]:
+    def variables(self) -> dict[str, str]:
+        """The environment variables that must be set, each with what to put in it."""
         of_hosts = [v for host in self.hosts for v in (host.url, host.username, host.password) if v]
-        return [self.name, self.redis_url, self.redis_password, *of_hosts]
+        names = required_variables([self.name, self.redis_url, self.redis_password, *of_hosts])
+        return {name: self.meanings.get(name, "what the project expects in it") for name in names}

@@ -12,7 +12,7 @@ from typing import Any
 from fleet.egg.scrapy_cfg import settings_module
 from fleet.egg.text import read_bytes
 from fleet.errors import UsageError
-from fleet.operations.init.expressions import UNKNOWN, evaluate, truth
+from fleet.scaffold.expressions import UNKNOWN, evaluate, truth
 
 _MOST_FILES = 2000
 
