@@ -1,0 +1,11 @@
+"""The pages of docs/ that are made from the code. `scripts/docs` writes them."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from . import commands
+
+ROOT = Path(__file__).parents[2]
+PAGES: dict[str, Callable[[], str]] = {
+    "docs/reference/commands.md": commands.page,
+}
