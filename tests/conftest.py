@@ -18,13 +18,29 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
-def shared(tmp_path_factory):
+def shared_redis(tmp_path_factory):
+    with closing(Servers(tmp_path_factory.mktemp("redis"))) as servers:
+        yield servers.redis()
+
+
+@pytest.fixture(scope="session")
+def shared_hosts(tmp_path_factory):
+    with closing(Servers(tmp_path_factory.mktemp("hosts"))) as servers:
+        yield servers.hosts("a", "b")
+
+
+@pytest.fixture(scope="session")
+def shared(shared_hosts, shared_redis):
     """A Redis and hosts a and b, for the tests that do them no harm."""
-    servers = Servers(tmp_path_factory.mktemp("shared"))
-    try:
-        yield servers.redis(), servers.hosts("a", "b")
-    finally:
-        servers.stop()
+    return shared_redis, shared_hosts
+
+
+@pytest.fixture
+def redis_client(shared_redis):
+    """A client of the shared Redis, which is emptied after the test."""
+    with redis.Redis(port=shared_redis.port, protocol=2) as client:
+        yield client
+        client.flushall()
 
 
 @pytest.fixture
@@ -36,7 +52,7 @@ def servers(tmp_path):
 
 
 @pytest.fixture
-def rig(shared, tmp_path):
+def rig(shared, redis_client, tmp_path):
     """The lab project, under a name that no host has seen."""
     redis_server, hosts = shared
     rig = Rig(tmp_path, f"lab{secrets.token_hex(3)}", redis_server, hosts)
@@ -44,7 +60,6 @@ def rig(shared, tmp_path):
     rig.end_commands()
     for host in hosts:
         clear_jobs(host)
-    redis.Redis(port=redis_server.port).flushall()
 
 
 @pytest.fixture

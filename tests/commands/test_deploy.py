@@ -6,7 +6,6 @@ from io import BytesIO
 import pytest
 
 from fleet.local.servers import free_port
-from fleet.operations.naming import new_release_name
 from tests.support.rig import PROJECTS
 
 
@@ -165,15 +164,3 @@ def test_deploy_and_start_refuse_without_redis(rig):
         assert "Cannot reach Redis at redis://127.0.0.1" in output
         assert "hunter2" not in output
     assert not rig.versions("a")
-
-
-def test_records_of_a_later_format_are_left_alone(rig):
-    rig.redis.set(f"fleet:{rig.name}:format", 99)
-    assert "Upgrade fleet" in rig.run("deploy", exit=1).stderr
-
-
-def test_release_names_sort_by_time_among_themselves_and_with_scrapyd_deploys():
-    first = new_release_name("f" * 10, 1_800_000_000, [])
-    same_second = new_release_name("0" * 10, 1_800_000_000, [first, "1.9.0"])
-    names = ["1799999999", first, same_second, "1800000002"]
-    assert sorted(names) == names

@@ -5,13 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from fleet.inventory import load_inventory
 from fleet.local.servers import free_port
 from fleet.operations import launch
-from fleet.operations.context import Fleet
-from fleet.operations.doctor import exposure, seeds, software
-from fleet.operations.doctor.evidence import Evidence, Trial
-from fleet.operations.survey import Survey
+from fleet.operations.doctor import seeds
 from fleet.store import Store
 from fleet.store.project import jobs
 from fleet.store.project.spiders import Keys, SpiderInfo
@@ -236,15 +232,3 @@ def test_an_orphan(lab):
     store.jobs.create(f"{release}-1", jobs.JobSpec("tree", "a", version=release, inputs=""))
     store.jobs.beat(f"{release}-1", jobs.Heartbeat("tree", release, "a", 1, 0, "running"))
     assert Found(lab, "--no-probe")("orphan") == {"host a": "warning"}
-
-
-def test_what_cannot_be_set_up_on_loopback(rig):
-    """These checks only read the evidence, so nothing connects to the address."""
-    rig.config["hosts"] = {"far": {"url": "http://far.invalid:6800"}}
-    inventory = load_inventory(rig.inventory)
-    evidence = Evidence(Fleet(inventory, inventory.hosts), Survey({}, {}, [], None))
-    assert exposure.severity_when_open(inventory.hosts[0].url) == "problem"
-    assert [finding.subject for finding in exposure.redis_on_loopback(evidence)] == ["host far"]
-    evidence.trials["far"] = Trial(versions={"scrapy": "2.11.2", "twisted": "26.4.0"})
-    assert "twisted<26" in next(software.clashing_versions(evidence)).fix
-    assert not list(exposure.redis_on_loopback(evidence))

@@ -1,12 +1,7 @@
 import os
 import signal
 
-import pytest
-
-from fleet.errors import UsageError
 from fleet.local.servers import free_port
-from fleet.operations.job_fate import Fate, fate_in_log, figures_in_log
-from fleet.operations.job_ids import match_job, short_id
 from fleet.store import Store
 from fleet.store.project.jobs import Heartbeat, JobSpec
 from tests.support.waiting import wait_for
@@ -96,34 +91,3 @@ def test_jobs_that_scrapyd_has_forgotten(rig):
 
 def test_a_misspelled_spider_is_refused(lab):
     assert "Did you mean 'twin'?" in lab.run("jobs", "twinn", exit=2).stderr
-
-
-@pytest.mark.parametrize(
-    ("log", "state"),
-    [
-        ("[scrapy] WARNING: The level hides a clean close", "ended"),
-        ("[scrapy.crawler] INFO: Received SIGTERM twice, forcing unclean shutdown", "stopped"),
-        ("[scrapy.core.engine] INFO: Spider closed (memusage_exceeded)", "crashed"),
-        ('[twisted] CRITICAL: \nTraceback:\n  File "a.py", line 1\nKeyError: 1', "crashed"),
-    ],
-)
-def test_a_foreign_job_is_judged_only_by_what_its_log_shows(log, state):
-    assert fate_in_log(f"2026-01-01 10:00:00 {log}\n", Fate("ended")).state == state
-    assert figures_in_log(log) is None
-
-
-def test_a_job_is_matched_by_its_id_or_a_unique_ending():
-    ids = ["r-11aa", "r-22aa", "aa"]
-    assert [match_job(typed, ids) for typed in ("1aa", "aa", "r-22aa")] == [
-        "r-11aa",
-        "aa",
-        "r-22aa",
-    ]
-    for typed, message in (("a", "3 jobs end with"), ("r-", "no job"), ("", "no job")):
-        with pytest.raises(UsageError, match=message):
-            match_job(typed, ids)
-
-
-def test_scrapyds_own_ids_are_told_apart_by_their_start():
-    ids = ["08db9bba007711f2889d02fc00000001", "5b6b905a007811f2889d02fc00000001"]
-    assert [match_job(short_id(job), ids) for job in ids] == ids

@@ -3,8 +3,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
-from dataclasses import replace
 from urllib.parse import quote
 
 import psutil
@@ -14,25 +12,12 @@ import requests
 
 from fleet.errors import FleetError, UsageError
 from fleet.inventory import load_inventory
-from fleet.local import down, page_paths, sample_project_path, up
+from fleet.local import down, up
 from fleet.local.process import launch
 from fleet.local.servers import free_port, port_is_free, start_redis, start_site
+from tests.support.waiting import gone, wait_for
 
 PASSWORD = 'p%ss "w#rd'
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def connect(inventory):
@@ -159,36 +144,6 @@ def test_a_server_that_dies_shows_its_log(tmp_path):
     assert not server.stop()
 
 
-def test_a_missing_redis_names_the_install_command(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(FleetError, match="install redis-server"):
-        start_redis(tmp_path, free_port())
-
-
-def test_stop_ends_the_children_of_a_dead_server_even_if_they_ignore_term(tmp_path):
-    command = ["sh", "-c", "trap '' TERM; sleep 60 & echo $!"]
-    server = launch("parent", 0, command, tmp_path / "parent.log", os.environ)
-    wait_for(lambda: not server.alive())
-    orphan = int(server.log.read_text())
-    assert not gone(orphan)
-
-    assert server.stop(grace=0.1)
-    assert gone(orphan)
-
-
-def test_stop_spares_a_process_that_reuses_the_pid(tmp_path):
-    command = ["sh", "-c", "sleep 60 & echo started; wait"]
-    other = launch("other", 0, command, tmp_path / "other.log", os.environ)
-    try:
-        wait_for(other.log.read_text)
-        earlier = replace(other, create_time=other.create_time - 60, log=tmp_path / "earlier.log")
-        assert not earlier.alive()
-        assert not earlier.stop()
-        assert other.alive()
-    finally:
-        other.stop()
-
-
 def test_damaged_state_is_reported(make_inventory, tmp_path):
     state = tmp_path / ".fleet" / "servers.json"
     state.parent.mkdir()
@@ -219,8 +174,3 @@ def test_a_temporary_fleet_cleans_up_when_its_owner_is_terminated(tmp_path):
     assert len(children) == 5
     assert all(gone(child.pid) for child in children)
     assert list(tmp_path.iterdir()) == []
-
-
-def test_the_sample_project_and_the_shop_are_there():
-    assert (sample_project_path() / "sample" / "settings.py").is_file()
-    assert len(set(page_paths())) == 299

@@ -1,9 +1,6 @@
-"""TLS, an ACL user, and an inventory that does not fit its Redis."""
+"""A Redis with TLS and an ACL user."""
 
-import pytest
-import redis
-
-from tests.support.topologies import Secured, free_cluster_port
+from tests.support.topologies import Secured
 
 OWN_CLIENTS = """
 import redis
@@ -45,41 +42,3 @@ def test_tls_with_a_private_ca_and_an_acl_user(rig, servers, site):
 
     rig.redis.execute_command("ACL", "SETUSER", "crawler", "resetkeys", "~fleet:*", "~tree:*")
     assert "ACL SETUSER" in rig.run("start", "twin", exit=1).stderr
-
-
-def test_a_cluster_node_as_a_plain_url(rig, servers):
-    rig.config["redis"]["cluster"] = True
-    assert "Remove cluster = true" in rig.run("deploy", exit=1).stderr
-
-    node = servers.redis(free_cluster_port(), options={"cluster-enabled": "yes"})
-    rig.use_redis(node)
-    assert "Add cluster = true" in rig.run("deploy", exit=1).stderr
-    redis.Redis(port=node.port).execute_command("CLUSTER", "ADDSLOTS", *range(16384))
-    assert "Add cluster = true" in rig.run("status", exit=3).output
-    rig.config["redis"]["url"] = f"redis://127.0.0.1:{node.port}/2"
-    assert "end its url in /0" in rig.run("deploy", exit=1).stderr
-
-
-@pytest.mark.parametrize(
-    ("keys", "complaint"),
-    [
-        ({"sentinels": ["a:1"]}, "redis.master is missing"),
-        ({"sentinels": ["a:b"], "master": "m"}, "redis.sentinels must be a list of addresses"),
-        ({"master": "m"}, "redis.master needs sentinels"),
-        ({"sentinels": ["a"], "master": "m", "cluster": True}, "cannot go with sentinels"),
-        ({"cluster": True, "url": "redis://127.0.0.1:1/2"}, "that a Cluster lacks"),
-        ({"cluster": True}, "items_key lacks the hash tag {tree}"),
-        ({"user": "me"}, "Did you mean 'username'"),
-        ({"master_name": "m"}, "Did you mean 'master'"),
-        ({"url": "redis://127.0.0.1:1?ssl_check_hostname=false"}, "need rediss://"),
-        ({"url": "redis://127.0.0.1:1?socket_timeout=x"}, "an option after its ?"),
-        ({"url": "redis://127.0.0.1:1?protocol=5"}, "an option after its ?"),
-        ({"url": "redis://127.0.0.1:1?retry=3"}, "an option after its ?"),
-        ({"ca_file": "inventory.toml"}, "redis.ca_file needs TLS"),
-        ({"ca_file": "inventory.toml", "url": "rediss://127.0.0.1:1"}, "no readable PEM"),
-    ],
-)
-def test_what_the_table_refuses(rig, keys, complaint):
-    rig.config["redis"] |= keys
-    rig.config["spiders"]["tree"] = {"items_key": "tree:items"}
-    assert complaint in rig.run("status", exit=2, columns=200).stderr

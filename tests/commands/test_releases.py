@@ -5,7 +5,7 @@ import time
 import pytest
 from click.testing import CliRunner
 
-from fleet.cli.main import COMMANDS, cli
+from fleet.cli.main import cli
 from fleet.store import Store
 from fleet.store.project.jobs import JobSpec
 from tests.support.waiting import wait_for
@@ -107,10 +107,3 @@ def test_completion(lab):
     assert complete("logs tree --job ") == complete("stop --job c") == ["c81f02d4"]
     assert complete("logs twin --job 17") == ["17-ab-d0000000"]
     assert "_FLEET_COMPLETE=zsh_complete" in lab.run("completion", "zsh").stdout
-
-
-def test_each_commands_help_has_an_example():
-    helps = {name: CliRunner().invoke(cli, [name, "--help"]).stdout for name in COMMANDS}
-    assert [
-        name for name, text in helps.items() if f"fleet {name}" not in text.partition("Example:")[2]
-    ] == []

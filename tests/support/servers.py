@@ -67,6 +67,8 @@ class Servers:
         for server in self._started:
             server.stop(grace=0)
 
+    close = stop
+
     def _ready(self, *servers):
         self._started += servers
         for server in servers:

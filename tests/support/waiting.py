@@ -1,5 +1,7 @@
 import time
 
+import psutil
+
 
 def wait_for(condition, timeout=45):
     """Poll until `condition()` is truthy, and return what it gave."""
@@ -8,3 +10,10 @@ def wait_for(condition, timeout=45):
         assert time.monotonic() < deadline, f"Still false after {timeout} s: {condition}"
         time.sleep(0.05)
     return result
+
+
+def gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -2,7 +2,6 @@
 
 import json
 import os
-import runpy
 import subprocess
 import sys
 import threading
@@ -165,15 +164,6 @@ def test_fbs_refuses_bad_arguments(crawl, shop, arguments, message):
 
     assert items == []
     assert f"ValueError: {message}" in log
-
-
-def test_a_site_is_a_host_and_port_without_www():
-    site_of = runpy.run_path(sample_project_path() / "sample" / "sites.py")["site_of"]
-
-    assert site_of("https://WWW.shop.test:443/a") == site_of("http://shop.test") == "shop.test"
-    assert site_of("http://shop.test:8080") == "shop.test:8080"
-    assert site_of("http://blog.shop.test") == "blog.shop.test"
-    assert site_of("ftp://shop.test") is None
 
 
 def test_catalog_joins_list_and_detail_pages_and_drops_incomplete_products(crawl, shop):

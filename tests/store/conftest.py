@@ -1,0 +1,19 @@
+from types import SimpleNamespace
+
+import pytest
+
+from fleet.local.servers import free_port
+from tests.support.rig import Rig
+
+
+@pytest.fixture(scope="session")
+def shared_hosts():
+    pytest.fail("A store test gets no Scrapyd. Move the test to tests/commands.", pytrace=False)
+
+
+@pytest.fixture
+def rig(redis_client, shared_redis, tmp_path):
+    """The lab project and an empty Redis. An inventory needs a host, so it has one that is down."""
+    rig = Rig(tmp_path, "lab", shared_redis, [SimpleNamespace(name="a", port=free_port())])
+    yield rig
+    rig.end_commands()

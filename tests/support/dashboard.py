@@ -1,0 +1,24 @@
+"""What the dashboard reads."""
+
+from dataclasses import replace
+
+from fleet.inventory import load_inventory
+from fleet.operations.context import Fleet
+from fleet.store import Store
+from fleet.store.crawl.history import TIERS, History
+from fleet.store.project.spiders import Keys
+
+KEYS = replace(Keys.default("tree"), queue_type="zset", dupefilter_type="set")
+
+
+def fleet_of(rig):
+    inventory = load_inventory(rig.inventory)
+    return Fleet(inventory, inventory.hosts)
+
+
+def history_of(rig):
+    return History(rig.redis, Store(rig.redis, rig.name).names.crawl("tree"), KEYS)
+
+
+def total(rig, figure, tier=TIERS[-1]):
+    return round(sum(getattr(bucket, figure) for bucket in history_of(rig).buckets(tier, 0)))
