@@ -2,13 +2,14 @@
 
 import os
 import re
-import signal
 import subprocess
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import psutil
 
 from fleet.egg.collect import SHRINK
 from fleet.egg.dependencies import requirements_to_install, without_host_packages
@@ -94,8 +95,10 @@ def _run(scratch: Path, *, include_dependencies: bool) -> Path:
         ) from None
     finally:
         if process.poll() is None:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            build = psutil.Process(process.pid)
+            for member in [build, *build.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
             process.wait()
     if process.returncode:
         culprit = "requirements.txt or setup.py" if include_dependencies else "setup.py"

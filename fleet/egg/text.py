@@ -1,8 +1,8 @@
 """Reading text files as people's editors save them."""
 
+from json import detect_encoding
 from pathlib import Path
 
-from fleet.byte_order_marks import encoding_of
 from fleet.errors import UsageError
 
 
@@ -16,7 +16,7 @@ def read_bytes(file: Path) -> bytes:
 def read_text(file: Path) -> str:
     """The text, with or without a byte order mark. Bytes that aren't UTF-8 are replaced."""
     data = read_bytes(file)
-    text = data.decode(encoding_of(data), errors="replace")
+    text = data.decode(detect_encoding(data), errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

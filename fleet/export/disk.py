@@ -1,11 +1,12 @@
 """Writing files so that a crash leaves them in a known state."""
 
-import fcntl
 import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from fleet.errors import FleetError
 
@@ -27,37 +28,39 @@ def write_from(path: Path, offset: int, chunks: Iterable[bytes], *, sync: bool) 
 
 
 def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    """Make a file's content, or a folder's list of names, durable."""
+    # Windows syncs only a file that is open for writing, and has no way to open a folder.
+    flags = getattr(os, "O_DIRECTORY", None) if path.is_dir() else os.O_RDWR
+    if flags is not None:
+        descriptor = os.open(path, flags)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def move(new: Path, path: Path) -> None:
+    sync(new)
     with suppress(FileNotFoundError):
         shutil.copymode(path, new)
-    sync(new)
     new.replace(path)
     sync(path.parent)
 
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """The lock is on a file of its own, since `path` gets replaced."""
-    lock = beside(path, "lock")
-    while True:
-        with lock.open("ab") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise FleetError(
-                    f"Another export is writing to {path}.", "Wait for it, or choose another file."
-                ) from None
-            if os.fstat(file.fileno()).st_nlink == 0:  # Its last holder has just removed it.
-                continue
-            try:
-                yield
-            finally:
-                lock.unlink(missing_ok=True)
-            return
+    """Keep other exports away from `path`. The lock has its own file, as `path` gets replaced."""
+    file = beside(path, "lock")
+    try:
+        # Long enough for a second try, in case the last holder has just removed the file.
+        lock = FileLock(file).acquire(timeout=0.2)
+    except Timeout:
+        raise FleetError(
+            f"Another export is writing to {path}.", "Wait for it, or choose another file."
+        ) from None
+    with lock:
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows refuses, and there filelock removes it on release.
+                file.unlink()

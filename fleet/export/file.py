@@ -95,8 +95,12 @@ class File(Destination):
         self._rewrite(self._path if options.append and self._has_content() else None)
 
     def _rewrite(self, old: Path | None) -> None:
-        with self._reading(old) as content:
-            self._writer.replace(self._packed(self._layout.rewrite(content)))
+        def chunks() -> Iterator[bytes]:
+            # The old file is closed after the last chunk, as Windows can't replace an open one.
+            with self._reading(old) as content:
+                yield from self._layout.rewrite(content)
+
+        self._writer.replace(self._packed(chunks()))
         with self._reading(self._writer.path) as own:
             self._layout.resume(own)
 

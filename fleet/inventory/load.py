@@ -3,11 +3,11 @@
 import os
 import re
 import tomllib
+from json import detect_encoding
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from fleet.byte_order_marks import encoding_of
 from fleet.errors import UsageError
 from fleet.inventory.dupefilter import dupefilter_keys
 from fleet.inventory.load_supervision import alert_target, schedule, supervision
@@ -84,7 +84,7 @@ def _read(file: Path) -> dict[str, Any]:
     if len(data) > MAX_BYTES:
         raise UsageError(f"{file} is larger than 5 MB.", "Check that it is the inventory.")
     try:
-        return tomllib.loads(data.decode(encoding_of(data)))
+        return tomllib.loads(data.decode(detect_encoding(data)))
     except UnicodeDecodeError:
         raise UsageError(f"{file.name} is not UTF-8 text.", "Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -6,6 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+# Windows has no SIGHUP.
+_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+]
+
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
@@ -34,7 +39,7 @@ def _handling(handler: Callable[[int, FrameType | None], object]) -> Iterator[No
         return
     previous = {
         number: signal.signal(number, handler)
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        for number in _SIGNALS
         if signal.getsignal(number) != signal.SIG_IGN
     }
     try:

@@ -9,7 +9,8 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from fleet.errors import UsageError
 from fleet.inventory import Host, Inventory
-from fleet.local.servers import LOOPBACK, Server, start_redis, start_scrapyd, start_site
+from fleet.local.process import Server
+from fleet.local.servers import LOOPBACK, start_redis, start_scrapyd, start_site
 
 REDIS_KEY = "redis"
 SITE_KEY = "site"

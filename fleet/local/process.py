@@ -51,7 +51,8 @@ class Server:
         for process in family:
             with suppress(psutil.NoSuchProcess):
                 process.terminate()
-                process.resume()  # A suspended process would not act on the signal.
+                if psutil.POSIX:
+                    process.resume()  # A suspended process would not act on the signal.
         _wait_until_gone(family, grace)
         # Look again, since the server may have spawned another child meanwhile.
         survivors = set(filter(_running, family)) | self._family()
@@ -72,17 +73,18 @@ class Server:
         return None
 
     def _family(self) -> set[psutil.Process]:
-        family = set(self._session_members())
+        family = set(self._marked_processes())
         if process := self._process():
             with suppress(psutil.NoSuchProcess):
                 family |= {process, *process.children(recursive=True)}
         return set(filter(_running, family))
 
-    def _session_members(self) -> Iterator[psutil.Process]:
-        """Children keep the server's session when it dies and they are adopted."""
+    def _marked_processes(self) -> Iterator[psutil.Process]:
+        """The server's children, also after it has died and they have another parent."""
         for pid in psutil.pids():
             with suppress(OSError, psutil.Error):
-                if pid != self.pid and os.getsid(pid) == self.pid:
+                # Where there are sessions, they spare reading every process's environment.
+                if pid != self.pid and (not hasattr(os, "getsid") or os.getsid(pid) == self.pid):
                     process = psutil.Process(pid)
                     if process.environ().get(OWNER_VARIABLE) == str(self.log):
                         yield process
@@ -90,9 +92,12 @@ class Server:
     def _listening(self) -> bool:
         with suppress(psutil.Error):
             if process := self._process():
+                # On Windows, a virtual environment's python.exe runs the real one as its child.
+                owners = [process, *process.children()] if psutil.WINDOWS else [process]
                 return any(
                     socket.status == psutil.CONN_LISTEN and socket.laddr.port == self.port
-                    for socket in process.net_connections("tcp")
+                    for owner in owners
+                    for socket in owner.net_connections("tcp")
                 )
         return False
 
@@ -129,6 +134,7 @@ def launch(
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),  # The same on Windows.
             )
     except OSError as error:
         raise FleetError(

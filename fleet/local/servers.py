@@ -11,8 +11,6 @@ from pathlib import Path
 from fleet.errors import FleetError
 from fleet.local.process import Server, launch
 
-__all__ = ["Server", "free_port", "port_is_free", "start_redis", "start_scrapyd", "start_site"]
-
 LOOPBACK = "127.0.0.1"
 # Below the range that the system gives to outgoing connections, which could take a port
 # between the moment it is chosen and the moment its server listens.
@@ -34,12 +32,10 @@ _handed_out: set[int] = set()
 
 
 def port_is_free(port: int) -> bool:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind((LOOPBACK, port))
-        except OSError:
-            return False
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except OSError:
+        return False
     return True
 
 
@@ -122,7 +118,9 @@ def start_scrapyd(
         "SCRAPYD_HTTP_PORT": section["http_port"],
         **env,
     }
-    command = [str(python), "-c", RUN_SCRAPYD, "--pidfile="]
+    command = [str(python), "-c", RUN_SCRAPYD]
+    if os.name == "posix":  # Twisted has the option only there.
+        command.append("--pidfile=")
     return launch(name, port, command, folder / "scrapyd.log", environment)
 
 

@@ -1,14 +1,15 @@
 """The `.fleet` folder: the servers' data, and the record of which processes `up` started."""
 
-import fcntl
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from filelock import FileLock
+
 from fleet.errors import FleetError
-from fleet.local.servers import Server
+from fleet.local.process import Server
 
 FOLDER_NAME = ".fleet"
 
@@ -64,8 +65,7 @@ def locked_state(folder: Path) -> Iterator[State]:
     """The state, once no other `up` or `down` is at work on it."""
     try:
         folder.mkdir(mode=0o700, exist_ok=True)
-        with (folder / "lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with FileLock(folder / "lock"):
             if not (ignore := folder / ".gitignore").exists():
                 ignore.write_text("*\n", encoding="utf-8")
             yield State(folder)

@@ -10,11 +10,11 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from json import detect_encoding
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
-from fleet.byte_order_marks import encoding_of
 from fleet.seeds.model import STDIN, UnreadableError
 
 NOT_TEXT = "it is not in the expected encoding (name the file's own, as in --encoding cp1252)"
@@ -85,9 +85,12 @@ def _as_text(data: IO[bytes], encoding: str | None) -> IO[str]:
         raise UnreadableError(
             "is a workbook or an archive, not text.", "Save it as CSV, or unpack it. Gzip is read."
         )
+    # A byte order mark outranks --encoding. w3lib's read_bom would take UTF-32's for UTF-16's.
+    if (marked := detect_encoding(start)) in ("utf-8-sig", "utf-16", "utf-32"):
+        encoding = marked
     try:
         # Bad bytes are kept, so that only the seeds that have them are refused, each by its line.
-        return io.TextIOWrapper(data, encoding_of(start, encoding or "utf-8"), "surrogateescape")
+        return io.TextIOWrapper(data, encoding or "utf-8", "surrogateescape")
     except LookupError:
         raise UnreadableError(
             f"can't be read as '{encoding}': there is no such encoding.",

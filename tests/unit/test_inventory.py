@@ -45,7 +45,7 @@ def test_defaults_variables_and_credentials(tmp_path, monkeypatch):
     assert "hunter2" not in repr(inventory)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
 def test_as_windows_saves_it(tmp_path, encoding):
     assert load(tmp_path, CLEAN.replace("\n", "\r\n"), encoding) == load(tmp_path)
 
