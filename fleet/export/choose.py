@@ -15,7 +15,7 @@ _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
 def destination_for(output: str, options: Options) -> Destination:
     """Nothing is touched until the destination is opened."""
-    output = Table({"-o": output}, "fleet items").text("-o") or ""
+    output = Table({"-o": output}, Path("fleet items")).text("-o") or ""
     if "://" in output:
         return _database(Address.parse(output), options)
     path = Path(os.path.realpath(Path(output).expanduser()))

@@ -9,27 +9,25 @@ from typing import Any
 from urllib.parse import unquote
 
 from fleet.errors import UsageError
-from fleet.inventory.dupefilter import dupefilter_keys
+from fleet.inventory.dupefilter import most_urls
 from fleet.inventory.load_supervision import alert_target, schedule, supervision
 from fleet.inventory.model import Host, Inventory, Project, Spider
-from fleet.inventory.rates import rate_in, rates_by_domain
 from fleet.inventory.redis_table import read_redis, require_hash_tags
+from fleet.inventory.schema import keys_of, schema
+from fleet.inventory.supervision import MAX_WORKERS as MAX_WORKERS
 from fleet.inventory.supervision import Schedule
-from fleet.inventory.table import Table, keys_of, present
+from fleet.inventory.table import Table, present
 
 FILE_NAME = "inventory.toml"
 MAX_BYTES = 5_000_000
-MAX_WORKERS = 1000
 # Workers always use the inventory's Redis, so these settings would have no effect.
 _CONNECTION_SETTINGS = ("REDIS_URL", "REDIS_HOST", "REDIS_PORT", "REDIS_DB", "REDIS_PASSWORD")
-# The settings that fleet gives workers itself, and how to choose each.
+# The settings that fleet gives workers itself, each with what to set in its place.
 RESERVED_SETTINGS = {
     **dict.fromkeys(_CONNECTION_SETTINGS, "Set url or worker_url under [redis]."),
     "FLEET_RATE_LIMITS": "Set rate_limit under the spider's [spiders.x].",
     "FLEET_PROXY": "Set proxy under [defaults], [spiders.x] or a host.",
 }
-
-_INHERITED = ("workers", "username", "password", "timeout", "upload_timeout", "ca_file")
 
 
 def find_inventory(given: Path | None = None) -> Path:
@@ -48,18 +46,16 @@ def find_inventory(given: Path | None = None) -> Path:
 
 
 def load_inventory(file: Path) -> Inventory:
-    root = Table(_read(file), file.name)
-    root.allow(
-        ("project", "redis", "defaults", "hosts", "spiders", "supervisor", "schedules", "alerts")
-    )
+    root = Table(_read(file), file)
+    root.allow({line.table for line in schema()})
     defaults = root.table("defaults")
-    defaults.allow((*_INHERITED, "settings", "proxy"))
-    hosts = _hosts(root, _inherited(defaults, file.parent), file.parent)
+    defaults.allow(keys_of("defaults"))
+    hosts = _hosts(root, defaults.values_for(Host))
     schedules = root.table("schedules").tables()
     inventory = Inventory(
         file=file,
         project=_project(root.table("project"), file.parent),
-        redis=read_redis(root.table("redis"), file.parent),
+        redis=read_redis(root.table("redis")),
         hosts=hosts,
         spiders={name: _spider(name, t) for name, t in root.table("spiders").tables().items()},
         default_settings=_settings(defaults),
@@ -95,26 +91,18 @@ def _read(file: Path) -> dict[str, Any]:
 
 
 def _project(table: Table, folder: Path) -> Project:
-    table.allow(keys_of(Project))
+    table.allow(keys_of("project"))
     name = table.required_text("name", "myproject")
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise table.error("name", "may hold only letters, digits, '_', '-' and '.'")
-    return Project(
-        name=name,
-        path=folder / Path(table.text("path") or ".").expanduser(),
-        **present(
-            runtime=table.flag("runtime"),
-            keep_releases=table.count("keep_releases", 1, 1000),
-            include=table.texts("include"),
-            exclude=table.texts("exclude"),
-        ),
-    )
+    path = folder / Path(table.text("path") or ".").expanduser()
+    return Project(name, path, **table.values_for(Project))
 
 
-def _hosts(root: Table, defaults: dict[str, Any], folder: Path) -> tuple[Host, ...]:
+def _hosts(root: Table, defaults: dict[str, Any]) -> tuple[Host, ...]:
     by_url: dict[str, Host] = {}
     for name, table in root.table("hosts").tables().items():
-        host = _host(name, table, defaults, folder)
+        host = _host(name, table, defaults)
         if twin := by_url.get(host.url):
             raise table.error("url", f"is the same as hosts.{twin.name}.url", "Remove one.")
         by_url[host.url] = host
@@ -125,8 +113,8 @@ def _hosts(root: Table, defaults: dict[str, Any], folder: Path) -> tuple[Host, .
     return tuple(by_url.values())
 
 
-def _host(name: str, table: Table, defaults: dict[str, Any], folder: Path) -> Host:
-    table.allow(keys_of(Host) - {"name"} | {"proxy"})
+def _host(name: str, table: Table, defaults: dict[str, Any]) -> Host:
+    table.allow(keys_of("hosts", "defaults"))
     parts = table.url("url", ("http", "https"), "http://127.0.0.1:6800")
     in_url = present(
         username=parts.username and unquote(parts.username),
@@ -135,67 +123,66 @@ def _host(name: str, table: Table, defaults: dict[str, Any], folder: Path) -> Ho
     host = Host(
         name=name,
         url=f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{parts.path.rstrip('/')}",
-        groups=table.texts("groups") or (),
         settings=_settings(table),
-        **(defaults | in_url | _inherited(table, folder)),
+        **(defaults | in_url | table.values_for(Host)),
     )
     if host.password and host.username is None:
         raise table.error("username", "is missing, but the host has a password", "Add it.")
     return host
 
 
-def _inherited(table: Table, folder: Path) -> dict[str, Any]:
-    return present(
-        workers=table.count("workers", 0, MAX_WORKERS),
-        username=table.text("username"),
-        password=table.text("password"),
-        timeout=table.seconds("timeout"),
-        upload_timeout=table.seconds("upload_timeout"),
-        ca_file=table.file("ca_file", folder),
-    )
-
-
 def _spider(name: str, table: Table) -> Spider:
-    table.allow(keys_of(Spider) - {"name"} | {"proxy"})
-    return Spider(
-        name=name,
-        settings=_settings(table),
-        args=table.arguments("args"),
-        start_key=table.text("start_key"),
-        start_key_type=table.choice("start_key_type", ("list", "set", "zset")),
-        queue_key=table.text("queue_key"),
-        dupefilter_key=table.text("dupefilter_key"),
-        items_key=table.text("items_key"),
-        seed_format=table.choice("seed_format", ("url", "json")),
-        rate_limit=rate_in(table, "rate_limit"),
-        rate_limits=rates_by_domain(table.table("rate_limits")),
-        max_failure_rate=table.fraction("max_failure_rate"),
-        **present(stall_after=table.seconds("stall_after")),
-        **present(**dupefilter_keys(table)),
-    )
+    table.allow(keys_of("spiders"))
+    spider = Spider(name, _settings(table), **table.values_for(Spider))
+    _check_dupefilter(table, spider)
+    return spider
+
+
+def _check_dupefilter(table: Table, spider: Spider) -> None:
+    if spider.dupefilter != "bloom":
+        for key in ("dupefilter_capacity", "dupefilter_error_rate"):
+            if key in table:
+                raise table.error(key, "has no effect", 'Add dupefilter = "bloom", or remove it.')
+    elif spider.recrawl_after:
+        raise table.error(
+            "recrawl_after",
+            'cannot go with dupefilter = "bloom", which can\'t forget a URL',
+            "Remove one of them.",
+        )
+    elif spider.dupefilter_capacity > (most := most_urls(spider.dupefilter_error_rate)):
+        raise table.error(
+            "dupefilter_capacity",
+            f"can be at most {most:,} at this error rate, as a Redis string holds 512 MB",
+            "Lower it, or raise dupefilter_error_rate.",
+        )
 
 
 def _schedule(name: str, table: Table, hosts: tuple[Host, ...]) -> Schedule:
-    _settings(table)
-    return schedule(name, table, hosts, table.count("workers", 1, MAX_WORKERS))
+    _refuse_reserved_settings(table)
+    return schedule(name, table, hosts)
 
 
 def _settings(table: Table) -> dict[str, Any]:
-    settings = table.mapping("settings")
-    for name, next_step in RESERVED_SETTINGS.items():
-        if name in settings:
-            raise table.error(f"settings.{name}", "is set by fleet", next_step)
-    # As a setting, a proxy is layered like the others, and its password travels as a secret.
-    return settings | present(FLEET_PROXY=_proxy(table))
+    _refuse_reserved_settings(table)
+    # As a setting, a proxy is overridden like any other, and its password is treated as a secret.
+    return table.mapping("settings") | present(FLEET_PROXY=_proxy(table))
+
+
+def _refuse_reserved_settings(table: Table) -> None:
+    for name in table.mapping("settings"):
+        if name in RESERVED_SETTINGS:
+            raise table.error(f"settings.{name}", "is set by fleet", RESERVED_SETTINGS[name])
 
 
 def _proxy(table: Table) -> str | None:
-    """Empty for none, where an earlier layer has one."""
+    """None if the key is absent. An empty string turns an inherited proxy off."""
     if not (text := table.text("proxy")):
         return text
     if text.lower().startswith(("https:", "socks")):
         raise table.error(
-            "proxy", "is not a URL that begins with http://", "HTTPS goes through one by CONNECT."
+            "proxy",
+            "is not a URL that begins with http://",
+            "Use an http:// proxy. It carries HTTPS requests too, by CONNECT.",
         )
     parts = table.url("proxy", ("http",), "http://proxy.example:3128")
     if parts.path.strip("/") or parts.query or parts.fragment:

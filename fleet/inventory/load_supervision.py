@@ -9,8 +9,9 @@ from cronsim import CronSimError
 
 from fleet.errors import suggest
 from fleet.inventory.model import Host
+from fleet.inventory.schema import keys_of
 from fleet.inventory.supervision import EVENTS, AlertTarget, Schedule, Supervision
-from fleet.inventory.table import Table, keys_of, present
+from fleet.inventory.table import Table
 from fleet.redaction import is_secret
 
 _NICKNAMES = {
@@ -23,39 +24,23 @@ _NICKNAMES = {
 
 
 def supervision(table: Table) -> Supervision:
-    table.allow(keys_of(Supervision))
-    return Supervision(
-        **present(
-            interval=table.seconds("interval"),
-            down_after=table.seconds("down_after"),
-            backoff=table.seconds("backoff"),
-            max_restarts=table.count("max_restarts", 0, 1000),
-            max_failure_rate=table.fraction("max_failure_rate"),
-        )
-    )
+    table.allow(keys_of("supervisor"))
+    return Supervision(**table.values_for(Supervision))
 
 
-def schedule(name: str, table: Table, hosts: Collection[Host], workers: int | None) -> Schedule:
-    table.allow(keys_of(Schedule) - {"name"})
+def schedule(name: str, table: Table, hosts: Collection[Host]) -> Schedule:
+    table.allow(keys_of("schedules"))
+    _require_known(table, "hosts", {host.name for host in hosts})
+    _require_known(table, "groups", {group for host in hosts for group in host.groups})
     cron = table.required_text("cron", "30 2 * * *")
     loaded = Schedule(
         name=name,
         spider=table.required_text("spider", "myspider"),
         cron=_NICKNAMES.get(cron, cron),
-        workers=workers,
+        timezone=_timezone(table),
         args=_without_secrets(table, "args"),
         settings=_without_secrets(table, "settings"),
-        **present(
-            timezone=_timezone(table),
-            urls=table.texts("urls"),
-            files=table.texts("files"),
-            fresh=table.flag("fresh"),
-            close_when_done=table.flag("close_when_done"),
-            max_pages=table.count("max_pages", 1, 10**12),
-            hosts=_among(table, "hosts", {host.name for host in hosts}),
-            groups=_among(table, "groups", {group for host in hosts for group in host.groups}),
-            catch_up=table.seconds("catch_up"),
-        ),
+        **table.values_for(Schedule),
     )
     form = 'Give minute, hour, day of month, month and day of week, as in "30 2 * * *".'
     try:
@@ -68,10 +53,13 @@ def schedule(name: str, table: Table, hosts: Collection[Host], workers: int | No
 
 
 def alert_target(name: str, table: Table) -> AlertTarget:
-    table.allow(("webhook", "apprise", "events", "timeout"))
+    table.allow(keys_of("alerts"))
     if ("webhook" in table) == ("apprise" in table):
-        raise table.error("webhook", "or apprise is needed, and only one", "Give one URL a table.")
-    options = present(events=_among(table, "events", EVENTS), timeout=table.seconds("timeout"))
+        raise table.error(
+            "webhook", "or apprise is needed, and only one", "Give each URL a table of its own."
+        )
+    _require_known(table, "events", EVENTS)
+    options = table.values_for(AlertTarget)
     if "webhook" in table:
         url = _url(table, "webhook", "https?", "https://example.com/hook")
         return AlertTarget(name, "webhook", url, **options)
@@ -86,22 +74,20 @@ def _url(table: Table, key: str, scheme: str, example: str) -> str:
     return url
 
 
-def _timezone(table: Table) -> str | None:
+def _timezone(table: Table) -> str:
     name = table.text("timezone")
     try:
-        return None if name is None else ZoneInfo(name).key
+        return Schedule.timezone if name is None else ZoneInfo(name).key
     except (ZoneInfoNotFoundError, ValueError, OSError):
         hint = suggest(name or "", available_timezones())
         hint = hint if hint.startswith("Did") else 'Name one such as "Europe/Berlin".'
         raise table.error("timezone", "is not a known time zone", hint) from None
 
 
-def _among(table: Table, key: str, valid: Collection[str]) -> tuple[str, ...] | None:
-    names = table.texts(key)
-    for name in names or ():
+def _require_known(table: Table, key: str, valid: Collection[str]) -> None:
+    for name in table.texts(key) or ():
         if name not in valid:
             raise table.error(key, f"names '{name}', which is not known", suggest(name, valid))
-    return names
 
 
 def _without_secrets(table: Table, key: str) -> dict[str, str]:

@@ -1,14 +1,21 @@
-"""What an inventory says."""
+"""What an inventory says.
+
+A field that is Annotated with one of Table's getters is read from the key of the same name. The
+loader fills in the others. schema.toml describes every key.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import unquote, urlsplit
 
 from fleet.errors import UsageError, suggest
-from fleet.inventory.supervision import AlertTarget, Schedule, Supervision
+from fleet.inventory.dupefilter import MAX_BITS
+from fleet.inventory.rates import rate_in, rates_by_domain
+from fleet.inventory.supervision import MAX_WORKERS, AlertTarget, Schedule, Supervision
+from fleet.inventory.table import Flag, Seconds, Table, Text, Texts, choice, count, fraction
 from fleet.redaction import is_secret, redact
 
 
@@ -16,19 +23,19 @@ from fleet.redaction import is_secret, redact
 class Project:
     name: str
     path: Path
-    runtime: bool = True
-    keep_releases: int = 5
-    include: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
+    runtime: Flag = True
+    keep_releases: Annotated[int, count(1, 1000)] = 5
+    include: Texts = ()
+    exclude: Texts = ()
 
 
 @dataclass(frozen=True)
 class RedisServer:
-    """`sentinels` are URLs. `tls_files` go by the names of redis-py's options."""
+    """`sentinels` are URLs. The keys of `tls_files` are the names of redis-py's options."""
 
     url: str = field(repr=False)
     worker_url: str = field(repr=False)
-    timeout: float = 5
+    timeout: Seconds = 5
     tls_files: Mapping[str, Path] = field(default_factory=dict)
     sentinels: tuple[str, ...] = field(default=(), repr=False)
     master: str | None = None
@@ -49,13 +56,13 @@ class RedisServer:
 class Host:
     name: str
     url: str
-    groups: tuple[str, ...] = ()
-    workers: int = 1
-    username: str | None = None
-    password: str | None = field(default=None, repr=False)
-    timeout: float = 5
-    upload_timeout: float = 120
-    ca_file: Path | None = None
+    groups: Texts = ()
+    workers: Annotated[int, count(0, MAX_WORKERS)] = 1
+    username: Text = None
+    password: Text = field(default=None, repr=False)
+    timeout: Seconds = 5
+    upload_timeout: Seconds = 120
+    ca_file: Annotated[Path | None, Table.file] = None
     settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
 
@@ -63,21 +70,21 @@ class Host:
 class Spider:
     name: str
     settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    args: Mapping[str, str] = field(default_factory=dict, repr=False)
-    start_key: str | None = None
-    start_key_type: str | None = None
-    queue_key: str | None = None
-    dupefilter_key: str | None = None
-    items_key: str | None = None
-    seed_format: str | None = None
-    stall_after: float = 60
-    max_failure_rate: float | None = None
-    rate_limit: float | None = None
-    rate_limits: Mapping[str, float] = field(default_factory=dict)
-    dupefilter: str = "set"
-    dupefilter_capacity: int = 10_000_000
-    dupefilter_error_rate: float = 0.001
-    recrawl_after: int | None = None
+    args: Annotated[Mapping[str, str], Table.arguments] = field(default_factory=dict, repr=False)
+    start_key: Text = None
+    start_key_type: Annotated[str | None, choice("list", "set", "zset")] = None
+    queue_key: Text = None
+    dupefilter_key: Text = None
+    items_key: Text = None
+    seed_format: Annotated[str | None, choice("url", "json")] = None
+    stall_after: Seconds = 60
+    max_failure_rate: Annotated[float | None, fraction()] = None
+    rate_limit: Annotated[float | None, rate_in] = None
+    rate_limits: Annotated[Mapping[str, float], rates_by_domain] = field(default_factory=dict)
+    dupefilter: Annotated[str, choice("set", "bloom")] = "set"
+    dupefilter_capacity: Annotated[int, count(100, MAX_BITS)] = 10_000_000
+    dupefilter_error_rate: Annotated[float, fraction(1e-9, 0.1)] = 0.001
+    recrawl_after: Annotated[int | None, Table.duration] = None
 
 
 @dataclass(frozen=True)

@@ -40,12 +40,12 @@ def rate_in(table: Table, key: str) -> float | None:
     return rate
 
 
-def rates_by_domain(table: Table) -> dict[str, float]:
-    rates = {}
-    for key in table:
-        if table.has_table(key):
-            raise table.error(key, "must be a rate", 'Put a domain in quotes: "example.com" = 2.')
-        if (domain := parse_domain(key)) is None:
-            raise table.error(key, f"must be {DOMAIN_FORM}")
-        rates[domain] = rate_in(table, key) or 0
+def rates_by_domain(spider: Table, key: str) -> dict[str, float]:
+    table, rates = spider.table(key), {}
+    for name in table:
+        if table.has_table(name):
+            raise table.error(name, "must be a rate", 'Put a domain in quotes: "example.com" = 2.')
+        if (domain := parse_domain(name)) is None:
+            raise table.error(name, f"must be {DOMAIN_FORM}")
+        rates[domain] = rate_in(table, name) or 0
     return rates

@@ -7,21 +7,21 @@ from pathlib import Path
 from urllib.parse import SplitResult, quote, urlsplit
 
 from fleet.inventory.model import RedisServer
-from fleet.inventory.table import Table
+from fleet.inventory.schema import keys_of
+from fleet.inventory.table import Table, split_url
 
 _TLS_FILES = {"ca_file": "ssl_ca_certs", "cert_file": "ssl_certfile", "key_file": "ssl_keyfile"}
 _SENTINEL_KEYS = ("master", "sentinel_username", "sentinel_password")
-_KEYS = ("url", "worker_url", "timeout", "username", "password", "sentinels", "cluster", "nodes")
 _SCHEMES = ("redis", "rediss")
 
 
-def read_redis(table: Table, folder: Path) -> RedisServer:
-    table.allow((*_KEYS, *_SENTINEL_KEYS, *_TLS_FILES))
+def read_redis(table: Table) -> RedisServer:
+    table.allow(keys_of("redis"))
     cluster = bool(table.flag("cluster"))
     _refuse_mixtures(table, cluster)
     if "sentinels" in table and not table.text("url"):
         scheme = "rediss" if any(key in table for key in _TLS_FILES) else "redis"
-        url = _signed(table, urlsplit(f"{scheme}://master/0"), "")
+        url = _with_credentials(table, urlsplit(f"{scheme}://master/0"), "")
     else:
         url = _url(table, "url", cluster)
     worker_url = _url(table, "worker_url", cluster) if table.text("worker_url") else url
@@ -32,12 +32,12 @@ def read_redis(table: Table, folder: Path) -> RedisServer:
     return RedisServer(
         url,
         worker_url,
-        timeout=table.seconds("timeout") or RedisServer.timeout,
-        tls_files=_tls_files(table, folder, (url, worker_url)),
-        sentinels=tuple(_signed(table, parts, "sentinel_") for parts in sentinels),
+        tls_files=_tls_files(table, (url, worker_url)),
+        sentinels=tuple(_with_credentials(table, parts, "sentinel_") for parts in sentinels),
         master=table.required_text("master", "mymaster") if sentinels else None,
         cluster=cluster,
         nodes=tuple((parts.hostname or "", parts.port or 0) for parts in nodes),
+        **table.values_for(RedisServer),
     )
 
 
@@ -68,10 +68,14 @@ def _url(table: Table, key: str, cluster: bool) -> str:
     if not re.fullmatch(r"/?[0-9]*", parts.path):
         raise table.error(key, "must end in a database number, such as /0")
     if cluster and parts.path.strip("/0"):
-        raise table.error(key, "names a database that a Cluster lacks", "End it in /0.")
+        raise table.error(
+            key,
+            "names a database that a Cluster lacks",
+            "A Cluster has only database 0. End the URL in /0.",
+        )
     if parts.query:
         _refuse_unknown_options(table, key, parts.geturl())
-    return _signed(table, parts, "")
+    return _with_credentials(table, parts, "")
 
 
 def _refuse_unknown_options(table: Table, key: str, url: str) -> None:
@@ -81,7 +85,7 @@ def _refuse_unknown_options(table: Table, key: str, url: str) -> None:
         pool = ConnectionPool.from_url(url)
         pool.make_connection()  # It connects only when it is used.
         options = pool.connection_kwargs
-        # fleet depends on its own choice of these two.
+        # fleet sets retries and the protocol itself, and relies on both.
         if "retry" not in options and str(options.get("protocol", 2)) == "2":
             return
     raise table.error(
@@ -91,7 +95,7 @@ def _refuse_unknown_options(table: Table, key: str, url: str) -> None:
     )
 
 
-def _signed(table: Table, parts: SplitResult, prefix: str) -> str:
+def _with_credentials(table: Table, parts: SplitResult, prefix: str) -> str:
     """The URL with the table's credentials, unless it has its own."""
     given = [quote(table.text(prefix + key) or "", safe="") for key in ("username", "password")]
     if not any(given) or parts.password:
@@ -103,20 +107,16 @@ def _signed(table: Table, parts: SplitResult, prefix: str) -> str:
 def _addresses(table: Table, key: str, scheme: str, port: int) -> list[SplitResult]:
     found = []
     for text in table.texts(key) or ():
-        try:
-            parts = urlsplit(text if "://" in text else f"{scheme}://{text}")
-            usable = parts.scheme in _SCHEMES and parts.hostname and parts.port != 0
-        except ValueError:
-            usable = False
-        if not usable or parts.path.strip("/0") or re.search(r"[\s,]", text):
+        parts = split_url(text if "://" in text else f"{scheme}://{text}", _SCHEMES)
+        if not parts or parts.path.strip("/0") or "," in text:
             raise table.error(key, f'must be a list of addresses like "10.0.0.5:{port}"')
         netloc = parts.netloc if parts.port else f"{parts.netloc.removesuffix(':')}:{port}"
         found.append(parts._replace(netloc=netloc, path=""))
     return found
 
 
-def _tls_files(table: Table, folder: Path, urls: tuple[str, ...]) -> dict[str, Path]:
-    files = {key: file for key in _TLS_FILES if (file := table.file(key, folder))}
+def _tls_files(table: Table, urls: tuple[str, ...]) -> dict[str, Path]:
+    files = {key: file for key in _TLS_FILES if (file := table.file(key))}
     if files and not any(url.startswith("rediss:") for url in urls):
         raise table.error(next(iter(files)), "needs TLS", "Begin the url with rediss://.")
     if "key_file" in files and "cert_file" not in files:
@@ -125,7 +125,9 @@ def _tls_files(table: Table, folder: Path, urls: tuple[str, ...]) -> dict[str, P
         if "ca_file" in files:
             ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(files["ca_file"])
     except OSError:
-        raise table.error("ca_file", "holds no readable PEM certificate") from None
+        raise table.error(
+            "ca_file", "holds no readable PEM certificate", "Name the CA's certificate in PEM form."
+        ) from None
     try:
         if "cert_file" in files:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -1,14 +1,17 @@
-"""What an inventory asks of `fleet supervise`."""
+"""What an inventory asks of `fleet supervise`. Fields are read as those in model.py are."""
 
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
+from fleet.inventory.table import Flag, Seconds, Texts, count, fraction
+
+MAX_WORKERS = 1000
 EVENTS = (
     "host_down",
     "host_up",
@@ -21,17 +24,17 @@ EVENTS = (
     "schedule_failed",
     "schedule_missed",
 )
-# Services put their tokens anywhere in a URL. Shorter parts are words such as "services".
+# A token can be anywhere in a URL. Parts under 16 characters are plain words, such as "hooks".
 _TOKEN = re.compile(r"[\w%~+-]{16,}")
 
 
 @dataclass(frozen=True)
 class Supervision:
-    interval: float = 5
-    down_after: float = 10
-    backoff: float = 10
-    max_restarts: int = 5
-    max_failure_rate: float = 0.5
+    interval: Seconds = 5
+    down_after: Seconds = 10
+    backoff: Seconds = 10
+    max_restarts: Annotated[int, count(0, 1000)] = 5
+    max_failure_rate: Annotated[float, fraction()] = 0.5
 
 
 @dataclass(frozen=True)
@@ -40,17 +43,17 @@ class Schedule:
     spider: str
     cron: str
     timezone: str = "UTC"
-    urls: tuple[str, ...] = field(default=(), repr=False)
-    files: tuple[str, ...] = ()
-    fresh: bool = False
-    close_when_done: bool = False
-    max_pages: int | None = None
-    workers: int | None = None
-    hosts: tuple[str, ...] = ()
-    groups: tuple[str, ...] = ()
+    urls: Texts = field(default=(), repr=False)
+    files: Texts = ()
+    fresh: Flag = False
+    close_when_done: Flag = False
+    max_pages: Annotated[int | None, count(1, 10**12)] = None
+    workers: Annotated[int | None, count(1, MAX_WORKERS)] = None
+    hosts: Texts = ()
+    groups: Texts = ()
     args: Mapping[str, str] = field(default_factory=dict, repr=False)
     settings: Mapping[str, str] = field(default_factory=dict, repr=False)
-    catch_up: float = 3600
+    catch_up: Seconds = 3600
 
     @property
     def rule(self) -> str:
@@ -58,7 +61,7 @@ class Schedule:
 
     def times_after(self, moment: float) -> Iterator[float]:
         for due in CronSim(self.cron, datetime.fromtimestamp(moment, ZoneInfo(self.timezone))):
-            # In the second pass of a repeated hour, cronsim gives times of the first.
+            # When clocks have just gone back, cronsim gives times from the hour's first pass.
             if due.timestamp() > moment:
                 yield due.timestamp()
 
@@ -72,8 +75,8 @@ class AlertTarget:
     name: str
     kind: Literal["webhook", "apprise"]
     url: str = field(repr=False)
-    events: tuple[str, ...] = EVENTS
-    timeout: float = 10
+    events: Texts = EVENTS
+    timeout: Seconds = 10
 
     @property
     def secrets(self) -> set[str]:

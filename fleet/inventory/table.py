@@ -4,10 +4,11 @@ import json
 import math
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import SplitResult, urlsplit
 
 from fleet.errors import UsageError, suggest
@@ -17,12 +18,13 @@ _MAX_NESTING = 20
 _DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) *([dhms]) *")
 _MAX_DAYS = 3650
 SECONDS_IN = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+_SEE_REFERENCE = "Correct it. docs/reference/inventory.md describes every key."
 
 
 class Table:
     """Each getter returns None for an absent key. Errors never quote a value: it may be secret."""
 
-    def __init__(self, values: dict[str, Any], file: str, path: str = "") -> None:
+    def __init__(self, values: dict[str, Any], file: Path, path: str = "") -> None:
         self._values = values
         self._file = file
         self._path = path
@@ -36,13 +38,18 @@ class Table:
     def has_table(self, key: str) -> bool:
         return isinstance(self._values.get(key), dict)
 
-    def error(self, key: str, problem: str, next_step: str = "") -> UsageError:
-        return UsageError(f"{self._file}: {self._path}{key} {problem}.", next_step)
+    def error(self, key: str, problem: str, next_step: str = _SEE_REFERENCE) -> UsageError:
+        return UsageError(f"{self._file.name}: {self._path}{key} {problem}.", next_step)
 
     def allow(self, keys: Collection[str]) -> None:
         for key in self._values:
             if key not in keys:
                 raise self.error(key, "is not a known key", suggest(key, keys))
+
+    def values_for(self, model: Any) -> dict[str, Any]:
+        """The values given for those of a dataclass's fields that are Annotated with a getter."""
+        getters = {field.name: getattr(field.type, "__metadata__", ()) for field in fields(model)}
+        return present(**{key: get(self, key) for key in getters for get in getters[key]})
 
     def table(self, key: str) -> "Table":
         values = self._get(key, dict, "a table") or {}
@@ -93,7 +100,7 @@ class Table:
             raise self.error(key, "must be a number of seconds above 0, and at most a day")
         return value
 
-    def fraction(self, key: str, minimum: float = 0, maximum: float = 1) -> float | None:
+    def fraction(self, key: str, minimum: float, maximum: float) -> float | None:
         value = self._number(key)
         if value is not None and not minimum <= value <= maximum:
             raise self.error(key, f"must be a number from {minimum:g} to {maximum:g}")
@@ -101,9 +108,9 @@ class Table:
 
     def duration(self, key: str) -> int | None:
         """Whole seconds, from a text such as "24h" or "1h30m"."""
-        if key not in self:
+        if (value := self._values.get(key)) is None:
             return None
-        text = self._expand(key, str(self._values[key])).strip()
+        text = self._expand(key, str(value)).strip()
         seconds = sum(float(n) * SECONDS_IN[unit] for n, unit in _DURATION_PART.findall(text))
         if _DURATION_PART.sub("", text) or not 1 <= seconds <= _MAX_DAYS * SECONDS_IN["d"]:
             raise self.error(
@@ -126,12 +133,8 @@ class Table:
 
     def url(self, key: str, schemes: tuple[str, ...], example: str) -> SplitResult:
         text = self.required_text(key, example)
-        try:
-            parts = urlsplit(text)
-            usable = parts.scheme in schemes and parts.hostname and parts.port != 0
-        except ValueError:
-            usable = False
-        if not usable or "@" in parts.path + parts.query + parts.fragment or re.search(r"\s", text):
+        parts = split_url(text, schemes)
+        if not parts or "@" in parts.path + parts.query + parts.fragment:
             raise self.error(
                 key,
                 f"is not a URL like {example}",
@@ -139,9 +142,9 @@ class Table:
             )
         return parts
 
-    def file(self, key: str, folder: Path) -> Path | None:
+    def file(self, key: str) -> Path | None:
         name = self.text(key)
-        file = folder / Path(name).expanduser() if name else None
+        file = self._file.parent / Path(name).expanduser() if name else None
         if file and not file.is_file():
             raise self.error(key, f"names {file}, which is not a file", "Correct the path.")
         return file
@@ -195,8 +198,34 @@ class Table:
         return _VARIABLE.sub(substitute, text)
 
 
-def keys_of(model: Any) -> set[str]:
-    return {field.name for field in fields(model)}
+Getter = Callable[[Table, str], Any]
+
+Flag = Annotated[bool, Table.flag]
+Seconds = Annotated[float, Table.seconds]
+Text = Annotated[str | None, Table.text]
+Texts = Annotated[tuple[str, ...], Table.texts]
+
+
+def count(minimum: int, maximum: int) -> Getter:
+    return partial(Table.count, minimum=minimum, maximum=maximum)
+
+
+def fraction(minimum: float = 0, maximum: float = 1) -> Getter:
+    return partial(Table.fraction, minimum=minimum, maximum=maximum)
+
+
+def choice(*choices: str) -> Getter:
+    return partial(Table.choice, choices=choices)
+
+
+def split_url(text: str, schemes: Collection[str]) -> SplitResult | None:
+    """None unless it has one of the schemes, a host, a valid port if any, and no spaces."""
+    try:
+        parts = urlsplit(text)
+        usable = parts.scheme in schemes and parts.hostname and parts.port != 0
+    except ValueError:
+        return None
+    return parts if usable and not re.search(r"\s", text) else None
 
 
 def present(**values: Any) -> dict[str, Any]:

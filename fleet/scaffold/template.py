@@ -1,10 +1,11 @@
-"""A draft as commented TOML."""
+"""A draft as commented TOML. The comments and the example keys come from the inventory's schema."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import tomli_w
 
+from fleet.inventory.schema import schema
 from fleet.scaffold.draft import Draft
 
 _WIDTH = 96
@@ -19,46 +20,31 @@ def _lines(draft: Draft) -> Iterator[str]:
     yield "# Paths are relative to this file. ${VAR} and ${VAR:-default} come from the environment."
     if variables := draft.variables:
         yield "#\n# It needs these variables:"
-        for name, meaning in variables.items():
-            yield _comment(f"{name}: {meaning}", "#   ")
-
-    yield from _section(draft, "project")
-    yield "[project]"
-    yield _pair("name", draft.name, "the Scrapyd project")
-    yield _pair("path", draft.path, "the folder with scrapy.cfg")
-    yield "# keep_releases = 5  # older ones are pruned, unless a job uses them"
-
-    yield from _section(draft, "redis")
-    yield "[redis]  # workers use this one, whatever the project's settings say"
-    yield _pair("url", draft.redis_url)
-    if draft.redis_password:
-        yield _pair("password", draft.redis_password)
-    yield '# worker_url = "redis://redis.internal:6379/0"  # if hosts reach it by another address'
-
-    yield "\n[defaults]  # inherited by every host"
-    yield "workers = 1  # processes per host for each started spider"
-    yield '# username = "ops"  # a host without one is looked up in ~/.netrc'
-    yield '# password = "${SCRAPYD_PASSWORD}"'
-    yield '# settings = { LOG_LEVEL = "INFO" }'
-
-    yield from _section(draft, "hosts")
-    for host in draft.hosts:
-        keys = {key: value for key, value in vars(host).items() if value and key != "name"}
-        yield tomli_w.dumps({"hosts": {host.name: keys}}).rstrip()
-        yield '# groups = ["eu"]  # for --group\n'
-
-    yield "# [spiders.myspider]  # optional"
-    yield "# settings = { DOWNLOAD_DELAY = 0.5 }"
-    yield '# args = { category = "news" }'
+        yield from (_comment(f"{name}: {meaning}", "#   ") for name, meaning in variables.items())
+    tables: dict[str, Mapping[str, object]] = {
+        "project": {"name": draft.name, "path": draft.path},
+        "redis": {"url": draft.redis_url, "password": draft.redis_password},
+        "defaults": {"workers": 1},
+    }
+    for table in (line.table for line in schema() if line.beside and not line.key):
+        yield ""
+        yield from map(_comment, draft.notes.get(table, ()))
+        if table == "hosts":
+            yield "\n\n".join(_table(table, vars(host), host.name) for host in draft.hosts)
+        else:
+            yield _table(table, tables.get(table, {}))
 
 
-def _section(draft: Draft, name: str) -> Iterator[str]:
-    yield ""
-    yield from (_comment(note) for note in draft.notes[name])
-
-
-def _pair(key: str, value: str, comment: str = "") -> str:
-    return tomli_w.dumps({key: value}).rstrip() + (comment and f"  # {comment}")
+def _table(table: str, given: Mapping[str, object], name: str | None = None) -> str:
+    """The given values, then the schema's other examples, commented out."""
+    header, *keys = (line for line in schema() if line.table == table and line.code)
+    values = {key: value for key, value in given.items() if value and not (name and key == "name")}
+    hints = {line.key: line.beside for line in keys}
+    code = tomli_w.dumps({table: {name: {}}}).rstrip() if name else header.code
+    rows = [(code if values else f"# {code}", header.beside)]
+    rows += [(tomli_w.dumps({k: v}).rstrip(), hints.get(k, "")) for k, v in values.items()]
+    rows += [(f"# {key.code}", key.beside) for key in keys if key.beside and key.key not in values]
+    return "\n".join(f"{code}  # {hint}" if hint else code for code, hint in rows)
 
 
 def _comment(text: str, prefix: str = "# ") -> str:

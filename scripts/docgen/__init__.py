@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from . import commands
+from . import commands, inventory
 
 ROOT = Path(__file__).parents[2]
 PAGES: dict[str, Callable[[], str]] = {
     "docs/reference/commands.md": commands.page,
+    "docs/reference/inventory.md": inventory.page,
 }
