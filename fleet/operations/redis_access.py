@@ -18,7 +18,9 @@ from fleet.inventory import RedisServer
 from fleet.store.client.connection import is_tls, with_tls_files
 from fleet.store.client.topology import SINGLE, NoMasterError, Topology
 
-WIDEN_THE_ACL = "Allow that with ACL SETUSER. docs/redis.md has the rule that fleet needs."
+WIDEN_THE_ACL = (
+    "Allow that with ACL SETUSER. docs/how-to/set-up-redis.md has the rule that fleet needs."
+)
 
 
 def url_of(server: RedisServer) -> str:

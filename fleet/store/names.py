@@ -1,4 +1,4 @@
-"""The name of every key that fleet owns. docs/records.md describes what each holds."""
+"""The name of every key that fleet owns. docs/reference/stored-formats.md describes each."""
 
 from __future__ import annotations
 

@@ -41,7 +41,7 @@ class Servers:
         return self.adopt(start_redis(folder, port, program=SERVER, **options))
 
     def kvrocks(self, port=None, password=None, program=SERVER):
-        """Set up as docs/redis.md says."""
+        """Set up as docs/how-to/set-up-redis.md says."""
         port = port or free_port()
         config = self._folder / f"kvrocks-{port}" / "kvrocks.conf"
         config.parent.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,7 @@ from tests.support.waiting import wait_for
 
 PASSWORD = "s3cret/@word"
 SENTINEL_PASSWORD = "watch-w0rd"
-# As in docs/redis.md.
+# As in docs/how-to/set-up-redis.md.
 RULE = "~* +@all -@dangerous +info +role +cluster|slots"
 
 
