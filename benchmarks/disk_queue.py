@@ -49,8 +49,8 @@ class Caller:
         self._sequence = count(1)
 
     def call(self, results, room=0, is_leaving=False):
-        call = lease.Call(next(self._sequence), results, lease.Wishes(room), is_leaving)
-        return self._lease.sync(call, may_take_over=False, was_cut_off=False)
+        call = lease.Call(next(self._sequence), results, lease.WorkerState(room), is_leaving)
+        return self._lease.sync(call)
 
     def queue(self, urls, noise):
         """Returns the seconds that the call took."""
@@ -58,13 +58,13 @@ class Caller:
             hashlib.sha1(url.encode()).hexdigest(): queued_request(url, noise.randbytes(1000))
             for url in urls
         }
-        return timed(self.call, [lease.Result("request", "", f, 0, r) for f, r in requests.items()])
+        return timed(self.call, [lease.Result.request(f, 0, r) for f, r in requests.items()])
 
     def take(self):
         finished = []
         for _ in range(TAKEN // ROOM):
             work = self.call(finished, ROOM).work
-            finished = [lease.Result("finish", each.claim, "passed") for each in work]
+            finished = [lease.Result.finish(each.claim, "passed") for each in work]
         self.call(finished, is_leaving=True)
 
 

@@ -41,9 +41,9 @@ class Sender:
     def send(self, first):
         """One batch of URLs. Returns how many were queued."""
         urls = (f"https://example.com/page/{n}".encode() for n in range(first, first + BATCH))
-        results = [lease.Result("request", "", hashlib.sha1(u).hexdigest(), 0, "") for u in urls]
-        call = lease.Call(next(self._sequence), results, lease.Wishes())
-        self._lease.sync(call, may_take_over=False, was_cut_off=False)
+        results = [lease.Result.request(hashlib.sha1(u).hexdigest(), 0, "") for u in urls]
+        call = lease.Call(next(self._sequence), results)
+        self._lease.sync(call)
         queued = self.client.llen(KEYS.queue)
         self.client.delete(KEYS.queue)
         return queued

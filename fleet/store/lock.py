@@ -24,7 +24,9 @@ class Lock:
 
     def acquire(self) -> str | None:
         """Take the lock and keep it renewed, or return who holds it."""
-        held = scripts.run(self._client, "take_lock", [self._key], [self._token, EXPIRY_SECONDS])
+        held = scripts.run(
+            self._client, "project/take_lock", [self._key], [self._token, EXPIRY_SECONDS]
+        )
         if held is not None:
             return str(held.decode().partition(" ")[2])
         threading.Thread(target=self._keep_renewing, daemon=True).start()
@@ -45,4 +47,6 @@ class Lock:
                 self.renew()
 
     def _expire_in(self, seconds: int) -> bool:
-        return bool(scripts.run(self._client, "expire_lock", [self._key], [self._token, seconds]))
+        return bool(
+            scripts.run(self._client, "project/expire_lock", [self._key], [self._token, seconds])
+        )

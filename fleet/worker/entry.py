@@ -58,7 +58,7 @@ def _enter() -> None:
         for name in ("manifest.json", "deployment.json")
     )
     sys.path[:0] = [str(root / path) for path in manifest["paths"]]
-    globals().update(import_module("_fleet.worker.bootstrap").boot(manifest, deployment))
+    globals().update(import_module("_fleet.worker.startup.bootstrap").boot(manifest, deployment))
 
 
 _enter()

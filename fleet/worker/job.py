@@ -1,6 +1,4 @@
-"""This process as a job: its order, its heartbeat, and how it ends."""
-
-from __future__ import annotations
+"""This process as a job: its spec, its heartbeat, and how it ends."""
 
 import atexit
 import logging
@@ -14,96 +12,74 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
-from types import TracebackType
-from typing import Any, NoReturn, TypeVar
+from typing import Any
 
 from redis import RedisError
 
-from ..store import NewerFormatError, Store
+from ..store import Store
 from ..store.crawl.history import History
-from ..store.project.jobs import BEAT_SECONDS, Heartbeat, JobRecord
-from .connection import TIMEOUT_SECONDS, Connection
-from .outage import first_contact, later_contact
+from ..store.project.jobs import BEAT_SECONDS, Heartbeat, JobSpec
+from .compat.crawler import got_stop_signal
+from .outage import NO_ANSWER, T, wait_for_redis
 from .secrets import Secrets
-from .vitals import Vitals, installed_versions
+from .system_metrics import SystemMetrics, installed_versions
 
-T = TypeVar("T")
-
-# After this long, the signal that Scrapyd was to send is taken to have been lost.
-SIGNAL_PATIENCE_SECONDS = 3
+# If the signal that Scrapyd was asked to send has not come by then, the job signals itself.
+SIGNAL_TIMEOUT_SECONDS = 3
 
 logger = logging.getLogger("fleet")
 
 
 class Job:
-    """A job that `fleet start` scheduled has an order. One that curl scheduled has none."""
+    """A job that fleet scheduled has a spec. One that was scheduled with curl has none.
+
+    Each function in `metrics` returns some of the heartbeat's fields, on the heartbeat's thread.
+    """
 
     def __init__(
-        self, job_id: str, deployment: Mapping[str, Any], store: Store, record: JobRecord | None
+        self, job_id: str, deployment: Mapping[str, Any], store: Store, spec: JobSpec | None
     ) -> None:
-        self.id = job_id
-        self.store = store
-        self.spec = order = record.spec if record else None
+        self.id, self.store, self.spec = job_id, store, spec
         self.secrets = secrets = Secrets(deployment)
-        self.args = order.args | secrets.look_up(order.secret_args) if order else {}
-        self.settings = order.settings | secrets.look_up(order.secret_settings) if order else {}
-        self.is_probe = order is not None and order.probe
-        self.host = order.host if order else socket.gethostname()
-        self.sources: list[Callable[[], dict[str, Any]]] = [Vitals().read]
+        self.args = spec.args | secrets.look_up(spec.secret_args) if spec else {}
+        self.settings = spec.settings | secrets.look_up(spec.secret_settings) if spec else {}
+        self.is_probe = spec is not None and spec.probe
+        self.host = spec.host if spec else socket.gethostname()
+        self.metrics: list[Callable[[], dict[str, Any]]] = [SystemMetrics().read]
         self.history: History | None = None
-        self._report = Heartbeat(
-            spider=order.spider if order else "",
+        self._heartbeat = Heartbeat(
+            spider=spec.spider if spec else "",
             release=deployment["release"],
             hostname=socket.gethostname(),
             pid=os.getpid(),
             started_at=store.now(),
             versions=installed_versions(),
         )
-        self._beating = threading.Lock()
-        self._asked_to_close = False
+        self._lock = threading.Lock()
+        self._has_signalled = False
         self._stop_seen_at: float | None = None
 
-    @classmethod
-    def begin(
-        cls,
-        job_id: str,
-        deployment: Mapping[str, Any],
-        connection: Connection,
-        log_file: str | None,
-    ) -> Job:
-        def look_up() -> tuple[Job, JobRecord | None]:
-            url, topology = connection.url, connection.topology
-            store = Store.open(url, deployment["project"], TIMEOUT_SECONDS, topology)
-            record = store.jobs.get([job_id]).get(job_id)
-            return cls(job_id, deployment, store, record), record
+    def start_heartbeat(self) -> None:
+        """Send one every second from now on, and report an uncaught error and the exit."""
+        previous_hook = sys.excepthook
 
-        try:
-            job, record = first_contact(look_up, connection, partial(_log, log_file))
-        except (RedisError, NewerFormatError) as error:
-            _refuse(f"This host cannot use Redis at {connection.address}: {error}", log_file)
-        if job.spec is None and job_id.startswith(deployment["release"]):
-            _refuse("Redis has lost this job's arguments and settings.", log_file)
-        if job.spec and record and record.stop:
-            job.end(close_reason="shutdown")
-            sys.exit()
-        job._watch_process()
-        return job
+        def on_crash(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+            self.fail(error)
+            previous_hook(kind, error, trace)
 
-    def despite_outage(self, step: Callable[[], T]) -> T:
-        """Repeat a step of the start-up until Redis is there for it."""
-        client, names = self.store.client, self.store.names
-        keys = names.format, names.crawl(self._report.spider).state  # A Cluster has them apart.
-        return later_contact(
-            step, lambda: [client.exists(key) for key in keys], self._is_closing, logger.log
-        )
+        sys.excepthook = on_crash
+        atexit.register(self.end)
+        threading.Thread(target=self._keep_beating, name="fleet-heartbeat", daemon=True).start()
 
     def update(self, **changes: Any) -> None:
-        """Change the report, and send it at once."""
-        with self._beating:
-            self._report = replace(self._report, **changes)
-        self._beat()
+        """Change fields of the heartbeat, and send it at once."""
+        with self._lock, suppress(RedisError):
+            self._heartbeat = heartbeat = replace(self._heartbeat, **changes)
+            for read in self.metrics:
+                heartbeat = replace(heartbeat, **read())
+            self._obey(self.store.jobs.beat(self.id, heartbeat))
+            if self.history:
+                self.history.record(self.id, heartbeat)
 
     def fail(self, error: BaseException) -> None:
         summary = "".join(traceback.format_exception_only(error)).strip()
@@ -112,60 +88,42 @@ class Job:
     def end(self, **changes: Any) -> None:
         self.update(phase="ended", **changes)
 
-    def _watch_process(self) -> None:
-        previous_hook = sys.excepthook
+    def despite_outage(self, step: Callable[[], T]) -> T:
+        """Repeat a start-up step while fleet's Redis is down. If that Redis answers, the error
+        came from another one that the project uses, and is raised."""
+        names, answered = self.store.names, 0
 
-        def on_crash(
-            kind: type[BaseException], error: BaseException, trace: TracebackType | None
-        ) -> None:
-            self.fail(error)
-            previous_hook(kind, error, trace)
+        def is_outage(error: Exception) -> bool:
+            nonlocal answered
+            try:
+                # On a Cluster, the project's keys and the crawl's may be on different nodes.
+                for key in (names.format, names.crawl(self._heartbeat.spider).state):
+                    self.store.client.exists(key)
+                answered += 1
+            except NO_ANSWER:
+                answered = 0
+            # Allow one more try, as the outage may have ended just after the step failed.
+            return answered <= 1 and not self._is_closing()
 
-        sys.excepthook = on_crash
-        atexit.register(self.end)
-        threading.Thread(target=self._keep_beating, name="fleet-heartbeat", daemon=True).start()
+        return wait_for_redis(step, is_outage, logger.log)
 
     def _keep_beating(self) -> None:
-        while self._report.phase != "ended":
-            self._beat()
+        while self._heartbeat.phase != "ended":
+            self.update()
             time.sleep(BEAT_SECONDS)
 
-    def _beat(self) -> None:
-        with self._beating, suppress(RedisError):
-            report = self._report
-            for read in self.sources:
-                report = replace(report, **read())
-            self._obey(self.store.jobs.beat(self.id, report), report)
-            if self.history:
-                self.history.record(self.id, report)
-
-    def _obey(self, stop: str | None, report: Heartbeat) -> None:
-        """End this job when Scrapyd can't: it forgets its jobs when it restarts."""
-        if stop == "kill" and report.phase != "ended":
+    def _obey(self, stop: str | None) -> None:
+        """Act on a stop requested through Redis. Scrapyd can't stop a job that it has forgotten."""
+        if stop == "kill" and self._heartbeat.phase != "ended":
             os._exit(1)
-        if stop and report.phase == "running":
+        if stop and self._heartbeat.phase == "running":
             self._stop_seen_at = self._stop_seen_at or time.monotonic()
-            is_overdue = time.monotonic() - self._stop_seen_at > SIGNAL_PATIENCE_SECONDS
+            is_overdue = time.monotonic() - self._stop_seen_at > SIGNAL_TIMEOUT_SECONDS
+            # A second signal would make Scrapy drop the requests in flight.
             if (stop != "signalled" or is_overdue) and not self._is_closing():
-                self._asked_to_close = True
-                logger.info("Stopping, as asked through Redis")
+                self._has_signalled = True
+                logger.info("Stopping, as requested through Redis")
                 os.kill(os.getpid(), signal.SIGTERM)
 
     def _is_closing(self) -> bool:
-        """A second signal would make Scrapy drop what is in flight. The first swaps handlers."""
-        handler = getattr(signal.getsignal(signal.SIGTERM), "__name__", "")
-        return self._asked_to_close or "kill" in handler
-
-
-def _refuse(reason: str, log_file: str | None) -> NoReturn:
-    """Exit before Scrapy logs anything, leaving the reason where `fleet start` will look."""
-    _log(log_file, logging.CRITICAL, reason)
-    sys.exit(reason)
-
-
-def _log(file: str | None, level: int, message: str) -> None:
-    """As Scrapy would, before it has set up its logging."""
-    if file:
-        when, name = time.strftime("%Y-%m-%d %H:%M:%S"), logging.getLevelName(level)
-        with Path(file).open("a", encoding="utf-8") as log:
-            log.write(f"{when} [fleet] {name}: {message}\n")
+        return self._has_signalled or got_stop_signal()

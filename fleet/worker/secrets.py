@@ -1,6 +1,4 @@
-"""The passwords that were added to this egg as it was uploaded."""
-
-from __future__ import annotations
+"""The passwords that were added to this egg at upload: looking them up, and masking them."""
 
 import logging
 import re

@@ -17,7 +17,7 @@ from fleet.inventory import load_inventory
 from fleet.operations.context import Fleet
 from fleet.operations.supervisor.scene import records_of
 from fleet.store import Store
-from fleet.store.crawl.lease import Call, Lease, Result, Wishes
+from fleet.store.crawl.lease import Call, Lease, Result
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
 from tests.support.servers import IS_KVROCKS
@@ -308,8 +308,8 @@ def test_a_call_that_the_server_dies_in_is_applied_whole_or_not_at_all(rig, serv
         """Returns the server's CPU time for it."""
         before = process.cpu_times().user
         names = [f"{sequence}:{n}" for n in range(CALL_SIZE)]
-        results = [Result("request", "", name, 0, name) for name in names]
-        lease.sync(Call(sequence, results, Wishes()), may_take_over=False, was_cut_off=False)
+        results = [Result.request(name, 0, name) for name in names]
+        lease.sync(Call(sequence, results))
         return process.cpu_times().user - before
 
     halfway = queue(1) / 2 + process.cpu_times().user

@@ -19,7 +19,7 @@ from fleet.operations.activity import MAX_POINTS, activity, chart
 from fleet.store import Store
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.history import TIERS
-from fleet.store.crawl.lease import Call, Lease, Result, Wishes
+from fleet.store.crawl.lease import Call, Lease, Result
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.jobs import Heartbeat
 from tests.support.dashboard import KEYS, fleet_of, history_of, total
@@ -99,9 +99,9 @@ def test_history_keeps_one_day_in_bounded_space(rig):
 def test_the_latest_failures_are_found_among_many_until_they_are_cleared(rig):
     script = CrawlScript(rig.redis, Store(rig.redis, rig.name).names.crawl("tree"), KEYS)
     failures = [Failure(f"http://a.test/{n}", "HTTP 500", "", "a", "job", n) for n in range(900)]
-    results = [Result("lost", "", failure.dump()) for failure in failures]
+    results = [Result.lost(failure.dump()) for failure in failures]
     lease = Lease(script, "job", 60, takes_seeds=False, has_start=False)
-    lease.sync(Call(1, results, Wishes()), may_take_over=False, was_cut_off=False)
+    lease.sync(Call(1, results))
     assert history_of(rig).latest_failures(3) == failures[:-4:-1]
     rig.redis.delete(script.names.failures)
     assert history_of(rig).latest_failures(3) == []

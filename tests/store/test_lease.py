@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from fleet.store import Store
-from fleet.store.crawl.lease import Call, Lease, Result, Wishes
+from fleet.store.crawl.lease import Call, Lease, Result, WorkerState
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
 
@@ -16,10 +16,10 @@ class Worker:
     def __init__(self, store, name, seconds=60):
         script = CrawlScript(store.client, store.names.crawl("s"), KEYS)
         self.lease = Lease(script, name, seconds, takes_seeds=True, has_start=False)
-        self.call = Call(0, [], Wishes())
+        self.call = Call(0, [])
 
-    def sync(self, *results, room=0, **flags):
-        self.call = Call(self.call.sequence + 1, results, Wishes(room=room))
+    def sync(self, *results, free_slots=0, **flags):
+        self.call = Call(self.call.sequence + 1, results, WorkerState(free_slots=free_slots))
         return self.repeat(**flags)
 
     def repeat(self, may_take_over=False, was_cut_off=False):
@@ -37,15 +37,14 @@ def store(rig):
 
 
 def results_of(work):
-    return Result("item", work.claim, "s:items", work.payload), Result(
-        "finish", work.claim, "succeeded"
-    )
+    item = Result.item("s:items", work.payload).under(work.claim)
+    return item, Result.finish(work.claim, "succeeded")
 
 
 def test_a_repeat_gets_the_same_answer_and_is_applied_once(store):
     worker = Worker(store, "w")
-    [first] = worker.sync(room=1).work
-    answer = worker.sync(*results_of(first), room=1)
+    [first] = worker.sync(free_slots=1).work
+    answer = worker.sync(*results_of(first), free_slots=1)
     assert worker.repeat() == answer
     assert [work.payload for work in answer.work] == [b"second"]
 
@@ -58,25 +57,30 @@ def test_a_repeat_gets_the_same_answer_and_is_applied_once(store):
     assert store.client.lrange("s:items", 0, -1) == [b"first"]
 
 
-@pytest.mark.parametrize(("was_cut_off", "strikes"), [(True, 0), (False, 2)])
-def test_late_results_are_refused_and_an_outage_is_not_blamed(store, was_cut_off, strikes):
+@pytest.mark.parametrize(("was_cut_off", "counted"), [(True, 0), (False, 2)])
+def test_late_results_are_refused_and_an_outage_is_not_blamed(store, was_cut_off, counted):
     worker = Worker(store, "w")
-    first, _ = worker.sync(room=2).work
+    first, _ = worker.sync(free_slots=2).work
     worker.expire()
     Worker(store, "survivor").sync(may_take_over=True)
     assert worker.sync(*results_of(first), was_cut_off=was_cut_off).earlier_claims_void
     assert not store.client.exists("s:items")
     assert store.client.lrange("s:queue", 0, -1) == [b"second", b"first"]
-    assert store.client.hlen("fleet:p:crawl:s:strikes") == strikes
+    assert store.client.hlen("fleet:p:crawl:s:strikes") == counted
 
 
 def test_a_key_of_the_wrong_type_refuses_the_whole_call(store):
     worker = Worker(store, "w")
-    [first] = worker.sync(room=1).work
+    [first] = worker.sync(free_slots=1).work
     store.client.set("s:items", "theirs")
     with pytest.raises(Exception, match="s:items is a string"):
-        worker.sync(Result("request", "", "fingerprint", 0, "child"), *results_of(first))
+        worker.sync(Result.request("fingerprint", 0, "child"), *results_of(first))
     assert not store.client.exists("s:seen")
     store.client.delete("s:items")
     worker.repeat()
     assert store.client.lrange("s:items", 0, -1) == [b"first"]
+
+
+def test_digests_match_those_in_failures_that_the_first_release_stored():
+    results = [Result.item("s:items", b"{}").under("1:1"), Result.request("", -1, b"payload")]
+    assert [result.digest() for result in results] == ["8e7f83776a8f4c3e", "3fcefbbaaef6acc7"]

@@ -6,7 +6,7 @@ from fleet.inventory import load_inventory
 from fleet.operations.dupefilters import wanted_dupefilter
 from fleet.operations.orders import inputs_of
 from fleet.store import Store
-from fleet.store.crawl.lease import Call, Lease, Result, Wishes
+from fleet.store.crawl.lease import Call, Lease, Result
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import DesiredState, Keys, SpiderInfo
 
@@ -34,12 +34,12 @@ class Sender:
     def send(self, *fingerprints):
         """Returns those that were queued."""
         self.sequence += 1
-        results = [Result("request", "", text, 0, text) for text in map(str, fingerprints)]
-        self.call = Call(self.sequence, results, Wishes())
+        results = [Result.request(text, 0, text) for text in map(str, fingerprints)]
+        self.call = Call(self.sequence, results)
         return self.repeat()
 
     def repeat(self):
-        self.answer = self.lease.sync(self.call, may_take_over=False, was_cut_off=False)
+        self.answer = self.lease.sync(self.call)
         return [text.decode() for text in self.store.client.rpop(KEYS.queue, 10_000) or []]
 
 

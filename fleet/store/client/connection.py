@@ -1,4 +1,4 @@
-"""A Redis client that gives up on time and never repeats a command by itself."""
+"""A Redis client that has timeouts, and never resends a command by itself."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .topology import SINGLE, ClusterLocator, Locator, SentinelLocator, Topology
 
 # Sentinels are asked in the middle of other calls, and a worker's lease must outlast silent ones.
 _SENTINEL_TIMEOUT_SECONDS = 1
-# Below any sensible timeout of the call that waits.
+# Shorter than any sensible socket timeout, so that WAIT returns before that expires.
 _REPLICA_WAIT_MS = 500
 
 
@@ -43,7 +43,7 @@ def locator_for(url: str, timeout: float, topology: Topology) -> Locator | None:
 
 
 def await_replica(client: redis.Redis, key: str) -> None:
-    """Give a replica a moment to get all that was written beside `key`, before that is acted on."""
+    """Wait briefly for a replica to copy the writes to `key`'s server, so a failover keeps them."""
     if not isinstance(client, RoutedRedis):
         return
     with suppress(redis.RedisError):  # The write itself has succeeded.
@@ -72,7 +72,7 @@ def tls_options(url: str) -> dict[str, str]:
 
 
 def with_options(url: str, options: Mapping[str, str]) -> str:
-    """redis-py reads a URL's query as options. Those that it has already stay."""
+    """Add redis-py options to a URL's query. Options that are already there win."""
     parts = urlsplit(url)
     query = urlencode({**options, **dict(parse_qsl(parts.query))})
     return parts._replace(query=query).geturl() if options else url
@@ -82,7 +82,7 @@ def with_tls_files(url: str, files: Mapping[str, object]) -> str:
     """`files` are paths, by the name of redis-py's option."""
     if not files or not is_tls(url):
         return url
-    # redis-py 5 checks no name unless it is told to.
+    # By default, redis-py 5 does not check the certificate's host name.
     return with_options(url, {"ssl_check_hostname": "true"} | {k: str(v) for k, v in files.items()})
 
 

@@ -51,7 +51,7 @@ class RoutedRedis(redis.Redis):
         return {address: self.nodes.at(address) for address in self._locator.masters()}
 
     def key_of(self, command: Sequence[Any]) -> bytes:
-        """Where this guesses wrong, the node redirects."""
+        """Guess a command's first key. If the guess is wrong, the node answers with a redirect."""
         keys = command[3 : 3 + int(command[2])] if command[0] in _SCRIPT_CALLS else command[1:2]
         return bytes(self.get_encoder().encode(keys[0])) if keys else self._home  # type: ignore[no-untyped-call]
 
@@ -68,7 +68,7 @@ class RoutedRedis(redis.Redis):
         return self.route(self.key_of(args), send)
 
     def route(self, key: bytes, send: Callable[[Any, bool], Any]) -> Any:
-        """Only a redirect is sent again: the node that gave it ran nothing."""
+        """Send to the key's master. Resend only after a redirect, when nothing has been run."""
         address, is_asking = self._locator.locate(key), False
         for _ in range(_MOST_REDIRECTS):
             try:
@@ -77,16 +77,16 @@ class RoutedRedis(redis.Redis):
                 is_asking = not isinstance(redirect, MovedError)
                 address = (redirect.host or address[0], redirect.port)
                 if not is_asking:
-                    self._locator.doubt()
+                    self._locator.invalidate()
             except (redis.ConnectionError, redis.TimeoutError):
-                self._locator.doubt()
+                self._locator.invalidate()
                 raise
             except redis.ResponseError as error:
-                passing = (ReadOnlyError, ClusterDownError, TryAgainError)
-                # Redis 6 wraps what a script's command was told.
-                if not isinstance(error, passing) and "-READONLY" not in str(error):
+                temporary = (ReadOnlyError, ClusterDownError, TryAgainError)
+                # Inside a script, Redis 6 wraps this error in another.
+                if not isinstance(error, temporary) and "-READONLY" not in str(error):
                     raise
-                self._locator.doubt()
+                self._locator.invalidate()
                 raise redis.ConnectionError(f"a failover or move is under way: {error}") from error
         raise redis.ConnectionError("the Cluster's nodes disagree on which has the key")
 
@@ -97,7 +97,7 @@ class RoutedRedis(redis.Redis):
         return self.node_for(self._home).pubsub(**options)
 
     def scan(self, cursor: Any = 0, *args: Any, **options: Any) -> Any:
-        """One master after another. The cursor holds both which, and that one's own cursor."""
+        """Scan each master in order. The cursor encodes the master and that master's own cursor."""
         masters = list(self.masters().values())
         inner, index = divmod(int(cursor), len(masters))
         inner, keys = masters[index].scan(inner, *args, **options)

@@ -1,4 +1,4 @@
-"""Runs the Lua files in store/lua."""
+"""Runs the Lua files in store/lua. A line `-- include x` stands for the file shared/x.lua."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ _INCLUDE = re.compile(r"^-- include (\w+)$", re.MULTILINE)
 
 
 def run(client: Redis, name: str, keys: Sequence[str], args: Sequence[Any] = ()) -> Any:
-    """An empty key is one that the spider lacks."""
+    """Run a script such as "crawl/sync". Pass "" for a key that the spider does not have."""
     source, digest = _load(name)
-    # A Cluster or an ACL would refuse the empty name, so it gets one beside the last key.
+    # A Cluster or an ACL would refuse an empty name, so make up an unused one from the last key.
     keys = [key or f"{keys[-1]}:absent" for key in keys]
     try:
         return _atomically(client, "EVALSHA", digest, len(keys), *keys, *args)
@@ -30,8 +30,8 @@ def run(client: Redis, name: str, keys: Sequence[str], args: Sequence[Any] = ())
 
 
 def _atomically(client: Any, *command: Any) -> Any:
-    """Kvrocks saves each of a script's writes by itself, unless it is in a transaction. A full
-    Redis would refuse the transaction, also for a script that frees memory."""
+    """On Kvrocks, a script's writes are saved atomically only inside a transaction. Redis gets no
+    transaction, as when full it would refuse one even for a script that frees memory."""
     if not is_kvrocks(client):
         return client.execute_command(*command)
     [reply] = client.pipeline().execute_command(*command).execute(raise_on_error=False)

@@ -14,10 +14,10 @@ from ..record import Record
 
 Address = tuple[str, int]
 
-# A deposed master goes on accepting writes until it is told, so no error says that it is time.
+# After a failover the old master accepts writes for a while, so waiting for an error won't do.
 _ASK_SENTINELS_EVERY_SECONDS = 1
-# A silent Sentinel costs a timeout, which every call must not pay.
-_SHUN_SECONDS = 10
+# A Sentinel that does not answer is skipped for this long, so not every call waits for it.
+_SKIP_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -42,13 +42,13 @@ class Locator(Protocol):
 
     def masters(self) -> list[Address]: ...
 
-    def doubt(self) -> None:
-        """Look again before the next answer."""
+    def invalidate(self) -> None:
+        """Drop the cached answer, so that the next call asks the servers again."""
 
 
 class SentinelLocator:
     def __init__(self, sentinels: Sequence[redis.Redis], name: str) -> None:
-        self._shunned_until: dict[Any, float] = dict.fromkeys(sentinels, 0)
+        self._skip_until: dict[Any, float] = dict.fromkeys(sentinels, 0)
         self._name = name
         self._master: Address | None = None
         self._epoch = 0
@@ -63,14 +63,14 @@ class SentinelLocator:
     def masters(self) -> list[Address]:
         return [self.locate(b"")]
 
-    def doubt(self) -> None:
+    def invalidate(self) -> None:
         self._good_until = 0
 
     def _ask_all(self) -> Address:
         """The latest epoch wins, as a Sentinel that was cut off still names the old master."""
         answers, problem = [], None
-        for sentinel, shunned_until in self._shunned_until.items():
-            if self._master and time.monotonic() < shunned_until:
+        for sentinel, skip_until in self._skip_until.items():
+            if self._master and time.monotonic() < skip_until:
                 continue
             try:
                 epoch = sentinel.sentinel_master(self._name)["config-epoch"]
@@ -80,11 +80,11 @@ class SentinelLocator:
                 )
                 answers.append((int(epoch), (host.decode(), int(port))))
             except redis.RedisError as error:
-                self._shunned_until[sentinel] = time.monotonic() + _SHUN_SECONDS
+                self._skip_until[sentinel] = time.monotonic() + _SKIP_SECONDS
                 if problem is None or type(error) is not redis.ConnectionError:
                     problem = error
-        # Only all of them together can go back, as when they have been set up anew.
-        if answers and (max(answers)[0] >= self._epoch or len(answers) == len(self._shunned_until)):
+        # Accept an older epoch only if every Sentinel answered, as when they were set up anew.
+        if answers and (max(answers)[0] >= self._epoch or len(answers) == len(self._skip_until)):
             self._epoch, master = max(answers)
             return master
         if self._master:  # Without Sentinels there is no failover either.
@@ -97,24 +97,24 @@ class ClusterLocator:
         self._nodes = list(nodes)
         self._client_at = client_at
         self._ranges: list[tuple[int, int, Address]] = []
-        self._is_doubted = True
+        self._is_stale = True
 
     def locate(self, key: bytes) -> Address:
         slot = key_slot(key)
         for first, last, master in self._current_ranges():
             if first <= slot <= last:
                 return master
-        self.doubt()
+        self.invalidate()
         raise NoMasterError(f"no node of the Cluster serves slot {slot}")
 
     def masters(self) -> list[Address]:
         return sorted({master for _, _, master in self._current_ranges()})
 
-    def doubt(self) -> None:
-        self._is_doubted = True
+    def invalidate(self) -> None:
+        self._is_stale = True
 
     def _current_ranges(self) -> list[tuple[int, int, Address]]:
-        if self._is_doubted:
+        if self._is_stale:
             asked, slots = self._ask_any()
             ranges, members = [], []
             for first, last, *servers in slots:
@@ -124,7 +124,7 @@ class ClusterLocator:
                 members += shard
             # The next to be asked is another, in case this one is cut off and out of date.
             others = [node for node in dict.fromkeys([*self._nodes, *members]) if node != asked]
-            self._nodes, self._ranges, self._is_doubted = [*others, asked], ranges, False
+            self._nodes, self._ranges, self._is_stale = [*others, asked], ranges, False
         return self._ranges
 
     def _ask_any(self) -> tuple[Address, Any]:

@@ -60,7 +60,9 @@ class Clearing:
         keys = [self._keys.dupefilter or "", names.accepted, names.state, names.saved_dupefilter]
         for i in range(0, len(urls), _BATCH):
             pairs = [(fingerprints[u], f"{self._keys.start} {u}") for u in urls[i : i + _BATCH]]
-            found += scripts.run(self._client, "forget", keys, [v for pair in pairs for v in pair])
+            found += scripts.run(
+                self._client, "queue/forget", keys, [v for pair in pairs for v in pair]
+            )
         return {url: Found(*map(bool, places)) for url, places in zip(urls, found, strict=True)}
 
     def clear(self, parts: Collection[Part]) -> None:
@@ -68,7 +70,7 @@ class Clearing:
         spiders = [key for part, key in keys_by_part(self._keys).items() if part in parts]
         fleets = [key for part in parts for key in self._records_of(part)]
         keys = [self._names.state, *spiders, *fleets]
-        scripts.run(self._client, "clear", keys, sorted(self._state_fields_of(parts)))
+        scripts.run(self._client, "crawl/clear", keys, sorted(self._state_fields_of(parts)))
 
     def _drain_keys(self) -> list[str]:
         prefix = self._names.prefix

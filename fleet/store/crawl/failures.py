@@ -44,4 +44,4 @@ class Failures:
 
     def retry(self, ids: Sequence[str]) -> int:
         batches = (ids[i : i + _BATCH] for i in range(0, len(ids), _BATCH))
-        return sum(self._script.run("retry", ids=batch) for batch in batches)
+        return sum(self._script.run("crawl/retry", ids=batch) for batch in batches)

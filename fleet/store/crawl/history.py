@@ -55,7 +55,7 @@ class History:
         process = f"recorded:{report.pid}:{started_ms}"  # Two processes can share a job id.
         arguments = [process, started_ms, json.dumps(totals), json.dumps(TIERS)]
         arguments += [int(bool(self._keys.queue)), KEPT_SECONDS if self._names.copies_jobs else 0]
-        scripts.run(self._client, "record_history", keys, arguments)
+        scripts.run(self._client, "crawl/record_history", keys, arguments)
 
     def buckets(self, tier: Tier, since: float, limit: int = -1) -> list[Bucket]:
         """The oldest first. There are none for a time at which no worker ran."""
@@ -68,7 +68,9 @@ class History:
     def latest_items(self, count: int, max_bytes: int) -> list[StoredItem]:
         if self._keys.items is None:
             return []
-        found = scripts.run(self._client, "latest_items", [self._keys.items], [count, max_bytes])
+        found = scripts.run(
+            self._client, "items/latest_items", [self._keys.items], [count, max_bytes]
+        )
         return [StoredItem(*item) for item in found]
 
     def latest_failures(self, count: int) -> list[Failure]:

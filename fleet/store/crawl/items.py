@@ -50,7 +50,7 @@ class DrainLock(Lock):
         """Free the lock if `holder` still has it."""
         token: Any = self._client.get(self._key)
         if token and token.decode().partition(" ")[2] == holder:
-            scripts.run(self._client, "expire_lock", [self._key], [token, 0])
+            scripts.run(self._client, "project/expire_lock", [self._key], [token, 0])
 
 
 class ItemList:
@@ -65,7 +65,7 @@ class ItemList:
 
     def count(self) -> int:
         """Staged items included."""
-        return int(scripts.run(self._client, "count_items", [self._staged, self.key]))
+        return int(scripts.run(self._client, "items/count_items", [self._staged, self.key]))
 
     def count_staged(self) -> int:
         return int(self._client.llen(self._staged))
@@ -74,7 +74,9 @@ class ItemList:
         """The next batch, staged items first, and where to go on from."""
         anchor = [] if cursor.previous is None else [cursor.previous]
         args = [cursor.index, min(limit, BATCH_ENTRIES), BATCH_BYTES, _SEPARATOR, *anchor]
-        index, joined = scripts.run(self._client, "read_items", [self._staged, self.key], args)
+        index, joined = scripts.run(
+            self._client, "items/read_items", [self._staged, self.key], args
+        )
         if entries := _split(joined):
             return entries, Cursor(index + len(entries), entries[-1])
         return [], Cursor(index, cursor.previous if index else None)
@@ -87,7 +89,7 @@ class ItemList:
         keys = [self._lock, self._batch, self._staged, self.key]
         batch = [secrets.token_hex(16), destination, name, min(limit, BATCH_ENTRIES), BATCH_BYTES]
         args = [lock.token, EXPIRY_SECONDS, *batch, _SEPARATOR]
-        reply = scripts.run(self._client, "stage_items", keys, args)
+        reply = scripts.run(self._client, "items/stage_items", keys, args)
         if reply is None:
             raise LockLostError
         if not reply:
@@ -96,11 +98,13 @@ class ItemList:
         return Staged(reply[0].decode(), reply[1].decode(), reply[2].decode(), _split(reply[3]))
 
     def redirect(self, batch: Staged, destination: str, name: str) -> None:
-        scripts.run(self._client, "redirect_items", [self._batch], [batch.id, destination, name])
+        scripts.run(
+            self._client, "items/redirect_items", [self._batch], [batch.id, destination, name]
+        )
 
     def release(self, batch: Staged) -> None:
         keys = [self._batch, self._staged, self._drained]
-        scripts.run(self._client, "release_items", keys, [batch.id])
+        scripts.run(self._client, "items/release_items", keys, [batch.id])
 
 
 def _split(joined: list[bytes]) -> list[bytes]:

@@ -1,41 +1,82 @@
-"""A worker's side of a crawl: the results that it sends, and the work that it gets."""
+"""A worker's call to lua/crawl/sync.lua: the results that it sends, and the work that it gets."""
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from .failures import Failure
-from .rate_limits import Demand, Rules, Turns
+from .rate_limits import Demand, Permits, Rules
 from .script import CrawlScript
 
-# passed: it led to another request (a redirect or a retry), or was ignored on purpose.
-Outcome = Literal["succeeded", "failed", "passed"]
+# "passed" counts as no page: the request was redirected or retried, or was ignored on purpose.
+ClaimOutcome = Literal["succeeded", "failed", "passed"]
 
 
 class Result(NamedTuple):
-    """One change to the crawl. With a claim, it is refused unless the worker still holds that."""
+    """One change to the crawl. Each constructor matches an action in lua/shared/results.lua.
 
-    action: Literal[
-        "request",
-        "start_request",
-        "item",
-        "start_item",
-        "lost",
-        "release",
-        "finish",
-        "park",
-        "pause",
-    ]
+    If it names a claim, Redis ignores it unless the worker still holds that claim.
+    """
+
+    action: str
+    arguments: tuple[str | bytes | int, ...]
     claim: str = ""
-    a: str | bytes = ""
-    b: str | bytes | int = ""
-    c: str | bytes = ""
+
+    @classmethod
+    def request(cls, fingerprint: str, score: int, payload: bytes) -> Result:
+        """Queue a request. With an empty fingerprint, it bypasses the dupefilter."""
+        return cls("request", (fingerprint, score, payload))
+
+    @classmethod
+    def item(cls, key: str, data: bytes) -> Result:
+        return cls("item", (key, data))
+
+    @classmethod
+    def finish(cls, claim: str, outcome: ClaimOutcome, failure: str = "") -> Result:
+        """End a claim. A failed one needs `failure`, which is a dumped Failure."""
+        return cls("finish", (outcome, failure), claim)
+
+    @classmethod
+    def release(cls, claim: str) -> Result:
+        """Put a claim's work back at the front of the queue that it came from."""
+        return cls("release", (), claim)
+
+    @classmethod
+    def park(cls, claim: str, site: str) -> Result:
+        """Set a claim's work aside until its site has permits to spare."""
+        return cls("park", (site,), claim)
+
+    @classmethod
+    def lost(cls, failure: str) -> Result:
+        """List a failure that has no work to retry."""
+        return cls("lost", (failure,))
+
+    @classmethod
+    def pause(cls, site: str, seconds: float) -> Result:
+        """Have every worker stop sending to a site for a while."""
+        return cls("pause", (site, int(seconds * 1000)))
+
+    def under(self, claim: str) -> Result:
+        """This request or item, to take effect only if the worker still holds the claim."""
+        return Result(self.action, self.arguments, claim)
+
+    def from_start(self, claim: str) -> Result:
+        """This request or item as output of start(). Redis skips it if an earlier run sent it."""
+        return Result(f"start_{self.action}", self.arguments, claim)
+
+    def digest(self) -> str:
+        """Failure records store these, so the hashed form (always three arguments) can't change."""
+        content = repr((self.action, *(*self.arguments, "")[:3])).encode()
+        return hashlib.blake2b(content, digest_size=8).hexdigest()
 
 
 class Work(NamedTuple):
+    """A newly claimed seed or request. A suspect was in flight at two crashes."""
+
     claim: str
     is_seed: bool
     payload: bytes
@@ -45,21 +86,25 @@ class Work(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Wishes:
-    """`alone` is the claim that the worker is about to run by itself, as it may be a killer."""
+class WorkerState:
+    """What a worker says of itself in each call.
 
-    room: int = 0
+    `isolated_claim` is a suspect that it runs with nothing else in flight, and `crash_failure` is
+    the dumped Failure to list for that suspect if the worker then crashes.
+    """
+
+    free_slots: int = 0
     is_busy: bool = True
-    alone: str = ""
-    if_it_dies: str = ""
-    pace: Demand = field(default_factory=Demand)
+    isolated_claim: str = ""
+    crash_failure: str = ""
+    demand: Demand = field(default_factory=Demand)
 
 
 @dataclass(frozen=True)
 class Call:
     sequence: int
     results: Sequence[Result]
-    wishes: Wishes
+    state: WorkerState = field(default_factory=WorkerState)
     is_leaving: bool = False
 
 
@@ -74,16 +119,17 @@ class Answer:
     dupefilter_size: int
     dupefilter_epoch: int
     recrawl_after: int
-    turns: dict[str, Turns]
+    permits: dict[str, Permits]
     rules: Rules | None
     parked_work_waits: bool
 
 
 @dataclass(frozen=True)
 class Lease:
-    """`job` may end in "~" and a suffix, where several processes can have one job id.
+    """One worker's hold on the work that it has claimed. It expires unless `sync` renews it.
 
-    `dupefilter` is the record to go by if the crawl has lost its own.
+    `job` is the job id, followed by "~" and a suffix where several processes may share that id.
+    `dupefilter` is the dupefilter's record, to use if Redis has lost the crawl's own copy.
     """
 
     script: CrawlScript
@@ -93,14 +139,20 @@ class Lease:
     has_start: bool
     dupefilter: str | None = None
 
-    def sync(self, call: Call, *, may_take_over: bool, was_cut_off: bool) -> Answer:
-        """After any error, repeat the very same call: Redis may have applied it."""
+    def sync(self, call: Call, *, may_take_over: bool = False, was_cut_off: bool = False) -> Answer:
+        """After any error, repeat the very same call, as Redis may have applied it.
+
+        `may_take_over` lets it revoke other workers' expired leases. `was_cut_off` says that this
+        worker could not reach Redis, so the loss of its own lease was no crash.
+        """
         keys = self.script.keys
-        key_types: dict[Any, Any] = {r.a: "list" for r in call.results if r.action == "item"}
+        item_keys = (result.arguments[0] for result in call.results if result.action == "item")
+        key_types: dict[Any, Any] = dict.fromkeys(item_keys, "list")
         key_types[keys.queue] = keys.queue_type
+        results = [(r.action, r.claim, len(r.arguments), *r.arguments) for r in call.results]
         reply = self.script.run(
-            "sync",
-            chain.from_iterable(call.results),
+            "crawl/sync",
+            chain.from_iterable(results),
             job=self.job,
             sequence=call.sequence,
             lease_ms=int(self.seconds * 1000),
@@ -111,10 +163,10 @@ class Lease:
             is_leaving=call.is_leaving,
             key_types=key_types,
             dupefilter=self.dupefilter or False,
-            **vars(call.wishes) | {"pace": vars(call.wishes.pace)},
+            **vars(call.state) | {"demand": vars(call.state.demand)},
         )
-        void, claims, won_start, has_work, waiting, close, size, epoch, recrawl, pace = reply
-        turns, rules, parked_work_waits = pace
+        void, claims, won_start, has_work, waiting, close, *rest = reply
+        size, epoch, recrawl_after, permits, rules, parked_work_waits = rest
         return Answer(
             earlier_claims_void=bool(void),
             work=[
@@ -122,11 +174,11 @@ class Lease:
                     claim.decode(),
                     kind == b"s",
                     payload,
-                    bool(suspect),
-                    note and Failure.load(note),
+                    bool(is_suspect),
+                    failure and Failure.load(failure),
                     bool(was_parked),
                 )
-                for claim, kind, payload, suspect, note, was_parked in claims
+                for claim, kind, payload, is_suspect, failure, was_parked in claims
             ],
             start_claim=f"start:{call.sequence}" if won_start else None,
             crawl_has_work=bool(has_work),
@@ -134,8 +186,8 @@ class Lease:
             close_reason=close and close.decode(),
             dupefilter_size=size,
             dupefilter_epoch=epoch,
-            recrawl_after=recrawl,
-            turns=Turns.by_site(turns),
+            recrawl_after=recrawl_after,
+            permits=Permits.by_site(permits),
             rules=rules and Rules.from_reply(rules),
             parked_work_waits=bool(parked_work_waits),
         )

@@ -36,7 +36,7 @@ class Entry(NamedTuple):
 
 
 def size_keys(client: Redis, keys: Sequence[str]) -> list[KeySize]:
-    found = scripts.run(client, "size_keys", keys)
+    found = scripts.run(client, "crawl/size_keys", keys)
     return [KeySize(key, kind.decode(), n) for key, (kind, n) in zip(keys, found, strict=True)]
 
 
@@ -79,6 +79,6 @@ class QueuePeek:
         entries = []
         for i in range(0, len(indexes), _ENTRIES_PER_CALL):
             arguments = [max_bytes, *indexes[i : i + _ENTRIES_PER_CALL]]
-            for beginning, score in scripts.run(self._client, "peek", [self._key], arguments):
+            for beginning, score in scripts.run(self._client, "queue/peek", [self._key], arguments):
                 entries.append(Entry(beginning, None if score is None else float(score)))
         return entries

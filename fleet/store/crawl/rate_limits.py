@@ -1,4 +1,4 @@
-"""Each site's limit, its turns to be sent to, and the work that is parked until then."""
+"""Rate limits that hold across workers, and the work that is parked while its site must wait."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from ..client import scripts
 from ..client.connection import await_replica
 from .script import CrawlScript
 
-# Limits are requests a second by domain, where 0 is no limit. This stands for any other domain.
+# Limits map a domain to requests a second, where 0 is no limit. This key matches all other domains.
 EVERY_SITE = "*"
 _SITES_PER_CALL = 500
 
 
 def rate_for(site: str, limits: Mapping[str, float]) -> float:
-    """The limit of the nearest domain that the site is in. As `gap_of` in lua/shared/pacing.lua."""
+    """The limit of the site or its nearest parent domain. Matches `gap_of` in permits.lua."""
     while site and site not in limits:
         site = site.partition(".")[2]
     return limits.get(site or EVERY_SITE, 0)
@@ -25,25 +25,25 @@ def rate_for(site: str, limits: Mapping[str, float]) -> float:
 
 @dataclass(frozen=True)
 class Demand:
-    """How many `turns` a worker wants for each site, under the rules of `version`.
+    """How many `permits` a worker wants for each site, and the `version` of the rules it knows.
 
-    It is given no parked work for a `crowded` site, whose requests already queue up in it.
+    It gets no parked work for a site that is `backed_up`: one whose requests it can't yet send.
     """
 
     version: str = ""
     limits: Mapping[str, float] = field(default_factory=dict)
-    turns: Mapping[str, int] = field(default_factory=dict)
-    crowded: Mapping[str, bool] = field(default_factory=dict)
+    permits: Mapping[str, int] = field(default_factory=dict)
+    backed_up: Mapping[str, bool] = field(default_factory=dict)
 
 
-class Turns(NamedTuple):
-    """In seconds from the answer: each turn that was given, and the first that was not."""
+class Permits(NamedTuple):
+    """The seconds until each permit that was given, and until the first that was not."""
 
     given: list[float]
     following: float
 
     @classmethod
-    def by_site(cls, reply: Any) -> dict[str, Turns]:
+    def by_site(cls, reply: Any) -> dict[str, Permits]:
         return {
             site.decode(): cls([ms / 1000 for ms in given], following / 1000)
             for site, given, following in reply
@@ -91,7 +91,7 @@ class RateLimits:
 
     def return_parked(self) -> None:
         """Once no worker is left, put parked work where plain Scrapy-Redis would find it."""
-        while self._script.run("return_parked"):
+        while self._script.run("crawl/return_parked"):
             pass
 
     def drop_parked(self) -> None:
@@ -102,7 +102,7 @@ class RateLimits:
 
     def _change(self, domain: str, rate: str) -> None:
         keys = [self._names.throttle, self._names.rules_version, self._names.parked_sites]
-        scripts.run(self._client, "throttle", keys, [uuid.uuid4().hex, domain, rate])
+        scripts.run(self._client, "crawl/throttle", keys, [uuid.uuid4().hex, domain, rate])
         await_replica(self._client, self._names.throttle)
 
 

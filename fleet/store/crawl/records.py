@@ -67,7 +67,7 @@ class CrawlRecords:
 
     def measure(self) -> Counts:
         found, in_flight, listed, is_anyone_busy, drained, fields, record = self._script.run(
-            "measure", drained=self._names.drained, staged=self._names.staged_items
+            "crawl/measure", drained=self._names.drained, staged=self._names.staged_items
         )
         state = dict(zip(fields[::2], fields[1::2], strict=True))
         shape = Dupefilter.load(record) if record else Dupefilter()
@@ -105,7 +105,7 @@ class CrawlRecords:
     def reopen(self, seconds: int) -> bool:
         """Take seeds and start requests again, if the last round began this long ago."""
         keys = [self._names.state, self._names.accepted]
-        return bool(scripts.run(self._client, "reopen", keys, [seconds]))
+        return bool(scripts.run(self._client, "crawl/reopen", keys, [seconds]))
 
     def begin_round(self, before: Counts) -> None:
         """A finished crawl has new seeds, so what succeeded before says nothing of them."""
@@ -128,7 +128,7 @@ class CrawlRecords:
 
     def hand_back(self, jobs: Collection[str]) -> int:
         """Put back what these workers hold. Returns how many seeds and requests that was."""
-        count = int(self._script.run("hand_back", jobs=list(jobs))) if jobs else 0
+        count = int(self._script.run("crawl/hand_back", jobs=list(jobs))) if jobs else 0
         self.rate_limits.return_parked()
         return count
 
@@ -143,11 +143,11 @@ class CrawlRecords:
 
     def save_frontier(self) -> None:
         """Copy the queue and the dupefilter, in case a closing worker deletes them."""
-        scripts.run(self._client, "save_frontier", self._frontier_keys())
+        scripts.run(self._client, "queue/save_frontier", self._frontier_keys())
 
     def restore_frontier(self) -> bool:
         """Drop the copies, first putting them back if the originals were deleted."""
-        return bool(scripts.run(self._client, "restore_frontier", self._frontier_keys()))
+        return bool(scripts.run(self._client, "queue/restore_frontier", self._frontier_keys()))
 
     def _frontier_keys(self) -> list[str]:
         names = self._names

@@ -85,7 +85,7 @@ class Seeding:
         name = self._member(accept_as) if accept_as else ""
         keys = [self._key, self._receipt, self._accepted]
         args = [self._number, self._kind, self._priority, name, text, _RECEIPT_SECONDS]
-        receipt = Receipt(*scripts.run(self._client, "seed", keys, args))
+        receipt = Receipt(*scripts.run(self._client, "queue/seed", keys, args))
         await_replica(self._client, self._accepted)
         return receipt
 

@@ -130,7 +130,9 @@ class Jobs:
 
     def get(self, job_ids: Iterable[str]) -> dict[str, JobRecord]:
         ids = list(job_ids)
-        now, *rows = scripts.run(self._client, "read_jobs", [self._names.job(i) for i in ids])
+        now, *rows = scripts.run(
+            self._client, "project/read_jobs", [self._names.job(i) for i in ids]
+        )
         return {
             job_id: _record(job_id, now, *row)
             for job_id, row in zip(ids, rows, strict=True)
@@ -156,7 +158,7 @@ class Jobs:
     def _write(self, job_id: str, part: str, value: str, *, is_open: bool) -> str | None:
         keys = [self._names.job(job_id), self._names.jobs, self._names.open_jobs]
         args = [job_id, part, value, int(is_open), KEPT_JOBS, KEPT_SECONDS, self._names.job("")]
-        stop = scripts.run(self._client, "write_job", keys, args)
+        stop = scripts.run(self._client, "project/write_job", keys, args)
         return stop.decode() if stop else None
 
 

@@ -117,4 +117,6 @@ class SupervisorRecords:
         keys = [key, *(self._names.outbox(target) for target, _ in letters)]
         revised = replace(record, revision=record.revision + 1).dump()
         args = [name, record.revision, revised, KEPT_ALERTS, KEPT_SECONDS]
-        return bool(scripts.run(self._client, "revise", keys, args + [a for _, a in letters]))
+        return bool(
+            scripts.run(self._client, "project/revise", keys, args + [a for _, a in letters])
+        )

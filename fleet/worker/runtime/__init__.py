@@ -1,6 +1,5 @@
-"""The worker runtime: a crawl that loses nothing and knows when it is done.
+"""The worker runtime, which makes a crawl lose nothing and know when it is done.
 
-A worker *claims* seeds and requests under a lease. What a request leads to is committed together
-with the end of its claim, or refused with it. docs/design/architecture.md follows one
-request through.
+A worker *claims* seeds and requests under a lease. A request's items are committed to Redis in the
+same step that ends its claim, and are refused if the lease was lost. Start at scheduler.py.
 """

@@ -1,47 +1,76 @@
-"""Starts a claim: makes its request for the engine, or parks it if its site must wait."""
+"""Turns a claim into a request for the engine. A bad seed or queue entry fails only itself."""
 
-from __future__ import annotations
-
+import logging
+from collections.abc import Iterable
 from typing import Any
 
 from scrapy import Request
 
-from .incoming import request_from_queue, requests_from_seed
-from .ledger import Claim, Ledger
+from ..compat.downloader import reset_attempts
+from ..compat.redis_spider import decode_request
+from .claims import STORED_BEFORE, Claim, Claims
 from .sites import Sites
 from .tracker import Tracker
 
+logger = logging.getLogger("fleet")
+
 
 class Dispatcher:
-    """A seed's one unfiltered request runs under the seed's claim. Others go to the queue."""
+    """A seed usually makes one `dont_filter` request. That is the `lone_seed_request`, which skips
+    the queue and runs under the seed's claim. Any other requests from a seed are queued."""
 
-    def __init__(
-        self, spider: Any, queue: Any, ledger: Ledger, tracker: Tracker, sites: Sites
-    ) -> None:
-        self._spider = spider
-        self._queue = queue
-        self._ledger = ledger
-        self._tracker = tracker
-        self._sites = sites
+    def __init__(self, queue: Any, claims: Claims, tracker: Tracker, sites: Sites) -> None:
+        self._spider, self._queue = queue.spider, queue
+        self._claims, self._tracker, self._sites = claims, tracker, sites
         self.lone_seed_request: Request | None = None
 
     def start(self, claim: Claim) -> Request | None:
-        """None if the claim leaves nothing to download."""
+        """Returns None if the claim leaves nothing to download."""
         request = self._start_seed(claim) if claim.is_seed else self._start_request(claim)
         if request is None:
-            self._ledger.finish(claim)
+            self._claims.finish(claim)
         return request
 
+    def url_of(self, claim: Claim) -> str:
+        """Works without building the request, which may fail."""
+        if claim.is_seed:
+            return claim.payload.decode(errors="replace")
+        try:
+            return str(self._queue.serializer.loads(claim.payload)["url"])
+        except Exception:
+            return "(unreadable)"
+
     def _start_request(self, claim: Claim) -> Request | None:
-        request = request_from_queue(claim, self._queue)
-        if request is None or self._park(claim, request):
+        try:
+            request: Request = decode_request(self._queue, claim.payload)
+        except Exception as error:  # Such as a callback that this release no longer has.
+            claim.url = self.url_of(claim)
+            logger.error("Cannot load the queued request for %s: %s", claim.url, error)
+            claim.fail("cannot be loaded", f"{type(error).__name__}: {error}")
+            return None
+        carried = request.meta.pop(STORED_BEFORE, [])
+        claim.stored_before = claim.stored_before or carried
+        if claim.is_retry:
+            reset_attempts(request)
+        if self._park(claim, request):
             return None
         self._tracker.begin(claim, request)
         self._spider.crawler.stats.inc_value("scheduler/dequeued/redis")
         return request
 
     def _start_seed(self, claim: Claim) -> Request | None:
-        requests = requests_from_seed(claim, self._spider)
+        spider, claim.url = self._spider, self.url_of(claim)
+        try:
+            made = spider.make_request_from_data(spider.server.get_encoder().decode(claim.payload))
+            requests = list(made) if isinstance(made, Iterable) else [made] if made else []
+            if not all(isinstance(request, Request) for request in requests):
+                raise TypeError("make_request_from_data gave something other than requests")
+        except Exception as error:
+            logger.error("Bad seed %.200r", claim.payload, exc_info=True)
+            claim.fail("bad seed", f"{type(error).__name__}: {error}")
+            return None
+        if not requests:
+            claim.fail("bad seed", "make_request_from_data made no request of it")
         lone = requests[0] if len(requests) == 1 and requests[0].dont_filter else None
         if lone and self._park(claim, lone):
             return None
@@ -54,9 +83,9 @@ class Dispatcher:
         return lone if lone in self._tracker.running else None
 
     def _park(self, claim: Claim, request: Request) -> bool:
-        """Work for a limited site waits in Redis, which gives it out again as turns come near."""
+        """Work for a rate-limited site waits in Redis, which hands it out as permits come due."""
         site = self._sites.limited(request)
         if site is None or (claim.was_parked and not self._sites.pause_left(site)):
             return False
-        self._ledger.park(claim, site)
+        self._claims.hand_back(claim, park_for=site)
         return True

@@ -1,68 +1,61 @@
-"""A worker is idle only when the whole crawl is."""
+"""Lets `spider_idle` fire only when the whole crawl is idle, and not just this worker."""
 
-from __future__ import annotations
-
-import time
 from collections.abc import Callable
-from typing import Any
 
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from ..internals import Engine
-from .ledger import Ledger
+from ..compat.engine import Engine
+from ..compat.redis_spider import guard_reading_seeds, restart_idle_timer
+from .claims import Claims
 
 
 class Idleness:
-    """The worker is *busy* until `spider_idle` has come and gone, as a handler may add work."""
+    """A `spider_idle` handler may add work, so the worker tells Redis that it is *busy* until the
+    handlers have run after its latest result. A crawl is not done while any worker is busy."""
 
-    def __init__(self, crawler: Crawler, engine: Engine, ledger: Ledger) -> None:
-        self._spider: Any = crawler.spider
-        self._engine = engine
-        self._ledger = ledger
+    def __init__(self, crawler: Crawler, engine: Engine, claims: Claims) -> None:
+        self._spider, self._engine, self._claims = crawler.spider, engine, claims
         self._crawl_has_work = True
+        # How many results Redis has confirmed: by now, and by the last `spider_idle`.
         self._confirmed = 0
-        self._signalled_at: int | None = None
+        self._confirmed_when_idle: int | None = None
         crawler.signals.connect(self._spider_idle, signals.spider_idle)
 
     @property
     def has_work(self) -> bool:
-        ledger = self._ledger
-        return self._crawl_has_work or bool(ledger.held) or ledger.outbox.added > self._confirmed
+        claims = self._claims
+        return self._crawl_has_work or bool(claims.held) or claims.outbox.added > self._confirmed
 
     @property
     def is_busy(self) -> bool:
-        ledger = self._ledger
-        return bool(ledger.held) or self._signalled_at != ledger.outbox.added
+        return bool(self._claims.held) or self._confirmed_when_idle != self._claims.outbox.added
 
-    def hear(self, *, crawl_has_work: bool, confirmed: int) -> None:
+    def update(self, *, crawl_has_work: bool, confirmed: int) -> None:
         self._crawl_has_work, self._confirmed = crawl_has_work, confirmed
 
     def tick(self, *, can_go_idle: bool) -> None:
         if self.has_work:
-            # What a RedisSpider measures MAX_IDLE_TIME_BEFORE_CLOSE from.
-            self._spider.spider_idle_start_time = int(time.time())
+            restart_idle_timer(self._spider)
         elif not can_go_idle:
-            self._signalled_at = self._confirmed
+            self._confirmed_when_idle = self._confirmed
         elif self.is_busy:
-            # Only once: after that, Scrapy's own 5 s tick gives the cadence that extensions count.
+            # Only once. Extensions count idle signals, and rely on Scrapy's 5 s between them.
             self._engine.wake()
 
-    def be_busy_during(self, method: str, announce: Callable[[], bool]) -> None:
+    def stay_busy_while_reading_seeds(self, announce: Callable[[], bool]) -> None:
         """For a spider that pops its own seeds: the crawl must not look done while it has them."""
-        read_seeds = getattr(self._spider, method)
 
-        def announce_and_read() -> None:
-            self._signalled_at = None
-            if announce():
-                read_seeds()
+        def become_busy() -> bool:
+            self._confirmed_when_idle = None
+            return announce()
 
-        setattr(self._spider, method, announce_and_read)
+        guard_reading_seeds(self._spider, become_busy)
 
     def _spider_idle(self) -> None:
         confirmed = self._confirmed
 
         def after_all_handlers() -> None:
-            self._signalled_at = confirmed
+            self._confirmed_when_idle = confirmed
 
         self._engine.call_from_thread(after_all_handlers)

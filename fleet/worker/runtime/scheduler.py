@@ -1,7 +1,5 @@
 """Scrapy-Redis's scheduler, with leases. It keeps the keys, fingerprints and serialization."""
 
-from __future__ import annotations
-
 import logging
 import time
 import uuid
@@ -13,27 +11,29 @@ from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 from scrapy_redis.scheduler import Scheduler
 
-from ...store.crawl.lease import Lease, Result, Wishes
+from ...store.crawl.lease import Lease, Result, WorkerState
 from ...store.crawl.script import MAX_FAILURES, CrawlScript
 from ...store.project.spiders import SpiderInfo
-from ..internals import Engine, item_source
+from ..compat.downloader import Downloader
+from ..compat.engine import Engine
+from ..compat.redis_pipeline import ItemDiversion
+from ..compat.redis_spider import stop_reading_seeds
+from ..compat.scraper import item_source
+from ..extensions.crawl_metrics import waiting_for_permit
 from ..job import Job
-from ..meter import waiting_for_a_turn
-from .backlog import Backlog
-from .courier import Courier, Delivery
+from .claims import Claim, Claims
 from .dispatcher import Dispatcher
-from .gate import Gate
 from .idleness import Idleness
-from .incoming import url_of
-from .items import ItemDiversion
-from .ledger import Claim, Ledger
 from .outgoing import Outgoing
+from .prefetch import PrefetchQueue
+from .rate_limiter import RateLimiter
 from .shortcuts import EarlyDrop, take_shortcuts
 from .sites import Sites
 from .starter import Starter
+from .syncer import RoundTrip, Syncer
 from .tracker import Tracker
 
-# With the wait for the next call, survivors take over well within 30 s.
+# Short enough that other workers take over a dead one's requests well within 30 s.
 LEASE_SECONDS = 15
 MIN_LEASE_SECONDS = 1
 MAX_HOLD_SECONDS = 900
@@ -45,14 +45,16 @@ logger = logging.getLogger("fleet")
 
 class LeasingScheduler(Scheduler):  # type: ignore[misc]
     job: ClassVar[Job]
-    profile: ClassVar[SpiderInfo]
+    info: ClassVar[SpiderInfo]
     items: ClassVar[ItemDiversion]
 
     @classmethod
-    def install(cls, settings: BaseSettings, job: Job, profile: SpiderInfo, priority: int) -> None:
-        cls.job, cls.profile, cls.items = job, profile, ItemDiversion(job.store.client)
-        settings.set("SCHEDULER", _path_of(cls), priority)
-        settings["SPIDER_MIDDLEWARES_BASE"].set(_path_of(EarlyDrop), 100_000, priority)
+    def install(cls, settings: BaseSettings, job: Job, info: SpiderInfo, priority: int) -> None:
+        cls.job, cls.info, cls.items = job, info, ItemDiversion(job.store.client)
+        settings.set("SCHEDULER", f"{__name__}.LeasingScheduler", priority)
+        settings["SPIDER_MIDDLEWARES_BASE"].set(
+            f"{EarlyDrop.__module__}.EarlyDrop", 100_000, priority
+        )
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Any:
@@ -63,39 +65,41 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         crawler: Crawler = spider.crawler
         settings = crawler.settings
         self._engine = engine = Engine(crawler)
-        self._ledger = ledger = Ledger(self.job)
+        self._downloader = downloader = Downloader(crawler)
+        self._claims = claims = Claims(self.job)
         concurrency = settings.getint("CONCURRENT_REQUESTS") or UNLIMITED_CONCURRENCY
-        self._backlog = Backlog(ledger, concurrency)
-        self._tracker = Tracker(crawler, engine, ledger)
-        self._outgoing = Outgoing(ledger, self.queue, self.df)
-        self._idleness = Idleness(crawler, engine, ledger)
-        self._starter = Starter(engine, ledger, self._tracker) if self.profile.starts_once else None
+        self._prefetch = PrefetchQueue(claims, concurrency)
+        self._tracker = tracker = Tracker(crawler, engine, claims)
+        self._outgoing = Outgoing(claims, self.queue, self.df)
+        self._idleness = Idleness(crawler, engine, claims)
+        self._starter = Starter(crawler, engine, claims, tracker) if self.info.starts_once else None
         self._work_is_waiting = True
-        self._announced_alone = ""
+        self._announced_isolated = ""
         self._max_hold = settings.getfloat("FLEET_MAX_HOLD_SECONDS", MAX_HOLD_SECONDS)
-        self._courier = Courier(
+        self._syncer = Syncer(
             self._lease(crawler),
-            ledger.outbox,
-            self._wishes,
+            claims.outbox,
+            self._state,
             lambda: engine.call_from_thread(self._tick),
             self._max_hold,
         )
-        sites = Sites(settings, ledger)
-        self._dispatcher = Dispatcher(spider, self.queue, ledger, self._tracker, sites)
-        self._gate = Gate(engine, sites, self._tracker, concurrency, self._courier.hurry)
+        sites = Sites(settings, claims.outbox)
+        self._dispatcher = Dispatcher(self.queue, claims, tracker, sites)
+        self._limiter = RateLimiter(
+            engine, downloader, sites, tracker, concurrency, self._syncer.hurry
+        )
         self.items.store = self._store_item
-        self.job.sources.append(self._figures)
-        if self.profile.takes_seeds:
-            spider.fetch_data = lambda key, count: []
-            spider.count_size = lambda key: 0  # It asks only on going idle, when there are none.
-        elif hasattr(spider, "schedule_next_requests"):
-            self._idleness.be_busy_during("schedule_next_requests", self._courier.announce)
+        self.job.metrics.append(self._metrics)
+        if self.info.takes_seeds:
+            stop_reading_seeds(spider)
+        else:
+            self._idleness.stay_busy_while_reading_seeds(self._syncer.announce)
         crawler.signals.connect(self._take_shortcuts, signals.engine_started)
-        self._courier.start()
+        self._syncer.start()
 
     def close(self, reason: str) -> None:
-        if hasattr(self, "_courier"):
-            self._courier.leave()
+        if hasattr(self, "_syncer"):
+            self._syncer.leave()
 
     def has_pending_requests(self) -> bool:
         return self._idleness.has_work
@@ -115,105 +119,101 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
 
     def next_request(self) -> Request | None:
         request = None
-        while request is None and self._backlog and not self._gate.keeps_last_place:
-            request = self._dispatcher.start(self._backlog.pop())
-        if self._backlog.is_low and (self._work_is_waiting or self._ledger.outbox):
-            self._courier.hurry()
+        while request is None and self._prefetch and not self._limiter.reserves_last_slot:
+            request = self._dispatcher.start(self._prefetch.pop())
+        if self._prefetch.is_low and (self._work_is_waiting or self._claims.outbox):
+            self._syncer.hurry()
         return request
 
     def _take_shortcuts(self) -> None:
-        take_shortcuts(self.spider.crawler, self._outgoing.is_repeat)
+        take_shortcuts(self.spider.crawler, self._outgoing.is_duplicate)
 
     def _store_item(self, key: str, data: bytes) -> None:
-        if isinstance(source := item_source.get(), Claim):  # start() may never end.
-            self._ledger.send(Result("start_item", source.id, key, data))
+        if isinstance(source := item_source.get(), Claim):
+            # An item from start() is sent at once, as start() may never end.
+            self._claims.outbox.add(Result.item(key, data).from_start(source.id))
         else:
-            claim = self._tracker.claim_of_current_item()
-            self._ledger.commit_with(claim, Result("item", "", key, data))
+            self._claims.commit_with(self._tracker.claim_of_current_item(), Result.item(key, data))
 
     def _lease(self, crawler: Crawler) -> Lease:
-        store, profile, settings = self.job.store, self.profile, crawler.settings
+        store, info, settings = self.job.store, self.info, crawler.settings
         max_failures = settings.getint("FLEET_MAX_FAILURES", MAX_FAILURES)
         names = store.names.crawl(self.spider.name)
         seconds = max(settings.getfloat("FLEET_LEASE_SECONDS", LEASE_SECONDS), MIN_LEASE_SECONDS)
-        script = CrawlScript(store.client, names, profile.keys, max_failures)
-        # People reuse the job ids that they give to curl.
+        script = CrawlScript(store.client, names, info.keys, max_failures)
+        # A job that was scheduled with curl may share its id with another.
         holder = self.job.id if self.job.spec else f"{self.job.id}~{uuid.uuid4().hex[:8]}"
         dupefilter = self.job.spec.dupefilter if self.job.spec else None
-        return Lease(script, holder, seconds, profile.takes_seeds, profile.starts_once, dupefilter)
+        return Lease(script, holder, seconds, info.takes_seeds, info.starts_once, dupefilter)
 
-    def _figures(self) -> dict[str, Any]:
-        outcomes = self._ledger.outcomes
+    def _metrics(self) -> dict[str, Any]:
+        outcomes = self._claims.outcomes
         counts = {"succeeded": outcomes["succeeded"], "failed": outcomes["failed"]}
-        return counts | {"waiting_for": self._courier.trouble}
+        return counts | {"waiting_for": self._syncer.error}
 
-    def _wishes(self) -> Wishes:
-        """Called from the courier's thread, so it only reads."""
-        engine, alone = self._engine, self._backlog.alone
-        if_it_dies = alone and self._ledger.describe(
-            url_of(alone, self.queue), "killed its worker", "it died or froze three times"
-        )
-        return Wishes(
-            room=self._backlog.room(engine.downloads) if engine.takes_requests else 0,
+    def _state(self) -> WorkerState:
+        """Runs on the syncer's thread, so it only reads."""
+        isolated, failure = self._prefetch.isolated, ""
+        if isolated:
+            url, detail = self._dispatcher.url_of(isolated), "it died or froze three times"
+            failure = self._claims.failure_record(url, "killed its worker", detail)
+        free_slots = self._prefetch.free_slots(len(self._limiter.downloads))
+        return WorkerState(
+            free_slots=free_slots if self._engine.takes_requests else 0,
             is_busy=self._idleness.is_busy,
-            alone=alone.id if alone else "",
-            if_it_dies=if_it_dies or "",
-            pace=self._gate.demand,
+            isolated_claim=isolated.id if isolated else "",
+            crash_failure=failure,
+            demand=self._limiter.demand,
         )
 
     def _tick(self) -> None:
-        """On the reactor, after each of the courier's calls."""
-        courier = self._courier
-        courier.reactor_seen = time.monotonic()
-        while courier.inbox:
-            self._unpack(courier.inbox[0])
-            courier.inbox.popleft()  # Only now, as the courier claims more once the inbox is empty.
+        """Runs on the reactor, after each of the syncer's calls."""
+        syncer = self._syncer
+        syncer.reactor_seen = time.monotonic()
+        while syncer.inbox:
+            self._apply(syncer.inbox[0])
+            syncer.inbox.popleft()  # Only now, as the syncer claims more once the inbox is empty.
         if self._engine.is_closing:
-            self._backlog.release_all()
-            self._tracker.hand_back_unsent()
-            self._gate.hand_back()
+            self._hand_back_unsent()
             return
-        if self._gate.is_only_waiting and not self._courier.trouble:
-            self.spider.crawler.signals.send_catch_log(waiting_for_a_turn)
+        if self._limiter.is_only_waiting and not self._syncer.error:
+            self.spider.crawler.signals.send_catch_log(waiting_for_permit)
         self._tracker.fail_overdue(self._max_hold)
-        self._backlog.isolate(
-            self._announced_alone, is_anything_running=bool(self._tracker.running)
+        self._prefetch.isolate_next_suspect(
+            self._announced_isolated, is_anything_running=bool(self._tracker.running)
         )
-        self._backlog.measure_pace()
+        self._prefetch.resize()
         self._idleness.tick(can_go_idle=not self._tracker.has_abandoned)
         if self._starter:
             self._starter.resume(work_is_waiting=self._work_is_waiting)
-        if self._backlog:
+        if self._prefetch:
             self._engine.wake()
 
-    def _unpack(self, delivery: Delivery) -> None:
-        answer = delivery.answer
-        if answer.earlier_claims_void:
-            self._give_up_claims()
+    def _apply(self, trip: RoundTrip) -> None:
+        answer = trip.answer
+        if answer.earlier_claims_void:  # The lease was revoked, or Redis lost writes.
+            if count := len(self._claims.held):
+                logger.warning(
+                    "The lease was lost. %d pages in flight will be fetched again.", count
+                )
+            self._claims.held.clear()
+            self._hand_back_unsent()
+            self._outgoing.seen.clear()
         self._outgoing.seen.follow_dupefilter(
             answer.dupefilter_size, answer.dupefilter_epoch, answer.recrawl_after
         )
-        self._idleness.hear(crawl_has_work=answer.crawl_has_work, confirmed=delivery.confirmed)
+        self._idleness.update(crawl_has_work=answer.crawl_has_work, confirmed=trip.confirmed)
         self._work_is_waiting = answer.work_is_waiting
-        self._announced_alone = delivery.wishes.alone
-        self._gate.hear(delivery)
+        self._announced_isolated = trip.state.isolated_claim
+        self._limiter.update(trip)
         for work in answer.work:
-            self._backlog.add(work)
+            self._prefetch.add(work)
         if answer.start_claim and self._starter:
             self._starter.begin(answer.start_claim)
         if answer.close_reason and not self._engine.is_closing:
             self._engine.close(answer.close_reason)
 
-    def _give_up_claims(self) -> None:
-        """This worker was taken for dead, or Redis went back in time."""
-        if count := len(self._ledger.held):
-            logger.warning("The lease was lost. %d pages in flight will be fetched again.", count)
-        self._ledger.held.clear()
-        self._backlog.release_all()
-        self._tracker.hand_back_unsent()
-        self._gate.hand_back()
-        self._outgoing.seen.clear()
-
-
-def _path_of(component: type) -> str:
-    return f"{component.__module__}.{component.__name__}"
+    def _hand_back_unsent(self) -> None:
+        self._prefetch.hand_back()
+        self._tracker.hand_back_queued(self._downloader)
+        self._limiter.hand_back()

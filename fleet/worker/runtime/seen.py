@@ -1,14 +1,12 @@
-"""Requests that this worker has sent before, and need not ask Redis about."""
-
-from __future__ import annotations
+"""A cache of the requests that this worker has already sent to the dupefilter in Redis."""
 
 import time
 from collections.abc import Hashable
 
-# Links that repeat are few, and stay in by being met again. This many take about 10 MB.
+# There are two generations, and a hit moves a key to the newer. Together they take about 10 MB.
 GENERATION_SIZE = 30_000
-# Redis may forget a request just after this worker sent it, as another had sent it long before.
-# So where requests expire, the cache lasts only a moment: the most that a recrawl can be late by.
+# With `recrawl_after`, a fingerprint can expire in Redis just after it was cached here. So the
+# cache is cleared this often, which bounds how late a recrawl can be.
 LIFE_AS_SHARE_OF_EXPIRY = 0.01
 MAX_LIFE_SECONDS = 60
 
@@ -36,7 +34,7 @@ class Seen:
         self._recent.add(key)
 
     def follow_dupefilter(self, size: int, epoch: int, recrawl_after: int) -> None:
-        """A dupefilter that shrank has expired or been cleared. fleet's edits move the epoch."""
+        """Clear the cache if the dupefilter shrank, or fleet edited it, which changes the epoch."""
         life = min(recrawl_after * LIFE_AS_SHARE_OF_EXPIRY, MAX_LIFE_SECONDS)
         is_old = 0 < life < time.monotonic() - self._cleared_at
         if size < self._size or epoch != self._epoch or is_old:

@@ -1,27 +1,24 @@
-"""Work that can be skipped without changing which pages are crawled."""
-
-from __future__ import annotations
+"""Speed-ups that don't change which pages are crawled."""
 
 import gc
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from typing import Any, ClassVar
 
-from pydispatch import dispatcher
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
-from ..introspection import components
+from ..compat.introspection import components, listeners
 
-# A page makes thousands of short-lived objects. At the default of 700, most are examined while
-# still alive, and then again and again as they age.
+# A page makes thousands of short-lived objects. At Python's default threshold, the garbage
+# collector examines most of them several times.
 GC_THRESHOLD = 20_000
 _PYTHONS_GC_THRESHOLDS = (700, 2000)
 
 
 class EarlyDrop:
-    """A spider middleware, closest to the spider: most links on a page are repeats."""
+    """The spider middleware nearest the spider. It drops known duplicates, which most links are."""
 
-    is_repeat: ClassVar[Callable[[Request], bool] | None] = None
+    is_duplicate: ClassVar[Callable[[Request], bool] | None] = None
 
     def process_spider_output(
         self, response: Any, result: Iterable[Any], spider: Any = None
@@ -37,28 +34,24 @@ class EarlyDrop:
 
 
 def _is_wanted(output: Any) -> bool:
-    is_repeat = EarlyDrop.is_repeat
-    return not (is_repeat and isinstance(output, Request) and is_repeat(output))
+    is_duplicate = EarlyDrop.is_duplicate
+    return not (is_duplicate and isinstance(output, Request) and is_duplicate(output))
 
 
-def take_shortcuts(crawler: Crawler, is_repeat: Callable[[Request], bool]) -> None:
+def take_shortcuts(crawler: Crawler, is_duplicate: Callable[[Request], bool]) -> None:
     """Call it once the spider is open, with every signal connected."""
-    if not _project_sees_repeats(crawler):
-        EarlyDrop.is_repeat = is_repeat
+    if not _project_sees_duplicates(crawler):
+        EarlyDrop.is_duplicate = is_duplicate
     if gc.get_threshold()[0] in _PYTHONS_GC_THRESHOLDS:
         gc.freeze()  # Modules and settings live as long as the process.
         gc.set_threshold(GC_THRESHOLD)
 
 
-def _project_sees_repeats(crawler: Crawler) -> bool:
-    """Its own code may rewrite a repeat into something new, or count it."""
-    receivers = (
-        receiver
-        for signal in (signals.request_scheduled, signals.request_dropped)
-        for receiver in dispatcher.liveReceivers(dispatcher.getAllReceivers(crawler, signal))
-    )
-    owners = [getattr(receiver, "__self__", receiver) for receiver in receivers]
-    parts = [*components(crawler.settings, "SPIDER_MIDDLEWARES"), *owners]
+def _project_sees_duplicates(crawler: Crawler) -> bool:
+    """Whether the project has code that might count a duplicate, or rewrite it into a new URL."""
+    parts = components(crawler.settings, "SPIDER_MIDDLEWARES")
+    for signal in (signals.request_scheduled, signals.request_dropped):
+        parts += listeners(crawler, signal)
     is_watched = any(map(crawler.settings.getbool, ("DUPEFILTER_DEBUG", "DEPTH_STATS_VERBOSE")))
     return is_watched or not all(
         part is EarlyDrop or getattr(part, "__module__", "").startswith("scrapy.") for part in parts

@@ -1,6 +1,4 @@
-"""What this worker knows of each site's limit and of its Retry-After."""
-
-from __future__ import annotations
+"""Each site's rate limit, and the pause that its Retry-After header asked for."""
 
 import logging
 import time
@@ -14,9 +12,9 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from ...store.crawl.lease import Result
 from ...store.crawl.rate_limits import Rules, rate_for
-from .ledger import Ledger
+from .claims import Outbox
 
-# Under the maximum hold, as a pipeline may be waiting for a download from that site.
+# Below FLEET_MAX_HOLD_SECONDS, as a pipeline may be waiting for a download from the paused site.
 MAX_RETRY_AFTER_SECONDS = 600
 _BUSY_STATUSES = (429, 503)
 
@@ -24,8 +22,8 @@ logger = logging.getLogger("fleet")
 
 
 class Sites:
-    def __init__(self, settings: BaseSettings, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def __init__(self, settings: BaseSettings, outbox: Outbox) -> None:
+        self._outbox = outbox
         self._configured: dict[str, float] = settings.getdict("FLEET_RATE_LIMITS")
         self._max_pause = settings.getfloat("FLEET_MAX_RETRY_AFTER", MAX_RETRY_AFTER_SECONDS)
         self._paused_until: dict[str, float] = {}
@@ -54,12 +52,12 @@ class Sites:
 
     def follow(self, rules: Rules) -> None:
         self.limits, self.version = self._configured | rules.throttle, rules.version
-        # A pause of this worker's own may not have reached Redis yet.
+        # Never shorten a pause: this worker's own may not have reached Redis yet.
         for site in {*self._paused_until, *rules.pauses}:
             if (seconds := rules.pauses.get(site, 0)) > self.pause_left(site):
                 self._paused_until[site] = time.monotonic() + seconds
 
-    def heed(self, request: Request, response: Response) -> None:
+    def obey_retry_after(self, request: Request, response: Response) -> None:
         if response.status not in _BUSY_STATUSES or not (site := site_of(request)):
             return
         seconds, left = min(retry_after(response), self._max_pause), self.pause_left(site)
@@ -67,7 +65,7 @@ class Sites:
             if not left:
                 logger.info("Pausing %s for %.0f s, as its Retry-After asks", site, seconds)
             self._paused_until[site] = time.monotonic() + seconds
-            self._ledger.send(Result("pause", "", site, int(seconds * 1000)))
+            self._outbox.add(Result.pause(site, seconds))
 
 
 def site_of(request: Request) -> str:
@@ -76,7 +74,7 @@ def site_of(request: Request) -> str:
 
 
 def retry_after(response: Response) -> float:
-    """In seconds, or 0. A date is read by the site's own clock, if it gives that."""
+    """The seconds to wait, or 0. A date is compared with the response's Date header, if any."""
     text, date = (
         (response.headers.get(name) or b"").decode("latin-1") for name in ("Retry-After", "Date")
     )

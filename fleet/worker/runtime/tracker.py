@@ -1,6 +1,4 @@
-"""Follows each started request through Scrapy, until all that it leads to has been handled."""
-
-from __future__ import annotations
+"""Follows each started request through Scrapy, until its callback and pipelines are done."""
 
 import time
 from collections.abc import Callable
@@ -13,10 +11,11 @@ from scrapy.spidermiddlewares.httperror import HttpError
 from twisted.internet.defer import maybeDeferred
 from twisted.python.failure import Failure
 
-from ..internals import Engine, item_source
-from ..proxy import proxy_for
-from .incoming import STORED_BEFORE
-from .ledger import Claim, Ledger
+from ..compat.downloader import Downloader, is_redirect_limit
+from ..compat.engine import Engine
+from ..compat.scraper import item_source, route_output, watch_errbacks, wrap_download_end
+from ..extensions.proxy import proxy_for
+from .claims import STORED_BEFORE, Claim, Claims
 
 
 class HandedBack(IgnoreRequest):
@@ -24,16 +23,16 @@ class HandedBack(IgnoreRequest):
 
 
 class Tracker:
-    def __init__(self, crawler: Crawler, engine: Engine, ledger: Ledger) -> None:
-        self._settings = crawler.settings
-        self._engine = engine
-        self._ledger = ledger
-        self._by_source: dict[int, Claim] = {}
+    """While a request is being scheduled, `parent` is the claim that led to it."""
+
+    def __init__(self, crawler: Crawler, engine: Engine, claims: Claims) -> None:
+        self._settings, self._engine, self._claims = crawler.settings, engine, claims
+        self._by_source: dict[int, Claim] = {}  # By the id of a response or a failure.
         self.running: dict[Request, Claim] = {}
         self.parent: Claim | None = None
-        engine.wrap_download_end(self._download_ended)
-        engine.watch_errbacks(self._request_failed)
-        engine.route_output(self._schedule_output)
+        wrap_download_end(crawler, self._download_ended)
+        watch_errbacks(crawler, self._request_failed)
+        route_output(crawler, self._schedule_output)
         crawler.signals.connect(self._spider_error, signals.spider_error)
         crawler.signals.connect(self._item_error, signals.item_error)
 
@@ -42,30 +41,26 @@ class Tracker:
         self.running[request] = claim
 
     def schedule(self, request: Request, parent: Claim | None) -> None:
-        """Schedule a request through the engine. The scheduler reads `parent` meanwhile."""
         self._as_parent(parent, lambda: self._engine.crawl(request))
 
     def claim_of_current_item(self) -> Claim | None:
         return self._by_source.get(id(item_source.get()))
 
-    def hand_back_unsent(self) -> None:
-        for request, download in self._engine.take_unsent(self.running):
-            self._ledger.release(self.running[request])
+    def hand_back_queued(self, downloader: Downloader) -> None:
+        for request, download in downloader.take_queued(self.running):
+            self.hand_back(request)
             download.errback(HandedBack())
 
-    def give_up(self, request: Request, park_for: str | None = None) -> bool:
+    def hand_back(self, request: Request, park_for: str | None = None) -> bool:
         """Return an unsent request to Redis. False for a download that has no claim of its own."""
-        claim = self.running.get(request)
-        if claim and park_for:
-            self._ledger.park(claim, park_for)
-        elif claim:
-            self._ledger.release(claim)
+        if claim := self.running.get(request):
+            self._claims.hand_back(claim, park_for)
         return claim is not None
 
     @property
     def has_abandoned(self) -> bool:
-        """Whether Scrapy still waits on a request that was given up, and so never goes idle."""
-        return any(claim not in self._ledger.held for claim in self._by_source.values())
+        """Whether Scrapy still works on a request whose claim has ended, and so can't go idle."""
+        return any(claim not in self._claims.held for claim in self._by_source.values())
 
     def fail_overdue(self, max_hold: float) -> None:
         """A callback or pipeline that waits forever must not keep the crawl from ending."""
@@ -73,13 +68,13 @@ class Tracker:
         for request, claim in list(self.running.items()):
             if claim.scraping_since is not None and claim.scraping_since < deadline:
                 claim.fail("held too long", f"its callback or items took over {max_hold:g} s")
-                self._ledger.finish(self.running.pop(request))
+                self._claims.finish(self.running.pop(request))
 
     def _download_ended(self, result: Any, request: Request, proceed: Callable[[], Any]) -> Any:
         claim = self.running.get(request)
         if claim is None:
             return proceed()
-        if claim not in self._ledger.held:  # Whatever the middlewares made of it, it is not ours.
+        if claim not in self._claims.held:  # It was handed back, or the lease was lost.
             del self.running[request]
             return None
 
@@ -88,7 +83,7 @@ class Tracker:
                 claim.fail(f"Scrapy raised {_name(outcome)}", outcome.value)
             self._by_source.pop(id(result), None)
             self.running.pop(request, None)
-            self._ledger.finish(claim)
+            self._claims.finish(claim)
             return outcome
 
         if isinstance(result, Request):  # A redirect or a retry, which is scheduled at once.
@@ -122,11 +117,11 @@ class Tracker:
         elif not isinstance(error, IgnoreRequest):
             proxy = proxy_for(request, self._settings)
             claim.fail(_name(failure), f"through the proxy {proxy}: {error}" if proxy else error)
-        elif "max redirections" in str(error):
+        elif is_redirect_limit(error):
             claim.fail("too many redirects")
         elif claim.is_seed:
             claim.fail("seed ignored", error)
-        else:  # By robots.txt or a middleware, as the project wants.
+        else:  # Ignored on purpose, by robots.txt or a middleware.
             claim.outcome = "passed"
 
     def _spider_error(self, failure: Failure, response: object) -> None:

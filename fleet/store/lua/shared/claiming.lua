@@ -1,11 +1,12 @@
+-- Claiming work for a worker, from parked work, the start URLs and the queue.
 local function count_seeds()
   local kind, size = type_and_size(start_urls)
   return call.takes_seeds and kind == call.start_type and size or 0
 end
 
--- Take up to `room` seeds and requests, as claims "<sequence>:1" onwards. Returns how many,
--- and how many of them, at the front, had been parked.
-local function claim_work(room)
+-- Move up to `slots` seeds and requests into the worker's held claims, named "<sequence>:1" onwards.
+-- Returns how many, and how many of them had been parked. Those come first.
+local function claim_work(slots)
   local held, claimed = held_by(call.job), 0
 
   local function hold_work(work)
@@ -21,22 +22,22 @@ local function claim_work(room)
   end
 
   local seeds, queued = count_seeds(), select(2, type_and_size(queue))
-  -- Parked work leaves half of the room to the rest, with an odd place on every other call.
-  admit(math.max(math.floor((room + call.sequence % 2) / 2), room - seeds - queued), hold_work)
+  -- Parked work gets half of the slots, and any that the rest can't fill. An odd slot alternates.
+  admit(math.max(math.floor((slots + call.sequence % 2) / 2), slots - seeds - queued), hold_work)
   local admitted = claimed
-  room = room - admitted
+  slots = slots - admitted
 
-  local for_seeds = math.min(seeds, room)
+  local for_seeds = math.min(seeds, slots)
   if seeds > 0 and queued > 0 then
-    -- Half each, so that neither starves the other. They take turns at an odd place.
-    local half = math.floor((room + redis.call('HINCRBY', state, 'turn', 1) % 2) / 2)
-    for_seeds = math.min(seeds, math.max(half, room - queued))
+    -- Half each, so that neither starves the other. An odd slot alternates between them.
+    local half = math.floor((slots + redis.call('HINCRBY', state, 'turn', 1) % 2) / 2)
+    for_seeds = math.min(seeds, math.max(half, slots - queued))
   end
   if for_seeds > 0 then
     local pop = ({list = 'LPOP', set = 'SPOP', zset = 'ZPOPMAX'})[call.start_type]
     hold('s', redis.call(pop, start_urls, for_seeds), call.start_type == 'zset')
   end
-  local for_requests = math.min(queued, room - for_seeds)
+  local for_requests = math.min(queued, slots - for_seeds)
   if for_requests > 0 then
     local pop = ({priority = 'ZPOPMIN', fifo = 'RPOP', lifo = 'LPOP'})[call.queue_order]
     hold('r', redis.call(pop, queue, for_requests), call.queue_order == 'priority')

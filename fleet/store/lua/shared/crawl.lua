@@ -1,8 +1,9 @@
--- What every script on a crawl is given.
--- KEYS: the spider's start URLs, queue, dupefilter and items (unused names if it has none), then fleet's own
--- ARGV[1]: the call's options, as JSON
-local start_urls, queue, dupefilter, items,
-  state, workers, strikes, notes, failures, failed_payloads, unlisted, start_sent = unpack(KEYS)
+-- The keys and options that every script on a whole crawl is given. See CrawlScript in script.py.
+-- KEYS: the spider's start URLs, queue, dupefilter and items (an unused name for any that it lacks),
+--   then fleet's own keys, as `CrawlNames.for_scripts` in names.py lists them
+-- ARGV[1]: the options, as JSON
+local start_urls, queue, dupefilter, items, state, workers, crash_counts, retried_failures,
+  failures, failed_payloads, unlisted, start_sent = unpack(KEYS)
 local call = cjson.decode(ARGV[1])
 
 local function lease_of(job) return call.prefix .. 'lease:' .. job end
@@ -17,7 +18,7 @@ local function count_in_flight()
   return total
 end
 
--- A live worker is busy until its spider has had the chance to add work on going idle.
+-- A live worker is busy until its spider_idle handlers have run, as they may add work.
 local function is_anyone_busy(now)
   for _, job in ipairs(redis.call('ZRANGEBYSCORE', workers, now, '+inf')) do
     if redis.call('HGET', lease_of(job), 'busy') == '1' then return true end

@@ -19,7 +19,7 @@ function kinds.bloom(shape)
 
   function filter.add(fingerprint)
     if #operations == 0 then
-      -- Made whole at once: Redis gives spare room to a string that grows.
+      -- Allocate it whole, as Redis reserves spare memory for a string that grows.
       if redis.call('EXISTS', dupefilter) == 0 then
         redis.call('SETBIT', dupefilter, COUNT_BITS + bits - 1, 0)
       end
@@ -82,7 +82,7 @@ function kinds.expiring(shape)
   return filter
 end
 
--- The crawl's record decides, so workers can't disagree. `fallback` serves if Redis has lost that.
+-- The crawl's record gives the kind, so workers can't disagree. `fallback` is used if that is lost.
 -- A set needs no record: plain Scrapy-Redis leaves none.
 local function open_dupefilter(fallback)
   local field = 'dupefilter:' .. dupefilter

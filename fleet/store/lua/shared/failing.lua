@@ -1,3 +1,4 @@
+-- The crawl's list of failures.
 local RECENT_FAILURES = 20
 
 local function drop_failure(id)

@@ -1,6 +1,7 @@
--- A death can't say which request caused it, so each one that was held gets a strike. With two, a
--- request is run alone. Only a death then counts as its third, which spares its neighbours.
-local SUSPECT_STRIKES = 2
+-- Nobody can tell which request crashed a worker, so each one that it held has its crash count
+-- raised. At two, the request is a suspect and is run alone. Only a crash then fails it, so the
+-- requests that happened to be in flight beside it are spared.
+local SUSPECT_CRASHES = 2
 -- How long a revoked worker can come back and still learn whether its last call was applied.
 local LEASE_RECORD_SECONDS = 7 * 86400
 
@@ -17,22 +18,22 @@ end
 local function revoke(job, has_died)
   local lease, held = lease_of(job), held_by(job)
   local record = call.job_prefix .. string.match(job, '[^~]*')
-  local to_blame, struck = has_died and redis.call('HEXISTS', record, 'stop') == 0, {}
-  local alone, description = unpack(redis.call('HMGET', lease, 'alone', 'if_it_dies'))
+  local has_crashed, counted = has_died and redis.call('HEXISTS', record, 'stop') == 0, {}
+  local isolated, description = unpack(redis.call('HMGET', lease, 'alone', 'if_it_dies'))
   local ids = newest_first(redis.call('HKEYS', held))
   for _, id in ipairs(ids) do
     local work = redis.call('HGET', held, id)
-    if to_blame and id == alone then
-      redis.call('HDEL', strikes, digest_of(work))
+    if has_crashed and id == isolated then
+      redis.call('HDEL', crash_counts, digest_of(work))
       redis.call('HINCRBY', state, 'finished', 1)
       record_failure(description, work)
       redis.call('HSET', lease, 'set_aside', redis.sha1hex(work))
     else
-      if to_blame and alone == '' then
-        local earlier = tonumber(redis.call('HGET', strikes, digest_of(work))) or 0
-        if earlier < SUSPECT_STRIKES then
-          redis.call('HINCRBY', strikes, digest_of(work), 1)
-          table.insert(struck, digest_of(work))
+      if has_crashed and isolated == '' then
+        local earlier = tonumber(redis.call('HGET', crash_counts, digest_of(work))) or 0
+        if earlier < SUSPECT_CRASHES then
+          redis.call('HINCRBY', crash_counts, digest_of(work), 1)
+          table.insert(counted, digest_of(work))
         end
       end
       put_back(work)
@@ -41,24 +42,25 @@ local function revoke(job, has_died)
   if string.match(redis.call('HGET', state, 'start') or '', '(.*)/') == job then
     redis.call('HDEL', state, 'start')
   end
-  if #struck > 0 then redis.call('HSET', lease, 'struck', table.concat(struck, ' ')) end
+  if #counted > 0 then redis.call('HSET', lease, 'struck', table.concat(counted, ' ')) end
   redis.call('DEL', held)
   redis.call('ZREM', workers, job)
   redis.call('EXPIRE', lease, LEASE_RECORD_SECONDS)
   return #ids
 end
 
--- A worker that was taken for dead is back. If it was only cut off from Redis, undo the blame.
-local function settle_blame(job, was_cut_off)
-  local struck, set_aside = unpack(redis.call('HMGET', lease_of(job), 'struck', 'set_aside'))
+-- A revoked worker is back. If it was only cut off from Redis, no request of its caused a crash.
+local function correct_crash_counts(job, was_cut_off)
+  local counted, failure_id = unpack(redis.call('HMGET', lease_of(job), 'struck', 'set_aside'))
   redis.call('HDEL', lease_of(job), 'struck', 'set_aside')
   if not was_cut_off then return end
-  for digest in string.gmatch(struck or '', '%x+') do
-    if redis.call('HINCRBY', strikes, digest, -1) <= 0 then redis.call('HDEL', strikes, digest) end
+  for digest in string.gmatch(counted or '', '%x+') do
+    local left = redis.call('HINCRBY', crash_counts, digest, -1)
+    if left <= 0 then redis.call('HDEL', crash_counts, digest) end
   end
-  local work = set_aside and redis.call('HGET', failed_payloads, set_aside)
+  local work = failure_id and redis.call('HGET', failed_payloads, failure_id)
   if work then
     put_back(work)
-    drop_failure(set_aside)
+    drop_failure(failure_id)
   end
 end

@@ -1,5 +1,5 @@
 -- A piece of work is stored as "<kind><score>|<payload>". Its kind is r for a request, s for a
--- seed, or b for the beginning: the spider's own start().
+-- seed, or b for the spider's own start().
 local function pack_work(kind, score, payload) return kind .. score .. '|' .. payload end
 
 local function unpack_work(work)

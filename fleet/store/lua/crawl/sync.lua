@@ -1,0 +1,108 @@
+-- The one call that a worker makes: apply its results, renew its lease, revoke expired leases, and
+-- claim more work. It is safe to repeat: a sequence number that was already applied is only answered.
+-- KEYS: see shared/crawl.lua
+-- ARGV: the options of shared/crawl.lua, with those that Lease.sync in lease.py adds; then the
+--   results (see shared/results.lua)
+-- Returns the fields of Answer in lease.py: {1 if the worker's earlier claims are void, new claims,
+--   1 if it is to run start(), 1 if the crawl has work anywhere, 1 if some can be claimed now, the
+--   reason to close, how many fingerprints the dupefilter has taken, its epoch, the seconds after
+--   which it forgets one, permits, the rules if they changed, 1 if no parked work is due yet}.
+-- include clock
+-- include size
+-- include crawl
+-- include work
+-- include failing
+-- include revoking
+-- include parking
+-- include permits
+-- include dupefilter
+-- include results
+-- include claiming
+local job, lease = call.job, lease_of(call.job)
+local filter = open_dupefilter(call.dupefilter)
+
+local function page_limit() return tonumber(redis.call('HGET', state, 'page_limit')) end
+
+local function apply_call(is_void)
+  -- A full Redis refuses a script only at its first write, so this one makes it all or nothing.
+  redis.call('HSET', lease, 'sequence', call.sequence, 'void', is_void and 1 or 0)
+  if is_void then
+    revoke(job, false)
+    correct_crash_counts(job, call.was_cut_off)
+  end
+  apply_results(2, filter)
+  if call.is_leaving then
+    redis.call('HSET', lease, 'claimed', 0)
+    return revoke(job, false)
+  end
+
+  redis.call('ZADD', workers, now + call.lease_ms, job)
+  redis.call('PERSIST', lease)
+  if call.may_take_over then
+    for _, dead in ipairs(redis.call('ZRANGEBYSCORE', workers, '-inf', now)) do revoke(dead, true) end
+  end
+
+  local free_slots, limit = call.free_slots, page_limit()
+  if limit then free_slots = math.min(free_slots, limit - counter('pages') - count_in_flight()) end
+  local claimed, admitted = 0, 0
+  if free_slots > 0 then claimed, admitted = claim_work(free_slots) end
+  if call.has_start and free_slots > 0 then
+    redis.call('HSETNX', state, 'start', job .. '/start:' .. call.sequence)
+  end
+  local is_busy = call.is_busy or claimed > 0
+  redis.call('HSET', lease, 'claimed', claimed, 'admitted', admitted, 'busy', is_busy and 1 or 0,
+    'alone', call.isolated_claim, 'if_it_dies', call.crash_failure)
+end
+
+local function new_claims()
+  local claims, has_history = {}, redis.call('EXISTS', crash_counts, retried_failures) > 0
+  local claimed, admitted = unpack(redis.call('HMGET', lease, 'claimed', 'admitted'))
+  for i = 1, tonumber(claimed) or 0 do
+    local id = call.sequence .. ':' .. i
+    local work = redis.call('HGET', held_by(job), id)
+    if not work then break end
+    local kind, _, payload = unpack_work(work)
+    local digest = has_history and redis.sha1hex(payload)
+    local crashes = digest and tonumber(redis.call('HGET', crash_counts, digest))
+    local failure = digest and redis.call('HGET', retried_failures, digest)
+    claims[i] = {id, kind, payload, crashes == SUSPECT_CRASHES, failure, i <= tonumber(admitted)}
+  end
+  return claims
+end
+
+local function answer()
+  local start = redis.call('HGET', state, 'start')
+  local has_parked, is_parked_due = parked_state()
+  local is_waiting = is_parked_due or count_seeds() > 0 or redis.call('EXISTS', queue) == 1
+  local has_work = is_waiting or has_parked
+    or call.has_start and start ~= 'done' or count_in_flight() > 0
+  local seen, limit = filter.total(), page_limit()
+  local close = false
+  if limit and counter('pages') >= limit then
+    close = 'page_limit'
+  elseif not has_work and counter('close_when_done') == 1 and counter('finished') + seen > 0
+    and redis.call('EXISTS', start_urls) == 0 and not is_anyone_busy(now) then
+    close = 'finished'
+  end
+  local is_void = redis.call('HGET', lease, 'void') == '1' or not redis.call('ZSCORE', workers, job)
+  local won_start = start == job .. '/start:' .. call.sequence
+  return {is_void, new_claims(), won_start, has_work, is_waiting, close, seen, counter('epoch'),
+    filter.recrawl_after, give_permits(), changed_rules(), has_parked and not is_parked_due}
+end
+
+-- Redis does not undo a script that fails halfway, so what could fail is checked first.
+call.key_types[dupefilter] = filter.type
+for key, expected in pairs(call.key_types) do
+  local found = type_of(key)
+  if found ~= 'none' and found ~= expected then
+    return redis.error_reply('WRONGTYPE the key ' .. key .. ' is a ' .. found .. ', not a ' .. expected)
+  end
+end
+
+local applied = tonumber(redis.call('HGET', lease, 'sequence')) or 0
+if call.sequence < applied then return redis.error_reply('STALE an abandoned call arrived late') end
+if call.sequence > applied then
+  -- A gap means that Redis lost writes, as in a failover. No lease means that it was revoked.
+  apply_call(call.sequence > applied + 1 or not redis.call('ZSCORE', workers, job))
+end
+return answer()

@@ -1,0 +1,26 @@
+-- Move a batch from the head of the items to the staging list, unless one is there already.
+-- Safe to repeat.
+-- KEYS: drain lock, batch, staged items, items
+-- ARGV: lock token, lock seconds, new batch id, destination id, destination name, most items,
+--   most bytes, separator
+-- Returns {batch id, destination id, destination name, joined entries}, {} if there are no items,
+--   or nil if another drain holds the lock.
+-- include batching
+local lock, batch, staged, items = unpack(KEYS)
+local token, seconds, id, destination, name, count, bytes, separator = unpack(ARGV)
+local holder = redis.call('GET', lock)
+if holder and holder ~= token then return nil end
+redis.call('DEL', lock) -- A first write that frees memory lets a full Redis run the script.
+redis.call('SET', lock, token, 'EX', seconds)
+
+local joined, taken = batch_of(staged, 0, math.huge, math.huge, separator)
+if taken == 0 then
+  if redis.call('LLEN', items) == 0 then return {} end
+  redis.call('HSET', batch, 'id', id, 'destination', destination, 'name', name)
+  local function stage(...) redis.call('RPUSH', staged, ...) end
+  joined, taken = batch_of(items, 0, tonumber(count), tonumber(bytes), separator, stage)
+  redis.call('LTRIM', items, taken, -1)
+end
+local reply = redis.call('HMGET', batch, 'id', 'destination', 'name')
+reply[4] = joined
+return reply

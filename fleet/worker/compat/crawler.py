@@ -1,0 +1,43 @@
+"""Hooks around a crawl as a whole, before there is an engine."""
+
+import signal
+from collections.abc import Callable
+from typing import Any
+
+from scrapy.crawler import Crawler
+from twisted.python.failure import Failure
+
+
+def wrap_crawl(
+    prepare: Callable[[Crawler, dict[str, Any]], dict[str, Any]],
+    on_error: Callable[[BaseException], None],
+) -> None:
+    """Call `prepare` before the spider is built. It takes and returns the spider's arguments.
+
+    An add-on would run too late: a Scrapy-Redis spider connects to Redis as it is built.
+    """
+    crawl: Callable[..., Any] = Crawler.crawl
+    crawl_async: Any = getattr(Crawler, "crawl_async", None)
+
+    def report(failure: Failure) -> Failure:
+        on_error(failure.value or failure.type())  # type: ignore[misc]
+        return failure
+
+    def wrapped(crawler: Crawler, /, *args: Any, **kwargs: Any) -> Any:
+        return crawl(crawler, *args, **prepare(crawler, kwargs)).addErrback(report)
+
+    async def wrapped_async(crawler: Crawler, /, *args: Any, **kwargs: Any) -> None:
+        try:
+            await crawl_async(crawler, *args, **prepare(crawler, kwargs))
+        except Exception as error:
+            on_error(error)
+            raise
+
+    Crawler.crawl = wrapped  # type: ignore[method-assign, assignment]
+    if crawl_async:
+        Crawler.crawl_async = wrapped_async  # type: ignore[method-assign, assignment]
+
+
+def got_stop_signal() -> bool:
+    """At the first signal, Scrapy installs a handler that makes a second one kill the crawl."""
+    return "kill" in getattr(signal.getsignal(signal.SIGTERM), "__name__", "")

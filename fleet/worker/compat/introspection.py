@@ -1,0 +1,42 @@
+"""Which parts of Scrapy and Scrapy-Redis a project has replaced with its own."""
+
+import inspect
+from typing import Any
+
+from pydispatch import dispatcher
+from scrapy.settings import BaseSettings
+from scrapy.utils.conf import build_component_list
+from scrapy.utils.misc import load_object
+from scrapy_redis.pipelines import RedisPipeline
+
+
+def overrides(spider: object, method: str) -> bool:
+    module = getattr(getattr(spider, method, None), "__module__", None)
+    return module is not None and module not in ("scrapy.spiders", "scrapy_redis.spiders")
+
+
+def components(settings: BaseSettings, setting: str) -> list[Any]:
+    return [load_object(path) for path in build_component_list(settings.getwithbase(setting))]
+
+
+def listeners(crawler: Any, signal: object) -> list[Any]:
+    """The functions that are connected to a signal, or for methods, their objects."""
+    receivers = dispatcher.liveReceivers(dispatcher.getAllReceivers(crawler, signal))
+    return [getattr(receiver, "__self__", receiver) for receiver in receivers]
+
+
+def item_pipelines(settings: BaseSettings) -> list[Any]:
+    """The enabled RedisPipeline and its subclasses."""
+    enabled = components(settings, "ITEM_PIPELINES")
+    return [each for each in enabled if inspect.isclass(each) and issubclass(each, RedisPipeline)]
+
+
+def own_download_handlers(settings: BaseSettings) -> dict[str, str]:
+    """The path of each HTTP download handler that is not Scrapy's, by scheme. None is imported."""
+    chosen = settings.getdict("DOWNLOAD_HANDLERS")
+    paths = {
+        scheme: each if isinstance(each, str) else f"{each.__module__}.{each.__name__}"
+        for scheme in ("http", "https")
+        if (each := chosen.get(scheme))
+    }
+    return {scheme: path for scheme, path in paths.items() if not path.startswith("scrapy.")}

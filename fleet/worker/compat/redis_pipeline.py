@@ -1,0 +1,73 @@
+"""Scrapy-Redis's RedisPipeline: where it stores items, and how to take that over."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from redis import Redis
+from scrapy_redis import defaults
+from scrapy_redis.pipelines import RedisPipeline
+from twisted.internet.defer import succeed
+
+from .introspection import item_pipelines
+
+
+class ItemDiversion:
+    """Once `store` is set, RedisPipeline passes it each key and item instead of writing them.
+
+    Build it before the engine, which keeps references to the pipelines' methods.
+    """
+
+    def __init__(self, client: Redis) -> None:
+        self.store: Callable[[str, bytes], None] | None = None
+        write_directly = RedisPipeline.process_item
+
+        @cache
+        def can_divert(pipeline: Any) -> bool:
+            is_same_redis = _address(pipeline.server) == _address(client)
+            return is_same_redis and stores_items_as_stock(type(pipeline))
+
+        def process_item(pipeline: Any, item: Any, spider: Any) -> Any:
+            if self.store is None or not can_divert(pipeline):
+                return write_directly(pipeline, item, spider)
+            encode = pipeline.server.get_encoder().encode  # Raises as the write itself would.
+            key = encode(pipeline.item_key(item, spider)).decode()
+            self.store(key, encode(pipeline.serialize(item)))
+            # A subclass may add callbacks to what it gets from `super()`.
+            return item if type(pipeline).process_item is process_item else succeed(item)
+
+        RedisPipeline.process_item = process_item
+
+
+def stores_items_as_stock(pipeline: Any) -> bool:
+    """False for a subclass of RedisPipeline that bypasses the stock `process_item`."""
+    calls_super = "process_item" in pipeline.process_item.__code__.co_names
+    keeps_entry = pipeline.process_item is RedisPipeline.process_item or calls_super
+    return keeps_entry and pipeline._process_item is RedisPipeline._process_item
+
+
+def items_key(settings: Any, spider: Any) -> Any:
+    """None without a RedisPipeline, or with one that chooses a key for each item."""
+    for pipeline in item_pipelines(settings):
+        unbuilt: Any = object.__new__(pipeline)  # Its constructor might open a database.
+        unbuilt.key = settings.get("REDIS_ITEMS_KEY") or defaults.PIPELINE_KEY
+        with suppress(Exception):
+            return unbuilt.item_key(None, spider)
+    return None
+
+
+def wrap_item_keys(settings: Any, change: Callable[[str, str], str]) -> None:
+    """Pass each key that a RedisPipeline chooses for an item through `change(key, spider name)`."""
+    for pipeline in item_pipelines(settings):
+
+        def item_key(self: Any, item: Any, spider: Any, choose: Any = pipeline.item_key) -> str:
+            key = choose(self, item, spider)
+            return change(key.decode() if isinstance(key, bytes) else key, spider.name)
+
+        pipeline.item_key = item_key
+
+
+def _address(client: Any) -> tuple[Any, ...]:
+    options = getattr(getattr(client, "connection_pool", None), "connection_kwargs", {})
+    return options.get("host"), int(options.get("port", 6379)), int(options.get("db", 0))

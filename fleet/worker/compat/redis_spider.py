@@ -1,0 +1,48 @@
+"""How a Scrapy-Redis spider connects, reads its seeds, and serializes its queued requests."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from scrapy import Request
+from scrapy_redis import defaults
+from scrapy_redis.spiders import RedisMixin
+
+from .introspection import overrides
+
+
+def replace_client_class(factory: object) -> None:
+    """The `redis_cls` parameter won't do: it breaks projects that call `Redis(**REDIS_PARAMS)`."""
+    defaults.REDIS_CLS = factory
+
+
+def encode_request(queue: Any, request: Request) -> Any:
+    return queue._encode_request(request)
+
+
+def decode_request(queue: Any, payload: bytes) -> Any:
+    return queue._decode_request(payload)
+
+
+def reads_its_own_seeds(spider: Any) -> bool:
+    if not isinstance(spider, RedisMixin):
+        return getattr(spider, "redis_key", None) is not None
+    pops_a_set = getattr(spider.fetch_data, "__self__", None) is spider.server
+    has_own_fetch = overrides(spider, "fetch_data") and not pops_a_set
+    return has_own_fetch or overrides(spider, "next_requests")
+
+
+def stop_reading_seeds(spider: Any) -> None:
+    spider.fetch_data = lambda key, count: []
+    spider.count_size = lambda key: 0  # The spider counts only when idle, so when there are none.
+
+
+def guard_reading_seeds(spider: Any, may_read: Callable[[], bool]) -> None:
+    """Ask `may_read` each time before the spider pops seeds, if it is a spider that does."""
+    if read := getattr(spider, "schedule_next_requests", None):
+        spider.schedule_next_requests = lambda: read() if may_read() else None
+
+
+def restart_idle_timer(spider: Any) -> None:
+    """The spider measures MAX_IDLE_TIME_BEFORE_CLOSE from this time."""
+    spider.spider_idle_start_time = int(time.time())

@@ -1,0 +1,1 @@
+"""What every worker adds to Scrapy, with or without the runtime."""

@@ -1,0 +1,61 @@
+"""Which of the runtime's guarantees a project can have, and a warning for each that it can't."""
+
+from dataclasses import replace
+from typing import Any
+
+from scrapy_redis.scheduler import Scheduler
+from scrapy_redis.spiders import RedisMixin
+
+from ...store.project.spiders import Keys, SpiderInfo
+from ..compat.introspection import item_pipelines, overrides
+from ..compat.redis_pipeline import stores_items_as_stock
+from ..compat.redis_spider import reads_its_own_seeds
+
+_PLAIN = (
+    "so it runs as plain Scrapy-Redis: a crash loses the pages in flight, failures are not kept, "
+    "each worker runs the spider's own start requests, and fleet can't be sure when it is done."
+)
+_UNLIMITED = "Its rate limit is not applied without the runtime. Set DOWNLOAD_DELAY to slow it."
+_OWN_SEEDS = (
+    "It reads its start URLs from Redis with its own code, so they are taken only when the crawl "
+    "is idle, and a crash or one bad URL can lose them."
+)
+
+
+def with_guarantees(info: SpiderInfo, spider: Any, scheduler: Any, *, runtime: bool) -> SpiderInfo:
+    if obstacle := _obstacle_to_leases(scheduler, info.keys, runtime=runtime):
+        is_limited = any(spider.settings.getdict("FLEET_RATE_LIMITS").values())
+        return replace(info, warnings=[obstacle, _UNLIMITED] if is_limited else [obstacle])
+    warnings = [
+        f"{pipeline.__name__} writes to Redis directly, so a crash may store an item twice."
+        for pipeline in item_pipelines(spider.settings)
+        if not stores_items_as_stock(pipeline)
+    ]
+    has_own_reader = reads_its_own_seeds(spider)
+    has_start = any(
+        [spider.start_urls, overrides(spider, "start"), overrides(spider, "start_requests")]
+    )
+    return replace(
+        info,
+        leases=True,
+        takes_seeds=isinstance(spider, RedisMixin) and not has_own_reader,
+        starts_once=has_start and not spider.settings.getbool("FLEET_START_PER_WORKER"),
+        warnings=[*warnings, _OWN_SEEDS] if has_own_reader else warnings,
+    )
+
+
+def _obstacle_to_leases(scheduler: Any, keys: Keys, *, runtime: bool) -> str | None:
+    if scheduler is None:
+        return (
+            "It has no queue in Redis, so each worker crawls alone and no guarantee holds. "
+            'Set SCHEDULER = "scrapy_redis.scheduler.Scheduler".'
+        )
+    if not runtime:
+        return f"The inventory says runtime = false, {_PLAIN}"
+    if type(scheduler) is not Scheduler:
+        return f"It has its own scheduler, {type(scheduler).__name__}, {_PLAIN}"
+    if keys.queue_order is None:
+        return f"It has its own queue, {type(scheduler.queue).__name__}, {_PLAIN}"
+    if keys.dupefilter_type is None:
+        return f"It has its own dupefilter, {type(scheduler.df).__name__}, {_PLAIN}"
+    return None

@@ -1,0 +1,115 @@
+"""The claims that this worker holds, and the results that wait to be sent to Redis."""
+
+import time
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...store.crawl.failures import Failure
+from ...store.crawl.lease import ClaimOutcome, Result
+from ..job import Job
+
+# The meta key that carries `Claim.stored_before` across a redirect or a retry.
+STORED_BEFORE = "_fleet_stored_before"
+_MAX_URL_LENGTH = 2100
+_MAX_DETAIL_LENGTH = 300
+
+
+@dataclass(eq=False)
+class Claim:
+    """One seed or request, or the spider's start(), that only this worker may run.
+
+    `stored_before` has digests of the results that an earlier, failed attempt already committed.
+    """
+
+    id: str
+    payload: bytes = b""
+    is_seed: bool = False
+    was_parked: bool = False
+    is_retry: bool = False
+    stored_before: list[str] = field(default_factory=list)
+    url: str = ""
+    results: list[Result] = field(default_factory=list)
+    failure: tuple[str, str] | None = None
+    outcome: ClaimOutcome = "passed"
+    has_children: bool = False
+    awaits_errback: bool = False
+    scraping_since: float | None = None
+
+    def fail(self, reason: str, detail: object = "") -> None:
+        """Only the first failure is kept, as it caused any others."""
+        self.failure = self.failure or (reason, str(detail))
+
+    def new_results(self) -> list[Result]:
+        unmatched, new = list(self.stored_before), []
+        for result in self.results:
+            if unmatched and (digest := result.digest()) in unmatched:
+                unmatched.remove(digest)
+            else:
+                new.append(result)
+        return new
+
+
+class Outbox:
+    """The reactor fills it and the syncer empties it. Results added together are sent together."""
+
+    def __init__(self) -> None:
+        self._groups: deque[tuple[Result, ...]] = deque()
+        self.added = self.taken = 0
+
+    def __len__(self) -> int:
+        return self.added - self.taken
+
+    def add(self, *group: Result) -> None:
+        self.added += len(group)  # First, or the syncer could take more than was added.
+        self._groups.append(group)
+
+    def take(self, about: int) -> list[Result]:
+        results: list[Result] = []
+        while self._groups and len(results) < about:
+            results += self._groups.popleft()
+        self.taken += len(results)
+        return results
+
+
+class Claims:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.outbox = Outbox()
+        self.held: set[Claim] = set()
+        self.outcomes: Counter[ClaimOutcome] = Counter()
+
+    def commit_with(self, claim: Claim | None, result: Result) -> None:
+        """Keep back a result that must not happen twice, until its claim is finished."""
+        if claim is None:
+            self.outbox.add(result)
+        else:
+            claim.results.append(result.under(claim.id))
+
+    def finish(self, claim: Claim) -> None:
+        if claim not in self.held:
+            return
+        self.held.remove(claim)
+        results, failure = claim.new_results(), ""
+        if claim.failure:
+            claim.outcome = "failed"
+            stored = claim.stored_before + [result.digest() for result in results]
+            failure = self.failure_record(claim.url, *claim.failure, stored=stored)
+        self.outcomes[claim.outcome] += 1
+        self.outbox.add(*results, Result.finish(claim.id, claim.outcome, failure))
+
+    def hand_back(self, claim: Claim, park_for: str | None = None) -> None:
+        """Return work that was not run to its queue, or park it if a site is given."""
+        if claim in self.held:
+            self.held.remove(claim)
+            self.outbox.add(
+                Result.park(claim.id, park_for) if park_for else Result.release(claim.id)
+            )
+
+    def failure_record(self, url: str, reason: str, detail: str, **fields: Any) -> str:
+        def safe(text: str, length: int) -> str:
+            return self._job.secrets.mask(text)[:length].encode(errors="replace").decode()
+
+        url, detail = safe(url, _MAX_URL_LENGTH), safe(detail, _MAX_DETAIL_LENGTH)
+        job = self._job
+        return Failure(url, reason, detail, job.host, job.id, time.time(), **fields).dump()

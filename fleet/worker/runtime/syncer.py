@@ -1,0 +1,145 @@
+"""The thread that talks to Redis. Because it is a thread, a blocking callback does not lose the
+lease, and a Redis outage does not freeze the reactor."""
+
+import logging
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from redis import RedisError
+
+from ...store.crawl.lease import Answer, Call, Lease, WorkerState
+from ...store.crawl.rate_limits import RateLimits
+from .claims import Outbox
+
+# An idle worker must see a seed within half a second.
+POLL_SECONDS = 0.15
+# Lets results gather, so that a busy worker makes a few large calls and not many small ones.
+MIN_GAP_SECONDS = 0.005
+RETRY_SECONDS = 0.5
+# Keeps one call to a few milliseconds of Redis's time.
+RESULTS_PER_CALL = 2000
+
+logger = logging.getLogger("fleet")
+
+
+@dataclass(frozen=True)
+class RoundTrip:
+    """One call and its answer. `confirmed` counts all the results that Redis has got so far."""
+
+    state: WorkerState
+    answer: Answer
+    confirmed: int
+    asked_at: float
+    answered_at: float
+
+
+class Syncer(threading.Thread):
+    """Sends the outbox and the worker's state, puts the answer in `inbox`, and calls `notify`."""
+
+    def __init__(
+        self,
+        lease: Lease,
+        outbox: Outbox,
+        read_state: Callable[[], WorkerState],
+        notify: Callable[[], None],
+        max_hold: float,
+    ) -> None:
+        super().__init__(name="fleet-syncer", daemon=True)
+        self._lease, self._outbox, self._max_hold = lease, outbox, max_hold
+        self._read_state, self._notify = read_state, notify
+        self._hurry = threading.Event()
+        self._leaving = False
+        self._sequence = self._answered_up_to = 0
+        self._answered = threading.Condition()
+        self._connected_since = self._last_answer = time.monotonic()
+        self.reactor_seen = time.monotonic()
+        self.inbox: deque[RoundTrip] = deque()
+        self.error: str | None = None
+
+    def hurry(self) -> None:
+        """Make the next call now, without waiting for the poll interval."""
+        self._hurry.set()
+
+    def leave(self) -> None:
+        """Send what is left and give up the lease. If Redis stays away, the lease runs out."""
+        self._leaving = True
+        self.hurry()
+        self.join(self._lease.seconds)
+        if self.is_alive():
+            logger.warning("Closing without Redis. The pages in flight will be fetched again.")
+
+    def announce(self) -> bool:
+        """Block until Redis has the worker's current state. False if it does not answer soon."""
+        with self._answered:
+            wanted = self._sequence + 1
+            self.hurry()
+            return self._answered.wait_for(lambda: self._answered_up_to >= wanted, RETRY_SECONDS)
+
+    def run(self) -> None:
+        try:
+            self._keep_syncing()
+        except Exception:  # A worker without its syncer would look alive, and do nothing.
+            logger.critical("The worker runtime failed", exc_info=True)
+            os._exit(1)
+
+    def _keep_syncing(self) -> None:
+        nudged_at = None
+        while True:
+            self._hurry.clear()
+            # If the reactor is stuck, let the lease expire, so that others finish its work.
+            if self._leaving or time.monotonic() - self.reactor_seen < self._max_hold:
+                self._sequence += 1
+                call = self._next_call(self._sequence)
+                answer = self._send(call)
+                if call.is_leaving:
+                    with suppress(RedisError):  # `fleet stop` and `fleet start` also do this.
+                        RateLimits(self._lease.script).return_parked()
+                    return
+                times = self._last_answer, time.monotonic()
+                self.inbox.append(RoundTrip(call.state, answer, self._outbox.taken, *times))
+                self._notify()
+                with self._answered:
+                    self._answered_up_to = call.sequence
+                    self._answered.notify_all()
+            elif nudged_at != self.reactor_seen:  # It answers if the process was only paused.
+                nudged_at = self.reactor_seen
+                self._notify()
+            time.sleep(MIN_GAP_SECONDS)
+            if not self._leaving and len(self._outbox) < RESULTS_PER_CALL:
+                self._hurry.wait(POLL_SECONDS)
+
+    def _next_call(self, sequence: int) -> Call:
+        is_leaving, state = self._leaving, self._read_state()
+        if self.inbox or is_leaving:  # Work that is still in the inbox may fill the free slots.
+            state = replace(state, free_slots=0, demand=replace(state.demand, permits={}))
+        results = self._outbox.take(RESULTS_PER_CALL)
+        return Call(sequence, results, state, is_leaving and not self._outbox)
+
+    def _send(self, call: Call) -> Answer:
+        """Repeat a call until it is answered. No work is claimed meanwhile, which bounds memory."""
+        while True:
+            now, lease = time.monotonic(), self._lease.seconds
+            # After a gap in its own calls, this worker can't tell whether others died or shared its
+            # outage. So it revokes no lease until they have had a whole lease's time to return.
+            is_cut_off = self.error is not None
+            if is_cut_off or now - self._last_answer > lease / 3:
+                self._connected_since = now
+            try:
+                may_take_over = now - self._connected_since > lease
+                answer = self._lease.sync(call, may_take_over=may_take_over, was_cut_off=is_cut_off)
+            except RedisError as error:
+                if not self.error:
+                    logger.warning("Waiting for Redis: %s", error)
+                self.error = "Redis is full" if "maxmemory" in str(error) else str(error)
+                self._notify()
+                time.sleep(RETRY_SECONDS)
+                continue
+            if self.error:
+                logger.info("Redis is back")
+            self.error, self._last_answer = None, now
+            return answer

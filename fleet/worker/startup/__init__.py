@@ -1,0 +1,1 @@
+"""From Scrapyd importing the egg to a spider that is ready to crawl."""

@@ -1,0 +1,65 @@
+"""Turns the project's settings into those of a fleet worker."""
+
+import atexit
+import gc
+import sys
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from importlib import import_module
+from typing import Any
+
+from scrapy.settings import BaseSettings, default_settings
+from scrapy.spiderloader import SpiderLoader
+from scrapy.utils.misc import load_object
+
+from .connection import Connection
+from .crawler import attach
+from .load_job import load_job
+
+
+def boot(manifest: Mapping[str, Any], deployment: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings to give Scrapy, for whichever command Scrapyd is running."""
+    module, connection = manifest["settings"], Connection(deployment)
+    if "_job" in (options := _command_line_options()):
+        job = load_job(options["_job"], deployment, connection, options.get("LOG_FILE"))
+        job.start_heartbeat()
+        connection.find_master()
+        settings = _load_settings(module, connection, job.settings)
+        job.secrets.keep_out_of_logs()
+        attach(job, connection, runtime=manifest["runtime"])
+        return settings
+
+    # Scrapyd is blocked until `scrapy list` exits, so skip the garbage collection at exit.
+    atexit.register(gc.freeze)
+    # Scrapyd takes each line that `scrapy list` prints for a spider's name.
+    with redirect_stdout(sys.stderr):
+        settings = _load_settings(module, connection, {})
+    loader = settings.get("SPIDER_LOADER_CLASS", default_settings.SPIDER_LOADER_CLASS)
+    return settings | {"SPIDER_LOADER_CLASS": QuietLoader, "FLEET_SPIDER_LOADER_CLASS": loader}
+
+
+class QuietLoader(SpiderLoader):
+    """Builds the project's own spider loader, keeping what spider modules print off stdout.
+
+    It is a subclass only because Scrapy 2.13 and 2.14 check for a loader's whole interface.
+    """
+
+    @classmethod
+    def from_settings(cls, settings: BaseSettings) -> Any:
+        with redirect_stdout(sys.stderr):
+            return load_object(settings["FLEET_SPIDER_LOADER_CLASS"]).from_settings(settings)
+
+
+def _load_settings(
+    name: str, connection: Connection, overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    # The module itself is changed, as pipelines often import their settings straight from it.
+    values = vars(import_module(name))
+    values.update(overrides)
+    values.update(connection.settings(values.get("REDIS_PARAMS") or {}))
+    return {key: value for key, value in values.items() if key.isupper()}
+
+
+def _command_line_options() -> dict[str, str]:
+    pairs = zip(sys.argv, sys.argv[1:], strict=False)
+    return dict(pair.partition("=")[::2] for flag, pair in pairs if flag in ("-a", "-s"))
