@@ -6,13 +6,16 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from statistics import median
 
 import redis
 
 from benchmarks.harness import PROJECT, fleet, url_of
-from benchmarks.site import Site
+from benchmarks.site import Shape, Site
+from tests.support.waiting import wait_for
 
 CRAWL_SECONDS = 1800
+TIMED_SEEDS = 5
 
 
 class Crawlers:
@@ -36,7 +39,7 @@ class Crawlers:
             return self._await_rate(shape, self._stored)
 
     @contextmanager
-    def fleet_crawl(self, shape, workers, seeds=1):
+    def fleet_crawl(self, shape, workers=1, seeds=1):
         self._clear(shape)
         fleet(self.inventory, "start", "shared", "--fresh", "-n", workers)
         self._seed(seeds)
@@ -46,23 +49,43 @@ class Crawlers:
         fleet(self.inventory, "stop")
 
     def with_scrapy_redis(self, shape, seeds=1):
+        with self.scrapy_redis_crawl(shape, seeds):
+            return self._await_rate(shape, self._stored)
+
+    def scrapy_redis_crawl(self, shape, seeds=1):
         self._clear(shape)
         self._seed(seeds)
-        with _scrapy("shared", "-s", f"REDIS_URL={self._worker_url}"):
-            return self._await_rate(shape, self._stored)
+        return _scrapy("shared", "-s", f"REDIS_URL={self._worker_url}")
 
     def in_memory(self, shape):
         self._clear(shape)
         with _scrapy("in_memory", "-a", f"seed={self.site.url}/p/0"):
             return self._await_rate(shape, lambda: self.site.tally()["pages"])
 
+    def seed_delay(self, worker):
+        """The median seconds from a seed to its page, at the idle worker of `worker(shape)`."""
+        shape, delays = Shape(1 + TIMED_SEEDS, children=0, navigation=0, delay=0), []
+        with worker(shape):
+            wait_for(self._stored)
+            for page in range(1, shape.pages):
+                time.sleep(page * 0.77)  # Out of step with either side's polling.
+                began = time.monotonic()
+                self.redis.rpush("shared:start_urls", self._seed_for(page))
+                while self.site.tally()["pages"] <= page:
+                    assert time.monotonic() < began + 60, "The seed was not taken"
+                    time.sleep(0.01)
+                delays.append(time.monotonic() - began)
+        return median(delays)
+
     def _clear(self, shape):
         self.site.reshape(shape)
         self.redis.delete("shared:items", "shared:requests", "shared:dupefilter")
 
     def _seed(self, count):
-        seeds = (json.dumps({"url": f"{self.site.url}/p/{n}"}) for n in range(count))
-        self.redis.rpush("shared:start_urls", *seeds)
+        self.redis.rpush("shared:start_urls", *map(self._seed_for, range(count)))
+
+    def _seed_for(self, page):
+        return json.dumps({"url": f"{self.site.url}/p/{page}"})
 
     def _stored(self):
         return self.redis.llen("shared:items")

@@ -51,6 +51,15 @@ def seeds(bench):
     yield compare("2,000 seeds without links", PLAIN, *rates.values(), "pages/s", 1.5)
 
 
+def seed_delay(bench):
+    crawlers = Crawlers(bench)
+    seconds = bench.alternate(
+        fleet=partial(crawlers.seed_delay, crawlers.fleet_crawl),
+        plain=partial(crawlers.seed_delay, crawlers.scrapy_redis_crawl),
+    )
+    yield compare("From a new seed to its page, idle worker", PLAIN, *seconds.values(), "s", 5)
+
+
 def scaling(bench):
     """Each worker has the same to do, so that the climb from one seed weighs alike on all."""
     crawlers, shares = Crawlers(bench), {}
@@ -82,4 +91,4 @@ def _against_memory(bench, crawlers, work, shape, at_least):
     return compare(work, IN_MEMORY, *rates.values(), "pages/s", at_least)
 
 
-CASES = {case.__name__: case for case in (loopback, distant, shapes, seeds, scaling)}
+CASES = {case.__name__: case for case in (loopback, distant, shapes, seeds, seed_delay, scaling)}
