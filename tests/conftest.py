@@ -1,7 +1,9 @@
 import os
 import secrets
 import signal
+import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import redis
@@ -13,6 +15,9 @@ from tests.support.web import WebServer
 
 # With it set, each of several hundred workers and commands would compile fleet anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+STARTUP = str(Path(__file__).parent / "support" / "startup")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (STARTUP, os.environ.get("PYTHONPATH"))))
 # A background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -6,6 +6,7 @@ from io import BytesIO
 import pytest
 
 from fleet.local.servers import free_port
+from tests.support.probes import skip_probe
 from tests.support.rig import PROJECTS
 
 
@@ -57,6 +58,7 @@ def test_a_release_that_one_host_rejects_is_removed_everywhere(rig, servers, tmp
     assert "lab/spiders/tree.py" in output
     assert f"{good} is still current" in output
     assert rig.versions("a") == rig.versions("rich") == before
+    skip_probe(rig)
     assert rig.json("start", "tree", "--host", "a", "--url", site.seed)["release"] == good
     rig.await_items(1)
 
@@ -120,7 +122,7 @@ def test_the_eggs_code_and_data_win_over_a_package_on_the_host(rig, servers, tmp
     rig.write("helper.py", "LAYER = 'helper'")
     rig.append("src/lab/settings.py", "from helper import LAYER\nHOOK = lambda: object")
     rig.run("deploy")
-    rig.run("start", "echo", "--url", site.seed)
+    rig.start("echo", "--url", site.seed)
     [item] = rig.await_items(1, "echo")
     assert item["motto"] == (PROJECTS / "lab/lab/data/motto.txt").read_text().strip()
     assert item["settings"]["LAYER"] == "helper"

@@ -82,7 +82,7 @@ def test_a_host_of_its_own_with_a_password_one_slot_and_odd_packages(
     assert found("host-open") == {"host a": "warning"}
 
     lab.run("deploy")
-    lab.run("start", "tree", "--host", "c")
+    lab.start("tree", "--host", "c")
     found = Found(lab, "tree", exit=1)
     assert found("versions-bad") == {"host c": "problem"}
     assert "0.7.3 on c" in found.text("versions-differ")
@@ -106,18 +106,18 @@ def test_a_host_of_its_own_with_a_password_one_slot_and_odd_packages(
         assert fix in found.text("versions-bad") and found("no-release")
 
 
-def test_workers_that_cannot_reach_redis(lab):
-    lab.keep_hosts("a")
-    lab.config["redis"]["worker_url"] = f"redis://127.0.0.1:{free_port()}/0"
-    lab.run("deploy")
-    found = Found(lab, "tree", exit=1)
+def test_workers_that_cannot_reach_redis(rig):
+    rig.keep_hosts("a")
+    rig.config["redis"]["worker_url"] = f"redis://127.0.0.1:{free_port()}/0"
+    rig.run("deploy")
+    found = Found(rig, "tree", exit=1)
     assert found("worker-redis") == {"host a": "problem"}
     assert "worker_url" in found.text("worker-redis")
 
 
 def test_a_frozen_worker_on_older_code(lab, monkeypatch):
     lab.keep_hosts("a")
-    lab.run("start", "tree")
+    lab.start("tree")
     store = Store(lab.redis, lab.name)
     store.releases.publish(replace(store.releases.current(), name="2000000000-0123456789"), b"")
     os.kill(lab.pids("a")[0], signal.SIGSTOP)
@@ -142,11 +142,11 @@ def test_what_a_probe_shows_of_a_spider(lab, config, check):
     assert list(Found(lab, "tree", "--host", "a", exit=1)(check).values()) == ["problem"]
 
 
-def test_a_guarantee_that_is_off(lab):
-    lab.config["project"]["runtime"] = False
-    lab.keep_hosts("a")
-    lab.run("deploy")
-    assert "runtime = false" in Found(lab, "tree", exit=0).text("guarantee-off")
+def test_a_guarantee_that_is_off(rig):
+    rig.config["project"]["runtime"] = False
+    rig.keep_hosts("a")
+    rig.run("deploy")
+    assert "runtime = false" in Found(rig, "tree", exit=0).text("guarantee-off")
 
 
 def test_a_project_that_fleet_did_not_deploy(rig):

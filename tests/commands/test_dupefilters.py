@@ -1,16 +1,13 @@
 """Bloom filters and expiring dupefilters under the commands, and one crawl of each."""
 
-from dataclasses import replace
-
 import pytest
 
 from fleet.operations.forget import fingerprint
 from fleet.store import Store
 from fleet.store.project.spiders import DesiredState
 from tests.support.dupefilters import BLOOM, HOURLY, KEYS, URL, age, begin, report, shape_of
+from tests.support.probes import skip_probe
 from tests.support.waiting import wait_for
-
-TREE_KEYS = replace(KEYS, queue_type="zset", queue_order="priority", items="tree:items")
 
 
 def findings(rig):
@@ -101,7 +98,7 @@ def test_a_worker_that_turns_out_to_lack_the_runtime_does_not_start(lab):
 def test_a_crawl_with_a_bloom_filter(lab, site):
     site.grow(40)
     lab.config["spiders"]["tree"] = {"dupefilter": "bloom", "dupefilter_capacity": 1000}
-    report(lab, keys=TREE_KEYS)
+    skip_probe(lab)
     seeds = ("--url", site.seed, "--url", f"{site.seed}#again")
     lab.run("start", "tree", "--host", "a", *seeds, "--close-when-done", "--wait")
     assert dict(site.hits) == {f"/{n}": 1 for n in range(1, 40)} | {"/0": 2}
@@ -112,7 +109,7 @@ def test_a_crawl_with_a_bloom_filter(lab, site):
 def test_a_running_worker_recrawls_what_has_expired(lab, site):
     site.grow(10)
     lab.config["spiders"]["tree"] = {"recrawl_after": "100s"}
-    report(lab, keys=TREE_KEYS)
+    skip_probe(lab)
     start = ("start", "tree", "--host", "a", "--url", site.seed, "--wait")
     lab.run(*start)
     lab.run(*start)

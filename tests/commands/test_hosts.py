@@ -65,13 +65,13 @@ def test_a_lost_answer_to_schedule_does_not_double_a_worker(lab, web):
 
     lab.keep_hosts("a")
     lab.config["hosts"]["a"]["url"] = web(proxy_to(lab.servers["a"].port, "", lose_schedule)).url
-    lab.run("start", "tree")
+    lab.start("tree")
     assert len(lab.pids("a")) == 1
 
 
 def test_a_worker_closes_even_if_its_signal_is_lost(lab, web):
     lab.keep_hosts("a")
-    lab.run("start", "tree")
+    lab.start("tree")
     forward = proxy_to(lab.servers["a"].port, "")
     proxy = web(lambda request: Reply("", 502) if "cancel" in request.path else forward(request))
     lab.config["hosts"]["a"]["url"] = proxy.url

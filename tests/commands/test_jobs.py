@@ -30,14 +30,14 @@ def test_real_jobs_that_finish_crash_and_are_stopped(lab, site):
     lab.keep_hosts("a")
     earlier = set(by_id(lab, "-n", 1000))
     site.grow(5)
-    lab.run("start", "tree", "-n", 2, "--url", site.seed)
+    lab.start("tree", "-n", 2, "--url", site.seed)
     killed, stopped = lab.jobs("a")
     wait_for(lambda: sum(job["items"] or 0 for job in by_id(lab, "-n", 0).values()) == 5)
     assert [job["state"] for job in by_id(lab, "-n", 0).values()] == ["running"] * 2
     os.kill(killed["pid"], signal.SIGKILL)
     wait_for(lambda: len(lab.jobs("a")) == 1)
     lab.run("stop")
-    lab.run("start", "tree", "-n", 1, "-s", "CLOSESPIDER_TIMEOUT=1")
+    lab.start("tree", "-n", 1, "-s", "CLOSESPIDER_TIMEOUT=1")
     [finished] = {job["id"] for job in lab.json("jobs", "-n", 1)["jobs"]} - {stopped["id"]}
     wait_for(lambda: not lab.jobs("a"))
 

@@ -184,7 +184,7 @@ def test_following_survives_rotation_and_picks_up_a_new_worker(lab, tmp_path):
     assert err.read_text().count("was rotated") == 1
     assert out.read_text().count("half a li") == out.read_text().count("half a line") == 1
 
-    lab.run("start", "twin")
+    lab.start("twin")
     [job] = lab.jobs("a")
     one_job = lab.spawn("logs", "-f", "--job", job["id"][-8:])
     assert one_job.stdout.readline()

@@ -38,7 +38,7 @@ def test_listing_and_rolling_back_onto_a_host_that_lacks_the_release(rig):
     assert "No release 'x'" in rig.run("rollback", "x", exit=2).stderr
     assert rig.json("rollback")["current"] == first
     assert held(rig) == {second: ["a", "b"], first: ["a", "b"]}
-    rig.run("start", "tree", "--host", "b")
+    rig.start("tree", "--host", "b")
     assert rig.jobs("b")[0]["id"].startswith(first)
     deploy_new(rig, "--host", "a")
     assert rig.json("rollback", "--host", "a")["current"] == first
@@ -59,7 +59,7 @@ def test_pruning_spares_a_release_in_use_and_undeploy_refuses_while_it_runs(rig)
     rig.keep_hosts("a")
     rig.config["project"]["keep_releases"] = 1
     in_use = rig.json("deploy")["release"]
-    rig.run("start", "tree")
+    rig.start("tree")
     deploy_new(rig)
     # As an interrupted deploy leaves it: Scrapyd would run it by default.
     eggs = rig.servers["a"].log.parent / "eggs" / rig.name

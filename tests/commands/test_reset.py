@@ -10,6 +10,7 @@ from fleet.store import Store
 from fleet.store.crawl.items import ItemList
 from fleet.store.project.jobs import Heartbeat
 from fleet.store.project.releases import Release
+from tests.support.probes import skip_probe
 from tests.support.queues import KEYS, URL, fill, report
 from tests.support.servers import not_on_kvrocks
 from tests.support.site import links
@@ -54,6 +55,7 @@ def test_a_probe_finds_the_keys_and_a_fingerprint_of_its_own(rig):
 
 def test_forget_reaches_a_running_worker_and_reset_clears_what_it_died_with(lab, site):
     site.grow(3)
+    skip_probe(lab)
     start = ("start", "tree", "--host", "a", "--url", site.seed)
     lab.run(*start, "--wait")
     # New links keep the dupefilter from shrinking, which a worker would notice by itself.

@@ -2,6 +2,7 @@ import signal
 
 import pytest
 
+from tests.support.probes import skip_probe
 from tests.support.waiting import wait_for
 
 BREAKAGES = {
@@ -23,7 +24,7 @@ def finish(rig, site):
 def start_slow_crawl(rig, site, *options):
     site.grow(700, children=30, delay=1)
     release = rig.json("deploy")["release"]
-    rig.run("start", "tree", "--url", site.seed, "-s", "CONCURRENT_REQUESTS=6", *options)
+    rig.start("tree", "--url", site.seed, "-s", "CONCURRENT_REQUESTS=6", *options)
     wait_for(lambda: rig.redis.zcard("tree:requests"))
     return release
 
@@ -89,17 +90,18 @@ def test_an_interrupted_restart_to_a_bad_release_is_undone_by_the_next(rig, site
 
 
 def test_arguments_are_remembered_after_an_interrupted_restart(lab):
-    lab.run("start", "tree", "--host", "a")
+    lab.start("tree", "--host", "a")
+    skip_probe(lab, "tree", "-a", "colour=red")
     process = restart_until_replaced(lab, "-a", "colour=red")
     process.send_signal(signal.SIGINT)
     assert process.wait() == 130
     lab.run("restart", "tree", "-a", "colour=red")
-    assert "Keeping -a colour=red" in lab.run("start", "tree", "--host", "a").stderr
+    assert "Keeping -a colour=red" in lab.start("tree", "--host", "a").stderr
 
 
 def test_a_stop_in_mid_restart_holds(lab, monkeypatch):
     monkeypatch.setattr("fleet.operations.stop.LOCK_PATIENCE_SECONDS", 0)
-    lab.run("start", "tree")
+    lab.start("tree")
     process = restart_until_replaced(lab, "--all")
     lab.run("stop")
     assert "`fleet stop` was run meanwhile" in process.communicate()[0]
@@ -108,7 +110,7 @@ def test_a_stop_in_mid_restart_holds(lab, monkeypatch):
 
 def test_nothing_is_stopped_for_workers_that_would_leave_the_crawl(lab):
     assert "no workers" in lab.run("restart", "tree", exit=1).stderr
-    lab.run("start", "tree", "--host", "a")
+    lab.start("tree", "--host", "a")
     before = lab.pids("a")
     error = lab.run("restart", "tree", "-s", "SCHEDULER_QUEUE_KEY=elsewhere", exit=2).stderr
     assert "another queue" in error

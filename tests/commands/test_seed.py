@@ -9,38 +9,38 @@ from tests.support.web import Reply
 
 
 @not_on_kvrocks("has no maxmemory")
-def test_a_full_redis_says_how_many_and_start_adds_only_the_rest(lab, servers):
-    lab.use_redis(servers.redis(options={"appendonly": "no"}))
-    lab.keep_hosts("a")
-    lab.run("deploy")
-    file, urls = write_urls(lab, 60_000)
+def test_a_full_redis_says_how_many_and_start_adds_only_the_rest(rig, servers):
+    rig.use_redis(servers.redis(options={"appendonly": "no"}))
+    rig.keep_hosts("a")
+    rig.run("deploy")
+    file, urls = write_urls(rig, 60_000)
     expected = [json.dumps({"url": url.decode()}).encode() for url in urls]
     start = ("start", "tree", "-n", 0, "--file", file)
-    lab.redis.config_set("maxmemory", lab.redis.info("memory")["used_memory"] + 1_500_000)
-    stopped = lab.json(*start, exit=1)
+    rig.redis.config_set("maxmemory", rig.redis.info("memory")["used_memory"] + 1_500_000)
+    stopped = rig.json(*start, exit=1)
     added = stopped["added"]
     assert f"is full. {added:,} of 60,000" in stopped["error"]
-    assert 0 < added == lab.redis.llen("tree:start_urls")
+    assert 0 < added == rig.redis.llen("tree:start_urls")
 
-    lab.redis.config_set("maxmemory", 0)
-    taken = lab.redis.lpop("tree:start_urls", 100)
-    resumed = lab.json(*start)
+    rig.redis.config_set("maxmemory", 0)
+    taken = rig.redis.lpop("tree:start_urls", 100)
+    resumed = rig.json(*start)
     assert (resumed["skipped"], resumed["seeded"]) == (added, 60_000 - added)
-    assert taken + lab.redis.lrange("tree:start_urls", 0, -1) == expected
+    assert taken + rig.redis.lrange("tree:start_urls", 0, -1) == expected
 
     file.write_bytes(b"\r\n".join(urls))
-    assert "Skipped 60,000 start URLs" in lab.run(*start).stdout
-    fresh = lab.json(*start, "--fresh")
+    assert "Skipped 60,000 start URLs" in rig.run(*start).stdout
+    fresh = rig.json(*start, "--fresh")
     assert (fresh["seeded"], fresh["already_waiting"]) == (100, 59_900)
-    assert lab.json("seed", "tree", "--file", file)["added"] == 60_000
+    assert rig.json("seed", "tree", "--file", file)["added"] == 60_000
 
     with_url = (*start, "--url", "https://example.com/")
-    assert [lab.json(*with_url)["seeded"] for _ in range(2)] == [1, 0]
+    assert [rig.json(*with_url)["seeded"] for _ in range(2)] == [1, 0]
 
     file.write_text("oops")
-    lab.redis.sadd("tree:dupefilter", "earlier")
-    lab.run(*start, "--fresh", exit=2)
-    assert lab.redis.exists("tree:dupefilter")
+    rig.redis.sadd("tree:dupefilter", "earlier")
+    rig.run(*start, "--fresh", exit=2)
+    assert rig.redis.exists("tree:dupefilter")
 
 
 def test_before_any_worker_a_probe_finds_the_key_and_the_form(lab, site):
@@ -56,7 +56,7 @@ def test_before_any_worker_a_probe_finds_the_key_and_the_form(lab, site):
 def test_a_running_worker_fetches_the_url_unaltered(lab, site):
     lab.keep_hosts("a")
     site.routes["/p"] = site.routes["/p?q=1"] = Reply()
-    lab.run("start", "tree")
+    lab.start("tree")
     seed = json.dumps({"url": f"{site.url}/p?q=1", "title": "T"})
     lab.run("seed", "tree", "--meta", "job=7", "--priority", 3, input=seed)
     wait_for(lambda: site.requests)

@@ -1,8 +1,11 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from fleet.local.servers import free_port
+from fleet.store import Store
+from tests.support.probes import usual_info
 from tests.support.waiting import wait_for
 
 
@@ -26,10 +29,20 @@ def test_twice_doubles_neither_workers_nor_seeds(lab, site):
     assert len(lab.pids("a", "b")) == 2
 
 
+def test_a_probe_finds_the_usual_keys_and_is_not_run_for_a_known_spider(lab):
+    lab.keep_hosts("a")
+    lab.run("start", "tree", "-n", 0)
+    found = Store(lab.redis, lab.name).spiders.infos()["tree"]
+    assert replace(found, inputs="") == usual_info("tree")
+    lab.run("start", "tree", "-n", 0)
+    lab.start("twin", "-n", 0, "-a", "x=1", "-s", "Y=2")
+    assert len(lab.redis.keys("fleet:lab:job:*")) == 1
+
+
 def test_a_stale_dupefilter_is_named_and_fresh_clears_it(lab, site):
     lab.keep_hosts("a")
     site.grow(10)
-    lab.run("start", "tree", "--url", site.seed)
+    lab.start("tree", "--url", site.seed)
     lab.await_items(10)
     lab.run("stop")
     assert "may fetch almost nothing" in lab.run("start", "tree", "-n", 0).stderr
@@ -142,7 +155,7 @@ def test_redis_that_the_host_cannot_reach_is_the_reason(rig):
 
 
 def test_a_host_without_the_release_is_left_out(rig):
-    rig.run("deploy")
+    rig.run("deploy", "--host", "b")
     rig.append("lab/settings.py", "NEWER = True")
     release = rig.json("deploy", "--host", "a")["release"]
     assert f"b: It lacks release {release}" in rig.run("start", "tree", exit=3).stdout
@@ -154,7 +167,7 @@ def test_full_slots_are_named_and_stop_cancels_pending_jobs_first(rig, servers):
     rig.keep_hosts()
     rig.add_host(servers.host("small", options={"max_proc": "1"}))
     rig.run("deploy")
-    assert "slots are full" in rig.run("start", "tree", "-n", 2, exit=3).stdout
+    assert "slots are full" in rig.start("tree", "-n", 2, exit=3).stdout
     [host] = rig.json("status")["hosts"]
     assert (host["running"], host["pending"]) == (1, 1)
     pending = rig.jobs("small", "pending")[0]["id"]

@@ -56,8 +56,8 @@ def test_fifty_hosts_and_large_figures_fit(lab, web, columns):
 
 
 def test_watch_prints_json_lines_with_rates_until_interrupted(lab, site):
-    site.grow(5000, delay=0.05)
-    lab.run("start", "tree", "--host", "a", "--url", site.seed)
+    site.grow(5000, delay=0.2)
+    lab.start("tree", "--host", "a", "--url", site.seed)
     watcher = lab.spawn("status", "tree", "--watch", "--json", "--interval", 0.2)
     updates = (json.loads(line)["spiders"][0] for line in watcher.stdout)
     busy = next(spider for spider in updates if spider["items_per_second"] and spider["queue"])

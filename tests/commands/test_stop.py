@@ -26,7 +26,7 @@ def test_stop_and_start_lose_no_page(rig, site, runtime):
 def test_a_slow_job_is_named_signalled_once_and_killed_only_by_force(lab, site):
     lab.keep_hosts("a")
     site.hold("/0")
-    lab.run("start", "tree", "--url", site.seed)
+    lab.start("tree", "--url", site.seed)
     wait_for(lambda: site.waiting)
     [job] = lab.jobs("a")
     for _ in range(2):
@@ -40,8 +40,8 @@ def test_a_slow_job_is_named_signalled_once_and_killed_only_by_force(lab, site):
 
 def test_other_spiders_and_projects_are_left_alone(lab):
     lab.keep_hosts("a")
-    lab.run("start", "tree")
-    lab.run("start", "twin")
+    lab.start("tree")
+    lab.start("twin")
     assert "Did you mean 'twin'?" in lab.run("stop", "twinn", exit=2).stderr
     lab.run("stop", "twin")
     lab.config["project"]["name"] = "another"
@@ -87,7 +87,7 @@ def test_jobs_that_fleet_did_not_start_are_shown_and_their_queue_is_guarded(rig,
 
 
 def test_one_job_is_stopped_alone_and_an_empty_name_stops_nothing(lab, site):
-    lab.run("start", "tree")
+    lab.start("tree")
     lab.run("stop", "--job", "", exit=2)
     lab.run("stop", "", exit=2)
     job, other = lab.jobs("a")[0]["id"], lab.pids("b")

@@ -11,6 +11,7 @@ from redis import TimeoutError as RedisTimeout
 from fleet.local.servers import free_port
 from fleet.operations.supervisor import runs
 from fleet.store.crawl.seeding import Seeding
+from tests.support.probes import skip_probe
 from tests.support.rig import Rig
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -56,7 +57,7 @@ def test_replaces_crashed_and_frozen_workers_then_gives_up(lab, site, hook):
     lab.config["alerts"] = {"hook": {"webhook": hook.url, "events": ["crash_loop"]}}
     lab.config["supervisor"] = {"backoff": 0.01, "max_restarts": 2}
     site.hold("/0")
-    lab.run("start", "tree", "--url", site.seed)
+    lab.start("tree", "--url", site.seed)
     wait_for(lambda: site.waiting)
     assert once(lab) == []
 
@@ -86,7 +87,7 @@ def test_a_host_that_returns_gets_the_release_and_its_workers(lab):
     for version in lab.versions("b"):
         lab.api("b", "delversion", post=True, version=version)
     real, urls["b"]["url"] = urls["b"]["url"], nowhere()
-    lab.run("start", "tree", exit=3)
+    lab.start("tree", exit=3)
     shutil.rmtree(lab.project)
     lab.api("a", "cancel", post=True, job=lab.jobs("a")[0]["id"])
     wait_for(lambda: not lab.jobs("a"))
@@ -100,6 +101,7 @@ def test_a_host_that_returns_gets_the_release_and_its_workers(lab):
 
 def test_a_schedule_runs_once_whatever_interrupts_it(lab, site, monkeypatch):
     lab.keep_hosts("a")
+    skip_probe(lab)
     site.grow(3)
     cron = time.strftime("%M %H * * *", time.gmtime(time.time() - 120))
     lab.config["schedules"] = {"daily": {"spider": "tree", "cron": cron, "urls": [site.seed]}}
@@ -140,6 +142,7 @@ def test_a_schedule_runs_once_whatever_interrupts_it(lab, site, monkeypatch):
 
 def test_a_schedule_reads_its_files_at_each_run(lab, site, monkeypatch):
     lab.keep_hosts("a")
+    skip_probe(lab)
     cron = time.strftime("%M %H * * *", time.gmtime(time.time() - 120))
     daily = {"spider": "tree", "cron": cron, "files": ["seeds.txt"], "fresh": True}
     lab.config["schedules"] = {"daily": daily}
@@ -169,7 +172,7 @@ def test_a_schedule_reads_its_files_at_each_run(lab, site, monkeypatch):
 def test_a_release_that_failed_its_restart_is_not_fallen_back_on(rig):
     rig.keep_hosts("a")
     rig.run("deploy")
-    rig.run("start", "tree")
+    rig.start("tree")
     running, key = rig.jobs("a")[0]["id"][:21], f"fleet:{rig.name}:rejections"
     good = "1700000000-0123456789"
     rig.redis.hset(key, "tree", json.dumps({"release": running, "before": good}))

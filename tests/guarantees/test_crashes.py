@@ -15,7 +15,7 @@ def start_held(lab, site, *options, workers=2):
     """A crawl in which every worker has its eight requests in flight."""
     site.grow(200, children=20)
     site.hold_after(30)
-    lab.run("start", "tree", "--url", site.seed, *options)
+    lab.start("tree", "--url", site.seed, *options)
     wait_for(lambda: len(site.waiting) == 8 * workers)
 
 
@@ -42,7 +42,7 @@ def test_all_workers_killed(lab, site):
     site.release()
     assert (lab.spider()["state"], lab.spider()["in_flight"] >= 16) == ("paused", True)
     assert "no workers" in lab.run("wait", "tree", exit=1).stdout
-    lab.run("start", "tree", "--host", "a")
+    lab.start("tree", "--host", "a")
     assert_whole(lab, site)
 
 
@@ -78,7 +78,7 @@ def test_slow_downloads_and_blocking_callbacks_keep_their_lease(lab, site, tmp_p
     site.grow(6)
     site.hold("/1")
     arguments = ("-a", f"block={site.url}/2", "-a", f"until={tmp_path / 'go'}")
-    lab.run("start", "hazardous", "--url", site.seed, *arguments, *SHORT_LEASE)
+    lab.start("hazardous", "--url", site.seed, *arguments, *SHORT_LEASE)
     assert lab.json("wait", "hazardous", "--timeout", 5, exit=4)["remaining"] >= 2
     (tmp_path / "go").touch()
     site.release()
@@ -89,7 +89,7 @@ def test_slow_downloads_and_blocking_callbacks_keep_their_lease(lab, site, tmp_p
 def test_a_reactor_stuck_past_the_maximum_hold_loses_its_work(lab, site, tmp_path):
     arguments = ("-a", f"block={site.seed}", "-a", f"until={tmp_path / 'never'}")
     settings = (*SHORT_LEASE, "-s", "FLEET_MAX_HOLD_SECONDS=1")
-    lab.run("start", "hazardous", "--url", site.seed, *arguments, *settings)
+    lab.start("hazardous", "--url", site.seed, *arguments, *settings)
     wait_for(lambda: site.hits["/0"] == 2)
 
 
@@ -102,7 +102,7 @@ def test_stop_then_start(lab, site, force):
             lab.run("stop", "--force", "--timeout", 0)
             assert lab.spider()["in_flight"] == 0
             held = len(site.waiting)
-            lab.run("start", "tree")
+            lab.start("tree")
             wait_for(lambda: len(site.waiting) == held + 8)  # noqa: B023
         site.release()
     else:
@@ -111,7 +111,7 @@ def test_stop_then_start(lab, site, force):
         site.release()
         assert stopping.wait() == 0
         assert lab.spider()["in_flight"] == 0
-        lab.run("start", "tree")
+        lab.start("tree")
     assert_whole(lab, site)
     assert force or set(site.hits.values()) == {1}
 
@@ -121,11 +121,11 @@ def test_a_graceful_stop_hands_unstarted_requests_back_at_once(lab, site):
     site.grow(9, children=8)
     rotating = {"DOWNLOADER_MIDDLEWARES": {"lab.spiders.hazards.RotatesProxies": 543}}
     lab.config["spiders"]["tree"] = {"settings": rotating}
-    lab.run("start", "tree", "--url", site.seed, "-s", "DOWNLOAD_DELAY=100")
+    lab.start("tree", "--url", site.seed, "-s", "DOWNLOAD_DELAY=100")
     wait_for(lambda: lab.spider()["in_flight"] == 8)
     lab.run("stop", "--timeout", 20)
     assert (lab.spider()["queue"], lab.spider()["failed"], site.requests) == (8, 0, ["/0"])
-    lab.run("start", "tree", "-s", "DOWNLOAD_DELAY=0")
+    lab.start("tree", "-s", "DOWNLOAD_DELAY=0")
     assert_whole(lab, site)
 
 
@@ -139,11 +139,11 @@ def test_a_killer_is_set_aside_and_its_neighbours_are_not(lab, site):
     for neighbour in (1, 2, 4, 5, 6):
         site.hold(f"/{neighbour}")
     for death in (1, 2, 3):
-        lab.run("start", "hazardous", "--url", site.seed, "-a", f"poison={poison}", exit=None)
+        lab.start("hazardous", "--url", site.seed, "-a", f"poison={poison}", exit=None)
         if death == 3:
             site.release()
         wait_for(lambda: site.hits["/3"] == death and not lab.pids("a"))  # noqa: B023
-    lab.run("start", "hazardous", "-a", f"poison={poison}", "--wait")
+    lab.start("hazardous", "-a", f"poison={poison}", "--wait")
     [reason] = lab.json("failed", "hazardous")["reasons"]
     assert (reason["reason"], reason["count"]) == ("killed its worker", 1)
     assert (reason["requests"][0]["url"], reason["requests"][0]["host"]) == (poison, "a")
@@ -193,12 +193,11 @@ def test_heartbeats_and_the_stalled_verdict(lab, site):
         )
 
 
-def test_a_job_id_can_be_used_again_with_curl(rig, site):
-    rig.keep_hosts("a")
-    rig.run("deploy")
+def test_a_job_id_can_be_used_again_with_curl(lab, site):
+    lab.keep_hosts("a")
     for count in (1, 2):
-        rig.redis.rpush("tree:start_urls", site.seed)
-        rig.api("a", "schedule", post=True, spider="tree", jobid="nightly")
-        rig.await_items(count)
-        rig.api("a", "cancel", post=True, job="nightly")
-        wait_for(lambda: not rig.pids("a"))
+        lab.redis.rpush("tree:start_urls", site.seed)
+        lab.api("a", "schedule", post=True, spider="tree", jobid="nightly")
+        lab.await_items(count)
+        lab.api("a", "cancel", post=True, job="nightly")
+        wait_for(lambda: not lab.pids("a"))

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+from tests.support.probes import skip_probe
 from tests.support.site import links
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -10,7 +11,7 @@ from tests.support.web import Reply
 def test_not_before_a_slow_last_page_of_a_sequential_site(lab, site):
     site.grow(30, children=1)
     site.hold("/29")
-    lab.run("start", "tree", "--url", site.seed, "-s", "MAX_IDLE_TIME_BEFORE_CLOSE=1")
+    lab.start("tree", "--url", site.seed, "-s", "MAX_IDLE_TIME_BEFORE_CLOSE=1")
     waiting = lab.spawn("wait", "tree")
     wait_for(lambda: site.waiting)
     # Past a 5 s tick, at which an idle worker would close if it counted only its own idleness.
@@ -27,6 +28,7 @@ def test_not_before_a_slow_last_page_of_a_sequential_site(lab, site):
 def test_work_added_on_idle_is_waited_for_and_idle_keeps_its_cadence(lab, site):
     site.grow(2, children=0)
     arguments = ("--url", site.seed, "-a", f"more={site.url}/1", "--host", "a", "--wait")
+    skip_probe(lab, "idler", *arguments)
     assert lab.json("start", "idler", *arguments)["wait"]["items"] == 2
     lab.redis.delete("idler:idle")
     wait_for(lambda: lab.redis.llen("idler:idle") >= 2)
@@ -35,8 +37,8 @@ def test_work_added_on_idle_is_waited_for_and_idle_keeps_its_cadence(lab, site):
 
 
 def test_no_page_succeeded_since_the_last_seeds(lab, site, monkeypatch):
-    lab.run("start", "tree", "--host", "a", "--url", site.seed, "--wait")
-    result = lab.run("start", "tree", "--host", "a", "--url", f"{site.url}/404", "--wait", exit=1)
+    lab.start("tree", "--host", "a", "--url", site.seed, "--wait")
+    result = lab.start("tree", "--host", "a", "--url", f"{site.url}/404", "--wait", exit=1)
     assert "no page succeeded" in result.stdout
     assert "pages/s" not in result.stderr
     monkeypatch.setenv("FORCE_COLOR", "1")  # As on a terminal.
@@ -47,12 +49,13 @@ def test_no_page_succeeded_since_the_last_seeds(lab, site, monkeypatch):
 
 def test_max_pages_pauses_and_close_when_done_ends(lab, site):
     site.grow(200)
+    skip_probe(lab)
     for total in (50, 100):
         started = lab.json("start", "tree", "--url", site.seed, "--max-pages", 50, "--wait")
         assert started["wait"]["outcome"] == "page limit"
         wait_for(lambda: not lab.pids("a", "b"))
         assert (len(lab.items()), lab.spider()["state"]) == (total, "paused")
-    lab.run("start", "tree", "--close-when-done")
+    lab.start("tree", "--close-when-done")
     wait_for(lambda: not lab.pids("a", "b"))
     assert lab.crawled() == site.pages
     assert lab.json("wait", "tree")["outcome"] == "done"
@@ -65,7 +68,7 @@ def test_an_awkward_spider_ends_neither_early_nor_never(lab, site):
     )
     lab.redis.sadd("awkward:dupefilter", "an earlier crawl")
     options = ("--host", "a", "-s", "FLEET_MAX_HOLD_SECONDS=2", "--wait", "--timeout", 40)
-    lab.run("start", "awkward", "--url", site.seed, *options)
+    lab.start("awkward", "--url", site.seed, *options)
     assert lab.crawled("awkward") == site.pages[:2]
     reasons = {group["reason"] for group in lab.json("failed", "awkward")["reasons"]}
     assert reasons == {"held too long", "pipeline raised DataError"}

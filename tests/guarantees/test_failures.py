@@ -29,7 +29,7 @@ def test_each_kind_is_listed_and_a_retry_stores_nothing_twice(lab, site):
     site.routes = broken | {f"/far{n}": redirect(f"/far{n + 1}") for n in (1, 2, 3)}
     site.routes |= dict.fromkeys(("/fine", "/child", "/far4"), Reply("fine"))
     site.routes["/0"] = links(*broken, "/lambda", "/fine")
-    output = lab.run("start", "fragile", "--host", "a", "--url", site.seed, "--wait").stdout
+    output = lab.start("fragile", "--host", "a", "--url", site.seed, "--wait").stdout
     assert "8 failures" in output
     assert by_reason(lab, site) == {
         "HTTP 404": ["/also-gone", "/gone"],
@@ -69,7 +69,7 @@ def test_each_kind_is_listed_and_a_retry_stores_nothing_twice(lab, site):
 def test_past_the_bound_failures_are_only_counted(lab, site):
     site.routes["/0"] = links(*(f"/gone-{n}" for n in range(20)))
     options = ("--host", "a", "-s", "FLEET_MAX_FAILURES=5", "--url", site.seed)
-    lab.run("start", "fragile", *options, "--wait")
+    lab.start("fragile", *options, "--wait")
     [group] = lab.json("failed", "fragile")["reasons"]
     assert (group["count"], group["unlisted"], len(group["requests"])) == (20, 15, 5)
     assert "15 that were only counted" in lab.run("failed", "fragile").stdout

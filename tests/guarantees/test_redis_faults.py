@@ -6,122 +6,136 @@ from contextlib import closing
 
 import pytest
 
+from fleet.local.servers import free_port
+from tests.support.probes import skip_probe
 from tests.support.relay import Relay
 from tests.support.servers import not_on_kvrocks
 from tests.support.topologies import kill
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
+# In one process of pytest, so that they share an upload.
+pytestmark = pytest.mark.xdist_group("redis_faults")
+
 DURABLE = {"appendfsync": "always"}
 
 
+@pytest.fixture(scope="module")
+def redis_port():
+    """The same for each test's Redis. It is part of an upload, which the hosts can then keep."""
+    return free_port()
+
+
 @pytest.fixture
-def own_redis(lab, servers, site):
-    server = servers.redis(options=DURABLE)
-    lab.use_redis(server)
-    lab.run("deploy")
+def own_redis(rig, servers, site, redis_port):
+    server = servers.redis(redis_port, options=DURABLE)
+    rig.name = rig.config["project"]["name"] = "durable"
+    rig.use_redis(server)
+    rig.run("deploy")
     site.grow(300, children=10, delay=0.02)
     return server
 
 
-def start(lab, site):
-    lab.run("start", "tree", "--url", site.seed, "-s", "FLEET_LEASE_SECONDS=2")
-    return {host: lab.jobs(host)[0] for host in "ab"}
+def start(rig, site):
+    rig.start("tree", "--url", site.seed, "-s", "FLEET_LEASE_SECONDS=2")
+    return {host: rig.jobs(host)[0] for host in "ab"}
 
 
-def await_in_logs(lab, jobs, text, spider="tree"):
-    wait_for(lambda: all(text in lab.log(host, spider, job["id"]) for host, job in jobs.items()))
+def await_in_logs(rig, jobs, text, spider="tree"):
+    wait_for(lambda: all(text in rig.log(host, spider, job["id"]) for host, job in jobs.items()))
 
 
-def assert_whole(lab, site, jobs):
-    assert lab.json("wait", "tree", "--timeout", 60)["failed"] == 0
-    assert lab.crawled() == site.pages
-    assert lab.pids("a", "b") == [job["pid"] for job in jobs.values()]
+def assert_whole(rig, site, jobs):
+    assert rig.json("wait", "tree", "--timeout", 60)["failed"] == 0
+    assert rig.crawled() == site.pages
+    assert rig.pids("a", "b") == [job["pid"] for job in jobs.values()]
 
 
-def test_down_for_longer_than_a_lease(lab, site, servers, own_redis):
+def test_down_for_longer_than_a_lease(rig, site, servers, own_redis):
     site.hold_after(50)
-    jobs = start(lab, site)
+    jobs = start(rig, site)
     wait_for(lambda: len(site.waiting) == 16)
-    waiting = lab.spawn("wait", "tree")
+    waiting = rig.spawn("wait", "tree")
     assert any("Crawling" in line for line in waiting.stderr)
     kill(own_redis)
     site.release()
-    await_in_logs(lab, jobs, "Waiting for Redis")
+    await_in_logs(rig, jobs, "Waiting for Redis")
     with pytest.raises(subprocess.TimeoutExpired):
         waiting.wait(3)
     assert len(site.requests) < 50 + 2 * 3 * 8  # No more than what they had claimed.
 
     servers.redis(own_redis.port, options=DURABLE)
     assert waiting.wait() == 0
-    assert_whole(lab, site, jobs)
+    assert_whole(rig, site, jobs)
     assert set(site.hits.values()) == {1}
 
 
-def test_down_while_workers_start(lab, site, servers, own_redis):
+def test_down_while_workers_start(rig, site, servers, own_redis):
     spider = "slow_to_build"
     site.grow(20)
     site.routes["/gate"] = Reply()
     site.hold("/gate")
-    starting = lab.spawn("start", spider, "--url", site.seed, "-a", f"gate={site.url}/gate")
+    options = ("--url", site.seed, "-a", f"gate={site.url}/gate")
+    skip_probe(rig, spider, *options)
+    starting = rig.spawn("start", spider, *options)
     wait_for(lambda: len(site.waiting) == 2)
-    jobs = {host: lab.jobs(host)[-1] for host in "ab"}
+    jobs = {host: rig.jobs(host)[-1] for host in "ab"}
     kill(own_redis)
     site.release()
-    await_in_logs(lab, jobs, "Waiting for Redis", spider)
+    await_in_logs(rig, jobs, "Waiting for Redis", spider)
     assert starting.wait() == 1
-    stopped = lab.run("stop", "--host", "b", "--timeout", 20, exit=None)
-    assert not lab.pids("b"), stopped.output
+    stopped = rig.run("stop", "--host", "b", "--timeout", 20, exit=None)
+    assert not rig.pids("b"), stopped.output
 
     servers.redis(own_redis.port, options=DURABLE)
-    lab.run("wait", spider, "--timeout", 60)
-    assert (lab.crawled(spider), lab.pids("a")) == (site.pages, [jobs["a"]["pid"]])
-    assert lab.log("a", spider, jobs["a"]["id"]).count("INFO: Redis is back") == 1
+    rig.run("wait", spider, "--timeout", 60)
+    assert (rig.crawled(spider), rig.pids("a")) == (site.pages, [jobs["a"]["pid"]])
+    assert rig.log("a", spider, jobs["a"]["id"]).count("INFO: Redis is back") == 1
 
 
 @not_on_kvrocks("has no append-only file to cut")
-def test_restarted_without_its_latest_writes(lab, site, servers, own_redis):
+def test_restarted_without_its_latest_writes(rig, site, servers, own_redis):
     site.hold_after(20)
-    jobs = start(lab, site)
+    jobs = start(rig, site)
     wait_for(lambda: len(site.waiting) == 16)
     [journal] = own_redis.log.parent.rglob("*.aof")
     earlier = journal.stat().st_size
     site.release()
-    lab.await_items(150)
+    rig.await_items(150)
     kill(own_redis)
     os.truncate(journal, earlier)
     servers.redis(own_redis.port, options=DURABLE)
-    assert_whole(lab, site, jobs)
+    assert_whole(rig, site, jobs)
     assert sum(count > 1 for count in site.hits.values()) >= 100
 
 
 @not_on_kvrocks("has no maxmemory")
-def test_at_maxmemory(lab, site, own_redis):
+def test_at_maxmemory(rig, site, own_redis):
     site.hold_after(50)
-    jobs = start(lab, site)
+    jobs = start(rig, site)
     wait_for(lambda: len(site.waiting) == 16)
-    lab.redis.config_set("maxmemory", 1)
+    rig.redis.config_set("maxmemory", 1)
     site.release()
-    spider = wait_for(lambda: (s := lab.spider())["state"] == "stalled" and s)
+    spider = wait_for(lambda: (s := rig.spider())["state"] == "stalled" and s)
     assert "Redis is full" in spider["warnings"][0]
-    lab.run("wait", "tree", "--timeout", 3, exit=4)
-    lab.redis.config_set("maxmemory", 0)
-    assert_whole(lab, site, jobs)
+    rig.run("wait", "tree", "--timeout", 3, exit=4)
+    rig.redis.config_set("maxmemory", 0)
+    assert_whole(rig, site, jobs)
     assert set(site.hits.values()) == {1}
 
-    lab.redis.config_set("maxmemory", 1)
-    assert "Stopping the jobs that Scrapyd lists" not in lab.run("stop").stderr
+    rig.redis.config_set("maxmemory", 1)
+    assert "Stopping the jobs that Scrapyd lists" not in rig.run("stop").stderr
 
 
-def test_replies_lost_after_the_call_was_applied(lab, site):
+def test_replies_lost_after_the_call_was_applied(rig, site):
     site.grow(300, children=10)
     site.hold_after(1)
-    with closing(Relay(int(lab.redis.connection_pool.connection_kwargs["port"]))) as relay:
-        lab.config["redis"]["worker_url"] = f"redis://127.0.0.1:{relay.port}/0"
-        lab.run("deploy")
-        jobs = start(lab, site)
+    with closing(Relay(int(rig.redis.connection_pool.connection_kwargs["port"]))) as relay:
+        rig.config["redis"]["worker_url"] = f"redis://127.0.0.1:{relay.port}/0"
+        rig.run("deploy")
+        jobs = start(rig, site)
         relay.lose_replies(8, marker=b"\r\nfinish\r\n")
         site.release()
-        assert_whole(lab, site, jobs)
+        assert_whole(rig, site, jobs)
         assert relay.lost == 8
     assert set(site.hits.values()) == {1}

@@ -46,14 +46,14 @@ def test_the_same_pages_as_plain_scrapy_redis(lab, site, spider, settings, extra
     site.routes = {path: links(*targets) for path, targets in PAGES.items()} | {"/late": late}
     crawl_plainly(lab, site, spider, settings)
     plainly, site.requests = sorted(site.requests), []
-    flags = (f"-s{setting}" for setting in settings)
-    lab.run("start", spider, "--host", "a", "--url", site.seed, "--fresh", "--wait", *flags)
+    flags = (part for setting in settings for part in ("-s", setting))
+    lab.start(spider, "--host", "a", "--url", site.seed, "--fresh", "--wait", *flags)
     assert sorted(site.requests) == plainly == sorted(ORDINARY + extra)
 
 
 def test_repeats_are_asked_for_again_once_the_dupefilter_is_gone(lab, site):
     site.grow(6)
-    lab.run("start", "tree", "--host", "a", "--url", site.seed, "--wait")
+    lab.start("tree", "--host", "a", "--url", site.seed, "--wait")
     lab.redis.delete("tree:dupefilter")
     lab.redis.rpush("tree:start_urls", site.seed)
     lab.run("wait", "tree")

@@ -81,7 +81,8 @@ def test_a_full_disk_loses_nothing(shop, tmp_path):
 
 
 @not_on_kvrocks("has no maxmemory")
-def test_a_full_redis_can_be_drained(shop, tmp_path):
+def test_a_full_redis_can_be_drained(shop, servers, tmp_path):
+    shop.use_redis(servers.redis())
     shop.push(numbered(100))
     shop.redis.config_set("maxmemory", 1)
     with pytest.raises(redis.ResponseError):

@@ -9,10 +9,9 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-import redis
 
 from fleet.local import page_paths, sample_project_path
-from fleet.local.servers import free_port, start_redis, start_site
+from fleet.local.servers import free_port, start_site
 from fleet.local.shop import PRODUCTS, pages
 
 
@@ -32,35 +31,33 @@ def shop(tmp_path_factory):
 
 
 @pytest.fixture
-def crawl(tmp_path):
+def crawl(shared_redis, redis_client, tmp_path):
     """Seeds a spider, runs it until it has nothing left to do, and returns its items and log."""
-    with running(start_redis(tmp_path, free_port())) as server:
-        url = f"redis://127.0.0.1:{server.port}/0"
-        client = redis.Redis.from_url(url)
+    url = f"redis://127.0.0.1:{shared_redis.port}/0"
 
-        def run(spider, *seeds, **arguments):
-            client.rpush(f"{spider}:start_urls", *seeds)
-            settings = {
-                "REDIS_URL": url,
-                "CONCURRENT_REQUESTS": 32,
-                "CONCURRENT_REQUESTS_PER_DOMAIN": 32,
-                "EXTENSIONS": json.dumps({"close_when_done.CloseWhenDone": 0}),
-            }
-            (tmp_path / "close_when_done.py").write_text(CLOSE_WHEN_DONE)
-            done = subprocess.run(
-                [sys.executable, "-B", "-m", "scrapy", "crawl", spider]
-                + [f"--set={name}={value}" for name, value in settings.items()]
-                + [f"-a{name}={value}" for name, value in arguments.items()],
-                cwd=sample_project_path(),
-                env={**os.environ, "PYTHONPATH": str(tmp_path)},
-                capture_output=True,
-                text=True,
-                timeout=90,
-            )
-            items = [json.loads(item) for item in client.lrange(f"{spider}:items", 0, -1)]
-            return items, done.stderr
+    def run(spider, *seeds, **arguments):
+        redis_client.rpush(f"{spider}:start_urls", *seeds)
+        settings = {
+            "REDIS_URL": url,
+            "CONCURRENT_REQUESTS": 32,
+            "CONCURRENT_REQUESTS_PER_DOMAIN": 32,
+            "EXTENSIONS": json.dumps({"close_when_done.CloseWhenDone": 0}),
+        }
+        (tmp_path / "close_when_done.py").write_text(CLOSE_WHEN_DONE)
+        done = subprocess.run(
+            [sys.executable, "-B", "-m", "scrapy", "crawl", spider]
+            + [f"--set={name}={value}" for name, value in settings.items()]
+            + [f"-a{name}={value}" for name, value in arguments.items()],
+            cwd=sample_project_path(),
+            env={**os.environ, "PYTHONPATH": f"{tmp_path}{os.pathsep}{os.environ['PYTHONPATH']}"},
+            capture_output=True,
+            text=True,
+            timeout=90,
+        )
+        items = [json.loads(item) for item in redis_client.lrange(f"{spider}:items", 0, -1)]
+        return items, done.stderr
 
-        yield run
+    return run
 
 
 # A Scrapy-Redis worker never exits by itself.

@@ -1,14 +1,12 @@
 """A crawl's dupefilter, filled and aged without a worker."""
 
-from dataclasses import replace
-
 from fleet.inventory import load_inventory
 from fleet.operations.dupefilters import wanted_dupefilter
-from fleet.operations.orders import inputs_of
 from fleet.store import Store
 from fleet.store.crawl.lease import Call, Lease, Result
 from fleet.store.crawl.script import CrawlScript
-from fleet.store.project.spiders import DesiredState, Keys, SpiderInfo
+from fleet.store.project.spiders import Keys
+from tests.support.probes import skip_probe
 
 KEYS = Keys("tree:start_urls", "list", "tree:requests", "list", "fifo", "tree:dupefilter", "set")
 BLOOM = {"dupefilter": "bloom", "dupefilter_capacity": 2000, "dupefilter_error_rate": 0.01}
@@ -51,14 +49,7 @@ def begin(rig, keys):
 
 
 def report(rig, spider="tree", **changes):
-    """As a probe would have, so that `start` needs none."""
-    store = Store(rig.redis, rig.name)
-    release = store.releases.current()
-    inputs = release and inputs_of(
-        load_inventory(rig.inventory), spider, release.name, DesiredState()
-    )
-    profile = SpiderInfo(inputs or "", KEYS, "json", leases=True)
-    store.spiders.save_info(spider, replace(profile, **changes))
+    skip_probe(rig, spider, **{"keys": KEYS} | changes)
 
 
 def age(rig, seconds):

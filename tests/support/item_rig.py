@@ -96,7 +96,7 @@ def numbers(records):
 
 
 @pytest.fixture
-def shop(servers, tmp_path):
-    rig = ItemRig(tmp_path, servers.redis(options={"appendonly": "no"}))
+def shop(shared_redis, redis_client, tmp_path):
+    rig = ItemRig(tmp_path, shared_redis)
     yield rig
     rig.end_commands()

@@ -15,6 +15,7 @@ import tomli_w
 from click.testing import CliRunner
 
 from fleet.cli.main import cli
+from tests.support.probes import skip_probe
 from tests.support.waiting import wait_for
 
 PROJECTS = Path(__file__).parents[1] / "projects"
@@ -68,6 +69,11 @@ class Rig:
 
     def json(self, *args, exit=0):
         return json.loads(self.run(*args, "--json", exit=exit).stdout)
+
+    def start(self, spider, *options, **run_options):
+        """`fleet start` without its probe job, for a spider that has the usual keys."""
+        skip_probe(self, spider, *options)
+        return self.run("start", spider, *options, **run_options)
 
     def spawn(self, *args, **options):
         """The command in a process of its own, to run beside the test or to be signalled."""

@@ -5,6 +5,7 @@ import sys
 
 from scrapy import Request
 from scrapy.exceptions import DropItem
+from scrapy.settings import default_settings
 from scrapy.utils.defer import maybe_deferred_to_future
 from scrapy.utils.reactor import is_asyncio_reactor_installed
 from scrapy_redis.dupefilter import RFPDupeFilter
@@ -61,7 +62,8 @@ class Gate:
 class Zoo(RedisSpider):
     name = "zoo"
     custom_settings = {
-        "ITEM_PIPELINES": {SlowFilter: 1, SlowStamp: 2, RedisPipeline: 3, Archive: 4, Gate: 5}
+        "ITEM_PIPELINES": {SlowFilter: 1, SlowStamp: 2, RedisPipeline: 3, Archive: 4, Gate: 5},
+        "DOWNLOADER_MIDDLEWARES_BASE": default_settings.DOWNLOADER_MIDDLEWARES_BASE,
     }
 
     def parse(self, response):
