@@ -1,4 +1,4 @@
-"""Turning a ready-made egg into one that carries fleet's bootstrap."""
+"""Turning a ready-made egg into one that also has fleet's worker code."""
 
 import json
 from collections.abc import Mapping

@@ -16,7 +16,7 @@ _MAX_SOURCE_BYTES = 1_000_000  # anything larger is generated data, and slow to 
 
 
 def collect(folder: Path, selection: Selection) -> Contents:
-    # The sources say what is output, so a first walk reads them. It skips output as it learns.
+    # A first walk reads the source code, which tells which files and folders are crawl output.
     for path, file, size in islice(_Walk(folder, selection), limits.MAX_FILES):
         if path.endswith(".py") and size <= _MAX_SOURCE_BYTES:
             selection.sources.read(path, read_bytes(file))
@@ -32,13 +32,13 @@ def collect(folder: Path, selection: Selection) -> Contents:
         contents.notes.append(
             f"Left out as likely crawl output or local files: {some_of(doubtful)}. "
             f'If the spiders need one, add include = ["/{doubtful[0]}"] under [project] in the '
-            "inventory; if not, list it under exclude to end this note."
+            "inventory; if not, list it under exclude to silence this note."
         )
     return contents
 
 
 class _Walk:
-    """Yields the path, place and size of each file that ships, and records what doesn't."""
+    """Yields the path in the egg, the file and the size of what ships. Records what doesn't."""
 
     def __init__(self, root: Path, selection: Selection) -> None:
         self._root = root
@@ -61,7 +61,7 @@ class _Walk:
                 yield from self._enter(place, f"{path}/", trail, around)
             elif not stat.S_ISREG(status.st_mode):
                 self.left_out[path] = Omission("not a regular file")
-            elif omission := self._selection.last_word(
+            elif omission := self._selection.by_patterns(
                 path, self._selection.by_rules(path, place, around)
             ):
                 self.left_out[path] = omission
@@ -76,7 +76,7 @@ class _Walk:
             self.left_out[path] = Omission("link to a folder above it")
             return
         ruled = self._selection.by_rules(path, folder, around)
-        omission = self._selection.last_word(path, ruled)
+        omission = self._selection.by_patterns(path, ruled)
         if omission is None:
             yield from self._visit(folder, path, (*trail, real), ruled)
             return
@@ -98,13 +98,13 @@ def _entries(folder: Path) -> list[tuple[Path, os.stat_result | None]]:
     except OSError as error:
         raise unreadable(folder, error) from None
 
-    def turn(entry: tuple[Path, os.stat_result | None]) -> int:
+    def rank(entry: tuple[Path, os.stat_result | None]) -> int:
         place, status = entry
         if status is None or not stat.S_ISDIR(status.st_mode):
             return 0
         return 1 if place.name == "src" or _status(place / "__init__.py") else 2
 
-    return sorted(entries, key=turn)
+    return sorted(entries, key=rank)
 
 
 def _status(place: Path) -> os.stat_result | None:

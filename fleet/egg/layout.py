@@ -53,7 +53,7 @@ def drop_shadows(contents: Contents, root: str) -> None:
     contents.notes.append(
         "Left out because they would hide the standard library, Scrapy or Redis modules of the "
         f"same name: {some_of(sorted(shadows))}. Rename what the spiders import, and list the "
-        "rest under project.exclude to end this note."
+        "rest under project.exclude to silence this note."
     )
 
 

@@ -1,4 +1,4 @@
-"""An egg, and its contents on the way there. Paths are relative and use forward slashes."""
+"""A built egg, and the files collected for one. Paths are relative and use forward slashes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

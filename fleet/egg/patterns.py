@@ -68,7 +68,7 @@ class Patterns:
 
 
 def lineage(path: str) -> list[str]:
-    """'a/b/c' as 'a/', 'a/b/' and 'a/b/c'."""
+    """The path with the folders above it: 'a/b/c' gives 'a/', 'a/b/' and 'a/b/c'."""
     return [path[: end + 1] for end, letter in enumerate(path[:-1]) if letter == "/"] + [path]
 
 

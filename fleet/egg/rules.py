@@ -1,4 +1,4 @@
-"""What stays out of an egg because of what it is. Each rule gives its reason, or None."""
+"""The built-in rules for leaving files out of an egg. Each returns its reason, or None."""
 
 import os
 import re
@@ -51,7 +51,7 @@ def private(path: str) -> str | None:
 
 
 def is_inventory(file: Path) -> bool:
-    """Told by its tables, as another fleet's inventory can have any name."""
+    """It is recognised by its tables, as another fleet's inventory can have any name."""
     if file.suffix != ".toml" or file.stat().st_size > MAX_INVENTORY_BYTES:
         return False
     try:

@@ -32,7 +32,7 @@ class Selection:
         self._holds_code = cache(rules.holds_code)
 
     def by_rules(self, path: str, place: Path, around: Omission | None) -> Omission | None:
-        """What the built-in rules say of a path, given what they said of the folder around it."""
+        """Why the built-in rules leave a path out. `around` is their answer for its folder."""
         is_folder = path.endswith("/")
         reason = rules.private(path) or (rules.environment(place) if is_folder else None)
         if not is_folder and (rules.is_inventory(place) or self._is_inventory_in_use(place)):
@@ -41,8 +41,8 @@ class Selection:
             return Omission(reason, private_depth=len(lineage(path)))
         return around or (self._folder(path, place) if is_folder else self._file(path, place))
 
-    def last_word(self, path: str, omission: Omission | None) -> Omission | None:
-        """Let the inventory's patterns overrule the built-in rules."""
+    def by_patterns(self, path: str, omission: Omission | None) -> Omission | None:
+        """Apply `include` and `exclude`, which overrule what the built-in rules said."""
         if is_reserved(path):
             return Omission("name that the egg itself uses")
         included, excluded = self._include.match(path), self._exclude.match(path)
@@ -61,14 +61,14 @@ class Selection:
         return bool(self._include) and not omission.private_depth
 
     def of_packaged(self, path: str) -> Omission | None:
-        """The verdict on a file that someone packaged on purpose, which rules out guessing."""
+        """Why a file of a built egg is left out. It is never taken for crawl output."""
         reason = rules.leftover_file(path)
         omission = Omission(reason) if reason else None
         for depth, step in enumerate(lineage(path), 1):
             # Wheels keep the libraries they link to in hidden folders.
             if (reason := rules.private(step)) and not step.endswith(("/.libs/", "/.dylibs/")):
                 omission = Omission(reason, private_depth=depth)
-        return self.last_word(path, omission)
+        return self.by_patterns(path, omission)
 
     def _is_inventory_in_use(self, place: Path) -> bool:
         return self._inventory is not None and place.resolve() == self._inventory

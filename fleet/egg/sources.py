@@ -50,7 +50,7 @@ class Sources:
         return False
 
     def names(self, path: str) -> bool:
-        """Whether the file is in a string, or the folder in a path, other than to write to it."""
+        """Whether the source mentions this file or folder, other than to write to it."""
         name = posixpath.basename(path.rstrip("/"))
         return name in (self._folders if path.endswith("/") else self._names)
 

@@ -17,8 +17,11 @@ _CHUNK_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Mark:
-    """A file's state: its length less the closing, a checksum of the bytes from `start` to there,
-    and the latest batch from each source."""
+    """The state of a drained file.
+
+    `length` leaves out the closing bytes, such as a JSON array's bracket. `crc32` covers the bytes
+    from `start` to `length`. `batches` has the id of the latest batch from each crawl.
+    """
 
     start: int
     length: int

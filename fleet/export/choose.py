@@ -1,4 +1,4 @@
-"""From what was typed after -o to a destination."""
+"""Choosing the destination that -o names."""
 
 import os
 from pathlib import Path
@@ -35,7 +35,7 @@ def _layout(name: str, options: Options) -> JsonLines:
     # Not quoted, as it may be a mistyped URL with a password in it.
     raise UsageError(
         "-o does not say which format to write.",
-        "End it in .jsonl, .json or .csv (and .gz, if you like), or give a database's URL.",
+        "End it in .jsonl, .json or .csv (add .gz to compress), or give a database's URL.",
     )
 
 

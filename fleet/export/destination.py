@@ -1,4 +1,4 @@
-"""What every destination promises."""
+"""The interface of a destination, and the options of an export."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -14,7 +14,8 @@ CHECKPOINT_FORMAT = 1
 class Options:
     """`source` names the crawl, as several may share a destination.
 
-    `consent(question, flags)` returns if the operator agrees; `flags` would have said so.
+    `consent(question, flags)` asks the user, and raises unless they agree. `flags` are the options
+    that agree in advance, such as "--append".
     """
 
     source: str
@@ -30,7 +31,7 @@ class Options:
     def confirm_repeats_in(self, name: str, keys: set[str], *, has_unkeyed: bool) -> None:
         """Ask if a table or collection has records that this export can't recognise.
 
-        `keys` are those that it was written with.
+        `keys` are the --key fields that its records were written with.
         """
         if others := sorted(key for key in keys if key != self.key):
             state = f"has records that were written with --key {' or '.join(others)}"

@@ -1,4 +1,4 @@
-"""Which --key a database's records were written with. Each one's digest gives it away."""
+"""Finding which --key a database's records were written with, from their stored digests."""
 
 import json
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ SAMPLED_RECORDS = 50
 
 
 def keys_behind(sample: Iterable[tuple[str, Record]]) -> set[str]:
-    """Takes digests with their records. A value that its column has altered gives no answer."""
+    """The fields whose hash is their record's digest. It misses a value that a column altered."""
     keys = set()
     for digest, stored in sample:
         # Through JSON, so that a date or a decimal is text again.

@@ -70,9 +70,10 @@ class File(Destination):
                 self._layout.resume(own)
         else:
             if self._has_content() and not self._options.append:
-                outcome = "follow it" if self._options.key else "follow it, even those that it has"
+                repeats = "" if self._options.key else ", even those that it already has"
                 self._options.consent(
-                    f"{self._path} has content that no drain wrote. Items would {outcome}.",
+                    f"{self._path} has content that no drain wrote. "
+                    f"Items would be added after it{repeats}.",
                     "--append",
                 )
             self._rewrite(self._path if self._has_content() else None)
@@ -88,7 +89,7 @@ class File(Destination):
         if self._has_content() and not (options.overwrite or options.append):
             options.consent(f"{self._path} exists, and would be replaced.", "--overwrite")
         checkpoint.unlink(missing_ok=True)
-        # A copy takes the file's place only once it is whole, unless it is to be watched growing.
+        # A copy replaces the file only once it is complete. With --follow it is written in place.
         partial = disk.beside(self._path, "partial")
         stack.callback(partial.unlink, missing_ok=True)
         self._writer = Writer(self._path if options.follow else partial, self._closing)
@@ -136,7 +137,7 @@ class File(Destination):
             yield
         except _UNREADABLE as error:
             raise FleetError(
-                f"Cannot add to {self._path}: {error}.", "Mend it, or choose another file."
+                f"Cannot add to {self._path}: {error}.", "Repair it, or choose another file."
             ) from None
         except OSError as error:
             raise FleetError(

@@ -12,7 +12,8 @@ from fleet.export.records import Batch, Record, encode, parse_entry, to_json, to
 
 _CHUNK_BYTES = 1 << 20
 _CHUNK_ROWS = 200
-# Apostrophes count too, so that the guard can always be taken off again.
+# Text that a spreadsheet would run gets an apostrophe in front. Text that already has some gets one
+# more, so that reading it back can always remove exactly one.
 _FORMULA = re.compile(r"['\s]*[=+\-@]")
 
 
@@ -22,7 +23,7 @@ class JsonLines:
     closing = b""
 
     def rewrite(self, old: IO[bytes]) -> Iterator[bytes]:
-        """The content of a file that may be empty or someone else's, ready to be added to."""
+        """The old content, which may be empty or another program's, in a form to append to."""
         last = b"\n"
         while chunk := old.read(_CHUNK_BYTES):
             yield (last := chunk)
@@ -33,7 +34,7 @@ class JsonLines:
         """Learn what `encode` needs to know about a file in this layout."""
 
     def widen(self, batch: Batch) -> bool:
-        """Make room for the batch. True if the file must be rewritten for that."""
+        """Add the columns that the batch needs. True if the file must be rewritten for that."""
         return False
 
     def encode(self, batch: Batch) -> bytes:

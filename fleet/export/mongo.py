@@ -18,7 +18,7 @@ from fleet.export.records import EXTRA, Batch, Record, key_digest
 
 _CONNECT_MILLISECONDS = 5000
 _MAX_DEPTH = 90
-# Marks the documents whose items stayed in Redis, and so may come again.
+# Marks documents written without --drain. Their items stay in Redis, and may be exported again.
 _COPY_PREFIX = "copy-"
 
 

@@ -1,4 +1,4 @@
-"""Turning list entries, whatever they hold, into records and lines of JSON."""
+"""Turning the entries of a Redis item list, whatever they hold, into records and lines of JSON."""
 
 import base64
 import hashlib
@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import compress
 from typing import Any
 
-from fleet.export.plain_json import are_plain_objects
+import orjson
 
 Record = dict[str, Any]
 
@@ -59,9 +59,9 @@ class Entries(Batch):
         return [parse_entry(entry) for entry in self._entries]
 
     def lines(self) -> list[bytes]:
-        if are_plain_objects(self._entries):
+        if _are_plain_objects(self._entries):
             return self._entries
-        return [e if are_plain_objects([e]) else _line(parse_entry(e)) for e in self._entries]
+        return [e if _are_plain_objects([e]) else _line(parse_entry(e)) for e in self._entries]
 
     def only(self, kept: list[bool]) -> Batch:
         return Entries(self.id, list(compress(self._entries, kept)))
@@ -88,15 +88,26 @@ def to_text(value: Any) -> str:
 
 
 def encode(text: str) -> bytes:
-    """Half of a surrogate pair, which UTF-8 lacks, becomes the escape that JSON has for it."""
+    """As UTF-8. A lone surrogate, which UTF-8 can't hold, is written as its JSON escape."""
     return text.encode(errors="backslashreplace")
 
 
 def key_digest(record: Record, key: str | None) -> str | None:
-    """None for a record without a key. Such records are all kept."""
+    """A hash of the record's --key field. None if it has none: such a record is never a repeat."""
     if key is None or record.get(key) in (None, ""):
         return None
     return hashlib.sha256(encode(f"{key}\n{to_text(record[key])}")).hexdigest()
+
+
+def _are_plain_objects(entries: list[bytes]) -> bool:
+    """Whether each is a valid JSON object on one line. This check is most of an export's work."""
+    text = b"".join(entries)
+    if b"\n" in text or b"\r" in text:
+        return False
+    try:
+        return set(map(type, map(orjson.loads, entries))) == {dict}
+    except ValueError:
+        return False
 
 
 def _line(record: Record) -> bytes:

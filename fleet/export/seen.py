@@ -1,4 +1,4 @@
-"""The keys that a file or a pipe has had. They are kept on disk, as there may be millions."""
+"""The --key values already written to a file or pipe. There may be millions, so they go to disk."""
 
 import sqlite3
 
@@ -22,7 +22,8 @@ class SeenKeys:
             return self._database.execute("INSERT OR IGNORE INTO seen VALUES (?)", row).rowcount > 0
         except sqlite3.Error as error:
             raise FleetError(
-                f"Cannot remember the keys: {error}.", "Make room in the temporary folder."
+                f"Cannot keep track of the --key values: {error}.",
+                "Make room in the temporary folder.",
             ) from None
 
     def keep_new(self, batch: Batch) -> Batch:

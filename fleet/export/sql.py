@@ -32,7 +32,7 @@ class Sql(Destination):
     def __init__(self, address: Address, options: Options) -> None:
         if options.table.casefold() == _CHECKPOINTS.name:
             raise UsageError(
-                f"{_CHECKPOINTS.name} is fleet's own table, in which drains keep their place.",
+                f"{_CHECKPOINTS.name} is fleet's own table, in which drains record their progress.",
                 "Choose another with --table.",
             )
         self._address = address
@@ -74,7 +74,7 @@ class Sql(Destination):
             return len(keyed) - len(latest) + self._table.put(connection, rows)
 
     def _has_unkeyed(self, connection: sa.Connection) -> bool:
-        """A copy leaves its items in Redis, so only the first drain after it is at risk."""
+        """Whether rows may be repeated. After an export without --drain, the first drain would."""
         if self._options.drain and sa.inspect(connection).has_table(_CHECKPOINTS.name):
             written = _CHECKPOINTS.select().where(self._in_table, _CHECKPOINTS.c.batch != "")
             if connection.execute(written).first():
@@ -84,15 +84,15 @@ class Sql(Destination):
         return self._table.has_rows(connection)
 
     def _forget_checkpoints(self, connection: sa.Connection) -> None:
-        """Those of a table that has been dropped say nothing about its successor."""
+        """Checkpoints left by a dropped table of this name don't apply to the new one."""
         if sa.inspect(connection).has_table(_CHECKPOINTS.name):
             connection.execute(_CHECKPOINTS.delete().where(self._in_table))
 
     def _claim(self, connection: sa.Connection) -> None:
-        """From now on, no drain that began earlier can write."""
+        """Take over the table's checkpoint, so that no drain that began earlier can write."""
         if not self._table.has_transactions:
             raise UsageError(
-                f"{self.name} has no transactions, so a drain could double items.",
+                f"{self.name} has no transactions, so a drain could write items twice.",
                 "Convert it to InnoDB, or choose another with --table.",
             )
         _CHECKPOINTS.create(connection, checkfirst=True)
@@ -115,7 +115,10 @@ class Sql(Destination):
             return True
         if connection.execute(_CHECKPOINTS.select().where(owned)).first():
             return False
-        raise FleetError(f"Another drain has taken over {self.name}.", "No item was lost.")
+        raise FleetError(
+            f"Another drain has taken over {self.name}.",
+            "No item was lost. Let the other drain finish.",
+        )
 
     @contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:

@@ -1,4 +1,4 @@
-"""Which column suits some values, and which values a column can hold unharmed."""
+"""Which column suits some values, and which values a column can hold unchanged."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""The two ways to grow a file: as a copy, or with a checkpoint that survives any crash."""
+"""Appending to a file: plainly for a copy, and with a checkpoint for a drain."""
 
 import zlib
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Keeping Ctrl-C and its kin from leaving processes behind."""
+"""Keeping Ctrl-C and other signals from leaving processes behind."""
 
 import signal
 import threading

@@ -8,8 +8,8 @@ from pathlib import Path
 from fleet.errors import FleetError, UsageError
 from fleet.inventory import Inventory
 from fleet.local.interrupts import uninterrupted, unwinding_on_signals
-from fleet.local.plan import REDIS_KEY, SITE_KEY, Planned, plan
 from fleet.local.servers import port_is_free
+from fleet.local.specs import REDIS_KEY, SITE_KEY, ServerSpec, server_specs
 from fleet.local.state import FOLDER_NAME, Record, State, locked_state
 
 SITE_PORT = 8900
@@ -36,17 +36,17 @@ class LocalFleet:
 
 def up(inventory: Inventory, site_port: int = SITE_PORT) -> LocalFleet:
     """Start whichever of Redis, the hosts and the demo site is not running: all of them or none."""
-    planned = plan(inventory, site_port)
+    specs = server_specs(inventory, site_port)
     with unwinding_on_signals(), locked_state(_state_folder(inventory)) as state:
         running = {key for key, record in state.records.items() if record.server.alive()}
-        for server in planned:
+        for server in specs:
             if server.key in running:
                 _check_unchanged(server, state.records[server.key])
             else:
                 _check_port(server)
-        _start([server for server in planned if server.key not in running], state)
+        _start([server for server in specs if server.key not in running], state)
         return LocalFleet(
-            tuple(_describe(state.records[each.key], each.key in running) for each in planned),
+            tuple(_describe(state.records[each.key], each.key in running) for each in specs),
             state.folder,
         )
 
@@ -69,7 +69,7 @@ def _describe(record: Record, already_running: bool) -> LocalServer:
     return LocalServer(server.name, record.url, server.pid, server.log, already_running)
 
 
-def _check_unchanged(server: Planned, record: Record) -> None:
+def _check_unchanged(server: ServerSpec, record: Record) -> None:
     if record.fingerprint != server.fingerprint:
         raise UsageError(
             f"{server.name} is running at {record.url}, with another port or password "
@@ -78,7 +78,7 @@ def _check_unchanged(server: Planned, record: Record) -> None:
         )
 
 
-def _check_port(server: Planned) -> None:
+def _check_port(server: ServerSpec) -> None:
     if not port_is_free(server.port):
         raise FleetError(
             f"Port {server.port} is taken, so {server.name} cannot start. Nothing was started.",
@@ -86,9 +86,9 @@ def _check_port(server: Planned) -> None:
         )
 
 
-def _start(missing: list[Planned], state: State) -> None:
+def _start(missing: list[ServerSpec], state: State) -> None:
     keys = [server.key for server in missing]
-    # A dead Scrapyd's crawls live on, and its successor could neither list nor cancel them.
+    # Jobs outlive a Scrapyd that died, and a new Scrapyd could neither list nor cancel them.
     _stop(keys, state)
     try:
         for server in missing:
@@ -109,8 +109,8 @@ def _stop(keys: Collection[str], state: State) -> list[Record]:
         # Crawls need Redis and the site until they have closed.
         hosts = [key for key in records if key not in (REDIS_KEY, SITE_KEY)]
         for stage in (hosts, [key for key in records if key not in hosts]):
-            outcomes = pool.map(lambda key: records[key].server.stop(), stage)
-            ended.update(zip(stage, outcomes, strict=True))
+            were_running = pool.map(lambda key: records[key].server.stop(), stage)
+            ended.update(zip(stage, were_running, strict=True))
         for key in records:
             state.forget(key)
     return [record for key, record in records.items() if ended[key]]

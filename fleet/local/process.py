@@ -47,22 +47,22 @@ class Server:
 
     def stop(self, grace: float = 5) -> bool:
         """End the process and what it spawned, by force after `grace`. True if any was running."""
-        family = self._family()
-        for process in family:
+        tree = self._process_tree()
+        for process in tree:
             with suppress(psutil.NoSuchProcess):
                 process.terminate()
                 if psutil.POSIX:
                     process.resume()  # A suspended process would not act on the signal.
-        _wait_until_gone(family, grace)
+        _wait_until_gone(tree, grace)
         # Look again, since the server may have spawned another child meanwhile.
-        survivors = set(filter(_running, family)) | self._family()
+        survivors = set(filter(_running, tree)) | self._process_tree()
         for process in survivors:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         _wait_until_gone(survivors, 5)
         if self._process() and (child := _children.pop(self.pid, None)):
             child.wait()
-        return bool(family)
+        return bool(tree)
 
     def _process(self) -> psutil.Process | None:
         """The process, unless it is gone or its pid now belongs to another."""
@@ -72,12 +72,12 @@ class Server:
                 return process
         return None
 
-    def _family(self) -> set[psutil.Process]:
-        family = set(self._marked_processes())
+    def _process_tree(self) -> set[psutil.Process]:
+        tree = set(self._marked_processes())
         if process := self._process():
             with suppress(psutil.NoSuchProcess):
-                family |= {process, *process.children(recursive=True)}
-        return set(filter(_running, family))
+                tree |= {process, *process.children(recursive=True)}
+        return set(filter(_running, tree))
 
     def _marked_processes(self) -> Iterator[psutil.Process]:
         """The server's children, also after it has died and they have another parent."""

@@ -1,10 +1,11 @@
 """A throwaway fleet for the sample project."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import tomli_w
 
 from fleet.errors import FleetError
 from fleet.inventory import Inventory, load_inventory
@@ -26,7 +27,7 @@ def sample_project_path() -> Path:
 
 @contextmanager
 def temporary_fleet() -> Iterator[tuple[Inventory, str]]:
-    """A running fleet's inventory and its demo site's URL. Nothing of it outlasts the block."""
+    """A running fleet's inventory and its demo site's URL. It is removed after the block."""
     with unwinding_on_signals(), TemporaryDirectory(prefix="fleet-demo-") as folder:
         file = Path(folder) / "inventory.toml"
         file.write_text(_inventory_text(), encoding="utf-8")
@@ -38,11 +39,10 @@ def temporary_fleet() -> Iterator[tuple[Inventory, str]]:
 
 
 def _inventory_text() -> str:
-    path = json.dumps(str(sample_project_path()), ensure_ascii=False)
-    return "\n".join(
-        [
-            f'[project]\nname = "sample"\npath = {path}\n',
-            f'[redis]\nurl = "redis://{LOOPBACK}:{free_port()}/0"\n',
-            *(f'[hosts.{name}]\nurl = "http://{LOOPBACK}:{free_port()}"\n' for name in HOST_NAMES),
-        ]
+    return tomli_w.dumps(
+        {
+            "project": {"name": "sample", "path": str(sample_project_path())},
+            "redis": {"url": f"redis://{LOOPBACK}:{free_port()}/0"},
+            "hosts": {name: {"url": f"http://{LOOPBACK}:{free_port()}"} for name in HOST_NAMES},
+        }
     )

@@ -1,4 +1,4 @@
-"""An inventory in the making. Its strings are in the inventory's syntax, with `${VAR}`."""
+"""The values for a new inventory. Its strings may hold `${VAR}`, as an inventory's do."""
 
 from dataclasses import dataclass, field
 

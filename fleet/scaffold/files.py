@@ -1,4 +1,4 @@
-"""Finding the project, and writing files that were not there before."""
+"""Finding the project, and writing the new files. Nothing is ever overwritten."""
 
 import os
 import shutil

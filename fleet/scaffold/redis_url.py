@@ -34,7 +34,7 @@ def add_redis(draft: Draft, settings: Settings) -> None:
     if is_variable(given):
         draft.redis_url = _from_environment(draft, given, by_parts)
     else:
-        url = _over(Url.split(given), by_parts) if given else by_parts
+        url = _completed(Url.split(given), by_parts) if given else by_parts
         draft.redis_url = _join(draft, url, password_is_encoded=url.password != by_parts.password)
     _note_other_connections(draft, settings)
 
@@ -71,12 +71,15 @@ def _options(draft: Draft, settings: Settings) -> dict[str, str]:
     if unsure := [name for name in _SETTINGS if name in settings.conditional]:
         draft.note("redis", f"{file} sets {', '.join(unsure)} under a condition. Check the URL.")
     if params.get("redis_cls") or params.get("unix_socket_path"):
-        draft.note("redis", "REDIS_PARAMS connects in a way of its own. fleet needs a TCP address.")
+        draft.note(
+            "redis",
+            "REDIS_PARAMS has its own client class or a Unix socket. fleet needs a TCP address.",
+        )
     return options
 
 
-def _over(url: Url, by_parts: Url) -> Url:
-    """redis-py takes from its other options whatever a URL leaves out."""
+def _completed(url: Url, by_parts: Url) -> Url:
+    """Fill in what the URL leaves out from the other settings, as redis-py does."""
     query = [pair for pair in url.query.split("&") if pair]
     in_query = dict(pair.partition("=")[::2] for pair in query)
     username, password = url.username, url.password or in_query.get("password")
@@ -104,7 +107,7 @@ def _from_environment(draft: Draft, given: str, by_parts: Url) -> str:
 
 
 def _join(draft: Draft, url: Url, *, password_is_encoded: bool = False) -> str:
-    """Only a variable that the project itself puts in a URL is fit to go in one."""
+    """The URL as text. A password stays in it only as a variable that the project has there."""
     has_database = re.fullmatch(r"/\d+", url.path) or has_variables(url.path)
     if not (url.is_usable(("redis", "rediss")) and has_database):
         draft.note("redis", "The project's Redis is not at a redis:// address. Correct the URL.")

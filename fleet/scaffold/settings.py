@@ -19,7 +19,7 @@ _MOST_FILES = 2000
 
 @dataclass
 class Settings:
-    """`conditional` names those that are set under an `if` whose outcome can't be known."""
+    """`conditional` names those that are set under an `if` that depends on the machine."""
 
     file: Path
     values: dict[str, Any] = field(default_factory=dict)
@@ -31,7 +31,9 @@ def read_settings(folder: Path, project_name: str) -> Settings:
     for root in (folder, folder / "src", *sorted(folder.glob("*/"))):
         if file := _module_file(root, module):
             return _Reader(root).read(file)
-    raise UsageError(f"The settings module '{module}' is not in {folder}.")
+    raise UsageError(
+        f"The settings module '{module}' is not in {folder}.", "Check its name in scrapy.cfg."
+    )
 
 
 def files_that_set(package: Path, names: set[str]) -> Iterator[Path]:
@@ -60,8 +62,8 @@ class _Reader:
         for statement in body:
             match statement:
                 case ast.If(test=test, body=then, orelse=otherwise):
-                    if (outcome := truth(test, module.values)) is not None:
-                        self._run(then if outcome else otherwise, module, certain=certain)
+                    if (holds := truth(test, module.values)) is not None:
+                        self._run(then if holds else otherwise, module, certain=certain)
                     elif "__main__" not in ast.unparse(test):
                         self._run([*otherwise, *then], module, certain=False)
                 case ast.Try(body=inner) | ast.With(body=inner):
@@ -136,4 +138,6 @@ def _parse(file: Path) -> ast.Module:
     except (SyntaxError, ValueError, RecursionError) as error:
         # The error's own text quotes the line, which may hold a password.
         line = getattr(error, "lineno", None) or 1
-        raise UsageError(f"Line {line} of {file} is not Python that fleet can read.") from None
+        raise UsageError(
+            f"Line {line} of {file} is not Python that fleet can read.", "Check that line's syntax."
+        ) from None

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
+from fleet.inventory.table import split_url
 from fleet.redaction import is_secret
 
 _VARIABLE = re.compile(r"(?<!\$)\$\{(\w+)(?::-([^}]*))?\}")
@@ -46,7 +46,7 @@ def password_variable(password: str) -> str | None:
 
 @dataclass(frozen=True)
 class Url:
-    """A URL that `urlsplit` would choke on, as any of its parts can be a variable."""
+    """A URL in which any part can be a variable, which `urlsplit` can't parse."""
 
     scheme: str
     username: str | None
@@ -87,10 +87,4 @@ class Url:
         """Whether the inventory will take it, if its variables hold what they should."""
         if not (self.scheme in schemes or has_variables(self.scheme)):
             return False
-        if has_variables(self.address):
-            return True
-        try:
-            parts = urlsplit(f"//{self.address}")
-            return bool(parts.hostname) and parts.port != 0 and not re.search(r"\s", self.address)
-        except ValueError:
-            return False
+        return has_variables(self.address) or bool(split_url(f"//{self.address}", [""]))

@@ -37,7 +37,7 @@ class Scrapyd(LogFiles):
         ]
 
     def versions(self) -> list[str]:
-        """In Scrapyd's order: it runs the last when a job names none."""
+        """In Scrapyd's order. A job that names no version runs the last one."""
         params = {"project": self.project}
         return list(self._call("GET", "listversions.json", "versions", params=params)["versions"])
 

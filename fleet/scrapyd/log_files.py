@@ -40,7 +40,7 @@ class LogFiles(Transport):
             if skipped > _SKIPPED_BYTES:
                 raise HostError(
                     "no ranges",
-                    f"{self.host.url} offers only the whole of a large log.",
+                    f"{self.host.url} ignores requests for part of a log, and this one is large.",
                     "Let the proxy in front of Scrapyd pass the Range header on.",
                 )
             return self._read(response, skipped + end - start)[skipped:]

@@ -1,4 +1,4 @@
-"""One host's HTTP session. What requests would look up for every call is looked up once."""
+"""One host's HTTP session. Proxies, .netrc and CAs are looked up once, not for every call."""
 
 import os
 import ssl
@@ -56,7 +56,7 @@ class _SharedAuthorities(HTTPAdapter):
             return address, {**options, "ssl_context": _context_trusting(verify)}
 
     def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
-        """The context verifies. The original would have the connection load the bundle again."""
+        """Does nothing: the shared context verifies, and requests would load the bundle again."""
 
 
 @cache

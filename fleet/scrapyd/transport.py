@@ -81,14 +81,16 @@ class Transport:
             return HostError(
                 "TLS failure",
                 f"TLS with {url} failed: {reason}.",
-                "Set ca_file for a private CA, and check the URL's scheme and host name.",
+                "For a private CA set ca_file in the inventory. "
+                "Also check the URL's scheme and host name.",
             )
         if isinstance(error, requests.Timeout) or isinstance(root, TimeoutError):
             waited = self.host.timeout if isinstance(error, requests.ConnectTimeout) else timeout
             return NoAnswerError(
                 "timed out",
                 f"{url} timed out after {waited:g} s.",
-                "It is frozen, firewalled or busy checking an upload. Try again, or raise timeout.",
+                "The host is frozen, behind a firewall, or busy checking an upload. "
+                "Try again, or raise its timeout in the inventory.",
             )
         if isinstance(root, ConnectionRefusedError):
             return HostError(

@@ -35,7 +35,10 @@ def read_lines(source: Source, options: SeedInput) -> Iterator[Found]:
     not_seeds = {"", '""', *heading[-1:]}
     is_json = any(trimmed(line).startswith("{") for line in source.first_lines)
     if options.meta_columns and not is_json:
-        raise UnreadableError(f"has no column '{options.meta_columns[0]}'.", "It is a plain list.")
+        raise UnreadableError(
+            f"has no column '{options.meta_columns[0]}'.",
+            "It is a plain list of URLs, so leave out --meta-column.",
+        )
 
     # In a list that was only typed or pasted, what follows a space is as likely to be a title.
     has_whole_urls = bool(heading or options.format or source.is_named_a_table)
@@ -74,7 +77,7 @@ def _parse(place: str, line: str, *, is_whole: bool) -> Entry | Problem:
 
 
 def _heading_lines(source: Source, options: SeedInput) -> int:
-    """How many lines a one-column table has above its URLs. Other text there is a bad line."""
+    """How many lines of titles and header a one-column table has above its URLs."""
     header, starts_block = 0, True
     for number, line in enumerate(source.first_lines, 1):
         cell = trimmed(line).strip('"')

@@ -1,8 +1,10 @@
-"""What to read, and what readers make of it."""
+"""The options for reading seeds, and the things that a reader finds in a file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from fleet.errors import FleetError
 
 STDIN = "-"
 FORMATS = ("lines", "csv", "tsv", "json", "jsonl")
@@ -23,7 +25,7 @@ class SeedInput:
 
 
 class Entry(NamedTuple):
-    """A URL, an object or some other JSON value. `place` is as in "line 3"."""
+    """A URL, an object or some other JSON value. `place` says where, such as "line 3"."""
 
     place: str
     value: Any
@@ -37,7 +39,7 @@ class Problem(NamedTuple):
 
 
 class Note(NamedTuple):
-    """How a file was understood, where that took a decision."""
+    """Tells the user how a file was understood, such as which column has the URLs."""
 
     text: str
 
@@ -51,13 +53,8 @@ class OrdinaryUrls(NamedTuple):
 Found = Entry | Problem | Note | OrdinaryUrls
 
 
-class UnreadableError(Exception):
-    """The rest of a file can't be understood. The cause goes on from the file's name."""
-
-    def __init__(self, cause: str, next_step: str) -> None:
-        super().__init__(cause)
-        self.cause = cause
-        self.next_step = next_step
+class UnreadableError(FleetError):
+    """The rest of a file can't be understood. The file's name is put in front of the cause."""
 
 
 def key_of(name: str) -> str:

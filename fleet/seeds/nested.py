@@ -1,4 +1,4 @@
-"""A JSON array, or objects that span lines, read without holding the whole."""
+"""A JSON array, or objects that span lines, read as a stream."""
 
 from collections.abc import Iterator
 from typing import IO
@@ -6,7 +6,6 @@ from typing import IO
 import ijson  # type: ignore[import-untyped]
 
 from fleet.seeds.model import Entry, UnreadableError
-from fleet.seeds.source import NOT_TEXT
 
 _PIECE_CHARACTERS = 1 << 16
 
@@ -27,7 +26,10 @@ def read_json(text: IO[str], *, is_array: bool) -> Iterator[Entry]:
             values.clear()
         parser.close()
     except UnicodeError:
-        raise UnreadableError(f"can't be read at line {line}: {NOT_TEXT}.", "") from None
+        raise UnreadableError(
+            f"can't be read at line {line}: it is not in the expected encoding.",
+            "Name the file's own, as in --encoding cp1252.",
+        ) from None
     except ijson.JSONError as error:
         said = str(error).partition("\n")[0].strip(" .")
         raise UnreadableError(

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from fleet.errors import UsageError
 from fleet.redaction import redact
+from fleet.seeds.encode import BadSeedError, SeedEncoder
 from fleet.seeds.model import (
     STDIN,
     Entry,
@@ -17,7 +18,6 @@ from fleet.seeds.model import (
     SeedInput,
     UnreadableError,
 )
-from fleet.seeds.shape import BadSeedError, Shaper
 from fleet.seeds.sniff import read_source
 from fleet.seeds.source import open_source
 from fleet.seeds.spool import Spool
@@ -48,16 +48,19 @@ def read_seeds(options: SeedInput, listener: Listener) -> Iterator[Spool]:
 
 
 def _refuse_contradictions(options: SeedInput) -> None:
-    shaping = {
+    flags = {
         "--meta": options.meta,
         "--meta-column": options.meta_columns,
         "--columns-to-meta": options.columns_to_meta,
         "--column": options.column,
         "--format": options.format,
     }
-    for flag, value in shaping.items():
+    for flag, value in flags.items():
         if options.raw and value:
-            raise UsageError(f"--raw adds each line as it is, so {flag} can't apply.", "Drop one.")
+            raise UsageError(
+                f"--raw adds each line as it is, so {flag} can't apply.",
+                "Leave out one of the two.",
+            )
     if options.files.count(STDIN) > 1:
         raise UsageError("Standard input can be read only once.", "Give `--file -` once.")
 
@@ -65,7 +68,7 @@ def _refuse_contradictions(options: SeedInput) -> None:
 class _Reading:
     def __init__(self, options: SeedInput, spool: Spool, listener: Listener) -> None:
         self._options, self._spool, self._listener = options, spool, listener
-        self._shaper = Shaper(options)
+        self._encoder = SeedEncoder(options)
         self._problems: list[str] = []
 
     def read_url(self, url: str) -> None:
@@ -97,22 +100,23 @@ class _Reading:
                     "Correct the input, or add the rest with --skip-invalid.",
                 )
             self._listener.warn(f"Skipping {entries}:{listed}")
-        if self._shaper.left_out:
+        if self._encoder.left_out:
             self._listener.warn(
-                f"Left out the JSON key(s) {', '.join(self._shaper.left_out)}, which would replace "
-                "the URL's query. --meta-column NAME or --columns-to-meta keeps them, in meta."
+                f"Left out the JSON key(s) {', '.join(self._encoder.left_out)}, which would "
+                "replace the URL's query. To keep them in meta, give --meta-column NAME or "
+                "--columns-to-meta."
             )
         if not spool.count and (options.urls or options.files):
-            raise UsageError("The input has no start URLs.", "Check that it is the right one.")
+            raise UsageError("The input has no start URLs.", "Check that you gave the right file.")
 
     def _seeds_in(self, found: Found, name: str) -> list[str]:
         if isinstance(found, Entry):
             try:
-                return [self._shaper.seed_of(found)]
+                return [self._encoder.seed_of(found)]
             except BadSeedError as error:
                 self._note_problem(name, found.place, found.value, str(error))
         elif isinstance(found, OrdinaryUrls):
-            return self._shaper.seeds_of(found.urls)
+            return self._encoder.seeds_of(found.urls)
         elif isinstance(found, Problem):
             self._note_problem(name, *found)
         elif isinstance(found, Note):

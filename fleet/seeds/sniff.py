@@ -1,4 +1,4 @@
-"""Which form a file has. Its content decides, as a .txt may really be CSV or JSON."""
+"""Telling a file's format. Its content decides, as a .txt may really be CSV or JSON."""
 
 import csv
 import json
@@ -50,7 +50,7 @@ def _json_form(lines: list[str]) -> str | None:
 
 
 def _delimiter(source: Source, options: SeedInput) -> str | None:
-    """None for a list of URLs, which may have commas and semicolons of their own."""
+    """The table's delimiter, or None for a list of URLs, which may hold commas themselves."""
     is_declared = options.format == "csv" or options.column is not None
     is_named_a_table = source.is_named_a_table
     # A comma in a comment or a title does not make a table.
@@ -104,6 +104,7 @@ def _is_header(row: list[str], options: SeedInput) -> bool:
 
 
 def _is_no_single_url(row: list[str], delimiter: str) -> bool:
+    """Whether the row is clearly several cells, and not one URL with the delimiter in it."""
     rest = row[1:]
     if url_problem(delimiter.join(row)) or not any(rest):
         return True

@@ -50,7 +50,9 @@ def open_source(file: str, encoding: str | None) -> Iterator[Source]:
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise UnreadableError("is a damaged or cut-off gzip file.", "Fetch it again.") from None
     except UnicodeError as error:
-        raise UnreadableError(f"can't be decoded: {error}.", "Name its --encoding.") from None
+        raise UnreadableError(
+            f"can't be decoded: {error}.", "Name its encoding with --encoding."
+        ) from None
     except OSError as error:
         raise UnreadableError(
             f"can't be read: {error.strerror}.", "Check that it exists and that you may read it."
@@ -83,7 +85,8 @@ def _as_text(data: IO[bytes], encoding: str | None) -> IO[str]:
     start = _start_of(data)
     if start.startswith(_OTHER_CONTAINERS):
         raise UnreadableError(
-            "is a workbook or an archive, not text.", "Save it as CSV, or unpack it. Gzip is read."
+            "is a workbook or an archive, not text.",
+            "Save it as CSV, or unpack it. Only gzip needs no unpacking.",
         )
     # A byte order mark outranks --encoding. w3lib's read_bom would take UTF-32's for UTF-16's.
     if (marked := detect_encoding(start)) in ("utf-8-sig", "utf-16", "utf-32"):

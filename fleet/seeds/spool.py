@@ -15,7 +15,7 @@ _IN_MEMORY_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Batch:
-    """The same input always gives the same names, which is how a crawl knows it again."""
+    """Seeds that are added together. The same input gives the same name, so none is added twice."""
 
     name: str
     count: int
@@ -52,7 +52,7 @@ class Spool:
         return filled
 
     def end_part(self, name: str | None = None) -> None:
-        """Name what was added since the last call, by its content unless a name is given."""
+        """End one URL or file. Its batches are named by their content, unless a name is given."""
         if self._pending:
             self._write_batch()
         digest = self._digest.hexdigest()[:24]
@@ -78,7 +78,7 @@ class Spool:
             self._file.close()
 
     def _write_batch(self) -> None:
-        # Cut and digested before repeats go, so that names don't depend on other inputs.
+        # Repeats are dropped after the hashing, so that a name doesn't depend on other inputs.
         seeds, self._pending = self._pending[:BATCH_SEEDS], self._pending[BATCH_SEEDS:]
         self._digest.update("\n".join(seeds).encode() + b"\n")
         new = [seed for seed in dict.fromkeys(seeds) if hash(seed) not in self._seen]

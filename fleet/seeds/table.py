@@ -42,7 +42,8 @@ def read_table(source: Source, delimiter: str, options: SeedInput) -> Iterator[F
             if has_scheme(url):  # It may be data, such as a hashtag or a colour.
                 commented, first_commented = commented + 1, first_commented or line
         elif any(cells[layout.width :]):
-            reason = f"it has {len(cells)} cells, not {layout.width}: quote any with {delimiter!r}"
+            fix = f"put quotes around a cell that holds {delimiter!r}"
+            reason = f"it has {len(cells)} cells, not {layout.width} ({fix})"
             yield Problem(f"line {line}", delimiter.join(cells), reason)
         elif not url:
             yield Problem(f"line {line}", delimiter.join(cells), "its URL cell is empty")

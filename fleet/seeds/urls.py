@@ -23,7 +23,7 @@ def has_scheme(text: str) -> bool:
 
 
 def url_problem(url: str) -> str | None:
-    """Why a spider could not fetch this. One bad seed can cost a whole batch."""
+    """Why a spider could not fetch this. Scrapy-Redis drops a whole batch at one bad seed."""
     if _is_ordinary(url):
         return None
     if _UNFIT_CHARACTERS.search(url):

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from fleet.cli.main import cli
 from fleet.egg import build_egg
 from fleet.inventory import load_inventory
-from fleet.local.plan import plan
+from fleet.local.specs import server_specs
 from tests.support.egg_projects import write
 
 SETTINGS = "[settings]\ndefault = shop.settings\n"
@@ -185,6 +185,12 @@ def test_it_finds_the_project_and_never_overwrites(tmp_path, monkeypatch):
 def test_the_sample_can_be_built_and_run_locally(tmp_path):
     assert "fleet local up" in run("init", "--sample", "new")
     inventory = load_inventory(tmp_path / "new" / "inventory.toml")
-    assert [server.name for server in plan(inventory, 8000)] == ["redis", "a", "b", "c", "site"]
+    assert [server.name for server in server_specs(inventory, 8000)] == [
+        "redis",
+        "a",
+        "b",
+        "c",
+        "site",
+    ]
     assert "sample/spiders/fbs.py" in build_egg(inventory.project).files
     assert "sample_project already" in run("init", "--sample", "new", "-i", "other.toml", exit=2)

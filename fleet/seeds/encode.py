@@ -1,4 +1,4 @@
-"""An entry as the one line that stands for its seed: a bare URL, or Scrapy-Redis's JSON."""
+"""Turning an entry of a file into a seed: one line with a URL, or with Scrapy-Redis's JSON."""
 
 import json
 from decimal import Decimal
@@ -15,10 +15,10 @@ _to_json = json.JSONEncoder(ensure_ascii=False, default=float).encode
 
 
 class BadSeedError(Exception):
-    """Says why, in words that can follow the entry."""
+    """Its message says why, and is shown after the entry."""
 
 
-class Shaper:
+class SeedEncoder:
     def __init__(self, options: SeedInput) -> None:
         self._options = options
         self._meta_names = {key_of(name): name for name in options.meta_columns}

@@ -1,4 +1,4 @@
-"""Which servers an inventory asks of this machine."""
+"""The servers that `fleet local up` must run for an inventory, and how to start each."""
 
 import hashlib
 from collections.abc import Callable
@@ -18,12 +18,12 @@ DEFAULT_PORTS = {"redis": 6379, "http": 80}
 
 
 @dataclass(frozen=True)
-class Planned:
+class ServerSpec:
     key: str  # Names the server's folder. A host may itself be called "redis" or "site".
     name: str
     url: str
     port: int
-    port_source: str
+    port_source: str  # The key or flag that gives the port, for messages.
     start: Callable[[Path, int], Server] = field(repr=False)
     credentials: tuple[str | None, ...] = field(default=(), repr=False)
 
@@ -33,9 +33,9 @@ class Planned:
         return hashlib.sha256(repr((self.port, self.credentials)).encode()).hexdigest()
 
 
-def plan(inventory: Inventory, site_port: int) -> list[Planned]:
+def server_specs(inventory: Inventory, site_port: int) -> list[ServerSpec]:
     servers = [_redis(inventory), *map(_host, inventory.hosts), _site(site_port)]
-    by_port: dict[int, Planned] = {}
+    by_port: dict[int, ServerSpec] = {}
     for server in servers:
         if (first := by_port.setdefault(server.port, server)) is not server:
             raise UsageError(
@@ -45,7 +45,7 @@ def plan(inventory: Inventory, site_port: int) -> list[Planned]:
     return servers
 
 
-def _redis(inventory: Inventory) -> Planned:
+def _redis(inventory: Inventory) -> ServerSpec:
     if inventory.redis.master or inventory.redis.cluster:
         raise _not_local("redis", "asks for Sentinel or a Cluster", "redis")
     port = _local_port("redis.url", inventory.redis.url, "redis")
@@ -57,23 +57,25 @@ def _redis(inventory: Inventory) -> Planned:
     options = {"databases": str(max(16, int(parts.path.strip("/") or 0) + 1))}
     start = partial(start_redis, username=username, password=password, options=options)
     url = inventory.redis.address
-    return Planned(REDIS_KEY, "redis", url, port, "redis.url", start, (username, password))
+    return ServerSpec(REDIS_KEY, "redis", url, port, "redis.url", start, (username, password))
 
 
-def _host(host: Host) -> Planned:
+def _host(host: Host) -> ServerSpec:
     source = f"hosts.{host.name}.url"
     port = _local_port(source, host.url, "http")
     if urlsplit(host.url).path:
         raise _not_local(source, "has a path prefix, which needs a proxy", "http")
     start = partial(start_scrapyd, host.name, username=host.username, password=host.password)
     key = f"host-{quote(host.name, safe='')}"
-    return Planned(key, host.name, host.url, port, source, start, (host.username, host.password))
+    return ServerSpec(key, host.name, host.url, port, source, start, (host.username, host.password))
 
 
-def _site(port: int) -> Planned:
+def _site(port: int) -> ServerSpec:
     if not 0 < port < 65536:
         raise UsageError(f"The demo site cannot have port {port}.", "Choose from 1 to 65535.")
-    return Planned(SITE_KEY, "site", f"http://{LOOPBACK}:{port}/", port, "--site-port", start_site)
+    return ServerSpec(
+        SITE_KEY, "site", f"http://{LOOPBACK}:{port}/", port, "--site-port", start_site
+    )
 
 
 def _local_port(source: str, url: str, scheme: str) -> int:
@@ -87,6 +89,6 @@ def _local_port(source: str, url: str, scheme: str) -> int:
 
 def _not_local(source: str, reason: str, scheme: str) -> UsageError:
     return UsageError(
-        f"A local fleet cannot serve {source}: it {reason}.",
+        f"`fleet local up` cannot start a server for {source}: it {reason}.",
         f"Use {scheme}://{LOOPBACK}:PORT, or name another inventory with -i.",
     )

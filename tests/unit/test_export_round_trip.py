@@ -1,0 +1,100 @@
+"""Whatever items hold, the same ones are read back from each kind of destination."""
+
+import csv
+import gzip
+import io
+import json
+import re
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fleet.export import Entries, Options, destination_for
+
+seeded = settings(max_examples=15, derandomize=True, database=None, deadline=None)
+
+texts = st.text(max_size=6) | st.text("=+-@' \t\r\n\",\\\0\u2028\ufeffa1", max_size=4)
+scalars = st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | texts
+values = st.none() | scalars | st.lists(scalars, max_size=2) | st.fixed_dictionaries({"k": scalars})
+names = st.sampled_from(["a", "A", "b", "_row", "_extra"]) | texts
+items = st.dictionaries(names, values, max_size=3)
+batches = st.lists(st.lists(items, min_size=1, max_size=3), min_size=1, max_size=3)
+
+
+def exported(name, batches, drain, read):
+    """Each batch is written by an export of its own, which has to pick up where the last ended."""
+    options = Options("crawl", "items", consent=pytest.fail, drain=drain, append=True)
+    with TemporaryDirectory() as folder:
+        for number, batch in enumerate(batches):
+            entries = [json.dumps(item, ensure_ascii=number == 1).encode() for item in batch]
+            destination = destination_for(f"{folder}/{name}", options)
+            with destination.opened():
+                destination.write(Entries(str(number), entries))
+        return read(Path(folder, name))
+
+
+def text_of(file):
+    data = file.read_bytes()
+    return (gzip.decompress(data) if file.suffix == ".gz" else data).decode()
+
+
+def flat(batches):
+    return [item for batch in batches for item in batch]
+
+
+suffixes = st.sampled_from(["", ".gz"])
+
+
+@seeded
+@given(batches, suffixes, st.booleans())
+def test_json_lines(batches, suffix, drain):
+    text = exported(f"out.jsonl{suffix}", batches, drain, text_of)
+    assert [json.loads(line) for line in text.split("\n")[:-1]] == flat(batches)
+
+
+@seeded
+@given(batches, suffixes, st.booleans())
+def test_json_array(batches, suffix, drain):
+    assert json.loads(exported(f"out.json{suffix}", batches, drain, text_of)) == flat(batches)
+
+
+@seeded
+@given(batches, suffixes, st.booleans())
+def test_csv(batches, suffix, drain):
+    def as_cell(value):
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    def unguarded(cell):
+        return re.sub(r"^'(?=['\s]*[=+\-@])", "", cell)
+
+    text = exported(f"out.csv{suffix}", batches, drain, text_of)
+    header, *rows = ([*map(unguarded, row)] for row in csv.reader(io.StringIO(text, newline="")))
+    assert len(set(header)) == len(header)
+    assert [{n: c for n, c in zip(header, row, strict=True) if c} for row in rows] == [
+        {name: as_cell(value) for name, value in item.items() if value not in (None, "")}
+        for item in flat(batches)
+    ]
+
+
+@seeded
+@given(batches, st.booleans())
+def test_sqlite(batches, drain):
+    def rows_of(file):
+        with closing(sqlite3.connect(file)) as database:
+            database.row_factory = sqlite3.Row
+            return [dict(row) for row in database.execute("SELECT * FROM items ORDER BY _row")]
+
+    for row, item in zip(exported("out.db", batches, drain, rows_of), flat(batches), strict=True):
+        del row["_row"]
+        extra = json.loads(row.pop("_extra", None) or "{}")
+        stored = {name: value for name, value in row.items() if value is not None} | extra
+        assert stored.keys() == {name for name, value in item.items() if value is not None}
+        for name, value in stored.items():
+            # A text column holds any other value as JSON.
+            is_json = isinstance(value, str) and not isinstance(item[name], str)
+            assert (json.loads(value) if is_json else value) == item[name]
