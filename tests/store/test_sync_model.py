@@ -1,0 +1,232 @@
+"""A state machine over sync.lua on a real Redis: whatever workers and the network do, every
+accepted request is in exactly one place, and no item is stored twice.
+
+A page that succeeds stores its own name as its item, so the item list shows what is finished.
+"""
+
+from collections import Counter
+from itertools import count
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from redis import ResponseError
+
+from fleet.store import Store
+from fleet.store.crawl.failures import Failure
+from fleet.store.crawl.lease import Call, Lease, Result, WorkerState
+from fleet.store.crawl.script import CrawlScript
+from fleet.store.project.spiders import Keys
+
+SITES = ["a.test", "b.test"]
+FAILURE = Failure("http://a.test/", "HTTP 500", "", "host", "job", 0).dump()
+SETTINGS = settings(
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    stateful_step_count=25,
+    suppress_health_check=list(HealthCheck),
+)
+
+a_worker = st.integers(0, 2)
+# Few enough that workers often find the same link.
+links = st.lists(st.integers(0, 15).map(lambda n: b"link-%d" % n), max_size=3)
+endings = st.sampled_from(["succeed", "succeed", "fail", "release", "keep", *SITES])
+networks = st.sampled_from(["fine", "fine", "request lost", "reply lost", "sent twice"])
+
+
+class Worker:
+    """Follows the syncer's rules: it repeats a call until answered, and drops claims when told."""
+
+    def __init__(self, script, job):
+        self.lease = Lease(script, job, 600, takes_seeds=True, has_start=False)
+        self.held = {}
+        self.outbox = []
+        self.answered = []
+        self.unanswered = None
+
+    def end(self, claim, ending):
+        name = self.held.pop(claim)
+        if ending == "succeed":
+            results = [Result.item("s:items", name)]
+            if name.startswith(b"seed"):  # A dont_filter request, which must not be queued twice.
+                results.append(Result.request("", 0, b"child-of-" + name))
+            self.outbox += [result.under(claim) for result in results]
+            self.outbox.append(Result.finish(claim, "succeeded"))
+        elif ending == "fail":
+            self.outbox.append(Result.finish(claim, "failed", FAILURE))
+        elif ending == "release":
+            self.outbox.append(Result.release(claim))
+        else:
+            self.outbox.append(Result.park(claim, ending))
+
+    def sync(self, network="fine", slots=0, isolates=False, is_leaving=False, **flags):
+        if self.unanswered is None:
+            isolated = next(iter(self.held), "") if isolates else ""
+            state = WorkerState(slots, isolated_claim=isolated, crash_failure=FAILURE)
+            self.unanswered = Call(len(self.answered) + 1, self.outbox, state, is_leaving)
+            self.outbox = []
+        if network == "request lost":
+            return None
+        answer = self.lease.sync(self.unanswered, **flags)
+        if network == "reply lost":
+            return None
+        if network == "sent twice":
+            assert self.lease.sync(self.unanswered, **flags) == answer
+        self.answered.append(self.unanswered)
+        self.unanswered = None
+        if answer.earlier_claims_void:
+            self.held.clear()
+        self.held |= {work.claim: work.payload for work in answer.work}
+        return answer
+
+
+class Crawl(RuleBasedStateMachine):
+    def __init__(self, client, keys):
+        super().__init__()
+        client.flushall()
+        store = Store(client, "p")
+        self.client, self.keys = client, keys
+        self.records, self.names = store.crawl("s", keys), store.names.crawl("s")
+        self.script = CrawlScript(client, self.names, keys)
+        self.jobs, self.seeds = [], []
+        self.workers = [self.new_worker() for _ in range(3)]
+        self.add_seeds(8)
+        for worker in self.workers:
+            worker.sync(slots=2)
+
+    def new_worker(self):
+        self.jobs.append(f"job-{len(self.jobs)}")
+        return Worker(self.script, self.jobs[-1])
+
+    def expire(self, job):
+        self.client.zadd(self.names.workers, {job: 0}, xx=True)
+
+    @rule(number=st.integers(1, 3))
+    def add_seeds(self, number):
+        seeds = [b"seed-%d" % (len(self.seeds) + n) for n in range(number)]
+        self.seeds += seeds
+        if self.keys.start_type == "zset":
+            self.client.zadd(self.keys.start, dict.fromkeys(seeds, 0))
+        else:
+            add = self.client.sadd if self.keys.start_type == "set" else self.client.rpush
+            add(self.keys.start, *seeds)
+
+    @rule(
+        index=a_worker,
+        endings=st.lists(endings, min_size=3, max_size=3),
+        links=links,
+        network=networks,
+        slots=st.sampled_from([3, 1, 0]),
+        isolates=st.booleans(),
+        was_cut_off=st.booleans(),
+    )
+    def work_and_sync(self, index, endings, links, network, slots, isolates, was_cut_off):
+        worker = self.workers[index]
+        worker.outbox += [Result.request(link.decode(), len(link), link) for link in links]
+        for claim, ending in zip(list(worker.held), endings, strict=False):
+            if ending != "keep":
+                worker.end(claim, ending)
+        worker.sync(network, slots, isolates, may_take_over=True, was_cut_off=was_cut_off)
+
+    @rule(index=a_worker, network=networks)
+    def claim(self, index, network):
+        self.workers[index].sync(network, slots=2)
+
+    @rule(index=a_worker)
+    def lease_expires(self, index):
+        self.expire(self.workers[index].lease.job)
+
+    @rule(index=a_worker, isolates=st.booleans(), was_cut_off=st.booleans(), network=networks)
+    def lease_is_revoked_from_a_live_worker(self, index, isolates, was_cut_off, network):
+        """It then sends results for claims that it has lost."""
+        worker = self.workers[index]
+        worker.sync(slots=2)
+        worker.sync(isolates=isolates)
+        self.expire(worker.lease.job)
+        self.workers[index - 1].sync(slots=1, may_take_over=True)
+        for claim in list(worker.held):
+            worker.end(claim, "succeed")
+        worker.sync(network, was_cut_off=was_cut_off)
+
+    @rule(index=a_worker, how=st.sampled_from(["crashes", "is stopped", "leaves"]))
+    def replace_worker(self, index, how):
+        worker, self.workers[index] = self.workers[index], self.new_worker()
+        if how == "crashes":
+            self.expire(worker.lease.job)
+        elif how == "is stopped":
+            self.records.hand_back([worker.lease.job])
+        else:
+            worker.sync()
+            worker.sync(is_leaving=True)
+
+    @rule(index=a_worker)
+    def old_call_arrives_late(self, index):
+        worker = self.workers[index]
+        if len(worker.answered) > 1:
+            with pytest.raises(ResponseError, match="STALE"):
+                worker.lease.sync(worker.answered[-2])
+
+    @rule()
+    def retry_failures(self):
+        self.records.failures.retry([name for name, _ in self.records.failures.listed()])
+
+    def places(self):
+        """The names of the seeds and requests in each place."""
+        names, reads = self.names, self.client.pipeline(transaction=False)
+        for key, kind in [
+            (self.keys.start, self.keys.start_type),
+            (self.keys.queue, self.keys.queue_type),
+        ]:
+            command = {"list": ["LRANGE", key, 0, -1], "zset": ["ZRANGE", key, 0, -1]}
+            reads.execute_command(*command.get(kind, ["SMEMBERS", key]))
+        reads.lrange(self.keys.items, 0, -1).hvals(names.prefix + "failed-work")
+        reads.zunion([names.parked(site) for site in SITES])
+        for job in self.jobs:
+            reads.hvals(names.held(job))
+        seeds, queue, finished, failed, parked, *held = reads.execute()
+        packed = {"failed": failed, "parked": parked, "held": [w for each in held for w in each]}
+        unpacked = {place: [w.partition(b"|")[2] for w in work] for place, work in packed.items()}
+        return {"seeds": seeds, "queue": queue, "finished": finished, **unpacked}
+
+    @invariant()
+    def each_accepted_request_is_in_exactly_one_place(self):
+        places, seen = self.places(), self.client.smembers(self.keys.dupefilter)
+        assert len(set(places["finished"])) == len(places["finished"]), "an item is stored twice"
+        children = [b"child-of-" + seed for seed in self.seeds if seed in places["finished"]]
+        found = Counter(name for names in places.values() for name in names)
+        assert found == Counter([*self.seeds, *seen, *children]), places
+
+        counts = self.records.measure()
+        assert counts.succeeded == len(places["finished"])
+        assert (counts.in_flight, counts.parked, counts.failed) == tuple(
+            len(places[place]) for place in ("held", "parked", "failed")
+        )
+        for worker in self.workers:
+            last = worker.answered[-1].results if worker.answered else []
+            links = {r.arguments[2] for r in last if r.action == "request" and not r.claim}
+            assert links <= seen, "a link in an answered call was not accepted"
+
+    def teardown(self):
+        """Healthy workers can always finish the crawl, so no work is stranded."""
+        for attempt in count():
+            assert attempt < 50, f"the crawl does not end: {self.places()}"
+            for worker in self.workers:
+                for claim in list(worker.held):
+                    worker.end(claim, "succeed")
+                answer = worker.sync(slots=50, may_take_over=True)
+            if not answer.crawl_has_work and not any(each.outbox for each in self.workers):
+                break
+        self.each_accepted_request_is_in_exactly_one_place()
+        assert {place for place, names in self.places().items() if names} <= {"finished", "failed"}
+
+
+@pytest.mark.parametrize(
+    ("start_type", "queue_type", "order"),
+    [("list", "zset", "priority"), ("zset", "list", "fifo"), ("set", "list", "lifo")],
+)
+def test_no_request_is_lost_or_doubled(redis_client, start_type, queue_type, order):
+    keys = Keys("s:start", start_type, "s:queue", queue_type, order, "s:seen", "set", "s:items")
+    run_state_machine_as_test(lambda: Crawl(redis_client, keys), settings=SETTINGS)
