@@ -7,8 +7,8 @@ from itertools import count
 import redis
 
 from benchmarks.harness import Result
+from fleet.crawls.dupefilters import wanted_dupefilter
 from fleet.inventory import Spider
-from fleet.operations.dupefilters import wanted_dupefilter
 from fleet.store import Store
 from fleet.store.crawl import lease
 from fleet.store.crawl.script import CrawlScript

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import IntEnum
+from typing import Any
 
 
 class Exit(IntEnum):
@@ -31,11 +32,32 @@ class FleetError(Exception):
         self.cause = cause
         self.next_step = next_step
 
+    @property
+    def details(self) -> dict[str, Any]:
+        """Further fields for --json."""
+        return {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle would call __init__ with the message, which subclasses don't take.
+        return _blank_error, (type(self), *self.args), vars(self)
+
+
+def _blank_error(kind: type[FleetError], *args: object) -> FleetError:
+    return kind.__new__(kind, *args)
+
 
 class UsageError(FleetError):
     """Bad usage, inventory or input. Raised only while nothing has been changed."""
 
     exit = Exit.USAGE
+
+
+class StoreError(FleetError):
+    """Redis could not be reached, or refused a command."""
+
+
+class LockedError(FleetError):
+    """Someone else is changing the project, or draining the same items."""
 
 
 def suggest(typed: str, valid: Iterable[str]) -> str:

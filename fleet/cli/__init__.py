@@ -1,1 +1,1 @@
-"""The command line: parse, call an operation, render."""
+"""The command line: parse, call the Python API, render."""

@@ -6,10 +6,10 @@ from dataclasses import replace
 import click
 from redis import RedisError
 
+from fleet.context import Context
 from fleet.errors import FleetError
 from fleet.inventory import find_inventory, load_inventory
-from fleet.operations.context import Fleet
-from fleet.operations.job_ids import short_id
+from fleet.jobs.ids import short_id
 from fleet.store.project.jobs import JobRecord, Jobs
 
 _REDIS_SECONDS = 0.5
@@ -17,7 +17,7 @@ _JOBS_OFFERED = 50
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
 
-def _completer(names_in: Callable[[Fleet], Iterable[str]]) -> Completer:
+def _completer(names_in: Callable[[Context], Iterable[str]]) -> Completer:
     def complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
         try:
             return sorted({name for name in names_in(_fleet(context)) if name.startswith(typed)})
@@ -44,13 +44,13 @@ def _job_completer(records_in: Callable[[Jobs], dict[str, JobRecord]]) -> Comple
     return complete
 
 
-def _fleet(context: click.Context) -> Fleet:
+def _fleet(context: click.Context) -> Context:
     given = context.params.get("inventory") or context.find_root().params.get("inventory")
     inventory = load_inventory(find_inventory(given))
-    return Fleet(replace(inventory, redis=replace(inventory.redis, timeout=_REDIS_SECONDS)), ())
+    return Context(replace(inventory, redis=replace(inventory.redis, timeout=_REDIS_SECONDS)), ())
 
 
-def _deployed(fleet: Fleet) -> dict[str, list[str]]:
+def _deployed(fleet: Context) -> dict[str, list[str]]:
     """Each kept release's spiders."""
     try:
         return {name: release.spiders for name, release in fleet.store.releases.all().items()}

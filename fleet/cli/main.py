@@ -14,9 +14,9 @@ from fleet.errors import Exit, suggest
 SECTIONS = {
     "Run a crawl": {
         "deploy": "Build the project once and upload it to every host.",
-        "start": "Seed a spider and have workers on each host.",
+        "start": "Add start URLs and start workers on every host.",
         "status": "Show hosts, workers, queues and items.",
-        "wait": "Return when the crawl is done.",
+        "wait": "Wait until the crawl is done.",
         "throttle": "Show or change the fleet-wide rate limit for each site.",
         "stop": "Stop workers and keep the crawl.",
     },
@@ -24,11 +24,11 @@ SECTIONS = {
         "seed": "Add start URLs from flags, files or standard input.",
         "items": "Show items, or export them to a file or a database.",
     },
-    "Look into a crawl and mend it": {
+    "Inspect and repair a crawl": {
         "jobs": "List pending, running and ended jobs, and how they ended.",
         "logs": "Show or follow the workers' logs, merged.",
         "failed": "List failed requests, by reason.",
-        "retry": "Put failed requests back.",
+        "retry": "Put failed requests back in the queue.",
         "queue": "Show the next requests, top domains and memory.",
         "forget": "Let some URLs be crawled again.",
         "reset": "Clear the seeds, the queue and the dupefilter.",
@@ -46,9 +46,9 @@ SECTIONS = {
     },
     "Set up and check": {
         "init": "Write an inventory for an existing project.",
-        "doctor": "Find what is wrong, and what will be.",
+        "doctor": "Check the hosts, Redis and the crawls for problems.",
         "completion": "Print the script for shell completion.",
-        "local": "Start or end the inventory's Redis and hosts locally.",
+        "local": "Start or stop the inventory's Redis and hosts locally.",
         "demo": "Deploy, crawl and clean up, on a temporary fleet.",
     },
 }

@@ -2,19 +2,18 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
-from redis import RedisError
 
+from fleet.api import Fleet
 from fleet.cli import completion
 from fleet.cli.terminal import Terminal
 from fleet.errors import Exit, FleetError
-from fleet.inventory import find_inventory, load_inventory
-from fleet.operations.context import Fleet
+from fleet.results import Result
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -46,34 +45,37 @@ _YES = click.option("-y", "--yes", is_flag=True, help="Answer yes to any questio
 
 
 def fleet_command(*, hosts: bool = True, asks: bool = False) -> Decorator:
-    """Add the common options, and call the command with a `Fleet` and a `Terminal` for them."""
+    """Add the common options, and call the command with a `Fleet` and a `Terminal`.
 
-    def decorate(function: Callable[..., Exit | None]) -> Callable[..., Any]:
+    The command's other options, --host, --group and --yes too, are named as the API's arguments.
+    It returns its result, which gives the exit status.
+    """
+
+    def decorate(function: Callable[..., Result | Exit | None]) -> Callable[..., Any]:
         @functools.wraps(function)
-        def run(inventory: Path | None, as_json: bool, yes: bool = False, **options: Any) -> None:
+        def run(inventory: Path | None, as_json: bool, **options: Any) -> None:
             context = click.get_current_context()
-            with reporting(as_json=as_json, yes=yes) as terminal:
-                file = find_inventory(inventory or context.find_root().params.get("inventory"))
-                loaded = load_inventory(file)
-                chosen = loaded.select(options.pop("hosts", ()), options.pop("groups", ()))
-                fleet = Fleet(loaded, chosen, terminal)
-                with explaining_redis(fleet):
-                    status = function(fleet, terminal, **options)
-            context.exit(status or Exit.OK)
+            with reporting(as_json=as_json) as terminal:
+                file = inventory or context.find_root().params.get("inventory")
+                fleet = Fleet.load(file, listener=terminal)
+                with fleet.explaining_redis():
+                    result = function(fleet, terminal, **options)
+            context.exit(result.exit if isinstance(result, Result) else result or Exit.OK)
 
         common = [_HOST, _GROUP] * hosts + [_YES] * asks + [json_option, _INVENTORY]
-        command: Callable[..., Any] = run
-        for option in reversed(common):
-            command = option(command)
-        return command
+        return with_options(common)(run)
 
     return decorate
 
 
+def with_options(options: Sequence[Decorator]) -> Decorator:
+    return lambda command: functools.reduce(lambda f, option: option(f), reversed(options), command)
+
+
 @contextmanager
-def reporting(*, as_json: bool, yes: bool = False) -> Iterator[Terminal]:
+def reporting(*, as_json: bool) -> Iterator[Terminal]:
     """A terminal on which a FleetError becomes a message and an exit status."""
-    terminal = Terminal(as_json=as_json, yes=yes)
+    terminal = Terminal(as_json=as_json)
     try:
         yield terminal
     except FleetError as error:
@@ -81,14 +83,6 @@ def reporting(*, as_json: bool, yes: bool = False) -> Iterator[Terminal]:
         click.get_current_context().exit(error.exit)
     finally:
         terminal.end_progress()
-
-
-@contextmanager
-def explaining_redis(fleet: Fleet) -> Iterator[None]:
-    try:
-        yield
-    except RedisError as error:
-        raise fleet.explain(error) from None
 
 
 def spider_argument(*, required: bool = True) -> Decorator:

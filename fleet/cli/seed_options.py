@@ -1,17 +1,11 @@
 """What `seed` and `start` share: the options that say what to read, and the lines that report."""
 
-import functools
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import click
 
-from fleet.cli.options import pairs_option
-from fleet.cli.terminal import Terminal
+from fleet.cli.options import pairs_option, with_options
 from fleet.cli.text import counted
-from fleet.errors import Exit
-from fleet.operations.context import Fleet
-from fleet.operations.seed import SeedingStoppedError
 from fleet.seeds import FORMATS
 from fleet.store.crawl.seeding import MAX_PRIORITY
 
@@ -26,10 +20,12 @@ _OPTIONS = (
         metavar="FILE",
         help="Lines, CSV, TSV or JSON, gzipped or not. - is standard input.",
     ),
-    click.option("--format", type=click.Choice(FORMATS), help="Default: told from the content."),
+    click.option(
+        "--format", type=click.Choice(FORMATS), help="Default: detected from the content."
+    ),
     click.option("--encoding", metavar="NAME", help="Default: the byte order mark's, or UTF-8."),
     click.option("--column", metavar="NAME", help="The URL's column, its number, or its JSON key."),
-    pairs_option("--meta", help="Text for every request's meta."),
+    pairs_option("--meta", help="Add this text to every request's meta."),
     click.option(
         "--meta-column",
         "meta_columns",
@@ -44,29 +40,10 @@ _OPTIONS = (
         metavar="N",
         help="Above 0, these are taken before other seeds.",
     ),
-    click.option("--raw", is_flag=True, help="Add each line as it is, unchecked."),
+    click.option("--raw", is_flag=True, help="Add each line as it is, without checking it."),
     click.option("--skip-invalid", is_flag=True, help="Add the good entries despite bad ones."),
 )
-
-
-def seed_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
-
-
-def reporting_partial_seeding(command: Callable[..., Exit]) -> Callable[..., Exit]:
-    """Give scripts the counts of a run that was cut short."""
-
-    @functools.wraps(command)
-    def run(fleet: Fleet, terminal: Terminal, **options: Any) -> Exit:
-        try:
-            return command(fleet, terminal, **options)
-        except SeedingStoppedError as error:
-            terminal.fail(error, added=error.added, in_doubt=error.in_doubt)
-            return error.exit
-
-    return run
+seed_options = with_options(_OPTIONS)
 
 
 def left_out(*, already_waiting: int, repeats: int, invalid: int) -> Iterator[str]:

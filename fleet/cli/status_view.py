@@ -10,8 +10,9 @@ from rich.text import Text
 
 from fleet.cli.text import UNKNOWN, WIDE, number, plain, problems, table
 from fleet.cli.worker_view import worker_tables
-from fleet.operations.spider_status import SpiderStatus
-from fleet.operations.status import HostStatus, Status
+from fleet.crawls.status import SpiderStatus
+from fleet.operations.status import Status
+from fleet.releases.status import HostStatus
 
 _STATE_STYLES = {"crawling": "green", "stalled": "bold red", "paused": "yellow", "done": "cyan"}
 # The host table's header, its rule, its summary, and the cursor's line.

@@ -12,32 +12,35 @@ from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
-from fleet.cli.text import plain
+from fleet.cli.text import WIDE, plain
 from fleet.errors import FleetError, UsageError
 from fleet.json_text import to_json
-from fleet.operations.context import Operator
+from fleet.listener import Listener
 
 T = TypeVar("T")
 _BAR_WIDTH = 24
 
 
-class Terminal(Operator):
-    def __init__(self, *, as_json: bool, yes: bool) -> None:
+class Terminal(Listener):
+    def __init__(self, *, as_json: bool) -> None:
         self.as_json = as_json
         self.out = Console(markup=False, emoji=False, highlight=False)
         self.err = Console(markup=False, emoji=False, highlight=False, stderr=True)
-        self._yes = yes
         self._spinner: Status | None = None
         self._activity = ""
         self._lock = threading.Lock()
 
-    def show(self, result: T, render: Callable[[T], Iterable[RenderableType]]) -> None:
+    @property
+    def is_wide(self) -> bool:
+        return self.out.width >= WIDE
+
+    def show(self, result: T, render: Callable[[T], Iterable[RenderableType]]) -> T:
         self.end_progress()
         if self.as_json:
             self.print_json(result, indent=2)
-            return
-        for part in render(result):
+        for part in () if self.as_json else render(result):
             self.out.print(plain(part) if isinstance(part, str) else part, soft_wrap=_is_line(part))
+        return result
 
     def print_json(self, result: object, indent: int | None = None) -> None:
         click.echo(to_json(result, indent))
@@ -52,14 +55,14 @@ class Terminal(Operator):
     def warn(self, message: str) -> None:
         self.err.print(plain("Warning: ", "yellow") + plain(message), soft_wrap=True)
 
-    def fail(self, error: FleetError, **details: object) -> None:
-        """`details` are further fields for --json."""
+    def fail(self, error: FleetError) -> None:
         self.end_progress()
         self.err.print(plain("Error: ", "bold red") + plain(error.cause), soft_wrap=True)
         if error.next_step:
             self.tell(error.next_step)
         if self.as_json:
-            self.print_json({"error": error.cause, "next_step": error.next_step or None} | details)
+            fields = {"error": error.cause, "next_step": error.next_step or None}
+            self.print_json(fields | error.details)
 
     def progress(
         self, activity: str, done: int | None = None, total: int | None = None, detail: str = ""
@@ -82,15 +85,15 @@ class Terminal(Operator):
 
     def confirm(self, question: str) -> None:
         self.end_progress()
-        if not self._yes and not sys.stdin.isatty():
-            super().confirm(question)
+        if not sys.stdin.isatty():
+            raise UsageError(question, "Confirm with --yes.")
         self.warn(question)
         try:
-            agreed = self._yes or click.confirm("Go on?", err=True)
+            agreed = click.confirm("Go on?", err=True)
         except click.Abort:
             raise KeyboardInterrupt from None
         if not agreed:
-            raise UsageError("Not confirmed. Nothing was changed.")
+            raise UsageError("Not confirmed. Nothing was changed.", "Answer y to go ahead.")
 
 
 def _progress_line(

@@ -7,8 +7,8 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from fleet.cli.text import UNKNOWN, number, plain, size, table
-from fleet.operations.job_ids import short_id
-from fleet.operations.spider_status import SpiderStatus, WorkerStatus
+from fleet.crawls.status import SpiderStatus, WorkerStatus
+from fleet.jobs.ids import short_id
 from fleet.store.project.jobs import Heartbeat
 
 _FIGURES = (">Pages", ">Items", ">Errors", ">Pages/s", ">In\nflight", ">CPU", ">Memory")

@@ -1,4 +1,4 @@
-"""A read-only web page and Prometheus metrics, over the same snapshot as `fleet status`."""
+"""A read-only web page and Prometheus metrics, over `Fleet.status`."""
 
 from fleet.dashboard.access import PASSWORD_VARIABLE
 from fleet.dashboard.server import Dashboard

@@ -3,16 +3,16 @@
 from flask import Flask, Response, abort, request
 from prometheus_client.exposition import choose_encoder
 
+from fleet.crawls.status import SpiderStatus
 from fleet.dashboard.access import Access
-from fleet.dashboard.feed import Feed, Snapshot
+from fleet.dashboard.activity import machines
+from fleet.dashboard.feed import Feed, Reading
 from fleet.dashboard.metrics import StatusCollector
 from fleet.json_text import to_json
-from fleet.operations.activity import machines
-from fleet.operations.spider_status import SpiderStatus
 from fleet.operations.status import Status
 
 SPANS = {"15m": 15 * 60, "1h": 3600, "6h": 6 * 3600, "24h": 24 * 3600}
-# A tab would rather have the last snapshot than wait for a silent host.
+# A tab would rather have the last reading than wait for a silent host.
 PAGE_PATIENCE_SECONDS = 1
 HEADERS = {
     "Content-Security-Policy": (
@@ -51,9 +51,9 @@ def create_app(feed: Feed, access: Access) -> Flask:
 
     @app.get("/api/page")
     def page_data() -> Response:
-        snapshot = feed.latest(PAGE_PATIENCE_SECONDS)
+        reading = feed.latest(PAGE_PATIENCE_SECONDS)
         timing = {"interval": feed.interval, "stale_after": feed.stale_after}
-        view = _view(feed, snapshot) if snapshot else {}
+        view = _view(feed, reading) if reading else {}
         return _json({"problem": feed.problem, **timing, **view})
 
     @app.get("/api/status")
@@ -68,15 +68,15 @@ def create_app(feed: Feed, access: Access) -> Flask:
     return app
 
 
-def _view(feed: Feed, snapshot: Snapshot) -> dict[str, object]:
-    status, span = snapshot.status, SPANS.get(request.args.get("span", ""))
+def _view(feed: Feed, reading: Reading) -> dict[str, object]:
+    status, span = reading.status, SPANS.get(request.args.get("span", ""))
     spider = _choose(status.spiders, request.args.get("spider"))
     return {
         "status": status,
         "machines": machines(status),
         "spider": spider.name if spider else None,
-        "activity": feed.activity(snapshot, spider, span) if spider else None,
-        "age": snapshot.age,
+        "activity": feed.activity(reading, spider, span) if spider else None,
+        "age": reading.age,
     }
 
 
@@ -89,10 +89,10 @@ def _choose(spiders: list[SpiderStatus], asked: str | None) -> SpiderStatus | No
 
 def _fresh_status(feed: Feed) -> Status:
     """A program can't see a stale banner, so it gets an error in place of old figures."""
-    snapshot = feed.latest(feed.stale_after)
-    if feed.problem or snapshot is None or snapshot.age > feed.stale_after:
+    reading = feed.latest(feed.stale_after)
+    if feed.problem or reading is None or reading.age > feed.stale_after:
         abort(_refusal(503, feed.problem or "The fleet is taking too long to answer."))
-    return snapshot.status
+    return reading.status
 
 
 def _json(result: object, indent: int | None = None) -> Response:

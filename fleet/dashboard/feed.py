@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from redis import RedisError
 
+from fleet.api import Fleet
+from fleet.crawls.status import SpiderStatus
+from fleet.dashboard.activity import Activity, activity
 from fleet.errors import FleetError
-from fleet.operations.activity import Activity, activity
-from fleet.operations.context import Fleet
-from fleet.operations.spider_status import SpiderStatus
-from fleet.operations.status import Status, status
+from fleet.operations.status import Status
 from fleet.store.project.spiders import Keys
 
 # A spider, and the span of its charts.
@@ -18,11 +18,11 @@ View = tuple[str, int | None]
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Reading:
     status: Status
     taken: float = field(default_factory=time.monotonic)
     activities: dict[View, Activity | None] = field(default_factory=dict)
-    reading: dict[View, threading.Lock] = field(default_factory=dict)
+    locks: dict[View, threading.Lock] = field(default_factory=dict)
 
     @property
     def age(self) -> float:
@@ -30,7 +30,7 @@ class Snapshot:
 
 
 class Feed:
-    """`problem` is why the last look gave no snapshot. A host or Redis being down is no problem."""
+    """`problem` is why the last look gave no reading. A host or Redis being down is no problem."""
 
     def __init__(self, fleet: Fleet, interval: float) -> None:
         self.interval = interval
@@ -39,33 +39,31 @@ class Feed:
         self.stale_after = 2 * interval + slowest_host + fleet.inventory.redis.timeout
         self.problem: str | None = None
         self._fleet = fleet
-        self._snapshot: Snapshot | None = None
+        self._reading: Reading | None = None
         self._next_look = time.monotonic()
         self._is_wanted = False
         self._changed = threading.Condition()
         self._unreadable: set[str] = set()
         threading.Thread(target=self._keep_looking, name="fleet-feed", daemon=True).start()
 
-    def latest(self, patience: float) -> Snapshot | None:
+    def latest(self, patience: float) -> Reading | None:
         """If a new look is due, wait up to `patience` seconds for it."""
         with self._changed:
             if (due := self._next_look) <= time.monotonic():
                 self._is_wanted = True
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._next_look != due, patience)
-            return self._snapshot
+            return self._reading
 
-    def activity(
-        self, snapshot: Snapshot, spider: SpiderStatus, span: int | None
-    ) -> Activity | None:
-        """Read from Redis at most once for each snapshot. None if it can't be read."""
+    def activity(self, reading: Reading, spider: SpiderStatus, span: int | None) -> Activity | None:
+        """Read from Redis at most once for each reading. None if it can't be read."""
         if spider.keys is None:
             return None
         view = (spider.name, span)
-        with snapshot.reading.setdefault(view, threading.Lock()):
-            if view not in snapshot.activities:
-                snapshot.activities[view] = self._read(spider.name, spider.keys, span)
-            return snapshot.activities[view]
+        with reading.locks.setdefault(view, threading.Lock()):
+            if view not in reading.activities:
+                reading.activities[view] = self._read(spider.name, spider.keys, span)
+            return reading.activities[view]
 
     def _read(self, spider: str, keys: Keys, span: int | None) -> Activity | None:
         try:
@@ -90,7 +88,7 @@ class Feed:
 
     def _look(self) -> None:
         try:
-            self._snapshot, self.problem = Snapshot(status(self._fleet)), None
+            self._reading, self.problem = Reading(self._fleet.status()), None
         except Exception as error:  # Whatever it was, the next look may succeed.
             problem = self._said(error)
             if problem != self.problem:

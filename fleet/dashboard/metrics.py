@@ -6,9 +6,9 @@ from typing import get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fleet.operations.activity import machines
+from fleet.crawls.crawl import CrawlState
+from fleet.dashboard.activity import machines
 from fleet.operations.status import Status
-from fleet.operations.verdict import State
 
 # Each metric's name, with the field that it comes from and its help text.
 _HOST = {
@@ -65,7 +65,7 @@ class StatusCollector(Collector):
         samples = [
             ([spider.name, state], spider.state == state)
             for spider in status.spiders
-            for state in get_args(State)
+            for state in get_args(CrawlState)
         ]
         yield family("spider_state", "1 for the spider's verdict.", ["spider", "state"], samples)
 

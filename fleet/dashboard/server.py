@@ -9,11 +9,11 @@ from ipaddress import ip_address
 
 from waitress.server import create_server
 
+from fleet.api import Fleet
 from fleet.dashboard.access import PASSWORD_VARIABLE, Access
 from fleet.dashboard.app import create_app
 from fleet.dashboard.feed import Feed
 from fleet.errors import FleetError, UsageError
-from fleet.operations.context import Fleet
 
 THREADS = 16
 # A browser keeps up to six connections open.

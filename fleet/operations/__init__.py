@@ -1,1 +1,1 @@
-"""What each command does. An operation returns data and never prints."""
+"""One module for each command: its steps, and the data that it returns. None of them prints."""

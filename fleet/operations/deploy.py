@@ -1,42 +1,21 @@
 """Build once, upload to every host, and make the release current only if no host rejects it."""
 
-import subprocess
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from fleet.egg import Egg, with_deployment
-from fleet.errors import Exit, FleetError
-from fleet.operations.context import Fleet, whoami
-from fleet.operations.fanout import fan_out
-from fleet.operations.naming import new_release_name, release_of
-from fleet.operations.orders import deployment_for, version_for
-from fleet.operations.prune import prune
-from fleet.operations.survey import Survey, take_survey
-from fleet.operations.warnings import unused_tables, warn_of_older_code
-from fleet.scrapyd import HostError, NoAnswerError, RejectedError, Scrapyd
-from fleet.store.project.releases import Release
-
-Outcome = Literal[
-    "uploaded", "unchanged", "would upload", "rejected", "removed", "unreachable", "unknown"
-]
+from fleet.context import Context
+from fleet.crawls.snapshot import take_snapshot
+from fleet.crawls.warnings import outdated_code, unused_tables, warn_of
+from fleet.egg import Egg, adopt_egg, build_egg
+from fleet.errors import Exit, FleetError, UsageError
+from fleet.releases.catalog import name_release, new_release
+from fleet.releases.install import HostDeploy, install, preview_install, withdraw
+from fleet.releases.prune import prune
+from fleet.results import Result
 
 
 @dataclass(frozen=True)
-class HostDeploy:
-    name: str
-    outcome: Outcome
-    error: HostError | None = None
-    spiders: tuple[str, ...] = ()
-
-    @property
-    def ok(self) -> bool:
-        return self.outcome in ("uploaded", "unchanged", "would upload")
-
-
-@dataclass(frozen=True)
-class Deployed:
+class Deployed(Result):
     release: str
     current: str | None
     dry_run: bool
@@ -49,130 +28,46 @@ class Deployed:
         return Exit.across_hosts(host.ok for host in self.hosts)
 
 
-def preview_deploy(fleet: Fleet, egg: Egg) -> Deployed:
-    current = fleet.store.releases.current()
-    survey = take_survey(fleet)
-    release = _name_release(fleet, egg, survey)
-    rows = []
-    for host in fleet.hosts:
-        view = survey.hosts[host.name]
-        has_it = version_for(fleet.inventory, host, release) in view.versions
-        outcome: Outcome = "unchanged" if has_it else "would upload"
-        rows.append(HostDeploy(host.name, "unreachable" if view.error else outcome, view.error))
-    return Deployed(release, current.name if current else None, True, rows)
-
-
-def deploy(fleet: Fleet, egg: Egg) -> Deployed:
-    with fleet.locked("deploy") as lock:
-        releases = fleet.store.releases
-        previous = releases.current()
-        current = previous.name if previous else None
-        survey = take_survey(fleet)
-        release = _name_release(fleet, egg, survey)
-        rows = install(fleet, survey, release, egg.data)
-
-        if release != current and any(row.outcome == "rejected" for row in rows):
-            rows = withdraw(fleet, release, rows)
-        elif accepted := next((row for row in rows if row.ok), None):
-            if not lock.renew():
-                raise FleetError("The lock expired during the upload.", "Run `fleet deploy` again.")
-            commit = _commit_of(fleet.inventory.project.path)
-            spiders = list(accepted.spiders)
-            record = Release(release, spiders, fleet.store.now(), whoami(), commit, current)
-            releases.publish(record, egg.data)
-            current = release
-            prune(fleet, survey, release, {row.name for row in rows if row.ok})
-            warn_of_older_code(fleet, survey.workers, release)
-            for warning in unused_tables(fleet.inventory, record):
-                fleet.operator.warn(warning)
-        return Deployed(release, current, False, rows)
-
-
-def install(fleet: Fleet, survey: Survey, release: str, egg: bytes) -> list[HostDeploy]:
-    """See that each chosen host has a working copy of the release, and no broken one."""
-    in_use = {(worker.host, worker.release) for worker in survey.workers}
-
-    def install_on(api: Scrapyd) -> HostDeploy:
-        host, view = api.host, survey.hosts[api.host.name]
-        if view.error:
-            return HostDeploy(host.name, "unreachable", view.error)
-        version = version_for(fleet.inventory, host, release)
-        present = version in view.versions
-        try:
-            if not present:
-                deployment = deployment_for(fleet.inventory, host, release)
-                api.upload(version, with_deployment(egg, deployment))
-            # A copy that is there already may be a rejected one, from an upload that timed out.
-            spiders = api.spiders(version, timeout=host.upload_timeout)
-        except RejectedError:
-            if not present or (host.name, release) not in in_use:
-                _remove(fleet, api, version)
-            raise
-        return HostDeploy(host.name, "unchanged" if present else "uploaded", None, tuple(spiders))
-
-    return _rows(fan_out(fleet, fleet.hosts, install_on, f"Uploading {release}"))
-
-
-def withdraw(fleet: Fleet, release: str, rows: list[HostDeploy]) -> list[HostDeploy]:
-    """Remove the copies that this run uploaded: Scrapyd would run them by default."""
-    never_current = release not in fleet.store.releases.all()
-    outcomes = {"uploaded", "unknown", "unchanged"} if never_current else {"uploaded", "unknown"}
-    holders = {row.name for row in rows if row.outcome in outcomes}
-    removed = fan_out(
-        fleet,
-        [host for host in fleet.hosts if host.name in holders],
-        lambda api: _remove(fleet, api, version_for(fleet.inventory, api.host, release)),
-        f"Removing {release}",
-    )
-    return [
-        replace(row, outcome="removed") if row.ok and removed.get(row.name) else row for row in rows
-    ]
-
-
-def _remove(fleet: Fleet, api: Scrapyd, version: str) -> bool:
-    try:
-        if version in api.versions():
-            api.delete(version)
-    except HostError as error:
-        fleet.operator.warn(
-            f"{api.host.name} may still hold {version} ({error.summary}). fleet never starts it, "
-            "but a job that is scheduled there without _version might."
+def package(fleet: Context, file: Path | None, *, include_dependencies: bool) -> Egg:
+    """Build the project's egg, or take a ready-made one from `file`."""
+    project = fleet.inventory.project
+    if file and include_dependencies:
+        raise UsageError("--include-dependencies cannot change a ready-made --egg.", "Drop one.")
+    fleet.operator.progress(f"Packaging {project.name}")
+    if file:
+        egg = adopt_egg(file, project)
+    else:
+        egg = build_egg(
+            project, inventory_file=fleet.inventory.file, include_dependencies=include_dependencies
         )
-        return False
-    return True
+    warn_of(fleet, egg.notes)
+    return egg
 
 
-def _rows(results: Mapping[str, HostDeploy | HostError]) -> list[HostDeploy]:
-    outcomes: dict[type, Outcome] = {RejectedError: "rejected", NoAnswerError: "unknown"}
-    return [
-        HostDeploy(name, outcomes.get(type(result), "unreachable"), result)
-        if isinstance(result, HostError)
-        else result
-        for name, result in results.items()
-    ]
+def preview_deploy(fleet: Context, egg: Egg) -> Deployed:
+    snapshot = take_snapshot(fleet)
+    name = name_release(snapshot, egg)
+    rows = [preview_install(snapshot, host, name) for host in fleet.hosts]
+    return Deployed(name, snapshot.release.name if snapshot.release else None, True, rows)
 
 
-def _name_release(fleet: Fleet, egg: Egg, survey: Survey) -> str:
-    """Unchanged code keeps its name, also when only the hosts still know that name."""
-    releases = fleet.store.releases
-    on_hosts = {release_of(v) or "" for view in survey.hosts.values() for v in view.versions}
-    known = sorted(on_hosts | releases.all().keys())
-    current = releases.current()
-    for name in ([current.name] if current else []) + known[-1:]:
-        if name.endswith(f"-{egg.digest}"):
-            return name
-    return new_release_name(egg.digest, fleet.store.now(), known)
+def deploy(fleet: Context, egg: Egg) -> Deployed:
+    with fleet.locked("deploy") as lock:
+        snapshot = take_snapshot(fleet)
+        current = snapshot.release.name if snapshot.release else None
+        name = name_release(snapshot, egg)
+        rows = install(snapshot, fleet.hosts, name, egg.data)
+        if name != current and any(row.outcome == "rejected" for row in rows):
+            return Deployed(name, current, False, withdraw(fleet, name, rows))
+        if not (accepted := [row for row in rows if row.ok]):
+            return Deployed(name, current, False, rows)
 
-
-def _commit_of(folder: Path) -> str | None:
-    """The checked-out commit, with -dirty if the project's files differ from it."""
-
-    def git(*args: str) -> str:
-        command = ["git", "--no-optional-locks", "-C", str(folder), *args]
-        return subprocess.run(command, capture_output=True, check=True, timeout=10).stdout.decode()
-
-    try:
-        commit = git("rev-parse", "--short=10", "HEAD").strip()
-        return commit + ("-dirty" if git("status", "--porcelain", ".") else "")
-    except (OSError, subprocess.SubprocessError):
-        return None
+        if not lock.renew():
+            raise FleetError("The lock expired during the upload.", "Run `fleet deploy` again.")
+        release = new_release(snapshot, name, accepted[0].spiders)
+        fleet.store.releases.publish(release, egg.data)
+        prune(snapshot, name, {row.name for row in accepted})
+        warn_of(
+            fleet, outdated_code(snapshot.workers, name), unused_tables(fleet.inventory, release)
+        )
+        return Deployed(name, name, False, rows)

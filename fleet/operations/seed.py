@@ -1,49 +1,35 @@
-"""Add checked seeds to a spider's start key, and say exactly how many, however it ends."""
+"""Add start URLs, whether or not workers run."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import replace
 
-from redis import RedisError, ResponseError
-
-from fleet.errors import Exit, FleetError
-from fleet.operations.context import Fleet
-from fleet.operations.seed_target import Target, profile_for_seeding, target_for
-from fleet.seeds import Batch, Spool
-from fleet.store.crawl.seeding import Receipt, Seeding
-
-
-@dataclass(frozen=True)
-class Seeded:
-    """`skipped` were left out on purpose, and `already_waiting` were in the start key."""
-
-    spider: str
-    key: str | None = None
-    added: int = 0
-    already_waiting: int = 0
-    skipped: int = 0
-    repeats: int = 0
-    invalid: int = 0
+from fleet.context import LOCK_WAIT_SECONDS, Context
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.seed_target import target_for
+from fleet.crawls.seeding import Seeded, Seeder, SeedingInterruptedError
+from fleet.crawls.snapshot import take_snapshot
+from fleet.errors import FleetError, UsageError
+from fleet.jobs.probe import with_current_info
+from fleet.seeds import SeedInput, Spool, read_seeds
 
 
-class SeedingStoppedError(FleetError):
-    """`in_doubt` more may have been added, when Redis could no longer be asked."""
+class SeedPreview:
+    """The seeds that would be added, to be iterated once."""
 
-    def __init__(self, reason: FleetError, added: int, in_doubt: int, total: int, hint: str):
-        doubt = f", and the next {in_doubt:,} may have been" if in_doubt else ""
-        super().__init__(
-            f"{reason.cause} {added:,} of {total:,} start URLs were added{doubt}.",
-            f"{reason.next_step} {hint}".strip(),
-        )
-        self.exit = reason.exit
-        self.added, self.in_doubt = added, in_doubt
+    def __init__(self, fleet: Context, given: SeedInput) -> None:
+        self._open = ExitStack()
+        self._spool = spool = self._open.enter_context(read_seeds(given, fleet.operator))
+        self.count, self.repeats, self.invalid = spool.count, spool.repeats, spool.invalid
 
-
-class _InterruptedError(FleetError):
-    exit = Exit.INTERRUPTED
+    def __iter__(self) -> Iterator[str]:
+        with self._open:
+            for seeds in self._spool:
+                yield from seeds
 
 
 def seed(
-    fleet: Fleet,
+    fleet: Context,
     spider: str,
     spool: Spool,
     *,
@@ -53,80 +39,38 @@ def seed(
 ) -> Seeded:
     """Add every seed but the first `offset`, which an earlier run has dealt with."""
     try:
-        profile = profile_for_seeding(fleet, spider, args)
-        target = target_for(fleet, spider, profile, spool, priority)
+        target = target_for(_crawl_to_seed(fleet, spider, args), spool, priority)
     except KeyboardInterrupt:
-        raise _InterruptedError("Interrupted. Nothing was added.") from None
-    return _Run(fleet, target, spool, once=False, offset=offset).finish()
+        raise SeedingInterruptedError("Interrupted. Nothing was added.", "Run it again.") from None
+    return Seeder(fleet, target, spool, once=False, offset=offset).run()
 
 
-def seed_once(fleet: Fleet, target: Target, spool: Spool) -> Seeded:
-    """Add what this crawl has not accepted before. The caller holds the project's lock."""
-    return _Run(fleet, target, spool, once=True, offset=0).finish()
-
-
-class _Run:
-    def __init__(
-        self, fleet: Fleet, target: Target, spool: Spool, *, once: bool, offset: int
-    ) -> None:
-        self._fleet, self._target, self._spool = fleet, target, spool
-        self._once, self._offset = once, offset
-        names = fleet.store.names.crawl(target.spider)
-        self._seeding = Seeding(fleet.store.client, names, target.key, target.kind, target.priority)
-        self._total = spool.count
-        self._skipped = min(offset, self._total)
-        self._receipt = Receipt()
-        self._offered = 0
-
-    def finish(self) -> Seeded:
-        try:
-            self._send_all()
-        except KeyboardInterrupt:
-            raise self._stopped(_InterruptedError("Interrupted.")) from None
-        except RedisError as error:
-            if isinstance(error, ResponseError):  # A refusal, so that batch is not in doubt.
-                self._offered = self._receipt.sent
-            raise self._stopped(self._fleet.explain(error)) from None
-        target, spool, added = self._target, self._spool, self._receipt.added
-        waiting = self._total - self._skipped - added
-        return Seeded(
-            target.spider, target.key, added, waiting, self._skipped, spool.repeats, spool.invalid
+def _crawl_to_seed(fleet: Context, spider: str, args: Mapping[str, str]) -> Crawl:
+    """Its start key can depend on its arguments, and is never guessed."""
+    crawl = take_snapshot(fleet, ()).crawl(spider)
+    if crawl.config.start_key and not crawl.is_deployed:
+        if args:
+            raise UsageError(f"-a has no effect: fleet did not deploy {spider}.", "Leave it out.")
+        return replace(crawl, info=None)
+    if crawl.snapshot.release is None:
+        raise FleetError(
+            f"{spider}'s start key is not known, as there is no release yet.",
+            f"Run `fleet deploy`, or set start_key and start_key_type under [spiders.{spider}].",
         )
+    fleet.release_with(spider)
+    desired = replace(crawl.desired, args=dict(args) or crawl.desired.args)
+    if (asked := replace(crawl, desired=desired)).has_current_info:
+        return asked
 
-    def _send_all(self) -> None:
-        batches = self._unaccepted() if self._once else self._spool.batches
-        # Seeds outlive --fresh, and a list would take a second copy of each.
-        waiting = self._waiting() if self._once and batches else set()
-        for batch, seeds in self._in_sending_order(batches):
-            new = [seed for seed in seeds if hash(seed) not in waiting] if waiting else seeds
-            self._offered += len(new)
-            self._receipt = self._seeding.add(new, batch.name if self._once else None)
-            done = self._skipped + self._receipt.sent
-            self._fleet.operator.progress("Adding start URLs", done, self._total)
-
-    def _unaccepted(self) -> list[Batch]:
-        batches = self._spool.batches
-        accepted = self._seeding.are_accepted([batch.name for batch in batches])
-        rest = [batch for batch, known in zip(batches, accepted, strict=True) if not known]
-        self._skipped = self._total - sum(batch.count for batch in rest)
-        return rest
-
-    def _waiting(self) -> set[int]:
-        return {hash(seed) for page in self._seeding.waiting_in_list() for seed in page}
-
-    def _in_sending_order(self, batches: list[Batch]) -> Iterator[tuple[Batch, list[bytes]]]:
-        step, to_skip = -1 if self._seeding.goes_to_front else 1, self._offset
-        for batch in batches[::step]:
-            if to_skip < batch.count:
-                yield batch, self._target.encode(self._spool.seeds_in(batch)[::step][to_skip:])
-            to_skip = max(0, to_skip - batch.count)
-
-    def _stopped(self, reason: FleetError) -> SeedingStoppedError:
-        try:
-            receipt, in_doubt = self._seeding.settle(), 0
-        except (RedisError, KeyboardInterrupt):
-            receipt, in_doubt = self._receipt, self._offered - self._receipt.sent
-        done = self._skipped + receipt.sent
-        how = "" if self._once or not done else f" with --offset {done}"
-        hint = f"To add the rest, run the command again{how}."
-        return SeedingStoppedError(reason, receipt.added, in_doubt, self._total, hint)
+    with fleet.locked(f"seed {spider}", LOCK_WAIT_SECONDS):
+        crawl = take_snapshot(fleet, confirm=True).crawl(spider)
+        is_running = any(not worker.foreign for worker in crawl.workers)
+        if is_running and desired.args != crawl.desired.args:
+            raise UsageError(
+                "Workers are already running with other arguments. All workers of a crawl share "
+                "the same arguments.",
+                f"Leave out -a, or run `fleet stop {spider}` first.",
+            )
+        if is_running and crawl.info:  # Seeds go where the running workers look.
+            return crawl
+        return with_current_info(replace(crawl, desired=desired))

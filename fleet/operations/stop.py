@@ -1,24 +1,19 @@
 """Stop workers and keep the crawl."""
 
-from collections.abc import Collection
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 
-from redis import RedisError, ResponseError
+from redis import RedisError
 
-from fleet.errors import Exit, UsageError
-from fleet.operations.context import Fleet, LockedError
-from fleet.operations.ending import Ending, JobEnd
-from fleet.operations.job_ids import match_job
-from fleet.operations.queue_guard import guard_queues, restore_queues
-from fleet.operations.recovery import hand_back_dead
-from fleet.operations.roll_call import roll_call
-from fleet.operations.status import require_spider
-from fleet.operations.survey import Survey, Worker, survey_without_redis
+from fleet.context import SHORT_LOCK_WAIT_SECONDS, Context
+from fleet.crawls.queue_guard import back_up_queues, restore_queue
+from fleet.crawls.snapshot import Snapshot, snapshot_without_redis, take_snapshot
+from fleet.errors import Exit, FleetError, LockedError
+from fleet.jobs.choosing import choose_workers, withdraw_jobs, withdraw_spider
+from fleet.jobs.stopping import JobEnd, Stopper
+from fleet.results import Result
 from fleet.scrapyd import HostError
-
-# Stopping is what one does in a hurry, so it does not wait out another operator's command.
-LOCK_PATIENCE_SECONDS = 12
 
 
 @dataclass(frozen=True)
@@ -28,7 +23,7 @@ class HostStop:
 
 
 @dataclass(frozen=True)
-class Stopped:
+class Stopped(Result):
     jobs: list[JobEnd]
     hosts: list[HostStop]
 
@@ -39,73 +34,55 @@ class Stopped:
         gone = [True for job in self.jobs if job.gone]
         return Exit.across_hosts([host.error is None for host in self.hosts] + gone)
 
+    def _errors(self) -> Iterator[FleetError]:
+        if late := [job.job for job in self.jobs if job.outcome == "still running"]:
+            yield FleetError(f"Still running: {', '.join(late)}.", "Stop again, or use force.")
+        yield from super()._errors()
+
 
 def stop(
-    fleet: Fleet, spider: str | None, timeout: float, *, job: str | None = None, force: bool = False
+    fleet: Context,
+    spider: str | None,
+    timeout: float,
+    *,
+    job: str | None = None,
+    force: bool = False,
 ) -> Stopped:
-    with ExitStack() as held:
-        try:
-            held.enter_context(fleet.locked("stop", LOCK_PATIENCE_SECONDS))
-            survey = roll_call(fleet)
-        except LockedError as error:
-            fleet.operator.warn(f"{error.cause} Stopping all the same.")
-            survey = roll_call(fleet)
-        except RedisError as error:
-            survey = survey_without_redis(fleet, fleet.explain(error))
-        workers = _choose(fleet, survey, spider, job)
-        with_redis = survey.redis_error is None
-        if survey.redis_error:
-            fleet.operator.warn(f"{survey.redis_error.cause} Stopping the jobs that Scrapyd lists.")
-        guard_queues(fleet, workers, with_redis=with_redis)
-        if with_redis and job is not None:
-            _call_off_job(fleet, survey, workers)
+    with _snapshot_in_any_case(fleet) as snapshot:
+        workers = choose_workers(snapshot, spider, job)
+        with_redis = snapshot.redis_error is None
+        if error := snapshot.redis_error:
+            fleet.operator.warn(f"{error.cause} Stopping the jobs that Scrapyd lists.")
+        back_up_queues(snapshot, workers)
+        if with_redis and job is None:
+            withdraw_spider(snapshot, spider)
         elif with_redis:
-            _call_off(fleet, survey, spider)
-        ending = Ending(fleet, timeout, force=force, with_redis=with_redis)
-        ends, errors = ending.everywhere(workers)
+            withdraw_jobs(snapshot, workers)
+
+        stopper = Stopper(fleet, timeout, force=force, with_redis=with_redis)
+        ends, errors = stopper.everywhere(workers)
+
         if with_redis:
             gone = {end.job for end in ends if end.gone}
-            restore_queues(fleet, survey, spider, gone)
-            hand_back_dead(fleet, survey, spider, gone)
-    hosts = [HostStop(name, view.error or errors.get(name)) for name, view in survey.hosts.items()]
-    if job is not None and workers:  # The job was found, so other hosts don't matter.
-        hosts = [host for host in hosts if any(host.name == worker.host for worker in workers)]
-    return Stopped(ends, hosts)
+            for name in [spider] if spider else sorted({*snapshot.spiders, *snapshot.infos}):
+                restore_queue(snapshot.crawl(name), gone)
+                snapshot.crawl(name).recover_work(gone)
+
+    errors |= snapshot.host_errors
+    job_hosts = {worker.host for worker in workers if job is not None}
+    names = [name for name in snapshot.hosts if name in job_hosts or not job_hosts]
+    return Stopped(ends, [HostStop(name, errors.get(name)) for name in names])
 
 
-def _choose(fleet: Fleet, survey: Survey, spider: str | None, job: str | None) -> list[Worker]:
-    if spider == "":
-        raise UsageError("The spider's name is empty.", "Leave it out to stop every spider.")
-    workers = survey.workers_of(spider)
-    if spider and not workers:
-        require_spider(fleet, survey, spider)
-    if job is not None:
-        ended = [listed.id for view in survey.hosts.values() for listed in view.jobs]
-        job = match_job(job, {*ended, *(worker.job for worker in workers)})
-        workers = [worker for worker in workers if worker.job == job]
-    return [worker for worker in workers if not fleet.narrowed or worker.host in survey.hosts]
-
-
-def _call_off(fleet: Fleet, survey: Survey, spider: str | None) -> None:
-    """Record the stop, also for pending jobs on a host that is down: they outlive its restart."""
-    workers = {worker.job for worker in survey.workers}
-    for record in survey.records.values():
-        order = record.spec
-        chosen = order and order.host in survey.hosts and spider in (None, order.spider)
-        if chosen and record.id not in workers and not record.heartbeat and not record.stop:
-            fleet.store.jobs.mark_stop(record.id, "withdrawn")
-    for name in [spider] if spider else fleet.store.spiders.desired_states():
-        _unplan(fleet, name, survey.hosts)
-
-
-def _call_off_job(fleet: Fleet, survey: Survey, chosen: list[Worker]) -> None:
-    for worker in chosen:
-        if [w for w in survey.workers_of(worker.spider) if w.host == worker.host] == [worker]:
-            _unplan(fleet, worker.spider, [worker.host])
-
-
-def _unplan(fleet: Fleet, spider: str, hosts: Collection[str | None]) -> None:
-    if plan := fleet.store.spiders.desired_states().get(spider):
-        started = [host for host in plan.started_hosts if host not in hosts]
-        with suppress(ResponseError):  # A full Redis must not keep workers from stopping.
-            fleet.store.spiders.save_desired_state(spider, replace(plan, started_hosts=started))
+@contextmanager
+def _snapshot_in_any_case(fleet: Context) -> Iterator[Snapshot]:
+    """People stop in a hurry, so neither the lock nor a Redis that is down may prevent it."""
+    with ExitStack() as held:
+        try:
+            held.enter_context(fleet.locked("stop", SHORT_LOCK_WAIT_SECONDS))
+        except LockedError as error:
+            fleet.operator.warn(f"{error.cause} Stopping all the same.")
+        except RedisError as error:
+            yield snapshot_without_redis(fleet, fleet.explain(error))
+            return
+        yield take_snapshot(fleet, confirm=True, redis_optional=True)

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from fleet.context import Context
+from fleet.crawls.snapshot import take_snapshot
+from fleet.crawls.warnings import outdated_limits, warn_of
 from fleet.errors import UsageError
 from fleet.inventory.rates import DOMAIN_FORM, RATE_FORM, parse_domain, parse_rate
-from fleet.operations.context import Fleet
-from fleet.operations.keys import reported_crawl
-from fleet.operations.orders import configured_limits
-from fleet.operations.survey import take_survey
-from fleet.operations.warnings import older_politeness
+from fleet.results import Result
+from fleet.specs import configured_limits
 from fleet.store.crawl.rate_limits import EVERY_SITE
 
 
@@ -29,7 +29,7 @@ class Pause:
 
 
 @dataclass(frozen=True)
-class Throttled:
+class Throttled(Result):
     spider: str
     limits: list[Limit]
     pauses: list[Pause]
@@ -37,28 +37,26 @@ class Throttled:
 
 
 def throttle(
-    fleet: Fleet, spider: str, rate: str | None, domain: str | None, *, reset: bool
+    fleet: Context, spider: str, rate: str | None, domain: str | None, *, reset: bool
 ) -> Throttled:
     new_rate, site = _parse(rate, domain, reset=reset)
-    if fleet.store.releases.current():
+    crawl = take_snapshot(fleet, ()).crawl(spider)
+    if crawl.snapshot.release:
         fleet.release_with(spider)
-    crawl = reported_crawl(fleet, spider)
-    profile = fleet.store.spiders.infos().get(spider)
-    if not fleet.inventory.project.runtime or (profile and not profile.leases):
+    if not fleet.inventory.project.runtime or (crawl.info and not crawl.has_leases):
         raise UsageError(
             f"{spider} runs without the worker runtime, so no fleet-wide limit can hold.",
             f"`fleet status {spider}` says why. DOWNLOAD_DELAY slows each worker.",
         )
+    stored = crawl.records.rate_limits
     if reset:
-        crawl.rate_limits.unthrottle(site)
+        stored.unthrottle(site)
     elif new_rate is not None:
-        crawl.rate_limits.throttle(site or EVERY_SITE, new_rate)
+        stored.throttle(site or EVERY_SITE, new_rate)
 
-    heard = take_survey(fleet, ()).workers_of(spider)
-    for warning in older_politeness(fleet.inventory, spider, heard):
-        fleet.operator.warn(warning)
-    throttled = crawl.rate_limits.throttled()
-    rates = {EVERY_SITE: 0.0} | configured_limits(fleet.inventory.spider(spider)) | throttled
+    warn_of(fleet, outdated_limits(crawl, crawl.workers))
+    throttled = stored.throttled()
+    rates = {EVERY_SITE: 0.0} | configured_limits(crawl.config) | throttled
     limits = [
         Limit(
             None if name == EVERY_SITE else name,
@@ -67,9 +65,9 @@ def throttle(
         )
         for name in sorted(rates)
     ]
-    left = crawl.rate_limits.pauses(fleet.store.now())
+    left = stored.pauses(crawl.snapshot.now)
     pauses = [Pause(name, round(seconds, 1)) for name, seconds in sorted(left.items())]
-    return Throttled(spider, limits, pauses, crawl.measure().parked)
+    return Throttled(spider, limits, pauses, crawl.counts.parked)
 
 
 def _parse(rate: str | None, domain: str | None, *, reset: bool) -> tuple[float | None, str | None]:

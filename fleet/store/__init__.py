@@ -16,6 +16,7 @@ from .project.jobs import Jobs
 from .project.releases import Releases
 from .project.slots import Slots
 from .project.spiders import Keys, Spiders
+from .project.supervision import SupervisorRecords
 
 FORMAT = 1
 
@@ -33,6 +34,7 @@ class Store:
         self.releases = Releases(client, self.names)
         self.spiders = Spiders(client, self.names)
         self.jobs = Jobs(client, self.names)
+        self.supervision = SupervisorRecords(client, self.names)
         self.slots = Slots(client, self.names)
 
     @classmethod

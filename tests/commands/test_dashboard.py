@@ -9,7 +9,7 @@ import requests
 from playwright.sync_api import expect, sync_playwright
 
 from fleet.dashboard import PASSWORD_VARIABLE
-from fleet.operations.orders import version_for
+from fleet.specs import version_for
 from tests.support.dashboard import fleet_of, total
 from tests.support.waiting import wait_for
 from tests.support.web import Reply

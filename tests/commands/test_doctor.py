@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from fleet.doctor import seeds
+from fleet.jobs import launch
 from fleet.local.servers import free_port
-from fleet.operations import launch
-from fleet.operations.doctor import seeds
 from fleet.store import Store
 from fleet.store.project import jobs
 from fleet.store.project.spiders import Keys, SpiderInfo

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from fleet.crawls.forgetting import fingerprint
 from fleet.local.servers import free_port
-from fleet.operations.forget import fingerprint
 from fleet.store import Store
 from fleet.store.crawl.items import ItemList
 from fleet.store.project.jobs import Heartbeat

@@ -8,8 +8,8 @@ import time
 import pytest
 from redis import TimeoutError as RedisTimeout
 
+from fleet import Fleet
 from fleet.local.servers import free_port
-from fleet.operations.supervisor import runs
 from fleet.store.crawl.seeding import Seeding
 from tests.support.probes import skip_probe
 from tests.support.rig import Rig
@@ -122,15 +122,15 @@ def test_a_schedule_runs_once_whatever_interrupts_it(lab, site, monkeypatch):
     run_and_finish()
     assert site.hits == {"/0": 2, "/1": 1, "/2": 1}
 
-    def start_and_die(*args):
-        start(*args)
+    def start_and_die(*args, **options):
+        start(*args, **options)
         raise KeyboardInterrupt
 
-    start, idle = runs.start, lab.pids("a")
+    start, idle = Fleet.start, lab.pids("a")
     lab.config["schedules"]["daily"]["fresh"] = True
     come_due(lab)
     with monkeypatch.context() as patch:
-        patch.setattr(runs, "start", start_and_die)
+        patch.setattr(Fleet, "start", start_and_die)
         once(lab, exit=130)
     assert lab.json("schedules")["schedules"][0]["outcome"] == "starting"
     lab.run("wait", "tree", "--timeout", 30)

@@ -12,10 +12,9 @@ import psutil
 import pytest
 from redis.crc import key_slot
 
+from fleet import Fleet
 from fleet.dashboard.feed import Feed
 from fleet.inventory import load_inventory
-from fleet.operations.context import Fleet
-from fleet.operations.supervisor.scene import records_of
 from fleet.store import Store
 from fleet.store.crawl.lease import Call, Lease, Result
 from fleet.store.crawl.script import CrawlScript
@@ -212,8 +211,8 @@ def test_limits_dupefilters_and_supervision(rig, site, web, request, monkeypatch
         return rig.run("supervise", "--once").stdout
 
     supervise()
-    mark = records_of(fleet).marks()["daily"]
-    records_of(fleet).mark("daily", replace(mark, through=mark.through - 600))
+    mark = fleet.store.supervision.schedules()["daily"]
+    fleet.store.supervision.save_schedule("daily", replace(mark, through=mark.through - 600))
     assert "Added 1 start URL" in supervise()
     wait_for(lambda: rig.json("throttle", "tree")["parked"] == 5)
     before = rig.pids("a")

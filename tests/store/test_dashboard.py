@@ -12,10 +12,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from fleet.dashboard import PASSWORD_VARIABLE
 from fleet.dashboard.access import Access
+from fleet.dashboard.activity import MAX_POINTS, activity, chart
 from fleet.dashboard.app import create_app
 from fleet.dashboard.feed import Feed
 from fleet.local.servers import free_port
-from fleet.operations.activity import MAX_POINTS, activity, chart
 from fleet.store import Store
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.history import TIERS

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
+from fleet import Fleet
 from fleet.inventory import load_inventory
-from fleet.operations.context import Fleet
 from fleet.store import Store
 from fleet.store.crawl.history import TIERS, History
 from fleet.store.project.spiders import Keys

@@ -1,6 +1,6 @@
 import pytest
 
-from fleet.operations.job_fate import Fate, fate_in_log, figures_in_log
+from fleet.jobs.status import JobStatus, figures_in_log, status_in_log
 
 
 @pytest.mark.parametrize(
@@ -13,5 +13,5 @@ from fleet.operations.job_fate import Fate, fate_in_log, figures_in_log
     ],
 )
 def test_a_foreign_job_is_judged_only_by_what_its_log_shows(log, state):
-    assert fate_in_log(f"2026-01-01 10:00:00 {log}\n", Fate("ended")).state == state
+    assert status_in_log(f"2026-01-01 10:00:00 {log}\n", JobStatus("ended")).state == state
     assert figures_in_log(log) is None

@@ -3,8 +3,8 @@
 import pytest
 
 from fleet.errors import UsageError
-from fleet.operations.job_ids import match_job, short_id
-from fleet.operations.naming import new_release_name
+from fleet.jobs.ids import match_job, short_id
+from fleet.naming import new_release_name
 
 
 def test_release_names_sort_by_time_among_themselves_and_with_scrapyd_deploys():

@@ -5,12 +5,12 @@ import pytest
 
 from fleet.errors import UsageError
 from fleet.inventory import Schedule
-from fleet.operations.supervisor.alerts import review
-from fleet.operations.supervisor.staffing import repairs_for
-from fleet.operations.supervisor.timetable import next_mark
 from fleet.store.project.slots import Backoff, Rejection
-from fleet.store.project.supervision import Mark, Memory
-from tests.support.scenes import CURRENT, DONE, NOW, OLD, job, scene
+from fleet.store.project.supervision import Memory, ScheduleState
+from fleet.supervisor.alerts import review
+from fleet.supervisor.timetable import next_state
+from fleet.supervisor.vacancies import repairs_for
+from tests.support.scenes import CURRENT, DONE, NOW, OLD, at_time, job, scene
 from tests.unit.test_inventory import CLEAN, load
 
 FIRST = f"{CURRENT}-0"
@@ -41,7 +41,7 @@ OWED = {
     "the others have finished": (scene(FINISHED, wanted=2), 0),
     "crashed, and the others did it all": (scene(FINISHED, KILLED, wanted=2, counts=DONE), 0),
     "crashed with work left": (scene(FINISHED, KILLED, wanted=2), 1),
-    "was to close": (scene(KILLED, counts=DONE, crawl={"closes_when_done": True}), 0),
+    "was to close": (scene(KILLED, counts=DONE | {"closes_when_done": True}), 0),
     "page limit": (scene(KILLED, counts={"pages": 5, "page_limit": 5}), 0),
     "hung": (scene(HUNG, memory=SUSPECTED), 1),
     "frozen": (scene(job(silent=300), memory=SUSPECTED), 1),
@@ -56,7 +56,7 @@ OWED = {
 @pytest.mark.parametrize("case", OWED)
 def test_workers_owed(case):
     seen, count = OWED[case]
-    assert sum(repair.count for repair in repairs_for(seen)) == count
+    assert sum(len(repair.change.start) for repair in repairs_for(*seen)) == count
 
 
 @pytest.mark.parametrize(
@@ -71,16 +71,16 @@ def test_workers_owed(case):
     ],
 )
 def test_back_off(release, attempts, ago, when):
-    seen = scene(KILLED, crawl={"backoffs": {"a": Backoff(release, attempts, NOW - ago)}})
-    assert [repair.when for repair in repairs_for(seen)] == [when]
+    seen = scene(KILLED, backoffs={"a": Backoff(release, attempts, NOW - ago)})
+    assert [repair.when for repair in repairs_for(*seen)] == [when]
 
 
 def test_which_release_goes_where():
     def planned(*jobs, **options):
-        return [(r.release, r.uploads) for r in repairs_for(scene(*jobs, has=[OLD], **options))]
+        return [(r.release, r.uploads) for r in repairs_for(*scene(*jobs, has=[OLD], **options))]
 
     assert planned(KILLED) == [(CURRENT, True)]
-    assert planned(KILLED, crawl={"rejection": Rejection(CURRENT, OLD)}) == [(OLD, False)]
+    assert planned(KILLED, rejections={"s": Rejection(CURRENT, OLD)}) == [(OLD, False)]
     assert planned(started=False) == []
     assert planned(started=False, memory=Memory(away=["a"])) == [(CURRENT, True)]
 
@@ -88,8 +88,9 @@ def test_which_release_goes_where():
 def told(*scenes, patience=10):
     """The events at each of these looks, which are 10 s apart."""
     memory, events = Memory(), []
-    for number, seen in enumerate(scenes):
-        memory, news = review(replace(seen, memory=memory, now=NOW + 10 * number), patience)
+    for number, (snapshot, state) in enumerate(scenes):
+        snapshot = at_time(snapshot, NOW + 10 * number)
+        memory, news = review(snapshot, replace(state, memory=memory), patience)
         events.append(" ".join(item.event for item in news))
     return events
 
@@ -111,7 +112,7 @@ def test_a_stall_is_told_again_only_after_progress():
 
 
 def test_each_crawl_finishes_once():
-    done, again = scene(job(), counts=DONE), scene(job(), counts=DONE, crawl={"identity": "next"})
+    done, again = scene(job(), counts=DONE), scene(job(), counts=DONE, crawl_ids={"s": "next"})
     assert told(scene(job()), done, done, again) == ["", "finished", "", "finished"]
     stopped = scene(started=False, counts=DONE)
     assert (told(stopped), told(scene(job()), stopped)) == ([""], ["", "finished"])
@@ -127,8 +128,8 @@ def test_failures_are_judged_by_the_latest_pages():
 def test_a_cancelled_job_stays_cancelled_when_scrapyd_forgets_it():
     memory = Memory()
     for seen in (job(), CANCELLED):
-        memory, _ = review(scene(seen, memory=memory), 0)
-    assert repairs_for(scene(FORGOTTEN, memory=memory)) == []
+        memory, _ = review(*scene(seen, memory=memory), 0)
+    assert repairs_for(*scene(FORGOTTEN, memory=memory)) == []
 
 
 def at(text):
@@ -137,9 +138,9 @@ def at(text):
 
 def decide(through, now, *jobs, cron="30 2 * * *", **options):
     schedule = Schedule("n", "s", cron, "Europe/Berlin")
-    marks = {"n": Mark(rule=schedule.rule, through=at(through))}
-    seen = scene(*jobs, **{"started": bool(jobs)} | options, marks=marks, now=at(now))
-    mark = next_mark(seen, schedule)
+    marks = {"n": ScheduleState(rule=schedule.rule, through=at(through))}
+    seen = scene(*jobs, **{"started": bool(jobs)} | options, schedules=marks, now=at(now))
+    mark = next_state(schedule, *seen)
     return mark and (mark.outcome, schedule.local(mark.due)[5:])
 
 
@@ -160,7 +161,7 @@ def test_a_run_waits_for_a_host_and_is_skipped_while_the_last_goes_on():
     assert decide(*times, down=True) is None
     assert decide(*times, job())[0] == decide(*times, KILLED)[0] == "skipped"
     assert decide(*times, job(), counts=DONE)[0] == decide(*times, CANCELLED)[0] == "claimed"
-    new = next_mark(scene(), Schedule("n", "s", "* * * * *"))
+    new = next_state(Schedule("n", "s", "* * * * *"), *scene())
     assert (new.through, new.outcome) == (NOW, None)
 
 
@@ -169,8 +170,10 @@ def test_an_interrupted_run_is_finished_only_within_catch_up(step):
     schedule = Schedule("n", "s", "30 2 * * *")
 
     def after(seconds):
-        mark = Mark(rule=schedule.rule, through=NOW - seconds, due=NOW - seconds, outcome=step)
-        return next_mark(scene(started=False, marks={"n": mark}), schedule).outcome
+        mark = ScheduleState(
+            rule=schedule.rule, through=NOW - seconds, due=NOW - seconds, outcome=step
+        )
+        return next_state(schedule, *scene(started=False, schedules={"n": mark})).outcome
 
     assert (after(3599), after(3601)) == (step, "failed")
 

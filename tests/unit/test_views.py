@@ -3,7 +3,7 @@ import io
 from rich.console import Console
 
 from fleet.cli.commands import releases, start
-from fleet.operations.crew import HostStart
+from fleet.jobs.reconciler import HostStart
 from fleet.operations.releases import HostReleases, ReleaseList, ReleaseRow
 from fleet.operations.start import Started
 from fleet.scrapyd import HostError

@@ -1,12 +1,13 @@
 import os
+from typing import Any
 
 import click
 
+from fleet.api import Fleet
 from fleet.cli.options import Seconds, example, fleet_command
 from fleet.cli.terminal import Terminal
 from fleet.dashboard import PASSWORD_VARIABLE, Dashboard
 from fleet.errors import Exit
-from fleet.operations.context import Fleet
 
 PORT = 8800
 
@@ -27,36 +28,29 @@ PORT = 8800
     "allowed_hosts",
     multiple=True,
     metavar="NAME",
-    help="Answer to this name too, as behind a proxy.",
+    help="Accept this Host header too, as behind a proxy.",
 )
 @click.option(
     "--interval",
     type=Seconds(min=0.1, max=3600),
     default=2,
     metavar="S",
-    help="Between looks at the fleet. Default: 2.",
+    help="Seconds between updates. Default: 2.",
 )
 @fleet_command()
 def command(
     fleet: Fleet,
     terminal: Terminal,
-    bind: str,
-    port: int,
-    allowed_hosts: tuple[str, ...],
-    interval: float,
+    hosts: tuple[str, ...],
+    groups: tuple[str, ...],
+    **options: Any,
 ) -> Exit:
     """Serve a read-only page with charts, /api/status and /metrics, until Ctrl-C.
 
     FLEET_DASHBOARD_PASSWORD sets a password. Any address but loopback needs one.
     """
-    dashboard = Dashboard(
-        fleet,
-        bind=bind,
-        port=port,
-        interval=interval,
-        password=os.environ.get(PASSWORD_VARIABLE),
-        allowed_hosts=allowed_hosts,
-    )
+    password = os.environ.get(PASSWORD_VARIABLE)
+    dashboard = Dashboard(fleet.select(hosts, groups), password=password, **options)
     if terminal.as_json:
         terminal.print_json({"url": dashboard.url})
     else:

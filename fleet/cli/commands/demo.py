@@ -1,23 +1,22 @@
-import click
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
+import click
+from rich.console import RenderableType
+
+from fleet.api import Fleet
 from fleet.cli.commands import deploy as deploy_command
 from fleet.cli.commands import start as start_command
 from fleet.cli.commands import stop as stop_command
 from fleet.cli.commands import wait as wait_command
-from fleet.cli.options import example, explaining_redis, json_option, reporting
+from fleet.cli.options import example, json_option, reporting
 from fleet.cli.status_view import StatusView
 from fleet.cli.terminal import Terminal
-from fleet.egg import build_egg
 from fleet.errors import Exit, FleetError
 from fleet.local import temporary_fleet
-from fleet.operations.context import Fleet
-from fleet.operations.deploy import deploy
-from fleet.operations.ending import STOP_SECONDS
-from fleet.operations.start import StartOptions, start
-from fleet.operations.status import status
-from fleet.operations.stop import stop
-from fleet.operations.wait import wait
+from fleet.results import Result
 
+T = TypeVar("T", bound=Result)
 SPIDER = "fbs"
 CRAWL_SECONDS = 120
 
@@ -29,9 +28,7 @@ def command(as_json: bool) -> None:
     with reporting(as_json=as_json) as terminal:
         terminal.progress("Starting Redis, three Scrapyd hosts and a site to crawl")
         with temporary_fleet() as (inventory, site):
-            fleet = Fleet(inventory, inventory.hosts, terminal)
-            with explaining_redis(fleet):
-                _run(fleet, terminal, f"{site.rstrip('/')}/")
+            _run(Fleet(inventory, inventory.hosts, terminal), terminal, f"{site.rstrip('/')}/")
         terminal.tell("Cleaned up. `fleet local up` starts a fleet that stays.")
 
 
@@ -40,28 +37,18 @@ def _run(fleet: Fleet, terminal: Terminal, url: str) -> None:
         terminal.end_progress()
         terminal.err.print(f"\n$ fleet {command_line}", style="bold")
 
-    def check(exit_status: Exit) -> None:
-        if exit_status is not Exit.OK:
+    def show(result: T, render: Callable[[T], Iterable[RenderableType]]) -> None:
+        if not terminal.as_json:
+            terminal.show(result, render)
+        if result.exit is not Exit.OK:
             raise FleetError("The demo could not go on.", "The lines above say why.")
 
-    show = terminal.show if not terminal.as_json else lambda result, render: None
     announce("deploy")
-    deployed = deploy(fleet, build_egg(fleet.inventory.project))
-    show(deployed, deploy_command.render)
-    check(deployed.exit)
-
+    show(fleet.deploy(), deploy_command.render)
     announce(f"start {SPIDER} --url {url} --wait")
-    started = start(fleet, SPIDER, StartOptions(urls=(url,)))
-    show(started, start_command.render)
-    check(started.exit)
-    waited = wait(fleet, SPIDER, CRAWL_SECONDS)
-    show(waited, wait_command.render)
-    check(waited.exit)
-
+    show(fleet.start(SPIDER, urls=[url]), start_command.render)
+    show(fleet.wait(SPIDER, timeout=CRAWL_SECONDS), wait_command.render)
     announce("status")
-    terminal.show(status(fleet), StatusView(terminal.out.width).render)
-
+    terminal.show(fleet.status(), StatusView(terminal.out.width).render)
     announce("stop")
-    stopped = stop(fleet, None, STOP_SECONDS)
-    show(stopped, stop_command.render)
-    check(stopped.exit)
+    show(fleet.stop(), stop_command.render)

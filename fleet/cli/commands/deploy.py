@@ -1,57 +1,42 @@
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 from rich.console import RenderableType
 
+from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, plain, problems, table
-from fleet.egg import Egg, adopt_egg, build_egg
-from fleet.errors import Exit, UsageError
-from fleet.operations.context import Fleet
-from fleet.operations.deploy import Deployed, deploy, preview_deploy
+from fleet.egg import Egg
+from fleet.errors import Exit
+from fleet.operations.deploy import Deployed
 
 
 @click.command("deploy", epilog=example("fleet deploy --group eu"))
 @click.option("--dry-run", is_flag=True, help="Show what would ship and where, and change nothing.")
 @click.option(
     "--egg",
-    "egg_file",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Deploy this egg instead of building one.",
 )
-@click.option("--include-dependencies", is_flag=True, help="Put requirements.txt's packages in.")
+@click.option("--include-dependencies", is_flag=True, help="Add requirements.txt's packages.")
 @fleet_command()
 def command(
-    fleet: Fleet,
-    terminal: Terminal,
-    dry_run: bool,
-    egg_file: Path | None,
-    include_dependencies: bool,
-) -> Exit:
+    fleet: Fleet, terminal: Terminal, egg: Path | None, include_dependencies: bool, **options: Any
+) -> Deployed:
     """Build the project once and upload it to every host.
 
     Unchanged code is not uploaded again. If any host rejects a new release, it is removed
     everywhere and the previous one stays current.
     """
-    if egg_file and include_dependencies:
-        raise UsageError("--include-dependencies cannot change a ready-made --egg.", "Drop one.")
-    project = fleet.inventory.project
-    terminal.progress(f"Packaging {project.name}")
-    if egg_file:
-        egg = adopt_egg(egg_file, project)
-    else:
-        egg = build_egg(
-            project, inventory_file=fleet.inventory.file, include_dependencies=include_dependencies
-        )
-    for note in egg.notes:
-        terminal.warn(note)
-    result = preview_deploy(fleet, egg) if dry_run else deploy(fleet, egg)
-    if dry_run and not terminal.as_json:
-        terminal.show(egg, _render_contents)
-    terminal.show(result, render)
-    return result.exit
+    fleet = fleet.select(options.pop("hosts"), options.pop("groups"))
+    built = fleet.package(egg=egg, include_dependencies=include_dependencies)
+    result = fleet.deploy(egg=built, **options)
+    if result.dry_run and not terminal.as_json:
+        terminal.show(built, _render_contents)
+    return terminal.show(result, render)
 
 
 def render(result: Deployed) -> Iterator[RenderableType]:

@@ -1,18 +1,19 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import click
 from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, plain
+from fleet.doctor import Diagnosis, Finding
 from fleet.errors import Exit
-from fleet.operations.context import Fleet
-from fleet.operations.doctor import Diagnosis, Finding, doctor
 
 _STYLES = {"problem": "bold red", "warning": "yellow"}
 
@@ -20,19 +21,15 @@ _STYLES = {"problem": "bold red", "warning": "yellow"}
 @click.command("doctor", epilog=example("fleet doctor", "fleet doctor fbs --strict --json"))
 @spider_argument(required=False)
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
-@click.option("--no-probe", is_flag=True, help="Run nothing on hosts: use only heartbeats.")
+@click.option("--no-probe", is_flag=True, help="Run no test job on the hosts.")
 @fleet_command()
-def command(
-    fleet: Fleet, terminal: Terminal, spider: str | None, strict: bool, no_probe: bool
-) -> Exit:
-    """Find why nothing is happening, and what will go wrong later.
+def command(fleet: Fleet, terminal: Terminal, strict: bool, **options: Any) -> Exit:
+    """Check the hosts, Redis and the crawls, and give a fix for each problem found.
 
-    It checks the hosts, Redis, and every spider or only SPIDER, and gives a fix for each finding.
-    It changes no crawl data, and exits with 1 if there is a problem.
+    It checks every spider, or only SPIDER. It changes no crawl data. The exit status is 1 if
+    there is a problem.
     """
-    result = doctor(fleet, spider, probe=not no_probe)
-    terminal.show(result, render)
-    return result.exit(strict=strict)
+    return terminal.show(fleet.doctor(**options), render).exit(strict=strict)
 
 
 def render(result: Diagnosis) -> Iterator[RenderableType]:

@@ -1,13 +1,14 @@
 from collections.abc import Iterator
+from typing import Any
 
 import click
 from rich.console import RenderableType
 
+from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, plain
-from fleet.operations.context import Fleet
-from fleet.operations.failures import Failed, failed
+from fleet.operations.failed import Failed
 
 SHOWN_PER_REASON = 5
 reason_option = click.option(
@@ -25,13 +26,11 @@ reason_option = click.option(
     help=f"Requests to list for each reason. Default: {SHOWN_PER_REASON}; with --json, all.",
 )
 @fleet_command(hosts=False)
-def command(
-    fleet: Fleet, terminal: Terminal, spider: str, reason: str | None, limit: int | None
-) -> None:
-    """List SPIDER's failed seeds and requests, by reason."""
+def command(fleet: Fleet, terminal: Terminal, limit: int | None, **options: Any) -> Failed:
+    """List SPIDER's failed seeds and requests, grouped by reason."""
     if limit is None and not terminal.as_json:
         limit = SHOWN_PER_REASON
-    terminal.show(failed(fleet, spider, reason, limit), render)
+    return terminal.show(fleet.failed(limit=limit, **options), render)
 
 
 def render(result: Failed) -> Iterator[RenderableType]:

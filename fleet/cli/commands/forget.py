@@ -1,25 +1,27 @@
 from collections.abc import Iterator
+from typing import Any
 
 import click
 from rich.console import RenderableType
 
+from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted
-from fleet.operations.context import Fleet
-from fleet.operations.forget import Forgotten, forget
+from fleet.operations.forget import Forgotten
 
 
 @click.command("forget", epilog=example("fleet forget fbs https://example.com/news/1"))
 @spider_argument()
 @click.argument("urls", metavar="URL...", nargs=-1, required=True)
 @fleet_command(hosts=False)
-def command(fleet: Fleet, terminal: Terminal, spider: str, urls: tuple[str, ...]) -> None:
-    """Let SPIDER crawl these URLs again, also on workers that are running.
+def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Forgotten:
+    """Remove URLs from SPIDER's dupefilter, so that they can be crawled again.
 
-    Nothing is queued: each is fetched when a page next links to it, or when it is seeded.
+    It works while workers run. Nothing is queued: each URL is fetched when a page next links to
+    it, or when you seed it.
     """
-    terminal.show(forget(fleet, spider, urls), render)
+    return terminal.show(fleet.forget(**options), render)
 
 
 def render(result: Forgotten) -> Iterator[RenderableType]:

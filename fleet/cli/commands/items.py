@@ -1,18 +1,18 @@
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import click
 
+from fleet.api import Fleet
 from fleet.cli.item_view import ItemView
 from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted
-from fleet.errors import Exit, FleetError
+from fleet.crawls.exporter import Exported
+from fleet.errors import FleetError
 from fleet.export import Batch
-from fleet.operations.context import Fleet
-from fleet.operations.items import Exported, Request, export
 
 SHOWN = 20
 
@@ -38,7 +38,7 @@ SHOWN = 20
     help=f"Only the oldest N. On a terminal, the latest N (default: {SHOWN}).",
 )
 @click.option("--drain", is_flag=True, help="Remove items from Redis once they are safely written.")
-@click.option("-f", "--follow", is_flag=True, help="Go on until the crawl is done, or Ctrl-C.")
+@click.option("-f", "--follow", is_flag=True, help="Keep going until the crawl is done, or Ctrl-C.")
 @click.option("--fields", multiple=True, metavar="A,B", help="Only these fields, in this order.")
 @click.option("--key", metavar="FIELD", help="Keep one record for each value of this field.")
 @click.option("--table", metavar="NAME", help="The table or collection. Default: SPIDER.")
@@ -47,18 +47,15 @@ SHOWN = 20
 @fleet_command(hosts=False, asks=True)
 def command(
     fleet: Fleet, terminal: Terminal, output: str | None, fields: tuple[str, ...], **options: Any
-) -> Exit:
+) -> Exported:
     """Show SPIDER's latest items, or export them. A pipe, or --json, gets JSON Lines."""
-    names = dict.fromkeys(name.strip() for group in fields for name in group.split(","))
-    request = Request(output=_write_lines, fields=tuple(filter(None, names)), **options)
+    names = (name.strip() for group in fields for name in group.split(","))
+    export = partial(fleet.items, fields=list(filter(None, names)), **options)
     if output not in (None, "-"):
-        result = export(fleet, replace(request, output=output))
-        terminal.show(result, render)
-    elif output is None and sys.stdout.isatty() and not terminal.as_json:
-        result = _show_latest(fleet, terminal, request)
-    else:
-        result = export(fleet, request)
-    return Exit.INTERRUPTED if result.interrupted else Exit.OK
+        return terminal.show(export(output=output), render)
+    if output is None and sys.stdout.isatty() and not terminal.as_json:
+        return _show_latest(terminal, partial(export, latest=options["limit"] or SHOWN, limit=None))
+    return export(output=_write_lines)
 
 
 def render(result: Exported) -> Iterator[str]:
@@ -70,13 +67,12 @@ def render(result: Exported) -> Iterator[str]:
         yield f"Redis still holds {result.in_redis:,}. Run the command again to go on."
 
 
-def _show_latest(fleet: Fleet, terminal: Terminal, request: Request) -> Exported:
+def _show_latest(terminal: Terminal, export: "partial[Exported]") -> Exported:
     view = ItemView(terminal.out)
-    latest = request.limit or SHOWN
-    result = export(fleet, replace(request, output=view.show, latest=latest, limit=None))
+    result = export(output=view.show)
     if not result.in_redis and not result.items:
         terminal.tell(f"Redis holds no items of {result.spider}.")
-    elif not request.follow:
+    elif not export.keywords["follow"]:
         total = counted(result.in_redis, "item")
         terminal.tell(f"\nThe latest {result.items:,} of {total}. Export them with -o FILE.")
     if view.hidden:
@@ -91,4 +87,6 @@ def _write_lines(batch: Batch) -> None:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise FleetError(f"Cannot write to standard output: {error.strerror}.") from None
+        raise FleetError(
+            f"Cannot write to standard output: {error.strerror}.", "Use -o FILE."
+        ) from None

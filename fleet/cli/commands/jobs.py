@@ -1,18 +1,21 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import click
 from rich.console import RenderableType
 from rich.text import Text
 
+from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
-from fleet.cli.text import UNKNOWN, WIDE, counted, number, plain, problems, table
+from fleet.cli.text import UNKNOWN, counted, number, plain, problems, table
 from fleet.errors import Exit
-from fleet.operations.context import Fleet
-from fleet.operations.job_ids import short_id
-from fleet.operations.jobs import Job, Jobs, list_jobs
+from fleet.jobs.ids import short_id
+from fleet.jobs.listing import Job
+from fleet.operations.jobs import Jobs
 
 _STATE_STYLES = {
     "pending": "yellow",
@@ -33,18 +36,16 @@ _TIME_FORMAT = "%m-%d %H:%M"
     type=click.IntRange(min=0),
     default=20,
     metavar="N",
-    help="Ended jobs to list. Default: 20.",
+    help="How many ended jobs to list. Default: 20.",
 )
 @fleet_command()
-def command(fleet: Fleet, terminal: Terminal, spider: str | None, limit: int) -> Exit:
+def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Jobs:
     """List pending and running jobs, and how the latest ones ended.
 
-    A job has finished, was stopped, has crashed, or is lost: gone without a word from it or from
-    Scrapyd. It exits with 3 when a host or Redis does not answer.
+    An ended job has finished, was stopped, has crashed, or is lost, which means that neither it
+    nor Scrapyd said what became of it. The exit status is 3 if a host or Redis does not answer.
     """
-    result = list_jobs(fleet, spider, limit)
-    terminal.show(result, lambda result: render(result, wide=terminal.out.width >= WIDE))
-    return result.exit
+    return terminal.show(fleet.jobs(**options), partial(render, wide=terminal.is_wide))
 
 
 def render(result: Jobs, *, wide: bool) -> Iterator[RenderableType]:

@@ -3,12 +3,12 @@ from collections.abc import Iterator
 import click
 from rich.console import RenderableType
 
+from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import table
 from fleet.local import LocalFleet, LocalServer, down, up
 from fleet.local.lifecycle import SITE_PORT
-from fleet.operations.context import Fleet
 
 
 @click.group("local", epilog=example("fleet local up"))
@@ -26,7 +26,7 @@ def command() -> None:
 )
 @fleet_command(hosts=False)
 def up_command(fleet: Fleet, terminal: Terminal, site_port: int) -> None:
-    """Start whichever of them is not running."""
+    """Start Redis, the hosts and the demo site, unless they are running."""
     terminal.progress("Starting servers")
     terminal.show(up(fleet.inventory, site_port), _render_up)
 
@@ -34,7 +34,7 @@ def up_command(fleet: Fleet, terminal: Terminal, site_port: int) -> None:
 @command.command("down", epilog=example("fleet local down"))
 @fleet_command(hosts=False)
 def down_command(fleet: Fleet, terminal: Terminal) -> None:
-    """End what `up` started. Redis's data is kept."""
+    """Stop the servers that `up` started. Redis's data is kept."""
     terminal.progress("Ending servers")
     terminal.show(down(fleet.inventory), _render_down)
 

@@ -1,19 +1,17 @@
 from collections.abc import Iterable
+from typing import Any
 
 import click
 
+from fleet.api import Fleet
 from fleet.cli import completion
 from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
-from fleet.cli.text import counted, plain
-from fleet.errors import Exit, UsageError
-from fleet.operations.context import Fleet
-from fleet.operations.job_ids import short_id
-from fleet.operations.logs.errors import ErrorGroup, group_errors
-from fleet.operations.logs.follow import follow
-from fleet.operations.logs.records import LEVELS, Filter, Record
-from fleet.operations.logs.selection import Query, Selection
-from fleet.operations.logs.tail import tail
+from fleet.cli.text import plain
+from fleet.jobs.ids import short_id
+from fleet.jobs.logs.errors import ErrorGroup
+from fleet.jobs.logs.records import LEVELS, Record
+from fleet.operations.logs import Logs
 
 _HOST_COLOURS = ("cyan", "green", "magenta", "blue", "bright_cyan", "bright_magenta")
 _LEVEL_COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
@@ -29,13 +27,12 @@ _LEVEL_COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
 @click.option(
     "-n",
     "--lines",
-    "count",
     type=click.IntRange(0, 10**9),
     default=50,
     metavar="N",
-    help="Records to show, or kinds of error. A traceback is part of its record. Default: 50.",
+    help="How many log records to show, or kinds of error. Default: 50.",
 )
-@click.option("-f", "--follow", "live", is_flag=True, help="Go on, and pick up new workers.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing, new workers' logs too.")
 @click.option(
     "--level",
     type=click.Choice(LEVELS, case_sensitive=False),
@@ -49,7 +46,7 @@ _LEVEL_COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
     shell_complete=completion.jobs,
     help="Only this job: its id, or a unique ending of it.",
 )
-@click.option("--all", "with_ended", is_flag=True, help="Read the logs of all ended jobs too.")
+@click.option("--all", is_flag=True, help="Read the logs of all ended jobs too.")
 @click.option("--errors", is_flag=True, help="Group equal errors, with counts.")
 @click.option(
     "--scan-mb",
@@ -59,46 +56,17 @@ _LEVEL_COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
     help="How far back to read in each log, at most. Default: 16.",
 )
 @fleet_command()
-def command(
-    fleet: Fleet,
-    terminal: Terminal,
-    spider: str | None,
-    count: int,
-    live: bool,
-    level: str | None,
-    grep: str | None,
-    job: str | None,
-    with_ended: bool,
-    errors: bool,
-    scan_mb: int,
-) -> Exit:
+def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Logs[Any]:
     """Show the workers' logs, merged by time.
 
-    It reads the logs of running workers or, when none runs, of the last to end. --json prints
-    JSON Lines.
+    It reads the logs of the running workers or, if none runs, of those that ended last. --json
+    prints JSON Lines.
     """
-    if errors and live:
-        raise UsageError("--errors can't be followed.", "Use `fleet logs -f --level error`.")
-    wanted = Filter.parse(level or ("ERROR" if errors else None), grep)
-    selection = Selection(fleet, Query(spider, job, with_ended, wanted, scan_mb * 1_000_000))
+    fleet = fleet.select(options.pop("hosts"), options.pop("groups"))
+    logs: Logs[Any] = fleet.logs(**options)
     printer = Printer(terminal, [host.name for host in fleet.hosts])
-    hint = " Add --all to read ended jobs too." * selection.skips_ended_jobs
-    if errors:
-        groups = group_errors(selection)
-        printer.groups(groups[:count])
-        if left := len(groups[count:]):
-            terminal.tell(f"{counted(left, 'rarer kind')} of error not shown (see -n).")
-        elif not groups and selection.readers:
-            terminal.tell(f"No errors in what was read.{hint}")
-        return selection.exit
-
-    records = tail(selection, count, to_follow=live)
-    printer.records(records)
-    if live:
-        printer.records(follow(selection))
-    elif count and not records and selection.readers and (level or grep):
-        terminal.tell(f"Nothing matches in what was read.{hint}")
-    return selection.exit
+    (printer.groups if options["errors"] else printer.records)(logs)
+    return logs
 
 
 class Printer:

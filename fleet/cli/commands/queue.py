@@ -1,13 +1,16 @@
 from collections.abc import Iterator
+from functools import partial
+from typing import Any
 
 import click
 from rich.console import RenderableType
 
+from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import UNKNOWN, counted, number, plain, size, table
-from fleet.operations.context import Fleet
-from fleet.operations.queue import KeyUse, QueuedRequest, QueueReport, look_at_queue
+from fleet.crawls.queue import KeyUse, QueuedRequest
+from fleet.operations.queue import QueueReport
 
 _ORDERS = {"priority": "highest priority first", "fifo": "oldest first", "lifo": "newest first"}
 _WIDE = 100
@@ -23,26 +26,25 @@ _LONGEST_NAME = 24
     type=click.IntRange(0, 1000),
     default=10,
     metavar="N",
-    help="Requests to list. Default: 10.",
+    help="How many requests to list. Default: 10.",
 )
 @click.option(
     "--sample",
     type=click.IntRange(1, 10_000),
     default=1000,
     metavar="N",
-    help="Requests to count domains in. Default: 1,000.",
+    help="How many requests to count domains in. Default: 1,000.",
 )
 @fleet_command(hosts=False)
-def command(fleet: Fleet, terminal: Terminal, spider: str, limit: int, sample: int) -> None:
+def command(fleet: Fleet, terminal: Terminal, **options: Any) -> QueueReport:
     """Show SPIDER's next requests, the top domains in its queue, and each key's memory."""
-    report = look_at_queue(fleet, spider, limit, sample)
-    terminal.show(report, lambda result: render(result, terminal.out.width))
+    return terminal.show(fleet.queue(**options), partial(render, width=terminal.out.width))
 
 
 def render(report: QueueReport, width: int) -> Iterator[RenderableType]:
     yield plain(_headline(report), "bold")
     if report.parked:
-        yield f"Parked beside it until their site's turn: {counted(report.parked, 'request')}."
+        yield f"Parked beside it by a rate limit: {counted(report.parked, 'request')}."
     if report.next:
         yield _requests(report.next, is_wide=width >= _WIDE)
     if report.sample.size:

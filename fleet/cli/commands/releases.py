@@ -1,25 +1,23 @@
 import time
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import click
 from rich.console import RenderableType
 
+from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command
 from fleet.cli.terminal import Terminal
-from fleet.cli.text import UNKNOWN, WIDE, number, plain, problems, table
-from fleet.errors import Exit
-from fleet.operations.context import Fleet
-from fleet.operations.releases import ReleaseList, ReleaseRow, list_releases
+from fleet.cli.text import UNKNOWN, number, plain, problems, table
+from fleet.operations.releases import ReleaseList, ReleaseRow
 
 
 @click.command("releases", epilog=example("fleet releases --group eu"))
 @fleet_command()
-def command(fleet: Fleet, terminal: Terminal) -> Exit:
-    """List the releases, who deployed each, and which hosts have it. * is the current one."""
-    result = list_releases(fleet)
-    terminal.show(result, partial(render, wide=terminal.out.width >= WIDE))
-    return result.exit
+def command(fleet: Fleet, terminal: Terminal, **options: Any) -> ReleaseList:
+    """List the releases, who deployed each, and which hosts have it. * marks the current one."""
+    return terminal.show(fleet.releases(**options), partial(render, wide=terminal.is_wide))
 
 
 def render(result: ReleaseList, *, wide: bool) -> Iterator[RenderableType]:

@@ -1,39 +1,32 @@
 from collections.abc import Iterator
+from typing import Any
 
 import click
 from rich.console import RenderableType
 
+from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import number, plain, table
-from fleet.operations.context import Fleet
-from fleet.operations.reset import ALL_PARTS, DEFAULT_PARTS, Reset, reset
+from fleet.crawls.clearing import Reset
 
 
 @click.command("reset", epilog=example("fleet reset fbs", "fleet reset fbs --dupefilter --yes"))
 @spider_argument()
-@click.option("--seeds", is_flag=True, help="The start URLs that still wait.")
-@click.option("--queue", is_flag=True, help="The queued requests.")
-@click.option("--dupefilter", is_flag=True, help="The record of what was seen.")
-@click.option("--failed", is_flag=True, help="The list of failures.")
-@click.option("--items", is_flag=True, help="The scraped items.")
-@click.option("--all", "everything", is_flag=True, help="All of these, items too.")
-@click.option("--ignore-unreachable", is_flag=True, help="Go on though a host does not answer.")
+@click.option("--seeds", is_flag=True, help="Clear the start URLs that still wait.")
+@click.option("--queue", is_flag=True, help="Clear the queued requests.")
+@click.option("--dupefilter", is_flag=True, help="Clear the dupefilter.")
+@click.option("--failed", is_flag=True, help="Clear the list of failures.")
+@click.option("--items", is_flag=True, help="Clear the scraped items.")
+@click.option("--all", is_flag=True, help="Clear all of these, items too.")
+@click.option("--ignore-unreachable", is_flag=True, help="Go on even if a host does not answer.")
 @fleet_command(hosts=False, asks=True)
-def command(
-    fleet: Fleet,
-    terminal: Terminal,
-    spider: str,
-    everything: bool,
-    ignore_unreachable: bool,
-    **named: bool,
-) -> None:
-    """Clear SPIDER's seeds, queue, dupefilter and failures, or only the parts named.
+def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Reset:
+    """Clear SPIDER's seeds, queue, dupefilter and failures, or only the parts that you name.
 
-    It shows the counts and asks first, and refuses while workers run.
+    It shows the counts and asks first, and it refuses while workers run.
     """
-    parts = [part for part in ALL_PARTS if everything or named[part]] or DEFAULT_PARTS
-    terminal.show(reset(fleet, spider, parts, ignore_unreachable=ignore_unreachable), render)
+    return terminal.show(fleet.reset(**options), render)
 
 
 def render(result: Reset) -> Iterator[RenderableType]:

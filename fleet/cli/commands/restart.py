@@ -4,12 +4,12 @@ from typing import Any
 import click
 from rich.console import RenderableType
 
+from fleet.api import Fleet
 from fleet.cli.options import Seconds, example, fleet_command, pairs_option, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, number, plain, problems, table
-from fleet.errors import Exit
-from fleet.operations.context import Fleet
-from fleet.operations.restart import Restarted, RestartOptions, restart
+from fleet.jobs.rollout import RestartOptions
+from fleet.operations.restart import Restarted
 
 
 @click.command("restart", epilog=example("fleet deploy && fleet restart fbs --batch 5"))
@@ -24,27 +24,25 @@ from fleet.operations.restart import Restarted, RestartOptions, restart
     type=Seconds(min=0),
     default=RestartOptions.observe,
     metavar="S",
-    help=f"The longest time to watch new workers. Default: {RestartOptions.observe}.",
+    help=f"Seconds to watch new workers for, at most. Default: {RestartOptions.observe}.",
 )
 @click.option(
     "--timeout",
     type=Seconds(min=0),
     default=RestartOptions.timeout,
     metavar="S",
-    help=f"Time to wait for old workers. Default: {RestartOptions.timeout}.",
+    help=f"Seconds to wait for old workers to stop. Default: {RestartOptions.timeout}.",
 )
 @click.option("--force", is_flag=True, help="Kill old workers that run past the timeout.")
-@click.option("--all", "even_if_current", is_flag=True, help="Also those that are up to date.")
+@click.option("--all", is_flag=True, help="Restart up-to-date workers too.")
 @fleet_command()
-def command(fleet: Fleet, terminal: Terminal, spider: str, **options: Any) -> Exit:
+def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Restarted:
     """Move SPIDER's workers to the current release, a few hosts at a time.
 
-    The crawl goes on and loses nothing. If the new workers die or only fail, it halts and puts
-    the old ones back on those hosts.
+    The crawl goes on and loses nothing. If the new workers die or fail every page, the restart
+    halts and puts the old ones back on those hosts.
     """
-    result = restart(fleet, spider, RestartOptions(**options))
-    terminal.show(result, render)
-    return result.exit
+    return terminal.show(fleet.restart(**options), render)
 
 
 def render(result: Restarted) -> Iterator[RenderableType]:
@@ -59,7 +57,7 @@ def render(result: Restarted) -> Iterator[RenderableType]:
     if result.halted:
         yield (
             f"Halted. {result.release} is still current. "
-            "Mend the cause and restart again, or run `fleet rollback`."
+            "Fix the cause and restart again, or run `fleet rollback`."
         )
     elif all(host.outcome == "up to date" for host in result.hosts):
         yield f"Every worker already runs {result.release}. --all restarts them anyway."

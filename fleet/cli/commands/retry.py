@@ -1,23 +1,24 @@
 from collections.abc import Iterator
+from typing import Any
 
 import click
 from rich.console import RenderableType
 
+from fleet.api import Fleet
 from fleet.cli.commands.failed import reason_option
 from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted
-from fleet.operations.context import Fleet
-from fleet.operations.failures import Retried, retry
+from fleet.operations.retry import Retried
 
 
 @click.command("retry", epilog=example("fleet retry fbs --reason Timeout"))
 @spider_argument()
 @reason_option
 @fleet_command(hosts=False)
-def command(fleet: Fleet, terminal: Terminal, spider: str, reason: str | None) -> None:
-    """Put SPIDER's failed seeds and requests back in line."""
-    terminal.show(retry(fleet, spider, reason), render)
+def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Retried:
+    """Put SPIDER's failed seeds and requests back in the queue."""
+    return terminal.show(fleet.retry(**options), render)
 
 
 def render(result: Retried) -> Iterator[RenderableType]:

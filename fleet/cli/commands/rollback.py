@@ -1,30 +1,28 @@
 from collections.abc import Iterator
+from typing import Any
 
 import click
 from rich.console import RenderableType
 
+from fleet.api import Fleet
 from fleet.cli import completion
 from fleet.cli.commands import deploy
 from fleet.cli.options import example, fleet_command
 from fleet.cli.terminal import Terminal
 from fleet.errors import Exit
-from fleet.operations.context import Fleet
 from fleet.operations.deploy import Deployed
-from fleet.operations.releases import rollback
 
 
 @click.command("rollback", epilog=example("fleet rollback && fleet restart fbs"))
 @click.argument("release", required=False, shell_complete=completion.releases)
 @fleet_command()
-def command(fleet: Fleet, terminal: Terminal, release: str | None) -> Exit:
-    """Make RELEASE current, or else the one that the current one replaced.
+def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Deployed:
+    """Make RELEASE current, or else the release that the current one replaced.
 
-    It holds for every operator and every later start. Hosts that lack the release get it.
-    Running workers go on as they are until `fleet restart`.
+    Hosts that lack the release get it, and every later start uses it. Running workers go on as
+    they are until `fleet restart`.
     """
-    result = rollback(fleet, release)
-    terminal.show(result, render)
-    return result.exit
+    return terminal.show(fleet.rollback(**options), render)
 
 
 def render(result: Deployed) -> Iterator[RenderableType]:

@@ -3,23 +3,21 @@ from collections.abc import Iterator
 import click
 from rich.console import RenderableType
 
+from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import UNKNOWN, problems, table
-from fleet.errors import Exit
-from fleet.operations.context import Fleet
-from fleet.operations.supervisor.schedules import ScheduleList, list_schedules
+from fleet.operations.schedules import ScheduleList
 
 
 @click.command("schedules", epilog=example("fleet schedules --json"))
 @fleet_command(hosts=False)
-def command(fleet: Fleet, terminal: Terminal) -> Exit:
+def command(fleet: Fleet, terminal: Terminal) -> ScheduleList:
     """Show each schedule's last and next run, in its own time zone."""
-    result = list_schedules(fleet)
-    terminal.show(result, render)
+    result = terminal.show(fleet.schedules(), render)
     for warning in result.warnings:
         terminal.warn(warning)
-    return result.exit
+    return result
 
 
 def render(result: ScheduleList) -> Iterator[RenderableType]:

@@ -4,20 +4,15 @@ from typing import Any
 import click
 from rich.console import RenderableType
 
+from fleet.api import Fleet
 from fleet.cli.commands import wait as wait_command
 from fleet.cli.options import example, fleet_command, pairs_option, spider_argument
-from fleet.cli.seed_options import (
-    left_out,
-    reporting_partial_seeding,
-    seed_options,
-)
+from fleet.cli.seed_options import left_out, seed_options
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, number, plain, problems, table
-from fleet.errors import Exit, UsageError
+from fleet.errors import Exit
 from fleet.inventory.load import MAX_WORKERS
-from fleet.operations.context import Fleet
-from fleet.operations.start import Started, StartOptions, start
-from fleet.operations.wait import wait
+from fleet.operations.start import Started, StartedAndWaited
 
 
 @click.command("start", epilog=example("fleet start fbs --url https://example.com/ -n 2"))
@@ -27,45 +22,35 @@ from fleet.operations.wait import wait
     "--workers-per-host",
     type=click.IntRange(0, MAX_WORKERS),
     metavar="N",
-    help="Default: as at the last start, or else the inventory's.",
+    help="Workers on each host. Default: as at the last start, or else as in the inventory.",
 )
-@pairs_option("-a", "--arg", "args", help="A spider argument.")
-@pairs_option("-s", "--set", "settings", help="A Scrapy setting.")
+@pairs_option("-a", "--arg", "args", help="Set a spider argument.")
+@pairs_option("-s", "--set", "settings", help="Set a Scrapy setting.")
 @click.option("--fresh", is_flag=True, help="Clear the queue and the dupefilter first.")
 @click.option("--close-when-done", is_flag=True, help="Have workers exit when the crawl is done.")
 @click.option(
     "--max-pages", type=click.IntRange(min=1), metavar="N", help="Pause after N more pages."
 )
-@click.option("--wait", "waits", is_flag=True, help="Return only when the crawl is done.")
+@click.option("--wait", is_flag=True, help="Return only when the crawl is done.")
 @wait_command.timeout_option
 @seed_options
 @fleet_command()
-@reporting_partial_seeding
 def command(
-    fleet: Fleet,
-    terminal: Terminal,
-    spider: str,
-    waits: bool,
-    timeout: float | None,
-    **options: Any,
-) -> Exit:
-    """Seed SPIDER and have workers on each host.
+    fleet: Fleet, terminal: Terminal, wait: bool, timeout: float | None, **options: Any
+) -> Started:
+    """Add start URLs and start SPIDER's workers on every host.
 
-    It returns once the workers are alive. Running it again doubles neither workers nor seeds,
-    and after `fleet stop` it resumes the crawl.
+    It returns once the workers are alive. Running it again doubles neither workers nor start
+    URLs. After `fleet stop`, it resumes the crawl.
     """
-    if timeout is not None and not waits:
-        raise UsageError("--timeout is how long --wait waits.", "Add --wait.")
-    started = start(fleet, spider, StartOptions(**options))
-    if not waits or started.exit is Exit.FAILED:
-        terminal.show(started, render)
-        return started.exit
-
-    if not terminal.as_json:
-        terminal.show(started, render)
-    waited = wait(fleet, spider, timeout)
-    terminal.show(vars(started) | {"wait": waited}, lambda _: wait_command.render(waited))
-    return waited.exit or started.exit
+    if terminal.as_json or not wait:
+        return terminal.show(fleet.start(wait=wait, timeout=timeout, **options), render)
+    # In two calls, to show the hosts before the wait begins.
+    started = terminal.show(fleet.start(**options), render)
+    if started.exit is Exit.FAILED:
+        return started
+    waited = terminal.show(fleet.wait(started.spider, timeout=timeout), wait_command.render)
+    return StartedAndWaited(**vars(started), wait=waited)
 
 
 def render(result: Started) -> Iterator[RenderableType]:

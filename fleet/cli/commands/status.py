@@ -1,42 +1,40 @@
+from typing import Any
+
 import click
 from rich.console import Group
 from rich.live import Live
 
+from fleet.api import Fleet
 from fleet.cli.options import Seconds, example, fleet_command, spider_argument
 from fleet.cli.status_view import StatusView
 from fleet.cli.terminal import Terminal
-from fleet.errors import Exit
-from fleet.operations.context import Fleet
-from fleet.operations.status import status, watch
+from fleet.operations.status import Status
 
 
 @click.command("status", epilog=example("fleet status fbs --watch"))
 @spider_argument(required=False)
-@click.option("-w", "--watch", "live", is_flag=True, help="Keep it up to date, until Ctrl-C.")
+@click.option("-w", "--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
 @click.option(
-    "--interval", type=Seconds(min=0.1), default=1, metavar="S", help="Between updates. Default: 1."
+    "--interval",
+    type=Seconds(min=0.1),
+    default=1,
+    metavar="S",
+    help="Seconds between updates. Default: 1.",
 )
 @click.option("--by-worker", is_flag=True, help="Add a row for each worker.")
 @fleet_command()
 def command(
-    fleet: Fleet,
-    terminal: Terminal,
-    spider: str | None,
-    live: bool,
-    interval: float,
-    by_worker: bool,
-) -> Exit:
+    fleet: Fleet, terminal: Terminal, watch: bool, interval: float, by_worker: bool, **options: Any
+) -> Status | None:
     """Show hosts, workers, start URLs, queues, dupefilters and items.
 
-    It exits with 3 when a host or Redis does not answer.
+    The exit status is 3 if a host or Redis does not answer.
     """
     console = terminal.out
-    if not live:
-        result = status(fleet, spider)
-        terminal.show(result, StatusView(console.width, by_worker).render)
-        return result.exit
+    if not watch:
+        return terminal.show(fleet.status(**options), StatusView(console.width, by_worker).render)
 
-    updates = watch(fleet, spider, interval)
+    updates = fleet.watch(interval=interval, **options)
     if terminal.as_json:
         for result in updates:
             terminal.print_json(result)
@@ -48,4 +46,4 @@ def command(
             for result in updates:
                 view = StatusView(console.width, by_worker, console.height)
                 screen.update(Group(*view.render(result)), refresh=True)
-    return Exit.OK
+    return None

@@ -1,19 +1,18 @@
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import click
 from rich.console import RenderableType
 
+from fleet.api import Fleet
 from fleet.cli import completion
 from fleet.cli.options import Seconds, example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import UNKNOWN, counted, plain, problems, table
 from fleet.errors import Exit
-from fleet.operations.context import Fleet
-from fleet.operations.ending import STOP_SECONDS
-from fleet.operations.stop import Stopped, stop
-
-FORCE_SECONDS = 5
+from fleet.jobs.stopping import FORCE_SECONDS, STOP_SECONDS
+from fleet.operations.stop import Stopped
 
 
 @click.command("stop", epilog=example("fleet stop fbs --host a"))
@@ -22,7 +21,7 @@ FORCE_SECONDS = 5
     "--timeout",
     type=Seconds(min=0),
     metavar="S",
-    help=f"Time to wait. Default: {STOP_SECONDS}; with --force, {FORCE_SECONDS}.",
+    help=f"Seconds to wait. Default: {STOP_SECONDS}; with --force, {FORCE_SECONDS}.",
 )
 @click.option(
     "--job",
@@ -32,23 +31,14 @@ FORCE_SECONDS = 5
 )
 @click.option("--force", is_flag=True, help="Kill the jobs that still run after the timeout.")
 @fleet_command(asks=True)
-def command(
-    fleet: Fleet,
-    terminal: Terminal,
-    spider: str | None,
-    job: str | None,
-    timeout: float | None,
-    force: bool,
-) -> Exit:
+def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Stopped:
     """Stop SPIDER's workers, or all of the project's, and keep the crawl.
 
     Workers finish the pages that they have begun. `fleet start` resumes the crawl.
     """
-    if timeout is None:
-        timeout = FORCE_SECONDS if force else STOP_SECONDS
-    result = stop(fleet, spider, timeout, job=job, force=force)
-    terminal.show(result, partial(render, one_job=job is not None, narrowed=fleet.narrowed))
-    return result.exit
+    narrowed = fleet.select(options["hosts"], options["groups"]).narrowed
+    view = partial(render, one_job=options["job"] is not None, narrowed=narrowed)
+    return terminal.show(fleet.stop(**options), view)
 
 
 def render(

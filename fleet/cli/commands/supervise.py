@@ -7,17 +7,18 @@ from dataclasses import replace
 import click
 from rich.console import RenderableType
 
+from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import plain
 from fleet.errors import Exit
-from fleet.operations.context import Fleet, Operator
-from fleet.operations.supervisor.events import Event
-from fleet.operations.supervisor.loop import Supervisor
-from fleet.operations.supervisor.targets import try_targets
+from fleet.listener import Listener
+from fleet.supervisor.events import Event
+from fleet.supervisor.loop import Supervisor
+from fleet.supervisor.targets import try_targets
 
 
-class Journal(Operator):
+class TimedLines(Listener):
     """Lines with times and no progress, for output that goes to a log."""
 
     def __init__(self, terminal: Terminal) -> None:
@@ -38,21 +39,21 @@ class Journal(Operator):
 
 
 @click.command("supervise", epilog=example("fleet supervise", "fleet supervise --once"))
-@click.option("--once", is_flag=True, help="Look and act once, then exit. For cron.")
+@click.option("--once", is_flag=True, help="Check and repair once, and exit, as from cron.")
 @click.option("--test-alerts", is_flag=True, help="Only send each target a test alert.")
 @fleet_command(hosts=False)
 def command(fleet: Fleet, terminal: Terminal, once: bool, test_alerts: bool) -> Exit:
-    """Keep the workers that `fleet start` asked for, run schedules and send alerts.
+    """Replace crashed workers, run schedules and send alerts.
 
-    It never revives what was stopped, has finished or is paused at a page limit. Several can run
-    at once: one acts, and another takes over if it dies.
+    It never restarts a crawl that was stopped, has finished or is paused at a page limit. You can
+    run several supervisors: one acts, and another takes over if it dies.
     """
     if test_alerts:
         problems = try_targets(fleet.inventory)
         terminal.show(problems, render_trial)
         return Exit.across_hosts(problem is None for problem in problems.values())
-    journal = Journal(terminal)
-    supervisor = Supervisor(replace(fleet, operator=journal), journal.show)
+    lines = TimedLines(terminal)
+    supervisor = Supervisor(replace(fleet, operator=lines), lines.show)
     if not once:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(Exit.OK))
         supervisor.run_forever()

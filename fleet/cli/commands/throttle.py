@@ -1,13 +1,14 @@
 from collections.abc import Iterator
+from typing import Any
 
 import click
 from rich.console import RenderableType
 
+from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted
-from fleet.operations.context import Fleet
-from fleet.operations.throttle import Throttled, throttle
+from fleet.operations.throttle import Throttled
 
 _PAUSES_SHOWN = 20
 
@@ -21,14 +22,13 @@ _PAUSES_SHOWN = 20
 @click.option("--domain", metavar="DOMAIN", help="Only this domain and its subdomains.")
 @click.option("--reset", is_flag=True, help="Go back to the inventory's limits.")
 @fleet_command(hosts=False)
-def command(
-    fleet: Fleet, terminal: Terminal, spider: str, rate: str | None, domain: str | None, reset: bool
-) -> None:
-    """Cap each site at RATE requests a second across all of SPIDER's workers.
+def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Throttled:
+    """Limit each site to RATE requests a second, across all of SPIDER's workers.
 
-    Running workers follow at once. RATE may be `off`. Without it, the limits are only shown.
+    Running workers follow at once. A RATE of `off` lifts the limit. Without RATE, the limits are
+    only shown.
     """
-    terminal.show(throttle(fleet, spider, rate, domain, reset=reset), render)
+    return terminal.show(fleet.throttle(**options), render)
 
 
 def render(result: Throttled) -> Iterator[RenderableType]:
@@ -42,4 +42,4 @@ def render(result: Throttled) -> Iterator[RenderableType]:
     if more := result.pauses[_PAUSES_SHOWN:]:
         yield f"And {counted(len(more), 'more site')}: --json lists all."
     if result.parked:
-        yield f"Waiting for a turn: {counted(result.parked, 'request')}."
+        yield f"Waiting for a rate limit: {counted(result.parked, 'request')}."

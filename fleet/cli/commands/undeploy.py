@@ -1,23 +1,21 @@
 from collections.abc import Iterator
+from typing import Any
 
 import click
 from rich.console import RenderableType
 
+from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, plain, problems, table
-from fleet.errors import Exit
-from fleet.operations.context import Fleet
-from fleet.operations.releases import Undeployed, undeploy
+from fleet.operations.undeploy import Undeployed
 
 
 @click.command("undeploy", epilog=example("fleet undeploy --host c --yes"))
 @fleet_command(asks=True)
-def command(fleet: Fleet, terminal: Terminal) -> Exit:
-    """Remove the project from hosts. It asks first, and refuses while jobs run there."""
-    result = undeploy(fleet)
-    terminal.show(result, render)
-    return result.exit
+def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Undeployed:
+    """Remove the project from hosts. It asks first, and it refuses while jobs run there."""
+    return terminal.show(fleet.undeploy(**options), render)
 
 
 def render(result: Undeployed) -> Iterator[RenderableType]:

@@ -45,3 +45,7 @@ class Failures:
     def retry(self, ids: Sequence[str]) -> int:
         batches = (ids[i : i + _BATCH] for i in range(0, len(ids), _BATCH))
         return sum(self._script.run("crawl/retry", ids=batch) for batch in batches)
+
+
+def matches(reason: str, wanted: str | None) -> bool:
+    return wanted is None or wanted.lower() in reason.lower()

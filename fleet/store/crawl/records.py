@@ -1,4 +1,4 @@
-"""One spider's crawl as an operator sees and steers it."""
+"""Measuring a crawl, and changing it from outside its workers."""
 
 from __future__ import annotations
 
@@ -11,8 +11,10 @@ from redis import Redis
 from ..client import scripts
 from ..names import CrawlNames
 from ..project.spiders import Keys
+from .clearing import Clearing
 from .dupefilters import Dupefilter, record_field
 from .failures import Failures
+from .items import ItemList
 from .rate_limits import RateLimits
 from .script import CrawlScript
 
@@ -29,7 +31,7 @@ class Counts:
     """None is a figure that can't be known, such as the entries in a project's own Bloom filter.
 
     `pages` is those that succeeded or failed. `finished` also counts redirects, retries and seeds.
-    `queue` includes what is `parked` until its site's turn.
+    `queue` includes what is `parked` until its site's rate limit allows it.
     """
 
     seeds: int | None
@@ -45,11 +47,20 @@ class Counts:
     pages: int
     succeeded: int
     page_limit: int | None
+    closes_when_done: bool
     is_anyone_busy: bool
     has_begun: bool
     has_saved_frontier: bool
     has_dupefilter: bool
     dupefilter_shape: Dupefilter
+
+    @property
+    def remaining(self) -> int:
+        return (self.seeds or 0) + (self.queue or 0) + self.in_flight
+
+    @property
+    def items_total(self) -> int | None:
+        return None if self.items is None else self.items + self.drained
 
     @property
     def at_page_limit(self) -> bool:
@@ -63,6 +74,7 @@ class CrawlRecords:
         self._script = CrawlScript(client, names, keys)
         self.keys = keys
         self.failures = Failures(self._script)
+        self.clearing = Clearing(client, names, keys)
         self.rate_limits = RateLimits(self._script)
 
     def measure(self) -> Counts:
@@ -87,12 +99,16 @@ class CrawlRecords:
             pages=int(state.get(b"pages", 0)),
             succeeded=int(state.get(b"succeeded", 0)) - int(state.get(b"succeeded_earlier", 0)),
             page_limit=int(state[b"page_limit"]) if b"page_limit" in state else None,
+            closes_when_done=b"close_when_done" in state,
             is_anyone_busy=bool(is_anyone_busy),
             has_saved_frontier=b"saved" in state,
             has_begun=state.get(b"start") == b"done",
             has_dupefilter=found[2][0] != b"none",
             dupefilter_shape=shape,
         )
+
+    def item_list(self, key: str) -> ItemList:
+        return ItemList(self._client, self._names, key)
 
     def use_dupefilter(self, shape: Dupefilter) -> None:
         """Running workers follow it too. The key must be empty, or able to become this."""

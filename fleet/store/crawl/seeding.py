@@ -93,6 +93,6 @@ class Seeding:
         return f"{self._key} {name}"
 
 
-def type_of(client: redis.Redis, key: str) -> str | None:
+def type_of(client: redis.Redis, key: str | bytes) -> str | None:
     kind: Any = client.type(key)
     return None if kind == b"none" else str(kind.decode())

@@ -37,7 +37,7 @@ class Keys(Record):
 
 @dataclass(frozen=True)
 class SpiderInfo(Record):
-    """What a built spider is really like. `inputs` names the code, arguments and settings."""
+    """What a spider says of itself once built. `inputs` is a hash of what it was built from."""
 
     inputs: str
     keys: Keys

@@ -18,9 +18,9 @@ KEPT_ALERTS = 200
 KEPT_SECONDS = 86_400
 
 # claimed: this run is to happen. prepared: the crawl is ready for its `start`.
-Outcome = Literal["claimed", "prepared", "started", "skipped", "missed", "failed"]
+RunOutcome = Literal["claimed", "prepared", "started", "skipped", "missed", "failed"]
 # A target's name, and an alert as JSON.
-Letter = tuple[str, str]
+Outgoing = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,14 @@ class Memory(Record):
 
 
 @dataclass(frozen=True)
-class Mark(Record):
-    """A schedule's times have been dealt with `through` this one. The rest is its last run."""
+class ScheduleState(Record):
+    """A schedule's last run. `through` is the time up to which all its runs are dealt with."""
 
     revision: int = 0
     rule: str = ""
     through: float = 0
     due: float | None = None
-    outcome: Outcome | None = None
+    outcome: RunOutcome | None = None
     detail: str | None = None
 
     @property
@@ -68,7 +68,7 @@ class SupervisorRecords:
         token: Any = self._client.get(self._names.supervisor)
         return token.decode().partition(" ")[2] if token else None
 
-    def touch(self, now: float) -> None:
+    def check_writable(self, now: float) -> None:
         """Fails on a Redis that answers, but is full or read-only."""
         self._client.hset(self._names.supervision, "touched", str(now))
 
@@ -76,47 +76,47 @@ class SupervisorRecords:
         stored: Any = self._client.hget(self._names.supervision, "memory")
         return Memory.load(stored) if stored else Memory()
 
-    def remember(self, memory: Memory, letters: Sequence[Letter]) -> bool:
+    def remember(self, memory: Memory, alerts: Sequence[Outgoing]) -> bool:
         """False if it has changed since it was read. Nothing is then written."""
-        return self._revise(self._names.supervision, "memory", memory, letters)
+        return self._revise(self._names.supervision, "memory", memory, alerts)
 
-    def marks(self) -> dict[str, Mark]:
-        return Mark.load_all(self._client.hgetall(self._names.schedules))
+    def schedules(self) -> dict[str, ScheduleState]:
+        return ScheduleState.load_all(self._client.hgetall(self._names.schedules))
 
-    def mark(self, schedule: str, mark: Mark, letters: Sequence[Letter] = ()) -> Mark | None:
-        """The mark as it is now stored, or None if it has changed since it was read."""
-        if self._revise(self._names.schedules, schedule, mark, letters):
-            return replace(mark, revision=mark.revision + 1)
+    def save_schedule(
+        self, schedule: str, state: ScheduleState, alerts: Sequence[Outgoing] = ()
+    ) -> ScheduleState | None:
+        """The state as it is now stored, or None if it has changed since it was read."""
+        if self._revise(self._names.schedules, schedule, state, alerts):
+            return replace(state, revision=state.revision + 1)
         return None
 
-    def forget_mark(self, schedule: str) -> None:
+    def forget_schedule(self, schedule: str) -> None:
         self._client.hdel(self._names.schedules, schedule)
 
-    def letters(self, target: str) -> list[str]:
+    def outbox(self, target: str) -> list[str]:
         stored: Any = self._client.lrange(self._names.outbox(target), 0, -1)
         return [alert.decode() for alert in stored]
 
     def delivered(self, target: str, alert: str) -> None:
         self._client.lrem(self._names.outbox(target), 1, alert)
 
-    def crawl_identity(self, spider: str) -> tuple[str, bool]:
-        """A name that lasts until the crawl is cleared, and whether it is to close when done."""
+    def crawl_identity(self, spider: str) -> str:
+        """A random name that lasts until the crawl is cleared."""
         state = self._names.crawl(spider).state
-        with self._client.pipeline() as transaction:
-            transaction.hsetnx(state, "identity", secrets.token_hex(4))
-            transaction.hmget(state, ["identity", "close_when_done"])
-            _, (identity, closes) = transaction.execute()
-        return identity.decode(), bool(closes)
+        self._client.hsetnx(state, "identity", secrets.token_hex(4))
+        identity: Any = self._client.hget(state, "identity")
+        return (identity or b"").decode()
 
     def accept_seeds_again(self, spider: str) -> None:
         self._client.unlink(self._names.crawl(spider).accepted)
 
     def _revise(
-        self, key: str, name: str, record: Memory | Mark, letters: Sequence[Letter]
+        self, key: str, name: str, record: Memory | ScheduleState, alerts: Sequence[Outgoing]
     ) -> bool:
-        keys = [key, *(self._names.outbox(target) for target, _ in letters)]
+        keys = [key, *(self._names.outbox(target) for target, _ in alerts)]
         revised = replace(record, revision=record.revision + 1).dump()
         args = [name, record.revision, revised, KEPT_ALERTS, KEPT_SECONDS]
         return bool(
-            scripts.run(self._client, "project/revise", keys, args + [a for _, a in letters])
+            scripts.run(self._client, "project/revise", keys, args + [a for _, a in alerts])
         )

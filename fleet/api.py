@@ -1,0 +1,463 @@
+"""The Python API: one method for each command, with its flags as keyword arguments."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar, Unpack, cast, overload
+
+from fleet.arguments import (
+    ItemOptions,
+    LogOptions,
+    Names,
+    Pairs,
+    Paths,
+    SeedOptions,
+    in_range,
+    one_of,
+    pairs,
+    seed_input,
+    texts,
+)
+from fleet.context import Context
+from fleet.crawls.clearing import ALL_PARTS, DEFAULT_PARTS, Reset
+from fleet.crawls.exporter import Exported, Request
+from fleet.crawls.seeding import Seeded
+from fleet.crawls.starting import StartOptions
+from fleet.crawls.watcher import Waited
+from fleet.doctor import Diagnosis, doctor
+from fleet.egg import Egg
+from fleet.errors import Exit, UsageError
+from fleet.export import Batch
+from fleet.inventory import find_inventory, load_inventory
+from fleet.inventory.load import MAX_WORKERS
+from fleet.jobs.logs.errors import ErrorGroup
+from fleet.jobs.logs.records import LEVELS, Filter, Record
+from fleet.jobs.logs.selection import Query, Selection
+from fleet.jobs.rollout import RestartOptions
+from fleet.jobs.stopping import FORCE_SECONDS, STOP_SECONDS
+from fleet.listener import Agreeing, Listener
+from fleet.operations.deploy import Deployed, deploy, package, preview_deploy
+from fleet.operations.failed import Failed, failed
+from fleet.operations.forget import Forgotten, forget
+from fleet.operations.items import export, stream
+from fleet.operations.jobs import Jobs, list_jobs
+from fleet.operations.logs import Logs, read_errors, read_records
+from fleet.operations.queue import QueueReport, look_at_queue
+from fleet.operations.releases import ReleaseList, list_releases
+from fleet.operations.reset import reset
+from fleet.operations.restart import Restarted, restart
+from fleet.operations.retry import Retried, retry
+from fleet.operations.rollback import rollback
+from fleet.operations.schedules import ScheduleList, list_schedules
+from fleet.operations.seed import SeedPreview, seed
+from fleet.operations.start import Started, StartedAndWaited, start
+from fleet.operations.status import Status, status, watch
+from fleet.operations.stop import Stopped, stop
+from fleet.operations.throttle import Throttled, throttle
+from fleet.operations.undeploy import Undeployed, undeploy
+from fleet.operations.wait import wait
+from fleet.seeds import read_seeds
+from fleet.store.crawl.seeding import MAX_PRIORITY
+
+F = TypeVar("F", bound=Callable[..., Any])
+File = str | os.PathLike[str]
+Output = File | Callable[[Batch], None]
+
+
+def _command(method: F) -> F:
+    """Turns Redis's errors into FleetErrors."""
+
+    @functools.wraps(method)
+    def run(self: Context, *args: Any, **options: Any) -> Any:
+        with self.explaining_redis():
+            return method(self, *args, **options)
+
+    return cast(F, run)
+
+
+class Fleet(Context):
+    """A project on its hosts. No method prints or prompts, and each raises only FleetError.
+
+    As on the command line, a host that fails is part of the result. `result.check()` raises.
+    """
+
+    @classmethod
+    def load(cls, inventory: File | None = None, *, listener: Listener | None = None) -> Self:
+        """Read an inventory: this one, or FLEET_INVENTORY, or the nearest inventory.toml."""
+        loaded = load_inventory(find_inventory(None if inventory is None else Path(inventory)))
+        return cls(loaded, loaded.hosts, listener or Listener())
+
+    def select(self, hosts: Names = (), groups: Names = ()) -> Self:
+        """The same fleet with only these hosts and groups chosen."""
+        hosts, groups = texts(hosts), texts(groups)
+        return (
+            replace(self, hosts=self.inventory.select(hosts, groups)) if hosts or groups else self
+        )
+
+    def package(self, *, egg: File | None = None, include_dependencies: bool = False) -> Egg:
+        """Build the egg that `deploy` would upload."""
+        return package(self, Path(egg) if egg else None, include_dependencies=include_dependencies)
+
+    @_command
+    def deploy(
+        self,
+        *,
+        dry_run: bool = False,
+        egg: Egg | File | None = None,
+        include_dependencies: bool = False,
+        hosts: Names = (),
+        groups: Names = (),
+    ) -> Deployed:
+        """Build the project once, upload it to every host, and make it the current release."""
+        fleet = self.select(hosts, groups)
+        if not isinstance(egg, Egg):
+            egg = self.package(egg=egg, include_dependencies=include_dependencies)
+        return preview_deploy(fleet, egg) if dry_run else deploy(fleet, egg)
+
+    @_command
+    def start(
+        self,
+        spider: str,
+        *,
+        workers_per_host: int | None = None,
+        args: Pairs = None,
+        settings: Pairs = None,
+        fresh: bool = False,
+        close_when_done: bool = False,
+        max_pages: int | None = None,
+        wait: bool = False,
+        timeout: float | None = None,
+        priority: int | None = None,
+        hosts: Names = (),
+        groups: Names = (),
+        urls: Names = (),
+        files: Paths = (),
+        format: str | None = None,
+        encoding: str | None = None,
+        column: str | int | None = None,
+        meta: Pairs = None,
+        meta_columns: Names = (),
+        columns_to_meta: bool = False,
+        raw: bool = False,
+        skip_invalid: bool = False,
+    ) -> Started:
+        """Add start URLs and start workers on every host. With `wait`, the result has `wait`."""
+        in_range(0, MAX_WORKERS, workers_per_host=workers_per_host)
+        in_range(1, max_pages=max_pages)
+        in_range(0, timeout=timeout, whole=False)
+        in_range(-MAX_PRIORITY, MAX_PRIORITY, priority=priority)
+        if timeout is not None and not wait:
+            raise UsageError("--timeout is how long --wait waits.", "Add --wait.")
+        given = seed_input(
+            urls,
+            files,
+            format,
+            encoding,
+            column,
+            meta,
+            meta_columns,
+            columns_to_meta,
+            raw,
+            skip_invalid,
+        )
+        options = StartOptions(
+            **vars(given),
+            priority=priority,
+            workers_per_host=workers_per_host,
+            args=pairs(args),
+            settings=pairs(settings),
+            fresh=fresh,
+            close_when_done=close_when_done,
+            max_pages=max_pages,
+        )
+        started = start(self.select(hosts, groups), spider, options)
+        if not wait or started.exit is Exit.FAILED:
+            return started
+        return StartedAndWaited(**vars(started), wait=self.wait(spider, timeout=timeout))
+
+    @_command
+    def status(self, spider: str | None = None, *, hosts: Names = (), groups: Names = ()) -> Status:
+        """Hosts, workers, queues and items, of one spider or of all."""
+        return status(self.select(hosts, groups), spider)
+
+    def watch(
+        self,
+        spider: str | None = None,
+        *,
+        interval: float = 1,
+        hosts: Names = (),
+        groups: Names = (),
+    ) -> Iterator[Status]:
+        """A status every `interval` seconds, without end."""
+        in_range(0.1, interval=interval, whole=False)
+        return watch(self.select(hosts, groups), spider, interval)
+
+    @_command
+    def wait(self, spider: str, *, timeout: float | None = None) -> Waited:
+        """Wait until the crawl is done. The result's `outcome` says whether it is."""
+        in_range(0, timeout=timeout, whole=False)
+        return wait(self, spider, timeout)
+
+    @_command
+    def throttle(
+        self,
+        spider: str,
+        rate: float | str | None = None,
+        *,
+        domain: str | None = None,
+        reset: bool = False,
+    ) -> Throttled:
+        """Limit each site to `rate` requests a second. Without a rate, only return the limits."""
+        return throttle(self, spider, None if rate is None else str(rate), domain, reset=reset)
+
+    @_command
+    def stop(
+        self,
+        spider: str | None = None,
+        *,
+        timeout: float | None = None,
+        job: str | None = None,
+        force: bool = False,
+        yes: bool = False,
+        hosts: Names = (),
+        groups: Names = (),
+    ) -> Stopped:
+        """Stop one spider's workers or all of them, and keep the crawl."""
+        in_range(0, timeout=timeout, whole=False)
+        if timeout is None:
+            timeout = FORCE_SECONDS if force else STOP_SECONDS
+        return stop(
+            self.select(hosts, groups)._agreeing(yes), spider, timeout, job=job, force=force
+        )
+
+    @overload
+    def seed(
+        self, spider: str, *, dry_run: Literal[True], **options: Unpack[SeedOptions]
+    ) -> SeedPreview: ...
+    @overload
+    def seed(
+        self, spider: str, *, dry_run: Literal[False] = False, **options: Unpack[SeedOptions]
+    ) -> Seeded: ...
+    @_command
+    def seed(
+        self,
+        spider: str,
+        *,
+        args: Pairs = None,
+        priority: int | None = None,
+        offset: int = 0,
+        dry_run: bool = False,
+        hosts: Names = (),
+        groups: Names = (),
+        urls: Names = (),
+        files: Paths = (),
+        format: str | None = None,
+        encoding: str | None = None,
+        column: str | int | None = None,
+        meta: Pairs = None,
+        meta_columns: Names = (),
+        columns_to_meta: bool = False,
+        raw: bool = False,
+        skip_invalid: bool = False,
+    ) -> Seeded | SeedPreview:
+        """Add start URLs, whether or not workers run. A dry run returns them instead."""
+        in_range(-MAX_PRIORITY, MAX_PRIORITY, priority=priority)
+        in_range(0, offset=offset)
+        fleet = self.select(hosts, groups)
+        given = seed_input(
+            urls,
+            files,
+            format,
+            encoding,
+            column,
+            meta,
+            meta_columns,
+            columns_to_meta,
+            raw,
+            skip_invalid,
+        )
+        if dry_run:
+            return SeedPreview(self, given)
+        with read_seeds(given, self.operator) as spool:
+            return seed(fleet, spider, spool, args=pairs(args), priority=priority, offset=offset)
+
+    @overload
+    def items(self, spider: str, *, output: Output, **options: Unpack[ItemOptions]) -> Exported: ...
+    @overload
+    def items(self, spider: str, **options: Unpack[ItemOptions]) -> Iterator[dict[str, Any]]: ...
+    @_command
+    def items(
+        self,
+        spider: str,
+        *,
+        output: Output | None = None,
+        limit: int | None = None,
+        latest: int | None = None,
+        drain: bool = False,
+        follow: bool = False,
+        fields: Names = (),
+        key: str | None = None,
+        table: str | None = None,
+        overwrite: bool = False,
+        append: bool = False,
+        yes: bool = False,
+    ) -> Exported | Iterator[dict[str, Any]]:
+        """Stream the items as dicts, or export them to `output`: a file or a database's URL."""
+        in_range(1, limit=limit, latest=latest)
+        to = output if callable(output) else os.fspath(output or "")
+        fields = tuple(dict.fromkeys(texts(fields)))
+        request = Request(
+            spider, to, latest, limit, fields, key, table, drain, follow, overwrite, append
+        )
+        return (stream if output is None else export)(self._agreeing(yes), request)
+
+    @_command
+    def jobs(
+        self, spider: str | None = None, *, limit: int = 20, hosts: Names = (), groups: Names = ()
+    ) -> Jobs:
+        """The pending and running jobs, and how the latest `limit` ended."""
+        in_range(0, limit=limit)
+        return list_jobs(self.select(hosts, groups), spider, limit)
+
+    @overload
+    def logs(
+        self, spider: str | None = None, *, errors: Literal[True], **options: Unpack[LogOptions]
+    ) -> Logs[ErrorGroup]: ...
+    @overload
+    def logs(
+        self,
+        spider: str | None = None,
+        *,
+        errors: Literal[False] = False,
+        **options: Unpack[LogOptions],
+    ) -> Logs[Record]: ...
+    @_command
+    def logs(
+        self,
+        spider: str | None = None,
+        *,
+        lines: int = 50,
+        follow: bool = False,
+        level: str | None = None,
+        grep: str | None = None,
+        job: str | None = None,
+        all: bool = False,
+        errors: bool = False,
+        scan_mb: int = 16,
+        hosts: Names = (),
+        groups: Names = (),
+    ) -> Logs[Record] | Logs[ErrorGroup]:
+        """The workers' log records merged by time, or with `errors` grouped by kind."""
+        level = level.upper() if level else "ERROR" if errors else None
+        one_of(LEVELS, level=level)
+        in_range(0, lines=lines)
+        in_range(1, scan_mb=scan_mb)
+        if errors and follow:
+            raise UsageError("--errors can't be followed.", "Use `fleet logs -f --level error`.")
+        query = Query(spider, job, all, Filter.parse(level, grep), scan_mb * 1_000_000)
+        selection = Selection(self.select(hosts, groups), query)
+        if errors:
+            return Logs(selection, read_errors(selection, lines))
+        return Logs(selection, read_records(selection, lines, follow=follow))
+
+    @_command
+    def failed(self, spider: str, *, reason: str | None = None, limit: int | None = None) -> Failed:
+        """The failed seeds and requests, by reason."""
+        in_range(0, limit=limit)
+        return failed(self, spider, reason, limit)
+
+    @_command
+    def retry(self, spider: str, *, reason: str | None = None) -> Retried:
+        """Put failed seeds and requests back in the queue."""
+        return retry(self, spider, reason)
+
+    @_command
+    def queue(self, spider: str, *, limit: int = 10, sample: int = 1000) -> QueueReport:
+        """The next requests, the top domains and each key's memory."""
+        in_range(0, 1000, limit=limit)
+        in_range(1, 10_000, sample=sample)
+        return look_at_queue(self, spider, limit, sample)
+
+    @_command
+    def forget(self, spider: str, urls: Names) -> Forgotten:
+        """Remove URLs from the dupefilter, so that they can be crawled again."""
+        return forget(self, spider, texts(urls))
+
+    @_command
+    def reset(
+        self,
+        spider: str,
+        *,
+        seeds: bool = False,
+        queue: bool = False,
+        dupefilter: bool = False,
+        failed: bool = False,
+        items: bool = False,
+        all: bool = False,
+        ignore_unreachable: bool = False,
+        yes: bool = False,
+    ) -> Reset:
+        """Clear the parts that are named, or else everything but the items. It needs `yes`."""
+        named = zip(ALL_PARTS, (seeds, queue, dupefilter, failed, items), strict=True)
+        parts = [part for part, is_named in named if is_named or all] or DEFAULT_PARTS
+        return reset(self._agreeing(yes), spider, parts, ignore_unreachable=ignore_unreachable)
+
+    @_command
+    def releases(self, *, hosts: Names = (), groups: Names = ()) -> ReleaseList:
+        """The releases, newest first, and which hosts have each."""
+        return list_releases(self.select(hosts, groups))
+
+    @_command
+    def restart(
+        self,
+        spider: str,
+        *,
+        args: Pairs = None,
+        settings: Pairs = None,
+        batch: int | None = None,
+        observe: float = RestartOptions.observe,
+        timeout: float = STOP_SECONDS,
+        force: bool = False,
+        all: bool = False,
+        hosts: Names = (),
+        groups: Names = (),
+    ) -> Restarted:
+        """Move running workers to the current release, a few hosts at a time."""
+        in_range(1, batch=batch)
+        in_range(0, observe=observe, timeout=timeout, whole=False)
+        options = RestartOptions(pairs(args), pairs(settings), batch, observe, timeout, force, all)
+        return restart(self.select(hosts, groups), spider, options)
+
+    @_command
+    def rollback(
+        self, release: str | None = None, *, hosts: Names = (), groups: Names = ()
+    ) -> Deployed:
+        """Make a release current, or else the one that the current one replaced."""
+        return rollback(self.select(hosts, groups), release)
+
+    @_command
+    def undeploy(self, *, yes: bool = False, hosts: Names = (), groups: Names = ()) -> Undeployed:
+        """Remove the project from hosts. It needs `yes`."""
+        return undeploy(self.select(hosts, groups)._agreeing(yes))
+
+    @_command
+    def schedules(self) -> ScheduleList:
+        """Each schedule's last and next run."""
+        return list_schedules(self)
+
+    @_command
+    def doctor(
+        self,
+        spider: str | None = None,
+        *,
+        no_probe: bool = False,
+        hosts: Names = (),
+        groups: Names = (),
+    ) -> Diagnosis:
+        """Check the hosts, Redis and the crawls."""
+        return doctor(self.select(hosts, groups), spider, probe=not no_probe)
+
+    def _agreeing(self, yes: bool) -> Self:
+        return replace(self, operator=Agreeing(self.operator)) if yes else self

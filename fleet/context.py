@@ -1,0 +1,109 @@
+"""What every operation works with: the inventory, the chosen hosts, Redis and a listener."""
+
+import getpass
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from redis import RedisError
+
+from fleet.errors import FleetError, LockedError, StoreError, UsageError, suggest
+from fleet.inventory import Host, Inventory
+from fleet.listener import Listener
+from fleet.redis_access import explain_error, topology_of, url_of
+from fleet.scrapyd import Scrapyd
+from fleet.store import NewerFormatError, Store
+from fleet.store.lock import EXPIRY_SECONDS, Lock
+from fleet.store.project.releases import Release
+
+# Long enough for someone else's whole start or deploy.
+LOCK_WAIT_SECONDS = 60
+# Long enough for a dead holder's lock to expire, or for a `stop` that is just ending.
+SHORT_LOCK_WAIT_SECONDS = EXPIRY_SECONDS + 2
+
+
+@dataclass(frozen=True)
+class Context:
+    """`held` is the project's lock, for a caller that runs several operations under it."""
+
+    inventory: Inventory
+    hosts: tuple[Host, ...]
+    operator: Listener = field(default_factory=Listener)
+    held: Lock | None = None
+
+    @cached_property
+    def store(self) -> Store:
+        server, project = self.inventory.redis, self.inventory.project.name
+        try:
+            return Store.open(url_of(server), project, server.timeout, topology_of(server))
+        except NewerFormatError as error:
+            raise FleetError(str(error), "Upgrade fleet.") from None
+
+    @cached_property
+    def apis(self) -> dict[str, Scrapyd]:
+        inventory = self.inventory
+        return {host.name: Scrapyd(host, inventory.project.name) for host in inventory.hosts}
+
+    @property
+    def narrowed(self) -> bool:
+        """Whether only some of the inventory's hosts are chosen."""
+        return self.hosts != self.inventory.hosts
+
+    def release_with(self, spider: str) -> Release:
+        """The current release, which must have this spider."""
+        release = self.store.releases.current()
+        if release is None:
+            project = self.inventory.project.name
+            raise FleetError(f"There is no release of {project} yet.", "Run `fleet deploy` first.")
+        if spider not in release.spiders:
+            raise UsageError(
+                f"Release {release.name} has no spider '{spider}'.",
+                suggest(spider, release.spiders),
+            )
+        return release
+
+    @contextmanager
+    def locked(self, command: str, patience: float = 0) -> Iterator[Lock]:
+        """Hold the project's lock, waiting up to `patience` seconds for it."""
+        if self.held:
+            yield self.held
+            return
+        since = time.strftime("%H:%M:%S %Z")
+        lock = self.store.lock(f"{whoami()} (pid {os.getpid()}, `fleet {command}` since {since})")
+        deadline = time.monotonic() + patience
+        while holder := lock.acquire():
+            if time.monotonic() >= deadline:
+                raise LockedError(
+                    f"The project is locked by {holder}.",
+                    f"Try again later. If its holder dies, it expires in {EXPIRY_SECONDS} s.",
+                )
+            self.operator.progress(f"Waiting for {holder}")
+            time.sleep(0.2)
+        try:
+            self.store.mark_format()
+            yield lock
+        finally:
+            lock.release()
+
+    def explain(self, error: RedisError) -> StoreError:
+        said = self.inventory.redact(str(error)).rstrip(".")
+        return explain_error(self.inventory.redis, error, said)
+
+    @contextmanager
+    def explaining_redis(self) -> Iterator[None]:
+        try:
+            yield
+        except RedisError as error:
+            raise self.explain(error) from None
+
+
+def whoami() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        user = "someone"
+    return f"{user}@{socket.gethostname()}"

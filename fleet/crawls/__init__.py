@@ -1,0 +1,1 @@
+"""One spider's crawl: its keys, seeds, queue, failures, items and state."""

@@ -1,0 +1,220 @@
+"""One spider's crawl: its keys, its guarantees, its desired state and its workers."""
+
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, Self
+
+from redis import ResponseError
+
+from fleet.context import Context
+from fleet.crawls.workers import Worker
+from fleet.errors import UsageError
+from fleet.inventory import Host, Spider
+from fleet.specs import inputs_of, spec_for
+from fleet.store.crawl.peek import KeySize
+from fleet.store.crawl.records import Counts, CrawlRecords
+from fleet.store.project.jobs import JobSpec
+from fleet.store.project.spiders import DesiredState, Keys, SpiderInfo
+
+if TYPE_CHECKING:
+    from fleet.crawls.snapshot import Snapshot
+
+CrawlState = Literal["crawling", "stalled", "paused", "done", "idle", "unknown"]
+
+
+@dataclass(frozen=True)
+class Crawl:
+    """A crawl as one snapshot saw it. `info` is None until the spider has been built on a host."""
+
+    snapshot: "Snapshot"
+    name: str
+    info: SpiderInfo | None
+    desired: DesiredState
+
+    @property
+    def fleet(self) -> Context:
+        return self.snapshot.fleet
+
+    @property
+    def config(self) -> Spider:
+        """The spider's table in the inventory."""
+        return self.fleet.inventory.spider(self.name)
+
+    @property
+    def release(self) -> str:
+        return (self.snapshot.release or self.fleet.release_with(self.name)).name
+
+    @property
+    def is_deployed(self) -> bool:
+        return self.snapshot.release is not None and self.name in self.snapshot.release.spiders
+
+    def refreshed(self) -> Self:
+        """With the spider info and the counts that Redis has now."""
+        return replace(self, info=self.fleet.store.spiders.infos().get(self.name))
+
+    # Keys
+
+    @cached_property
+    def records(self) -> CrawlRecords:
+        """Under the keys in the spider info, or else the inventory, or else the default names."""
+        named = self._keys_in_inventory
+        weak, strong = (named, self.info.keys) if self.info else (Keys.default(self.name), named)
+        keys = replace(weak, **{role: key for role, key in vars(strong).items() if key})
+        return self.fleet.store.crawl(self.name, keys)
+
+    @property
+    def keys(self) -> Keys:
+        return self.records.keys
+
+    @property
+    def keys_guessed(self) -> bool:
+        return self.info is None and replace(self._keys_in_inventory, start_type=None) == Keys()
+
+    @property
+    def _keys_in_inventory(self) -> Keys:
+        config = self.config
+        return Keys(
+            start=config.start_key,
+            start_type=config.start_key_type,
+            queue=config.queue_key,
+            dupefilter=config.dupefilter_key,
+            items=config.items_key,
+        )
+
+    @property
+    def inputs(self) -> str:
+        """A hash of the code, arguments and settings that a new worker would have."""
+        return inputs_of(self.fleet.inventory, self.name, self.release, self.desired)
+
+    @property
+    def has_current_info(self) -> bool:
+        return self.info is not None and self.info.inputs == self.inputs
+
+    # Guarantees
+
+    @property
+    def has_leases(self) -> bool:
+        """Whether the worker runtime runs it, on which every guarantee rests."""
+        return self.info is not None and self.info.leases
+
+    def holds_leases(self, worker: Worker) -> bool:
+        if worker.heartbeat and worker.heartbeat.phase != "starting":
+            return worker.heartbeat.leases
+        return self.has_leases and not worker.foreign
+
+    # Workers
+
+    @cached_property
+    def workers(self) -> list[Worker]:
+        return self.snapshot.workers_of(self.name)
+
+    @property
+    def started_workers(self) -> list[Worker]:
+        return [worker for worker in self.workers if worker.state != "pending"]
+
+    def workers_on(self, host: Host) -> list[Worker]:
+        return [worker for worker in self.workers if worker.host == host.name]
+
+    @property
+    def fit_hosts(self) -> list[Host]:
+        """The chosen hosts that answer and have the release."""
+        return [h for h in self.fleet.hosts if not self.snapshot.why_unfit(h, self.release)]
+
+    def wanted_on(self, host: Host) -> int:
+        return self.desired.workers.get(host.name, host.workers)
+
+    def spec_for(self, host: Host, release: str | None = None) -> JobSpec:
+        release = release or self.release
+        return spec_for(self.fleet.inventory, host, self.name, release, self.desired)
+
+    def save_desired(self) -> None:
+        self.fleet.store.spiders.save_desired_state(self.name, self.desired)
+
+    def latest_desired(self) -> DesiredState:
+        """`stop` does not wait long for the lock, so it can change this under any command."""
+        return self.fleet.store.spiders.desired_states().get(self.name, self.desired)
+
+    def want_no_workers_on(self, hosts: Collection[str | None]) -> None:
+        desired = self.latest_desired()
+        left = [host for host in desired.started_hosts if host not in hosts]
+        if left != desired.started_hosts:
+            with suppress(ResponseError):  # A full Redis must not keep workers from stopping.
+                replace(self, desired=replace(desired, started_hosts=left)).save_desired()
+
+    def hand_back(self, jobs: Collection[str]) -> None:
+        """Put the work that these ended jobs held back in the queue."""
+        if jobs and self.info:
+            holders = self.records.lease_deadlines()
+            self.records.hand_back([holder for holder in holders if _job_of(holder) in jobs])
+
+    def recover_work(self, ended: Collection[str] = ()) -> None:
+        """Hand back the work of every dead worker now, without waiting for its lease to expire."""
+        if self.info is None:
+            return
+        store, deadlines = self.fleet.store, self.records.lease_deadlines()
+        alive = {worker.job for worker in self.workers} - set(ended)
+        records, answering = store.jobs.get(map(_job_of, deadlines)), self.snapshot.answering
+        # A host that answered has listed every live job of its own.
+        unlisted = {j for j, r in records.items() if r.spec and r.spec.host in answering}
+        gone, now = {*ended, *unlisted}, store.now()
+        dead = [h for h, deadline in deadlines.items() if _job_of(h) in gone or deadline < now]
+        self.records.hand_back([holder for holder in dead if _job_of(holder) not in alive])
+
+    # State
+
+    @cached_property
+    def counts(self) -> Counts:
+        """Read from Redis when first asked for."""
+        return self.records.measure()
+
+    def entries_in(self, size: KeySize) -> int | None:
+        """Redis sees a Bloom filter as one string, but the filter counts its own entries."""
+        is_bloom = size.key == self.keys.dupefilter and self.counts.dupefilter_shape.kind == "bloom"
+        return self.counts.dupefilter if is_bloom else size.entries
+
+    @property
+    def has_work(self) -> bool:
+        must_begin = self.info is not None and self.info.starts_once and not self.counts.has_begun
+        return self.counts.remaining > 0 or must_begin
+
+    def state(self, among: Iterable[Worker] | None = None) -> CrawlState:
+        """Going by all of its workers, or only by those given."""
+        counts, workers = self.counts, list(self.workers if among is None else among)
+        if self.has_work:
+            if not workers:
+                return "paused"
+            return "stalled" if all(map(self._is_stuck, workers)) else "crawling"
+        is_unclear = counts.wrong_types or counts.has_saved_frontier
+        if is_unclear or not all(map(self.holds_leases, workers)):
+            return "unknown"
+        # Items outlive a reset, so they are a sign of a crawl only where there is no other.
+        items = None if self.has_leases else counts.items
+        if not (counts.finished or counts.dupefilter or counts.failed or items):
+            return "idle"
+        return "crawling" if workers and counts.is_anyone_busy else "done"
+
+    def _is_stuck(self, worker: Worker) -> bool:
+        if (beat := worker.heartbeat) is None:
+            return False
+        is_quiet = beat.quiet_seconds > self.config.stall_after
+        return is_quiet or bool(beat.waiting_for) or not worker.beating
+
+
+def _job_of(holder: str) -> str:
+    """Where processes can share a job id, each adds a suffix to hold a lease of its own."""
+    return holder.partition("~")[0]
+
+
+def refuse_wrong_types(counts: Counts) -> None:
+    for wrong in counts.wrong_types:
+        raise wrong_type_error(wrong.key, wrong.found, wrong.expected)
+
+
+def wrong_type_error(key: str, found: str | None, expected: str) -> UsageError:
+    return UsageError(
+        f"The Redis key {key} is a {found}, and the spider needs a {expected} there. "
+        "Nothing was written.",
+        "Rename or delete that key, or change the spider's settings to match it.",
+    )

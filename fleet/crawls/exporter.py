@@ -1,0 +1,186 @@
+"""Move a spider's items to a destination, a batch at a time."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import partial
+
+from fleet.context import Context
+from fleet.crawls.items import Copy, Drain, Retrying, drain_lock
+from fleet.crawls.watcher import BackgroundWatcher
+from fleet.errors import Exit, FleetError, UsageError
+from fleet.export import Batch, Destination, Entries, File, Options, Stream, destination_for
+from fleet.results import Result
+from fleet.store.crawl.items import ItemList
+
+_POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Request:
+    """`output` is a file, a URL, or a function to call with each batch.
+
+    `latest` starts that many items from the end, and `limit` stops after that many.
+    """
+
+    spider: str
+    output: str | Callable[[Batch], None]
+    latest: int | None = None
+    limit: int | None = None
+    fields: tuple[str, ...] = ()
+    key: str | None = None
+    table: str | None = None
+    drain: bool = False
+    follow: bool = False
+    overwrite: bool = False
+    append: bool = False
+
+
+@dataclass
+class Exported(Result):
+    """`items` were read, and `repeats` of them had a key that came before."""
+
+    spider: str
+    destination: str
+    drained: bool
+    items: int = 0
+    repeats: int = 0
+    in_redis: int = 0
+    interrupted: bool = False
+
+    @property
+    def exit(self) -> Exit:
+        return Exit.INTERRUPTED if self.interrupted else Exit.OK
+
+    def _errors(self) -> Iterator[FleetError]:
+        yield FleetError("The export was interrupted.", "Run it again to go on.")
+
+
+class Exporter:
+    def __init__(self, fleet: Context, request: Request, items: ItemList) -> None:
+        self._fleet = fleet
+        self._request = request
+        self._items = items
+        self._retrying = Retrying(fleet, endless=request.follow)
+        self._to = self._destination()
+        if request.table is not None and isinstance(self._to, File | Stream):
+            raise UsageError(
+                f"--table is for databases, and these items would go to {self._to.name}.",
+                "Leave it out, or give -o a database's URL or a .db file.",
+            )
+        self.result = Exported(request.spider, self._to.name, request.drain)
+        self._unseen = {*request.fields, *filter(None, [request.key])}
+
+    def batches(self) -> Iterator[None]:
+        """Move the items, pausing after each batch."""
+        fleet, request, items = self._fleet, self._request, self._items
+        with ExitStack() as stack:
+            # The lock, then the destination, then a batch: each fences off earlier drains.
+            lock = stack.enter_context(drain_lock(fleet, items)) if request.drain else None
+            stack.enter_context(self._to.opened())
+            if staged := items.count_staged():
+                verb = "Finishing" if lock else "Including"
+                fleet.operator.tell(f"{verb} {staged:,} items that a drain had set aside.")
+            count = items.count()
+            start = 0 if request.latest is None else max(0, count - request.latest)
+            if lock:
+                yield from self._pump(Drain(fleet, items, self._retrying, lock, self._to), count)
+            else:
+                yield from self._pump(Copy(items, self._retrying, start), count - start)
+        self.result.in_redis = items.count()
+
+    def _pump(self, source: Copy | Drain, present: int) -> Iterator[None]:
+        request, result = self._request, self.result
+        goal = min(request.limit or sys.maxsize, sys.maxsize if request.follow else present)
+        watcher = BackgroundWatcher(self._fleet, request.spider)
+        is_last_round = not request.follow
+        try:
+            while result.items < goal:
+                if not isinstance(self._to, Stream):
+                    activity = f"{'Draining' if request.drain else 'Exporting'} {self._items.key}"
+                    total = None if request.follow else goal
+                    self._fleet.operator.progress(activity, result.items, total)
+                moved = source.feed(goal - result.items, self._write)
+                result.items += moved
+                yield
+                if not moved:
+                    if is_last_round:
+                        break
+                    is_last_round = watcher.is_over()
+                    time.sleep(_POLL_SECONDS)
+        except KeyboardInterrupt:
+            if not (request.follow or request.drain):
+                raise
+            result.interrupted = True
+
+    def _write(self, id: str, entries: list[bytes]) -> None:
+        batch: Batch = Entries(id, entries)
+        if self._unseen:
+            self._warn_of_unseen(batch)
+        if self._request.fields:
+            batch = batch.with_fields(self._request.fields)
+        self.result.repeats += self._to.write(batch)
+
+    def _warn_of_unseen(self, first: Batch) -> None:
+        """A drain removes the fields that were not picked, so a misspelling needs consent."""
+        present = set().union(*first.records)
+        unseen, self._unseen = self._unseen - present, set()
+        if not unseen:
+            return
+        message = f"The first {len(first):,} items have no {' or '.join(sorted(unseen))}."
+        fields = self._request.fields
+        discarded = present.difference(fields) if self._request.drain and fields else ()
+        alike = {match for name in unseen for match in _alike(name, discarded)}
+        if self._request.drain and fields and present.isdisjoint(fields):
+            self._fleet.operator.confirm(f"{message} Draining them would keep nothing.")
+        elif alike:
+            lost = " and ".join(sorted(alike))
+            self._fleet.operator.confirm(f"{message} Draining would discard their {lost} for good.")
+        else:
+            self._fleet.operator.warn(message)
+
+    def _destination(self) -> Destination:
+        request = self._request
+        if not isinstance(request.output, str):
+            return Stream(request.output, request.key)
+        options = Options(
+            source=self._items.source,
+            table=request.table or request.spider,
+            consent=partial(_consent, self._fleet),
+            fields=request.fields,
+            key=request.key,
+            drain=request.drain,
+            follow=request.follow,
+            overwrite=request.overwrite,
+            append=request.append,
+        )
+        return destination_for(request.output, options)
+
+
+def _alike(name: str, names: Iterable[str]) -> list[str]:
+    folded = {other.casefold(): other for other in names}
+    return [folded[match] for match in get_close_matches(name.casefold(), folded, n=1)]
+
+
+def _consent(fleet: Context, question: str, flags: str) -> None:
+    try:
+        fleet.operator.confirm(question)
+    except UsageError as refusal:
+        raise UsageError(refusal.cause, f"Choose another destination, or pass {flags}.") from None
+
+
+def refuse_contradictions(request: Request) -> None:
+    if request.drain and not isinstance(request.output, str):
+        raise UsageError(
+            "--drain needs -o: a pipe can't confirm that items are safely stored.",
+            f"For example: fleet items {request.spider} --drain -o items.jsonl",
+        )
+    if request.overwrite and (request.drain or request.append):
+        raise UsageError(
+            "--overwrite can't go with --drain or --append, which add to a file.", "Leave it out."
+        )
+    if request.key and request.fields and request.key not in request.fields:
+        raise UsageError(f"--key {request.key} is not among --fields.", "Add it to them.")

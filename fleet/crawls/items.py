@@ -1,0 +1,151 @@
+"""Where an export's batches come from: a copy leaves them in Redis, and a drain takes them out."""
+
+import os
+import re
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import TypeVar
+
+import psutil
+import redis
+
+from fleet.context import Context, whoami
+from fleet.crawls.crawl import Crawl, refuse_wrong_types
+from fleet.errors import FleetError, LockedError, UsageError
+from fleet.export import Destination
+from fleet.fanout import in_background
+from fleet.store.crawl.items import Cursor, DrainLock, ItemList, LockLostError, Staged
+from fleet.store.lock import EXPIRY_SECONDS
+from fleet.store.project.spiders import Keys
+
+T = TypeVar("T")
+Write = Callable[[str, list[bytes]], None]
+
+_RETRY_SECONDS = 0.25
+_OUTAGE_SECONDS = 10
+
+
+def item_list(crawl: Crawl, *, may_guess: bool) -> ItemList:
+    spider, store = crawl.name, crawl.fleet.store
+    key = crawl.keys.items if crawl.info or crawl.config.items_key else None
+    if key is None:
+        key = store.names.spider_key(f"{spider}:items", spider)
+        if not may_guess:
+            raise UsageError(
+                f"{spider} has not reported a key for its items, and a drain does not guess.",
+                f'Name it in the inventory: items_key = "{key}" under [spiders.{spider}].',
+            )
+        crawl.fleet.operator.tell(f"{spider} has not reported a key for its items: assuming {key}.")
+    refuse_wrong_types(store.crawl(spider, Keys(items=key)).measure())
+    return crawl.records.item_list(key)
+
+
+class Retrying:
+    """Repeats a call through an outage of Redis: for a while, or without end when following."""
+
+    def __init__(self, fleet: Context, *, endless: bool) -> None:
+        self._operator = fleet.operator
+        self._endless = endless
+
+    def __call__(self, call: Callable[[], T]) -> T:
+        deadline = time.monotonic() + _OUTAGE_SECONDS
+        while True:
+            try:
+                return call()
+            except (redis.ConnectionError, redis.TimeoutError) as error:
+                is_late = not self._endless and time.monotonic() > deadline
+                if is_late or isinstance(error, redis.AuthenticationError):
+                    raise
+                self._operator.progress("Waiting for Redis")
+                time.sleep(_RETRY_SECONDS)
+
+
+class Copy:
+    def __init__(self, items: ItemList, retrying: Retrying, start: int) -> None:
+        self._items = items
+        self._retrying = retrying
+        self._cursor = Cursor(start)
+        self._ahead: Future[tuple[list[bytes], Cursor]] | None = None
+
+    def feed(self, limit: int, write: Write) -> int:
+        """Pass on the next batch, and return its size."""
+        entries, self._cursor = self._ahead.result() if self._ahead else self._read(limit)
+        remaining = limit - len(entries)
+        # Redis gathers the next batch while this one is written.
+        self._ahead = in_background(self._read, remaining) if entries and remaining else None
+        if entries:
+            write(secrets.token_hex(16), entries)
+        return len(entries)
+
+    def _read(self, limit: int) -> tuple[list[bytes], Cursor]:
+        return self._retrying(lambda: self._items.read(self._cursor, limit))
+
+
+class Drain:
+    def __init__(
+        self, fleet: Context, items: ItemList, retrying: Retrying, lock: DrainLock, to: Destination
+    ) -> None:
+        self._operator = fleet.operator
+        self._items = items
+        self._retrying = retrying
+        self._lock = lock
+        self._to = to
+
+    def feed(self, limit: int, write: Write) -> int:
+        """Pass on the next batch, drop it from Redis once it is written, and return its size."""
+        items, to = self._items, self._to
+        try:
+            batch = self._retrying(lambda: items.stage(self._lock, to.id, to.name, limit))
+        except LockLostError:
+            raise FleetError(
+                "Another drain took over while this one was held up.", "No item was lost."
+            ) from None
+        if batch is None:
+            return 0
+        if batch.destination != to.id:
+            self._redirect(batch)
+        write(batch.id, batch.entries)
+        self._retrying(lambda: items.release(batch))
+        return len(batch.entries)
+
+    def _redirect(self, batch: Staged) -> None:
+        other = batch.destination_name
+        if other == self._to.name:
+            other, advice = f"an earlier or different {other}", ""
+        else:
+            advice = " Draining to there again would settle that."
+        self._operator.confirm(
+            f"An interrupted drain was writing {len(batch.entries):,} items to {other}. "
+            f"If they are written here, they may be in both.{advice}"
+        )
+        self._retrying(lambda: self._items.redirect(batch, self._to.id, self._to.name))
+
+
+@contextmanager
+def drain_lock(fleet: Context, items: ItemList) -> Iterator[DrainLock]:
+    """Waits for as long as a dead holder's lock can last."""
+    lock = items.lock(f"{whoami()} (pid {os.getpid()})")
+    deadline = time.monotonic() + EXPIRY_SECONDS + 1
+    while holder := lock.acquire():
+        if time.monotonic() > deadline:
+            raise LockedError(
+                f"{items.key} is being drained by {holder}.", "Wait for that drain, or end it."
+            )
+        if _has_died_here(holder):
+            lock.evict(holder)
+        else:
+            fleet.operator.progress(f"Waiting for the drain by {holder}")
+            time.sleep(_RETRY_SECONDS)
+    try:
+        yield lock
+    finally:
+        lock.release()
+
+
+def _has_died_here(holder: str) -> bool:
+    """A wrong yes is harmless: a drain that has lost the lock stops."""
+    match = re.fullmatch(rf"{re.escape(whoami())} \(pid (\d+)\)", holder)
+    return match is not None and not psutil.pid_exists(int(match[1]))

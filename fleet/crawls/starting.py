@@ -1,0 +1,133 @@
+"""Getting a crawl ready for its workers: its desired state, its dupefilter and its seeds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from fleet.crawls.crawl import Crawl, refuse_wrong_types
+from fleet.crawls.dupefilters import dupefilter_concerns, refuse_unfit_dupefilter
+from fleet.crawls.seed_target import Target, target_for
+from fleet.crawls.seeding import Seeded, Seeder
+from fleet.crawls.warnings import bypassed_proxy, missing_guarantees, warn_of
+from fleet.errors import UsageError
+from fleet.inventory.load import RESERVED_SETTINGS
+from fleet.redaction import MASK, is_secret
+from fleet.seeds import SeedInput, Spool
+from fleet.specs import wanted_dupefilter
+from fleet.store.project.spiders import DesiredState
+
+
+@dataclass(frozen=True)
+class StartOptions(SeedInput):
+    priority: int | None = None
+    workers_per_host: int | None = None
+    args: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict)
+    fresh: bool = False
+    close_when_done: bool = False
+    max_pages: int | None = None
+
+
+def refuse_reserved_settings(settings: Mapping[str, str]) -> None:
+    for name in settings.keys() & RESERVED_SETTINGS:
+        raise UsageError(
+            f"-s {name} is refused: fleet sets it from the inventory.", RESERVED_SETTINGS[name]
+        )
+
+
+def as_asked(crawl: Crawl, options: StartOptions) -> Crawl:
+    """With the desired state that the options ask for. What they leave out stays as it was."""
+    before, tell = crawl.desired, crawl.fleet.operator.tell
+    if options.fresh and crawl.workers:
+        raise UsageError(
+            f"--fresh would clear the crawl under {len(crawl.workers)} running worker(s).",
+            f"Run `fleet stop {crawl.name}` first.",
+        )
+    kept_args = {} if options.fresh or options.args else before.args
+    kept_settings = {} if options.fresh or options.settings else before.settings
+    hosts, count = [host.name for host in crawl.fleet.hosts], options.workers_per_host
+    desired = DesiredState(
+        args=kept_args or dict(options.args),
+        settings=kept_settings or dict(options.settings),
+        workers=before.workers | ({} if count is None else dict.fromkeys(hosts, count)),
+        started_hosts=sorted({*before.started_hosts, *hosts}),
+    )
+    if crawl.workers and (desired.args, desired.settings) != (before.args, before.settings):
+        running_with = _as_flags(before.args, before.settings) or "no -a or -s"
+        raise UsageError(
+            f"Workers are already running with {running_with}. All workers of a crawl share the "
+            "same arguments and settings.",
+            f"Change them with `fleet restart`, or after `fleet stop {crawl.name}`.",
+        )
+    if kept := _as_flags(kept_args, kept_settings):
+        tell(f"Keeping {kept} from the last start.")
+    if count is None and (counts := {n for host, n in before.workers.items() if host in hosts}):
+        tell(f"Keeping -n {', '.join(map(str, sorted(counts)))} from the last start.")
+    return replace(crawl, desired=desired)
+
+
+def prepare(crawl: Crawl, options: StartOptions, seeds: Spool) -> Seeded:
+    """Check everything first, and then clear, seed and set the crawl's end as asked."""
+    fleet, records = crawl.fleet, crawl.records
+    target = target_for(crawl, seeds, options.priority) if seeds.count else None
+    _refuse_unfit(crawl, options)
+    warn_of(
+        fleet, missing_guarantees(crawl, crawl.workers), bypassed_proxy(crawl), about=crawl.name
+    )
+
+    if options.fresh:
+        records.start_over()
+    elif not any(worker.foreign for worker in crawl.workers):
+        records.restore_frontier()  # After a `stop` that was interrupted.
+    records.use_dupefilter(wanted_dupefilter(crawl.config))
+    crawl = replace(crawl)  # Its counts have changed.
+    warn_of(fleet, dupefilter_concerns(crawl), about=crawl.name)
+
+    reopened = not crawl.has_work and _reopen(crawl, target)
+    if not crawl.workers:
+        records.never_end()
+    seeded = Seeder(fleet, target, seeds, once=True).run() if target else Seeded(crawl.name)
+    if reopened or (seeded.added and not crawl.has_work):
+        records.begin_round(crawl.counts)
+    # After the seeds, or workers that are idle now would close at once.
+    records.end_when(done=options.close_when_done, more_pages=options.max_pages)
+    crawl.save_desired()
+    if records.rate_limits.throttled():
+        fleet.operator.tell(f"Limits set by `fleet throttle {crawl.name}` are still in force.")
+    return seeded
+
+
+def _refuse_unfit(crawl: Crawl, options: StartOptions) -> None:
+    if crawl.info and not crawl.has_leases and (options.close_when_done or options.max_pages):
+        raise UsageError(
+            f"--close-when-done and --max-pages need the worker runtime. {crawl.info.warnings[0]}",
+            f"Use `fleet wait {crawl.name} && fleet stop {crawl.name}`.",
+        )
+    refuse_wrong_types(crawl.counts)
+    refuse_unfit_dupefilter(crawl, fresh=options.fresh)
+
+
+def _reopen(crawl: Crawl, target: Target | None) -> bool:
+    """Begin a new round of a finished crawl if recrawl_after allows it, and otherwise warn."""
+    operator, counts, age = crawl.fleet.operator, crawl.counts, crawl.config.recrawl_after
+    if age and (target or (crawl.info and crawl.info.starts_once)) and crawl.records.reopen(age):
+        operator.tell("Its last round is older than recrawl_after, so a new one begins.")
+        return True
+    if crawl.workers and not target:
+        return False
+    if counts.dupefilter != 0 and crawl.keys.dupefilter:
+        held = f"{counts.dupefilter:,} request(s)" if counts.dupefilter else "the requests"
+        operator.warn(
+            f"The dupefilter {crawl.keys.dupefilter} holds {held} of an earlier crawl and the "
+            "queue is empty, so this crawl may fetch almost nothing. --fresh starts over."
+        )
+    elif counts.has_begun:
+        operator.warn("Its start requests have already run. --fresh starts over.")
+    return False
+
+
+def _as_flags(args: Mapping[str, str], settings: Mapping[str, str]) -> str:
+    return " ".join(
+        f"{flag} {name}={MASK if is_secret(name, value) else value}"
+        for flag, values in (("-a", args), ("-s", settings))
+        for name, value in values.items()
+    )

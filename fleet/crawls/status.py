@@ -1,0 +1,106 @@
+"""One spider's figures, and its workers'. What can't be known is None."""
+
+from dataclasses import dataclass, field, replace
+
+from fleet.crawls.crawl import Crawl, CrawlState
+from fleet.crawls.dupefilters import dupefilter_concerns
+from fleet.crawls.warnings import missing_guarantees, obstacles, outdated_code, outdated_limits
+from fleet.crawls.workers import Worker, total_over
+from fleet.store.crawl.dupefilters import Dupefilter
+from fleet.store.project.jobs import Heartbeat
+from fleet.store.project.spiders import Keys
+
+
+@dataclass(frozen=True)
+class WorkerStatus:
+    """`heartbeat` is None for a job that fleet did not deploy, or that has not started."""
+
+    job: str
+    host: str | None
+    release: str | None
+    state: str
+    silent_seconds: float | None
+    heartbeat: Heartbeat | None
+
+
+@dataclass(frozen=True)
+class SpiderStatus:
+    name: str
+    workers: int | None
+    state: CrawlState = "unknown"
+    start_urls: int | None = None
+    queue: int | None = None
+    in_flight: int | None = None
+    dupefilter: int | None = None
+    dupefilter_shape: Dupefilter | None = None
+    items: int | None = None
+    items_total: int | None = None
+    failed: int | None = None
+    pages: int | None = None
+    pages_per_second: float | None = None
+    items_per_second: float | None = None
+    keys: Keys | None = None
+    keys_guessed: bool = False
+    warnings: list[str] = field(default_factory=list)
+    by_worker: list[WorkerStatus] = field(default_factory=list)
+
+
+def spider_status(crawl: Crawl) -> SpiderStatus:
+    snapshot, workers = crawl.snapshot, crawl.started_workers
+    # Heartbeats stand in for a host that does not answer, but only fleet's workers send them.
+    all_seen = snapshot.release is not None or not snapshot.host_errors
+    by_worker = [_worker_status(worker) for worker in crawl.workers]
+    known = SpiderStatus(crawl.name, len(workers) if all_seen else None, by_worker=by_worker)
+    if snapshot.redis_error:
+        return known
+
+    counts, shape = crawl.counts, crawl.counts.dupefilter_shape
+    plain = [worker for worker in workers if not crawl.holds_leases(worker)]
+    plain_in_flight = total_over(plain, "in_flight")
+    # Only the runtime counts pages and keeps failures.
+    counted = not plain and (crawl.has_leases if crawl.info else not counts.dupefilter)
+    return replace(
+        known,
+        state=crawl.state(workers) if workers or all_seen else "unknown",
+        start_urls=counts.seeds,
+        queue=counts.queue,
+        in_flight=None if plain_in_flight is None else counts.in_flight + plain_in_flight,
+        dupefilter=counts.dupefilter,
+        dupefilter_shape=shape if shape.record or crawl.keys.dupefilter_type else None,
+        items=counts.items,
+        items_total=counts.items_total,
+        failed=counts.failed if counted or counts.failed else None,
+        pages=counts.pages if counted else None,
+        pages_per_second=total_over(workers, "pages_per_second", 0.0),
+        items_per_second=total_over(workers, "items_per_second", 0.0),
+        keys=crawl.keys,
+        keys_guessed=crawl.keys_guessed,
+        warnings=[
+            *missing_guarantees(crawl, workers),
+            *(outdated_code(workers, crawl.release) if snapshot.release else ()),
+            *outdated_limits(crawl, workers),
+            *obstacles(crawl),
+            *map(str, dupefilter_concerns(crawl)),
+        ],
+    )
+
+
+def _worker_status(worker: Worker) -> WorkerStatus:
+    record, heartbeat = worker.record, worker.heartbeat
+    state: str = "running" if worker.state == "heard" else worker.state
+    if record and heartbeat and not record.beating and not record.ended:
+        state = "silent"
+    elif worker.stopping:
+        state = "stopping"
+    elif heartbeat and heartbeat.phase == "starting":
+        state = "starting"
+    silent_seconds = record.silent_seconds if record else None
+    return WorkerStatus(worker.job, worker.host, worker.release, state, silent_seconds, heartbeat)
+
+
+def with_item_rate(now: SpiderStatus, then: SpiderStatus | None, seconds: float) -> SpiderStatus:
+    """Workers without heartbeats report no rate, so take it from the growth of the item list."""
+    before = then.items_total if then else None
+    if now.items_per_second is not None or before is None or now.items_total is None:
+        return now
+    return replace(now, items_per_second=round(max(0, now.items_total - before) / seconds, 1))

@@ -1,0 +1,95 @@
+"""What an operator should know about a crawl, in the same words from every command."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from fleet.context import Context
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.workers import Worker
+from fleet.errors import suggest
+from fleet.inventory import Inventory
+from fleet.specs import has_current_limits, has_proxy
+from fleet.store.project.releases import Release
+
+
+def warn_of(fleet: Context, *warnings: Iterable[object], about: str = "") -> None:
+    for group in warnings:
+        for warning in group:
+            fleet.operator.warn(f"{about}: {warning}" if about else str(warning))
+
+
+def missing_guarantees(crawl: Crawl, workers: list[Worker]) -> Iterator[str]:
+    yield from crawl.info.warnings if crawl.info else ()
+    plain = sum(not crawl.holds_leases(worker) for worker in workers)
+    if plain and (crawl.has_leases or crawl.info is None):
+        yield (
+            f"{plain} worker(s) run without fleet's runtime. A crash loses their pages in flight, "
+            "and fleet can't tell when the crawl is done."
+        )
+
+
+def bypassed_proxy(crawl: Crawl) -> Iterator[str]:
+    fleet, handler = crawl.fleet, crawl.info and crawl.info.own_download_handler
+    if handler and any(has_proxy(fleet.inventory, host, crawl.name) for host in fleet.hosts):
+        yield f'It downloads with {handler}, which goes direct unless it reads meta["proxy"].'
+
+
+def outdated_limits(crawl: Crawl, workers: list[Worker]) -> Iterator[str]:
+    inventory = crawl.fleet.inventory
+    hosts = {host.name: host for host in inventory.hosts}
+    if outdated := sum(
+        not (w.stopping or has_current_limits(inventory, hosts.get(w.host or ""), w.spider, w.spec))
+        for w in workers
+    ):
+        cause = f"{outdated} worker(s) lack the inventory's rate limits or proxy."
+        yield f"{cause} {way_to_move(crawl.name, workers)} applies them."
+
+
+def outdated_code(workers: list[Worker], current: str) -> Iterator[str]:
+    outdated = Counter(
+        (worker.spider, "newer" if (worker.release or "") > current else "older")
+        for worker in workers
+        if worker.release != current
+    )
+    for (spider, age), count in sorted(outdated.items()):
+        yield f"{count} worker(s) still run {age} code: {way_to_move(spider, workers)} moves them."
+
+
+def way_to_move(spider: str, workers: list[Worker]) -> str:
+    """`restart` refuses jobs whose arguments it can't know."""
+    if any(worker.spec is None for worker in workers if worker.spider == spider):
+        return f"`fleet stop {spider} && fleet start {spider}`"
+    return f"`fleet restart {spider}`"
+
+
+def unused_tables(inventory: Inventory, release: Release) -> list[str]:
+    return [
+        f"[spiders.{name}] has no effect: the release has no such spider. "
+        + suggest(name, release.spiders)
+        for name in inventory.spiders
+        if name not in release.spiders
+    ]
+
+
+def obstacles(crawl: Crawl) -> Iterator[str]:
+    """What keeps the crawl from moving, or from being stopped in the usual way."""
+    counts, workers = crawl.counts, crawl.started_workers
+    for wrong in counts.wrong_types:
+        yield f"The key {wrong.key} is a {wrong.found}, not a {wrong.expected}."
+    for reason in reasons_for_waiting(workers):
+        yield f"Workers are waiting: {crawl.fleet.inventory.redact(reason)}."
+    if orphans := sum(worker.state == "orphaned" for worker in workers):
+        yield f"{orphans} worker(s) outlived their Scrapyd. `fleet stop` still ends them."
+    if counts.at_page_limit:
+        yield "It has reached its --max-pages. `fleet start` resumes it."
+    if counts.has_saved_frontier:
+        yield "A stop was left unfinished, with a backup of the queue. Run `fleet stop` again."
+    if counts.parked and (left := crawl.records.rate_limits.pauses(crawl.snapshot.now)):
+        longest = max(left, key=left.__getitem__)
+        others = f", and {len(left) - 1:,} other site(s) for less" if len(left) > 1 else ""
+        yield f"{longest} is paused by its Retry-After for {left[longest]:.0f} s more{others}."
+
+
+def reasons_for_waiting(workers: list[Worker]) -> list[str]:
+    beats = (worker.heartbeat for worker in workers)
+    return sorted({beat.waiting_for for beat in beats if beat and beat.waiting_for})

@@ -1,0 +1,151 @@
+"""Telling when a crawl is done across the fleet, and never before."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Literal
+
+from redis import RedisError
+
+from fleet.context import Context
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.snapshot import Snapshot, find_crawl, take_snapshot
+from fleet.crawls.workers import Worker, total_over
+from fleet.errors import Exit, FleetError
+from fleet.fanout import in_background
+from fleet.results import Result
+
+WaitOutcome = Literal["done", "page limit", "nothing succeeded", "no workers", "timeout"]
+
+_SNAPSHOT_SECONDS = 1
+# Workers are missed for a moment after an outage, until their next heartbeat.
+_NO_WORKERS_SECONDS = 3
+# A worker without the runtime looks for work every 5 s, so after longer it has found none.
+_PLAIN_IDLE_SECONDS = 7
+_EXITS: dict[WaitOutcome, Exit] = {"done": Exit.OK, "page limit": Exit.OK, "timeout": Exit.TIMEOUT}
+
+
+@dataclass(frozen=True)
+class Waited(Result):
+    spider: str
+    outcome: WaitOutcome
+    seconds: float = 0
+    pages: int | None = None
+    items: int | None = None
+    failed: int | None = None
+    remaining: int | None = None
+
+    @property
+    def exit(self) -> Exit:
+        return _EXITS.get(self.outcome, Exit.FAILED)
+
+    @property
+    def summary(self) -> str:
+        name, left = self.spider, f"{self.remaining or 0:,}"
+        return {
+            "done": f"{name} is done.",
+            "page limit": f"{name} is paused at its page limit, with {left} left. "
+            f"`fleet start {name}` resumes it.",
+            "nothing succeeded": f"{name} has no work, and no page succeeded.",
+            "no workers": f"{name} has {left} left to crawl, and no workers. "
+            f"Run `fleet start {name}`.",
+            "timeout": f"{name} is not done after {self.seconds:g} s: "
+            + (f"{left} left." if self.remaining else "nothing is queued, but more may come."),
+        }[self.outcome]
+
+    def _errors(self) -> Iterator[FleetError]:
+        yield FleetError(self.summary, f"See `fleet status {self.spider}`.")
+
+
+class Watcher:
+    """Asks Redis often, and the hosts in the background, as a frozen one must not delay the end."""
+
+    def __init__(self, fleet: Context, spider: str) -> None:
+        self._fleet = fleet
+        self._snapshot = take_snapshot(fleet, fleet.inventory.hosts)
+        self._spider = self._snapshot.require_spider(spider)
+        self._next = in_background(self._later_snapshot)
+        self._workers_seen = time.monotonic()
+        if any(worker.foreign for worker in self._snapshot.workers_of(spider)):
+            fleet.operator.warn(
+                "fleet can't see inside jobs that it did not deploy, so it waits until they end."
+            )
+
+    def look(self) -> Waited:
+        """How the wait ends if it ends now."""
+        if self._next.done():
+            self._snapshot, self._next = self._next.result(), in_background(self._later_snapshot)
+        crawl = self._snapshot.crawl(self._spider).refreshed()
+        # While the project is locked, someone may be replacing the workers.
+        if crawl.workers or self._snapshot.redis_error or self._fleet.store.is_locked():
+            self._workers_seen = time.monotonic()
+        counts = crawl.counts
+        pages, failed = (counts.pages, counts.failed) if crawl.has_leases else (None, None)
+        self._show_progress(crawl, counts.items or 0 if pages is None else pages, failed)
+        outcome = self._outcome(crawl)
+        return Waited(crawl.name, outcome, 0, pages, counts.items, failed, counts.remaining)
+
+    def _outcome(self, crawl: Crawl) -> WaitOutcome:
+        counts = crawl.counts
+        # A worker without the runtime that is still starting may yet bring start requests.
+        plain = [worker for worker in crawl.workers if not crawl.holds_leases(worker)]
+        is_clear = crawl.snapshot.redis_error is None and all(map(_has_long_been_idle, plain))
+        if is_clear and crawl.state(filter(crawl.holds_leases, crawl.started_workers)) == "done":
+            all_failed = counts.finished > 0 and counts.succeeded == 0 and not plain
+            return "nothing succeeded" if all_failed else "done"
+        if counts.at_page_limit and not counts.in_flight:
+            return "page limit"
+        if time.monotonic() - self._workers_seen > _NO_WORKERS_SECONDS:
+            return "no workers" if crawl.has_work else "nothing succeeded"
+        return "timeout"
+
+    def _show_progress(self, crawl: Crawl, done: int, failed: int | None) -> None:
+        progress, total = self._fleet.operator.progress, done + crawl.counts.remaining
+        if not total:
+            progress(f"Waiting for {crawl.name} to have work")
+            return
+        figures = {
+            "pages/s": total_over(crawl.started_workers, "pages_per_second", 0.0),
+            "items": crawl.counts.items_total,
+            "failed": failed,
+        }
+        known = ", ".join(f"{n:,} {name}" for name, n in figures.items() if n is not None)
+        progress(f"Crawling {crawl.name}", done, total, known)
+
+    def _later_snapshot(self) -> Snapshot:
+        time.sleep(_SNAPSHOT_SECONDS)
+        return take_snapshot(self._fleet, self._fleet.inventory.hosts, redis_optional=True)
+
+
+class BackgroundWatcher:
+    """Tells an export that follows a crawl when that is over, without holding up the items."""
+
+    def __init__(self, fleet: Context, spider: str) -> None:
+        self._fleet = Context(fleet.inventory, fleet.inventory.hosts)  # It shows no progress.
+        self._spider = spider
+        self._look: Future[bool] | None = None
+
+    def is_over(self) -> bool:
+        if self._look and self._look.done() and self._look.result():
+            return True
+        if self._look is None or self._look.done():
+            self._look = in_background(self._look_later)
+        return False
+
+    def _look_later(self) -> bool:
+        time.sleep(_SNAPSHOT_SECONDS)
+        try:
+            counts = find_crawl(self._fleet, self._spider).counts
+            # Items alone don't show that a crawl has begun, so one can follow before `start`.
+            has_begun = counts.finished or counts.dupefilter
+            if not counts.at_page_limit and (counts.remaining or not has_begun):
+                return False
+            return Watcher(self._fleet, self._spider).look().outcome != "timeout"
+        except (RedisError, FleetError):
+            return False
+
+
+def _has_long_been_idle(worker: Worker) -> bool:
+    beat = worker.heartbeat
+    return worker.beating and beat is not None and beat.idle_seconds > _PLAIN_IDLE_SECONDS

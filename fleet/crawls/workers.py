@@ -1,0 +1,90 @@
+"""Workers, found by joining what each Scrapyd lists with the heartbeats in Redis."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from fleet.naming import is_probe, release_of
+from fleet.scrapyd import HostError, ListedJob
+from fleet.store.project.jobs import Heartbeat, JobRecord, JobSpec
+
+
+@dataclass(frozen=True)
+class HostView:
+    """What one Scrapyd lists, or why it did not answer."""
+
+    jobs: list[ListedJob] = field(default_factory=list)
+    versions: list[str] = field(default_factory=list)
+    error: HostError | None = None
+
+
+@dataclass(frozen=True)
+class Worker:
+    """A job that is pending or alive.
+
+    It is `orphaned` if its Scrapyd has restarted and no longer lists it. It is `heard` if only its
+    heartbeats are known, because its host was not asked or did not answer.
+    """
+
+    job: str
+    spider: str
+    host: str | None
+    state: Literal["pending", "running", "orphaned", "heard"]
+    record: JobRecord | None
+
+    @property
+    def heartbeat(self) -> Heartbeat | None:
+        return self.record.heartbeat if self.record else None
+
+    @property
+    def spec(self) -> JobSpec | None:
+        return self.record.spec if self.record else None
+
+    @property
+    def release(self) -> str | None:
+        return self.heartbeat.release if self.heartbeat else release_of(self.job)
+
+    @property
+    def beating(self) -> bool:
+        return self.record is not None and self.record.beating
+
+    @property
+    def listed(self) -> bool:
+        return self.state in ("pending", "running")
+
+    @property
+    def stopping(self) -> bool:
+        told = self.record is not None and self.record.stop is not None
+        return told or (self.heartbeat is not None and self.heartbeat.phase in ("closing", "ended"))
+
+    @property
+    def foreign(self) -> bool:
+        """Whether it runs an egg that fleet did not build, so that it sends no heartbeats."""
+        return self.release is None
+
+
+def find_workers(
+    project: str, views: dict[str, HostView], records: dict[str, JobRecord]
+) -> list[Worker]:
+    listed = [
+        (host, job) for host, view in views.items() for job in view.jobs if job.project == project
+    ]
+    workers = [
+        Worker(job.id, job.spider, host, job.state, records.get(job.id))
+        for host, job in listed
+        if job.state != "finished"
+    ]
+    listed_ids = {job.id for _, job in listed}
+    for record in records.values():
+        if record.beating and record.spider and record.id not in listed_ids:
+            host = record.spec.host if record.spec else None
+            answered = host in views and views[host].error is None
+            state: Literal["orphaned", "heard"] = "orphaned" if answered else "heard"
+            workers.append(Worker(record.id, record.spider, host, state, record))
+    return [worker for worker in workers if not is_probe(worker.job)]
+
+
+def total_over(workers: list[Worker], figure: str, zero: float = 0) -> Any:
+    """A heartbeat figure, summed over the workers that still send one. None if any never does."""
+    if any(worker.foreign for worker in workers):
+        return None
+    return round(sum((getattr(w.heartbeat, figure) for w in workers if w.beating), zero), 1)

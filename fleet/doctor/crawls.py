@@ -1,0 +1,106 @@
+"""Checks of one spider's crawl."""
+
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.dupefilters import dupefilter_concerns, shared_key
+from fleet.crawls.warnings import reasons_for_waiting, unused_tables
+from fleet.doctor.evidence import Evidence
+from fleet.doctor.finding import Finding, Findings, Severity, problem_if
+from fleet.doctor.software import USE_SHARED_DUPEFILTER
+from fleet.store.crawl.seeding import type_of
+
+USE_SHARED_SCHEDULER = 'Set SCHEDULER = "scrapy_redis.scheduler.Scheduler".'
+_COLLECTIONS = (None, "list", "set", "zset")
+
+
+def tables_without_a_spider(evidence: Evidence) -> Findings:
+    if evidence.snapshot.release:
+        for warning in unused_tables(evidence.fleet.inventory, evidence.snapshot.release):
+            fix = "Correct its name, remove it, or deploy that spider."
+            yield Finding("warning", "unknown-spider", "inventory", warning, fix)
+
+
+def wrong_types(crawl: Crawl) -> Findings:
+    keys = crawl.keys
+    wrong = {w.key: (w.found, w.expected) for w in crawl.counts.wrong_types}
+    for key in filter(None, () if crawl.info else (keys.start, keys.queue)):
+        if (kind := type_of(crawl.fleet.store.client, key)) not in _COLLECTIONS:
+            wrong.setdefault(key, (str(kind), "list, set or zset"))
+    for key, (found, expected) in wrong.items():
+        yield _finding(
+            crawl,
+            "problem",
+            "wrong-type",
+            f"The key {key} is a {found}, and the spider needs a {expected} there.",
+            "Rename or delete that key, or change the spider's settings to match it.",
+        )
+
+
+def not_shared(crawl: Crawl) -> Findings:
+    info = crawl.info
+    if info is None:
+        return
+    if crawl.keys.queue is None:
+        cause = "It has no queue in Redis, so each worker crawls alone and repeats the others."
+        yield _finding(crawl, "problem", "scheduler-not-shared", cause, USE_SHARED_SCHEDULER)
+    elif crawl.keys.dupefilter is None:
+        cause = "It has no dupefilter in Redis, so workers fetch pages that others have fetched."
+        yield _finding(crawl, "problem", "dupefilter-not-shared", cause, USE_SHARED_DUPEFILTER)
+    else:
+        for warning in info.warnings:
+            fix = "Use fleet's runtime and Scrapy-Redis's own classes, if you need that guarantee."
+            yield _finding(crawl, "warning", "guarantee-off", warning, fix)
+
+
+def stale_dupefilter(crawl: Crawl) -> Findings:
+    counts = crawl.counts
+    # A worker that holds no leases may have requests in flight that Redis doesn't know of.
+    busy = any(worker.heartbeat and worker.heartbeat.in_flight for worker in crawl.workers)
+    busy = busy or (bool(crawl.workers) and counts.is_anyone_busy)
+    if busy or counts.queue != 0 or counts.in_flight or counts.wrong_types:
+        return
+    if counts.has_dupefilter and counts.dupefilter_shape.kind != "expiring":
+        remembered = f"{counts.dupefilter:,}" if counts.dupefilter else "earlier"
+        yield _finding(
+            crawl,
+            "warning",
+            "stale-dupefilter",
+            f"Its queue is empty, and {crawl.keys.dupefilter} still holds {remembered} request(s). "
+            "A seed is fetched, but links that were seen before are dropped.",
+            f"To crawl them again, run `fleet start {crawl.name} --fresh` with the seeds.",
+        )
+
+
+def unfit_dupefilter(crawl: Crawl) -> Findings:
+    for concern in filter(None, (*dupefilter_concerns(crawl), shared_key(crawl))):
+        severity = problem_if(concern.is_serious)
+        yield _finding(crawl, severity, concern.check, concern.cause, concern.fix)
+
+
+def no_progress(crawl: Crawl) -> Findings:
+    counts, spider = crawl.counts, crawl.name
+    # Only fleet's workers are heard from on a host that was not asked, or did not answer.
+    all_seen = crawl.snapshot.release or not (crawl.fleet.narrowed or crawl.snapshot.host_errors)
+    if crawl.state() == "stalled":
+        reasons = reasons_for_waiting(crawl.workers)
+        why = f" They are waiting: {'; '.join(reasons)}." if reasons else ""
+        cause = f"It has work, but its workers make no progress.{why}"
+        yield _finding(crawl, "problem", "stalled", cause, f"See `fleet logs {spider}`.")
+    elif crawl.state() == "paused" and all_seen and counts.remaining:
+        why = "it has reached its --max-pages" if counts.at_page_limit else "it has no workers"
+        cause = f"{counts.remaining:,} seed(s) and request(s) wait, but {why}."
+        yield _finding(crawl, "warning", "no-workers", cause, f"Run `fleet start {spider}`.")
+
+
+def unfinished_stop(crawl: Crawl) -> Findings:
+    if crawl.counts.has_saved_frontier:
+        yield _finding(
+            crawl,
+            problem_if(not crawl.counts.queue),
+            "unfinished-stop",
+            "A stop was left unfinished, and may hold the only copy of the queue.",
+            f"Run `fleet stop {crawl.name}`.",
+        )
+
+
+def _finding(crawl: Crawl, severity: Severity, check: str, cause: str, fix: str) -> Finding:
+    return Finding(severity, check, f"spider {crawl.name}", cause, fix)

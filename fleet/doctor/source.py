@@ -1,0 +1,29 @@
+"""Checks of the project's settings file, for when no spider has reported what it really uses."""
+
+from fleet.doctor.crawls import USE_SHARED_SCHEDULER
+from fleet.doctor.evidence import Evidence
+from fleet.doctor.finding import Finding, Findings
+from fleet.doctor.software import USE_SHARED_DUPEFILTER
+from fleet.errors import UsageError
+from fleet.scaffold.settings import read_settings
+
+_SHARED = (
+    ("SCHEDULER", "scheduler-not-shared", "its own queue", USE_SHARED_SCHEDULER),
+    ("DUPEFILTER_CLASS", "dupefilter-not-shared", "its own dupefilter", USE_SHARED_DUPEFILTER),
+)
+
+
+def unshared_settings(evidence: Evidence) -> Findings:
+    inventory = evidence.fleet.inventory
+    try:
+        settings = read_settings(inventory.project.path, inventory.project.name)
+    except UsageError as error:
+        evidence.unchecked.append(f"The project's settings. {error.cause}")
+        return
+    of_spider = inventory.spider(evidence.spider or "").settings
+    values = {**settings.values, **inventory.default_settings, **of_spider}
+    for name, check, own, fix in _SHARED:
+        value = values.get(name, "scrapy.")
+        if isinstance(value, str) and value.startswith("scrapy."):
+            cause = f"{settings.file.name} leaves {name} to Scrapy. Unless a spider sets it, "
+            yield Finding("warning", check, "project", f"{cause}each worker has {own}.", fix)

@@ -1,0 +1,1 @@
+"""Scrapyd's processes: starting and stopping them, how they ended, and their logs."""

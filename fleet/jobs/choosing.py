@@ -1,0 +1,39 @@
+"""Choosing the workers that `stop` means, and recording that they are no longer wanted."""
+
+from fleet.crawls.snapshot import Snapshot
+from fleet.crawls.workers import Worker
+from fleet.errors import UsageError
+from fleet.jobs.ids import match_job
+
+
+def choose_workers(snapshot: Snapshot, spider: str | None, job: str | None) -> list[Worker]:
+    if spider == "":
+        raise UsageError("The spider's name is empty.", "Leave it out to stop every spider.")
+    workers = snapshot.workers_of(spider)
+    if spider and not workers:
+        snapshot.require_spider(spider)
+    if job is not None:
+        listed = [each.id for view in snapshot.hosts.values() for each in view.jobs]
+        job = match_job(job, {*listed, *(worker.job for worker in workers)})
+        workers = [worker for worker in workers if worker.job == job]
+    return [w for w in workers if not snapshot.fleet.narrowed or w.host in snapshot.hosts]
+
+
+def withdraw_spider(snapshot: Snapshot, spider: str | None) -> None:
+    """On the snapshot's hosts. Pending jobs on one that is down would start when it is back."""
+    workers = {worker.job for worker in snapshot.workers}
+    for job, record in snapshot.jobs.items():
+        spec = record.spec
+        is_chosen = spec and spec.host in snapshot.hosts and spider in (None, spec.spider)
+        if is_chosen and job not in workers and not record.heartbeat and not record.stop:
+            snapshot.fleet.store.jobs.mark_stop(job, "withdrawn")
+    for name in [spider] if spider else snapshot.desired:
+        snapshot.crawl(name).want_no_workers_on(snapshot.hosts)
+
+
+def withdraw_jobs(snapshot: Snapshot, workers: list[Worker]) -> None:
+    """A host stays in the desired state while it has another worker of that spider."""
+    for worker in workers:
+        crawl = snapshot.crawl(worker.spider)
+        if [other for other in crawl.workers if other.host == worker.host] == [worker]:
+            crawl.want_no_workers_on([worker.host])

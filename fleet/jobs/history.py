@@ -1,0 +1,122 @@
+"""Every job that Scrapyd lists or Redis remembers."""
+
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from redis import RedisError
+
+from fleet.context import Context
+from fleet.crawls.snapshot import snapshot_without_redis, take_snapshot
+from fleet.errors import FleetError
+from fleet.fanout import fan_out
+from fleet.jobs.status import JobStatus, status_of_listed, status_of_unlisted
+from fleet.naming import is_probe
+from fleet.scrapyd import HostError, ListedJob, Scrapyd
+from fleet.store.project.jobs import SILENT_AFTER_SECONDS, Heartbeat, JobRecord
+
+_ZONE_STEP_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class KnownJob:
+    id: str
+    spider: str
+    host: str | None
+    status: JobStatus
+    listed: ListedJob | None
+    record: JobRecord | None
+
+    @property
+    def heartbeat(self) -> Heartbeat | None:
+        return self.record.heartbeat if self.record else None
+
+    @property
+    def live(self) -> bool:
+        return self.status.state in ("pending", "running")
+
+    @property
+    def has_run(self) -> bool:
+        return self.status.state != "pending" and (self.listed or self.heartbeat) is not None
+
+    @property
+    def routine_probe(self) -> bool:
+        return is_probe(self.id) and self.status.state != "crashed"
+
+
+@dataclass(frozen=True)
+class History:
+    jobs: list[KnownJob]
+    hosts: dict[str, HostError | None]
+    redis_error: FleetError | None
+    utc_offsets: dict[str, int]
+    now: float
+
+    def jobs_of(self, spider: str | None) -> list[KnownJob]:
+        return [j for j in self.jobs if spider in (None, j.spider) and not j.routine_probe]
+
+    def epoch(self, host: str | None, wall_time: datetime) -> float:
+        """For ordering. A host whose zone is unknown is taken to be in that of another, or ours."""
+        usual = next(iter(self.utc_offsets.values()), time.localtime().tm_gmtoff)
+        return wall_time.replace(tzinfo=UTC).timestamp() - self.utc_offsets.get(host or "", usual)
+
+    def span(self, job: KnownJob) -> tuple[float, float]:
+        """About when a job started and was last alive, for ordering. Zeros if it never ran."""
+        if job.listed and (start := job.listed.start_time):
+            end = job.listed.end_time
+            return self.epoch(job.host, start), self.epoch(job.host, end) if end else self.now
+        if job.record and job.heartbeat:
+            return job.heartbeat.started_at, max(job.heartbeat.started_at, job.record.seen_at or 0)
+        return 0, 0
+
+
+def read_history(fleet: Context, spider: str | None) -> History:
+    """Of the chosen hosts, for all spiders. `spider` is only checked for its spelling."""
+    # Scrapyd first: a job that it lists as finished has then sent its last heartbeat.
+    listings = fan_out(fleet, fleet.hosts, Scrapyd.jobs)
+    try:
+        now, store = fleet.store.now(), fleet.store.jobs
+        records, redis_error = store.history(), None
+        fresh = store.changed_since(now - SILENT_AFTER_SECONDS)
+    except RedisError as error:
+        now, records, redis_error, fresh = time.time(), {}, fleet.explain(error), set()
+
+    errors = {name: r if isinstance(r, HostError) else None for name, r in listings.items()}
+    jobs = [
+        KnownJob(job.id, job.spider, host, status_of_listed(job, record), job, record)
+        for host, listing in listings.items()
+        if not isinstance(listing, HostError)
+        for job in listing
+        if job.project == fleet.inventory.project.name
+        for record in [records.get(job.id)]
+    ]
+    listed = {job.id for job in jobs}
+    for record in records.values():
+        host = record.spec.host if record.spec else None
+        if record.spider and record.id not in listed and (host in errors or not fleet.narrowed):
+            answered = host in errors and errors[host] is None
+            status = status_of_unlisted(
+                record, host_answered=answered, just_scheduled=record.id in fresh
+            )
+            jobs.append(KnownJob(record.id, record.spider, host, status, None, record))
+
+    if spider and all(job.spider != spider for job in jobs):
+        answering = [host for host in fleet.hosts if errors[host.name] is None]
+        if redis_error:
+            snapshot_without_redis(fleet, redis_error).require_spider(spider)
+        else:
+            take_snapshot(fleet, answering).require_spider(spider)
+    return History(jobs, errors, redis_error, _utc_offsets(jobs), now)
+
+
+def _utc_offsets(jobs: list[KnownJob]) -> dict[str, int]:
+    """Each host's zone, from its latest job whose start both Scrapyd and Redis have timed."""
+    starts = sorted(
+        (job.heartbeat.started_at, job.listed.start_time.replace(tzinfo=UTC).timestamp(), job.host)
+        for job in jobs
+        if job.host and job.heartbeat and job.listed and job.listed.start_time
+    )
+    return {
+        host: round((wall - epoch) / _ZONE_STEP_SECONDS) * _ZONE_STEP_SECONDS
+        for epoch, wall, host in starts
+    }

@@ -1,0 +1,76 @@
+"""Finding a spider's Redis keys with a probe: a job that builds the spider, reports and exits."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.snapshot import take_snapshot
+from fleet.errors import FleetError, UsageError
+from fleet.inventory import Host
+from fleet.jobs.launch import WorkerDiedError, await_start, schedule
+from fleet.scrapyd import HostError
+from fleet.store.crawl.clearing import Part
+
+_HOSTS_TO_TRY = 3
+_INVENTORY_KEYS: dict[Part, str] = {
+    "seeds": "start_key",
+    "queue": "queue_key",
+    "dupefilter": "dupefilter_key",
+    "items": "items_key",
+}
+
+
+def with_current_info(crawl: Crawl) -> Crawl:
+    """With spider info for today's release, arguments and settings, from a probe if need be."""
+    if crawl.has_current_info:
+        return crawl
+    fleet, views, errors = crawl.fleet, crawl.snapshot.hosts, {}
+    least_busy = sorted(
+        crawl.fit_hosts, key=lambda host: sum(j.state != "finished" for j in views[host.name].jobs)
+    )
+    for host in least_busy[:_HOSTS_TO_TRY]:
+        fleet.operator.progress(
+            f"Loading spider {crawl.name} on host {host.name} to find its Redis keys"
+        )
+        try:
+            _, error = probe(crawl, host)
+        except HostError as unreachable:
+            error = unreachable
+        if error is None:
+            return crawl.refreshed()
+        errors[host.name] = error
+        if isinstance(error, WorkerDiedError) and error.reported and not host.settings:
+            break
+    if not errors:
+        raise FleetError(f"No host can run release {crawl.release}.", "See `fleet status`.")
+    causes = "".join(f"\n{host}: {error.cause}" for host, error in errors.items())
+    next_step = [*errors.values()][-1].next_step
+    raise FleetError(fleet.inventory.redact(f"Cannot start {crawl.name}.{causes}"), next_step)
+
+
+def with_certain_keys(crawl: Crawl, parts: Collection[Part]) -> Crawl:
+    """For commands that delete, which must never go by default key names."""
+    fleet, name = crawl.fleet, crawl.name
+    keys = [key for part, key in _INVENTORY_KEYS.items() if part in parts]
+    unnamed = [key for key in keys if not getattr(crawl.config, key)]
+    if crawl.info or not unnamed:
+        return crawl
+    if crawl.snapshot.release is None:
+        raise UsageError(
+            f"{name} has never reported its Redis keys, and fleet deletes nothing on a guess.",
+            f"Run `fleet deploy`, or set {', '.join(unnamed)} under [spiders.{name}].",
+        )
+    fleet.release_with(name)
+    return with_current_info(take_snapshot(fleet).crawl(name))
+
+
+def probe(crawl: Crawl, host: Host) -> tuple[str, HostError | None]:
+    """Run one probe. Returns its job id, and why it failed if it did."""
+    fleet, api = crawl.fleet, crawl.fleet.apis[host.name]
+    job = schedule(fleet, api, replace(crawl.spec_for(host), probe=True))
+    if error := await_start(fleet, api, crawl.name, [job])[job]:
+        with suppress(HostError):
+            api.cancel(job)
+        fleet.store.jobs.close(job)
+    return job, error

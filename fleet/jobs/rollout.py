@@ -1,0 +1,218 @@
+"""Replacing a crawl's workers a few hosts at a time, and putting the old ones back on failure."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.dupefilters import refuse_unfit_dupefilter
+from fleet.crawls.snapshot import take_snapshot
+from fleet.crawls.workers import Worker
+from fleet.errors import UsageError
+from fleet.fanout import fan_out
+from fleet.inventory import Host
+from fleet.jobs.canary import has_succeeded, watch_new_workers
+from fleet.jobs.launch import await_start
+from fleet.jobs.probe import with_current_info
+from fleet.jobs.reconciler import Change, apply_change, plan_change, reset_slots
+from fleet.jobs.stopping import STOP_SECONDS, Stopper
+from fleet.scrapyd import HostError, Scrapyd
+from fleet.specs import wanted_dupefilter
+from fleet.store.project.jobs import JobSpec
+from fleet.store.project.slots import Rejection
+from fleet.store.project.spiders import Keys
+
+RestartOutcome = Literal["restarted", "up to date", "put back", "failed", "left out", "not reached"]
+
+
+@dataclass(frozen=True)
+class RestartOptions:
+    args: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict)
+    batch: int | None = None
+    observe: float = 15
+    timeout: float = STOP_SECONDS
+    force: bool = False
+    even_if_current: bool = False
+
+
+@dataclass(frozen=True)
+class HostRestart:
+    name: str
+    outcome: RestartOutcome
+    workers: int | None
+    error: HostError | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome in ("restarted", "up to date")
+
+
+class Rollout:
+    """`hosts` has the result so far of each host that has workers, or should have."""
+
+    def __init__(self, running: Crawl, options: RestartOptions) -> None:
+        args = running.desired.args | dict(options.args)
+        settings = running.desired.settings | dict(options.settings)
+        crawl = replace(running, desired=replace(running.desired, args=args, settings=settings))
+        self._crawl, self._fleet, self._options = crawl, crawl.fleet, options
+        self._earlier = _specs_before_interruption(running, crawl)
+        self._bad_jobs: set[str] = set()
+        changes = (self._plan(host) for host in crawl.fleet.hosts)
+        self._changes = {c.host.name: c for c in changes if c.keep or c.start}
+        self.hosts = {name: self._at_first(change) for name, change in self._changes.items()}
+        self._due = [
+            c.host for n, c in self._changes.items() if self.hosts[n].outcome == "not reached"
+        ]
+
+    def check(self) -> None:
+        """Find a broken constructor, moved keys or another dupefilter before any worker stops."""
+        crawl, before = self._crawl, self._crawl.info
+        if self._due:
+            self._mark_release_unproven()
+            self._crawl = crawl = with_current_info(crawl)
+        if crawl.info is None:
+            return
+        try:
+            _refuse_moved_keys(before.keys if before else crawl.info.keys, crawl.info.keys)
+            refuse_unfit_dupefilter(crawl, fresh=False)
+        except UsageError:  # The probe has overwritten the info of the workers that go on.
+            self._fleet.store.spiders.save_info(crawl.name, before or crawl.info)
+            raise
+        crawl.records.use_dupefilter(wanted_dupefilter(crawl.config))  # recrawl_after may differ.
+
+    def run(self) -> bool:
+        """Take the hosts batch by batch. False if one failed, which halts the rest."""
+        crawl, size = self._crawl, self._options.batch or max(1, len(self.hosts) // 4)
+        for first in range(0, len(self._due), size):
+            batch = self._due[first : first + size]
+            activity = f"Restarting {crawl.name} on {', '.join(host.name for host in batch)}"
+            for name, row in fan_out(self._fleet, batch, self._restart_host, activity).items():
+                self.hosts[name] = (
+                    HostRestart(name, "failed", None, row) if isinstance(row, HostError) else row
+                )
+            if went_well := all(self.hosts[host.name].ok for host in batch):
+                self._save_flags()
+            take_snapshot(self._fleet, batch).crawl(crawl.name).recover_work()
+            crawl.records.rate_limits.reconsider()
+            if not went_well:
+                return False
+        if any(row.ok for row in self.hosts.values()):
+            self._save_flags()  # An interrupted run may have moved the workers, and not saved them.
+            self._fleet.store.slots.accept_release(crawl.name)
+        return True
+
+    def retry_failures(self) -> int:
+        """What the bad workers failed is not the pages' fault."""
+        if not self._bad_jobs:
+            return 0
+        failures = self._crawl.records.failures
+        return failures.retry([key for key, f in failures.listed() if f.job in self._bad_jobs])
+
+    def _plan(self, host: Host) -> Change:
+        crawl, here = self._crawl, self._crawl.workers_on(host)
+        spec, live = crawl.spec_for(host), [worker for worker in here if not worker.stopping]
+        outdated = [w.job for w in live if self._options.even_if_current or w.spec != spec]
+        leaving = [worker.job for worker in here if worker.record and worker.record.stop]
+        # A started host is short of workers after a crash, or after an interrupted restart.
+        desired = crawl.wanted_on(host) if host.name in crawl.desired.started_hosts else 0
+        wanted = max(len(live), desired)
+        return plan_change(crawl, host, wanted=wanted, replacing=outdated + leaving)
+
+    def _at_first(self, change: Change) -> HostRestart:
+        snapshot, name, live = self._crawl.snapshot, change.host.name, [*change.keep, *_old(change)]
+        error = snapshot.why_unfit(change.host, self._crawl.release)
+        if not error and any(worker.spec is None for worker in live):
+            error = HostError(
+                "not fleet's",
+                "fleet did not start its workers, so it can't know their arguments.",
+                "Use `fleet stop` and `fleet start`.",
+            )
+        if error:
+            count = None if name in snapshot.host_errors else len(live)
+            return HostRestart(name, "left out", count, error)
+        # An interrupted run leaves new workers that nobody has watched.
+        unwatched = name in self._earlier and not any(has_succeeded(w.heartbeat) for w in live)
+        is_due = change.start or unwatched
+        return HostRestart(name, "not reached" if is_due else "up to date", len(live))
+
+    def _restart_host(self, api: Scrapyd) -> HostRestart:
+        crawl, change = self._crawl, self._changes[api.host.name]
+        if len(change.start) > len(_old(change)):  # Crashed jobs' slots must not be filled twice.
+            reset_slots(crawl, change)
+        new = self._apply(change, force=self._options.force) or [w.job for w in change.keep]
+        error = next(filter(None, await_start(self._fleet, api, crawl.name, new).values()), None)
+        if error := error or watch_new_workers(crawl, api, new, self._options.observe):
+            return self._put_back(api, change, new, error)
+        outcome: RestartOutcome = "restarted" if change.start else "up to date"
+        return HostRestart(api.host.name, outcome, len(change.keep) + len(change.start))
+
+    def _put_back(
+        self, api: Scrapyd, change: Change, new: list[str], error: HostError
+    ) -> HostRestart:
+        host = change.host
+        self._bad_jobs.update(new)
+        specs = [worker.spec for worker in _old(change) if worker.spec]
+        if not specs and host.name in self._earlier:
+            specs = [self._earlier[host.name]] * len(new)
+        bad = [worker for worker in take_snapshot(self._fleet, [host]).workers if worker.job in new]
+        back = self._apply(Change(host, stop=bad, start=specs, vacated=new), force=True)
+        lost = sum(map(bool, await_start(self._fleet, api, self._crawl.name, back).values()))
+        alive = len(change.keep) + len(change.start) - len(new) + len(back) - lost
+        return HostRestart(host.name, "put back" if back and not lost else "failed", alive, error)
+
+    def _apply(self, change: Change, *, force: bool) -> list[str]:
+        stopper = Stopper(self._fleet, self._options.timeout, force=force)
+        ends, new = apply_change(self._crawl, change, stopper)
+        for end in ends:
+            if not end.gone:
+                self._fleet.operator.warn(f"{end.job} on {end.host} is still finishing its pages.")
+        return new
+
+    def _mark_release_unproven(self) -> None:
+        """Until this restart succeeds, a supervisor replaces workers with the code they had."""
+        crawl, slots = self._crawl, self._fleet.store.slots
+        had = {worker.release for worker in crawl.workers}
+        if earlier := slots.rejections().get(crawl.name):  # That release was never proven.
+            had = had - {earlier.release} | {earlier.before}
+        if others := [release for release in had if release and release != crawl.release]:
+            slots.reject_release(crawl.name, Rejection(crawl.release, max(others)))
+
+    def _save_flags(self) -> None:
+        crawl, new = self._crawl, self._crawl.desired
+        desired = replace(crawl.latest_desired(), args=new.args, settings=new.settings)
+        replace(crawl, desired=desired).save_desired()
+
+
+def _old(change: Change) -> list[Worker]:
+    """The workers that a change replaces, without those that were stopping anyway."""
+    return [worker for worker in change.stop if not worker.stopping]
+
+
+def _refuse_moved_keys(before: Keys, after: Keys) -> None:
+    if any(getattr(before, k) != getattr(after, k) for k in ("queue", "queue_type", "dupefilter")):
+        raise UsageError(
+            f"The new workers would use another queue or dupefilter than {before.queue} "
+            f"and {before.dupefilter}, and so leave this crawl behind.",
+            "If that is meant, use `fleet stop` and `fleet start`.",
+        )
+
+
+def _specs_before_interruption(running: Crawl, wanted: Crawl) -> dict[str, JobSpec]:
+    """What each host ran before an interrupted restart, if no new worker has succeeded since."""
+    fleet, earlier = running.fleet, {}
+    records = [r for r in fleet.store.jobs.history().values() if r.spider == running.name]
+    records.sort(key=lambda record: -record.heartbeat.started_at if record.heartbeat else 0)
+    for host in fleet.hosts:
+        new, versions = wanted.spec_for(host), running.snapshot.hosts[host.name].versions
+        for record in records:
+            spec = record.spec
+            if spec == new and has_succeeded(record.heartbeat):
+                break
+            if spec and spec.host == host.name and spec != new and not spec.probe:
+                # A spec with other arguments may be that of an earlier crawl.
+                is_same_crawl = spec.args == running.spec_for(host).args
+                if record.stop and is_same_crawl and spec.version in versions:
+                    earlier[host.name] = spec
+                break
+    return earlier

@@ -1,0 +1,50 @@
+"""How an operation tells its caller what is happening, and asks before it destroys data."""
+
+import logging
+
+from fleet.errors import UsageError
+
+log = logging.getLogger("fleet")
+# Without a handler, Python would print warnings for a program that has not set up logging.
+log.addHandler(logging.NullHandler())
+
+
+class Listener:
+    """This one logs everything and agrees to nothing. Its methods are called from any thread."""
+
+    def tell(self, message: str) -> None:
+        log.info("%s", message)
+
+    def warn(self, message: str) -> None:
+        log.warning("%s", message)
+
+    def progress(
+        self, activity: str, done: int | None = None, total: int | None = None, detail: str = ""
+    ) -> None:
+        """Called often. `done` and `total` are None where there is nothing to count."""
+        log.debug("%s (%s of %s) %s", activity, done, total, detail)
+
+    def confirm(self, question: str) -> None:
+        """Return to agree, and raise to refuse."""
+        raise UsageError(question, "Pass yes=True to go ahead.")
+
+
+class Agreeing(Listener):
+    """Passes everything on to another listener, with each question as a warning."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def tell(self, message: str) -> None:
+        self._listener.tell(message)
+
+    def warn(self, message: str) -> None:
+        self._listener.warn(message)
+
+    def progress(
+        self, activity: str, done: int | None = None, total: int | None = None, detail: str = ""
+    ) -> None:
+        self._listener.progress(activity, done, total, detail)
+
+    def confirm(self, question: str) -> None:
+        self.warn(question)

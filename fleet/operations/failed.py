@@ -1,0 +1,62 @@
+"""List the seeds and requests that failed."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from fleet.context import Context
+from fleet.crawls.snapshot import find_crawl
+from fleet.results import Result
+from fleet.store.crawl.failures import Failure, matches
+
+
+@dataclass(frozen=True)
+class FailedRequest:
+    url: str
+    detail: str
+    host: str
+    time: float
+    retryable: bool
+
+
+@dataclass(frozen=True)
+class Reason:
+    """`unlisted` of the `count` failed after the list was full, and were only counted."""
+
+    reason: str
+    count: int
+    unlisted: int
+    requests: list[FailedRequest]
+
+
+@dataclass(frozen=True)
+class Failed(Result):
+    spider: str
+    total: int
+    reasons: list[Reason]
+
+
+def failed(
+    fleet: Context, spider: str, reason: str | None = None, limit: int | None = None
+) -> Failed:
+    """The most common reason first, each with its latest `limit` requests."""
+    failures = find_crawl(fleet, spider).records.failures
+    unlisted = failures.unlisted()
+    by_reason: dict[str, list[Failure]] = defaultdict(list, {name: [] for name in unlisted})
+    for _, failure in failures.listed():
+        by_reason[failure.reason].append(failure)
+    redact = fleet.inventory.redact
+    reasons = [
+        Reason(
+            reason=name,
+            count=len(listed) + unlisted.get(name, 0),
+            unlisted=unlisted.get(name, 0),
+            requests=[
+                FailedRequest(redact(f.url), redact(f.detail), f.host, f.time, f.retryable)
+                for f in sorted(listed, key=lambda failure: -failure.time)[:limit]
+            ],
+        )
+        for name, listed in by_reason.items()
+        if matches(name, reason)
+    ]
+    reasons.sort(key=lambda group: (-group.count, group.reason))
+    return Failed(spider, sum(group.count for group in reasons), reasons)

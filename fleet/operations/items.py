@@ -1,0 +1,49 @@
+"""Stream, copy or drain a spider's items."""
+
+import gc
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fleet.context import Context
+from fleet.crawls.exporter import Exported, Exporter, Request, refuse_contradictions
+from fleet.crawls.items import item_list
+from fleet.crawls.snapshot import find_crawl
+from fleet.export import Batch, Record
+from fleet.jobs.probe import with_certain_keys
+
+# More objects than a batch has. Searching them for cycles takes longer than parsing them.
+_COLLECT_AFTER = 500_000
+
+
+def export(fleet: Context, request: Request) -> Exported:
+    exporter, thresholds = _exporter(fleet, request), gc.get_threshold()
+    gc.set_threshold(_COLLECT_AFTER)
+    try:
+        for _ in exporter.batches():
+            pass
+    finally:
+        gc.set_threshold(*thresholds)
+    return exporter.result
+
+
+def stream(fleet: Context, request: Request) -> Iterator[Record]:
+    """The request is checked at once. Items are read a batch at a time, as they are asked for."""
+    ready: list[Batch] = []
+    exporter = _exporter(fleet, replace(request, output=ready.append))
+
+    def records() -> Iterator[Record]:
+        with fleet.explaining_redis():
+            for _ in exporter.batches():
+                yield from ready.pop().records if ready else ()
+        if exporter.result.interrupted:  # Or the caller would take it for the crawl's end.
+            raise KeyboardInterrupt
+
+    return records()
+
+
+def _exporter(fleet: Context, request: Request) -> Exporter:
+    refuse_contradictions(request)
+    crawl = find_crawl(fleet, request.spider)
+    if request.drain and crawl.is_deployed:
+        crawl = with_certain_keys(crawl, ["items"])
+    return Exporter(fleet, request, item_list(crawl, may_guess=not request.drain))

@@ -1,0 +1,36 @@
+"""Move running workers to the current release a few hosts at a time, while the crawl goes on."""
+
+from dataclasses import dataclass
+
+from fleet.context import LOCK_WAIT_SECONDS, Context
+from fleet.crawls.snapshot import take_snapshot
+from fleet.crawls.starting import refuse_reserved_settings
+from fleet.errors import Exit, FleetError
+from fleet.jobs.rollout import HostRestart, RestartOptions, Rollout
+from fleet.results import Result
+
+
+@dataclass(frozen=True)
+class Restarted(Result):
+    spider: str
+    release: str
+    halted: bool
+    retried: int
+    hosts: list[HostRestart]
+
+    @property
+    def exit(self) -> Exit:
+        return Exit.FAILED if self.halted else Exit.across_hosts(host.ok for host in self.hosts)
+
+
+def restart(fleet: Context, spider: str, options: RestartOptions) -> Restarted:
+    refuse_reserved_settings(options.settings)
+    with fleet.locked(f"restart {spider}", LOCK_WAIT_SECONDS):
+        release = fleet.release_with(spider).name
+        rollout = Rollout(take_snapshot(fleet, confirm=True).crawl(spider), options)
+        if not rollout.hosts:
+            raise FleetError(f"{spider} has no workers.", f"Run `fleet start {spider}`.")
+        rollout.check()
+        halted = not rollout.run()
+        retried = rollout.retry_failures()
+        return Restarted(spider, release, halted, retried, list(rollout.hosts.values()))

@@ -1,0 +1,26 @@
+"""Make an earlier release current, with today's connection and secrets."""
+
+from fleet.context import Context
+from fleet.crawls.snapshot import take_snapshot
+from fleet.crawls.warnings import outdated_code, warn_of
+from fleet.errors import FleetError, UsageError
+from fleet.operations.deploy import Deployed
+from fleet.releases.catalog import find_release
+from fleet.releases.install import install
+
+
+def rollback(fleet: Context, typed: str | None) -> Deployed:
+    with fleet.locked("rollback"):
+        snapshot, releases = take_snapshot(fleet), fleet.store.releases
+        if snapshot.release is None:
+            raise UsageError("There is no release to go back from.", "Run `fleet deploy` first.")
+        target = find_release(releases.all(), snapshot.release.name, typed)
+        egg = releases.egg(target.name)
+        if egg is None:
+            raise FleetError(f"Redis has lost the egg of {target.name}.", "Deploy that code again.")
+        rows = install(snapshot, fleet.hosts, target.name, egg)
+        if not any(row.ok for row in rows):
+            return Deployed(target.name, snapshot.release.name, False, rows)
+        releases.publish(target, egg)
+        warn_of(fleet, outdated_code(snapshot.workers, target.name))
+        return Deployed(target.name, target.name, False, rows)

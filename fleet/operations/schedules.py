@@ -1,0 +1,77 @@
+"""Show each schedule's last and next run. Looking changes nothing."""
+
+import time
+from dataclasses import dataclass
+
+from redis import RedisError
+
+from fleet.context import Context
+from fleet.crawls.schedules import check_urls, unknown_spiders
+from fleet.errors import Exit, FleetError
+from fleet.inventory import Schedule
+from fleet.results import Result
+from fleet.store.project.supervision import ScheduleState
+
+
+@dataclass(frozen=True)
+class ScheduleRow:
+    """Times are in the schedule's zone. `next_run` is in the past while a run is overdue."""
+
+    name: str
+    spider: str
+    cron: str
+    timezone: str
+    last_run: str | None
+    outcome: str | None
+    detail: str | None
+    next_run: str | None
+    overdue: bool
+
+
+@dataclass(frozen=True)
+class ScheduleList(Result):
+    supervisor: str | None
+    schedules: list[ScheduleRow]
+    redis_error: FleetError | None
+    warnings: list[str]
+
+    @property
+    def exit(self) -> Exit:
+        return Exit.PARTIAL if self.redis_error else Exit.OK
+
+
+def list_schedules(fleet: Context) -> ScheduleList:
+    check_urls(fleet.inventory)
+    try:
+        records = fleet.store.supervision
+        states, leader, now, problem = (
+            records.schedules(),
+            records.leader(),
+            fleet.store.now(),
+            None,
+        )
+        warnings = unknown_spiders(fleet)
+    except RedisError as error:
+        states, leader, now, problem = {}, None, time.time(), fleet.explain(error)
+        warnings = []
+    rows = [
+        _row(s, states.get(name, ScheduleState()), now)
+        for name, s in fleet.inventory.schedules.items()
+    ]
+    return ScheduleList(leader, rows, problem, warnings)
+
+
+def _row(schedule: Schedule, state: ScheduleState, now: float) -> ScheduleRow:
+    after = max(state.through, now - schedule.catch_up) if state.rule == schedule.rule else now
+    upcoming = next(schedule.times_after(after), None)
+    return ScheduleRow(
+        name=schedule.name,
+        spider=schedule.spider,
+        cron=schedule.cron,
+        timezone=schedule.timezone,
+        last_run=schedule.local(state.due) if state.due else None,
+        outcome="starting" if state.unfinished else state.outcome,
+        detail=state.detail,
+        next_run=schedule.local(upcoming) if upcoming else None,
+        overdue=upcoming is not None and upcoming < now,
+    )

@@ -1,0 +1,1 @@
+"""What is deployed where: uploading releases, choosing one, and pruning old ones."""

@@ -1,0 +1,58 @@
+"""The project's releases: naming and recording a new one, and finding an earlier one."""
+
+import subprocess
+from pathlib import Path
+
+from fleet.context import whoami
+from fleet.crawls.snapshot import Snapshot
+from fleet.egg import Egg
+from fleet.errors import UsageError, suggest
+from fleet.naming import new_release_name, release_of
+from fleet.store.project.releases import Release
+
+
+def name_release(snapshot: Snapshot, egg: Egg) -> str:
+    """Unchanged code keeps its name, also when only the hosts still know that name."""
+    on_hosts = {release_of(v) or "" for view in snapshot.hosts.values() for v in view.versions}
+    known = sorted(on_hosts | snapshot.fleet.store.releases.all().keys())
+    for name in ([snapshot.release.name] if snapshot.release else []) + known[-1:]:
+        if name.endswith(f"-{egg.digest}"):
+            return name
+    return new_release_name(egg.digest, snapshot.now, known)
+
+
+def new_release(snapshot: Snapshot, name: str, spiders: tuple[str, ...]) -> Release:
+    fleet, replaced = snapshot.fleet, snapshot.release.name if snapshot.release else None
+    commit = _commit_of(fleet.inventory.project.path)
+    return Release(name, list(spiders), fleet.store.now(), whoami(), commit, replaced)
+
+
+def find_release(stored: dict[str, Release], current: str, typed: str | None) -> Release:
+    """By the start of its name or of its hash, or else the one that `current` replaced."""
+    if typed is None:
+        # Not simply the one before it, which may be a bad one that was rolled back.
+        if replaced := stored.get(stored[current].replaced or ""):
+            return replaced
+        if earlier := [name for name in stored if name < current]:
+            return stored[earlier[-1]]
+        raise UsageError(f"No release before {current} is kept.", "See `fleet releases`.")
+    matches = [n for n in stored if n.startswith(typed) or n.partition("-")[2].startswith(typed)]
+    if len(matches) == 1:
+        return stored[matches[0]]
+    if matches:
+        raise UsageError(f"'{typed}' fits several releases.", f"Choose from: {', '.join(matches)}.")
+    raise UsageError(f"No release '{typed}' is kept.", suggest(typed, stored))
+
+
+def _commit_of(folder: Path) -> str | None:
+    """The checked-out commit, with -dirty if the project's files differ from it."""
+
+    def git(*args: str) -> str:
+        command = ["git", "--no-optional-locks", "-C", str(folder), *args]
+        return subprocess.run(command, capture_output=True, check=True, timeout=10).stdout.decode()
+
+    try:
+        commit = git("rev-parse", "--short=10", "HEAD").strip()
+        return commit + ("-dirty" if git("status", "--porcelain", ".") else "")
+    except (OSError, subprocess.SubprocessError):
+        return None

@@ -1,0 +1,47 @@
+"""Removing old releases, and never one that a job is using."""
+
+from fleet.crawls.snapshot import Snapshot
+from fleet.fanout import fan_out
+from fleet.naming import release_of
+from fleet.scrapyd import Scrapyd
+from fleet.specs import version_for
+
+
+def prune(snapshot: Snapshot, current: str, hosts: set[str]) -> None:
+    """On `hosts`, which have the current release, and in Redis. What fails is left for later."""
+    fleet = snapshot.fleet
+    inventory, releases = fleet.inventory, fleet.store.releases
+    recorded = releases.all().keys()
+    on_hosts = {release_of(v) or "" for view in snapshot.hosts.values() for v in view.versions}
+    # A later one that was never recorded is what an interrupted deploy left, and may be broken.
+    real = recorded | {name for name in on_hosts if name and name < current}
+    newest = sorted(real - {current}, reverse=True)[: inventory.project.keep_releases - 1]
+    kept = {current, *newest}
+
+    def prune_host(api: Scrapyd) -> None:
+        workers = [worker for worker in snapshot.workers if worker.host in (api.host.name, None)]
+        if any(worker.foreign and worker.state == "pending" for worker in workers):
+            return  # It may be waiting for any version.
+        in_use = {worker.release for worker in workers}
+        versions = {
+            *snapshot.hosts[api.host.name].versions,
+            version_for(inventory, api.host, current),
+        }
+        for version in versions:
+            release = release_of(version)
+            if release and release not in in_use:
+                with_todays_secrets = version_for(inventory, api.host, release)
+                superseded = version != with_todays_secrets and with_todays_secrets in versions
+                if release not in kept or superseded:
+                    api.delete(version)
+
+    fan_out(fleet, [host for host in fleet.hosts if host.name in hosts], prune_host)
+    for name in recorded - kept - {worker.release for worker in snapshot.workers}:
+        releases.forget(name)
+
+
+def remove_all(api: Scrapyd) -> int:
+    versions = api.versions()
+    for version in versions:  # The project goes with its last version.
+        api.delete(version)
+    return len(versions)

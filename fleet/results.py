@@ -1,0 +1,33 @@
+"""What every command's result has besides its fields, which are those of --json."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from fleet.errors import Exit, FleetError
+
+
+class Result:
+    @property
+    def exit(self) -> Exit:
+        """The status with which the command line would exit."""
+        return Exit.OK
+
+    def check(self) -> Self:
+        """Raise a FleetError unless the command wholly succeeded."""
+        if self.exit is Exit.OK:
+            return self
+        errors = list(self._errors())
+        steps = dict.fromkeys(error.next_step for error in errors if error.next_step)
+        failure = FleetError(
+            "\n".join(error.cause for error in errors),
+            " ".join(steps) or "`fleet doctor` checks the hosts and Redis.",
+        )
+        failure.exit = self.exit
+        raise failure
+
+    def _errors(self) -> Iterator[FleetError]:
+        redis_error = getattr(getattr(self, "redis", None), "error", None)
+        yield from filter(None, [redis_error, getattr(self, "redis_error", None)])
+        for host in getattr(self, "hosts", ()):
+            if host.error:
+                yield FleetError(f"{host.name}: {host.error.cause}", host.error.next_step)

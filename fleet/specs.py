@@ -1,0 +1,128 @@
+"""What a host is given: secrets inside its upload, and everything else in each job's spec."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from fleet.inventory import Host, Inventory, Spider
+from fleet.inventory.dupefilter import bloom_shape
+from fleet.naming import fingerprint, release_of
+from fleet.redaction import is_secret
+from fleet.redis_access import for_workers
+from fleet.store.crawl.dupefilters import Dupefilter
+from fleet.store.crawl.rate_limits import EVERY_SITE
+from fleet.store.project.jobs import JobSpec
+from fleet.store.project.spiders import DesiredState
+
+Layers = dict[str, Mapping[str, Any]]
+
+_LIMITS, _PROXY = "FLEET_RATE_LIMITS", "FLEET_PROXY"
+
+
+def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, Any]:
+    """What is added to a release's egg as it is uploaded to this host."""
+    layers: Layers = {}
+    for spider in ("", *inventory.spiders):
+        layers |= _setting_layers(inventory, spider, host) | _argument_layers(inventory, spider)
+    return {
+        "project": inventory.project.name,
+        "release": release,
+        **for_workers(inventory.redis),
+        "secrets": {
+            f"{layer}.{name}": value
+            for layer, values in layers.items()
+            for name, value in values.items()
+            if is_secret(name, value)
+        },
+    }
+
+
+def version_for(inventory: Inventory, host: Host, release: str) -> str:
+    """The upload's name. New secrets get a new one, as overwriting an egg breaks its jobs."""
+    return f"{release}-{fingerprint(deployment_for(inventory, host, release))[:6]}"
+
+
+def spec_for(
+    inventory: Inventory, host: Host, spider: str, release: str, desired: DesiredState
+) -> JobSpec:
+    settings, secret_settings = _merge(_setting_layers(inventory, spider, host), desired.settings)
+    if limits := configured_limits(inventory.spider(spider)):
+        settings[_LIMITS] = json.dumps(limits)
+    args, secret_args = _merge(_argument_layers(inventory, spider), desired.args)
+    return JobSpec(
+        spider=spider,
+        host=host.name,
+        version=version_for(inventory, host, release),
+        inputs=inputs_of(inventory, spider, release, desired),
+        args=args,
+        settings=settings,
+        secret_args=secret_args,
+        secret_settings=secret_settings,
+        dupefilter=wanted_dupefilter(inventory.spider(spider)).record,
+    )
+
+
+def wanted_dupefilter(spider: Spider) -> Dupefilter:
+    if spider.dupefilter == "bloom":
+        capacity, error_rate = spider.dupefilter_capacity, spider.dupefilter_error_rate
+        return Dupefilter("bloom", capacity, error_rate, *bloom_shape(capacity, error_rate))
+    if spider.recrawl_after:
+        return Dupefilter("expiring", recrawl_after=spider.recrawl_after)
+    return Dupefilter()
+
+
+def configured_limits(spider: Spider) -> dict[str, float]:
+    general = {} if spider.rate_limit is None else {EVERY_SITE: spider.rate_limit}
+    return general | dict(spider.rate_limits)
+
+
+def has_proxy(inventory: Inventory, host: Host, spider: str) -> bool:
+    plain, secret = _merge(_setting_layers(inventory, spider, host), {})
+    return bool((plain | secret).get(_PROXY))
+
+
+def has_current_limits(
+    inventory: Inventory, host: Host | None, spider: str, spec: JobSpec | None
+) -> bool:
+    """Whether a job was started with the limits and the proxy that the inventory has now."""
+    plain, secret = _merge(_setting_layers(inventory, spider, host), {})
+    given = spec.settings | spec.secret_settings if spec else {}
+    has_limits = json.loads(given.get(_LIMITS, "{}")) == configured_limits(inventory.spider(spider))
+    # A secret's value is in the upload, which the version's name is a hash of.
+    if spec and host and _PROXY in secret:
+        uploaded_now = version_for(inventory, host, release_of(spec.version) or "")
+        if spec.version != uploaded_now:
+            return False
+    return has_limits and given.get(_PROXY, "") == (plain | secret).get(_PROXY, "")
+
+
+def inputs_of(inventory: Inventory, spider: str, release: str, desired: DesiredState) -> str:
+    """A hash of the code, settings and arguments, any of which can change the spider's keys."""
+    settings, _ = _merge(_setting_layers(inventory, spider, None), desired.settings)
+    args, _ = _merge(_argument_layers(inventory, spider), desired.args)
+    return fingerprint([release, settings, args])[:16]
+
+
+def _setting_layers(inventory: Inventory, spider: str, host: Host | None) -> Layers:
+    return {
+        "defaults": inventory.default_settings,
+        f"spiders.{spider}.settings": inventory.spider(spider).settings,
+        "host": host.settings if host else {},
+    }
+
+
+def _argument_layers(inventory: Inventory, spider: str) -> Layers:
+    return {f"spiders.{spider}.args": inventory.spider(spider).args}
+
+
+def _merge(layers: Layers, flags: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:
+    """The plain values, and where to find the secret ones. Later layers win, and flags last."""
+    source = {name: layer for layer, values in layers.items() for name in values}
+    plain, secret = dict(flags), {}
+    for name in source.keys() - flags.keys():
+        value = layers[source[name]][name]
+        if is_secret(name, value):
+            secret[name] = f"{source[name]}.{name}"
+        else:
+            plain[name] = value
+    return plain, secret

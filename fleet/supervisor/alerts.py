@@ -1,0 +1,139 @@
+"""Deciding what to alert on. Each problem is reported once, however often it is seen."""
+
+from dataclasses import replace
+
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.snapshot import Snapshot
+from fleet.store.project.supervision import Memory
+from fleet.supervisor.events import News
+from fleet.supervisor.health import still_watched, stuck_workers
+from fleet.supervisor.state import SupervisorState
+from fleet.supervisor.vacancies import Repair, repairs_for
+
+# Enough that a few dead links in a row are not taken for a failing crawl.
+RATE_PAGES = 50
+
+
+def review(
+    snapshot: Snapshot, state: SupervisorState, patience: float
+) -> tuple[Memory, list[News]]:
+    """Returns the new memory and the alerts. A problem must last `patience` seconds first."""
+    checks = _Review(snapshot, state, patience)
+    for name in snapshot.hosts:
+        checks.on_host(name)
+    for crawl in snapshot.crawls.values():
+        checks.on_stall(crawl)
+    if not state.is_locked:  # Halfway through a command, a crawl can look like anything.
+        for crawl in snapshot.crawls.values():
+            checks.on_failures(crawl)
+            checks.on_end(crawl)
+        for repair in repairs_for(snapshot, state):
+            checks.on_repair(repair)
+    return checks.memory(), checks.news
+
+
+class _Review:
+    def __init__(self, snapshot: Snapshot, state: SupervisorState, patience: float) -> None:
+        self._snapshot, self._state, self._patience = snapshot, state, patience
+        self._since: dict[str, float] = {}
+        self._said = dict(state.memory.said)
+        self._windows = dict(state.memory.windows)
+        self.news: list[News] = []
+
+    def memory(self) -> Memory:
+        snapshot, state, release = self._snapshot, self._state, self._snapshot.release
+        behind = {
+            name
+            for name, host in snapshot.answering.items()
+            if release and not snapshot.has_release(host, release.name)
+        }
+        return replace(
+            state.memory,
+            since=self._since,
+            said=self._said,
+            windows=self._windows,
+            watched=still_watched(snapshot, state),
+            away=sorted(snapshot.host_errors.keys() | (behind & set(state.memory.away))),
+        )
+
+    def on_host(self, name: str) -> None:
+        key, error = f"host:{name}", self._snapshot.hosts[name].error
+        if error and self._has_lasted(key):
+            self._say(key, "down", News("host_down", name, f"Host {name} is down. {error.cause}"))
+        elif not error and key in self._said:
+            del self._said[key]
+            self.news.append(News("host_up", name, f"Host {name} is back."))
+
+    def on_stall(self, crawl: Crawl) -> None:
+        spider, stuck = crawl.name, stuck_workers(crawl, self._state)
+        for worker in stuck:
+            self._has_lasted(f"stuck:{worker.job}")
+        key = f"stalled:{spider}"
+        if stuck and crawl.state() == "stalled" and self._has_lasted(key):
+            message = f"{spider} has work and workers, but no progress. See `fleet logs {spider}`."
+            self._say(key, self._progress(crawl), News("stalled", spider, message))
+
+    def on_end(self, crawl: Crawl) -> None:
+        spider, counts, key = crawl.name, crawl.counts, f"finished:{crawl.name}"
+        is_done = crawl.state() == "done"
+        is_history = is_done and not crawl.desired.started_hosts
+        self._said.setdefault(key, self._progress(crawl) if is_history else "")
+        if is_done:
+            figures = {"pages": counts.pages, "items": counts.items_total, "failed": counts.failed}
+            known = "".join(f" {name.title()}: {n:,}." for name, n in figures.items() if n)
+            self._say(
+                key, self._progress(crawl), News("finished", spider, f"{spider} is done.{known}")
+            )
+
+    def on_failures(self, crawl: Crawl) -> None:
+        inventory, spider, counts = crawl.fleet.inventory, crawl.name, crawl.counts
+        crawl_id = self._state.crawl_ids[spider]
+        identity, pages, succeeded = self._windows.get(spider, (None, 0, 0))
+        if identity != crawl_id or pages > counts.pages:
+            pages = succeeded = 0
+        taken = counts.pages - pages
+        is_whole_crawl = taken and not pages and crawl.state() == "done"
+        if taken < RATE_PAGES and not is_whole_crawl:
+            return
+        self._windows[spider] = [crawl_id, counts.pages, counts.succeeded]
+        failed = taken - (counts.succeeded - succeeded)
+        own = crawl.config.max_failure_rate
+        limit = inventory.supervisor.max_failure_rate if own is None else own
+        key = f"failing:{spider}"
+        if failed / taken > limit:
+            message = (
+                f"{failed:,} of {spider}'s last {taken:,} pages failed, which is more than "
+                f"{limit:.0%}. See `fleet failed {spider}`."
+            )
+            self._say(key, crawl_id, News("failing", spider, message))
+        elif failed / taken <= limit / 2:  # A rate that hovers at the limit is one problem.
+            self._said.pop(key, None)
+
+    def on_repair(self, repair: Repair) -> None:
+        if repair.when != "never":
+            return
+        spider, host, tried = repair.spider, repair.host.name, repair.tried
+        what, remedy = spider, f"`fleet start {spider}` or a new release"
+        if repair.uploads:
+            what, remedy = f"uploading {repair.release}", "`fleet deploy`"
+        message = (
+            f"Gave up on {what} on {host} after {tried.attempts} attempt(s). {repair.reason} "
+            f"It takes {remedy} to try again."
+        )
+        about = f"{tried.release} {tried.last_at or repair.reason}"
+        self._say(f"loop:{spider}/{host}", about, News("crash_loop", spider or host, message))
+
+    def _progress(self, crawl: Crawl) -> str:
+        """Only the runtime counts finished requests."""
+        done = crawl.counts.finished or crawl.counts.dupefilter
+        return f"{self._state.crawl_ids[crawl.name]} {done}"
+
+    def _has_lasted(self, key: str) -> bool:
+        now = self._snapshot.now
+        self._since[key] = self._state.memory.since.get(key, now)
+        return now - self._since[key] >= self._patience
+
+    def _say(self, key: str, about: str, news: News) -> None:
+        if self._said.get(key) != about:
+            self._said[key] = about
+            self.news.append(news)

@@ -1,0 +1,165 @@
+"""The supervisor's rounds: take a snapshot, send alerts, and repair."""
+
+import os
+import time
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import NoReturn
+
+from redis import RedisError
+
+from fleet.api import Fleet
+from fleet.context import SHORT_LOCK_WAIT_SECONDS, whoami
+from fleet.crawls.schedules import check_urls, unknown_spiders
+from fleet.crawls.snapshot import Snapshot
+from fleet.errors import Exit, FleetError
+from fleet.fanout import in_background
+from fleet.inventory import Inventory, load_inventory
+from fleet.store.lock import Lock
+from fleet.store.project.jobs import SILENT_AFTER_SECONDS
+from fleet.supervisor.acting import Acting
+from fleet.supervisor.alerts import review
+from fleet.supervisor.delivery import Delivery
+from fleet.supervisor.events import EventHandler, News, for_targets, stamp
+from fleet.supervisor.outage import Outage
+from fleet.supervisor.state import SupervisorState, look
+
+Seen = tuple[Snapshot, SupervisorState]
+
+
+class Supervisor:
+    def __init__(self, fleet: Fleet, listener: EventHandler) -> None:
+        check_urls(fleet.inventory)
+        self._fleet = fleet
+        self._listener = listener
+        self._lead: Lock | None = None
+        self._other_leader: str | None = None
+        self._delivery = Delivery()
+        self._outage = Outage()
+        self._acting: Future[None] | None = None
+        self._hands_off_until = 0.0
+        self._warned_of: dict[str, str] = {}
+
+    def run_once(self) -> Exit:
+        try:
+            # There is no next round to wait for. A killed supervisor's lock is worth waiting out.
+            seen = self._look(patience=0)
+            if seen:
+                Acting(self._fleet, self._listener, SHORT_LOCK_WAIT_SECONDS).on(*seen)
+        finally:
+            self._delivery.begin(self._fleet, from_redis=self._lead is not None)
+            self._delivery.finish()
+            self._resign()
+        return Exit.PARTIAL if seen and seen[0].host_errors else Exit.OK
+
+    def run_forever(self) -> NoReturn:
+        try:
+            while True:
+                began = time.monotonic()
+                self._reload()
+                self._tick()
+                pause = began + self._fleet.inventory.supervisor.interval - time.monotonic()
+                time.sleep(max(pause, 0))
+        finally:
+            self._resign()
+
+    def _tick(self) -> None:
+        seen = None
+        try:
+            seen = self._look(self._fleet.inventory.supervisor.down_after)
+            self._warn_once("look", None)
+        except FleetError as error:
+            self._warn_once("look", str(error))
+            # Workers that Scrapyd does not list look dead until they have found Redis again.
+            self._hands_off_until = time.monotonic() + SILENT_AFTER_SECONDS
+        self._delivery.begin(self._fleet, from_redis=seen is not None)
+        if self._acting and self._acting.done():
+            self._acting.result()
+            self._acting = None
+        # In the background, as an upload or a scheduled start can take minutes.
+        if seen and not self._acting and time.monotonic() >= self._hands_off_until:
+            self._acting = in_background(self._act, self._fleet, seen)
+
+    def _act(self, fleet: Fleet, seen: Seen) -> None:
+        try:
+            with fleet.explaining_redis():
+                Acting(fleet, self._listener, lock_patience=0).on(*seen)
+            self._warn_once("act", None)
+        except FleetError as error:
+            self._warn_once("act", str(error))
+
+    def _look(self, patience: float) -> Seen | None:
+        """Take a snapshot and alert, if this is the supervisor that leads."""
+        fleet = self._fleet
+        try:
+            fleet.store.supervision.check_writable(time.time())
+            seen = self._review(patience) if self._leads() else None
+            self._warn_once("schedules", " ".join(unknown_spiders(fleet)))
+        except RedisError as error:
+            explained = fleet.explain(error)
+            # One that stands by alerts too: the other may have gone down with Redis's machine.
+            self._tell_directly(self._outage.goes_on(fleet.inventory, explained.cause, patience))
+            raise explained from None
+        self._tell_directly(self._outage.is_over(fleet.inventory))
+        return seen
+
+    def _review(self, patience: float) -> Seen | None:
+        fleet, inventory = self._fleet, self._fleet.inventory
+        snapshot, state = look(fleet, inventory.hosts)
+        memory, news = review(snapshot, state, patience)
+        events = [stamp(inventory, item, snapshot.now) for item in news]
+        if not fleet.store.supervision.remember(memory, for_targets(inventory, events)):
+            return None
+        for event in events:
+            self._listener(event)
+        return snapshot, replace(state, memory=memory)
+
+    def _tell_directly(self, news: list[News]) -> None:
+        for item in news:
+            event = stamp(self._fleet.inventory, item, time.time())
+            self._delivery.hand_over(for_targets(self._fleet.inventory, [event]))
+            self._listener(event)
+
+    def _leads(self) -> bool:
+        if self._lead and self._lead.renew():
+            return True
+        self._resign()
+        fleet = self._fleet
+        lead = fleet.store.supervision.lead(f"{whoami()} (pid {os.getpid()})")
+        other = lead.acquire()
+        if other is None:
+            self._lead = lead
+            fleet.operator.tell(f"Supervising {fleet.inventory.project.name}.")
+        elif other != self._other_leader:
+            fleet.operator.tell(f"Standing by: {other} is supervising.")
+        self._other_leader = other
+        return other is None
+
+    def _resign(self) -> None:
+        if self._lead:
+            self._lead.release()
+            self._lead = None
+
+    def _reload(self) -> None:
+        old = self._fleet.inventory
+        try:
+            new = load_inventory(old.file)
+            check_urls(new)
+        except FleetError as error:
+            self._warn_once("inventory", f"{error} Going on with the inventory as it was.")
+            return
+        self._warn_once("inventory", None)
+        if new != old:
+            if _home(new) != _home(old):
+                self._resign()
+            self._fleet = Fleet(new, new.hosts, self._fleet.operator)
+            self._fleet.operator.tell(f"Read {new.file.name} again.")
+
+    def _warn_once(self, topic: str, problem: str | None) -> None:
+        if problem and self._warned_of.get(topic) != problem:
+            self._fleet.operator.warn(self._fleet.inventory.redact(problem))
+        self._warned_of[topic] = problem or ""
+
+
+def _home(inventory: Inventory) -> tuple[str, str]:
+    return inventory.project.name, inventory.redis.url

@@ -1,0 +1,86 @@
+"""What a supervisor decides from besides the snapshot: worker slots, and its own memory."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from fleet.context import Context
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.snapshot import Snapshot, take_snapshot
+from fleet.crawls.workers import Worker
+from fleet.fanout import fan_out
+from fleet.inventory import Host
+from fleet.scrapyd import Scrapyd
+from fleet.store.project.jobs import JobRecord
+from fleet.store.project.slots import Backoff, Rejection
+from fleet.store.project.supervision import Memory, ScheduleState
+
+UPLOADS = ""  # In place of a spider, for the back-off of a host that only needs the release.
+_LOG_TAIL_BYTES = 32_000
+
+
+@dataclass(frozen=True)
+class Slot:
+    job: str
+    host: str
+    since: float
+    record: JobRecord | None
+
+
+@dataclass(frozen=True)
+class SupervisorState:
+    """All but `schedules` are by spider. `cut_off` are silent jobs that wait for Redis."""
+
+    memory: Memory
+    slots: dict[str, list[Slot]]
+    backoffs: dict[str, dict[str, Backoff]]
+    crawl_ids: dict[str, str]
+    rejections: dict[str, Rejection] = field(default_factory=dict)
+    schedules: dict[str, ScheduleState] = field(default_factory=dict)
+    cut_off: frozenset[str] = frozenset()
+    is_locked: bool = False
+
+
+def look(fleet: Context, hosts: Iterable[Host]) -> tuple[Snapshot, SupervisorState]:
+    store = fleet.store
+    was_locked = store.is_locked()
+    snapshot = take_snapshot(fleet, hosts, confirm=True)
+    crawls = snapshot.crawls
+    for crawl in crawls.values():
+        _ = crawl.counts  # Read now, so that no decision has to ask Redis.
+    return snapshot, SupervisorState(
+        memory=store.supervision.memory(),
+        slots={spider: _slots(crawl) for spider, crawl in crawls.items()},
+        backoffs={spider: store.slots.backoffs(spider) for spider in (*crawls, UPLOADS)},
+        crawl_ids={spider: store.supervision.crawl_identity(spider) for spider in crawls},
+        rejections=store.slots.rejections(),
+        schedules=store.supervision.schedules(),
+        cut_off=_cut_off(snapshot),
+        is_locked=was_locked or store.is_locked(),
+    )
+
+
+def _slots(crawl: Crawl) -> list[Slot]:
+    store = crawl.fleet.store
+    by_host = store.slots.of(crawl.name, crawl.desired.started_hosts)
+    records = store.jobs.get(job for jobs in by_host.values() for job in jobs)
+    return [
+        Slot(job, host, since, records.get(job))
+        for host, jobs in by_host.items()
+        for job, since in jobs.items()
+    ]
+
+
+def _cut_off(snapshot: Snapshot) -> frozenset[str]:
+    """A worker that can't reach Redis is as silent as a frozen one. Only its log tells."""
+    fleet, silent = snapshot.fleet, [w for w in snapshot.workers if w.heartbeat and not w.beating]
+
+    def waits(api: Scrapyd, worker: Worker) -> bool:
+        log = api.log_tail(worker.spider, worker.job, _LOG_TAIL_BYTES) or ""
+        return log.rfind("WARNING: Waiting for Redis") > log.rfind("INFO: Redis is back")
+
+    def waiting_on(api: Scrapyd) -> list[str]:
+        return [w.job for w in silent if w.host == api.host.name and waits(api, w)]
+
+    hosts = [host for host in fleet.inventory.hosts if any(w.host == host.name for w in silent)]
+    found = fan_out(fleet, hosts, waiting_on).values()
+    return frozenset(job for jobs in found if isinstance(jobs, list) for job in jobs)
