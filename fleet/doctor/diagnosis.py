@@ -102,6 +102,8 @@ def _gather(fleet: Context, spider: str | None, *, probe: bool) -> Evidence:
     if probe:
         with _skipping(evidence, "Whether a worker can start"):
             evidence.trials |= probe_trials(evidence)
+            if snapshot.release:  # Probes have saved spider info.
+                evidence.snapshot = replace(snapshot, infos=fleet.store.spiders.infos())
     heard = {host for host, trial in evidence.trials.items() if trial.versions}
     if unheard := [host.name for host in fleet.hosts if host.name not in heard]:
         evidence.unchecked.append(

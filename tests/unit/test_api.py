@@ -1,0 +1,102 @@
+import inspect
+import pickle
+import subprocess
+import sys
+
+import click
+import pytest
+
+import fleet as package
+from fleet import Exit, Fleet, FleetError, StoreError, UsageError, Waited
+from fleet.cli.main import COMMANDS, cli
+from fleet.crawls.seeding import SeedingInterruptedError, SeedingStoppedError
+from fleet.jobs.launch import WorkerDiedError
+from fleet.local.servers import free_port
+from fleet.scrapyd import HostError, NoAnswerError, RejectedError
+
+NOT_ON_A_FLEET = {"init", "completion", "local", "demo"}
+PROGRAMS = {"supervise", "dashboard"}
+ONLY_FOR_DISPLAY = {"inventory", "as_json", "by_worker", "watch", "interval", "strict"}
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    """Nothing listens at its addresses."""
+    (tmp_path / "inventory.toml").write_text(
+        f'[project]\nname = "p"\n[redis]\nurl = "redis://127.0.0.1:{free_port()}"\n'
+        f'[hosts.a]\nurl = "http://127.0.0.1:{free_port()}"\n'
+    )
+    return Fleet.load(str(tmp_path / "inventory.toml"))
+
+
+@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - NOT_ON_A_FLEET - PROGRAMS))
+def test_each_command_has_a_method_that_takes_its_flags(name):
+    flags = {param.name for param in cli.get_command(click.Context(cli), name).params}
+    assert flags - ONLY_FOR_DISPLAY <= inspect.signature(getattr(Fleet, name)).parameters.keys()
+
+
+@pytest.mark.parametrize(
+    "name", ["start", "wait", "throttle", "seed", "items", "failed", "queue", "reset", "restart"]
+)
+def test_a_redis_that_is_down_is_a_fleet_error(fleet, name):
+    with pytest.raises(StoreError, match="Cannot reach Redis") as error:
+        getattr(fleet, name)("s")
+    assert "[redis] url" in error.value.next_step
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("start", {"workers_per_host": -1}, "workers_per_host cannot be -1"),
+        ("start", {"max_pages": "5"}, "max_pages cannot be '5'. Give a whole number"),
+        ("start", {"timeout": 5}, "Add --wait"),
+        ("start", {"hosts": "z"}, "has no host 'z'"),
+        ("wait", {"timeout": float("nan")}, "timeout cannot be nan"),
+        ("seed", {"format": "jsonlines"}, "Did you mean 'jsonl'?"),
+        ("logs", {"level": "loud"}, "level cannot be 'LOUD'"),
+        ("items", {"drain": True}, "--drain needs -o"),
+    ],
+)
+def test_a_bad_argument_is_refused_before_anything_is_asked(fleet, name, options, message):
+    with pytest.raises(UsageError) as error:
+        getattr(fleet, name)("s", **options)
+    assert message in str(error.value)
+
+
+def test_a_dry_run_gives_the_seeds(fleet, tmp_path):
+    (tmp_path / "urls.txt").write_text("https://example.com/1\nhttps://example.com/1\n")
+    preview = fleet.seed("s", files=tmp_path / "urls.txt", dry_run=True)
+    assert (list(preview), preview.repeats) == (["https://example.com/1"], 1)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        UsageError("Cause.", "Step."),
+        HostError("down", "Cause.", "Step."),
+        NoAnswerError("timeout", "Cause."),
+        RejectedError("No module named x"),
+        WorkerDiedError("job", "cause.", "Step.", reported=True),
+        SeedingStoppedError(SeedingInterruptedError("Interrupted."), 1, 2, 9, "Again."),
+    ],
+    ids=lambda error: type(error).__name__,
+)
+def test_errors_survive_pickling(error):
+    copy = pickle.loads(pickle.dumps(error))
+    assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
+
+
+def test_check_raises_for_a_wait_that_timed_out():
+    assert Waited("s", "done").check().outcome == "done"
+    with pytest.raises(FleetError, match="not done after 3 s: 7 left") as error:
+        Waited("s", "timeout", 3, remaining=7).check()
+    assert error.value.exit is Exit.TIMEOUT
+
+
+def test_every_exported_name_exists():
+    assert [name for name in package.__all__ if not hasattr(package, name)] == []
+
+
+def test_importing_the_command_line_leaves_the_slow_libraries_alone():
+    code = "import sys, fleet.cli.main; print({'redis', 'requests', 'rich'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
