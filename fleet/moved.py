@@ -39,6 +39,7 @@ PUBLIC = {
 }
 MOVED = {
     "byte_order_marks": "",
+    "inventory.table": "inventory.schema",
     "operations.activity": "dashboard.activity",
     "operations.certain_keys": "jobs.probe",
     "operations.crew": "jobs.reconciler",
@@ -121,6 +122,26 @@ MOVED = {
     "store.spiders": "store.project.spiders",
     "store.supervision": "store.project.supervision",
     "store.topology": "store.client.topology",
+    "worker.bootstrap": "worker.startup.bootstrap",
+    "worker.connection": "worker.startup.connection",
+    "worker.guarantees": "worker.probe.guarantees",
+    "worker.hash_tags": "worker.startup.hash_tags",
+    "worker.hooks": "worker.startup.crawler",
+    "worker.internals": "worker.compat worker.compat.engine worker.compat.downloader worker.compat.scraper",
+    "worker.introspection": "worker.compat.introspection",
+    "worker.meter": "worker.extensions.crawl_metrics",
+    "worker.outage": "worker.startup.load_job",
+    "worker.profile": "worker.probe.spider_info",
+    "worker.proxy": "worker.extensions.proxy",
+    "worker.runtime.backlog": "worker.runtime.prefetch",
+    "worker.runtime.courier": "worker.runtime.syncer supervisor.delivery",
+    "worker.runtime.gate": "worker.runtime.rate_limiter",
+    "worker.runtime.incoming": "worker.runtime.dispatcher redis_access",
+    "worker.runtime.items": "worker.compat.redis_pipeline",
+    "worker.runtime.ledger": "worker.runtime.claims",
+    "worker.runtime.places": "worker.runtime.slots",
+    "worker.seed_format": "worker.probe.spider_info",
+    "worker.vitals": "worker.system_metrics",
 }
 _RENAMED = {"Operator": "Listener"}
 _HOMES = {

@@ -1,7 +1,7 @@
 """Bloom filters and expiring dupefilters, in the sync call itself."""
 
-from fleet.crawls.dupefilters import wanted_dupefilter
 from fleet.inventory import Spider
+from fleet.specs import wanted_dupefilter
 from tests.support.dupefilters import BLOOM, HOURLY, KEYS, Sender, age, begin
 
 

@@ -1,7 +1,7 @@
 """A crawl's dupefilter, filled and aged without a worker."""
 
 from fleet.inventory import load_inventory
-from fleet.operations.dupefilters import wanted_dupefilter
+from fleet.specs import wanted_dupefilter
 from fleet.store import Store
 from fleet.store.crawl.lease import Call, Lease, Result
 from fleet.store.crawl.script import CrawlScript

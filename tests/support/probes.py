@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from fleet.inventory import load_inventory
-from fleet.operations.orders import inputs_of
+from fleet.specs import inputs_of
 from fleet.store import Store
 from fleet.store.project.spiders import DesiredState, Keys, SpiderInfo
 

@@ -8,7 +8,6 @@ from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-UNWRITTEN = {ROOT / "docs/reference/python.md"}
 
 
 @cache
@@ -37,7 +36,7 @@ def test_relative_links_and_anchors_resolve(page):
     broken = [
         f"{file}#{anchor}"
         for file, anchor in links(page)
-        if file not in UNWRITTEN and (not file.exists() or (anchor and anchor not in anchors(file)))
+        if not file.exists() or (anchor and anchor not in anchors(file))
     ]
     assert not broken
 

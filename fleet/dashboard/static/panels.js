@@ -62,7 +62,7 @@ export function spiders({ status, spider: chosen }, choice) {
   const names = guessed.length > 3 ? counted(guessed.length, "spider") : guessed.join(", ");
   return [
     heading("Spiders"),
-    table(["Spider", "Verdict"], Object.keys(SPIDER_FIGURES), rows),
+    table(["Spider", "State"], Object.keys(SPIDER_FIGURES), rows),
     names && html("p", { class: "muted" }, `Default key names assumed for ${names}.`),
   ];
 }
