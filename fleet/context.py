@@ -104,6 +104,6 @@ class Context:
 def whoami() -> str:
     try:
         user = getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
+    except (ImportError, KeyError, OSError):  # A container's user may have no name.
         user = "someone"
     return f"{user}@{socket.gethostname()}"

@@ -47,7 +47,7 @@ def open_redis(evidence: Evidence) -> Findings:
         "redis",
         "It answers without a password. Workers unpickle what is queued, so whoever reaches it "
         "can run code on every host.",
-        "Set requirepass, put the password in [redis] url, and run `fleet deploy`.",
+        "Set requirepass, set password under [redis], and run `fleet deploy`.",
     )
 
 

@@ -23,7 +23,8 @@ class RejectedError(HostError):
     """Scrapyd answered, with an error."""
 
     def __init__(self, message: str) -> None:
-        super().__init__("error", *explain_traceback(message))
+        cause, next_step = explain_traceback(message)
+        super().__init__("error", cause, next_step or "Correct that, and run the command again.")
 
 
 def explain_traceback(message: str) -> tuple[str, str]:

@@ -71,7 +71,7 @@ def test_offered_names_keep_their_paths_and_parameters_without_a_warning(release
     signatures = ast.literal_eval(released.python("-c", SIGNATURES))
     assert len(signatures) > 100
     for (module, name), before in signatures.items():
-        assert module not in moved.MOVED
+        assert f"fleet.{module}" not in moved.DEPRECATED
         value = getattr(importlib.import_module(f"fleet.{module}"), name)
         if before:
             now = [(p.name, p.kind.name) for p in inspect.signature(value).parameters.values()]
@@ -82,12 +82,10 @@ def test_offered_names_keep_their_paths_and_parameters_without_a_warning(release
 def test_every_released_module_still_imports(released):
     for module in set(released.modules) - {"fleet.__main__", "fleet.worker.entry"}:  # These run.
         importlib.import_module(module)
-    for homes in (moved.PUBLIC | moved.MOVED).values():
-        for home in homes.split():
-            assert importlib.import_module(f"fleet.{home}").__file__
-    from fleet.operations.context import Fleet as OldFleet
-    from fleet.operations.context import Operator
-
+    for homes in moved.HOMES.values():
+        assert all(importlib.import_module(home).__file__ for home in homes)
+    from fleet import Fleet as OldFleet
+    from fleet.api import Operator
     from fleet.operations.items import export
 
     assert (OldFleet, Operator, inspect.isfunction(export)) == (Fleet, Listener, True)
