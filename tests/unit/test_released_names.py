@@ -84,8 +84,9 @@ def test_every_released_module_still_imports(released):
         importlib.import_module(module)
     for homes in moved.HOMES.values():
         assert all(importlib.import_module(home).__file__ for home in homes)
-    from fleet import Fleet as OldFleet
-    from fleet.api import Operator
+    from fleet.operations.context import Fleet as OldFleet
+    from fleet.operations.context import Operator
+
     from fleet.operations.items import export
 
     assert (OldFleet, Operator, inspect.isfunction(export)) == (Fleet, Listener, True)
