@@ -100,7 +100,22 @@ def pairs_option(*names: str, help: str) -> Decorator:
     return click.option(*names, multiple=True, metavar="NAME=VALUE", callback=parse, help=help)
 
 
-class Seconds(click.FloatRange):
+def count_option(*names: str, low: int = 0, high: int | None = None, **options: Any) -> Decorator:
+    return _number_option(names, type=click.IntRange(low, high), **{"metavar": "N"} | options)
+
+
+def seconds_option(
+    *names: str, low: float = 0, high: int | None = None, **options: Any
+) -> Decorator:
+    return _number_option(names, type=_Seconds(low, high), metavar="S", **options)
+
+
+def _number_option(names: Sequence[str], help: str, **options: Any) -> Decorator:
+    default = f" Default: {options['default']}." if options.get("default") else ""
+    return click.option(*names, help=help + default, **options)
+
+
+class _Seconds(click.FloatRange):
     name = "seconds"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:

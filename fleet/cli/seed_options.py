@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import click
 
-from fleet.cli.options import pairs_option, with_options
+from fleet.cli.options import count_option, pairs_option, with_options
 from fleet.cli.text import counted
 from fleet.seeds import FORMATS
 from fleet.store.crawl.seeding import MAX_PRIORITY
@@ -34,10 +34,10 @@ _OPTIONS = (
         help="A column or JSON key to put in meta.",
     ),
     click.option("--columns-to-meta", is_flag=True, help="Put all other columns or keys in meta."),
-    click.option(
+    count_option(
         "--priority",
-        type=click.IntRange(-MAX_PRIORITY, MAX_PRIORITY),
-        metavar="N",
+        low=-MAX_PRIORITY,
+        high=MAX_PRIORITY,
         help="Above 0, these are taken before other seeds.",
     ),
     click.option("--raw", is_flag=True, help="Add each line as it is, without checking it."),

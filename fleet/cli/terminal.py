@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import click
@@ -18,6 +18,8 @@ from fleet.json_text import to_json
 from fleet.listener import Listener
 
 T = TypeVar("T")
+# What a command's `render` yields: lines of text, and tables.
+Lines = Iterator[RenderableType]
 _BAR_WIDTH = 24
 
 

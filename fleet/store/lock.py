@@ -1,7 +1,5 @@
 """One operator at a time changes a project. The lock expires if its holder dies."""
 
-from __future__ import annotations
-
 import secrets
 import threading
 from contextlib import suppress

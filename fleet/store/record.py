@@ -1,7 +1,5 @@
 """Dataclasses stored as JSON."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict, dataclass, fields
 from typing import Any, TypeVar

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from fleet.api import Fleet
-from fleet.cli.options import Seconds, example, fleet_command
+from fleet.cli.options import count_option, example, fleet_command, seconds_option
 from fleet.cli.terminal import Terminal
 from fleet.dashboard import PASSWORD_VARIABLE, Dashboard
 from fleet.errors import Exit
@@ -16,13 +16,7 @@ PORT = 8800
 @click.option(
     "--bind", default="127.0.0.1", metavar="ADDRESS", help="Where to listen. Default: 127.0.0.1."
 )
-@click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=PORT,
-    metavar="PORT",
-    help=f"0 takes any free one. Default: {PORT}.",
-)
+@count_option("--port", high=65535, default=PORT, metavar="PORT", help="0 takes any free one.")
 @click.option(
     "--allow-host",
     "allowed_hosts",
@@ -30,13 +24,7 @@ PORT = 8800
     metavar="NAME",
     help="Accept this Host header too, as behind a proxy.",
 )
-@click.option(
-    "--interval",
-    type=Seconds(min=0.1, max=3600),
-    default=2,
-    metavar="S",
-    help="Seconds between updates. Default: 2.",
-)
+@seconds_option("--interval", low=0.1, high=3600, default=2, help="Seconds between updates.")
 @fleet_command()
 def command(
     fleet: Fleet,

@@ -1,13 +1,11 @@
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
-from rich.console import RenderableType
 
 from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command
-from fleet.cli.terminal import Terminal
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain, problems, table
 from fleet.egg import Egg
 from fleet.errors import Exit
@@ -39,7 +37,7 @@ def command(
     return terminal.show(result, render)
 
 
-def render(result: Deployed) -> Iterator[RenderableType]:
+def render(result: Deployed) -> Lines:
     rows = [
         (
             host.name,
@@ -62,7 +60,7 @@ def render(result: Deployed) -> Iterator[RenderableType]:
         yield f"Release {result.release} is current, on {holders}. Run it again for the rest."
 
 
-def _render_contents(egg: Egg) -> Iterator[RenderableType]:
+def _render_contents(egg: Egg) -> Lines:
     files = counted(len(egg.files), "project file")
     yield f"The egg has fleet's code for the hosts and {files}, in {len(egg.data):,} bytes:"
     yield from (f"  {name}" for name in egg.files)

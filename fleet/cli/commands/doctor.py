@@ -1,16 +1,14 @@
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import click
-from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
 from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command, spider_argument
-from fleet.cli.terminal import Terminal
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain
 from fleet.doctor import Diagnosis, Finding
 from fleet.errors import Exit
@@ -32,7 +30,7 @@ def command(fleet: Fleet, terminal: Terminal, strict: bool, **options: Any) -> E
     return terminal.show(fleet.doctor(**options), render).exit(strict=strict)
 
 
-def render(result: Diagnosis) -> Iterator[RenderableType]:
+def render(result: Diagnosis) -> Lines:
     subjects: dict[Finding, list[str]] = defaultdict(list)
     for finding in result.findings:
         subjects[replace(finding, subject="")].append(finding.subject)

@@ -1,12 +1,10 @@
-from collections.abc import Iterator
 from typing import Any
 
 import click
-from rich.console import RenderableType
 
 from fleet.api import Fleet
-from fleet.cli.options import example, fleet_command, spider_argument
-from fleet.cli.terminal import Terminal
+from fleet.cli.options import count_option, example, fleet_command, spider_argument
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain
 from fleet.operations.failed import Failed
 
@@ -19,10 +17,8 @@ reason_option = click.option(
 @click.command("failed", epilog=example("fleet failed fbs --reason 'HTTP 5' --limit 100"))
 @spider_argument()
 @reason_option
-@click.option(
+@count_option(
     "--limit",
-    type=click.IntRange(min=0),
-    metavar="N",
     help=f"Requests to list for each reason. Default: {SHOWN_PER_REASON}; with --json, all.",
 )
 @fleet_command(hosts=False)
@@ -33,7 +29,7 @@ def command(fleet: Fleet, terminal: Terminal, limit: int | None, **options: Any)
     return terminal.show(fleet.failed(limit=limit, **options), render)
 
 
-def render(result: Failed) -> Iterator[RenderableType]:
+def render(result: Failed) -> Lines:
     for group in result.reasons:
         yield plain(f"{group.reason}: {group.count:,}", "bold")
         for request in group.requests:

@@ -1,12 +1,10 @@
-from collections.abc import Iterator
 from typing import Any
 
 import click
-from rich.console import RenderableType
 
 from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command, spider_argument
-from fleet.cli.terminal import Terminal
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted
 from fleet.operations.forget import Forgotten
 
@@ -24,7 +22,7 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Forgotten:
     return terminal.show(fleet.forget(**options), render)
 
 
-def render(result: Forgotten) -> Iterator[RenderableType]:
+def render(result: Forgotten) -> Lines:
     if result.forgotten:
         yield (
             f"Forgot {counted(len(result.forgotten), 'URL')}. Each is crawled again when a page "

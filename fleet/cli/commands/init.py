@@ -1,12 +1,11 @@
 import os
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import click
-from rich.console import RenderableType
 
 from fleet.cli.options import example, json_option, reporting
+from fleet.cli.terminal import Lines
 from fleet.cli.text import counted, plain
 from fleet.local import sample_project_path
 from fleet.operations.init import Initialised, init_project, init_sample
@@ -38,7 +37,7 @@ def command(folder: Path, sample: bool, as_json: bool, inventory: Path | None) -
         terminal.show(result, partial(_render, sample=sample))
 
 
-def _render(result: Initialised, *, sample: bool) -> Iterator[RenderableType]:
+def _render(result: Initialised, *, sample: bool) -> Lines:
     if sample:
         yield f"Wrote the sample project to {_short(result.path)}."
     hosts = f"{counted(len(result.hosts), 'host')} ({', '.join(result.hosts)})"

@@ -7,7 +7,7 @@ import click
 
 from fleet.api import Fleet
 from fleet.cli.item_view import ItemView
-from fleet.cli.options import example, fleet_command, spider_argument
+from fleet.cli.options import count_option, example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted
 from fleet.crawls.exporter import Exported
@@ -31,11 +31,8 @@ SHOWN = 20
     metavar="DEST",
     help="A .jsonl, .json or .csv file (also .gz), or a sqlite, postgresql, mysql or mongodb URL.",
 )
-@click.option(
-    "--limit",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help=f"Only the oldest N. On a terminal, the latest N (default: {SHOWN}).",
+@count_option(
+    "--limit", low=1, help=f"Only the oldest N. On a terminal, the latest N (default: {SHOWN})."
 )
 @click.option("--drain", is_flag=True, help="Remove items from Redis once they are safely written.")
 @click.option("-f", "--follow", is_flag=True, help="Keep going until the crawl is done, or Ctrl-C.")

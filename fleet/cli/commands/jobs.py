@@ -5,12 +5,11 @@ from functools import partial
 from typing import Any
 
 import click
-from rich.console import RenderableType
 from rich.text import Text
 
 from fleet.api import Fleet
-from fleet.cli.options import example, fleet_command, spider_argument
-from fleet.cli.terminal import Terminal
+from fleet.cli.options import count_option, example, fleet_command, spider_argument
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, counted, number, plain, problems, table
 from fleet.errors import Exit
 from fleet.jobs.ids import short_id
@@ -30,14 +29,7 @@ _TIME_FORMAT = "%m-%d %H:%M"
 
 @click.command("jobs", epilog=example("fleet jobs fbs --limit 50"))
 @spider_argument(required=False)
-@click.option(
-    "-n",
-    "--limit",
-    type=click.IntRange(min=0),
-    default=20,
-    metavar="N",
-    help="How many ended jobs to list. Default: 20.",
-)
+@count_option("-n", "--limit", default=20, help="How many ended jobs to list.")
 @fleet_command()
 def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Jobs:
     """List pending and running jobs, and how the latest ones ended.
@@ -48,7 +40,7 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Jobs:
     return terminal.show(fleet.jobs(**options), partial(render, wide=terminal.is_wide))
 
 
-def render(result: Jobs, *, wide: bool) -> Iterator[RenderableType]:
+def render(result: Jobs, *, wide: bool) -> Lines:
     jobs = result.jobs
     if jobs:
         built = table(_HEADERS, (_row(job, wide) for job in jobs))

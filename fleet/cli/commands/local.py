@@ -1,11 +1,8 @@
-from collections.abc import Iterator
-
 import click
-from rich.console import RenderableType
 
 from fleet.api import Fleet
-from fleet.cli.options import example, fleet_command
-from fleet.cli.terminal import Terminal
+from fleet.cli.options import count_option, example, fleet_command
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import table
 from fleet.local import LocalFleet, LocalServer, down, up
 from fleet.local.lifecycle import SITE_PORT
@@ -17,12 +14,13 @@ def command() -> None:
 
 
 @command.command("up", epilog=example("fleet local up --site-port 8000"))
-@click.option(
+@count_option(
     "--site-port",
-    type=click.IntRange(1, 65535),
+    low=1,
+    high=65535,
     default=SITE_PORT,
     metavar="PORT",
-    help=f"The demo site's port. Default: {SITE_PORT}.",
+    help="The demo site's port.",
 )
 @fleet_command(hosts=False)
 def up_command(fleet: Fleet, terminal: Terminal, site_port: int) -> None:
@@ -39,7 +37,7 @@ def down_command(fleet: Fleet, terminal: Terminal) -> None:
     terminal.show(down(fleet.inventory), _render_down)
 
 
-def _render_up(local: LocalFleet) -> Iterator[RenderableType]:
+def _render_up(local: LocalFleet) -> Lines:
     rows = [
         (server.name, server.url, "already running" if server.already_running else "started")
         for server in local.servers
@@ -48,5 +46,5 @@ def _render_up(local: LocalFleet) -> Iterator[RenderableType]:
     yield f"Their data and logs are in {local.folder}. Next: `fleet deploy`."
 
 
-def _render_down(servers: list[LocalServer]) -> Iterator[RenderableType]:
+def _render_down(servers: list[LocalServer]) -> Lines:
     yield f"Ended {', '.join(s.name for s in servers)}." if servers else "Nothing was running."

@@ -5,7 +5,7 @@ import click
 
 from fleet.api import Fleet
 from fleet.cli import completion
-from fleet.cli.options import example, fleet_command, spider_argument
+from fleet.cli.options import count_option, example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import plain
 from fleet.jobs.ids import short_id
@@ -24,13 +24,8 @@ _LEVEL_COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
     ),
 )
 @spider_argument(required=False)
-@click.option(
-    "-n",
-    "--lines",
-    type=click.IntRange(0, 10**9),
-    default=50,
-    metavar="N",
-    help="How many log records to show, or kinds of error. Default: 50.",
+@count_option(
+    "-n", "--lines", high=10**9, default=50, help="How many log records to show, or kinds of error."
 )
 @click.option("-f", "--follow", is_flag=True, help="Keep printing, new workers' logs too.")
 @click.option(
@@ -48,12 +43,8 @@ _LEVEL_COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
 )
 @click.option("--all", is_flag=True, help="Read the logs of all ended jobs too.")
 @click.option("--errors", is_flag=True, help="Group equal errors, with counts.")
-@click.option(
-    "--scan-mb",
-    type=click.IntRange(min=1),
-    default=16,
-    metavar="MB",
-    help="How far back to read in each log, at most. Default: 16.",
+@count_option(
+    "--scan-mb", low=1, default=16, metavar="MB", help="How far back to read in each log, at most."
 )
 @fleet_command()
 def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Logs[Any]:

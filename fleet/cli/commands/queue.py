@@ -1,4 +1,3 @@
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -6,8 +5,8 @@ import click
 from rich.console import RenderableType
 
 from fleet.api import Fleet
-from fleet.cli.options import example, fleet_command, spider_argument
-from fleet.cli.terminal import Terminal
+from fleet.cli.options import count_option, example, fleet_command, spider_argument
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, counted, number, plain, size, table
 from fleet.crawls.queue import KeyUse, QueuedRequest
 from fleet.operations.queue import QueueReport
@@ -20,20 +19,9 @@ _LONGEST_NAME = 24
 
 @click.command("queue", epilog=example("fleet queue fbs --limit 50"))
 @spider_argument()
-@click.option(
-    "-n",
-    "--limit",
-    type=click.IntRange(0, 1000),
-    default=10,
-    metavar="N",
-    help="How many requests to list. Default: 10.",
-)
-@click.option(
-    "--sample",
-    type=click.IntRange(1, 10_000),
-    default=1000,
-    metavar="N",
-    help="How many requests to count domains in. Default: 1,000.",
+@count_option("-n", "--limit", high=1000, default=10, help="How many requests to list.")
+@count_option(
+    "--sample", low=1, high=10_000, default=1000, help="How many requests to count domains in."
 )
 @fleet_command(hosts=False)
 def command(fleet: Fleet, terminal: Terminal, **options: Any) -> QueueReport:
@@ -41,7 +29,7 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> QueueReport:
     return terminal.show(fleet.queue(**options), partial(render, width=terminal.out.width))
 
 
-def render(report: QueueReport, width: int) -> Iterator[RenderableType]:
+def render(report: QueueReport, width: int) -> Lines:
     yield plain(_headline(report), "bold")
     if report.parked:
         yield f"Parked beside it by a rate limit: {counted(report.parked, 'request')}."
@@ -84,7 +72,7 @@ def _requests(requests: list[QueuedRequest], *, is_wide: bool) -> RenderableType
     return table([">Priority", *[">Depth", "Callback"] * is_wide, "Request"], rows)
 
 
-def _domains(report: QueueReport) -> Iterator[RenderableType]:
+def _domains(report: QueueReport) -> Lines:
     sample = report.sample
     scope = "the whole queue" if sample.size == report.queue else f"a sample of {sample.size:,}"
     scope += " from both ends" * sample.only_ends + " from the front" * sample.only_front

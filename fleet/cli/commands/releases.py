@@ -1,14 +1,12 @@
 import time
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import click
-from rich.console import RenderableType
 
 from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command
-from fleet.cli.terminal import Terminal
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, number, plain, problems, table
 from fleet.operations.releases import ReleaseList, ReleaseRow
 
@@ -20,7 +18,7 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> ReleaseList:
     return terminal.show(fleet.releases(**options), partial(render, wide=terminal.is_wide))
 
 
-def render(result: ReleaseList, *, wide: bool) -> Iterator[RenderableType]:
+def render(result: ReleaseList, *, wide: bool) -> Lines:
     answered = [host.name for host in result.hosts if host.error is None]
     separator = "  " if wide else "\n"
     rows = [

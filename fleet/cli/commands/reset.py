@@ -1,12 +1,10 @@
-from collections.abc import Iterator
 from typing import Any
 
 import click
-from rich.console import RenderableType
 
 from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command, spider_argument
-from fleet.cli.terminal import Terminal
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import number, plain, table
 from fleet.crawls.clearing import Reset
 
@@ -29,7 +27,7 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Reset:
     return terminal.show(fleet.reset(**options), render)
 
 
-def render(result: Reset) -> Iterator[RenderableType]:
+def render(result: Reset) -> Lines:
     outcomes = ((result.cleared, plain("cleared", "green")), (result.kept, plain("kept")))
     rows = [
         (size.part, number(size.count), outcome, size.key or "")

@@ -1,12 +1,17 @@
-from collections.abc import Iterator
 from typing import Any
 
 import click
-from rich.console import RenderableType
 
 from fleet.api import Fleet
-from fleet.cli.options import Seconds, example, fleet_command, pairs_option, spider_argument
-from fleet.cli.terminal import Terminal
+from fleet.cli.options import (
+    count_option,
+    example,
+    fleet_command,
+    pairs_option,
+    seconds_option,
+    spider_argument,
+)
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, number, plain, problems, table
 from fleet.jobs.rollout import RestartOptions
 from fleet.operations.restart import Restarted
@@ -16,22 +21,12 @@ from fleet.operations.restart import Restarted
 @spider_argument()
 @pairs_option("-a", "--arg", "args", help="Change a spider argument.")
 @pairs_option("-s", "--set", "settings", help="Change a Scrapy setting.")
-@click.option(
-    "--batch", type=click.IntRange(min=1), metavar="N", help="Hosts at a time. Default: a quarter."
+@count_option("--batch", low=1, help="Hosts at a time. Default: a quarter.")
+@seconds_option(
+    "--observe", default=RestartOptions.observe, help="Seconds to watch new workers for, at most."
 )
-@click.option(
-    "--observe",
-    type=Seconds(min=0),
-    default=RestartOptions.observe,
-    metavar="S",
-    help=f"Seconds to watch new workers for, at most. Default: {RestartOptions.observe}.",
-)
-@click.option(
-    "--timeout",
-    type=Seconds(min=0),
-    default=RestartOptions.timeout,
-    metavar="S",
-    help=f"Seconds to wait for old workers to stop. Default: {RestartOptions.timeout}.",
+@seconds_option(
+    "--timeout", default=RestartOptions.timeout, help="Seconds to wait for old workers to stop."
 )
 @click.option("--force", is_flag=True, help="Kill old workers that run past the timeout.")
 @click.option("--all", is_flag=True, help="Restart up-to-date workers too.")
@@ -45,7 +40,7 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Restarted:
     return terminal.show(fleet.restart(**options), render)
 
 
-def render(result: Restarted) -> Iterator[RenderableType]:
+def render(result: Restarted) -> Lines:
     rows = [
         (host.name, plain(host.outcome, "green" if host.ok else "red"), number(host.workers))
         for host in result.hosts

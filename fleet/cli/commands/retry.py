@@ -1,13 +1,11 @@
-from collections.abc import Iterator
 from typing import Any
 
 import click
-from rich.console import RenderableType
 
 from fleet.api import Fleet
 from fleet.cli.commands.failed import reason_option
 from fleet.cli.options import example, fleet_command, spider_argument
-from fleet.cli.terminal import Terminal
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted
 from fleet.operations.retry import Retried
 
@@ -21,7 +19,7 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Retried:
     return terminal.show(fleet.retry(**options), render)
 
 
-def render(result: Retried) -> Iterator[RenderableType]:
+def render(result: Retried) -> Lines:
     yield f"Put back {counted(result.retried, 'request')}."
     if result.not_retryable:
         yield f"{result.not_retryable:,} could never be serialized, so they stay listed."

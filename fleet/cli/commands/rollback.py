@@ -1,14 +1,12 @@
-from collections.abc import Iterator
 from typing import Any
 
 import click
-from rich.console import RenderableType
 
 from fleet.api import Fleet
 from fleet.cli import completion
 from fleet.cli.commands import deploy
 from fleet.cli.options import example, fleet_command
-from fleet.cli.terminal import Terminal
+from fleet.cli.terminal import Lines, Terminal
 from fleet.errors import Exit
 from fleet.operations.deploy import Deployed
 
@@ -25,7 +23,7 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Deployed:
     return terminal.show(fleet.rollback(**options), render)
 
 
-def render(result: Deployed) -> Iterator[RenderableType]:
+def render(result: Deployed) -> Lines:
     *details, summary = deploy.render(result)
     yield from details
     if result.exit is Exit.PARTIAL:  # Without the name, a second run would go further back.

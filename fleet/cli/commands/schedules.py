@@ -1,11 +1,8 @@
-from collections.abc import Iterator
-
 import click
-from rich.console import RenderableType
 
 from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command
-from fleet.cli.terminal import Terminal
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, problems, table
 from fleet.operations.schedules import ScheduleList
 
@@ -20,7 +17,7 @@ def command(fleet: Fleet, terminal: Terminal) -> ScheduleList:
     return result
 
 
-def render(result: ScheduleList) -> Iterator[RenderableType]:
+def render(result: ScheduleList) -> Lines:
     if not result.schedules:
         yield "There are no schedules. Add [schedules.NAME] to the inventory."
     else:

@@ -1,15 +1,13 @@
 import sys
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 import click
-from rich.console import RenderableType
 
 from fleet.api import Fleet
-from fleet.cli.options import example, fleet_command, pairs_option, spider_argument
+from fleet.cli.options import count_option, example, fleet_command, pairs_option, spider_argument
 from fleet.cli.seed_options import left_out, seed_options
-from fleet.cli.terminal import Terminal
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted
 from fleet.crawls.seed_target import as_json
 from fleet.crawls.seeding import Seeded
@@ -31,13 +29,7 @@ _PRINTED_AT_ONCE = 5000
 @spider_argument()
 @seed_options
 @pairs_option("-a", "--arg", "args", help="A spider argument that its start key depends on.")
-@click.option(
-    "--offset",
-    type=click.IntRange(min=0),
-    default=0,
-    metavar="N",
-    help="Skip the first N seeds, to resume an interrupted run.",
-)
+@count_option("--offset", default=0, help="Skip the first N seeds, to resume an interrupted run.")
 @click.option("--dry-run", is_flag=True, help="Print the seeds, without touching Redis.")
 @fleet_command()
 def command(
@@ -60,7 +52,7 @@ def command(
     return None
 
 
-def render(result: Seeded) -> Iterator[RenderableType]:
+def render(result: Seeded) -> Lines:
     yield f"Added {counted(result.added, 'start URL')} to {result.key}."
     if result.skipped:
         yield f"Passed over {result.skipped:,} for --offset."

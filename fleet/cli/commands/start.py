@@ -1,14 +1,12 @@
-from collections.abc import Iterator
 from typing import Any
 
 import click
-from rich.console import RenderableType
 
 from fleet.api import Fleet
 from fleet.cli.commands import wait as wait_command
-from fleet.cli.options import example, fleet_command, pairs_option, spider_argument
+from fleet.cli.options import count_option, example, fleet_command, pairs_option, spider_argument
 from fleet.cli.seed_options import left_out, seed_options
-from fleet.cli.terminal import Terminal
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, number, plain, problems, table
 from fleet.errors import Exit
 from fleet.inventory.load import MAX_WORKERS
@@ -17,20 +15,17 @@ from fleet.operations.start import Started, StartedAndWaited
 
 @click.command("start", epilog=example("fleet start fbs --url https://example.com/ -n 2"))
 @spider_argument()
-@click.option(
+@count_option(
     "-n",
     "--workers-per-host",
-    type=click.IntRange(0, MAX_WORKERS),
-    metavar="N",
+    high=MAX_WORKERS,
     help="Workers on each host. Default: as at the last start, or else as in the inventory.",
 )
 @pairs_option("-a", "--arg", "args", help="Set a spider argument.")
 @pairs_option("-s", "--set", "settings", help="Set a Scrapy setting.")
 @click.option("--fresh", is_flag=True, help="Clear the queue and the dupefilter first.")
 @click.option("--close-when-done", is_flag=True, help="Have workers exit when the crawl is done.")
-@click.option(
-    "--max-pages", type=click.IntRange(min=1), metavar="N", help="Pause after N more pages."
-)
+@count_option("--max-pages", low=1, help="Pause after N more pages.")
 @click.option("--wait", is_flag=True, help="Return only when the crawl is done.")
 @wait_command.timeout_option
 @seed_options
@@ -53,7 +48,7 @@ def command(
     return StartedAndWaited(**vars(started), wait=waited)
 
 
-def render(result: Started) -> Iterator[RenderableType]:
+def render(result: Started) -> Lines:
     rows = [
         (
             host.name,

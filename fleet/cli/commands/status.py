@@ -5,7 +5,7 @@ from rich.console import Group
 from rich.live import Live
 
 from fleet.api import Fleet
-from fleet.cli.options import Seconds, example, fleet_command, spider_argument
+from fleet.cli.options import example, fleet_command, seconds_option, spider_argument
 from fleet.cli.status_view import StatusView
 from fleet.cli.terminal import Terminal
 from fleet.operations.status import Status
@@ -14,13 +14,7 @@ from fleet.operations.status import Status
 @click.command("status", epilog=example("fleet status fbs --watch"))
 @spider_argument(required=False)
 @click.option("-w", "--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
-@click.option(
-    "--interval",
-    type=Seconds(min=0.1),
-    default=1,
-    metavar="S",
-    help="Seconds between updates. Default: 1.",
-)
+@seconds_option("--interval", low=0.1, default=1, help="Seconds between updates.")
 @click.option("--by-worker", is_flag=True, help="Add a row for each worker.")
 @fleet_command()
 def command(

@@ -1,14 +1,12 @@
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import click
-from rich.console import RenderableType
 
 from fleet.api import Fleet
 from fleet.cli import completion
-from fleet.cli.options import Seconds, example, fleet_command, spider_argument
-from fleet.cli.terminal import Terminal
+from fleet.cli.options import example, fleet_command, seconds_option, spider_argument
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, counted, plain, problems, table
 from fleet.errors import Exit
 from fleet.jobs.stopping import FORCE_SECONDS, STOP_SECONDS
@@ -17,11 +15,8 @@ from fleet.operations.stop import Stopped
 
 @click.command("stop", epilog=example("fleet stop fbs --host a"))
 @spider_argument(required=False)
-@click.option(
-    "--timeout",
-    type=Seconds(min=0),
-    metavar="S",
-    help=f"Seconds to wait. Default: {STOP_SECONDS}; with --force, {FORCE_SECONDS}.",
+@seconds_option(
+    "--timeout", help=f"Seconds to wait. Default: {STOP_SECONDS}; with --force, {FORCE_SECONDS}."
 )
 @click.option(
     "--job",
@@ -41,9 +36,7 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Stopped:
     return terminal.show(fleet.stop(**options), view)
 
 
-def render(
-    result: Stopped, *, one_job: bool = False, narrowed: bool = False
-) -> Iterator[RenderableType]:
+def render(result: Stopped, *, one_job: bool = False, narrowed: bool = False) -> Lines:
     rows = [
         (
             end.host or UNKNOWN,

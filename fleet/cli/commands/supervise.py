@@ -1,15 +1,13 @@
 import signal
 import sys
 import time
-from collections.abc import Iterator
 from dataclasses import replace
 
 import click
-from rich.console import RenderableType
 
 from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command
-from fleet.cli.terminal import Terminal
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import plain
 from fleet.errors import Exit
 from fleet.listener import Listener
@@ -60,7 +58,7 @@ def command(fleet: Fleet, terminal: Terminal, once: bool, test_alerts: bool) -> 
     return supervisor.run_once()
 
 
-def render_trial(problems: dict[str, str | None]) -> Iterator[RenderableType]:
+def render_trial(problems: dict[str, str | None]) -> Lines:
     for name, problem in problems.items():
         yield plain(f"{name}: ") + plain(problem or "sent", "red" if problem else "green")
 

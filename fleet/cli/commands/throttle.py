@@ -1,12 +1,10 @@
-from collections.abc import Iterator
 from typing import Any
 
 import click
-from rich.console import RenderableType
 
 from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command, spider_argument
-from fleet.cli.terminal import Terminal
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted
 from fleet.operations.throttle import Throttled
 
@@ -31,7 +29,7 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Throttled:
     return terminal.show(fleet.throttle(**options), render)
 
 
-def render(result: Throttled) -> Iterator[RenderableType]:
+def render(result: Throttled) -> Lines:
     general = "Each other site" if len(result.limits) > 1 else "Each site"
     for limit in sorted(result.limits, key=lambda limit: limit.domain is None):
         rate = f"{limit.rate:g} a second" if limit.rate else "no limit"

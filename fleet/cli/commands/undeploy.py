@@ -1,12 +1,10 @@
-from collections.abc import Iterator
 from typing import Any
 
 import click
-from rich.console import RenderableType
 
 from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command
-from fleet.cli.terminal import Terminal
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain, problems, table
 from fleet.operations.undeploy import Undeployed
 
@@ -18,7 +16,7 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Undeployed:
     return terminal.show(fleet.undeploy(**options), render)
 
 
-def render(result: Undeployed) -> Iterator[RenderableType]:
+def render(result: Undeployed) -> Lines:
     rows = [
         (
             host.name,

@@ -1,18 +1,14 @@
-from collections.abc import Iterator
 from typing import Any
 
 import click
-from rich.console import RenderableType
 
 from fleet.api import Fleet
-from fleet.cli.options import Seconds, example, fleet_command, spider_argument
-from fleet.cli.terminal import Terminal
+from fleet.cli.options import example, fleet_command, seconds_option, spider_argument
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted
 from fleet.crawls.watcher import Waited
 
-timeout_option = click.option(
-    "--timeout", type=Seconds(min=0), metavar="S", help="Give up waiting after this many seconds."
-)
+timeout_option = seconds_option("--timeout", help="Give up waiting after this many seconds.")
 
 
 @click.command("wait", epilog=example("fleet wait fbs --timeout 3600 && fleet stop fbs"))
@@ -28,7 +24,7 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Waited:
     return terminal.show(fleet.wait(**options), render)
 
 
-def render(result: Waited) -> Iterator[RenderableType]:
+def render(result: Waited) -> Lines:
     yield result.summary
     figures = {"page": result.pages, "item": result.items, "failure": result.failed}
     if known := [counted(count, noun) for noun, count in figures.items() if count is not None]:

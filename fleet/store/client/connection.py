@@ -1,7 +1,5 @@
 """A Redis client that has timeouts, and never resends a command by itself."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any

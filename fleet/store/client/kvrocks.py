@@ -1,7 +1,5 @@
 """Telling Apache Kvrocks from Redis, for the few things that it does another way."""
 
-from __future__ import annotations
-
 from weakref import WeakKeyDictionary
 
 from redis import Redis

@@ -4,8 +4,6 @@ redis-py's own won't do: its Sentinel client stays with a deposed master until a
 in some releases its Cluster client resends commands, or lacks the MULTI that Scrapy-Redis pops by.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Runs the Lua files in store/lua. A line `-- include x` stands for the file shared/x.lua."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Which server has a key now: the master that the Sentinels name, or that of a Cluster's shard."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Taking things out of a crawl, together with what fleet has recorded about them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
@@ -44,8 +42,8 @@ def keys_in_other_projects(
     for key in _scan(client, f"{before}*{after}"):
         other = key.removeprefix(before).removesuffix(after)
         if other != project:
-            for spider, profile in Spiders(client, Names(other, cluster=cluster)).infos().items():
-                yield other, spider, profile.keys
+            for spider, info in Spiders(client, Names(other, cluster=cluster)).infos().items():
+                yield other, spider, info.keys
 
 
 class Clearing:
@@ -81,10 +79,10 @@ class Clearing:
         if part == "items":
             return self._drain_keys()
         names = self._names
-        _, _, strikes, notes, failures, failed_work, unlisted, start_sent = names.for_scripts
+        _, _, crash_counts, retried, failures, failed_work, unlisted, start_sent = names.for_scripts
         return {
             "seeds": [names.accepted],
-            "queue": [strikes, notes],
+            "queue": [crash_counts, retried],
             "dupefilter": [names.accepted, start_sent],
             "failed": [failures, failed_work, unlisted],
         }[part]

@@ -1,7 +1,5 @@
 """The seeds and requests that failed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any

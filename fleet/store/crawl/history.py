@@ -1,7 +1,5 @@
 """A crawl's recent past, in bounded space: its rates over time, and its latest results."""
 
-from __future__ import annotations
-
 import json
 from typing import Any, NamedTuple
 

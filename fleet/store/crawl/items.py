@@ -1,7 +1,5 @@
 """A spider's items: read in place, or taken out a batch at a time through a staging list."""
 
-from __future__ import annotations
-
 import secrets
 from dataclasses import dataclass
 from itertools import chain

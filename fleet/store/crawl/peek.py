@@ -1,7 +1,5 @@
 """Looking into keys of any size, in calls whose cost does not grow with it."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass

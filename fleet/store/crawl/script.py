@@ -1,7 +1,5 @@
 """Calling the Lua scripts that work on a whole crawl. See lua/shared/crawl.lua."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass

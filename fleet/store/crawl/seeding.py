@@ -1,7 +1,5 @@
 """One run of adding seeds to a start key, in batches that are safe to send twice."""
 
-from __future__ import annotations
-
 import secrets
 import time
 from collections.abc import Iterator, Sequence

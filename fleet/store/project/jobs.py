@@ -1,7 +1,5 @@
 """One record per job: the spec it was started with, its latest heartbeat, and any stop."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The kept releases, their eggs (Scrapyd offers no download), and which one is current."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import cast
 

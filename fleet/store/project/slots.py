@@ -4,8 +4,6 @@ A job keeps its slot after it has ended, until another replaces it. So one that 
 finished leaves no vacancy, and one that crashed can be told from those of earlier starts.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any

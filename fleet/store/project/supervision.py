@@ -1,7 +1,5 @@
 """What supervisors remember, so that any of them can go on where another left off."""
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
