@@ -9,7 +9,7 @@ import pytest
 import redis
 
 from tests.support.rig import Rig
-from tests.support.servers import Servers, clear_jobs
+from tests.support.servers import Servers, clear_jobs, warm_runner
 from tests.support.site import Site
 from tests.support.web import WebServer
 
@@ -30,8 +30,8 @@ def shared_redis(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shared_hosts(tmp_path_factory):
-    with closing(Servers(tmp_path_factory.mktemp("hosts"))) as servers:
-        yield servers.hosts("a", "b")
+    with warm_runner() as options, closing(Servers(tmp_path_factory.mktemp("hosts"))) as servers:
+        yield servers.hosts("a", "b", **options)
 
 
 @pytest.fixture(scope="session")

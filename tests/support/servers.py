@@ -1,9 +1,12 @@
 """Real servers on free loopback ports, which end with the test or the session that asked."""
 
 import os
+import socket
+import subprocess
 import sys
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
@@ -11,6 +14,7 @@ import requests
 
 from fleet.local.process import launch
 from fleet.local.servers import free_port, start_redis, start_scrapyd
+from tests.support.startup.warm_runner import SOCKET_VARIABLE
 from tests.support.waiting import wait_for
 
 # scripts/matrix points this at older Scrapy and Scrapyd releases.
@@ -74,6 +78,28 @@ class Servers:
         for server in servers:
             server.wait_ready()
         return servers
+
+
+@contextmanager
+def warm_runner():
+    """Options for hosts that use startup/warm_runner.py. Those of scripts/matrix do without."""
+    if sys.executable != HOST_PYTHON:
+        yield {}
+        return
+    with TemporaryDirectory() as folder:
+        path = f"{folder}/socket"
+        with socket.create_server(path, family=socket.AF_UNIX) as listener:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "warm_runner", "serve", str(listener.fileno())],
+                cwd=folder,
+                env=os.environ | {"PYTHONIOENCODING": "UTF-8"},
+                pass_fds=[listener.fileno()],
+            )
+        try:
+            yield {"options": {"runner": "warm_runner"}, "env": {SOCKET_VARIABLE: path}}
+        finally:
+            process.kill()
+            process.wait()
 
 
 def clear_jobs(host):
