@@ -65,8 +65,12 @@ __all__ = [
 moved.install()
 
 
-def __getattr__(name: str) -> Any:
-    """The API is imported on first use: redis and requests would slow `fleet --help` sevenfold."""
+def _import_on_first_use(name: str) -> Any:
+    """Importing redis and requests at once would make `fleet --help` several times as slow."""
     if name in __all__:
         return getattr(import_module("fleet.scrapyd" if name == "HostError" else "fleet.api"), name)
     raise AttributeError(f"module 'fleet' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # A type checker would otherwise accept any name.
+    __getattr__ = _import_on_first_use

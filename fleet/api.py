@@ -28,7 +28,7 @@ from fleet.crawls.starting import StartOptions
 from fleet.crawls.watcher import Waited
 from fleet.doctor import Diagnosis, doctor
 from fleet.egg import Egg
-from fleet.errors import Exit, UsageError
+from fleet.errors import Exit, FleetError, UsageError
 from fleet.export import Batch
 from fleet.inventory import find_inventory, load_inventory
 from fleet.inventory.load import MAX_WORKERS
@@ -67,18 +67,23 @@ Output = File | Callable[[Batch], None]
 
 
 def _command(method: F) -> F:
-    """Turns Redis's errors into FleetErrors."""
+    """Turns Redis's errors into FleetErrors, and leaves Ctrl-C a KeyboardInterrupt."""
 
     @functools.wraps(method)
     def run(self: Context, *args: Any, **options: Any) -> Any:
-        with self.explaining_redis():
-            return method(self, *args, **options)
+        try:
+            with self.explaining_redis():
+                return method(self, *args, **options)
+        except FleetError as error:
+            if error.exit is Exit.INTERRUPTED:  # A caller's `except FleetError` must not hide it.
+                raise KeyboardInterrupt from error
+            raise
 
     return cast(F, run)
 
 
 class Fleet(Context):
-    """A project on its hosts. No method prints or prompts, and each raises only FleetError.
+    """A project on its hosts. No method prints or prompts, and each failure is a FleetError.
 
     As on the command line, a host that fails is part of the result. `result.check()` raises.
     """
@@ -89,12 +94,16 @@ class Fleet(Context):
         loaded = load_inventory(find_inventory(None if inventory is None else Path(inventory)))
         return cls(loaded, loaded.hosts, listener or Listener())
 
-    def select(self, hosts: Names = (), groups: Names = ()) -> Self:
-        """The same fleet with only these hosts and groups chosen."""
-        hosts, groups = texts(hosts), texts(groups)
-        return (
-            replace(self, hosts=self.inventory.select(hosts, groups)) if hosts or groups else self
-        )
+    def select(self, hosts: Names = None, groups: Names = None) -> Self:
+        """The same fleet with only these of its hosts chosen, by name or by group."""
+        if hosts is None and groups is None:
+            return self
+        names = texts(hosts), texts(groups)
+        # An empty list, as a program may compute, must not come to mean every host.
+        named = self.inventory.select(*names) if any(names) else ()
+        if not (chosen := tuple(host for host in self.hosts if host in named)):
+            raise UsageError("No host was chosen.", "Leave out hosts and groups to use them all.")
+        return replace(self, hosts=chosen)
 
     def package(self, *, egg: File | None = None, include_dependencies: bool = False) -> Egg:
         """Build the egg that `deploy` would upload."""
@@ -107,8 +116,8 @@ class Fleet(Context):
         dry_run: bool = False,
         egg: Egg | File | None = None,
         include_dependencies: bool = False,
-        hosts: Names = (),
-        groups: Names = (),
+        hosts: Names = None,
+        groups: Names = None,
     ) -> Deployed:
         """Build the project once, upload it to every host, and make it the current release."""
         fleet = self.select(hosts, groups)
@@ -130,8 +139,8 @@ class Fleet(Context):
         wait: bool = False,
         timeout: float | None = None,
         priority: int | None = None,
-        hosts: Names = (),
-        groups: Names = (),
+        hosts: Names = None,
+        groups: Names = None,
         urls: Names = (),
         files: Paths = (),
         format: str | None = None,
@@ -143,7 +152,7 @@ class Fleet(Context):
         raw: bool = False,
         skip_invalid: bool = False,
     ) -> Started:
-        """Add start URLs and start workers on every host. With `wait`, the result has `wait`."""
+        """Add start URLs and start workers on every host."""
         in_range(0, MAX_WORKERS, workers_per_host=workers_per_host)
         in_range(1, max_pages=max_pages)
         in_range(0, timeout=timeout, whole=False)
@@ -178,7 +187,9 @@ class Fleet(Context):
         return StartedAndWaited(**vars(started), wait=self.wait(spider, timeout=timeout))
 
     @_command
-    def status(self, spider: str | None = None, *, hosts: Names = (), groups: Names = ()) -> Status:
+    def status(
+        self, spider: str | None = None, *, hosts: Names = None, groups: Names = None
+    ) -> Status:
         """Hosts, workers, queues and items, of one spider or of all."""
         return status(self.select(hosts, groups), spider)
 
@@ -187,8 +198,8 @@ class Fleet(Context):
         spider: str | None = None,
         *,
         interval: float = 1,
-        hosts: Names = (),
-        groups: Names = (),
+        hosts: Names = None,
+        groups: Names = None,
     ) -> Iterator[Status]:
         """A status every `interval` seconds, without end."""
         in_range(0.1, interval=interval, whole=False)
@@ -221,8 +232,8 @@ class Fleet(Context):
         job: str | None = None,
         force: bool = False,
         yes: bool = False,
-        hosts: Names = (),
-        groups: Names = (),
+        hosts: Names = None,
+        groups: Names = None,
     ) -> Stopped:
         """Stop one spider's workers or all of them, and keep the crawl."""
         in_range(0, timeout=timeout, whole=False)
@@ -240,6 +251,10 @@ class Fleet(Context):
     def seed(
         self, spider: str, *, dry_run: Literal[False] = False, **options: Unpack[SeedOptions]
     ) -> Seeded: ...
+    @overload
+    def seed(
+        self, spider: str, *, dry_run: bool, **options: Unpack[SeedOptions]
+    ) -> Seeded | SeedPreview: ...
     @_command
     def seed(
         self,
@@ -249,8 +264,8 @@ class Fleet(Context):
         priority: int | None = None,
         offset: int = 0,
         dry_run: bool = False,
-        hosts: Names = (),
-        groups: Names = (),
+        hosts: Names = None,
+        groups: Names = None,
         urls: Names = (),
         files: Paths = (),
         format: str | None = None,
@@ -315,7 +330,12 @@ class Fleet(Context):
 
     @_command
     def jobs(
-        self, spider: str | None = None, *, limit: int = 20, hosts: Names = (), groups: Names = ()
+        self,
+        spider: str | None = None,
+        *,
+        limit: int = 20,
+        hosts: Names = None,
+        groups: Names = None,
     ) -> Jobs:
         """The pending and running jobs, and how the latest `limit` ended."""
         in_range(0, limit=limit)
@@ -333,6 +353,10 @@ class Fleet(Context):
         errors: Literal[False] = False,
         **options: Unpack[LogOptions],
     ) -> Logs[Record]: ...
+    @overload
+    def logs(
+        self, spider: str | None = None, *, errors: bool, **options: Unpack[LogOptions]
+    ) -> Logs[Any]: ...
     @_command
     def logs(
         self,
@@ -346,11 +370,11 @@ class Fleet(Context):
         all: bool = False,
         errors: bool = False,
         scan_mb: int = 16,
-        hosts: Names = (),
-        groups: Names = (),
+        hosts: Names = None,
+        groups: Names = None,
     ) -> Logs[Record] | Logs[ErrorGroup]:
         """The workers' log records merged by time, or with `errors` grouped by kind."""
-        level = level.upper() if level else "ERROR" if errors else None
+        level = str(level).upper() if level else "ERROR" if errors else None
         one_of(LEVELS, level=level)
         in_range(0, lines=lines)
         in_range(1, scan_mb=scan_mb)
@@ -405,7 +429,7 @@ class Fleet(Context):
         return reset(self._agreeing(yes), spider, parts, ignore_unreachable=ignore_unreachable)
 
     @_command
-    def releases(self, *, hosts: Names = (), groups: Names = ()) -> ReleaseList:
+    def releases(self, *, hosts: Names = None, groups: Names = None) -> ReleaseList:
         """The releases, newest first, and which hosts have each."""
         return list_releases(self.select(hosts, groups))
 
@@ -421,8 +445,8 @@ class Fleet(Context):
         timeout: float = STOP_SECONDS,
         force: bool = False,
         all: bool = False,
-        hosts: Names = (),
-        groups: Names = (),
+        hosts: Names = None,
+        groups: Names = None,
     ) -> Restarted:
         """Move running workers to the current release, a few hosts at a time."""
         in_range(1, batch=batch)
@@ -432,13 +456,15 @@ class Fleet(Context):
 
     @_command
     def rollback(
-        self, release: str | None = None, *, hosts: Names = (), groups: Names = ()
+        self, release: str | None = None, *, hosts: Names = None, groups: Names = None
     ) -> Deployed:
         """Make a release current, or else the one that the current one replaced."""
         return rollback(self.select(hosts, groups), release)
 
     @_command
-    def undeploy(self, *, yes: bool = False, hosts: Names = (), groups: Names = ()) -> Undeployed:
+    def undeploy(
+        self, *, yes: bool = False, hosts: Names = None, groups: Names = None
+    ) -> Undeployed:
         """Remove the project from hosts. It needs `yes`."""
         return undeploy(self.select(hosts, groups)._agreeing(yes))
 
@@ -453,8 +479,8 @@ class Fleet(Context):
         spider: str | None = None,
         *,
         no_probe: bool = False,
-        hosts: Names = (),
-        groups: Names = (),
+        hosts: Names = None,
+        groups: Names = None,
     ) -> Diagnosis:
         """Check the hosts, Redis and the crawls."""
         return doctor(self.select(hosts, groups), spider, probe=not no_probe)

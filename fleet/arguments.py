@@ -9,8 +9,8 @@ from typing import TypedDict
 from fleet.errors import UsageError, suggest
 from fleet.seeds import FORMATS, SeedInput
 
-Names = str | Iterable[str]
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Names = str | Iterable[str] | None
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
 Pairs = Mapping[str, object] | None
 
 
@@ -60,11 +60,14 @@ class LogOptions(TypedDict, total=False):
 
 def texts(given: Paths) -> tuple[str, ...]:
     """A lone string is one value, and not its characters."""
-    return tuple(map(str, [given] if isinstance(given, str | os.PathLike) else given))
+    values = [given] if isinstance(given, str | os.PathLike) else () if given is None else given
+    return tuple(map(_text, values))
 
 
 def pairs(given: Pairs) -> dict[str, str]:
     """As text, which is how Scrapy takes -a and -s. It reads a list or a dict from JSON."""
+    if not isinstance(given, Mapping | None):
+        raise UsageError(f"A {type(given).__name__} can't name its values.", "Give a dict.")
     return {name: _text(value) for name, value in (given or {}).items()}
 
 
@@ -94,6 +97,8 @@ def seed_input(
     *flags: bool,
 ) -> SeedInput:
     one_of(FORMATS, format=format)
+    # Seeds are JSON, which keeps a False in meta from becoming the true text "False".
+    as_json = json.loads(json.dumps(dict(meta or {}), default=str))
     column = None if column is None else str(column)
     return SeedInput(
         texts(urls),
@@ -101,7 +106,7 @@ def seed_input(
         format,
         encoding,
         column,
-        pairs(meta),
+        as_json,
         texts(meta_columns),
         *flags,
     )

@@ -48,6 +48,10 @@ class Context:
         inventory = self.inventory
         return {host.name: Scrapyd(host, inventory.project.name) for host in inventory.hosts}
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A pickled copy opens its own connections."""
+        return type(self), (self.inventory, self.hosts, self.operator)
+
     @property
     def narrowed(self) -> bool:
         """Whether only some of the inventory's hosts are chosen."""

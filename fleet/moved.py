@@ -115,6 +115,10 @@ HOMES = _expand(_OFFERED) | DEPRECATED
 
 class _ForwardingModule(ModuleType):
     def __getattr__(self, name: str) -> Any:
+        if name == "__all__":  # For `import *`.
+            modules = [self, *map(import_module, HOMES[self.__name__])]
+            names = {name for module in modules for name in vars(module) if name[0] != "_"}
+            return [*names, *(old for old, new in _RENAMED.items() if new in names)]
         current = _RENAMED.get(name, name)
         for home in () if name.startswith("__") else HOMES[self.__name__]:
             if hasattr(module := import_module(home), current):

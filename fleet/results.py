@@ -1,12 +1,20 @@
 """What every command's result has besides its fields, which are those of --json."""
 
+import json
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
-from fleet.errors import Exit, FleetError
+from fleet.errors import Exit, FleetError, StoreError
+from fleet.json_text import to_json
 
 
-class Result:
+class Data:
+    def to_dict(self) -> dict[str, Any]:
+        """What --json prints."""
+        return dict(json.loads(to_json(self)))
+
+
+class Result(Data):
     @property
     def exit(self) -> Exit:
         """The status with which the command line would exit."""
@@ -18,7 +26,8 @@ class Result:
             return self
         errors = list(self._errors())
         steps = dict.fromkeys(error.next_step for error in errors if error.next_step)
-        failure = FleetError(
+        kind = StoreError if any(isinstance(error, StoreError) for error in errors) else FleetError
+        failure = kind(
             "\n".join(error.cause for error in errors),
             " ".join(steps) or "`fleet doctor` checks the hosts and Redis.",
         )

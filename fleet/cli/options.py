@@ -17,6 +17,11 @@ from fleet.results import Result
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
+
+def _none_if_empty(context: click.Context, option: click.Parameter, names: tuple[str, ...]) -> Any:
+    return names or None
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 _INVENTORY = click.option(
     "-i",
@@ -31,6 +36,7 @@ _HOST = click.option(
     multiple=True,
     metavar="NAME",
     shell_complete=completion.hosts,
+    callback=_none_if_empty,
     help="Only this host.",
 )
 _GROUP = click.option(
@@ -39,6 +45,7 @@ _GROUP = click.option(
     multiple=True,
     metavar="NAME",
     shell_complete=completion.groups,
+    callback=_none_if_empty,
     help="Only this group.",
 )
 _YES = click.option("-y", "--yes", is_flag=True, help="Answer yes to any question.")
@@ -78,7 +85,11 @@ def reporting(*, as_json: bool) -> Iterator[Terminal]:
     terminal = Terminal(as_json=as_json)
     try:
         yield terminal
-    except FleetError as error:
+    except (FleetError, KeyboardInterrupt) as raised:
+        # An interruption may have an error as its cause, which says how far the command got.
+        error = raised if isinstance(raised, FleetError) else raised.__cause__
+        if not isinstance(error, FleetError):
+            raise
         terminal.fail(error)
         click.get_current_context().exit(error.exit)
     finally:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Self
 
 import redis
 from redis import ResponseError
@@ -14,7 +15,8 @@ from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings
 from fleet.doctor.source import unshared_settings
 from fleet.doctor.trials import find_stuck_jobs, heard_trials, probe_trials
-from fleet.errors import Exit
+from fleet.errors import Exit, FleetError
+from fleet.results import Data
 from fleet.store.client.routing import RoutedRedis
 
 _HOST_CHECKS = (
@@ -52,7 +54,7 @@ _NAMED_SPIDERS = 3
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(Data):
     """Problems come first. `versions` are those of each host whose versions are known."""
 
     problems: int
@@ -63,6 +65,13 @@ class Diagnosis:
 
     def exit(self, *, strict: bool) -> Exit:
         return Exit.FAILED if self.problems or (strict and self.warnings) else Exit.OK
+
+    def check(self, *, strict: bool = False) -> Self:
+        """Raise a FleetError for the first problem, or if `strict` for a warning too."""
+        if self.exit(strict=strict):
+            first = self.findings[0]
+            raise FleetError(f"{first.subject}: {first.cause}", first.fix)
+        return self
 
 
 def doctor(fleet: Context, spider: str | None = None, *, probe: bool = True) -> Diagnosis:

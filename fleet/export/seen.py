@@ -9,7 +9,7 @@ from fleet.export.records import Batch, Record, key_digest
 class SeenKeys:
     def __init__(self, key: str | None) -> None:
         self._key = key
-        self._database = sqlite3.connect("")
+        self._database = sqlite3.connect("", check_same_thread=False)
         self._database.execute("CREATE TABLE seen (digest BLOB PRIMARY KEY) WITHOUT ROWID")
 
     def add(self, record: Record) -> bool:

@@ -1,6 +1,5 @@
 """Stream, copy or drain a spider's items."""
 
-import gc
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,18 +10,11 @@ from fleet.crawls.snapshot import find_crawl
 from fleet.export import Batch, Record
 from fleet.jobs.probe import with_certain_keys
 
-# More objects than a batch has. Searching them for cycles takes longer than parsing them.
-_COLLECT_AFTER = 500_000
-
 
 def export(fleet: Context, request: Request) -> Exported:
-    exporter, thresholds = _exporter(fleet, request), gc.get_threshold()
-    gc.set_threshold(_COLLECT_AFTER)
-    try:
-        for _ in exporter.batches():
-            pass
-    finally:
-        gc.set_threshold(*thresholds)
+    exporter = _exporter(fleet, request)
+    for _ in exporter.batches():
+        pass
     return exporter.result
 
 

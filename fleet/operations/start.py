@@ -1,7 +1,7 @@
 """Add start URLs and start workers on every host. Running it again doubles neither."""
 
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Self, cast
 
 from fleet.context import LOCK_WAIT_SECONDS, Context
 from fleet.crawls.snapshot import take_snapshot
@@ -25,6 +25,7 @@ class Started(Result):
     already_waiting: int = 0
     repeats: int = 0
     invalid: int = 0
+    wait = cast("Waited | None", None)  # Not a field: the JSON has it only with --wait.
 
     @property
     def exit(self) -> Exit:

@@ -51,7 +51,8 @@ def undeploy(fleet: Context) -> Undeployed:
 
 
 def _snapshot_without_workers(fleet: Context) -> Snapshot:
-    snapshot = take_snapshot(fleet, confirm=True)
+    with fleet.explaining_redis():
+        snapshot = take_snapshot(fleet, confirm=True)
     if workers := [w for w in snapshot.workers if not fleet.narrowed or w.host in snapshot.hosts]:
         spiders = ", ".join(sorted({worker.spider for worker in workers}))
         raise UsageError(

@@ -13,7 +13,9 @@ _POLL_SECONDS = 0.1
 
 def wait(fleet: Context, spider: str, timeout: float | None = None) -> Waited:
     began = time.monotonic()
-    watcher, latest = Watcher(fleet, spider), Waited(spider, "timeout")
+    with fleet.explaining_redis():
+        watcher = Watcher(fleet, spider)
+    latest = Waited(spider, "timeout")
     while True:
         try:
             latest = watcher.look()

@@ -74,8 +74,8 @@ def _start(fleet: Fleet, schedule: Schedule) -> str:
         fresh=schedule.fresh and not has_begun,
         close_when_done=schedule.close_when_done,
         max_pages=schedule.max_pages,
-        hosts=schedule.hosts,
-        groups=schedule.groups,
+        hosts=schedule.hosts or None,
+        groups=schedule.groups or None,
     )
     problems = " ".join(f"{host.name}: {host.error.cause}" for host in started.hosts if host.error)
     if started.exit is Exit.FAILED:

@@ -1,11 +1,10 @@
-import json
+import asyncio
 import logging
 import pickle
 
 import pytest
 
 from fleet import Exit, Fleet, FleetError, Listener, UsageError
-from fleet.json_text import to_json
 from fleet.local.servers import free_port
 
 
@@ -35,7 +34,8 @@ def test_a_whole_crawl_from_python(lab, site, tmp_path, monkeypatch, capfd, capl
     assert {"Starting tree", "Crawling tree"} <= set(heard.activities)
 
     assert sorted(item["url"] for item in fleet.items("tree")) == site.pages
-    assert list(fleet.items("tree", fields="url", limit=1)) == [{"url": site.seed}]
+    first = fleet.items("tree", fields="url", limit=1)
+    assert asyncio.run(asyncio.to_thread(list, first)) == [{"url": site.seed}]
     assert fleet.status("tree").spiders[0].queue == 0
     assert any("Spider opened" in record.text for record in fleet.logs("tree", lines=10_000))
     assert [job.outcome for job in fleet.stop().jobs] == ["stopped"]
@@ -43,7 +43,7 @@ def test_a_whole_crawl_from_python(lab, site, tmp_path, monkeypatch, capfd, capl
     assert capfd.readouterr() == ("", "")
 
     for command in ("jobs", "failed", "queue", "throttle"):
-        assert json.loads(to_json(getattr(fleet, command)("tree"))) == lab.json(command, "tree")
+        assert getattr(fleet, command)("tree").to_dict() == lab.json(command, "tree")
     with pytest.raises(UsageError, match="yes=True"):
         fleet.reset("tree")
     assert fleet.status("tree").spiders[0].dupefilter == 29

@@ -1,4 +1,5 @@
 import inspect
+import json
 import pickle
 import subprocess
 import sys
@@ -51,6 +52,8 @@ def test_a_redis_that_is_down_is_a_fleet_error(fleet, name):
         ("start", {"max_pages": "5"}, "max_pages cannot be '5'. Give a whole number"),
         ("start", {"timeout": 5}, "Add --wait"),
         ("start", {"hosts": "z"}, "has no host 'z'"),
+        ("stop", {"hosts": []}, "No host was chosen"),
+        ("start", {"args": ["a=b"]}, "Give a dict"),
         ("wait", {"timeout": float("nan")}, "timeout cannot be nan"),
         ("seed", {"format": "jsonlines"}, "Did you mean 'jsonl'?"),
         ("logs", {"level": "loud"}, "level cannot be 'LOUD'"),
@@ -91,6 +94,19 @@ def test_check_raises_for_a_wait_that_timed_out():
     with pytest.raises(FleetError, match="not done after 3 s: 7 left") as error:
         Waited("s", "timeout", 3, remaining=7).check()
     assert error.value.exit is Exit.TIMEOUT
+
+
+def test_meta_keeps_its_json_types(fleet):
+    [seed] = fleet.seed("s", urls="https://example.com/", meta={"proxy": False}, dry_run=True)
+    assert json.loads(seed)["meta"] == {"proxy": False}
+
+
+def test_a_used_fleet_and_its_results_can_go_to_another_process(fleet):
+    status = fleet.status()
+    assert status.to_dict()["hosts"][0]["error"] == str(status.hosts[0].error)
+    assert pickle.loads(pickle.dumps(fleet)).hosts == fleet.hosts
+    with pytest.raises(StoreError):
+        status.check()
 
 
 def test_every_exported_name_exists():

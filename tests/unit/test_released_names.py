@@ -89,6 +89,9 @@ def test_every_released_module_still_imports(released):
 
     from fleet.operations.items import export
 
+    starred = {}
+    exec("from fleet.operations.context import *", starred)
+    assert (starred["Fleet"], starred["Operator"]) == (Fleet, Listener)
     assert (OldFleet, Operator, inspect.isfunction(export)) == (Fleet, Listener, True)
 
 

@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from fleet.api import Fleet
+from fleet.arguments import Names
 from fleet.cli.options import count_option, example, fleet_command, seconds_option
 from fleet.cli.terminal import Terminal
 from fleet.dashboard import PASSWORD_VARIABLE, Dashboard
@@ -29,8 +30,8 @@ PORT = 8800
 def command(
     fleet: Fleet,
     terminal: Terminal,
-    hosts: tuple[str, ...],
-    groups: tuple[str, ...],
+    hosts: Names,
+    groups: Names,
     **options: Any,
 ) -> Exit:
     """Serve a read-only page with charts, /api/status and /metrics, until Ctrl-C.

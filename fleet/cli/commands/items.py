@@ -1,3 +1,4 @@
+import gc
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -15,6 +16,8 @@ from fleet.errors import FleetError
 from fleet.export import Batch
 
 SHOWN = 20
+# More objects than a batch has. Searching them for cycles takes longer than parsing them.
+_COLLECT_AFTER = 500_000
 
 
 @click.command(
@@ -46,6 +49,8 @@ def command(
     fleet: Fleet, terminal: Terminal, output: str | None, fields: tuple[str, ...], **options: Any
 ) -> Exported:
     """Show SPIDER's latest items, or export them. A pipe, or --json, gets JSON Lines."""
+    click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(_COLLECT_AFTER)
     names = (name.strip() for group in fields for name in group.split(","))
     export = partial(fleet.items, fields=list(filter(None, names)), **options)
     if output not in (None, "-"):

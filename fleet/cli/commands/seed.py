@@ -46,7 +46,8 @@ def command(
         options["files"] = (STDIN,)
     with unwinding_on_signals():
         if not dry_run:
-            return terminal.show(fleet.seed(spider, dry_run=False, **options), render)
+            seeded: Seeded = fleet.seed(spider, **options)
+            return terminal.show(seeded, render)
         preview = fleet.seed(spider, dry_run=True, **options)
         _preview(terminal, preview, options["offset"], raw=options["raw"])
     return None
