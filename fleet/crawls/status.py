@@ -4,7 +4,8 @@ from dataclasses import dataclass, field, replace
 
 from fleet.crawls.crawl import Crawl, CrawlState
 from fleet.crawls.dupefilters import dupefilter_concerns
-from fleet.crawls.warnings import missing_guarantees, obstacles, outdated_code, outdated_limits
+from fleet.crawls.losses import signs_of_loss
+from fleet.crawls.warnings import obstacles, outdated_code, outdated_limits
 from fleet.crawls.workers import Worker, total_over
 from fleet.store.crawl.dupefilters import Dupefilter
 from fleet.store.project.jobs import Heartbeat
@@ -76,7 +77,7 @@ def spider_status(crawl: Crawl) -> SpiderStatus:
         keys=crawl.keys,
         keys_guessed=crawl.keys_guessed,
         warnings=[
-            *missing_guarantees(crawl, workers),
+            *signs_of_loss(crawl),
             *(outdated_code(workers, crawl.release) if snapshot.release else ()),
             *outdated_limits(crawl, workers),
             *obstacles(crawl),

@@ -3,13 +3,14 @@
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from redis import RedisError
 
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
+from fleet.crawls.losses import signs_of_loss
 from fleet.crawls.snapshot import Snapshot, find_crawl, take_snapshot
 from fleet.crawls.workers import Worker, total_over
 from fleet.errors import Exit, FleetError
@@ -35,6 +36,7 @@ class Waited(Result):
     items: int | None = None
     failed: int | None = None
     remaining: int | None = None
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def exit(self) -> Exit:
@@ -84,7 +86,10 @@ class Watcher:
         pages, failed = (counts.pages, counts.failed) if crawl.has_leases else (None, None)
         self._show_progress(crawl, counts.items or 0 if pages is None else pages, failed)
         outcome = self._outcome(crawl)
-        return Waited(crawl.name, outcome, 0, pages, counts.items, failed, counts.remaining)
+        warnings = list(signs_of_loss(crawl))
+        return Waited(
+            crawl.name, outcome, 0, pages, counts.items, failed, counts.remaining, warnings
+        )
 
     def _outcome(self, crawl: Crawl) -> WaitOutcome:
         counts = crawl.counts

@@ -6,6 +6,7 @@ from dataclasses import replace
 from redis import RedisError
 
 from fleet.context import Context
+from fleet.crawls.warnings import warn_of
 from fleet.crawls.watcher import Waited, Watcher
 
 _POLL_SECONDS = 0.1
@@ -23,5 +24,6 @@ def wait(fleet: Context, spider: str, timeout: float | None = None) -> Waited:
             fleet.operator.progress("Waiting for Redis")
         seconds = time.monotonic() - began
         if latest.outcome != "timeout" or (timeout is not None and seconds >= timeout):
+            warn_of(fleet, latest.warnings, about=spider)
             return replace(latest, seconds=round(seconds, 1))
         time.sleep(_POLL_SECONDS)

@@ -25,7 +25,7 @@ INVENTORY = Inventory(Path("inventory.toml"), Project("p", Path()), RedisServer(
 FLEET = Fleet(INVENTORY, INVENTORY.hosts)
 NOTHING = Counts(
     **{field.name: 0 for field in fields(Counts)}
-    | {"wrong_types": [], "page_limit": None, "dupefilter_shape": Dupefilter()}
+    | {"wrong_types": [], "counters": {}, "page_limit": None, "dupefilter_shape": Dupefilter()}
 )
 DONE = {"queue": 0, "finished": 9, "pages": 9, "succeeded": 9}
 

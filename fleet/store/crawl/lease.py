@@ -56,6 +56,11 @@ class Result(NamedTuple):
         return cls("lost", (failure,))
 
     @classmethod
+    def increment(cls, name: str, amount: int = 1) -> Result:
+        """Add to one of the crawl's counters. Every status reads them all, so names must be few."""
+        return cls("count", (name, amount))
+
+    @classmethod
     def pause(cls, site: str, seconds: float) -> Result:
         """Have every worker stop sending to a site for a while."""
         return cls("pause", (site, int(seconds * 1000)))

@@ -53,6 +53,7 @@ class Counts:
     has_saved_frontier: bool
     has_dupefilter: bool
     dupefilter_shape: Dupefilter
+    counters: dict[str, int]
 
     @property
     def remaining(self) -> int:
@@ -105,6 +106,11 @@ class CrawlRecords:
             has_begun=state.get(b"start") == b"done",
             has_dupefilter=found[2][0] != b"none",
             dupefilter_shape=shape,
+            counters={
+                name.removeprefix(b"count:").decode(): int(count)
+                for name, count in state.items()
+                if name.startswith(b"count:")
+            },
         )
 
     def item_list(self, key: str) -> ItemList:

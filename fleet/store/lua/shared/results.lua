@@ -52,6 +52,8 @@ local function apply_results(first_argument, filter)
 
   function actions.lost(failure) record_failure(failure) end
 
+  function actions.count(name, amount) redis.call('HINCRBY', state, 'count:' .. name, amount) end
+
   function actions.pause(site, ms) pause(site, ms) end
 
   function actions.release()
