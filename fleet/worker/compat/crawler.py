@@ -7,6 +7,8 @@ from typing import Any
 from scrapy.crawler import Crawler
 from twisted.python.failure import Failure
 
+from .hooks import wrap
+
 
 def wrap_crawl(
     prepare: Callable[[Crawler, dict[str, Any]], dict[str, Any]],
@@ -16,8 +18,6 @@ def wrap_crawl(
 
     An add-on would run too late: a Scrapy-Redis spider connects to Redis as it is built.
     """
-    crawl: Callable[..., Any] = Crawler.crawl
-    crawl_async: Any = getattr(Crawler, "crawl_async", None)
 
     def report(failure: Failure) -> Failure:
         on_error(failure.value or failure.type())  # type: ignore[misc]
@@ -33,9 +33,9 @@ def wrap_crawl(
             on_error(error)
             raise
 
-    Crawler.crawl = wrapped  # type: ignore[method-assign, assignment]
-    if crawl_async:
-        Crawler.crawl_async = wrapped_async  # type: ignore[method-assign, assignment]
+    crawl = wrap(Crawler, "crawl", wrapped)
+    if hasattr(Crawler, "crawl_async"):
+        crawl_async = wrap(Crawler, "crawl_async", wrapped_async)
 
 
 def got_stop_signal() -> bool:

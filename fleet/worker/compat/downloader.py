@@ -11,6 +11,8 @@ from scrapy.core.downloader.handlers import DownloadHandlers
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred, inlineCallbacks
 
+from .hooks import wrap
+
 
 class Downloader:
     def __init__(self, crawler: Any) -> None:
@@ -18,9 +20,8 @@ class Downloader:
 
     def replace_active_set(self, active: set[Request]) -> None:
         """Scrapy compares the length of this set with CONCURRENT_REQUESTS."""
-        for request in self._downloader.active:
+        for request in wrap(self._downloader, "active", active):
             active.add(request)
-        self._downloader.active = active
 
     def queued(self) -> list[Request]:
         """The requests that wait for DOWNLOAD_DELAY or CONCURRENT_REQUESTS_PER_DOMAIN."""
@@ -51,7 +52,7 @@ def wrap_sending(
     """
     is_async = hasattr(handlers, "download_request_async")  # Since Scrapy 2.14.
     name = "download_request_async" if is_async else "download_request"
-    send, position = getattr(handlers, name), int(isinstance(handlers, type))
+    position = int(isinstance(handlers, type))
 
     async def send_async(*args: Any) -> Any:
         response = None
@@ -73,14 +74,12 @@ def wrap_sending(
         finally:
             after(args[position], response)
 
-    setattr(handlers, name, send_async if is_async else send_deferred)
+    send = wrap(handlers, name, send_async if is_async else send_deferred)
 
 
 def before_stock_handler(before: Callable[[Request], None]) -> None:
     """Call `before` as Scrapy's HTTP handler gets a request, even from a project's own handler."""
     from scrapy.core.downloader.handlers.http11 import HTTP11DownloadHandler
-
-    download: Any = HTTP11DownloadHandler.download_request
 
     def wrapped(handler: Any, request: Request, *spider: Any) -> Any:
         before(request)
@@ -89,8 +88,11 @@ def before_stock_handler(before: Callable[[Request], None]) -> None:
     async def wrapped_async(*args: Any) -> Any:
         return await wrapped(*args)
 
-    is_async = inspect.iscoroutinefunction(download)  # Scrapy checks this to know how to call it.
-    HTTP11DownloadHandler.download_request = wrapped_async if is_async else wrapped  # type: ignore[method-assign, assignment]
+    # Scrapy checks this to know how to call it.
+    is_async = inspect.iscoroutinefunction(HTTP11DownloadHandler.download_request)
+    download = wrap(
+        HTTP11DownloadHandler, "download_request", wrapped_async if is_async else wrapped
+    )
 
 
 def has_own_proxy(request: Request) -> bool:

@@ -10,6 +10,7 @@ from scrapy_redis import defaults
 from scrapy_redis.pipelines import RedisPipeline
 from twisted.internet.defer import succeed
 
+from .hooks import wrap
 from .introspection import item_pipelines
 
 
@@ -21,7 +22,6 @@ class ItemDiversion:
 
     def __init__(self, client: Redis) -> None:
         self.store: Callable[[str, bytes], None] | None = None
-        write_directly = RedisPipeline.process_item
 
         @cache
         def can_divert(pipeline: Any) -> bool:
@@ -37,7 +37,7 @@ class ItemDiversion:
             # A subclass may add callbacks to what it gets from `super()`.
             return item if type(pipeline).process_item is process_item else succeed(item)
 
-        RedisPipeline.process_item = process_item
+        write_directly = wrap(RedisPipeline, "process_item", process_item)
 
 
 def stores_items_as_stock(pipeline: Any) -> bool:
@@ -65,7 +65,7 @@ def wrap_item_keys(settings: Any, change: Callable[[str, str], str]) -> None:
             key = choose(self, item, spider)
             return change(key.decode() if isinstance(key, bytes) else key, spider.name)
 
-        pipeline.item_key = item_key
+        wrap(pipeline, "item_key", item_key)
 
 
 def _address(client: Any) -> tuple[Any, ...]:

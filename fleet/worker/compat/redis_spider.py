@@ -8,12 +8,13 @@ from scrapy import Request
 from scrapy_redis import defaults
 from scrapy_redis.spiders import RedisMixin
 
+from .hooks import wrap
 from .introspection import overrides
 
 
 def replace_client_class(factory: object) -> None:
     """The `redis_cls` parameter won't do: it breaks projects that call `Redis(**REDIS_PARAMS)`."""
-    defaults.REDIS_CLS = factory
+    wrap(defaults, "REDIS_CLS", factory)
 
 
 def encode_request(queue: Any, request: Request) -> Any:
@@ -33,16 +34,17 @@ def reads_its_own_seeds(spider: Any) -> bool:
 
 
 def stop_reading_seeds(spider: Any) -> None:
-    spider.fetch_data = lambda key, count: []
-    spider.count_size = lambda key: 0  # The spider counts only when idle, so when there are none.
+    wrap(spider, "fetch_data", lambda key, count: [])
+    wrap(spider, "count_size", lambda key: 0)  # It counts only when idle, so when there are none.
 
 
 def guard_reading_seeds(spider: Any, may_read: Callable[[], bool]) -> None:
     """Ask `may_read` each time before the spider pops seeds, if it is a spider that does."""
-    if read := getattr(spider, "schedule_next_requests", None):
-        spider.schedule_next_requests = lambda: read() if may_read() else None
+    if isinstance(spider, RedisMixin) or hasattr(spider, "schedule_next_requests"):
+        read: Any = wrap(spider, "schedule_next_requests", lambda: read() if may_read() else None)
 
 
 def restart_idle_timer(spider: Any) -> None:
     """The spider measures MAX_IDLE_TIME_BEFORE_CLOSE from this time."""
-    spider.spider_idle_start_time = int(time.time())
+    if isinstance(spider, RedisMixin):
+        wrap(spider, "spider_idle_start_time", int(time.time()))

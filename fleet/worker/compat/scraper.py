@@ -11,12 +11,15 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any
 
+import scrapy
 from scrapy import Request
 from scrapy.http import Response
 from scrapy.pipelines import ItemPipelineManager
 from scrapy.utils.asyncgen import as_async_generator
 from twisted.internet.defer import inlineCallbacks
 from twisted.python.failure import Failure
+
+from .hooks import wrap
 
 # What produced the item that is in the pipelines: a response, a failure or the claim on start().
 item_source: ContextVar[object] = ContextVar("item_source", default=None)
@@ -27,34 +30,32 @@ _OUTPUTS_PER_BATCH = 200
 def wrap_download_end(crawler: Any, around: Callable[[Any, Request, Any], Any]) -> None:
     """Call `around(result, request, proceed)` when a download ends. It must call `proceed()`,
     whose Deferred fires once the callback and the pipelines have finished."""
-    handle = crawler.engine._handle_downloader_output
 
     def wrapped(result: Any, request: Request) -> Any:
         return around(result, request, lambda: handle(result, request))
 
-    crawler.engine._handle_downloader_output = wrapped
+    handle = wrap(crawler.engine, "_handle_downloader_output", wrapped)
 
 
 def watch_errbacks(crawler: Any, notify: Callable[[Request, Failure], None]) -> None:
     """Call `notify` for each download error and HTTP error, whether or not it has an errback."""
     scraper = crawler.engine.scraper
-    name = "call_spider_async" if hasattr(scraper, "call_spider_async") else "call_spider"
-    call_spider = getattr(scraper, name)
+    name = "call_spider_async" if scrapy.version_info >= (2, 13) else "call_spider"
 
     def wrapped(result: Any, request: Request, *spider: Any) -> Any:
         if isinstance(result, Failure):
             notify(request, result)
         return call_spider(result, request, *spider)
 
-    setattr(scraper, name, wrapped)
+    call_spider = wrap(scraper, name, wrapped)
 
 
 def route_output(crawler: Any, schedule: Callable[[Request, object], None]) -> None:
     """Pass each yielded request to `schedule` with its source, and set `item_source` for items."""
     scraper = crawler.engine.scraper
-    is_async = hasattr(scraper, "_process_spidermw_output_async")
+    # Not by the method's name: newer releases keep the old one, but no longer call it.
+    is_async = scrapy.version_info >= (2, 14)
     name = "_process_spidermw_output_async" if is_async else "_process_spidermw_output"
-    process = getattr(scraper, name)
 
     async def route_async(output: Any, response: object) -> None:
         if isinstance(output, Request):
@@ -71,10 +72,10 @@ def route_output(crawler: Any, schedule: Callable[[Request, object], None]) -> N
         variables.run(item_source.set, source)
         return variables.run(process, output, *context)
 
-    setattr(scraper, name, route_async if is_async else route)
+    process = wrap(scraper, name, route_async if is_async else route)
     asyncio_support = sys.modules.get("scrapy.utils.asyncio")
     if is_async and asyncio_support and asyncio_support.is_asyncio_available():
-        scraper.handle_spider_output_async = partial(_handle_output, scraper, route_async)
+        wrap(scraper, "handle_spider_output_async", partial(_handle_output, scraper, route_async))
     _keep_context_in_pipelines(scraper.itemproc)
 
 
@@ -107,4 +108,4 @@ def _keep_context_in_pipelines(manager: Any) -> None:
         return item
 
     if type(manager) is ItemPipelineManager and not hasattr(manager, "process_item_async"):
-        manager.process_item = process_item  # type: ignore[method-assign]
+        wrap(manager, "process_item", process_item)

@@ -9,6 +9,7 @@ from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from scrapy.utils.misc import arg_to_iter
 
 from .engine import slot_of
+from .hooks import wrap
 from .introspection import overrides
 
 
@@ -19,7 +20,10 @@ class StartRequests:
         self._spider, self._engine = crawler.spider, crawler.engine
         # Before 2.13, Scrapy reads start requests only when it has nothing else to do.
         self.are_lazy = not hasattr(self._engine.scraper.spidermw, "process_start")
-        self._engine._start = slot_of(self._engine).start_requests = None
+        if self.are_lazy:
+            wrap(slot_of(self._engine), "start_requests", None)
+        else:
+            wrap(self._engine, "_start", None)
 
     async def outputs(self) -> Any:
         """An async iterator of the start requests and items, after the spider middlewares."""
@@ -57,4 +61,4 @@ def support_start_requests(spider: Any) -> None:
 
     is_ignored = not hasattr(Spider, "start_requests")
     if is_ignored and overrides(spider, "start_requests") and not overrides(spider, "start"):
-        spider.start = start
+        wrap(spider, "start", start)
