@@ -67,6 +67,8 @@ class CrawlNames:
         self.pauses = prefix + "pauses"
         self.rules_version = prefix + "rules-version"
         self.parked_sites = prefix + "parked-sites"
+        self.parts = prefix + "parts"
+        self.committed_parts = prefix + "committed-parts"
         # In the order that lua/shared/crawl.lua takes them.
         self.for_scripts = (
             self.state,

@@ -2,9 +2,10 @@
 accepted request is in exactly one place, and no item is stored twice.
 
 A page that succeeds stores its own name as its item, so the item list shows what is finished.
+A large page stores two more, and sends its results in parts.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import count
 
 import pytest
@@ -16,6 +17,7 @@ from redis import ResponseError
 from fleet.store import Store
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.lease import Call, Lease, Result, WorkerState
+from fleet.store.crawl.parts import commit_groups
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
 
@@ -33,7 +35,7 @@ SETTINGS = settings(
 a_worker = st.integers(0, 2)
 # Few enough that workers often find the same link.
 links = st.lists(st.integers(0, 15).map(lambda n: b"link-%d" % n), max_size=3)
-endings = st.sampled_from(["succeed", "succeed", "fail", "release", "keep", *SITES])
+endings = st.sampled_from(["succeed", "succeed", "large", "fail", "release", "keep", *SITES])
 networks = st.sampled_from(["fine", "fine", "request lost", "reply lost", "sent twice"])
 
 
@@ -49,25 +51,33 @@ class Worker:
 
     def end(self, claim, ending):
         name = self.held.pop(claim)
-        if ending == "succeed":
+        if ending in ("succeed", "large"):
             results = [Result.item("s:items", name)]
+            if ending == "large":
+                results += [Result.item("s:more", b"%d:%b" % (n, name)) for n in (1, 2)]
             if name.startswith(b"seed"):  # A dont_filter request, which must not be queued twice.
                 results.append(Result.request("", 0, b"child-of-" + name))
-            self.outbox += [result.under(claim) for result in results]
-            self.outbox.append(Result.finish(claim, "succeeded"))
+            results = [result.under(claim) for result in results]
+            self.outbox += commit_groups(results, Result.finish(claim, "succeeded"), per_call=2)
         elif ending == "fail":
-            self.outbox.append(Result.finish(claim, "failed", FAILURE))
+            self.outbox.append([Result.finish(claim, "failed", FAILURE)])
         elif ending == "release":
-            self.outbox.append(Result.release(claim))
+            self.outbox.append([Result.release(claim)])
         else:
-            self.outbox.append(Result.park(claim, ending))
+            self.outbox.append([Result.park(claim, ending)])
+
+    def take(self):
+        """A part fills a call, so any fault can come between two of them."""
+        results = []
+        while self.outbox and not (results and results[-1].action == "stage"):
+            results += self.outbox.pop(0)
+        return results
 
     def sync(self, network="fine", slots=0, isolates=False, is_leaving=False, **flags):
         if self.unanswered is None:
             isolated = next(iter(self.held), "") if isolates else ""
             state = WorkerState(slots, isolated_claim=isolated, crash_failure=FAILURE)
-            self.unanswered = Call(len(self.answered) + 1, self.outbox, state, is_leaving)
-            self.outbox = []
+            self.unanswered = Call(len(self.answered) + 1, self.take(), state, is_leaving)
         if network == "request lost":
             return None
         answer = self.lease.sync(self.unanswered, **flags)
@@ -125,7 +135,7 @@ class Crawl(RuleBasedStateMachine):
     )
     def work_and_sync(self, index, endings, links, network, slots, isolates, was_cut_off):
         worker = self.workers[index]
-        worker.outbox += [Result.request(link.decode(), len(link), link) for link in links]
+        worker.outbox += [[Result.request(link.decode(), len(link), link)] for link in links]
         for claim, ending in zip(list(worker.held), endings, strict=False):
             if ending != "keep":
                 worker.end(claim, ending)
@@ -189,7 +199,31 @@ class Crawl(RuleBasedStateMachine):
         seeds, queue, finished, failed, parked, *held = reads.execute()
         packed = {"failed": failed, "parked": parked, "held": [w for each in held for w in each]}
         unpacked = {place: [w.partition(b"|")[2] for w in work] for place, work in packed.items()}
-        return {"seeds": seeds, "queue": queue, "finished": finished, **unpacked}
+        committed = self.committed()
+        finished += committed["s:items"]
+        return {"seeds": seeds, "queue": queue + committed[""], "finished": finished, **unpacked}
+
+    def committed(self):
+        """What the committed parts are yet to add: items by their key, and requests under ""."""
+        found = defaultdict(list)
+        for part in self.client.lrange(self.names.committed_parts, 0, -1):
+            packed, values = self.client.hget(self.names.parts, part), []
+            while packed:
+                length, _, packed = packed.partition(b":")
+                values, packed = [*values, packed[: int(length)]], packed[int(length) :]
+            values = values[1:]
+            while values:
+                end = 3 + int(values[2])
+                found[values[3].decode()].append(values[end - 1])
+                values = values[end:]
+        return found
+
+    @invariant()
+    def a_large_page_is_stored_whole_and_once(self):
+        more = self.client.lrange("s:more", 0, -1) + self.committed()["s:more"]
+        pages = {item[2:] for item in more}
+        assert sorted(more) == sorted(b"%d:%b" % (n, page) for page in pages for n in (1, 2))
+        assert not pages or pages <= set(self.places()["finished"])
 
     @invariant()
     def each_accepted_request_is_in_exactly_one_place(self):
@@ -201,7 +235,8 @@ class Crawl(RuleBasedStateMachine):
 
         counts = self.records.measure()
         assert counts.succeeded == len(places["finished"])
-        assert (counts.in_flight, counts.parked, counts.failed) == tuple(
+        held = counts.in_flight - self.client.exists(self.names.committed_parts)
+        assert (held, counts.parked, counts.failed) == tuple(
             len(places[place]) for place in ("held", "parked", "failed")
         )
         for worker in self.workers:
@@ -221,6 +256,7 @@ class Crawl(RuleBasedStateMachine):
                 break
         self.each_accepted_request_is_in_exactly_one_place()
         assert {place for place, names in self.places().items() if names} <= {"finished", "failed"}
+        assert not self.client.exists(self.names.parts)
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ class Clearing:
         _, _, crash_counts, retried, failures, failed_work, unlisted, start_sent = names.for_scripts
         return {
             "seeds": [names.accepted],
-            "queue": [crash_counts, retried],
+            "queue": [crash_counts, retried, names.parts, names.committed_parts],
             "dupefilter": [names.accepted, start_sent],
             "failed": [failures, failed_work, unlisted],
         }[part]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal, NamedTuple
@@ -14,6 +14,12 @@ from .script import CrawlScript
 
 # "passed" counts as no page: the request was redirected or retried, or was ignored on purpose.
 ClaimOutcome = Literal["succeeded", "failed", "passed"]
+# One item or request can't be split over calls, and Redis refuses any value over 512 MiB.
+MAX_RESULT_BYTES = 256_000_000
+
+
+class TooLarge(ValueError):
+    pass
 
 
 class Result(NamedTuple):
@@ -29,11 +35,11 @@ class Result(NamedTuple):
     @classmethod
     def request(cls, fingerprint: str, score: int, payload: bytes) -> Result:
         """Queue a request. With an empty fingerprint, it bypasses the dupefilter."""
-        return cls("request", (fingerprint, score, payload))
+        return cls("request", (fingerprint, score, _limited(payload)))
 
     @classmethod
     def item(cls, key: str, data: bytes) -> Result:
-        return cls("item", (key, data))
+        return cls("item", (key, _limited(data)))
 
     @classmethod
     def finish(cls, claim: str, outcome: ClaimOutcome, failure: str = "") -> Result:
@@ -73,10 +79,32 @@ class Result(NamedTuple):
         """This request or item as output of start(). Redis skips it if an earlier run sent it."""
         return Result(f"start_{self.action}", self.arguments, claim)
 
+    @property
+    def size(self) -> int:
+        """About how many bytes it adds to a call."""
+        return sum([len(each) for each in self.arguments if not isinstance(each, int)])
+
     def digest(self) -> str:
         """Failure records store these, so the hashed form (always three arguments) can't change."""
         content = repr((self.action, *(*self.arguments, "")[:3])).encode()
         return hashlib.blake2b(content, digest_size=8).hexdigest()
+
+
+def _limited(data: bytes) -> bytes:
+    if len(data) > MAX_RESULT_BYTES:
+        raise TooLarge(f"it takes {len(data):,} bytes, and the limit is {MAX_RESULT_BYTES:,}")
+    return data
+
+
+def flattened(results: Iterable[Result]) -> Iterator[str | bytes | int]:
+    return chain.from_iterable(
+        [(r.action, r.claim, len(r.arguments), *r.arguments) for r in results]
+    )
+
+
+def key_types_of(results: Iterable[Result]) -> dict[Any, Any]:
+    """The Redis type of each key that the results name."""
+    return {r.arguments[0]: "list" for r in results if r.action in ("item", "start_item")}
 
 
 class Work(NamedTuple):
@@ -127,6 +155,7 @@ class Answer:
     permits: dict[str, Permits]
     rules: Rules | None
     parked_work_waits: bool
+    parts_are_left: bool
 
 
 @dataclass(frozen=True)
@@ -151,13 +180,10 @@ class Lease:
         worker could not reach Redis, so the loss of its own lease was no crash.
         """
         keys = self.script.keys
-        item_keys = (result.arguments[0] for result in call.results if result.action == "item")
-        key_types: dict[Any, Any] = dict.fromkeys(item_keys, "list")
-        key_types[keys.queue] = keys.queue_type
-        results = [(r.action, r.claim, len(r.arguments), *r.arguments) for r in call.results]
+        key_types = key_types_of(call.results) | {keys.queue: keys.queue_type}
         reply = self.script.run(
             "crawl/sync",
-            chain.from_iterable(results),
+            flattened(call.results),
             job=self.job,
             sequence=call.sequence,
             lease_ms=int(self.seconds * 1000),
@@ -171,7 +197,7 @@ class Lease:
             **vars(call.state) | {"demand": vars(call.state.demand)},
         )
         void, claims, won_start, has_work, waiting, close, *rest = reply
-        size, epoch, recrawl_after, permits, rules, parked_work_waits = rest
+        size, epoch, recrawl_after, permits, rules, parked_work_waits, parts_are_left = rest
         return Answer(
             earlier_claims_void=bool(void),
             work=[
@@ -195,4 +221,5 @@ class Lease:
             permits=Permits.by_site(permits),
             rules=rules and Rules.from_reply(rules),
             parked_work_waits=bool(parked_work_waits),
+            parts_are_left=bool(parts_are_left),
         )

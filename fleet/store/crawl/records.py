@@ -151,12 +151,23 @@ class CrawlRecords:
     def hand_back(self, jobs: Collection[str]) -> int:
         """Put back what these workers hold. Returns how many seeds and requests that was."""
         count = int(self._script.run("crawl/hand_back", jobs=list(jobs))) if jobs else 0
+        self._apply_committed_parts()
         self.rate_limits.return_parked()
         return count
+
+    def _apply_committed_parts(self) -> None:
+        """A worker may have died halfway through a large page, with no other left to go on."""
+        key_types = {self.keys.queue: self.keys.queue_type}
+        waiting: Any = self._client.llen(self._names.committed_parts)
+        for _ in range(waiting):
+            if not self._script.run("crawl/apply_part", job="", key_types=key_types):
+                return
 
     def start_over(self) -> None:
         """Forget what was queued, held, seen, accepted and failed. Items and seeds stay."""
         names = self._names
+        self._apply_committed_parts()
+        self._client.unlink(names.parts, names.committed_parts)
         self.rate_limits.drop_parked()
         self.rate_limits.unthrottle()
         held = [names.held(job) for job in self.lease_deadlines()]

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...store.crawl.failures import Failure
 from ...store.crawl.lease import ClaimOutcome, Result
+from ...store.crawl.parts import BYTES_PER_CALL, RESULTS_PER_CALL, commit_groups
 from ..job import Job
 
 # The meta key that carries `Claim.stored_before` across a redirect or a retry.
@@ -41,10 +42,10 @@ class Claim:
         self.failure = self.failure or (reason, str(detail))
 
     def new_results(self) -> list[Result]:
-        unmatched, new = list(self.stored_before), []
+        unmatched, new = Counter(self.stored_before), []
         for result in self.results:
-            if unmatched and (digest := result.digest()) in unmatched:
-                unmatched.remove(digest)
+            if unmatched and unmatched[digest := result.digest()] > 0:
+                unmatched[digest] -= 1
             else:
                 new.append(result)
         return new
@@ -56,17 +57,29 @@ class Outbox:
     def __init__(self) -> None:
         self._groups: deque[tuple[Result, ...]] = deque()
         self.added = self.taken = 0
+        self._was_full = False
 
     def __len__(self) -> int:
         return self.added - self.taken
+
+    @property
+    def is_backed_up(self) -> bool:
+        return len(self) >= (1 if self._was_full else RESULTS_PER_CALL)
 
     def add(self, *group: Result) -> None:
         self.added += len(group)  # First, or the syncer could take more than was added.
         self._groups.append(group)
 
-    def take(self, about: int) -> list[Result]:
+    def take(self) -> list[Result]:
+        """As many groups as fit in one call, and at least one."""
         results: list[Result] = []
-        while self._groups and len(results) < about:
+        size = 0
+        while self._groups:
+            group = self._groups[0]
+            size += sum([result.size for result in group])
+            self._was_full = size > BYTES_PER_CALL or len(results) + len(group) > RESULTS_PER_CALL
+            if results and self._was_full:
+                break
             results += self._groups.popleft()
         self.taken += len(results)
         return results
@@ -96,7 +109,8 @@ class Claims:
             stored = claim.stored_before + [result.digest() for result in results]
             failure = self.failure_record(claim.url, *claim.failure, stored=stored)
         self.outcomes[claim.outcome] += 1
-        self.outbox.add(*results, Result.finish(claim.id, claim.outcome, failure))
+        for group in commit_groups(results, Result.finish(claim.id, claim.outcome, failure)):
+            self.outbox.add(*group)
 
     def hand_back(self, claim: Claim, park_for: str | None = None) -> None:
         """Return work that was not run to its queue, or park it if a site is given."""

@@ -26,8 +26,10 @@ class Outgoing:
         if key is not None and key in self.seen:
             self._dupefilter.log(request, self._queue.spider)
             return False
+        fingerprint = "" if key is None else self._dupefilter.request_fingerprint(request)
         try:
             payload = encode_request(self._queue, request)
+            result = Result.request(fingerprint, -request.priority, payload)
         except Exception as error:
             logger.error("Cannot serialize %s: %s", request, error)
             reason = "cannot be serialized"
@@ -35,8 +37,6 @@ class Outgoing:
             claims.outbox.add(Result.lost(failure))
             return False
 
-        fingerprint = "" if key is None else self._dupefilter.request_fingerprint(request)
-        result = Result.request(fingerprint, -request.priority, payload)
         if parent and is_start:
             claims.outbox.add(result.from_start(parent.id))
         elif key is None:

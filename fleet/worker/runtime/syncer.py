@@ -21,8 +21,6 @@ POLL_SECONDS = 0.15
 # Lets results gather, so that a busy worker makes a few large calls and not many small ones.
 MIN_GAP_SECONDS = 0.005
 RETRY_SECONDS = 0.5
-# Keeps one call to a few milliseconds of Redis's time.
-RESULTS_PER_CALL = 2000
 
 logger = logging.getLogger("fleet")
 
@@ -53,7 +51,7 @@ class Syncer(threading.Thread):
         self._lease, self._outbox, self._max_hold = lease, outbox, max_hold
         self._read_state, self._notify = read_state, notify
         self._hurry = threading.Event()
-        self._leaving = False
+        self._leaving = self._parts_are_left = False
         self._sequence = self._answered_up_to = 0
         self._answered = threading.Condition()
         self._connected_since = self._last_answer = time.monotonic()
@@ -69,7 +67,10 @@ class Syncer(threading.Thread):
         """Send what is left and give up the lease. If Redis stays away, the lease runs out."""
         self._leaving = True
         self.hurry()
-        self.join(self._lease.seconds)
+        answered = None
+        while self.is_alive() and answered != self._last_answer:  # A large page takes many calls.
+            answered = self._last_answer
+            self.join(self._lease.seconds)
         if self.is_alive():
             logger.warning("Closing without Redis. The pages in flight will be fetched again.")
 
@@ -96,6 +97,7 @@ class Syncer(threading.Thread):
                 self._sequence += 1
                 call = self._next_call(self._sequence)
                 answer = self._send(call)
+                self._parts_are_left = answer.parts_are_left
                 if call.is_leaving:
                     with suppress(RedisError):  # `fleet stop` and `fleet start` also do this.
                         RateLimits(self._lease.script).return_parked()
@@ -110,15 +112,16 @@ class Syncer(threading.Thread):
                 nudged_at = self.reactor_seen
                 self._notify()
             time.sleep(MIN_GAP_SECONDS)
-            if not self._leaving and len(self._outbox) < RESULTS_PER_CALL:
+            if not (self._leaving or self._outbox.is_backed_up or self._parts_are_left):
                 self._hurry.wait(POLL_SECONDS)
 
     def _next_call(self, sequence: int) -> Call:
         is_leaving, state = self._leaving, self._read_state()
         if self.inbox or is_leaving:  # Work that is still in the inbox may fill the free slots.
             state = replace(state, free_slots=0, demand=replace(state.demand, permits={}))
-        results = self._outbox.take(RESULTS_PER_CALL)
-        return Call(sequence, results, state, is_leaving and not self._outbox)
+        results = self._outbox.take()
+        has_more = self._outbox or any(result.action == "commit" for result in results)
+        return Call(sequence, results, state, is_leaving and not (has_more or self._parts_are_left))
 
     def _send(self, call: Call) -> Answer:
         """Repeat a call until it is answered. No work is claimed meanwhile, which bounds memory."""

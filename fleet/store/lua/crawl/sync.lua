@@ -6,7 +6,8 @@
 -- Returns the fields of Answer in lease.py: {1 if the worker's earlier claims are void, new claims,
 --   1 if it is to run start(), 1 if the crawl has work anywhere, 1 if some can be claimed now, the
 --   reason to close, how many fingerprints the dupefilter has taken, its epoch, the seconds after
---   which it forgets one, permits, the rules if they changed, 1 if no parked work is due yet}.
+--   which it forgets one, permits, the rules if they changed, 1 if no parked work is due yet,
+--   1 if committed parts are left}.
 -- include clock
 -- include size
 -- include crawl
@@ -16,10 +17,12 @@
 -- include parking
 -- include permits
 -- include dupefilter
+-- include parts
 -- include results
 -- include claiming
 local job, lease = call.job, lease_of(call.job)
 local filter = open_dupefilter(call.dupefilter)
+local part = read_committed_part(call.key_types)
 
 local function page_limit() return tonumber(redis.call('HGET', state, 'page_limit')) end
 
@@ -30,7 +33,11 @@ local function apply_call(is_void)
     revoke(job, false)
     correct_crash_counts(job, call.was_cut_off)
   end
-  apply_results(2, filter)
+  if part then
+    drop_committed_part()
+    apply_results(part, filter)
+  end
+  apply_results(ARGV, filter)
   if call.is_leaving then
     redis.call('HSET', lease, 'claimed', 0)
     return revoke(job, false)
@@ -87,17 +94,13 @@ local function answer()
   local is_void = redis.call('HGET', lease, 'void') == '1' or not redis.call('ZSCORE', workers, job)
   local won_start = start == job .. '/start:' .. call.sequence
   return {is_void, new_claims(), won_start, has_work, is_waiting, close, seen, counter('epoch'),
-    filter.recrawl_after, give_permits(), changed_rules(), has_parked and not is_parked_due}
+    filter.recrawl_after, give_permits(), changed_rules(), has_parked and not is_parked_due,
+    redis.call('EXISTS', committed_parts)}
 end
 
--- Redis does not undo a script that fails halfway, so what could fail is checked first.
 call.key_types[dupefilter] = filter.type
-for key, expected in pairs(call.key_types) do
-  local found = type_of(key)
-  if found ~= 'none' and found ~= expected then
-    return redis.error_reply('WRONGTYPE the key ' .. key .. ' is a ' .. found .. ', not a ' .. expected)
-  end
-end
+local wrong_type = wrong_type_among(call.key_types)
+if wrong_type then return redis.error_reply(wrong_type) end
 
 local applied = tonumber(redis.call('HGET', lease, 'sequence')) or 0
 if call.sequence < applied then return redis.error_reply('STALE an abandoned call arrived late') end

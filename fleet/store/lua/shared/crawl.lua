@@ -10,8 +10,18 @@ local function lease_of(job) return call.prefix .. 'lease:' .. job end
 local function held_by(job) return call.prefix .. 'held:' .. job end
 local function counter(name) return tonumber(redis.call('HGET', state, name)) or 0 end
 
+-- See parts.lua.
+local parts, committed_parts = call.prefix .. 'parts', call.prefix .. 'committed-parts'
+
+local function take_staged_parts(job)
+  local ids = redis.call('HGET', lease_of(job), 'parts')
+  if ids then redis.call('HDEL', lease_of(job), 'parts') end
+  return string.gmatch(ids or '', '%d+')
+end
+
+-- Committed parts count as one request, so the crawl is not done until they are applied.
 local function count_in_flight()
-  local total = 0
+  local total = redis.call('EXISTS', committed_parts)
   for _, job in ipairs(redis.call('ZRANGE', workers, 0, -1)) do
     total = total + redis.call('HLEN', held_by(job))
   end

@@ -46,6 +46,7 @@ function kinds.bloom(shape)
 
   function filter.after_results()
     if added > 0 then redis.call('BITFIELD', dupefilter, 'INCRBY', 'i64', '0', added) end
+    added = 0
   end
 
   return filter

@@ -1,7 +1,7 @@
 -- Applying a worker's results. Result in lease.py has a constructor for each action below.
--- In ARGV a result is: action, claim id (or ''), number of arguments, then those arguments.
+-- From `values[2]` on, each is: action, claim id (or ''), number of arguments, then those arguments.
 -- A result that names a claim is ignored unless the worker still holds that claim.
-local function apply_results(first_argument, filter)
+local function apply_results(values, filter)
   local held = held_by(call.job)
   local has_history = redis.call('EXISTS', crash_counts, retried_failures) > 0
   local totals = {finished = 0, pages = 0, succeeded = 0}
@@ -56,6 +56,10 @@ local function apply_results(first_argument, filter)
 
   function actions.pause(site, ms) pause(site, ms) end
 
+  function actions.stage(part) stage_part(part) end
+
+  function actions.commit() commit_parts() end
+
   function actions.release()
     put_back(work)
     end_claim()
@@ -83,14 +87,14 @@ local function apply_results(first_argument, filter)
     end_claim()
   end
 
-  local i, count = first_argument, 0
-  while i <= #ARGV do
-    local action, named, last = ARGV[i], ARGV[i + 1], i + 2 + ARGV[i + 2]
+  local i, count = 2, 0
+  while i <= #values do
+    local action, named, last = values[i], values[i + 1], i + 2 + values[i + 2]
     if named ~= '' and named ~= claim then
       claim = named
       work = held_work()
     end
-    if named == '' or work then actions[action](unpack(ARGV, i + 3, last)) end
+    if named == '' or work then actions[action](unpack(values, i + 3, last)) end
     i, count = last + 1, count + 1
   end
   filter.settle(count)

@@ -43,6 +43,7 @@ local function revoke(job, has_died)
     redis.call('HDEL', state, 'start')
   end
   if #counted > 0 then redis.call('HSET', lease, 'struck', table.concat(counted, ' ')) end
+  for id in take_staged_parts(job) do redis.call('HDEL', parts, id) end
   redis.call('DEL', held)
   redis.call('ZREM', workers, job)
   redis.call('EXPIRE', lease, LEASE_RECORD_SECONDS)

@@ -11,3 +11,13 @@ local function type_and_size(key)
   if kind == 'none' then return kind, 0 end
   return kind, size_commands[kind] ~= nil and redis.call(size_commands[kind], key)
 end
+
+-- Redis does not undo a script that fails halfway, so a script checks its keys' types first.
+local function wrong_type_among(key_types)
+  for key, expected in pairs(key_types) do
+    local found = type_of(key)
+    if found ~= 'none' and found ~= expected then
+      return 'WRONGTYPE the key ' .. key .. ' is a ' .. found .. ', not a ' .. expected
+    end
+  end
+end
