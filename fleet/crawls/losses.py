@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 
 from fleet.crawls.crawl import Crawl
+from fleet.crawls.drops import close_reasons, common_redirects, drops_of_tiny_crawl
 from fleet.crawls.warnings import missing_guarantees
 
 
 def signs_of_loss(crawl: Crawl) -> Iterator[str]:
     yield from missing_guarantees(crawl, crawl.started_workers)
+    for sign in (close_reasons, common_redirects, drops_of_tiny_crawl):
+        yield from map(crawl.fleet.inventory.redact, sign(crawl.counts))

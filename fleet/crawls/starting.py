@@ -85,6 +85,7 @@ def prepare(crawl: Crawl, options: StartOptions, seeds: Spool) -> Seeded:
     reopened = not crawl.has_work and _reopen(crawl, target)
     if not crawl.workers:
         records.never_end()
+        records.forget_close_reasons(crawl.counts)
     seeded = Seeder(fleet, target, seeds, once=True).run() if target else Seeded(crawl.name)
     if reopened or (seeded.added and not crawl.has_work):
         records.begin_round(crawl.counts)

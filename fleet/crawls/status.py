@@ -7,6 +7,7 @@ from fleet.crawls.dupefilters import dupefilter_concerns
 from fleet.crawls.losses import signs_of_loss
 from fleet.crawls.warnings import obstacles, outdated_code, outdated_limits
 from fleet.crawls.workers import Worker, total_over
+from fleet.store.crawl.drops import drops_in
 from fleet.store.crawl.dupefilters import Dupefilter
 from fleet.store.project.jobs import Heartbeat
 from fleet.store.project.spiders import Keys
@@ -44,6 +45,7 @@ class SpiderStatus:
     keys_guessed: bool = False
     warnings: list[str] = field(default_factory=list)
     by_worker: list[WorkerStatus] = field(default_factory=list)
+    dropped: dict[str, int] | None = None
 
 
 def spider_status(crawl: Crawl) -> SpiderStatus:
@@ -72,6 +74,7 @@ def spider_status(crawl: Crawl) -> SpiderStatus:
         items_total=counts.items_total,
         failed=counts.failed if counted or counts.failed else None,
         pages=counts.pages if counted else None,
+        dropped=drops_in(counts.counters) if counted else None,
         pages_per_second=total_over(workers, "pages_per_second", 0.0),
         items_per_second=total_over(workers, "items_per_second", 0.0),
         keys=crawl.keys,

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Literal
 
 from fleet.context import Context
 from fleet.crawls.snapshot import find_crawl
 from fleet.results import Result
-from fleet.store.crawl.failures import Failure, matches
+from fleet.store.crawl.failures import FILE_PREFIX, Failure, matches
 
 
 @dataclass(frozen=True)
@@ -20,12 +21,14 @@ class FailedRequest:
 
 @dataclass(frozen=True)
 class Reason:
-    """`unlisted` of the `count` failed after the list was full, and were only counted."""
+    """Of the `count`, `retry` can put back `retryable`, and `unlisted` were only counted."""
 
     reason: str
     count: int
     unlisted: int
     requests: list[FailedRequest]
+    retryable: int = 0
+    kind: Literal["page", "file"] = "page"
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,13 @@ class Failed(Result):
     spider: str
     total: int
     reasons: list[Reason]
+    retryable: int = 0
 
 
 def failed(
     fleet: Context, spider: str, reason: str | None = None, limit: int | None = None
 ) -> Failed:
-    """The most common reason first, each with its latest `limit` requests."""
+    """Pages before files, the commonest reason first, each with its latest `limit` requests."""
     failures = find_crawl(fleet, spider).records.failures
     unlisted = failures.unlisted()
     by_reason: dict[str, list[Failure]] = defaultdict(list, {name: [] for name in unlisted})
@@ -47,16 +51,19 @@ def failed(
     redact = fleet.inventory.redact
     reasons = [
         Reason(
-            reason=name,
+            reason=redact(name),
             count=len(listed) + unlisted.get(name, 0),
             unlisted=unlisted.get(name, 0),
             requests=[
                 FailedRequest(redact(f.url), redact(f.detail), f.host, f.time, f.retryable)
                 for f in sorted(listed, key=lambda failure: -failure.time)[:limit]
             ],
+            retryable=sum(failure.retryable for failure in listed),
+            kind="file" if name.startswith(FILE_PREFIX) else "page",
         )
         for name, listed in by_reason.items()
         if matches(name, reason)
     ]
-    reasons.sort(key=lambda group: (-group.count, group.reason))
-    return Failed(spider, sum(group.count for group in reasons), reasons)
+    reasons.sort(key=lambda group: (group.kind == "file", -group.count, group.reason))
+    retryable = sum(group.retryable for group in reasons)
+    return Failed(spider, sum(group.count for group in reasons), reasons, retryable)

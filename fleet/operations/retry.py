@@ -16,6 +16,7 @@ class Retried(Result):
     retried: int
     not_retryable: int
     has_workers: bool
+    unlisted: int = 0
 
 
 def retry(fleet: Context, spider: str, reason: str | None = None) -> Retried:
@@ -23,7 +24,9 @@ def retry(fleet: Context, spider: str, reason: str | None = None) -> Retried:
     refuse_wrong_types(crawl.counts)
     reasons = {key: failure.reason for key, failure in crawl.records.failures.listed()}
     ids = [key for key, name in reasons.items() if matches(name, reason)]
-    if reason and reasons and not ids:
-        raise UsageError(f"Nothing failed with '{reason}'.", suggest(reason, reasons.values()))
+    counted = crawl.records.failures.unlisted()
+    unlisted = sum(count for name, count in counted.items() if matches(name, reason))
+    if reason and (known := {*reasons.values(), *counted}) and not (ids or unlisted):
+        raise UsageError(f"Nothing failed with '{reason}'.", suggest(reason, known))
     retried = crawl.records.failures.retry(ids)
-    return Retried(spider, retried, len(ids) - retried, bool(crawl.workers))
+    return Retried(spider, retried, len(ids) - retried, bool(crawl.workers), unlisted)

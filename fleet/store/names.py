@@ -58,6 +58,7 @@ class CrawlNames:
         self.workers = prefix + "workers"
         self.failures = prefix + "failures"
         self.unlisted = prefix + "unlisted-failures"
+        self.lasting_failures = prefix + "lasting-failures"
         self.accepted = prefix + "accepted"
         self.staged_items = prefix + "staged-items"
         self.drained = prefix + "drained"

@@ -26,6 +26,10 @@ class Secrets:
     def mask(self, text: str) -> str:
         return self._pattern.sub("***", text) if self._pattern else text
 
+    def excerpt(self, text: str, length: int) -> str:
+        """The start of a text, masked and fit to be stored."""
+        return self.mask(text)[:length].encode(errors="replace").decode()
+
     def keep_out_of_logs(self) -> None:
         """Scrapy logs the settings that differ from its defaults, and projects log their own."""
         if self._pattern is None:

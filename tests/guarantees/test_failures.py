@@ -66,11 +66,15 @@ def test_each_kind_is_listed_and_a_retry_stores_nothing_twice(lab, site):
     assert stored == {(site.url + path, part): 1 for path in paths for part in (1, 2)}
 
 
-def test_past_the_bound_failures_are_only_counted(lab, site):
+def test_past_the_bound_lasting_failures_are_only_counted(lab, site):
     site.routes["/0"] = links(*(f"/gone-{n}" for n in range(20)))
     options = ("--host", "a", "-s", "FLEET_MAX_FAILURES=5", "--url", site.seed)
     lab.start("fragile", *options, "--wait")
     [group] = lab.json("failed", "fragile")["reasons"]
     assert (group["count"], group["unlisted"], len(group["requests"])) == (20, 15, 5)
-    assert "15 that were only counted" in lab.run("failed", "fragile").stdout
+    shown = lab.run("failed", "fragile", columns=200).stdout
+    assert "15 that were only counted" in shown
+    assert "can put back 5 of them" in shown
     assert lab.spider("fragile")["failed"] == 20
+    retried = lab.json("retry", "fragile")
+    assert (retried["retried"], retried["unlisted"]) == (5, 15)

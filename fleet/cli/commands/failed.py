@@ -40,10 +40,22 @@ def render(result: Failed) -> Lines:
             yield f"  and {more:,} more (see --limit)"
         if group.unlisted:
             yield f"  and {group.unlisted:,} that were only counted, as the list was full"
-    if result.total:
-        yield f"{counted(result.total, 'failure')}. `fleet retry {result.spider}` puts them back."
-    else:
-        yield "No failures are listed."
+    yield _summary(result) if result.total else "No failures are listed."
+
+
+def _summary(result: Failed) -> str:
+    total, retry = counted(result.total, "failure"), f"`fleet retry {result.spider}`"
+    if result.retryable == result.total:
+        return f"{total}. {retry} puts them back."
+    unlisted = sum(group.unlisted for group in result.reasons)
+    files = sum(group.count - group.unlisted for group in result.reasons if group.kind == "file")
+    others = {
+        "only counted": unlisted,
+        "of files, which are fetched only with their pages": files,
+        "never serialized": result.total - result.retryable - unlisted - files,
+    }
+    rest = "; ".join(f"{count:,} {why}" for why, count in others.items() if count)
+    return f"{total}. {retry} can put back {result.retryable:,} of them. It can't retry {rest}."
 
 
 def _one_line(text: str) -> str:

@@ -22,6 +22,8 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Retried:
 def render(result: Retried) -> Lines:
     yield f"Put back {counted(result.retried, 'request')}."
     if result.not_retryable:
-        yield f"{result.not_retryable:,} could never be serialized, so they stay listed."
+        yield f"{result.not_retryable:,} stay listed: they are files, or could never be serialized."
+    if result.unlisted:
+        yield f"{result.unlisted:,} were only counted, as the list was full, and can't be put back."
     if result.retried and not result.has_workers:
         yield f"No worker is running: `fleet start {result.spider}` crawls them."

@@ -84,7 +84,7 @@ class Clearing:
             "seeds": [names.accepted],
             "queue": [crash_counts, retried, names.parts, names.committed_parts],
             "dupefilter": [names.accepted, start_sent],
-            "failed": [failures, failed_work, unlisted],
+            "failed": [failures, failed_work, unlisted, names.lasting_failures],
         }[part]
 
     def _state_fields_of(self, parts: Collection[Part]) -> set[str]:

@@ -7,6 +7,8 @@ from typing import Any
 from ..record import Record
 from .script import CrawlScript
 
+# Begins the reason for a file or an image, which keeps those apart from pages.
+FILE_PREFIX = "file: "
 _BATCH = 500
 
 
@@ -36,7 +38,7 @@ class Failures:
                 yield key.decode(), Failure.load(data)
 
     def unlisted(self) -> dict[str, int]:
-        """How many failed for each reason after the list was full."""
+        """How many failures of each reason were only counted, as the list was full."""
         counts: Any = self._script.client.hgetall(self._script.names.unlisted)
         return {reason.decode(): int(count) for reason, count in counts.items()}
 

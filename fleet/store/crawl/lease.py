@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal, NamedTuple
 
+from .drops import DropCause
 from .failures import Failure
 from .rate_limits import Demand, Permits, Rules
 from .script import CrawlScript
@@ -67,6 +68,15 @@ class Result(NamedTuple):
         return cls("count", (name, amount))
 
     @classmethod
+    def dropped(cls, cause: DropCause, redirected_to: str = "") -> Result:
+        return cls("dropped", (cause, redirected_to))
+
+    @classmethod
+    def sent_to_sign_in(cls, url: str) -> Result:
+        """Count a request that was redirected to what looks like a sign-in page, and got it."""
+        return cls("sent_to_sign_in", (url,))
+
+    @classmethod
     def pause(cls, site: str, seconds: float) -> Result:
         """Have every worker stop sending to a site for a while."""
         return cls("pause", (site, int(seconds * 1000)))
@@ -74,6 +84,10 @@ class Result(NamedTuple):
     def under(self, claim: str) -> Result:
         """This request or item, to take effect only if the worker still holds the claim."""
         return Result(self.action, self.arguments, claim)
+
+    def or_else(self, dropped: Result) -> Result:
+        """This request, or if it is a duplicate, that drop."""
+        return Result("request_or_dropped", (*self.arguments, *dropped.arguments))
 
     def from_start(self, claim: str) -> Result:
         """This request or item as output of start(). Redis skips it if an earlier run sent it."""

@@ -12,6 +12,7 @@ from ..client import scripts
 from ..names import CrawlNames
 from ..project.spiders import Keys
 from .clearing import Clearing
+from .drops import CLOSED, RedirectEnd, close_reasons_in, redirect_ends
 from .dupefilters import Dupefilter, record_field
 from .failures import Failures
 from .items import ItemList
@@ -54,6 +55,7 @@ class Counts:
     has_dupefilter: bool
     dupefilter_shape: Dupefilter
     counters: dict[str, int]
+    redirect_ends: list[RedirectEnd]
 
     @property
     def remaining(self) -> int:
@@ -106,6 +108,7 @@ class CrawlRecords:
             has_begun=state.get(b"start") == b"done",
             has_dupefilter=found[2][0] != b"none",
             dupefilter_shape=shape,
+            redirect_ends=redirect_ends(state.get(b"redirects")),
             counters={
                 name.removeprefix(b"count:").decode(): int(count)
                 for name, count in state.items()
@@ -143,6 +146,10 @@ class CrawlRecords:
     def never_end(self) -> None:
         self._client.hdel(self._names.state, "close_when_done", "page_limit")
 
+    def forget_close_reasons(self, counts: Counts) -> None:
+        if fields := [f"count:{CLOSED}{reason}" for reason in close_reasons_in(counts.counters)]:
+            self._client.hdel(self._names.state, *fields)
+
     def lease_deadlines(self) -> dict[str, float]:
         """When each worker's lease runs out, by Redis's clock."""
         leases: Any = self._client.zrange(self._names.workers, 0, -1, withscores=True)
@@ -171,6 +178,7 @@ class CrawlRecords:
         self.rate_limits.drop_parked()
         self.rate_limits.unthrottle()
         held = [names.held(job) for job in self.lease_deadlines()]
+        self._client.unlink(names.lasting_failures)
         owned = (*names.for_scripts, names.accepted, names.saved_queue, names.saved_dupefilter)
         self._client.unlink(*filter(None, (self.keys.queue, self.keys.dupefilter)), *owned, *held)
 

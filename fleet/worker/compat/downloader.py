@@ -104,7 +104,3 @@ def reset_attempts(request: Request) -> None:
     """Give a request its full number of retries and redirects again."""
     for counter in ("retry_times", "redirect_times", "redirect_ttl"):
         request.meta.pop(counter, None)
-
-
-def is_redirect_limit(error: BaseException) -> bool:
-    return "max redirections" in str(error)

@@ -5,8 +5,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import scrapy
 from scrapy import Request
 from scrapy.utils.defer import deferred_from_coro
+
+from .hooks import wrap
 
 
 class Engine:
@@ -40,6 +43,21 @@ class Engine:
             deferred_from_coro(self._engine.close_spider_async(reason=reason))
         else:
             self._engine.close_spider(self._spider, reason)
+
+
+def watch_closing(crawler: Any, notify: Callable[[str], None]) -> None:
+    """Call `notify` with the reason, once, as the engine begins to close the spider."""
+    name = "close_spider_async" if scrapy.version_info >= (2, 14) else "close_spider"
+    is_first = True
+
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        nonlocal is_first
+        if is_first:
+            is_first = False
+            notify(str(args[1] if len(args) > 1 else kwargs.get("reason", "cancelled")))
+        return close(*args, **kwargs)
+
+    close = wrap(crawler.engine, name, wrapped)
 
 
 def requests_in_progress(crawler: Any) -> int:

@@ -5,6 +5,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...store.crawl.drops import DROPPED, MAX_REASON_LENGTH, DropCause
 from ...store.crawl.failures import Failure
 from ...store.crawl.lease import ClaimOutcome, Result
 from ...store.crawl.parts import BYTES_PER_CALL, RESULTS_PER_CALL, commit_groups
@@ -21,6 +22,7 @@ class Claim:
     """One seed or request, or the spider's start(), that only this worker may run.
 
     `stored_before` has digests of the results that an earlier, failed attempt already committed.
+    `if_duplicate` is the drop to count if the redirect or retry that replaces it is a duplicate.
     """
 
     id: str
@@ -36,6 +38,8 @@ class Claim:
     has_children: bool = False
     awaits_errback: bool = False
     scraping_since: float | None = None
+    if_duplicate: Result | None = None
+    filtered_as: DropCause | None = None
 
     def fail(self, reason: str, detail: object = "") -> None:
         """Only the first failure is kept, as it caused any others."""
@@ -91,6 +95,9 @@ class Claims:
         self.outbox = Outbox()
         self.held: set[Claim] = set()
         self.outcomes: Counter[ClaimOutcome] = Counter()
+        # A page can drop hundreds of links, so these are sent as sums, when a claim finishes.
+        self.drops: Counter[DropCause] = Counter()
+        self.excerpt = job.secrets.excerpt
 
     def commit_with(self, claim: Claim | None, result: Result) -> None:
         """Keep back a result that must not happen twice, until its claim is finished."""
@@ -109,8 +116,15 @@ class Claims:
             stored = claim.stored_before + [result.digest() for result in results]
             failure = self.failure_record(claim.url, *claim.failure, stored=stored)
         self.outcomes[claim.outcome] += 1
+        while self.drops:
+            cause, count = self.drops.popitem()
+            self.outbox.add(Result.increment(DROPPED + cause, count))
         for group in commit_groups(results, Result.finish(claim.id, claim.outcome, failure)):
             self.outbox.add(*group)
+
+    def fail_as_closed(self, claim: Claim, reason: object) -> None:
+        """CloseSpider cut its callback short, so the rest of its output is still to be had."""
+        claim.fail(self.excerpt(str(reason), MAX_REASON_LENGTH), "the spider raised CloseSpider")
 
     def hand_back(self, claim: Claim, park_for: str | None = None) -> None:
         """Return work that was not run to its queue, or park it if a site is given."""
@@ -121,9 +135,6 @@ class Claims:
             )
 
     def failure_record(self, url: str, reason: str, detail: str, **fields: Any) -> str:
-        def safe(text: str, length: int) -> str:
-            return self._job.secrets.mask(text)[:length].encode(errors="replace").decode()
-
-        url, detail = safe(url, _MAX_URL_LENGTH), safe(detail, _MAX_DETAIL_LENGTH)
+        url, detail = self.excerpt(url, _MAX_URL_LENGTH), self.excerpt(detail, _MAX_DETAIL_LENGTH)
         job = self._job
         return Failure(url, reason, detail, job.host, job.id, time.time(), **fields).dump()

@@ -23,7 +23,10 @@ class Outgoing:
     def add(self, request: Request, parent: Claim | None, *, is_start: bool) -> bool:
         """Returns False for a request that is a known duplicate, or that can't be serialized."""
         claims, key = self._claims, None if request.dont_filter else self._key(request)
+        if_duplicate = parent.if_duplicate if parent else None
         if key is not None and key in self.seen:
+            if if_duplicate:
+                claims.outbox.add(if_duplicate)
             self._dupefilter.log(request, self._queue.spider)
             return False
         fingerprint = "" if key is None else self._dupefilter.request_fingerprint(request)
@@ -42,7 +45,7 @@ class Outgoing:
         elif key is None:
             claims.commit_with(parent, result)
         else:  # The dupefilter makes this safe to send twice, so it need not wait for its parent.
-            claims.outbox.add(result)
+            claims.outbox.add(result.or_else(if_duplicate) if if_duplicate else result)
             self.seen.add(key)
         return True
 

@@ -57,6 +57,7 @@ class Starter:
                     self._waiting.append(Deferred())
                     await maybe_deferred_to_future(self._waiting[-1])
         except CloseSpider as closing:
+            self._claims.fail_as_closed(claim, closing.reason)
             self._engine.close(closing.reason)
         except Exception as error:
             logger.exception("Error while reading start requests")

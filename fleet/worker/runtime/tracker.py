@@ -11,11 +11,24 @@ from scrapy.spidermiddlewares.httperror import HttpError
 from twisted.internet.defer import maybeDeferred
 from twisted.python.failure import Failure
 
-from ..compat.downloader import Downloader, is_redirect_limit
+from ...store.crawl.drops import DropCause
+from ...store.crawl.lease import Result
+from ..compat.downloader import Downloader
+from ..compat.drops import (
+    drop_cause,
+    failure_behind,
+    watch_close_spider,
+    watch_filters,
+    watch_sitemaps,
+)
 from ..compat.engine import Engine
 from ..compat.scraper import item_source, route_output, watch_errbacks, wrap_download_end
 from ..extensions.proxy import proxy_for
 from .claims import STORED_BEFORE, Claim, Claims
+from .files import list_failed_files
+from .redirects import destination, was_sent_to_sign_in
+
+_MAX_DESTINATION_LENGTH = 150
 
 
 class HandedBack(IgnoreRequest):
@@ -33,6 +46,10 @@ class Tracker:
         wrap_download_end(crawler, self._download_ended)
         watch_errbacks(crawler, self._request_failed)
         route_output(crawler, self._schedule_output)
+        watch_filters(crawler, self._filtered)
+        watch_close_spider(crawler, self._spider_closing)
+        watch_sitemaps(crawler.spider, self._invalid_sitemap)
+        list_failed_files(crawler, claims)
         crawler.signals.connect(self._spider_error, signals.spider_error)
         crawler.signals.connect(self._item_error, signals.item_error)
 
@@ -89,10 +106,21 @@ class Tracker:
         if isinstance(result, Request):  # A redirect or a retry, which is scheduled at once.
             if claim.stored_before:
                 result.meta[STORED_BEFORE] = claim.stored_before
+            claim.if_duplicate = self._drop_of(result, request)
             return maybeDeferred(self._as_parent, claim, proceed).addBoth(finish)
+        if was_sent_to_sign_in(request) and (url := self._destination(request)):
+            self._claims.outbox.add(Result.sent_to_sign_in(url).under(claim.id))
         self._by_source[id(result)] = claim
         claim.outcome, claim.scraping_since = "succeeded", time.monotonic()
         return maybeDeferred(proceed).addBoth(finish)
+
+    def _drop_of(self, successor: Request, request: Request) -> Result:
+        if successor.meta.get("redirect_urls") == request.meta.get("redirect_urls"):
+            return Result.dropped("middleware")  # It sent the request again without dont_filter.
+        return Result.dropped("duplicate_redirect", self._destination(successor))
+
+    def _destination(self, request: Request) -> str:
+        return self._claims.excerpt(destination(request) or "", _MAX_DESTINATION_LENGTH)
 
     def _as_parent(self, claim: Claim | None, action: Callable[[], Any]) -> Any:
         outer, self.parent = self.parent, claim
@@ -117,12 +145,27 @@ class Tracker:
         elif not isinstance(error, IgnoreRequest):
             proxy = proxy_for(request, self._settings)
             claim.fail(_name(failure), f"through the proxy {proxy}: {error}" if proxy else error)
-        elif is_redirect_limit(error):
-            claim.fail("too many redirects")
+        elif reason := failure_behind(error):
+            claim.fail(reason, error)
         elif claim.is_seed:
             claim.fail("seed ignored", error)
         else:  # Ignored on purpose, by robots.txt or a middleware.
             claim.outcome = "passed"
+            self._claims.drops[claim.filtered_as or drop_cause(error)] += 1
+
+    def _filtered(self, request: Request, cause: DropCause) -> None:
+        if claim := self.running.get(request):  # Its errback is next.
+            claim.filtered_as = cause
+        else:
+            self._claims.drops[cause] += 1
+
+    def _spider_closing(self, reason: str, source: object) -> None:
+        if claim := self._by_source.get(id(source)):
+            self._claims.fail_as_closed(claim, reason)
+
+    def _invalid_sitemap(self, response: object) -> None:
+        if claim := self._by_source.get(id(response)):
+            claim.fail("invalid sitemap", "it is no sitemap, or unpacks past DOWNLOAD_MAXSIZE")
 
     def _spider_error(self, failure: Failure, response: object) -> None:
         if claim := self._by_source.get(id(response)):

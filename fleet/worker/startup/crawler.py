@@ -13,6 +13,7 @@ from ...store.names import tagged
 from ..compat.crawler import wrap_crawl
 from ..compat.redis_pipeline import wrap_item_keys
 from ..compat.start import support_start_requests
+from ..extensions.close_reason import report_close_reason
 from ..extensions.crawl_metrics import CrawlMetrics
 from ..extensions.proxy import Proxy
 from ..job import Job
@@ -58,6 +59,7 @@ class JobExtension:
     def __init__(self, crawler: Crawler) -> None:
         job, spider, settings = self.job, crawler.spider, crawler.settings
         assert spider is not None
+        self._crawler = crawler
         if job.store.names.is_cluster:
             tag_keys(spider, settings, FORCED)
             wrap_item_keys(settings, tagged)  # A pipeline may choose a key for each item.
@@ -80,12 +82,16 @@ class JobExtension:
             job.update(leases=True)
         job.metrics.append(CrawlMetrics(crawler).read)
         job.history = History(job.store.client, job.store.names.crawl(spider.name), info.keys)
+        crawler.signals.connect(self._spider_opened, signals.spider_opened)
         crawler.signals.connect(self._engine_started, signals.engine_started)
         crawler.signals.connect(self._spider_closed, signals.spider_closed)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "JobExtension":
         return cls(crawler)
+
+    def _spider_opened(self, spider: Spider) -> None:
+        report_close_reason(self._crawler, self.job, spider.name)
 
     def _engine_started(self) -> None:
         self.job.update(phase="running")

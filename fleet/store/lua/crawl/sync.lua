@@ -18,6 +18,7 @@
 -- include permits
 -- include dupefilter
 -- include parts
+-- include redirects
 -- include results
 -- include claiming
 local job, lease = call.job, lease_of(call.job)

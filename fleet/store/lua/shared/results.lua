@@ -23,7 +23,7 @@ local function apply_results(values, filter)
   end
 
   function actions.request(fingerprint, score, payload)
-    if fingerprint ~= '' and not filter.add(fingerprint) then return end
+    if fingerprint ~= '' and not filter.add(fingerprint) then return 'duplicate' end
     if call.queue_order == 'priority' then
       redis.call('ZADD', queue, score, payload)
     else
@@ -53,6 +53,17 @@ local function apply_results(values, filter)
   function actions.lost(failure) record_failure(failure) end
 
   function actions.count(name, amount) redis.call('HINCRBY', state, 'count:' .. name, amount) end
+
+  function actions.dropped(cause, url)
+    actions.count('dropped:' .. cause, 1)
+    if url ~= '' then redirects.add(url, 1, 0) end
+  end
+
+  function actions.request_or_dropped(fingerprint, score, payload, cause, url)
+    if actions.request(fingerprint, score, payload) == 'duplicate' then actions.dropped(cause, url) end
+  end
+
+  function actions.sent_to_sign_in(url) redirects.add(url, 0, 1) end
 
   function actions.pause(site, ms) pause(site, ms) end
 
@@ -98,6 +109,7 @@ local function apply_results(values, filter)
     i, count = last + 1, count + 1
   end
   filter.settle(count)
+  redirects.save()
   for name, total in pairs(totals) do
     if total > 0 then redis.call('HINCRBY', state, name, total) end
   end
