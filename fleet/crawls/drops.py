@@ -34,6 +34,8 @@ def common_redirects(counts: Counts) -> Iterator[str]:
 
 def drops_of_tiny_crawl(counts: Counts) -> Iterator[str]:
     drops = {cause: count for cause, count in drops_in(counts.counters).items() if count}
+    if any(common_redirects(counts)):  # Which has said it already.
+        drops.pop("duplicate_redirect", None)
     is_tiny = not counts.remaining and counts.pages <= TINY_CRAWL_PAGES
     if is_tiny and drops and sum(drops.values()) >= counts.pages:
         ranked = sorted(drops, key=lambda cause: -drops[cause])

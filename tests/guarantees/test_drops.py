@@ -36,7 +36,7 @@ def test_every_request_is_a_page_a_failure_or_a_counted_drop(lab, site, tmp_path
         "/huge": Reply("x" * 100_000),
         "/away": redirect("http://localhost:1/c"),
         "/files": Reply(
-            '<a href="/deep">' + "".join(f'<img src="{site.url}{file}">' for file in files)
+            '<a href="/deep">' * 20 + "".join(f'<img src="{site.url}{file}">' for file in files)
         ),
         "/empty.pdf": Reply(""),
     }
@@ -84,7 +84,7 @@ def test_every_request_is_a_page_a_failure_or_a_counted_drop(lab, site, tmp_path
     assert (status["pages"], status["failed"]) == (16, 6)
     assert status["dropped"] == {
         "offsite": 3,
-        "depth": 1,
+        "depth": 20,
         "robots_txt": 1,
         "url_length": 1,
         "middleware": 2,
@@ -93,7 +93,7 @@ def test_every_request_is_a_page_a_failure_or_a_counted_drop(lab, site, tmp_path
     for told in (waited.stderr, " ".join(status["warnings"])):
         assert f"11 requests were redirected to {site.url}/wall and dropped" in told
         assert f"11 requests were redirected to {site.url}/account." in told
-        assert "3 as offsite" in told
+        assert "20 by depth (DEPTH_LIMIT), 3 as offsite" in told
         assert "hunter2" not in told
 
 
@@ -118,3 +118,14 @@ def test_a_sitemap_that_unpacks_past_the_limit_is_listed(lab, site):
     options = ("-a", f"sitemap={site.url}/map.gz", *flags(DOWNLOAD_MAXSIZE=10_000))
     lab.run("start", "mapped", "--host", "a", *options, "--wait", exit=1)
     assert failures(lab, site, "mapped") == {"invalid sitemap": ["/map.gz"]}
+
+
+def test_the_rest_of_a_start_that_closes_the_spider_can_be_retried(lab, site):
+    site.routes = dict.fromkeys(("/1", "/2"), Reply("fine"))
+    options = ("start", "gives_up", "--host", "a", "-a", f"site={site.url}")
+    lab.run(*options, exit=None)  # It fails if the worker closes before it has had a page.
+    wait_for(lambda: not lab.pids("a"))
+    assert failures(lab, site, "gives_up") == {"no token": ["start()"]}
+    lab.run("retry", "gives_up")
+    lab.run(*options, "--wait")
+    assert lab.crawled("gives_up") == [f"{site.url}/1", f"{site.url}/2"]

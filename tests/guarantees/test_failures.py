@@ -73,7 +73,7 @@ def test_past_the_bound_lasting_failures_are_only_counted(lab, site):
     [group] = lab.json("failed", "fragile")["reasons"]
     assert (group["count"], group["unlisted"], len(group["requests"])) == (20, 15, 5)
     shown = lab.run("failed", "fragile", columns=200).stdout
-    assert "15 that were only counted" in shown
+    assert "and 15 that were only counted" in shown
     assert "can put back 5 of them" in shown
     assert lab.spider("fragile")["failed"] == 20
     retried = lab.json("retry", "fragile")

@@ -50,11 +50,11 @@ def _summary(result: Failed) -> str:
     unlisted = sum(group.unlisted for group in result.reasons)
     files = sum(group.count - group.unlisted for group in result.reasons if group.kind == "file")
     others = {
-        "only counted": unlisted,
-        "of files, which are fetched only with their pages": files,
-        "never serialized": result.total - result.retryable - unlisted - files,
+        "that were only counted": unlisted,
+        "file(s), which are fetched only with their pages": files,
+        "that could not be serialized": result.total - result.retryable - unlisted - files,
     }
-    rest = "; ".join(f"{count:,} {why}" for why, count in others.items() if count)
+    rest = ", or ".join(f"{count:,} {why}" for why, count in others.items() if count)
     return f"{total}. {retry} can put back {result.retryable:,} of them. It can't retry {rest}."
 
 

@@ -58,6 +58,7 @@ class Starter:
                     await maybe_deferred_to_future(self._waiting[-1])
         except CloseSpider as closing:
             self._claims.fail_as_closed(claim, closing.reason)
+            self._claims.finish(claim)  # First, as an older Scrapy may close at once.
             self._engine.close(closing.reason)
         except Exception as error:
             logger.exception("Error while reading start requests")

@@ -31,3 +31,15 @@ class Mapped(SitemapSpider):
     def __init__(self, sitemap="", **kwargs):
         super().__init__(**kwargs)
         self.sitemap_urls = [sitemap]
+
+
+class GivesUp(Lossy):
+    """Its first run of start() ends halfway."""
+
+    name = "gives_up"
+
+    def start_requests(self):
+        yield Request(f"{self.site}/1", dont_filter=True)
+        if self.server.incr("gives_up:runs") == 1:
+            raise CloseSpider("no token")
+        yield Request(f"{self.site}/2", dont_filter=True)
