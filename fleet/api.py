@@ -180,6 +180,8 @@ class Fleet(Context):
             fresh=fresh,
             close_when_done=close_when_done,
             max_pages=max_pages,
+            keep_args=args is None,
+            keep_settings=settings is None,
         )
         started = start(self.select(hosts, groups), spider, options)
         if not wait or started.exit is Exit.FAILED:

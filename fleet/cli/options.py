@@ -101,12 +101,12 @@ def spider_argument(*, required: bool = True) -> Decorator:
 
 
 def pairs_option(*names: str, help: str) -> Decorator:
-    """A repeatable NAME=VALUE option, given to the command as a dict."""
+    """A repeatable NAME=VALUE option, given to the command as a dict, or None."""
 
     def parse(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> Any:
         if not all(name and sign for name, sign, _ in (pair.partition("=") for pair in pairs)):
             raise click.BadParameter("write it as NAME=VALUE.")
-        return dict(pair.partition("=")[::2] for pair in pairs)
+        return dict(pair.partition("=")[::2] for pair in pairs) or None
 
     return click.option(*names, multiple=True, metavar="NAME=VALUE", callback=parse, help=help)
 

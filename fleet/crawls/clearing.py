@@ -9,7 +9,7 @@ from fleet.crawls.crawl import Crawl, refuse_wrong_types
 from fleet.crawls.snapshot import take_snapshot
 from fleet.errors import FleetError, UsageError
 from fleet.results import Result
-from fleet.store.crawl.clearing import FRONTIER, Part, keys_by_part, keys_in_other_projects
+from fleet.store.crawl.clearing import FRONTIER, Part, keys_by_part
 from fleet.store.crawl.peek import size_keys
 from fleet.store.lock import EXPIRY_SECONDS
 from fleet.store.project.spiders import Keys
@@ -90,13 +90,8 @@ def refuse_shared_keys(crawl: Crawl, parts: Collection[Part]) -> None:
 
 
 def _others(crawl: Crawl) -> Iterator[tuple[str, Keys]]:
-    """Every other spider on this Redis. One without spider info is taken to use default keys."""
+    """The project's other spiders. One without spider info is taken to use default keys."""
     snapshot, inventory = crawl.snapshot, crawl.fleet.inventory
-    own, cluster = inventory.project.name, inventory.redis.cluster
-    for project, name, keys in keys_in_other_projects(
-        crawl.fleet.store.client, own, cluster=cluster
-    ):
-        yield f"{name} of project {project}", keys
     deployed = snapshot.release.spiders if snapshot.release else ()
     for name in sorted({*snapshot.infos, *deployed, *inventory.spiders} - {crawl.name}):
         yield name, snapshot.crawl(name).keys

@@ -156,8 +156,13 @@ class Crawl:
         store, deadlines = self.fleet.store, self.records.lease_deadlines()
         alive = {worker.job for worker in self.workers} - set(ended)
         records, answering = store.jobs.get(map(_job_of, deadlines)), self.snapshot.answering
-        # A host that answered has listed every live job of its own.
-        unlisted = {j for j, r in records.items() if r.spec and r.spec.host in answering}
+        # A host that answered has listed its live jobs, but not one that has started since.
+        unlisted = {
+            job
+            for job, record in records.items()
+            if record.spec and record.spec.host in answering
+            if (record.seen_at or 0) < self.snapshot.began
+        }
         gone, now = {*ended, *unlisted}, store.now()
         dead = [h for h, deadline in deadlines.items() if _job_of(h) in gone or deadline < now]
         self.records.hand_back([holder for holder in dead if _job_of(holder) not in alive])
@@ -173,6 +178,12 @@ class Crawl:
         """Redis sees a Bloom filter as one string, but the filter counts its own entries."""
         is_bloom = size.key == self.keys.dupefilter and self.counts.dupefilter_shape.kind == "bloom"
         return self.counts.dupefilter if is_bloom else size.entries
+
+    @property
+    def pages(self) -> int | None:
+        """Without leases, only the workers count them, and those of an earlier fleet did not."""
+        is_known = self.has_leases or any(self.counts.by_workers)
+        return self.counts.all_pages if is_known else None
 
     @property
     def has_work(self) -> bool:
@@ -191,7 +202,9 @@ class Crawl:
             return "unknown"
         # Items outlive a reset, so they are a sign of a crawl only where there is no other.
         items = None if self.has_leases else counts.items
-        if not (counts.finished or counts.dupefilter or counts.failed or items):
+        if not (
+            counts.finished or counts.dupefilter or counts.failed or items or any(counts.by_workers)
+        ):
             return "idle"
         return "crawling" if workers and counts.is_anyone_busy else "done"
 

@@ -25,7 +25,10 @@ from fleet.store.project.spiders import DesiredState, SpiderInfo
 
 @dataclass(frozen=True)
 class Snapshot:
-    """`jobs` are those not yet seen to end. With a `redis_error`, only what hosts list is known."""
+    """`jobs` are those not yet seen to end. With a `redis_error`, only what hosts list is known.
+
+    It was taken between `began` and `now`, by Redis's clock.
+    """
 
     fleet: Context
     hosts: dict[str, HostView]
@@ -36,6 +39,7 @@ class Snapshot:
     infos: dict[str, SpiderInfo] = field(default_factory=dict)
     desired: dict[str, DesiredState] = field(default_factory=dict)
     redis_error: FleetError | None = None
+    began: float = 0
 
     @cached_property
     def crawls(self) -> dict[str, Crawl]:
@@ -113,7 +117,7 @@ def take_snapshot(
     looking = in_background(_look_at_hosts, fleet, fleet.hosts if hosts is None else hosts)
     try:
         store = fleet.store
-        jobs, views = store.jobs.open(), looking.result()
+        began, jobs, views = store.now(), store.jobs.open(), looking.result()
         workers = find_workers(fleet.inventory.project.name, views, jobs)
         if confirm:
             workers = _without_the_dead(fleet, workers)
@@ -121,7 +125,9 @@ def take_snapshot(
         # Read last, as `stop` changes the desired state before it ends any worker.
         infos, desired = store.spiders.infos(), store.spiders.desired_states()
         release = store.releases.current()
-        return Snapshot(fleet, views, workers, store.now(), jobs, release, infos, desired)
+        return Snapshot(
+            fleet, views, workers, store.now(), jobs, release, infos, desired, began=began
+        )
     except RedisError as error:
         if not redis_optional:
             raise

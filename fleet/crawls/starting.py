@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from fleet.crawls.crawl import Crawl, refuse_wrong_types
 from fleet.crawls.dupefilters import dupefilter_concerns, refuse_unfit_dupefilter
+from fleet.crawls.ownership import claim_keys
 from fleet.crawls.seed_target import Target, target_for
 from fleet.crawls.seeding import Seeded, Seeder
 from fleet.crawls.warnings import bypassed_proxy, missing_guarantees, warn_of
@@ -18,6 +19,8 @@ from fleet.store.project.spiders import DesiredState
 
 @dataclass(frozen=True)
 class StartOptions(SeedInput):
+    """With `keep_args`, empty `args` stand for those of the last start. So for settings."""
+
     priority: int | None = None
     workers_per_host: int | None = None
     args: Mapping[str, str] = field(default_factory=dict)
@@ -25,6 +28,8 @@ class StartOptions(SeedInput):
     fresh: bool = False
     close_when_done: bool = False
     max_pages: int | None = None
+    keep_args: bool = True
+    keep_settings: bool = True
 
 
 def refuse_reserved_settings(settings: Mapping[str, str]) -> None:
@@ -42,8 +47,9 @@ def as_asked(crawl: Crawl, options: StartOptions) -> Crawl:
             f"--fresh would clear the crawl under {len(crawl.workers)} running worker(s).",
             f"Run `fleet stop {crawl.name}` first.",
         )
-    kept_args = {} if options.fresh or options.args else before.args
-    kept_settings = {} if options.fresh or options.settings else before.settings
+    last = DesiredState() if options.fresh else before
+    kept_args = last.args if options.keep_args and not options.args else {}
+    kept_settings = last.settings if options.keep_settings and not options.settings else {}
     hosts, count = [host.name for host in crawl.fleet.hosts], options.workers_per_host
     desired = DesiredState(
         args=kept_args or dict(options.args),
@@ -70,6 +76,7 @@ def prepare(crawl: Crawl, options: StartOptions, seeds: Spool) -> Seeded:
     fleet, records = crawl.fleet, crawl.records
     target = target_for(crawl, seeds, options.priority) if seeds.count else None
     _refuse_unfit(crawl, options)
+    claim_keys(crawl)
     warn_of(
         fleet, missing_guarantees(crawl, crawl.workers), bypassed_proxy(crawl), about=crawl.name
     )
@@ -86,6 +93,7 @@ def prepare(crawl: Crawl, options: StartOptions, seeds: Spool) -> Seeded:
     if not crawl.workers:
         records.never_end()
         records.forget_close_reasons(crawl.counts)
+    records.note_start(crawl.counts)
     seeded = Seeder(fleet, target, seeds, once=True).run() if target else Seeded(crawl.name)
     if reopened or (seeded.added and not crawl.has_work):
         records.begin_round(crawl.counts)

@@ -29,6 +29,8 @@ _EXITS: dict[WaitOutcome, Exit] = {"done": Exit.OK, "page limit": Exit.OK, "time
 
 @dataclass(frozen=True)
 class Waited(Result):
+    """The counts are the whole crawl's, except that `fetched` is the pages since its last start."""
+
     spider: str
     outcome: WaitOutcome
     seconds: float = 0
@@ -37,14 +39,26 @@ class Waited(Result):
     failed: int | None = None
     remaining: int | None = None
     warnings: list[str] = field(default_factory=list)
+    fetched: int | None = None
 
     @property
     def exit(self) -> Exit:
         return _EXITS.get(self.outcome, Exit.FAILED)
 
     @property
+    def was_already_done(self) -> bool:
+        return self.outcome == "done" and self.fetched == 0 and bool(self.pages)
+
+    @property
     def summary(self) -> str:
         name, left = self.spider, f"{self.remaining or 0:,}"
+        if self.was_already_done:
+            return (
+                f"{name} is done, but nothing was fetched since it was last started: an earlier "
+                "crawl had finished. --fresh starts over."
+            )
+        if self.outcome == "no workers" and not self.remaining:
+            return f"{name}'s workers ended before they had finished. See `fleet jobs {name}`."
         return {
             "done": f"{name} is done.",
             "page limit": f"{name} is paused at its page limit, with {left} left. "
@@ -82,13 +96,21 @@ class Watcher:
         # While the project is locked, someone may be replacing the workers.
         if crawl.workers or self._snapshot.redis_error or self._fleet.store.is_locked():
             self._workers_seen = time.monotonic()
-        counts = crawl.counts
-        pages, failed = (counts.pages, counts.failed) if crawl.has_leases else (None, None)
-        self._show_progress(crawl, counts.items or 0 if pages is None else pages, failed)
-        outcome = self._outcome(crawl)
-        warnings = list(signs_of_loss(crawl))
+        counts, pages, items = crawl.counts, crawl.pages, crawl.counts.items
+        if items is None and not crawl.has_leases and pages is not None:
+            items = counts.by_workers.items
+        failed = counts.failed if crawl.has_leases else None
+        self._show_progress(crawl, items or 0 if pages is None else pages, failed)
+        at_start = counts.pages_at_start
         return Waited(
-            crawl.name, outcome, 0, pages, counts.items, failed, counts.remaining, warnings
+            crawl.name,
+            self._outcome(crawl),
+            pages=pages,
+            items=items,
+            failed=failed,
+            remaining=counts.remaining,
+            warnings=list(signs_of_loss(crawl)),
+            fetched=None if pages is None or at_start is None else max(0, pages - at_start),
         )
 
     def _outcome(self, crawl: Crawl) -> WaitOutcome:
@@ -97,6 +119,11 @@ class Watcher:
         plain = [worker for worker in crawl.workers if not crawl.holds_leases(worker)]
         is_clear = crawl.snapshot.redis_error is None and all(map(_has_long_been_idle, plain))
         if is_clear and crawl.state(filter(crawl.holds_leases, crawl.started_workers)) == "done":
+            if _were_cut_short(crawl):
+                return "no workers"
+            own = counts.by_workers
+            if not crawl.has_leases:
+                return "done" if own.pages_ok or own.items or not any(own) else "nothing succeeded"
             all_failed = counts.finished > 0 and counts.succeeded == 0 and not plain
             return "nothing succeeded" if all_failed else "done"
         if counts.at_page_limit and not counts.in_flight:
@@ -149,6 +176,17 @@ class BackgroundWatcher:
             return Watcher(self._fleet, self._spider).look().outcome != "timeout"
         except (RedisError, FleetError):
             return False
+
+
+def _were_cut_short(crawl: Crawl) -> bool:
+    """Without a queue in Redis, work that is left shows only in how the workers ended."""
+    if crawl.keys.queue or crawl.info is None:
+        return False
+    store, hosts = crawl.fleet.store, [host.name for host in crawl.fleet.inventory.hosts]
+    jobs = {job for slots in store.slots.of(crawl.name, hosts).values() for job in slots}
+    ended = store.jobs.get(jobs - {worker.job for worker in crawl.workers}).values()
+    reasons = [record.heartbeat and record.heartbeat.close_reason for record in ended]
+    return not all(r == "finished" or str(r).startswith("closespider_") for r in reasons)
 
 
 def _has_long_been_idle(worker: Worker) -> bool:

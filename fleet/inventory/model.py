@@ -27,6 +27,7 @@ class Project:
     keep_releases: Annotated[int, count(1, 1000)] = 5
     include: Texts = ()
     exclude: Texts = ()
+    shared_keys: Flag = False
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class Spider:
     dupefilter_capacity: Annotated[int, count(100, MAX_BITS)] = 10_000_000
     dupefilter_error_rate: Annotated[float, fraction(1e-9, 0.1)] = 0.001
     recrawl_after: Annotated[int | None, Table.duration] = None
+    shared_keys: Flag = False
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ EVENTS = (
     "failing",
     "schedule_failed",
     "schedule_missed",
+    "schedule_skipped",
 )
 # A token can be anywhere in a URL. Parts under 16 characters are plain words, such as "hooks".
 _TOKEN = re.compile(r"[\w%~+-]{16,}")

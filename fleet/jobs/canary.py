@@ -59,5 +59,8 @@ def has_succeeded(heartbeat: Heartbeat | None) -> bool:
 def _succeeded(heartbeat: Heartbeat) -> int:
     if heartbeat.leases:
         return heartbeat.succeeded
-    good = sum(count for status, count in heartbeat.statuses.items() if status.startswith("2"))
-    return 0 if heartbeat.errors and not heartbeat.items else max(0, good - heartbeat.errors)
+    return (
+        0
+        if heartbeat.errors and not heartbeat.items
+        else max(0, heartbeat.pages_ok - heartbeat.errors)
+    )

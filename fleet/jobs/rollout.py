@@ -6,6 +6,7 @@ from typing import Literal
 
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.dupefilters import refuse_unfit_dupefilter
+from fleet.crawls.ownership import claim_keys
 from fleet.crawls.snapshot import take_snapshot
 from fleet.crawls.workers import Worker
 from fleet.errors import UsageError
@@ -76,6 +77,7 @@ class Rollout:
         try:
             _refuse_moved_keys(before.keys if before else crawl.info.keys, crawl.info.keys)
             refuse_unfit_dupefilter(crawl, fresh=False)
+            claim_keys(crawl)
         except UsageError:  # The probe has overwritten the info of the workers that go on.
             self._fleet.store.spiders.save_info(crawl.name, before or crawl.info)
             raise

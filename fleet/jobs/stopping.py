@@ -19,6 +19,7 @@ StopOutcome = Literal["cancelled", "stopped", "killed", "still running", "unknow
 STOP_SECONDS = 60
 FORCE_SECONDS = 5
 _POLL_SECONDS = 0.1
+_EXIT_CHECK_SECONDS = 3
 # A killed orphan is known to be gone only once it has missed its heartbeats.
 _KILL_SECONDS = 10
 
@@ -82,7 +83,9 @@ class Stopper:
         # A second signal would make Scrapy drop what is in flight.
         if worker.state != "pending" and worker.record and worker.record.stop:
             return None
-        if api is None or not worker.listed:
+        # On Windows, Scrapyd's signal kills outright.
+        is_windows = worker.heartbeat is not None and worker.heartbeat.system == "Windows"
+        if api is None or not worker.listed or is_windows:
             self._mark(worker, "close")
             return None
         self._mark(worker, "signalled")
@@ -102,7 +105,7 @@ class Stopper:
     def _await_gone(
         self, api: Scrapyd | None, workers: Sequence[Worker], timeout: float
     ) -> Sequence[Worker]:
-        deadline = time.monotonic() + timeout
+        deadline, next_check = time.monotonic() + timeout, time.monotonic() + _EXIT_CHECK_SECONDS
         while workers:
             alive = set()
             if api:
@@ -111,10 +114,21 @@ class Stopper:
                 records = self._fleet.store.jobs.get(unlisted)
                 alive |= {job for job, record in records.items() if record.beating}
             workers = [worker for worker in workers if worker.job in alive]
+            if api and time.monotonic() >= next_check:
+                workers = [w for w in workers if not self._has_only_children(api, w)]
+                next_check = time.monotonic() + _EXIT_CHECK_SECONDS
             if not workers or time.monotonic() >= deadline:
                 break
             time.sleep(_POLL_SECONDS)
         return workers
+
+    def _has_only_children(self, api: Scrapyd, worker: Worker) -> bool:
+        if has_exited := worker.listed and api.has_exited(worker.job):
+            self._fleet.operator.warn(
+                f"Job {worker.job} on {worker.host} has exited, but a process that it started "
+                "still runs. Until you end that, Scrapyd lists the job and keeps its slot."
+            )
+        return has_exited
 
     def _mark(self, worker: Worker, stop: Stop) -> None:
         if self._with_redis:

@@ -9,6 +9,7 @@ from fleet.crawls.warnings import outdated_code, unused_tables, warn_of
 from fleet.egg import Egg, adopt_egg, build_egg
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.releases.catalog import name_release, new_release
+from fleet.releases.environments import other_environment
 from fleet.releases.install import HostDeploy, install, preview_install, withdraw
 from fleet.releases.prune import prune
 from fleet.results import Result
@@ -46,6 +47,7 @@ def package(fleet: Context, file: Path | None, *, include_dependencies: bool) ->
 
 def preview_deploy(fleet: Context, egg: Egg) -> Deployed:
     snapshot = take_snapshot(fleet)
+    warn_of(fleet, other_environment(snapshot))
     name = name_release(snapshot, egg)
     rows = [preview_install(snapshot, host, name) for host in fleet.hosts]
     return Deployed(name, snapshot.release.name if snapshot.release else None, True, rows)
@@ -54,6 +56,7 @@ def preview_deploy(fleet: Context, egg: Egg) -> Deployed:
 def deploy(fleet: Context, egg: Egg) -> Deployed:
     with fleet.locked("deploy") as lock:
         snapshot = take_snapshot(fleet)
+        warn_of(fleet, other_environment(snapshot))
         current = snapshot.release.name if snapshot.release else None
         name = name_release(snapshot, egg)
         rows = install(snapshot, fleet.hosts, name, egg.data)
@@ -66,6 +69,7 @@ def deploy(fleet: Context, egg: Egg) -> Deployed:
             raise FleetError("The lock expired during the upload.", "Run `fleet deploy` again.")
         release = new_release(snapshot, name, accepted[0].spiders)
         fleet.store.releases.publish(release, egg.data)
+        fleet.store.releases.save_hosts([host.url for host in fleet.inventory.hosts])
         prune(snapshot, name, {row.name for row in accepted})
         warn_of(
             fleet, outdated_code(snapshot.workers, name), unused_tables(fleet.inventory, release)

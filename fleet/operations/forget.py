@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fleet.context import Context
 from fleet.crawls.forgetting import checked_fingerprint, refuse_other_dupefilters
+from fleet.crawls.ownership import refuse_others_data
 from fleet.crawls.snapshot import find_crawl
 from fleet.jobs.probe import with_certain_keys
 from fleet.results import Result
@@ -20,6 +21,7 @@ class Forgotten(Result):
 def forget(fleet: Context, spider: str, urls: Iterable[str]) -> Forgotten:
     fingerprints = {url: checked_fingerprint(fleet, url) for url in map(str.strip, urls)}
     crawl = with_certain_keys(find_crawl(fleet, spider), ["dupefilter"])
+    refuse_others_data(crawl, ["dupefilter"])
     refuse_other_dupefilters(crawl)
     found = crawl.records.clearing.forget(fingerprints)
 

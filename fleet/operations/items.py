@@ -6,6 +6,7 @@ from dataclasses import replace
 from fleet.context import Context
 from fleet.crawls.exporter import Exported, Exporter, Request, refuse_contradictions
 from fleet.crawls.items import item_list
+from fleet.crawls.ownership import refuse_others_data
 from fleet.crawls.snapshot import find_crawl
 from fleet.export import Batch, Record
 from fleet.jobs.probe import with_certain_keys
@@ -38,4 +39,6 @@ def _exporter(fleet: Context, request: Request) -> Exporter:
     crawl = find_crawl(fleet, request.spider)
     if request.drain and crawl.is_deployed:
         crawl = with_certain_keys(crawl, ["items"])
+    if request.drain:
+        refuse_others_data(crawl, ["items"])
     return Exporter(fleet, request, item_list(crawl, may_guess=not request.drain))

@@ -11,6 +11,7 @@ from fleet.crawls.clearing import (
     size_up,
     stopped_crawl,
 )
+from fleet.crawls.ownership import refuse_others_data
 from fleet.crawls.snapshot import find_crawl
 from fleet.errors import FleetError
 from fleet.jobs.probe import with_certain_keys
@@ -25,6 +26,7 @@ def reset(
         stopped = stopped_crawl(fleet, spider, ignore_unreachable=ignore_unreachable)
         crawl = with_certain_keys(stopped, parts)
         refuse_shared_keys(crawl, parts)
+        refuse_others_data(crawl, parts)
         if unreachable := stopped.snapshot.host_errors:
             fleet.operator.warn(f"No answer from {', '.join(unreachable)}. Going on, as asked.")
         with no_drain(crawl, parts):

@@ -15,6 +15,7 @@ from fleet.specs import deployment_for, version_for
 DeployOutcome = Literal[
     "uploaded", "unchanged", "would upload", "rejected", "removed", "unreachable", "unknown"
 ]
+_FIND_THE_SPIDERS = "Check SPIDER_MODULES, and what `fleet deploy --dry-run` leaves out."
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ def install(
                 api.upload(version, with_deployment(egg, deployment))
             # A copy that is there already may be a rejected one, from an upload that timed out.
             spiders = api.spiders(version, timeout=host.upload_timeout)
+            if not spiders:
+                raise RejectedError("The release has no spiders", _FIND_THE_SPIDERS)
         except RejectedError:
             if not present or (host.name, release) not in in_use:
                 _remove(fleet, api, version)

@@ -1,9 +1,11 @@
 """Scrapyd's JSON calls."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from fleet.scrapyd.errors import NO_REASON, RejectedError
 from fleet.scrapyd.log_files import LogFiles
 
 
@@ -66,11 +68,23 @@ class Scrapyd(LogFiles):
         # After a restart, Scrapyd imports the project before it answers.
         self._call("POST", "schedule.json", data=data, timeout=self.host.timeout * 4)
 
-    def cancel(self, job_id: str, signal: Literal["TERM", "KILL"] = "TERM") -> str | None:
-        """Drop a pending job, or signal a running one. Returns the state that it was in."""
+    def cancel(self, job_id: str, signal: Literal["TERM", "KILL", "0"] = "TERM") -> str | None:
+        """Drop a pending job, or signal a running one. Returns the state it was in, or "exited"."""
         data = {"project": self.project, "job": job_id, "signal": signal}
-        state: str | None = self._call("POST", "cancel.json", data=data).get("prevstate")
+        try:
+            state: str | None = self._call("POST", "cancel.json", data=data).get("prevstate")
+        except RejectedError as error:
+            # 1.4 gives only the exception's text, and this one has none.
+            if "ProcessExitedAlready" in error.cause or NO_REASON in error.cause:
+                return "exited"
+            raise
         return state
+
+    def has_exited(self, job_id: str) -> bool:
+        """Of a job listed as running, as it is until its child processes have ended too."""
+        with suppress(RejectedError):  # 1.4 can't send a signal by number.
+            return self.cancel(job_id, "0") == "exited"
+        return False
 
 
 def _wall_time(text: object) -> datetime | None:

@@ -4,6 +4,7 @@ import re
 
 from fleet.errors import FleetError
 
+NO_REASON = "Scrapyd gave no reason"
 INSTALL_PKG_RESOURCES = "Scrapyd needs it: run pip install 'setuptools<81' on that host."
 
 
@@ -22,14 +23,14 @@ class NoAnswerError(HostError):
 class RejectedError(HostError):
     """Scrapyd answered, with an error."""
 
-    def __init__(self, message: str) -> None:
-        cause, next_step = explain_traceback(message)
-        super().__init__("error", cause, next_step or "Correct that, and run the command again.")
+    def __init__(self, message: str, next_step: str = "Correct that, and try again.") -> None:
+        cause, known_fix = explain_traceback(message)
+        super().__init__("error", cause, known_fix or next_step)
 
 
 def explain_traceback(message: str) -> tuple[str, str]:
     """The cause and the next step in an error that may be a whole Python traceback."""
-    lines = message.strip().splitlines() or ["Scrapyd gave no reason"]
+    lines = message.strip().splitlines() or [NO_REASON]
     frames = [i for i, line in enumerate(lines) if line.startswith('  File "')]
     after_frames = lines[frames[-1] :] if frames else lines
     cause = " ".join(line for line in after_frames if line and not line.startswith(" "))[:1000]

@@ -1,6 +1,7 @@
 """Reading a job's log by range."""
 
 from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from urllib.parse import quote
 
 import requests
@@ -11,6 +12,8 @@ from fleet.scrapyd.transport import Transport
 _AS_STORED = {"Accept-Encoding": "identity"}
 # How much is read and dropped to reach a range, behind a proxy that sends whole files.
 _SKIPPED_BYTES = 8_000_000
+# In seconds. Each failed heartbeat touches the file, and one can take several timeouts to fail.
+_FRESH = 60
 
 
 class LogFiles(Transport):
@@ -53,9 +56,18 @@ class LogFiles(Transport):
                 return tail.decode(errors="replace")
         return None
 
-    def _log_path(self, spider: str, job_id: str) -> str:
+    def is_cut_off(self, spider: str, job_id: str) -> bool:
+        """Whether the job keeps touching the file that says that it is alive without Redis."""
+        response = self._request("HEAD", self._log_path(spider, job_id, ".log.no-redis"))
+        now, touched = (
+            parsedate_tz(response.headers.get(h, "")) for h in ("Date", "Last-Modified")
+        )
+        is_there = response.status_code == 200
+        return bool(is_there and now and touched and mktime_tz(now) - mktime_tz(touched) < _FRESH)
+
+    def _log_path(self, spider: str, job_id: str, suffix: str = ".log") -> str:
         # Not `log_url`, which ignores a proxy's prefix, and which 1.4 omits for running jobs.
-        parts = ("logs", self.project, spider, f"{job_id}.log")
+        parts = ("logs", self.project, spider, job_id + suffix)
         return "/".join(quote(part, safe="") for part in parts)
 
     def _read(self, response: requests.Response, limit: int) -> bytes:

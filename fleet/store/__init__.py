@@ -12,6 +12,7 @@ from .client.topology import SINGLE, Topology
 from .crawl.records import CrawlRecords
 from .lock import Lock
 from .names import Names
+from .owners import Owners
 from .project.jobs import Jobs
 from .project.releases import Releases
 from .project.slots import Slots
@@ -35,6 +36,7 @@ class Store:
         self.spiders = Spiders(client, self.names)
         self.jobs = Jobs(client, self.names)
         self.supervision = SupervisorRecords(client, self.names)
+        self.owners = Owners(client, cluster=cluster)
         self.slots = Slots(client, self.names)
 
     @classmethod
@@ -51,6 +53,10 @@ class Store:
                 f"and this fleet reads format {FORMAT}."
             )
         return store
+
+    def of_project(self, project: str) -> Store:
+        """Another project's records in the same Redis."""
+        return Store(self.client, project, cluster=self.names.is_cluster)
 
     def mark_format(self) -> None:
         if not self.client.exists(self.names.format):  # A full Redis refuses even SET NX.

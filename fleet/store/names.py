@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 
+# The one key that is no project's own.
+OWNERS = "fleet:owners"
+
 
 class Names:
     """On a Cluster, hash tags put the project's records in one slot, and each crawl in one."""
@@ -16,6 +19,7 @@ class Names:
         self.lock = self._prefix + "lock"
         self.current = self._prefix + "current"
         self.releases = self._prefix + "releases"
+        self.deployed_hosts = self._prefix + "deployed-hosts"
         self.spider_infos = self._prefix + "profiles"
         self.desired_states = self._prefix + "plans"
         self.jobs = self._prefix + "jobs"

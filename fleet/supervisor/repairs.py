@@ -41,7 +41,6 @@ def replace_workers(snapshot: Snapshot, repairs: list[Repair]) -> list[News]:
     def on_host(api: Scrapyd) -> list[News]:
         return [_replace(snapshot, r) for r in repairs if r.host.name == api.host.name]
 
-    # Before any worker is started, as the snapshot would take a new one for dead.
     for spider in {repair.spider for repair in repairs}:
         snapshot.crawl(spider).recover_work()
     hosts, news = {repair.host.name: repair.host for repair in repairs}, []

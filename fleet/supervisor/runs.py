@@ -52,8 +52,8 @@ def _prepare(fleet: Fleet, schedule: Schedule) -> None:
     with read_seeds(SeedInput(schedule.urls, _files(fleet, schedule)), Listener()) as spool:
         has_seeds = spool.count > 0
     crawl = find_crawl(fleet, schedule.spider)
-    args, settings = crawl.desired.args, crawl.desired.settings
-    if schedule.fresh or (schedule.args or args, schedule.settings or settings) != (args, settings):
+    running_with = crawl.desired.args, crawl.desired.settings
+    if schedule.fresh or (schedule.args, schedule.settings) != running_with:
         fleet.stop(schedule.spider, timeout=STOP_SECONDS, force=True)
     if schedule.fresh:  # `stop` leaves out the hosts that are no longer in the inventory.
         crawl.want_no_workers_on(crawl.desired.started_hosts)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.snapshot import Snapshot, take_snapshot
-from fleet.crawls.workers import Worker
 from fleet.fanout import fan_out
 from fleet.inventory import Host
 from fleet.scrapyd import Scrapyd
@@ -15,7 +14,6 @@ from fleet.store.project.slots import Backoff, Rejection
 from fleet.store.project.supervision import Memory, ScheduleState
 
 UPLOADS = ""  # In place of a spider, for the back-off of a host that only needs the release.
-_LOG_TAIL_BYTES = 32_000
 
 
 @dataclass(frozen=True)
@@ -71,15 +69,13 @@ def _slots(crawl: Crawl) -> list[Slot]:
 
 
 def _cut_off(snapshot: Snapshot) -> frozenset[str]:
-    """A worker that can't reach Redis is as silent as a frozen one. Only its log tells."""
+    """A worker that can't reach Redis is as silent as a frozen one. Only its host can tell."""
     fleet, silent = snapshot.fleet, [w for w in snapshot.workers if w.heartbeat and not w.beating]
 
-    def waits(api: Scrapyd, worker: Worker) -> bool:
-        log = api.log_tail(worker.spider, worker.job, _LOG_TAIL_BYTES) or ""
-        return log.rfind("WARNING: Waiting for Redis") > log.rfind("INFO: Redis is back")
-
     def waiting_on(api: Scrapyd) -> list[str]:
-        return [w.job for w in silent if w.host == api.host.name and waits(api, w)]
+        return [
+            w.job for w in silent if w.host == api.host.name and api.is_cut_off(w.spider, w.job)
+        ]
 
     hosts = [host for host in fleet.inventory.hosts if any(w.host == host.name for w in silent)]
     found = fan_out(fleet, hosts, waiting_on).values()

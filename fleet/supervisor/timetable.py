@@ -24,7 +24,8 @@ def next_state(
 
     def claim(run: ScheduleState) -> ScheduleState | None:
         if _is_going(snapshot.crawl(schedule.spider), state):
-            return replace(run, outcome="skipped", detail=f"{schedule.spider} was still going.")
+            detail = f"{schedule.spider} was still going, and a spider has one crawl at a time."
+            return replace(run, outcome="skipped", detail=detail)
         return replace(run, outcome="claimed", detail=None) if can_run else None
 
     if last.unfinished and now - last.through > schedule.catch_up:

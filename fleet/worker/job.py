@@ -12,6 +12,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from redis import RedisError
@@ -46,6 +47,7 @@ class Job:
         self.is_probe = spec is not None and spec.probe
         self.host = spec.host if spec else socket.gethostname()
         self.metrics: list[Callable[[], dict[str, Any]]] = [SystemMetrics().read]
+        self.log_file: str | None = None
         self.history: History | None = None
         self._heartbeat = Heartbeat(
             spider=spec.spider if spec else "",
@@ -77,7 +79,7 @@ class Job:
             self._heartbeat = heartbeat = replace(self._heartbeat, **changes)
             for read in self.metrics:
                 heartbeat = replace(heartbeat, **read())
-            self._obey(self.store.jobs.beat(self.id, heartbeat))
+            self._obey(self._send(heartbeat))
             if self.history:
                 self.history.record(self.id, heartbeat)
 
@@ -107,6 +109,22 @@ class Job:
 
         return wait_for_redis(step, is_outage, logger.log)
 
+    def _send(self, heartbeat: Heartbeat) -> str | None:
+        try:
+            stop = self.store.jobs.beat(self.id, heartbeat)
+        except RedisError:
+            self._mark_cut_off(heartbeat.phase != "ended")
+            raise
+        self._mark_cut_off(False)
+        return stop
+
+    def _mark_cut_off(self, is_cut_off: bool) -> None:
+        """A file beside the log, which Scrapyd serves, tells a supervisor that it is not frozen."""
+        if self.log_file:
+            with suppress(OSError):
+                marker = Path(f"{self.log_file}.no-redis")
+                (marker.touch if is_cut_off else marker.unlink)()
+
     def _keep_beating(self) -> None:
         while self._heartbeat.phase != "ended":
             self.update()
@@ -123,7 +141,7 @@ class Job:
             if (stop != "signalled" or is_overdue) and not self._is_closing():
                 self._has_signalled = True
                 logger.info("Stopping, as requested through Redis")
-                os.kill(os.getpid(), signal.SIGTERM)
+                signal.raise_signal(signal.SIGTERM)  # On Windows, os.kill would not let it close.
 
     def _is_closing(self) -> bool:
         return self._has_signalled or got_stop_signal()

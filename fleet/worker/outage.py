@@ -29,6 +29,6 @@ def wait_for_redis(
                 log(logging.WARNING, f"Waiting for Redis: {error}")
             has_warned = True
             time.sleep(_RETRY_SECONDS)
-    if has_warned:  # The supervisor spares a silent worker whose log says that it is still waiting.
+    if has_warned:
         log(logging.INFO, "Redis is back")
     return result

@@ -28,6 +28,7 @@ class SystemMetrics:
             "cpu_percent": self._cpu_percent,
             "memory_bytes": _proc_sizes("self/status").get("VmRSS"),
             "machine": _machine(),
+            "system": platform.system(),
         }
 
 

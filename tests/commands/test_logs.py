@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import requests
 
+from fleet.jobs.logs.records import Format
 from fleet.local.servers import free_port
 from fleet.store import Store
 from fleet.store.project.jobs import Heartbeat, JobSpec
@@ -151,6 +152,19 @@ def test_other_log_formats_keep_their_tracebacks(rig, layout):
     worker(rig, "a", "1", fine + failure + fine)
     assert texts(rig) == [fine, failure, fine]
     assert texts(rig, "--level", "error") == [failure]
+
+
+@pytest.mark.parametrize(
+    "layout", ["{level}: {text}", "2026-01-01 10:00:05 {level} {text}", "{text}"]
+)
+def test_a_format_that_takes_over_after_the_first_lines(layout):
+    failure = layout.format(level="ERROR", text="failed")
+    log = line(1, "started") + (layout.format(level="INFO", text="fine") + "\n") * 30
+    log_format = Format(log.encode())
+    assert not log_format.starts_record(failure)
+    log_format.follow_change(log.encode())
+    assert log_format.starts_record(failure) and log_format.starts_record(line(1, "started"))
+    assert not log_format.starts_record("KeyError: 'price'")
 
 
 def test_hosts_in_different_time_zones_are_merged_in_true_order(rig, web):

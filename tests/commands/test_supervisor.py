@@ -9,6 +9,7 @@ import pytest
 from redis import TimeoutError as RedisTimeout
 
 from fleet import Fleet
+from fleet.crawls.snapshot import take_snapshot
 from fleet.local.servers import free_port
 from fleet.store.crawl.seeding import Seeding
 from tests.support.probes import skip_probe
@@ -46,10 +47,10 @@ def once(rig, exit=0):
     return [record["event"] for record in map(json.loads, lines) if "event" in record]
 
 
-def come_due(rig):
+def come_due(rig, name="daily"):
     key = f"fleet:{rig.name}:schedules"
-    mark = json.loads(rig.redis.hget(key, "daily"))
-    rig.redis.hset(key, "daily", json.dumps(mark | {"through": mark["through"] - 600}))
+    mark = json.loads(rig.redis.hget(key, name))
+    rig.redis.hset(key, name, json.dumps(mark | {"through": mark["through"] - 600}))
 
 
 def test_replaces_crashed_and_frozen_workers_then_gives_up(lab, site, hook):
@@ -97,6 +98,23 @@ def test_a_host_that_returns_gets_the_release_and_its_workers(lab):
     assert once(lab) == ["host_up", "uploaded", "replaced"]
     wait_for(lambda: lab.jobs("b"))
     assert (once(lab), lab.jobs("a"), lab.versions("b")) == ([], [], lab.versions("a")[-1:])
+
+
+def test_a_schedule_has_its_own_arguments_and_a_skip_is_alerted(lab, site, hook):
+    lab.keep_hosts("a")
+    lab.start("tree", "-a", "by=hand", "-s", "LAYER=hand", "-n", 0)
+    cron = time.strftime("%M %H * * *", time.gmtime(time.time() - 120))
+    usual = {"spider": "tree", "cron": cron, "urls": [site.seed], "workers": 1}
+    lab.config["schedules"] = {"daily": usual, "other": usual | {"args": {"region": "eu"}}}
+    lab.config["alerts"] = {"hook": {"webhook": hook.url}}
+    site.hold("/0")
+    assert once(lab) == []
+    for name in lab.config["schedules"]:
+        come_due(lab, name)
+    assert once(lab) == ["schedule_started", "schedule_skipped"]
+    assert hook.events() == ["schedule_skipped"]
+    [worker] = take_snapshot(Fleet.load(lab.inventory)).workers
+    assert (worker.spec.args, worker.spec.settings) == ({}, {})
 
 
 def test_a_schedule_runs_once_whatever_interrupts_it(lab, site, monkeypatch):

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from fleet import Fleet
 from fleet.local.servers import free_port
 from tests.support.probes import skip_probe
 from tests.support.relay import Relay
@@ -63,9 +64,12 @@ def test_down_for_longer_than_a_lease(rig, site, servers, own_redis):
     with pytest.raises(subprocess.TimeoutExpired):
         waiting.wait(3)
     assert len(site.requests) < 50 + 2 * 3 * 8  # No more than what they had claimed.
+    host_a = Fleet.load(rig.inventory).apis["a"]
+    assert host_a.is_cut_off("tree", jobs["a"]["id"])
 
     servers.redis(own_redis.port, options=DURABLE)
     assert waiting.wait() == 0
+    wait_for(lambda: not host_a.is_cut_off("tree", jobs["a"]["id"]))
     assert_whole(rig, site, jobs)
     assert set(site.hits.values()) == {1}
 

@@ -11,6 +11,7 @@ from fleet.inventory import Host, Inventory, Project, RedisServer
 from fleet.scrapyd import HostError, ListedJob
 from fleet.specs import version_for
 from fleet.store.crawl.dupefilters import Dupefilter
+from fleet.store.crawl.history import WorkerTotals
 from fleet.store.crawl.records import Counts
 from fleet.store.project.jobs import Heartbeat, JobRecord, JobSpec
 from fleet.store.project.releases import Release
@@ -25,7 +26,13 @@ INVENTORY = Inventory(Path("inventory.toml"), Project("p", Path()), RedisServer(
 FLEET = Fleet(INVENTORY, INVENTORY.hosts)
 NOTHING = Counts(
     **{field.name: 0 for field in fields(Counts)}
-    | {"wrong_types": [], "counters": {}, "page_limit": None, "dupefilter_shape": Dupefilter()}
+    | {
+        "wrong_types": [],
+        "counters": {},
+        "by_workers": WorkerTotals(0, 0, 0, 0, 0),
+        "page_limit": None,
+        "dupefilter_shape": Dupefilter(),
+    }
 )
 DONE = {"queue": 0, "finished": 9, "pages": 9, "succeeded": 9}
 

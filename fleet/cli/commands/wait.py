@@ -26,6 +26,8 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Waited:
 
 def render(result: Waited) -> Lines:
     yield result.summary
+    if result.was_already_done and not result.failed:
+        return
     figures = {"page": result.pages, "item": result.items, "failure": result.failed}
     if known := [counted(count, noun) for noun, count in figures.items() if count is not None]:
         yield ", ".join(known) + (

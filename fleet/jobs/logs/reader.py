@@ -43,9 +43,11 @@ class LogReader:
         size = self._measure()
         if not size:
             return iter(())
-        self._format = self._read_format(self._range(0, min(size, _SAMPLE_BYTES)))
         start = max(0, size - _FIRST_BLOCK_BYTES, size - bound)
         block = self._range(start, size)
+        # Without the block's first line, which may be cut.
+        latest = block.partition(b"\n")[2]
+        self._format = self._read_format(self._range(0, min(size, _SAMPLE_BYTES)), latest)
         self._position, self._overlap = start + len(block), block[-_OVERLAP_BYTES:]
         if to_follow:
             whole, newline, unfinished = block.rpartition(b"\n")
@@ -61,12 +63,14 @@ class LogReader:
         is_over = ended and not self.behind
         if is_over and unfinished:
             lines.append(unfinished)
-        records = []
-        for line in map(decode, lines):
-            self._format = self._format or self._read_format(b"\n".join(lines)[:_SAMPLE_BYTES])
-            if self._format.starts_record(line):
-                records += self._release()
-            self._held.add(line)
+        records, new = [], b"\n".join(lines)
+        if lines:
+            self._format = self._format or self._read_format(new[:_SAMPLE_BYTES], new)
+            self._format.follow_change(new)
+            for line in map(decode, lines):
+                if self._format.starts_record(line):
+                    records += self._release()
+                self._held.add(line)
         if is_over or not data:
             records += self._release()
         return records
@@ -125,8 +129,9 @@ class LogReader:
             return []
         return [replace(record, text=self._fleet.inventory.redact(text))]
 
-    def _read_format(self, sample: bytes) -> Format:
-        log_format = Format(sample)
+    def _read_format(self, first: bytes, latest: bytes) -> Format:
+        log_format = Format(first)
+        log_format.follow_change(latest)
         if self._wanted.level and not log_format.has_levels:
             self._fleet.operator.warn(
                 f"The log of {self} shows no levels, so only its tracebacks count as errors. "

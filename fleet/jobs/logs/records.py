@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import takewhile
 
 from fleet.errors import UsageError
 
@@ -29,6 +30,7 @@ _STARTS = (
     re.compile(rf"(?!{_CONTINUES}).{{0,{_HEAD}}}?{_LEVEL.pattern}"),
 )
 _ANY_START = re.compile(rf"(?!{_CONTINUES})")
+_PLAIN_LINES = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,11 +69,24 @@ class Filter:
 
 
 class Format:
-    """What the first bytes of a log show of its LOG_FORMAT."""
+    """What a log's lines show of its LOG_FORMAT."""
 
     def __init__(self, sample: bytes) -> None:
         lines = sample.decode(errors="replace").split("\n")
         start = next((sign for sign in _STARTS if any(map(sign.match, lines))), _ANY_START)
+        self._adopt(start, lines)
+
+    def follow_change(self, latest: bytes) -> None:
+        """A LOG_FORMAT in custom_settings takes over after a few lines in the project's format."""
+        lines = latest.decode(errors="replace").split("\n")
+        unmatched = list(takewhile(lambda line: not self.starts_record(line), reversed(lines)))
+        # A few such lines may only be the rest of a message.
+        for sign, needed in (*((sign, 1) for sign in _STARTS), (_ANY_START, _PLAIN_LINES)):
+            if sum(bool(sign.match(line)) for line in unmatched) >= needed:
+                return self._adopt(sign, unmatched)
+        return None
+
+    def _adopt(self, start: re.Pattern[str], lines: list[str]) -> None:
         self.starts_record: Callable[[str], object] = start.match
         self.has_levels = any(start.match(line) and level_in(line) for line in lines)
 

@@ -1,14 +1,14 @@
 """Taking things out of a crawl, together with what fleet has recorded about them."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal, NamedTuple
 
 from redis import Redis
 
 from ..client import scripts
-from ..names import CrawlNames, Names
-from ..project.spiders import Keys, Spiders
+from ..names import CrawlNames
+from ..project.spiders import Keys
 from .dupefilters import record_field
 
 Part = Literal["seeds", "queue", "dupefilter", "failed", "items"]
@@ -32,18 +32,6 @@ def keys_by_part(keys: Keys) -> dict[Part, str]:
         "items": keys.items,
     }
     return {part: key for part, key in every.items() if key}
-
-
-def keys_in_other_projects(
-    client: Redis, project: str, *, cluster: bool
-) -> Iterator[tuple[str, str, Keys]]:
-    """Each project, spider and its keys, for the other projects deployed on this database."""
-    before, _, after = Names("*", cluster=cluster).current.partition("*")
-    for key in _scan(client, f"{before}*{after}"):
-        other = key.removeprefix(before).removesuffix(after)
-        if other != project:
-            for spider, info in Spiders(client, Names(other, cluster=cluster)).infos().items():
-                yield other, spider, info.keys
 
 
 class Clearing:

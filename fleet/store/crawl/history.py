@@ -34,6 +34,16 @@ class Bucket(NamedTuple):
     failed: float
 
 
+class WorkerTotals(NamedTuple):
+    """What the workers without leases have counted. They never know of a `failed` request."""
+
+    pages: int
+    items: int
+    errors: int
+    failed: int
+    pages_ok: int
+
+
 class StoredItem(NamedTuple):
     beginning: bytes
     size: int
@@ -47,12 +57,22 @@ class History:
 
     def record(self, job_id: str, report: Heartbeat) -> None:
         """Add what is new in a heartbeat that has been stored. Safe to repeat."""
-        keys = [self._names.job_prefix + job_id, self._keys.queue or "", *map(self._key, TIERS)]
+        keys = [
+            self._names.job_prefix + job_id,
+            self._keys.queue or "",
+            self._names.state,
+            *map(self._key, TIERS),
+        ]
         totals = [report.pages, report.items, report.errors, report.failed]
+        counters = []
+        if not report.leases:  # Nothing else counts this worker's pages for the crawl.
+            totals.append(report.pages_ok)
+            counters = [f"by_workers:{name}" for name in WorkerTotals._fields]
         started_ms = int(report.started_at * 1000)
         process = f"recorded:{report.pid}:{started_ms}"  # Two processes can share a job id.
         arguments = [process, started_ms, json.dumps(totals), json.dumps(TIERS)]
         arguments += [int(bool(self._keys.queue)), KEPT_SECONDS if self._names.copies_jobs else 0]
+        arguments.append(json.dumps(counters))
         scripts.run(self._client, "crawl/record_history", keys, arguments)
 
     def buckets(self, tier: Tier, since: float, limit: int = -1) -> list[Bucket]:

@@ -15,6 +15,7 @@ from .clearing import Clearing
 from .drops import CLOSED, RedirectEnd, close_reasons_in, redirect_ends
 from .dupefilters import Dupefilter, record_field
 from .failures import Failures
+from .history import WorkerTotals
 from .items import ItemList
 from .rate_limits import RateLimits
 from .script import CrawlScript
@@ -56,6 +57,12 @@ class Counts:
     dupefilter_shape: Dupefilter
     counters: dict[str, int]
     redirect_ends: list[RedirectEnd]
+    by_workers: WorkerTotals
+    pages_at_start: int | None
+
+    @property
+    def all_pages(self) -> int:
+        return self.pages + self.by_workers.pages
 
     @property
     def remaining(self) -> int:
@@ -109,6 +116,10 @@ class CrawlRecords:
             has_dupefilter=found[2][0] != b"none",
             dupefilter_shape=shape,
             redirect_ends=redirect_ends(state.get(b"redirects")),
+            by_workers=WorkerTotals(
+                *(int(state.get(f"by_workers:{n}".encode(), 0)) for n in WorkerTotals._fields)
+            ),
+            pages_at_start=int(state[b"pages_at_start"]) if b"pages_at_start" in state else None,
             counters={
                 name.removeprefix(b"count:").decode(): int(count)
                 for name, count in state.items()
@@ -135,6 +146,10 @@ class CrawlRecords:
     def begin_round(self, before: Counts) -> None:
         """A finished crawl has new seeds, so what succeeded before says nothing of them."""
         self._client.hincrby(self._names.state, "succeeded_earlier", before.succeeded)
+
+    def note_start(self, before: Counts) -> None:
+        """So that `wait` can tell what a start has fetched from what the crawl already had."""
+        self._client.hset(self._names.state, "pages_at_start", before.all_pages)
 
     def end_when(self, *, done: bool = False, more_pages: int | None = None) -> None:
         """Have workers close once the crawl is done, or after this many more pages."""

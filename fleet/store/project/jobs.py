@@ -71,6 +71,11 @@ class Heartbeat(Record):
     memory_bytes: int | None = None
     machine: dict[str, float | None] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
+    system: str | None = None
+
+    @property
+    def pages_ok(self) -> int:
+        return sum(count for status, count in self.statuses.items() if status.startswith("2"))
 
 
 @dataclass(frozen=True)

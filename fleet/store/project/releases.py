@@ -1,5 +1,6 @@
 """The kept releases, their eggs (Scrapyd offers no download), and which one is current."""
 
+import json
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -46,6 +47,13 @@ class Releases:
             transaction.execute()
         await_replica(self._client, self._names.current)
 
+    def hosts(self) -> list[str]:
+        """The URLs in the inventory that deployed last."""
+        return list(json.loads(self._client.get(self._names.deployed_hosts) or "[]"))
+
+    def save_hosts(self, urls: list[str]) -> None:
+        self._client.set(self._names.deployed_hosts, json.dumps(urls))
+
     def forget(self, name: str) -> None:
         with self._client.pipeline() as transaction:
             transaction.hdel(self._names.releases, name)
@@ -54,4 +62,6 @@ class Releases:
 
     def forget_all(self) -> None:
         names = self._names
-        self._client.unlink(names.current, names.releases, *map(names.egg, self.all()))
+        self._client.unlink(
+            names.current, names.releases, names.deployed_hosts, *map(names.egg, self.all())
+        )

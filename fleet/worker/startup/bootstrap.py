@@ -15,6 +15,7 @@ from scrapy.utils.misc import load_object
 from .connection import Connection
 from .crawler import attach
 from .load_job import load_job
+from .streams import keep_pipes_private
 
 
 def boot(manifest: Mapping[str, Any], deployment: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,6 +24,7 @@ def boot(manifest: Mapping[str, Any], deployment: Mapping[str, Any]) -> dict[str
     if "_job" in (options := _command_line_options()):
         job = load_job(options["_job"], deployment, connection, options.get("LOG_FILE"))
         job.start_heartbeat()
+        keep_pipes_private(job.log_file)
         connection.find_master()
         settings = _load_settings(module, connection, job.settings)
         job.secrets.keep_out_of_logs()

@@ -55,4 +55,5 @@ def load_job(
     if is_stopped:
         job.end(close_reason="shutdown")
         sys.exit()
+    job.log_file = log_file
     return job

@@ -1,0 +1,103 @@
+"""Keeping two projects on one Redis out of each other's queue, dupefilter and items.
+
+Scrapy-Redis names keys after the spider alone, so two projects with a spider of one name collide.
+"""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+
+from redis import ResponseError
+
+from fleet.crawls.crawl import Crawl
+from fleet.errors import UsageError
+from fleet.store import Store
+from fleet.store.crawl.clearing import Part, keys_by_part
+from fleet.store.owners import Owner
+from fleet.store.project.spiders import Keys
+
+OWNED: tuple[Part, ...] = ("queue", "dupefilter", "items")
+# A job that has not reported by then is not going to.
+_STARTING_SECONDS = 90
+
+
+def claim_keys(crawl: Crawl) -> None:
+    """Record the crawl as an owner of its keys, in place of any that has left them empty."""
+    store, project = crawl.fleet.store, crawl.fleet.inventory.project.name
+    keys = _keys(crawl, OWNED)
+    recorded = store.owners.all()
+    others = _other_owners(crawl, keys, recorded)
+    active = {owner: use for owner in others if (use := _use_of(store, owner))}
+    _refuse(crawl, active, spare_start_keys=True)
+    with suppress(ResponseError):  # A full Redis must not keep workers from restarting.
+        ours = {Owner(key, project, crawl.name) for key in keys}
+        store.owners.change(add=(ours | set(active)) - recorded, remove=others - set(active))
+
+
+def refuse_others_data(crawl: Crawl, parts: Collection[Part]) -> None:
+    """Before anything is taken out of these parts."""
+    store = crawl.fleet.store
+    others = _other_owners(crawl, _keys(crawl, parts), store.owners.all())
+    _refuse(crawl, {owner: use for owner in others if (use := _use_of(store, owner))})
+
+
+def _keys(crawl: Crawl, parts: Collection[Part]) -> set[str]:
+    return {key for part, key in keys_by_part(crawl.keys).items() if part in parts}
+
+
+def _other_owners(crawl: Crawl, keys: set[str], recorded: set[Owner]) -> set[Owner]:
+    project = crawl.fleet.inventory.project.name
+    owners = {owner for owner in recorded if owner.key in keys}
+    if unrecorded := keys - {owner.key for owner in owners}:
+        owners |= set(_likely_owners(crawl, unrecorded))
+    return {owner for owner in owners if owner.project != project}
+
+
+def _likely_owners(crawl: Crawl, keys: set[str]) -> Iterator[Owner]:
+    """Start keys have no recorded owner, and nor has what an earlier fleet began."""
+    store, was_started = crawl.fleet.store, crawl.name in crawl.snapshot.desired
+    for project in store.owners.deployed_projects():
+        spiders = store.of_project(project).spiders
+        started = spiders.desired_states()
+        for spider, info in spiders.infos().items():
+            # One that was only probed has no claim against one that has run.
+            if spider in started or not was_started:
+                shared = keys.intersection(keys_by_part(info.keys).values())
+                yield from (Owner(key, project, spider) for key in shared)
+
+
+def _use_of(store: Store, owner: Owner) -> str | None:
+    """What the owner has in its key now."""
+    theirs = store.of_project(owner.project)
+    new = theirs.jobs.changed_since(store.now() - _STARTING_SECONDS)
+    for job, record in theirs.jobs.open().items():
+        is_starting = job in new and not (record.heartbeat or record.stop)
+        is_probe = record.spec is not None and record.spec.probe
+        if record.spider == owner.spider and not is_probe and (record.beating or is_starting):
+            return "workers"
+    crawl = theirs.crawl(owner.spider, Keys())
+    counts = crawl.measure()
+    set_aside = counts.in_flight or counts.parked or crawl.item_list(owner.key).count_staged()
+    return "data" if set_aside or store.client.exists(owner.key) else None
+
+
+def _refuse(crawl: Crawl, active: dict[Owner, str], *, spare_start_keys: bool = False) -> None:
+    inventory = crawl.fleet.inventory
+    if not active or inventory.project.shared_keys or crawl.config.shared_keys:
+        return
+    spared = _start_keys(crawl.fleet.store) if spare_start_keys else set()
+    if clashes := sorted(owner for owner in active if owner.key not in spared):
+        first = clashes[0]
+        keys = ", ".join(dict.fromkeys(o.key for o in clashes if o.project == first.project))
+        way_out = "a Redis of its own" if inventory.redis.cluster else "another database number"
+        raise UsageError(
+            f"Spider {first.spider} of project {first.project} has {active[first]} in {keys}, "
+            f"which {crawl.name} of this project would use too. Nothing was changed.",
+            f"Give one of the projects {way_out} in [redis] url. If they are meant to share "
+            f"these keys, set shared_keys = true under [spiders.{crawl.name}].",
+        )
+
+
+def _start_keys(store: Store) -> set[str | None]:
+    """A spider may send its items to another's start key, whichever project that is in."""
+    projects = map(store.of_project, store.owners.deployed_projects())
+    return {info.keys.start for project in projects for info in project.spiders.infos().values()}

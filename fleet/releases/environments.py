@@ -1,0 +1,30 @@
+"""Noticing a second environment, such as staging, that points at the first one's Redis."""
+
+from collections.abc import Iterator
+
+from fleet.crawls.snapshot import Snapshot
+from fleet.naming import release_of
+
+_HOSTS_NAMED = 3
+
+
+def other_environment(snapshot: Snapshot) -> Iterator[str]:
+    fleet, releases = snapshot.fleet, snapshot.fleet.store.releases
+    if snapshot.release is None:
+        return
+    if earlier := releases.hosts():
+        is_elsewhere = not any(host.url in earlier for host in fleet.inventory.hosts)
+    else:  # An earlier fleet recorded no hosts, but its releases would be on them.
+        here = {
+            release_of(version) for view in snapshot.hosts.values() for version in view.versions
+        }
+        all_asked = not fleet.narrowed and not snapshot.host_errors
+        is_elsewhere = all_asked and here.isdisjoint(releases.all())
+    if is_elsewhere:
+        named = ", ".join(earlier[:_HOSTS_NAMED] + ["..."] * (len(earlier) > _HOSTS_NAMED))
+        yield (
+            f"Project {fleet.inventory.project.name} on this Redis was last deployed to wholly "
+            f"different hosts{f' ({named})' if named else ''}. Both sets of hosts would share its "
+            "releases and crawls. If this is another environment, such as staging, give it a Redis "
+            "or a database number of its own."
+        )

@@ -1,0 +1,84 @@
+import os
+import signal
+from contextlib import contextmanager
+
+from fleet.scrapyd import Scrapyd
+from tests.support.waiting import wait_for
+
+
+def test_a_spider_with_its_own_dupefilter_and_log_format(lab, site):
+    site.grow(12)
+    lab.keep_hosts("a")
+    started = lab.json("start", "own_filter", "--url", site.seed, "--wait", "--timeout", 60)
+    waited = started["wait"]
+    assert [waited[name] for name in ("outcome", "pages", "items")] == ["done", 12, 12]
+    assert lab.spider("own_filter")["pages"] == 12
+    assert "12 x Nothing is wrong with URL" in lab.run("logs", "own_filter", "--errors").stdout
+
+
+def test_a_spider_without_a_shared_queue_is_done_only_if_it_finished(lab, site):
+    site.grow(4)
+    site.hold("/3")
+    lab.keep_hosts("a")
+    lab.run("start", "ordinary", "-a", f"seed={site.seed}")
+    wait_for(lambda: lab.spider("ordinary")["pages"] == 3)
+    lab.kill_workers("a")
+    assert "ended before they had finished" in lab.run("wait", "ordinary", exit=1).stdout
+    site.release()
+    waited = lab.json("start", "ordinary", "--wait")["wait"]
+    assert (waited["outcome"], waited["fetched"]) == ("done", 4)
+
+
+def test_starting_a_finished_crawl_again_says_that_nothing_was_fetched(lab, site):
+    site.grow(3)
+    lab.keep_hosts("a")
+    assert "3 pages" in lab.start("tree", "--url", site.seed, "--wait").stdout
+    again = lab.run("start", "tree", "--url", site.seed, "--wait").stdout
+    assert "nothing was fetched" in again and "3 pages" not in again
+    assert lab.json("wait", "tree")["fetched"] == 0
+
+
+def test_a_release_without_spiders_is_refused(rig):
+    rig.keep_hosts("a")
+    rig.append("lab/settings.py", "SPIDER_MODULES = []")
+    refused = rig.run("deploy", exit=1).stdout
+    assert "has no spiders" in refused and "SPIDER_MODULES" in refused
+    assert (rig.json("releases")["current"], rig.versions("a")) == (None, [])
+
+
+def test_deploy_warns_of_wholly_different_hosts(lab):
+    hosts = lab.config["hosts"]
+    warnings = []
+    for names in ("a", "b", "ab"):
+        lab.config["hosts"] = {name: hosts[name] for name in names}
+        warnings.append(lab.run("deploy").stderr)
+    assert ["wholly different hosts" in said for said in warnings] == [False, True, False]
+    assert hosts["a"]["url"] in warnings[1]
+
+
+@contextmanager
+def leaving_children(lab, site, *options):
+    lab.keep_hosts("a")
+    lab.start("parent", "--url", site.seed, *options)
+    [item] = lab.await_items(1, "parent")
+    try:
+        yield
+    finally:
+        for pid in item["pids"]:
+            os.kill(pid, signal.SIGKILL)
+
+
+def test_a_windows_worker_stops_through_redis_and_its_children_hold_no_slot(lab, site, monkeypatch):
+    with leaving_children(lab, site, "-a", "windows=1"):
+        wait_for(lambda: lab.spider("parent")["by_worker"][0]["heartbeat"]["system"] == "Windows")
+        monkeypatch.delattr(Scrapyd, "cancel")
+        monkeypatch.setattr(Scrapyd, "has_exited", lambda *_: False)
+        assert [job["outcome"] for job in lab.json("stop", "--timeout", 30)["jobs"]] == ["stopped"]
+        assert (lab.jobs("a"), lab.json("jobs")["jobs"][0]["state"]) == ([], "stopped")
+
+
+def test_a_child_that_does_hold_the_slot_is_named(lab, site):
+    with leaving_children(lab, site, "-a", "share=1"):
+        for _ in range(2):
+            stopped = lab.run("stop", "--timeout", 30)
+            assert "a process that it started still runs" in stopped.stderr
