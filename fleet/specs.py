@@ -12,7 +12,7 @@ from fleet.redis_access import for_workers
 from fleet.store.crawl.dupefilters import Dupefilter
 from fleet.store.crawl.rate_limits import EVERY_SITE
 from fleet.store.project.jobs import JobSpec
-from fleet.store.project.spiders import DesiredState
+from fleet.store.project.spiders import KEEP_ITEMS, DesiredState
 
 Layers = dict[str, Mapping[str, Any]]
 
@@ -107,6 +107,7 @@ def _setting_layers(inventory: Inventory, spider: str, host: Host | None) -> Lay
     return {
         "defaults": inventory.default_settings,
         f"spiders.{spider}.settings": inventory.spider(spider).settings,
+        "keep_items": {KEEP_ITEMS: True} if inventory.spider(spider).keep_items else {},
         "host": host.settings if host else {},
     }
 

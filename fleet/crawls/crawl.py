@@ -14,7 +14,7 @@ from fleet.errors import UsageError
 from fleet.inventory import Host, Spider
 from fleet.specs import inputs_of, spec_for
 from fleet.store.crawl.peek import KeySize
-from fleet.store.crawl.records import Counts, CrawlRecords
+from fleet.store.crawl.records import SCRAPED_ITEMS, Counts, CrawlRecords
 from fleet.store.project.jobs import JobSpec
 from fleet.store.project.spiders import DesiredState, Keys, SpiderInfo
 
@@ -173,6 +173,20 @@ class Crawl:
     def counts(self) -> Counts:
         """Read from Redis when first asked for."""
         return self.records.measure()
+
+    @property
+    def items(self) -> int | None:
+        """Those in its list, or if it has none, those that were scraped."""
+        counts = self.counts
+        if counts.items is not None:
+            return counts.items
+        if any(counts.by_workers) or (self.info and self.info.counts_items):
+            return counts.counters.get(SCRAPED_ITEMS, 0) + counts.by_workers.items
+        return None
+
+    @property
+    def items_total(self) -> int | None:
+        return self.items if self.counts.items is None else self.counts.items_total
 
     def entries_in(self, size: KeySize) -> int | None:
         """Redis sees a Bloom filter as one string, but the filter counts its own entries."""

@@ -14,6 +14,7 @@ import redis
 
 from fleet.context import Context, whoami
 from fleet.crawls.crawl import Crawl, refuse_wrong_types
+from fleet.crawls.outputs import how_to_keep_items
 from fleet.errors import FleetError, LockedError, UsageError
 from fleet.export import Destination
 from fleet.fanout import in_background
@@ -36,11 +37,20 @@ def item_list(crawl: Crawl, *, may_guess: bool) -> ItemList:
         if not may_guess:
             raise UsageError(
                 f"{spider} has not reported a key for its items, and a drain does not guess.",
-                f'Name it in the inventory: items_key = "{key}" under [spiders.{spider}].',
+                f"{how_to_keep_items(spider)} If a pipeline of yours fills a list, name it there: "
+                f'items_key = "{key}".',
             )
         crawl.fleet.operator.tell(f"{spider} has not reported a key for its items: assuming {key}.")
+        if not store.client.exists(key):
+            crawl.fleet.operator.warn(_why_no_items(crawl))
     refuse_wrong_types(store.crawl(spider, Keys(items=key)).measure())
     return crawl.records.item_list(key)
+
+
+def _why_no_items(crawl: Crawl) -> str:
+    if crawl.config.keep_items:
+        return f"Redis holds no items: no worker of {crawl.name} has run with keep_items yet."
+    return f"Redis holds no items. Without a RedisPipeline, {how_to_keep_items(crawl.name)}"
 
 
 class Retrying:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.drops import close_reasons, common_redirects, drops_of_tiny_crawl
+from fleet.crawls.outputs import deaths_with_open_pipelines, items_not_kept
 from fleet.crawls.warnings import missing_guarantees
 
 
@@ -11,3 +12,5 @@ def signs_of_loss(crawl: Crawl) -> Iterator[str]:
     yield from missing_guarantees(crawl, crawl.started_workers)
     for sign in (close_reasons, common_redirects, drops_of_tiny_crawl):
         yield from map(crawl.fleet.inventory.redact, sign(crawl.counts))
+    yield from deaths_with_open_pipelines(crawl)
+    yield from items_not_kept(crawl)

@@ -96,9 +96,7 @@ class Watcher:
         # While the project is locked, someone may be replacing the workers.
         if crawl.workers or self._snapshot.redis_error or self._fleet.store.is_locked():
             self._workers_seen = time.monotonic()
-        counts, pages, items = crawl.counts, crawl.pages, crawl.counts.items
-        if items is None and not crawl.has_leases and pages is not None:
-            items = counts.by_workers.items
+        counts, pages, items = crawl.counts, crawl.pages, crawl.items
         failed = counts.failed if crawl.has_leases else None
         self._show_progress(crawl, items or 0 if pages is None else pages, failed)
         at_start = counts.pages_at_start
@@ -139,7 +137,7 @@ class Watcher:
             return
         figures = {
             "pages/s": total_over(crawl.started_workers, "pages_per_second", 0.0),
-            "items": crawl.counts.items_total,
+            "items": crawl.items_total,
             "failed": failed,
         }
         known = ", ".join(f"{n:,} {name}" for name, n in figures.items() if n is not None)

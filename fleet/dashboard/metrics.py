@@ -31,7 +31,7 @@ _SPIDER = {
     "queued_requests": ("queue", "Requests in the queue."),
     "in_flight_requests": ("in_flight", "Requests that workers hold."),
     "fingerprints": ("dupefilter", "Entries in the dupefilter."),
-    "stored_items": ("items", "Items in the list."),
+    "stored_items": ("items", "Items in the list, or without one, those scraped."),
     "failed_requests": ("failed", "Requests that failed and have not been retried."),
     "pages_per_second": ("pages_per_second", "Responses per second, over the last few."),
     "items_per_second": ("items_per_second", "Items per second, over the last few."),

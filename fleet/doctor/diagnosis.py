@@ -10,7 +10,7 @@ from redis import ResponseError
 
 from fleet.context import Context
 from fleet.crawls.snapshot import take_snapshot
-from fleet.doctor import crawls, exposure, hosts, redis_server, seeds, software
+from fleet.doctor import crawls, exposure, hosts, redis_server, seeds, software, unshared
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings
 from fleet.doctor.source import unshared_settings
@@ -49,6 +49,7 @@ _CRAWL_CHECKS = (
     crawls.stale_dupefilter,
     crawls.unfit_dupefilter,
     crawls.unfinished_stop,
+    unshared.unshared_state,
 )
 _NAMED_SPIDERS = 3
 

@@ -87,6 +87,7 @@ class Spider:
     dupefilter_error_rate: Annotated[float, fraction(1e-9, 0.1)] = 0.001
     recrawl_after: Annotated[int | None, Table.duration] = None
     shared_keys: Flag = False
+    keep_items: Flag = False
 
 
 @dataclass(frozen=True)

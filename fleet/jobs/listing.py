@@ -1,9 +1,10 @@
 """A job as `fleet jobs` shows it, with what only the end of its log can tell."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from fleet.context import Context
+from fleet.crawls.outputs import how_to_keep_items
 from fleet.fanout import fan_out
 from fleet.jobs.history import History, KnownJob
 from fleet.jobs.status import JobState, figures_in_log, status_in_log
@@ -55,6 +56,13 @@ def _describe(fleet: Context, history: History, job: KnownJob, log_tail: str | N
     if log_tail and status.ask_log:
         status = status_in_log(fleet.inventory.redact(log_tail), status)
         figures = figures_in_log(log_tail) or figures
+    if heartbeat and heartbeat.open_pipelines and not job.live:
+        death = (
+            f"It died with its pipelines open, so {', '.join(heartbeat.open_pipelines)} may lack "
+            f"rows. {how_to_keep_items(job.spider)}"
+        )
+        cause = f"{status.reason.rstrip('.')}. " if status.reason else ""
+        status = replace(status, reason=cause + death)
     pages, items = figures or (None, None)
     start, end = history.span(job)
     start_is_exact = start and (heartbeat or job.host in history.utc_offsets)

@@ -1,9 +1,16 @@
 """Add start URLs and start workers on every host. Running it again doubles neither."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self, cast
 
 from fleet.context import LOCK_WAIT_SECONDS, Context
+from fleet.crawls.outputs import (
+    FeedFile,
+    disabled_components,
+    feed_files,
+    items_not_kept,
+    workers_as_started,
+)
 from fleet.crawls.snapshot import take_snapshot
 from fleet.crawls.starting import StartOptions, as_asked, prepare, refuse_reserved_settings
 from fleet.crawls.warnings import outdated_code, outdated_limits, unused_tables, warn_of
@@ -25,6 +32,7 @@ class Started(Result):
     already_waiting: int = 0
     repeats: int = 0
     invalid: int = 0
+    feeds: list[FeedFile] = field(default_factory=list)
     wait = cast("Waited | None", None)  # Not a field: the JSON has it only with --wait.
 
     @property
@@ -66,9 +74,11 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
         seeded = prepare(crawl, options, seeds)
         rows, kept = reconcile(crawl)
         warn_of(fleet, outdated_code(kept, crawl.release), outdated_limits(crawl, kept))
+        records = workers_as_started(crawl)
+        warn_of(fleet, disabled_components(records), items_not_kept(replace(crawl)), about=spider)
 
         counts = (seeded.added, seeded.skipped, seeded.already_waiting)
         started = Started(spider, crawl.release, rows, *counts, seeds.repeats, seeds.invalid)
         if started.exit is Exit.FAILED and not crawl.workers:
             before.save_desired()  # Or a supervisor would keep trying what has just failed.
-        return started
+        return replace(started, feeds=feed_files(records))

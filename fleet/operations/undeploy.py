@@ -31,8 +31,8 @@ def undeploy(fleet: Context) -> Undeployed:
     _snapshot_without_workers(fleet)
     where = ", ".join(host.name for host in fleet.hosts) if fleet.narrowed else "every host"
     fleet.operator.confirm(
-        f"This removes every release of {fleet.inventory.project.name} from {where}. "
-        "Queues and items stay in Redis."
+        f"This removes every release of {fleet.inventory.project.name} from {where}, "
+        "with any caches that it keeps there. Queues and items stay in Redis."
     )
     with fleet.locked("undeploy"):
         snapshot = _snapshot_without_workers(fleet)  # Again, as the answer may have taken long.

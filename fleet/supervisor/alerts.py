@@ -79,7 +79,7 @@ class _Review:
         is_history = is_done and not crawl.desired.started_hosts
         self._said.setdefault(key, self._progress(crawl) if is_history else "")
         if is_done:
-            figures = {"pages": counts.pages, "items": counts.items_total, "failed": counts.failed}
+            figures = {"pages": counts.pages, "items": crawl.items_total, "failed": counts.failed}
             known = "".join(f" {name.title()}: {n:,}." for name, n in figures.items() if n)
             self._say(
                 key, self._progress(crawl), News("finished", spider, f"{spider} is done.{known}")

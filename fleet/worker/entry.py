@@ -58,6 +58,9 @@ def _enter() -> None:
         for name in ("manifest.json", "deployment.json")
     )
     sys.path[:0] = [str(root / path) for path in manifest["paths"]]
+    # Beside the eggs, so that it outlives them.
+    data_dir = root.with_name(f"{deployment['project']}.fleet-data")
+    import_module("_fleet.worker.compat.data_dir").default_data_dir(data_dir)
     globals().update(import_module("_fleet.worker.startup.bootstrap").boot(manifest, deployment))
 
 

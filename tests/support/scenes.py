@@ -29,6 +29,7 @@ NOTHING = Counts(
     | {
         "wrong_types": [],
         "counters": {},
+        "open_pipelines": {},
         "by_workers": WorkerTotals(0, 0, 0, 0, 0),
         "page_limit": None,
         "dupefilter_shape": Dupefilter(),

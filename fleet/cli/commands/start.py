@@ -1,3 +1,4 @@
+from collections import defaultdict
 from typing import Any
 
 import click
@@ -8,9 +9,13 @@ from fleet.cli.options import count_option, example, fleet_command, pairs_option
 from fleet.cli.seed_options import left_out, seed_options
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, number, plain, problems, table
+from fleet.crawls.outputs import FeedFile, host_list
 from fleet.errors import Exit
 from fleet.inventory.load import MAX_WORKERS
+from fleet.jobs.ids import short_id
 from fleet.operations.start import Started, StartedAndWaited
+
+_LISTED_FEEDS = 12
 
 
 @click.command("start", epilog=example("fleet start fbs --url https://example.com/ -n 2"))
@@ -72,7 +77,22 @@ def render(result: Started) -> Lines:
     yield from left_out(
         already_waiting=result.already_waiting, repeats=result.repeats, invalid=result.invalid
     )
+    yield from _feeds(result.feeds)
     if closed := sum(host.wanted - (host.workers or 0) for host in result.hosts if not host.error):
         yield f"{counted(closed, 'worker')} ran and closed already. `fleet jobs` says why."
     alive = counted(sum(host.workers or 0 for host in result.hosts), "worker")
     yield f"{result.spider} has {alive} on these hosts. The current release is {result.release}."
+
+
+def _feeds(feeds: list[FeedFile]) -> Lines:
+    """One line for each file, or if there would be too many, for each pattern."""
+    hosts: dict[str, set[str]] = defaultdict(set)
+    for feed in feeds:
+        uri = feed.uri
+        if len(feeds) > _LISTED_FEEDS:
+            uri = uri.replace(feed.job, "*").replace(short_id(feed.job), "*")
+        hosts[uri].add(feed.host)
+    if hosts:
+        yield "The workers write their feeds to:"
+    for uri, where in hosts.items():
+        yield f"  {host_list(where)}: {uri}"

@@ -77,6 +77,11 @@ class Result(NamedTuple):
         return cls("sent_to_sign_in", (url,))
 
     @classmethod
+    def count_from_start(cls, claim: str, name: str, digest: bytes) -> Result:
+        """Count an output of start(), unless an earlier run counted one with this digest."""
+        return cls("start_count", (name, digest), claim)
+
+    @classmethod
     def pause(cls, site: str, seconds: float) -> Result:
         """Have every worker stop sending to a site for a while."""
         return cls("pause", (site, int(seconds * 1000)))

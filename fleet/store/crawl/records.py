@@ -17,8 +17,12 @@ from .dupefilters import Dupefilter, record_field
 from .failures import Failures
 from .history import WorkerTotals
 from .items import ItemList
+from .open_pipelines import opening_times
 from .rate_limits import RateLimits
 from .script import CrawlScript
+
+# The counter of the items that were scraped and not put in a list.
+SCRAPED_ITEMS = "items"
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,7 @@ class Counts:
     redirect_ends: list[RedirectEnd]
     by_workers: WorkerTotals
     pages_at_start: int | None
+    open_pipelines: dict[str, float]
 
     @property
     def all_pages(self) -> int:
@@ -120,6 +125,7 @@ class CrawlRecords:
                 *(int(state.get(f"by_workers:{n}".encode(), 0)) for n in WorkerTotals._fields)
             ),
             pages_at_start=int(state[b"pages_at_start"]) if b"pages_at_start" in state else None,
+            open_pipelines=opening_times(state),
             counters={
                 name.removeprefix(b"count:").decode(): int(count)
                 for name, count in state.items()

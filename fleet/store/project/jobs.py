@@ -72,6 +72,9 @@ class Heartbeat(Record):
     machine: dict[str, float | None] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
     system: str | None = None
+    feeds: list[str] = field(default_factory=list)
+    open_pipelines: list[str] = field(default_factory=list)
+    disabled_components: dict[str, str] = field(default_factory=dict)
 
     @property
     def pages_ok(self) -> int:

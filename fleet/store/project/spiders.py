@@ -11,6 +11,9 @@ from ..client.connection import await_replica
 from ..names import Names
 from ..record import Record
 
+# The setting by which the inventory's `keep_items` reaches the workers.
+KEEP_ITEMS = "FLEET_KEEP_ITEMS"
+
 
 @dataclass(frozen=True)
 class Keys(Record):
@@ -49,6 +52,9 @@ class SpiderInfo(Record):
     takes_seeds: bool = False
     starts_once: bool = False
     warnings: list[str] = field(default_factory=list)
+    keeps_items: bool = False
+    counts_items: bool = False
+    unshared: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def from_fields(cls, values: dict[str, Any]) -> SpiderInfo:

@@ -19,6 +19,7 @@ from ..compat.introspection import overrides, own_download_handlers
 from ..compat.redis_pipeline import items_key
 from ..job import Job
 from .guarantees import with_guarantees
+from .storage import with_storage
 
 _QUEUES = {
     PriorityQueue: ("zset", "priority"),
@@ -41,6 +42,7 @@ def publish_spider_info(spider: Spider, crawler: Crawler, job: Job, runtime: boo
         own_download_handler=max(own_download_handlers(crawler.settings).values(), default=None),
     )
     info = with_guarantees(info, spider, scheduler, runtime=runtime)
+    info = with_storage(info, spider, crawler.settings)
     saved = job.store.spiders.infos().get(spider.name)
     if not job.is_probe:
         # Only a probe tries out seed formats. Without its answer, empty `inputs` asks for a probe.

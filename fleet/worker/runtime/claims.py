@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -98,6 +99,7 @@ class Claims:
         # A page can drop hundreds of links, so these are sent as sums, when a claim finishes.
         self.drops: Counter[DropCause] = Counter()
         self.excerpt = job.secrets.excerpt
+        self.on_finish: Callable[[Claim], None] = self.commit
 
     def commit_with(self, claim: Claim | None, result: Result) -> None:
         """Keep back a result that must not happen twice, until its claim is finished."""
@@ -107,9 +109,11 @@ class Claims:
             claim.results.append(result.under(claim.id))
 
     def finish(self, claim: Claim) -> None:
-        if claim not in self.held:
-            return
-        self.held.remove(claim)
+        if claim in self.held:
+            self.held.remove(claim)
+            self.on_finish(claim)
+
+    def commit(self, claim: Claim) -> None:
         results, failure = claim.new_results(), ""
         if claim.failure:
             claim.outcome = "failed"
@@ -119,6 +123,7 @@ class Claims:
         while self.drops:
             cause, count = self.drops.popitem()
             self.outbox.add(Result.increment(DROPPED + cause, count))
+        results = _with_counts_summed(results)
         for group in commit_groups(results, Result.finish(claim.id, claim.outcome, failure)):
             self.outbox.add(*group)
 
@@ -138,3 +143,13 @@ class Claims:
         url, detail = self.excerpt(url, _MAX_URL_LENGTH), self.excerpt(detail, _MAX_DETAIL_LENGTH)
         job = self._job
         return Failure(url, reason, detail, job.host, job.id, time.time(), **fields).dump()
+
+
+def _with_counts_summed(results: list[Result]) -> list[Result]:
+    """A page's many items cost Redis one increment."""
+    counts = Counter(result for result in results if result.action == "count")
+    summed = [
+        Result.increment(str(name), int(amount) * times).under(claim)
+        for (_, (name, amount), claim), times in counts.items()
+    ]
+    return [result for result in results if result.action != "count"] + summed

@@ -11,19 +11,20 @@ from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 from scrapy_redis.scheduler import Scheduler
 
-from ...store.crawl.lease import Lease, Result, WorkerState
+from ...store.crawl.lease import Lease, WorkerState
 from ...store.crawl.script import MAX_FAILURES, CrawlScript
 from ...store.project.spiders import SpiderInfo
 from ..compat.downloader import Downloader
 from ..compat.engine import Engine
 from ..compat.redis_pipeline import ItemDiversion
 from ..compat.redis_spider import stop_reading_seeds
-from ..compat.scraper import item_source
 from ..extensions.crawl_metrics import waiting_for_permit
 from ..job import Job
-from .claims import Claim, Claims
+from .claims import Claims
 from .dispatcher import Dispatcher
+from .feeds import FeedFlusher
 from .idleness import Idleness
+from .items import Items
 from .outgoing import Outgoing
 from .prefetch import PrefetchQueue
 from .rate_limiter import RateLimiter
@@ -88,7 +89,8 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         self._limiter = RateLimiter(
             engine, downloader, sites, tracker, concurrency, self._syncer.hurry
         )
-        self.items.store = self._store_item
+        self.items.store = Items(crawler, claims, tracker, self.info).store
+        self._feeds = FeedFlusher(crawler, claims)
         self.job.metrics.append(self._metrics)
         if self.info.takes_seeds:
             stop_reading_seeds(spider)
@@ -99,6 +101,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
 
     def close(self, reason: str) -> None:
         if hasattr(self, "_syncer"):
+            self._feeds.flush()
             self._syncer.leave()
 
     def has_pending_requests(self) -> bool:
@@ -127,13 +130,6 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
 
     def _take_shortcuts(self) -> None:
         take_shortcuts(self.spider.crawler, self._outgoing.is_duplicate)
-
-    def _store_item(self, key: str, data: bytes) -> None:
-        if isinstance(source := item_source.get(), Claim):
-            # An item from start() is sent at once, as start() may never end.
-            self._claims.outbox.add(Result.item(key, data).from_start(source.id))
-        else:
-            self._claims.commit_with(self._tracker.claim_of_current_item(), Result.item(key, data))
 
     def _lease(self, crawler: Crawler) -> Lease:
         store, info, settings = self.job.store, self.info, crawler.settings
@@ -173,6 +169,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         while syncer.inbox:
             self._apply(syncer.inbox[0])
             syncer.inbox.popleft()  # Only now, as the syncer claims more once the inbox is empty.
+        self._feeds.flush_if_due()
         if self._engine.is_closing:
             self._hand_back_unsent()
             return

@@ -15,9 +15,13 @@ from ..compat.redis_pipeline import wrap_item_keys
 from ..compat.start import support_start_requests
 from ..extensions.close_reason import report_close_reason
 from ..extensions.crawl_metrics import CrawlMetrics
+from ..extensions.disabled_components import DisabledComponents
+from ..extensions.feed_names import FeedNames
+from ..extensions.outputs import Outputs
 from ..extensions.proxy import Proxy
 from ..job import Job
 from ..probe.spider_info import publish_spider_info
+from ..probe.storage import UNBUILT_EXTENSIONS
 from .connection import Connection
 from .hash_tags import tag_keys
 
@@ -41,7 +45,11 @@ def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
         redis = connection.settings(settings.getdict("REDIS_PARAMS"))
         settings.setdict(redis | KEEP_THE_QUEUE, FORCED)
         if job.is_probe:
+            settings.set(UNBUILT_EXTENSIONS, settings["EXTENSIONS"], FORCED)
             settings.setdict({"EXTENSIONS": {}, "EXTENSIONS_BASE": {}}, FORCED)
+        elif job.spec:  # Nothing would tell whoever used curl of a feed's new name.
+            FeedNames.install(settings, job.id, FORCED)
+            job.metrics.append(DisabledComponents(settings, job).read)
         settings["EXTENSIONS_BASE"].set(f"{__name__}.JobExtension", 10_000, FORCED)
         if connection.topology.cluster:
             tag_keys(crawler.spidercls, settings, FORCED)
@@ -81,6 +89,7 @@ class JobExtension:
             LeasingScheduler.install(settings, job, info, FORCED)
             job.update(leases=True)
         job.metrics.append(CrawlMetrics(crawler).read)
+        job.metrics.append(Outputs(crawler, job, info, spider.name).read)
         job.history = History(job.store.client, job.store.names.crawl(spider.name), info.keys)
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
         crawler.signals.connect(self._engine_started, signals.engine_started)

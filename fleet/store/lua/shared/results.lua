@@ -50,6 +50,10 @@ local function apply_results(values, filter)
     if is_new_from_start(key .. item) then actions.item(key, item) end
   end
 
+  function actions.start_count(name, digest)
+    if is_new_from_start(name .. digest) then actions.count(name, 1) end
+  end
+
   function actions.lost(failure) record_failure(failure) end
 
   function actions.count(name, amount) redis.call('HINCRBY', state, 'count:' .. name, amount) end

@@ -1,0 +1,59 @@
+"""The item pipelines as a whole: which were built, and which items pass them."""
+
+from collections.abc import Callable
+from contextvars import copy_context
+from typing import Any
+
+import scrapy
+from itemadapter import is_item
+from scrapy.utils.serialize import ScrapyJSONEncoder
+from scrapy_redis.pipelines import RedisPipeline
+
+from .hooks import wrap
+
+
+class ItemEncoder(ScrapyJSONEncoder):
+    """RedisPipeline's JSON. The project never had to suit that, so other values become text."""
+
+    def default(self, o: Any) -> Any:
+        if isinstance(o, bytes):
+            return o.decode(errors="backslashreplace")
+        try:
+            return super().default(o)
+        except TypeError:
+            return str(o)
+
+
+def watch_passed_items(crawler: Any, notify: Callable[[Any], object]) -> None:
+    """Call `notify` with each item that no pipeline dropped, while `item_source` is still set.
+
+    The `item_scraped` signal would not do: it gives None if a pipeline does not return its item,
+    and it swallows errors.
+    """
+    manager = crawler.engine.scraper.itemproc
+
+    def passed(output: Any, item: Any) -> Any:
+        notify(output if is_item(output) else item)
+        return output
+
+    async def process_async(item: Any) -> Any:
+        return passed(await original(item), item)
+
+    def process(item: Any, spider: Any) -> Any:
+        variables = copy_context()
+        return original(item, spider).addCallback(lambda out: variables.run(passed, out, item))
+
+    if scrapy.version_info >= (2, 14):
+        original = wrap(manager, "process_item_async", process_async)
+    else:
+        original = wrap(manager, "process_item", process)
+
+
+def own_pipelines(crawler: Any) -> list[str]:
+    """The class names of the running pipelines that are neither Scrapy's nor a RedisPipeline."""
+    return [
+        type(pipeline).__name__
+        for pipeline in getattr(crawler.engine.scraper.itemproc, "middlewares", ())
+        if not isinstance(pipeline, RedisPipeline)
+        and not type(pipeline).__module__.startswith("scrapy.")
+    ]

@@ -1,0 +1,58 @@
+"""Reports where this worker writes items, and which of those places would lose some if it died."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+from redis import RedisError
+from scrapy import signals
+from scrapy.crawler import Crawler
+
+from ...store.crawl.open_pipelines import OpenPipelines
+from ...store.project.spiders import SpiderInfo
+from ..compat.feeds import Feed, open_feeds
+from ..compat.pipelines import own_pipelines
+from ..job import Job
+from .kept_items import keep_items
+
+_LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/]*@|\?.*")
+
+
+class Outputs:
+    def __init__(self, crawler: Crawler, job: Job, info: SpiderInfo, spider: str) -> None:
+        self._crawler, self._job, self._info = crawler, job, info
+        self._record = OpenPipelines(job.store.client, job.store.names.crawl(spider))
+        self._feeds: list[str] = []
+        self._open: list[str] = []
+        self._is_recorded = False
+        crawler.signals.connect(self._spider_opened, signals.spider_opened)
+        crawler.signals.connect(self._engine_stopped, signals.engine_stopped)
+
+    def read(self) -> dict[str, Any]:
+        """Also updates the crawl's record, so that each heartbeat retries a write that failed."""
+        names = self._open
+        with suppress(RedisError):
+            if names and not self._is_recorded:
+                self._record.add(self._job.id, self._job.store.now())
+            elif self._is_recorded and not names:
+                self._record.remove(self._job.id)
+            self._is_recorded = bool(names)
+        return {"feeds": self._feeds, "open_pipelines": names}
+
+    def _spider_opened(self) -> None:
+        crawler, info = self._crawler, self._info
+        if info.keeps_items and info.keys.items and not info.leases:
+            keep_items(crawler, info.keys.items, self._job.store.client.rpush)
+        feeds = open_feeds(crawler)
+        self._feeds = [self._location(feed) for feed in feeds]
+        # Only the runtime flushes feeds.
+        exposed = [feed for feed in feeds if not (info.leases and feed.is_whole_once_flushed)]
+        self._open = own_pipelines(crawler) + [self._location(feed) for feed in exposed]
+
+    def _engine_stopped(self) -> None:
+        self._open = []
+        self._job.update()
+
+    def _location(self, feed: Feed) -> str:
+        location = feed.batch_location or feed.location
+        return location if feed.is_local else _LOGIN_OR_QUERY.sub("", location)

@@ -1,0 +1,78 @@
+"""What becomes of a spider's items, and what it keeps on each host or worker and not in Redis."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from scrapy import Spider
+from scrapy.settings import BaseSettings
+
+from ...store.project.spiders import KEEP_ITEMS, SpiderInfo
+from ..compat.introspection import item_pipelines
+
+# A probe builds none of the project's extensions, and has their list under this name.
+UNBUILT_EXTENSIONS = "FLEET_UNBUILT_EXTENSIONS"
+_KEPT_DIRECTLY = "keep_items stores its items, but not exactly once: that needs the runtime."
+_CLOSE_LIMITS = (
+    "ITEMCOUNT",
+    "PAGECOUNT",
+    "ERRORCOUNT",
+    "TIMEOUT",
+    "PAGECOUNT_NO_ITEM",
+    "TIMEOUT_NO_ITEM",
+)
+
+
+def with_storage(info: SpiderInfo, spider: Spider, settings: BaseSettings) -> SpiderInfo:
+    info = replace(info, unshared=dict(_unshared(settings)))
+    if info.keys.items:  # A RedisPipeline keeps them already.
+        return info
+    if not settings.getbool(KEEP_ITEMS):
+        return replace(info, counts_items=info.leases)
+    key = (settings.get("REDIS_ITEMS_KEY") or "%(spider)s:items") % {"spider": spider.name}
+    if item_pipelines(settings):  # It chooses a key for each item, and may choose that one.
+        key += ":kept"
+    warnings = info.warnings if info.leases else [*info.warnings, _KEPT_DIRECTLY]
+    return replace(info, keys=replace(info.keys, items=key), keeps_items=True, warnings=warnings)
+
+
+def _unshared(settings: BaseSettings) -> Iterator[tuple[str, str]]:
+    """Each setting or class that is not shared by the crawl's workers, with its kind."""
+    for name in ("FILES_STORE", "IMAGES_STORE"):
+        if (store := settings.get(name)) and _is_local(store):
+            yield name, "files"
+    is_stock_cache = _path_of(settings["HTTPCACHE_STORAGE"]).startswith("scrapy.")
+    if settings.getbool("HTTPCACHE_ENABLED") and is_stock_cache:
+        yield "HTTPCACHE_ENABLED", "cache"
+    if settings.getbool("DELTAFETCH_ENABLED"):
+        yield "DELTAFETCH_ENABLED", "cache"
+    for limit in _CLOSE_LIMITS:
+        if settings.getfloat(name := f"CLOSESPIDER_{limit}"):
+            yield name, "limit"
+    if _path_of(settings["STATS_CLASS"]).startswith("scrapy."):
+        yield from ((monitor, "stats") for monitor in _monitors(settings))
+
+
+def _monitors(settings: BaseSettings) -> Iterator[str]:
+    """Any code can read stats, so beyond these settings only a name gives a monitor away."""
+    if settings.getbool("SPIDERMON_ENABLED"):
+        yield "SPIDERMON_ENABLED"
+    if settings.getlist("STATSMAILER_RCPTS"):
+        yield "STATSMAILER_RCPTS"
+    extensions = settings.getdict("EXTENSIONS") or settings.getdict(UNBUILT_EXTENSIONS)
+    for extension, order in extensions.items():
+        path = _path_of(extension)
+        is_monitor = any(word in path.lower() for word in ("monitor", "stats"))
+        if is_monitor and order is not None and not path.startswith("scrapy."):
+            yield path
+
+
+def _is_local(store: str | Path) -> bool:
+    return "://" not in str(store) or str(store).startswith("file://")
+
+
+def _path_of(component: Any) -> str:
+    if isinstance(component, str):
+        return component
+    return f"{component.__module__}.{component.__name__}"
