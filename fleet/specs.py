@@ -9,6 +9,7 @@ from fleet.inventory.dupefilter import bloom_shape
 from fleet.naming import fingerprint, release_of
 from fleet.redaction import is_secret
 from fleet.redis_access import for_workers
+from fleet.store.crawl import cookies
 from fleet.store.crawl.dupefilters import Dupefilter
 from fleet.store.crawl.rate_limits import EVERY_SITE
 from fleet.store.project.jobs import JobSpec
@@ -48,6 +49,8 @@ def spec_for(
     settings, secret_settings = _merge(_setting_layers(inventory, spider, host), desired.settings)
     if limits := configured_limits(inventory.spider(spider)):
         settings[_LIMITS] = json.dumps(limits)
+    if inventory.spider(spider).cookies == cookies.PER_WORKER:
+        settings[cookies.SETTING] = cookies.PER_WORKER
     args, secret_args = _merge(_argument_layers(inventory, spider), desired.args)
     return JobSpec(
         spider=spider,

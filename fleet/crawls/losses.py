@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fleet.crawls.cookies import lost_cookies
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.drops import close_reasons, common_redirects, drops_of_tiny_crawl
 from fleet.crawls.outputs import deaths_with_open_pipelines, items_not_kept
@@ -10,6 +11,7 @@ from fleet.crawls.warnings import missing_guarantees
 
 def signs_of_loss(crawl: Crawl) -> Iterator[str]:
     yield from missing_guarantees(crawl, crawl.started_workers)
+    yield from lost_cookies(crawl)
     for sign in (close_reasons, common_redirects, drops_of_tiny_crawl):
         yield from map(crawl.fleet.inventory.redact, sign(crawl.counts))
     yield from deaths_with_open_pipelines(crawl)

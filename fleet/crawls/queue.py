@@ -59,7 +59,7 @@ def key_uses(crawl: Crawl) -> list[KeyUse]:
     """The spider's keys, then those of fleet's that can grow large and exist."""
     client, names = crawl.fleet.store.client, crawl.fleet.store.names.crawl(crawl.name)
     growing = [key for key in names.for_scripts if key not in (names.state, names.workers)]
-    growing += [names.accepted, names.saved_queue, names.saved_dupefilter]
+    growing += [names.accepted, names.saved_queue, names.saved_dupefilter, *names.cookies]
     roles = [*keys_by_part(crawl.keys).items(), *(("fleet", key) for key in growing)]
     every = [key for _, key in roles]
     found = zip(roles, size_keys(client, every), memory_of(client, every), strict=True)

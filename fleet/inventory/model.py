@@ -88,6 +88,7 @@ class Spider:
     recrawl_after: Annotated[int | None, Table.duration] = None
     shared_keys: Flag = False
     keep_items: Flag = False
+    cookies: Annotated[str, choice("shared", "per_worker")] = "shared"
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,7 @@ class CrawlNames:
         self.parked_sites = prefix + "parked-sites"
         self.parts = prefix + "parts"
         self.committed_parts = prefix + "committed-parts"
+        self.cookies = (prefix + "cookies", prefix + "cookie-versions")
         # In the order that lua/shared/crawl.lua takes them.
         self.for_scripts = (
             self.state,

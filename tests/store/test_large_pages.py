@@ -1,5 +1,7 @@
 """A page with more results than one call may carry, sent through the worker's own outbox."""
 
+from types import SimpleNamespace
+
 import pytest
 from redis import ResponseError
 
@@ -8,6 +10,7 @@ from fleet.store.crawl import lease
 from fleet.store.crawl.lease import Result
 from fleet.store.crawl.parts import BYTES_PER_CALL, RESULTS_PER_CALL
 from fleet.worker.runtime.claims import Claim, Claims
+from fleet.worker.secrets import Secrets
 from tests.store.test_lease import KEYS, Worker
 
 
@@ -20,7 +23,8 @@ def store(redis_client):
 def calls_for(worker, items):
     """Claim the page, and give the results of each call that it then takes."""
     [work] = worker.sync(free_slots=1).work
-    claims, claim = Claims(job=None), Claim(work.claim)
+    job = SimpleNamespace(secrets=Secrets({"secrets": {}, "redis_url": ""}))
+    claims, claim = Claims(job), Claim(work.claim)
     claims.held.add(claim)
     for item in items:
         claims.commit_with(claim, Result.item("s:items", item))

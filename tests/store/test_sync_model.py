@@ -2,10 +2,12 @@
 accepted request is in exactly one place, and no item is stored twice.
 
 A page that succeeds stores its own name as its item, so the item list shows what is finished.
-A large page stores two more, and sends its results in parts.
+A large page stores two more, and sends its results in parts. A page may set a cookie that is
+named after it, which each of its children must find on whichever worker gets it.
 """
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 from itertools import count
 
 import pytest
@@ -15,6 +17,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 from redis import ResponseError
 
 from fleet.store import Store
+from fleet.store.crawl.cookies import CookieReplica
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.lease import Call, Lease, Result, WorkerState
 from fleet.store.crawl.parts import commit_groups
@@ -48,6 +51,21 @@ class Worker:
         self.outbox = []
         self.answered = []
         self.unanswered = None
+        self.cookies = CookieReplica(self.send)
+        self.confirmed = 0
+
+    def send(self, result):
+        self.outbox.append([result])
+        unanswered = self.unanswered.results if self.unanswered else []
+        return self.confirmed + len(unanswered) + sum(map(len, self.outbox))
+
+    def set_cookies(self, claim, size):
+        """One of the page's own, one that rotates, and then a link that needs the first."""
+        name = self.held[claim].decode()
+        self.cookies.change(name, "/", {"session": "x" * size}, claim, signs_in=False)
+        self.cookies.change("all", "/", {"latest": name, "gone": ""}, claim, signs_in=True)
+        link = f"after-{name}"
+        self.send(Result.request(link, 0, link.encode()).under(claim))
 
     def end(self, claim, ending):
         name = self.held.pop(claim)
@@ -77,6 +95,7 @@ class Worker:
         if self.unanswered is None:
             isolated = next(iter(self.held), "") if isolates else ""
             state = WorkerState(slots, isolated_claim=isolated, crash_failure=FAILURE)
+            state = replace(state, cookies_since=self.cookies.version)
             self.unanswered = Call(len(self.answered) + 1, self.take(), state, is_leaving)
         if network == "request lost":
             return None
@@ -84,7 +103,10 @@ class Worker:
         if network == "reply lost":
             return None
         if network == "sent twice":
-            assert self.lease.sync(self.unanswered, **flags) == answer
+            assert self.lease.sync(self.unanswered, **flags) == replace(answer, cookies=None)
+        self.confirmed += len(self.unanswered.results)
+        since, is_void = self.unanswered.state.cookies_since, answer.earlier_claims_void
+        self.cookies.follow(since, answer.cookies, is_void=is_void, confirmed=self.confirmed)
         self.answered.append(self.unanswered)
         self.unanswered = None
         if answer.earlier_claims_void:
@@ -140,6 +162,41 @@ class Crawl(RuleBasedStateMachine):
             if ending != "keep":
                 worker.end(claim, ending)
         worker.sync(network, slots, isolates, may_take_over=True, was_cut_off=was_cut_off)
+
+    @rule(index=a_worker, size=st.sampled_from([1, 60_000]), network=networks)
+    def set_cookies(self, index, size, network):
+        """A few large ones take another worker several answers to read."""
+        worker = self.workers[index]
+        for claim in worker.held:
+            worker.set_cookies(claim, size)
+        worker.sync(network, slots=2)
+
+    @rule(index=a_worker, network=networks)
+    def redis_loses_writes(self, index, network):
+        """It loses a page's cookies and another worker's read of them, but not the page's link."""
+        worker, other = self.workers[index], self.workers[index - 1]
+        for each in (worker, other):
+            while each.sync() and each.outbox:
+                pass
+        saved = {key: self.client.dump(key) for key in self.client.scan_iter(count=1000)}
+        for claim in list(worker.held)[:1]:
+            worker.set_cookies(claim, 1)
+        link = [worker.outbox.pop()] if worker.held else []
+        worker.sync()
+        other.sync()
+        self.client.flushall()
+        for key, value in saved.items():
+            self.client.restore(key, 0, value)
+        worker.outbox += link
+        worker.sync(network)
+        other.sync()
+
+    @invariant()
+    def a_request_that_may_be_started_has_its_parents_cookies(self):
+        for worker in self.workers:
+            may_start = worker.held.values() if worker.cookies.is_current else ()
+            for name in (name.decode() for name in may_start if name.startswith(b"after-")):
+                assert "session" in worker.cookies.cookies(name.removeprefix("after-"), "/")
 
     @rule(index=a_worker, network=networks)
     def claim(self, index, network):
@@ -257,6 +314,13 @@ class Crawl(RuleBasedStateMachine):
         self.each_accepted_request_is_in_exactly_one_place()
         assert {place for place, names in self.places().items() if names} <= {"finished", "failed"}
         assert not self.client.exists(self.names.parts)
+        stored = self.client.hgetall(self.names.cookies[0])
+        for worker in self.workers:
+            while worker.sync() and not worker.cookies.is_current:
+                pass
+            for page in ("all", *map(bytes.decode, self.places()["finished"])):
+                copy = "".join(f"{n}\t{f}\n" for n, f in worker.cookies.cookies(page, "/").items())
+                assert copy.encode() == stored.get(f"{page}\t/".encode(), b"-")[1:]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,8 @@ class Handler(BaseHTTPRequestHandler):
         body = reply.body.encode() if isinstance(reply.body, str) else reply.body
         self.send_response(reply.status)
         for name, value in ({"Content-Length": len(body)} | reply.headers).items():
-            self.send_header(name, value)
+            for each in value if isinstance(value, list) else [value]:
+                self.send_header(name, each)
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(body)

@@ -55,6 +55,8 @@ class Clearing:
         """No worker may be running or hold anything."""
         spiders = [key for part, key in keys_by_part(self._keys).items() if part in parts]
         fleets = [key for part in parts for key in self._records_of(part)]
+        if all(part in parts for part in FRONTIER):  # Or what is left may need the sign-in.
+            fleets += self._names.cookies
         keys = [self._names.state, *spiders, *fleets]
         scripts.run(self._client, "crawl/clear", keys, sorted(self._state_fields_of(parts)))
 

@@ -17,6 +17,8 @@ from .script import CrawlScript
 ClaimOutcome = Literal["succeeded", "failed", "passed"]
 # One item or request can't be split over calls, and Redis refuses any value over 512 MiB.
 MAX_RESULT_BYTES = 256_000_000
+# About 50,000 sites with one cookie each.
+MAX_COOKIE_BYTES = 16_000_000
 
 
 class TooLarge(ValueError):
@@ -86,6 +88,11 @@ class Result(NamedTuple):
         """Have every worker stop sending to a site for a while."""
         return cls("pause", (site, int(seconds * 1000)))
 
+    @classmethod
+    def cookies(cls, group: str, signs_in: bool, changes: str) -> Result:
+        """See CookieReplica in cookies.py."""
+        return cls("cookies", (group, int(signs_in), changes))
+
     def under(self, claim: str) -> Result:
         """This request or item, to take effect only if the worker still holds the claim."""
         return Result(self.action, self.arguments, claim)
@@ -138,11 +145,27 @@ class Work(NamedTuple):
 
 
 @dataclass(frozen=True)
+class CookieUpdate:
+    """The id, version and content of the groups that changed, up to `version`.
+
+    Groups before `oldest` have been dropped. Those before `renew_before` soon will be, unless they
+    are used. None leaves that as it was.
+    """
+
+    groups: list[tuple[bytes, int, bytes]] = field(repr=False)
+    version: int
+    is_complete: bool
+    oldest: int
+    renew_before: int | None
+
+
+@dataclass(frozen=True)
 class WorkerState:
     """What a worker says of itself in each call.
 
     `isolated_claim` is a suspect that it runs with nothing else in flight, and `crash_failure` is
-    the dumped Failure to list for that suspect if the worker then crashes.
+    the dumped Failure to list for that suspect if the worker then crashes. `cookies_since` asks
+    for the cookies that changed after that version.
     """
 
     free_slots: int = 0
@@ -150,6 +173,7 @@ class WorkerState:
     isolated_claim: str = ""
     crash_failure: str = ""
     demand: Demand = field(default_factory=Demand)
+    cookies_since: int | None = None
 
 
 @dataclass(frozen=True)
@@ -175,6 +199,7 @@ class Answer:
     rules: Rules | None
     parked_work_waits: bool
     parts_are_left: bool
+    cookies: CookieUpdate | None
 
 
 @dataclass(frozen=True)
@@ -191,6 +216,7 @@ class Lease:
     takes_seeds: bool
     has_start: bool
     dupefilter: str | None = None
+    max_cookie_bytes: int = MAX_COOKIE_BYTES
 
     def sync(self, call: Call, *, may_take_over: bool = False, was_cut_off: bool = False) -> Answer:
         """After any error, repeat the very same call, as Redis may have applied it.
@@ -213,10 +239,13 @@ class Lease:
             is_leaving=call.is_leaving,
             key_types=key_types,
             dupefilter=self.dupefilter or False,
+            max_cookie_bytes=self.max_cookie_bytes,
             **vars(call.state) | {"demand": vars(call.state.demand)},
         )
         void, claims, won_start, has_work, waiting, close, *rest = reply
-        size, epoch, recrawl_after, permits, rules, parked_work_waits, parts_are_left = rest
+        size, epoch, recrawl_after, permits, rules, parked_work_waits, parts_are_left, cookies = (
+            rest
+        )
         return Answer(
             earlier_claims_void=bool(void),
             work=[
@@ -241,4 +270,6 @@ class Lease:
             rules=rules and Rules.from_reply(rules),
             parked_work_waits=bool(parked_work_waits),
             parts_are_left=bool(parts_are_left),
+            cookies=cookies
+            and CookieUpdate(cookies[0], cookies[1], bool(cookies[2]), *cookies[3:]),
         )

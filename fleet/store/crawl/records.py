@@ -192,10 +192,10 @@ class CrawlRecords:
                 return
 
     def start_over(self) -> None:
-        """Forget what was queued, held, seen, accepted and failed. Items and seeds stay."""
+        """Forget cookies, and what was queued, held, seen and failed. Items and seeds stay."""
         names = self._names
         self._apply_committed_parts()
-        self._client.unlink(names.parts, names.committed_parts)
+        self._client.unlink(names.parts, names.committed_parts, *names.cookies)
         self.rate_limits.drop_parked()
         self.rate_limits.unthrottle()
         held = [names.held(job) for job in self.lease_deadlines()]

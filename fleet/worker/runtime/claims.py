@@ -41,6 +41,7 @@ class Claim:
     scraping_since: float | None = None
     if_duplicate: Result | None = None
     filtered_as: DropCause | None = None
+    is_void: bool = False
 
     def fail(self, reason: str, detail: object = "") -> None:
         """Only the first failure is kept, as it caused any others."""
@@ -107,6 +108,15 @@ class Claims:
             self.outbox.add(result)
         else:
             claim.results.append(result.under(claim.id))
+
+    def fence(self, claim: Claim | None) -> str:
+        """The id to send a result under at once, so that it is refused if the lease was lost."""
+        return claim.id if claim and (claim in self.held or claim.is_void) else ""
+
+    def void_all(self) -> None:
+        for claim in self.held:
+            claim.is_void = True
+        self.held.clear()
 
     def finish(self, claim: Claim) -> None:
         if claim in self.held:

@@ -20,7 +20,9 @@ class Outgoing:
         self._by_url = type(dupefilter).request_fingerprint is RFPDupeFilter.request_fingerprint
         self.seen = Seen()
 
-    def add(self, request: Request, parent: Claim | None, *, is_start: bool) -> bool:
+    def add(
+        self, request: Request, parent: Claim | None, *, is_start: bool, has_cookies: bool
+    ) -> bool:
         """Returns False for a request that is a known duplicate, or that can't be serialized."""
         claims, key = self._claims, None if request.dont_filter else self._key(request)
         if_duplicate = parent.if_duplicate if parent else None
@@ -45,8 +47,11 @@ class Outgoing:
         elif key is None:
             claims.commit_with(parent, result)
         else:  # The dupefilter makes this safe to send twice, so it need not wait for its parent.
-            claims.outbox.add(result.or_else(if_duplicate) if if_duplicate else result)
-            self.seen.add(key)
+            result = result.or_else(if_duplicate) if if_duplicate else result
+            # But if Redis lost the cookies that were sent before it, it must be refused too.
+            claims.outbox.add(result.under(claims.fence(parent)) if has_cookies else result)
+            if not (parent and parent.is_void):
+                self.seen.add(key)
         return True
 
     def is_duplicate(self, request: Request) -> bool:

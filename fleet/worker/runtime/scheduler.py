@@ -3,6 +3,7 @@
 import logging
 import time
 import uuid
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -11,7 +12,7 @@ from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 from scrapy_redis.scheduler import Scheduler
 
-from ...store.crawl.lease import Lease, WorkerState
+from ...store.crawl.lease import MAX_COOKIE_BYTES, Lease, WorkerState
 from ...store.crawl.script import MAX_FAILURES, CrawlScript
 from ...store.project.spiders import SpiderInfo
 from ..compat.downloader import Downloader
@@ -21,6 +22,7 @@ from ..compat.redis_spider import stop_reading_seeds
 from ..extensions.crawl_metrics import waiting_for_permit
 from ..job import Job
 from .claims import Claims
+from .cookies import CookieWatch, SharedCookies
 from .dispatcher import Dispatcher
 from .feeds import FeedFlusher
 from .idleness import Idleness
@@ -56,6 +58,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         settings["SPIDER_MIDDLEWARES_BASE"].set(
             f"{EarlyDrop.__module__}.EarlyDrop", 100_000, priority
         )
+        CookieWatch.install(settings, priority)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Any:
@@ -71,6 +74,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         concurrency = settings.getint("CONCURRENT_REQUESTS") or UNLIMITED_CONCURRENCY
         self._prefetch = PrefetchQueue(claims, concurrency)
         self._tracker = tracker = Tracker(crawler, engine, claims)
+        self._cookies = SharedCookies.open(crawler, claims, tracker)
         self._outgoing = Outgoing(claims, self.queue, self.df)
         self._idleness = Idleness(crawler, engine, claims)
         self._starter = Starter(crawler, engine, claims, tracker) if self.info.starts_once else None
@@ -115,18 +119,27 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             self._tracker.begin(parent, request)
             return True
         is_start = self._starter is not None and parent is self._starter.claim
-        accepted = self._outgoing.add(request, parent, is_start=is_start)
+        if self._cookies:
+            self._cookies.share_changes(request, parent)
+        has_cookies = bool(self._cookies and self._cookies.replica)
+        accepted = self._outgoing.add(request, parent, is_start=is_start, has_cookies=has_cookies)
         if accepted:
             self.stats.inc_value("scheduler/enqueued/redis")
         return accepted
 
     def next_request(self) -> Request | None:
+        if self._lacks_cookies:
+            return None
         request = None
         while request is None and self._prefetch and not self._limiter.reserves_last_slot:
             request = self._dispatcher.start(self._prefetch.pop())
         if self._prefetch.is_low and (self._work_is_waiting or self._claims.outbox):
             self._syncer.hurry()
         return request
+
+    @property
+    def _lacks_cookies(self) -> bool:
+        return self._cookies is not None and not self._cookies.replica.is_current
 
     def _take_shortcuts(self) -> None:
         take_shortcuts(self.spider.crawler, self._outgoing.is_duplicate)
@@ -140,7 +153,10 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         # A job that was scheduled with curl may share its id with another.
         holder = self.job.id if self.job.spec else f"{self.job.id}~{uuid.uuid4().hex[:8]}"
         dupefilter = self.job.spec.dupefilter if self.job.spec else None
-        return Lease(script, holder, seconds, info.takes_seeds, info.starts_once, dupefilter)
+        lease = Lease(script, holder, seconds, info.takes_seeds, info.starts_once, dupefilter)
+        return replace(
+            lease, max_cookie_bytes=settings.getint("FLEET_MAX_COOKIE_BYTES", MAX_COOKIE_BYTES)
+        )
 
     def _metrics(self) -> dict[str, Any]:
         outcomes = self._claims.outcomes
@@ -160,6 +176,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             isolated_claim=isolated.id if isolated else "",
             crash_failure=failure,
             demand=self._limiter.demand,
+            cookies_since=self._cookies.replica.version if self._cookies else None,
         )
 
     def _tick(self) -> None:
@@ -175,6 +192,8 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             return
         if self._limiter.is_only_waiting and not self._syncer.error:
             self.spider.crawler.signals.send_catch_log(waiting_for_permit)
+        if self._lacks_cookies:
+            syncer.hurry()
         self._tracker.fail_overdue(self._max_hold)
         self._prefetch.isolate_next_suspect(
             self._announced_isolated, is_anything_running=bool(self._tracker.running)
@@ -193,7 +212,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
                 logger.warning(
                     "The lease was lost. %d pages in flight will be fetched again.", count
                 )
-            self._claims.held.clear()
+            self._claims.void_all()
             self._hand_back_unsent()
             self._outgoing.seen.clear()
         self._outgoing.seen.follow_dupefilter(
@@ -203,6 +222,8 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         self._work_is_waiting = answer.work_is_waiting
         self._announced_isolated = trip.state.isolated_claim
         self._limiter.update(trip)
+        if self._cookies:
+            self._cookies.follow(trip)
         for work in answer.work:
             self._prefetch.add(work)
         if answer.start_claim and self._starter:

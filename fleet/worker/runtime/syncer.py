@@ -116,9 +116,11 @@ class Syncer(threading.Thread):
                 self._hurry.wait(POLL_SECONDS)
 
     def _next_call(self, sequence: int) -> Call:
-        is_leaving, state = self._leaving, self._read_state()
-        if self.inbox or is_leaving:  # Work that is still in the inbox may fill the free slots.
-            state = replace(state, free_slots=0, demand=replace(state.demand, permits={}))
+        is_leaving, has_unread = self._leaving, bool(self.inbox)
+        state = self._read_state()
+        if has_unread or is_leaving:  # What is still in the inbox may be all that it would ask for.
+            demand = replace(state.demand, permits={})
+            state = replace(state, free_slots=0, demand=demand, cookies_since=None)
         results = self._outbox.take()
         has_more = self._outbox or any(result.action == "commit" for result in results)
         return Call(sequence, results, state, is_leaving and not (has_more or self._parts_are_left))

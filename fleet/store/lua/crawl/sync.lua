@@ -7,7 +7,7 @@
 --   1 if it is to run start(), 1 if the crawl has work anywhere, 1 if some can be claimed now, the
 --   reason to close, how many fingerprints the dupefilter has taken, its epoch, the seconds after
 --   which it forgets one, permits, the rules if they changed, 1 if no parked work is due yet,
---   1 if committed parts are left}.
+--   1 if committed parts are left, the cookies that have changed}.
 -- include clock
 -- include size
 -- include crawl
@@ -19,6 +19,7 @@
 -- include dupefilter
 -- include parts
 -- include redirects
+-- include cookies
 -- include results
 -- include claiming
 local job, lease = call.job, lease_of(call.job)
@@ -39,6 +40,7 @@ local function apply_call(is_void)
     apply_results(part, filter)
   end
   apply_results(ARGV, filter)
+  trim_cookies()
   if call.is_leaving then
     redis.call('HSET', lease, 'claimed', 0)
     return revoke(job, false)
@@ -78,7 +80,7 @@ local function new_claims()
   return claims
 end
 
-local function answer()
+local function answer(is_repeat)
   local start = redis.call('HGET', state, 'start')
   local has_parked, is_parked_due = parked_state()
   local is_waiting = is_parked_due or count_seeds() > 0 or redis.call('EXISTS', queue) == 1
@@ -94,9 +96,11 @@ local function answer()
   end
   local is_void = redis.call('HGET', lease, 'void') == '1' or not redis.call('ZSCORE', workers, job)
   local won_start = start == job .. '/start:' .. call.sequence
+  -- A repeat writes nothing, so the worker would not notice if Redis lost the cookies that it read.
+  local cookies = not is_repeat and call.cookies_since ~= cjson.null and cookie_update(call.cookies_since)
   return {is_void, new_claims(), won_start, has_work, is_waiting, close, seen, counter('epoch'),
     filter.recrawl_after, give_permits(), changed_rules(), has_parked and not is_parked_due,
-    redis.call('EXISTS', committed_parts)}
+    redis.call('EXISTS', committed_parts), cookies}
 end
 
 call.key_types[dupefilter] = filter.type
@@ -109,4 +113,4 @@ if call.sequence > applied then
   -- A gap means that Redis lost writes, as in a failover. No lease means that it was revoked.
   apply_call(call.sequence > applied + 1 or not redis.call('ZSCORE', workers, job))
 end
-return answer()
+return answer(call.sequence == applied)

@@ -71,6 +71,8 @@ local function apply_results(values, filter)
 
   function actions.pause(site, ms) pause(site, ms) end
 
+  function actions.cookies(id, signs_in, changes) change_cookies(id, signs_in, changes) end
+
   function actions.stage(part) stage_part(part) end
 
   function actions.commit() commit_parts() end

@@ -1,0 +1,209 @@
+"""Keeps Scrapy's cookie jars in step with the crawl's.
+
+A change enters the outbox before any request that follows from it, so Redis has it first. A worker
+starts a claim only once its copy has all that Redis had when it gave that claim.
+"""
+
+import json
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from http.cookiejar import Cookie
+from typing import Any
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+from scrapy.settings import BaseSettings
+from scrapy.utils.httpobj import urlparse_cached
+
+from ...store.crawl.cookies import NOT_SHARED, PER_WORKER, SETTING, CookieReplica
+from ...store.crawl.lease import Result
+from ..compat.cookies import (
+    ByPath,
+    Jars,
+    downloader_middlewares,
+    dump_cookie,
+    load_cookie,
+    order_of_cookies_middleware,
+)
+from .claims import Claim, Claims
+from .jar_names import jar_name
+from .syncer import RoundTrip
+from .tracker import Tracker
+
+
+class CookieWatch:
+    """The downloader middleware just outside the cookies middleware."""
+
+    cookies: "SharedCookies | None" = None
+
+    @classmethod
+    def install(cls, settings: BaseSettings, priority: int) -> None:
+        if _is_wanted(settings) and (order := order_of_cookies_middleware(settings)) is not None:
+            path = f"{__name__}.CookieWatch"
+            settings["DOWNLOADER_MIDDLEWARES_BASE"].set(path, order - 0.001, priority)
+
+    def process_request(self, request: Request, spider: Any = None) -> None:
+        if self.cookies:
+            self.cookies.fill_jar(request)
+
+    def process_response(self, request: Request, response: Response, spider: Any = None) -> Any:
+        if self.cookies:
+            self.cookies.response_received(request, response)
+        return response
+
+
+@dataclass(repr=False)
+class _Scope:
+    """One jar's cookies for one domain, as they were when the jar and the replica last agreed."""
+
+    name: str
+    jar_key: Hashable
+    domain: str
+    agreed: ByPath = field(default_factory=dict)
+
+
+class SharedCookies:
+    """A scope goes into Scrapy's jar only when a request needs it, and is then kept fresh."""
+
+    def __init__(self, jars: Jars, claims: Claims, tracker: Tracker) -> None:
+        self._jars, self._claims, self._tracker = jars, claims, tracker
+        self._scopes: dict[str, _Scope] = {}
+        self._has_said_not_shared = False
+        self.replica = CookieReplica(self._send)
+
+    @classmethod
+    def open(cls, crawler: Crawler, claims: Claims, tracker: Tracker) -> "SharedCookies | None":
+        if not _is_wanted(crawler.settings):
+            return None
+        middlewares = downloader_middlewares(crawler)
+        watch = next((each for each in middlewares if isinstance(each, CookieWatch)), None)
+        if watch and (jars := Jars.among(middlewares)):
+            watch.cookies = cookies = cls(jars, claims, tracker)
+            crawler.signals.connect(cookies._sending, signals.request_reached_downloader)
+            return cookies
+        others = (type(each).__name__ for each in middlewares if each is not watch)
+        if any("cookie" in name.lower() for name in others):
+            claims.outbox.add(Result.increment(NOT_SHARED))
+        return None
+
+    def follow(self, trip: RoundTrip) -> None:
+        for name, path in self.replica.follow(
+            trip.state.cookies_since,
+            trip.answer.cookies,
+            is_void=trip.answer.earlier_claims_void,
+            confirmed=trip.confirmed,
+        ):
+            if scope := self._scopes.get(name):
+                self._copy_to_jar(scope, path)
+                if not self.replica.paths(name):
+                    del self._scopes[name]
+
+    def fill_jar(self, request: Request) -> None:
+        for scope in _scopes_of(request) if self.replica else ():
+            if scope.name not in self._scopes and self.replica.paths(scope.name):
+                self._keep_fresh(scope)
+
+    def response_received(self, request: Request, response: Response) -> None:
+        self.share_changes(request, self._tracker.running.get(request), _signs_in(request))
+        if self._has_said_not_shared or "Set-Cookie" not in response.headers:
+            return
+        key = request.meta.get("cookiejar")
+        is_shared = jar_name(key) is not None and self._jars.domains(key) is not None
+        if not (is_shared or request.meta.get("dont_merge_cookies")):
+            self._has_said_not_shared = True
+            self._claims.outbox.add(Result.increment(NOT_SHARED))
+
+    def share_changes(self, request: Request, claim: Claim | None, signs_in: bool = False) -> None:
+        """Send what has changed in the jar for this request's site, whoever changed it."""
+        key = request.meta.get("cookiejar")
+        if jar_name(key) is None:
+            return
+        domains = self._jars.domains(key) or {}
+        for new in _scopes_of(request) if domains or self._scopes else ():
+            scope, in_jar = self._scopes.get(new.name, new), domains.get(new.domain, {})
+            if in_jar == scope.agreed:
+                continue
+            for path in {*in_jar, *scope.agreed}:
+                if (now := in_jar.get(path, {})) != (before := scope.agreed.get(path, {})):
+                    scope.agreed[path] = dict(now)
+                    if claim and claim.is_void:  # Its page is being fetched again elsewhere.
+                        self._copy_to_jar(scope, path)
+                    elif changes := _changes(before, now):
+                        fence = self._claims.fence(claim)
+                        self.replica.change(scope.name, path, changes, fence, signs_in=signs_in)
+            if scope is new and self.replica.paths(scope.name):
+                self._keep_fresh(scope)
+
+    def _sending(self, request: Request) -> None:
+        signs_in = _signs_in(request)
+        self.share_changes(request, self._tracker.running.get(request), signs_in)
+        for scope in _scopes_of(request) if self.replica else ():
+            for path in self.replica.paths(scope.name):
+                if (urlparse_cached(request).path or "/").startswith(path):
+                    self.replica.use(scope.name, path, signs_in=signs_in)
+
+    def _keep_fresh(self, scope: _Scope) -> None:
+        self._scopes[scope.name] = scope
+        for path in self.replica.paths(scope.name):
+            self._copy_to_jar(scope, path)
+
+    def _copy_to_jar(self, scope: _Scope, path: str) -> None:
+        """Only what the replica changed, so that changes not yet seen in the jar are not undone."""
+        domains = self._jars.open(scope.jar_key)
+        if domains is None:
+            return
+        shared = {json.loads(n): f for n, f in self.replica.cookies(scope.name, path).items()}
+        agreed = scope.agreed.setdefault(path, {})
+        in_jar = domains.setdefault(scope.domain, {}).setdefault(path, {})
+        for name in agreed.keys() - shared.keys():
+            del agreed[name]
+            in_jar.pop(name, None)
+        for name, fields in shared.items():
+            if name not in agreed or dump_cookie(agreed[name]) != fields:
+                in_jar[name] = agreed[name] = load_cookie(scope.domain, path, name, fields)
+        if not in_jar and not agreed:
+            del scope.agreed[path], domains[scope.domain][path]
+            if not domains[scope.domain]:
+                del domains[scope.domain]
+
+    def _send(self, result: Result) -> int:
+        self._claims.outbox.add(result)
+        return self._claims.outbox.added
+
+
+def _is_wanted(settings: BaseSettings) -> bool:
+    return settings.getbool("COOKIES_ENABLED") and settings.get(SETTING) != PER_WORKER
+
+
+def _signs_in(request: Request) -> bool:
+    is_plain = request.method in ("GET", "HEAD") and "Authorization" not in request.headers
+    return bool(request.cookies) or not is_plain
+
+
+def _scopes_of(request: Request) -> Iterator[_Scope]:
+    """Those whose cookies the request could carry, or its response could set."""
+    host, key = urlparse_cached(request).hostname, request.meta.get("cookiejar")
+    jar = None if request.meta.get("dont_merge_cookies") else jar_name(key)
+    if host and jar is not None:
+        for domain in _domains_of(host):
+            yield _Scope(f"{jar}\t{domain}", key, domain)
+
+
+@lru_cache(1000)
+def _domains_of(host: str) -> list[str]:
+    """http.cookiejar adds ".local" to a name that has no dot."""
+    labels = host.split(".")
+    parents = [".".join(labels[i:]) for i in range(len(labels) - 1)] or [host, f"{host}.local"]
+    return [*parents, *(f".{parent}" for parent in parents)]
+
+
+def _changes(before: dict[str, Cookie], now: dict[str, Cookie]) -> dict[str, str]:
+    """A jar drops expired cookies by itself, perhaps just as another worker renews them."""
+    changes = {name: "" for name, old in before.items() if name not in now and not old.is_expired()}
+    for name, cookie in now.items():
+        old = before.get(name)
+        if old is not cookie and (old is None or dump_cookie(old) != dump_cookie(cookie)):
+            changes[name] = dump_cookie(cookie)
+    return {json.dumps(name): each for name, each in changes.items()}
