@@ -9,6 +9,7 @@
 -- include failing
 -- include dupefilter
 -- include parts
+-- include redirects
 -- include results
 local filter, part = open_dupefilter(), read_committed_part(call.key_types)
 call.key_types[dupefilter] = filter.type
