@@ -12,7 +12,7 @@ from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
-from fleet.cli.text import WIDE, plain
+from fleet.cli.text import WIDE, plain, plain_json
 from fleet.errors import FleetError, UsageError
 from fleet.json_text import to_json
 from fleet.listener import Listener
@@ -47,9 +47,12 @@ class Terminal(Listener):
     def print_json(self, result: object, indent: int | None = None) -> None:
         click.echo(to_json(result, indent))
 
-    def print_lines(self, text: str) -> None:
+    def print_lines(self, text: str, *, is_json: bool = False) -> None:
         """Exactly as they are for a pipe, and with control characters escaped for a person."""
-        click.echo(plain(text).plain if self.out.is_terminal else text.encode())
+        if sys.stdout.isatty():
+            click.echo(plain_json(text) if is_json else plain(text).plain)
+        else:
+            click.echo(text.encode())
 
     def tell(self, message: str) -> None:
         self.err.print(plain(message), soft_wrap=True)

@@ -24,6 +24,11 @@ def plain(text: str, style: str = "") -> Text:
     return Text.assemble((escaped, style))
 
 
+def plain_json(text: str) -> str:
+    """The same JSON value. It can have such characters only in strings, which take escapes."""
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
 def number(value: float | None, *, compact: bool = False) -> str:
     if value is None:
         return UNKNOWN

@@ -10,7 +10,7 @@ from fleet.api import Fleet
 from fleet.cli.item_view import ItemView
 from fleet.cli.options import count_option, example, fleet_command, spider_argument
 from fleet.cli.terminal import Terminal
-from fleet.cli.text import counted
+from fleet.cli.text import counted, plain_json
 from fleet.crawls.exporter import Exported
 from fleet.errors import FleetError
 from fleet.export import Batch
@@ -83,8 +83,11 @@ def _show_latest(terminal: Terminal, export: "partial[Exported]") -> Exported:
 
 
 def _write_lines(batch: Batch) -> None:
+    lines = b"\n".join(batch.lines()) + b"\n"
+    if sys.stdout.isatty():
+        lines = plain_json(lines.decode()).encode()
     try:
-        sys.stdout.buffer.write(b"\n".join(batch.lines()) + b"\n")
+        sys.stdout.buffer.write(lines)
         sys.stdout.buffer.flush()
     except BrokenPipeError:
         raise

@@ -66,8 +66,8 @@ def _preview(terminal: Terminal, preview: SeedPreview, offset: int, *, raw: bool
     terminal.end_progress()
     every = iter(preview)
     while seeds := list(islice(every, _PRINTED_AT_ONCE)):
-        text = as_json(seeds) if terminal.as_json and not raw else "\n".join(seeds)
-        terminal.print_lines(text)
+        is_json = terminal.as_json and not raw
+        terminal.print_lines(as_json(seeds) if is_json else "\n".join(seeds), is_json=is_json)
     # Which ones --offset passes over depends on the start key, which a dry run does not ask for.
     passed = min(offset, preview.count)
     after = f", after passing over {passed:,} of these" if passed else ""
