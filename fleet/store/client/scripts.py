@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import secrets
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,8 @@ from .kvrocks import is_kvrocks
 
 _FOLDER = Path(__file__).parents[1] / "lua"
 _INCLUDE = re.compile(r"^-- include (\w+)$", re.MULTILINE)
+# What `join` in shared/batching.lua puts between entries. Random, so that no entry has it in it.
+SEPARATOR = b"\xff" + secrets.token_urlsafe(9).encode()
 
 
 def run(client: Redis, name: str, keys: Sequence[str], args: Sequence[Any] = ()) -> Any:
@@ -25,6 +28,10 @@ def run(client: Redis, name: str, keys: Sequence[str], args: Sequence[Any] = ())
         return _atomically(client, "EVALSHA", digest, len(keys), *keys, *args)
     except NoScriptError:
         return _atomically(client, "EVAL", source, len(keys), *keys, *args)
+
+
+def split(joined: bytes | None) -> list[bytes]:
+    return [] if joined is None else joined.split(SEPARATOR)
 
 
 def _atomically(client: Any, *command: Any) -> Any:

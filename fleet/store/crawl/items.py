@@ -2,21 +2,19 @@
 
 import secrets
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 from redis import Redis
 
 from ..client import scripts
 from ..client.connection import await_replica
+from ..client.scripts import SEPARATOR, split
 from ..lock import EXPIRY_SECONDS, Lock
 from ..names import CrawlNames
 
-# A batch of this size holds Redis up for some milliseconds.
+# A batch ends with the entry that reaches either. It holds Redis up for some milliseconds.
 BATCH_ENTRIES = 10_000
 BATCH_BYTES = 2 * 1024 * 1024
-# Random, so that no entry has it in it.
-_SEPARATOR = b"\xff" + secrets.token_urlsafe(9).encode()
 
 
 class LockLostError(Exception):
@@ -71,11 +69,11 @@ class ItemList:
     def read(self, cursor: Cursor, limit: int) -> tuple[list[bytes], Cursor]:
         """The next batch, staged items first, and where to go on from."""
         anchor = [] if cursor.previous is None else [cursor.previous]
-        args = [cursor.index, min(limit, BATCH_ENTRIES), BATCH_BYTES, _SEPARATOR, *anchor]
+        args = [cursor.index, min(limit, BATCH_ENTRIES), BATCH_BYTES, SEPARATOR, *anchor]
         index, joined = scripts.run(
             self._client, "items/read_items", [self._staged, self.key], args
         )
-        if entries := _split(joined):
+        if entries := split(joined):
             return entries, Cursor(index + len(entries), entries[-1])
         return [], Cursor(index, cursor.previous if index else None)
 
@@ -86,14 +84,14 @@ class ItemList:
         """The batch that is staged already, whatever its destination, or else a new one."""
         keys = [self._lock, self._batch, self._staged, self.key]
         batch = [secrets.token_hex(16), destination, name, min(limit, BATCH_ENTRIES), BATCH_BYTES]
-        args = [lock.token, EXPIRY_SECONDS, *batch, _SEPARATOR]
+        args = [lock.token, EXPIRY_SECONDS, *batch, SEPARATOR]
         reply = scripts.run(self._client, "items/stage_items", keys, args)
         if reply is None:
             raise LockLostError
         if not reply:
             return None
         await_replica(self._client, self._batch)
-        return Staged(reply[0].decode(), reply[1].decode(), reply[2].decode(), _split(reply[3]))
+        return Staged(reply[0].decode(), reply[1].decode(), reply[2].decode(), split(reply[3]))
 
     def redirect(self, batch: Staged, destination: str, name: str) -> None:
         scripts.run(
@@ -103,7 +101,3 @@ class ItemList:
     def release(self, batch: Staged) -> None:
         keys = [self._batch, self._staged, self._drained]
         scripts.run(self._client, "items/release_items", keys, [batch.id])
-
-
-def _split(joined: list[bytes]) -> list[bytes]:
-    return list(chain.from_iterable(part.split(_SEPARATOR) for part in joined))

@@ -10,6 +10,7 @@ from redis import Redis
 
 from ..client import scripts
 from ..client.kvrocks import is_kvrocks
+from .items import BATCH_BYTES
 
 # Redis walks a list to reach an index, so a sample goes no deeper than this from either end.
 LIST_REACH = 20_000
@@ -74,9 +75,12 @@ class QueuePeek:
         return self._read([random.choice(within[a:b]) for a, b in pairwise(edges)], max_bytes)
 
     def _read(self, indexes: Sequence[int], max_bytes: int) -> list[Entry]:
-        entries = []
-        for i in range(0, len(indexes), _ENTRIES_PER_CALL):
-            arguments = [max_bytes, *indexes[i : i + _ENTRIES_PER_CALL]]
-            for beginning, score in scripts.run(self._client, "queue/peek", [self._key], arguments):
+        entries, done = [], 0
+        together = int(is_kvrocks(self._client))  # It walks from the front for each command.
+        while some := indexes[done : done + _ENTRIES_PER_CALL]:
+            arguments = [max_bytes, BATCH_BYTES, together, *some]
+            count, found = scripts.run(self._client, "queue/peek", [self._key], arguments)
+            done += count
+            for beginning, score in found:
                 entries.append(Entry(beginning, None if score is None else float(score)))
         return entries

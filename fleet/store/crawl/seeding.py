@@ -10,13 +10,13 @@ import redis
 from ..client import scripts
 from ..client.connection import await_replica, drop_idle_connections
 from ..names import CrawlNames
+from .items import BATCH_BYTES, BATCH_ENTRIES
 
 # Scores keep the order in their fraction, and a larger whole part would leave no room for it.
 MAX_PRIORITY = 1_000_000
 # Far longer than a delayed copy of a batch could still be on its way.
 _RECEIPT_SECONDS = 3600
 _RESEND_PAUSES = (0, 0.1, 0.5, 1, 2)
-_PAGE = 5000
 
 
 class Receipt(NamedTuple):
@@ -69,13 +69,14 @@ class Seeding:
 
     def waiting_in_list(self) -> Iterator[list[bytes]]:
         """Read from the right, where places stay put while workers pop from the left."""
-        end = -1
+        passed = 0
         while self._kind == "list":
-            page: Any = self._client.lrange(self._key, end - _PAGE + 1, end)
-            yield page
-            if len(page) < _PAGE:
+            args = [passed, BATCH_ENTRIES, BATCH_BYTES, scripts.SEPARATOR]
+            page = scripts.split(scripts.run(self._client, "queue/read_seeds", [self._key], args))
+            if not page:
                 return
-            end -= _PAGE
+            yield page
+            passed += len(page)
 
     def _send(self, seeds: Sequence[bytes], accept_as: str | None) -> Receipt:
         # One argument, as redis-py takes longer to pack many than Redis does to split one.

@@ -4,7 +4,10 @@
 -- Returns {the item's beginning, its whole length} for each, the newest first.
 if redis.call('TYPE', KEYS[1]).ok ~= 'list' then return {} end
 local latest = {}
-for _, item in ipairs(redis.call('LRANGE', KEYS[1], -ARGV[1], -1)) do
-  table.insert(latest, 1, {string.sub(item, 1, ARGV[2]), #item})
+-- One at a time, as each may be of any size.
+for i = 1, tonumber(ARGV[1]) do
+  local item = redis.call('LINDEX', KEYS[1], -i)
+  if not item then break end
+  latest[i] = {string.sub(item, 1, ARGV[2]), #item}
 end
 return latest
