@@ -34,7 +34,10 @@ class LogFiles(Transport):
         # Not a suffix range, which gives 500 when it is longer than the file.
         headers = _AS_STORED | {"Range": f"bytes={start}-{end - 1}"}
         path = self._log_path(spider, job_id)
-        with self._request("GET", path, headers=headers, stream=True) as response:
+        with (
+            self._sockets.taken(),
+            self._request("GET", path, headers=headers, stream=True) as response,
+        ):
             if response.status_code in (404, 416):
                 return b""
             if response.status_code not in (200, 206):

@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import requests
@@ -9,6 +10,7 @@ import requests
 from fleet.inventory import Host
 from fleet.scrapyd.errors import HostError, NoAnswerError, RejectedError
 from fleet.scrapyd.session import open_session
+from fleet.scrapyd.sockets import SocketShare
 
 
 class Transport:
@@ -16,6 +18,7 @@ class Transport:
         self.host = host
         self.project = project
         self._session = open_session(host)
+        self._sockets = SocketShare(self._session)
 
     def _call(self, method: str, path: str, expect: str = "status", **options: Any) -> Any:
         response = self._request(method, path, **options)
@@ -41,27 +44,31 @@ class Transport:
         stream: bool = False,
         **content: Any,
     ) -> requests.Response:
-        """Redirects are not followed: a redirected POST would silently become a GET."""
+        """Redirects are not followed: a redirected POST would silently become a GET.
+
+        A caller that streams the body takes the socket itself, for as long as it reads.
+        """
         host, session = self.host, self._session
         timeout = timeout or host.timeout
         # Not `session.request`, which spends a quarter of its time merging settings.
         request = requests.PreparedRequest()
         try:
-            request.prepare(
-                method,
-                f"{host.url}/{path}",
-                {**session.headers, **headers},
-                auth=session.auth,
-                cookies=session.cookies,
-                **content,
-            )
-            return session.send(
-                request,
-                timeout=(host.timeout, timeout),
-                proxies=session.proxies,
-                stream=stream,
-                allow_redirects=False,
-            )
+            with nullcontext() if stream else self._sockets.taken():
+                request.prepare(
+                    method,
+                    f"{host.url}/{path}",
+                    {**session.headers, **headers},
+                    auth=session.auth,
+                    cookies=session.cookies,
+                    **content,
+                )
+                return session.send(
+                    request,
+                    timeout=(host.timeout, timeout),
+                    proxies=session.proxies,
+                    stream=stream,
+                    allow_redirects=False,
+                )
         except (requests.RequestException, OSError) as error:
             raise self._unreachable(error, timeout) from None
 
