@@ -21,6 +21,19 @@ from fleet.store.client.topology import SINGLE, NoMasterError, Topology
 WIDEN_THE_ACL = (
     "Allow that with ACL SETUSER. docs/how-to/set-up-redis.md has the rule that fleet needs."
 )
+_AVOID_THE_PROXY = (
+    "fleet can't work through a proxy that shards keys. Name a server with one shard in [redis] "
+    "url, or a Cluster's own nodes with cluster = true."
+)
+# How Dragonfly, Kvrocks, Alibaba Cloud's proxy and `Store.check_scripts` say it, and the way out.
+_UNDECLARED_KEYS = {
+    "script tried accessing undeclared key": (
+        "Start Dragonfly with --default_lua_flags=allow-undeclared-keys, or use Redis or Valkey."
+    ),
+    "not in the allowed keys": "Turn off Kvrocks's lua-strict-key-accessing.",
+    "bad lua script for redis cluster": _AVOID_THE_PROXY,
+    "undeclared key on another shard": _AVOID_THE_PROXY,
+}
 
 
 def url_of(server: RedisServer) -> str:
@@ -48,7 +61,19 @@ def explain_error(server: RedisServer, error: redis.RedisError, said: str) -> St
     is_cut = isinstance(error, redis.ConnectionError) and any(
         sign in said for sign in ("closed by server", "reset by peer", "EOF occurred")
     )
+    way_out = next((step for sign, step in _UNDECLARED_KEYS.items() if sign in said), "")
     cases = (
+        (
+            way_out,
+            f"keeps scripts from keys that they do not declare, which fleet's need: {said}",
+            way_out,
+        ),
+        (
+            # A Cluster's own node does not name the command.
+            isinstance(error, ClusterCrossSlotError) and "command=" in said,
+            "is a proxy that spreads keys over shards, where fleet's scripts can't reach them",
+            _AVOID_THE_PROXY,
+        ),
         (
             isinstance(error, redis.AuthenticationError) or "NOAUTH" in said,
             f"did not accept the credentials: {said}",
@@ -57,7 +82,7 @@ def explain_error(server: RedisServer, error: redis.RedisError, said: str) -> St
         (
             is_single and isinstance(error, ClusterCrossSlotError | MovedError | ClusterDownError),
             "is a node of a Redis Cluster",
-            "Add cluster = true under [redis].",
+            "Add cluster = true under [redis]. A proxy in front of the nodes won't do.",
         ),
         (
             is_single and "SELECT is not allowed in cluster mode" in said,
@@ -73,6 +98,11 @@ def explain_error(server: RedisServer, error: redis.RedisError, said: str) -> St
             not server.master and re.search(r"unknown command .(mget|select|cluster)", said, re.I),
             "holds no data, so it may be a Sentinel",
             "Name Sentinels with sentinels and master under [redis].",
+        ),
+        (
+            re.search(r"(unsupported|unknown) command .(time|eval)", said, re.I),
+            f"lacks a command that fleet needs, as sharding proxies do: {said}",
+            _AVOID_THE_PROXY,
         ),
         (
             isinstance(error, ReadOnlyError),
@@ -103,7 +133,8 @@ def explain_error(server: RedisServer, error: redis.RedisError, said: str) -> St
                 "If it wants a client certificate, set cert_file and key_file under [redis]."
                 if is_tls(server.url)
                 else "If it wants TLS, begin [redis] url with rediss://."
-            ),
+            )
+            + " A sharding proxy such as twemproxy also hangs up: fleet can't work through one.",
         ),
         (
             isinstance(error, redis.TimeoutError) and is_tls(server.url),

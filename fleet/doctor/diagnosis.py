@@ -125,6 +125,7 @@ def _gather(fleet: Context, spider: str | None, *, probe: bool) -> Evidence:
 def _redis_findings(evidence: Evidence) -> Findings:
     client = evidence.fleet.store.client
     yield from exposure.open_redis(evidence)
+    yield from redis_server.undeclared_keys(evidence)
     yield from redis_server.one_way_in(evidence)
     if not (isinstance(client, RoutedRedis) and evidence.fleet.inventory.redis.cluster):
         yield from (finding for check in _REDIS_CHECKS for finding in check(evidence))

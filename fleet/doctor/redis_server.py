@@ -92,6 +92,18 @@ def unfit_server(evidence: Evidence) -> Findings:
             yield Finding("problem", "redis-unfit", "redis", f"{cause} Crawls can't use it.", fix)
 
 
+def undeclared_keys(evidence: Evidence) -> Findings:
+    try:
+        evidence.fleet.store.check_scripts()
+    except ResponseError as error:
+        explained = evidence.fleet.explain(error)
+        yield Finding("problem", "redis-unfit", "redis", explained.cause, explained.next_step)
+        return
+    if "dragonfly_version" in evidence.redis_info:
+        cause = "It is Dragonfly, on which fleet's guarantees are not tested."
+        yield Finding("warning", "redis-unfit", "redis", cause, "Use Redis, Valkey or Kvrocks.")
+
+
 def no_replica(evidence: Evidence) -> Findings:
     server = evidence.fleet.inventory.redis
     if (server.master or server.cluster) and evidence.redis_info.get("connected_slaves") == 0:

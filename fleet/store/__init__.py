@@ -5,8 +5,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from redis import Redis
+from redis import Redis, ResponseError
 
+from .client import scripts
 from .client.connection import connect
 from .client.topology import SINGLE, Topology
 from .crawl.records import CrawlRecords
@@ -20,6 +21,8 @@ from .project.spiders import Keys, Spiders
 from .project.supervision import SupervisorRecords
 
 FORMAT = 1
+# Enough keys for some to be on another shard, if there is one.
+_SHARD_PROBES = 8
 
 
 class NewerFormatError(Exception):
@@ -61,6 +64,14 @@ class Store:
     def mark_format(self) -> None:
         if not self.client.exists(self.names.format):  # A full Redis refuses even SET NX.
             self.client.set(self.names.format, FORMAT, nx=True)
+
+    def check_scripts(self) -> None:
+        """Raise unless a script can reach keys that it does not declare. This only reads."""
+        key = self.names.format
+        exists = self.client.exists(key)
+        for n in range(_SHARD_PROBES):
+            if scripts.run(self.client, "project/reach_key", [f"{key}:{n}"], [key]) < exists:
+                raise ResponseError("a script did not find an undeclared key on another shard")
 
     def lock(self, holder: str) -> Lock:
         return Lock(self.client, self.names.lock, holder)

@@ -1,8 +1,8 @@
 """A Redis client that has timeouts, and never resends a command by itself."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import redis
@@ -16,14 +16,21 @@ from .topology import SINGLE, ClusterLocator, Locator, SentinelLocator, Topology
 _SENTINEL_TIMEOUT_SECONDS = 1
 # Shorter than any sensible socket timeout, so that WAIT returns before that expires.
 _REPLICA_WAIT_MS = 500
+# A command has a thread for each host. They share this many connections to each server.
+_MOST_CONNECTIONS = 16
+_POOL_WAIT_SECONDS = 30
+# A URL's options would win over those in code. These change what is stored or read.
+TEXT_OPTIONS = ("decode_responses", "encoding", "encoding_errors")
+_OWN_OPTIONS = (*TEXT_OPTIONS, "legacy_responses", "max_connections", "timeout")
 
 
 def connect(url: str, timeout: float, topology: Topology = SINGLE, home: str = "") -> redis.Redis:
     """On a Cluster, commands without a key go to the shard of the key `home`."""
-    options = _options(timeout)
     if locator := locator_for(url, timeout, topology):
-        return RoutedRedis(redis.ConnectionPool.from_url(url, **options), locator, home)
-    return redis.Redis.from_url(url, **options)
+        return RoutedRedis(_pool(url, timeout), locator, home)
+    client = redis.Redis(connection_pool=_pool(url, timeout))
+    client.auto_close_connection_pool = True
+    return client
 
 
 def locator_for(url: str, timeout: float, topology: Topology) -> Locator | None:
@@ -35,8 +42,7 @@ def locator_for(url: str, timeout: float, topology: Topology) -> Locator | None:
     if topology.cluster:
         parts = urlsplit(url)
         nodes = [(parts.hostname or "", parts.port or 6379), *((h, p) for h, p in topology.nodes)]
-        pool = redis.ConnectionPool.from_url(url, **_options(timeout))
-        return ClusterLocator(nodes, Nodes(pool).at)
+        return ClusterLocator(nodes, Nodes(_pool(url, timeout)).at)
     return None
 
 
@@ -56,7 +62,10 @@ def drop_idle_connections(client: redis.Redis) -> None:
     for each in (
         list(client.nodes.clients.values()) if isinstance(client, RoutedRedis) else [client]
     ):
-        each.connection_pool.disconnect(inuse_connections=False)
+        idle = cast(Any, each.connection_pool).pool
+        with idle.mutex:
+            for connection in filter(None, idle.queue):
+                connection.disconnect()
 
 
 def is_tls(url: str) -> bool:
@@ -76,16 +85,32 @@ def with_options(url: str, options: Mapping[str, str]) -> str:
     return parts._replace(query=query).geturl() if options else url
 
 
+def without_options(url: str, names: Collection[str]) -> str:
+    parts = urlsplit(url)
+    options = parse_qsl(parts.query)
+    kept = [(name, value) for name, value in options if name not in names]
+    return url if kept == options else parts._replace(query=urlencode(kept)).geturl()
+
+
 def with_tls_files(url: str, files: Mapping[str, object]) -> str:
-    """`files` are paths, by the name of redis-py's option."""
-    if not files or not is_tls(url):
+    """`files` are paths, by the name of redis-py's option. The host name is checked too."""
+    if not is_tls(url):
         return url
-    # By default, redis-py 5 does not check the certificate's host name.
-    return with_options(url, {"ssl_check_hostname": "true"} | {k: str(v) for k, v in files.items()})
+    # redis-py 5 does not check it by default, and fails if told to when it checks no certificate.
+    is_checked = tls_options(url).get("ssl_cert_reqs") != "none"
+    options = {"ssl_check_hostname": str(is_checked).lower()}
+    return with_options(url, options | {name: str(file) for name, file in files.items()})
 
 
-def _options(timeout: float) -> dict[str, Any]:
-    return {"socket_timeout": timeout, "socket_connect_timeout": timeout, **careful_options()}
+def _pool(url: str, timeout: float) -> redis.ConnectionPool:
+    return redis.BlockingConnectionPool.from_url(
+        without_options(with_tls_files(url, {}), _OWN_OPTIONS),
+        max_connections=_MOST_CONNECTIONS,
+        timeout=max(timeout, _POOL_WAIT_SECONDS),
+        socket_timeout=timeout,
+        socket_connect_timeout=timeout,
+        **careful_options(),
+    )
 
 
 def careful_options() -> dict[str, Any]:

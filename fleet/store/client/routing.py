@@ -21,15 +21,20 @@ class Nodes:
     """A plain client for each server, all with the options of one pool."""
 
     def __init__(self, pool: redis.ConnectionPool) -> None:
-        self._class = pool.connection_class
+        self._pool_class = type(pool)
         self._options = dict(pool.connection_kwargs)
+        self._options.update(
+            connection_class=pool.connection_class, max_connections=pool.max_connections
+        )
+        if isinstance(pool, redis.BlockingConnectionPool):
+            self._options["timeout"] = pool.timeout
         self.clients: dict[Address, redis.Redis] = {}
 
     def at(self, address: Address) -> Any:
         if address not in self.clients:
             options: dict[str, Any] = self._options | {"host": address[0], "port": address[1]}
-            pool = redis.ConnectionPool(connection_class=self._class, **options)
-            self.clients[address] = redis.Redis(connection_pool=pool)
+            client = redis.Redis(connection_pool=self._pool_class(**options))
+            self.clients.setdefault(address, client)  # Another thread may have made one.
         return self.clients[address]
 
 

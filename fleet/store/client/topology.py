@@ -1,5 +1,6 @@
 """Which server has a key now: the master that the Sentinels name, or that of a Cluster's shard."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -51,11 +52,15 @@ class SentinelLocator:
         self._master: Address | None = None
         self._epoch = 0
         self._good_until = 0.0
+        self._asking = threading.Lock()
 
     def locate(self, key: bytes) -> Address:
-        if self._master is None or time.monotonic() > self._good_until:
-            self._master = self._ask_all()
-            self._good_until = time.monotonic() + _ASK_SENTINELS_EVERY_SECONDS
+        if self._master is None:
+            return self._refresh()
+        if time.monotonic() > self._good_until:
+            with self._asking:  # One thread asks for all.
+                if time.monotonic() > self._good_until:
+                    self._refresh()
         return self._master
 
     def masters(self) -> list[Address]:
@@ -63,6 +68,11 @@ class SentinelLocator:
 
     def invalidate(self) -> None:
         self._good_until = 0
+
+    def _refresh(self) -> Address:
+        self._master = self._ask_all()
+        self._good_until = time.monotonic() + _ASK_SENTINELS_EVERY_SECONDS
+        return self._master
 
     def _ask_all(self) -> Address:
         """The latest epoch wins, as a Sentinel that was cut off still names the old master."""

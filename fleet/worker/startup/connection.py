@@ -5,12 +5,19 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import redis
 from redis.connection import parse_url
 
-from ...store.client.connection import careful_options, is_tls, locator_for, with_tls_files
+from ...store.client.connection import (
+    TEXT_OPTIONS,
+    careful_options,
+    is_tls,
+    locator_for,
+    with_tls_files,
+    without_options,
+)
 from ...store.client.routing import RoutedRedis
 from ...store.client.topology import Topology
 from ...store.names import Names
@@ -21,7 +28,7 @@ _OTHER_SERVER_PARAMS = ("redis_cls", "connection_pool", "unix_socket_path", "use
 
 
 class Connection:
-    """With Sentinel, Cluster or TLS, this object also replaces Scrapy-Redis's client class."""
+    """With Sentinel, Cluster or options in the URL, it replaces Scrapy-Redis's client class."""
 
     def __init__(self, deployment: Mapping[str, Any]) -> None:
         files = {name: _save(name, pem) for name, pem in deployment.get("redis_tls", {}).items()}
@@ -30,7 +37,7 @@ class Connection:
         self._locator = locator_for(self.url, TIMEOUT_SECONDS, self.topology)
         self._direct_url = self.url
         self._home = Names(deployment["project"], cluster=self.topology.cluster).format
-        if self._locator or is_tls(self.url):
+        if self._locator or urlsplit(self.url).query:
             replace_client_class(self)
 
     @property
@@ -56,13 +63,13 @@ class Connection:
 
     def settings(self, project_params: Mapping[str, Any]) -> dict[str, Any]:
         parts = urlsplit(self._direct_url)
+        options = parse_url(self._direct_url)  # type: ignore[no-untyped-call]
         address = {
             "url": self._direct_url,
             "host": parts.hostname,
             "port": parts.port or 6379,
-            "db": int(parts.path.strip("/") or 0),
+            "db": options.get("db", 0),
         }
-        credentials = {"username": parts.username, "password": parts.password}
         # Replace only the address fields that the project had. An added `host` would break the
         # common `Redis(host=..., **params)`.
         params = {
@@ -70,9 +77,8 @@ class Connection:
             for name, value in project_params.items()
             if name not in _OTHER_SERVER_PARAMS and not name.startswith("ssl")
         }
-        params |= {name: unquote(value) for name, value in credentials.items() if value}
+        params |= {name: options[name] for name in ("username", "password") if name in options}
         if is_tls(self.url):
-            options = parse_url(self.url)  # type: ignore[no-untyped-call]
             params |= {"ssl": True} | {k: v for k, v in options.items() if k.startswith("ssl_")}
         return {
             **{f"REDIS_{name.upper()}": value for name, value in address.items()},
@@ -82,11 +88,14 @@ class Connection:
 
     def from_url(self, url: str, **options: Any) -> redis.Redis:
         options.pop("ssl", None)  # Given a URL, redis-py decides on TLS by its scheme.
-        if self._locator is None or url != self._direct_url:
+        if url != self._direct_url:
+            return redis.Redis.from_url(url, **options)
+        url = without_options(self.url, TEXT_OPTIONS)  # Scrapy-Redis's queue holds pickles.
+        if self._locator is None:
             return redis.Redis.from_url(url, **options)
         # The pool keeps the store's address, by which ItemDiversion recognizes fleet's Redis.
         options = {name: value for name, value in options.items() if name not in ("host", "port")}
-        pool = redis.ConnectionPool.from_url(self.url, **options | careful_options())
+        pool = redis.ConnectionPool.from_url(url, **options | careful_options())
         return RoutedRedis(pool, self._locator, self._home)
 
     def __call__(self, **options: Any) -> redis.Redis:
