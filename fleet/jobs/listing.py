@@ -10,6 +10,7 @@ from fleet.jobs.history import History, KnownJob
 from fleet.jobs.status import JobState, figures_in_log, status_in_log
 from fleet.naming import is_probe, release_of
 from fleet.scrapyd import HostError, Scrapyd
+from fleet.store.project.spiders import KEEP_ITEMS
 
 _LOG_TAIL_BYTES = 16_000
 
@@ -57,9 +58,13 @@ def _describe(fleet: Context, history: History, job: KnownJob, log_tail: str | N
         status = status_in_log(fleet.inventory.redact(log_tail), status)
         figures = figures_in_log(log_tail) or figures
     if heartbeat and heartbeat.open_pipelines and not job.live:
+        way_out = how_to_keep_items(job.spider)
+        spec = job.record.spec if job.record else None
+        if heartbeat.leases and spec and spec.settings.get(KEEP_ITEMS):
+            way_out = "With keep_items, `fleet items` has them all."
         death = (
             f"It died with its pipelines open, so {', '.join(heartbeat.open_pipelines)} may lack "
-            f"rows. {how_to_keep_items(job.spider)}"
+            f"rows. {way_out}"
         )
         cause = f"{status.reason.rstrip('.')}. " if status.reason else ""
         status = replace(status, reason=cause + death)

@@ -54,7 +54,7 @@ def test_keep_items_has_what_a_killed_workers_pipeline_lost(lab, site, tmp_path)
     assert f"A worker {DIED}" in warning
     assert "keep_items" in warning
     jobs = {job["host"]: job["reason"] for job in lab.json("jobs", "batching")["jobs"][:2]}
-    assert all(words in jobs["a"] for words in (DIED, "Batches", "keep_items"))
+    assert all(words in jobs["a"] for words in (DIED, "Batches", "With keep_items"))
     assert jobs["b"] is None
     lab.run("reset", "batching", "--yes")
     assert lab.spider("batching")["warnings"] == []
@@ -107,6 +107,8 @@ def test_items_are_counted_once_when_start_runs_again(lab, site):
     late, lacking = lab.spider("from_long_start")["warnings"][:2]
     assert "without keep_items. `fleet restart from_long_start`" in late
     assert "5 item(s) were scraped without keep_items" in lacking
+    lab.run("restart", "from_long_start")
+    assert lab.spider("from_long_start")["warnings"] == [lacking]
 
 
 @pytest.mark.slow
