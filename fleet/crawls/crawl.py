@@ -90,7 +90,9 @@ class Crawl:
 
     @property
     def has_current_info(self) -> bool:
-        return self.info is not None and self.info.inputs == self.inputs
+        """A failed self-test is tried again, as the hosts may have another Scrapy by now."""
+        info = self.info
+        return info is not None and info.inputs == self.inputs and not info.untrusted_scrapy
 
     # Guarantees
 

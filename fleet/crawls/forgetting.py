@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from importlib import metadata
 
 from w3lib.url import canonicalize_url, safe_url_string
 
@@ -29,6 +31,20 @@ def checked_fingerprint(fleet: Context, url: str) -> str:
         f"Cannot forget {fleet.inventory.redact(url)!r}: {problem}. Nothing was changed.",
         "Give a whole URL, such as https://example.com/.",
     )
+
+
+def other_fingerprints(crawl: Crawl, *, all_found: bool) -> Iterator[str]:
+    """w3lib decides a URL's canonical form, and its releases differ on some URLs."""
+    jobs, own = crawl.fleet.store.jobs.history().values(), metadata.version("w3lib")
+    beats = (job.heartbeat for job in jobs if job.heartbeat and job.spider == crawl.name)
+    used = {beat.versions["w3lib"] for beat in beats if "w3lib" in beat.versions}
+    # With several in use, a URL that was found may be there under a second fingerprint too.
+    if (others := sorted(used - {own})) and (len(used) > 1 or not all_found):
+        yield (
+            f"{crawl.name} has run with w3lib {', '.join(others)}, and this machine has {own}. "
+            "They may give a URL different fingerprints, so one may be left in the dupefilter. "
+            f"To be sure, run pip install w3lib=={others[0]} here, and forget it again."
+        )
 
 
 def refuse_other_dupefilters(crawl: Crawl) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fleet.crawls.cookies import lost_cookies
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.drops import close_reasons, common_redirects, drops_of_tiny_crawl
+from fleet.crawls.lapses import failed_self_tests, unclaimed_results
 from fleet.crawls.outputs import deaths_with_open_pipelines, items_not_kept
 from fleet.crawls.warnings import missing_guarantees
 
@@ -16,3 +17,5 @@ def signs_of_loss(crawl: Crawl) -> Iterator[str]:
         yield from map(crawl.fleet.inventory.redact, sign(crawl.counts))
     yield from deaths_with_open_pipelines(crawl)
     yield from items_not_kept(crawl)
+    yield from failed_self_tests(crawl)
+    yield from unclaimed_results(crawl)

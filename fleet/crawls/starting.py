@@ -80,6 +80,11 @@ def prepare(crawl: Crawl, options: StartOptions, seeds: Spool) -> Seeded:
     warn_of(
         fleet, missing_guarantees(crawl, crawl.workers), bypassed_proxy(crawl), about=crawl.name
     )
+    for pipeline in crawl.info.doubted_pipelines if crawl.info else ():
+        fleet.operator.tell(
+            f"{pipeline} stores exactly once the items that it passes to super().process_item(). "
+            "If it writes to Redis directly, a crash may store an item twice."
+        )
 
     if options.fresh:
         records.start_over()

@@ -5,10 +5,9 @@ from fleet.crawls.dupefilters import dupefilter_concerns, shared_key
 from fleet.crawls.warnings import reasons_for_waiting, unused_tables
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings, Severity, problem_if
-from fleet.doctor.software import USE_SHARED_DUPEFILTER
+from fleet.store.advice import USE_SHARED_DUPEFILTER, USE_SHARED_SCHEDULER
 from fleet.store.crawl.seeding import type_of
 
-USE_SHARED_SCHEDULER = 'Set SCHEDULER = "scrapy_redis.scheduler.Scheduler".'
 _COLLECTIONS = (None, "list", "set", "zset")
 
 
@@ -48,6 +47,8 @@ def not_shared(crawl: Crawl) -> Findings:
     else:
         for warning in info.warnings:
             fix = "Use fleet's runtime and Scrapy-Redis's own classes, if you need that guarantee."
+            if info.untrusted_scrapy:
+                fix = f"Replace Scrapy {info.untrusted_scrapy} on the hosts that have it."
             yield _finding(crawl, "warning", "guarantee-off", warning, fix)
 
 

@@ -29,6 +29,7 @@ _HOST_CHECKS = (
     hosts.older_workers,
     software.failed_trials,
     software.unsupported_versions,
+    software.untested_versions,
     software.clashing_versions,
     software.differing_versions,
     exposure.redis_on_loopback,

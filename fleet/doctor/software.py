@@ -7,16 +7,24 @@ from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings, problem_if
 from fleet.jobs.launch import WorkerDiedError
 from fleet.scrapyd.errors import INSTALL_PKG_RESOURCES
+from fleet.store.advice import NEWEST_TESTED_SCRAPY, OLDEST_SCRAPY_REDIS, USE_SHARED_DUPEFILTER
 
 _COMPARED = {"python": "Python", "scrapy": "Scrapy", "scrapy-redis": "scrapy-redis"}
 _NAMES = {**_COMPARED, "scrapyd": "Scrapyd"}
-_OLDEST = {"python": "3.10", "scrapy": "2.11", "scrapy-redis": "0.9.1", "scrapyd": "1.4.3"}
+_OLDEST = {
+    "python": "3.10",
+    "scrapy": "2.11",
+    "scrapy-redis": OLDEST_SCRAPY_REDIS,
+    "scrapyd": "1.4.3",
+}
+# An egg that an earlier fleet built gives the bare error.
+_RELEASED_DUPEFILTER_ERROR = re.compile("DupeFilter' has no attribute 'from_(settings|spider)'")
 # Combinations that fail as they are imported, so that no version is ever reported.
 _IMPORT_FAILURES = {
     "_safe_chars": "This Scrapy needs an older w3lib. Upgrade Scrapy, or pip install 'w3lib<2.5'.",
     "pkg_resources": INSTALL_PKG_RESOURCES,
+    "This host has scrapy-redis": "Upgrade scrapy-redis.",
 }
-USE_SHARED_DUPEFILTER = 'Set DUPEFILTER_CLASS = "scrapy_redis.dupefilter.RFPDupeFilter".'
 
 
 def as_numbers(version: str) -> tuple[int, ...]:
@@ -51,6 +59,20 @@ def unsupported_versions(evidence: Evidence) -> Findings:
                 yield Finding("problem", "versions-bad", f"host {host}", cause, f"Upgrade {title}.")
 
 
+def untested_versions(evidence: Evidence) -> Findings:
+    for host, trial in evidence.trials.items():
+        version = trial.versions.get("scrapy", "")
+        if as_numbers(version)[:2] > as_numbers(NEWEST_TESTED_SCRAPY):
+            yield Finding(
+                "warning",
+                "versions-untested",
+                f"host {host}",
+                f"It has Scrapy {version}, and the newest that this fleet was tested with is "
+                f"{NEWEST_TESTED_SCRAPY}. Workers keep the guarantees only if a self-test passes.",
+                f"Upgrade fleet, or pip install 'scrapy=={NEWEST_TESTED_SCRAPY}.*' on that host.",
+            )
+
+
 def clashing_versions(evidence: Evidence) -> Findings:
     for host, trial in evidence.trials.items():
         scrapy, twisted = (trial.versions.get(name, "") for name in ("scrapy", "twisted"))
@@ -76,8 +98,8 @@ def failed_trials(evidence: Evidence) -> Findings:
             yield Finding("problem", "worker-redis", on_host, cause, fix)
         elif known := [fix for name, fix in _IMPORT_FAILURES.items() if name in cause]:
             yield Finding("problem", "versions-bad", on_host, cause, known[0])
-        elif re.search(r"DupeFilter' has no attribute 'from_(settings|spider)'", cause):
-            cause = f"Scrapy-Redis's scheduler can't use its dupefilter: {cause}"
+        elif USE_SHARED_DUPEFILTER in cause or _RELEASED_DUPEFILTER_ERROR.search(cause):
+            cause = cause.removesuffix(USE_SHARED_DUPEFILTER).strip()
             subject = f"spider {trial.spider}"
             yield Finding("problem", "dupefilter-not-shared", subject, cause, USE_SHARED_DUPEFILTER)
         else:

@@ -1,11 +1,10 @@
 """Checks of the project's settings file, for when no spider has reported what it really uses."""
 
-from fleet.doctor.crawls import USE_SHARED_SCHEDULER
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings
-from fleet.doctor.software import USE_SHARED_DUPEFILTER
 from fleet.errors import UsageError
 from fleet.scaffold.settings import read_settings
+from fleet.store.advice import USE_SHARED_DUPEFILTER, USE_SHARED_SCHEDULER
 
 _SHARED = (
     ("SCHEDULER", "scheduler-not-shared", "its own queue", USE_SHARED_SCHEDULER),

@@ -4,9 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fleet.context import Context
-from fleet.crawls.forgetting import checked_fingerprint, refuse_other_dupefilters
+from fleet.crawls.forgetting import (
+    checked_fingerprint,
+    other_fingerprints,
+    refuse_other_dupefilters,
+)
 from fleet.crawls.ownership import refuse_others_data
 from fleet.crawls.snapshot import find_crawl
+from fleet.crawls.warnings import warn_of
 from fleet.jobs.probe import with_certain_keys
 from fleet.results import Result
 
@@ -36,4 +41,5 @@ def forget(fleet: Context, spider: str, urls: Iterable[str]) -> Forgotten:
             f"{spider}'s dupefilter is not known to be Scrapy-Redis's own, so it may hold a URL "
             "in a form that fleet cannot find."
         )
+    warn_of(fleet, other_fingerprints(crawl, all_found=not result.not_found))
     return result

@@ -24,10 +24,14 @@ def _unpack(egg: Path) -> Path:
         try:
             with zipfile.ZipFile(egg) as archive:
                 archive.extractall(staging)
+            for path in staging.rglob("*"):
+                path.chmod(0o700 if path.is_dir() else 0o600)
             with suppress(OSError):  # Another job got there first.
                 staging.rename(folder)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
+    with suppress(OSError):  # Scrapyd saves an egg for all to read, each time that it gets it.
+        egg.chmod(0o600)
     _lock(folder, exclusive=False)
     return folder
 
@@ -57,7 +61,9 @@ def _enter() -> None:
         json.loads((root / "_fleet" / name).read_text(encoding="utf-8"))
         for name in ("manifest.json", "deployment.json")
     )
-    sys.path[:0] = [str(root / path) for path in manifest["paths"]]
+    folders = [root / path for path in manifest["paths"]]
+    sys.path[:0] = map(str, folders)
+    import_module("_fleet.worker.startup.refusal").refuse_old_scrapy_redis(folders)
     # Beside the eggs, so that it outlives them.
     data_dir = root.with_name(f"{deployment['project']}.fleet-data")
     import_module("_fleet.worker.compat.data_dir").default_data_dir(data_dir)

@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-_PACKAGES = ("scrapy", "scrapy-redis", "scrapyd", "redis", "twisted")
+_PACKAGES = ("scrapy", "scrapy-redis", "scrapyd", "redis", "twisted", "w3lib")
 # Over a shorter time, CPU use is mostly noise.
 _CPU_WINDOW_SECONDS = 0.5
 

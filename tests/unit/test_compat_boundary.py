@@ -36,7 +36,7 @@ def violations(source):
             found += [each.name for each in node.names if each.name.split(".")[0] in LIBRARIES]
         elif isinstance(node, ast.ImportFrom) and is_from_library(node):
             theirs |= {each.asname or each.name for each in node.names}
-            is_private = any(each.name.startswith("_") for each in node.names)
+            is_private = any(e.name.startswith("_") and e.name != "__version__" for e in node.names)
             found += [node.module] if is_private or node.module not in PUBLIC_MODULES else []
     return found + [ast.unparse(node) for node in nodes if reaches_inside(node, theirs)]
 
@@ -61,7 +61,7 @@ def reaches_inside(node, theirs):
 
 
 def test_nothing_outside_compat_uses_internals():
-    files = [file for file in WORKER.rglob("*.py") if file.parent.name != "compat"]
+    files = [file for file in WORKER.rglob("*.py") if not file.is_relative_to(WORKER / "compat")]
     assert len(files) > 20
     found = {file.name: violations(file.read_text(encoding="utf-8")) for file in files}
     assert {name: each for name, each in found.items() if each} == {}

@@ -133,6 +133,10 @@ class CrawlRecords:
             },
         )
 
+    def increment(self, counter: str) -> None:
+        """For a worker without the runtime, which can't send `Result.increment`."""
+        self._client.hincrby(self._names.state, f"count:{counter}", 1)
+
     def item_list(self, key: str) -> ItemList:
         return ItemList(self._client, self._names, key)
 

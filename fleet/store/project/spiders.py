@@ -55,6 +55,8 @@ class SpiderInfo(Record):
     keeps_items: bool = False
     counts_items: bool = False
     unshared: dict[str, str] = field(default_factory=dict)
+    untrusted_scrapy: str | None = None  # The version that failed the self-test.
+    doubted_pipelines: list[str] = field(default_factory=list)
 
     @classmethod
     def from_fields(cls, values: dict[str, Any]) -> SpiderInfo:

@@ -1,13 +1,15 @@
 """Hooks around a crawl as a whole, before there is an engine."""
 
-import signal
 from collections.abc import Callable
 from typing import Any
 
+import scrapy.crawler
 from scrapy.crawler import Crawler
 from twisted.python.failure import Failure
 
 from .hooks import wrap
+
+_stop_signals: list[int] = []
 
 
 def wrap_crawl(
@@ -36,8 +38,20 @@ def wrap_crawl(
     crawl = wrap(Crawler, "crawl", wrapped)
     if hasattr(Crawler, "crawl_async"):
         crawl_async = wrap(Crawler, "crawl_async", wrapped_async)
+    _note_stop_signals()
+
+
+def _note_stop_signals() -> None:
+    def install_noting(handler: Any, *args: Any, **kwargs: Any) -> None:
+        def note(number: int, frame: Any) -> None:
+            _stop_signals.append(number)
+            handler(number, frame)
+
+        install(note if callable(handler) else handler, *args, **kwargs)
+
+    install = wrap(scrapy.crawler, "install_shutdown_handlers", install_noting)
 
 
 def got_stop_signal() -> bool:
-    """At the first signal, Scrapy installs a handler that makes a second one kill the crawl."""
-    return "kill" in getattr(signal.getsignal(signal.SIGTERM), "__name__", "")
+    """Whether Scrapy is closing for a signal, so that a second one would kill the crawl."""
+    return bool(_stop_signals)

@@ -22,9 +22,11 @@ class ItemDiversion:
 
     def __init__(self, client: Redis) -> None:
         self.store: Callable[[str, bytes], None] | None = None
+        self.reached_by: set[type] = set()
 
         @cache
         def can_divert(pipeline: Any) -> bool:
+            self.reached_by.add(type(pipeline))
             is_same_redis = _address(pipeline.server) == _address(client)
             return is_same_redis and stores_items_as_stock(type(pipeline))
 
@@ -41,10 +43,14 @@ class ItemDiversion:
 
 
 def stores_items_as_stock(pipeline: Any) -> bool:
-    """False for a subclass of RedisPipeline that bypasses the stock `process_item`."""
-    calls_super = "process_item" in pipeline.process_item.__code__.co_names
-    keeps_entry = pipeline.process_item is RedisPipeline.process_item or calls_super
-    return keeps_entry and pipeline._process_item is RedisPipeline._process_item
+    """False for a subclass of RedisPipeline that replaces the write itself."""
+    return pipeline._process_item is RedisPipeline._process_item
+
+
+def pipelines_with_own_entry(settings: Any) -> list[Any]:
+    """The subclasses whose items are diverted only if their `process_item` calls the stock one."""
+    stock = filter(stores_items_as_stock, item_pipelines(settings))
+    return [each for each in stock if each.process_item is not RedisPipeline.process_item]
 
 
 def items_key(settings: Any, spider: Any) -> Any:

@@ -1,15 +1,19 @@
 """Which of the runtime's guarantees a project can have, and a warning for each that it can't."""
 
+import logging
 from dataclasses import replace
 from typing import Any
 
+from scrapy import __version__ as scrapy_version
 from scrapy_redis.scheduler import Scheduler
 from scrapy_redis.spiders import RedisMixin
 
+from ...store.advice import USE_SHARED_SCHEDULER, failed_self_test
 from ...store.project.spiders import Keys, SpiderInfo
 from ..compat.introspection import item_pipelines, overrides
-from ..compat.redis_pipeline import stores_items_as_stock
+from ..compat.redis_pipeline import pipelines_with_own_entry, stores_items_as_stock
 from ..compat.redis_spider import reads_its_own_seeds
+from ..compat.self_test import broken_hooks
 
 _PLAIN = (
     "so it runs as plain Scrapy-Redis: a crash loses the pages in flight, failures are not kept, "
@@ -21,34 +25,49 @@ _OWN_SEEDS = (
     "is idle, and a crash or one bad URL can lose them."
 )
 
+logger = logging.getLogger("fleet")
+
 
 def with_guarantees(info: SpiderInfo, spider: Any, scheduler: Any, *, runtime: bool) -> SpiderInfo:
     if obstacle := _obstacle_to_leases(scheduler, info.keys, runtime=runtime):
         is_limited = any(spider.settings.getdict("FLEET_RATE_LIMITS").values())
         return replace(info, warnings=[obstacle, _UNLIMITED] if is_limited else [obstacle])
+    if broken := broken_hooks():
+        return _after_failed_self_test(info, spider, broken)
     warnings = [
         f"{pipeline.__name__} writes to Redis directly, so a crash may store an item twice."
         for pipeline in item_pipelines(spider.settings)
         if not stores_items_as_stock(pipeline)
     ]
     has_own_reader = reads_its_own_seeds(spider)
-    has_start = any(
-        [spider.start_urls, overrides(spider, "start"), overrides(spider, "start_requests")]
-    )
+    start_urls = getattr(spider, "start_urls", None)  # Its constructor may skip Scrapy's.
+    has_start = any([start_urls, overrides(spider, "start"), overrides(spider, "start_requests")])
     return replace(
         info,
         leases=True,
         takes_seeds=isinstance(spider, RedisMixin) and not has_own_reader,
         starts_once=has_start and not spider.settings.getbool("FLEET_START_PER_WORKER"),
         warnings=[*warnings, _OWN_SEEDS] if has_own_reader else warnings,
+        doubted_pipelines=[each.__name__ for each in pipelines_with_own_entry(spider.settings)],
     )
+
+
+def _after_failed_self_test(info: SpiderInfo, spider: Any, broken: list[str]) -> SpiderInfo:
+    logger.warning("The self-test failed: %s", "; ".join(broken))
+    if spider.settings.get("FLEET_PROXY"):
+        raise ValueError(
+            f"fleet's self-test fails on Scrapy {scrapy_version} ({broken[0]}), so requests might "
+            "bypass the proxy. Install another Scrapy on this host, or upgrade fleet."
+        )
+    warning = failed_self_test(scrapy_version, "it runs", broken[0])
+    return replace(info, warnings=[warning], untrusted_scrapy=scrapy_version)
 
 
 def _obstacle_to_leases(scheduler: Any, keys: Keys, *, runtime: bool) -> str | None:
     if scheduler is None:
         return (
             "It has no queue in Redis, so each worker crawls alone and no guarantee holds. "
-            'Set SCHEDULER = "scrapy_redis.scheduler.Scheduler".'
+            + USE_SHARED_SCHEDULER
         )
     if not runtime:
         return f"The inventory says runtime = false, {_PLAIN}"

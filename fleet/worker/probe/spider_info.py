@@ -13,6 +13,7 @@ from scrapy_redis import defaults
 from scrapy_redis.dupefilter import RFPDupeFilter
 from scrapy_redis.queue import FifoQueue, LifoQueue, PriorityQueue
 
+from ...store.advice import USE_SHARED_DUPEFILTER
 from ...store.names import is_tagged
 from ...store.project.spiders import Keys, SpiderInfo
 from ..compat.introspection import overrides, own_download_handlers
@@ -58,7 +59,13 @@ def _open_scheduler(spider: Spider, crawler: Crawler) -> Any:
     scheduler_class = load_object(crawler.settings["SCHEDULER"])
     if scheduler_class.__module__.startswith("scrapy."):
         return None
-    scheduler = scheduler_class.from_crawler(crawler)
+    try:
+        scheduler = scheduler_class.from_crawler(crawler)
+    except AttributeError as error:
+        if error.obj is not load_object(crawler.settings["DUPEFILTER_CLASS"]):
+            raise
+        cause = f"Scrapy-Redis's scheduler can't use {error.obj.__module__}.{error.obj.__name__}."
+        raise TypeError(f"{cause} {USE_SHARED_DUPEFILTER}") from error
     if hasattr(scheduler, "server") and hasattr(scheduler, "open"):
         scheduler.open(spider)
     return scheduler

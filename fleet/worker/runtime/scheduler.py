@@ -21,6 +21,7 @@ from ..compat.redis_pipeline import ItemDiversion
 from ..compat.redis_spider import stop_reading_seeds
 from ..extensions.crawl_metrics import waiting_for_permit
 from ..job import Job
+from .audit import Audit
 from .claims import Claims
 from .cookies import CookieWatch, SharedCookies
 from .dispatcher import Dispatcher
@@ -93,7 +94,8 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         self._limiter = RateLimiter(
             engine, downloader, sites, tracker, concurrency, self._syncer.hurry
         )
-        self.items.store = Items(crawler, claims, tracker, self.info).store
+        audit = Audit(crawler, claims, tracker, self.items)
+        self.items.store = Items(crawler, claims, audit, self.info).store
         self._feeds = FeedFlusher(crawler, claims)
         self.job.metrics.append(self._metrics)
         if self.info.takes_seeds:

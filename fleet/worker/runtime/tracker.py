@@ -131,7 +131,9 @@ class Tracker:
 
     def _schedule_output(self, request: Request, source: object) -> None:
         claim = self._by_source.get(id(source))
-        if claim and claim.awaits_errback and request.dont_filter and request.url == claim.url:
+        if claim is None:
+            self._claims.outbox.add(Result.increment("unclaimed"))
+        elif claim.awaits_errback and request.dont_filter and request.url == claim.url:
             claim.failure, claim.outcome = None, "passed"  # The errback is retrying it.
         self.schedule(request, claim)
 

@@ -22,7 +22,7 @@ def boot(manifest: Mapping[str, Any], deployment: Mapping[str, Any]) -> dict[str
     """The settings to give Scrapy, for whichever command Scrapyd is running."""
     module, connection = manifest["settings"], Connection(deployment)
     if "_job" in (options := _command_line_options()):
-        job = load_job(options["_job"], deployment, connection, options.get("LOG_FILE"))
+        job = load_job(options["_job"], deployment, connection)
         job.start_heartbeat()
         keep_pipes_private(job.log_file)
         connection.find_master()

@@ -80,6 +80,10 @@ class JobExtension:
             # The supervisor starts jobs without a probe, and this job would drop every link.
             raise ValueError(f"This crawl's dupefilter needs the runtime. {info.warnings[0]}")
 
+        if scrapy := info.untrusted_scrapy:
+            records = job.store.crawl(spider.name, info.keys)
+            job.despite_outage(lambda: records.increment(f"failed_self_test:{scrapy}"))
+
         support_start_requests(spider)
         if proxy_url := settings.get("FLEET_PROXY"):
             Proxy(proxy_url, settings).install()

@@ -1,11 +1,9 @@
 """A job's first contact with Redis, to fetch its spec. Scrapy has not set up logging yet."""
 
-import logging
 import sys
 import time
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from redis import BusyLoadingError, RedisError
 
@@ -13,14 +11,13 @@ from ...store import NewerFormatError, Store
 from ..job import Job
 from ..outage import wait_for_redis
 from .connection import TIMEOUT_SECONDS, Connection
+from .refusal import log, log_file, refuse
 
 # A failover takes a little over 30 s with Sentinel's defaults, and `fleet start` waits 90 s.
 FAILOVER_SECONDS = 60
 
 
-def load_job(
-    job_id: str, deployment: Mapping[str, Any], connection: Connection, log_file: str | None
-) -> Job:
+def load_job(job_id: str, deployment: Mapping[str, Any], connection: Connection) -> Job:
     """Exits if the job can't run, with the reason in its log, where `fleet start` looks for it."""
     deadline = time.monotonic() + FAILOVER_SECONDS
 
@@ -36,16 +33,6 @@ def load_job(
         is_reached = isinstance(error, BusyLoadingError) or connection.is_locatable()
         return is_reached and time.monotonic() < deadline
 
-    def log(level: int, message: str) -> None:
-        if log_file:
-            when, name = time.strftime("%Y-%m-%d %H:%M:%S"), logging.getLevelName(level)
-            with Path(log_file).open("a", encoding="utf-8") as file:
-                file.write(f"{when} [fleet] {name}: {message}\n")
-
-    def refuse(reason: str) -> NoReturn:
-        log(logging.CRITICAL, reason)
-        sys.exit(reason)
-
     try:
         job, is_stopped = wait_for_redis(look_up, is_outage, log)
     except (RedisError, NewerFormatError) as error:
@@ -55,5 +42,5 @@ def load_job(
     if is_stopped:
         job.end(close_reason="shutdown")
         sys.exit()
-    job.log_file = log_file
+    job.log_file = log_file()
     return job

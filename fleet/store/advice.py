@@ -1,0 +1,17 @@
+"""What a project and its hosts need, in the same words from a worker and from `doctor`."""
+
+OLDEST_SCRAPY_REDIS = "0.9.1"
+NEWEST_TESTED_SCRAPY = "2.19"
+_DUPEFILTER = 'DUPEFILTER_CLASS = "scrapy_redis.dupefilter.RFPDupeFilter"'
+USE_SHARED_DUPEFILTER = f"Set {_DUPEFILTER}."
+# Scrapy-Redis's scheduler can't build the default dupefilter of a recent Scrapy.
+USE_SHARED_SCHEDULER = f'Set SCHEDULER = "scrapy_redis.scheduler.Scheduler" and {_DUPEFILTER}.'
+
+
+def failed_self_test(scrapy: str, who: str, cause: str = "see the job's log") -> str:
+    return (
+        f"fleet's self-test fails on Scrapy {scrapy} ({cause}), so {who} as plain Scrapy-Redis. "
+        "These guarantees are off: recovery of the pages in flight at a crash, items exactly once, "
+        "the list of failures, start requests once, rate limits, and knowing when it is done. "
+        f"Install Scrapy {NEWEST_TESTED_SCRAPY} on the hosts, or upgrade fleet."
+    )

@@ -1,0 +1,103 @@
+"""With a Scrapy or a project that the hooks don't fit, fleet stops claiming the guarantees."""
+
+import stat
+from importlib import metadata
+
+import pytest
+
+from tests.support.other_scrapy import RENAMED, changed_scrapy, scrapy_version
+from tests.support.servers import HOST_PYTHON
+
+WIDE = {"columns": 1000}
+
+
+@pytest.mark.slow
+def test_a_scrapy_with_renamed_methods_is_named_whether_or_not_it_is_probed(
+    rig, site, servers, tmp_path
+):
+    site.grow(6)
+    changed = changed_scrapy(tmp_path / "changed", RENAMED, HOST_PYTHON)
+    rig.add_host(servers.host("c", env={"PYTHONPATH": str(changed)}))
+    rig.keep_hosts("a", "c")
+    rig.run("deploy")
+    named = f"self-test fails on Scrapy {scrapy_version(HOST_PYTHON)}"
+
+    said = rig.run("start", "tree", "--host", "c", "--url", site.seed, **WIDE).stderr
+    assert said.count(named) == 1
+    assert "is missing" in said
+    assert "items exactly once" in said
+    rig.await_items(6)
+    assert rig.crawled() == site.pages
+    status = rig.spider()
+    assert [worker["heartbeat"]["leases"] for worker in status["by_worker"]] == [False]
+    assert (status["state"], status["failed"]) == ("unknown", None)
+    rig.run("stop")
+
+    # Now the probe passes, on host a, and only the worker on host c finds out.
+    assert named not in rig.run("start", "twin", "--host", "a", **WIDE).stderr
+    assert named in rig.run("start", "twin", **WIDE).stderr
+    workers = rig.spider("twin")["by_worker"]
+    assert {w["host"]: w["heartbeat"]["leases"] for w in workers} == {"a": True, "c": False}
+    rig.run("stop")
+    rig.run("start", "twin", "--host", "a")
+    assert any(named in warning for warning in rig.spider("twin")["warnings"])
+
+
+def test_only_results_that_lost_their_page_count_as_unclaimed(lab, site):
+    site.grow(4)
+    late = f"{site.url}/3"
+    options = ("--host", "a", "-a", f"late={late}", "--url", site.seed)
+    assert "WritesItself stores exactly once" in lab.run("start", "side_doors", *options).output
+    unclaimed, direct = lab.json("wait", "side_doors", "--timeout", 30)["warnings"]
+    assert lab.crawled("side_doors") == sorted([*site.pages, late, "summary"])
+    assert unclaimed.startswith("1 item(s) or request(s) arrived with no claim")
+    assert direct.startswith("WritesItself has passed no item")
+    assert lab.spider("side_doors")["warnings"] == [unclaimed, direct]
+
+
+def test_following_the_advice_for_a_plain_project_to_the_letter(rig, site):
+    site.grow(4)
+    rig.keep_hosts("a")
+    rig.append("lab/settings.py", "del SCHEDULER, DUPEFILTER_CLASS")
+    rig.run("deploy")
+    findings = rig.json("doctor", "tree", exit=1)["findings"]
+    [advice] = [each["fix"] for each in findings if each["check"] == "scheduler-not-shared"]
+    assert advice in rig.run("start", "tree", **WIDE).stderr
+    rig.run("stop", "--force")
+
+    rig.append("lab/settings.py", advice.removeprefix("Set ").rstrip(".").replace(" and ", "\n"))
+    rig.run("deploy")
+    waited = rig.json("start", "tree", "--url", site.seed, "--wait")["wait"]
+    assert (rig.crawled(), waited["warnings"]) == (site.pages, [])
+
+    # What holds the passwords on the host is for Scrapyd's user alone.
+    eggs = rig.servers["a"].log.parent / "eggs" / rig.name
+    paths = [path for path in eggs.rglob("*") if "__pycache__" not in path.parts]
+    assert {".egg", ".json"} <= {path.suffix for path in paths}
+    assert {stat.S_IMODE(path.stat().st_mode) for path in paths} == {0o600, 0o700}
+
+
+def test_half_of_that_advice_names_the_other_half(lab):
+    if scrapy_version(HOST_PYTHON) != metadata.version("scrapy"):
+        pytest.skip("Scrapy-Redis can build an older Scrapy's dupefilter")
+    setting = "DUPEFILTER_CLASS=scrapy.dupefilters.RFPDupeFilter"
+    said = lab.run("start", "tree", "-s", setting, exit=1, **WIDE).output
+    assert 'Set DUPEFILTER_CLASS = "scrapy_redis.dupefilter.RFPDupeFilter"' in said
+    assert "AttributeError" not in said
+
+
+def test_an_old_scrapy_redis_names_the_version_needed(rig, servers, tmp_path):
+    (tmp_path / "scrapy_redis.py").write_text("__version__ = '0.7.3'")
+    rig.add_host(servers.host("c", env={"PYTHONPATH": str(tmp_path)}))
+    said = rig.run("deploy", "--host", "c", exit=1, **WIDE).output
+    assert "scrapy-redis 0.7.3, and fleet needs 0.9.1 or later" in said
+
+
+def test_forget_says_when_the_hosts_have_another_w3lib(lab, site, monkeypatch):
+    site.grow(2)
+    lab.start("tree", "--host", "a", "--url", site.seed, "--wait")
+    hosts = lab.spider()["by_worker"][0]["heartbeat"]["versions"]["w3lib"]
+    for own, url, is_said in [(hosts, "9", False), ("1.0", "1", False), ("1.0", "9", True)]:
+        monkeypatch.setattr(metadata, "version", lambda name, own=own: own)
+        said = lab.run("forget", "tree", f"{site.url}/{url}", exit=None, **WIDE).stderr
+        assert (f"pip install w3lib=={hosts}" in said) == is_said

@@ -1,0 +1,110 @@
+"""The self-test passes only if Scrapy really calls each hook, and no hook escapes it."""
+
+import ast
+import json
+import subprocess
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import pytest
+
+import fleet
+from fleet import Fleet
+from fleet.crawls.snapshot import Snapshot
+from fleet.doctor import software
+from fleet.doctor.evidence import Evidence, Trial
+from fleet.inventory import load_inventory
+from fleet.store.advice import NEWEST_TESTED_SCRAPY
+from tests.support.other_scrapy import changed_scrapy
+
+WORKER = Path(fleet.__file__).parent / "worker"
+ASYNCIO = "twisted.internet.asyncioreactor.AsyncioSelectorReactor"
+SELECT = "twisted.internet.selectreactor.SelectReactor"
+# Runs the trial, and prints each line that calls `wrap` and each attempt to use the network.
+WATCHED_TRIAL = """
+import runpy, sys
+from fleet.worker.compat import hooks
+def wrap(*args, wrap=hooks.wrap):
+    frame = sys._getframe(1)
+    print(f"wraps {frame.f_code.co_filename.rpartition('/')[2]}:{frame.f_lineno}", file=sys.stderr)
+    return wrap(*args)
+hooks.wrap = wrap
+def watch(event, args):
+    if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname"):
+        print("network", args, file=sys.stderr)
+sys.addaudithook(watch)
+runpy.run_module("fleet.worker.compat.trial", run_name="__main__", alter_sys=True)
+"""
+# Older releases of Scrapy need these, and scripts/matrix runs the self-test on them.
+ONLY_ON_OLD_SCRAPY = {
+    "scraper.py 'process_item'",
+    "start.py 'start_requests'",
+    "pipelines.py 'process_item'",
+}
+# No guarantee rests on these, so they must not be able to switch the runtime off.
+ADVISORY = {"components.py name", "data_dir.py 'project_data_dir'"}
+
+
+def run_trial(reactor, folder):
+    command = [sys.executable, "-c", WATCHED_TRIAL, reactor]
+    ran = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60)
+    assert ran.returncode == 0, ran.stderr
+    assert "network" not in ran.stderr
+    return json.loads(ran.stdout), ran.stderr
+
+
+def compat_nodes():
+    for file in sorted((WORKER / "compat").glob("*.py")):
+        if file.name != "hooks.py":
+            yield from ((file.name, node) for node in ast.walk(ast.parse(file.read_text())))
+
+
+def calls(node, name):
+    return isinstance(node, ast.Call) and ast.unparse(node.func) == name
+
+
+def test_it_passes_offline_and_installs_every_hook(tmp_path):
+    broken, log = run_trial(ASYNCIO, tmp_path)
+    assert broken == []
+    hooks = [(file, node) for file, node in compat_nodes() if calls(node, "wrap")]
+    untried = {
+        f"{file} {ast.unparse(node.args[1])}"
+        for file, node in hooks
+        if f"wraps {file}:{node.lineno}" not in log.splitlines()
+    }
+    assert untried == ONLY_ON_OLD_SCRAPY | ADVISORY
+
+
+def test_every_change_goes_through_wrap():
+    def changes_another(node):
+        is_assigned = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+        return calls(node, "setattr") or (is_assigned and ast.unparse(node.value) != "self")
+
+    found = {ast.unparse(node) for _, node in compat_nodes() if changes_another(node)}
+    assert {name.partition(".")[0] for name in found} == {"unbuilt", "download"}  # fleet's own.
+
+
+@pytest.mark.parametrize(
+    ("reactor", "file", "method", "hook"),
+    [
+        (ASYNCIO, "core/engine.py", "_handle_downloader_output", "the end of a download"),
+        (ASYNCIO, "core/scraper.py", "call_spider_async", "HTTP errors"),
+        (SELECT, "core/scraper.py", "_process_spidermw_output_async", "links"),
+    ],
+)
+def test_a_method_that_is_there_but_no_longer_called(tmp_path, reactor, file, method, hook):
+    bypassed = [(rf"self\.{method}\b", f"type(self).{method}.__get__(self)")]
+    broken, _ = run_trial(reactor, changed_scrapy(tmp_path, {file: bypassed}))
+    assert f"the hook for {hook} does not work" in broken
+
+
+def test_doctor_warns_only_of_a_scrapy_past_the_one_that_these_tests_use(offline):
+    inventory = load_inventory(offline.inventory)
+    evidence = Evidence(Snapshot(Fleet(inventory, inventory.hosts), {}, [], now=0))
+    for version in (f"{NEWEST_TESTED_SCRAPY}.9", "2.9.0", "2.100.0", "3.0.0rc1", ""):
+        evidence.trials[version] = Trial(versions={"scrapy": version})
+    warned = [finding.subject for finding in software.untested_versions(evidence)]
+    assert warned == ["host 2.100.0", "host 3.0.0rc1"]
+    installed = software.as_numbers(metadata.version("scrapy"))
+    assert software.as_numbers(NEWEST_TESTED_SCRAPY) <= installed
