@@ -319,6 +319,7 @@ class Fleet(Context):
         table: str | None = None,
         overwrite: bool = False,
         append: bool = False,
+        refused: bool = False,
         yes: bool = False,
     ) -> Exported | Iterator[dict[str, Any]]:
         """Stream the items as dicts, or export them to `output`: a file or a database's URL."""
@@ -326,7 +327,7 @@ class Fleet(Context):
         to = output if callable(output) else os.fspath(output or "")
         fields = tuple(dict.fromkeys(texts(fields)))
         request = Request(
-            spider, to, latest, limit, fields, key, table, drain, follow, overwrite, append
+            spider, to, latest, limit, fields, key, table, drain, follow, overwrite, append, refused
         )
         return (stream if output is None else export)(self._agreeing(yes), request)
 

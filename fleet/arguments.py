@@ -43,6 +43,7 @@ class ItemOptions(TypedDict, total=False):
     table: str | None
     overwrite: bool
     append: bool
+    refused: bool
     yes: bool
 
 

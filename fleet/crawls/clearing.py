@@ -110,7 +110,8 @@ def size_up(crawl: Crawl, parts: Collection[Part]) -> Reset:
     counts = {part: crawl.entries_in(size) for part, size in zip(keys, found, strict=True)}
     counts["failed"] = crawl.counts.failed
     if (listed := counts.get("items")) is not None:
-        counts["items"] = listed + records.item_list(keys["items"]).count_staged()
+        staged = records.item_list(keys["items"]).count_staged()
+        counts["items"] = listed + staged + records.refused_items().count()
     sizes = [PartSize(part, keys.get(part), counts[part]) for part in ALL_PARTS if part in counts]
     cleared = [size for size in sizes if size.part in parts]
     return Reset(crawl.name, cleared, kept=[size for size in sizes if size not in cleared])

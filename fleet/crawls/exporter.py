@@ -4,15 +4,25 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import partial
 
 from fleet.context import Context
 from fleet.crawls.items import Copy, Drain, Retrying, drain_lock
+from fleet.crawls.refusals import Refusal, Refusals, how_to_get_refused
 from fleet.crawls.watcher import BackgroundWatcher
 from fleet.errors import Exit, FleetError, UsageError
-from fleet.export import Batch, Destination, Entries, File, Options, Stream, destination_for
+from fleet.export import (
+    Batch,
+    Destination,
+    Entries,
+    File,
+    Options,
+    RefusedError,
+    Stream,
+    destination_for,
+)
 from fleet.results import Result
 from fleet.store.crawl.items import ItemList
 
@@ -23,7 +33,8 @@ _POLL_SECONDS = 0.2
 class Request:
     """`output` is a file, a URL, or a function to call with each batch.
 
-    `latest` starts that many items from the end, and `limit` stops after that many.
+    `latest` starts that many items from the end, and `limit` stops after that many. `refused`
+    takes the items that drains have set aside, in place of the spider's list.
     """
 
     spider: str
@@ -37,11 +48,15 @@ class Request:
     follow: bool = False
     overwrite: bool = False
     append: bool = False
+    refused: bool = False
 
 
 @dataclass
 class Exported(Result):
-    """`items` were read, and `repeats` of them had a key that came before."""
+    """`items` were read, and `repeats` of them had a key that came before.
+
+    A database `refused` others, of which `refusals` lists the first.
+    """
 
     spider: str
     destination: str
@@ -50,13 +65,27 @@ class Exported(Result):
     repeats: int = 0
     in_redis: int = 0
     interrupted: bool = False
+    refused: int = 0
+    refusals: list[Refusal] = field(default_factory=list)
 
     @property
     def exit(self) -> Exit:
-        return Exit.INTERRUPTED if self.interrupted else Exit.OK
+        if self.interrupted:
+            return Exit.INTERRUPTED
+        return Exit.PARTIAL if self.refused else Exit.OK
+
+    @property
+    def about_refused(self) -> FleetError:
+        cause = f"The database refused {self.refused:,} item(s)"
+        if self.drained:
+            return FleetError(f"{cause}, now set aside in Redis.", how_to_get_refused(self.spider))
+        return FleetError(f"{cause}.", "They are still in Redis, and a file would take them.")
 
     def _errors(self) -> Iterator[FleetError]:
-        yield FleetError("The export was interrupted.", "Run it again to go on.")
+        if self.interrupted:
+            yield FleetError("The export was interrupted.", "Run it again to go on.")
+        if self.refused:
+            yield self.about_refused
 
 
 class Exporter:
@@ -72,6 +101,7 @@ class Exporter:
                 "Leave it out, or give -o a database's URL or a .db file.",
             )
         self.result = Exported(request.spider, self._to.name, request.drain)
+        self._refusals = Refusals(fleet, self._to.name, self.result.refusals)
         self._unseen = {*request.fields, *filter(None, [request.key])}
 
     def batches(self) -> Iterator[None]:
@@ -83,7 +113,7 @@ class Exporter:
             stack.enter_context(self._to.opened())
             if staged := items.count_staged():
                 verb = "Finishing" if lock else "Including"
-                fleet.operator.tell(f"{verb} {staged:,} items that a drain had set aside.")
+                fleet.operator.tell(f"{verb} {staged:,} items that a drain had begun to write.")
             count = items.count()
             start = 0 if request.latest is None else max(0, count - request.latest)
             if lock:
@@ -98,13 +128,12 @@ class Exporter:
         watcher = BackgroundWatcher(self._fleet, request.spider)
         is_last_round = not request.follow
         try:
-            while result.items < goal:
+            while (done := result.items + result.refused) < goal:
                 if not isinstance(self._to, Stream):
                     activity = f"{'Draining' if request.drain else 'Exporting'} {self._items.key}"
                     total = None if request.follow else goal
-                    self._fleet.operator.progress(activity, result.items, total)
-                moved = source.feed(goal - result.items, self._write)
-                result.items += moved
+                    self._fleet.operator.progress(activity, done, total)
+                moved = source.feed(goal - done, partial(self._write_accepted, source))
                 yield
                 if not moved:
                     if is_last_round:
@@ -115,6 +144,24 @@ class Exporter:
             if not (request.follow or request.drain):
                 raise
             result.interrupted = True
+
+    def _write_accepted(self, source: Copy | Drain, id: str, entries: list[bytes]) -> None:
+        while entries:
+            try:
+                self._write(id, entries)
+                self._refusals.note_accepted()
+                break
+            except RefusedError as refused:
+                if not self._request.refused:  # Those are set aside already.
+                    self._refusals.ask_if_all(refused.reasons, len(entries))
+                source.set_aside(id, len(entries), refused)
+                self._refusals.report(refused.reasons, entries)
+                self.result.refused += len(refused.reasons)
+                self.result.repeats += refused.repeats
+                entries = [entry for n, entry in enumerate(entries) if n not in refused.reasons]
+                if refused.is_rest_written:
+                    break
+        self.result.items += len(entries)
 
     def _write(self, id: str, entries: list[bytes]) -> None:
         batch: Batch = Entries(id, entries)
@@ -182,5 +229,7 @@ def refuse_contradictions(request: Request) -> None:
         raise UsageError(
             "--overwrite can't go with --drain or --append, which add to a file.", "Leave it out."
         )
+    if request.refused and request.follow:
+        raise UsageError("--refused can't go with --follow.", "Leave --follow out.")
     if request.key and request.fields and request.key not in request.fields:
         raise UsageError(f"--key {request.key} is not among --fields.", "Add it to them.")

@@ -16,7 +16,7 @@ from fleet.context import Context, whoami
 from fleet.crawls.crawl import Crawl, refuse_wrong_types
 from fleet.crawls.outputs import how_to_keep_items
 from fleet.errors import FleetError, LockedError, UsageError
-from fleet.export import Destination
+from fleet.export import Destination, RefusedError
 from fleet.fanout import in_background
 from fleet.store.crawl.items import Cursor, DrainLock, ItemList, LockLostError, Staged
 from fleet.store.lock import EXPIRY_SECONDS
@@ -90,6 +90,9 @@ class Copy:
             write(secrets.token_hex(16), entries)
         return len(entries)
 
+    def set_aside(self, id: str, length: int, refused: RefusedError) -> None:
+        """Does nothing: a copy leaves every item where it is."""
+
     def _read(self, limit: int) -> tuple[list[bytes], Cursor]:
         return self._retrying(lambda: self._items.read(self._cursor, limit))
 
@@ -107,12 +110,7 @@ class Drain:
     def feed(self, limit: int, write: Write) -> int:
         """Pass on the next batch, drop it from Redis once it is written, and return its size."""
         items, to = self._items, self._to
-        try:
-            batch = self._retrying(lambda: items.stage(self._lock, to.id, to.name, limit))
-        except LockLostError:
-            raise FleetError(
-                "Another drain took over while this one was held up.", "No item was lost."
-            ) from None
+        batch = self._under_lock(lambda: items.stage(self._lock, to.id, to.name, limit))
         if batch is None:
             return 0
         if batch.destination != to.id:
@@ -120,6 +118,21 @@ class Drain:
         write(batch.id, batch.entries)
         self._retrying(lambda: items.release(batch))
         return len(batch.entries)
+
+    def set_aside(self, id: str, length: int, refused: RefusedError) -> None:
+        """In one step, so that after a crash the staged batch is just what remains to write."""
+        indexes, release = refused.reasons, refused.is_rest_written
+        self._under_lock(
+            lambda: self._items.set_aside(self._lock, id, length, indexes, release=release)
+        )
+
+    def _under_lock(self, call: Callable[[], T]) -> T:
+        try:
+            return self._retrying(call)
+        except LockLostError:
+            raise FleetError(
+                "Another drain took over while this one was held up.", "No item was lost."
+            ) from None
 
     def _redirect(self, batch: Staged) -> None:
         other = batch.destination_name

@@ -7,6 +7,7 @@ from fleet.crawls.crawl import Crawl
 from fleet.crawls.drops import close_reasons, common_redirects, drops_of_tiny_crawl
 from fleet.crawls.lapses import failed_self_tests, unclaimed_results
 from fleet.crawls.outputs import deaths_with_open_pipelines, items_not_kept
+from fleet.crawls.refusals import refused_items
 from fleet.crawls.warnings import missing_guarantees
 
 
@@ -19,3 +20,4 @@ def signs_of_loss(crawl: Crawl) -> Iterator[str]:
     yield from items_not_kept(crawl)
     yield from failed_self_tests(crawl)
     yield from unclaimed_results(crawl)
+    yield from refused_items(crawl)

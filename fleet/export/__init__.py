@@ -1,7 +1,7 @@
 """Where items go: files, pipes and databases."""
 
 from fleet.export.choose import destination_for
-from fleet.export.destination import Destination, Options
+from fleet.export.destination import Destination, Options, RefusedError
 from fleet.export.file import File
 from fleet.export.records import Batch, Entries, Record
 from fleet.export.stream import Stream
@@ -13,6 +13,7 @@ __all__ = [
     "File",
     "Options",
     "Record",
+    "RefusedError",
     "Stream",
     "destination_for",
 ]

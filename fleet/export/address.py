@@ -57,10 +57,12 @@ class Address:
         passwords += [value for name, value in parse_qsl(query) if is_secret(name, value)]
         return cls(kind, driver, f"{kind}://{place}", rest, passwords)
 
+    def said(self, error: object) -> str:
+        return " ".join(redact(str(error), self.passwords).split())[:_SAID_CHARACTERS].rstrip(".")
+
     def failure(self, error: BaseException) -> FleetError:
-        said = " ".join(redact(str(error), self.passwords).split())[:_SAID_CHARACTERS]
         return FleetError(
-            f"Cannot write to {self.name}: {said.rstrip('.')}.",
+            f"Cannot write to {self.name}: {self.said(error)}.",
             "No item was lost. Check the database and the URL, then run the command again.",
         )
 

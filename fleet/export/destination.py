@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
+from fleet.errors import FleetError
 from fleet.export.records import Batch
 
 CHECKPOINT_FORMAT = 1
@@ -47,6 +48,21 @@ class Options:
             self.consent(f"{name} {state}. Items that it has already would be added again.", flags)
 
 
+class RefusedError(FleetError):
+    """A database refuses some of a batch's records. `reasons` says why, by their positions.
+
+    It wrote none of the batch, or else all the rest, of which `repeats` repeated a key.
+    """
+
+    def __init__(
+        self, name: str, reasons: dict[int, str], *, is_rest_written: bool, repeats: int = 0
+    ) -> None:
+        super().__init__(f"{name} refused an item: {next(iter(reasons.values()))}.")
+        self.reasons = reasons
+        self.is_rest_written = is_rest_written
+        self.repeats = repeats
+
+
 class Destination(ABC):
     """`name` is for people, and has no password. `id` tells one destination from another."""
 
@@ -62,4 +78,5 @@ class Destination(ABC):
         """Return how many records were dropped as repeats of a key.
 
         In a drain the batch is then durable, and writing the latest batch again changes nothing.
+        A database raises RefusedError for records that it won't take.
         """

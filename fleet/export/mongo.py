@@ -10,14 +10,17 @@ from pymongo.errors import BulkWriteError, InvalidName, PyMongoError
 
 import bson  # isort: skip  # It comes with pymongo, which is the name to report as missing.
 
-from fleet.errors import FleetError, UsageError
+from fleet.errors import UsageError
 from fleet.export.address import Address
-from fleet.export.destination import Destination, Options
+from fleet.export.destination import Destination, Options, RefusedError
 from fleet.export.earlier_keys import SAMPLED_RECORDS, keys_behind
 from fleet.export.records import EXTRA, Batch, Record, key_digest
 
 _CONNECT_MILLISECONDS = 5000
 _MAX_DEPTH = 90
+_MAX_BYTES = 16 * 1024 * 1024
+# A bad value, too deep, the validator, a unique index, what an index can't hold, and too large.
+_REFUSAL_CODES = (2, 15, 121, 11000, 171, 16755, 16766, 17261, 17262, 17280, 10334, 17419, 17420)
 # Marks documents written without --drain. Their items stay in Redis, and may be exported again.
 _COPY_PREFIX = "copy-"
 
@@ -55,14 +58,39 @@ class Mongo(Destination):
     def write(self, batch: Batch) -> int:
         key = self._options.key
         prefix = "" if self._options.drain else _COPY_PREFIX
-        documents = {
-            key_digest(record, key) or f"{prefix}{batch.id}-{index:05}": _document(record)
+        ids = [
+            key_digest(record, key) or f"{prefix}{batch.id}-{index:05}"
             for index, record in enumerate(batch.records)
-        }
-        writes = [ReplaceOne({"_id": id}, doc, upsert=True) for id, doc in documents.items()]
+        ]
+        documents = {id: _document(record) for id, record in zip(ids, batch.records, strict=True)}
         with self._explaining():
-            added = self._collection.bulk_write(writes).upserted_count
-        return len(batch.records) - added if key else 0
+            added, refused = self._put(documents)
+        reasons = {index: refused[id] for index, id in enumerate(ids) if id in refused}
+        repeats = len(ids) - len(reasons) - added if key else 0
+        if reasons:
+            raise RefusedError(self.name, reasons, is_rest_written=True, repeats=repeats)
+        return repeats
+
+    def _put(self, documents: dict[str, Record]) -> tuple[int, dict[str, str]]:
+        """Returns how many were new, and why any was refused, by its _id."""
+        refused = {
+            id: "it is larger than the 16 MB that MongoDB allows"
+            for id, document in documents.items()
+            if len(bson.encode(document | {"_id": id})) > _MAX_BYTES
+        }
+        ids = [id for id in documents if id not in refused]
+        if not ids:
+            return 0, refused
+        writes = [ReplaceOne({"_id": id}, documents[id], upsert=True) for id in ids]
+        try:
+            return self._collection.bulk_write(writes, ordered=False).upserted_count, refused
+        except BulkWriteError as error:
+            errors = error.details["writeErrors"]
+            others = [each for each in errors if each["code"] not in _REFUSAL_CODES]
+            if failures := others + error.details["writeConcernErrors"]:
+                raise self._address.failure(Exception(failures[0]["errmsg"])) from None
+            refused |= {ids[each["index"]]: self._address.said(each["errmsg"]) for each in errors}
+            return error.details["nUpserted"], refused
 
     def _earlier_keys(self) -> set[str]:
         keyed = {"_id": {"$regex": "^[0-9a-f]{64}$"}}
@@ -80,14 +108,6 @@ class Mongo(Destination):
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except bson.InvalidDocument:
-            raise FleetError(
-                "An item is larger than the 16 MB that MongoDB allows.",
-                "No item was lost. Leave its large field out with --fields, or export to a file.",
-            ) from None
-        except BulkWriteError as error:
-            first = [*error.details["writeErrors"], *error.details["writeConcernErrors"]][0]
-            raise self._address.failure(Exception(first["errmsg"])) from None
         except PyMongoError as error:
             brief = str(error).partition(" (configured timeouts")[0]
             raise self._address.failure(Exception(brief)) from None

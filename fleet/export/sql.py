@@ -3,14 +3,17 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from fleet.errors import FleetError, UsageError
 from fleet.export.address import Address
-from fleet.export.destination import CHECKPOINT_FORMAT, Destination, Options
+from fleet.export.destination import CHECKPOINT_FORMAT, Destination, Options, RefusedError
 from fleet.export.records import Batch, key_digest
+from fleet.export.sql_refusals import is_refusal, oversized_rows, refused_rows
 from fleet.export.sql_table import MYSQL_OPTIONS, ItemTable
 
 _DRIVERS = {"sqlite": "pysqlite", "postgresql": "psycopg", "mysql": "pymysql"}
@@ -38,6 +41,8 @@ class Sql(Destination):
         self._address = address
         self._options = options
         self._engine = _engine(address)
+        if address.kind == "mysql":
+            sa.event.listen(self._engine, "connect", _be_strict)
         self._table = ItemTable(options.table)
         self._owner = secrets.token_hex(16)
         self._in_table = _CHECKPOINTS.c.item_table == options.table
@@ -63,15 +68,31 @@ class Sql(Destination):
             self._engine.dispose()
 
     def write(self, batch: Batch) -> int:
-        keyed = [(key_digest(record, self._options.key), record) for record in batch.records]
-        latest = list({pair[0] or index: pair for index, pair in enumerate(keyed)}.values())
+        digests = [key_digest(record, self._options.key) for record in batch.records]
+        ids = [digest or index for index, digest in enumerate(digests)]
+        latest = dict(zip(ids, zip(digests, batch.records, strict=True), strict=True))
         # MySQL commits at any change to a table's columns, so those come first.
         with self._transaction() as connection:
-            rows = self._table.prepare(connection, latest)
-        with self._transaction() as connection:
-            if self._options.drain and not self._advance(connection, batch.id):
-                return 0
-            return len(keyed) - len(latest) + self._table.put(connection, rows)
+            rows = self._table.prepare(connection, list(latest.values()))
+        with self._explaining():
+            try:
+                with self._engine.begin() as connection:
+                    if self._options.drain and not self._advance(connection, batch.id):
+                        return 0
+                    if not (refused := oversized_rows(connection, rows)):
+                        return len(ids) - len(latest) + self._table.put(connection, rows)
+                    connection.rollback()
+            except Exception as error:
+                if not (is_refusal(error) and self._table.has_transactions):
+                    raise
+                with self._engine.connect() as connection:
+                    refused = refused_rows(connection, partial(self._table.put, connection), rows)
+                if not refused:
+                    raise
+        # Earlier records with a refused one's key go with it, so that they stay in order.
+        by_id = {id: self._address.said(refused[n]) for n, id in enumerate(latest) if n in refused}
+        reasons = {index: by_id[id] for index, id in enumerate(ids) if id in by_id}
+        raise RefusedError(self.name, reasons, is_rest_written=False)
 
     def _has_unkeyed(self, connection: sa.Connection) -> bool:
         """Whether rows may be repeated. After an export without --drain, the first drain would."""
@@ -122,12 +143,22 @@ class Sql(Destination):
 
     @contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:
+        with self._explaining(), self._engine.begin() as connection:
+            yield connection
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
         try:
-            with self._engine.begin() as connection:
-                yield connection
+            yield
         # Drivers raise the last three for URL options that they don't take or can't act on.
         except (SQLAlchemyError, TypeError, ValueError, RuntimeError) as error:
             raise self._address.failure(getattr(error, "orig", None) or error) from None
+
+
+def _be_strict(connection: Any, record: object) -> None:
+    """A MySQL that is not strict would cut a long value short, and say nothing."""
+    with connection.cursor() as cursor:
+        cursor.execute("SET sql_mode = CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES')")
 
 
 def _engine(address: Address) -> sa.Engine:

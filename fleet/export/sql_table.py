@@ -5,6 +5,7 @@ import json
 import re
 import unicodedata
 from collections import defaultdict
+from itertools import groupby
 from typing import Any
 
 import sqlalchemy as sa
@@ -99,9 +100,13 @@ class ItemTable:
         for start in range(0, len(keys), _KEYS_AT_ONCE):
             same = self._columns[_KEY].in_(keys[start : start + _KEYS_AT_ONCE])
             replaced += connection.execute(self._table.delete().where(same)).rowcount
-        used = {name: self._columns[name].key for name in set().union(*rows)}
-        values = [{key: row.get(name) for name, key in used.items()} for row in rows]
-        connection.execute(self._table.insert(), values)
+        # A row that lacks a field must get the column's default, even if its neighbours have it.
+        defaults = {name for name, column in self._columns.items() if column.server_default}
+        for _, group in groupby(rows, defaults.intersection):
+            alike = list(group)
+            used = {name: self._columns[name].key for name in set().union(*alike)}
+            values = [{key: row.get(name) for name, key in used.items()} for row in alike]
+            connection.execute(self._table.insert(), values)
         return replaced
 
     def _row(self, record: Record) -> Row:

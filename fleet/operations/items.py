@@ -37,6 +37,8 @@ def stream(fleet: Context, request: Request) -> Iterator[Record]:
 def _exporter(fleet: Context, request: Request) -> Exporter:
     refuse_contradictions(request)
     crawl = find_crawl(fleet, request.spider)
+    if request.refused:
+        return Exporter(fleet, request, crawl.records.refused_items())
     if request.drain and crawl.is_deployed:
         crawl = with_certain_keys(crawl, ["items"])
     if request.drain:

@@ -11,6 +11,7 @@ from fleet.export import Batch, Options, destination_for
 from tests.support import item_rig
 from tests.support.databases import PASSWORD, Mongodb, Mysql, Postgresql, Sqlite, running
 from tests.support.item_rig import numbered, numbers
+from tests.support.refusals import sets_aside_what_is_refused
 from tests.support.waiting import wait_for
 
 shop = item_rig.shop
@@ -44,6 +45,7 @@ def test_database(shop, kind, monkeypatch):
         asks_before_it_repeats_a_copy(shop, database)
         asks_before_the_key_changes(shop, database)
         survives_kills(shop, database)
+        sets_aside_what_is_refused(shop, database)
         if kind is not Mongodb:
             fences_off_an_earlier_drain(database)
             fills_a_table_of_the_users(shop, database)
@@ -131,11 +133,11 @@ def fills_a_table_of_the_users(shop, database):
         connection.execute(sa.text(f"CREATE TABLE own ({columns})"))
     shop.push([{"n": 1, "day": "2024-02-29", "price": 1.5, "tags": ["a"]}, {"url": "/"}])
     shop.drain(database.url, "--table", "own", "--limit", 1)
-    assert "No item was lost" in shop.drain(database.url, "--table", "own", exit=1).stderr
+    shop.drain(database.url, "--table", "own", exit=3)
     [row] = database.rows("own")
     assert (str(row["day"]), row["price"]) == ("2024-02-29", 1.5)
     assert row["tags"] in (["a"], '["a"]')
-    shop.drain(database.url, "--table", "refused", "--yes")
+    shop.drain(database.url, "--table", "refused", "--refused")
     assert database.rows("refused") == [{"url": "/"}]
 
 

@@ -117,7 +117,7 @@ class Mysql(Database):
         self._prepare(program("mariadb-install-db"), *shared, "--skip-test-db")
         (folder / "init.sql").write_text(
             "CREATE DATABASE IF NOT EXISTS shop;\n"
-            f"GRANT ALL ON shop.* TO fleet@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n"
+            f"GRANT ALL ON *.* TO fleet@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n"
         )
         self.command = [program("mariadbd"), *shared, f"--init-file={folder}/init.sql"]
         self.command += ["--bind-address=127.0.0.1", f"--port={self.port}", "--skip-name-resolve"]

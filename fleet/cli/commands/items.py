@@ -44,6 +44,7 @@ _COLLECT_AFTER = 500_000
 @click.option("--table", metavar="NAME", help="The table or collection. Default: SPIDER.")
 @click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
 @click.option("--append", is_flag=True, help="Add to a file or table that has other content.")
+@click.option("--refused", is_flag=True, help="Take the items that a drain set aside as refused.")
 @fleet_command(hosts=False, asks=True)
 def command(
     fleet: Fleet, terminal: Terminal, output: str | None, fields: tuple[str, ...], **options: Any
@@ -54,18 +55,20 @@ def command(
     names = (name.strip() for group in fields for name in group.split(","))
     export = partial(fleet.items, fields=list(filter(None, names)), **options)
     if output not in (None, "-"):
-        return terminal.show(export(output=output), render)
+        return terminal.show(export(output=output), partial(render, of_refused=options["refused"]))
     if output is None and sys.stdout.isatty() and not terminal.as_json:
         return _show_latest(terminal, partial(export, latest=options["limit"] or SHOWN, limit=None))
     return export(output=_write_lines)
 
 
-def render(result: Exported) -> Iterator[str]:
+def render(result: Exported, of_refused: bool = False) -> Iterator[str]:
     verb = "Drained" if result.drained else "Exported"
     yield f"{verb} {counted(result.items, 'item')} to {result.destination}."
     if result.repeats:
         yield f"{result.repeats:,} of them repeated a key, and one record is kept for each."
-    if result.drained and result.in_redis:
+    if result.refused:
+        yield str(result.about_refused)
+    if result.drained and result.in_redis > result.refused * of_refused:
         yield f"Redis still holds {result.in_redis:,}. Run the command again to go on."
 
 
@@ -73,7 +76,9 @@ def _show_latest(terminal: Terminal, export: "partial[Exported]") -> Exported:
     view = ItemView(terminal.out)
     result = export(output=view.show)
     if not result.in_redis and not result.items:
-        terminal.tell(f"Redis holds no items of {result.spider}.")
+        terminal.tell(
+            f"Redis holds no {'refused ' * export.keywords['refused']}items of {result.spider}."
+        )
     elif not export.keywords["follow"]:
         total = counted(result.in_redis, "item")
         terminal.tell(f"\nThe latest {result.items:,} of {total}. Export them with -o FILE.")

@@ -1,6 +1,7 @@
 """A spider's items: read in place, or taken out a batch at a time through a staging list."""
 
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,14 +51,19 @@ class DrainLock(Lock):
 
 
 class ItemList:
-    def __init__(self, client: Redis, names: CrawlNames, key: str) -> None:
+    """The list at `key`. Without one, the items that drains have set aside as refused."""
+
+    def __init__(self, client: Redis, names: CrawlNames, key: str | None) -> None:
+        apart = ":refused" if key is None else ""
         self._client = client
-        self._drained = names.drained
+        # Every release clears the keys that begin with "drain" or "staged-" along with the items.
+        self._drained = names.drained + apart
         self._lock = names.prefix + "drain-lock"
-        self._batch = names.prefix + "staged-batch"
-        self._staged = names.staged_items
-        self.key = key
-        self.source = names.prefix.removesuffix(":")
+        self._refused = names.prefix + "drain-refused"
+        self._batch = names.prefix + "staged-batch" + apart
+        self._staged = names.staged_items + apart
+        self.key = self._refused if key is None else key
+        self.source = names.prefix.removesuffix(":") + apart
 
     def count(self) -> int:
         """Staged items included."""
@@ -97,6 +103,16 @@ class ItemList:
         scripts.run(
             self._client, "items/redirect_items", [self._batch], [batch.id, destination, name]
         )
+
+    def set_aside(
+        self, lock: DrainLock, id: str, length: int, indexes: Collection[int], *, release: bool
+    ) -> None:
+        """Take entries out of the staged batch, which has this id and length, as refused."""
+        keys = [self._lock, self._batch, self._staged, self._refused, self._drained]
+        args = [lock.token, EXPIRY_SECONDS, id, length, int(release), SEPARATOR, *sorted(indexes)]
+        if scripts.run(self._client, "items/refuse_items", keys, args) is None:
+            raise LockLostError
+        await_replica(self._client, self._batch)
 
     def release(self, batch: Staged) -> None:
         keys = [self._batch, self._staged, self._drained]

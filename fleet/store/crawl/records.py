@@ -140,6 +140,9 @@ class CrawlRecords:
     def item_list(self, key: str) -> ItemList:
         return ItemList(self._client, self._names, key)
 
+    def refused_items(self) -> ItemList:
+        return ItemList(self._client, self._names, None)
+
     def use_dupefilter(self, shape: Dupefilter) -> None:
         """Running workers follow it too. The key must be empty, or able to become this."""
         state, field = self._names.state, record_field(self.keys.dupefilter)
