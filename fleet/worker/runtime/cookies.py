@@ -89,16 +89,18 @@ class SharedCookies:
         return None
 
     def follow(self, trip: RoundTrip) -> None:
-        for name, path in self.replica.follow(
+        changed = self.replica.follow(
             trip.state.cookies_since,
             trip.answer.cookies,
             is_void=trip.answer.earlier_claims_void,
             confirmed=trip.confirmed,
-        ):
+        )
+        for name, path in changed:
             if scope := self._scopes.get(name):
                 self._copy_to_jar(scope, path)
-                if not self.replica.paths(name):
-                    del self._scopes[name]
+        for name, _ in changed:
+            if not self.replica.paths(name):
+                self._scopes.pop(name, None)
 
     def fill_jar(self, request: Request) -> None:
         for scope in _scopes_of(request) if self.replica else ():
