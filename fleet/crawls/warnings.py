@@ -84,10 +84,10 @@ def obstacles(crawl: Crawl) -> Iterator[str]:
         yield "It has reached its --max-pages. `fleet start` resumes it."
     if counts.has_saved_frontier:
         yield "A stop was left unfinished, with a backup of the queue. Run `fleet stop` again."
-    if counts.parked and (left := crawl.records.rate_limits.pauses(crawl.snapshot.now)):
-        longest = max(left, key=left.__getitem__)
-        others = f", and {len(left) - 1:,} other site(s) for less" if len(left) > 1 else ""
-        yield f"{longest} is paused by its Retry-After for {left[longest]:.0f} s more{others}."
+    count, holds = crawl.records.lines.held(crawl.snapshot.now, 1) if counts.parked else (0, [])
+    for site, _, seconds in holds:
+        others = f", and {count - 1:,} other site(s) for less" if count > 1 else ""
+        yield f"{site} is paused by its Retry-After for {seconds:.0f} s more{others}."
 
 
 def reasons_for_waiting(workers: list[Worker]) -> list[str]:

@@ -96,7 +96,7 @@ class Rollout:
             if went_well := all(self.hosts[host.name].ok for host in batch):
                 self._save_flags()
             take_snapshot(self._fleet, batch).crawl(crawl.name).recover_work()
-            crawl.records.rate_limits.reconsider()
+            crawl.records.lines.reconsider()
             if not went_well:
                 return False
         if any(row.ok for row in self.hosts.values()):

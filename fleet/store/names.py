@@ -72,6 +72,21 @@ class CrawlNames:
         self.pauses = prefix + "pauses"
         self.rules_version = prefix + "rules-version"
         self.parked_sites = prefix + "parked-sites"
+        self.probes = prefix + "probes"
+        self.site_queued = prefix + "site-queued"
+        self.site_returned = prefix + "site-returned"
+        self.site_pages = prefix + "site-pages"
+        self.site_failed = prefix + "site-failed"
+        # What a new crawl must not inherit of its sites.
+        self.of_sites: tuple[str, ...] = (
+            self.pauses,
+            prefix + "pause-changes",
+            self.probes,
+            prefix + "given-up",
+            self.site_queued,
+            self.site_returned,
+            self.site_pages,
+        )
         self.parts = prefix + "parts"
         self.committed_parts = prefix + "committed-parts"
         self.cookies = (prefix + "cookies", prefix + "cookie-versions")
@@ -87,8 +102,11 @@ class CrawlNames:
             prefix + "start-sent",
         )
 
-    def parked(self, site: str) -> str:
-        return f"{self.prefix}parked:{site}"
+    def parked(self, line: str) -> str:
+        return f"{self.prefix}parked:{line}"
+
+    def site_rate(self, bucket: int) -> str:
+        return f"{self.prefix}site-rate:{bucket}"
 
     def held(self, job_id: str) -> str:
         return f"{self.prefix}held:{job_id}"

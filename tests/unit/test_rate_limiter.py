@@ -15,9 +15,9 @@ from fleet.worker.runtime.sites import Sites
 
 class Worker:
     def __init__(self):
-        engine, downloader = Mock(is_closing=False), Mock(queued=list)
+        engine, downloader = Mock(is_closing=False), Mock()
         sites = Sites(Settings({"FLEET_RATE_LIMITS": {"*": 10}}), Mock())
-        self.limiter = RateLimiter(engine, downloader, sites, Mock(), 2, Mock())
+        self.limiter = RateLimiter(engine, downloader, sites, Mock(), Mock(running={}), 2, Mock())
         [self.downloads] = downloader.replace_active_set.call_args.args
         self.arrive, self.sent = downloader.wrap_sending.call_args.args
 
@@ -26,7 +26,7 @@ class Worker:
         return request
 
     def update(self, rules=None):
-        answer = SimpleNamespace(parked_work_waits=False, rules=rules, permits={})
+        answer = SimpleNamespace(parked_work_waits=False, rules=rules, holds=None, permits={})
         self.limiter.update(SimpleNamespace(answer=answer, asked_at=0, answered_at=0))
 
 
@@ -36,20 +36,21 @@ def worker(monkeypatch):
     return Worker()
 
 
-@pytest.mark.parametrize(("download_slot", "taken"), [("a.test", 0), ("shared", 1), (None, 1)])
-def test_only_waiting_for_its_own_site_frees_a_requests_slot(worker, download_slot, taken):
-    request = worker.begin("http://a.test/", download_slot=download_slot)
+def test_only_waiting_for_its_own_site_frees_a_requests_slot(worker):
+    worker.arrive(Request("http://a.test/robots.txt"))
+    behind_robots, _in_a_middleware = worker.begin("http://a.test/"), worker.begin("http://b.test/")
     worker.update()
-    assert (len(worker.downloads), worker.limiter.demand.backed_up) == (taken, {"a.test": True})
-    worker.downloads.remove(request)
-    worker.begin("http://b.test/")
-    assert len(worker.downloads) == 1
+    assert (len(worker.downloads), worker.downloads.waiting & worker.downloads) == (
+        1,
+        {behind_robots},
+    )
 
 
 def test_requests_that_gave_up_their_slots_wait_for_others_when_the_limit_is_lifted(worker):
     requests = [worker.begin(f"http://{n}.test/", download_slot=f"{n}.test") for n in range(5)]
-    worker.update()
-    worker.update(Rules("new", {"*": 0}, {}))
+    for request in requests:
+        worker.limiter.reached_slot(request)
+    worker.update(Rules("new", {"*": 0}))
     may_go = [worker.arrive(request) for request in requests]
     assert [each.called for each in may_go] == [True, True, False, False, False]
     worker.sent(requests[0], None)

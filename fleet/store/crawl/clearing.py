@@ -56,7 +56,7 @@ class Clearing:
         spiders = [key for part, key in keys_by_part(self._keys).items() if part in parts]
         fleets = [key for part in parts for key in self._records_of(part)]
         if all(part in parts for part in FRONTIER):  # Or what is left may need the sign-in.
-            fleets += self._names.cookies
+            fleets += [*self._names.cookies, *self._names.of_sites]
         keys = [self._names.state, *spiders, *fleets]
         scripts.run(self._client, "crawl/clear", keys, sorted(self._state_fields_of(parts)))
 
@@ -71,15 +71,25 @@ class Clearing:
         names = self._names
         _, _, crash_counts, retried, failures, failed_work, unlisted, start_sent = names.for_scripts
         return {
-            "seeds": [names.accepted],
-            "queue": [crash_counts, retried, names.parts, names.committed_parts],
+            "seeds": [names.accepted, names.site_returned],
+            "queue": [
+                crash_counts,
+                retried,
+                names.parts,
+                names.committed_parts,
+                names.site_returned,
+            ],
             "dupefilter": [names.accepted, start_sent],
-            "failed": [failures, failed_work, unlisted, names.lasting_failures],
+            "failed": [failures, failed_work, unlisted, names.lasting_failures, names.site_failed],
         }[part]
 
     def _state_fields_of(self, parts: Collection[Part]) -> set[str]:
         of_dupefilter = {"start", "round_began", record_field(self._keys.dupefilter)}
         fields = of_dupefilter if "dupefilter" in parts else set()
+        if "seeds" in parts or "queue" in parts:
+            fields |= {"surveyed_seeds", "surveyed_requests"}
+        if "seeds" in parts:
+            fields.add("urgent_seeds")
         if all(part in parts for part in FRONTIER):
             stored: Any = self._client.hkeys(self._names.state)
             fields |= {field.decode() for field in stored} - _FAILURE_FIELDS

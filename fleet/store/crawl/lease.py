@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from .drops import DropCause
 from .failures import Failure
-from .rate_limits import Demand, Permits, Rules
+from .rate_limits import Demand, HoldChanges, Permits, Rules
 from .script import CrawlScript
 
 # "passed" counts as no page: the request was redirected or retried, or was ignored on purpose.
@@ -45,9 +45,9 @@ class Result(NamedTuple):
         return cls("item", (key, _limited(data)))
 
     @classmethod
-    def finish(cls, claim: str, outcome: ClaimOutcome, failure: str = "") -> Result:
+    def finish(cls, claim: str, outcome: ClaimOutcome, failure: str = "", site: str = "") -> Result:
         """End a claim. A failed one needs `failure`, which is a dumped Failure."""
-        return cls("finish", (outcome, failure), claim)
+        return cls("finish", (outcome, failure, site), claim)
 
     @classmethod
     def release(cls, claim: str) -> Result:
@@ -55,9 +55,9 @@ class Result(NamedTuple):
         return cls("release", (), claim)
 
     @classmethod
-    def park(cls, claim: str, site: str) -> Result:
-        """Set a claim's work aside until its site has permits to spare."""
-        return cls("park", (site,), claim)
+    def park(cls, claim: str, site: str, slot: str = "") -> Result:
+        """Put a claim's work in its site's line. `slot` is its download slot, if not the site."""
+        return cls("park", (site, slot), claim)
 
     @classmethod
     def lost(cls, failure: str) -> Result:
@@ -84,9 +84,20 @@ class Result(NamedTuple):
         return cls("start_count", (name, digest), claim)
 
     @classmethod
-    def pause(cls, site: str, seconds: float) -> Result:
-        """Have every worker stop sending to a site for a while."""
-        return cls("pause", (site, int(seconds * 1000)))
+    def pause(cls, site: str, seconds: float, host: str = "", probe_seconds: float = 0) -> Result:
+        """Have every worker, or one host's, stop sending to a site for a while. The site "*" is the
+        whole crawl. With `probe_seconds`, only one request in each such time goes out after that,
+        until the hold is lifted."""
+        return cls("pause", (site, int(seconds * 1000), host, int(probe_seconds * 1000)))
+
+    @classmethod
+    def lift(cls, site: str, host: str = "") -> Result:
+        return cls("lift", (site, host))
+
+    @classmethod
+    def give_up(cls, site: str, reason: str) -> Result:
+        """Have workers fail all that is queued for a site, without sending it."""
+        return cls("give_up", (site, reason))
 
     @classmethod
     def cookies(cls, group: str, signs_in: bool, changes: str) -> Result:
@@ -134,7 +145,10 @@ def key_types_of(results: Iterable[Result]) -> dict[Any, Any]:
 
 
 class Work(NamedTuple):
-    """A newly claimed seed or request. A suspect was in flight at two crashes."""
+    """A newly claimed seed or request. A suspect was in flight at two crashes.
+
+    `site` and `slot` are what Redis took them to be. Work that `fails_as` is not to be sent.
+    """
 
     claim: str
     is_seed: bool
@@ -142,6 +156,26 @@ class Work(NamedTuple):
     is_suspect: bool
     earlier_failure: Failure | None
     was_parked: bool
+    site: str
+    slot: str
+    is_probe: bool
+    fails_as: str
+
+    @classmethod
+    def from_reply(cls, reply: Any) -> Work:
+        claim, kind, payload, is_suspect, failure, was_parked, site, slot, is_probe, reason = reply
+        return cls(
+            claim.decode(),
+            kind == b"s",
+            payload,
+            bool(is_suspect),
+            failure and Failure.load(failure),
+            bool(was_parked),
+            site.decode(),
+            slot.decode(),
+            bool(is_probe),
+            (reason or b"").decode(),
+        )
 
 
 @dataclass(frozen=True)
@@ -165,7 +199,8 @@ class WorkerState:
 
     `isolated_claim` is a suspect that it runs with nothing else in flight, and `crash_failure` is
     the dumped Failure to list for that suspect if the worker then crashes. `cookies_since` asks
-    for the cookies that changed after that version.
+    for the cookies that changed after that version. `room` has the download slots in which the
+    room for more requests has changed, where -1 stands for `default_room`.
     """
 
     free_slots: int = 0
@@ -174,6 +209,8 @@ class WorkerState:
     crash_failure: str = ""
     demand: Demand = field(default_factory=Demand)
     cookies_since: int | None = None
+    room: Mapping[str, int] = field(default_factory=dict)
+    default_room: int = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -200,6 +237,8 @@ class Answer:
     parked_work_waits: bool
     parts_are_left: bool
     cookies: CookieUpdate | None
+    holds: HoldChanges | None
+    is_sorting: bool
 
 
 @dataclass(frozen=True)
@@ -217,6 +256,7 @@ class Lease:
     has_start: bool
     dupefilter: str | None = None
     max_cookie_bytes: int = MAX_COOKIE_BYTES
+    host: str = ""
 
     def sync(self, call: Call, *, may_take_over: bool = False, was_cut_off: bool = False) -> Answer:
         """After any error, repeat the very same call, as Redis may have applied it.
@@ -230,6 +270,7 @@ class Lease:
             "crawl/sync",
             flattened(call.results),
             job=self.job,
+            host=self.host,
             sequence=call.sequence,
             lease_ms=int(self.seconds * 1000),
             takes_seeds=self.takes_seeds,
@@ -243,22 +284,11 @@ class Lease:
             **vars(call.state) | {"demand": vars(call.state.demand)},
         )
         void, claims, won_start, has_work, waiting, close, *rest = reply
-        size, epoch, recrawl_after, permits, rules, parked_work_waits, parts_are_left, cookies = (
-            rest
-        )
+        size, epoch, recrawl_after, permits, rules, parked_work_waits, *rest = rest
+        parts_are_left, cookies, holds, is_sorting = rest
         return Answer(
             earlier_claims_void=bool(void),
-            work=[
-                Work(
-                    claim.decode(),
-                    kind == b"s",
-                    payload,
-                    bool(is_suspect),
-                    failure and Failure.load(failure),
-                    bool(was_parked),
-                )
-                for claim, kind, payload, is_suspect, failure, was_parked in claims
-            ],
+            work=[Work.from_reply(claim) for claim in claims],
             start_claim=f"start:{call.sequence}" if won_start else None,
             crawl_has_work=bool(has_work),
             work_is_waiting=bool(waiting),
@@ -272,4 +302,6 @@ class Lease:
             parts_are_left=bool(parts_are_left),
             cookies=cookies
             and CookieUpdate(cookies[0], cookies[1], bool(cookies[2]), *cookies[3:]),
+            holds=holds and HoldChanges.from_reply(holds),
+            is_sorting=bool(is_sorting),
         )

@@ -1,4 +1,4 @@
-"""Rate limits that hold across workers, and the work that is parked while its site must wait."""
+"""Rate limits that hold across workers, and what a worker hears of holds."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from ..client import scripts
 from ..client.connection import await_replica
+from .lines import Lines
 from .script import CrawlScript
 
 # Limits map a domain to requests a second, where 0 is no limit. This key matches all other domains.
 EVERY_SITE = "*"
-_SITES_PER_CALL = 500
+_HOLDS_PER_CALL = 1000
 
 
 def rate_for(site: str, limits: Mapping[str, float]) -> float:
@@ -27,13 +28,13 @@ def rate_for(site: str, limits: Mapping[str, float]) -> float:
 class Demand:
     """How many `permits` a worker wants for each site, and the `version` of the rules it knows.
 
-    It gets no parked work for a site that is `backed_up`: one whose requests it can't yet send.
+    It is told of the holds that have changed after the change numbered `holds_since`.
     """
 
     version: str = ""
     limits: Mapping[str, float] = field(default_factory=dict)
     permits: Mapping[str, int] = field(default_factory=dict)
-    backed_up: Mapping[str, bool] = field(default_factory=dict)
+    holds_since: int = 0
 
 
 class Permits(NamedTuple):
@@ -51,17 +52,28 @@ class Permits(NamedTuple):
 
 
 class Rules(NamedTuple):
-    """What `fleet throttle` has set, and how many seconds each paused site has left."""
+    """What `fleet throttle` has set."""
 
     version: str
     throttle: dict[str, float]
-    pauses: dict[str, float]
 
     @classmethod
     def from_reply(cls, reply: Any) -> Rules:
-        version, throttle, pauses, now = reply
-        left = {site: (end - now) / 1000 for site, end in _numbers(pauses).items()}
-        return cls(version.decode(), _numbers(throttle), left)
+        version, pairs = reply
+        rates = zip(pairs[::2], pairs[1::2], strict=True)
+        return cls(version.decode(), {domain.decode(): float(rate) for domain, rate in rates})
+
+
+class HoldChanges(NamedTuple):
+    """The seconds left of each hold, by its site and whether it is only for this host."""
+
+    latest: int
+    seconds_left: dict[tuple[str, bool], float]
+
+    @classmethod
+    def from_reply(cls, reply: Any) -> HoldChanges:
+        latest, holds = reply
+        return cls(latest, {(site.decode(), bool(here)): ms / 1000 for site, here, ms in holds})
 
 
 class RateLimits:
@@ -82,29 +94,12 @@ class RateLimits:
 
     def pauses(self, now: float) -> dict[str, float]:
         """How many seconds each paused site has left."""
-        ends = self._client.zrangebyscore(self._names.pauses, now * 1000, "+inf", withscores=True)
-        return {site.decode(): end / 1000 - now for site, end in ends}
-
-    def reconsider(self) -> None:
-        """Have workers look at each parked site again, as its limit may have been raised."""
-        self._client.zunionstore(self._names.parked_sites, {self._names.parked_sites: 0})
-
-    def return_parked(self) -> None:
-        """Once no worker is left, put parked work where plain Scrapy-Redis would find it."""
-        while self._script.run("crawl/return_parked"):
-            pass
-
-    def drop_parked(self) -> None:
-        names = self._names
-        while sites := self._client.zrange(names.parked_sites, 0, _SITES_PER_CALL):
-            self._client.unlink(*(names.parked(site.decode()) for site in sites))
-            self._client.zrem(names.parked_sites, *sites)
+        ends = self._client.zscan_iter(self._names.pauses, count=_HOLDS_PER_CALL)
+        left = {name.decode(): end / 1000 - now for name, end in ends if b"@" not in name}
+        return {site: seconds for site, seconds in left.items() if seconds > 0}
 
     def _change(self, domain: str, rate: str) -> None:
-        keys = [self._names.throttle, self._names.rules_version, self._names.parked_sites]
+        keys = [self._names.throttle, self._names.rules_version]
         scripts.run(self._client, "crawl/throttle", keys, [uuid.uuid4().hex, domain, rate])
+        Lines(self._script).reconsider()
         await_replica(self._client, self._names.throttle)
-
-
-def _numbers(pairs: list[bytes]) -> dict[str, float]:
-    return {name.decode(): float(n) for name, n in zip(pairs[::2], pairs[1::2], strict=True)}

@@ -17,6 +17,7 @@ from .dupefilters import Dupefilter, record_field
 from .failures import Failures
 from .history import WorkerTotals
 from .items import ItemList
+from .lines import Lines
 from .open_pipelines import opening_times
 from .rate_limits import RateLimits
 from .script import CrawlScript
@@ -37,7 +38,7 @@ class Counts:
     """None is a figure that can't be known, such as the entries in a project's own Bloom filter.
 
     `pages` is those that succeeded or failed. `finished` also counts redirects, retries and seeds.
-    `queue` includes what is `parked` until its site's rate limit allows it.
+    `queue` includes what is `parked` in the sites' lines.
     """
 
     seeds: int | None
@@ -90,6 +91,7 @@ class CrawlRecords:
         self.keys = keys
         self.failures = Failures(self._script)
         self.clearing = Clearing(client, names, keys)
+        self.lines = Lines(self._script)
         self.rate_limits = RateLimits(self._script)
 
     def measure(self) -> Counts:
@@ -187,7 +189,8 @@ class CrawlRecords:
         """Put back what these workers hold. Returns how many seeds and requests that was."""
         count = int(self._script.run("crawl/hand_back", jobs=list(jobs))) if jobs else 0
         self._apply_committed_parts()
-        self.rate_limits.return_parked()
+        while self.lines.return_some():
+            pass
         return count
 
     def _apply_committed_parts(self) -> None:
@@ -203,10 +206,10 @@ class CrawlRecords:
         names = self._names
         self._apply_committed_parts()
         self._client.unlink(names.parts, names.committed_parts, *names.cookies)
-        self.rate_limits.drop_parked()
+        self.lines.drop()
         self.rate_limits.unthrottle()
         held = [names.held(job) for job in self.lease_deadlines()]
-        self._client.unlink(names.lasting_failures)
+        self._client.unlink(names.lasting_failures, names.site_failed, *names.of_sites)
         owned = (*names.for_scripts, names.accepted, names.saved_queue, names.saved_dupefilter)
         self._client.unlink(*filter(None, (self.keys.queue, self.keys.dupefilter)), *owned, *held)
 

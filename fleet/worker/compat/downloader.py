@@ -3,29 +3,75 @@
 from __future__ import annotations
 
 import inspect
+import time
 from collections.abc import Callable, Container, Generator
 from typing import Any
 
 from scrapy import Request
+from scrapy.core import downloader as downloader_module
 from scrapy.core.downloader.handlers import DownloadHandlers
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred, inlineCallbacks
 
 from .hooks import wrap
 
+# The clock that a slot's `lastseen` is by, which newer releases have changed.
+_slot_clock: Callable[[], float] = getattr(downloader_module, "monotonic", time.time)
+
+
+class DownloadSlot:
+    """One of Scrapy's download slots, with its delay as it is now: AutoThrottle changes that."""
+
+    def __init__(self, key: object, slot: Any) -> None:
+        self.name, self._slot = str(key), slot
+
+    @property
+    def concurrency(self) -> int:
+        return int(self._slot.concurrency)
+
+    @property
+    def delay(self) -> float:
+        return float(self._slot.delay)
+
+    @property
+    def queued(self) -> int:
+        return len(self._slot.queue)
+
+    @property
+    def active(self) -> int:
+        return len(self._slot.active)
+
+    @property
+    def least_wait(self) -> float:
+        """The seconds until it may send again, if the random part of its delay is at its least."""
+        slot = self._slot
+        jitter = slot.jitter if hasattr(slot, "jitter") else 0.5 * bool(slot.randomize_delay)
+        return float(max(0, slot.lastseen + slot.delay * (1 - jitter) - _slot_clock()))
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a request that joins it now may have to wait."""
+        slot = self._slot
+        is_delayed = slot.delay > 0 and _slot_clock() < slot.lastseen + 2 * slot.delay
+        return bool(is_delayed or slot.queue or slot.free_transfer_slots() <= 0)
+
+    def restart_delay(self) -> None:
+        self._slot.lastseen = _slot_clock()
+
 
 class Downloader:
     def __init__(self, crawler: Any) -> None:
         self._downloader = crawler.engine.downloader
+        spider = inspect.signature(self._downloader._get_slot).parameters.get("spider")
+        self._spider = [crawler.spider] if spider and spider.default is spider.empty else []
+
+    def slot_for(self, request: Request) -> DownloadSlot:
+        return DownloadSlot(*self._downloader._get_slot(request, *self._spider))
 
     def replace_active_set(self, active: set[Request]) -> None:
         """Scrapy compares the length of this set with CONCURRENT_REQUESTS."""
         for request in wrap(self._downloader, "active", active):
             active.add(request)
-
-    def queued(self) -> list[Request]:
-        """The requests that wait for DOWNLOAD_DELAY or CONCURRENT_REQUESTS_PER_DOMAIN."""
-        return [entry[0] for slot in self._downloader.slots.values() for entry in slot.queue]
 
     def take_queued(self, among: Container[Request]) -> list[tuple[Request, Deferred[Any]]]:
         """Take those requests out of the queues, each with the Deferred for its response."""

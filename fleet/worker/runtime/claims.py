@@ -24,12 +24,17 @@ class Claim:
 
     `stored_before` has digests of the results that an earlier, failed attempt already committed.
     `if_duplicate` is the drop to count if the redirect or retry that replaces it is a duplicate.
+    `slot` is the download slot that Redis gave it for. See Work in lease.py for the like fields.
     """
 
     id: str
     payload: bytes = b""
     is_seed: bool = False
     was_parked: bool = False
+    site: str = ""
+    slot: str = ""
+    is_probe: bool = False
+    fails_as: str = ""
     is_retry: bool = False
     stored_before: list[str] = field(default_factory=list)
     url: str = ""
@@ -134,19 +139,22 @@ class Claims:
             cause, count = self.drops.popitem()
             self.outbox.add(Result.increment(DROPPED + cause, count))
         results = _with_counts_summed(results)
-        for group in commit_groups(results, Result.finish(claim.id, claim.outcome, failure)):
+        finish = Result.finish(claim.id, claim.outcome, failure, claim.site)
+        for group in commit_groups(results, finish):
             self.outbox.add(*group)
 
     def fail_as_closed(self, claim: Claim, reason: object) -> None:
         """CloseSpider cut its callback short, so the rest of its output is still to be had."""
         claim.fail(self.excerpt(str(reason), MAX_REASON_LENGTH), "the spider raised CloseSpider")
 
-    def hand_back(self, claim: Claim, park_for: str | None = None) -> None:
+    def hand_back(self, claim: Claim, park_for: str | None = None, slot: str = "") -> None:
         """Return work that was not run to its queue, or park it if a site is given."""
         if claim in self.held:
             self.held.remove(claim)
             self.outbox.add(
-                Result.park(claim.id, park_for) if park_for else Result.release(claim.id)
+                Result.release(claim.id)
+                if park_for is None
+                else Result.park(claim.id, park_for, slot)
             )
 
     def failure_record(self, url: str, reason: str, detail: str, **fields: Any) -> str:

@@ -9,7 +9,8 @@ from scrapy import Request
 from ..compat.downloader import reset_attempts
 from ..compat.redis_spider import decode_request
 from .claims import STORED_BEFORE, Claim, Claims
-from .sites import Sites
+from .pace import Pace
+from .sites import Sites, site_of
 from .tracker import Tracker
 
 logger = logging.getLogger("fleet")
@@ -19,9 +20,12 @@ class Dispatcher:
     """A seed usually makes one `dont_filter` request. That is the `lone_seed_request`, which skips
     the queue and runs under the seed's claim. Any other requests from a seed are queued."""
 
-    def __init__(self, queue: Any, claims: Claims, tracker: Tracker, sites: Sites) -> None:
+    def __init__(
+        self, queue: Any, claims: Claims, tracker: Tracker, sites: Sites, pace: Pace
+    ) -> None:
         self._spider, self._queue = queue.spider, queue
         self._claims, self._tracker, self._sites = claims, tracker, sites
+        self._pace = pace
         self.lone_seed_request: Request | None = None
 
     def start(self, claim: Claim) -> Request | None:
@@ -83,9 +87,19 @@ class Dispatcher:
         return lone if lone in self._tracker.running else None
 
     def _park(self, claim: Claim, request: Request) -> bool:
-        """Work for a rate-limited site waits in Redis, which hands it out as permits come due."""
-        site = self._sites.limited(request)
-        if site is None or (claim.was_parked and not self._sites.pause_left(site)):
+        """Returns True if the request is not to be sent now. Redis can only guess at a site and a
+        download slot, so work that it guessed wrong may have to go to another line."""
+        sites, site, slot = self._sites, site_of(request), self._pace.slot_name(request)
+        is_from_its_line, claim.site = claim.was_parked and claim.site == site, site
+        if claim.fails_as and is_from_its_line:
+            claim.url = request.url
+            claim.fail(claim.fails_as, "it was not sent")
+            return True
+        if claim.is_probe and is_from_its_line:
+            sites.end_pause(site)  # This worker's clock may lag.
             return False
-        self._claims.hand_back(claim, park_for=site)
+        is_held = sites.limited(request) and (not is_from_its_line or sites.pause_left(site))
+        if not is_held and (slot == claim.slot or self._pace.has_room_for(request)):
+            return False
+        self._claims.hand_back(claim, park_for=site, slot="" if slot == site else slot)
         return True

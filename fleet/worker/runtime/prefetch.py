@@ -37,7 +37,8 @@ class PrefetchQueue:
         return max(0, self._concurrency + self._extra - downloads - len(self._ready))
 
     def add(self, work: Work) -> None:
-        claim = Claim(work.claim, work.payload, work.is_seed, work.was_parked)
+        claim = Claim(work.claim, work.payload, work.is_seed, work.was_parked, work.site, work.slot)
+        claim.is_probe, claim.fails_as = work.is_probe, work.fails_as
         if work.earlier_failure:
             claim.is_retry, claim.stored_before = True, work.earlier_failure.stored
         self._claims.held.add(claim)

@@ -16,6 +16,7 @@ from twisted.internet.defer import Deferred
 from ...store.crawl.rate_limits import Demand
 from ..compat.downloader import Downloader
 from ..compat.engine import Engine
+from .pace import Pace
 from .sites import Sites, site_of
 from .slots import Downloads, Slots
 from .syncer import RoundTrip
@@ -54,6 +55,7 @@ class RateLimiter:
         engine: Engine,
         downloader: Downloader,
         sites: Sites,
+        pace: Pace,
         tracker: Tracker,
         concurrency: int,
         hurry: Callable[[], None],
@@ -61,7 +63,9 @@ class RateLimiter:
         self._engine, self._downloader = engine, downloader
         self._sites, self._tracker, self._hurry = sites, tracker, hurry
         self._slots = Slots(concurrency)
-        self.downloads = Downloads()
+        self._pace = pace
+        self.downloads = Downloads(pace.ended)
+        self._sent_at: dict[Request, float] = {}
         self._queues: dict[str, _SiteQueue] = {}
         self._timer: Any = None
         self._round_trip = float("inf")
@@ -86,8 +90,8 @@ class RateLimiter:
         answer, sites = trip.answer, self._sites
         self._parked_work_waits = answer.parked_work_waits
         self._round_trip = min(self._round_trip, trip.answered_at - trip.asked_at)
-        if answer.rules:
-            sites.follow(answer.rules)
+        sites.follow(answer.rules, answer.holds)
+        self._free_slots_of_stuck_requests()
         refused = set()
         for site, (given, following) in answer.permits.items():
             if queue := self._queues.get(site):
@@ -101,6 +105,13 @@ class RateLimiter:
         if self.demand.permits.keys() - refused:
             self._hurry()
 
+    def reached_slot(self, request: Request) -> None:
+        """A request gives up its slot while it waits for its site's delay or concurrency."""
+        self.downloads.en_route.pop(request, None)
+        if self._pace.reached_slot(request):
+            self.downloads.waiting.add(request)
+            self._engine.wake()
+
     def hand_back(self) -> None:
         """Return waiting requests to Redis, except downloads that a callback or pipeline awaits."""
         for queue in list(self._queues.values()):
@@ -112,11 +123,17 @@ class RateLimiter:
 
     def _arrive(self, request: Request) -> Deferred[None] | None:
         site = site_of(request)
-        self.downloads.en_route.pop(request, None)
-        self._slots.note_site(site)
-        # A request that gave up its slot on the way must wait for another, even with no limit.
-        if not self._sites.limited(request) and request not in self.downloads.waiting:
+        self._pace.sending(request)
+        is_limited, has_claim = self._sites.limited(request), request in self._tracker.running
+        if is_limited or has_claim:
+            self._slots.note_site(site)
+        # Scrapy lets robots.txt and the downloads of pipelines go beyond CONCURRENT_REQUESTS.
+        needs_slot = has_claim or request in self.downloads.waiting
+        is_crowded = self._slots.free <= 0 or site in self._queues or self._has_its_share(site)
+        if not (is_limited or (needs_slot and is_crowded)):
             self._slots.take(site)
+            self.downloads.waiting.discard(request)
+            self._sent_at[request] = time.monotonic()
             return None
         waiter = _Waiter(request, Deferred(), time.monotonic())
         self._queues.setdefault(site, _SiteQueue()).waiters.append(waiter)
@@ -129,28 +146,38 @@ class RateLimiter:
         return waiter.may_go
 
     def _sent(self, request: Request, response: Response | None) -> None:
-        self._slots.release(site_of(request))
+        now = time.monotonic()
+        seconds = now - self._sent_at.pop(request, now)
+        self._slots.release(site_of(request), seconds)
+        self._pace.sent(request, seconds)
         if response is not None:
             self._sites.obey_retry_after(request, response)
         if self._needs_a_slot or self._at_their_share:
             self._advance()
 
+    def _has_its_share(self, site: str) -> bool:
+        if not self._slots.has_its_share(site):
+            return False
+        return site not in self._slots.quick or self._sites.is_limited(site)
+
     def _advance(self) -> None:
         """Send the requests whose permits are due, and work out what to ask Redis for."""
         going = [waiter for site in list(self._queues) for waiter in self._take_due(site)]
-        self._at_their_share = set(filter(self._slots.has_its_share, self._queues))
+        self._at_their_share = set(filter(self._has_its_share, self._queues))
         queues = {s: queue for s, queue in self._queues.items() if s not in self._at_their_share}
         self._needs_a_slot = self._needs_a_slot and bool(queues)
         short = {site: len(queue.waiters) - len(queue.permits) for site, queue in queues.items()}
         self.demand = Demand(
             version=self._sites.version,
             limits=self._sites.limits,
-            permits={site: count for site, count in short.items() if count > 0},
-            backed_up=dict.fromkeys(self._at_their_share | self._find_stuck_sites(), True),
+            permits={s: n for s, n in short.items() if n > 0 and self._sites.is_limited(s)},
+            holds_since=self._sites.holds_since,
         )
         self._set_timer([queue.permits[0].begins for queue in queues.values() if queue.permits])
         for waiter in going:
             self.downloads.waiting.discard(waiter.request)
+            self._sent_at[waiter.request] = time.monotonic()
+            self._downloader.slot_for(waiter.request).restart_delay()
             waiter.may_go.callback(None)
 
     def _take_due(self, site: str) -> list[_Waiter]:
@@ -161,7 +188,7 @@ class RateLimiter:
         ):
             queue.permits.popleft()
         while queue.waiters and (is_free or (queue.permits and queue.permits[0].begins <= now)):
-            if self._slots.has_its_share(site):
+            if self._has_its_share(site):
                 break
             self._needs_a_slot = self._slots.free <= 0
             if self._needs_a_slot:
@@ -174,23 +201,15 @@ class RateLimiter:
             del self._queues[site]
         return due
 
-    def _find_stuck_sites(self) -> set[str]:
-        """The rate-limited sites with requests that are stuck on their way here. If such a request
-        is only waiting for its site, it also gives up its slot."""
-        if not self._sites.any_limited:
-            return set()
-        long_ago, en_route = time.monotonic() - STUCK_SECONDS, self.downloads.en_route
-        stuck = [request for request, since in en_route.items() if since < long_ago]
-        stuck += [request for request in self._downloader.queued() if request in en_route]
-        limited = {request: site for request in stuck if (site := self._sites.limited(request))}
-        self.downloads.waiting.update(r for r, site in limited.items() if self._waits_for(site, r))
-        return set(limited.values())
-
-    def _waits_for(self, site: str, request: Request) -> bool:
-        """True behind the site's own delay or robots.txt, but not in a middleware doing work."""
-        if slot := request.meta.get("download_slot"):
-            return bool(slot == site)
-        return site in self._queues or site in self._slots.held
+    def _free_slots_of_stuck_requests(self) -> None:
+        """Only of those behind their site's robots.txt, and not in a middleware that is working."""
+        long_ago = time.monotonic() - STUCK_SECONDS
+        for request, since in self.downloads.en_route.items():
+            if since >= long_ago:
+                break
+            site = site_of(request)
+            if site in self._queues or site in self._slots.held:
+                self.downloads.waiting.add(request)
 
     def _set_timer(self, permits_begin: list[float]) -> None:
         if self._timer is not None:
@@ -207,7 +226,8 @@ class RateLimiter:
 
     def _park_the_rest(self, site: str, queue: _SiteQueue, following: float) -> None:
         """Park those that would wait too long, as the next permit is `following` seconds away."""
-        too_early = time.monotonic() + following - MAX_WAIT_SECONDS
+        max_wait = 0 if self._sites.pause_left(site) else MAX_WAIT_SECONDS
+        too_early = time.monotonic() + following - max_wait
         for waiter in list(queue.waiters)[len(queue.permits) :]:
             if waiter.since < too_early and self._tracker.hand_back(waiter.request, park_for=site):
                 self._cancel(queue, waiter)

@@ -29,6 +29,7 @@ from .feeds import FeedFlusher
 from .idleness import Idleness
 from .items import Items
 from .outgoing import Outgoing
+from .pace import DEFAULT_ROOM, Pace
 from .prefetch import PrefetchQueue
 from .rate_limiter import RateLimiter
 from .shortcuts import EarlyDrop, take_shortcuts
@@ -82,18 +83,21 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         self._work_is_waiting = True
         self._announced_isolated = ""
         self._max_hold = settings.getfloat("FLEET_MAX_HOLD_SECONDS", MAX_HOLD_SECONDS)
+        self._pace = pace = Pace(downloader, concurrency)
         self._syncer = Syncer(
             self._lease(crawler),
             claims.outbox,
             self._state,
+            pace.take_changes,
             lambda: engine.call_from_thread(self._tick),
             self._max_hold,
         )
-        sites = Sites(settings, claims.outbox)
-        self._dispatcher = Dispatcher(self.queue, claims, tracker, sites)
+        self._sites = sites = Sites(settings, claims.outbox, self.job.host)
+        self._dispatcher = Dispatcher(self.queue, claims, tracker, sites, pace)
         self._limiter = RateLimiter(
-            engine, downloader, sites, tracker, concurrency, self._syncer.hurry
+            engine, downloader, sites, pace, tracker, concurrency, self._syncer.hurry
         )
+        crawler.signals.connect(self._limiter.reached_slot, signals.request_reached_downloader)
         audit = Audit(crawler, claims, tracker, self.items)
         self.items.store = Items(crawler, claims, audit, self.info).store
         self._feeds = FeedFlusher(crawler, claims)
@@ -134,7 +138,9 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             return None
         request = None
         while request is None and self._prefetch and not self._limiter.reserves_last_slot:
-            request = self._dispatcher.start(self._prefetch.pop())
+            claim = self._prefetch.pop()
+            request = self._dispatcher.start(claim)
+            self._pace.started(claim.slot, request)
         if self._prefetch.is_low and (self._work_is_waiting or self._claims.outbox):
             self._syncer.hurry()
         return request
@@ -157,7 +163,9 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         dupefilter = self.job.spec.dupefilter if self.job.spec else None
         lease = Lease(script, holder, seconds, info.takes_seeds, info.starts_once, dupefilter)
         return replace(
-            lease, max_cookie_bytes=settings.getint("FLEET_MAX_COOKIE_BYTES", MAX_COOKIE_BYTES)
+            lease,
+            host=self.job.host,
+            max_cookie_bytes=settings.getint("FLEET_MAX_COOKIE_BYTES", MAX_COOKIE_BYTES),
         )
 
     def _metrics(self) -> dict[str, Any]:
@@ -179,6 +187,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             crash_failure=failure,
             demand=self._limiter.demand,
             cookies_since=self._cookies.replica.version if self._cookies else None,
+            default_room=DEFAULT_ROOM,
         )
 
     def _tick(self) -> None:
@@ -194,7 +203,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             return
         if self._limiter.is_only_waiting and not self._syncer.error:
             self.spider.crawler.signals.send_catch_log(waiting_for_permit)
-        if self._lacks_cookies:
+        if (self._pace.tick() and self._work_is_waiting) or self._lacks_cookies:
             syncer.hurry()
         self._tracker.fail_overdue(self._max_hold)
         self._prefetch.isolate_next_suspect(
@@ -217,6 +226,8 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             self._claims.void_all()
             self._hand_back_unsent()
             self._outgoing.seen.clear()
+            self._pace.start_over()
+            self._sites.holds_since = 0
         self._outgoing.seen.follow_dupefilter(
             answer.dupefilter_size, answer.dupefilter_epoch, answer.recrawl_after
         )
@@ -228,6 +239,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             self._cookies.follow(trip)
         for work in answer.work:
             self._prefetch.add(work)
+            self._pace.claimed(work.slot)
         if answer.start_claim and self._starter:
             self._starter.begin(answer.start_claim)
         if answer.close_reason and not self._engine.is_closing:

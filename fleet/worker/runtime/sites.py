@@ -1,4 +1,4 @@
-"""Each site's rate limit, and the pause that its Retry-After header asked for."""
+"""Each site's rate limit, and the holds on it, such as its Retry-After header asks for."""
 
 import logging
 import time
@@ -11,22 +11,26 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
 from ...store.crawl.lease import Result
-from ...store.crawl.rate_limits import Rules, rate_for
+from ...store.crawl.rate_limits import HoldChanges, Rules, rate_for
 from .claims import Outbox
 
 # Below FLEET_MAX_HOLD_SECONDS, as a pipeline may be waiting for a download from the paused site.
 MAX_RETRY_AFTER_SECONDS = 600
 _BUSY_STATUSES = (429, 503)
+_PRUNE_SECONDS = 30
 
 logger = logging.getLogger("fleet")
 
 
 class Sites:
-    def __init__(self, settings: BaseSettings, outbox: Outbox) -> None:
-        self._outbox = outbox
+    def __init__(self, settings: BaseSettings, outbox: Outbox, host: str = "") -> None:
+        self._outbox, self._host = outbox, host
         self._configured: dict[str, float] = settings.getdict("FLEET_RATE_LIMITS")
         self._max_pause = settings.getfloat("FLEET_MAX_RETRY_AFTER", MAX_RETRY_AFTER_SECONDS)
-        self._paused_until: dict[str, float] = {}
+        # By site, and whether the hold is only for this host.
+        self._paused_until: dict[tuple[str, bool], float] = {}
+        self._prune_at = 0.0
+        self.holds_since = 0
         self.limits = self._configured
         self.version = ""
 
@@ -45,17 +49,41 @@ class Sites:
         return rate_for(site, self.limits) > 0 or self.pause_left(site) > 0
 
     def pause_left(self, site: str) -> float:
-        left = self._paused_until.get(site, 0) - time.monotonic()
-        if left <= 0:
-            self._paused_until.pop(site, None)
-        return max(left, 0)
+        ends = self._paused_until
+        latest = max(ends.get((site, False), 0), ends.get((site, True), 0))
+        return max(latest - time.monotonic(), 0)
 
-    def follow(self, rules: Rules) -> None:
-        self.limits, self.version = self._configured | rules.throttle, rules.version
-        # Never shorten a pause: this worker's own may not have reached Redis yet.
-        for site in {*self._paused_until, *rules.pauses}:
-            if (seconds := rules.pauses.get(site, 0)) > self.pause_left(site):
-                self._paused_until[site] = time.monotonic() + seconds
+    def hold(
+        self, site: str, seconds: float, *, only_here: bool = False, probe_seconds: float = 0
+    ) -> None:
+        """See Result.pause. This worker obeys at once."""
+        self._extend((site, only_here), seconds)
+        self._outbox.add(
+            Result.pause(site, seconds, self._host if only_here else "", probe_seconds)
+        )
+
+    def end_pause(self, site: str) -> None:
+        for only_here in (False, True):
+            self._paused_until.pop((site, only_here), None)
+
+    def follow(self, rules: Rules | None, holds: HoldChanges | None) -> None:
+        if rules:
+            self.limits, self.version = self._configured | rules.throttle, rules.version
+        if holds:
+            self.holds_since = holds.latest
+            for hold, seconds in holds.seconds_left.items():
+                if seconds:
+                    self._extend(hold, seconds)
+                else:
+                    self._paused_until.pop(hold, None)
+        if (now := time.monotonic()) >= self._prune_at:
+            self._paused_until = {h: end for h, end in self._paused_until.items() if end > now}
+            self._prune_at = now + _PRUNE_SECONDS
+
+    def _extend(self, hold: tuple[str, bool], seconds: float) -> None:
+        """It never shortens a hold: this worker's own may not have reached Redis yet."""
+        ends = time.monotonic() + seconds
+        self._paused_until[hold] = max(ends, self._paused_until.get(hold, 0))
 
     def obey_retry_after(self, request: Request, response: Response) -> None:
         if response.status not in _BUSY_STATUSES or not (site := site_of(request)):
@@ -64,8 +92,7 @@ class Sites:
         if seconds > left:
             if not left:
                 logger.info("Pausing %s for %.0f s, as its Retry-After asks", site, seconds)
-            self._paused_until[site] = time.monotonic() + seconds
-            self._outbox.add(Result.pause(site, seconds))
+            self.hold(site, seconds)
 
 
 def site_of(request: Request) -> str:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Callable
 
 from scrapy import Request
 
@@ -10,14 +11,17 @@ from scrapy import Request
 HELD_PER_FREE_SLOT = 2
 # A site may have every slot once no other site has been seen for this long.
 SHARING_SECONDS = 60
+# A site that answers within this time frees its slots soon enough for the others.
+QUICK_SECONDS = 0.5
 
 
 class Downloads(set[Request]):
     """Replaces the downloader's set of active requests, whose length Scrapy limits. The length
     leaves out those `waiting` for their site. `en_route` has when each request entered the
-    downloader, until it reaches the rate limiter."""
+    downloader, until it reaches its download slot."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_end: Callable[[Request], None]) -> None:
+        self._on_end = on_end
         self.waiting: set[Request] = set()
         self.en_route: dict[Request, float] = {}
 
@@ -32,6 +36,7 @@ class Downloads(set[Request]):
         super().remove(request)
         self.en_route.pop(request, None)
         self.waiting.discard(request)
+        self._on_end(request)
 
 
 class Slots:
@@ -40,6 +45,7 @@ class Slots:
     def __init__(self, count: int) -> None:
         self.count = self.free = count
         self.held: Counter[str] = Counter()
+        self.quick: set[str] = set()
         self._latest_site: str | None = None
         self._shared_until = -math.inf
 
@@ -56,8 +62,12 @@ class Slots:
         self.free -= 1
         self.held[site] += 1
 
-    def release(self, site: str) -> None:
+    def release(self, site: str, seconds: float) -> None:
         self.free += 1
         self.held[site] -= 1
+        if self.held[site] and seconds < QUICK_SECONDS:
+            self.quick.add(site)
+        else:
+            self.quick.discard(site)
         if not self.held[site]:
             del self.held[site]

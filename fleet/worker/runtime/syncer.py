@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from redis import RedisError
 
 from ...store.crawl.lease import Answer, Call, Lease, WorkerState
-from ...store.crawl.rate_limits import RateLimits
+from ...store.crawl.lines import Lines
 from .claims import Outbox
 
 # An idle worker must see a seed within half a second.
@@ -44,12 +44,13 @@ class Syncer(threading.Thread):
         lease: Lease,
         outbox: Outbox,
         read_state: Callable[[], WorkerState],
+        take_room: Callable[[], dict[str, int]],
         notify: Callable[[], None],
         max_hold: float,
     ) -> None:
         super().__init__(name="fleet-syncer", daemon=True)
         self._lease, self._outbox, self._max_hold = lease, outbox, max_hold
-        self._read_state, self._notify = read_state, notify
+        self._read_state, self._take_room, self._notify = read_state, take_room, notify
         self._hurry = threading.Event()
         self._leaving = self._parts_are_left = False
         self._sequence = self._answered_up_to = 0
@@ -100,8 +101,11 @@ class Syncer(threading.Thread):
                 self._parts_are_left = answer.parts_are_left
                 if call.is_leaving:
                     with suppress(RedisError):  # `fleet stop` and `fleet start` also do this.
-                        RateLimits(self._lease.script).return_parked()
+                        while Lines(self._lease.script).return_some():
+                            self._last_answer = time.monotonic()
                     return
+                if answer.is_sorting:
+                    self.hurry()
                 times = self._last_answer, time.monotonic()
                 self.inbox.append(RoundTrip(call.state, answer, self._outbox.taken, *times))
                 self._notify()
@@ -121,6 +125,8 @@ class Syncer(threading.Thread):
         if has_unread or is_leaving:  # What is still in the inbox may be all that it would ask for.
             demand = replace(state.demand, permits={})
             state = replace(state, free_slots=0, demand=demand, cookies_since=None)
+        else:  # Only now does the room allow for every claim that Redis has given.
+            state = replace(state, room=self._take_room())
         results = self._outbox.take()
         has_more = self._outbox or any(result.action == "commit" for result in results)
         return Call(sequence, results, state, is_leaving and not (has_more or self._parts_are_left))

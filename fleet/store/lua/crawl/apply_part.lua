@@ -7,6 +7,7 @@
 -- include crawl
 -- include work
 -- include failing
+-- include parking
 -- include dupefilter
 -- include parts
 -- include redirects

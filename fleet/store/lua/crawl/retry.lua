@@ -18,4 +18,5 @@ for _, id in ipairs(call.ids) do
     total = total + 1
   end
 end
+redis.call('UNLINK', call.prefix .. 'given-up') -- Or they would fail again, untried.
 return total

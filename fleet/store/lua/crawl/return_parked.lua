@@ -1,24 +1,33 @@
 -- Return a batch of parked work to the queue and the start URLs, unless a worker is still running.
 -- KEYS: see shared/crawl.lua
 -- ARGV: the options of shared/crawl.lua
--- Returns how many went back. Call it until that is 0.
+-- Returns how much it did. Call it until that is 0.
 -- include clock
 -- include crawl
 -- include work
 -- include parking
-local PER_CALL, BYTES_PER_CALL = 1000, 2 * 1024 * 1024
-local sites = redis.call('ZRANGE', parked_sites, 0, PER_CALL - 1)
-if #sites == 0 or redis.call('ZCOUNT', workers, now, '+inf') > 0 then return 0 end
+-- include holds
+local PER_CALL, BYTES_PER_CALL = 500, 2 * 1024 * 1024
+if redis.call('ZCOUNT', workers, now, '+inf') > 0 then return 0 end
+local lines = redis.call('ZRANGE', parked_sites, 0, PER_CALL - 1)
+if #lines == 0 then
+  if uses_lines then redis.call('HDEL', state, 'uses_lines', 'surveyed_seeds', 'surveyed_requests') end
+  redis.call('UNLINK', site_queued)
+  return forget_ended_holds(now)
+end
 
 -- A first write that frees memory lets a full Redis run the script.
-redis.call('ZREMRANGEBYSCORE', pauses, '-inf', now)
+redis.call('HDEL', state, 'only_site')
 local total, bytes = 0, 0
 local function receive(work)
   put_back(work)
-  total, bytes = total + 1, bytes + #work
+  bytes = bytes + #work
+  return bytes >= BYTES_PER_CALL
 end
-for _, site in ipairs(sites) do
-  -- Last first, as each goes back to the front, and one at a time, as it may be of any size.
-  while total < PER_CALL and bytes < BYTES_PER_CALL and unpark(site, 1, true, receive) > 0 do end
+for _, line in ipairs(lines) do
+  if total >= PER_CALL or bytes >= BYTES_PER_CALL then break end
+  local count = unpark(line, PER_CALL - total, true, receive) -- Last first, as each goes to the front.
+  add_to(site_returned, (site_and_slot(line)), count)
+  total = total + math.max(count, 1)
 end
 return total

@@ -6,8 +6,9 @@
 -- Returns the fields of Answer in lease.py: {1 if the worker's earlier claims are void, new claims,
 --   1 if it is to run start(), 1 if the crawl has work anywhere, 1 if some can be claimed now, the
 --   reason to close, how many fingerprints the dupefilter has taken, its epoch, the seconds after
---   which it forgets one, permits, the rules if they changed, 1 if no parked work is due yet,
---   1 if committed parts are left, the cookies that have changed}.
+--   which it forgets one, permits, the rules if they changed, 1 if the work left is held back,
+--   1 if committed parts are left, the cookies that have changed, the holds that have changed,
+--   1 if the next call has more work to sort into lines}.
 -- include clock
 -- include size
 -- include crawl
@@ -15,12 +16,15 @@
 -- include failing
 -- include revoking
 -- include parking
+-- include holds
 -- include permits
 -- include dupefilter
 -- include parts
 -- include redirects
 -- include cookies
 -- include results
+-- include intake
+-- include serving
 -- include claiming
 local job, lease = call.job, lease_of(call.job)
 local filter = open_dupefilter(call.dupefilter)
@@ -35,6 +39,8 @@ local function apply_call(is_void)
     revoke(job, false)
     correct_crash_counts(job, call.was_cut_off)
   end
+  survey_intake()
+  note_room()
   if part then
     drop_committed_part()
     apply_results(part, filter)
@@ -43,7 +49,8 @@ local function apply_call(is_void)
   trim_cookies()
   if call.is_leaving then
     redis.call('HSET', lease, 'claimed', 0)
-    return revoke(job, false)
+    revoke(job, false)
+    return note_intake()
   end
 
   redis.call('ZADD', workers, now + call.lease_ms, job)
@@ -54,20 +61,20 @@ local function apply_call(is_void)
 
   local free_slots, limit = call.free_slots, page_limit()
   if limit then free_slots = math.min(free_slots, limit - counter('pages') - count_in_flight()) end
-  local claimed, admitted = 0, 0
-  if free_slots > 0 then claimed, admitted = claim_work(free_slots) end
+  forget_ended_holds(now - ENDED_HOLD_MS)
+  local claimed, origins = claim_work(free_slots)
+  note_intake()
   if call.has_start and free_slots > 0 then
     redis.call('HSETNX', state, 'start', job .. '/start:' .. call.sequence)
   end
   local is_busy = call.is_busy or claimed > 0
-  redis.call('HSET', lease, 'claimed', claimed, 'admitted', admitted, 'busy', is_busy and 1 or 0,
-    'alone', call.isolated_claim, 'if_it_dies', call.crash_failure)
+  redis.call('HSET', lease, 'claimed', claimed, 'origins', cjson.encode(origins),
+    'busy', is_busy and 1 or 0, 'alone', call.isolated_claim, 'if_it_dies', call.crash_failure)
 end
 
-local function new_claims()
+local function new_claims(origins)
   local claims, has_history = {}, redis.call('EXISTS', crash_counts, retried_failures) > 0
-  local claimed, admitted = unpack(redis.call('HMGET', lease, 'claimed', 'admitted'))
-  for i = 1, tonumber(claimed) or 0 do
+  for i = 1, tonumber(redis.call('HGET', lease, 'claimed')) or 0 do
     local id = call.sequence .. ':' .. i
     local work = redis.call('HGET', held_by(job), id)
     if not work then break end
@@ -75,15 +82,18 @@ local function new_claims()
     local digest = has_history and redis.sha1hex(payload)
     local crashes = digest and tonumber(redis.call('HGET', crash_counts, digest))
     local failure = digest and redis.call('HGET', retried_failures, digest)
-    claims[i] = {id, kind, payload, crashes == SUSPECT_CRASHES, failure, i <= tonumber(admitted)}
+    claims[i] = {id, kind, payload, crashes == SUSPECT_CRASHES, failure, unpack(origins.claims[i])}
   end
   return claims
 end
 
 local function answer(is_repeat)
   local start = redis.call('HGET', state, 'start')
-  local has_parked, is_parked_due = parked_state()
+  local origins = cjson.decode(redis.call('HGET', lease, 'origins') or '{}')
+  local first_line = tonumber(redis.call('ZRANGE', parked_sites, 0, 0, 'WITHSCORES')[2])
+  local has_parked, is_parked_due = first_line ~= nil, first_line ~= nil and first_line <= now
   local is_waiting = is_parked_due or count_seeds() > 0 or redis.call('EXISTS', queue) == 1
+  local is_held_back = has_parked and not is_parked_due or is_waiting and origins.met_a_hold == true
   local has_work = is_waiting or has_parked
     or call.has_start and start ~= 'done' or count_in_flight() > 0
   local seen, limit = filter.total(), page_limit()
@@ -98,9 +108,10 @@ local function answer(is_repeat)
   local won_start = start == job .. '/start:' .. call.sequence
   -- A repeat writes nothing, so the worker would not notice if Redis lost the cookies that it read.
   local cookies = not is_repeat and call.cookies_since ~= cjson.null and cookie_update(call.cookies_since)
-  return {is_void, new_claims(), won_start, has_work, is_waiting, close, seen, counter('epoch'),
-    filter.recrawl_after, give_permits(), changed_rules(), has_parked and not is_parked_due,
-    redis.call('EXISTS', committed_parts), cookies}
+  return {is_void, new_claims(origins), won_start, has_work, is_waiting, close, seen, counter('epoch'),
+    filter.recrawl_after, give_permits(), changed_rules(), is_held_back,
+    redis.call('EXISTS', committed_parts), cookies, changed_holds(demand.holds_since),
+    origins.is_sorting == true}
 end
 
 call.key_types[dupefilter] = filter.type

@@ -1,9 +1,9 @@
 -- Add one batch of seeds, whole or not at all. Safe to repeat.
--- KEYS: start URLs, this run's receipt, accepted seeds
+-- KEYS: start URLs, this run's receipt, accepted seeds, state
 -- ARGV: the batch's number, the start key's type, the priority, the name to accept it under (or ''),
 --   the seeds with a newline after each, seconds to keep the receipt
 -- Returns {seeds that this run has added, seeds that it has sent}.
-local start, receipt, accepted = unpack(KEYS)
+local start, receipt, accepted, state = unpack(KEYS)
 local number, kind, priority, name, text, life = unpack(ARGV)
 number, priority = tonumber(number), tonumber(priority)
 
@@ -39,6 +39,8 @@ if #seeds > 0 then
   else -- Spiders read a list from the left.
     redis.call(priority > 0 and 'LPUSH' or 'RPUSH', start, unpack(seeds))
     added = added + #seeds
+    -- A list has no scores, so this tells workers how many are to go to the front of their lines.
+    if priority > 0 then redis.call('HINCRBY', state, 'urgent_seeds', #seeds) end
   end
 end
 sent = sent + #seeds

@@ -1,46 +1,37 @@
--- Claiming work for a worker, from parked work, the start URLs and the queue.
-local function count_seeds()
-  local kind, size = type_and_size(start_urls)
-  return call.takes_seeds and kind == call.start_type and size or 0
-end
+-- Claiming work for a worker: from the lines, or for a crawl of one site, straight from the intake.
 
 -- Move up to `slots` seeds and requests into the worker's held claims, named "<sequence>:1" onwards.
--- Returns how many, and how many of them had been parked. Those come first.
+-- Returns how many, and what the answer is to say of them. That has the last fields of Work in
+-- lease.py for each of the `claims`, and the flags `is_sorting` and `met_a_hold`.
 local function claim_work(slots)
-  local held, claimed = held_by(call.job), 0
+  local held, origins = held_by(call.job), {claims = {}}
+  local whole_crawl = allowance_of('*')
+  origins.met_a_hold = whole_crawl.spare == 0
+  slots = math.min(slots, whole_crawl.spare)
 
-  local function hold_work(work)
-    claimed = claimed + 1
-    redis.call('HSET', held, call.sequence .. ':' .. claimed, work)
+  local function claim(work, site, slot, is_probe, reason)
+    is_probe = is_probe or next(whole_crawl.probes) ~= nil
+    table.insert(origins.claims, {uses_lines and true, site, slot, is_probe, reason or false})
+    redis.call('HSET', held, call.sequence .. ':' .. #origins.claims, work)
   end
 
-  local function hold(kind, popped, has_scores)
-    for i = 1, #popped, has_scores and 2 or 1 do
-      -- Kvrocks pops an empty string as nil.
-      hold_work(pack_work(kind, has_scores and popped[i + 1] or 0, popped[i] or ''))
+  if only_site and allowance_of(only_site).spare < math.huge then use_lines() end
+  if uses_lines then
+    origins.is_sorting = sort_intake()
+    if slots > 0 and demand.version == version() then serve_lines(slots, origins, claim) end
+    if not origins.is_sorting and redis.call('EXISTS', parked_sites) == 0 then
+      redis.call('UNLINK', given_up, site_queued) -- Earlier releases leave its counts too high.
     end
+  elseif slots > 0 then
+    local site = only_site or ''
+    local room = room_from(redis.call('HGET', room_of(call.job), site), site)
+    local taken = {}
+    take_from_intake(math.min(slots, room), false, function(work) table.insert(taken, work) end)
+    for _, work in ipairs(taken) do claim(work, site, site) end
+    -- The survey misses work that was added just as other work was taken.
+    for _, work in ipairs(taken) do notice_site_of(work) end
   end
-
-  local seeds, queued = count_seeds(), select(2, type_and_size(queue))
-  -- Parked work gets half of the slots, and any that the rest can't fill. An odd slot alternates.
-  admit(math.max(math.floor((slots + call.sequence % 2) / 2), slots - seeds - queued), hold_work)
-  local admitted = claimed
-  slots = slots - admitted
-
-  local for_seeds = math.min(seeds, slots)
-  if seeds > 0 and queued > 0 then
-    -- Half each, so that neither starves the other. An odd slot alternates between them.
-    local half = math.floor((slots + redis.call('HINCRBY', state, 'turn', 1) % 2) / 2)
-    for_seeds = math.min(seeds, math.max(half, slots - queued))
-  end
-  if for_seeds > 0 then
-    local pop = ({list = 'LPOP', set = 'SPOP', zset = 'ZPOPMAX'})[call.start_type]
-    hold('s', redis.call(pop, start_urls, for_seeds), call.start_type == 'zset')
-  end
-  local for_requests = math.min(queued, slots - for_seeds)
-  if for_requests > 0 then
-    local pop = ({priority = 'ZPOPMIN', fifo = 'RPOP', lifo = 'LPOP'})[call.queue_order]
-    hold('r', redis.call(pop, queue, for_requests), call.queue_order == 'priority')
-  end
-  return claimed, admitted
+  whole_crawl.taken = #origins.claims
+  spend('*', whole_crawl)
+  return #origins.claims, origins
 end

@@ -8,6 +8,7 @@ local call = cjson.decode(ARGV[1])
 
 local function lease_of(job) return call.prefix .. 'lease:' .. job end
 local function held_by(job) return call.prefix .. 'held:' .. job end
+local function room_of(job) return call.prefix .. 'room:' .. job end
 local function counter(name) return tonumber(redis.call('HGET', state, name)) or 0 end
 
 -- See parts.lua.

@@ -1,3 +1,15 @@
+-- Each site's recent pages are counted in buckets of this length. See lines.py.
+local RATE_BUCKET_MS = 10000
+
+local function count_pages(by_site)
+  local bucket = call.prefix .. 'site-rate:' .. math.floor(now / RATE_BUCKET_MS)
+  for site, count in pairs(by_site) do
+    add_to(site_pages, site, count)
+    add_to(bucket, site, count)
+  end
+  if next(by_site) then redis.call('PEXPIRE', bucket, 2 * RATE_BUCKET_MS) end
+end
+
 -- Applying a worker's results. Result in lease.py has a constructor for each action below.
 -- From `values[2]` on, each is: action, claim id (or ''), number of arguments, then those arguments.
 -- A result that names a claim is ignored unless the worker still holds that claim.
@@ -5,7 +17,7 @@ local function apply_results(values, filter)
   local held = held_by(call.job)
   local has_history = redis.call('EXISTS', crash_counts, retried_failures) > 0
   local totals = {finished = 0, pages = 0, succeeded = 0}
-  local actions = {}
+  local actions, pages_by_site = {}, {}
   -- The claim that the current result names, and its work if the worker holds it.
   local claim, work
 
@@ -24,6 +36,7 @@ local function apply_results(values, filter)
 
   function actions.request(fingerprint, score, payload)
     if fingerprint ~= '' and not filter.add(fingerprint) then return 'duplicate' end
+    notice_site_of(payload)
     if call.queue_order == 'priority' then
       redis.call('ZADD', queue, score, payload)
     else
@@ -69,7 +82,11 @@ local function apply_results(values, filter)
 
   function actions.sent_to_sign_in(url) redirects.add(url, 0, 1) end
 
-  function actions.pause(site, ms) pause(site, ms) end
+  function actions.pause(site, ms, host, probe_ms) hold(site, host, ms, probe_ms) end
+
+  function actions.lift(site, host) lift(site, host) end
+
+  function actions.give_up(site, reason) give_up(site, reason) end
 
   function actions.cookies(id, signs_in, changes) change_cookies(id, signs_in, changes) end
 
@@ -82,19 +99,21 @@ local function apply_results(values, filter)
     end_claim()
   end
 
-  function actions.park(site)
-    park(site, work)
+  function actions.park(site, slot)
+    park(site, work, slot)
     end_claim()
   end
 
-  function actions.finish(outcome, failure)
+  function actions.finish(outcome, failure, site)
     if outcome == 'failed' then record_failure(failure, work) end
     totals.finished = totals.finished + 1
     if is_start() then
       redis.call('HSET', state, 'start', 'done')
       if outcome ~= 'failed' then redis.call('UNLINK', start_sent) end
     else
-      if outcome ~= 'passed' then totals.pages = totals.pages + 1 end
+      if outcome ~= 'passed' then
+        totals.pages, pages_by_site[site] = totals.pages + 1, (pages_by_site[site] or 0) + 1
+      end
       if outcome == 'succeeded' then totals.succeeded = totals.succeeded + 1 end
       if has_history then
         redis.call('HDEL', crash_counts, digest_of(work))
@@ -116,6 +135,7 @@ local function apply_results(values, filter)
   end
   filter.settle(count)
   redirects.save()
+  count_pages(pages_by_site)
   for name, total in pairs(totals) do
     if total > 0 then redis.call('HINCRBY', state, name, total) end
   end

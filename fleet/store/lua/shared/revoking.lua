@@ -44,7 +44,7 @@ local function revoke(job, has_died)
   end
   if #counted > 0 then redis.call('HSET', lease, 'struck', table.concat(counted, ' ')) end
   for id in take_staged_parts(job) do redis.call('HDEL', parts, id) end
-  redis.call('DEL', held)
+  redis.call('UNLINK', held, room_of(job))
   redis.call('ZREM', workers, job)
   redis.call('EXPIRE', lease, LEASE_RECORD_SECONDS)
   return #ids

@@ -24,3 +24,23 @@ local function put_back(work)
 end
 
 local function digest_of(work) return redis.sha1hex(select(3, unpack_work(work))) end
+
+-- The host of the first URL in a seed, a serialized request or a URL, or '' if it shows none. That is
+-- nearly always its site. A worker that finds otherwise parks the work again, under the true one.
+local function site_in(text)
+  local at = string.find(text, '://', 1, true)
+  local address = at and string.match(text, '^[%w%.%-_~%%!$&*+=:@%[%]]*', at + 3) or ''
+  address = string.match(address, '^.*@(.*)') or address
+  local host = string.match(address, '^%[(.*)%]') or string.match(address, '^[%w%.%-_]*')
+  return string.lower(string.match(host, '^(.*[^.])') or '')
+end
+
+-- Each site's counters, as sorted sets.
+local site_queued, site_pages, site_failed, site_returned = call.prefix .. 'site-queued',
+  call.prefix .. 'site-pages', call.prefix .. 'site-failed', call.prefix .. 'site-returned'
+
+local function add_to(counters, site, amount)
+  if site ~= '' and tonumber(redis.call('ZINCRBY', counters, amount, site)) <= 0 then
+    redis.call('ZREM', counters, site)
+  end
+end

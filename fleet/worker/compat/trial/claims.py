@@ -42,6 +42,7 @@ class ClaimsTrial(Trial, RedisSpider):  # type: ignore[misc]
         *("Scrapy's HTTP handler", "downloads in progress", "queued downloads", "redirects"),
         *("the end of a download", "download errors", "HTTP errors", "links", "items"),
         *("item keys", "reading seeds", "the idle timer", "serializing requests", "closing"),
+        "download slots",
     )
     custom_settings = {  # noqa: RUF012
         "ITEM_PIPELINES": {Pause: 1, TrialPipeline: 2},
@@ -108,9 +109,13 @@ class ClaimsTrial(Trial, RedisSpider):  # type: ignore[misc]
 
     def reached_downloader(self, request: Request) -> None:
         def take_back() -> None:
-            was_queued = request in self.downloader.queued()
+            slot = self.downloader.slot_for(request)
+            was_queued = slot.queued == 1 and slot.active >= 1 and slot.is_busy
+            slot.restart_delay()
+            is_as_set = (slot.name, slot.delay) == ("slow", 5) and slot.concurrency > 0
+            check("download slots", is_as_set and 0 < slot.least_wait <= 5)
             [(_, download)] = self.downloader.take_queued([request])
-            check("queued downloads", was_queued and request not in self.downloader.queued())
+            check("queued downloads", was_queued and not slot.queued)
             download.errback(IgnoreRequest())
 
         if request.url == QUEUED:

@@ -1,0 +1,84 @@
+-- The intake is the start URLs and the shared queue. All work arrives there, from anyone, and a crawl
+-- that uses lines sorts it into them.
+-- Either takes Redis a few milliseconds.
+local SORTED_PER_CALL, SORTED_BYTES_PER_CALL = 500, 2 * 1024 * 1024
+
+local function count_seeds()
+  local kind, size = type_and_size(start_urls)
+  return call.takes_seeds and kind == call.start_type and size or 0
+end
+
+local function count_requests() return (select(2, type_and_size(queue))) end
+
+local function pop_seed()
+  local popped = redis.call(({list = 'LPOP', set = 'SPOP', zset = 'ZPOPMAX'})[call.start_type], start_urls, 1)
+  local score = popped[2] or 0
+  if call.start_type == 'list' and counter('urgent_seeds') > 0 then
+    score = 1
+    redis.call('HINCRBY', state, 'urgent_seeds', -1)
+  end
+  return pack_work('s', score, popped[1] or '') -- Kvrocks pops an empty string as nil.
+end
+
+-- A LIFO queue is sorted from its oldest end, as each request then goes ahead of the last.
+local function pop_request(is_for_a_line)
+  local pop = ({priority = 'ZPOPMIN', fifo = 'RPOP', lifo = is_for_a_line and 'RPOP' or 'LPOP'})
+  local popped = redis.call(pop[call.queue_order], queue, 1)
+  return pack_work('r', popped[2] or 0, popped[1] or '')
+end
+
+-- Take up to `count` from the intake, until `receive` returns true. Seeds and requests get half each,
+-- so that neither starves the other. Returns whether any are left.
+local function take_from_intake(count, is_for_a_line, receive)
+  local seeds, requests = count_seeds(), count_requests()
+  local for_seeds = math.min(seeds, count)
+  if seeds > 0 and requests > 0 then -- An odd one alternates between them.
+    local half = math.floor((count + redis.call('HINCRBY', state, 'turn', 1) % 2) / 2)
+    for_seeds = math.min(seeds, math.max(half, count - requests))
+  end
+  local total = math.min(count, seeds + requests)
+  for i = 1, total do
+    if receive(i <= for_seeds and pop_seed() or pop_request(is_for_a_line)) then return true end
+  end
+  return seeds + requests > total
+end
+
+local function sort_intake()
+  local bytes = 0
+  local is_more_left = take_from_intake(SORTED_PER_CALL, true, function(work)
+    park(site_in(work), work)
+    bytes = bytes + #work
+    return bytes > SORTED_BYTES_PER_CALL
+  end)
+  if bytes > 0 then redis.call('UNLINK', site_returned) end
+  return is_more_left
+end
+
+local function survey(key, size)
+  if size > SORTED_PER_CALL then return use_lines() end
+  local kind, bytes = type_of(key), 0
+  local members = kind == 'set' and redis.call('SMEMBERS', key)
+  for i = 0, size - 1 do
+    if uses_lines then return end
+    local payload = members and members[i + 1]
+      or redis.call(kind == 'list' and 'LRANGE' or 'ZRANGE', key, i, i)[1] or ''
+    notice_site_of(payload)
+    bytes = bytes + #payload
+    if bytes > SORTED_BYTES_PER_CALL then use_lines() end
+  end
+end
+
+-- Someone other than a worker may have added work for a second site. If there is too much to look
+-- through, it is sorted.
+local function survey_intake()
+  if redis.call('EXISTS', parked_sites) == 1 then use_lines() end
+  if uses_lines then return end
+  local seeds, requests = count_seeds(), count_requests()
+  if seeds > counter('surveyed_seeds') then survey(start_urls, seeds) end
+  if requests > counter('surveyed_requests') then survey(queue, requests) end
+end
+
+local function note_intake()
+  if uses_lines then return end
+  redis.call('HSET', state, 'surveyed_seeds', count_seeds(), 'surveyed_requests', count_requests())
+end
