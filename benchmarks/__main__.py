@@ -7,12 +7,30 @@ from dataclasses import astuple
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import commands, crawls, disk_queue, dupefilters, endurance, politeness
+from benchmarks import (
+    commands,
+    crawls,
+    disk_queue,
+    dupefilters,
+    endurance,
+    lines,
+    many_sites,
+    politeness,
+)
 from benchmarks.harness import Bench
 
 CASES = {
     name: case
-    for module in (crawls, commands, politeness, dupefilters, disk_queue, endurance)
+    for module in (
+        crawls,
+        commands,
+        politeness,
+        many_sites,
+        lines,
+        dupefilters,
+        disk_queue,
+        endurance,
+    )
     for name, case in module.CASES.items()
 }
 

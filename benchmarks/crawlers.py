@@ -55,11 +55,11 @@ class Crawlers:
     def scrapy_redis_crawl(self, shape, seeds=1):
         self._clear(shape)
         self._seed(seeds)
-        return _scrapy("shared", "-s", f"REDIS_URL={self._worker_url}")
+        return scrapy_process("shared", "-s", f"REDIS_URL={self._worker_url}")
 
     def in_memory(self, shape):
         self._clear(shape)
-        with _scrapy("in_memory", "-a", f"seed={self.site.url}/p/0"):
+        with scrapy_process("in_memory", "-a", f"seed={self.site.url}/p/0"):
             return self._await_rate(shape, lambda: self.site.tally()["pages"])
 
     def seed_delay(self, worker):
@@ -101,7 +101,7 @@ class Crawlers:
 
 
 @contextmanager
-def _scrapy(*arguments):
+def scrapy_process(*arguments):
     command = [sys.executable, "-m", "scrapy", "crawl", *arguments]
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
     process = subprocess.Popen(command, cwd=PROJECT, env=environment, stderr=subprocess.DEVNULL)

@@ -3,7 +3,8 @@ accepted request is in exactly one place, and no item is stored twice.
 
 A page that succeeds stores its own name as its item, so the item list shows what is finished.
 A large page stores two more, and sends its results in parts. A page may set a cookie that is
-named after it, which each of its children must find on whichever worker gets it.
+named after it, which each of its children must find on whichever worker gets it. Links are
+on several sites, which may be held, given up, or have no room on a worker.
 """
 
 from collections import Counter, defaultdict
@@ -11,7 +12,7 @@ from dataclasses import replace
 from itertools import count
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 from redis import ResponseError
@@ -25,11 +26,13 @@ from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
 
 SITES = ["a.test", "b.test"]
+LINES = [site + kind for site in ("", *SITES) for kind in ("", " s", " rslot", " sslot")]
 FAILURE = Failure("http://a.test/", "HTTP 500", "", "host", "job", 0).dump()
 SETTINGS = settings(
     derandomize=True,
     database=None,
     deadline=None,
+    phases=[Phase.generate],  # Shrinking a failure takes many minutes.
     max_examples=25,
     stateful_step_count=25,
     suppress_health_check=list(HealthCheck),
@@ -37,7 +40,9 @@ SETTINGS = settings(
 
 a_worker = st.integers(0, 2)
 # Few enough that workers often find the same link.
-links = st.lists(st.integers(0, 15).map(lambda n: b"link-%d" % n), max_size=3)
+links = st.lists(
+    st.integers(0, 15).map(lambda n: f"http://{SITES[n % 2]}/{n}".encode()), max_size=3
+)
 endings = st.sampled_from(["succeed", "succeed", "large", "fail", "release", "keep", *SITES])
 networks = st.sampled_from(["fine", "fine", "request lost", "reply lost", "sent twice"])
 
@@ -46,7 +51,8 @@ class Worker:
     """Follows the syncer's rules: it repeats a call until answered, and drops claims when told."""
 
     def __init__(self, script, job):
-        self.lease = Lease(script, job, 600, takes_seeds=True, has_start=False)
+        self.lease = Lease(script, job, 600, takes_seeds=True, has_start=False, host=job)
+        self.room = {}
         self.held = {}
         self.outbox = []
         self.answered = []
@@ -82,7 +88,7 @@ class Worker:
         elif ending == "release":
             self.outbox.append([Result.release(claim)])
         else:
-            self.outbox.append([Result.park(claim, ending)])
+            self.outbox.append([Result.park(claim, ending, "slot" if name.endswith(b"1") else "")])
 
     def take(self):
         """A part fills a call, so any fault can come between two of them."""
@@ -95,7 +101,7 @@ class Worker:
         if self.unanswered is None:
             isolated = next(iter(self.held), "") if isolates else ""
             state = WorkerState(slots, isolated_claim=isolated, crash_failure=FAILURE)
-            state = replace(state, cookies_since=self.cookies.version)
+            state = replace(state, cookies_since=self.cookies.version, room=self.room)
             self.unanswered = Call(len(self.answered) + 1, self.take(), state, is_leaving)
         if network == "request lost":
             return None
@@ -103,7 +109,11 @@ class Worker:
         if network == "reply lost":
             return None
         if network == "sent twice":
-            assert self.lease.sync(self.unanswered, **flags) == replace(answer, cookies=None)
+            again = self.lease.sync(self.unanswered, **flags)
+            assert replace(again, holds=None) == replace(answer, cookies=None, holds=None)
+        room = self.unanswered.state.room
+        for slot, given in Counter(work.slot for work in answer.work if not work.fails_as).items():
+            assert room.get(slot, -1) < 0 or given <= room[slot] or answer.earlier_claims_void
         self.confirmed += len(self.unanswered.results)
         since, is_void = self.unanswered.state.cookies_since, answer.earlier_claims_void
         self.cookies.follow(since, answer.cookies, is_void=is_void, confirmed=self.confirmed)
@@ -202,6 +212,51 @@ class Crawl(RuleBasedStateMachine):
     def claim(self, index, network):
         self.workers[index].sync(network, slots=2)
 
+    @rule(index=a_worker, site=st.sampled_from(SITES), room=st.integers(-1, 1), network=networks)
+    def change_room(self, index, site, room, network):
+        worker = self.workers[index]
+        worker.room = worker.room | {site: room}
+        worker.sync(network, slots=3)
+
+    @rule(
+        index=a_worker,
+        site=st.sampled_from([*SITES, "*"]),
+        how=st.sampled_from(["hold", "hold here", "probe", "lift", "give up"]),
+        network=networks,
+    )
+    def change_a_hold(self, index, site, how, network):
+        worker = self.workers[index]
+        result = {
+            "hold": Result.pause(site, 600),
+            "hold here": Result.pause(site, 600, worker.lease.host),
+            "probe": Result.pause(site, 0, probe_seconds=600),
+            "lift": Result.lift(site),
+            "give up": Result.give_up(site, "down"),
+        }[how]
+        worker.send(result)
+        worker.sync(network, slots=3)
+
+    @rule()
+    def every_worker_is_stopped(self):
+        self.records.hand_back(self.jobs)
+        assert not self.places()["parked"]
+        assert not self.client.exists(self.names.parked_sites)
+        self.workers = [self.new_worker() for _ in self.workers]
+
+    @invariant()
+    def each_line_is_listed_and_counted(self):
+        names, reads = self.names, self.client.pipeline(transaction=False)
+        reads.zrange(names.parked_sites, 0, -1).zrange(names.site_queued, 0, -1, withscores=True)
+        for line in LINES:
+            reads.zcard(names.parked(line))
+        listed, counted, *lengths = reads.execute()
+        lines = {line: length for line, length in zip(LINES, lengths, strict=True) if length}
+        assert {line.decode() for line in listed} == set(lines)
+        sums = {
+            site: sum(n for line, n in lines.items() if line.startswith(site)) for site in SITES
+        }
+        assert dict(counted) == {site.encode(): n for site, n in sums.items() if n}
+
     @rule(index=a_worker)
     def lease_expires(self, index):
         self.expire(self.workers[index].lease.job)
@@ -232,7 +287,10 @@ class Crawl(RuleBasedStateMachine):
     @rule(index=a_worker)
     def old_call_arrives_late(self, index):
         worker = self.workers[index]
-        if len(worker.answered) > 1:
+        applied = int(
+            self.client.hget(f"{self.names.prefix}lease:{worker.lease.job}", "sequence") or 0
+        )
+        if len(worker.answered) > 1 and worker.answered[-2].sequence < applied:
             with pytest.raises(ResponseError, match="STALE"):
                 worker.lease.sync(worker.answered[-2])
 
@@ -250,7 +308,7 @@ class Crawl(RuleBasedStateMachine):
             command = {"list": ["LRANGE", key, 0, -1], "zset": ["ZRANGE", key, 0, -1]}
             reads.execute_command(*command.get(kind, ["SMEMBERS", key]))
         reads.lrange(self.keys.items, 0, -1).hvals(names.prefix + "failed-work")
-        reads.zunion([names.parked(site) for site in SITES])
+        reads.zunion([names.parked(line) for line in LINES])
         for job in self.jobs:
             reads.hvals(names.held(job))
         seeds, queue, finished, failed, parked, *held = reads.execute()
@@ -303,6 +361,11 @@ class Crawl(RuleBasedStateMachine):
 
     def teardown(self):
         """Healthy workers can always finish the crawl, so no work is stranded."""
+        for worker in self.workers:
+            worker.room = dict.fromkeys(SITES, -1)
+            for site in (*SITES, "*"):
+                worker.send(Result.lift(site))
+                worker.send(Result.lift(site, worker.lease.host))
         for attempt in count():
             assert attempt < 50, f"the crawl does not end: {self.places()}"
             for worker in self.workers:

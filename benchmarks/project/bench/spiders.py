@@ -23,4 +23,4 @@ class InMemory(FollowsEveryLink, Spider):
     }
 
     def __init__(self, seed, **kwargs):
-        super().__init__(start_urls=[seed], **kwargs)
+        super().__init__(start_urls=seed.split(), **kwargs)
