@@ -9,7 +9,7 @@ from fleet.inventory.dupefilter import bloom_shape
 from fleet.naming import fingerprint, release_of
 from fleet.redaction import is_secret
 from fleet.redis_access import for_workers
-from fleet.store.crawl import cookies
+from fleet.store.crawl import cookies, rests
 from fleet.store.crawl.dupefilters import Dupefilter
 from fleet.store.crawl.rate_limits import EVERY_SITE
 from fleet.store.project.jobs import JobSpec
@@ -51,6 +51,7 @@ def spec_for(
         settings[_LIMITS] = json.dumps(limits)
     if inventory.spider(spider).cookies == cookies.PER_WORKER:
         settings[cookies.SETTING] = cookies.PER_WORKER
+    settings |= _rest_settings(inventory.spider(spider))
     args, secret_args = _merge(_argument_layers(inventory, spider), desired.args)
     return JobSpec(
         spider=spider,
@@ -104,6 +105,13 @@ def inputs_of(inventory: Inventory, spider: str, release: str, desired: DesiredS
     settings, _ = _merge(_setting_layers(inventory, spider, None), desired.settings)
     args, _ = _merge(_argument_layers(inventory, spider), desired.args)
     return fingerprint([release, settings, args])[:16]
+
+
+def _rest_settings(spider: Spider) -> dict[str, str]:
+    settings = {rests.BAN_SETTING: json.dumps(vars(spider.ban))} if spider.ban else {}
+    if spider.give_up_after != rests.GIVE_UP_SECONDS:
+        settings[rests.GIVE_UP_SETTING] = str(spider.give_up_after)
+    return settings
 
 
 def _setting_layers(inventory: Inventory, spider: str, host: Host | None) -> Layers:

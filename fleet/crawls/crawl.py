@@ -15,6 +15,7 @@ from fleet.inventory import Host, Spider
 from fleet.specs import inputs_of, spec_for
 from fleet.store.crawl.peek import KeySize
 from fleet.store.crawl.records import SCRAPED_ITEMS, Counts, CrawlRecords
+from fleet.store.crawl.rests import Rest
 from fleet.store.project.jobs import JobSpec
 from fleet.store.project.spiders import DesiredState, Keys, SpiderInfo
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from fleet.crawls.snapshot import Snapshot
 
 CrawlState = Literal["crawling", "stalled", "paused", "done", "idle", "unknown"]
+MAX_RESTS = 100
 
 
 @dataclass(frozen=True)
@@ -175,6 +177,11 @@ class Crawl:
     def counts(self) -> Counts:
         """Read from Redis when first asked for."""
         return self.records.measure()
+
+    @cached_property
+    def rests(self) -> tuple[int, list[Rest]]:
+        """How many sites and routes are resting, and up to `MAX_RESTS` of them."""
+        return self.records.rests.current(self.snapshot.now, MAX_RESTS)
 
     @property
     def items(self) -> int | None:

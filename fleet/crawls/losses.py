@@ -8,6 +8,7 @@ from fleet.crawls.drops import close_reasons, common_redirects, drops_of_tiny_cr
 from fleet.crawls.lapses import failed_self_tests, unclaimed_results
 from fleet.crawls.outputs import deaths_with_open_pipelines, items_not_kept
 from fleet.crawls.refusals import refused_items
+from fleet.crawls.rests import rest_warnings
 from fleet.crawls.warnings import missing_guarantees
 
 
@@ -18,6 +19,7 @@ def signs_of_loss(crawl: Crawl) -> Iterator[str]:
         yield from map(crawl.fleet.inventory.redact, sign(crawl.counts))
     yield from deaths_with_open_pipelines(crawl)
     yield from items_not_kept(crawl)
+    yield from rest_warnings(crawl)
     yield from failed_self_tests(crawl)
     yield from unclaimed_results(crawl)
     yield from refused_items(crawl)

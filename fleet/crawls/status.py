@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from fleet.crawls.crawl import Crawl, CrawlState
 from fleet.crawls.dupefilters import dupefilter_concerns
 from fleet.crawls.losses import signs_of_loss
+from fleet.crawls.rests import current_rests
 from fleet.crawls.warnings import obstacles, outdated_code, outdated_limits
 from fleet.crawls.workers import Worker, total_over
 from fleet.store.crawl.drops import drops_in
 from fleet.store.crawl.dupefilters import Dupefilter
+from fleet.store.crawl.rests import Rest
 from fleet.store.project.jobs import Heartbeat
 from fleet.store.project.spiders import Keys
 
@@ -46,6 +48,7 @@ class SpiderStatus:
     warnings: list[str] = field(default_factory=list)
     by_worker: list[WorkerStatus] = field(default_factory=list)
     dropped: dict[str, int] | None = None
+    resting: list[Rest] = field(default_factory=list)
 
 
 def spider_status(crawl: Crawl) -> SpiderStatus:
@@ -77,6 +80,7 @@ def spider_status(crawl: Crawl) -> SpiderStatus:
         pages=counts.all_pages if counted or any(counts.by_workers) else None,
         pages_per_second=total_over(workers, "pages_per_second", 0.0),
         items_per_second=total_over(workers, "items_per_second", 0.0),
+        resting=current_rests(crawl),
         keys=crawl.keys,
         keys_guessed=crawl.keys_guessed,
         warnings=[

@@ -11,11 +11,13 @@ from redis import RedisError
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.losses import signs_of_loss
+from fleet.crawls.rests import RestAnnouncer, current_rests
 from fleet.crawls.snapshot import Snapshot, find_crawl, take_snapshot
 from fleet.crawls.workers import Worker, total_over
 from fleet.errors import Exit, FleetError
 from fleet.fanout import in_background
 from fleet.results import Result
+from fleet.store.crawl.rests import Rest
 
 WaitOutcome = Literal["done", "page limit", "nothing succeeded", "no workers", "timeout"]
 
@@ -40,6 +42,7 @@ class Waited(Result):
     remaining: int | None = None
     warnings: list[str] = field(default_factory=list)
     fetched: int | None = None
+    resting: list[Rest] = field(default_factory=list)
 
     @property
     def exit(self) -> Exit:
@@ -83,6 +86,7 @@ class Watcher:
         self._spider = self._snapshot.require_spider(spider)
         self._next = in_background(self._later_snapshot)
         self._workers_seen = time.monotonic()
+        self._announcer = RestAnnouncer()
         if any(worker.foreign for worker in self._snapshot.workers_of(spider)):
             fleet.operator.warn(
                 "fleet can't see inside jobs that it did not deploy, so it waits until they end."
@@ -99,6 +103,7 @@ class Watcher:
         counts, pages, items = crawl.counts, crawl.pages, crawl.items
         failed = counts.failed if crawl.has_leases else None
         self._show_progress(crawl, items or 0 if pages is None else pages, failed)
+        self._announcer.tell(crawl)
         at_start = counts.pages_at_start
         return Waited(
             crawl.name,
@@ -107,6 +112,7 @@ class Watcher:
             items=items,
             failed=failed,
             remaining=counts.remaining,
+            resting=current_rests(crawl),
             warnings=list(signs_of_loss(crawl)),
             fetched=None if pages is None or at_start is None else max(0, pages - at_start),
         )
@@ -141,6 +147,8 @@ class Watcher:
             "failed": failed,
         }
         known = ", ".join(f"{n:,} {name}" for name, n in figures.items() if n is not None)
+        if current_rests(crawl):
+            known += f", {crawl.rests[0]:,} resting"
         progress(f"Crawling {crawl.name}", done, total, known)
 
     def _later_snapshot(self) -> Snapshot:

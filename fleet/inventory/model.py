@@ -12,11 +12,14 @@ from typing import Annotated, Any
 from urllib.parse import unquote, urlsplit
 
 from fleet.errors import UsageError, suggest
+from fleet.inventory.ban import Ban, ban_in
 from fleet.inventory.dupefilter import MAX_BITS
 from fleet.inventory.rates import rate_in, rates_by_domain
 from fleet.inventory.supervision import MAX_WORKERS, AlertTarget, Schedule, Supervision
 from fleet.inventory.table import Flag, Seconds, Table, Text, Texts, choice, count, fraction
 from fleet.redaction import is_secret, redact
+
+GIVE_UP_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,8 @@ class Spider:
     shared_keys: Flag = False
     keep_items: Flag = False
     cookies: Annotated[str, choice("shared", "per_worker")] = "shared"
+    give_up_after: Annotated[int, Table.duration] = GIVE_UP_SECONDS
+    ban: Annotated[Ban | None, ban_in] = None
 
 
 @dataclass(frozen=True)

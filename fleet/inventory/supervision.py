@@ -24,6 +24,8 @@ EVENTS = (
     "schedule_failed",
     "schedule_missed",
     "schedule_skipped",
+    "site_down",
+    "banned",
 )
 # A token can be anywhere in a URL. Parts under 16 characters are plain words, such as "hooks".
 _TOKEN = re.compile(r"[\w%~+-]{16,}")

@@ -94,6 +94,17 @@ class Table:
             raise self.error(key, f"must be a whole number from {minimum} to {maximum}")
         return int(value)
 
+    def counts(self, key: str, minimum: int, maximum: int) -> tuple[int, ...] | None:
+        values = self._get(key, (list, int), "a list of numbers")
+        if values is None:
+            return None
+        values = values if isinstance(values, list) else [values]
+        return tuple(self.holding(key, each).count(key, minimum, maximum) or 0 for each in values)
+
+    def holding(self, key: str, value: Any) -> "Table":
+        """For checking one element of a list, with errors that name the list's key."""
+        return Table({key: value}, self._file, self._path)
+
     def seconds(self, key: str) -> float | None:
         value = self._number(key)
         if value is not None and not 0 < value <= 86_400:

@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from fleet.crawls.crawl import Crawl
+from fleet.crawls.rests import current_rests, describe
 from fleet.crawls.snapshot import Snapshot
+from fleet.store.crawl.rests import Rest
 from fleet.store.project.supervision import Memory
 from fleet.supervisor.events import News
 from fleet.supervisor.health import still_watched, stuck_workers
@@ -23,6 +25,7 @@ def review(
         checks.on_host(name)
     for crawl in snapshot.crawls.values():
         checks.on_stall(crawl)
+        checks.on_rests(crawl)
     if not state.is_locked:  # Halfway through a command, a crawl can look like anything.
         for crawl in snapshot.crawls.values():
             checks.on_failures(crawl)
@@ -72,6 +75,29 @@ class _Review:
         if stuck and crawl.state() == "stalled" and self._has_lasted(key):
             message = f"{spider} has work and workers, but no progress. See `fleet logs {spider}`."
             self._say(key, self._progress(crawl), News("stalled", spider, message))
+
+    def on_rests(self, crawl: Crawl) -> None:
+        """Sites that go down together, as when the network does, make one alert."""
+        spider, now = crawl.name, self._snapshot.now
+        lasting = [
+            rest
+            for rest in current_rests(crawl)
+            if rest.kind == "ban" or now - rest.since >= self._patience
+        ]
+        for event in ("site_down", "banned"):
+            key = f"{event}:{spider}"
+            routes = {
+                f"{rest.site}/{rest.host}/{rest.proxy}": rest
+                for rest in lasting
+                if _event_for(rest) == event
+            }
+            known = self._said.pop(key, "").split("\n")
+            if routes:
+                self._said[key] = "\n".join(routes)
+            if new := [rest for route, rest in routes.items() if route not in known]:
+                more = f" So are {len(new) - 1:,} more." if len(new) > 1 else ""
+                message = f"{spider}: {describe(new[0])}{more} See `fleet status {spider}`."
+                self.news.append(News(event, spider, message))
 
     def on_end(self, crawl: Crawl) -> None:
         spider, counts, key = crawl.name, crawl.counts, f"finished:{crawl.name}"
@@ -137,3 +163,9 @@ class _Review:
         if self._said.get(key) != about:
             self._said[key] = about
             self.news.append(news)
+
+
+def _event_for(rest: Rest) -> str:
+    """A site that fails only one host or proxy is not down: it refuses that route."""
+    is_refused = rest.kind in ("ban", "block") or (rest.site and (rest.host or rest.proxy))
+    return "banned" if is_refused else "site_down"

@@ -19,6 +19,7 @@ from .history import WorkerTotals
 from .items import ItemList
 from .open_pipelines import opening_times
 from .rate_limits import RateLimits
+from .rests import Rests
 from .script import CrawlScript
 
 # The counter of the items that were scraped and not put in a list.
@@ -88,6 +89,7 @@ class CrawlRecords:
         self._names = names
         self._script = CrawlScript(client, names, keys)
         self.keys = keys
+        self.rests = Rests(self._script)
         self.failures = Failures(self._script)
         self.clearing = Clearing(client, names, keys)
         self.rate_limits = RateLimits(self._script)

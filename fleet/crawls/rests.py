@@ -1,0 +1,58 @@
+"""What is resting, why and until when, in the same words from `status`, `wait` and alerts."""
+
+import time
+from collections.abc import Iterator
+
+from fleet.crawls.crawl import Crawl
+from fleet.store.crawl.rests import Rest
+
+_DESCRIBED, _ANNOUNCED = 5, 20
+
+
+def current_rests(crawl: Crawl) -> list[Rest]:
+    return crawl.rests[1] if crawl.has_work else []
+
+
+def rest_warnings(crawl: Crawl) -> Iterator[str]:
+    if rests := current_rests(crawl):
+        now = crawl.fleet.store.now()
+        for rest in rests[:_DESCRIBED]:
+            yield f"{describe(rest)} {_outlook(rest, now, crawl.config.give_up_after)}"
+        if (more := crawl.rests[0] - _DESCRIBED) > 0:
+            yield f"{more:,} more are resting. See `fleet sites {crawl.name}`."
+
+
+class RestAnnouncer:
+    """For a command that waits: says once, as it begins, why the crawl has slowed down."""
+
+    def __init__(self) -> None:
+        self._told: set[str] = set()
+
+    def tell(self, crawl: Crawl) -> None:
+        for rest in current_rests(crawl):
+            if len(self._told) < _ANNOUNCED and (text := describe(rest)) not in self._told:
+                self._told.add(text)
+                outlook = _outlook(rest, crawl.fleet.store.now(), crawl.config.give_up_after)
+                crawl.fleet.operator.warn(f"{crawl.name}: {text} {outlook}")
+
+
+def describe(rest: Rest) -> str:
+    if rest.proxy:
+        return f"The proxy {rest.proxy} of host {rest.host} is resting for {rest.site}: {rest.reason}."
+    if rest.host:
+        where = f" for {rest.site}" if rest.site else ""
+        return f"Host {rest.host} is resting{where}: {rest.reason}."
+    return f"{rest.site or 'The whole crawl'} is resting: {rest.reason}."
+
+
+def _outlook(rest: Rest, now: float, give_up_after: float) -> str:
+    probe = "A probe is due"
+    if rest.until > now:
+        probe = f"It rests until {_clock(rest.until)}, {rest.until - now:.0f} s from now"
+    if rest.host or rest.proxy:
+        return f"{probe}."
+    return f"{probe}. If it is not back by {_clock(rest.since + give_up_after)}, its work fails."
+
+
+def _clock(moment: float) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(moment))

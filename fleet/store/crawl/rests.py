@@ -1,0 +1,115 @@
+"""Why a site, a route to it or the whole crawl is resting, and since when."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .script import CrawlScript
+
+GIVE_UP_SETTING, BAN_SETTING = "FLEET_GIVE_UP_AFTER", "FLEET_BAN"
+GIVE_UP_SECONDS = 600
+# Stands in for the site when the crawl's own pipeline is what fails.
+WHOLE_CRAWL = "*"
+FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 1, 60
+# A rest that no probe has renewed is over. This outlasts a probe that takes DOWNLOAD_TIMEOUT.
+_STALE_SECONDS = 300
+
+# An `outage` is an error or a 5xx, a `block` is a 403 or a 429, and a `ban` matches the inventory's.
+Kind = Literal["outage", "block", "ban", "pipeline"]
+# What becomes of the refused requests: they wait, go on as under plain Scrapy, or fail at once.
+Verdict = Literal["rest", "proceed", "give up"]
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """`wait` is the seconds that a Retry-After header asked for."""
+
+    kind: Kind
+    reason: str
+    wait: float = 0
+
+
+@dataclass(frozen=True)
+class Rest:
+    """No `site` is the whole crawl, and no `host` is every host. `until` is the next probe."""
+
+    site: str | None
+    host: str | None
+    proxy: str | None
+    kind: Kind
+    reason: str
+    since: float
+    until: float
+
+
+class Rests:
+    def __init__(self, script: CrawlScript) -> None:
+        self._script = script
+        self._client: Any = script.client
+
+    def report(
+        self,
+        site: str,
+        host: str,
+        refusal: Refusal,
+        *,
+        is_confirmed: bool,
+        give_up_after: float = GIVE_UP_SECONDS,
+        expected_hosts: tuple[str, ...] = (),
+    ) -> Verdict:
+        """A refusal is confirmed if it can't be the page's own fault. See report_refusal.lua."""
+        verdict: Verdict = self._run(
+            "crawl/report_refusal",
+            site,
+            host,
+            refusal,
+            is_confirmed=is_confirmed,
+            give_up_ms=int(give_up_after * 1000),
+            first_wait_ms=FIRST_WAIT_SECONDS * 1000,
+            longest_wait_ms=LONGEST_WAIT_SECONDS * 1000,
+            expected_hosts=expected_hosts,
+        ).decode()
+        return verdict
+
+    def note_proxy(self, site: str, host: str, proxy: str, refusal: Refusal) -> None:
+        """Only for people to see: each worker keeps its own requests off a resting proxy."""
+        self._run("crawl/note_proxy_rest", site, host, refusal, proxy=proxy)
+
+    def end(self, site: str, host: str, proxy: str = "") -> None:
+        self._run("crawl/end_rest", site, host, proxy=proxy)
+
+    def current(self, now: float, limit: int) -> tuple[int, list[Rest]]:
+        """How many there are, and those that end last."""
+        names, oldest = self._script.names, (now - _STALE_SECONDS) * 1000
+        members = self._client.zrevrangebyscore(names.rest_ends, "+inf", oldest, 0, limit)
+        if not members:
+            return 0, []
+        records = [json.loads(each) for each in self._client.hmget(names.rests, members) if each]
+        rests = [_rest(record) for record in records if not record.get("is_dismissed")]
+        if len(members) < limit:
+            return len(rests), rests
+        return self._client.zcount(names.rest_ends, oldest, "+inf"), rests
+
+    def _run(
+        self, script: str, site: str, host: str, refusal: Refusal | None = None, **options: Any
+    ) -> Any:
+        if refusal:
+            options |= {"kind": refusal.kind, "reason": refusal.reason}
+            options["wait_ms"] = int(refusal.wait * 1000)
+        return self._script.run(
+            script, site=site, host=host, stale_ms=_STALE_SECONDS * 1000, **options
+        )
+
+
+def _rest(record: dict[str, Any]) -> Rest:
+    return Rest(
+        site=None if record["site"] == WHOLE_CRAWL else record["site"],
+        host=record["host"] or None,
+        proxy=record["proxy"] or None,
+        kind=record["kind"],
+        reason=record["reason"],
+        since=record["since"] / 1000,
+        until=record["ends"] / 1000,
+    )

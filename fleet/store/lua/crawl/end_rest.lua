@@ -1,0 +1,15 @@
+-- A probe got through: end the rest of its proxy, or else those of its host and of everyone.
+-- KEYS: see shared/crawl.lua
+-- ARGV: the options of shared/crawl.lua, with those of Rests.end in rests.py
+-- Returns nothing.
+-- include clock
+-- include crawl
+-- include holds
+-- include rests
+forget_rest(route_of(call.host, call.proxy))
+if call.proxy == '' then
+  forget_rest(route_of(''))
+  -- Even with no record, or the site would get nothing but probes from now on.
+  lift(call.site, call.host)
+  lift(call.site, '')
+end

@@ -1,0 +1,83 @@
+-- A host's requests to a site were refused. Rest that host for the site, or the site for everyone
+-- once no host is left to try. A repeat within one wait changes nothing.
+-- KEYS: see shared/crawl.lua
+-- ARGV: the options of shared/crawl.lua, with those of Rests.report in rests.py
+-- Returns a Verdict of rests.py.
+-- include clock
+-- include crawl
+-- include holds
+-- include rests
+local site, host = call.site, call.host
+-- A probe may be dropped unsent, or make no item, and another must then follow.
+local NEXT_PROBE_MS = call.kind == 'pipeline' and 1000 or 5000
+
+local function site_count(name) return tonumber(redis.call('ZSCORE', call.prefix .. name, site)) or 0 end
+local successes = site_count('site-pages') - site_count('site-failed')
+
+local function other_hosts()
+  local hosts = {}
+  for _, name in ipairs(call.expected_hosts) do hosts[name] = true end
+  for _, job in ipairs(redis.call('ZRANGEBYSCORE', workers, now, '+inf')) do
+    hosts[redis.call('HGET', lease_of(job), 'host') or ''] = true
+  end
+  hosts[''], hosts[host] = nil, nil
+  return host == '' and {} or hosts
+end
+
+-- Each wait is twice the one before, but a last probe is sent when it is time to give up.
+local function prolong(rest, deadline)
+  local wait = rest.ends - now
+  if wait <= 0 then
+    wait = math.min(call.first_wait_ms * 2 ^ rest.waits, call.longest_wait_ms, deadline - now)
+    rest.waits = rest.waits + 1
+  end
+  wait = math.max(wait, call.wait_ms)
+  rest.ends, rest.is_dismissed = now + wait, nil
+  save_rest(rest)
+  hold(site, rest.host, wait, call.kind == 'pipeline' and NEXT_PROBE_MS or math.max(wait, NEXT_PROBE_MS))
+  return 'rest'
+end
+
+local function rest_everyone(rest)
+  local deadline = rest.since + call.give_up_ms
+  if now < deadline then return prolong(rest, deadline) end
+  forget_rest(route_of(''))
+  give_up(site, call.reason)
+  return 'give up'
+end
+
+-- A dismissed refusal spares the next request a tour of the hosts, until the site answers someone.
+local function refusal_of(name)
+  local rest = read_rest(name)
+  return rest and not (rest.is_dismissed and rest.successes ~= successes) and rest
+end
+
+forget_stale_rests()
+local everyone = read_rest('')
+if everyone then return rest_everyone(everyone) end
+
+local own = refusal_of(host)
+-- A dead domain is not worth trying from every host, but a 403 may be meant for this one alone.
+if not (own or call.is_confirmed or successes > 0 or call.kind == 'block') then return 'proceed' end
+own = own or new_rest(host)
+own.is_confirmed = own.is_confirmed or call.is_confirmed
+
+local refused, is_confirmed = {own}, own.is_confirmed
+for name in pairs(other_hosts()) do
+  local rest = refusal_of(name)
+  if not rest then return prolong(own, math.huge) end
+  table.insert(refused, rest)
+  is_confirmed = is_confirmed or rest.is_confirmed
+end
+
+for _, rest in ipairs(refused) do
+  if not is_confirmed and #refused > 1 then
+    -- Nobody knows a page that worked, so these may just be broken pages.
+    if not rest.is_dismissed then lift(site, rest.host) end
+    rest.is_dismissed, rest.successes, rest.ends = true, successes, now
+    save_rest(rest)
+  else
+    forget_rest(route_of(rest.host))
+  end
+end
+return is_confirmed and rest_everyone(new_rest('')) or 'proceed'

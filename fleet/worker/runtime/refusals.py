@@ -1,0 +1,53 @@
+"""Which responses and errors may be the site's or the route's fault, and not the page's."""
+
+from collections.abc import Container
+from typing import Any
+
+from scrapy import Request, Spider
+from scrapy.http import Response, TextResponse
+from scrapy.settings import BaseSettings, default_settings
+from scrapy.utils.misc import load_object
+
+from ...store.crawl.rests import BAN_SETTING, Refusal
+
+_BLOCKS = (403, 407, 429)
+_TIMED_OUT = 408
+
+
+class Refusals:
+    def __init__(self, settings: BaseSettings, spider: Spider) -> None:
+        ban = settings.getdict(BAN_SETTING)
+        self._ban_statuses = set(ban.get("status", ()))
+        self._ban_texts = {text.casefold(): text for text in ban.get("text", ())}
+        errors = [*default_settings.RETRY_EXCEPTIONS, *settings.getlist("RETRY_EXCEPTIONS")]
+        self._errors = tuple(map(load_object, errors))
+        self._spider = spider
+        self._allows_all = settings.getbool("HTTPERROR_ALLOW_ALL")
+        self._allowed = settings.getlist("HTTPERROR_ALLOWED_CODES")
+
+    def of(self, outcome: Response | BaseException) -> Refusal | None:
+        if not isinstance(outcome, Response):
+            is_outage = isinstance(outcome, self._errors)
+            return Refusal("outage", type(outcome).__name__) if is_outage else None
+        status = outcome.status
+        if status in self._ban_statuses:
+            return Refusal("ban", f"banned: HTTP {status}")
+        if self._ban_texts and isinstance(outcome, TextResponse):
+            page = outcome.text.casefold()
+            for folded, text in self._ban_texts.items():
+                if folded in page:
+                    return Refusal("ban", f'banned: "{text}"')
+        if status in _BLOCKS:
+            return Refusal("block", f"HTTP {status}")
+        is_outage = 500 <= status < 600 or status == _TIMED_OUT
+        return Refusal("outage", f"HTTP {status}") if is_outage else None
+
+    def is_handled(self, request: Request, status: int) -> bool:
+        """Whether Scrapy's HttpErrorMiddleware would give this status to the callback."""
+        meta = request.meta
+        if meta.get("handle_httpstatus_all"):
+            return True
+        if "handle_httpstatus_list" in meta:
+            return status in meta["handle_httpstatus_list"]
+        allowed: Container[Any] = getattr(self._spider, "handle_httpstatus_list", self._allowed)
+        return self._allows_all or status in allowed

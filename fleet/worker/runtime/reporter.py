@@ -1,0 +1,99 @@
+"""Tells Redis of refusals and recoveries, from a thread, and brings its verdicts back."""
+
+import logging
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from redis import RedisError
+from scrapy.settings import BaseSettings
+
+from ...store.crawl.rests import (
+    GIVE_UP_SECONDS,
+    GIVE_UP_SETTING,
+    WHOLE_CRAWL,
+    Refusal,
+    Rests,
+    Verdict,
+)
+from ..compat.engine import Engine
+from ..job import Job
+
+# Scrapyd starts a job up to 5 s late, so at first some hosts have no worker yet.
+_STARTING_SECONDS = 15
+
+logger = logging.getLogger("fleet")
+
+
+class Reporter:
+    """These calls are rare and need an answer, so they don't travel with the syncer's."""
+
+    def __init__(
+        self,
+        job: Job,
+        spider: str,
+        rests: Rests,
+        settings: BaseSettings,
+        engine: Engine,
+        hurry: Callable[[], None],
+    ) -> None:
+        self._job, self._spider, self._rests = job, spider, rests
+        self._engine, self._hurry = engine, hurry
+        self._give_up_after = settings.getfloat(GIVE_UP_SETTING, GIVE_UP_SECONDS)
+        self._thread = ThreadPoolExecutor(1, "fleet-reporter")
+        self._started = time.monotonic()
+
+    def refused(
+        self, site: str, refusal: Refusal, is_confirmed: bool, then: Callable[[Verdict], None]
+    ) -> None:
+        def report() -> Verdict:
+            return self._rests.report(
+                site,
+                self._job.host,
+                refusal,
+                is_confirmed=is_confirmed,
+                give_up_after=self._give_up_after,
+                expected_hosts=self._expected_hosts(),
+            )
+
+        def answered(verdict: Verdict | None) -> None:
+            name = "the crawl" if site == WHOLE_CRAWL else site
+            if verdict == "rest":
+                logger.info("Resting %s: %s", name, refusal.reason)
+            elif verdict == "give up":
+                logger.error("Giving up on %s: %s", name, refusal.reason)
+            then(verdict or "rest")  # Without Redis, putting the requests back loses nothing.
+
+        self._call(report, answered)
+
+    def proxy_refused(self, site: str, proxy: str, refusal: Refusal) -> None:
+        logger.info("Resting the proxy %s for %s: %s", proxy, site, refusal.reason)
+        self._call(partial(self._rests.note_proxy, site, self._job.host, proxy, refusal))
+
+    def recovered(self, site: str, proxy: str = "") -> None:
+        self._call(partial(self._rests.end, site, self._job.host, proxy))
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)
+
+    def _expected_hosts(self) -> tuple[str, ...]:
+        if time.monotonic() - self._started > _STARTING_SECONDS:
+            return ()
+        desired = self._job.store.spiders.desired_states().get(self._spider)
+        return tuple(desired.started_hosts) if desired else ()
+
+    def _call(self, action: Callable[[], Any], then: Callable[[Any], None] | None = None) -> None:
+        def finish(call: Future[Any]) -> None:
+            if (error := call.exception()) and not isinstance(error, RedisError):
+                logger.error("Could not report a refusal", exc_info=error)
+            if then:
+                then(None if error else call.result())
+            self._hurry()  # The next answer brings the change to the holds.
+
+        def done(call: Future[Any]) -> None:
+            if not call.cancelled():
+                self._engine.call_from_thread(partial(finish, call))
+
+        self._thread.submit(action).add_done_callback(done)
