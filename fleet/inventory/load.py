@@ -178,13 +178,13 @@ def _proxy(table: Table) -> str | None:
     """None if the key is absent. An empty string turns an inherited proxy off."""
     if not (text := table.text("proxy")):
         return text
-    if text.lower().startswith(("https:", "socks")):
+    if text.lower().startswith(("https:", "socks4")):
         raise table.error(
             "proxy",
-            "is not a URL that begins with http://",
-            "Use an http:// proxy. It carries HTTPS requests too, by CONNECT.",
+            "is not a URL that begins with http:// or socks5://",
+            "Use one of those. Both carry HTTPS requests too.",
         )
-    parts = table.url("proxy", ("http",), "http://proxy.example:3128")
+    parts = table.url("proxy", ("http", "socks5", "socks5h"), "http://proxy.example:3128")
     if parts.path.strip("/") or parts.query or parts.fragment:
         raise table.error("proxy", "must end with its host or port", "Remove the rest.")
     return parts.geturl()

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote
 
-_URL_LOGIN = re.compile(r"(https?)?://([^\s/:]*):?([^\s/]*)@")
+_URL_LOGIN = re.compile(r"(https?|socks5h?)?://([^\s/:]*):?([^\s/]*)@")
 
 
 class Secrets:

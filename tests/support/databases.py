@@ -27,11 +27,11 @@ _PLACES = [
 ]
 
 
-def program(name):
+def program(name, installer="scripts/install-databases"):
     if found := shutil.which(name, path=os.pathsep.join(map(str, _PLACES))):
         return found
     give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    return give_up(f"{name} is not installed: run scripts/install-databases")
+    return give_up(f"{name} is not installed: run {installer}")
 
 
 class Database:

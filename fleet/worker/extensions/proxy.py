@@ -11,13 +11,16 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from ..compat.downloader import before_stock_handler, has_own_proxy, wrap_sending
 from ..compat.introspection import own_download_handlers
+from ..compat.socks import use_socks_handler
 
 _HEADER = b"Proxy-Authorization"
+_ABOVE_ANY_SETTING = 100
 
 
 class Proxy:
     """Scrapy takes the login as a header. A project's own download handler may pass every header
-    on to the site, so it gets the login inside the proxy's URL."""
+    on to the site, so it gets the login inside the proxy's URL. So does the handler for SOCKS,
+    which would mangle a password with a slash if it had to take it from the header."""
 
     def __init__(self, url: str, settings: BaseSettings) -> None:
         parts = urlsplit(url)
@@ -26,6 +29,8 @@ class Proxy:
         login = unquote_to_bytes(f"{parts.username or ''}:{parts.password or ''}")
         self._authorization = b"Basic " + b64encode(login) if "@" in parts.netloc else None
         self._own_handlers = own_download_handlers(settings)
+        if _is_socks(url):
+            use_socks_handler(settings, _ABOVE_ANY_SETTING)
         self._replaced: dict[Request, tuple[Any, Any]] = {}
 
     def install(self) -> None:
@@ -37,7 +42,7 @@ class Proxy:
         if has_own_proxy(request) or request in self._replaced:
             return
         self._replaced[request] = request.meta.get("proxy"), request.headers.get(_HEADER)
-        if urlparse_cached(request).scheme in self._own_handlers:
+        if _is_socks(self._url) or urlparse_cached(request).scheme in self._own_handlers:
             _route(request, self._url, None)
         else:
             _route(request, self._address, self._authorization)
@@ -55,6 +60,10 @@ def proxy_for(request: Request, settings: BaseSettings) -> str | None:
     """The address of the inventory's proxy, if the request goes through it."""
     url = settings.get("FLEET_PROXY")
     return _without_login(url) if url and not has_own_proxy(request) else None
+
+
+def _is_socks(url: str) -> bool:
+    return url.startswith("socks")
 
 
 def _without_login(url: str) -> str:
