@@ -151,6 +151,7 @@ class Fleet(Context):
         columns_to_meta: bool = False,
         raw: bool = False,
         skip_invalid: bool = False,
+        scheme: str | None = None,
     ) -> Started:
         """Add start URLs and start workers on every host."""
         in_range(0, MAX_WORKERS, workers_per_host=workers_per_host)
@@ -170,6 +171,7 @@ class Fleet(Context):
             columns_to_meta,
             raw,
             skip_invalid,
+            scheme=scheme,
         )
         options = StartOptions(
             **vars(given),
@@ -278,6 +280,7 @@ class Fleet(Context):
         columns_to_meta: bool = False,
         raw: bool = False,
         skip_invalid: bool = False,
+        scheme: str | None = None,
     ) -> Seeded | SeedPreview:
         """Add start URLs, whether or not workers run. A dry run returns them instead."""
         in_range(-MAX_PRIORITY, MAX_PRIORITY, priority=priority)
@@ -294,6 +297,7 @@ class Fleet(Context):
             columns_to_meta,
             raw,
             skip_invalid,
+            scheme=scheme,
         )
         if dry_run:
             return SeedPreview(self, given)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import TypedDict
 
 from fleet.errors import UsageError, suggest
-from fleet.seeds import FORMATS, SeedInput
+from fleet.seeds import FORMATS, SCHEMES, SeedInput
 
 Names = str | Iterable[str] | None
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
@@ -31,6 +31,7 @@ class SeedOptions(TypedDict, total=False):
     columns_to_meta: bool
     raw: bool
     skip_invalid: bool
+    scheme: str | None
 
 
 class ItemOptions(TypedDict, total=False):
@@ -95,8 +96,10 @@ def seed_input(
     meta: Pairs,
     meta_columns: Names,
     *flags: bool,
+    scheme: str | None = None,
 ) -> SeedInput:
     one_of(FORMATS, format=format)
+    one_of(SCHEMES, scheme=scheme)
     # Seeds are JSON, which keeps a False in meta from becoming the true text "False".
     as_json = json.loads(json.dumps(dict(meta or {}), default=str))
     column = None if column is None else str(column)
@@ -109,6 +112,7 @@ def seed_input(
         as_json,
         texts(meta_columns),
         *flags,
+        scheme=scheme,
     )
 
 

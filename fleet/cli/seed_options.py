@@ -6,7 +6,7 @@ import click
 
 from fleet.cli.options import count_option, pairs_option, with_options
 from fleet.cli.text import counted
-from fleet.seeds import FORMATS
+from fleet.seeds import FORMATS, SCHEMES
 from fleet.store.crawl.seeding import MAX_PRIORITY
 
 _OPTIONS = (
@@ -18,13 +18,18 @@ _OPTIONS = (
         multiple=True,
         type=click.Path(allow_dash=True, readable=False),
         metavar="FILE",
-        help="Lines, CSV, TSV or JSON, gzipped or not. - is standard input.",
+        help="Lines, CSV, TSV, JSON, a sitemap or .xlsx, gzipped or not. - is standard input.",
     ),
     click.option(
         "--format", type=click.Choice(FORMATS), help="Default: detected from the content."
     ),
     click.option("--encoding", metavar="NAME", help="Default: the byte order mark's, or UTF-8."),
     click.option("--column", metavar="NAME", help="The URL's column, its number, or its JSON key."),
+    click.option(
+        "--scheme",
+        type=click.Choice(SCHEMES, case_sensitive=False),
+        help="Accept bare domains, and put this in front of them.",
+    ),
     pairs_option("--meta", help="Add this text to every request's meta."),
     click.option(
         "--meta-column",

@@ -7,7 +7,7 @@ from typing import Any
 from fleet.seeds.columns import is_url_name
 from fleet.seeds.model import Entry, SeedInput, key_of
 from fleet.seeds.source import NOT_TEXT, has_undecoded_bytes
-from fleet.seeds.urls import trimmed, url_problem
+from fleet.seeds.urls import trimmed, url_problem, with_scheme
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _MAX_NAMED_KEYS = 10
@@ -31,7 +31,7 @@ class SeedEncoder:
                 raise BadSeedError("a raw seed is one line of text")
             seed = str(value)
         elif isinstance(value, str):
-            seed = self._join(_checked(value), {}, entry.meta or {})
+            seed = self._join(self._checked(value), {}, entry.meta or {})
         elif isinstance(value, dict):
             seed = self._from_object(dict(value))
         else:
@@ -46,7 +46,7 @@ class SeedEncoder:
         return [self._join(url, {}, {}) for url in ordinary_urls]
 
     def _from_object(self, fields: dict[str, Any]) -> str:
-        url = _checked(fields.pop(self._url_key(fields)))
+        url = self._checked(fields.pop(self._url_key(fields)))
         method, meta = fields.pop("method", None) or "GET", fields.pop("meta", None) or {}
         if not isinstance(method, str) or method.upper() not in _METHODS:
             raise BadSeedError('its "method" is not an HTTP method')
@@ -70,7 +70,7 @@ class SeedEncoder:
             return wanted
         keys = [key for key in fields if key_of(key) == key_of(wanted)]
         if not keys and not column:
-            keys = [key for key in fields if is_url_name(key, None)]
+            keys = [key for key in fields if is_url_name(key, self._options)]
         if len(keys) != 1:
             raise BadSeedError(f'it has no "{wanted}" (--column names another key)')
         return keys[0]
@@ -80,14 +80,13 @@ class SeedEncoder:
             request["meta"] = dict(sorted({**self._options.meta, **meta}.items()))
         return _to_json({"url": url} | request) if request else url
 
-
-def _checked(value: Any) -> str:
-    if not isinstance(value, str):
-        raise BadSeedError("its URL is not a string (a list of URLs must be the whole file)")
-    url = trimmed(value)
-    if problem := url_problem(url):
-        raise BadSeedError(NOT_TEXT if has_undecoded_bytes(url) else problem)
-    return url
+    def _checked(self, value: Any) -> str:
+        if not isinstance(value, str):
+            raise BadSeedError("its URL is not a string (a list of URLs must be the whole file)")
+        url = with_scheme(trimmed(value), self._options.scheme)
+        if problem := url_problem(url):
+            raise BadSeedError(NOT_TEXT if has_undecoded_bytes(url) else problem)
+        return url
 
 
 def _form_value(key: str, value: Any) -> str | list[str]:

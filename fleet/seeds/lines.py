@@ -84,7 +84,7 @@ def _heading_lines(source: Source, options: SeedInput) -> int:
         if not cell or cell.startswith((*COMMENT_MARKS, "sep=")):
             starts_block = True
             continue
-        if is_url_name(cell, options.column):
+        if is_url_name(cell, options):
             return number
         if "://" in cell or cell.startswith("{") or (" " not in cell and not is_label(cell)):
             break

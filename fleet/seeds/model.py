@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from fleet.errors import FleetError
 
 STDIN = "-"
-FORMATS = ("lines", "csv", "tsv", "json", "jsonl")
+FORMATS = ("lines", "csv", "tsv", "json", "jsonl", "sitemap", "xlsx")
+SCHEMES = ("https", "http")
+SCHEME_HINT = "For bare domains such as example.com, give --scheme https."
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class SeedInput:
     columns_to_meta: bool = False
     raw: bool = False
     skip_invalid: bool = False
+    # By keyword only, so that it does not move the fields of a subclass.
+    scheme: str | None = field(default=None, kw_only=True)
 
 
 class Entry(NamedTuple):

@@ -1,6 +1,7 @@
 """Reading every input to its end, so that nothing is written unless all of it is good."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Protocol
@@ -9,6 +10,7 @@ from fleet.errors import UsageError
 from fleet.redaction import redact
 from fleet.seeds.encode import BadSeedError, SeedEncoder
 from fleet.seeds.model import (
+    SCHEME_HINT,
     STDIN,
     Entry,
     Found,
@@ -21,9 +23,11 @@ from fleet.seeds.model import (
 from fleet.seeds.sniff import read_source
 from fleet.seeds.source import open_source
 from fleet.seeds.spool import Spool
+from fleet.seeds.urls import is_bare_address
 
 _LISTED_PROBLEMS = 20
 _SHOWN_CHARACTERS = 80
+_BETWEEN_CELLS = re.compile(r'[\s,;|"]+')
 
 
 class Listener(Protocol):
@@ -54,6 +58,7 @@ def _refuse_contradictions(options: SeedInput) -> None:
         "--columns-to-meta": options.columns_to_meta,
         "--column": options.column,
         "--format": options.format,
+        "--scheme": options.scheme,
     }
     for flag, value in flags.items():
         if options.raw and value:
@@ -70,6 +75,7 @@ class _Reading:
         self._options, self._spool, self._listener = options, spool, listener
         self._encoder = SeedEncoder(options)
         self._problems: list[str] = []
+        self._needs_scheme = False
 
     def read_url(self, url: str) -> None:
         self._spool.add(self._seeds_in(Entry("--url", url), ""))
@@ -94,12 +100,13 @@ class _Reading:
             more = spool.invalid - len(self._problems)
             listed = "\n  ".join(["", *self._problems, *[f"and {more:,} more."] * bool(more)])
             entries = f"{spool.invalid:,} bad {'entry' if spool.invalid == 1 else 'entries'}"
+            hint = f"{SCHEME_HINT} " if self._needs_scheme and not options.scheme else ""
             if not options.skip_invalid:
                 raise UsageError(
                     f"Nothing was added, as the input has {entries}:{listed}",
-                    "Correct the input, or add the rest with --skip-invalid.",
+                    f"{hint}Correct the input, or add the rest with --skip-invalid.",
                 )
-            self._listener.warn(f"Skipping {entries}:{listed}")
+            self._listener.warn(f"Skipping {entries}:{listed}\n{hint}".strip())
         if self._encoder.left_out:
             self._listener.warn(
                 f"Left out the JSON key(s) {', '.join(self._encoder.left_out)}, which would "
@@ -127,6 +134,7 @@ class _Reading:
         self._spool.invalid += 1
         if len(self._problems) < _LISTED_PROBLEMS:
             text = redact(value if isinstance(value, str) else json.dumps(value, default=float))
+            self._needs_scheme |= any(map(is_bare_address, _BETWEEN_CELLS.split(text)))
             shown = text[:_SHOWN_CHARACTERS] + "..." * (len(text) > _SHOWN_CHARACTERS)
             where = f"{name}, {place}" if name else place
             self._problems.append(f"{where}: {f'{shown!r}: ' if shown else ''}{reason}.")

@@ -10,22 +10,38 @@ from fleet.seeds.columns import is_url_name
 from fleet.seeds.lines import COMMENT_MARKS, read_lines, read_raw
 from fleet.seeds.model import Found, SeedInput, UnreadableError
 from fleet.seeds.nested import read_json
-from fleet.seeds.source import Source
+from fleet.seeds.source import Archive, Source
 from fleet.seeds.table import read_table
-from fleet.seeds.urls import has_scheme, trimmed, url_problem
+from fleet.seeds.urls import has_scheme, trimmed, url_problem, with_scheme
 
 _DELIMITERS = "\t,;|"
 _COMMENTED_URL = re.compile(r"^(https?://[^\s,;]+) +# .*")
 _TITLED_URL = re.compile(r"^(https?://[^\s,;|]+) +[^\s,;|][^\t\n]*$")
 _ARRAY = re.compile(r'\[\s*($|["{\[\]]|null|-?\d+\s*[,\]])')
+_TAG = re.compile(r"<([?!]|[\w.-]+(:[\w.-]+)?(\s|/?>|$))")
+_SITEMAP_TAG = re.compile(r"<\?xml\s|<(\w+:)?(urlset|sitemapindex)\b")
 
 
-def read_source(source: Source, options: SeedInput) -> Iterator[Found]:
+def read_source(source: Source | Archive, options: SeedInput) -> Iterator[Found]:
+    if isinstance(source, Archive):
+        if options.raw or options.format not in (None, "xlsx"):
+            raise UnreadableError(
+                "is a workbook or an archive, not text.", "Leave out --raw and --format."
+            )
+        from fleet.seeds.workbook import read_workbook  # Slow to import.
+
+        return read_workbook(source.data, options)
+    if options.format == "xlsx":
+        raise UnreadableError("is text, and not an .xlsx workbook.", "Leave out --format.")
     if options.raw:
         return read_raw(source.text)
     lines = [line for line in map(trimmed, source.first_lines) if line]
     lines = [line for line in lines if not line.startswith(COMMENT_MARKS)]
-    form = options.format or _json_form(lines)
+    form = options.format or _json_form(lines) or _xml_form(lines)
+    if form == "sitemap":
+        from fleet.seeds.sitemap import read_sitemap
+
+        return read_sitemap(source.text, options)
     if form == "json":
         return read_json(source.text, is_array=not lines or not lines[0].startswith("{"))
     if form in ("lines", "jsonl"):
@@ -33,6 +49,12 @@ def read_source(source: Source, options: SeedInput) -> Iterator[Found]:
     if delimiter := "\t" if form == "tsv" else _delimiter(source, options):
         return read_table(source, delimiter, options)
     return read_lines(source, options)
+
+
+def _xml_form(lines: list[str]) -> str | None:
+    """Any markup, even below other text, so that no line of it is ever taken for a seed."""
+    is_markup = lines and (_TAG.match(lines[0]) or any(map(_SITEMAP_TAG.match, lines)))
+    return "sitemap" if is_markup else None
 
 
 def _json_form(lines: list[str]) -> str | None:
@@ -57,7 +79,7 @@ def _delimiter(source: Source, options: SeedInput) -> str | None:
     annotated = _COMMENTED_URL if is_declared or is_named_a_table else _TITLED_URL
     lines = [annotated.sub(r"\1", line) for line in source.first_lines]
     doubtful = None
-    tables = {delimiter: _rows(lines, delimiter) for delimiter in _DELIMITERS}
+    tables = {delimiter: _rows(lines, delimiter, options.scheme) for delimiter in _DELIMITERS}
     for delimiter, rows in tables.items():
         if any(len(row) > 1 and _is_header(row, options) for row in _preamble(rows)):
             return delimiter
@@ -83,11 +105,11 @@ def _delimiter(source: Source, options: SeedInput) -> str | None:
     return doubtful
 
 
-def _rows(lines: list[str], delimiter: str) -> list[list[str]]:
+def _rows(lines: list[str], delimiter: str, scheme: str | None) -> list[list[str]]:
     rows = []
     with suppress(csv.Error):  # Reading it properly will name the line.
         for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-            row = [trimmed(cell) for cell in cells]
+            row = [with_scheme(trimmed(cell), scheme) for cell in cells]
             if any(row) and (row[0] == "#" or not row[0].startswith("#")):
                 rows.append(row)
     return rows
@@ -100,7 +122,7 @@ def _preamble(rows: list[list[str]]) -> list[list[str]]:
 
 
 def _is_header(row: list[str], options: SeedInput) -> bool:
-    return any(is_url_name(cell, options.column) for cell in row)
+    return any(is_url_name(cell, options) for cell in row)
 
 
 def _is_no_single_url(row: list[str], delimiter: str) -> bool:

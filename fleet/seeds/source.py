@@ -22,7 +22,8 @@ has_undecoded_bytes = re.compile("[\ud800-\udfff]").search
 
 _SAMPLE_CHARACTERS = 1 << 16
 _GZIP = b"\x1f\x8b"
-_OTHER_CONTAINERS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9")
+_ZIP = b"PK\x03\x04"
+_OTHER_CONTAINERS = (b"\xd0\xcf\x11\xe0", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9")
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,17 @@ class Source:
     size: int
 
 
+@dataclass(frozen=True)
+class Archive:
+    """A zip file, as an .xlsx workbook is."""
+
+    data: IO[bytes]
+    stored: IO[bytes]
+    size: int
+
+
 @contextmanager
-def open_source(file: str, encoding: str | None) -> Iterator[Source]:
+def open_source(file: str, encoding: str | None) -> Iterator[Source | Archive]:
     """Failures to read or decode, inside the block too, become UnreadableError."""
     try:
         with ExitStack() as stack:
@@ -44,6 +54,9 @@ def open_source(file: str, encoding: str | None) -> Iterator[Source]:
             data: Any = stored
             if _start_of(stored).startswith(_GZIP):
                 data = stack.enter_context(gzip.GzipFile(fileobj=stored, mode="rb"))
+            if _start_of(data).startswith(_ZIP):
+                yield Archive(data, stored, size)
+                return
             text = stack.enter_context(_as_text(data, encoding))
             is_named_a_table = file.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
             yield Source(text, _first_lines(text), is_named_a_table, stored, size)
@@ -86,7 +99,7 @@ def _as_text(data: IO[bytes], encoding: str | None) -> IO[str]:
     if start.startswith(_OTHER_CONTAINERS):
         raise UnreadableError(
             "is a workbook or an archive, not text.",
-            "Save it as CSV, or unpack it. Only gzip needs no unpacking.",
+            "Save it as CSV or .xlsx, or unpack it. Only gzip needs no unpacking.",
         )
     # A byte order mark outranks --encoding. w3lib's read_bom would take UTF-32's for UTF-16's.
     if (marked := detect_encoding(start)) in ("utf-8-sig", "utf-16", "utf-32"):

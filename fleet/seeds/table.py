@@ -1,4 +1,4 @@
-"""CSV and TSV."""
+"""CSV and TSV, and the rows of any other table."""
 
 import csv
 from collections.abc import Iterator
@@ -7,9 +7,9 @@ from itertools import chain, islice
 from fleet.seeds.columns import Layout, find_layout, position_of
 from fleet.seeds.model import Entry, Found, Note, Problem, SeedInput, UnreadableError
 from fleet.seeds.source import Source
-from fleet.seeds.urls import has_scheme, trimmed
+from fleet.seeds.urls import has_scheme, trimmed, with_scheme
 
-_SAMPLE_ROWS = 200
+SAMPLE_ROWS = 200
 # Far above any real cell, and still a bound on what an unclosed quote can swallow.
 _MAX_CELL_CHARACTERS = 1 << 24
 
@@ -17,16 +17,23 @@ Row = tuple[int, list[str]]
 
 
 def read_table(source: Source, delimiter: str, options: SeedInput) -> Iterator[Found]:
-    rows = _rows(source, delimiter)
-    sample = list(islice(rows, _SAMPLE_ROWS))
+    return read_rows(_rows(source, delimiter), delimiter, options)
+
+
+def read_rows(
+    rows: Iterator[Row | Problem], delimiter: str | None, options: SeedInput
+) -> Iterator[Found]:
+    """The rows of a sheet have no delimiter, so their cells can't slip into the wrong column."""
+    unit = "line" if delimiter else "row"
+    sample = list(islice(rows, SAMPLE_ROWS))
     readable = [row for row in sample if not isinstance(row, Problem)]
     if not readable:
         yield from (row for row in chain(sample, rows) if isinstance(row, Problem))
         return
-    layout = find_layout([cells for _, cells in readable], options.column)
+    layout = find_layout([cells for _, cells in readable], options)
     to_meta = _meta_columns(layout, options)
     skipped = readable[layout.first_row - 1][0] if layout.first_row else 0
-    yield Note(_describe(layout, skipped))
+    yield Note(_describe(layout, skipped, unit))
 
     commented, first_commented = 0, 0
     for row in chain(sample, rows):
@@ -38,21 +45,22 @@ def read_table(source: Source, delimiter: str, options: SeedInput) -> Iterator[F
         url = cells[layout.url] if layout.url < len(cells) else ""
         if line <= skipped or cells == layout.header:
             continue
+        url = with_scheme(url, options.scheme)
         if _is_comment(cells[0], url):
             if has_scheme(url):  # It may be data, such as a hashtag or a colour.
                 commented, first_commented = commented + 1, first_commented or line
-        elif any(cells[layout.width :]):
+        elif delimiter and any(cells[layout.width :]):
             fix = f"put quotes around a cell that holds {delimiter!r}"
             reason = f"it has {len(cells)} cells, not {layout.width} ({fix})"
             yield Problem(f"line {line}", delimiter.join(cells), reason)
         elif not url:
-            yield Problem(f"line {line}", delimiter.join(cells), "its URL cell is empty")
+            yield Problem(f"{unit} {line}", (delimiter or ",").join(cells), "its URL cell is empty")
         else:
-            yield Entry(f"line {line}", url, {name: cells[at] for name, at in to_meta.items()})
+            yield Entry(f"{unit} {line}", url, {name: cells[at] for name, at in to_meta.items()})
     if commented:
         yield Note(
             f"{commented:,} row(s) with a URL start with #, and were skipped as comments. "
-            f"The first is line {first_commented}."
+            f"The first is {unit} {first_commented}."
         )
 
 
@@ -95,8 +103,8 @@ def _meta_columns(layout: Layout, options: SeedInput) -> dict[str, int]:
     return dict(others) | chosen
 
 
-def _describe(layout: Layout, skipped: int) -> str:
+def _describe(layout: Layout, skipped: int, unit: str) -> str:
     header = layout.header or []
     name = header[layout.url] if layout.url < len(header) else ""
-    below = f", below line {skipped}" if skipped else ""
+    below = f", below {unit} {skipped}" if skipped else ""
     return f"the URLs are in column {repr(name) if name else layout.url + 1}{below}."

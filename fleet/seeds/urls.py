@@ -9,6 +9,12 @@ _is_ordinary = re.compile(ORDINARY_URL).fullmatch
 _UNFIT_CHARACTERS = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _HOST_NAME = re.compile(r"[\w.:%-]+|[^\x00-\x2c/;|]*[^\x00-\x7f][^\x00-\x2c/;|]*")
 _SCHEME = re.compile(r"(https?|ftp)://", re.IGNORECASE)
+_LABEL = r"(?:[\w-]|[^\x00-\xbf\u2000-\u206f\u3000-\u303f\ud800-\udfff\uff00-\uffef])++"
+# A domain's last label starts with a letter, which tells it from a number such as 3.14.
+_BARE_ADDRESS = re.compile(
+    rf"(?:(?:{_LABEL}\.(?=\w))++(?=[^\W\d_][^.:/?#]){_LABEL}\.?|\d{{1,3}}(?:\.\d{{1,3}}){{3}}|localhost)"
+    r"(?::\d+)?(?:[/?#]\S*)?"
+)
 # Copying from a page, or joining files, leaves invisible marks at the ends.
 _PADDING = " \t\n\r\f\v\x1a\xa0\u2009\u200b\u200e\u200f\u202f\u2060\u3000\ufeff"
 
@@ -20,6 +26,15 @@ def trimmed(text: str) -> str:
 def has_scheme(text: str) -> bool:
     """Whether this is meant as a URL, valid or not."""
     return _SCHEME.match(text) is not None
+
+
+def is_bare_address(text: str) -> bool:
+    """Whether this is a URL but for its scheme, such as example.com or example.com/shop."""
+    return _BARE_ADDRESS.fullmatch(text) is not None
+
+
+def with_scheme(text: str, scheme: str | None) -> str:
+    return f"{scheme}://{text}" if scheme and is_bare_address(text) else text
 
 
 def url_problem(url: str) -> str | None:
