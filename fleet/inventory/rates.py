@@ -7,13 +7,13 @@ from contextlib import suppress
 from fleet.inventory.table import Table
 
 MIN_RATE, MAX_RATE = 0.0001, 100_000
-RATE_FORM = f'a number of requests a second from {MIN_RATE} to {MAX_RATE}, or "off"'
+RATE_FORM = f'a number of requests a second from {MIN_RATE} to {MAX_RATE}, or "unlimited"'
 DOMAIN_FORM = "a domain such as example.com, with no scheme, port, path or *"
 
 
 def parse_rate(text: str) -> float | None:
-    """0 for "off", and None for what is not a rate."""
-    if text.lower() == "off":
+    """0 for "unlimited" or its other name, "off", and None for what is not a rate."""
+    if text.lower() in ("unlimited", "off"):
         return 0
     with suppress(ValueError):
         if MIN_RATE <= (rate := float(text)) <= MAX_RATE:

@@ -3,6 +3,7 @@
 import pytest
 from scrapy.http import Response
 
+from fleet.inventory.rates import parse_rate
 from fleet.worker.runtime.sites import retry_after
 from fleet.worker.secrets import Secrets
 
@@ -37,7 +38,7 @@ def test_retry_after_is_seconds_or_a_date_by_the_sites_clock(value, seconds):
         ({"rate_limit": 0}, (), "spiders.tree.rate_limit must be a number"),
         ({"rate_limits": {"example": {"com": 2}}}, (), "Put a domain in quotes"),
         ({"rate_limits": {"http://a.example": 2}}, (), "with no scheme"),
-        ({"proxy": "socks5://ops:hunter2@localhost:1"}, (), "spiders.tree.proxy is not a URL"),
+        ({"proxy": "socks4://ops:hunter2@localhost:1"}, (), "spiders.tree.proxy is not a URL"),
         ({}, ("nan",), "is not a rate"),
         ({}, ("1", "--domain", "a.example:80"), "is not a domain"),
         ({}, ("1", "--reset"), "takes no rate"),
@@ -48,3 +49,7 @@ def test_bad_limits_and_proxies_are_refused(offline, keys, arguments, message):
     output = offline.run("throttle", "tree", *arguments, exit=2, columns=200).output
     assert message in output
     assert "hunter2" not in output
+
+
+def test_unlimited_and_off_both_lift_a_limit():
+    assert [parse_rate(word) for word in ("unlimited", "Unlimited", "off", "on")] == [0, 0, 0, None]

@@ -13,7 +13,11 @@ _PAUSES_SHOWN = 20
 
 @click.command(
     "throttle",
-    epilog=example("fleet throttle fbs 10", "fleet throttle fbs 0.5 --domain example.com"),
+    epilog=example(
+        "fleet throttle fbs 10",
+        "fleet throttle fbs 0.5 --domain example.com",
+        "fleet throttle fbs unlimited",
+    ),
 )
 @spider_argument()
 @click.argument("rate", required=False)
@@ -23,8 +27,8 @@ _PAUSES_SHOWN = 20
 def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Throttled:
     """Limit each site to RATE requests a second, across all of SPIDER's workers.
 
-    Running workers follow at once. A RATE of `off` lifts the limit. Without RATE, the limits are
-    only shown.
+    Running workers follow at once. A RATE of `unlimited` lifts the limit. Without RATE, the
+    limits are only shown. To pause a crawl, use `fleet stop`.
     """
     return terminal.show(fleet.throttle(**options), render)
 
