@@ -44,6 +44,7 @@ class ItemOptions(TypedDict, total=False):
     table: str | None
     overwrite: bool
     append: bool
+    refused: bool
     yes: bool
 
 

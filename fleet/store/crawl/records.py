@@ -133,8 +133,15 @@ class CrawlRecords:
             },
         )
 
+    def increment(self, counter: str) -> None:
+        """For a worker without the runtime, which can't send `Result.increment`."""
+        self._client.hincrby(self._names.state, f"count:{counter}", 1)
+
     def item_list(self, key: str) -> ItemList:
         return ItemList(self._client, self._names, key)
+
+    def refused_items(self) -> ItemList:
+        return ItemList(self._client, self._names, None)
 
     def use_dupefilter(self, shape: Dupefilter) -> None:
         """Running workers follow it too. The key must be empty, or able to become this."""
