@@ -127,6 +127,13 @@ class Crawl:
     def wanted_on(self, host: Host) -> int:
         return self.desired.workers.get(host.name, host.workers)
 
+    @property
+    def begins_with_one_worker(self) -> bool:
+        """That worker has no other to share a feed with, and no earlier rows to overwrite."""
+        hosts = [h for h in self.fleet.inventory.hosts if h.name in self.desired.started_hosts]
+        is_alone = not self.workers and sum(map(self.wanted_on, hosts)) == 1
+        return is_alone and not self.records.measure().all_pages
+
     def spec_for(self, host: Host, release: str | None = None) -> JobSpec:
         release = release or self.release
         return spec_for(self.fleet.inventory, host, self.name, release, self.desired)

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.workers import Worker
@@ -75,7 +75,9 @@ def apply_change(crawl: Crawl, change: Change, stopper: Stopper) -> tuple[list[J
     was_wanted = host in crawl.desired.started_hosts
     if change.start and was_wanted and host not in crawl.latest_desired().started_hosts:
         raise HostError("stopped", "`fleet stop` was run meanwhile.", "`fleet start` resumes.")
-    return ends, [schedule(fleet, fleet.apis[host], spec) for spec in change.start]
+    is_alone = len(change.start) == 1 and crawl.begins_with_one_worker
+    specs = [replace(spec, keeps_feed_names=is_alone) for spec in change.start]
+    return ends, [schedule(fleet, fleet.apis[host], spec) for spec in specs]
 
 
 def reset_slots(crawl: Crawl, change: Change) -> None:

@@ -91,6 +91,18 @@ def test_each_worker_has_its_own_feeds_and_a_kill_loses_no_row(lab, site, tmp_pa
     assert all(f"{host}: {uri}" in again for host, uri in named if host == "b")
 
 
+def test_a_lone_worker_keeps_the_name_of_its_feed_and_its_successor_does_not(lab, site, tmp_path):
+    site.grow(3)
+    lab.keep_hosts("a")
+    lab.run("start", "feeding", "--url", site.seed, "-s", f"FOLDER={tmp_path}", "--wait")
+    lab.run("stop")
+    successor = lab.json("start", "feeding")["feeds"][0]["job"]
+
+    rows = {path.name: len(path.read_text().splitlines()) for path in tmp_path.glob("out*.jsonl")}
+    assert rows.pop("out.jsonl") == 3
+    assert set(rows) <= {f"out-{successor[-8:]}.jsonl"}
+
+
 @pytest.mark.slow
 def test_items_are_counted_once_when_start_runs_again(lab, site):
     site.grow(4, children=0)

@@ -40,6 +40,8 @@ class JobSpec(Record):
     secret_settings: dict[str, str] = field(default_factory=dict)
     probe: bool = False
     dupefilter: str | None = None
+    # Not compared, as it says how a job began, and not what it runs.
+    keeps_feed_names: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)

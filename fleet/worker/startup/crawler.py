@@ -48,7 +48,8 @@ def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
             settings.set(UNBUILT_EXTENSIONS, settings["EXTENSIONS"], FORCED)
             settings.setdict({"EXTENSIONS": {}, "EXTENSIONS_BASE": {}}, FORCED)
         elif job.spec:  # Nothing would tell whoever used curl of a feed's new name.
-            FeedNames.install(settings, job.id, FORCED)
+            if not job.spec.keeps_feed_names:
+                FeedNames.install(settings, job.id, FORCED)
             job.metrics.append(DisabledComponents(settings, job).read)
         settings["EXTENSIONS_BASE"].set(f"{__name__}.JobExtension", 10_000, FORCED)
         if connection.topology.cluster:
