@@ -9,7 +9,7 @@ from fleet.crawls.crawl import Crawl, refuse_wrong_types
 from fleet.crawls.snapshot import take_snapshot
 from fleet.errors import FleetError, UsageError
 from fleet.results import Result
-from fleet.store.crawl.clearing import FRONTIER, Part, keys_by_part
+from fleet.store.crawl.clearing import FRONTIER, Part, every_key, keys_by_part
 from fleet.store.crawl.peek import size_keys
 from fleet.store.lock import EXPIRY_SECONDS
 from fleet.store.project.spiders import Keys
@@ -76,8 +76,8 @@ def no_drain(crawl: Crawl, parts: Collection[Part]) -> Iterator[None]:
 
 def refuse_shared_keys(crawl: Crawl, parts: Collection[Part]) -> None:
     spider, keys = crawl.name, crawl.keys
-    users = {key: user for user, theirs in _others(crawl) for key in keys_by_part(theirs).values()}
-    shared = {p: key for p, key in keys_by_part(keys).items() if p in parts and key in users}
+    users = {key: user for user, theirs in _others(crawl) for _, key in every_key(theirs)}
+    shared = {p: key for p, key in every_key(keys) if p in parts and key in users}
     if not shared:
         return
     causes = "; ".join(f"{key} with {users[key]}" for key in shared.values())
@@ -108,6 +108,8 @@ def size_up(crawl: Crawl, parts: Collection[Part]) -> Reset:
     crawl = replace(crawl)  # Its counts have changed.
     found = size_keys(crawl.fleet.store.client, list(keys.values()))
     counts = {part: crawl.entries_in(size) for part, size in zip(keys, found, strict=True)}
+    if crawl.keys.more_starts:
+        counts["seeds"] = crawl.counts.seeds
     counts["failed"] = crawl.counts.failed
     if (listed := counts.get("items")) is not None:
         staged = records.item_list(keys["items"]).count_staged()

@@ -11,7 +11,7 @@ from redis import ResponseError
 from fleet.crawls.crawl import Crawl
 from fleet.errors import UsageError
 from fleet.store import Store
-from fleet.store.crawl.clearing import Part, keys_by_part
+from fleet.store.crawl.clearing import Part, every_key
 from fleet.store.owners import Owner
 from fleet.store.project.spiders import Keys
 
@@ -41,7 +41,7 @@ def refuse_others_data(crawl: Crawl, parts: Collection[Part]) -> None:
 
 
 def _keys(crawl: Crawl, parts: Collection[Part]) -> set[str]:
-    return {key for part, key in keys_by_part(crawl.keys).items() if part in parts}
+    return {key for part, key in every_key(crawl.keys) if part in parts}
 
 
 def _other_owners(crawl: Crawl, keys: set[str], recorded: set[Owner]) -> set[Owner]:
@@ -61,7 +61,7 @@ def _likely_owners(crawl: Crawl, keys: set[str]) -> Iterator[Owner]:
         for spider, info in spiders.infos().items():
             # One that was only probed has no claim against one that has run.
             if spider in started or not was_started:
-                shared = keys.intersection(keys_by_part(info.keys).values())
+                shared = keys.intersection(key for _, key in every_key(info.keys))
                 yield from (Owner(key, project, spider) for key in shared)
 
 
@@ -97,7 +97,8 @@ def _refuse(crawl: Crawl, active: dict[Owner, str], *, spare_start_keys: bool = 
         )
 
 
-def _start_keys(store: Store) -> set[str | None]:
+def _start_keys(store: Store) -> set[str]:
     """A spider may send its items to another's start key, whichever project that is in."""
     projects = map(store.of_project, store.owners.deployed_projects())
-    return {info.keys.start for project in projects for info in project.spiders.infos().values()}
+    infos = (info for project in projects for info in project.spiders.infos().values())
+    return {key for info in infos for key in info.keys.starts}

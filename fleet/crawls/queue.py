@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.queued_request import read_request
-from fleet.store.crawl.clearing import keys_by_part
+from fleet.store.crawl.clearing import every_key
 from fleet.store.crawl.peek import Entry, QueuePeek, memory_of, size_keys
 
 TOP_DOMAINS = 10
@@ -60,7 +60,7 @@ def key_uses(crawl: Crawl) -> list[KeyUse]:
     client, names = crawl.fleet.store.client, crawl.fleet.store.names.crawl(crawl.name)
     growing = [key for key in names.for_scripts if key not in (names.state, names.workers)]
     growing += [names.accepted, names.saved_queue, names.saved_dupefilter, *names.cookies]
-    roles = [*keys_by_part(crawl.keys).items(), *(("fleet", key) for key in growing)]
+    roles = [*every_key(crawl.keys), *(("fleet", key) for key in growing)]
     every = [key for _, key in roles]
     found = zip(roles, size_keys(client, every), memory_of(client, every), strict=True)
     return [

@@ -86,7 +86,7 @@ def _suspects(evidence: Evidence, crawls: list[Crawl]) -> list[bytes]:
             and type_of(evidence.fleet.store.client, raw) == "hash"
         ):
             infos = SpiderInfo.load_all(evidence.fleet.store.client.hgetall(raw))
-            known.update(info.keys.start for info in infos.values())
+            known.update(key for info in infos.values() for key in info.keys.starts)
         elif key.startswith("fleet:") or len(suspects) >= len(crawls) + _MOST_SUSPECTS:
             continue
         elif key in spiders or _SEEDS.search(key) or get_close_matches(key, starts, 1, 0.85):
@@ -122,4 +122,4 @@ def _prefix(key: str) -> str:
 
 
 def _keys_of(crawl: Crawl) -> tuple[str | None, ...]:
-    return crawl.keys.start, crawl.keys.queue, crawl.keys.dupefilter, crawl.keys.items
+    return *crawl.keys.starts, crawl.keys.queue, crawl.keys.dupefilter, crawl.keys.items

@@ -4,6 +4,7 @@ relatively."""
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 from redis import Redis, ResponseError
 
@@ -81,7 +82,9 @@ class Store:
 
     def crawl(self, spider: str, keys: Keys) -> CrawlRecords:
         roles = {role: getattr(keys, role) for role in ("start", "queue", "dupefilter", "items")}
-        named = {role: self.names.spider_key(key, spider) for role, key in roles.items() if key}
+        named: dict[str, Any] = {
+            role: self.names.spider_key(key, spider) for role, key in roles.items() if key
+        }
         keys = replace(keys, **named)
         return CrawlRecords(self.client, self.names.crawl(spider), keys)
 

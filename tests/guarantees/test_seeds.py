@@ -94,3 +94,24 @@ def test_a_huge_start_is_queued_whole_and_its_error_is_kept(lab, site):
     assert group["reason"] == "start raised OSError"
     assert lab.redis.scard(f"{name}:dupefilter") == 4500
     assert lab.redis.zcard(f"{name}:requests") + taken == 4500
+
+
+def test_every_key_in_a_list_is_read_counted_waited_for_and_cleared(lab, site):
+    def push():
+        for key, paths in zip(keys, ("a", "bc", "de"), strict=True):
+            lab.redis.rpush(key, *(f"{site.url}/{path}" for path in paths))
+
+    keys = ["several_keys:urgent", "several_keys:later", "backlog"]
+    site.routes = {f"/{path}": Reply() for path in "abcde"}
+    push()
+    lab.run("start", "several_keys", "--host", "a", "--close-when-done", "--wait")
+    assert site.requests == list(site.routes)
+    wait_for(lambda: not lab.jobs("a"))
+
+    push()
+    lab.redis.delete(keys[0])
+    status = lab.spider("several_keys")
+    assert (status["state"], status["start_urls"]) == ("paused", 4)
+    assert "stray-seeds" not in lab.run("doctor", "--no-probe", "--json", exit=None).stdout
+    [seeds] = lab.json("reset", "several_keys", "--seeds", "--yes")["cleared"]
+    assert (seeds["count"], lab.redis.exists(*keys)) == (4, 0)

@@ -24,7 +24,6 @@ PUBLIC_MODULES = {
 INTERNAL_ATTRIBUTES = {"engine"}
 # Not ours to assign to, besides whatever is imported from the libraries.
 THEIR_OBJECTS = {"crawler", "pipeline", "queue", "spider"}
-DOCUMENTED_ASSIGNMENTS = {"spider.redis_key"}
 OUR_PRIVATE_NAMES = {"_syncer"}
 
 
@@ -50,8 +49,7 @@ def reaches_inside(node, theirs):
         case ast.Attribute(attr=name) if name in INTERNAL_ATTRIBUTES:
             return True
         case ast.Attribute(ctx=ast.Store(), value=owner):
-            is_theirs = ast.unparse(owner).rpartition(".")[2].lstrip("_") in theirs
-            return is_theirs and ast.unparse(node) not in DOCUMENTED_ASSIGNMENTS
+            return ast.unparse(owner).rpartition(".")[2].lstrip("_") in theirs
         case ast.Call(func=ast.Name("setattr")):
             return True
         case ast.Call(func=ast.Name("getattr" | "hasattr"), args=[_, ast.Constant(name), *_]):

@@ -24,7 +24,7 @@ class Found(NamedTuple):
 
 
 def keys_by_part(keys: Keys) -> dict[Part, str]:
-    """Those that the spider has."""
+    """Those that the spider has. Of several start keys, only the first."""
     every: dict[Part, str | None] = {
         "seeds": keys.start,
         "queue": keys.queue,
@@ -32,6 +32,11 @@ def keys_by_part(keys: Keys) -> dict[Part, str]:
         "items": keys.items,
     }
     return {part: key for part, key in every.items() if key}
+
+
+def every_key(keys: Keys) -> list[tuple[Part, str]]:
+    more: list[tuple[Part, str]] = [("seeds", key) for key in keys.more_starts]
+    return [*keys_by_part(keys).items(), *more]
 
 
 class Clearing:
@@ -53,7 +58,7 @@ class Clearing:
 
     def clear(self, parts: Collection[Part]) -> None:
         """No worker may be running or hold anything."""
-        spiders = [key for part, key in keys_by_part(self._keys).items() if part in parts]
+        spiders = [key for part, key in every_key(self._keys) if part in parts]
         fleets = [key for part in parts for key in self._records_of(part)]
         if all(part in parts for part in FRONTIER):  # Or what is left may need the sign-in.
             fleets += self._names.cookies

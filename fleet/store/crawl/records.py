@@ -98,10 +98,10 @@ class CrawlRecords:
         )
         state = dict(zip(fields[::2], fields[1::2], strict=True))
         shape = Dupefilter.load(record) if record else Dupefilter()
-        (seeds, queue, dupefilter, items), wrong_types = self._sizes(found, shape)
+        (seeds, queue, dupefilter, items, *more_seeds), wrong_types = self._sizes(found, shape)
         parked = int(state.get(b"parked", 0))
         return Counts(
-            seeds=seeds,
+            seeds=None if seeds is None else seeds + sum(filter(None, more_seeds)),
             queue=None if queue is None else queue + parked,
             parked=parked,
             dupefilter=dupefilter,
@@ -232,6 +232,7 @@ class CrawlRecords:
             (keys.queue, keys.queue_type),
             (keys.dupefilter, keys.dupefilter_type and shape.key_type),
             (keys.items, "list"),
+            *((key, keys.start_type) for key in keys.more_starts),
         ]
         sizes, wrong_types = [], []
         for (key, wanted), (kind, size) in zip(expected, found, strict=True):

@@ -28,6 +28,7 @@ class CrawlScript:
         call = {
             "prefix": names.prefix,
             "job_prefix": names.job_prefix,
+            "more_starts": keys.more_starts,
             "start_type": keys.start_type,
             "queue_order": keys.queue_order,
             "max_failures": self.max_failures,

@@ -27,6 +27,12 @@ class Keys(Record):
     dupefilter: str | None = None
     dupefilter_type: str | None = None
     items: str | None = None
+    more_starts: list[str] = field(default_factory=list)  # If `redis_key` is a list, the rest.
+
+    @property
+    def starts(self) -> list[str]:
+        """In the order in which they are read."""
+        return [self.start, *self.more_starts] if self.start else []
 
     @classmethod
     def default(cls, spider: str) -> Keys:

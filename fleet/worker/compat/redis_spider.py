@@ -25,6 +25,20 @@ def decode_request(queue: Any, payload: bytes) -> Any:
     return queue._decode_request(payload)
 
 
+def start_keys(spider: Any) -> list[Any]:
+    """After 0.9.1, `redis_key` may be a list. A built spider then keeps only one of them there."""
+    keys = getattr(spider, "_redis_keys", None) or getattr(spider, "redis_key", None)
+    return list(keys) if isinstance(keys, list | tuple) else [keys]
+
+
+def rename_start_keys(spider: Any, rename: Callable[[Any], Any]) -> None:
+    """`rename` takes and returns a key or a list of them."""
+    for name in ("redis_key", "_redis_keys"):
+        keys = getattr(spider, name, None)
+        if isinstance(keys, str | list) and rename(keys) != keys:
+            wrap(spider, name, rename(keys))
+
+
 def reads_its_own_seeds(spider: Any) -> bool:
     if not isinstance(spider, RedisMixin):
         return getattr(spider, "redis_key", None) is not None

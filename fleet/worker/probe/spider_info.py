@@ -18,6 +18,7 @@ from ...store.names import is_tagged
 from ...store.project.spiders import Keys, SpiderInfo
 from ..compat.introspection import overrides, own_download_handlers
 from ..compat.redis_pipeline import items_key
+from ..compat.redis_spider import start_keys
 from ..job import Job
 from .guarantees import with_guarantees
 from .storage import with_storage
@@ -82,16 +83,17 @@ def _keys(spider: Spider, settings: BaseSettings, scheduler: Any, *, is_cluster:
     (queue, queue_key), (dupefilter, dupefilter_key) = part("queue"), part("df")
     queue_type, queue_order = _QUEUES.get(queue, (None, None))
     is_stock = getattr(dupefilter, "request_seen", None) is RFPDupeFilter.request_seen
-    start_key = _text(getattr(spider, "redis_key", None))
+    starts = [*dict.fromkeys(filter(None, map(_text, start_keys(spider))))]
     return Keys(
-        start=start_key,
-        start_type=_start_type(settings) if start_key else None,
+        start=starts[0] if starts else None,
+        start_type=_start_type(settings) if starts else None,
         queue=queue_key,
         queue_type=queue_type,
         queue_order=queue_order,
         dupefilter=dupefilter_key,
         dupefilter_type="set" if is_stock else None,
         items=_text(items_key(settings, spider)),
+        more_starts=starts[1:],
     )
 
 

@@ -6,6 +6,7 @@ from scrapy.settings import BaseSettings
 from scrapy_redis import defaults
 
 from ...store.names import tagged
+from ..compat.redis_spider import rename_start_keys
 
 _KEY_SETTINGS = {
     "REDIS_START_URLS_KEY": defaults.START_URLS_KEY,
@@ -18,12 +19,12 @@ _KEY_SETTINGS = {
 def tag_keys(spider: Any, settings: BaseSettings, priority: int) -> None:
     """Call it with the spider's class, and again with the spider: its constructor may set a key."""
 
-    def tag(template: str) -> str:
+    def tag(template: Any) -> Any:
+        if isinstance(template, list):
+            return [tag(each) for each in template]
         key = template.replace("%(name)s", spider.name).replace("%(spider)s", spider.name)
         return tagged(key, spider.name)
 
     for name, default in _KEY_SETTINGS.items():
         settings.set(name, tag(settings.get(name) or default), priority)
-    key = getattr(spider, "redis_key", None)
-    if isinstance(key, str) and key != tag(key):
-        spider.redis_key = tag(key)
+    rename_start_keys(spider, tag)

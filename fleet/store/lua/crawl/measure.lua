@@ -9,7 +9,9 @@
 -- include crawl
 -- include dupefilter
 local sizes = {}
-for i, key in ipairs({start_urls, queue, dupefilter, items}) do sizes[i] = {type_and_size(key)} end
+for i, key in ipairs({start_urls, queue, dupefilter, items, unpack(call.more_starts)}) do
+  sizes[i] = {type_and_size(key)}
+end
 local filter = open_dupefilter()
 if sizes[3][1] == filter.type then sizes[3][2] = filter.size() end
 local drained = (redis.call('GET', call.drained) or 0) + redis.call('LLEN', call.staged)

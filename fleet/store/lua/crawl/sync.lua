@@ -91,7 +91,7 @@ local function answer(is_repeat)
   if limit and counter('pages') >= limit then
     close = 'page_limit'
   elseif not has_work and counter('close_when_done') == 1 and counter('finished') + seen > 0
-    and redis.call('EXISTS', start_urls) == 0 and not is_anyone_busy(now) then
+    and redis.call('EXISTS', unpack(start_keys)) == 0 and not is_anyone_busy(now) then
     close = 'finished'
   end
   local is_void = redis.call('HGET', lease, 'void') == '1' or not redis.call('ZSCORE', workers, job)

@@ -1,7 +1,13 @@
 -- Claiming work for a worker, from parked work, the start URLs and the queue.
-local function count_seeds()
-  local kind, size = type_and_size(start_urls)
+local function seeds_in(key)
+  local kind, size = type_and_size(key)
   return call.takes_seeds and kind == call.start_type and size or 0
+end
+
+local function count_seeds()
+  local total = 0
+  for _, key in ipairs(start_keys) do total = total + seeds_in(key) end
+  return total
 end
 
 -- Move up to `slots` seeds and requests into the worker's held claims, named "<sequence>:1" onwards.
@@ -35,7 +41,12 @@ local function claim_work(slots)
   end
   if for_seeds > 0 then
     local pop = ({list = 'LPOP', set = 'SPOP', zset = 'ZPOPMAX'})[call.start_type]
-    hold('s', redis.call(pop, start_urls, for_seeds), call.start_type == 'zset')
+    local left = for_seeds
+    for _, key in ipairs(start_keys) do
+      local count = math.min(left, seeds_in(key))
+      if count > 0 then hold('s', redis.call(pop, key, count), call.start_type == 'zset') end
+      left = left - count
+    end
   end
   local for_requests = math.min(queued, slots - for_seeds)
   if for_requests > 0 then

@@ -5,6 +5,7 @@
 local start_urls, queue, dupefilter, items, state, workers, crash_counts, retried_failures,
   failures, failed_payloads, unlisted, start_sent = unpack(KEYS)
 local call = cjson.decode(ARGV[1])
+local start_keys = {start_urls, unpack(call.more_starts)}
 
 local function lease_of(job) return call.prefix .. 'lease:' .. job end
 local function held_by(job) return call.prefix .. 'held:' .. job end

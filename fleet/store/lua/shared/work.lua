@@ -7,7 +7,8 @@ local function unpack_work(work)
   return string.sub(work, 1, 1), string.sub(work, 2, bar - 1), string.sub(work, bar + 1)
 end
 
--- Return work to where it was taken from, at the end that is read first.
+-- Return work to where it was taken from, at the end that is read first. Of several start keys, a
+-- seed goes to the first, as its turn had come.
 local function put_back(work)
   local kind, score, payload = unpack_work(work)
   if kind == 'b' then

@@ -42,6 +42,7 @@ class ClaimsTrial(Trial, RedisSpider):  # type: ignore[misc]
         *("Scrapy's HTTP handler", "downloads in progress", "queued downloads", "redirects"),
         *("the end of a download", "download errors", "HTTP errors", "links", "items"),
         *("item keys", "reading seeds", "the idle timer", "serializing requests", "closing"),
+        "start keys",
     )
     custom_settings = {  # noqa: RUF012
         "ITEM_PIPELINES": {Pause: 1, TrialPipeline: 2},
@@ -147,6 +148,8 @@ class ClaimsTrial(Trial, RedisSpider):  # type: ignore[misc]
         queue = PriorityQueue(self.server, self, "queue")
         payload = redis_spider.encode_request(queue, Request(PAGE))
         check("serializing requests", redis_spider.decode_request(queue, payload).url == PAGE)
+        redis_spider.rename_start_keys(self, str.upper)
+        check("start keys", redis_spider.start_keys(self) == ["CLAIMS:START_URLS"])
         redis_spider.guard_reading_seeds(self, may_read)
         with patch("time.time", return_value=time.time() + 3600):
             redis_spider.restart_idle_timer(self)
