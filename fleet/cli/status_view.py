@@ -10,6 +10,7 @@ from rich.text import Text
 
 from fleet.cli.text import UNKNOWN, WIDE, number, plain, problems, table
 from fleet.cli.worker_view import worker_tables
+from fleet.crawls.estimate import describe
 from fleet.crawls.status import SpiderStatus
 from fleet.operations.status import Status
 from fleet.releases.status import HostStatus
@@ -100,7 +101,10 @@ class StatusView:
         for spider in spiders:
             rates = {"pages": spider.pages_per_second, "items": spider.items_per_second}
             known = [f"{number(rate)} {unit}/s" for unit, rate in rates.items() if rate is not None]
-            if self.width < WIDE and spider.workers and known:
+            known = known if self.width < WIDE and spider.workers else []
+            if spider.seconds_left:
+                known.append(f"{describe(spider.seconds_left)} left")
+            if known:
                 yield plain(f"{spider.name}: {', '.join(known)}")
             yield from (plain(f"{spider.name}: {text}", "yellow") for text in spider.warnings)
         if guessed := [spider.name for spider in spiders if spider.keys_guessed]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from fleet.crawls.crawl import Crawl, CrawlState
 from fleet.crawls.dupefilters import dupefilter_concerns
+from fleet.crawls.estimate import time_left
 from fleet.crawls.losses import signs_of_loss
 from fleet.crawls.rests import current_rests
 from fleet.crawls.warnings import obstacles, outdated_code, outdated_limits
@@ -48,6 +49,7 @@ class SpiderStatus:
     warnings: list[str] = field(default_factory=list)
     by_worker: list[WorkerStatus] = field(default_factory=list)
     dropped: dict[str, int] | None = None
+    seconds_left: int | None = None
     resting: list[Rest] = field(default_factory=list)
 
 
@@ -81,6 +83,7 @@ def spider_status(crawl: Crawl) -> SpiderStatus:
         pages_per_second=total_over(workers, "pages_per_second", 0.0),
         items_per_second=total_over(workers, "items_per_second", 0.0),
         resting=current_rests(crawl),
+        seconds_left=time_left(crawl),
         keys=crawl.keys,
         keys_guessed=crawl.keys_guessed,
         warnings=[

@@ -10,6 +10,7 @@ from redis import RedisError
 
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
+from fleet.crawls.estimate import describe, time_left
 from fleet.crawls.losses import signs_of_loss
 from fleet.crawls.rests import RestAnnouncer, current_rests
 from fleet.crawls.snapshot import Snapshot, find_crawl, take_snapshot
@@ -42,6 +43,7 @@ class Waited(Result):
     remaining: int | None = None
     warnings: list[str] = field(default_factory=list)
     fetched: int | None = None
+    seconds_left: int | None = None
     resting: list[Rest] = field(default_factory=list)
 
     @property
@@ -55,6 +57,7 @@ class Waited(Result):
     @property
     def summary(self) -> str:
         name, left = self.spider, f"{self.remaining or 0:,}"
+        eta = f", which will take {describe(self.seconds_left)}" if self.seconds_left else ""
         if self.was_already_done:
             return (
                 f"{name} is done, but nothing was fetched since it was last started: an earlier "
@@ -70,7 +73,7 @@ class Waited(Result):
             "no workers": f"{name} has {left} left to crawl, and no workers. "
             f"Run `fleet start {name}`.",
             "timeout": f"{name} is not done after {self.seconds:g} s: "
-            + (f"{left} left." if self.remaining else "nothing is queued, but more may come."),
+            + (f"{left} left{eta}." if self.remaining else "nothing is queued, but more may come."),
         }[self.outcome]
 
     def _errors(self) -> Iterator[FleetError]:
@@ -115,6 +118,7 @@ class Watcher:
             resting=current_rests(crawl),
             warnings=list(signs_of_loss(crawl)),
             fetched=None if pages is None or at_start is None else max(0, pages - at_start),
+            seconds_left=time_left(crawl),
         )
 
     def _outcome(self, crawl: Crawl) -> WaitOutcome:
@@ -147,6 +151,8 @@ class Watcher:
             "failed": failed,
         }
         known = ", ".join(f"{n:,} {name}" for name, n in figures.items() if n is not None)
+        if seconds := time_left(crawl):
+            known += f", {describe(seconds)} left"
         if current_rests(crawl):
             known += f", {crawl.rests[0]:,} resting"
         progress(f"Crawling {crawl.name}", done, total, known)

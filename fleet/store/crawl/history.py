@@ -10,6 +10,10 @@ from ..names import CrawlNames
 from ..project.jobs import KEPT_SECONDS, Heartbeat
 from ..project.spiders import Keys
 from .failures import Failure
+from .script import CrawlScript
+
+# After this long without a heartbeat, how much work was left before says nothing of the pace.
+MAX_BACKLOG_GAP_SECONDS = 10
 
 
 class Tier(NamedTuple):
@@ -32,6 +36,18 @@ class Bucket(NamedTuple):
     items: float
     errors: float
     failed: float
+
+
+class Backlog(NamedTuple):
+    """How many seeds and requests were `left` at a time, with those in flight."""
+
+    time: float
+    left: int
+
+
+def backlog_in(stored: bytes | None) -> list[Backlog]:
+    """Read what lua/crawl/record_backlog.lua wrote. The oldest comes first."""
+    return [Backlog(ms / 1000, left) for ms, left in json.loads(stored or "[]")]
 
 
 class WorkerTotals(NamedTuple):
@@ -74,6 +90,9 @@ class History:
         arguments += [int(bool(self._keys.queue)), KEPT_SECONDS if self._names.copies_jobs else 0]
         arguments.append(json.dumps(counters))
         scripts.run(self._client, "crawl/record_history", keys, arguments)
+        if report.phase == "running":
+            script = CrawlScript(self._client, self._names, self._keys)
+            script.run("crawl/record_backlog", max_gap_ms=MAX_BACKLOG_GAP_SECONDS * 1000)
 
     def buckets(self, tier: Tier, since: float, limit: int = -1) -> list[Bucket]:
         """The oldest first. There are none for a time at which no worker ran."""

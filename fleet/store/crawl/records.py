@@ -15,7 +15,7 @@ from .clearing import Clearing
 from .drops import CLOSED, RedirectEnd, close_reasons_in, redirect_ends
 from .dupefilters import Dupefilter, record_field
 from .failures import Failures
-from .history import WorkerTotals
+from .history import Backlog, WorkerTotals, backlog_in
 from .items import ItemList
 from .open_pipelines import opening_times
 from .rate_limits import RateLimits
@@ -62,6 +62,7 @@ class Counts:
     dupefilter_shape: Dupefilter
     counters: dict[str, int]
     redirect_ends: list[RedirectEnd]
+    backlog: list[Backlog]
     by_workers: WorkerTotals
     pages_at_start: int | None
     open_pipelines: dict[str, float]
@@ -123,6 +124,7 @@ class CrawlRecords:
             has_dupefilter=found[2][0] != b"none",
             dupefilter_shape=shape,
             redirect_ends=redirect_ends(state.get(b"redirects")),
+            backlog=backlog_in(state.get(b"backlog")),
             by_workers=WorkerTotals(
                 *(int(state.get(f"by_workers:{n}".encode(), 0)) for n in WorkerTotals._fields)
             ),
