@@ -38,7 +38,9 @@ class RestAnnouncer:
 
 def describe(rest: Rest) -> str:
     if rest.proxy:
-        return f"The proxy {rest.proxy} of host {rest.host} is resting for {rest.site}: {rest.reason}."
+        return (
+            f"The proxy {rest.proxy} of host {rest.host} is resting for {rest.site}: {rest.reason}."
+        )
     if rest.host:
         where = f" for {rest.site}" if rest.site else ""
         return f"Host {rest.host} is resting{where}: {rest.reason}."

@@ -19,6 +19,7 @@ from fleet.inventory.supervision import MAX_WORKERS, AlertTarget, Schedule, Supe
 from fleet.inventory.table import Flag, Seconds, Table, Text, Texts, choice, count, fraction
 from fleet.redaction import is_secret, redact
 
+# The same as in store/crawl/rests.py, which workers go by and this package cannot import.
 GIVE_UP_SECONDS = 600
 
 

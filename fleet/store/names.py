@@ -63,6 +63,7 @@ class CrawlNames:
         self.failures = prefix + "failures"
         self.unlisted = prefix + "unlisted-failures"
         self.lasting_failures = prefix + "lasting-failures"
+        self.rests, self.rest_ends = prefix + "rests", prefix + "rest-ends"
         self.accepted = prefix + "accepted"
         self.staged_items = prefix + "staged-items"
         self.drained = prefix + "drained"
