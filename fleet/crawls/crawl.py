@@ -188,6 +188,8 @@ class Crawl:
     @cached_property
     def rests(self) -> tuple[int, list[Rest]]:
         """How many sites and routes are resting, and up to `MAX_RESTS` of them."""
+        if not self.counts.has_rested:
+            return 0, []
         return self.records.rests.current(self.snapshot.now, MAX_RESTS)
 
     @property

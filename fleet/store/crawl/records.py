@@ -65,6 +65,7 @@ class Counts:
     by_workers: WorkerTotals
     pages_at_start: int | None
     open_pipelines: dict[str, float]
+    has_rested: bool
 
     @property
     def all_pages(self) -> int:
@@ -119,6 +120,7 @@ class CrawlRecords:
             closes_when_done=b"close_when_done" in state,
             is_anyone_busy=bool(is_anyone_busy),
             has_saved_frontier=b"saved" in state,
+            has_rested=b"has_rested" in state,
             has_begun=state.get(b"start") == b"done",
             has_dupefilter=found[2][0] != b"none",
             dupefilter_shape=shape,

@@ -16,7 +16,7 @@ FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 1, 60
 # A rest that no probe has renewed is over. This outlasts a probe that takes DOWNLOAD_TIMEOUT.
 _STALE_SECONDS = 300
 
-# An `outage` is an error or a 5xx, a `block` is a 403 or a 429, and a `ban` matches the inventory's.
+# An `outage` is an error or a 5xx, a `block` is a 403 or a 429, and a `ban` matches a ban rule.
 Kind = Literal["outage", "block", "ban", "pipeline"]
 # What becomes of the refused requests: they wait, go on as under plain Scrapy, or fail at once.
 Verdict = Literal["rest", "proceed", "give up"]

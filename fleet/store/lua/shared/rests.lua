@@ -29,6 +29,7 @@ local function save_rest(rest)
   rest.kind, rest.reason = call.kind, call.reason
   redis.call('HSET', rests, route, cjson.encode(rest))
   redis.call('ZADD', rest_ends, rest.ends, route)
+  redis.call('HSET', state, 'has_rested', 1)
 end
 
 local function forget_stale_rests()
