@@ -15,6 +15,7 @@ from fleet.inventory import Host, Spider
 from fleet.specs import inputs_of, spec_for
 from fleet.store.crawl.peek import KeySize
 from fleet.store.crawl.records import SCRAPED_ITEMS, Counts, CrawlRecords
+from fleet.store.crawl.rests import Rest
 from fleet.store.project.jobs import JobSpec
 from fleet.store.project.spiders import DesiredState, Keys, SpiderInfo
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from fleet.crawls.snapshot import Snapshot
 
 CrawlState = Literal["crawling", "stalled", "paused", "done", "idle", "unknown"]
+MAX_RESTS = 100
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,13 @@ class Crawl:
     def wanted_on(self, host: Host) -> int:
         return self.desired.workers.get(host.name, host.workers)
 
+    @property
+    def begins_with_one_worker(self) -> bool:
+        """That worker has no other to share a feed with, and no earlier rows to overwrite."""
+        hosts = [h for h in self.fleet.inventory.hosts if h.name in self.desired.started_hosts]
+        is_alone = not self.workers and sum(map(self.wanted_on, hosts)) == 1
+        return is_alone and not self.records.measure().all_pages
+
     def spec_for(self, host: Host, release: str | None = None) -> JobSpec:
         release = release or self.release
         return spec_for(self.fleet.inventory, host, self.name, release, self.desired)
@@ -175,6 +184,13 @@ class Crawl:
     def counts(self) -> Counts:
         """Read from Redis when first asked for."""
         return self.records.measure()
+
+    @cached_property
+    def rests(self) -> tuple[int, list[Rest]]:
+        """How many sites and routes are resting, and up to `MAX_RESTS` of them."""
+        if not self.counts.has_rested:
+            return 0, []
+        return self.records.rests.current(self.snapshot.now, MAX_RESTS)
 
     @property
     def items(self) -> int | None:

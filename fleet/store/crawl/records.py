@@ -15,11 +15,12 @@ from .clearing import Clearing
 from .drops import CLOSED, RedirectEnd, close_reasons_in, redirect_ends
 from .dupefilters import Dupefilter, record_field
 from .failures import Failures
-from .history import WorkerTotals
+from .history import Backlog, WorkerTotals, backlog_in
 from .items import ItemList
 from .lines import Lines
 from .open_pipelines import opening_times
 from .rate_limits import RateLimits
+from .rests import Rests
 from .script import CrawlScript
 
 # The counter of the items that were scraped and not put in a list.
@@ -62,9 +63,11 @@ class Counts:
     dupefilter_shape: Dupefilter
     counters: dict[str, int]
     redirect_ends: list[RedirectEnd]
+    backlog: list[Backlog]
     by_workers: WorkerTotals
     pages_at_start: int | None
     open_pipelines: dict[str, float]
+    has_rested: bool
 
     @property
     def all_pages(self) -> int:
@@ -89,6 +92,7 @@ class CrawlRecords:
         self._names = names
         self._script = CrawlScript(client, names, keys)
         self.keys = keys
+        self.rests = Rests(self._script)
         self.failures = Failures(self._script)
         self.clearing = Clearing(client, names, keys)
         self.lines = Lines(self._script)
@@ -100,10 +104,10 @@ class CrawlRecords:
         )
         state = dict(zip(fields[::2], fields[1::2], strict=True))
         shape = Dupefilter.load(record) if record else Dupefilter()
-        (seeds, queue, dupefilter, items), wrong_types = self._sizes(found, shape)
+        (seeds, queue, dupefilter, items, *more_seeds), wrong_types = self._sizes(found, shape)
         parked = int(state.get(b"parked", 0))
         return Counts(
-            seeds=seeds,
+            seeds=None if seeds is None else seeds + sum(filter(None, more_seeds)),
             queue=None if queue is None else queue + parked,
             parked=parked,
             dupefilter=dupefilter,
@@ -119,10 +123,12 @@ class CrawlRecords:
             closes_when_done=b"close_when_done" in state,
             is_anyone_busy=bool(is_anyone_busy),
             has_saved_frontier=b"saved" in state,
+            has_rested=b"has_rested" in state,
             has_begun=state.get(b"start") == b"done",
             has_dupefilter=found[2][0] != b"none",
             dupefilter_shape=shape,
             redirect_ends=redirect_ends(state.get(b"redirects")),
+            backlog=backlog_in(state.get(b"backlog")),
             by_workers=WorkerTotals(
                 *(int(state.get(f"by_workers:{n}".encode(), 0)) for n in WorkerTotals._fields)
             ),
@@ -235,6 +241,7 @@ class CrawlRecords:
             (keys.queue, keys.queue_type),
             (keys.dupefilter, keys.dupefilter_type and shape.key_type),
             (keys.items, "list"),
+            *((key, keys.start_type) for key in keys.more_starts),
         ]
         sizes, wrong_types = [], []
         for (key, wanted), (kind, size) in zip(expected, found, strict=True):

@@ -3,16 +3,25 @@
 -- Either takes Redis a few milliseconds.
 local SORTED_PER_CALL, SORTED_BYTES_PER_CALL = 500, 2 * 1024 * 1024
 
-local function count_seeds()
-  local kind, size = type_and_size(start_urls)
+local function seeds_in(key)
+  local kind, size = type_and_size(key)
   return call.takes_seeds and kind == call.start_type and size or 0
+end
+
+local function count_seeds()
+  local total = 0
+  for _, key in ipairs(start_keys) do total = total + seeds_in(key) end
+  return total
 end
 
 local function count_requests() return (select(2, type_and_size(queue))) end
 
 local function pop_seed()
-  local popped = redis.call(({list = 'LPOP', set = 'SPOP', zset = 'ZPOPMAX'})[call.start_type], start_urls, 1)
-  local score = popped[2] or 0
+  local number = 1
+  while number < #start_keys and seeds_in(start_keys[number]) == 0 do number = number + 1 end
+  local pop = ({list = 'LPOP', set = 'SPOP', zset = 'ZPOPMAX'})[call.start_type]
+  local popped = redis.call(pop, start_keys[number], 1)
+  local score = popped[2] or (1 - number) / 1000 -- In a line too, an earlier key's seeds go first.
   if call.start_type == 'list' and counter('urgent_seeds') > 0 then
     score = 1
     redis.call('HINCRBY', state, 'urgent_seeds', -1)
@@ -74,7 +83,9 @@ local function survey_intake()
   if redis.call('EXISTS', parked_sites) == 1 then use_lines() end
   if uses_lines then return end
   local seeds, requests = count_seeds(), count_requests()
-  if seeds > counter('surveyed_seeds') then survey(start_urls, seeds) end
+  if seeds > counter('surveyed_seeds') then
+    for _, key in ipairs(start_keys) do survey(key, seeds_in(key)) end
+  end
   if requests > counter('surveyed_requests') then survey(queue, requests) end
 end
 
