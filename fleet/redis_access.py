@@ -16,6 +16,7 @@ from redis.exceptions import (
 from fleet.errors import StoreError
 from fleet.inventory import RedisServer
 from fleet.store.client.connection import is_tls, with_tls_files
+from fleet.store.client.routing import classified
 from fleet.store.client.topology import SINGLE, NoMasterError, Topology
 
 WIDEN_THE_ACL = (
@@ -57,6 +58,7 @@ def for_workers(server: RedisServer) -> dict[str, Any]:
 
 def explain_error(server: RedisServer, error: redis.RedisError, said: str) -> StoreError:
     """`said` is the error's text, with passwords masked. The first case that applies wins."""
+    error = classified(error)
     is_single = topology_of(server) == SINGLE
     is_cut = isinstance(error, redis.ConnectionError) and any(
         sign in said for sign in ("closed by server", "reset by peer", "EOF occurred")

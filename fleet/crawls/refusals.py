@@ -66,8 +66,8 @@ class Refusals:
 
 def how_to_get_refused(spider: str) -> str:
     return (
-        f"`fleet items {spider} --refused` shows them. Add -o FILE to save them, or the "
-        "drain's own options once the table takes them."
+        f"`fleet items {spider} --refused` shows them. "
+        "Add --drain and -o to move them to a file, or to the table once it takes them."
     )
 
 

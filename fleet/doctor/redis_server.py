@@ -93,6 +93,8 @@ def unfit_server(evidence: Evidence) -> Findings:
 
 
 def undeclared_keys(evidence: Evidence) -> Findings:
+    if evidence.redis_info.get("role") == "slave":  # It would refuse the script for that.
+        return
     try:
         evidence.fleet.store.check_scripts()
     except ResponseError as error:

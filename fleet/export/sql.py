@@ -1,5 +1,6 @@
 """A table in SQLite, PostgreSQL or MySQL as a destination."""
 
+import logging
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +30,8 @@ _CHECKPOINTS = sa.Table(
     sa.Column("batch", sa.String(32), nullable=False),
     **MYSQL_OPTIONS,
 )
+# Without a handler, Python would print psycopg's warning about each statement that is refused.
+logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 
 class Sql(Destination):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import sqlalchemy as sa
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
@@ -36,7 +37,7 @@ def refused_rows(
 
     def search(start: int, end: int) -> Iterator[tuple[int, BaseException]]:
         try:
-            with connection.begin_nested():
+            with _savepoint(connection):
                 put(rows[start:end])
             return
         except Exception as error:
@@ -54,6 +55,20 @@ def refused_rows(
     refused = dict(search(0, len(rows)))
     trial.rollback()
     return refused
+
+
+@contextmanager
+def _savepoint(connection: sa.Connection) -> Iterator[None]:
+    """SQLAlchemy's own are kept after a rollback, and PostgreSQL has no room for thousands."""
+    connection.exec_driver_sql("SAVEPOINT fleet_rows")
+    try:
+        yield
+    except Exception as error:
+        if is_refusal(error):
+            connection.exec_driver_sql("ROLLBACK TO SAVEPOINT fleet_rows")
+            connection.exec_driver_sql("RELEASE SAVEPOINT fleet_rows")
+        raise
+    connection.exec_driver_sql("RELEASE SAVEPOINT fleet_rows")
 
 
 def oversized_rows(connection: sa.Connection, rows: Sequence[Row]) -> dict[int, BaseException]:

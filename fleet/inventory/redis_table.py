@@ -81,7 +81,7 @@ def _url(table: Table, key: str, cluster: bool) -> str:
 def _refuse_unknown_options(table: Table, key: str, url: str) -> None:
     from redis import ConnectionPool, RedisError  # Slow to import, and few URLs have a query.
 
-    with suppress(TypeError, ValueError, RedisError):
+    with suppress(AttributeError, TypeError, ValueError, RedisError):
         pool = ConnectionPool.from_url(url)
         pool.make_connection()  # It connects only when it is used.
         options = pool.connection_kwargs

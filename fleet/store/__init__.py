@@ -67,7 +67,7 @@ class Store:
             self.client.set(self.names.format, FORMAT, nx=True)
 
     def check_scripts(self) -> None:
-        """Raise unless a script can reach keys that it does not declare. This only reads."""
+        """Raise unless a script can reach keys that it does not declare. It changes nothing."""
         key = self.names.format
         exists = self.client.exists(key)
         for n in range(_SHARD_PROBES):

@@ -1,4 +1,4 @@
-"""A Redis with TLS and an ACL user."""
+"""A Redis with TLS and an ACL user, and an option in its URL."""
 
 from tests.support.topologies import Secured
 
@@ -27,7 +27,7 @@ def test_tls_with_a_private_ca_and_an_acl_user(rig, servers, site):
     rig.keep_hosts("a")
     rig.write("lab/own.py", OWN_CLIENTS)
     rig.append("lab/settings.py", "ITEM_PIPELINES['lab.own.Pipeline'] = 1")
-    rig.config["redis"] = {"url": f"rediss://127.0.0.1:{server.port}/0"}
+    rig.config["redis"] = {"url": f"rediss://127.0.0.1:{server.port}/0?decode_responses=True"}
     assert "ca_file" in rig.run("deploy", exit=1).stderr
 
     rig.config["redis"] |= secured.inventory

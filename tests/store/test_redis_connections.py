@@ -5,6 +5,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 import redis
+from redis.crc import key_slot
 
 from fleet.store.client import scripts
 from fleet.store.client.connection import connect
@@ -69,6 +70,28 @@ def test_many_threads_share_a_few_connections_to_a_cluster(servers):
     with ThreadPoolExecutor(150) as threads:
         assert not any(threads.map(lambda _: client.blpop(["empty"], 0.05), range(150)))
     assert admin.info()["connected_clients"] <= 18
+
+
+@not_on_kvrocks("is not tested as a Cluster")
+def test_a_redirect_is_followed(servers):
+    """`scripts/matrix lowest` runs it on redis-py 5, which gives MOVED no class of its own."""
+    ports = [
+        servers.redis(free_cluster_port(), options={"cluster-enabled": "yes"}).port for _ in "ab"
+    ]
+    old, new = calls = [redis.Redis(port=port, protocol=2).execute_command for port in ports]
+    old("CLUSTER", "ADDSLOTS", *range(16384))
+    old("CLUSTER", "MEET", "127.0.0.1", ports[1])
+    wait_for(lambda: all(b"cluster_state:ok" in call("CLUSTER", "INFO") for call in calls))
+    wait_for(lambda: new("CLUSTER", "MYID") in old("CLUSTER", "NODES"))
+    plain, atomic = (
+        connect(f"redis://127.0.0.1:{ports[0]}", 5, Topology(cluster=True)) for _ in "ab"
+    )
+    assert plain.exists("key") == atomic.exists("key") == 0
+    for call in (new, old):
+        call("CLUSTER", "SETSLOT", key_slot(b"key"), "NODE", new("CLUSTER", "MYID"))
+    assert plain.incr("key") == 1
+    assert atomic.pipeline().incr("key").execute() == [2]
+    assert new("GET", "key") == b"2"
 
 
 @pytest.mark.parametrize(

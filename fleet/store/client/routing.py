@@ -4,17 +4,39 @@ redis-py's own won't do: its Sentinel client stays with a deposed master until a
 in some releases its Cluster client resends commands, or lacks the MULTI that Scrapy-Redis pops by.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import redis
 from redis.client import Pipeline
-from redis.exceptions import AskError, ClusterDownError, MovedError, ReadOnlyError, TryAgainError
+from redis.exceptions import (
+    AskError,
+    ClusterCrossSlotError,
+    ClusterDownError,
+    MovedError,
+    ReadOnlyError,
+    TryAgainError,
+)
 
 from .topology import Address, Locator
 
 _MOST_REDIRECTS = 5
 _SCRIPT_CALLS = ("EVAL", "EVALSHA", "EVAL_RO", "EVALSHA_RO", "FCALL", "FCALL_RO")
+_CLUSTER_ERRORS: dict[str, Callable[[str], redis.RedisError]] = {
+    "ASK": AskError,
+    "MOVED": MovedError,
+    "TRYAGAIN": TryAgainError,
+    "CLUSTERDOWN": ClusterDownError,
+    "CROSSSLOT": ClusterCrossSlotError,
+}
+_CLUSTER_ERROR = re.compile(rf"(?:^|caused error: )({'|'.join(_CLUSTER_ERRORS)}) (.+)$")
+
+
+def classified(error: redis.RedisError) -> redis.RedisError:
+    """redis-py 5 gives a Cluster's errors their classes only in its own Cluster client."""
+    match = _CLUSTER_ERROR.search(str(error)) if type(error) is redis.ResponseError else None
+    return _CLUSTER_ERRORS[match[1]](match[2]) if match else error
 
 
 class Nodes:
@@ -76,21 +98,25 @@ class RoutedRedis(redis.Redis):
         for _ in range(_MOST_REDIRECTS):
             try:
                 return send(self.nodes.at(address), is_asking)
-            except AskError as redirect:
-                is_asking = not isinstance(redirect, MovedError)
-                address = (redirect.host or address[0], redirect.port)
-                if not is_asking:
-                    self._locator.invalidate()
             except (redis.ConnectionError, redis.TimeoutError):
                 self._locator.invalidate()
                 raise
-            except redis.ResponseError as error:
+            except redis.ResponseError as raised:
+                error = classified(raised)
+                if isinstance(error, AskError):
+                    is_asking = not isinstance(error, MovedError)
+                    address = (error.host or address[0], error.port)
+                    if not is_asking:
+                        self._locator.invalidate()
+                    continue
                 temporary = (ReadOnlyError, ClusterDownError, TryAgainError)
                 # Inside a script, Redis 6 wraps this error in another.
                 if not isinstance(error, temporary) and "-READONLY" not in str(error):
                     raise
                 self._locator.invalidate()
-                raise redis.ConnectionError(f"a failover or move is under way: {error}") from error
+                raise redis.ConnectionError(
+                    f"a failover or move is under way: {raised}"
+                ) from raised
         raise redis.ConnectionError("the Cluster's nodes disagree on which has the key")
 
     def pipeline(self, transaction: bool = True, shard_hint: Any = None) -> Pipeline:
