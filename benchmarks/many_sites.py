@@ -35,7 +35,7 @@ class Crawls:
         fleet(inventory, "deploy")
         fleet(inventory, "start", "shared", "--fresh", "-n", workers)
         self._sites.take_arrivals()
-        fleet(inventory, "seed", "shared", seeds)
+        fleet(inventory, "seed", "shared", "--file", seeds)
         arrivals = self._measure()
         fleet(inventory, "stop")
         fleet(inventory, "reset", "shared", "--yes")

@@ -13,11 +13,15 @@ TODAY = Path(__file__).parents[2] / "fleet"
 
 
 class EndlessSite:
-    """Each page links to two new ones until `end`, so the crawl outlasts a test at any speed."""
+    """Each page links to two new ones until `end`, so the crawl outlasts a test at any speed.
+    It answers to two names, so that the releases share the sites' lines."""
 
     def __init__(self, web):
         self.url = web(self._respond).url
         self.linked, self._is_growing = {0}, True
+
+    def url_of(self, page):
+        return f"{self.url}/{page}".replace("127.0.0.1", "localhost" if page % 2 else "127.0.0.1")
 
     def end(self):
         self._is_growing = False
@@ -29,7 +33,7 @@ class EndlessSite:
         page = int(request.path[1:])
         children = (2 * page + 1, 2 * page + 2)
         self.linked.update(children)
-        return links(*(f"/{child}" for child in children))
+        return links(*map(self.url_of, children))
 
 
 def worker_code(package):
@@ -89,7 +93,7 @@ def test_a_crawl_that_a_release_left_running(rig, web, tmp_path):
     rig.run(*drain)
     items = read(file)
     assert (items[:10], rig.items()) == (first, [])
-    assert sorted(item["url"] for item in items) == sorted(f"{site.url}/{n}" for n in site.linked)
+    assert sorted(item["url"] for item in items) == sorted(map(site.url_of, site.linked))
     assert {item["colour"] for item in items} == {"red"}
 
     assert rig.json("rollback")["current"] == old

@@ -151,8 +151,10 @@ class Lines:
         """A key of counts, and the count of the one site whose line is the shared queue, if any."""
         names, keys = self._names, self._script.keys
         only_site, uses_lines = self._client.hmget(names.state, ["only_site", "uses_lines"])
-        intake = [key for key in (keys.start, keys.queue) if key]
-        waiting = sum(size.entries or 0 for size in size_keys(self._client, intake) if intake)
+        intake = [key for key in (*keys.starts, keys.queue) if key]
+        waiting = (
+            sum(size.entries or 0 for size in size_keys(self._client, intake)) if intake else 0
+        )
         if only_site:
             return names.site_queued, {only_site.decode(): waiting} if waiting else {}
         return (names.site_returned if waiting and not uses_lines else names.site_queued), {}

@@ -68,9 +68,13 @@ class Pace:
             self._en_route[request] = load = self._load(slot.name)
             load.slot = slot
             load.coming += 1
-            self._review(load)
+            if load is not claimed_for:
+                self._review(load)
         claimed_for.coming -= 1
-        self._review(claimed_for)
+        if request is not None and load is claimed_for:
+            self._review(load)
+        else:
+            self._bypassed(claimed_for)
 
     def reached_slot(self, request: Request) -> bool:
         """Returns whether the request will wait there, in room that was kept for it."""

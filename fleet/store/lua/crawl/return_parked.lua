@@ -7,7 +7,7 @@
 -- include work
 -- include parking
 -- include holds
-local PER_CALL, BYTES_PER_CALL = 500, 2 * 1024 * 1024
+local PER_CALL, BYTES_PER_CALL = 250, 2 * 1024 * 1024
 if redis.call('ZCOUNT', workers, now, '+inf') > 0 then return 0 end
 local lines = redis.call('ZRANGE', parked_sites, 0, PER_CALL - 1)
 if #lines == 0 then

@@ -1,7 +1,7 @@
 -- The intake is the start URLs and the shared queue. All work arrives there, from anyone, and a crawl
 -- that uses lines sorts it into them.
 -- Either takes Redis a few milliseconds.
-local SORTED_PER_CALL, SORTED_BYTES_PER_CALL = 500, 2 * 1024 * 1024
+local SORTED_PER_CALL, SORTED_BYTES_PER_CALL = 250, 2 * 1024 * 1024
 
 local function seeds_in(key)
   local kind, size = type_and_size(key)

@@ -57,6 +57,9 @@ class Idler(Follows, RedisSpider):
 
 
 class RotatesProxies:
+    def process_request(self, request, spider=None):
+        request.meta["download_slot"] = "proxy"
+
     def process_exception(self, request, exception, spider=None):
         return request
 
