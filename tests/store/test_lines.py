@@ -79,6 +79,13 @@ def test_one_site_stays_in_the_shared_queue_and_no_worker_gets_more_than_its_roo
     assert (crawl.client.zcard("s:queue"), crawl.sites()) == (595, [("x", 595, 0, 0)])
 
 
+def test_a_seed_that_shows_no_site_is_not_stuck_behind_a_site_without_room(crawl):
+    crawl.client.rpush("s:start", "http://x/0", "http://x/1", "product-17")
+    worker = crawl.worker()
+    assert (worker.take(x=1), crawl.client.llen("s:start")) == (["x/0"], 2)
+    assert worker.take(x=0) == ["product-17"]
+
+
 def test_priority_holds_within_a_site_and_decides_between_those_with_room(crawl):
     worker = crawl.worker()
     urgent = Result.request("", -5, b"http://y/urgent")

@@ -11,7 +11,9 @@ local PER_CALL, BYTES_PER_CALL = 250, 2 * 1024 * 1024
 if redis.call('ZCOUNT', workers, now, '+inf') > 0 then return 0 end
 local lines = redis.call('ZRANGE', parked_sites, 0, PER_CALL - 1)
 if #lines == 0 then
-  if uses_lines then redis.call('HDEL', state, 'uses_lines', 'surveyed_seeds', 'surveyed_requests') end
+  if uses_lines then
+    redis.call('HDEL', state, 'uses_lines', 'has_unknown_sites', 'surveyed_seeds', 'surveyed_requests')
+  end
   redis.call('UNLINK', site_queued)
   return forget_ended_holds(now)
 end

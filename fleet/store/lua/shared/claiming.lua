@@ -9,13 +9,16 @@ local function claim_work(slots)
   origins.met_a_hold = whole_crawl.spare == 0
   slots = math.min(slots, whole_crawl.spare)
 
-  local function claim(work, site, slot, is_probe, reason)
+  local function claim(work, its_site, slot, is_probe, reason)
     is_probe = is_probe or next(whole_crawl.probes) ~= nil
-    table.insert(origins.claims, {uses_lines and true, site, slot, is_probe, reason or false})
+    table.insert(origins.claims, {uses_lines and true, its_site, slot, is_probe, reason or false})
     redis.call('HSET', held, call.sequence .. ':' .. #origins.claims, work)
   end
 
-  if only_site and allowance_of(only_site).spare < math.huge then use_lines() end
+  local site = only_site or ''
+  local room = room_from(redis.call('HGET', room_of(call.job), site), site)
+  local may_hide_a_site = slots > 0 and room == 0 and counter('has_unknown_sites') == 1
+  if only_site and (may_hide_a_site or allowance_of(site).spare < math.huge) then use_lines() end
   if uses_lines then
     origins.is_sorting = sort_intake()
     if slots > 0 and demand.version == version() then serve_lines(slots, origins, claim) end
@@ -23,8 +26,6 @@ local function claim_work(slots)
       redis.call('UNLINK', given_up, site_queued) -- Earlier releases leave its counts too high.
     end
   elseif slots > 0 then
-    local site = only_site or ''
-    local room = room_from(redis.call('HGET', room_of(call.job), site), site)
     local taken = {}
     take_from_intake(math.min(slots, room), false, function(work) table.insert(taken, work) end)
     for _, work in ipairs(taken) do claim(work, site, site) end

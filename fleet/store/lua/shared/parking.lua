@@ -41,7 +41,9 @@ end
 local function notice_site_of(payload)
   if uses_lines then return end
   local site = site_in(payload)
-  if not only_site then
+  if site == '' then
+    redis.call('HSET', state, 'has_unknown_sites', 1)
+  elseif not only_site then
     only_site = site
     redis.call('HSET', state, 'only_site', site)
     redis.call('UNLINK', site_returned)
