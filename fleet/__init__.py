@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fleet.doctor import Diagnosis
     from fleet.listener import Listener
     from fleet.operations.deploy import Deployed
+    from fleet.operations.exclude import Excluded
     from fleet.operations.failed import Failed
     from fleet.operations.forget import Forgotten
     from fleet.operations.jobs import Jobs
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from fleet.operations.restart import Restarted
     from fleet.operations.retry import Retried
     from fleet.operations.schedules import ScheduleList
+    from fleet.operations.sites import Sites
     from fleet.operations.start import Started
     from fleet.operations.status import Status
     from fleet.operations.stop import Stopped
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Deployed",
     "Diagnosis",
+    "Excluded",
     "Exit",
     "Exported",
     "Failed",
@@ -52,6 +55,7 @@ __all__ = [
     "Retried",
     "ScheduleList",
     "Seeded",
+    "Sites",
     "Started",
     "Status",
     "Stopped",

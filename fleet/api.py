@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, Unpack, cast, overload
+from typing import Any, Literal, Self, TypeVar, Unpack, cast, get_args, overload
 
 from fleet.arguments import (
     ItemOptions,
@@ -39,6 +39,7 @@ from fleet.jobs.rollout import RestartOptions
 from fleet.jobs.stopping import FORCE_SECONDS, STOP_SECONDS
 from fleet.listener import Agreeing, Listener
 from fleet.operations.deploy import Deployed, deploy, package, preview_deploy
+from fleet.operations.exclude import Excluded, exclude
 from fleet.operations.failed import Failed, failed
 from fleet.operations.forget import Forgotten, forget
 from fleet.operations.items import export, stream
@@ -52,6 +53,7 @@ from fleet.operations.retry import Retried, retry
 from fleet.operations.rollback import rollback
 from fleet.operations.schedules import ScheduleList, list_schedules
 from fleet.operations.seed import SeedPreview, seed
+from fleet.operations.sites import MAX_SITES, Sites, list_sites
 from fleet.operations.start import Started, StartedAndWaited, start
 from fleet.operations.status import Status, status, watch
 from fleet.operations.stop import Stopped, stop
@@ -59,6 +61,7 @@ from fleet.operations.throttle import Throttled, throttle
 from fleet.operations.undeploy import Undeployed, undeploy
 from fleet.operations.wait import wait
 from fleet.seeds import read_seeds
+from fleet.store.crawl.lines import Sort
 from fleet.store.crawl.seeding import MAX_PRIORITY
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -410,6 +413,25 @@ class Fleet(Context):
         in_range(0, 1000, limit=limit)
         in_range(1, 10_000, sample=sample)
         return look_at_queue(self, spider, limit, sample)
+
+    @_command
+    def sites(self, spider: str, *, limit: int = 50, sort: Sort = "queued") -> Sites:
+        """What each site has queued, fetched and failed, for those with the most of `sort`."""
+        in_range(1, MAX_SITES, limit=limit)
+        one_of(get_args(Sort), sort=sort)
+        return list_sites(self, spider, limit, sort)
+
+    @_command
+    def exclude(
+        self,
+        spider: str,
+        *,
+        domain: str | None = None,
+        match: str | None = None,
+        undo: bool = False,
+    ) -> Excluded:
+        """Drop matching requests, both queued and future. Without a rule, only return the rules."""
+        return exclude(self, spider, domain, match, undo=undo)
 
     @_command
     def forget(self, spider: str, urls: Names) -> Forgotten:

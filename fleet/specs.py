@@ -10,6 +10,7 @@ from fleet.naming import fingerprint, release_of
 from fleet.redaction import is_secret
 from fleet.redis_access import for_workers
 from fleet.store.crawl import cookies, rests
+from fleet.store.crawl.drops import SITE_BUDGET
 from fleet.store.crawl.dupefilters import Dupefilter
 from fleet.store.crawl.rate_limits import EVERY_SITE
 from fleet.store.project.jobs import JobSpec
@@ -49,6 +50,8 @@ def spec_for(
     settings, secret_settings = _merge(_setting_layers(inventory, spider, host), desired.settings)
     if limits := configured_limits(inventory.spider(spider)):
         settings[_LIMITS] = json.dumps(limits)
+    if budget := inventory.spider(spider).max_pages_per_site:
+        settings[SITE_BUDGET] = budget
     if inventory.spider(spider).cookies == cookies.PER_WORKER:
         settings[cookies.SETTING] = cookies.PER_WORKER
     settings |= _rest_settings(inventory.spider(spider))
@@ -92,6 +95,7 @@ def has_current_limits(
     plain, secret = _merge(_setting_layers(inventory, spider, host), {})
     given = spec.settings | spec.secret_settings if spec else {}
     has_limits = json.loads(given.get(_LIMITS, "{}")) == configured_limits(inventory.spider(spider))
+    has_limits &= given.get(SITE_BUDGET) == inventory.spider(spider).max_pages_per_site
     # A secret's value is in the upload, which the version's name is a hash of.
     if spec and host and _PROXY in secret:
         uploaded_now = version_for(inventory, host, release_of(spec.version) or "")

@@ -30,6 +30,8 @@ SECTIONS = {
         "failed": "List failed requests, by reason.",
         "retry": "Put failed requests back in the queue.",
         "queue": "Show the next requests, top domains and memory.",
+        "sites": "Show each site's queue, pages, failures and state.",
+        "exclude": "Drop a domain or a pattern of URLs, queued and future.",
         "forget": "Let some URLs be crawled again.",
         "reset": "Clear the seeds, the queue and the dupefilter.",
     },

@@ -17,6 +17,8 @@ _CAUSES = {
     "url_length": "as too long (URLLENGTH_LIMIT)",
     "middleware": "by another middleware",
     "duplicate_redirect": "as duplicates after a redirect",
+    "excluded": "by `fleet exclude`",
+    "max_pages_per_site": "by max_pages_per_site",
 }
 
 

@@ -14,7 +14,7 @@ from fleet.store.crawl.peek import Entry, QueuePeek, memory_of, size_keys
 
 TOP_DOMAINS = 10
 # The URL comes first in a request, and Scrapy drops those over 2,083 characters by default.
-_URL_BYTES = 4_000
+URL_BYTES = 4_000
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def describe_request(fleet: Context, entry: Entry) -> QueuedRequest:
 
 
 def sample_domains(peek: QueuePeek, size: int) -> Sample:
-    entries = peek.sample(size, _URL_BYTES)
+    entries = peek.sample(size, URL_BYTES)
     counts = Counter(filter(None, map(_domain, entries)))
     ranked = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
     return Sample(

@@ -10,6 +10,10 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from w3lib.url import safe_url_string
+
+from fleet.seeds.urls import has_scheme, is_ordinary_url
+
 _PLAIN_TYPES = {
     pickletools.pyunicode,
     pickletools.pybytes_or_str,
@@ -22,6 +26,28 @@ _LEADING_URL = re.compile(rb'\s*\{\s*"url"\s*:\s*("(?:[^"\\]|\\.)*")')
 def read_request(data: bytes) -> dict[str, Any]:
     """The fields in a pickle or in JSON, as far as `data` goes. None of them can be trusted."""
     return _read_json(data) if data.lstrip().startswith(b"{") else _read_pickle(data)
+
+
+def read_url(data: bytes, *, is_seed: bool) -> str | None:
+    """As a request would have it. None for a seed in a format of the spider's own."""
+    if not is_seed:
+        url = _leading_url(data) or read_request(data).get("url")
+        return url if isinstance(url, str) else None
+    is_json = data.lstrip().startswith(b"{")
+    url = _read_json(data).get("url") if is_json else data.decode(errors="replace").strip()
+    if isinstance(url, str) and has_scheme(url):
+        with suppress(ValueError):
+            return url if is_ordinary_url(url) else safe_url_string(url)
+    return None
+
+
+def _leading_url(data: bytes) -> Any:
+    """Scrapy pickles the URL first, and stopping there is much faster than reading on."""
+    with suppress(ValueError, OverflowError):
+        opcodes = pickletools.genops(data)
+        texts = (text for opcode, text, _ in opcodes if opcode.name.endswith("UNICODE"))
+        return next(texts, None) == "url" and next(texts, None)
+    return None
 
 
 def _read_json(data: bytes) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from fleet.crawls.crawl import Crawl, refuse_wrong_types
 from fleet.crawls.dupefilters import dupefilter_concerns, refuse_unfit_dupefilter
+from fleet.crawls.exclusions import exclusions_in_force
 from fleet.crawls.ownership import claim_keys
 from fleet.crawls.seed_target import Target, target_for
 from fleet.crawls.seeding import Seeded, Seeder
@@ -85,6 +86,7 @@ def prepare(crawl: Crawl, options: StartOptions, seeds: Spool) -> Seeded:
             f"{pipeline} stores exactly once the items that it passes to super().process_item(). "
             "If it writes to Redis directly, a crash may store an item twice."
         )
+    warn_of(fleet, exclusions_in_force(crawl, fresh=options.fresh))
 
     if options.fresh:
         records.start_over()

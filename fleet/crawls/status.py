@@ -7,6 +7,7 @@ from fleet.crawls.dupefilters import dupefilter_concerns
 from fleet.crawls.estimate import time_left
 from fleet.crawls.losses import signs_of_loss
 from fleet.crawls.rests import current_rests
+from fleet.crawls.sites import workers_without_site_rules
 from fleet.crawls.warnings import obstacles, outdated_code, outdated_limits
 from fleet.crawls.workers import Worker, total_over
 from fleet.store.crawl.drops import drops_in
@@ -90,6 +91,7 @@ def spider_status(crawl: Crawl) -> SpiderStatus:
             *signs_of_loss(crawl),
             *(outdated_code(workers, crawl.release) if snapshot.release else ()),
             *outdated_limits(crawl, workers),
+            *workers_without_site_rules(crawl),
             *obstacles(crawl),
             *map(str, dupefilter_concerns(crawl)),
         ],

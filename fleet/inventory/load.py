@@ -26,6 +26,7 @@ _CONNECTION_SETTINGS = ("REDIS_URL", "REDIS_HOST", "REDIS_PORT", "REDIS_DB", "RE
 RESERVED_SETTINGS = {
     **dict.fromkeys(_CONNECTION_SETTINGS, "Set url or worker_url under [redis]."),
     "FLEET_RATE_LIMITS": "Set rate_limit under the spider's [spiders.x].",
+    "FLEET_MAX_PAGES_PER_SITE": "Set max_pages_per_site under the spider's [spiders.x].",
     "FLEET_PROXY": "Set proxy under [defaults], [spiders.x] or a host.",
 }
 

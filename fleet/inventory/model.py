@@ -95,6 +95,7 @@ class Spider:
     cookies: Annotated[str, choice("shared", "per_worker")] = "shared"
     give_up_after: Annotated[int, Table.duration] = GIVE_UP_SECONDS
     ban: Annotated[Ban | None, ban_in] = None
+    max_pages_per_site: Annotated[int | None, count(1, 10**12)] = None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 # A subset of the valid URLs that one regular expression can recognise.
 ORDINARY_URL = r"https?://[A-Za-z0-9._-]++(?::[1-5]?[0-9]{1,4})?(?:[/?#][!-~]*+)?"
-_is_ordinary = re.compile(ORDINARY_URL).fullmatch
+is_ordinary_url = re.compile(ORDINARY_URL).fullmatch
 _UNFIT_CHARACTERS = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _HOST_NAME = re.compile(r"[\w.:%-]+|[^\x00-\x2c/;|]*[^\x00-\x7f][^\x00-\x2c/;|]*")
 _SCHEME = re.compile(r"(https?|ftp)://", re.IGNORECASE)
@@ -39,7 +39,7 @@ def with_scheme(text: str, scheme: str | None) -> str:
 
 def url_problem(url: str) -> str | None:
     """Why a spider could not fetch this. Scrapy-Redis drops a whole batch at one bad seed."""
-    if _is_ordinary(url):
+    if is_ordinary_url(url):
         return None
     if _UNFIT_CHARACTERS.search(url):
         return "it has a control character"

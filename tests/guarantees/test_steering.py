@@ -1,5 +1,8 @@
 """Watching a running crawl's sites, and steering it."""
 
+import time
+
+from tests.support.site import links
 from tests.support.waiting import wait_for
 
 
@@ -14,3 +17,39 @@ def test_a_shrinking_queue_has_an_estimate(lab, site):
     assert "which will take about" in lab.run("wait", "tree", "--timeout", 0, exit=4).stdout
     lab.run("stop", "tree")
     assert lab.spider()["seconds_left"] is None
+
+
+def test_exclude_escapes_a_trap_and_the_budget_holds_across_workers(lab, site, web):
+    trapped = []
+
+    def calendar(request):
+        trapped.append(time.monotonic())
+        day = int(request.path.rpartition("/")[2])
+        return links(*(f"/calendar/{day * 3 + n}" for n in (1, 2, 3)))
+
+    site.size, site.delay = 300, 0.01
+    trap = web(calendar).url.replace("127.0.0.1", "localhost")
+    lab.config["spiders"]["tree"] = {"max_pages_per_site": 100, "rate_limits": {"localhost": 10}}
+    lab.start("tree", "--url", site.seed, "--url", f"{trap}/calendar/0")
+    wait_for(lambda: len(trapped) >= 15)
+    asked = time.monotonic()
+    assert lab.json("exclude", "tree", "--match", "/calendar/")["dropped"] > 15
+    lab.run("seed", "tree", "--url", f"{trap}/calendar/0")
+    waited = lab.json("wait", "tree", "--timeout", 40)
+    assert max(trapped) < asked + 1
+    assert (waited["failed"], len(site.requests)) == (0, 100)
+
+    status = lab.spider()
+    assert status["dropped"]["excluded"] == 2 * len(trapped) + 2
+    assert status["dropped"]["max_pages_per_site"] > 0
+    assert status["warnings"] == []
+    rows = lab.json("sites", "tree", "--sort", "pages")["sites"]
+    assert [(row["site"], row["pages"], row["state"]) for row in rows] == [
+        ("127.0.0.1", 100, "budget spent"),
+        ("localhost", len(trapped), "done"),
+    ]
+
+    lab.run("exclude", "tree", "--match", "/calendar/", "--undo")
+    before = len(trapped)
+    lab.run("seed", "tree", "--url", f"{trap}/calendar/100000")
+    wait_for(lambda: len(trapped) > before + 2)

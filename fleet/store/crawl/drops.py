@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple, get_args
 
 DropCause = Literal[
-    "offsite", "depth", "robots_txt", "url_length", "middleware", "duplicate_redirect"
+    "offsite", "depth", "robots_txt", "url_length", "middleware", "duplicate_redirect", "excluded", "max_pages_per_site"
 ]
 # How the names of the crawl's counters begin. The cause or the reason follows.
 DROPPED, CLOSED = "dropped:", "closed:"
 MAX_REASON_LENGTH = 100
+# The setting by which the inventory's `max_pages_per_site` reaches the workers.
+SITE_BUDGET = "FLEET_MAX_PAGES_PER_SITE"
 
 
 class RedirectEnd(NamedTuple):

@@ -1,0 +1,74 @@
+"""Reading a rule of `fleet exclude`, and dropping the waiting work that it matches."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from w3lib.url import safe_url_string
+
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.queued_request import read_request, read_url
+from fleet.errors import UsageError
+from fleet.inventory.rates import DOMAIN_FORM, parse_domain
+from fleet.seeds.urls import has_scheme, is_ordinary_url
+from fleet.store.crawl.exclusions import Matcher, Rule
+
+
+def parse_rule(domain: str | None, match: str | None) -> Rule | None:
+    if domain is not None and match is not None:
+        raise UsageError("A rule has --domain or --match, not both.", "Add them one at a time.")
+    if domain is not None:
+        if (site := parse_domain(domain)) is None:
+            raise UsageError("That --domain is not a domain.", f"Give {DOMAIN_FORM}.")
+        return Rule("domain", site)
+    if match is None:
+        return None
+    try:
+        match.encode()
+        matches_empty_text = re.search(match, "")
+    except (re.error, RecursionError, OverflowError, UnicodeError) as error:
+        raise UsageError(
+            f"--match is not a regular expression: {error}.",
+            r"Write .* for any text, and put a \ before any of . ? * + ( ) [ ] that is in the URL.",
+        ) from None
+    if matches_empty_text:
+        raise UsageError(
+            "--match matches even an empty text, so it could drop every request.",
+            "Look for an empty shell variable or a stray |. `fleet reset` clears a whole queue.",
+        )
+    return Rule("match", match)
+
+
+def drop_waiting(crawl: Crawl, rule: Rule) -> None:
+    """Workers move work from the spider's keys to the sites' lines, so those come last."""
+    done = 0
+    for count in _sweep(crawl, rule):
+        done += count
+        total = max(done, crawl.counts.remaining)
+        crawl.fleet.operator.progress("Looking through the queue", done, total)
+
+
+def _sweep(crawl: Crawl, rule: Rule) -> Iterator[int]:
+    keys, records, matcher = crawl.keys, crawl.records, Matcher([rule])
+
+    def matches(payload: bytes, *, is_seed: bool) -> bool:
+        url = read_url(payload, is_seed=is_seed)
+        return url is not None and matcher.rule_for(url) is not None
+
+    for key in filter(None, [*keys.starts, keys.queue]):
+        yield from records.exclusions.sweep(key, rule, partial(matches, is_seed=key != keys.queue))
+
+    def may_match(site: str) -> bool:
+        return rule.kind == "match" or matcher.rule_for_site(site) is not None
+
+    for batch in records.lines.scan(may_match):
+        if unwanted := [work for work in batch if matches(work.payload, is_seed=work.is_seed)]:
+            records.exclusions.count(rule, records.lines.remove(unwanted))
+        yield len(batch)
+
+
+def exclusions_in_force(crawl: Crawl, *, fresh: bool) -> Iterator[str]:
+    """What `start` says of the rules, before it changes anything."""
+    if count := len(crawl.records.exclusions.rules()):
+        fate = "are cleared by --fresh" if fresh else "are still in force"
+        yield f"{count:,} rule(s) set by `fleet exclude {crawl.name}` {fate}."

@@ -1,0 +1,82 @@
+"""Each site's share of a crawl, and the rules and the budget that keep a crawl off a site."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.queue import URL_BYTES
+from fleet.crawls.queued_request import read_url
+from fleet.crawls.warnings import way_to_move
+from fleet.store.crawl.exclusions import Matcher, host_of
+from fleet.store.crawl.lines import SiteCounts, Sort
+from fleet.store.crawl.peek import QueuePeek, size_keys
+
+SiteState = Literal["crawling", "resting", "paused", "idle", "done", "excluded", "budget spent"]
+# Reading this many seeds and requests takes a fraction of a second.
+MAX_UNSORTED_READ = 10_000
+
+
+@dataclass(frozen=True)
+class Site:
+    site: str
+    queued: int
+    pages: int
+    failed: int
+    pages_per_second: float
+    state: SiteState
+
+
+def top_sites(crawl: Crawl, sort: Sort, limit: int) -> tuple[list[Site], int]:
+    """Also returns how many seeds and requests are in no site's count."""
+    lines = crawl.records.lines
+    unsorted = lines.count_unsorted()
+    read = _sites_in_intake(crawl) if 0 < unsorted <= MAX_UNSORTED_READ else Counter()
+    excluded = Matcher(crawl.records.exclusions.rules())
+    sites = [
+        Site(
+            *(row.site, row.queued, row.pages, row.failed),
+            pages_per_second=round(row.pages_per_second, 1),
+            state="excluded" if excluded.rule_for_site(row.site) else _state(crawl, row),
+        )
+        for row in lines.top(sort, limit, crawl.snapshot.now, read)
+    ]
+    return sites, max(unsorted - read.total(), 0)
+
+
+def _sites_in_intake(crawl: Crawl) -> Counter[str]:
+    client, keys = crawl.fleet.store.client, crawl.keys
+    sites: Counter[str] = Counter()
+    for size in size_keys(client, list(filter(None, [*keys.starts, keys.queue]))):
+        for entry in QueuePeek(client, size).sample(MAX_UNSORTED_READ, URL_BYTES):
+            if site := host_of(read_url(entry.beginning, is_seed=size.key != keys.queue) or ""):
+                sites[site] += 1
+    return sites
+
+
+def _state(crawl: Crawl, row: SiteCounts) -> SiteState:
+    budget, counts = crawl.config.max_pages_per_site, crawl.counts
+    if budget and row.pages >= budget:
+        return "budget spent"
+    if not counts.remaining:
+        return "done"
+    if row.held_for is not None:
+        return "resting"
+    if row.queued:
+        return "crawling" if crawl.workers else "paused"
+    # Requests in flight are not counted by site, and any page may yet link to this one.
+    return "crawling" if crawl.workers and row.pages_per_second else "idle"
+
+
+def workers_without_site_rules(crawl: Crawl) -> Iterator[str]:
+    beats = (worker.heartbeat for worker in crawl.workers if not worker.stopping)
+    count = sum(not beat.follows_site_rules for beat in beats if beat and beat.phase == "running")
+    if count and (crawl.config.max_pages_per_site or crawl.records.exclusions.rules()):
+        fix = f"Run `fleet deploy`, and then {way_to_move(crawl.name, crawl.workers)}."
+        cause = f"{count} worker(s) ignore max_pages_per_site and `fleet exclude`, as they run"
+        yield (
+            f"{cause} an earlier fleet's code. {fix}"
+            if crawl.has_leases
+            else f"{cause} without the worker runtime."
+        )

@@ -1,0 +1,33 @@
+"""Show how much each site has queued, fetched and failed. Looking changes nothing."""
+
+from dataclasses import dataclass
+
+from fleet.context import Context
+from fleet.crawls.sites import Site, top_sites
+from fleet.crawls.snapshot import find_crawl
+from fleet.errors import UsageError
+from fleet.results import Result
+from fleet.store.crawl.lines import Sort
+
+MAX_SITES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Sites(Result):
+    """`unsorted` seeds and requests are in no site's count, as no worker has looked at them."""
+
+    spider: str
+    sites: list[Site]
+    has_more: bool
+    unsorted: int
+
+
+def list_sites(fleet: Context, spider: str, limit: int, sort: Sort) -> Sites:
+    crawl = find_crawl(fleet, spider)
+    if not fleet.inventory.project.runtime or (crawl.info and not crawl.has_leases):
+        raise UsageError(
+            f"{spider} runs without the worker runtime, which is what counts each site's pages.",
+            f"`fleet queue {spider}` shows the top domains in its queue.",
+        )
+    sites, unsorted = top_sites(crawl, sort, limit + 1)
+    return Sites(spider, sites[:limit], len(sites) > limit, unsorted)

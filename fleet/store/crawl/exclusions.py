@@ -1,0 +1,130 @@
+"""The rules of `fleet exclude`, and taking what they match out of the spider's own keys."""
+
+from __future__ import annotations
+
+import re
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, NamedTuple
+from urllib.parse import urlsplit
+
+from ..client import scripts
+from ..client.connection import await_replica
+from .items import BATCH_BYTES
+from .script import CrawlScript
+
+_VERSION = b"version"
+_MOST_PER_CALL = 500
+
+
+class Rule(NamedTuple):
+    kind: Literal["domain", "match"]
+    text: str
+
+    @property
+    def field(self) -> str:
+        return f"{self.kind}:{self.text}"
+
+
+class RuleSet(NamedTuple):
+    """`dropped` has each rule, with how many seeds and requests it has dropped."""
+
+    version: str
+    dropped: dict[Rule, int]
+
+    @classmethod
+    def from_hash(cls, stored: dict[bytes, bytes]) -> RuleSet:
+        fields = {name: count for name, count in stored.items() if name != _VERSION}
+        split: Any = {name: name.decode().split(":", 1) for name in sorted(fields)}
+        dropped = {Rule(*parts): int(fields[name]) for name, parts in split.items()}
+        return cls(stored.get(_VERSION, b"").decode(), dropped)
+
+
+class Matcher:
+    """A domain covers its subdomains. A regular expression may match anywhere in the URL."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        rules = list(rules)
+        self._domains = {rule.text: rule for rule in rules if rule.kind == "domain"}
+        self._patterns = {re.compile(rule.text): rule for rule in rules if rule.kind == "match"}
+
+    def rule_for(self, url: str) -> Rule | None:
+        if self._domains and (rule := self.rule_for_site(host_of(url))):
+            return rule
+        return next((rule for pattern, rule in self._patterns.items() if pattern.search(url)), None)
+
+    def rule_for_site(self, site: str) -> Rule | None:
+        while site and site not in self._domains:
+            site = site.partition(".")[2]
+        return self._domains.get(site)
+
+
+def host_of(url: str) -> str:
+    try:
+        return (urlsplit(url).hostname or "").rstrip(".")
+    except ValueError:
+        return ""
+
+
+class Exclusions:
+    def __init__(self, script: CrawlScript) -> None:
+        self._script = script
+        self._client: Any = script.client
+        self._key = script.names.exclusions
+
+    def rules(self) -> dict[Rule, int]:
+        return RuleSet.from_hash(self._client.hgetall(self._key)).dropped
+
+    def add(self, rule: Rule) -> None:
+        self._change(rule, is_wanted=True)
+
+    def remove(self, rule: Rule) -> None:
+        self._change(rule, is_wanted=False)
+
+    def count(self, rule: Rule, dropped: int) -> None:
+        self._script.run("crawl/drop_excluded", rule=rule.field, dropped=dropped)
+
+    def sweep(self, key: str, rule: Rule, matches: Callable[[bytes], bool]) -> Iterator[int]:
+        """Drop what matches from a queue or a start key, in short calls that lose nothing else.
+
+        After each call, yields how many entries it has looked at.
+        """
+        kind = self._client.type(key).decode()
+        if kind == "list":
+            return self._sweep_list(key, rule, matches)
+        return self._sweep_set(key, kind, rule, matches) if kind in ("set", "zset") else iter(())
+
+    def _sweep_set(
+        self, key: str, kind: str, rule: Rule, matches: Callable[[bytes], bool]
+    ) -> Iterator[int]:
+        scan = self._client.zscan if kind == "zset" else self._client.sscan
+        cursor, count = None, 1
+        while cursor != 0:
+            cursor, found = scan(key, cursor or 0, count=count)
+            entries = [entry for entry, _ in found] if kind == "zset" else found
+            if unwanted := list(filter(matches, entries)):
+                self._script.run("crawl/drop_excluded", unwanted, rule=rule.field, key=key)
+            count = _next_count(count, entries)
+            yield len(entries)
+
+    def _sweep_list(self, key: str, rule: Rule, matches: Callable[[bytes], bool]) -> Iterator[int]:
+        """Redis can't remove from the middle of a list without walking it. So the list is turned
+        once round: each batch leaves the front, and what is kept of it joins the back."""
+        left, count = self._client.llen(key), 1
+        while left and (entries := self._client.lrange(key, 0, min(count, left) - 1)):
+            unwanted = filter(matches, entries)
+            options = {"rule": rule.field, "key": key, "turn": len(entries)}
+            self._script.run("crawl/drop_excluded", unwanted, **options)
+            left, count = left - len(entries), _next_count(count, entries)
+            yield len(entries)
+
+    def _change(self, rule: Rule, *, is_wanted: bool) -> None:
+        arguments = [rule.field, int(is_wanted), uuid.uuid4().hex]
+        scripts.run(self._client, "crawl/exclude", [self._key], arguments)
+        await_replica(self._client, self._key)
+
+
+def _next_count(count: int, entries: list[bytes]) -> int:
+    """A request can carry a body of any size, so batches grow only while entries are small."""
+    largest = max(map(len, entries), default=0)
+    return max(1, min(2 * count, _MOST_PER_CALL, BATCH_BYTES // (largest + 1)))
