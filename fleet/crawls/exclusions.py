@@ -4,13 +4,10 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from w3lib.url import safe_url_string
-
 from fleet.crawls.crawl import Crawl
-from fleet.crawls.queued_request import read_request, read_url
+from fleet.crawls.queued_request import read_url
 from fleet.errors import UsageError
 from fleet.inventory.rates import DOMAIN_FORM, parse_domain
-from fleet.seeds.urls import has_scheme, is_ordinary_url
 from fleet.store.crawl.exclusions import Matcher, Rule
 
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
-from fleet.crawls.queued_request import read_request
+from fleet.crawls.queued_request import read_request, read_url
 from fleet.store.crawl.clearing import every_key
 from fleet.store.crawl.peek import Entry, QueuePeek, memory_of, size_keys
 
@@ -26,6 +26,7 @@ class QueuedRequest:
     callback: str | None
     priority: int | None
     depth: int | None
+    is_seed: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Sample:
     only_front: bool
     distinct_domains: int
     domains: list[Domain]
+    of_parked: bool = False
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,24 @@ def key_uses(crawl: Crawl) -> list[KeyUse]:
         for (role, key), size, memory in found
         if role != "fleet" or size.type != "none"
     ]
+
+
+def next_work(
+    crawl: Crawl, peek: QueuePeek, order: str | None, count: int, max_bytes: int
+) -> list[QueuedRequest]:
+    """Among equals, parked work is first, as the rest has yet to be parked behind it."""
+    entries = crawl.records.lines.next(count, max_bytes) if crawl.counts.parked else []
+    entries += [(entry, False) for entry in peek.next(count, order, max_bytes)]
+    entries.sort(key=lambda each: each[0].score or 0)
+    return [
+        (_describe_seed if is_seed else describe_request)(crawl.fleet, entry)
+        for entry, is_seed in entries[:count]
+    ]
+
+
+def _describe_seed(fleet: Context, entry: Entry) -> QueuedRequest:
+    url = read_url(entry.beginning, is_seed=True) or entry.beginning.decode(errors="replace")
+    return QueuedRequest(fleet.inventory.redact(url), None, None, None, None, is_seed=True)
 
 
 def describe_request(fleet: Context, entry: Entry) -> QueuedRequest:
@@ -97,6 +117,14 @@ def sample_domains(peek: QueuePeek, size: int) -> Sample:
         distinct_domains=len(counts),
         domains=[Domain(*pair) for pair in ranked[:TOP_DOMAINS]],
     )
+
+
+def parked_domains(crawl: Crawl) -> Sample:
+    """Exact, from the sites' counters."""
+    lines = crawl.records.lines
+    domains = [Domain(*pair) for pair in lines.longest(TOP_DOMAINS).items()]
+    domains.sort(key=lambda each: (-each.count, each.domain))
+    return Sample(crawl.counts.parked, 0, False, False, lines.count(), domains, of_parked=True)
 
 
 def _domain(entry: Entry) -> str | None:

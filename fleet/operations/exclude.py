@@ -8,7 +8,7 @@ from fleet.crawls.crawl import Crawl
 from fleet.crawls.exclusions import drop_waiting, parse_rule
 from fleet.crawls.sites import workers_without_site_rules
 from fleet.crawls.snapshot import find_crawl
-from fleet.crawls.warnings import outdated_code, warn_of
+from fleet.crawls.warnings import warn_of
 from fleet.errors import UsageError
 from fleet.results import Result
 from fleet.store.crawl.exclusions import Rule

@@ -7,8 +7,9 @@ from fleet.crawls.queue import (
     KeyUse,
     QueuedRequest,
     Sample,
-    describe_request,
     key_uses,
+    next_work,
+    parked_domains,
     sample_domains,
 )
 from fleet.crawls.snapshot import find_crawl
@@ -42,14 +43,15 @@ def look_at_queue(fleet: Context, spider: str, limit: int, sample_size: int) -> 
     as_reported = keys.queue_order is not None and queue.type in ("none", keys.queue_type)
     order = keys.queue_order if as_reported else _USUAL_ORDER.get(queue.type)
     peek = QueuePeek(fleet.store.client, queue)
+    is_mostly_parked = crawl.counts.parked > (queue.entries or 0)
     return QueueReport(
         spider=spider,
         queue=queue.entries,
         parked=crawl.counts.parked,
         order=order,
         order_guessed=order is not None and not as_reported,
-        next=[describe_request(fleet, entry) for entry in peek.next(limit, order, _REQUEST_BYTES)],
-        sample=sample_domains(peek, sample_size),
+        next=next_work(crawl, peek, order, limit, _REQUEST_BYTES),
+        sample=parked_domains(crawl) if is_mostly_parked else sample_domains(peek, sample_size),
         keys=uses,
         keys_guessed=crawl.keys_guessed,
     )

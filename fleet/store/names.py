@@ -78,6 +78,7 @@ class CrawlNames:
         self.site_returned = prefix + "site-returned"
         self.site_pages = prefix + "site-pages"
         self.site_failed = prefix + "site-failed"
+        self.exclusions = prefix + "exclusions"
         # What a new crawl must not inherit of its sites.
         self.of_sites: tuple[str, ...] = (
             self.pauses,
@@ -87,6 +88,8 @@ class CrawlNames:
             self.site_queued,
             self.site_returned,
             self.site_pages,
+            self.exclusions,
+            prefix + "budget-claims",
         )
         self.parts = prefix + "parts"
         self.committed_parts = prefix + "committed-parts"

@@ -89,6 +89,8 @@ def test_every_request_is_a_page_a_failure_or_a_counted_drop(lab, site, tmp_path
         "url_length": 1,
         "middleware": 2,
         "duplicate_redirect": 11,
+        "excluded": 0,
+        "max_pages_per_site": 0,
     }
     for told in (waited.stderr, " ".join(status["warnings"])):
         assert f"11 requests were redirected to {site.url}/wall and dropped" in told

@@ -103,9 +103,14 @@ def test_exclude_drops_queued_and_parked_requests_and_counts_them(rig):
     assert sites(rig) == [("b.test", 10, 0, 0), ("c.test", 10, 0, 0)]
     assert (records.measure().queue, records.measure().counters["dropped:excluded"]) == (20, 720)
 
+    worker.sync(*(Result.release(work.claim) for work in worker.sync(slots=1)))
+    records.hand_back(["w"])  # As `stop` does, which returns parked work to the shared queue.
+    rig.run("exclude", "tree", "--domain", "c.test")
+    assert (records.measure().parked, sites(rig)) == (0, [("b.test", 10, 0, 0)])
+
     undo = ("exclude", "tree", "--domain", "a.test", "--undo")
     assert [rig.json(*undo)["undone"] for _ in range(2)] == [True, False]
-    assert len(records.exclusions.rules()) == 1
+    assert len(records.exclusions.rules()) == 2
     records.start_over()
     assert "excludes nothing" in rig.run("exclude", "tree").stdout
 

@@ -31,8 +31,6 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> QueueReport:
 
 def render(report: QueueReport, width: int) -> Lines:
     yield plain(_headline(report), "bold")
-    if report.parked:
-        yield f"Parked beside it by a rate limit: {counted(report.parked, 'request')}."
     if report.next:
         yield _requests(report.next, is_wide=width >= _WIDE)
     if report.sample.size:
@@ -49,8 +47,11 @@ def render(report: QueueReport, width: int) -> Lines:
 
 
 def _headline(report: QueueReport) -> str:
+    if report.parked:
+        total = counted(report.parked + (report.queue or 0), "request")
+        return f"{total} queued, of which {report.parked:,} parked in their sites' lines."
     if report.queue == 0:
-        return "The shared queue is empty." if report.parked else "The queue is empty."
+        return "The queue is empty."
     if report.queue is None or report.order is None:
         return f"{report.spider} has no list or sorted set in Redis as its queue."
     assumed = " (assumed)" if report.order_guessed else ""
@@ -60,21 +61,23 @@ def _headline(report: QueueReport) -> str:
 def _requests(requests: list[QueuedRequest], *, is_wide: bool) -> RenderableType:
     rows = []
     for request in requests:
-        method = "" if request.method == "GET" else f"{request.method or UNKNOWN} "
+        method = (
+            "" if request.method == "GET" or request.is_seed else f"{request.method or UNKNOWN} "
+        )
         target = _cut(method + request.url, _LONGEST_URL) if request.url else None
         details = [
             "" if request.depth is None else number(request.depth),
             _cut(request.callback or "", _LONGEST_NAME),
         ]
-        rows.append(
-            [number(request.priority), *details * is_wide, target or plain("unreadable", "yellow")]
-        )
+        priority = "seed" if request.is_seed else number(request.priority)
+        rows.append([priority, *details * is_wide, target or plain("unreadable", "yellow")])
     return table([">Priority", *[">Depth", "Callback"] * is_wide, "Request"], rows)
 
 
 def _domains(report: QueueReport) -> Lines:
     sample = report.sample
     scope = "the whole queue" if sample.size == report.queue else f"a sample of {sample.size:,}"
+    scope = "the parked work" if sample.of_parked else scope
     scope += " from both ends" * sample.only_ends + " from the front" * sample.only_front
     yield plain(f"Top domains in {scope}:", "bold")
     counts = [(_cut(each.domain, _LONGEST_URL), each.count) for each in sample.domains]

@@ -5,7 +5,14 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple, get_args
 
 DropCause = Literal[
-    "offsite", "depth", "robots_txt", "url_length", "middleware", "duplicate_redirect", "excluded", "max_pages_per_site"
+    "offsite",
+    "depth",
+    "robots_txt",
+    "url_length",
+    "middleware",
+    "duplicate_redirect",
+    "excluded",
+    "max_pages_per_site",
 ]
 # How the names of the crawl's counters begin. The cause or the reason follows.
 DROPPED, CLOSED = "dropped:", "closed:"

@@ -39,6 +39,10 @@ class RuleSet(NamedTuple):
         dropped = {Rule(*parts): int(fields[name]) for name, parts in split.items()}
         return cls(stored.get(_VERSION, b"").decode(), dropped)
 
+    @classmethod
+    def from_reply(cls, reply: list[bytes]) -> RuleSet:
+        return cls.from_hash(dict(zip(reply[::2], reply[1::2], strict=True)))
+
 
 class Matcher:
     """A domain covers its subdomains. A regular expression may match anywhere in the URL."""

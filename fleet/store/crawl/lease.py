@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from .drops import DropCause
+from .exclusions import Rule, RuleSet
 from .failures import Failure
 from .rate_limits import Demand, HoldChanges, Permits, Rules
 from .script import CrawlScript
@@ -72,6 +73,10 @@ class Result(NamedTuple):
     @classmethod
     def dropped(cls, cause: DropCause, redirected_to: str = "") -> Result:
         return cls("dropped", (cause, redirected_to))
+
+    @classmethod
+    def excluded(cls, rule: Rule) -> Result:
+        return cls("excluded", (rule.field,))
 
     @classmethod
     def sent_to_sign_in(cls, url: str) -> Result:
@@ -211,6 +216,7 @@ class WorkerState:
     cookies_since: int | None = None
     room: Mapping[str, int] = field(default_factory=dict)
     default_room: int = 1_000_000
+    exclusions_version: str = ""
 
 
 @dataclass(frozen=True)
@@ -239,6 +245,7 @@ class Answer:
     cookies: CookieUpdate | None
     holds: HoldChanges | None
     is_sorting: bool
+    exclusions: RuleSet | None
 
 
 @dataclass(frozen=True)
@@ -257,6 +264,7 @@ class Lease:
     dupefilter: str | None = None
     max_cookie_bytes: int = MAX_COOKIE_BYTES
     host: str = ""
+    site_budget: int = 0
 
     def sync(self, call: Call, *, may_take_over: bool = False, was_cut_off: bool = False) -> Answer:
         """After any error, repeat the very same call, as Redis may have applied it.
@@ -271,6 +279,7 @@ class Lease:
             flattened(call.results),
             job=self.job,
             host=self.host,
+            site_budget=self.site_budget,
             sequence=call.sequence,
             lease_ms=int(self.seconds * 1000),
             takes_seeds=self.takes_seeds,
@@ -285,7 +294,7 @@ class Lease:
         )
         void, claims, won_start, has_work, waiting, close, *rest = reply
         size, epoch, recrawl_after, permits, rules, parked_work_waits, *rest = rest
-        parts_are_left, cookies, holds, is_sorting = rest
+        parts_are_left, cookies, holds, is_sorting, exclusions = rest
         return Answer(
             earlier_claims_void=bool(void),
             work=[Work.from_reply(claim) for claim in claims],
@@ -304,4 +313,5 @@ class Lease:
             and CookieUpdate(cookies[0], cookies[1], bool(cookies[2]), *cookies[3:]),
             holds=holds and HoldChanges.from_reply(holds),
             is_sorting=bool(is_sorting),
+            exclusions=None if exclusions is None else RuleSet.from_reply(exclusions),
         )

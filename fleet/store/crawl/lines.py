@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
@@ -14,6 +14,8 @@ Sort = Literal["queued", "pages", "failed"]
 # As in results.lua.
 _RATE_BUCKET_SECONDS = 10
 _PER_CALL = 500
+# Lines may be uneven, so a listing reads more of each than its even share, up to this in all.
+_LISTED_READS = 2000
 
 
 class SiteCounts(NamedTuple):
@@ -50,10 +52,14 @@ class Lines:
         self._client: Any = script.client
         self._names = script.names
 
-    def top(self, sort: Sort, limit: int, now: float) -> list[SiteCounts]:
-        """The sites with the most of `sort`, and then those with none of it."""
+    def top(
+        self, sort: Sort, limit: int, now: float, unsorted: Mapping[str, int] | None = None
+    ) -> list[SiteCounts]:
+        """The sites with the most of `sort`, and then those with none of it. `unsorted` is each
+        site's share of `count_unsorted`."""
         names = self._names
-        queued_key, only_site = self._where_queued_is_counted()
+        queued_key, only_site, _ = self._where_queued_is_counted()
+        more = Counter(unsorted)
         keys = {"queued": queued_key, "pages": names.site_pages, "failed": names.site_failed}
         sites = dict.fromkeys(only_site)
         for key in (keys[sort], *(key for name, key in keys.items() if name != sort)):
@@ -64,12 +70,26 @@ class Lines:
                     break
             if len(sites) >= limit + len(only_site):
                 break
+        sites |= dict.fromkeys(site for site, _ in more.most_common(limit))
         rows = [
-            row._replace(queued=only_site.get(row.site, row.queued))
+            row._replace(queued=only_site.get(row.site, row.queued) + more[row.site])
             for batch in _batches(iter(sites))
             for row in self._counts(batch, list(keys.values()), now)
         ]
         return sorted(rows, key=lambda row: (-getattr(row, sort), row.site))[:limit]
+
+    def count_unsorted(self) -> int:
+        """The seeds and requests that no worker has looked at, and so are in no site's count."""
+        return self._where_queued_is_counted()[2]
+
+    def count(self) -> int:
+        """How many sites have parked work."""
+        return int(self._client.zcard(self._names.site_queued))
+
+    def longest(self, count: int) -> dict[str, int]:
+        """The sites with the most parked work, and how much each has."""
+        found = self._client.zrevrange(self._names.site_queued, 0, count - 1, withscores=True)
+        return {site.decode(): int(size) for site, size in found}
 
     def held(self, now: float, limit: int) -> tuple[int, list[Hold]]:
         """How many holds have time left, and those that have the most."""
@@ -79,19 +99,24 @@ class Lines:
         holds = [Hold(site, host, left) for (site, _, host), left in named]
         return self._client.zcount(key, since, "+inf"), holds
 
-    def next(self, count: int, max_bytes: int) -> list[Entry]:
-        """The first requests of the first lines, by priority and then in turn."""
-        first = self._client.zrange(self._names.parked_sites, 0, max(count, _PER_CALL) - 1)
-        lines = [line.decode() for line in first if b" s" not in line][:count]
+    def next(self, count: int, max_bytes: int) -> list[tuple[Entry, bool]]:
+        """The heads of the lines, by priority and then in turn, and whether each is a seed."""
+        first = self._client.zrange(self._names.parked_sites, 0, count)
+        lines = [line.decode() for line in first[:count]]
         turns: Counter[str] = Counter()
         ranked = []
-        for batch in self._read(lines, each=count // max(len(lines), 1) + 1):
+        for batch in self._read(lines, each=min(count, _LISTED_READS // max(len(lines), 1))):
             for parked, score in batch:
                 turns[parked.line] += 1
-                ranked.append((score, turns[parked.line], parked.payload[:max_bytes]))
+                ranked.append(
+                    (score, turns[parked.line], parked.payload[:max_bytes], parked.is_seed)
+                )
         ranked.sort(key=lambda entry: entry[:2])
         has_scores = self._script.keys.queue_order == "priority"
-        return [Entry(start, score if has_scores else None) for score, _, start in ranked[:count]]
+        return [
+            (Entry(start, score if has_scores else None), is_seed)
+            for score, _, start, is_seed in ranked[:count]
+        ]
 
     def scan(self, wanted: Callable[[str], bool] = lambda site: True) -> Iterator[list[Parked]]:
         """The work of the wanted sites. It can miss some of a line that workers are taking from.
@@ -147,15 +172,18 @@ class Lines:
                 scores = self._client.zmscore(self._names.parked(lines[0]), unfinished)
                 skip += sum(score is not None for score in scores)
 
-    def _where_queued_is_counted(self) -> tuple[str, dict[str, int]]:
-        """A key of counts, and the count of the one site whose line is the shared queue, if any."""
+    def _where_queued_is_counted(self) -> tuple[str, dict[str, int], int]:
+        """A key of counts; the count of the one site whose line is the shared queue, if any; and
+        how much work neither of them counts."""
         names, keys = self._names, self._script.keys
         only_site, uses_lines = self._client.hmget(names.state, ["only_site", "uses_lines"])
         intake = [key for key in (keys.start, keys.queue) if key]
         waiting = sum(size.entries or 0 for size in size_keys(self._client, intake) if intake)
         if only_site:
-            return names.site_queued, {only_site.decode(): waiting} if waiting else {}
-        return (names.site_returned if waiting and not uses_lines else names.site_queued), {}
+            return names.site_queued, {only_site.decode(): waiting} if waiting else {}, 0
+        if waiting and not uses_lines and self._client.exists(names.site_returned):
+            return names.site_returned, {}, 0
+        return names.site_queued, {}, waiting
 
     def _counts(self, sites: list[str], keys: list[str], now: float) -> Iterator[SiteCounts]:
         names = self._names

@@ -14,6 +14,7 @@ from ..project.spiders import Keys
 from .clearing import Clearing
 from .drops import CLOSED, RedirectEnd, close_reasons_in, redirect_ends
 from .dupefilters import Dupefilter, record_field
+from .exclusions import Exclusions
 from .failures import Failures
 from .history import Backlog, WorkerTotals, backlog_in
 from .items import ItemList
@@ -93,6 +94,7 @@ class CrawlRecords:
         self._script = CrawlScript(client, names, keys)
         self.keys = keys
         self.rests = Rests(self._script)
+        self.exclusions = Exclusions(self._script)
         self.failures = Failures(self._script)
         self.clearing = Clearing(client, names, keys)
         self.lines = Lines(self._script)

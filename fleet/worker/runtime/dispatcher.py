@@ -6,9 +6,11 @@ from typing import Any
 
 from scrapy import Request
 
+from ...store.crawl.drops import SITE_BUDGET
 from ..compat.downloader import reset_attempts
 from ..compat.redis_spider import decode_request
 from .claims import STORED_BEFORE, Claim, Claims
+from .exclusions import Excluder
 from .pace import Pace
 from .sites import Sites, site_of
 from .tracker import Tracker
@@ -21,11 +23,18 @@ class Dispatcher:
     the queue and runs under the seed's claim. Any other requests from a seed are queued."""
 
     def __init__(
-        self, queue: Any, claims: Claims, tracker: Tracker, sites: Sites, pace: Pace
+        self,
+        queue: Any,
+        claims: Claims,
+        tracker: Tracker,
+        sites: Sites,
+        pace: Pace,
+        excluder: Excluder,
     ) -> None:
         self._spider, self._queue = queue.spider, queue
         self._claims, self._tracker, self._sites = claims, tracker, sites
-        self._pace = pace
+        self._pace, self._excluder = pace, excluder
+        self._has_budget = bool(self._spider.crawler.settings.getint(SITE_BUDGET))
         self.lone_seed_request: Request | None = None
 
     def start(self, claim: Claim) -> Request | None:
@@ -91,6 +100,8 @@ class Dispatcher:
         download slot, so work that it guessed wrong may have to go to another line."""
         sites, site, slot = self._sites, site_of(request), self._pace.slot_name(request)
         is_from_its_line, claim.site = claim.was_parked and claim.site == site, site
+        if self._excluder.drops_claimed(claim, request):
+            return True
         if claim.fails_as and is_from_its_line:
             claim.url = request.url
             claim.fail(claim.fails_as, "it was not sent")
@@ -99,6 +110,8 @@ class Dispatcher:
             sites.end_pause(site)  # This worker's clock may lag.
             return False
         is_held = sites.limited(request) and (not is_from_its_line or sites.pause_left(site))
+        # Only a site's own line counts a request against its budget.
+        is_held = is_held or (self._has_budget and not is_from_its_line)
         if not is_held and (slot == claim.slot or self._pace.has_room_for(request)):
             return False
         self._claims.hand_back(claim, park_for=site, slot="" if slot == site else slot)

@@ -12,6 +12,7 @@ from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 from scrapy_redis.scheduler import Scheduler
 
+from ...store.crawl.drops import SITE_BUDGET
 from ...store.crawl.lease import MAX_COOKIE_BYTES, Lease, WorkerState
 from ...store.crawl.script import MAX_FAILURES, CrawlScript
 from ...store.project.spiders import SpiderInfo
@@ -25,6 +26,7 @@ from .audit import Audit
 from .claims import Claims
 from .cookies import CookieWatch, SharedCookies
 from .dispatcher import Dispatcher
+from .exclusions import Excluder
 from .feeds import FeedFlusher
 from .idleness import Idleness
 from .items import Items
@@ -78,6 +80,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         self._tracker = tracker = Tracker(crawler, engine, claims)
         self._cookies = SharedCookies.open(crawler, claims, tracker)
         self._outgoing = Outgoing(claims, self.queue, self.df)
+        self._excluder = Excluder(claims)
         self._idleness = Idleness(crawler, engine, claims)
         self._starter = Starter(crawler, engine, claims, tracker) if self.info.starts_once else None
         self._work_is_waiting = True
@@ -93,7 +96,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             self._max_hold,
         )
         self._sites = sites = Sites(settings, claims.outbox, self.job.host)
-        self._dispatcher = Dispatcher(self.queue, claims, tracker, sites, pace)
+        self._dispatcher = Dispatcher(self.queue, claims, tracker, sites, pace, self._excluder)
         self._limiter = RateLimiter(
             engine, downloader, sites, pace, tracker, concurrency, self._syncer.hurry
         )
@@ -124,6 +127,8 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         if parent and request is self._dispatcher.lone_seed_request:
             self._tracker.begin(parent, request)
             return True
+        if self._excluder.drops_new(request):
+            return False
         is_start = self._starter is not None and parent is self._starter.claim
         if self._cookies:
             self._cookies.share_changes(request, parent)
@@ -165,6 +170,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         return replace(
             lease,
             host=self.job.host,
+            site_budget=settings.getint(SITE_BUDGET),
             max_cookie_bytes=settings.getint("FLEET_MAX_COOKIE_BYTES", MAX_COOKIE_BYTES),
         )
 
@@ -188,6 +194,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             demand=self._limiter.demand,
             cookies_since=self._cookies.replica.version if self._cookies else None,
             default_room=DEFAULT_ROOM,
+            exclusions_version=self._excluder.version,
         )
 
     def _tick(self) -> None:
@@ -237,6 +244,10 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         self._limiter.update(trip)
         if self._cookies:
             self._cookies.follow(trip)
+        if answer.exclusions:
+            self._excluder.follow(answer.exclusions)
+            if any(map(self._excluder.matches, self._tracker.running)):
+                self._hand_back_unsent()  # They may be waiting for a delay or a permit.
         for work in answer.work:
             self._prefetch.add(work)
             self._pace.claimed(work.slot)

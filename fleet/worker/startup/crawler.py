@@ -92,7 +92,7 @@ class JobExtension:
             from ..runtime.scheduler import LeasingScheduler  # Absent with `runtime = false`.
 
             LeasingScheduler.install(settings, job, info, FORCED)
-            job.update(leases=True)
+            job.update(leases=True, follows_site_rules=True)
         job.metrics.append(CrawlMetrics(crawler).read)
         job.metrics.append(Outputs(crawler, job, info, spider.name).read)
         job.history = History(job.store.client, job.store.names.crawl(spider.name), info.keys)

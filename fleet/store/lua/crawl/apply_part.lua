@@ -11,6 +11,8 @@
 -- include dupefilter
 -- include parts
 -- include redirects
+-- include exclusions
+-- include budget
 -- include results
 local filter, part = open_dupefilter(), read_committed_part(call.key_types)
 call.key_types[dupefilter] = filter.type

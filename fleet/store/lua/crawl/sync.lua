@@ -8,7 +8,7 @@
 --   reason to close, how many fingerprints the dupefilter has taken, its epoch, the seconds after
 --   which it forgets one, permits, the rules if they changed, 1 if the work left is held back,
 --   1 if committed parts are left, the cookies that have changed, the holds that have changed,
---   1 if the next call has more work to sort into lines}.
+--   1 if the next call has more work to sort into lines, the exclusions if they changed}.
 -- include clock
 -- include size
 -- include crawl
@@ -22,6 +22,8 @@
 -- include parts
 -- include redirects
 -- include cookies
+-- include exclusions
+-- include budget
 -- include results
 -- include intake
 -- include serving
@@ -111,7 +113,7 @@ local function answer(is_repeat)
   return {is_void, new_claims(origins), won_start, has_work, is_waiting, close, seen, counter('epoch'),
     filter.recrawl_after, give_permits(), changed_rules(), is_held_back,
     redis.call('EXISTS', committed_parts), cookies, changed_holds(demand.holds_since),
-    origins.is_sorting == true}
+    origins.is_sorting == true, changed_exclusions(call.exclusions_version)}
 end
 
 call.key_types[dupefilter] = filter.type

@@ -29,10 +29,11 @@ local function limit_to_budget(site, allowance)
   if spare == 0 then allowance.until_time = now + BUDGET_WAIT_MS end
 end
 
--- `sites` has the site of each of this call's new claims, in order.
-local function note_budget_claims(sites)
+-- `new_claims` are this call's, as claim_work describes them.
+local function note_budget_claims(new_claims)
   local by_site = {}
-  for i, site in ipairs(sites) do
+  for i, claim in ipairs(new_claims) do
+    local site = claim[2]
     if has_budget(site) then
       by_site[site] = by_site[site] or claims_in_flight(site)
       table.insert(by_site[site], {call.job, call.sequence .. ':' .. i})
@@ -45,14 +46,14 @@ local function forget_budget_claims(site)
   if has_budget(site) and #claims_in_flight(site) == 0 then redis.call('HDEL', budget_claims, site) end
 end
 
--- If the site's budget is spent, drop as much of its line as one call may, and return true.
-local function drop_if_spent(line, site)
-  if not has_budget(site) or pages_left(site) > 0 then return false end
+local function is_spent(site) return has_budget(site) and pages_left(site) <= 0 end
+
+-- Drop as much of a line as this call still may.
+local function drop_over_budget(line)
   local count = unpark(line, drop_bytes_left > 0 and drops_left or 0, false, function(work)
     drop_bytes_left = drop_bytes_left - #work
     return drop_bytes_left <= 0
   end)
   drops_left = drops_left - count
   if count > 0 then redis.call('HINCRBY', state, 'count:dropped:max_pages_per_site', count) end
-  return true
 end

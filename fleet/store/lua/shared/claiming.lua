@@ -15,6 +15,7 @@ local function claim_work(slots)
     redis.call('HSET', held, call.sequence .. ':' .. #origins.claims, work)
   end
 
+  if site_budget > 0 then use_lines() end
   if only_site and allowance_of(only_site).spare < math.huge then use_lines() end
   if uses_lines then
     origins.is_sorting = sort_intake()
@@ -31,6 +32,7 @@ local function claim_work(slots)
     -- The survey misses work that was added just as other work was taken.
     for _, work in ipairs(taken) do notice_site_of(work) end
   end
+  note_budget_claims(origins.claims)
   whole_crawl.taken = #origins.claims
   spend('*', whole_crawl)
   return #origins.claims, origins

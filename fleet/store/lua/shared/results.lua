@@ -6,6 +6,7 @@ local function count_pages(by_site)
   for site, count in pairs(by_site) do
     add_to(site_pages, site, count)
     add_to(bucket, site, count)
+    forget_budget_claims(site)
   end
   if next(by_site) then redis.call('PEXPIRE', bucket, 2 * RATE_BUCKET_MS) end
 end
@@ -79,6 +80,8 @@ local function apply_results(values, filter)
   function actions.request_or_dropped(fingerprint, score, payload, cause, url)
     if actions.request(fingerprint, score, payload) == 'duplicate' then actions.dropped(cause, url) end
   end
+
+  function actions.excluded(rule) count_excluded(rule, 1) end
 
   function actions.sent_to_sign_in(url) redirects.add(url, 0, 1) end
 

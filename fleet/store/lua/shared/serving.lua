@@ -41,6 +41,7 @@ local function allowance_of(site)
     allowance.spare, allowance.until_time = math.min(allowance.spare, spare), at - AHEAD_MS
     allowance.gap, allowance.at = gap, at
   end
+  limit_to_budget(site, allowance)
   return allowance
 end
 
@@ -81,6 +82,10 @@ local function open_lines(count, allowances, rooms, notes)
     local reason = has_given_up
       and (redis.call('HGET', given_up, site) or redis.call('HGET', given_up, '*'))
     if not reason then
+      if is_spent(site) then
+        opened, notes.is_sorting = opened + 1, true
+        return drop_over_budget(line)
+      end
       if rooms[slot] <= 0 then return end
       opened, allowances[site] = opened + 1, allowances[site] or allowance_of(site)
       local until_time = allowances[site].until_time
