@@ -41,7 +41,7 @@ def outdated_limits(crawl: Crawl, workers: list[Worker]) -> Iterator[str]:
         not (w.stopping or has_current_limits(inventory, hosts.get(w.host or ""), w.spider, w.spec))
         for w in workers
     ):
-        cause = f"{outdated} worker(s) lack the inventory's limits or proxy."
+        cause = f"{outdated} worker(s) lack the inventory's rate limits, budget or proxy."
         yield f"{cause} {way_to_move(crawl.name, workers)} applies them."
 
 
