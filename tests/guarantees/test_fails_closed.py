@@ -42,6 +42,11 @@ def test_a_scrapy_with_renamed_methods_is_named_whether_or_not_it_is_probed(
     rig.run("start", "twin", "--host", "a")
     assert any(named in warning for warning in rig.spider("twin")["warnings"])
 
+    rig.config["hosts"]["c"]["proxy"] = site.url
+    assert (
+        "might bypass the proxy" in rig.run("start", "tree", "--host", "c", exit=1, **WIDE).output
+    )
+
 
 def test_only_results_that_lost_their_page_count_as_unclaimed(lab, site):
     site.grow(4)

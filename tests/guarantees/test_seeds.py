@@ -45,7 +45,7 @@ def test_seeds_are_taken_idle_or_busy_and_bad_ones_harm_no_other(lab, site, kind
 
     site.grow(100_000)
     push(site.seed)
-    wait_for(lambda: lab.redis.zcard("seeded:requests") > 30)
+    wait_for(lambda: lab.redis.zcard("seeded:requests") > 60)  # Each claim takes some away.
     await_fetch("/late")
     assert lab.redis.zcard("seeded:requests") > 30
 
