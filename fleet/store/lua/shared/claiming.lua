@@ -15,6 +15,7 @@ local function claim_work(slots)
     redis.call('HSET', held, call.sequence .. ':' .. #origins.claims, work)
   end
 
+  if site_budget > 0 then use_lines() end
   local site = only_site or ''
   local room = room_from(redis.call('HGET', room_of(call.job), site), site)
   local may_hide_a_site = slots > 0 and room == 0 and counter('has_unknown_sites') == 1
@@ -32,6 +33,7 @@ local function claim_work(slots)
     -- The survey misses work that was added just as other work was taken.
     for _, work in ipairs(taken) do notice_site_of(work) end
   end
+  note_budget_claims(origins.claims)
   whole_crawl.taken = #origins.claims
   spend('*', whole_crawl)
   return #origins.claims, origins
