@@ -177,7 +177,7 @@ def test_a_finished_site_leaves_only_its_counters_and_a_new_crawl_not_even_those
     assert not crawl.client.keys("*parked*") + crawl.client.keys("*site-queued")
 
     crawl.records.failures.retry([name for name, _ in crawl.records.failures.listed()])
-    assert crawl.sites("failed") == [("x", 0, 2, 0), ("y", 0, 1, 0)]
+    assert crawl.sites("failed") == [("x", 0, 1, 0), ("y", 0, 1, 0)]
     crawl.records.start_over()
     assert crawl.sites() == []
 
@@ -187,7 +187,7 @@ def test_lines_can_be_read_and_filtered(crawl):
     worker.sync(*requests("x", 1100), *requests("y", 2, priority=1))
     while worker.answer.is_sorting:
         worker.sync()
-    assert [entry.beginning for entry in lines.next(3, 9)] == [b"http://y/"] * 2 + [b"http://x/"]
+    assert [entry.beginning for entry, _ in lines.next(3, 9)] == [b"http://y/"] * 2 + [b"http://x/"]
     batches = lines.scan(lambda site: site == "x")
     removed = [lines.remove([p for p in batch if p.payload[-1] % 2]) for batch in batches]
     assert (sum(removed), crawl.records.measure().parked) == (550, 552)
