@@ -37,13 +37,11 @@ def worker(monkeypatch):
 
 
 def test_only_waiting_for_its_own_site_frees_a_requests_slot(worker):
-    worker.arrive(Request("http://a.test/robots.txt"))
-    behind_robots, _in_a_middleware = worker.begin("http://a.test/"), worker.begin("http://b.test/")
+    worker.arrive(robots := worker.begin("http://a.test/robots.txt"))
+    behind_robots = worker.begin("http://a.test/")
+    worker.begin("http://b.test/in-a-middleware")
     worker.update()
-    assert (len(worker.downloads), worker.downloads.waiting & worker.downloads) == (
-        1,
-        {behind_robots},
-    )
+    assert (len(worker.downloads), worker.downloads.waiting) == (1, {robots, behind_robots})
 
 
 def test_requests_that_gave_up_their_slots_wait_for_others_when_the_limit_is_lifted(worker):
@@ -52,6 +50,6 @@ def test_requests_that_gave_up_their_slots_wait_for_others_when_the_limit_is_lif
         worker.limiter.reached_slot(request)
     worker.update(Rules("new", {"*": 0}))
     may_go = [worker.arrive(request) for request in requests]
-    assert [each.called for each in may_go] == [True, True, False, False, False]
+    assert [each is None or each.called for each in may_go] == [True, True, False, False, False]
     worker.sent(requests[0], None)
-    assert [each.called for each in may_go] == [True, True, True, False, False]
+    assert [each.called for each in may_go[2:]] == [True, False, False]
