@@ -175,9 +175,16 @@ def _refuse_reserved_settings(table: Table) -> None:
 
 
 def _proxy(table: Table) -> str | None:
-    """None if the key is absent. An empty string turns an inherited proxy off."""
-    if not (text := table.text("proxy")):
-        return text
+    """The URLs, with spaces between. None if the key is absent, and "" to turn a proxy off."""
+    texts = table.texts("proxy")
+    if texts is None or texts == ("",):
+        return None if texts is None else ""
+    # The variables are expanded already.
+    return " ".join(_proxy_url(table.holding("proxy", t.replace("${", "$${"))) for t in texts)
+
+
+def _proxy_url(table: Table) -> str:
+    text = table.text("proxy") or ""
     if text.lower().startswith(("https:", "socks4")):
         raise table.error(
             "proxy",

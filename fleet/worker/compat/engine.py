@@ -1,5 +1,7 @@
 """The state of Scrapy's engine, and the event loop that it runs on."""
 
+from __future__ import annotations
+
 import asyncio
 import sys
 from collections.abc import Callable
@@ -8,6 +10,7 @@ from typing import Any
 import scrapy
 from scrapy import Request
 from scrapy.utils.defer import deferred_from_coro
+from twisted.internet.defer import Deferred
 
 from .hooks import wrap
 
@@ -37,6 +40,13 @@ class Engine:
     def takes_requests(self) -> bool:
         is_halted = self._engine.paused or self.is_closing or not self._engine.running
         return not is_halted and not self._engine.scraper.slot.needs_backout()
+
+    def download(self, request: Request) -> Deferred[Any]:
+        """Through the downloader's middlewares and delays, with no callback."""
+        if hasattr(self._engine, "download_async"):
+            return deferred_from_coro(self._engine.download_async(request))
+        deferred: Deferred[Any] = self._engine.download(request)
+        return deferred
 
     def close(self, reason: str) -> None:
         if hasattr(self._engine, "close_spider_async"):

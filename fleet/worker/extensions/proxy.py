@@ -1,9 +1,10 @@
-"""Sends requests through the inventory's proxy. It is set on a request only while that is being
-sent, so neither it nor its password reaches the queue, a failure record or the spider."""
+"""Sends requests through the inventory's proxies. One is set on a request only while that is
+being sent, so neither it nor its password reaches the queue, a failure record or the spider."""
 
 from base64 import b64encode
 from typing import Any
 from urllib.parse import unquote_to_bytes, urlsplit
+from weakref import WeakKeyDictionary
 
 from scrapy import Request
 from scrapy.settings import BaseSettings
@@ -12,7 +13,10 @@ from scrapy.utils.httpobj import urlparse_cached
 from ..compat.downloader import before_stock_handler, has_own_proxy, wrap_sending
 from ..compat.introspection import own_download_handlers
 from ..compat.socks import use_socks_handler
+from .proxy_pool import ProxyPool
 
+# The meta key that sends one of fleet's own requests through a given proxy of the list.
+PINNED_PROXY = "_fleet_proxy"
 _HEADER = b"Proxy-Authorization"
 _ABOVE_ANY_SETTING = 100
 
@@ -22,44 +26,54 @@ class Proxy:
     on to the site, so it gets the login inside the proxy's URL. So does the handler for SOCKS,
     which would mangle a password with a slash if it had to take it from the header."""
 
-    def __init__(self, url: str, settings: BaseSettings) -> None:
-        parts = urlsplit(url)
-        self._url = url
-        self._address = _without_login(url)
-        login = unquote_to_bytes(f"{parts.username or ''}:{parts.password or ''}")
-        self._authorization = b"Basic " + b64encode(login) if "@" in parts.netloc else None
+    def __init__(self, urls: str, settings: BaseSettings) -> None:
+        self._urls = urls.split()
+        self.addresses = [_without_login(url) for url in self._urls]
+        self.pool = ProxyPool(len(self._urls))
         self._own_handlers = own_download_handlers(settings)
-        if _is_socks(url):
+        if any(map(_is_socks, self._urls)):
             use_socks_handler(settings, _ABOVE_ANY_SETTING)
         self._replaced: dict[Request, tuple[Any, Any]] = {}
+        self._used: WeakKeyDictionary[Request, int] = WeakKeyDictionary()
 
     def install(self) -> None:
         wrap_sending(self._apply, self._restore)
         if self._own_handlers:  # Most of them pass ordinary requests on to Scrapy's handler.
             before_stock_handler(self._move_login_to_header)
 
+    def used_for(self, request: Request) -> int | None:
+        """The position in the list of the proxy that the request was sent through, if any."""
+        return self._used.get(request)
+
+    def address_for(self, request: Request) -> str | None:
+        return None if (used := self.used_for(request)) is None else self.addresses[used]
+
     def _apply(self, request: Request) -> None:
         if has_own_proxy(request) or request in self._replaced:
             return
+        parts, pinned = urlparse_cached(request), request.meta.get(PINNED_PROXY)
+        site = (parts.hostname or "").rstrip(".")
+        self._used[request] = chosen = self.pool.choose(site) if pinned is None else pinned
         self._replaced[request] = request.meta.get("proxy"), request.headers.get(_HEADER)
-        if _is_socks(self._url) or urlparse_cached(request).scheme in self._own_handlers:
-            _route(request, self._url, None)
+        url = self._urls[chosen]
+        if _is_socks(url) or parts.scheme in self._own_handlers:
+            _route(request, url, None)
         else:
-            _route(request, self._address, self._authorization)
+            _route(request, self.addresses[chosen], _authorization(url))
 
     def _move_login_to_header(self, request: Request) -> None:
-        if request.meta.get("proxy") == self._url:
-            _route(request, self._address, self._authorization)
+        if (url := request.meta.get("proxy")) in self._urls:
+            _route(request, _without_login(url), _authorization(url))
 
     def _restore(self, request: Request, response: object) -> None:
         if request in self._replaced:
             _route(request, *self._replaced.pop(request))
 
 
-def proxy_for(request: Request, settings: BaseSettings) -> str | None:
-    """The address of the inventory's proxy, if the request goes through it."""
-    url = settings.get("FLEET_PROXY")
-    return _without_login(url) if url and not has_own_proxy(request) else None
+def _authorization(url: str) -> bytes | None:
+    parts = urlsplit(url)
+    login = unquote_to_bytes(f"{parts.username or ''}:{parts.password or ''}")
+    return b"Basic " + b64encode(login) if "@" in parts.netloc else None
 
 
 def _is_socks(url: str) -> bool:

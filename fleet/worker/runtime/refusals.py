@@ -42,9 +42,11 @@ class Refusals:
         is_outage = 500 <= status < 600 or status == _TIMED_OUT
         return Refusal("outage", f"HTTP {status}") if is_outage else None
 
-    def is_handled(self, request: Request, status: int) -> bool:
+    def is_handled(self, request: Request, outcome: object) -> bool:
         """Whether Scrapy's HttpErrorMiddleware would give this status to the callback."""
-        meta = request.meta
+        if not isinstance(outcome, Response):
+            return False
+        meta, status = request.meta, outcome.status
         if meta.get("handle_httpstatus_all"):
             return True
         if "handle_httpstatus_list" in meta:

@@ -1,5 +1,7 @@
 """A spider that fails in whichever way a page tells it to."""
 
+from pathlib import Path
+
 from scrapy import Request
 from scrapy_redis.pipelines import RedisPipeline
 from scrapy_redis.spiders import RedisSpider
@@ -29,3 +31,26 @@ class Fragile(RedisSpider):
         if response.text == "mended":
             yield response.follow("/child", self.page, dont_filter=True)
         yield {"url": response.url, "part": 2, "text": response.text}
+
+
+class Database:
+    """It is down for as long as the file that DOWN_WHILE names exists."""
+
+    def process_item(self, item, spider):
+        if Path(spider.settings["DOWN_WHILE"]).exists():
+            raise ConnectionRefusedError("the database is down")
+        return item
+
+
+class ChoosesProxies:
+    """As scrapy-rotating-proxies does, it tries the next proxy after a refusal."""
+
+    turn = 0
+
+    def process_request(self, request, spider):
+        proxies = spider.settings.getlist("PROXIES")
+        self.turn += 1
+        request.meta["proxy"] = proxies[self.turn % len(proxies)]
+
+    def process_response(self, request, response, spider):
+        return response if response.status == 200 else request.replace(dont_filter=True)

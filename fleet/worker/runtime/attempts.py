@@ -1,0 +1,114 @@
+"""What came back for each request before any middleware saw it, and over which route."""
+
+import sys
+import time
+from collections.abc import Container
+from dataclasses import replace
+from typing import NamedTuple
+
+from scrapy import Request
+from scrapy.http import Response
+
+from ...store.crawl.rests import Refusal
+from ..compat.downloader import Downloader, has_own_proxy
+from ..extensions.proxy import Proxy
+from .reporter import Reporter
+from .sites import Sites, site_of
+
+
+class Route(NamedTuple):
+    """`proxy` is a position in the inventory's list of proxies, if that has several."""
+
+    site: str
+    proxy: int | None
+
+
+class Attempt(NamedTuple):
+    """It has no `route` if the project chose its proxy, as the next attempt may take any other."""
+
+    route: Route | None
+    sent_at: float
+    outcome: Response | BaseException | None
+    retry_after: float
+
+    @property
+    def status(self) -> int:
+        return self.outcome.status if isinstance(self.outcome, Response) else 0
+
+
+class Attempts:
+    """Build it before the rate limiter, so that it sees a request only once that is really sent."""
+
+    def __init__(
+        self,
+        downloader: Downloader,
+        running: Container[Request],
+        sites: Sites,
+        reporter: Reporter,
+        proxy: Proxy | None,
+    ) -> None:
+        self._running, self._sites, self._reporter = running, sites, reporter
+        self._proxy = proxy if proxy and len(proxy.pool) > 1 else None
+        self.proxy_count = len(self._proxy.pool) if self._proxy else 0
+        self._sent_at: dict[Request, float] = {}
+        self._ended: dict[Request, Attempt] = {}
+        downloader.wrap_sending(self._sending, self._sent)
+
+    def take(self, request: Request) -> Attempt | None:
+        return self._ended.pop(request, None)
+
+    def is_resting(self, route: Route) -> bool:
+        return self._sites.pause_left(route.site) > 0 or self.is_bypassed(route)
+
+    def is_bypassed(self, route: Route) -> bool:
+        """Whether its proxy is resting, and another stands in for it."""
+        if self._proxy is None or route.proxy is None:
+            return False
+        pool = self._proxy.pool
+        return pool.is_resting(route.site, route.proxy) and pool.has_other(route.site, route.proxy)
+
+    def rest_proxy(self, route: Route, refusal: Refusal, *, is_plain: bool) -> bool:
+        """Returns whether the site has another proxy to try. Only a plain refusal is reported."""
+        if self._proxy is None or route.proxy is None:
+            return False
+        wait = self._proxy.pool.rest(route.site, route.proxy)
+        if is_plain:
+            address = self._proxy.addresses[route.proxy]
+            self._reporter.proxy_refused(route.site, address, replace(refusal, wait=wait))
+        return self._proxy.pool.has_other(route.site, route.proxy)
+
+    def note_answer(self, route: Route) -> None:
+        if self._proxy is None or route.proxy is None:
+            return
+        if self._proxy.pool.recover(route.site, route.proxy):
+            self._reporter.recovered(route.site, self._proxy.addresses[route.proxy])
+
+    def wait_for_a_proxy(self, site: str) -> float:
+        return self._proxy.pool.wait_for_any(site) if self._proxy else 0
+
+    def _sending(self, request: Request) -> None:
+        self._sent_at[request] = time.monotonic()
+
+    def _sent(self, request: Request, response: Response | None) -> None:
+        route = self._route_of(request)
+        wait = self._sites.asked_to_wait(response) if route and response is not None else 0
+        if route and wait:
+            self._obey_retry_after(route, wait)
+        sent_at = self._sent_at.pop(request, 0)
+        if request in self._running:
+            # Without a response, this runs while the download's error is being raised.
+            outcome = sys.exc_info()[1] if response is None else response
+            self._ended[request] = Attempt(route, sent_at, outcome, wait)
+
+    def _route_of(self, request: Request) -> Route | None:
+        if (has_own_proxy(request) and request.meta["proxy"]) or not (site := site_of(request)):
+            return None
+        return Route(site, self._proxy.used_for(request) if self._proxy else None)
+
+    def _obey_retry_after(self, route: Route, seconds: float) -> None:
+        if self._proxy is None or route.proxy is None:
+            self._sites.obey_retry_after(route.site, seconds)
+            return
+        self._proxy.pool.rest(route.site, route.proxy, at_least=seconds)
+        if wait := self.wait_for_a_proxy(route.site):
+            self._sites.hold(route.site, wait, only_here=True)

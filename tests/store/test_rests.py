@@ -1,0 +1,85 @@
+"""Whether a refusal rests a host, the site or nothing, on a real Redis."""
+
+import json
+import time
+
+import pytest
+
+from fleet.store import Store
+from fleet.store.crawl.lease import Call, Lease
+from fleet.store.crawl.rests import Refusal, Rests
+from fleet.store.crawl.script import CrawlScript
+from tests.store.test_lease import KEYS
+
+DOWN, FORBIDDEN = Refusal("outage", "HTTP 503"), Refusal("block", "HTTP 403")
+SITE = "a.example"
+
+
+@pytest.fixture
+def script(redis_client):
+    """A crawl with a worker on each of the hosts a and b."""
+    script = CrawlScript(redis_client, Store(redis_client, "p").names.crawl("s"), KEYS)
+    for host in "ab":
+        Lease(script, f"job-{host}", 60, True, False, host=host).sync(Call(1, []))
+    return script
+
+
+def resting(script):
+    return [rest.host for rest in Rests(script).current(time.time(), 10)[1]]
+
+
+def end_the_wait(script):
+    [(route, record)] = script.client.hgetall(script.names.rests).items()
+    ended = json.loads(record) | {"ends": int(time.time() * 1000) - 5}
+    script.client.hset(script.names.rests, route, json.dumps(ended))
+
+
+def test_a_host_rests_then_the_site_for_ever_longer_and_then_it_is_given_up(script):
+    rests = Rests(script)
+    assert (rests.report(SITE, "a", DOWN, is_confirmed=True), resting(script)) == ("rest", ["a"])
+    assert (rests.report(SITE, "b", DOWN, is_confirmed=False), resting(script)) == ("rest", [None])
+    waits = []
+    for _ in range(8):
+        rests.report(SITE, "a", DOWN, is_confirmed=True)  # A straggler adds nothing.
+        waits.append(round(rests.current(time.time(), 1)[1][0].until - time.time()))
+        end_the_wait(script)
+    assert waits == [1, 2, 4, 8, 16, 32, 60, 60]
+    assert rests.report(SITE, "a", DOWN, is_confirmed=False, give_up_after=0) == "give up"
+    assert resting(script) == []
+    assert not script.client.exists(script.names.probes)
+
+
+def test_one_refused_host_never_gives_up_and_a_success_leaves_nothing(script):
+    rests = Rests(script)
+    for _ in range(2):
+        assert rests.report(SITE, "b", FORBIDDEN, is_confirmed=True, give_up_after=0) == "rest"
+        end_the_wait(script)
+    rests.end(SITE, "b")
+    names = script.names
+    assert not script.client.exists(names.rests, names.rest_ends, names.probes)
+
+
+def test_a_site_that_has_never_answered_does_not_rest(script):
+    rests = Rests(script)
+    assert rests.report(SITE, "a", DOWN, is_confirmed=False) == "proceed"
+    assert not script.client.exists(script.names.rests)
+
+    verdicts = [rests.report(SITE, host, FORBIDDEN, is_confirmed=False) for host in "abab"]
+    assert (verdicts, resting(script)) == (["rest", "proceed", "proceed", "proceed"], [])
+    script.client.zadd(script.names.site_pages, {SITE: 1})
+    assert rests.report(SITE, "b", FORBIDDEN, is_confirmed=False) == "rest"
+    assert resting(script) == ["b"]
+
+
+def test_a_403_waits_for_a_host_that_is_still_starting(script):
+    rests, expected = Rests(script), ("a", "b", "c")
+    for host in "ab":
+        verdict = rests.report(SITE, host, FORBIDDEN, is_confirmed=False, expected_hosts=expected)
+        assert verdict == "rest"
+    assert rests.report(SITE, "a", FORBIDDEN, is_confirmed=False) == "proceed"
+
+
+def test_starting_over_forgets_every_rest(script):
+    Rests(script).report(SITE, "a", DOWN, is_confirmed=True)
+    Store(script.client, "p").crawl("s", KEYS).start_over()
+    assert not script.client.keys("*rest*")
