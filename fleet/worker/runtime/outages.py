@@ -30,14 +30,13 @@ from .recent import Recent
 from .refusals import Refusals
 from .reporter import Reporter
 from .sites import Sites, site_of
-from .tracker import Tracker
+from .tracker import CHECK, HandedBack, Tracker
 
 CHECK_AFTER_REFUSALS, CHECK_AFTER_SECONDS = 5, 1
 # A page that is put back more often than this is itself what the site refuses.
 MAX_RETURNS = 5
 # A Retry-After can ask for minutes, and Scrapy's own retries still follow.
 MAX_RETURNS_FOR_RETRY_AFTER = 2
-CHECK = "_fleet_check"
 
 
 class _Refused(NamedTuple):
@@ -210,7 +209,11 @@ class Outages:
         )
 
         def ended(result: Response | Failure) -> None:
-            then(self._refusals.of(result.value if isinstance(result, Failure) else result))
+            outcome = result.value if isinstance(result, Failure) else result
+            if isinstance(outcome, HandedBack):  # The site began to rest before it could be sent.
+                self._settle(Route(site_of(check), proxy), "rest")
+            else:
+                then(self._refusals.of(outcome))
 
         self._engine.download(check).addBoth(ended)
 

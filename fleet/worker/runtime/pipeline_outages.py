@@ -14,8 +14,8 @@ from .tracker import Tracker
 
 # How many pages in a row must fail, with no item passing, before the crawl rests.
 PAGES_IN_A_ROW, PAGES_IN_A_ROW_FOR_BAD_ITEMS = 5, 50
-# How long a failed page waits for other pages to show whose fault it was.
-MAX_WAIT_SECONDS = 30
+# How long a failed page waits for other pages to show whose fault it was, and if none is due.
+MAX_WAIT_SECONDS, IDLE_SECONDS = 30, 1
 _BAD_ITEM_ERRORS = (LookupError, ValueError, TypeError, AttributeError, ArithmeticError)
 # What database drivers and validators call them.
 _BAD_ITEM_NAMES = {"IntegrityError", "DataError", "WriteError", "ValidationError", "AssertionError"}
@@ -37,7 +37,7 @@ class PipelineOutages:
         # The pages with an item that raised since the last one passed, until they finish.
         self._errors: dict[Claim, BaseException] = {}
         self._kept: list[Claim] = []
-        self._kept_since = 0.0
+        self._kept_since = self._busy_at = 0.0
         self._in_a_row = 0
         self._is_asking = False
         tracker.finish = self._finish
@@ -45,11 +45,14 @@ class PipelineOutages:
         crawler.signals.connect(self._item_scraped, signals.item_scraped)
 
     def tick(self, *, more_may_come: bool) -> None:
+        now = time.monotonic()
+        if more_may_come:
+            self._busy_at = now
         if not self._kept or self._is_asking:
             return
         if self._sites.pause_left(WHOLE_CRAWL):
             self._settle("rest")
-        elif not more_may_come or time.monotonic() - self._kept_since > MAX_WAIT_SECONDS:
+        elif now - self._busy_at > IDLE_SECONDS or now - self._kept_since > MAX_WAIT_SECONDS:
             self._settle("proceed")
 
     def hand_back(self) -> None:
@@ -81,7 +84,7 @@ class PipelineOutages:
             self._claims.finish(claim)
             return
         if not self._kept:
-            self._kept_since = time.monotonic()
+            self._kept_since = self._busy_at = time.monotonic()
         self._kept.append(claim)
         if (is_confirmed or claim.is_probe) and not self._is_asking:
             self._is_asking = True

@@ -23,11 +23,13 @@ from ..compat.drops import (
 )
 from ..compat.engine import Engine
 from ..compat.scraper import item_source, route_output, watch_errbacks, wrap_download_end
-from ..extensions.proxy import proxy_for
+from ..extensions.proxy import Proxy
 from .claims import STORED_BEFORE, Claim, Claims
 from .files import list_failed_files
 from .redirects import destination, was_sent_to_sign_in
 
+# The meta key of a request that only checks whether its site is up. See outages.py.
+CHECK = "_fleet_check"
 _MAX_DESTINATION_LENGTH = 150
 
 
@@ -38,8 +40,11 @@ class HandedBack(IgnoreRequest):
 class Tracker:
     """While a request is being scheduled, `parent` is the claim that led to it."""
 
-    def __init__(self, crawler: Crawler, engine: Engine, claims: Claims) -> None:
-        self._settings, self._engine, self._claims = crawler.settings, engine, claims
+    def __init__(
+        self, crawler: Crawler, engine: Engine, claims: Claims, proxy: Proxy | None
+    ) -> None:
+        self._proxy, self._engine, self._claims = proxy, engine, claims
+        self.finish: Callable[[Claim], None] = claims.finish
         self._by_source: dict[int, Claim] = {}  # By the id of a response or a failure.
         self.running: dict[Request, Claim] = {}
         self.parent: Claim | None = None
@@ -61,7 +66,11 @@ class Tracker:
         self._as_parent(parent, lambda: self._engine.crawl(request))
 
     def claim_of_current_item(self) -> Claim | None:
-        return self._by_source.get(id(item_source.get()))
+        return self.claim_of(item_source.get())
+
+    def claim_of(self, source: object) -> Claim | None:
+        """By the response or failure that its callback or errback was given."""
+        return self._by_source.get(id(source))
 
     def hand_back_queued(self, downloader: Downloader) -> None:
         for request, download in downloader.take_queued(self.running):
@@ -69,10 +78,10 @@ class Tracker:
             download.errback(HandedBack())
 
     def hand_back(self, request: Request, park_for: str | None = None) -> bool:
-        """Return an unsent request to Redis. False for a download that has no claim of its own."""
+        """Return an unsent request to Redis. False for a download that the project awaits."""
         if claim := self.running.get(request):
             self._claims.hand_back(claim, park_for)
-        return claim is not None
+        return claim is not None or CHECK in request.meta
 
     @property
     def has_abandoned(self) -> bool:
@@ -100,7 +109,7 @@ class Tracker:
                 claim.fail(f"Scrapy raised {_name(outcome)}", outcome.value)
             self._by_source.pop(id(result), None)
             self.running.pop(request, None)
-            self._claims.finish(claim)
+            self.finish(claim)
             return outcome
 
         if isinstance(result, Request):  # A redirect or a retry, which is scheduled at once.
@@ -145,7 +154,7 @@ class Tracker:
         if isinstance(error, HttpError):
             claim.fail(f"HTTP {error.response.status}")
         elif not isinstance(error, IgnoreRequest):
-            proxy = proxy_for(request, self._settings)
+            proxy = self._proxy and self._proxy.address_for(request)
             claim.fail(_name(failure), f"through the proxy {proxy}: {error}" if proxy else error)
         elif reason := failure_behind(error):
             claim.fail(reason, error)

@@ -86,12 +86,13 @@ class JobExtension:
             job.despite_outage(lambda: records.increment(f"failed_self_test:{scrapy}"))
 
         support_start_requests(spider)
-        if proxy_url := settings.get("FLEET_PROXY"):
-            Proxy(proxy_url, settings).install()
+        proxy = Proxy(urls, settings) if (urls := settings.get("FLEET_PROXY")) else None
+        if proxy:
+            proxy.install()
         if info.leases:
             from ..runtime.scheduler import LeasingScheduler  # Absent with `runtime = false`.
 
-            LeasingScheduler.install(settings, job, info, FORCED)
+            LeasingScheduler.install(settings, job, info, proxy, FORCED)
             job.update(leases=True)
         job.metrics.append(CrawlMetrics(crawler).read)
         job.metrics.append(Outputs(crawler, job, info, spider.name).read)

@@ -4,6 +4,8 @@
 -- Returns nothing.
 -- include clock
 -- include crawl
+-- include work
+-- include parking
 -- include holds
 -- include rests
 forget_stale_rests()

@@ -5,6 +5,8 @@
 -- Returns a Verdict of rests.py.
 -- include clock
 -- include crawl
+-- include work
+-- include parking
 -- include holds
 -- include rests
 local site, host = call.site, call.host
