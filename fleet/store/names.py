@@ -83,6 +83,8 @@ class CrawlNames:
             self.pauses,
             prefix + "pause-changes",
             self.probes,
+            self.rests,
+            self.rest_ends,
             prefix + "given-up",
             self.site_queued,
             self.site_returned,

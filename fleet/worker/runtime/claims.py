@@ -157,6 +157,10 @@ class Claims:
                 else Result.park(claim.id, park_for, slot)
             )
 
+    def put_back_in_line(self, claim: Claim) -> None:
+        """Return work as it was queued, behind its site's other work, and drop what it yielded."""
+        self.hand_back(claim, claim.site, "" if claim.slot == claim.site else claim.slot)
+
     def failure_record(self, url: str, reason: str, detail: str, **fields: Any) -> str:
         url, detail = self.excerpt(url, _MAX_URL_LENGTH), self.excerpt(detail, _MAX_DETAIL_LENGTH)
         job = self._job

@@ -85,12 +85,12 @@ class Outages:
         for route in list(self._doubts):
             self._settle(route, "rest")
 
-    def probes_in_place_of(self, request: Request) -> bool:
+    def probes_in_place_of(self, claim: Claim, request: Request) -> bool:
         """Every second probe is a page that has worked, as all that are left may be broken."""
-        claim = self._tracker.running[request]
-        if not (claim.is_probe and (url := self._next_probes.pop(site := site_of(request), None))):
+        if not (url := self._next_probes.pop(site := site_of(request), None)):
             return False
-        self._claims.hand_back(self._tracker.running.pop(request), park_for=site)
+        del self._tracker.running[request]
+        self._claims.put_back_in_line(claim)
 
         def checked(refusal: Refusal | None) -> None:
             if refusal:
@@ -265,7 +265,7 @@ class Outages:
         """It goes back as it was queued, so this attempt spends none of its retries."""
         if not claim.is_probe:
             self._returns.put(request.url, self._returns.get(request.url, 0) + 1)
-        self._claims.hand_back(claim, park_for=site_of(request))
+        self._claims.put_back_in_line(claim)
 
     def _fail(self, claim: Claim, refusal: Refusal, detail: str) -> None:
         claim.fail(refusal.reason, detail)

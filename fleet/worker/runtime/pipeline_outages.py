@@ -99,6 +99,6 @@ class PipelineOutages:
         kept, self._kept = self._kept, []
         for claim in kept:
             if verdict == "rest":
-                self._claims.hand_back(claim, park_for=claim.site)
+                self._claims.put_back_in_line(claim)
             else:
                 self._claims.finish(claim)

@@ -150,8 +150,6 @@ class RateLimiter:
         seconds = now - self._sent_at.pop(request, now)
         self._slots.release(site_of(request), seconds)
         self._pace.sent(request, seconds)
-        if response is not None:
-            self._sites.obey_retry_after(request, response)
         if self._needs_a_slot or self._at_their_share:
             self._advance()
 

@@ -20,7 +20,9 @@ from ..compat.engine import Engine
 from ..compat.redis_pipeline import ItemDiversion
 from ..compat.redis_spider import stop_reading_seeds
 from ..extensions.crawl_metrics import waiting_for_permit
+from ..extensions.proxy import Proxy
 from ..job import Job
+from .attempts import Attempts
 from .audit import Audit
 from .claims import Claims
 from .cookies import CookieWatch, SharedCookies
@@ -28,10 +30,13 @@ from .dispatcher import Dispatcher
 from .feeds import FeedFlusher
 from .idleness import Idleness
 from .items import Items
+from .outages import Outages
 from .outgoing import Outgoing
 from .pace import DEFAULT_ROOM, Pace
+from .pipeline_outages import PipelineOutages
 from .prefetch import PrefetchQueue
 from .rate_limiter import RateLimiter
+from .reporter import Reporter
 from .shortcuts import EarlyDrop, take_shortcuts
 from .sites import Sites
 from .starter import Starter
@@ -52,9 +57,13 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
     job: ClassVar[Job]
     info: ClassVar[SpiderInfo]
     items: ClassVar[ItemDiversion]
+    proxy: ClassVar[Proxy | None]
 
     @classmethod
-    def install(cls, settings: BaseSettings, job: Job, info: SpiderInfo, priority: int) -> None:
+    def install(
+        cls, settings: BaseSettings, job: Job, info: SpiderInfo, proxy: Proxy | None, priority: int
+    ) -> None:
+        cls.proxy = proxy
         cls.job, cls.info, cls.items = job, info, ItemDiversion(job.store.client)
         settings.set("SCHEDULER", f"{__name__}.LeasingScheduler", priority)
         settings["SPIDER_MIDDLEWARES_BASE"].set(
@@ -75,7 +84,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         self._claims = claims = Claims(self.job)
         concurrency = settings.getint("CONCURRENT_REQUESTS") or UNLIMITED_CONCURRENCY
         self._prefetch = PrefetchQueue(claims, concurrency)
-        self._tracker = tracker = Tracker(crawler, engine, claims)
+        self._tracker = tracker = Tracker(crawler, engine, claims, self.proxy)
         self._cookies = SharedCookies.open(crawler, claims, tracker)
         self._outgoing = Outgoing(claims, self.queue, self.df)
         self._idleness = Idleness(crawler, engine, claims)
@@ -94,6 +103,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         )
         self._sites = sites = Sites(settings, claims.outbox, self.job.host)
         self._dispatcher = Dispatcher(self.queue, claims, tracker, sites, pace)
+        self._watch_for_outages(crawler, sites)
         self._limiter = RateLimiter(
             engine, downloader, sites, pace, tracker, concurrency, self._syncer.hurry
         )
@@ -111,8 +121,10 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
 
     def close(self, reason: str) -> None:
         if hasattr(self, "_syncer"):
+            self._pipeline_outages.hand_back()
             self._feeds.flush()
             self._syncer.leave()
+            self._reporter.close()
 
     def has_pending_requests(self) -> bool:
         return self._idleness.has_work
@@ -140,6 +152,8 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         while request is None and self._prefetch and not self._limiter.reserves_last_slot:
             claim = self._prefetch.pop()
             request = self._dispatcher.start(claim)
+            if request and claim.is_probe and self._outages.probes_in_place_of(claim, request):
+                request = None
             self._pace.started(claim.slot, request)
         if self._prefetch.is_low and (self._work_is_waiting or self._claims.outbox):
             self._syncer.hurry()
@@ -148,6 +162,15 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
     @property
     def _lacks_cookies(self) -> bool:
         return self._cookies is not None and not self._cookies.replica.is_current
+
+    def _watch_for_outages(self, crawler: Crawler, sites: Sites) -> None:
+        job, engine, claims, tracker = self.job, self._engine, self._claims, self._tracker
+        name, hurry = self.spider.name, self._syncer.hurry
+        rests = job.store.crawl(name, self.info.keys).rests
+        self._reporter = reporter = Reporter(job, name, rests, crawler.settings, engine, hurry)
+        attempts = Attempts(self._downloader, tracker.running, sites, reporter, self.proxy)
+        self._outages = Outages(crawler, engine, claims, tracker, sites, attempts, reporter)
+        self._pipeline_outages = PipelineOutages(crawler, claims, tracker, sites, reporter)
 
     def _take_shortcuts(self) -> None:
         take_shortcuts(self.spider.crawler, self._outgoing.is_duplicate)
@@ -205,6 +228,9 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             self.spider.crawler.signals.send_catch_log(waiting_for_permit)
         if (self._pace.tick() and self._work_is_waiting) or self._lacks_cookies:
             syncer.hurry()
+        self._outages.tick()
+        is_working = self._work_is_waiting or bool(self._tracker.running)
+        self._pipeline_outages.tick(more_may_come=is_working or self._limiter.is_only_waiting)
         self._tracker.fail_overdue(self._max_hold)
         self._prefetch.isolate_next_suspect(
             self._announced_isolated, is_anything_running=bool(self._tracker.running)
@@ -249,3 +275,5 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         self._prefetch.hand_back()
         self._tracker.hand_back_queued(self._downloader)
         self._limiter.hand_back()
+        self._outages.hand_back()
+        self._pipeline_outages.hand_back()

@@ -85,11 +85,12 @@ class Sites:
         ends = time.monotonic() + seconds
         self._paused_until[hold] = max(ends, self._paused_until.get(hold, 0))
 
-    def obey_retry_after(self, request: Request, response: Response) -> None:
-        if response.status not in _BUSY_STATUSES or not (site := site_of(request)):
-            return
-        seconds, left = min(retry_after(response), self._max_pause), self.pause_left(site)
-        if seconds > left:
+    def asked_to_wait(self, response: Response) -> float:
+        is_busy = response.status in _BUSY_STATUSES
+        return min(retry_after(response), self._max_pause) if is_busy else 0
+
+    def obey_retry_after(self, site: str, seconds: float) -> None:
+        if seconds > (left := self.pause_left(site)):
             if not left:
                 logger.info("Pausing %s for %.0f s, as its Retry-After asks", site, seconds)
             self.hold(site, seconds)

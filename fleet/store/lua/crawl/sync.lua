@@ -34,7 +34,7 @@ local function page_limit() return tonumber(redis.call('HGET', state, 'page_limi
 
 local function apply_call(is_void)
   -- A full Redis refuses a script only at its first write, so this one makes it all or nothing.
-  redis.call('HSET', lease, 'sequence', call.sequence, 'void', is_void and 1 or 0)
+  redis.call('HSET', lease, 'sequence', call.sequence, 'void', is_void and 1 or 0, 'host', call.host)
   if is_void then
     revoke(job, false)
     correct_crash_counts(job, call.was_cut_off)
