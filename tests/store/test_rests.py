@@ -36,6 +36,7 @@ def end_the_wait(script):
 
 def test_a_host_rests_then_the_site_for_ever_longer_and_then_it_is_given_up(script):
     rests = Rests(script)
+    script.client.zadd(script.names.site_pages, {SITE: 1})
     assert (rests.report(SITE, "a", DOWN, is_confirmed=True), resting(script)) == ("rest", ["a"])
     assert (rests.report(SITE, "b", DOWN, is_confirmed=False), resting(script)) == ("rest", [None])
     waits = []

@@ -44,8 +44,9 @@ class Engine:
     def download(self, request: Request) -> Deferred[Any]:
         """Through the downloader's middlewares and delays, with no callback."""
         if hasattr(self._engine, "download_async"):
-            return deferred_from_coro(self._engine.download_async(request))
-        deferred: Deferred[Any] = self._engine.download(request)
+            deferred: Deferred[Any] = deferred_from_coro(self._engine.download_async(request))
+        else:
+            deferred = self._engine.download(request)
         return deferred
 
     def close(self, reason: str) -> None:

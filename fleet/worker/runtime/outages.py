@@ -106,8 +106,8 @@ class Outages:
         if claim is None or claim not in self._claims.held:
             return proceed()
         # What the middlewares made of it comes first: they unpack it, and may have mended it.
-        outcome = result if isinstance(result, Response) else attempt and attempt.outcome
-        refusal = None if outcome is None else self._refusals.of(outcome)
+        outcome = result if isinstance(result, Response) else attempt.outcome if attempt else None
+        refusal = self._refusals.of(outcome)
         is_ban = refusal is not None and refusal.kind == "ban"
         if attempt and not refusal and isinstance(attempt.outcome, Response):
             self._answered(claim, request, attempt)

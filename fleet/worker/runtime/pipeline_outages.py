@@ -1,6 +1,7 @@
 """Tells a pipeline that is down from a few bad items, and has the crawl rest while it is."""
 
 import time
+from collections import Counter
 
 from scrapy import signals
 from scrapy.crawler import Crawler
@@ -38,7 +39,7 @@ class PipelineOutages:
         self._errors: dict[Claim, BaseException] = {}
         self._kept: list[Claim] = []
         self._kept_since = self._busy_at = 0.0
-        self._in_a_row = 0
+        self._in_a_row: Counter[bool] = Counter()  # By whether the error means a bad item.
         self._is_asking = False
         tracker.finish = self._finish
         crawler.signals.connect(self._item_error, signals.item_error)
@@ -59,12 +60,12 @@ class PipelineOutages:
         self._settle("rest")
 
     def _item_error(self, failure: Failure, response: object) -> None:
-        if claim := self._tracker.claim_of(response):
+        if (claim := self._tracker.claim_of(response)) and failure.value is not None:
             self._errors.setdefault(claim, failure.value)
 
     def _item_scraped(self, response: object) -> None:
         if self._in_a_row or self._errors:
-            self._in_a_row = 0
+            self._in_a_row.clear()
             self._errors.clear()
             if not self._is_asking:
                 self._settle("proceed")
@@ -76,11 +77,11 @@ class PipelineOutages:
         if (error := self._errors.pop(claim, None)) is None or claim not in self._claims.held:
             self._claims.finish(claim)
             return
-        self._in_a_row += 1
         is_bad_item = means_bad_item(error)
+        self._in_a_row[is_bad_item] += 1
         enough = PAGES_IN_A_ROW_FOR_BAD_ITEMS if is_bad_item else PAGES_IN_A_ROW
-        is_confirmed = self._in_a_row >= enough
-        if is_bad_item and not (is_confirmed or claim.is_probe):
+        is_confirmed = self._in_a_row[is_bad_item] >= enough
+        if is_bad_item and not is_confirmed:
             self._claims.finish(claim)
             return
         if not self._kept:

@@ -19,13 +19,16 @@ class Refusals:
         ban = settings.getdict(BAN_SETTING)
         self._ban_statuses = set(ban.get("status", ()))
         self._ban_texts = {text.casefold(): text for text in ban.get("text", ())}
-        errors = [*default_settings.RETRY_EXCEPTIONS, *settings.getlist("RETRY_EXCEPTIONS")]
+        errors: list[Any] = [
+            *default_settings.RETRY_EXCEPTIONS,
+            *settings.getlist("RETRY_EXCEPTIONS"),
+        ]
         self._errors = tuple(map(load_object, errors))
         self._spider = spider
         self._allows_all = settings.getbool("HTTPERROR_ALLOW_ALL")
         self._allowed = settings.getlist("HTTPERROR_ALLOWED_CODES")
 
-    def of(self, outcome: Response | BaseException) -> Refusal | None:
+    def of(self, outcome: Response | BaseException | None) -> Refusal | None:
         if not isinstance(outcome, Response):
             is_outage = isinstance(outcome, self._errors)
             return Refusal("outage", type(outcome).__name__) if is_outage else None

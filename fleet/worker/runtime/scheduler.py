@@ -63,8 +63,8 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
     def install(
         cls, settings: BaseSettings, job: Job, info: SpiderInfo, proxy: Proxy | None, priority: int
     ) -> None:
-        cls.proxy = proxy
         cls.job, cls.info, cls.items = job, info, ItemDiversion(job.store.client)
+        cls.proxy = proxy
         settings.set("SCHEDULER", f"{__name__}.LeasingScheduler", priority)
         settings["SPIDER_MIDDLEWARES_BASE"].set(
             f"{EarlyDrop.__module__}.EarlyDrop", 100_000, priority
