@@ -92,6 +92,8 @@ def has_current_limits(
     plain, secret = _merge(_setting_layers(inventory, spider, host), {})
     given = spec.settings | spec.secret_settings if spec else {}
     has_limits = json.loads(given.get(_LIMITS, "{}")) == configured_limits(inventory.spider(spider))
+    wanted = _rest_settings(inventory.spider(spider))
+    has_limits &= all(given.get(name) == wanted.get(name) for name in rests.SETTINGS)
     # A secret's value is in the upload, which the version's name is a hash of.
     if spec and host and _PROXY in secret:
         uploaded_now = version_for(inventory, host, release_of(spec.version) or "")

@@ -1,5 +1,6 @@
 """What is resting, why and until when, in the same words from `status`, `wait` and alerts."""
 
+import math
 import time
 from collections.abc import Iterator
 
@@ -50,7 +51,7 @@ def describe(rest: Rest) -> str:
 def _outlook(rest: Rest, now: float, give_up_after: float) -> str:
     probe = "A probe is due"
     if rest.until > now:
-        probe = f"It rests until {_clock(rest.until)}, {rest.until - now:.0f} s from now"
+        probe = f"It rests until {_clock(rest.until)}, in {math.ceil(rest.until - now)} s"
     if rest.host or rest.proxy:
         return f"{probe}."
     return f"{probe}. If it is not back by {_clock(rest.since + give_up_after)}, its work fails."

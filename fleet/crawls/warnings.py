@@ -9,6 +9,7 @@ from fleet.crawls.workers import Worker
 from fleet.errors import suggest
 from fleet.inventory import Inventory
 from fleet.specs import has_current_limits, has_proxy
+from fleet.store.crawl.rests import WHOLE_CRAWL
 from fleet.store.project.releases import Release
 
 
@@ -20,6 +21,8 @@ def warn_of(fleet: Context, *warnings: Iterable[object], about: str = "") -> Non
 
 def missing_guarantees(crawl: Crawl, workers: list[Worker]) -> Iterator[str]:
     yield from crawl.info.warnings if crawl.info else ()
+    if crawl.config.ban and crawl.info and not crawl.has_leases:
+        yield "Its `ban` is not applied without the runtime, so such pages reach the spider."
     plain = sum(not crawl.holds_leases(worker) for worker in workers)
     if plain and (crawl.has_leases or crawl.info is None):
         yield (
@@ -41,7 +44,7 @@ def outdated_limits(crawl: Crawl, workers: list[Worker]) -> Iterator[str]:
         not (w.stopping or has_current_limits(inventory, hosts.get(w.host or ""), w.spider, w.spec))
         for w in workers
     ):
-        cause = f"{outdated} worker(s) lack the inventory's rate limits or proxy."
+        cause = f"{outdated} worker(s) lack the inventory's rate limits, proxy or ban rules."
         yield f"{cause} {way_to_move(crawl.name, workers)} applies them."
 
 
@@ -85,8 +88,13 @@ def obstacles(crawl: Crawl) -> Iterator[str]:
     if counts.has_saved_frontier:
         yield "A stop was left unfinished, with a backup of the queue. Run `fleet stop` again."
     count, holds = crawl.records.lines.held(crawl.snapshot.now, 1) if counts.parked else (0, [])
+    rest_count, rests = crawl.rests  # These are holds too, and are described with their reasons.
+    resting = {rest.site or WHOLE_CRAWL for rest in rests if not rest.has_retry_after}
     for site, _, seconds in holds:
-        others = f", and {count - 1:,} other site(s) for less" if count > 1 else ""
+        if site in resting:
+            continue
+        more = count - 1 - rest_count
+        others = f", and {more:,} other site(s) for less" if more > 0 else ""
         yield f"{site} is paused by its Retry-After for {seconds:.0f} s more{others}."
 
 

@@ -27,6 +27,8 @@ RESERVED_SETTINGS = {
     **dict.fromkeys(_CONNECTION_SETTINGS, "Set url or worker_url under [redis]."),
     "FLEET_RATE_LIMITS": "Set rate_limit under the spider's [spiders.x].",
     "FLEET_PROXY": "Set proxy under [defaults], [spiders.x] or a host.",
+    "FLEET_BAN": "Set ban under the spider's [spiders.x].",
+    "FLEET_GIVE_UP_AFTER": "Set give_up_after under the spider's [spiders.x].",
 }
 
 

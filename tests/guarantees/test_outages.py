@@ -68,6 +68,7 @@ def test_an_outage_costs_no_page_and_no_retry(lab, web):
     assert (waited["failed"], len(waited["resting"]), lab.spider()["state"]) == (0, 1, "crawling")
     assert len(refused) - before <= 3
     supervised = lab.run("supervise", "--once", "--json").stdout
+    assert "Retry-After" not in str(lab.spider()["warnings"])
     assert "site_down" in supervised
     assert "stalled" not in supervised
 

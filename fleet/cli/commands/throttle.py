@@ -40,7 +40,8 @@ def render(result: Throttled) -> Lines:
         source = " (set by `fleet throttle`)" if limit.set_by == "throttle" else ""
         yield f"{limit.domain or general}: {rate}{source}"
     for pause in result.pauses[:_PAUSES_SHOWN]:
-        yield f"{pause.site} is paused for {pause.seconds_left:.0f} s more, by its Retry-After."
+        why = "by its Retry-After or an outage"
+        yield f"{pause.site} is paused for {pause.seconds_left:.0f} s more, {why}."
     if more := result.pauses[_PAUSES_SHOWN:]:
         yield f"And {counted(len(more), 'more site')}: --json lists all."
     if result.parked:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from .script import CrawlScript
 
-GIVE_UP_SETTING, BAN_SETTING = "FLEET_GIVE_UP_AFTER", "FLEET_BAN"
+SETTINGS = GIVE_UP_SETTING, BAN_SETTING = "FLEET_GIVE_UP_AFTER", "FLEET_BAN"
 GIVE_UP_SECONDS = 600
 # Stands in for the site when the crawl's own pipeline is what fails.
 WHOLE_CRAWL = "*"
@@ -42,6 +42,7 @@ class Rest:
     reason: str
     since: float
     until: float
+    has_retry_after: bool = False
 
 
 class Rests:
@@ -112,4 +113,5 @@ def _rest(record: dict[str, Any]) -> Rest:
         reason=record["reason"],
         since=record["since"] / 1000,
         until=record["ends"] / 1000,
+        has_retry_after=record.get("has_retry_after", False),
     )

@@ -33,7 +33,7 @@ local function prolong(rest, deadline)
     wait = math.min(call.first_wait_ms * 2 ^ rest.waits, call.longest_wait_ms, deadline - now)
     rest.waits = rest.waits + 1
   end
-  wait = math.max(wait, call.wait_ms)
+  wait, rest.has_retry_after = math.max(wait, call.wait_ms), call.wait_ms > 0
   rest.ends, rest.is_dismissed = now + wait, nil
   save_rest(rest)
   hold(site, rest.host, wait, call.kind == 'pipeline' and NEXT_PROBE_MS or math.max(wait, NEXT_PROBE_MS))
