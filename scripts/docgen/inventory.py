@@ -79,8 +79,8 @@ These name the inventory's Redis, also for code that imports the project's setti
 [hash tag](../how-to/set-up-redis.md#cluster). |
 
 It is an error to give `REDIS_URL`, `REDIS_HOST`, `REDIS_PORT`, `REDIS_DB` or `REDIS_PASSWORD` in
-the inventory or with `-s`. The same goes for the settings in which fleet passes the inventory's keys
-to the workers, such as `FLEET_RATE_LIMITS`, `FLEET_PROXY` and `FLEET_BAN`.
+the inventory or with `-s`. The same goes for the settings in which fleet passes the inventory's
+keys to the workers, such as `FLEET_RATE_LIMITS`, `FLEET_PROXY` and `FLEET_BAN`.
 
 ## Secrets
 

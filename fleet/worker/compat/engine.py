@@ -9,6 +9,7 @@ from typing import Any
 
 import scrapy
 from scrapy import Request
+from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.defer import deferred_from_coro
 from twisted.internet.defer import Deferred
 
@@ -43,6 +44,7 @@ class Engine:
 
     def download(self, request: Request) -> Deferred[Any]:
         """Through the downloader's middlewares and delays, with no callback."""
+        request = request.replace(callback=NO_CALLBACK, errback=None)
         if hasattr(self._engine, "download_async"):
             deferred: Deferred[Any] = deferred_from_coro(self._engine.download_async(request))
         else:

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
-from scrapy.http.request import NO_CALLBACK
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
@@ -204,9 +203,7 @@ class Outages:
         """It has the headers and meta of a refused request, so also its cookie jar and handler."""
         meta = like.meta | {CHECK: True, PINNED_PROXY: proxy}
         meta |= dict.fromkeys(("dont_retry", "dont_cache", "dont_redirect"), True)
-        check = like.replace(
-            url=url, method="GET", body=b"", meta=meta, callback=NO_CALLBACK, errback=None
-        )
+        check = like.replace(url=url, method="GET", body=b"", meta=meta)
 
         def ended(result: Response | Failure) -> None:
             outcome = result.value if isinstance(result, Failure) else result
