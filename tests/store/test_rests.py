@@ -50,6 +50,17 @@ def test_a_host_rests_then_the_site_for_ever_longer_and_then_it_is_given_up(scri
     assert not script.client.exists(script.names.probes)
 
 
+def test_hosts_take_turns_to_probe(script):
+    Rests(script).report(SITE, "a", FORBIDDEN, is_confirmed=True)
+    for prober, other in ("ba", "ab", "ba"):
+        script.client.delete(script.names.pauses)
+        Rests(script).report(SITE, prober, FORBIDDEN, is_confirmed=True)
+        ends = dict(script.client.zrange(script.names.pauses, 0, -1, withscores=True))
+        assert ends[f"{SITE}@{prober}".encode()] > ends[SITE.encode()]
+        assert f"{SITE}@{other}".encode() not in ends
+        end_the_wait(script)
+
+
 def test_one_refused_host_never_gives_up_and_a_success_leaves_nothing(script):
     rests = Rests(script)
     for _ in range(2):

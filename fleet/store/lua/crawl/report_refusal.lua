@@ -12,6 +12,8 @@
 local site, host = call.site, call.host
 -- A probe may be dropped unsent, or make no item, and another must then follow.
 local NEXT_PROBE_MS = call.kind == 'pipeline' and 1000 or 5000
+-- Several of a worker's polls.
+local HEAD_START_MS = 1000
 
 local function site_count(name) return tonumber(redis.call('ZSCORE', call.prefix .. name, site)) or 0 end
 local successes = site_count('site-pages') - site_count('site-failed')
@@ -40,9 +42,23 @@ local function prolong(rest, deadline)
   return 'rest'
 end
 
+-- Hosts take turns to probe, or one that is still banned could keep the site from all the others.
+local function note_turn(rest)
+  local has_untried = false
+  rest.tried = rest.tried or {}
+  for name in pairs(other_hosts()) do has_untried = has_untried or not rest.tried[name] end
+  if not has_untried then rest.tried = {} end
+  if next(other_hosts()) then rest.tried[host] = true end
+end
+
 local function rest_everyone(rest)
   local deadline = rest.since + call.give_up_ms
-  if now < deadline then return prolong(rest, deadline) end
+  if now < deadline then
+    if rest.ends <= now then note_turn(rest) end
+    prolong(rest, deadline)
+    for name in pairs(rest.tried) do hold(site, name, rest.ends - now + HEAD_START_MS, 0) end
+    return 'rest'
+  end
   forget_rest(route_of(''))
   give_up(site, call.reason)
   return 'give up'
