@@ -202,7 +202,7 @@ def test_limits_dupefilters_and_supervision(rig, site, web, request, monkeypatch
     rig.config["alerts"] = {"hook": {"webhook": hook.url, "events": ["finished"]}}
     rig.config["schedules"] = {"daily": {"spider": "tree", "cron": cron, "urls": [site.seed]}}
     bloom = {"dupefilter": "bloom", "dupefilter_capacity": 10_000}
-    rig.config["spiders"]["tree"] = bloom | {"rate_limit": 0.001}
+    rig.config["spiders"]["tree"] = bloom | {"rate_limit": 0.001, "max_pages_per_site": 30}
     rig.run("deploy")
     inventory = load_inventory(rig.inventory)
     fleet = Fleet(inventory, inventory.hosts)
@@ -215,6 +215,9 @@ def test_limits_dupefilters_and_supervision(rig, site, web, request, monkeypatch
     fleet.store.supervision.save_schedule("daily", replace(mark, through=mark.through - 600))
     assert "Added 1 start URL" in supervise()
     wait_for(lambda: rig.json("throttle", "tree")["parked"] == 5)
+    rig.run("seed", "tree", "--url", f"{site.url}/trap")
+    assert rig.json("exclude", "tree", "--match", "/trap")["dropped"] == 1
+    assert [site["queued"] for site in rig.json("sites", "tree")["sites"]] == [5]
     before = rig.pids("a")
     rig.run("restart", "tree", "--all", "--observe", 1)
     assert rig.pids("a") not in ([], before)
