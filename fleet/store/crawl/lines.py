@@ -177,8 +177,10 @@ class Lines:
         how much work neither of them counts."""
         names, keys = self._names, self._script.keys
         only_site, uses_lines = self._client.hmget(names.state, ["only_site", "uses_lines"])
-        intake = [key for key in (keys.start, keys.queue) if key]
-        waiting = sum(size.entries or 0 for size in size_keys(self._client, intake) if intake)
+        intake = [key for key in (*keys.starts, keys.queue) if key]
+        waiting = (
+            sum(size.entries or 0 for size in size_keys(self._client, intake)) if intake else 0
+        )
         if only_site:
             return names.site_queued, {only_site.decode(): waiting} if waiting else {}, 0
         if waiting and not uses_lines and self._client.exists(names.site_returned):
