@@ -23,6 +23,22 @@ LONGEST_CALL_MS = 50
 LONGEST_READ_SECONDS = 2
 
 
+class MeteredRedis(redis.Redis):
+    """Notes the most CPU time that Redis spent on one call. Other load hardly adds to that."""
+
+    most_cpu_ms = 0
+
+    def execute_command(self, *args, **options):
+        before = self._cpu_seconds()
+        reply = super().execute_command(*args, **options)
+        self.most_cpu_ms = max(self.most_cpu_ms, (self._cpu_seconds() - before) * 1000)
+        return reply
+
+    def _cpu_seconds(self):
+        used = super().execute_command("INFO", "cpu")
+        return used["used_cpu_sys"] + used["used_cpu_user"]
+
+
 class Worker:
     def __init__(self, script):
         self._lease = lease.Lease(script, "w", 600, takes_seeds=False, has_start=False)
@@ -57,21 +73,23 @@ def _fill(client, sites):
 
 
 def _lines(bench, site_count):
-    client = redis.Redis(port=bench.servers.redis().port)
+    port = bench.servers.redis().port
+    client, plain = MeteredRedis(port=port), redis.Redis(port=port)
     store, sites = Store(client, "p"), [f"site-{n}.example" for n in range(site_count)]
     records = store.crawl("s", KEYS)
     worker = Worker(CrawlScript(client, store.names.crawl("s"), KEYS))
     size = f"{site_count:,} sites"
-    _fill(client, sites)
-    client.config_set("slowlog-log-slower-than", 1000)
-    client.config_set("slowlog-max-len", 100_000)
+    _fill(plain, sites)
+    plain.config_set("slowlog-log-slower-than", 1000)
+    plain.config_set("slowlog-max-len", 100_000)
 
     def longest_call(work):
-        calls = sorted(call["duration"] / 1000 for call in client.slowlog_get(100_000)) or [1]
-        client.slowlog_reset()
-        shown = f"{calls[-1]:.0f} ms (median of those over 1 ms: {calls[len(calls) // 2]:.0f})"
+        longest = max((call["duration"] / 1000 for call in plain.slowlog_get(100_000)), default=1)
+        shown = f"{longest:.0f} ms, at most {client.most_cpu_ms:.0f} ms of CPU"
+        plain.slowlog_reset()
+        client.most_cpu_ms = 0
         target = f"under {LONGEST_CALL_MS} ms"
-        return Result(f"{size}: {work}", "", shown, "", "", target, calls[-1] < LONGEST_CALL_MS)
+        return Result(f"{size}: {work}", "", shown, "", "", target, longest < LONGEST_CALL_MS)
 
     while worker.sync().is_sorting:
         pass
