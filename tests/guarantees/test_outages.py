@@ -77,6 +77,19 @@ def test_an_outage_costs_no_page_and_no_retry(lab, web):
     assert lab.crawled() == pages(url, 200)
 
 
+@pytest.mark.slow
+def test_a_site_rests_though_the_page_that_worked_now_hangs(lab, site):
+    def go_down(request):
+        site.hold("/0")
+        return links(*site.routes)
+
+    site.routes = {f"/{n}": Reply(status=503) for n in range(1, 600)} | {"/0": go_down}
+    lab.keep_hosts("a")
+    lab.start("tree", "--url", site.seed)
+    await_rest(lab)
+    assert (len(site.requests) < 300, lab.spider()["failed"]) == (True, 0)
+
+
 def test_broken_pages_fail_at_once_and_a_site_that_stays_down_is_given_up(lab, site):
     broken = {f"/broken/{n}": Reply(status=(403, 500)[n % 2]) for n in range(30)}
     site.routes = broken | {"/0": links(*broken)}

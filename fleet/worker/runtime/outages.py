@@ -32,6 +32,8 @@ from .sites import Sites, site_of
 from .tracker import CHECK, HandedBack, Tracker
 
 CHECK_AFTER_REFUSALS, CHECK_AFTER_SECONDS = 5, 1
+# An overloaded site may leave the check hanging, and refuse the rest at once.
+MAX_REFUSALS_DURING_CHECK = 100
 # A page that is put back more often than this is itself what the site refuses.
 MAX_RETURNS = 5
 # A Retry-After can ask for minutes, and Scrapy's own retries still follow.
@@ -48,10 +50,11 @@ class _Refused(NamedTuple):
 
 @dataclass
 class _Doubt:
-    """The refused requests of one route. `is_asking` while a check or a report is under way."""
+    """The refused requests of one route, and what they are waiting for."""
 
     refused: list[_Refused] = field(default_factory=list)
-    is_asking: bool = False
+    is_checking: bool = False
+    is_reporting: bool = False
 
 
 class Outages:
@@ -170,7 +173,7 @@ class Outages:
         telling = [r for r in doubt.refused if r.refusal.kind == "ban" or r.refusal.wait]
         if self._engine.is_closing or (is_held and not telling):
             self._settle(route, "rest")
-        if doubt.is_asking or not doubt.refused:
+        if doubt.is_reporting or not doubt.refused:
             return
         last = (telling or doubt.refused)[-1]
         page, refusal = self._good_page(last.request), last.refusal
@@ -180,11 +183,14 @@ class Outages:
             self._refuse(route, refusal, is_confirmed=refusal.kind == "ban")
         elif telling or not page or self._attempts.is_bypassed(route):
             self._refuse(route, refusal, is_confirmed=refusal.kind == "ban" or bool(page))
+        elif doubt.is_checking:
+            if len(doubt.refused) >= MAX_REFUSALS_DURING_CHECK:
+                self._refuse(route, refusal, is_confirmed=True)
         elif (
             len(doubt.refused) >= CHECK_AFTER_REFUSALS
             or time.monotonic() - doubt.refused[0].at >= CHECK_AFTER_SECONDS
         ):
-            doubt.is_asking = True
+            doubt.is_checking = True
             checked = partial(self._checked, route, doubt, time.monotonic())
             self._check(last.request, page, route.proxy, checked)
 
@@ -215,9 +221,9 @@ class Outages:
         self._engine.download(check).addBoth(ended)
 
     def _checked(self, route: Route, doubt: _Doubt, began: float, refusal: Refusal | None) -> None:
-        if self._doubts.get(route) is not doubt:  # It was settled meanwhile.
+        if self._doubts.get(route) is not doubt or doubt.is_reporting:  # It came too late.
             return
-        doubt.is_asking = False
+        doubt.is_checking = False
         if refusal:
             self._refuse(route, refusal, is_confirmed=True)
         else:
@@ -233,7 +239,7 @@ class Outages:
             is_new = not any(each.request.url in self._returns for each in doubt.refused)
             self._settle(route, "rest" if is_plain or is_new else "proceed")
             return
-        doubt.is_asking = True
+        doubt.is_reporting = True
         if route.proxy is not None:
             refusal = replace(refusal, wait=self._attempts.wait_for_a_proxy(route.site))
 
