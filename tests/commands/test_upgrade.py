@@ -80,6 +80,7 @@ def test_a_crawl_that_a_release_left_running(rig, web, tmp_path):
     assert running(rig) == on_both_hosts(old)
     [row] = rig.json("releases")["releases"]
     assert (row["name"], row["current"], row["stored"], row["workers"]) == (old, True, True, 2)
+    assert "an earlier fleet's code" in rig.run("exclude", "tree", "--match", "/trap").stderr
 
     new = rig.json("deploy")["release"]
     assert new != old

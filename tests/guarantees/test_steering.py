@@ -6,7 +6,7 @@ from tests.support.site import links
 from tests.support.waiting import wait_for
 
 
-def test_a_shrinking_queue_has_an_estimate(lab, site):
+def test_a_shrinking_queue_has_an_estimate_and_a_stopped_one_can_be_excluded(lab, site):
     lab.keep_hosts("a")
     site.size, site.children = 600, 600
     lab.config["spiders"]["tree"] = {"rate_limit": 10}
@@ -17,6 +17,11 @@ def test_a_shrinking_queue_has_an_estimate(lab, site):
     assert "which will take about" in lab.run("wait", "tree", "--timeout", 0, exit=4).stdout
     lab.run("stop", "tree")
     assert lab.spider()["seconds_left"] is None
+
+    lab.run("exclude", "tree", "--domain", "127.0.0.1")
+    assert lab.spider()["queue"] == 0
+    assert "are cleared by --fresh" in lab.start("tree", "--fresh", "-n", 0, columns=200).stderr
+    assert lab.json("exclude", "tree")["rules"] == []
 
 
 def test_exclude_escapes_a_trap_and_the_budget_holds_across_workers(lab, site, web):
