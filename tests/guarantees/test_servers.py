@@ -126,7 +126,7 @@ def test_sentinel_master_killed(rig, site, secured, sentinel):
     pids = begin_crawl(rig, site)
     # The replica stops following, and so lacks writes that the master has acknowledged.
     secured.client(replica).config_set("masterauth", "wrong")
-    secured.client(master).client_kill_filter(_type="replica")
+    secured.client(master).client_kill_filter(_type="slave")
     go_on(site, 60)
     kill(master)
     kill(sentinels[0])
@@ -178,7 +178,7 @@ def test_cluster_masters_killed(rig, site, secured, shards):
     pids = begin_crawl(rig, site)
     master, replica = shards[shard_of("tree")]
     secured.client(replica).config_set("masterauth", "wrong")
-    secured.client(master).client_kill_filter(_type="replica")
+    secured.client(master).client_kill_filter(_type="slave")
     go_on(site, 60)
     kill(master)
     go_on(site, 100)

@@ -5,6 +5,7 @@ import re
 import secrets
 from collections.abc import Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -30,8 +31,8 @@ def run(client: Redis, name: str, keys: Sequence[str], args: Sequence[Any] = ())
         return _atomically(client, "EVAL", source, len(keys), *keys, *args)
 
 
-def split(joined: bytes | None) -> list[bytes]:
-    return [] if joined is None else joined.split(SEPARATOR)
+def split(joined: list[bytes]) -> list[bytes]:
+    return list(chain.from_iterable(part.split(SEPARATOR) for part in joined))
 
 
 def _atomically(client: Any, *command: Any) -> Any:

@@ -24,4 +24,4 @@ if previous and redis.call('LINDEX', locate(index - 1)) ~= previous then
   index = index_after_previous(items, staged_count) or index_after_previous(staged, 0) or 0
 end
 local key, first = locate(index)
-return {index, join(read_batch(key, first, tonumber(ARGV[2]), tonumber(ARGV[3])), ARGV[4])}
+return {index, (batch_of(key, first, tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]))}

@@ -6,7 +6,7 @@
 -- Returns {batch id, destination id, destination name, joined entries}, {} if there are no items,
 --   or nil if another drain holds the lock.
 -- include batching
-local PER_PUSH = 500
+local UNLIMITED = 2 ^ 50
 local lock, batch, staged, items = unpack(KEYS)
 local token, seconds, id, destination, name, count, bytes, separator = unpack(ARGV)
 local holder = redis.call('GET', lock)
@@ -14,16 +14,14 @@ if holder and holder ~= token then return nil end
 redis.call('DEL', lock) -- A first write that frees memory lets a full Redis run the script.
 redis.call('SET', lock, token, 'EX', seconds)
 
-local entries = redis.call('LRANGE', staged, 0, -1)
-if #entries == 0 then
-  entries = read_batch(items, 0, tonumber(count), tonumber(bytes))
-  if #entries == 0 then return {} end
+local joined, taken = batch_of(staged, 0, UNLIMITED, UNLIMITED, separator)
+if taken == 0 then
+  if redis.call('LLEN', items) == 0 then return {} end
   redis.call('HSET', batch, 'id', id, 'destination', destination, 'name', name)
-  for i = 1, #entries, PER_PUSH do
-    redis.call('RPUSH', staged, unpack(entries, i, math.min(i + PER_PUSH - 1, #entries)))
-  end
-  redis.call('LTRIM', items, #entries, -1)
+  local function stage(...) redis.call('RPUSH', staged, ...) end
+  joined, taken = batch_of(items, 0, tonumber(count), tonumber(bytes), separator, stage)
+  redis.call('LTRIM', items, taken, -1)
 end
 local reply = redis.call('HMGET', batch, 'id', 'destination', 'name')
-reply[4] = join(entries, separator)
+reply[4] = joined
 return reply
