@@ -10,7 +10,7 @@ from benchmarks.polite_sites import PoliteSites
 from tests.support.waiting import wait_for
 
 SETTLING_SECONDS = 4
-MEASURED_SECONDS = 15
+MEASURED_SECONDS = 20
 WINDOW_SECONDS = 5
 POLITE = {
     "CONCURRENT_REQUESTS": 16,
@@ -93,5 +93,5 @@ CASES = {
     "30-sites": partial(_delays, sites=30),
     "1000-sites": partial(_delays, sites=1000),
     "30-limits": partial(_limits, sites=30, limit=2),
-    "1000-limits": partial(_limits, sites=1000, limit=0.2),
+    "1000-limits": partial(_limits, sites=1000, limit=0.1),
 }
