@@ -10,6 +10,8 @@ MANY_REDIRECTS = 10
 _SHOWN_REDIRECTS = 3
 # Nearly every crawl drops links. That is worth a warning only if so few pages are left.
 TINY_CRAWL_PAGES = 50
+# Nearly every page links to another site, so those links explain only a crawl that barely began.
+TINY_FOR_OFFSITE_PAGES = 10
 _CAUSES = {
     "offsite": "as offsite (allowed_domains)",
     "depth": "by depth (DEPTH_LIMIT)",
@@ -29,13 +31,18 @@ def common_redirects(counts: Counts) -> Iterator[str]:
             else:
                 fate = f"{end.dropped:,} requests were redirected to {end.url} and dropped there "
                 fate += "as duplicates"
-            yield f"{fate}. If that is a sign-in or block page, their own pages are missing."
+            yield (
+                f"{fate}. If that is a sign-in or block page, their own pages are missing, and "
+                "`fleet start --fresh` fetches them again."
+            )
 
 
 def drops_of_tiny_crawl(counts: Counts) -> Iterator[str]:
     drops = {cause: count for cause, count in drops_in(counts.counters).items() if count}
     if any(common_redirects(counts)):  # Which has said it already.
         drops.pop("duplicate_redirect", None)
+    if counts.pages > TINY_FOR_OFFSITE_PAGES:
+        drops.pop("offsite", None)
     is_tiny = not counts.remaining and counts.pages <= TINY_CRAWL_PAGES
     if is_tiny and drops and sum(drops.values()) >= counts.pages:
         ranked = sorted(drops, key=lambda cause: -drops[cause])

@@ -34,8 +34,8 @@ def deaths_with_open_pipelines(crawl: Crawl) -> Iterator[str]:
             way_out = f"The list that {keeper} fills for `fleet items` is not affected."
         who = "A worker died with its" if dead == 1 else f"{dead:,} workers died with their"
         yield (
-            f"{who} pipelines open, so what the project stores itself may lack rows. "
-            f"`fleet jobs` names them. {way_out}"
+            f"{who} pipelines open, or failed to close them, so what the project stores itself "
+            f"may lack rows. `fleet jobs` names them. {way_out}"
         )
 
 
@@ -43,7 +43,8 @@ def items_not_kept(crawl: Crawl) -> Iterator[str]:
     info = crawl.info
     if not crawl.config.keep_items or info is None or (info.keys.items and not info.keeps_items):
         return
-    workers = [worker for worker in crawl.workers if not worker.stopping]
+    # One with no record has ended, though Scrapyd still lists it.
+    workers = [worker for worker in crawl.workers if worker.record and not worker.stopping]
     if earlier := sum(not (w.spec and w.spec.settings.get(KEEP_ITEMS)) for w in workers):
         cause = f"{earlier} worker(s) were started without keep_items."
         yield f"{cause} {way_to_move(crawl.name, workers)} applies it."

@@ -35,9 +35,23 @@ def claim_keys(crawl: Crawl) -> None:
 
 def refuse_others_data(crawl: Crawl, parts: Collection[Part]) -> None:
     """Before anything is taken out of these parts."""
+    _refuse(crawl, _other_users(crawl, parts))
+
+
+def others_data(crawl: Crawl) -> Iterator[str]:
+    """For a spider that this project has never started, whose keys are full all the same."""
+    counts = crawl.counts
+    is_meant = crawl.fleet.inventory.project.shared_keys or crawl.config.shared_keys
+    has_data = counts.queue or counts.dupefilter or counts.items
+    if has_data and not is_meant and crawl.name not in crawl.snapshot.desired:
+        for project in sorted({owner.project for owner in _other_users(crawl, OWNED)}):
+            yield f"What is in its keys comes from project {project}, which uses the same Redis."
+
+
+def _other_users(crawl: Crawl, parts: Collection[Part]) -> dict[Owner, str]:
     store = crawl.fleet.store
     others = _other_owners(crawl, _keys(crawl, parts), store.owners.all())
-    _refuse(crawl, {owner: use for owner in others if (use := _use_of(store, owner))})
+    return {owner: use for owner in others if (use := _use_of(store, owner))}
 
 
 def _keys(crawl: Crawl, parts: Collection[Part]) -> set[str]:

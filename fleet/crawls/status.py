@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from fleet.crawls.crawl import Crawl, CrawlState
 from fleet.crawls.dupefilters import dupefilter_concerns
 from fleet.crawls.losses import signs_of_loss
+from fleet.crawls.ownership import others_data
 from fleet.crawls.warnings import obstacles, outdated_code, outdated_limits
 from fleet.crawls.workers import Worker, total_over
 from fleet.store.crawl.drops import drops_in
@@ -81,6 +82,7 @@ def spider_status(crawl: Crawl) -> SpiderStatus:
         keys_guessed=crawl.keys_guessed,
         warnings=[
             *signs_of_loss(crawl),
+            *others_data(crawl),
             *(outdated_code(workers, crawl.release) if snapshot.release else ()),
             *outdated_limits(crawl, workers),
             *obstacles(crawl),

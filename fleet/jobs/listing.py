@@ -62,10 +62,9 @@ def _describe(fleet: Context, history: History, job: KnownJob, log_tail: str | N
         spec = job.record.spec if job.record else None
         if heartbeat.leases and spec and spec.settings.get(KEEP_ITEMS):
             way_out = "With keep_items, `fleet items` has them all."
-        death = (
-            f"It died with its pipelines open, so {', '.join(heartbeat.open_pipelines)} may lack "
-            f"rows. {way_out}"
-        )
+        has_closed = heartbeat.phase == "ended" and heartbeat.close_reason
+        fate = "met an error as it closed" if has_closed else "died with its pipelines open"
+        death = f"It {fate}, so {', '.join(heartbeat.open_pipelines)} may lack rows. {way_out}"
         cause = f"{status.reason.rstrip('.')}. " if status.reason else ""
         status = replace(status, reason=cause + death)
     pages, items = figures or (None, None)

@@ -6,8 +6,9 @@ from dataclasses import replace
 from fleet.context import Context
 from fleet.crawls.exporter import Exported, Exporter, Request, refuse_contradictions
 from fleet.crawls.items import item_list
-from fleet.crawls.ownership import refuse_others_data
+from fleet.crawls.ownership import others_data, refuse_others_data
 from fleet.crawls.snapshot import find_crawl
+from fleet.crawls.warnings import warn_of
 from fleet.export import Batch, Record
 from fleet.jobs.probe import with_certain_keys
 
@@ -43,4 +44,5 @@ def _exporter(fleet: Context, request: Request) -> Exporter:
         crawl = with_certain_keys(crawl, ["items"])
     if request.drain:
         refuse_others_data(crawl, ["items"])
+    warn_of(fleet, others_data(crawl), about=crawl.name)
     return Exporter(fleet, request, item_list(crawl, may_guess=not request.drain))

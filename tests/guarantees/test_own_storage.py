@@ -103,6 +103,26 @@ def test_a_lone_worker_keeps_the_name_of_its_feed_and_its_successor_does_not(lab
     assert set(rows) <= {f"out-{successor[-8:]}.jsonl"}
 
 
+def test_a_row_that_a_feed_refuses_and_a_failure_to_close_are_reported(lab, site, tmp_path):
+    site.grow(4)
+    lab.keep_hosts("a")
+    lab.config["spiders"]["unwritable"] = {
+        "settings": {"FEEDS": {f"{tmp_path}/out.jl": {"format": "jl"}}}
+    }
+    lab.run("start", "unwritable", "--url", site.seed)
+    wait_for(lambda: lab.spider("unwritable")["pages"] == 4)
+    lab.run("stop")
+
+    assert len((tmp_path / "out.jl").read_text().splitlines()) == 3
+    listed = lab.run("failed", "unwritable", "--json").stdout
+    assert "feed raised TypeError" in listed
+    assert f"{site.url}/2" in listed
+    [warning] = lab.spider("unwritable")["warnings"]
+    assert "failed to close them" in warning
+    reason = lab.json("jobs", "unwritable")["jobs"][0]["reason"]
+    assert "met an error as it closed, so FailsToClose may lack rows" in reason
+
+
 @pytest.mark.slow
 def test_items_are_counted_once_when_start_runs_again(lab, site):
     site.grow(4, children=0)

@@ -33,6 +33,10 @@ def start(rig, project, spider="walk"):
     crawl.save_desired()
 
 
+def warnings_in_status(rig):
+    return rig.json("status", "walk", exit=None)["spiders"][0]["warnings"]
+
+
 def fill(rig):
     rig.redis.zadd("walk:requests", {"request": 0})
     rig.redis.sadd("walk:dupefilter", "seen")
@@ -49,6 +53,15 @@ def theirs(rig, request, monkeypatch):
     store.spiders.save_desired_state("walk", DesiredState())
     deploy(rig, "other")
     return store
+
+
+def test_another_projects_data_is_not_shown_as_ours(rig, theirs):
+    fill(rig)
+    rig.config["project"]["name"] = "other"
+    assert "comes from project shop" in rig.run("items", "walk", columns=200).stderr
+    assert "comes from project shop" in warnings_in_status(rig)[0]
+    rig.config["project"]["name"] = "shop"
+    assert warnings_in_status(rig) == []
 
 
 def test_another_projects_data_is_safe_from_every_command(rig, theirs):

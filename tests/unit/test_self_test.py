@@ -41,6 +41,7 @@ ONLY_ON_OLD_SCRAPY = {
     "scraper.py 'process_item'",
     "start.py 'start_requests'",
     "pipelines.py 'process_item'",
+    "pipelines.py 'close_spider'",
 }
 # No guarantee rests on these, so they must not be able to switch the runtime off.
 ADVISORY = {"components.py name", "data_dir.py 'project_data_dir'"}

@@ -1,9 +1,12 @@
 """Scrapy's feed exports: the files that are open, and getting their rows out of this process."""
 
 import lzma
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from pydispatch.robustapply import robustApply
+from scrapy import signals
 from scrapy.extensions.feedexport import FeedExporter, FileFeedStorage
 from scrapy.extensions.postprocessing import Bz2Plugin, GzipPlugin, LZMAPlugin
 from scrapy.utils.misc import load_object
@@ -16,12 +19,37 @@ _FORMATS_WITH_ENDING = ("json", "xml")
 
 def open_feeds(crawler: Any) -> list["Feed"]:
     """Each feed's current file. With batches, a new one follows each that is full."""
-    return [
-        Feed(slot)
-        for extension in crawler.extensions.middlewares
-        if isinstance(extension, FeedExporter)
-        for slot in extension.slots
-    ]
+    return [Feed(slot) for exporter in _exporters(crawler) for slot in exporter.slots]
+
+
+def watch_export_errors(crawler: Any, notify: Callable[[Exception, object], object]) -> None:
+    """Call `notify` with the error and the response of an item that a feed could not take.
+
+    Scrapy only logs that, as it does for any handler of a signal.
+    """
+
+    def watch(exporter: FeedExporter) -> None:
+        def item_scraped(response: object, **named: Any) -> Any:
+            try:
+                return robustApply(export, response=response, **named)
+            except Exception as error:
+                notify(error, response)
+                raise
+
+        export = wrap(exporter, "item_scraped", item_scraped)
+        crawler.signals.disconnect(export, signals.item_scraped)
+        crawler.signals.connect(item_scraped, signals.item_scraped)
+
+    for exporter in _exporters(crawler):
+        watch(exporter)
+
+
+def has_failed_upload(crawler: Any) -> bool:
+    return any(name.startswith("feedexport/failed_count/") for name in crawler.stats.get_stats())
+
+
+def _exporters(crawler: Any) -> list[FeedExporter]:
+    return [each for each in crawler.extensions.middlewares if isinstance(each, FeedExporter)]
 
 
 class Feed:

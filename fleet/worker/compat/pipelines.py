@@ -49,6 +49,30 @@ def watch_passed_items(crawler: Any, notify: Callable[[Any], object]) -> None:
         original = wrap(manager, "process_item", process)
 
 
+def watch_failure_to_close(crawler: Any, notify: Callable[[], object]) -> None:
+    """Call `notify` if a pipeline's `close_spider` raises, which Scrapy only logs."""
+    manager = crawler.engine.scraper.itemproc
+
+    def failed(failure: Any) -> Any:
+        notify()
+        return failure
+
+    async def close_async() -> None:
+        try:
+            await original()
+        except Exception:
+            notify()
+            raise
+
+    def close(*args: Any) -> Any:
+        return original(*args).addErrback(failed)
+
+    if scrapy.version_info >= (2, 14):
+        original = wrap(manager, "close_spider_async", close_async)
+    else:
+        original = wrap(manager, "close_spider", close)
+
+
 def own_pipelines(crawler: Any) -> list[str]:
     """The class names of the running pipelines that are neither Scrapy's nor a RedisPipeline."""
     return [

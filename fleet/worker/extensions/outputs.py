@@ -10,8 +10,8 @@ from scrapy.crawler import Crawler
 
 from ...store.crawl.open_pipelines import OpenPipelines
 from ...store.project.spiders import SpiderInfo
-from ..compat.feeds import Feed, open_feeds
-from ..compat.pipelines import own_pipelines
+from ..compat.feeds import Feed, has_failed_upload, open_feeds
+from ..compat.pipelines import own_pipelines, watch_failure_to_close
 from ..job import Job
 from .kept_items import keep_items
 
@@ -24,6 +24,7 @@ class Outputs:
         self._record = OpenPipelines(job.store.client, job.store.names.crawl(spider))
         self._feeds: list[str] = []
         self._open: list[str] = []
+        self._unclosed: list[str] = []
         self._is_recorded = False
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
         crawler.signals.connect(self._engine_stopped, signals.engine_stopped)
@@ -47,10 +48,13 @@ class Outputs:
         self._feeds = [self._location(feed) for feed in feeds]
         # Only the runtime flushes feeds.
         exposed = [feed for feed in feeds if not (info.leases and feed.is_whole_once_flushed)]
-        self._open = own_pipelines(crawler) + [self._location(feed) for feed in exposed]
+        pipelines = own_pipelines(crawler)
+        self._open = pipelines + [self._location(feed) for feed in exposed]
+        if pipelines:
+            watch_failure_to_close(crawler, lambda: self._unclosed.extend(pipelines))
 
     def _engine_stopped(self) -> None:
-        self._open = []
+        self._open = self._unclosed + (self._feeds if has_failed_upload(self._crawler) else [])
         self._job.update()
 
     def _location(self, feed: Feed) -> str:

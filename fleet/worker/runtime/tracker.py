@@ -22,6 +22,7 @@ from ..compat.drops import (
     watch_sitemaps,
 )
 from ..compat.engine import Engine
+from ..compat.feeds import watch_export_errors
 from ..compat.scraper import item_source, route_output, watch_errbacks, wrap_download_end
 from ..extensions.proxy import proxy_for
 from .claims import STORED_BEFORE, Claim, Claims
@@ -52,6 +53,7 @@ class Tracker:
         list_failed_files(crawler, claims)
         crawler.signals.connect(self._spider_error, signals.spider_error)
         crawler.signals.connect(self._item_error, signals.item_error)
+        watch_export_errors(crawler, self._feed_error)
 
     def begin(self, claim: Claim, request: Request) -> None:
         claim.url = request.url
@@ -172,6 +174,10 @@ class Tracker:
     def _spider_error(self, failure: Failure, response: object) -> None:
         if claim := self._by_source.get(id(response)):
             claim.fail(f"callback raised {_name(failure)}", failure.value)
+
+    def _feed_error(self, error: Exception, response: object) -> None:
+        if claim := self._by_source.get(id(response)):
+            claim.fail(f"feed raised {type(error).__name__}", error)
 
     def _item_error(self, failure: Failure, response: object) -> None:
         if claim := self._by_source.get(id(response)):

@@ -13,12 +13,17 @@ from .base import SITE, Trial, check
 from .claims import Pause
 
 
+class FailsToClose:
+    def close_spider(self, spider: Any = None) -> None:
+        raise OSError
+
+
 class OutputsTrial(Trial, Spider):
     name = "outputs"
-    checks = ("cookies", "scraped items", "feeds")
+    checks = ("cookies", "scraped items", "feeds", "feed errors", "closing pipelines")
     custom_settings = {  # noqa: RUF012
         "EXTENSIONS": {"scrapy.extensions.feedexport.FeedExporter": 0},
-        "ITEM_PIPELINES": {Pause: 1},
+        "ITEM_PIPELINES": {Pause: 1, FailsToClose: 2},
         "FEEDS": {
             "plain": {"format": "jsonlines"},
             "packed": {
@@ -32,6 +37,8 @@ class OutputsTrial(Trial, Spider):
         crawler = self.crawler
         scraper.route_output(crawler, lambda request, _: crawler.engine.crawl(request))
         pipelines.watch_passed_items(crawler, self.passed)
+        pipelines.watch_failure_to_close(crawler, lambda: check("closing pipelines"))
+        feeds.watch_export_errors(crawler, self.not_exported)
         crawler.signals.connect(self.flush_feeds, signals.spider_idle)
 
     def start_requests(self) -> Iterator[Request]:
@@ -39,6 +46,7 @@ class OutputsTrial(Trial, Spider):
 
     def parse(self, response: Response) -> Iterator[Any]:
         yield {}
+        yield {"not JSON": object()}
         jars: Any = cookies.Jars.among(cookies.downloader_middlewares(self.crawler))
         for domain, by_path in jars.domains(None).items():
             fields = cookies.dump_cookie(by_path["/"]["session"])
@@ -51,6 +59,9 @@ class OutputsTrial(Trial, Spider):
 
     def passed(self, item: Any) -> None:
         check("scraped items", isinstance(scraper.item_source.get(), Response))
+
+    def not_exported(self, error: Exception, response: object) -> None:
+        check("feed errors", isinstance(response, Response))
 
     def flush_feeds(self) -> None:
         for feed in feeds.open_feeds(self.crawler):

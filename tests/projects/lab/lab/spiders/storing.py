@@ -86,6 +86,20 @@ class Feeding(Follows, RedisSpider):
         settings.setdict({"FEED_URI": f"{folder}/old.csv", "FEED_FORMAT": "csv"}, "spider")
 
 
+class FailsToClose:
+    def close_spider(self, spider):
+        raise sqlite3.OperationalError("database is locked")
+
+
+class Unwritable(RedisSpider):
+    name = "unwritable"
+    custom_settings: ClassVar = {"ITEM_PIPELINES": {FailsToClose: 1}}
+
+    def parse(self, response):
+        yield {"url": response.url, "raw": b"\xff" if response.url.endswith("/2") else ""}
+        yield from response.follow_all(css="a:not([href='/0'])")
+
+
 class ItemMonitor:
     def __init__(self):
         raise NotConfigured("it needs a webhook")
