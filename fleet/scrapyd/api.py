@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
-from fleet.scrapyd.errors import NO_REASON, RejectedError
+from fleet.scrapyd.errors import NO_REASON, HostError, RejectedError
 from fleet.scrapyd.log_files import LogFiles
 
 
@@ -82,7 +82,7 @@ class Scrapyd(LogFiles):
 
     def has_exited(self, job_id: str) -> bool:
         """Of a job listed as running, as it is until its child processes have ended too."""
-        with suppress(RejectedError):  # 1.4 can't send a signal by number.
+        with suppress(HostError):  # 1.4 can't send a signal by number, and a proxy may refuse.
             return self.cancel(job_id, "0") == "exited"
         return False
 

@@ -72,7 +72,8 @@ def watch(job, caller):
 
     def end_with_caller():
         caller.recv(1)
-        os.kill(job, signal.SIGKILL)
+        with suppress(ProcessLookupError):
+            os.kill(job, signal.SIGKILL)
 
     threading.Thread(target=end_with_caller, daemon=True).start()
     status = os.waitstatus_to_exitcode(os.waitpid(job, 0)[1])
