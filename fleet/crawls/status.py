@@ -6,6 +6,7 @@ from fleet.crawls.crawl import Crawl, CrawlState
 from fleet.crawls.dupefilters import dupefilter_concerns
 from fleet.crawls.estimate import time_left
 from fleet.crawls.losses import signs_of_loss
+from fleet.crawls.ownership import others_data
 from fleet.crawls.rests import current_rests
 from fleet.crawls.sites import workers_without_site_rules
 from fleet.crawls.warnings import obstacles, outdated_code, outdated_limits
@@ -89,6 +90,7 @@ def spider_status(crawl: Crawl) -> SpiderStatus:
         keys_guessed=crawl.keys_guessed,
         warnings=[
             *signs_of_loss(crawl),
+            *others_data(crawl),
             *(outdated_code(workers, crawl.release) if snapshot.release else ()),
             *outdated_limits(crawl, workers),
             *workers_without_site_rules(crawl),
