@@ -41,10 +41,9 @@ def drops_of_tiny_crawl(counts: Counts) -> Iterator[str]:
     drops = {cause: count for cause, count in drops_in(counts.counters).items() if count}
     if any(common_redirects(counts)):  # Which has said it already.
         drops.pop("duplicate_redirect", None)
-    if counts.pages > TINY_FOR_OFFSITE_PAGES:
-        drops.pop("offsite", None)
+    usual = drops.get("offsite", 0) if counts.pages > TINY_FOR_OFFSITE_PAGES else 0
     is_tiny = not counts.remaining and counts.pages <= TINY_CRAWL_PAGES
-    if is_tiny and drops and sum(drops.values()) >= counts.pages:
+    if is_tiny and drops and sum(drops.values()) - usual >= counts.pages:
         ranked = sorted(drops, key=lambda cause: -drops[cause])
         causes = ", ".join(f"{drops[cause]:,} {_CAUSES[cause]}" for cause in ranked)
         yield f"It has only {counts.pages:,} page(s), and links were dropped: {causes}."

@@ -91,3 +91,10 @@ def test_drops_are_named_only_if_they_explain_a_tiny_crawl(store, pages, queued,
     Worker(store, "w").sync(Result.increment("dropped:depth", dropped))
     counts = replace(store.crawl("s", KEYS).measure(), pages=pages, queue=queued)
     assert any("DEPTH_LIMIT" in warning for warning in drops_of_tiny_crawl(counts)) == is_told
+
+
+@pytest.mark.parametrize(("pages", "is_told"), [(2, True), (30, False)])
+def test_a_footer_link_to_another_site_explains_only_the_tiniest_crawl(store, pages, is_told):
+    Worker(store, "w").sync(Result.increment("dropped:offsite", 60))
+    counts = replace(store.crawl("s", KEYS).measure(), pages=pages)
+    assert any(drops_of_tiny_crawl(counts)) == is_told
