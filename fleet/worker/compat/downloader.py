@@ -56,7 +56,7 @@ class DownloadSlot:
         return bool(is_delayed or slot.queue or slot.free_transfer_slots() <= 0)
 
     def restart_delay(self) -> None:
-        self._slot.lastseen = _slot_clock()
+        wrap(self._slot, "lastseen", _slot_clock())
 
 
 class Downloader:

@@ -19,6 +19,8 @@ from .. import downloader, engine, redis_pipeline, redis_spider, scraper, start
 from .base import SITE, Trial, check
 
 PAGE, QUEUED = "data:,page", "data:,queued"
+# Never waited out, and long enough to outlast any stall of a busy host.
+DELAY = 30
 STOCK_HANDLER = "scrapy.core.downloader.handlers.http11.HTTP11DownloadHandler"
 
 
@@ -48,7 +50,7 @@ class ClaimsTrial(Trial, RedisSpider):  # type: ignore[misc]
     custom_settings = {  # noqa: RUF012
         "ITEM_PIPELINES": {Pause: 1, TrialPipeline: 2},
         "DOWNLOAD_HANDLERS": {"http": None, "https": None, "stock": STOCK_HANDLER},
-        "DOWNLOAD_SLOTS": {"slow": {"delay": 5}},
+        "DOWNLOAD_SLOTS": {"slow": {"delay": DELAY}},
         "MAX_IDLE_TIME_BEFORE_CLOSE": 60,
     }
     page: Response | None = None
@@ -113,8 +115,8 @@ class ClaimsTrial(Trial, RedisSpider):  # type: ignore[misc]
             slot = self.downloader.slot_for(request)
             was_queued = slot.queued == 1 and slot.active >= 1 and slot.is_busy
             slot.restart_delay()
-            is_as_set = (slot.name, slot.delay) == ("slow", 5) and slot.concurrency > 0
-            check("download slots", is_as_set and 0 < slot.least_wait <= 5)
+            is_as_set = (slot.name, slot.delay) == ("slow", DELAY) and slot.concurrency > 0
+            check("download slots", is_as_set and 0 < slot.least_wait <= DELAY)
             [(_, download)] = self.downloader.take_queued([request])
             check("queued downloads", was_queued and not slot.queued)
             download.errback(IgnoreRequest())
