@@ -65,7 +65,13 @@ def _host(host: Host) -> ServerSpec:
     port = _local_port(source, host.url, "http")
     if urlsplit(host.url).path:
         raise _not_local(source, "has a path prefix, which needs a proxy", "http")
-    start = partial(start_scrapyd, host.name, username=host.username, password=host.password)
+
+    def start(folder: Path, port: int) -> Server:
+        env = {"TMPDIR": str(folder.absolute())}  # So that its jobs leave nothing outside it.
+        return start_scrapyd(
+            host.name, folder, port, username=host.username, password=host.password, env=env
+        )
+
     key = f"host-{quote(host.name, safe='')}"
     return ServerSpec(key, host.name, host.url, port, source, start, (host.username, host.password))
 
