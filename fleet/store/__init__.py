@@ -17,6 +17,7 @@ from .names import Names
 from .owners import Owners
 from .project.jobs import Jobs
 from .project.releases import Releases
+from .project.runs import Runs
 from .project.slots import Slots
 from .project.spiders import Keys, Spiders
 from .project.supervision import SupervisorRecords
@@ -39,6 +40,7 @@ class Store:
         self.releases = Releases(client, self.names)
         self.spiders = Spiders(client, self.names)
         self.jobs = Jobs(client, self.names)
+        self.runs = Runs(client, self.names)
         self.supervision = SupervisorRecords(client, self.names)
         self.owners = Owners(client, cluster=cluster)
         self.slots = Slots(client, self.names)

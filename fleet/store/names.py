@@ -29,12 +29,21 @@ class Names:
         self.supervisor = self._prefix + "supervisor"
         self.supervision = self._prefix + "supervision"
         self.schedules = self._prefix + "schedules"
+        self.runs = self._prefix + "runs"
+        self.open_runs = self._prefix + "open-runs"
+        self.runs_lock = self._prefix + "runs-lock"
 
     def egg(self, release: str) -> str:
         return f"{self._prefix}egg:{release}"
 
     def job(self, job_id: str) -> str:
         return f"{self._prefix}job:{job_id}"
+
+    def runs_of(self, spider: str) -> str:
+        return f"{self._prefix}runs-of:{spider}"
+
+    def baseline(self, like: str) -> str:
+        return f"{self._prefix}baseline:{like}"
 
     def slots(self, spider: str, host: str) -> str:
         return f"{self._prefix}seats:{spider}:{host}"
@@ -43,6 +52,7 @@ class Names:
         return f"{self._prefix}outbox:{target}"
 
     def crawl(self, spider: str) -> CrawlNames:
+        """By a crawl's id: its spider's name, or for an attempt at a run, `Run.crawl`."""
         if not self.is_cluster:
             return CrawlNames(f"{self._prefix}crawl:{spider}:", self.job(""))
         prefix = f"fleet:{self._project}:crawl:{hash_tag(spider)}:"
@@ -79,6 +89,11 @@ class CrawlNames:
         self.site_pages = prefix + "site-pages"
         self.site_failed = prefix + "site-failed"
         self.exclusions = prefix + "exclusions"
+        self.stats = prefix + "stats"
+        # Only a run has these. Any other crawl has the spider's own keys.
+        self.spider_info = prefix + "spider-info"
+        self.seeds, self.queue = prefix + "seeds", prefix + "requests"
+        self.dupefilter, self.items = prefix + "dupefilter", prefix + "items"
         # What a new crawl must not inherit of its sites.
         self.of_sites: tuple[str, ...] = (
             self.pauses,

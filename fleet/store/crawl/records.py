@@ -23,6 +23,7 @@ from .open_pipelines import opening_times
 from .rate_limits import RateLimits
 from .rests import Rests
 from .script import CrawlScript
+from .stats import Stats
 
 # The counter of the items that were scraped and not put in a list.
 SCRAPED_ITEMS = "items"
@@ -40,7 +41,8 @@ class Counts:
     """None is a figure that can't be known, such as the entries in a project's own Bloom filter.
 
     `pages` is those that succeeded or failed. `finished` also counts redirects, retries and seeds.
-    `queue` includes what is `parked` in the sites' lines.
+    `queue` includes what is `parked` in the sites' lines. A worker of a run may have ended all of
+    it, for Scrapy's `close_reason`, or with a `refusal` that says why the spider can't be run so.
     """
 
     seeds: int | None
@@ -69,6 +71,8 @@ class Counts:
     pages_at_start: int | None
     open_pipelines: dict[str, float]
     has_rested: bool
+    close_reason: str | None = None
+    refusal: str | None = None
 
     @property
     def all_pages(self) -> int:
@@ -99,6 +103,7 @@ class CrawlRecords:
         self.clearing = Clearing(client, names, keys)
         self.lines = Lines(self._script)
         self.rate_limits = RateLimits(self._script)
+        self.stats = Stats(client, names)
 
     def measure(self) -> Counts:
         found, in_flight, listed, is_anyone_busy, drained, fields, record = self._script.run(
@@ -126,6 +131,8 @@ class CrawlRecords:
             is_anyone_busy=bool(is_anyone_busy),
             has_saved_frontier=b"saved" in state,
             has_rested=b"has_rested" in state,
+            close_reason=state.get(b"close_reason", b"").decode() or None,
+            refusal=state.get(b"refusal", b"").decode() or None,
             has_begun=state.get(b"start") == b"done",
             has_dupefilter=found[2][0] != b"none",
             dupefilter_shape=shape,
@@ -217,7 +224,7 @@ class CrawlRecords:
         self.lines.drop()
         self.rate_limits.unthrottle()
         held = [names.held(job) for job in self.lease_deadlines()]
-        self._client.unlink(names.lasting_failures, names.site_failed, *names.of_sites)
+        self._client.unlink(names.lasting_failures, names.site_failed, names.stats, *names.of_sites)
         owned = (*names.for_scripts, names.accepted, names.saved_queue, names.saved_dupefilter)
         self._client.unlink(*filter(None, (self.keys.queue, self.keys.dupefilter)), *owned, *held)
 

@@ -28,6 +28,7 @@ class JobSpec(Record):
     """What a job is to run with. It travels through Redis, as Scrapyd shows job settings to all.
 
     A secret is not here either: `secret_*` give its name among the uploaded egg's secrets.
+    A job of a run has the id of that run's crawl as `run`, and is `shared` unless it runs alone.
     """
 
     spider: str
@@ -42,6 +43,12 @@ class JobSpec(Record):
     dupefilter: str | None = None
     # Not compared, as it says how a job began, and not what it runs.
     keeps_feed_names: bool = field(default=False, compare=False)
+    run: str | None = None
+    shared: bool = False
+
+    @property
+    def crawl(self) -> str:
+        return self.run or self.spider
 
 
 @dataclass(frozen=True)
@@ -99,6 +106,10 @@ class JobRecord:
         return source.spider if source else None
 
     @property
+    def crawl(self) -> str | None:
+        return self.spec.crawl if self.spec else self.spider
+
+    @property
     def ended(self) -> bool:
         return self.heartbeat is not None and self.heartbeat.phase == "ended"
 
@@ -123,9 +134,9 @@ class Jobs:
 
     def mark_stop(self, job_id: str, stop: Stop) -> None:
         self._write(job_id, "stop", stop, is_open=True)
-        if self._names.is_cluster and (spider := self.get([job_id])[job_id].spider):
+        if self._names.is_cluster and (crawl := self.get([job_id])[job_id].crawl):
             # lua/shared/revoking.lua looks for the stop, and can't reach the project's slot.
-            copy = self._names.crawl(spider).job_prefix + job_id
+            copy = self._names.crawl(crawl).job_prefix + job_id
             with suppress(ResponseError):  # A full shard must not hold up a stop.
                 self._client.hset(copy, "stop", stop)
                 self._client.expire(copy, KEPT_SECONDS)

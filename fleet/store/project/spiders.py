@@ -8,7 +8,7 @@ from typing import Any
 from redis import Redis
 
 from ..client.connection import await_replica
-from ..names import Names
+from ..names import CrawlNames, Names
 from ..record import Record
 
 # The setting by which the inventory's `keep_items` reaches the workers.
@@ -42,6 +42,11 @@ class Keys(Record):
             dupefilter=f"{spider}:dupefilter",
             items=f"{spider}:items",
         )
+
+    @classmethod
+    def of_run(cls, names: CrawlNames) -> Keys:
+        """A run's workers use these, whatever keys the spider names."""
+        return cls(names.seeds, "list", names.queue, dupefilter=names.dupefilter, items=names.items)
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,10 @@ class Spiders:
 
     def infos(self) -> dict[str, SpiderInfo]:
         return SpiderInfo.load_all(self._client.hgetall(self._names.spider_infos))
+
+    def info(self, spider: str) -> SpiderInfo | None:
+        stored: Any = self._client.hget(self._names.spider_infos, spider)
+        return SpiderInfo.load(stored) if stored else None
 
     def save_info(self, spider: str, info: SpiderInfo) -> None:
         self._client.hset(self._names.spider_infos, spider, info.dump())
