@@ -31,7 +31,7 @@ from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.export import Batch
 from fleet.inventory import find_inventory, load_inventory
-from fleet.inventory.load import MAX_WORKERS
+from fleet.inventory.workers import MAX_WORKERS, Workers
 from fleet.jobs.logs.errors import ErrorGroup
 from fleet.jobs.logs.records import LEVELS, Filter, Record
 from fleet.jobs.logs.selection import Query, Selection
@@ -133,7 +133,7 @@ class Fleet(Context):
         self,
         spider: str,
         *,
-        workers_per_host: int | None = None,
+        workers_per_host: Workers | None = None,
         args: Pairs = None,
         settings: Pairs = None,
         fresh: bool = False,
@@ -157,7 +157,8 @@ class Fleet(Context):
         scheme: str | None = None,
     ) -> Started:
         """Add start URLs and start workers on every host."""
-        in_range(0, MAX_WORKERS, workers_per_host=workers_per_host)
+        if workers_per_host != "auto":
+            in_range(0, MAX_WORKERS, workers_per_host=workers_per_host)
         in_range(1, max_pages=max_pages)
         in_range(0, timeout=timeout, whole=False)
         in_range(-MAX_PRIORITY, MAX_PRIORITY, priority=priority)

@@ -13,6 +13,7 @@ from fleet.api import Fleet
 from fleet.cli import completion
 from fleet.cli.terminal import Terminal
 from fleet.errors import Exit, FleetError
+from fleet.inventory.workers import MAX_WORKERS
 from fleet.results import Result
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -134,6 +135,19 @@ class _Seconds(click.FloatRange):
         if not math.isfinite(seconds):
             self.fail(f"{value} is not a number of seconds.", param, ctx)
         return seconds
+
+
+class WorkerCount(click.IntRange):
+    def __init__(self) -> None:
+        super().__init__(0, MAX_WORKERS)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if str(value).lower() == "auto":
+            return "auto"
+        try:
+            return super().convert(value, param, ctx)
+        except click.BadParameter:
+            self.fail(f"give a number from 0 to {MAX_WORKERS}, or auto.", param, ctx)
 
 
 def example(*lines: str) -> str:

@@ -12,6 +12,7 @@ from fleet.context import Context
 from fleet.crawls.workers import Worker
 from fleet.errors import UsageError
 from fleet.inventory import Host, Spider
+from fleet.inventory.workers import Workers
 from fleet.specs import inputs_of, spec_for
 from fleet.store.crawl.peek import KeySize
 from fleet.store.crawl.records import SCRAPED_ITEMS, Counts, CrawlRecords
@@ -126,8 +127,14 @@ class Crawl:
         """The chosen hosts that answer and have the release."""
         return [h for h in self.fleet.hosts if not self.snapshot.why_unfit(h, self.release)]
 
-    def wanted_on(self, host: Host) -> int:
+    def asked_of(self, host: Host) -> Workers:
+        if host.name in self.desired.auto_hosts:
+            return "auto"
         return self.desired.workers.get(host.name, host.workers)
+
+    def wanted_on(self, host: Host) -> int:
+        asked = self.asked_of(host)
+        return self.snapshot.room_for(self.name, host) if asked == "auto" else asked
 
     @property
     def begins_with_one_worker(self) -> bool:

@@ -15,11 +15,12 @@ from fleet.crawls.workers import HostView, Worker, find_workers
 from fleet.errors import FleetError, UsageError, suggest
 from fleet.fanout import fan_out, in_background
 from fleet.inventory import Host
-from fleet.naming import release_of
+from fleet.naming import is_probe, release_of
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.specs import version_for
 from fleet.store.project.jobs import SILENT_AFTER_SECONDS, JobRecord
 from fleet.store.project.releases import Release
+from fleet.store.project.slots import Capacity
 from fleet.store.project.spiders import DesiredState, SpiderInfo
 
 
@@ -59,6 +60,27 @@ class Snapshot:
     @property
     def answering(self) -> dict[str, Host]:
         return {name: self.fleet.apis[name].host for name, v in self.hosts.items() if not v.error}
+
+    @cached_property
+    def capacities(self) -> dict[str, Capacity]:
+        """Read from Redis when first asked for."""
+        return self.fleet.store.slots.capacities()
+
+    def room_for(self, spider: str, host: Host) -> int:
+        """One worker per core, within the slots that other jobs leave.
+
+        It is at least one. That worker reports the host's capacity, or shows that it is full.
+        """
+        if (capacity := self.capacities.get(host.name)) is None:
+            return 1
+        own = {w.job: w.state for w in self.workers_of(spider) if w.host == host.name}
+        listed = self.hosts.get(host.name, HostView()).jobs
+        others = [
+            j for j in listed if j.state != "finished" and not (j.id in own or is_probe(j.id))
+        ]
+        # Jobs that wait for a slot get none from a worker that has started.
+        started = sum(state != "pending" for state in own.values())
+        return max(1, min(capacity.cores, max(started, capacity.slots - len(others))))
 
     def has_release(self, host: Host, release: str) -> bool:
         return version_for(self.fleet.inventory, host, release) in self.hosts[host.name].versions

@@ -12,6 +12,7 @@ from fleet.crawls.seeding import Seeded, Seeder
 from fleet.crawls.warnings import bypassed_proxy, missing_guarantees, warn_of
 from fleet.errors import UsageError
 from fleet.inventory.load import RESERVED_SETTINGS
+from fleet.inventory.workers import Workers
 from fleet.redaction import MASK, is_secret
 from fleet.seeds import SeedInput, Spool
 from fleet.specs import wanted_dupefilter
@@ -23,7 +24,7 @@ class StartOptions(SeedInput):
     """With `keep_args`, empty `args` stand for those of the last start. So for settings."""
 
     priority: int | None = None
-    workers_per_host: int | None = None
+    workers_per_host: Workers | None = None
     args: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, str] = field(default_factory=dict)
     fresh: bool = False
@@ -52,11 +53,14 @@ def as_asked(crawl: Crawl, options: StartOptions) -> Crawl:
     kept_args = last.args if options.keep_args and not options.args else {}
     kept_settings = last.settings if options.keep_settings and not options.settings else {}
     hosts, count = [host.name for host in crawl.fleet.hosts], options.workers_per_host
+    last_counts: dict[str, Workers] = {**before.workers, **dict.fromkeys(before.auto_hosts, "auto")}
+    counts = last_counts | ({} if count is None else dict.fromkeys(hosts, count))
     desired = DesiredState(
         args=kept_args or dict(options.args),
         settings=kept_settings or dict(options.settings),
-        workers=before.workers | ({} if count is None else dict.fromkeys(hosts, count)),
+        workers=before.workers | {host: n for host, n in counts.items() if n != "auto"},
         started_hosts=sorted({*before.started_hosts, *hosts}),
+        auto_hosts=sorted(host for host, n in counts.items() if n == "auto"),
     )
     if crawl.workers and (desired.args, desired.settings) != (before.args, before.settings):
         running_with = _as_flags(before.args, before.settings) or "no -a or -s"
@@ -67,8 +71,8 @@ def as_asked(crawl: Crawl, options: StartOptions) -> Crawl:
         )
     if kept := _as_flags(kept_args, kept_settings):
         tell(f"Keeping {kept} from the last start.")
-    if count is None and (counts := {n for host, n in before.workers.items() if host in hosts}):
-        tell(f"Keeping -n {', '.join(map(str, sorted(counts)))} from the last start.")
+    if count is None and (same := {str(n) for host, n in counts.items() if host in hosts}):
+        tell(f"Keeping -n {', '.join(sorted(same))} from the last start.")
     return replace(crawl, desired=desired)
 
 

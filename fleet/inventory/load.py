@@ -14,7 +14,6 @@ from fleet.inventory.load_supervision import alert_target, schedule, supervision
 from fleet.inventory.model import Host, Inventory, Project, Spider
 from fleet.inventory.redis_table import read_redis, require_hash_tags
 from fleet.inventory.schema import keys_of, schema
-from fleet.inventory.supervision import MAX_WORKERS as MAX_WORKERS
 from fleet.inventory.supervision import Schedule
 from fleet.inventory.table import Table, present
 

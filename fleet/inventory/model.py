@@ -15,8 +15,9 @@ from fleet.errors import UsageError, suggest
 from fleet.inventory.ban import Ban, ban_in
 from fleet.inventory.dupefilter import MAX_BITS
 from fleet.inventory.rates import rate_in, rates_by_domain
-from fleet.inventory.supervision import MAX_WORKERS, AlertTarget, Schedule, Supervision
+from fleet.inventory.supervision import AlertTarget, Schedule, Supervision
 from fleet.inventory.table import Flag, Seconds, Table, Text, Texts, choice, count, fraction
+from fleet.inventory.workers import Workers, worker_count
 from fleet.redaction import is_secret, redact
 
 # The same as in store/crawl/rests.py, which workers go by and this package cannot import.
@@ -62,7 +63,7 @@ class Host:
     name: str
     url: str
     groups: Texts = ()
-    workers: Annotated[int, count(0, MAX_WORKERS)] = 1
+    workers: Annotated[Workers, worker_count(0)] = 1
     username: Text = None
     password: Text = field(default=None, repr=False)
     timeout: Seconds = 5

@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim
 
 from fleet.inventory.table import Flag, Seconds, Texts, count, fraction
+from fleet.inventory.workers import Workers, worker_count
 
-MAX_WORKERS = 1000
 EVENTS = (
     "host_down",
     "host_up",
@@ -51,7 +51,7 @@ class Schedule:
     fresh: Flag = False
     close_when_done: Flag = False
     max_pages: Annotated[int | None, count(1, 10**12)] = None
-    workers: Annotated[int | None, count(1, MAX_WORKERS)] = None
+    workers: Annotated[Workers | None, worker_count(1)] = None
     hosts: Texts = ()
     groups: Texts = ()
     args: Mapping[str, str] = field(default_factory=dict, repr=False)

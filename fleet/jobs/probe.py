@@ -7,6 +7,7 @@ from dataclasses import replace
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.snapshot import take_snapshot
 from fleet.errors import FleetError, UsageError
+from fleet.fanout import fan_out
 from fleet.inventory import Host
 from fleet.jobs.launch import WorkerDiedError, await_start, schedule
 from fleet.scrapyd import HostError
@@ -47,6 +48,29 @@ def with_current_info(crawl: Crawl) -> Crawl:
     causes = "".join(f"\n{host}: {error.cause}" for host, error in errors.items())
     next_step = [*errors.values()][-1].next_step
     raise FleetError(fleet.inventory.redact(f"Cannot start {crawl.name}.{causes}"), next_step)
+
+
+def with_capacities(crawl: Crawl) -> Crawl:
+    """With the cores and slots of each host whose workers are "auto", from probes if need be."""
+    fleet, snapshot = crawl.fleet, replace(crawl.snapshot)  # A copy reads the capacities anew.
+    hosts = [host for host in crawl.fit_hosts if crawl.asked_of(host) == "auto"]
+    # A host with no worker may have been resized since its last job.
+    in_use = {worker.host for worker in snapshot.workers} & fleet.store.slots.capacities().keys()
+    unsure = [host for host in hosts if host.name not in in_use]
+    # Whatever keeps a probe from running is reported when the host's first worker meets it too.
+    probes = fan_out(fleet, unsure, lambda api: probe(crawl, api.host)[1], "Counting cores")
+    if silent := [n for n, error in probes.items() if not error and n not in snapshot.capacities]:
+        fleet.operator.warn(
+            f"Release {crawl.release} is from a fleet that does not count cores, so auto means "
+            f"one worker on {', '.join(silent)}. Run `fleet deploy`."
+        )
+    counts = {
+        h.name: snapshot.room_for(crawl.name, h)
+        for h in fleet.hosts
+        if h.name in crawl.desired.auto_hosts
+    }
+    desired = replace(crawl.desired, workers=crawl.desired.workers | counts)
+    return replace(crawl, snapshot=snapshot, desired=desired)
 
 
 def with_certain_keys(crawl: Crawl, parts: Collection[Part]) -> Crawl:

@@ -17,7 +17,7 @@ from fleet.crawls.starting import StartOptions, as_asked, prepare, refuse_reserv
 from fleet.crawls.warnings import outdated_code, outdated_limits, unused_tables, warn_of
 from fleet.crawls.watcher import Waited
 from fleet.errors import Exit
-from fleet.jobs.probe import with_current_info
+from fleet.jobs.probe import with_capacities, with_current_info
 from fleet.jobs.reconciler import HostStart, reconcile
 from fleet.results import Result
 from fleet.seeds import read_seeds
@@ -72,7 +72,7 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
             return Started(spider, crawl.release, reconcile(crawl)[0])
 
         crawl.recover_work()
-        crawl = with_current_info(crawl)
+        crawl = with_capacities(with_current_info(crawl))
         seeded = prepare(crawl, options, seeds)
         rows, kept = reconcile(crawl)
         warn_of(fleet, outdated_code(kept, crawl.release), outdated_limits(crawl, kept))

@@ -24,6 +24,7 @@ class Names:
         self.desired_states = self._prefix + "plans"
         self.jobs = self._prefix + "jobs"
         self.open_jobs = self._prefix + "open-jobs"
+        self.capacities = self._prefix + "capacities"
         self.backoffs = self._prefix + "backoffs"
         self.rejections = self._prefix + "rejections"
         self.supervisor = self._prefix + "supervisor"

@@ -5,6 +5,8 @@ import pytest
 
 from fleet.local.servers import free_port
 from fleet.store import Store
+from fleet.store.project.slots import Capacity
+from fleet.worker.capacity import host_capacity
 from tests.support.probes import usual_info
 from tests.support.waiting import wait_for
 
@@ -173,6 +175,24 @@ def test_full_slots_are_named_and_stop_cancels_pending_jobs_first(rig, servers):
     pending = rig.jobs("small", "pending")[0]["id"]
     assert sorted(job["outcome"] for job in rig.json("stop")["jobs"]) == ["cancelled", "stopped"]
     assert pending not in str(rig.api("small", "listjobs"))
+
+
+def test_auto_gives_a_worker_per_core_within_the_free_slots(rig, servers):
+    rig.keep_hosts("a")
+    rig.add_host(servers.host("small", options={"max_proc": "1"}))
+    rig.run("deploy")
+    assert "or auto" in rig.run("start", "tree", "-n", "all", exit=2).stderr
+    store = Store(rig.redis, rig.name)
+    store.slots.save_capacity("small", Capacity(cores=64, slots=64))  # Before it was resized.
+    wanted = {"a": min(host_capacity().cores, 8), "small": 1}
+    started = rig.json("start", "tree", "-n", "auto")
+    assert {host["name"]: host["workers"] for host in started["hosts"]} == wanted
+    assert store.spiders.desired_states()["tree"].workers == wanted  # An earlier fleet reads this.
+    assert "Keeping -n auto" in rig.run("start", "tree").stderr
+    assert len(rig.pids("a", "small")) == sum(wanted.values())
+    rig.run("start", "tree", "-n", 1, "--host", "a")
+    assert store.spiders.desired_states()["tree"].auto_hosts == ["small"]
+    assert len(rig.pids("a")) == 1
 
 
 def test_a_spider_with_only_start_requests_crawls(lab, site):

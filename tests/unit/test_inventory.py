@@ -56,6 +56,7 @@ def test_as_windows_saves_it(tmp_path, encoding):
         ("groups", "grups", "hosts.北京.grups is not a known key. Did you mean 'groups'?"),
         ("[defaults]", "[Defaults]", "Did you mean 'defaults'?"),
         ("workers = 5", "workers = -1", "hosts.b.workers must be a whole number"),
+        ("workers = 5", "workers = 'all'", 'from 0 to 1000, or "auto"'),
         ("workers = 5", "workers = true", "hosts.b.workers must be a whole number"),
         ("workers = 5", "timeout = nan", "hosts.b.timeout must be a number of seconds"),
         ("workers = 5", 'ca_file = "none.pem"', "which is not a file"),

@@ -5,13 +5,19 @@ import click
 
 from fleet.api import Fleet
 from fleet.cli.commands import wait as wait_command
-from fleet.cli.options import count_option, example, fleet_command, pairs_option, spider_argument
+from fleet.cli.options import (
+    WorkerCount,
+    count_option,
+    example,
+    fleet_command,
+    pairs_option,
+    spider_argument,
+)
 from fleet.cli.seed_options import left_out, seed_options
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, number, plain, problems, table
 from fleet.crawls.outputs import FeedFile, host_list
 from fleet.errors import Exit
-from fleet.inventory.load import MAX_WORKERS
 from fleet.jobs.ids import short_id
 from fleet.operations.start import Started, StartedAndWaited
 
@@ -20,11 +26,13 @@ _LISTED_FEEDS = 12
 
 @click.command("start", epilog=example("fleet start fbs --url https://example.com/ -n 2"))
 @spider_argument()
-@count_option(
+@click.option(
     "-n",
     "--workers-per-host",
-    high=MAX_WORKERS,
-    help="Workers on each host. Default: as at the last start, or else as in the inventory.",
+    type=WorkerCount(),
+    metavar="N",
+    help="Workers on each host, or auto for one per core. Default: as at the last start, or else "
+    "as in the inventory.",
 )
 @pairs_option("-a", "--arg", "args", help="Set a spider argument.")
 @pairs_option("-s", "--set", "settings", help="Set a Scrapy setting.")

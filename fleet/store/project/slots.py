@@ -15,6 +15,14 @@ from ..record import Record
 
 
 @dataclass(frozen=True)
+class Capacity(Record):
+    """The cores that a host's jobs may use, and Scrapyd's `max_proc`, as its last job saw them."""
+
+    cores: int
+    slots: int
+
+
+@dataclass(frozen=True)
 class Backoff(Record):
     """How often in a row a supervisor has tried this release on a host, and when last."""
 
@@ -58,6 +66,12 @@ class Slots:
             if jobs:
                 transaction.zadd(self._names.slots(spider, host), dict.fromkeys(jobs, now))
             transaction.execute()
+
+    def capacities(self) -> dict[str, Capacity]:
+        return Capacity.load_all(self._client.hgetall(self._names.capacities))
+
+    def save_capacity(self, host: str, capacity: Capacity) -> None:
+        self._client.hset(self._names.capacities, host, capacity.dump())
 
     def backoffs(self, spider: str) -> dict[str, Backoff]:
         """By host. Those of the spider "" are for uploads alone."""

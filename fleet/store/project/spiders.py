@@ -76,12 +76,16 @@ class SpiderInfo(Record):
 
 @dataclass(frozen=True)
 class DesiredState(Record):
-    """What `start` asked for, beyond the inventory: -a, -s, and -n for each host."""
+    """What `start` asked for, beyond the inventory: -a, -s, and -n for each host.
+
+    `auto_hosts` got `-n auto`. For an earlier fleet, `workers` has the number that it came to.
+    """
 
     args: dict[str, str] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)
     workers: dict[str, int] = field(default_factory=dict)
     started_hosts: list[str] = field(default_factory=list)
+    auto_hosts: list[str] = field(default_factory=list)
 
 
 class Spiders:

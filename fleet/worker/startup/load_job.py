@@ -3,11 +3,13 @@
 import sys
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from redis import BusyLoadingError, RedisError
 
 from ...store import NewerFormatError, Store
+from ..capacity import host_capacity
 from ..job import Job
 from ..outage import wait_for_redis
 from .connection import TIMEOUT_SECONDS, Connection
@@ -43,4 +45,7 @@ def load_job(job_id: str, deployment: Mapping[str, Any], connection: Connection)
         job.end(close_reason="shutdown")
         sys.exit()
     job.log_file = log_file()
+    if job.spec:
+        with suppress(RedisError):
+            job.store.slots.save_capacity(job.host, host_capacity())
     return job
