@@ -76,6 +76,15 @@ def lab(rig):
 
 
 @pytest.fixture
+def plain(shared, rig, tmp_path):
+    """The project that knows nothing of Redis, deployed."""
+    plain = Rig(tmp_path / "plain", "plain", *shared, project="plain")
+    plain.run("deploy")
+    yield plain
+    plain.end_commands()
+
+
+@pytest.fixture
 def site():
     with closing(Site()) as site:
         yield site

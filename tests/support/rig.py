@@ -22,10 +22,10 @@ PROJECTS = Path(__file__).parents[1] / "projects"
 
 
 class Rig:
-    def __init__(self, folder, name, redis_server, hosts):
+    def __init__(self, folder, name, redis_server, hosts, project="lab"):
         self.folder, self.name = folder, name
         self.project = folder / "project"
-        shutil.copytree(PROJECTS / "lab", self.project, ignore=shutil.ignore_patterns("*.pyc"))
+        shutil.copytree(PROJECTS / project, self.project, ignore=shutil.ignore_patterns("*.pyc"))
         self.config = {"project": {"name": name, "path": "project"}, "hosts": {}, "spiders": {}}
         self.servers = {}
         self._spawned = []

@@ -1,0 +1,5 @@
+import scrapy
+
+
+class PageItem(scrapy.Item):
+    url = scrapy.Field()
