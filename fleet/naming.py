@@ -4,6 +4,9 @@
     version   1798200000-3f9a1c27be-5d0e7a   the release with one set of secrets, on a host
     job       1798200000-3f9a1c27be-c81f02d4 the release again: Scrapyd doesn't tell a job's version
 
+The last part of a job's name begins with "probe" for a probe, and with "run" and the run's id for
+a worker of a run. Scrapyd's listing alone then tells them from a crawl's workers.
+
 Scrapyd takes the last name in sort order for the latest. Epoch seconds sort rightly as text, and
 also against the plain epoch seconds that `scrapyd-deploy` uses.
 """
@@ -15,6 +18,7 @@ import secrets
 from collections.abc import Iterable
 
 _RELEASE = re.compile(r"(\d{10}-[0-9a-f]{10})(-[0-9a-z]+)?")
+_RUN_JOB = re.compile(r"\d{10}-[0-9a-f]{10}-run([0-9a-f]{8})[0-9a-f]{8}")
 
 
 def new_release_name(digest: str, now: float, earlier: Iterable[str]) -> str:
@@ -29,8 +33,18 @@ def release_of(name: str) -> str | None:
     return match[1] if match else None
 
 
-def new_job_id(version: str, *, probe: bool = False) -> str:
-    return f"{release_of(version)}-{'probe' if probe else ''}{secrets.token_hex(4)}"
+def new_job_id(version: str, *, probe: bool = False, run: str | None = None) -> str:
+    kind = "probe" if probe else f"run{run}" if run else ""
+    return f"{release_of(version)}-{kind}{secrets.token_hex(4)}"
+
+
+def new_run_id() -> str:
+    return secrets.token_hex(4)
+
+
+def run_of(job_id: str) -> str | None:
+    match = _RUN_JOB.fullmatch(job_id)
+    return match[1] if match else None
 
 
 def is_probe(job_id: str) -> bool:

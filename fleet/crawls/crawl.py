@@ -37,6 +37,11 @@ class Crawl:
     desired: DesiredState
 
     @property
+    def id(self) -> str:
+        """What its records in Redis are named by."""
+        return self.name
+
+    @property
     def fleet(self) -> Context:
         return self.snapshot.fleet
 
@@ -113,7 +118,7 @@ class Crawl:
 
     @cached_property
     def workers(self) -> list[Worker]:
-        return self.snapshot.workers_of(self.name)
+        return [worker for worker in self.snapshot.workers_of(self.name) if not worker.run]
 
     @property
     def started_workers(self) -> list[Worker]:

@@ -73,7 +73,7 @@ class Snapshot:
         """
         if (capacity := self.capacities.get(host.name)) is None:
             return 1
-        own = {w.job: w.state for w in self.workers_of(spider) if w.host == host.name}
+        own = {w.job: w.state for w in self.crawl(spider).workers_on(host)}
         listed = self.hosts.get(host.name, HostView()).jobs
         others = [
             j for j in listed if j.state != "finished" and not (j.id in own or is_probe(j.id))

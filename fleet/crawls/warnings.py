@@ -52,7 +52,7 @@ def outdated_code(workers: list[Worker], current: str) -> Iterator[str]:
     outdated = Counter(
         (worker.spider, "newer" if (worker.release or "") > current else "older")
         for worker in workers
-        if worker.release != current
+        if worker.release != current and not worker.run
     )
     for (spider, age), count in sorted(outdated.items()):
         yield f"{count} worker(s) still run {age} code: {way_to_move(spider, workers)} moves them."

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from fleet.naming import is_probe, release_of
+from fleet.naming import is_probe, release_of, run_of
 from fleet.scrapyd import HostError, ListedJob
 from fleet.store.project.jobs import Heartbeat, JobRecord, JobSpec
 
@@ -42,6 +42,11 @@ class Worker:
     @property
     def release(self) -> str | None:
         return self.heartbeat.release if self.heartbeat else release_of(self.job)
+
+    @property
+    def run(self) -> str | None:
+        """The id of the run that it works for."""
+        return run_of(self.job)
 
     @property
     def beating(self) -> bool:

@@ -33,7 +33,7 @@ def withdraw_spider(snapshot: Snapshot, spider: str | None) -> None:
 
 def withdraw_jobs(snapshot: Snapshot, workers: list[Worker]) -> None:
     """A host stays in the desired state while it has another worker of that spider."""
-    for worker in workers:
+    for worker in (worker for worker in workers if not worker.run):
         crawl = snapshot.crawl(worker.spider)
         if [other for other in crawl.workers if other.host == worker.host] == [worker]:
             crawl.want_no_workers_on([worker.host])

@@ -29,9 +29,9 @@ class WorkerDiedError(HostError):
 
 
 def schedule(fleet: Context, api: Scrapyd, spec: JobSpec) -> str:
-    job = new_job_id(spec.version, probe=spec.probe)
+    job = new_job_id(spec.version, probe=spec.probe, run=spec.run_id)
     if not spec.probe:
-        fleet.store.slots.take(spec.spider, spec.host, job, fleet.store.now())
+        fleet.store.slots.take(spec.crawl, spec.host, job, fleet.store.now())
     fleet.store.jobs.create(job, spec)
     try:
         api.schedule(spec.spider, spec.version, job)

@@ -68,7 +68,7 @@ def apply_change(crawl: Crawl, change: Change, stopper: Stopper) -> tuple[list[J
     """Returns how the stopped jobs ended, and the ids of the new ones, which may not run yet."""
     fleet, host = crawl.fleet, change.host.name
     # First, so that dying halfway leaves a vacancy, and never a job that looks stopped on purpose.
-    fleet.store.slots.leave(crawl.name, host, change.vacated)
+    fleet.store.slots.leave(crawl.id, host, change.vacated)
     ends = stopper.on_host(fleet.apis[host], change.stop)
     # Only these: on other hosts, workers that the snapshot doesn't know may be starting.
     crawl.hand_back([end.job for end in ends if end.gone])

@@ -32,6 +32,7 @@ class Names:
         self.schedules = self._prefix + "schedules"
         self.runs = self._prefix + "runs"
         self.open_runs = self._prefix + "open-runs"
+        self.ended_runs = self._prefix + "ended-runs"
         self.runs_lock = self._prefix + "runs-lock"
 
     def egg(self, release: str) -> str:
@@ -39,6 +40,9 @@ class Names:
 
     def job(self, job_id: str) -> str:
         return f"{self._prefix}job:{job_id}"
+
+    def run(self, run_id: str) -> str:
+        return f"{self._prefix}run:{run_id}"
 
     def runs_of(self, spider: str) -> str:
         return f"{self._prefix}runs-of:{spider}"

@@ -1,39 +1,12 @@
-"""How each worker is doing, or how it ended."""
+"""Which workers are alive, and which of those are stuck."""
 
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.snapshot import Snapshot
 from fleet.crawls.workers import Worker
-from fleet.jobs.launch import PENDING_SECONDS
-from fleet.jobs.status import JobStatus, status_of_listed, status_of_unlisted
-from fleet.supervisor.state import Slot, SupervisorState
+from fleet.supervisor.state import SupervisorState
 
 # At the default stall_after, this outlasts Scrapy's own DOWNLOAD_TIMEOUT of 180 s.
 STALLS_BEFORE_REPLACING = 4
-
-
-def status_of(slot: Slot, snapshot: Snapshot, state: SupervisorState) -> JobStatus:
-    """Only `crashed` and `lost` leave a vacancy."""
-    record, view = slot.record, snapshot.hosts.get(slot.host)
-    if any(worker.job == slot.job for worker in snapshot.workers):
-        return JobStatus("running")
-    if record is None:
-        return JobStatus("unknown")
-    if record.stop == "withdrawn":
-        return JobStatus("lost", "Scrapyd did not take the job.")
-    if record.stop:
-        return JobStatus("stopped")
-    if listed := next((job for job in (view.jobs if view else ()) if job.id == slot.job), None):
-        return status_of_listed(listed, record)
-    status = status_of_unlisted(
-        record,
-        host_answered=view is not None and view.error is None,
-        just_scheduled=snapshot.now - slot.since < PENDING_SECONDS,
-    )
-    # A cancel and a reboot send the same signal, but Scrapyd goes on listing what it cancelled.
-    if status.state == "stopped" and slot.job in state.memory.watched:
-        return JobStatus("lost", "It was shut down with its host.")
-    # Its last heartbeat is recent, but the snapshot waited in vain for another.
-    return JobStatus("lost", "It died with its host.") if status.state == "running" else status
 
 
 def still_watched(snapshot: Snapshot, state: SupervisorState) -> list[str]:

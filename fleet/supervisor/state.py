@@ -4,24 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from fleet.context import Context
-from fleet.crawls.crawl import Crawl
 from fleet.crawls.snapshot import Snapshot, take_snapshot
 from fleet.fanout import fan_out
 from fleet.inventory import Host
+from fleet.jobs.slots import Slot, slots_of
 from fleet.scrapyd import Scrapyd
-from fleet.store.project.jobs import JobRecord
 from fleet.store.project.slots import Backoff, Rejection
 from fleet.store.project.supervision import Memory, ScheduleState
 
 UPLOADS = ""  # In place of a spider, for the back-off of a host that only needs the release.
-
-
-@dataclass(frozen=True)
-class Slot:
-    job: str
-    host: str
-    since: float
-    record: JobRecord | None
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,7 @@ def look(fleet: Context, hosts: Iterable[Host]) -> tuple[Snapshot, SupervisorSta
         _ = crawl.counts  # Read now, so that no decision has to ask Redis.
     return snapshot, SupervisorState(
         memory=store.supervision.memory(),
-        slots={spider: _slots(crawl) for spider, crawl in crawls.items()},
+        slots={name: slots_of(c, c.desired.started_hosts) for name, c in crawls.items()},
         backoffs={spider: store.slots.backoffs(spider) for spider in (*crawls, UPLOADS)},
         crawl_ids={spider: store.supervision.crawl_identity(spider) for spider in crawls},
         rejections=store.slots.rejections(),
@@ -55,17 +46,6 @@ def look(fleet: Context, hosts: Iterable[Host]) -> tuple[Snapshot, SupervisorSta
         cut_off=_cut_off(snapshot),
         is_locked=was_locked or store.is_locked(),
     )
-
-
-def _slots(crawl: Crawl) -> list[Slot]:
-    store = crawl.fleet.store
-    by_host = store.slots.of(crawl.name, crawl.desired.started_hosts)
-    records = store.jobs.get(job for jobs in by_host.values() for job in jobs)
-    return [
-        Slot(job, host, since, records.get(job))
-        for host, jobs in by_host.items()
-        for job, since in jobs.items()
-    ]
 
 
 def _cut_off(snapshot: Snapshot) -> frozenset[str]:

@@ -8,9 +8,10 @@ from fleet.crawls.crawl import Crawl
 from fleet.crawls.snapshot import Snapshot
 from fleet.inventory import Host
 from fleet.jobs.reconciler import Change, plan_change
+from fleet.jobs.slots import Slot, status_of
 from fleet.store.project.slots import Backoff
-from fleet.supervisor.health import status_of, workers_to_replace
-from fleet.supervisor.state import UPLOADS, Slot, SupervisorState
+from fleet.supervisor.health import workers_to_replace
+from fleet.supervisor.state import UPLOADS, SupervisorState
 
 MAX_BACKOFF_SECONDS = 300
 # A crash that comes after this much good work is a new one, and not part of a loop.
@@ -46,7 +47,8 @@ def _for_crawl(crawl: Crawl, state: SupervisorState) -> Iterator[Repair]:
     is_over = crawl.counts.closes_when_done and crawl.state() == "done"
     if release is None or is_over or crawl.counts.at_page_limit:
         return
-    statuses = {slot.job: status_of(slot, snapshot, state) for slot in state.slots[crawl.name]}
+    watched = state.memory.watched
+    statuses = {slot.job: status_of(slot, snapshot, watched) for slot in state.slots[crawl.name]}
     has_wound_down = not crawl.workers and any(s.state == "finished" for s in statuses.values())
     if has_wound_down and not crawl.has_work:
         return

@@ -50,6 +50,10 @@ class JobSpec(Record):
     def crawl(self) -> str:
         return self.run or self.spider
 
+    @property
+    def run_id(self) -> str | None:
+        return self.run and self.run.rpartition("@")[2].partition(".")[0]
+
 
 @dataclass(frozen=True)
 class Heartbeat(Record):

@@ -1,18 +1,213 @@
 """One record for each run: what was asked for, how far it has got, and how it ended."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from redis import Redis
 
+from ..client import scripts
 from ..client.connection import await_replica
+from ..lock import Lock
 from ..names import Names
+from ..record import Record
 from .spiders import SpiderInfo
+
+RunOutcome = Literal["queued", "running", "done", "page limit", "failed", "stopped"]
+# The command that began it.
+RunKind = Literal["run", "start"]
+
+# Whoever waits for a run, or alerts on it, must still be able to read how it ended.
+_PRUNED_SECONDS = 600
+_ENDED_SECONDS = 86_400
+# Longer than a year, for a run that is made once a year.
+_BASELINE_SECONDS = 400 * 86_400
+
+
+@dataclass(frozen=True)
+class Output(Record):
+    """Where a run's items go. `to` is a file's whole path, or a URL that has no password.
+
+    The hidden file holds the items of `attempt`. Once that is `drained` it only needs its name,
+    and `written` is then where the items are. `skip` items in the list are an earlier crawl's.
+    """
+
+    to: str
+    fields: list[str] = field(default_factory=list)
+    key: str | None = None
+    table: str | None = None
+    needs_password: bool = False
+    skip: int = 0
+    step: Literal["open", "drained", "closed"] = "open"
+    attempt: int = 0
+    written: str | None = None
+    stamp: str | None = None  # The written file's size and time, to tell if it was replaced.
+    refused: int = 0
+
+
+@dataclass(frozen=True)
+class Baseline(Record):
+    """The run that later ones with the same spider and arguments are compared with."""
+
+    id: str
+    items: int | None
+
+
+@dataclass(frozen=True)
+class Run(Record):
+    """The runs of one `batch` were made by one command, of which `command` is a hash.
+
+    `placement` is how many workers the current attempt has been given on each host. `avoided` are
+    the hosts where it went wrong, and `false_starts` counts workers that died without a page.
+    A crawl that `start` began shares its counters with earlier ones, whose share is in `base`.
+    """
+
+    id: str
+    spider: str
+    created_at: float
+    kind: RunKind = "run"
+    revision: int = 0
+    batch: str = ""
+    command: str = ""
+    release: str | None = None
+    args: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)
+    hosts: list[str] = field(default_factory=list)
+    workers: int = 1
+    max_pages: int | None = None
+    retries: int = 0
+    priority: int = 0
+    output: Output | None = None
+
+    outcome: RunOutcome = "queued"
+    detail: str | None = None
+    attempts: int = 0
+    resumes: bool = False
+    stop_asked: bool = False
+    placement: dict[str, int] = field(default_factory=dict)
+    avoided: list[str] = field(default_factory=list)
+    false_starts: int = 0
+    started_at: float | None = None
+    ended_at: float | None = None
+
+    pages: int | None = None
+    items: int | None = None
+    failed: int | None = None
+    remaining: int | None = None
+    base: dict[str, int] = field(default_factory=dict)
+    previous: Baseline | None = None
+    warnings: list[str] = field(default_factory=list)
+    feeds: list[str] = field(default_factory=list)
+    is_exported: bool = False
+
+    @classmethod
+    def from_fields(cls, values: dict[str, Any]) -> Run:
+        output, previous = values.get("output"), values.get("previous")
+        return super().from_fields(
+            values
+            | {"output": output and Output.from_fields(output)}
+            | {"previous": previous and Baseline.from_fields(previous)}
+        )
+
+    @property
+    def crawl(self) -> str:
+        """The id of its current attempt's crawl."""
+        return self.spider if self.kind == "start" else self.crawl_of(max(1, self.attempts))
+
+    def crawl_of(self, attempt: int) -> str:
+        """Each attempt has keys of its own, so a worker that comes back to life harms nothing."""
+        return f"{self.spider}@{self.id}.{attempt}"
+
+    @property
+    def is_going(self) -> bool:
+        return self.outcome in ("queued", "running")
+
+    @property
+    def ended_well(self) -> bool:
+        return self.outcome in ("done", "page limit")
+
+    @property
+    def owes_output(self) -> bool:
+        return self.output is not None and self.output.step != "closed"
+
+    @property
+    def is_open(self) -> bool:
+        return self.is_going or self.owes_output
 
 
 class Runs:
     def __init__(self, client: Redis, names: Names) -> None:
         self._client = client
         self._names = names
+
+    def lock(self, holder: str) -> Lock:
+        """Not the project's lock, so that runs go on during a long deploy or restart."""
+        return Lock(self._client, self._names.runs_lock, holder)
+
+    def save(self, run: Run) -> Run | None:
+        """The run as it is now stored, or None if it has changed since it was read."""
+        names, saved = self._names, replace(run, revision=run.revision + 1)
+        keys = [names.run(run.id), names.runs, names.runs_of(run.spider)]
+        keys += [names.open_runs, names.ended_runs]
+        args = [run.id, run.revision, saved.dump(), run.created_at]
+        args += [int(run.is_open), int(run.is_going), _ENDED_SECONDS]
+        return saved if scripts.run(self._client, "project/save_run", keys, args) else None
+
+    def update(self, run_id: str, change: Callable[[Run], Run]) -> Run | None:
+        """Apply a change to the latest record. None if the run is gone."""
+        while run := self.get([run_id]).get(run_id):
+            if (changed := change(run)) == run:
+                return run
+            if saved := self.save(changed):
+                return saved
+        return None
+
+    def make_durable(self) -> None:
+        await_replica(self._client, self._names.runs)
+
+    def get(self, ids: Iterable[str]) -> dict[str, Run]:
+        keys = list(map(self._names.run, ids))
+        stored: Any = self._client.mget(keys) if keys else []
+        return {run.id: run for run in map(Run.load, filter(None, stored))}
+
+    def ids(self, spider: str | None = None, limit: int | None = None) -> list[str]:
+        """The latest first."""
+        index = self._names.runs_of(spider) if spider else self._names.runs
+        ids: Any = self._client.zrevrange(index, 0, -1 if limit is None else limit - 1)
+        return [run_id.decode() for run_id in ids]
+
+    def latest(self, spider: str | None = None, limit: int | None = None) -> list[Run]:
+        return list(self.get(self.ids(spider, limit)).values())
+
+    def open(self) -> list[Run]:
+        """Those that are going or have items to write, oldest first."""
+        ids: Any = self._client.zrange(self._names.open_runs, 0, -1)
+        return list(self.get(run_id.decode() for run_id in ids).values())
+
+    def ended_after(self, moment: float) -> tuple[list[Run], float]:
+        """Within the last day. Also returns the moment to ask from next."""
+        found: Any = self._client.zrangebyscore(
+            self._names.ended_runs, f"({moment!r}", "+inf", withscores=True
+        )
+        runs = self.get(run_id.decode() for run_id, _ in found)
+        return list(runs.values()), found[-1][1] if found else moment
+
+    def forget(self, run: Run) -> None:
+        names = self._names
+        with self._client.pipeline() as transaction:
+            for index in (names.runs, names.runs_of(run.spider), names.open_runs):
+                transaction.zrem(index, run.id)
+            transaction.expire(names.run(run.id), _PRUNED_SECONDS)
+            transaction.execute()
+
+    def baseline(self, like: str) -> Baseline | None:
+        stored: Any = self._client.get(self._names.baseline(like))
+        return Baseline.load(stored) if stored else None
+
+    def save_baseline(self, like: str, baseline: Baseline) -> None:
+        self._client.set(self._names.baseline(like), baseline.dump(), ex=_BASELINE_SECONDS)
 
     def info(self, crawl: str) -> SpiderInfo | None:
         stored: Any = self._client.get(self._names.crawl(crawl).spider_info)
