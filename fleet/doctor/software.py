@@ -19,11 +19,14 @@ _OLDEST = {
 }
 # An egg that an earlier fleet built gives the bare error.
 _RELEASED_DUPEFILTER_ERROR = re.compile("DupeFilter' has no attribute 'from_(settings|spider)'")
+_DEPLOY_AGAIN = "Run `fleet deploy`: its egg carries redis-py and Scrapy-Redis."
 # Combinations that fail as they are imported, so that no version is ever reported.
 _IMPORT_FAILURES = {
     "_safe_chars": "This Scrapy needs an older w3lib. Upgrade Scrapy, or pip install 'w3lib<2.5'.",
     "pkg_resources": INSTALL_PKG_RESOURCES,
-    "This host has scrapy-redis": "Upgrade scrapy-redis.",
+    "does not run on its Python": "Install the package on that host, or upgrade its Python.",
+    "No module named 'redis'": _DEPLOY_AGAIN,
+    "No module named 'scrapy_redis'": _DEPLOY_AGAIN,
 }
 
 
@@ -56,7 +59,8 @@ def unsupported_versions(evidence: Evidence) -> Findings:
             version, title = trial.versions.get(package), _NAMES[package]
             if version and as_numbers(version) < as_numbers(oldest):
                 cause = f"It has {title} {version}, and fleet needs {oldest} or later."
-                yield Finding("problem", "versions-bad", f"host {host}", cause, f"Upgrade {title}.")
+                fix = _DEPLOY_AGAIN if package == "scrapy-redis" else f"Upgrade {title}."
+                yield Finding("problem", "versions-bad", f"host {host}", cause, fix)
 
 
 def untested_versions(evidence: Evidence) -> Findings:

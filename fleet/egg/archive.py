@@ -1,13 +1,15 @@
-"""Writing the zip file: the project, fleet's worker code and the metadata Scrapyd reads."""
+"""Writing the zip file: the project, fleet's code for the hosts and what Scrapyd reads."""
 
 import hashlib
 import io
 import json
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
+from fleet.egg.bundled import BUNDLED, bundled_packages
 from fleet.egg.model import Contents, Egg
 
 ENTRY_MODULE = "_fleet_entry"
@@ -22,7 +24,13 @@ def is_reserved(path: str) -> bool:
 
 
 def pack(contents: Contents, settings: str, paths: list[str], *, runtime: bool) -> Egg:
-    manifest = {"format": 1, "settings": settings, "paths": paths, "runtime": runtime}
+    manifest = {
+        "format": 1,
+        "settings": settings,
+        "paths": paths,
+        "runtime": runtime,
+        "bundled": BUNDLED,
+    }
     members = {
         **contents.files,
         **_worker_code(runtime=runtime),
@@ -30,16 +38,10 @@ def pack(contents: Contents, settings: str, paths: list[str], *, runtime: bool) 
         ENTRY_POINTS: f"[scrapy]\nsettings = {ENTRY_MODULE}\n".encode(),
         "EGG-INFO/PKG-INFO": b"Metadata-Version: 1.0\nName: project\nVersion: 1.0\n",
     }
-    buffer = io.BytesIO()
-    digest = hashlib.sha256()
-    with ZipFile(buffer, "w") as archive:
-        for name, content in sorted(members.items()):
-            digest.update(f"{name}\0{len(content)}\0".encode())
-            digest.update(content)
-            _write(archive, name, content)
+    bundled, bundled_digest = _bundled_archive()
     return Egg(
-        data=buffer.getvalue(),
-        digest=digest.hexdigest()[:10],
+        data=_append(bundled, members),
+        digest=hashlib.sha256(bundled_digest + _digest(members)).hexdigest()[:10],
         files=tuple(sorted(contents.files)),
         left_out=dict(sorted(contents.left_out.items())),
         notes=tuple(contents.notes),
@@ -48,9 +50,29 @@ def pack(contents: Contents, settings: str, paths: list[str], *, runtime: bool) 
 
 def with_deployment(data: bytes, deployment: Mapping[str, Any]) -> bytes:
     """A copy of the egg with one upload's secrets in it. Nothing is compressed again."""
+    return _append(data, {"_fleet/deployment.json": json.dumps(dict(deployment)).encode()})
+
+
+@cache
+def _bundled_archive() -> tuple[bytes, bytes]:
+    """What every egg begins with, and its digest. Compressing it takes longer than the rest."""
+    members = bundled_packages()
+    return _append(b"", members), _digest(members)
+
+
+def _digest(members: Mapping[str, bytes]) -> bytes:
+    digest = hashlib.sha256()
+    for name, content in sorted(members.items()):
+        digest.update(f"{name}\0{len(content)}\0".encode())
+        digest.update(content)
+    return digest.digest()
+
+
+def _append(data: bytes, members: Mapping[str, bytes]) -> bytes:
     buffer = io.BytesIO(data)
     with ZipFile(buffer, "a") as archive:
-        _write(archive, "_fleet/deployment.json", json.dumps(dict(deployment)).encode())
+        for name, content in sorted(members.items()):
+            _write(archive, name, content)
     return buffer.getvalue()
 
 

@@ -1,4 +1,4 @@
-"""The requirements that go into an egg: all but those that every host has."""
+"""The requirements that go into an egg: all but those that every host or egg has."""
 
 import csv
 import re

@@ -63,7 +63,9 @@ def _enter() -> None:
     )
     folders = [root / path for path in manifest["paths"]]
     sys.path[:0] = map(str, folders)
-    import_module("_fleet.worker.startup.refusal").refuse_old_scrapy_redis(folders)
+    import_module("_fleet.worker.startup.bundled").use_bundled_packages(
+        manifest["bundled"], root / "_fleet" / "bundled", position=len(folders)
+    )
     # Beside the eggs, so that it outlives them.
     data_dir = root.with_name(f"{deployment['project']}.fleet-data")
     import_module("_fleet.worker.compat.data_dir").default_data_dir(data_dir)

@@ -91,13 +91,6 @@ def test_half_of_that_advice_names_the_other_half(lab):
     assert "AttributeError" not in said
 
 
-def test_an_old_scrapy_redis_names_the_version_needed(rig, servers, tmp_path):
-    (tmp_path / "scrapy_redis.py").write_text("__version__ = '0.7.3'")
-    rig.add_host(servers.host("c", env={"PYTHONPATH": str(tmp_path)}))
-    said = rig.run("deploy", "--host", "c", exit=1, **WIDE).output
-    assert "scrapy-redis 0.7.3, and fleet needs 0.9.1 or later" in said
-
-
 def test_forget_says_when_the_hosts_have_another_w3lib(lab, site, monkeypatch):
     site.grow(2)
     lab.start("tree", "--host", "a", "--url", site.seed, "--wait")

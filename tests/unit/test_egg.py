@@ -2,10 +2,13 @@ import json
 import os
 import subprocess
 import sys
+from importlib import metadata
 
 import pytest
+from packaging.requirements import Requirement
 
 from fleet.egg import adopt_egg, archive, build_egg, limits, with_deployment
+from fleet.egg.bundled import BUNDLED, bundled_packages
 from fleet.errors import UsageError
 from fleet.inventory import Project
 from tests.support.egg_projects import BASIC, CODE, build, extras, manifest, members, write, zipped
@@ -52,7 +55,8 @@ def test_worker_code_ships_under_a_private_name(tmp_path, monkeypatch, runtime):
     paths = ["worker/entry.py", "worker/runtime/a.py", "store/lua/b.lua", "store/c.pyc", "cli.py"]
     monkeypatch.setattr(archive, "_FLEET_PACKAGE", write(tmp_path / "f", dict.fromkeys(paths, "")))
     egg = build(tmp_path / "p", runtime=runtime)
-    assert {name for name in members(egg.data) if name.startswith("_fleet")} == {
+    names = members(egg.data).keys() - bundled_packages().keys()
+    assert {name for name in names if name.startswith("_fleet")} == {
         *("_fleet_entry.py", "_fleet/__init__.py", "_fleet/manifest.json"),
         "_fleet/store/lua/b.lua",
         *(["_fleet/worker/runtime/a.py"] if runtime else []),
@@ -62,7 +66,20 @@ def test_worker_code_ships_under_a_private_name(tmp_path, monkeypatch, runtime):
         "settings": "shop.settings",
         "paths": ["."],
         "runtime": runtime,
+        "bundled": BUNDLED,
     }
+
+
+@pytest.mark.parametrize("module", BUNDLED)
+def test_a_bundled_package_has_its_licence_and_what_it_needs(tmp_path, module):
+    files = members(build(tmp_path).data)
+    names = {p.rpartition("/")[2] for p in files if p.startswith(f"_fleet/bundled/{module}/")}
+    assert {"LICENSE", "METADATA"} <= {name for name in names if not name.endswith(".py")}
+    assert not [name for name in names if name.endswith(".pyc") or name in {"RECORD", "INSTALLER"}]
+    oldest_host = {"python_version": "3.10", "python_full_version": "3.10.0", "extra": ""}
+    for need in map(Requirement, metadata.requires(module) or ()):
+        if need.name != "scrapy" and (not need.marker or need.marker.evaluate(oldest_host)):
+            assert BUNDLED[need.name.replace("-", "_")] in need.specifier
 
 
 def test_a_deployment_is_appended(tmp_path):

@@ -1,15 +1,10 @@
-"""Refusing to run before Scrapy has set up logging. It must load beside any Scrapy-Redis."""
+"""Refusing to run before Scrapy has set up logging. It must load without redis-py."""
 
 import logging
-import re
 import sys
 import time
-from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
-
-from ...store.advice import OLDEST_SCRAPY_REDIS
 
 
 def log_file() -> str | None:
@@ -28,20 +23,3 @@ def refuse(reason: str) -> NoReturn:
     """Exit with the reason in the job's log, where `fleet start` looks for it."""
     log(logging.CRITICAL, reason)
     sys.exit(reason)
-
-
-def refuse_old_scrapy_redis(project_folders: Iterable[Path]) -> None:
-    if any((folder / "scrapy_redis").is_dir() for folder in project_folders):
-        return  # The project's own copy is the one that is imported.
-    with suppress(ImportError):
-        from scrapy_redis import __version__ as version
-
-        if _minor_release(version) < _minor_release(OLDEST_SCRAPY_REDIS):
-            refuse(
-                f"This host has scrapy-redis {version}, and fleet needs {OLDEST_SCRAPY_REDIS} or "
-                f"later. Run pip install 'scrapy-redis>={OLDEST_SCRAPY_REDIS}' there."
-            )
-
-
-def _minor_release(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:2]]
