@@ -16,12 +16,14 @@ from benchmarks import (
     lines,
     many_sites,
     politeness,
+    real_pages,
 )
 from benchmarks.harness import Bench
 
 CASES = {
     name: case
     for module in (
+        real_pages,
         crawls,
         commands,
         politeness,

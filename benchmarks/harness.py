@@ -45,13 +45,17 @@ class Bench:
         self.servers = Servers(self.folder / "servers")
 
     def alternate(self, **sides):
-        """Each side's median. They take turns, so that noise on the machine hits them alike."""
+        """Each side's median."""
+        return {name: statistics.median(values) for name, values in self.samples(**sides).items()}
+
+    def samples(self, **sides):
+        """Each side's figures. They take turns, so that noise on the machine hits them alike."""
         samples = {name: [] for name in sides}
         for _ in range(self.repeats):
             for name, measure in sides.items():
                 samples[name].append(measure())
                 print(f"  {name}: {samples[name][-1]:,.2f}", file=sys.stderr)
-        return {name: statistics.median(values) for name, values in samples.items()}
+        return samples
 
     def inventory(self, redis_port, host_urls, name="inventory", **tables):
         config = {

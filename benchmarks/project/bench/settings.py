@@ -1,4 +1,4 @@
-SPIDER_MODULES = ["bench.spiders"]
+SPIDER_MODULES = ["bench.spiders", "bench.manuals"]
 SCHEDULER = "scrapy_redis.scheduler.Scheduler"
 DUPEFILTER_CLASS = "scrapy_redis.dupefilter.RFPDupeFilter"
 SCHEDULER_PERSIST = True
