@@ -28,6 +28,8 @@ class Terminal(Listener):
         self.as_json = as_json
         self.out = Console(markup=False, emoji=False, highlight=False)
         self.err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+        self.repeats_warnings = True
+        self._warnings: set[str] = set()
         self._spinner: Status | None = None
         self._activity = ""
         self._lock = threading.Lock()
@@ -58,6 +60,10 @@ class Terminal(Listener):
         self.err.print(plain(message), soft_wrap=True)
 
     def warn(self, message: str) -> None:
+        if not self.repeats_warnings:
+            if message in self._warnings:
+                return
+            self._warnings.add(message)
         self.err.print(plain("Warning: ", "yellow") + plain(message), soft_wrap=True)
 
     def fail(self, error: FleetError) -> None:

@@ -1,11 +1,10 @@
 """Getting a crawl ready for its workers: its desired state, its dupefilter and its seeds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from fleet.crawls.crawl import Crawl, refuse_wrong_types
 from fleet.crawls.dupefilters import dupefilter_concerns, refuse_unfit_dupefilter
-from fleet.crawls.exclusions import exclusions_in_force
 from fleet.crawls.ownership import claim_keys
 from fleet.crawls.seed_target import Target, target_for
 from fleet.crawls.seeding import Seeded, Seeder
@@ -90,7 +89,7 @@ def prepare(crawl: Crawl, options: StartOptions, seeds: Spool) -> Seeded:
             f"{pipeline} stores exactly once the items that it passes to super().process_item(). "
             "If it writes to Redis directly, a crash may store an item twice."
         )
-    warn_of(fleet, exclusions_in_force(crawl, fresh=options.fresh))
+    warn_of(fleet, _steering(crawl, fresh=options.fresh))
 
     if options.fresh:
         records.start_over()
@@ -111,9 +110,16 @@ def prepare(crawl: Crawl, options: StartOptions, seeds: Spool) -> Seeded:
     # After the seeds, or workers that are idle now would close at once.
     records.end_when(done=options.close_when_done, more_pages=options.max_pages)
     crawl.save_desired()
-    if records.rate_limits.throttled():
-        fleet.operator.tell(f"Limits set by `fleet throttle {crawl.name}` are still in force.")
     return seeded
+
+
+def _steering(crawl: Crawl, *, fresh: bool) -> Iterator[str]:
+    """What becomes of the rules and limits that were set by hand."""
+    fate = "are cleared by --fresh" if fresh else "are still in force"
+    if count := len(crawl.records.exclusions.rules()):
+        yield f"{count:,} rule(s) set by `fleet exclude {crawl.name}` {fate}."
+    if crawl.records.rate_limits.throttled():
+        yield f"Limits set by `fleet throttle {crawl.name}` {fate}."
 
 
 def _refuse_unfit(crawl: Crawl, options: StartOptions) -> None:

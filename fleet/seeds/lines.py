@@ -34,7 +34,7 @@ def read_lines(source: Source, options: SeedInput) -> Iterator[Found]:
     heading = [trimmed(text.readline()) for _ in range(number)]
     not_seeds = {"", '""', *heading[-1:]}
     is_json = any(trimmed(line).startswith("{") for line in source.first_lines)
-    if options.meta_columns and not is_json:
+    if options.meta_columns and source.first_lines and not is_json:
         raise UnreadableError(
             f"has no column '{options.meta_columns[0]}'.",
             "It is a plain list of URLs, so leave out --meta-column.",

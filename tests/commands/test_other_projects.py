@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 from contextlib import contextmanager
@@ -9,8 +10,10 @@ from tests.support.waiting import wait_for
 def test_a_spider_with_its_own_dupefilter_and_log_format(lab, site):
     site.grow(12)
     lab.keep_hosts("a")
-    started = lab.json("start", "own_filter", "--url", site.seed, "--wait", "--timeout", 60)
-    waited = started["wait"]
+    started = lab.run("start", "own_filter", "--url", site.seed, "--wait", "--json")
+    warnings = [line for line in started.stderr.splitlines() if line.startswith("Warning")]
+    assert len(warnings) == len(set(warnings)) > 0
+    waited = json.loads(started.stdout)["wait"]
     assert [waited[name] for name in ("outcome", "pages", "items")] == ["done", 12, 12]
     assert lab.spider("own_filter")["pages"] == 12
     assert "12 x Nothing is wrong with URL" in lab.run("logs", "own_filter", "--errors").stdout

@@ -51,6 +51,7 @@ def command(
     It returns once the workers are alive. Running it again doubles neither workers nor start
     URLs. After `fleet stop`, it resumes the crawl.
     """
+    terminal.repeats_warnings = False  # `wait` warns of much that `start` does.
     if terminal.as_json or not wait:
         return terminal.show(fleet.start(wait=wait, timeout=timeout, **options), render)
     # In two calls, to show the hosts before the wait begins.
