@@ -8,7 +8,14 @@ from fleet.crawls.crawl import Crawl
 from fleet.crawls.queued_request import read_url
 from fleet.errors import UsageError
 from fleet.inventory.rates import DOMAIN_FORM, parse_domain
-from fleet.store.crawl.exclusions import Matcher, Rule
+from fleet.redaction import redact
+from fleet.store.crawl.exclusions import Matcher, Rule, SlowRuleError
+
+# What most often makes a pattern backtrack: a long word, a long number, and many parts.
+_TRIAL_URLS = [
+    f"https://www.example.com/{part * 40}~" for part in ("a", "1", "a/", "a-", "1/", "?a=1&")
+]
+_SHOWN_CHARACTERS = 80
 
 
 def parse_rule(domain: str | None, match: str | None) -> Rule | None:
@@ -36,13 +43,36 @@ def parse_rule(domain: str | None, match: str | None) -> Rule | None:
     return Rule("match", match)
 
 
+def refuse_slow_rule(rule: Rule) -> None:
+    matcher = Matcher([rule])
+    try:
+        for url in _TRIAL_URLS:
+            matcher.rule_for(url)
+    except SlowRuleError as error:
+        raise _too_slow(error, "The rule was not added.") from None
+
+
+def _too_slow(error: SlowRuleError, outcome: str) -> UsageError:
+    return UsageError(
+        f"--match takes too long on a URL such as {redact(error.url)[:_SHOWN_CHARACTERS]}, and "
+        f"would hold up the workers. {outcome}",
+        r"Avoid a repeat inside a repeat, such as (\w+/?)+. A rule need not match the whole URL.",
+    )
+
+
 def drop_waiting(crawl: Crawl, rule: Rule) -> None:
     """Workers move work from the spider's keys to the sites' lines, so those come last."""
     done = 0
-    for count in _sweep(crawl, rule):
-        done += count
-        total = max(done, crawl.counts.remaining)
-        crawl.fleet.operator.progress("Looking through the queue", done, total)
+    try:
+        for count in _sweep(crawl, rule):
+            done += count
+            total = max(done, crawl.counts.remaining)
+            crawl.fleet.operator.progress("Looking through the queue", done, total)
+    except SlowRuleError as error:
+        dropped = crawl.records.exclusions.rules().get(rule, 0)
+        crawl.records.exclusions.remove(rule)
+        outcome = f"The rule was removed, after it had dropped {dropped:,} request(s)."
+        raise _too_slow(error, outcome) from None
 
 
 def _sweep(crawl: Crawl, rule: Rule) -> Iterator[int]:
@@ -62,10 +92,3 @@ def _sweep(crawl: Crawl, rule: Rule) -> Iterator[int]:
         if unwanted := [work for work in batch if matches(work.payload, is_seed=work.is_seed)]:
             records.exclusions.count(rule, records.lines.remove(unwanted))
         yield len(batch)
-
-
-def exclusions_in_force(crawl: Crawl, *, fresh: bool) -> Iterator[str]:
-    """What `start` says of the rules, before it changes anything."""
-    if count := len(crawl.records.exclusions.rules()):
-        fate = "are cleared by --fresh" if fresh else "are still in force"
-        yield f"{count:,} rule(s) set by `fleet exclude {crawl.name}` {fate}."

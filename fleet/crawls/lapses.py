@@ -1,9 +1,11 @@
 """Where workers found that a guarantee did not hold, though the spider info may claim it."""
 
+import shlex
 from collections.abc import Iterator
 
 from fleet.crawls.crawl import Crawl
 from fleet.store.advice import failed_self_test
+from fleet.store.crawl.exclusions import Rule
 
 
 def failed_self_tests(crawl: Crawl) -> Iterator[str]:
@@ -26,6 +28,15 @@ def unclaimed_results(crawl: Crawl) -> Iterator[str]:
             f"{pipeline} has passed no item to RedisPipeline.process_item. If it writes to Redis "
             "directly, a crash may store an item twice."
         )
+
+
+def abandoned_rules(crawl: Crawl) -> Iterator[str]:
+    for pattern in _counters_of(crawl, "slow_rule"):
+        if Rule("match", pattern) in crawl.records.exclusions.rules():
+            yield (
+                f"Workers gave up the rule --match {shlex.quote(pattern)}, as it takes too long on "
+                f"some URLs. Replace it with a simpler one, using `fleet exclude {crawl.name}`."
+            )
 
 
 def _counters_of(crawl: Crawl, kind: str) -> dict[str, int]:

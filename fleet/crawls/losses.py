@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fleet.crawls.cookies import lost_cookies
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.drops import close_reasons, common_redirects, drops_of_tiny_crawl
-from fleet.crawls.lapses import failed_self_tests, unclaimed_results
+from fleet.crawls.lapses import abandoned_rules, failed_self_tests, unclaimed_results
 from fleet.crawls.outputs import deaths_with_open_pipelines, items_not_kept
 from fleet.crawls.refusals import refused_items
 from fleet.crawls.rests import rest_warnings
@@ -23,3 +23,4 @@ def signs_of_loss(crawl: Crawl) -> Iterator[str]:
     yield from failed_self_tests(crawl)
     yield from unclaimed_results(crawl)
     yield from refused_items(crawl)
+    yield from abandoned_rules(crawl)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
-from fleet.crawls.exclusions import drop_waiting, parse_rule
+from fleet.crawls.exclusions import drop_waiting, parse_rule, refuse_slow_rule
 from fleet.crawls.sites import workers_without_site_rules
 from fleet.crawls.snapshot import find_crawl
 from fleet.crawls.warnings import warn_of
@@ -55,6 +55,7 @@ def exclude(
         return Excluded(spider, _listed(stored.rules()), undone=rule in before)
 
     _refuse_without_runtime(crawl)
+    refuse_slow_rule(rule)
     stored.add(rule)
     if crawl.records.lease_deadlines():
         time.sleep(_WORKERS_FOLLOW_SECONDS)

@@ -20,7 +20,9 @@ def test_a_shrinking_queue_has_an_estimate_and_a_stopped_one_can_be_excluded(lab
 
     lab.run("exclude", "tree", "--domain", "127.0.0.1")
     assert lab.spider()["queue"] == 0
-    assert "are cleared by --fresh" in lab.start("tree", "--fresh", "-n", 0, columns=200).stderr
+    lab.run("throttle", "tree", 1)
+    assert lab.start("tree", "-n", 0).stderr.count("tree` are still in force") == 2
+    assert lab.start("tree", "--fresh", "-n", 0).stderr.count("tree` are cleared by --fresh") == 2
     assert lab.json("exclude", "tree")["rules"] == []
 
 
@@ -58,3 +60,16 @@ def test_exclude_escapes_a_trap_and_the_budget_holds_across_workers(lab, site, w
     before = len(trapped)
     lab.run("seed", "tree", "--url", f"{trap}/calendar/100000")
     wait_for(lambda: len(trapped) > before + 2)
+
+
+def test_a_worker_gives_up_a_rule_that_runs_away_and_keeps_the_others(lab, site):
+    hard = "/" + "z" * 60
+    site.routes = {"/0": links(hard, f"{hard}/zz-trap"), hard: links()}
+    lab.keep_hosts("a")
+    for pattern in ("(z+)+y", "zz-trap"):
+        lab.run("exclude", "tree", "--match", pattern)
+    waited = lab.start("tree", "--url", site.seed, "--wait", "--timeout", 40)
+    assert "gave up the rule --match '(z+)+y'" in waited.stderr
+    assert lab.crawled() == [site.seed, site.url + hard]
+    lab.run("exclude", "tree", "--match", "(z+)+y", "--undo")
+    assert lab.spider()["warnings"] == []

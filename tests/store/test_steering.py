@@ -120,6 +120,7 @@ def test_exclude_drops_queued_and_parked_requests_and_counts_them(rig):
     [
         (["--match", "*.pdf"], "not a regular expression: nothing to repeat"),
         (["--match", "calendar|"], "every request"),
+        (["--match", r"(\w+/?)+calendar"], "takes too long"),
         (["--domain", "http://a.test/"], "not a domain"),
         (["--domain", "a.test", "--match", "b"], "not both"),
         (["--undo"], "needs the rule's"),
@@ -128,6 +129,13 @@ def test_exclude_drops_queued_and_parked_requests_and_counts_them(rig):
 def test_a_bad_rule_is_refused(rig, flags, message):
     assert message in rig.run("exclude", "tree", *flags, exit=2, columns=200).stderr
     assert not rig.redis.keys()
+
+
+def test_a_rule_that_runs_away_on_a_queued_url_is_removed(rig):
+    report(rig)
+    enqueue(rig, **{"z" * 60: 1})
+    assert "was removed" in rig.run("exclude", "tree", "--match", "(z+)+y", exit=2).stderr
+    assert (rig.json("exclude", "tree")["rules"], rig.redis.zcard(KEYS.queue)) == ([], 1)
 
 
 def test_the_budget_is_exact_however_claims_end(rig):

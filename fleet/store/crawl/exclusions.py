@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import signal
+import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
@@ -15,6 +17,8 @@ from .script import CrawlScript
 
 _VERSION = b"version"
 _MOST_PER_CALL = 500
+# CPU time for one URL. A sound pattern needs microseconds, and one that backtracks can need years.
+_MATCH_SECONDS = 0.25
 
 
 class Rule(NamedTuple):
@@ -44,23 +48,56 @@ class RuleSet(NamedTuple):
         return cls.from_hash(dict(zip(reply[::2], reply[1::2], strict=True)))
 
 
+class SlowRuleError(Exception):
+    def __init__(self, rule: Rule, url: str) -> None:
+        super().__init__(rule.text)
+        self.rule, self.url = rule, url
+
+
 class Matcher:
-    """A domain covers its subdomains. A regular expression may match anywhere in the URL."""
+    """A domain covers its subdomains. A regular expression may match anywhere in the URL.
+
+    One that takes too long raises SlowRuleError. Only a signal can interrupt `re`, so there is no
+    limit on Windows, or outside the main thread.
+    """
 
     def __init__(self, rules: Iterable[Rule]) -> None:
         rules = list(rules)
         self._domains = {rule.text: rule for rule in rules if rule.kind == "domain"}
         self._patterns = {re.compile(rule.text): rule for rule in rules if rule.kind == "match"}
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        self._is_timed = bool(self._patterns) and is_main_thread and hasattr(signal, "SIGVTALRM")
+        if self._is_timed:
+            signal.signal(signal.SIGVTALRM, _time_out)
 
     def rule_for(self, url: str) -> Rule | None:
         if self._domains and (rule := self.rule_for_site(host_of(url))):
             return rule
-        return next((rule for pattern, rule in self._patterns.items() if pattern.search(url)), None)
+        for pattern, rule in self._patterns.items():
+            try:
+                if self._search(pattern, url):
+                    return rule
+            except TimeoutError:
+                raise SlowRuleError(rule, url) from None
+        return None
 
     def rule_for_site(self, site: str) -> Rule | None:
         while site and site not in self._domains:
             site = site.partition(".")[2]
         return self._domains.get(site)
+
+    def _search(self, pattern: re.Pattern[str], url: str) -> re.Match[str] | None:
+        if not self._is_timed:
+            return pattern.search(url)
+        signal.setitimer(signal.ITIMER_VIRTUAL, _MATCH_SECONDS)
+        try:
+            return pattern.search(url)
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+def _time_out(*_: object) -> None:
+    raise TimeoutError
 
 
 def host_of(url: str) -> str:

@@ -2,13 +2,17 @@
 
 import logging
 import re
+from collections import Counter
 
 from scrapy import Request
 
-from ...store.crawl.exclusions import Matcher, Rule, RuleSet
+from ...store.crawl.exclusions import Matcher, Rule, RuleSet, SlowRuleError
 from ...store.crawl.lease import Result
 from .claims import Claim, Claims
 from .seen import Seen
+
+# A single one may have been a pause of the garbage collector.
+MAX_OVERRUNS = 3
 
 logger = logging.getLogger("fleet")
 
@@ -16,13 +20,16 @@ logger = logging.getLogger("fleet")
 class Excluder:
     def __init__(self, claims: Claims) -> None:
         self._claims = claims
-        self._matcher: Matcher | None = None
+        self._rules: list[Rule] = []
+        self._matcher = Matcher([])
+        self._overruns: Counter[Rule] = Counter()
         self._counted = Seen()
         self.version = ""
 
     def follow(self, rules: RuleSet) -> None:
-        usable = list(filter(_is_usable, rules.dropped))
-        self._matcher, self.version = Matcher(usable) if usable else None, rules.version
+        self._rules = list(filter(_is_usable, rules.dropped))
+        self._matcher, self.version = Matcher(self._rules), rules.version
+        self._overruns.clear()
 
     def matches(self, request: Request) -> bool:
         return self._rule_for(request) is not None
@@ -41,7 +48,20 @@ class Excluder:
         return rule is not None
 
     def _rule_for(self, request: Request) -> Rule | None:
-        return self._matcher.rule_for(request.url) if self._matcher else None
+        while self._rules:
+            try:
+                return self._matcher.rule_for(request.url)
+            except SlowRuleError as error:
+                self._note_overrun(error.rule, request.url)
+        return None
+
+    def _note_overrun(self, rule: Rule, url: str) -> None:
+        self._overruns[rule] += 1
+        if self._overruns[rule] >= MAX_OVERRUNS:
+            logger.error("No longer excluding %r, as it takes too long on %s", rule.text, url)
+            self._claims.outbox.add(Result.increment(f"slow_rule:{rule.text}"))
+            self._rules.remove(rule)
+            self._matcher = Matcher(self._rules)
 
 
 def _is_usable(rule: Rule) -> bool:
