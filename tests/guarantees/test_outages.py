@@ -134,6 +134,25 @@ def test_a_host_that_is_refused_or_banned_leaves_the_site_to_the_other(lab, web)
     assert lab.crawled() == sorted(pages(url, 100) + pages(other, 100))
 
 
+@pytest.mark.parametrize("renews", ["1", pytest.param("", marks=pytest.mark.slow)])
+def test_an_errback_may_end_a_403_by_signing_in_again(lab, web, renews):
+    answers_left = [5]
+
+    def respond(request):
+        answers_left[0] = 1000 if request.path == "/sign-in" else answers_left[0] - 1
+        return flat(request, 30) if answers_left[0] >= 0 else Reply(status=403)
+
+    url = web(respond).url
+    lab.keep_hosts("a")
+    lab.start("member", "--url", f"{url}/0", "-a", f"renews={renews}")
+    if not renews:
+        wait_for(lambda: any(r["until"] > r["since"] + 6 for r in lab.spider("member")["resting"]))
+        assert lab.spider("member")["failed"] == 0
+        answers_left[0] = 1000
+    lab.run("wait", "member", "--timeout", 40)
+    assert lab.crawled("member") == pages(url, 30)
+
+
 @pytest.mark.slow
 def test_a_page_that_always_looks_like_a_ban_fails_alone(lab, site):
     site.grow(20)

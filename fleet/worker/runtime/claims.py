@@ -47,6 +47,7 @@ class Claim:
     if_duplicate: Result | None = None
     filtered_as: DropCause | None = None
     is_void: bool = False
+    before_finish: Callable[[], None] | None = None
 
     def fail(self, reason: str, detail: object = "") -> None:
         """Only the first failure is kept, as it caused any others."""

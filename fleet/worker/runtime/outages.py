@@ -25,6 +25,7 @@ from ..compat.scraper import wrap_download_end
 from ..extensions.proxy import PINNED_PROXY
 from .attempts import Attempt, Attempts, Route
 from .claims import Claim, Claims
+from .errbacks import Errbacks
 from .recent import Recent
 from .refusals import Refusals
 from .reporter import Reporter
@@ -72,6 +73,7 @@ class Outages:
         self._engine, self._claims, self._tracker = engine, claims, tracker
         self._sites, self._attempts, self._reporter = sites, attempts, reporter
         self._refusals = Refusals(crawler.settings, crawler.spider)
+        self._errbacks = Errbacks()
         self._doubts: dict[Route, _Doubt] = {}
         self._good_pages: Recent[str] = Recent()
         self._returns: Recent[int] = Recent()
@@ -94,14 +96,14 @@ class Outages:
         del self._tracker.running[request]
         self._claims.put_back_in_line(claim)
 
-        def checked(refusal: Refusal | None) -> None:
-            if refusal:
-                self._reporter.refused(site, refusal, False, lambda verdict: None)
-            else:
-                self._reporter.recovered(site)
-
-        self._check(request, url, None, checked)
+        self._check(request, url, None, partial(self._probed, site))
         return True
+
+    def _probed(self, site: str, refusal: Refusal | None) -> None:
+        if refusal:
+            self._reporter.refused(site, refusal, False, lambda verdict: None)
+        else:
+            self._reporter.recovered(site)
 
     def _download_ended(self, result: Any, request: Request, proceed: Callable[[], Any]) -> Any:
         claim, attempt = self._tracker.running.get(request), self._attempts.take(request)
@@ -115,9 +117,13 @@ class Outages:
             self._answered(claim, request, attempt)
         elif not refusal:
             return proceed()
-        elif not is_ban and self._refusals.is_handled(request, outcome):
+        elif not is_ban and (
+            self._refusals.is_handled(request, outcome) or self._errbacks.handles(request, result)
+        ):
             if claim.is_probe:
                 self._reporter.recovered(site_of(request))
+        elif not is_ban and self._is_for_errback(claim, request, result):
+            self._errbacks.watch(claim, request, result, partial(self._tried, claim, refusal))
         elif attempt and attempt.route and self._may_return(claim, request, attempt, refusal):
             return self._keep_back(claim, request, attempt, refusal).addCallback(
                 lambda _: proceed()
@@ -128,6 +134,15 @@ class Outages:
             else:
                 self._fail(claim, refusal, "it matched `ban`, and nothing rested for it")
         return proceed()
+
+    def _is_for_errback(self, claim: Claim, request: Request, result: object) -> bool:
+        is_shut_out = claim.is_probe and self._sites.held_for_all.get(claim.site, False)
+        return is_shut_out and self._errbacks.is_untried(request, result)
+
+    def _tried(self, claim: Claim, refusal: Refusal, is_handled: bool) -> None:
+        if not is_handled:
+            self._claims.put_back_in_line(claim)
+        self._probed(claim.site, None if is_handled else refusal)
 
     def _answered(self, claim: Claim, request: Request, attempt: Attempt) -> None:
         if claim.is_probe:

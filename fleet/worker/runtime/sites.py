@@ -13,6 +13,7 @@ from scrapy.utils.httpobj import urlparse_cached
 from ...store.crawl.lease import Result
 from ...store.crawl.rate_limits import HoldChanges, Rules, rate_for
 from .claims import Outbox
+from .recent import Recent
 
 # Below FLEET_MAX_HOLD_SECONDS, as a pipeline may be waiting for a download from the paused site.
 MAX_RETRY_AFTER_SECONDS = 600
@@ -30,6 +31,8 @@ class Sites:
         # By site, and whether the hold is only for this host.
         self._paused_until: dict[tuple[str, bool], float] = {}
         self._prune_at = 0.0
+        # Whether each site's latest hold on every host has yet to be lifted.
+        self.held_for_all: Recent[bool] = Recent()
         self.holds_since = 0
         self.limits = self._configured
         self.version = ""
@@ -72,6 +75,9 @@ class Sites:
         if holds:
             self.holds_since = holds.latest
             for hold, seconds in holds.seconds_left.items():
+                site, only_here = hold
+                if not only_here:
+                    self.held_for_all.put(site, seconds > 0)
                 if seconds:
                     self._extend(hold, seconds)
                 else:

@@ -111,6 +111,8 @@ class Tracker:
                 claim.fail(f"Scrapy raised {_name(outcome)}", outcome.value)
             self._by_source.pop(id(result), None)
             self.running.pop(request, None)
+            if claim.before_finish:
+                claim.before_finish()
             self.finish(claim)
             return outcome
 

@@ -54,3 +54,24 @@ class ChoosesProxies:
 
     def process_response(self, request, response, spider):
         return response if response.status == 200 else request.replace(dont_filter=True)
+
+
+class Member(RedisSpider):
+    """With `-a renews=1`, its errback signs in again. Otherwise it only records the failure."""
+
+    name = "member"
+    renews = False
+
+    def parse(self, response):
+        yield {"url": response.url}
+        yield from response.follow_all(css="a", errback=self.refused)
+
+    def refused(self, failure):
+        if not self.renews:
+            yield {"url": "refused"}
+            return
+        sign_in = failure.value.response.urljoin("/sign-in")
+        yield Request(sign_in, self.again, dont_filter=True, meta={"page": failure.request.url})
+
+    def again(self, response):
+        yield Request(response.meta["page"], errback=self.refused, dont_filter=True)
