@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 
+from fleet.local.servers import free_port
 from tests.support.site import links
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -213,3 +214,16 @@ def test_one_proxys_retry_after_holds_up_no_other(rig, web, chosen_by):
         visible = repr([job, hashes, rig.log("a", "tree", job["id"])])
         assert "Resting the proxy http://127.0.0.1" in visible
         assert "hunter" not in visible
+
+
+def test_dead_proxies_cost_no_site_its_first_page(rig, web):
+    dead = [f"http://127.0.0.1:{free_port()}" for _ in range(3)]
+    rig.keep_hosts("a")
+    rig.config["spiders"]["tree"] = {
+        "proxy": [*dead, web(lambda request: links()).url],
+        "settings": {"RETRY_ENABLED": False},
+    }
+    rig.run("deploy")
+    seeds = sorted(f"http://site-{n}.test/0" for n in range(20))
+    rig.start("tree", *(f"--url={seed}" for seed in seeds))
+    assert (finish(rig)["failed"], rig.crawled()) == (0, seeds)

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from ...store.crawl.rests import FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS
 
 _MAX_SITES = 10_000
+# A proxy is in doubt until its first answer, and after this many failures with none from any site.
+_FAILURES_TO_DOUBT = 5
 
 
 @dataclass
@@ -23,6 +25,7 @@ class ProxyPool:
     def __init__(self, size: int, clock: Callable[[], float] = time.monotonic) -> None:
         self._turns, self._clock = deque(range(size)), clock
         self._rests: dict[str, dict[int, _Rest]] = {}
+        self._failures = [_FAILURES_TO_DOUBT] * size
 
     def __len__(self) -> int:
         return len(self._turns)
@@ -42,6 +45,7 @@ class ProxyPool:
 
     def rest(self, site: str, proxy: int, at_least: float = 0) -> float:
         """Returns the seconds that it rests for. Refusals during one wait don't lengthen it."""
+        self._failures[proxy] += 1
         if site not in self._rests and len(self._rests) >= _MAX_SITES:
             del self._rests[next(iter(self._rests))]
         rest, now = self._rests.setdefault(site, {}).setdefault(proxy, _Rest()), self._clock()
@@ -53,6 +57,7 @@ class ProxyPool:
 
     def recover(self, site: str, proxy: int) -> bool:
         """It got an answer. True if that ends a rest, which a late answer during one does not."""
+        self._failures[proxy] = 0
         rests = self._rests.get(site, {})
         if proxy not in rests or (rests[proxy].ends > self._clock() and len(rests) < len(self)):
             return False
@@ -61,6 +66,9 @@ class ProxyPool:
 
     def is_resting(self, site: str, proxy: int) -> bool:
         return proxy in self._rests.get(site, ())
+
+    def may_be_down(self, proxy: int) -> bool:
+        return self._failures[proxy] >= _FAILURES_TO_DOUBT
 
     def has_other(self, site: str, proxy: int) -> bool:
         """Whether there is another proxy that the site has not refused."""

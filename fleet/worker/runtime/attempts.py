@@ -67,6 +67,11 @@ class Attempts:
         pool = self._proxy.pool
         return pool.is_resting(route.site, route.proxy) and pool.has_other(route.site, route.proxy)
 
+    def proxy_may_be_down(self, route: Route) -> bool:
+        if self._proxy is None or route.proxy is None:
+            return False
+        return self._proxy.pool.may_be_down(route.proxy)
+
     def rest_proxy(self, route: Route, refusal: Refusal, *, is_plain: bool) -> bool:
         """Returns whether the site has another proxy to try. Only a plain refusal is reported."""
         if self._proxy is None or route.proxy is None:

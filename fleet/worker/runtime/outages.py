@@ -250,8 +250,9 @@ class Outages:
         doubt = self._doubts[route]
         is_plain = is_confirmed or refusal.kind == "block"
         if self._attempts.rest_proxy(route, refusal, is_plain=is_plain):
-            # What may be a dead domain tries one other proxy, and not each of them.
-            is_new = not any(each.request.url in self._returns for each in doubt.refused)
+            # What may be a dead domain does not try each proxy, but must meet one that works.
+            most = MAX_RETURNS if self._attempts.proxy_may_be_down(route) else 1
+            is_new = all(self._returns.get(each.request.url, 0) < most for each in doubt.refused)
             self._settle(route, "rest" if is_plain or is_new else "proceed")
             return
         doubt.is_reporting = True
