@@ -19,6 +19,7 @@ from scrapy.utils.asyncgen import as_async_generator
 from twisted.internet.defer import inlineCallbacks
 from twisted.python.failure import Failure
 
+from . import shortcuts
 from .hooks import wrap
 
 # What produced the item that is in the pipelines: a response, a failure or the claim on start().
@@ -74,7 +75,8 @@ def route_output(crawler: Any, schedule: Callable[[Request, object], None]) -> N
 
     process = wrap(scraper, name, route_async if is_async else route)
     asyncio_support = sys.modules.get("scrapy.utils.asyncio")
-    if is_async and asyncio_support and asyncio_support.is_asyncio_available():
+    has_tasks = is_async and asyncio_support and asyncio_support.is_asyncio_available()
+    if has_tasks and shortcuts.are_wanted(crawler.settings):
         wrap(scraper, "handle_spider_output_async", partial(_handle_output, scraper, route_async))
     _keep_context_in_pipelines(scraper.itemproc)
 

@@ -18,6 +18,7 @@ class Outgoing:
     def __init__(self, claims: Claims, queue: Any, dupefilter: Any) -> None:
         self._claims, self._queue, self._dupefilter = claims, queue, dupefilter
         self._by_url = type(dupefilter).request_fingerprint is RFPDupeFilter.request_fingerprint
+        self._ignores_fragments = self._by_url and _ignores_fragments(dupefilter)
         self.seen = Seen()
 
     def add(
@@ -60,5 +61,12 @@ class Outgoing:
     def _key(self, request: Request) -> Any:
         """Where it can, the URL stands in for the stock fingerprint, which is slow to compute."""
         if self._by_url and request.method == "GET" and not request.body:
-            return request.url
+            page = request.url.partition("#")[0]
+            # A fingerprint ignores spaces at the end of a URL, but not those before a fragment.
+            return page if self._ignores_fragments and page[-1:] > " " else request.url
         return self._dupefilter.request_fingerprint(request)
+
+
+def _ignores_fragments(dupefilter: Any) -> bool:
+    page, part = Request("http://fleet.invalid/"), Request("http://fleet.invalid/#part")
+    return bool(dupefilter.request_fingerprint(page) == dupefilter.request_fingerprint(part))

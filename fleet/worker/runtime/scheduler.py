@@ -68,9 +68,7 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         cls.job, cls.info, cls.items = job, info, ItemDiversion(job.store.client)
         cls.proxy = proxy
         settings.set("SCHEDULER", f"{__name__}.LeasingScheduler", priority)
-        settings["SPIDER_MIDDLEWARES_BASE"].set(
-            f"{EarlyDrop.__module__}.EarlyDrop", 100_000, priority
-        )
+        EarlyDrop.install(settings, priority)
         CookieWatch.install(settings, priority)
 
     @classmethod
