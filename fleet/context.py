@@ -105,6 +105,10 @@ class Context:
             raise self.explain(error) from None
 
 
+def this_process() -> str:
+    return f"{whoami()} (pid {os.getpid()})"
+
+
 def whoami() -> str:
     try:
         user = getpass.getuser()

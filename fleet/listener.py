@@ -48,3 +48,13 @@ class Agreeing(Listener):
 
     def confirm(self, question: str) -> None:
         self.warn(question)
+
+
+class OnlyWarnings(Listener):
+    """For work in the background, which has nobody to ask and must not draw over the progress."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def warn(self, message: str) -> None:
+        self._listener.warn(message)

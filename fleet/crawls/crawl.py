@@ -42,6 +42,11 @@ class Crawl:
         return self.name
 
     @property
+    def selector(self) -> str:
+        """What names it on the command line."""
+        return self.name
+
+    @property
     def fleet(self) -> Context:
         return self.snapshot.fleet
 

@@ -34,7 +34,8 @@ class Request:
     """`output` is a file, a URL, or a function to call with each batch.
 
     `latest` starts that many items from the end, and `limit` stops after that many. `refused`
-    takes the items that drains have set aside, in place of the spider's list.
+    takes the items that drains have set aside, in place of the spider's list. `hidden_as` is as in
+    the export's `Options`.
     """
 
     spider: str
@@ -49,6 +50,7 @@ class Request:
     overwrite: bool = False
     append: bool = False
     refused: bool = False
+    hidden_as: str | None = None
 
 
 @dataclass
@@ -89,8 +91,17 @@ class Exported(Result):
 
 
 class Exporter:
-    def __init__(self, fleet: Context, request: Request, items: ItemList) -> None:
+    """An export that follows goes on until `is_over`. By default that is the crawl's end."""
+
+    def __init__(
+        self,
+        fleet: Context,
+        request: Request,
+        items: ItemList,
+        is_over: Callable[[], bool] | None = None,
+    ) -> None:
         self._fleet = fleet
+        self._is_over = is_over
         self._request = request
         self._items = items
         self._retrying = Retrying(fleet, endless=request.follow)
@@ -103,6 +114,11 @@ class Exporter:
         self.result = Exported(request.spider, self._to.name, request.drain)
         self._refusals = Refusals(fleet, self._to.name, self.result.refusals)
         self._unseen = {*request.fields, *filter(None, [request.key])}
+
+    def export(self) -> Exported:
+        for _ in self.batches():
+            pass
+        return self.result
 
     def batches(self) -> Iterator[None]:
         """Move the items, pausing after each batch."""
@@ -124,8 +140,13 @@ class Exporter:
 
     def _pump(self, source: Copy | Drain, present: int) -> Iterator[None]:
         request, result = self._request, self.result
-        goal = min(request.limit or sys.maxsize, sys.maxsize if request.follow else present)
-        watcher = BackgroundWatcher(self._fleet, request.spider)
+        limit = sys.maxsize if request.limit is None else request.limit
+        goal = limit if request.follow else min(limit, present)
+        # With nothing to drain, a crawl that is over already is not the one to follow.
+        watcher = BackgroundWatcher(
+            self._fleet, request.spider, lambda: not request.drain or result.items > 0
+        )
+        is_over = self._is_over or watcher.is_over
         is_last_round = not request.follow
         try:
             while (done := result.items + result.refused) < goal:
@@ -138,8 +159,8 @@ class Exporter:
                 if not moved:
                     if is_last_round:
                         break
-                    is_last_round = watcher.is_over()
-                    time.sleep(_POLL_SECONDS)
+                    if not (is_last_round := is_over()):
+                        time.sleep(_POLL_SECONDS)
         except KeyboardInterrupt:
             if not (request.follow or request.drain):
                 raise
@@ -203,6 +224,7 @@ class Exporter:
             follow=request.follow,
             overwrite=request.overwrite,
             append=request.append,
+            hidden_as=request.hidden_as,
         )
         return destination_for(request.output, options)
 

@@ -1,6 +1,5 @@
 """Where an export's batches come from: a copy leaves them in Redis, and a drain takes them out."""
 
-import os
 import re
 import secrets
 import time
@@ -12,7 +11,7 @@ from typing import TypeVar
 import psutil
 import redis
 
-from fleet.context import Context, whoami
+from fleet.context import Context, this_process, whoami
 from fleet.crawls.crawl import Crawl, refuse_wrong_types
 from fleet.crawls.outputs import how_to_keep_items
 from fleet.errors import FleetError, LockedError, UsageError
@@ -43,7 +42,7 @@ def item_list(crawl: Crawl, *, may_guess: bool) -> ItemList:
         crawl.fleet.operator.tell(f"{spider} has not reported a key for its items: assuming {key}.")
         if not store.client.exists(key):
             crawl.fleet.operator.warn(_why_no_items(crawl))
-    refuse_wrong_types(store.crawl(spider, Keys(items=key)).measure())
+    refuse_wrong_types(store.crawl(crawl.id, Keys(items=key)).measure())
     return crawl.records.item_list(key)
 
 
@@ -150,7 +149,7 @@ class Drain:
 @contextmanager
 def drain_lock(fleet: Context, items: ItemList) -> Iterator[DrainLock]:
     """Waits for as long as a dead holder's lock can last."""
-    lock = items.lock(f"{whoami()} (pid {os.getpid()})")
+    lock = items.lock(this_process())
     deadline = time.monotonic() + EXPIRY_SECONDS + 1
     while holder := lock.acquire():
         if time.monotonic() > deadline:

@@ -76,5 +76,5 @@ def refused_items(crawl: Crawl) -> Iterator[str]:
         return
     if count := crawl.records.refused_items().count():
         yield f"A database refused {count:,} item(s), which a drain set aside. " + (
-            how_to_get_refused(crawl.name)
+            how_to_get_refused(crawl.selector)
         )

@@ -20,6 +20,7 @@ class Target:
     wraps_urls: bool
     encoding: str
     priority: int
+    crawl: str
 
     def encode(self, seeds: list[str]) -> list[bytes]:
         text = as_json(seeds) if self.wraps_urls else "\n".join(seeds)
@@ -51,7 +52,7 @@ def target_for(crawl: Crawl, spool: Spool, priority: int | None) -> Target:
         )
     wraps_urls = not spool.is_raw and _seed_format(crawl, spool) == "json"
     encoding = crawl.info.encoding if crawl.info else "utf-8"
-    target = Target(spider, keys.start, kind, wraps_urls, encoding, priority or 0)
+    target = Target(spider, keys.start, kind, wraps_urls, encoding, priority or 0, crawl.id)
     if codecs.lookup(encoding).name != "utf-8":
         _refuse_unencodable(target, spool)
     return target

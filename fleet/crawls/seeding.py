@@ -55,7 +55,7 @@ class Seeder:
     ) -> None:
         self._fleet, self._target, self._spool = fleet, target, spool
         self._once, self._offset = once, offset
-        names = fleet.store.names.crawl(target.spider)
+        names = fleet.store.names.crawl(target.crawl)
         self._seeding = Seeding(fleet.store.client, names, target.key, target.kind, target.priority)
         self._total = spool.count
         self._skipped = min(offset, self._total)

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from fleet.errors import UsageError
+from fleet.export import disk
 from fleet.export.address import Address
 from fleet.export.destination import Destination, Options
 from fleet.export.file import File
@@ -15,14 +16,24 @@ _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
 def destination_for(output: str, options: Options) -> Destination:
     """Nothing is touched until the destination is opened."""
-    output = Table({"-o": output}, Path("fleet items")).text("-o") or ""
+    output = expanded(output)
     if "://" in output:
         return _database(Address.parse(output), options)
     path = Path(os.path.realpath(Path(output).expanduser()))
     name = Path(output).name.lower()
     if name.endswith(_SQLITE_SUFFIXES):
         return _database(Address.of_sqlite(str(path)), options)
+    path = disk.beside(path, options.hidden_as) if options.hidden_as else path
     return File(path, _layout(name.removesuffix(".gz"), options), name.endswith(".gz"), options)
+
+
+def expanded(output: str) -> str:
+    """With the value of each ${VARIABLE}."""
+    return Table({"-o": output}, Path("fleet")).text("-o") or ""
+
+
+def is_database(output: str) -> bool:
+    return "://" in output or output.lower().endswith(_SQLITE_SUFFIXES)
 
 
 def _layout(name: str, options: Options) -> JsonLines:

@@ -16,7 +16,8 @@ class Options:
     """`source` names the crawl, as several may share a destination.
 
     `consent(question, flags)` asks the user, and raises unless they agree. `flags` are the options
-    that agree in advance, such as "--append".
+    that agree in advance, such as "--append". With `hidden_as`, a file is written under a hidden
+    name beside its own.
     """
 
     source: str
@@ -28,6 +29,7 @@ class Options:
     follow: bool = False
     overwrite: bool = False
     append: bool = False
+    hidden_as: str | None = None
 
     def confirm_repeats_in(self, name: str, keys: set[str], *, has_unkeyed: bool) -> None:
         """Ask if a table or collection has records that this export can't recognise.

@@ -9,6 +9,9 @@ from fleet.jobs.launch import PENDING_SECONDS
 from fleet.jobs.status import JobStatus, status_of_listed, status_of_unlisted
 from fleet.store.project.jobs import JobRecord
 
+# At the default stall_after, this outlasts Scrapy's own DOWNLOAD_TIMEOUT of 180 s.
+STALLS_BEFORE_REPLACING = 4
+
 
 @dataclass(frozen=True)
 class Slot:

@@ -24,7 +24,8 @@ def name_release(snapshot: Snapshot, egg: Egg) -> str:
 def new_release(snapshot: Snapshot, name: str, spiders: tuple[str, ...]) -> Release:
     fleet, replaced = snapshot.fleet, snapshot.release.name if snapshot.release else None
     commit = _commit_of(fleet.inventory.project.path)
-    return Release(name, list(spiders), fleet.store.now(), whoami(), commit, replaced)
+    now = fleet.store.now()
+    return Release(name, list(spiders), now, whoami(), commit, replaced, supports_runs=True)
 
 
 def find_release(stored: dict[str, Release], current: str, typed: str | None) -> Release:

@@ -131,6 +131,9 @@ class CrawlNames:
     def parked(self, line: str) -> str:
         return f"{self.prefix}parked:{line}"
 
+    def history(self, step: int) -> str:
+        return f"{self.prefix}history:{step}"
+
     def site_rate(self, bucket: int) -> str:
         return f"{self.prefix}site-rate:{bucket}"
 

@@ -3,10 +3,8 @@
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.snapshot import Snapshot
 from fleet.crawls.workers import Worker
+from fleet.jobs.slots import STALLS_BEFORE_REPLACING
 from fleet.supervisor.state import SupervisorState
-
-# At the default stall_after, this outlasts Scrapy's own DOWNLOAD_TIMEOUT of 180 s.
-STALLS_BEFORE_REPLACING = 4
 
 
 def still_watched(snapshot: Snapshot, state: SupervisorState) -> list[str]:

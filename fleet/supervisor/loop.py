@@ -1,6 +1,5 @@
 """The supervisor's rounds: take a snapshot, send alerts, and repair."""
 
-import os
 import time
 from concurrent.futures import Future
 from dataclasses import replace
@@ -9,7 +8,7 @@ from typing import NoReturn
 from redis import RedisError
 
 from fleet.api import Fleet
-from fleet.context import SHORT_LOCK_WAIT_SECONDS, whoami
+from fleet.context import SHORT_LOCK_WAIT_SECONDS, this_process
 from fleet.crawls.schedules import check_urls, unknown_spiders
 from fleet.crawls.snapshot import Snapshot
 from fleet.errors import Exit, FleetError
@@ -125,7 +124,7 @@ class Supervisor:
             return True
         self._resign()
         fleet = self._fleet
-        lead = fleet.store.supervision.lead(f"{whoami()} (pid {os.getpid()})")
+        lead = fleet.store.supervision.lead(this_process())
         other = lead.acquire()
         if other is None:
             self._lead = lead

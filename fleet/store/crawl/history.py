@@ -121,4 +121,4 @@ class History:
         return sorted(failures, key=lambda failure: -failure.time)[:count]
 
     def _key(self, tier: Tier) -> str:
-        return f"{self._names.prefix}history:{tier.step}"
+        return self._names.history(tier.step)

@@ -65,6 +65,10 @@ class ItemList:
         self.key = self._refused if key is None else key
         self.source = names.prefix.removesuffix(":") + apart
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.key, self._staged, self._batch, self._drained
+
     def count(self) -> int:
         """Staged items included."""
         return int(scripts.run(self._client, "items/count_items", [self._staged, self.key]))

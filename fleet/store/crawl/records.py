@@ -16,7 +16,7 @@ from .drops import CLOSED, RedirectEnd, close_reasons_in, redirect_ends
 from .dupefilters import Dupefilter, record_field
 from .exclusions import Exclusions
 from .failures import Failures
-from .history import Backlog, WorkerTotals, backlog_in
+from .history import TIERS, Backlog, WorkerTotals, backlog_in
 from .items import ItemList
 from .lines import Lines
 from .open_pipelines import opening_times
@@ -227,6 +227,22 @@ class CrawlRecords:
         self._client.unlink(names.lasting_failures, names.site_failed, names.stats, *names.of_sites)
         owned = (*names.for_scripts, names.accepted, names.saved_queue, names.saved_dupefilter)
         self._client.unlink(*filter(None, (self.keys.queue, self.keys.dupefilter)), *owned, *held)
+
+    def delete(self) -> None:
+        """All of a run's crawl, which shares no key with any other."""
+        names = self._names
+        self.start_over()
+        history = [names.history(tier.step) for tier in TIERS]
+        of_items = (*self.item_list(names.items).keys, *self.refused_items().keys)
+        self._client.unlink(names.seeds, names.spider_info, names.rules_version, *history, *of_items)
+
+    def drop_frontier(self) -> None:
+        """For a run's crawl that has nothing left to fetch or retry."""
+        names = self._names
+        self._client.unlink(names.seeds, names.queue, names.dupefilter, *names.cookies)
+
+    def reopen_run(self) -> None:
+        self._client.hdel(self._names.state, "close_reason", "page_limit")
 
     def save_frontier(self) -> None:
         """Copy the queue and the dupefilter, in case a closing worker deletes them."""

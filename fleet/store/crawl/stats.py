@@ -17,6 +17,9 @@ class Stats:
     def save(self, job: str, stats: Mapping[str, Any]) -> None:
         self._client.hset(self._key, job, json.dumps(stats, default=str))
 
+    def clear(self) -> None:
+        self._client.unlink(self._key)
+
     def by_job(self) -> dict[str, dict[str, Any]]:
         stored: Any = self._client.hgetall(self._key)
         return {job.decode(): json.loads(stats) for job, stats in stored.items()}

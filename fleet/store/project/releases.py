@@ -19,6 +19,8 @@ class Release(Record):
     deployed_by: str | None = None
     commit: str | None = None
     replaced: str | None = None
+    # The workers of an earlier fleet would take a run's job for one of the spider's own crawl.
+    supports_runs: bool = False
 
 
 class Releases:

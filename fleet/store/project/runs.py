@@ -21,6 +21,7 @@ RunKind = Literal["run", "start"]
 
 # Whoever waits for a run, or alerts on it, must still be able to read how it ended.
 _PRUNED_SECONDS = 600
+_SEEDS_PER_CALL = 2000
 _ENDED_SECONDS = 86_400
 # Longer than a year, for a run that is made once a year.
 _BASELINE_SECONDS = 400 * 86_400
@@ -30,8 +31,8 @@ _BASELINE_SECONDS = 400 * 86_400
 class Output(Record):
     """Where a run's items go. `to` is a file's whole path, or a URL that has no password.
 
-    The hidden file holds the items of `attempt`. Once that is `drained` it only needs its name,
-    and `written` is then where the items are. `skip` items in the list are an earlier crawl's.
+    A hidden file holds the items of `attempt`. Once that is `drained` it only needs its name,
+    and `written` is then where the items are.
     """
 
     to: str
@@ -39,7 +40,6 @@ class Output(Record):
     key: str | None = None
     table: str | None = None
     needs_password: bool = False
-    skip: int = 0
     step: Literal["open", "drained", "closed"] = "open"
     attempt: int = 0
     written: str | None = None
@@ -57,7 +57,7 @@ class Baseline(Record):
 
 @dataclass(frozen=True)
 class Run(Record):
-    """The runs of one `batch` were made by one command, of which `command` is a hash.
+    """The runs that one command made have its hash as `command`, and its time as `batch`.
 
     `placement` is how many workers the current attempt has been given on each host. `avoided` are
     the hosts where it went wrong, and `false_starts` counts workers that died without a page.
@@ -69,7 +69,7 @@ class Run(Record):
     created_at: float
     kind: RunKind = "run"
     revision: int = 0
-    batch: str = ""
+    batch: float = 0
     command: str = ""
     release: str | None = None
     args: dict[str, str] = field(default_factory=dict)
@@ -79,11 +79,13 @@ class Run(Record):
     max_pages: int | None = None
     retries: int = 0
     priority: int = 0
+    siblings: int = 0  # Other runs of its spider in its batch.
     output: Output | None = None
 
     outcome: RunOutcome = "queued"
     detail: str | None = None
     attempts: int = 0
+    can_resume: bool = False
     resumes: bool = False
     stop_asked: bool = False
     placement: dict[str, int] = field(default_factory=dict)
@@ -100,6 +102,7 @@ class Run(Record):
     previous: Baseline | None = None
     warnings: list[str] = field(default_factory=list)
     feeds: list[str] = field(default_factory=list)
+    stats: dict[str, Any] = field(default_factory=dict)
     is_exported: bool = False
 
     @classmethod
@@ -146,6 +149,9 @@ class Runs:
         """Not the project's lock, so that runs go on during a long deploy or restart."""
         return Lock(self._client, self._names.runs_lock, holder)
 
+    def output_lock(self, run_id: str, holder: str) -> Lock:
+        return Lock(self._client, f"{self._names.run(run_id)}:output-lock", holder)
+
     def save(self, run: Run) -> Run | None:
         """The run as it is now stored, or None if it has changed since it was read."""
         names, saved = self._names, replace(run, revision=run.revision + 1)
@@ -181,6 +187,16 @@ class Runs:
     def latest(self, spider: str | None = None, limit: int | None = None) -> list[Run]:
         return list(self.get(self.ids(spider, limit)).values())
 
+    def is_kept(self, run: Run) -> bool:
+        """A pruned run can still be read for a while."""
+        return self._client.zscore(self._names.runs, run.id) is not None
+
+    def of_batch(self, command: str, batch: float) -> list[Run]:
+        """In the order in which they were asked for. All were created within a second."""
+        ids: Any = self._client.zrangebyscore(self._names.runs, batch, batch + 1)
+        runs = self.get(run_id.decode() for run_id in ids).values()
+        return [run for run in runs if (run.command, run.batch) == (command, batch)]
+
     def open(self) -> list[Run]:
         """Those that are going or have items to write, oldest first."""
         ids: Any = self._client.zrange(self._names.open_runs, 0, -1)
@@ -201,6 +217,22 @@ class Runs:
                 transaction.zrem(index, run.id)
             transaction.expire(names.run(run.id), _PRUNED_SECONDS)
             transaction.execute()
+
+    def of_crawl(self, spider: str) -> Run | None:
+        """The run that counts what the spider's own crawl does, until that is cleared."""
+        run_id: Any = self._client.hget(self._names.crawl(spider).state, "run")
+        return self.get([run_id.decode()]).get(run_id.decode()) if run_id else None
+
+    def attach(self, run: Run) -> None:
+        self._client.hset(self._names.crawl(run.spider).state, "run", run.id)
+
+    def copy_seeds(self, source: str, target: str) -> None:
+        """A page at a time, as the two crawls may be on different shards."""
+        seeds, copy = (self._names.crawl(crawl).seeds for crawl in (source, target))
+        self._client.unlink(copy)
+        copied: Any = 0
+        while page := self._client.lrange(seeds, copied, copied + _SEEDS_PER_CALL - 1):
+            copied = self._client.rpush(copy, *page)
 
     def baseline(self, like: str) -> Baseline | None:
         stored: Any = self._client.get(self._names.baseline(like))

@@ -59,6 +59,10 @@ class Slots:
         if jobs:
             self._client.zrem(self._names.slots(spider, host), *jobs)
 
+    def forget(self, spider: str, hosts: Collection[str]) -> None:
+        if hosts:
+            self._client.unlink(*(self._names.slots(spider, host) for host in hosts))
+
     def reset(self, spider: str, host: str, jobs: Collection[str], now: float) -> None:
         with self._client.pipeline() as transaction:
             transaction.unlink(self._names.slots(spider, host))

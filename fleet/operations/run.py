@@ -1,0 +1,73 @@
+"""Queue a run for each spider and combination of arguments, and see them to their end."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fleet.context import Context
+from fleet.crawls.snapshot import take_snapshot
+from fleet.errors import Exit, FleetError
+from fleet.results import Result
+from fleet.runs.planning import Occasion, RunOptions, plan_runs
+from fleet.runs.report import RunStatus, report
+from fleet.runs.submitting import Submitted, refuse_without_hosts, submit
+from fleet.runs.waiting import OnProgress, await_runs, interruption
+from fleet.seeds import read_seeds
+
+
+@dataclass(frozen=True)
+class Ran(Result):
+    """`joined` of the runs had been begun by the same command before."""
+
+    runs: list[RunStatus]
+    joined: int = 0
+    detached: bool = False
+
+    @property
+    def exit(self) -> Exit:
+        if self.detached:
+            return Exit.OK
+        if any(run.is_going for run in self.runs):
+            return Exit.TIMEOUT
+        is_whole = not any(run.refused for run in self.runs)
+        return Exit.across_hosts([run.is_done for run in self.runs] + [False] * (not is_whole))
+
+    def _errors(self) -> Iterator[FleetError]:
+        yield from filter(None, (run.problem for run in self.runs))
+
+
+def run(
+    fleet: Context,
+    options: RunOptions,
+    *,
+    detach: bool = False,
+    timeout: float | None = None,
+    on_progress: OnProgress | None = None,
+) -> Ran:
+    queued = queue_runs(fleet, options, Occasion(fleet.store.now(), Path.cwd()), attended=not detach)
+    if queued.joined:
+        fleet.operator.tell(f"Joining {queued.joined:,} run(s) that the same command began.")
+    if detach:
+        if not fleet.store.supervision.leader():
+            fleet.operator.warn(
+                "No supervisor is running, so nothing will start these runs. Run `fleet "
+                "supervise`, or this command without --detach."
+            )
+        return Ran(report(fleet, queued.runs), queued.joined, detached=True)
+    try:
+        ended = await_runs(
+            fleet, queued.runs, timeout=timeout, urls=queued.urls, on_progress=on_progress
+        )
+    except KeyboardInterrupt:
+        raise interruption(queued.runs, "Run the same command again") from None
+    return Ran(report(fleet, ended), queued.joined)
+
+
+def queue_runs(
+    fleet: Context, options: RunOptions, occasion: Occasion, *, attended: bool
+) -> Submitted:
+    with read_seeds(options.seeds, fleet.operator) as seeds:
+        planned = plan_runs(fleet, options, seeds, occasion)
+        if attended and not any(run.command == planned[0].command for run in fleet.store.runs.open()):
+            refuse_without_hosts(take_snapshot(fleet), planned[0])
+        return submit(fleet, planned, seeds, attended=attended)

@@ -1,0 +1,58 @@
+"""Choosing hosts for the workers of runs, among those with a free slot."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+from fleet.crawls.snapshot import Snapshot
+from fleet.inventory import Host
+from fleet.naming import is_probe, run_of
+from fleet.store.project.runs import Run
+
+
+def in_turn(runs: Iterable[Run]) -> list[Run]:
+    """Those that have begun get their workers first. The rest go by priority, and then by age."""
+    return sorted(runs, key=lambda run: (run.outcome != "running", -run.priority, run.created_at))
+
+
+def fit_hosts(snapshot: Snapshot, run: Run, release: str) -> list[Host]:
+    """Those that the run may use, that answer, and that have the release."""
+    allowed = (h for name, h in snapshot.answering.items() if not run.hosts or name in run.hosts)
+    return [host for host in allowed if snapshot.has_release(host, release)]
+
+
+class FreeSlots:
+    """The slots that were free in a snapshot, less those that have been taken since."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._load: Counter[str] = Counter()
+        self._listed: Counter[str] = Counter()
+        self._free: Counter[str] = Counter()
+        # Scrapyd starts a pending job as soon as one of these has exited.
+        leaving = {w.job for w in snapshot.workers if w.run and (w.stopping or not w.record)}
+        for name in snapshot.answering:
+            listed = snapshot.hosts[name].jobs
+            live = [
+                job
+                for job in listed
+                if job.state != "finished" and job.id not in leaving and not is_probe(job.id)
+            ]
+            self._load[name], self._listed[name] = len(live), len(listed)
+            if capacity := snapshot.capacities.get(name):
+                self._free[name] = capacity.slots - len(live)
+            else:  # The first job to start there will tell.
+                self._free[name] = not any(j.state == "pending" or run_of(j.id) for j in live)
+
+    def has_any_on(self, hosts: Iterable[Host]) -> bool:
+        return any(self._free[host.name] > 0 for host in hosts)
+
+    def take(self, hosts: Collection[Host], count: int) -> Counter[str]:
+        """Up to `count` slots, each on the host that is then the least busy."""
+        taken: Counter[str] = Counter()
+        for _ in range(count):
+            if not (free := [host.name for host in hosts if self._free[host.name] > 0]):
+                break
+            name = min(free, key=lambda name: (self._load[name], self._listed[name]))
+            for counter in (taken, self._load, self._listed):
+                counter[name] += 1
+            self._free[name] -= 1
+        return taken

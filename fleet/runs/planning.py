@@ -1,0 +1,135 @@
+"""The runs that one command asks for: one for each spider and combination of arguments."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, tzinfo
+from itertools import product
+from pathlib import Path
+
+from fleet.context import Context
+from fleet.crawls.starting import refuse_reserved_settings
+from fleet.errors import FleetError, UsageError
+from fleet.naming import fingerprint, new_run_id
+from fleet.runs.destinations import destination, filled, placeholders
+from fleet.seeds import SeedInput, Spool
+from fleet.store.project.releases import Release
+from fleet.store.project.runs import Output, Run
+
+MAX_RUNS = 5000
+# Keeps a batch in the order that it was asked for, and within one second.
+_APART_SECONDS = 1e-5
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """When runs are asked for, and from where. A `schedule` asks for the same ones again."""
+
+    time: float
+    folder: Path
+    zone: tzinfo | None = None
+    schedule: str | None = None
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """No `spiders` stands for all. `output` is as it was typed, with its placeholders."""
+
+    spiders: Sequence[str] = ()
+    args: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict)
+    each: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    workers: int = 1
+    max_pages: int | None = None
+    retries: int = 0
+    priority: int = 0
+    output: Output | None = None
+    seeds: SeedInput = field(default_factory=SeedInput)
+
+
+def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occasion) -> list[Run]:
+    """Nothing is stored or written."""
+    refuse_reserved_settings(options.settings)
+    spiders = list(dict.fromkeys(options.spiders)) or _current_release(fleet).spiders
+    for spider in spiders:
+        release_for_runs(fleet, spider)
+    combinations = _combinations(options, len(spiders))
+    hosts = [host.name for host in fleet.hosts] if fleet.narrowed else []
+    command = _command(options, hosts, seeds, occasion)
+    runs = (
+        Run(
+            id=new_run_id(),
+            spider=spider,
+            created_at=occasion.time + number * _APART_SECONDS,
+            batch=occasion.time,
+            command=command,
+            args=args,
+            settings=dict(options.settings),
+            hosts=hosts,
+            workers=options.workers,
+            max_pages=options.max_pages,
+            retries=options.retries,
+            priority=options.priority,
+            siblings=len(combinations) - 1,
+        )
+        for number, (spider, args) in enumerate(product(spiders, combinations))
+    )
+    return [with_output(fleet, run, options.output, occasion) for run in runs]
+
+
+def with_output(fleet: Context, run: Run, typed: Output | None, occasion: Occasion) -> Run:
+    if typed is None:
+        return run
+    args = {**fleet.inventory.spider(run.spider).args, **run.args}
+    values = placeholders(run, args, datetime.fromtimestamp(occasion.time, occasion.zone))
+    table = typed.table and filled(typed.table, values, lambda _, value: value)
+    to = destination(typed.to, values, occasion.folder)
+    return replace(run, output=replace(typed, to=to, table=table))
+
+
+def release_for_runs(fleet: Context, spider: str) -> Release:
+    release = fleet.release_with(spider)
+    if not release.supports_runs:
+        raise UsageError(
+            f"An earlier fleet built release {release.name}, whose workers know nothing of runs.",
+            "Run `fleet deploy`.",
+        )
+    return release
+
+
+def _current_release(fleet: Context) -> Release:
+    if release := fleet.store.releases.current():
+        return release
+    project = fleet.inventory.project.name
+    raise FleetError(f"There is no release of {project} yet.", "Run `fleet deploy` first.")
+
+
+def _combinations(options: RunOptions, spiders: int) -> list[dict[str, str]]:
+    each = {name: list(dict.fromkeys(values)) for name, values in options.each.items()}
+    for name, values in each.items():
+        if name in options.args:
+            raise UsageError(f"The argument {name} is in both -a and --each.", "Drop one.")
+        if not values:
+            raise UsageError(f"--each {name} has no values.", f"Write it as {name}=a,b,c.")
+    if (count := spiders * math.prod(map(len, each.values()))) > MAX_RUNS:
+        raise UsageError(
+            f"That would be {count:,} runs, and one command makes at most {MAX_RUNS:,}.",
+            "Split it, or have the spider take several values at once.",
+        )
+    return [
+        {**options.args, **dict(zip(each, values, strict=True))}
+        for values in product(*each.values())
+    ]
+
+
+def _command(options: RunOptions, hosts: list[str], seeds: Spool, occasion: Occasion) -> str:
+    """Equal for two commands that would crawl and write the same."""
+    if occasion.schedule:
+        return schedule_command(occasion.schedule)
+    output = options.output and (options.output.dump(), str(occasion.folder))
+    what = (options.spiders, options.args, options.settings, options.each, options.max_pages)
+    return fingerprint([what, hosts, output, [batch.name for batch in seeds.batches]])[:16]
+
+
+def schedule_command(name: str) -> str:
+    return f"schedule {name}"

@@ -1,0 +1,117 @@
+"""A run as commands report it. What can't be known is None."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fleet.context import Context
+from fleet.errors import FleetError
+from fleet.redaction import MASK, is_secret
+from fleet.store.project.runs import Run, RunKind, RunOutcome
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    """`output` is where the items are to go, or once `is_written`, where they are."""
+
+    id: str
+    spider: str
+    args: dict[str, str]
+    release: str | None
+    outcome: RunOutcome
+    attempts: int
+    pages: int | None
+    items: int | None
+    failed: int | None
+    started_at: float | None
+    seconds: float | None
+    output: str | None
+    command: RunKind = "run"
+    detail: str | None = None
+    hosts: list[str] = field(default_factory=list)
+    remaining: int | None = None
+    items_change: int | None = None
+    previous: str | None = None
+    is_written: bool = False
+    refused: int = 0
+    feeds: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    stats: dict[str, Any] | None = None
+
+    @property
+    def label(self) -> str:
+        return " ".join([self.spider, *(f"{name}={value}" for name, value in self.args.items())])
+
+    @property
+    def is_going(self) -> bool:
+        return self.outcome in ("queued", "running")
+
+    @property
+    def owes_output(self) -> bool:
+        return self.output is not None and not self.is_written
+
+    @property
+    def is_done(self) -> bool:
+        return self.outcome in ("done", "page limit") and not self.owes_output
+
+    @property
+    def problem(self) -> FleetError | None:
+        name, again = f"Run {self.id} of {self.label}", f"`fleet wait --run {self.id}`"
+        if self.is_going:
+            return FleetError(f"{name} is still {self.outcome}.", f"{again} waits for it.")
+        if self.outcome == "stopped":
+            return FleetError(f"{name} was stopped.")
+        if self.outcome == "failed":
+            where = "failed" if self.failed else "logs"
+            cause = f"{name} failed. {self.detail or ''}".rstrip()
+            return FleetError(cause, f"See `fleet {where} --run {self.id}`.")
+        if self.owes_output:
+            return FleetError(
+                f"{name} has ended, but its items have yet to be written to {self.output}.",
+                f"They are safe. To write them, run {again} where the run was begun.",
+            )
+        return None
+
+
+def report(fleet: Context, runs: Sequence[Run], *, with_stats: bool = False) -> list[RunStatus]:
+    now = fleet.store.now()
+    return [_status(fleet, run, now, with_stats=with_stats) for run in runs]
+
+
+def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunStatus:
+    redact, output, previous = fleet.inventory.redact, run.output, run.previous
+    is_written = output is not None and output.step == "closed"
+    end = now if run.is_going else run.ended_at or now
+    change = None
+    if previous and previous.items is not None and run.items is not None and not run.is_going:
+        change = run.items - previous.items
+    return RunStatus(
+        id=run.id,
+        spider=run.spider,
+        args={name: MASK if is_secret(name, value) else value for name, value in run.args.items()},
+        release=run.release,
+        outcome=run.outcome,
+        attempts=run.attempts,
+        pages=run.pages,
+        items=run.items,
+        failed=run.failed,
+        started_at=run.started_at and round(run.started_at, 3),
+        seconds=run.started_at and round(max(0, end - run.started_at), 1),
+        output=output and (output.written if is_written else output.to),
+        command=run.kind,
+        detail=run.detail,
+        hosts=sorted(run.placement),
+        remaining=run.remaining,
+        items_change=change,
+        previous=previous and previous.id,
+        is_written=is_written,
+        refused=output.refused if output else 0,
+        feeds=run.feeds,
+        warnings=run.warnings,
+        stats={
+            name: redact(value) if isinstance(value, str) else value
+            for name, value in run.stats.items()
+        }
+        if with_stats
+        else None,
+    )

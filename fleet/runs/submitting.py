@@ -1,0 +1,155 @@
+"""Putting planned runs in the queue, or joining those that the same command left unfinished."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+
+from fleet.context import LOCK_WAIT_SECONDS, Context
+from fleet.crawls.seed_target import target_for
+from fleet.crawls.seeding import Seeder
+from fleet.crawls.snapshot import Snapshot, take_snapshot
+from fleet.errors import FleetError, UsageError
+from fleet.export.address import Address
+from fleet.jobs.probe import with_current_info
+from fleet.runs.crawl import SEEDS_ATTEMPT, RunCrawl
+from fleet.runs.destinations import has_password, is_file, refuse_clashes
+from fleet.runs.dispatcher import Dispatcher, runs_locked
+from fleet.runs.figures import like
+from fleet.runs.files import RunFile
+from fleet.runs.output import check_output
+from fleet.runs.placement import FreeSlots, fit_hosts
+from fleet.seeds import Spool
+from fleet.store.project.runs import Run
+from fleet.store.project.spiders import Keys, SpiderInfo
+
+_SLOT_POLL_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Submitted:
+    """`joined` of the runs were there already. `urls` are outputs with a password, by run."""
+
+    runs: list[Run]
+    joined: int
+    urls: dict[str, str]
+
+
+def submit(fleet: Context, planned: Sequence[Run], seeds: Spool, *, attended: bool) -> Submitted:
+    """Runs that are not `attended` are left to a supervisor."""
+    _check_outputs(fleet, planned, attended=attended)
+    infos = _seed_formats(fleet, planned) if seeds.count else {}
+    with runs_locked(fleet, LOCK_WAIT_SECONDS) as lock:
+        fleet.store.mark_format()
+        fleet.store.check_scripts()
+        if any(run.command == planned[0].command for run in fleet.store.runs.open()):
+            Dispatcher(fleet).advance(lock, starts=False)  # They may have ended unobserved.
+        going = fleet.store.runs.open()
+        earlier = _to_join(fleet, planned[0], going, attended=attended)
+        new = [run for run in planned if like(run) not in earlier]
+        refuse_clashes(new, going)
+        stored = {like(run): run for run in _store(fleet, new, seeds, infos)} | earlier
+    runs = [stored[like(run)] for run in planned]
+    urls = {
+        run.id: plan.output.to
+        for run, plan in zip(runs, planned, strict=True)
+        if plan.output and has_password(plan.output.to)
+    }
+    return Submitted(runs, len(planned) - len(new), urls)
+
+
+def refuse_without_hosts(snapshot: Snapshot, run: Run) -> None:
+    release = snapshot.crawl(run.spider).release
+    if not fit_hosts(snapshot, run, release):
+        errors = {host.name: snapshot.why_unfit(host, release) for host in snapshot.fleet.hosts}
+        causes = "".join(f"\n{name}: {error.cause}" for name, error in errors.items() if error)
+        steps = dict.fromkeys(error.next_step for error in errors.values() if error)
+        raise FleetError(f"No host can run {run.spider}.{causes}", " ".join(steps))
+
+
+def _check_outputs(fleet: Context, planned: Sequence[Run], *, attended: bool) -> None:
+    refuse_clashes(planned, ())
+    tables = set()
+    for run in planned:
+        if output := run.output:
+            if not attended and has_password(output.to):
+                raise UsageError(
+                    "The output's URL has a password, which must not be stored in Redis.",
+                    "Write it as ${PASSWORD}, and set that variable for the supervisor.",
+                )
+            table = (output.to, output.table or run.spider)
+            if not is_file(output) and table not in tables and (file := RunFile.of(run)):
+                file.make_folder()
+            check_output(fleet, run, output, connect=not is_file(output) and table not in tables)
+            tables.add(table)
+
+
+def _to_join(fleet: Context, first: Run, going: list[Run], *, attended: bool) -> dict[str, Run]:
+    """By what they crawl. Of an unattended command's earlier runs, only those that still go."""
+    same = [run for run in going if run.command == first.command]
+    if attended and same:
+        batches = sorted({run.batch for run in same})
+        runs = (run for at in batches for run in fleet.store.runs.of_batch(first.command, at))
+        return {like(run): run for run in runs}
+    own = fleet.store.runs.of_batch(first.command, first.batch)
+    return {like(run): run for run in (*same, *own) if run.is_going or run.batch == first.batch}
+
+
+def _store(
+    fleet: Context, runs: list[Run], seeds: Spool, infos: dict[str, SpiderInfo]
+) -> list[Run]:
+    """Every file and seed is in place before any run can start."""
+    snapshot = take_snapshot(fleet, ())
+    with ExitStack() as undo:
+        for run in runs:
+            if file := RunFile.of(run):
+                file.create()
+                undo.callback(file.remove)
+            if info := infos.get(run.spider):
+                crawl = RunCrawl.of(snapshot, run, SEEDS_ATTEMPT)
+                undo.callback(crawl.delete)
+                own = replace(info, keys=Keys.of_run(fleet.store.names.crawl(crawl.id)))
+                Seeder(fleet, target_for(replace(crawl, info=own), seeds, None), seeds, once=False).run()
+        undo.pop_all()
+    saved = [fleet.store.runs.save(_without_password(run)) or run for run in runs]
+    fleet.store.runs.make_durable()
+    return saved
+
+
+def _without_password(run: Run) -> Run:
+    if run.output and has_password(run.output.to):
+        name = Address.parse(run.output.to).name
+        return replace(run, output=replace(run.output, to=name, needs_password=True))
+    return run
+
+
+def _seed_formats(fleet: Context, planned: Sequence[Run]) -> dict[str, SpiderInfo]:
+    """Only a spider that has been built can tell whether it takes seeds, and in what form."""
+    infos = {run.spider: _spider_info(fleet, run) for run in {r.spider: r for r in planned}.values()}
+    for spider, info in infos.items():
+        if not info.takes_seeds:
+            raise UsageError(
+                f"{spider} reads no start URLs from Redis.",
+                "Leave out --url and --file. If it takes its URL as an argument, give that with -a.",
+            )
+    return infos
+
+
+def _spider_info(fleet: Context, run: Run) -> SpiderInfo:
+    store = fleet.store
+    crawl = RunCrawl.of(take_snapshot(fleet), run, SEEDS_ATTEMPT)
+    earlier = (store.runs.info(other.crawl) for other in store.runs.latest(run.spider, 1))
+    for info in (store.spiders.info(run.spider), *earlier):
+        if info and info.inputs == crawl.inputs:
+            return info
+    refuse_without_hosts(crawl.snapshot, run)
+    while not FreeSlots(crawl.snapshot).has_any_on(crawl.fit_hosts):
+        fleet.operator.progress(f"Waiting for a free slot to load {run.spider} in")
+        time.sleep(_SLOT_POLL_SECONDS)
+        crawl = replace(crawl, snapshot=take_snapshot(fleet))
+    try:
+        if info := with_current_info(crawl).info:
+            return info
+    finally:
+        crawl.delete()
+    raise FleetError(f"{run.spider} did not say how it takes seeds.", "See `fleet logs`.")
