@@ -1,4 +1,4 @@
-"""Run Scrapy-Redis crawls on many Scrapyd hosts. `Fleet` is the Python API."""
+"""Run Scrapy crawls on many Scrapyd hosts. `Fleet` is the Python API."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from fleet.operations.releases import ReleaseList
     from fleet.operations.restart import Restarted
     from fleet.operations.retry import Retried
+    from fleet.operations.run import Ran
+    from fleet.operations.runs import RunList
     from fleet.operations.schedules import ScheduleList
     from fleet.operations.sites import Sites
     from fleet.operations.start import Started
@@ -49,10 +51,12 @@ __all__ = [
     "LockedError",
     "Logs",
     "QueueReport",
+    "Ran",
     "ReleaseList",
     "Reset",
     "Restarted",
     "Retried",
+    "RunList",
     "ScheduleList",
     "Seeded",
     "Sites",

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, Unpack, cast, get_args, overload
@@ -17,6 +17,7 @@ from fleet.arguments import (
     in_range,
     one_of,
     pairs,
+    run_output,
     seed_input,
     texts,
 )
@@ -31,6 +32,7 @@ from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.export import Batch
 from fleet.inventory import find_inventory, load_inventory
+from fleet.inventory.supervision import MAX_RETRIES
 from fleet.inventory.workers import MAX_WORKERS, Workers
 from fleet.jobs.logs.errors import ErrorGroup
 from fleet.jobs.logs.records import LEVELS, Filter, Record
@@ -47,19 +49,24 @@ from fleet.operations.jobs import Jobs, list_jobs
 from fleet.operations.logs import Logs, read_errors, read_records
 from fleet.operations.queue import QueueReport, look_at_queue
 from fleet.operations.releases import ReleaseList, list_releases
-from fleet.operations.reset import reset
+from fleet.operations.reset import reset, reset_run
 from fleet.operations.restart import Restarted, restart
 from fleet.operations.retry import Retried, retry
 from fleet.operations.rollback import rollback
+from fleet.operations.run import Ran, run
+from fleet.operations.runs import RunList, list_runs, show_run
 from fleet.operations.schedules import ScheduleList, list_schedules
 from fleet.operations.seed import SeedPreview, seed
 from fleet.operations.sites import MAX_SITES, Sites, list_sites
 from fleet.operations.start import Started, StartedAndWaited, start
 from fleet.operations.status import Status, status, watch
-from fleet.operations.stop import Stopped, stop
+from fleet.operations.stop import Stopped, stop, stop_run
 from fleet.operations.throttle import Throttled, throttle
 from fleet.operations.undeploy import Undeployed, undeploy
-from fleet.operations.wait import wait
+from fleet.operations.wait import wait, wait_for_run
+from fleet.runs.crawl import find_run, required
+from fleet.runs.planning import RunOptions
+from fleet.runs.waiting import OnProgress
 from fleet.seeds import read_seeds
 from fleet.store.crawl.lines import Sort
 from fleet.store.crawl.seeding import MAX_PRIORITY
@@ -195,6 +202,74 @@ class Fleet(Context):
         return StartedAndWaited(**vars(started), wait=self.wait(spider, timeout=timeout))
 
     @_command
+    def run(
+        self,
+        spiders: Names = (),
+        *,
+        all: bool = False,
+        args: Pairs = None,
+        settings: Pairs = None,
+        each: Mapping[str, Iterable[object]] | None = None,
+        workers: int = 1,
+        max_pages: int | None = None,
+        retries: int = 0,
+        priority: int = 0,
+        output: File | None = None,
+        fields: Names = (),
+        key: str | None = None,
+        table: str | None = None,
+        detach: bool = False,
+        timeout: float | None = None,
+        on_progress: OnProgress | None = None,
+        hosts: Names = None,
+        groups: Names = None,
+        urls: Names = (),
+        files: Paths = (),
+        format: str | None = None,
+        encoding: str | None = None,
+        column: str | int | None = None,
+        meta: Pairs = None,
+        meta_columns: Names = (),
+        columns_to_meta: bool = False,
+        raw: bool = False,
+        skip_invalid: bool = False,
+        scheme: str | None = None,
+    ) -> Ran:
+        """Make a run of each spider for each combination of `each`, and wait for them all."""
+        in_range(1, MAX_WORKERS, workers=workers)
+        in_range(1, max_pages=max_pages)
+        in_range(0, MAX_RETRIES, retries=retries)
+        in_range(-MAX_PRIORITY, MAX_PRIORITY, priority=priority)
+        in_range(0, timeout=timeout, whole=False)
+        if bool(names := texts(spiders)) == all:
+            raise UsageError("Name the spiders to run, or give --all, but not both.")
+        if detach and timeout is not None:
+            raise UsageError("--timeout is how long to wait, and --detach does not.", "Drop one.")
+        how = (format, encoding, column, meta, meta_columns, columns_to_meta, raw, skip_invalid)
+        options = RunOptions(
+            spiders=names,
+            args=pairs(args),
+            settings=pairs(settings),
+            each={name: texts(values) for name, values in (each or {}).items()},
+            workers=workers,
+            max_pages=max_pages,
+            retries=retries,
+            priority=priority,
+            output=run_output(output, fields, key, table),
+            seeds=seed_input(urls, files, *how, scheme=scheme),
+        )
+        fleet = self.select(hosts, groups)
+        return run(fleet, options, detach=detach, timeout=timeout, on_progress=on_progress)
+
+    @_command
+    def runs(
+        self, spider: str | None = None, *, run: str | None = None, limit: int | None = None
+    ) -> RunList:
+        """The runs, latest first, or the one with the id `run`, which has Scrapy's stats too."""
+        in_range(1, limit=limit)
+        return list_runs(self, spider, limit) if run is None else show_run(self, spider, run)
+
+    @_command
     def status(
         self, spider: str | None = None, *, hosts: Names = None, groups: Names = None
     ) -> Status:
@@ -214,10 +289,19 @@ class Fleet(Context):
         return watch(self.select(hosts, groups), spider, interval)
 
     @_command
-    def wait(self, spider: str, *, timeout: float | None = None) -> Waited:
-        """Wait until the crawl is done. The result's `outcome` says whether it is."""
+    def wait(
+        self,
+        spider: str | None = None,
+        *,
+        timeout: float | None = None,
+        run: str | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> Waited:
+        """Wait until the crawl or the run is done. The result's `outcome` says whether it is."""
         in_range(0, timeout=timeout, whole=False)
-        return wait(self, spider, timeout)
+        if run is not None:
+            return wait_for_run(self, spider, run, timeout, on_progress)
+        return wait(self, required(spider), timeout)
 
     @_command
     def throttle(
@@ -238,15 +322,20 @@ class Fleet(Context):
         *,
         timeout: float | None = None,
         job: str | None = None,
+        run: str | None = None,
         force: bool = False,
         yes: bool = False,
         hosts: Names = None,
         groups: Names = None,
     ) -> Stopped:
-        """Stop one spider's workers or all of them, and keep the crawl."""
+        """Stop one run, one spider's workers and runs, or all of them. A crawl is kept."""
         in_range(0, timeout=timeout, whole=False)
         if timeout is None:
             timeout = FORCE_SECONDS if force else STOP_SECONDS
+        if run is not None and (job or hosts or groups):
+            raise UsageError("--run stops a whole run.", "Leave out --job, --host and --group.")
+        if run is not None:
+            return stop_run(self, spider, run, timeout, force=force)
         return stop(
             self.select(hosts, groups)._agreeing(yes), spider, timeout, job=job, force=force
         )
@@ -309,14 +398,19 @@ class Fleet(Context):
             return seed(fleet, spider, spool, args=pairs(args), priority=priority, offset=offset)
 
     @overload
-    def items(self, spider: str, *, output: Output, **options: Unpack[ItemOptions]) -> Exported: ...
+    def items(
+        self, spider: str | None = None, *, output: Output, **options: Unpack[ItemOptions]
+    ) -> Exported: ...
     @overload
-    def items(self, spider: str, **options: Unpack[ItemOptions]) -> Iterator[dict[str, Any]]: ...
+    def items(
+        self, spider: str | None = None, **options: Unpack[ItemOptions]
+    ) -> Iterator[dict[str, Any]]: ...
     @_command
     def items(
         self,
-        spider: str,
+        spider: str | None = None,
         *,
+        run: str | None = None,
         output: Output | None = None,
         limit: int | None = None,
         latest: int | None = None,
@@ -334,10 +428,12 @@ class Fleet(Context):
         in_range(1, limit=limit, latest=latest)
         to = output if callable(output) else os.fspath(output or "")
         fields = tuple(dict.fromkeys(texts(fields)))
+        found = None if run is None else find_run(self, spider, run)
+        spider = found.spider if found else required(spider)
         request = Request(
             spider, to, latest, limit, fields, key, table, drain, follow, overwrite, append, refused
         )
-        return (stream if output is None else export)(self._agreeing(yes), request)
+        return (stream if output is None else export)(self._agreeing(yes), request, found)
 
     @_command
     def jobs(
@@ -378,6 +474,7 @@ class Fleet(Context):
         level: str | None = None,
         grep: str | None = None,
         job: str | None = None,
+        run: str | None = None,
         all: bool = False,
         errors: bool = False,
         scan_mb: int = 16,
@@ -391,22 +488,37 @@ class Fleet(Context):
         in_range(1, scan_mb=scan_mb)
         if errors and follow:
             raise UsageError("--errors can't be followed.", "Use `fleet logs -f --level error`.")
-        query = Query(spider, job, all, Filter.parse(level, grep), scan_mb * 1_000_000)
+        wanted, found = (
+            Filter.parse(level, grep),
+            None if run is None else find_run(self, spider, run),
+        )
+        query = Query(
+            found.spider if found else spider, job, all, wanted, scan_mb * 1_000_000, found
+        )
         selection = Selection(self.select(hosts, groups), query)
         if errors:
             return Logs(selection, read_errors(selection, lines))
         return Logs(selection, read_records(selection, lines, follow=follow))
 
     @_command
-    def failed(self, spider: str, *, reason: str | None = None, limit: int | None = None) -> Failed:
+    def failed(
+        self,
+        spider: str | None = None,
+        *,
+        run: str | None = None,
+        reason: str | None = None,
+        limit: int | None = None,
+    ) -> Failed:
         """The failed seeds and requests, by reason."""
         in_range(0, limit=limit)
-        return failed(self, spider, reason, limit)
+        return failed(self, spider, reason, limit, run)
 
     @_command
-    def retry(self, spider: str, *, reason: str | None = None) -> Retried:
+    def retry(
+        self, spider: str | None = None, *, run: str | None = None, reason: str | None = None
+    ) -> Retried:
         """Put failed seeds and requests back in the queue."""
-        return retry(self, spider, reason)
+        return retry(self, spider, reason, run)
 
     @_command
     def queue(self, spider: str, *, limit: int = 10, sample: int = 1000) -> QueueReport:
@@ -416,11 +528,18 @@ class Fleet(Context):
         return look_at_queue(self, spider, limit, sample)
 
     @_command
-    def sites(self, spider: str, *, limit: int = 50, sort: Sort = "queued") -> Sites:
+    def sites(
+        self,
+        spider: str | None = None,
+        *,
+        run: str | None = None,
+        limit: int = 50,
+        sort: Sort = "queued",
+    ) -> Sites:
         """What each site has queued, fetched and failed, for those with the most of `sort`."""
         in_range(1, MAX_SITES, limit=limit)
         one_of(get_args(Sort), sort=sort)
-        return list_sites(self, spider, limit, sort)
+        return list_sites(self, spider, limit, sort, run)
 
     @_command
     def exclude(
@@ -442,8 +561,9 @@ class Fleet(Context):
     @_command
     def reset(
         self,
-        spider: str,
+        spider: str | None = None,
         *,
+        run: str | None = None,
         seeds: bool = False,
         queue: bool = False,
         dupefilter: bool = False,
@@ -455,6 +575,11 @@ class Fleet(Context):
     ) -> Reset:
         """Clear the parts that are named, or else everything but the items. It needs `yes`."""
         named = zip(ALL_PARTS, (seeds, queue, dupefilter, failed, items), strict=True)
+        if run is not None and (seeds or queue or dupefilter or failed or items):
+            raise UsageError("--run discards a whole run.", "Name no part.")
+        if run is not None:
+            return reset_run(self._agreeing(yes), spider, run)
+        spider = required(spider)
         parts = [part for part, is_named in named if is_named or all] or DEFAULT_PARTS
         return reset(self._agreeing(yes), spider, parts, ignore_unreachable=ignore_unreachable)
 

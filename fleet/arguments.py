@@ -8,6 +8,7 @@ from typing import TypedDict
 
 from fleet.errors import UsageError, suggest
 from fleet.seeds import FORMATS, SCHEMES, SeedInput
+from fleet.store.project.runs import Output
 
 Names = str | Iterable[str] | None
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None
@@ -35,6 +36,7 @@ class SeedOptions(TypedDict, total=False):
 
 
 class ItemOptions(TypedDict, total=False):
+    run: str | None
     limit: int | None
     latest: int | None
     drain: bool
@@ -54,13 +56,14 @@ class LogOptions(TypedDict, total=False):
     level: str | None
     grep: str | None
     job: str | None
+    run: str | None
     all: bool
     scan_mb: int
     hosts: Names
     groups: Names
 
 
-def texts(given: Paths) -> tuple[str, ...]:
+def texts(given: Paths | Iterable[object]) -> tuple[str, ...]:
     """A lone string is one value, and not its characters."""
     values = [given] if isinstance(given, str | os.PathLike) else () if given is None else given
     return tuple(map(_text, values))
@@ -115,6 +118,15 @@ def seed_input(
         *flags,
         scheme=scheme,
     )
+
+
+def run_output(
+    to: str | os.PathLike[str] | None, fields: Names, key: str | None, table: str | None
+) -> Output | None:
+    names = list(dict.fromkeys(texts(fields)))
+    if to is None and (names or key or table):
+        raise UsageError("--fields, --key and --table say how to write the output.", "Add -o.")
+    return None if to is None else Output(os.fspath(to), names, key, table)
 
 
 def _text(value: object) -> str:

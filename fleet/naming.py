@@ -47,6 +47,11 @@ def run_of(job_id: str) -> str | None:
     return match[1] if match else None
 
 
+def selector(spider: str, run: str | None) -> str:
+    """What names a crawl on the command line."""
+    return f"--run {run}" if run else spider
+
+
 def is_probe(job_id: str) -> bool:
     return release_of(job_id) is not None and "-probe" in job_id
 

@@ -58,6 +58,14 @@ def _deployed(fleet: Context) -> dict[str, list[str]]:
         return {}
 
 
+def _runs(fleet: Context) -> list[str]:
+    try:
+        return [*fleet.store.runs.ids(limit=_JOBS_OFFERED), "last"]
+    except RedisError:
+        return []
+
+
+runs = _completer(_runs)
 hosts = _completer(lambda fleet: (host.name for host in fleet.inventory.hosts))
 groups = _completer(lambda fleet: fleet.inventory.groups)
 releases = _completer(_deployed)

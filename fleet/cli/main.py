@@ -12,8 +12,12 @@ from click.shell_completion import CompletionItem
 from fleet.errors import Exit, suggest
 
 SECTIONS = {
-    "Run a crawl": {
+    "Run spiders": {
         "deploy": "Build the project once and upload it to every host.",
+        "run": "Run spiders to their end, and write their items.",
+        "runs": "List runs, or show one.",
+    },
+    "Keep a Scrapy-Redis crawl going": {
         "start": "Add start URLs and start workers on every host.",
         "status": "Show hosts, workers, queues and items.",
         "wait": "Wait until the crawl is done.",
@@ -96,7 +100,7 @@ class LazyGroup(click.Group):
 )
 @click.version_option(package_name="scrapyd-fleet", prog_name="fleet")
 def cli(inventory: Path | None) -> None:
-    """Run Scrapy-Redis crawls on many Scrapyd hosts."""
+    """Run Scrapy crawls on many Scrapyd hosts."""
 
 
 def main() -> None:

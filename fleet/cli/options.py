@@ -101,6 +101,32 @@ def spider_argument(*, required: bool = True) -> Decorator:
     return click.argument("spider", required=required, shell_complete=completion.spiders)
 
 
+def run_option(help: str) -> Decorator:
+    help = f"{help} Give its id, or last."
+    return click.option("--run", metavar="ID", shell_complete=completion.runs, help=help)
+
+
+def _field_names(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
+    return [name.strip() for group in given for name in group.split(",") if name.strip()]
+
+
+export_options = with_options(
+    (
+        click.option(
+            "--fields",
+            multiple=True,
+            metavar="A,B",
+            callback=_field_names,
+            help="Only these fields, in this order.",
+        ),
+        click.option(
+            "--key", metavar="FIELD", help="Keep one record for each value of this field."
+        ),
+        click.option("--table", metavar="NAME", help="The table or collection. Default: SPIDER."),
+    )
+)
+
+
 def pairs_option(*names: str, help: str) -> Decorator:
     """A repeatable NAME=VALUE option, given to the command as a dict, or None."""
 

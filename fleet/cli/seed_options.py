@@ -1,10 +1,10 @@
-"""What `seed` and `start` share: the options that say what to read, and the lines that report."""
+"""What `seed`, `start` and `run` share: the options for reading seeds, and their report."""
 
 from collections.abc import Iterator
 
 import click
 
-from fleet.cli.options import count_option, pairs_option, with_options
+from fleet.cli.options import Decorator, count_option, pairs_option, with_options
 from fleet.cli.text import counted
 from fleet.seeds import FORMATS, SCHEMES
 from fleet.store.crawl.seeding import MAX_PRIORITY
@@ -39,16 +39,21 @@ _OPTIONS = (
         help="A column or JSON key to put in meta.",
     ),
     click.option("--columns-to-meta", is_flag=True, help="Put all other columns or keys in meta."),
-    count_option(
-        "--priority",
-        low=-MAX_PRIORITY,
-        high=MAX_PRIORITY,
-        help="Above 0, these are taken before other seeds.",
-    ),
     click.option("--raw", is_flag=True, help="Add each line as it is, without checking it."),
     click.option("--skip-invalid", is_flag=True, help="Add the good entries despite bad ones."),
 )
-seed_options = with_options(_OPTIONS)
+
+
+def priority_option(help: str, default: int | None = None) -> Decorator:
+    return count_option(
+        "--priority", low=-MAX_PRIORITY, high=MAX_PRIORITY, default=default, help=help
+    )
+
+
+input_options = with_options(_OPTIONS)
+seed_options = with_options(
+    (*_OPTIONS, priority_option("Above 0, these are taken before other seeds."))
+)
 
 
 def left_out(*, already_waiting: int, repeats: int, invalid: int) -> Iterator[str]:

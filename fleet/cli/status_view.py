@@ -8,6 +8,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from fleet.cli.run_view import runs_table, tally
 from fleet.cli.text import UNKNOWN, WIDE, number, plain, problems, table
 from fleet.cli.worker_view import worker_tables
 from fleet.crawls.estimate import describe
@@ -18,6 +19,7 @@ from fleet.releases.status import HostStatus
 _STATE_STYLES = {"crawling": "green", "stalled": "bold red", "paused": "yellow", "done": "cyan"}
 # The host table's header, its rule, its summary, and the cursor's line.
 _HOST_FRAME_LINES = 4
+_SHOWN_RUNS = 10
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ class StatusView:
                 yield from worker_tables(status.spiders, wide=self.width >= WIDE)
         elif status.redis.reachable and any(host.reachable for host in status.hosts):
             yield plain("No spiders yet: run `fleet deploy`.")
+        if status.runs:
+            yield from (Text(), runs_table(status.runs[:_SHOWN_RUNS], self.width))
+        if hidden := status.runs[_SHOWN_RUNS:]:
+            yield plain(f"and {len(hidden):,} more: {tally(hidden)}", "dim")
 
     def _heading(self, status: Status) -> Text:
         up = sum(host.reachable for host in status.hosts)

@@ -88,6 +88,15 @@ class Terminal(Listener):
                 self.tell(f"{activity}...")
             self._activity = activity
 
+    def show_live(self, view: RenderableType) -> None:
+        """In place of the progress line, on a terminal."""
+        with self._lock:
+            if self._spinner:
+                self._spinner.update(view)
+            else:
+                self._spinner = self.err.status(view)
+                self._spinner.start()
+
     def end_progress(self) -> None:
         with self._lock:
             if self._spinner:

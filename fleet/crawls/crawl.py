@@ -42,9 +42,9 @@ class Crawl:
         return self.name
 
     @property
-    def selector(self) -> str:
-        """What names it on the command line."""
-        return self.name
+    def run_id(self) -> str | None:
+        """Of the run that it is an attempt at."""
+        return None
 
     @property
     def fleet(self) -> Context:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
 from fleet.errors import FleetError, UsageError
+from fleet.naming import selector
 
 # So many in a row, with none accepted, say more about the table than about the items.
 _SUSPECT_RUN = 10
@@ -76,5 +77,5 @@ def refused_items(crawl: Crawl) -> Iterator[str]:
         return
     if count := crawl.records.refused_items().count():
         yield f"A database refused {count:,} item(s), which a drain set aside. " + (
-            how_to_get_refused(crawl.selector)
+            how_to_get_refused(selector(crawl.name, crawl.run_id))
         )

@@ -11,10 +11,11 @@ def unknown_spiders(fleet: Context) -> list[str]:
     schedules = fleet.inventory.schedules
     release = fleet.store.releases.current() if schedules else None
     return [
-        f"schedules.{name} would fail: release {release.name} has no spider '{schedule.spider}'. "
-        + suggest(schedule.spider, release.spiders)
+        f"schedules.{name} would fail: release {release.name} has no spider '{spider}'. "
+        + suggest(spider, release.spiders)
         for name, schedule in schedules.items()
-        if release and schedule.spider not in release.spiders
+        for spider in schedule.spiders
+        if release and spider not in release.spiders
     ]
 
 

@@ -1,7 +1,7 @@
 """Telling when a crawl is done across the fleet, and never before."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Literal
@@ -20,7 +20,10 @@ from fleet.fanout import in_background
 from fleet.results import Result
 from fleet.store.crawl.rests import Rest
 
-WaitOutcome = Literal["done", "page limit", "nothing succeeded", "no workers", "timeout"]
+# Only a run ends as `failed` or `stopped`.
+WaitOutcome = Literal[
+    "done", "page limit", "nothing succeeded", "no workers", "timeout", "failed", "stopped"
+]
 
 _SNAPSHOT_SECONDS = 1
 # Workers are missed for a moment after an outage, until their next heartbeat.
@@ -90,7 +93,7 @@ class Watcher:
         self._next = in_background(self._later_snapshot)
         self._workers_seen = time.monotonic()
         self._announcer = RestAnnouncer()
-        if any(worker.foreign for worker in self._snapshot.workers_of(spider)):
+        if any(worker.foreign for worker in self._snapshot.crawl(spider).workers):
             fleet.operator.warn(
                 "fleet can't see inside jobs that it did not deploy, so it waits until they end."
             )
@@ -107,10 +110,10 @@ class Watcher:
         failed = counts.failed if crawl.has_leases else None
         self._show_progress(crawl, items or 0 if pages is None else pages, failed)
         self._announcer.tell(crawl)
-        at_start = counts.pages_at_start
+        at_start, deserted_seconds = counts.pages_at_start, time.monotonic() - self._workers_seen
         return Waited(
             crawl.name,
-            self._outcome(crawl),
+            outcome_of(crawl, is_deserted=deserted_seconds > _NO_WORKERS_SECONDS),
             pages=pages,
             items=items,
             failed=failed,
@@ -120,25 +123,6 @@ class Watcher:
             fetched=None if pages is None or at_start is None else max(0, pages - at_start),
             seconds_left=time_left(crawl),
         )
-
-    def _outcome(self, crawl: Crawl) -> WaitOutcome:
-        counts = crawl.counts
-        # A worker without the runtime that is still starting may yet bring start requests.
-        plain = [worker for worker in crawl.workers if not crawl.holds_leases(worker)]
-        is_clear = crawl.snapshot.redis_error is None and all(map(_has_long_been_idle, plain))
-        if is_clear and crawl.state(filter(crawl.holds_leases, crawl.started_workers)) == "done":
-            if _were_cut_short(crawl):
-                return "no workers"
-            own = counts.by_workers
-            if not crawl.has_leases:
-                return "done" if own.pages_ok or own.items or not any(own) else "nothing succeeded"
-            all_failed = counts.finished > 0 and counts.succeeded == 0 and not plain
-            return "nothing succeeded" if all_failed else "done"
-        if counts.at_page_limit and not counts.in_flight:
-            return "page limit"
-        if time.monotonic() - self._workers_seen > _NO_WORKERS_SECONDS:
-            return "no workers" if crawl.has_work else "nothing succeeded"
-        return "timeout"
 
     def _show_progress(self, crawl: Crawl, done: int, failed: int | None) -> None:
         progress, total = self._fleet.operator.progress, done + crawl.counts.remaining
@@ -162,17 +146,52 @@ class Watcher:
         return take_snapshot(self._fleet, self._fleet.inventory.hosts, redis_optional=True)
 
 
-class BackgroundWatcher:
-    """Tells an export that follows a crawl when that is over, without holding up the items."""
+def outcome_of(crawl: Crawl, *, is_deserted: bool) -> WaitOutcome:
+    """How a wait ends if it ends now. A deserted crawl has no worker, and expects none."""
+    counts = crawl.counts
+    # A worker without the runtime that is still starting may yet bring start requests.
+    plain = [worker for worker in crawl.workers if not crawl.holds_leases(worker)]
+    is_clear = crawl.snapshot.redis_error is None and all(map(_has_long_been_idle, plain))
+    if is_clear and crawl.state(filter(crawl.holds_leases, crawl.started_workers)) == "done":
+        if _were_cut_short(crawl):
+            return "no workers"
+        own = counts.by_workers
+        if not crawl.has_leases:
+            return "done" if own.pages_ok or own.items or not any(own) else "nothing succeeded"
+        all_failed = counts.finished > 0 and counts.succeeded == 0 and not plain
+        return "nothing succeeded" if all_failed else "done"
+    if counts.at_page_limit and not counts.in_flight:
+        return "page limit"
+    if is_deserted:
+        return "no workers" if crawl.has_work else "nothing succeeded"
+    return "timeout"
 
-    def __init__(self, fleet: Context, spider: str) -> None:
+
+class BackgroundWatcher:
+    """Tells an export that follows a crawl when that is over, without holding up the items.
+
+    A crawl that was over from the first look counts only if `has_result`. Otherwise the export is
+    between two crawls, and follows the next.
+    """
+
+    def __init__(self, fleet: Context, spider: str, has_result: Callable[[], bool]) -> None:
+        self._operator, self._has_result = fleet.operator, has_result
+        self._has_seen_it_go = self._has_told = False
         self._fleet = Context(fleet.inventory, fleet.inventory.hosts)  # It shows no progress.
         self._spider = spider
         self._look: Future[bool] | None = None
 
     def is_over(self) -> bool:
-        if self._look and self._look.done() and self._look.result():
-            return True
+        if self._look and self._look.done():
+            if not self._look.result():
+                self._has_seen_it_go = True
+            elif self._has_seen_it_go or self._has_result():
+                return True
+            elif not self._has_told:
+                self._has_told = True
+                self._operator.tell(
+                    f"{self._spider}'s last crawl is over and left no items. Following the next."
+                )
         if self._look is None or self._look.done():
             self._look = in_background(self._look_later)
         return False

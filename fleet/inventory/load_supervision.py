@@ -12,6 +12,7 @@ from fleet.inventory.model import Host
 from fleet.inventory.schema import keys_of
 from fleet.inventory.supervision import EVENTS, AlertTarget, Schedule, Supervision
 from fleet.inventory.table import Table
+from fleet.inventory.workers import worker_count
 from fleet.redaction import is_secret
 
 _NICKNAMES = {
@@ -33,9 +34,13 @@ def schedule(name: str, table: Table, hosts: Collection[Host]) -> Schedule:
     _require_known(table, "hosts", {host.name for host in hosts})
     _require_known(table, "groups", {group for host in hosts for group in host.groups})
     cron = table.required_text("cron", "30 2 * * *")
+    _refuse_keys_of_other_command(table)
+    spiders = _spiders(table)
     loaded = Schedule(
         name=name,
-        spider=table.required_text("spider", "myspider"),
+        spider=", ".join(spiders) or "all",
+        spiders=spiders,
+        each=_each(table),
         cron=_NICKNAMES.get(cron, cron),
         timezone=_timezone(table),
         args=_without_secrets(table, "args"),
@@ -50,6 +55,46 @@ def schedule(name: str, table: Table, hosts: Collection[Host]) -> Schedule:
         problem = f"is not a cron expression ({str(error).lower()})"
         raise table.error("cron", problem, form) from None
     return loaded
+
+
+def _refuse_keys_of_other_command(table: Table) -> None:
+    is_run = table.choice("command", ("start", "run")) == "run"
+    for key in (
+        ("fresh", "close_when_done") if is_run else ("spiders", "each", "retries", "priority")
+    ):
+        if key in table and is_run:
+            raise table.error(key, "has no effect, as every run begins anew and ends", "Remove it.")
+        if key in table:
+            raise table.error(key, "is for runs", 'Add command = "run", or remove it.')
+    if is_run and worker_count(1)(table, "workers") == "auto":
+        raise table.error("workers", "must be a number: a run's workers in all")
+
+
+def _spiders(table: Table) -> tuple[str, ...]:
+    if "spiders" not in table:
+        return (table.required_text("spider", "myspider"),)
+    if "spider" in table:
+        raise table.error("spider", "can't go with spiders", "Remove one of them.")
+    if not (names := table.texts("spiders")):
+        raise table.error("spiders", "is empty", 'List the spiders, or write spiders = "all".')
+    return () if names == ("all",) else names
+
+
+def _each(table: Table) -> dict[str, tuple[str, ...]]:
+    each = {}
+    for name, given in table.mapping("each").items():
+        values = given.split(",") if isinstance(given, str) else given
+        if not (values and isinstance(values, list)) or any(
+            isinstance(v, list | dict) for v in values
+        ):
+            raise table.error(
+                f"each.{name}", "must be a list of values", 'For example: ["eu", "us"].'
+            )
+        if name in table.mapping("args"):
+            raise table.error(f"each.{name}", "is in args too", "Remove one of them.")
+        each[name] = tuple(map(str, values))
+    _without_secrets(table, "each")
+    return each
 
 
 def alert_target(name: str, table: Table) -> AlertTarget:

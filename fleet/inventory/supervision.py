@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from fleet.inventory.table import Flag, Seconds, Texts, count, fraction
+from fleet.inventory.table import Flag, Seconds, Table, Texts, choice, count, fraction
 from fleet.inventory.workers import Workers, worker_count
 
 EVENTS = (
@@ -26,7 +26,10 @@ EVENTS = (
     "schedule_skipped",
     "site_down",
     "banned",
+    "run_failed",
 )
+MAX_RETRIES = 100
+MAX_PRIORITY = 1_000_000
 # A token can be anywhere in a URL. Parts under 16 characters are plain words, such as "hooks".
 _TOKEN = re.compile(r"[\w%~+-]{16,}")
 
@@ -42,6 +45,8 @@ class Supervision:
 
 @dataclass(frozen=True)
 class Schedule:
+    """`spider` is the one to start, or names the `spiders` to run, of which none stands for all."""
+
     name: str
     spider: str
     cron: str
@@ -57,6 +62,12 @@ class Schedule:
     args: Mapping[str, str] = field(default_factory=dict, repr=False)
     settings: Mapping[str, str] = field(default_factory=dict, repr=False)
     catch_up: Seconds = 3600
+    command: Annotated[str, choice("start", "run")] = "start"
+    spiders: tuple[str, ...] = ()
+    each: Mapping[str, tuple[str, ...]] = field(default_factory=dict, repr=False)
+    retries: Annotated[int, count(0, MAX_RETRIES)] = 0
+    priority: Annotated[int, count(-MAX_PRIORITY, MAX_PRIORITY)] = 0
+    output: Annotated[str | None, Table.unexpanded] = field(default=None, repr=False)
 
     @property
     def rule(self) -> str:

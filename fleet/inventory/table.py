@@ -62,6 +62,11 @@ class Table:
         value = self._get(key, str, "a string in quotes")
         return None if value is None else self._expand(key, value)
 
+    def unexpanded(self, key: str) -> str | None:
+        """For a text that is stored, and so must keep naming its variables."""
+        value: str | None = self._get(key, str, "a string in quotes")
+        return value
+
     def required_text(self, key: str, example: str) -> str:
         if value := (self.text(key) or "").strip():
             return value

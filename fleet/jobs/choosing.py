@@ -4,6 +4,7 @@ from fleet.crawls.snapshot import Snapshot
 from fleet.crawls.workers import Worker
 from fleet.errors import UsageError
 from fleet.jobs.ids import match_job
+from fleet.naming import run_of
 
 
 def choose_workers(snapshot: Snapshot, spider: str | None, job: str | None) -> list[Worker]:
@@ -25,6 +26,7 @@ def withdraw_spider(snapshot: Snapshot, spider: str | None) -> None:
     for job, record in snapshot.jobs.items():
         spec = record.spec
         is_chosen = spec and spec.host in snapshot.hosts and spider in (None, spec.spider)
+        is_chosen = is_chosen and not run_of(job)  # Whoever follows the run sees to those.
         if is_chosen and job not in workers and not record.heartbeat and not record.stop:
             snapshot.fleet.store.jobs.mark_stop(job, "withdrawn")
     for name in [spider] if spider else snapshot.desired:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fleet.context import Context
-from fleet.crawls.snapshot import find_crawl
 from fleet.results import Result
+from fleet.runs.crawl import chosen_crawl
 from fleet.store.crawl.failures import FILE_PREFIX, Failure, matches
 
 
@@ -37,13 +37,19 @@ class Failed(Result):
     total: int
     reasons: list[Reason]
     retryable: int = 0
+    run: str | None = None
 
 
 def failed(
-    fleet: Context, spider: str, reason: str | None = None, limit: int | None = None
+    fleet: Context,
+    spider: str | None,
+    reason: str | None = None,
+    limit: int | None = None,
+    run: str | None = None,
 ) -> Failed:
     """Pages before files, the commonest reason first, each with its latest `limit` requests."""
-    failures = find_crawl(fleet, spider).records.failures
+    crawl = chosen_crawl(fleet, spider, run)
+    failures = crawl.records.failures
     unlisted = failures.unlisted()
     by_reason: dict[str, list[Failure]] = defaultdict(list, {name: [] for name in unlisted})
     for _, failure in failures.listed():
@@ -66,4 +72,5 @@ def failed(
     ]
     reasons.sort(key=lambda group: (group.kind == "file", -group.count, group.reason))
     retryable = sum(group.retryable for group in reasons)
-    return Failed(spider, sum(group.count for group in reasons), reasons, retryable)
+    total = sum(group.count for group in reasons)
+    return Failed(crawl.name, total, reasons, retryable, crawl.run_id)

@@ -11,19 +11,20 @@ from fleet.crawls.snapshot import find_crawl
 from fleet.crawls.warnings import warn_of
 from fleet.export import Batch, Record
 from fleet.jobs.probe import with_certain_keys
+from fleet.runs.items import exporter_for, note_export
+from fleet.store.project.runs import Run
 
 
-def export(fleet: Context, request: Request) -> Exported:
-    exporter = _exporter(fleet, request)
-    for _ in exporter.batches():
-        pass
-    return exporter.result
+def export(fleet: Context, request: Request, run: Run | None = None) -> Exported:
+    result = _exporter(fleet, request, run).export()
+    note_export(fleet, run, request, result)
+    return result
 
 
-def stream(fleet: Context, request: Request) -> Iterator[Record]:
+def stream(fleet: Context, request: Request, run: Run | None = None) -> Iterator[Record]:
     """The request is checked at once. Items are read a batch at a time, as they are asked for."""
     ready: list[Batch] = []
-    exporter = _exporter(fleet, replace(request, output=ready.append))
+    exporter = _exporter(fleet, replace(request, output=ready.append), run)
 
     def records() -> Iterator[Record]:
         with fleet.explaining_redis():
@@ -31,12 +32,15 @@ def stream(fleet: Context, request: Request) -> Iterator[Record]:
                 yield from ready.pop().records if ready else ()
         if exporter.result.interrupted:  # Or the caller would take it for the crawl's end.
             raise KeyboardInterrupt
+        note_export(fleet, run, request, exporter.result)
 
     return records()
 
 
-def _exporter(fleet: Context, request: Request) -> Exporter:
+def _exporter(fleet: Context, request: Request, run: Run | None) -> Exporter:
     refuse_contradictions(request)
+    if run:
+        return exporter_for(fleet, run, request)
     crawl = find_crawl(fleet, request.spider)
     if request.refused:
         return Exporter(fleet, request, crawl.records.refused_items())

@@ -1,9 +1,10 @@
-"""Clear a stopped crawl, or parts of it."""
+"""Clear a stopped crawl or parts of it, or discard a run."""
 
 from collections.abc import Collection
 
 from fleet.context import SHORT_LOCK_WAIT_SECONDS, Context
 from fleet.crawls.clearing import (
+    ALL_PARTS,
     Reset,
     no_drain,
     question_for,
@@ -12,9 +13,13 @@ from fleet.crawls.clearing import (
     stopped_crawl,
 )
 from fleet.crawls.ownership import refuse_others_data
-from fleet.crawls.snapshot import find_crawl
-from fleet.errors import FleetError
+from fleet.crawls.snapshot import find_crawl, take_snapshot
+from fleet.errors import FleetError, UsageError
 from fleet.jobs.probe import with_certain_keys
+from fleet.runs.crawl import RunCrawl, find_run
+from fleet.runs.files import RunFile
+from fleet.runs.pruning import forget
+from fleet.runs.started import settle
 from fleet.store.crawl.clearing import Part
 
 
@@ -35,6 +40,28 @@ def reset(
             stopped_crawl(fleet, spider, ignore_unreachable=ignore_unreachable)
             if not lock.renew():
                 raise FleetError("The lock expired. Nothing was cleared.", "Run this again.")
+            settle(crawl)
             result = size_up(crawl, parts)
             crawl.records.clearing.clear(parts)
             return result
+
+
+def reset_run(fleet: Context, spider: str | None, typed: str) -> Reset:
+    run = find_run(fleet, spider, typed)
+    if run.kind == "start":
+        raise UsageError(
+            f"Run {run.id} was begun by `fleet start`.", f"Use `fleet reset {run.spider}`."
+        )
+    if run.is_going:
+        raise UsageError(
+            f"Run {run.id} is {run.outcome}. Nothing was cleared.",
+            f"Run `fleet stop --run {run.id}` first.",
+        )
+    crawl = RunCrawl.of(take_snapshot(fleet, ()), run)
+    result = size_up(crawl, ALL_PARTS)
+    unwritten = "\nIts output will never be written." * run.owes_output
+    fleet.operator.confirm(f"{question_for(result)}\nRun {run.id} is forgotten.{unwritten}")
+    forget(crawl)
+    if file := RunFile.of(run):
+        file.remove()
+    return result

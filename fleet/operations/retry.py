@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from fleet.context import Context
 from fleet.crawls.crawl import refuse_wrong_types
-from fleet.crawls.snapshot import find_crawl
 from fleet.errors import UsageError, suggest
 from fleet.results import Result
+from fleet.runs.crawl import RunCrawl, chosen_crawl
+from fleet.runs.steering import record_endings, refuse_unless_resumable, resume
 from fleet.store.crawl.failures import matches
 
 
@@ -17,10 +18,17 @@ class Retried(Result):
     not_retryable: int
     has_workers: bool
     unlisted: int = 0
+    run: str | None = None
 
 
-def retry(fleet: Context, spider: str, reason: str | None = None) -> Retried:
-    crawl = find_crawl(fleet, spider)
+def retry(
+    fleet: Context, spider: str | None, reason: str | None = None, run: str | None = None
+) -> Retried:
+    crawl = chosen_crawl(fleet, spider, run)
+    if isinstance(crawl, RunCrawl):
+        [latest] = record_endings(fleet, [crawl.run])
+        refuse_unless_resumable(latest)
+        crawl = RunCrawl.of(crawl.snapshot, latest)
     refuse_wrong_types(crawl.counts)
     reasons = {key: failure.reason for key, failure in crawl.records.failures.listed()}
     ids = [key for key, name in reasons.items() if matches(name, reason)]
@@ -29,4 +37,7 @@ def retry(fleet: Context, spider: str, reason: str | None = None) -> Retried:
     if reason and (known := {*reasons.values(), *counted}) and not (ids or unlisted):
         raise UsageError(f"Nothing failed with '{reason}'.", suggest(reason, known))
     retried = crawl.records.failures.retry(ids)
-    return Retried(spider, retried, len(ids) - retried, bool(crawl.workers), unlisted)
+    if isinstance(crawl, RunCrawl) and not crawl.run.is_going and crawl.records.measure().remaining:
+        resume(crawl)
+    has_workers = bool(crawl.workers)
+    return Retried(crawl.name, retried, len(ids) - retried, has_workers, unlisted, crawl.run_id)

@@ -44,7 +44,9 @@ def run(
     timeout: float | None = None,
     on_progress: OnProgress | None = None,
 ) -> Ran:
-    queued = queue_runs(fleet, options, Occasion(fleet.store.now(), Path.cwd()), attended=not detach)
+    queued = queue_runs(
+        fleet, options, Occasion(fleet.store.now(), Path.cwd()), attended=not detach
+    )
     if queued.joined:
         fleet.operator.tell(f"Joining {queued.joined:,} run(s) that the same command began.")
     if detach:
@@ -68,6 +70,8 @@ def queue_runs(
 ) -> Submitted:
     with read_seeds(options.seeds, fleet.operator) as seeds:
         planned = plan_runs(fleet, options, seeds, occasion)
-        if attended and not any(run.command == planned[0].command for run in fleet.store.runs.open()):
+        if attended and not any(
+            run.command == planned[0].command for run in fleet.store.runs.open()
+        ):
             refuse_without_hosts(take_snapshot(fleet), planned[0])
         return submit(fleet, planned, seeds, attended=attended)

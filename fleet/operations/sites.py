@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from fleet.context import Context
 from fleet.crawls.sites import Site, top_sites
-from fleet.crawls.snapshot import find_crawl
 from fleet.errors import UsageError
 from fleet.results import Result
+from fleet.runs.crawl import chosen_crawl
 from fleet.store.crawl.lines import Sort
 
 MAX_SITES = 1_000_000
@@ -22,8 +22,11 @@ class Sites(Result):
     unsorted: int
 
 
-def list_sites(fleet: Context, spider: str, limit: int, sort: Sort) -> Sites:
-    crawl = find_crawl(fleet, spider)
+def list_sites(
+    fleet: Context, spider: str | None, limit: int, sort: Sort, run: str | None = None
+) -> Sites:
+    crawl = chosen_crawl(fleet, spider, run)
+    spider = crawl.name
     if not fleet.inventory.project.runtime or (crawl.info and not crawl.has_leases):
         raise UsageError(
             f"{spider} runs without the worker runtime, which is what counts each site's pages.",

@@ -20,6 +20,8 @@ from fleet.errors import Exit
 from fleet.jobs.probe import with_capacities, with_current_info
 from fleet.jobs.reconciler import HostStart, reconcile
 from fleet.results import Result
+from fleet.runs.pruning import prune
+from fleet.runs.started import next_run, record_failed_start, record_start, settle
 from fleet.seeds import read_seeds
 
 
@@ -73,7 +75,10 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
 
         crawl.recover_work()
         crawl = with_capacities(with_current_info(crawl))
+        run = next_run(crawl, settle(before), fresh=options.fresh)
         seeded = prepare(crawl, options, seeds)
+        record_start(crawl, run)
+        warn_of(fleet, prune(fleet, [spider]))
         rows, kept = reconcile(crawl)
         warn_of(fleet, outdated_code(kept, crawl.release), outdated_limits(crawl, kept))
         records = workers_as_started(crawl)
@@ -84,4 +89,5 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
         started = Started(spider, crawl.release, rows, *counts, seeds.repeats, seeds.invalid)
         if started.exit is Exit.FAILED and not crawl.workers:
             before.save_desired()  # Or a supervisor would keep trying what has just failed.
+            record_failed_start(crawl, run, next(r.error for r in rows if r.error))
         return replace(started, feeds=feed_files(records))

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from redis import RedisError
 
@@ -12,6 +12,9 @@ from fleet.crawls.status import SpiderStatus, spider_status, with_item_rate
 from fleet.errors import Exit, FleetError
 from fleet.releases.status import HostStatus, host_status
 from fleet.results import Result
+from fleet.runs.looking import up_to_date
+from fleet.runs.placement import in_turn
+from fleet.runs.report import RunStatus, report
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Status(Result):
     redis: RedisStatus
     hosts: list[HostStatus]
     spiders: list[SpiderStatus]
+    runs: list[RunStatus] = field(default_factory=list)
 
     @property
     def exit(self) -> Exit:
@@ -67,4 +71,16 @@ def _describe(snapshot: Snapshot, spider: str | None) -> Status:
         redis=RedisStatus(fleet.inventory.redis.address, error is None, error),
         hosts=[host_status(snapshot, host, spider) for host in fleet.hosts],
         spiders=[spider_status(snapshot.crawl(name)) for name in spiders],
+        runs=[] if error else _going_runs(snapshot, spider),
     )
+
+
+def _going_runs(snapshot: Snapshot, spider: str | None) -> list[RunStatus]:
+    """A crawl that `start` began has its row among the spiders."""
+    runs = [
+        r
+        for r in snapshot.fleet.store.runs.open()
+        if r.kind == "run" and spider in (None, r.spider)
+    ]
+    going = [run for run in up_to_date(snapshot, runs) if run.is_going]
+    return report(snapshot.fleet, in_turn(going))

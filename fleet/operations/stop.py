@@ -1,8 +1,8 @@
 """Stop workers and keep the crawl."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 
 from redis import RedisError
 
@@ -13,7 +13,11 @@ from fleet.errors import Exit, FleetError, LockedError
 from fleet.jobs.choosing import choose_workers, withdraw_jobs, withdraw_spider
 from fleet.jobs.stopping import JobEnd, Stopper
 from fleet.results import Result
+from fleet.runs.crawl import chosen_crawl, find_run
+from fleet.runs.started import settle
+from fleet.runs.steering import ask_to_stop, record_endings
 from fleet.scrapyd import HostError
+from fleet.store.project.runs import Run
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ class HostStop:
 class Stopped(Result):
     jobs: list[JobEnd]
     hosts: list[HostStop]
+    runs: list[str] = field(default_factory=list)
 
     @property
     def exit(self) -> Exit:
@@ -47,9 +52,15 @@ def stop(
     *,
     job: str | None = None,
     force: bool = False,
+    with_runs: bool = True,
 ) -> Stopped:
+    runs: list[Run] = []
+    if with_runs and job is None and not fleet.narrowed:
+        with suppress(RedisError):  # The snapshot meets it too, and says so.
+            going = (run for run in fleet.store.runs.open() if run.is_going and run.kind == "run")
+            ask_to_stop(fleet, runs := [run for run in going if spider in (None, run.spider)])
     with _snapshot_in_any_case(fleet) as snapshot:
-        workers = choose_workers(snapshot, spider, job)
+        workers = [w for w in choose_workers(snapshot, spider, job) if with_runs or not w.run]
         with_redis = snapshot.redis_error is None
         if error := snapshot.redis_error:
             fleet.operator.warn(f"{error.cause} Stopping the jobs that Scrapyd lists.")
@@ -67,11 +78,39 @@ def stop(
             for name in [spider] if spider else sorted({*snapshot.spiders, *snapshot.infos}):
                 restore_queue(snapshot.crawl(name), gone)
                 snapshot.crawl(name).recover_work(gone)
+            for crawl in _without(snapshot, gone).crawls.values():
+                if spider in (None, crawl.name):
+                    settle(crawl)
+            of_workers = fleet.store.runs.get({w.run for w in workers if w.run})
+            runs = record_endings(fleet, [*runs, *of_workers.values()])
 
     errors |= snapshot.host_errors
     job_hosts = {worker.host for worker in workers if job is not None}
     names = [name for name in snapshot.hosts if name in job_hosts or not job_hosts]
-    return Stopped(ends, [HostStop(name, errors.get(name)) for name in names])
+    stopped = [run.id for run in runs if run.outcome == "stopped"]
+    return Stopped(ends, [HostStop(name, errors.get(name)) for name in names], stopped)
+
+
+def stop_run(
+    fleet: Context, spider: str | None, typed: str, timeout: float, *, force: bool = False
+) -> Stopped:
+    if (run := find_run(fleet, spider, typed)).kind == "start":
+        name = chosen_crawl(fleet, spider, run.id).name
+        return stop(fleet, name, timeout, force=force, with_runs=False)
+    if not run.is_going:
+        return Stopped([], [])
+    ask_to_stop(fleet, [run])
+    workers = [w for w in take_snapshot(fleet, confirm=True).workers if w.run == run.id]
+    ends, errors = Stopper(fleet, timeout, force=force).everywhere(workers)
+    stopped = [each.id for each in record_endings(fleet, [run]) if each.outcome == "stopped"]
+    hosts = dict.fromkeys(worker.host for worker in workers if worker.host)
+    return Stopped(ends, [HostStop(name, errors.get(name)) for name in hosts], stopped)
+
+
+def _without(snapshot: Snapshot, gone: set[str]) -> Snapshot:
+    """As it is after the stop."""
+    workers = [worker for worker in snapshot.workers if worker.job not in gone]
+    return replace(snapshot, workers=workers, desired=snapshot.fleet.store.spiders.desired_states())
 
 
 @contextmanager

@@ -1,15 +1,71 @@
-"""Return when the crawl is done across the fleet."""
+"""Return when a crawl is done across the fleet, or when a run has ended."""
 
 import time
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from redis import RedisError
 
 from fleet.context import Context
+from fleet.crawls.snapshot import find_crawl
 from fleet.crawls.warnings import warn_of
-from fleet.crawls.watcher import Waited, Watcher
+from fleet.crawls.watcher import Waited, WaitOutcome, Watcher
+from fleet.errors import Exit, FleetError
+from fleet.runs.crawl import find_run
+from fleet.runs.report import RunStatus, report
+from fleet.runs.started import expects_no_workers, settle
+from fleet.runs.waiting import OnProgress, await_runs, interruption
 
 _POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class WaitedForRun(Waited):
+    run: RunStatus = field(kw_only=True)
+
+    @property
+    def exit(self) -> Exit:
+        return super().exit or (Exit.OK if self.run.is_done else Exit.FAILED)
+
+    @property
+    def summary(self) -> str:
+        problem = self.run.problem
+        return str(problem) if problem else f"Run {self.run.id} of {self.run.label} is done."
+
+    def _errors(self) -> Iterator[FleetError]:
+        yield from filter(None, [self.run.problem])
+
+
+def wait_for_run(
+    fleet: Context,
+    spider: str | None,
+    typed: str,
+    timeout: float | None,
+    on_progress: OnProgress | None = None,
+) -> Waited:
+    began, run = time.monotonic(), find_run(fleet, spider, typed)
+    current = fleet.store.runs.of_crawl(run.spider)
+    if current and current.id == run.id:
+        return wait(fleet, run.spider, timeout)
+    try:
+        runs = await_runs(fleet, [run], timeout=timeout, on_progress=on_progress)
+    except KeyboardInterrupt:
+        raise interruption([run], f"Run `fleet wait --run {run.id}` again") from None
+    [status] = report(fleet, runs)
+    outcome: WaitOutcome = "timeout" if status.outcome in ("queued", "running") else status.outcome
+    return WaitedForRun(
+        run.spider,
+        outcome,
+        round(time.monotonic() - began, 1),
+        status.pages,
+        status.items,
+        status.failed,
+        status.remaining,
+        status.warnings,
+        fetched=status.pages,
+        run=status,
+    )
 
 
 def wait(fleet: Context, spider: str, timeout: float | None = None) -> Waited:
@@ -24,6 +80,10 @@ def wait(fleet: Context, spider: str, timeout: float | None = None) -> Waited:
             fleet.operator.progress("Waiting for Redis")
         seconds = time.monotonic() - began
         if latest.outcome != "timeout" or (timeout is not None and seconds >= timeout):
+            if latest.outcome != "timeout":
+                with suppress(RedisError):
+                    crawl = find_crawl(fleet, spider)
+                    settle(crawl, is_deserted=expects_no_workers(crawl))
             warn_of(fleet, latest.warnings, about=spider)
             return replace(latest, seconds=round(seconds, 1))
         time.sleep(_POLL_SECONDS)

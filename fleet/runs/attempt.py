@@ -102,8 +102,6 @@ def ended(crawl: RunCrawl, jobs: list[RunJob], ending: Ending) -> Run:
 
 def as_it_stands(crawl: RunCrawl) -> Run:
     """The run's record, with what nobody has written into it yet."""
-    if crawl.run.outcome != "running":
-        return crawl.run
     jobs = jobs_of(crawl)
     ending = ending_of(crawl.run, jobs, crawl.counts, crawl.items_total or 0)
     return ended(crawl, jobs, ending) if ending else with_counts(crawl.run, crawl)

@@ -13,7 +13,7 @@ from fleet.inventory import Host
 from fleet.store.crawl.records import CrawlRecords
 from fleet.store.project.jobs import JobSpec
 from fleet.store.project.runs import Run
-from fleet.store.project.spiders import KEEP_ITEMS, DesiredState, Keys
+from fleet.store.project.spiders import DesiredState, Keys
 
 LAST = "last"
 # No worker crawls this attempt. It holds the seeds, of which each real one gets a copy.
@@ -28,8 +28,7 @@ class RunCrawl(Crawl):
     @classmethod
     def of(cls, snapshot: Snapshot, run: Run, attempt: int | None = None) -> Self:
         attempt = max(1, run.attempts) if attempt is None else attempt
-        settings = run.settings | ({KEEP_ITEMS: "True"} if run.output else {})
-        desired = DesiredState(run.args, settings, run.placement)
+        desired = DesiredState(run.args, run.settings, run.placement)
         return cls(snapshot, run.spider, None, desired, run, attempt).refreshed()
 
     @property
@@ -37,8 +36,8 @@ class RunCrawl(Crawl):
         return self.run.crawl_of(self.attempt)
 
     @property
-    def selector(self) -> str:
-        return f"--run {self.run.id}"
+    def run_id(self) -> str:
+        return self.run.id
 
     @property
     def release(self) -> str:

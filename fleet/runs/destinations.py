@@ -63,11 +63,11 @@ def has_password(to: str) -> bool:
 def local_file(output: Output) -> Path | None:
     """The file that it writes, which may be a SQLite database."""
     to = output.to.removeprefix("sqlite:///")
-    return Path(to) if os.path.isabs(to) else None
+    return Path(to) if Path(to).is_absolute() else None
 
 
 def is_file(output: Output) -> bool:
-    return os.path.isabs(output.to) and not is_database(output.to)
+    return Path(output.to).is_absolute() and not is_database(output.to)
 
 
 def refuse_clashes(new: Iterable[Run], going: Iterable[Run]) -> None:
@@ -91,7 +91,7 @@ def refuse_clashes(new: Iterable[Run], going: Iterable[Run]) -> None:
 
 
 def _path(template: str, values: Mapping[str, str], folder: Path) -> str:
-    path = filled(os.path.expanduser(template), values, _as_part_of_a_name)
+    path = filled(str(Path(template).expanduser()), values, _as_part_of_a_name)
     return os.path.realpath(folder / expanded(path))
 
 

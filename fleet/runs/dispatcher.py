@@ -170,6 +170,10 @@ class _Round:
     def _follow(self, run: Run) -> None:
         crawl = RunCrawl.of(self._snapshot, run)
         jobs = jobs_of(crawl)
+        if run.stop_asked:  # These were scheduled just as `stop` looked for its workers.
+            for record in (job.slot.record for job in jobs if job.is_live):
+                if record and not (record.stop or record.ended):
+                    self._store.jobs.mark_stop(record.id, "close")
         if len(jobs) == run.workers and all(job.is_live for job in jobs):
             return
         if ending := ending_of(run, jobs, crawl.counts, crawl.items_total or 0):

@@ -24,7 +24,11 @@ def with_counts(run: Run, crawl: Crawl) -> Run:
         for name, total in totals(crawl).items()
     }
     return replace(
-        run, pages=own["pages"], items=own["items"], failed=own["failed"], remaining=counts.remaining
+        run,
+        pages=own["pages"],
+        items=own["items"],
+        failed=own["failed"],
+        remaining=counts.remaining,
     )
 
 
@@ -40,6 +44,7 @@ def with_findings(run: Run, crawl: Crawl, jobs: list[JobRecord]) -> Run:
         previous=run.previous or crawl.fleet.store.runs.baseline(like(run)),
         warnings=[redact(text) for text in (*signs_of_loss(crawl), *disabled_components(jobs))],
         feeds=list(dict.fromkeys(f"{feed.host}: {feed.uri}" for feed in feed_files(jobs))),
+        has_item_list=run.kind == "run" and crawl.keys.items is not None,
         stats=summed_stats(crawl.records.stats.by_job().values()),
     )
 

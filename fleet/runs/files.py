@@ -83,7 +83,9 @@ class RunFile:
         self.create()
         if written and is_file(self._output):
             with self._explaining():
-                (shutil.copyfile if written == str(self._path) else shutil.move)(written, self.hidden)
+                (shutil.copyfile if written == str(self._path) else shutil.move)(
+                    written, self.hidden
+                )
         return True
 
     @property

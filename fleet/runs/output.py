@@ -1,4 +1,4 @@
-"""Writing one run's items to its output: as they come, exactly once, and only its last attempt's."""
+"""Writing one run's items to its output: as they come, and only those of its last attempt."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -80,9 +80,11 @@ class OutputWriter:
         # Unless it has been reopened meanwhile.
         self._runs.update(
             run.id,
-            lambda latest: latest
-            if latest.is_going or not latest.output
-            else replace(latest, output=replace(drained, refused=latest.output.refused)),
+            lambda latest: (
+                latest
+                if latest.is_going or not latest.output
+                else replace(latest, output=replace(drained, refused=latest.output.refused))
+            ),
         )
 
     def _drain(self, run: Run, output: Output) -> str:
@@ -97,6 +99,8 @@ class OutputWriter:
                 self._closing.wait(_GATHER_SECONDS)
                 return ""
             request = _of_started_crawl(request, run, earlier, items.count())
+            if not request.drain and (file := RunFile.of(run)):
+                file.empty()  # A copy begins anew each time.
 
         def is_over() -> bool:
             latest = self._latest()
@@ -118,7 +122,9 @@ class OutputWriter:
         return self._runs.get([self._id]).get(self._id)
 
     def _change(self, change: Callable[[Output], Output]) -> None:
-        self._runs.update(self._id, lambda run: replace(run, output=run.output and change(run.output)))
+        self._runs.update(
+            self._id, lambda run: replace(run, output=run.output and change(run.output))
+        )
 
 
 def holds_back(run: Run) -> bool:
@@ -133,7 +139,7 @@ def _of_started_crawl(request: Request, run: Run, earlier: int, in_list: int) ->
     left = max(0, (run.items or 0) + min(0, earlier))
     if earlier <= 0:
         return replace(request, limit=left)
-    return replace(request, drain=False, latest=in_list - earlier, limit=left)
+    return replace(request, drain=False, latest=max(0, in_list - earlier), limit=left)
 
 
 def _request(run: Run, output: Output) -> Request:

@@ -15,6 +15,7 @@ from fleet.runs.destinations import destination, filled, placeholders
 from fleet.seeds import SeedInput, Spool
 from fleet.store.project.releases import Release
 from fleet.store.project.runs import Output, Run
+from fleet.store.project.spiders import KEEP_ITEMS
 
 MAX_RUNS = 5000
 # Keeps a batch in the order that it was asked for, and within one second.
@@ -84,7 +85,8 @@ def with_output(fleet: Context, run: Run, typed: Output | None, occasion: Occasi
     values = placeholders(run, args, datetime.fromtimestamp(occasion.time, occasion.zone))
     table = typed.table and filled(typed.table, values, lambda _, value: value)
     to = destination(typed.to, values, occasion.folder)
-    return replace(run, output=replace(typed, to=to, table=table))
+    settings = run.settings | {KEEP_ITEMS: "True"}
+    return replace(run, output=replace(typed, to=to, table=table), settings=settings)
 
 
 def release_for_runs(fleet: Context, spider: str) -> Release:

@@ -33,6 +33,7 @@ class RunStatus:
     items_change: int | None = None
     previous: str | None = None
     is_written: bool = False
+    kept_items: bool = False
     refused: int = 0
     feeds: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -40,7 +41,7 @@ class RunStatus:
 
     @property
     def label(self) -> str:
-        return " ".join([self.spider, *(f"{name}={value}" for name, value in self.args.items())])
+        return label(self)
 
     @property
     def is_going(self) -> bool:
@@ -73,6 +74,14 @@ class RunStatus:
         return None
 
 
+def label(run: Run | RunStatus) -> str:
+    return " ".join([run.spider, *(f"{name}={value}" for name, value in _masked(run.args).items())])
+
+
+def _masked(args: dict[str, str]) -> dict[str, str]:
+    return {name: MASK if is_secret(name, value) else value for name, value in args.items()}
+
+
 def report(fleet: Context, runs: Sequence[Run], *, with_stats: bool = False) -> list[RunStatus]:
     now = fleet.store.now()
     return [_status(fleet, run, now, with_stats=with_stats) for run in runs]
@@ -88,7 +97,7 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
     return RunStatus(
         id=run.id,
         spider=run.spider,
-        args={name: MASK if is_secret(name, value) else value for name, value in run.args.items()},
+        args=_masked(run.args),
         release=run.release,
         outcome=run.outcome,
         attempts=run.attempts,
@@ -97,14 +106,15 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
         failed=run.failed,
         started_at=run.started_at and round(run.started_at, 3),
         seconds=run.started_at and round(max(0, end - run.started_at), 1),
-        output=output and (output.written if is_written else output.to),
+        output=(output.written if is_written else output.to) if output else None,
         command=run.kind,
         detail=run.detail,
         hosts=sorted(run.placement),
         remaining=run.remaining,
         items_change=change,
-        previous=previous and previous.id,
+        previous=previous.id if previous else None,
         is_written=is_written,
+        kept_items=bool(run.has_item_list and run.items and not (output or run.is_exported)),
         refused=output.refused if output else 0,
         feeds=run.feeds,
         warnings=run.warnings,

@@ -37,7 +37,7 @@ class Submitted:
 
 def submit(fleet: Context, planned: Sequence[Run], seeds: Spool, *, attended: bool) -> Submitted:
     """Runs that are not `attended` are left to a supervisor."""
-    _check_outputs(fleet, planned, attended=attended)
+    check_outputs(fleet, planned, attended=attended)
     infos = _seed_formats(fleet, planned) if seeds.count else {}
     with runs_locked(fleet, LOCK_WAIT_SECONDS) as lock:
         fleet.store.mark_format()
@@ -67,7 +67,7 @@ def refuse_without_hosts(snapshot: Snapshot, run: Run) -> None:
         raise FleetError(f"No host can run {run.spider}.{causes}", " ".join(steps))
 
 
-def _check_outputs(fleet: Context, planned: Sequence[Run], *, attended: bool) -> None:
+def check_outputs(fleet: Context, planned: Sequence[Run], *, attended: bool) -> None:
     refuse_clashes(planned, ())
     tables = set()
     for run in planned:
@@ -109,7 +109,9 @@ def _store(
                 crawl = RunCrawl.of(snapshot, run, SEEDS_ATTEMPT)
                 undo.callback(crawl.delete)
                 own = replace(info, keys=Keys.of_run(fleet.store.names.crawl(crawl.id)))
-                Seeder(fleet, target_for(replace(crawl, info=own), seeds, None), seeds, once=False).run()
+                Seeder(
+                    fleet, target_for(replace(crawl, info=own), seeds, None), seeds, once=False
+                ).run()
         undo.pop_all()
     saved = [fleet.store.runs.save(_without_password(run)) or run for run in runs]
     fleet.store.runs.make_durable()
@@ -125,12 +127,14 @@ def _without_password(run: Run) -> Run:
 
 def _seed_formats(fleet: Context, planned: Sequence[Run]) -> dict[str, SpiderInfo]:
     """Only a spider that has been built can tell whether it takes seeds, and in what form."""
-    infos = {run.spider: _spider_info(fleet, run) for run in {r.spider: r for r in planned}.values()}
+    infos = {
+        run.spider: _spider_info(fleet, run) for run in {r.spider: r for r in planned}.values()
+    }
     for spider, info in infos.items():
         if not info.takes_seeds:
             raise UsageError(
                 f"{spider} reads no start URLs from Redis.",
-                "Leave out --url and --file. If it takes its URL as an argument, give that with -a.",
+                "Leave out --url and --file. If it takes a URL as an argument, give that with -a.",
             )
     return infos
 

@@ -5,7 +5,9 @@ from dataclasses import replace
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.rests import current_rests, describe
 from fleet.crawls.snapshot import Snapshot
+from fleet.runs.report import label
 from fleet.store.crawl.rests import Rest
+from fleet.store.project.runs import Run
 from fleet.store.project.supervision import Memory
 from fleet.supervisor.events import News
 from fleet.supervisor.health import still_watched, stuck_workers
@@ -26,6 +28,8 @@ def review(
     for crawl in snapshot.crawls.values():
         checks.on_stall(crawl)
         checks.on_rests(crawl)
+    for run in state.ended:
+        checks.on_run(run)
     if not state.is_locked:  # Halfway through a command, a crawl can look like anything.
         for crawl in snapshot.crawls.values():
             checks.on_failures(crawl)
@@ -106,10 +110,18 @@ class _Review:
         self._said.setdefault(key, self._progress(crawl) if is_history else "")
         if is_done:
             figures = {"pages": counts.pages, "items": crawl.items_total, "failed": counts.failed}
+            if run := self._state.started.get(spider):
+                figures = {"pages": run.pages, "items": run.items, "failed": run.failed}
             known = "".join(f" {name.title()}: {n:,}." for name, n in figures.items() if n)
             self._say(
                 key, self._progress(crawl), News("finished", spider, f"{spider} is done.{known}")
             )
+
+    def on_run(self, run: Run) -> None:
+        if run.outcome == "failed":
+            cause = f"Run {run.id} of {label(run)} failed. {run.detail}"
+            message = f"{cause} See `fleet runs --run {run.id}`."
+            self.news.append(News("run_failed", run.spider, message))
 
     def on_failures(self, crawl: Crawl) -> None:
         inventory, spider, counts = crawl.fleet.inventory, crawl.name, crawl.counts

@@ -19,7 +19,9 @@ from fleet.store.project.jobs import SILENT_AFTER_SECONDS
 from fleet.supervisor.acting import Acting
 from fleet.supervisor.alerts import review
 from fleet.supervisor.delivery import Delivery
+from fleet.supervisor.dispatching import Dispatching
 from fleet.supervisor.events import EventHandler, News, for_targets, stamp
+from fleet.supervisor.history import with_runs
 from fleet.supervisor.outage import Outage
 from fleet.supervisor.state import SupervisorState, look
 
@@ -35,6 +37,7 @@ class Supervisor:
         self._other_leader: str | None = None
         self._delivery = Delivery()
         self._outage = Outage()
+        self._dispatching: Dispatching | None = None
         self._acting: Future[None] | None = None
         self._hands_off_until = 0.0
         self._warned_of: dict[str, str] = {}
@@ -45,6 +48,8 @@ class Supervisor:
             seen = self._look(patience=0)
             if seen:
                 Acting(self._fleet, self._listener, SHORT_LOCK_WAIT_SECONDS).on(*seen)
+                with self._fleet.explaining_redis():
+                    Dispatching(self._fleet).once()
         finally:
             self._delivery.begin(self._fleet, from_redis=self._lead is not None)
             self._delivery.finish()
@@ -72,6 +77,9 @@ class Supervisor:
             # Workers that Scrapyd does not list look dead until they have found Redis again.
             self._hands_off_until = time.monotonic() + SILENT_AFTER_SECONDS
         self._delivery.begin(self._fleet, from_redis=seen is not None)
+        if seen:
+            self._dispatching = self._dispatching or Dispatching(self._fleet)
+            self._dispatching.keep_going()
         if self._acting and self._acting.done():
             self._acting.result()
             self._acting = None
@@ -105,6 +113,7 @@ class Supervisor:
     def _review(self, patience: float) -> Seen | None:
         fleet, inventory = self._fleet, self._fleet.inventory
         snapshot, state = look(fleet, inventory.hosts)
+        state = with_runs(snapshot, state)
         memory, news = review(snapshot, state, patience)
         events = [stamp(inventory, item, snapshot.now) for item in news]
         if not fleet.store.supervision.remember(memory, for_targets(inventory, events)):
@@ -134,7 +143,13 @@ class Supervisor:
         self._other_leader = other
         return other is None
 
+    def _end_dispatching(self) -> None:
+        if self._dispatching:
+            self._dispatching.end()
+            self._dispatching = None
+
     def _resign(self) -> None:
+        self._end_dispatching()
         if self._lead:
             self._lead.release()
             self._lead = None
@@ -151,6 +166,7 @@ class Supervisor:
         if new != old:
             if _home(new) != _home(old):
                 self._resign()
+            self._end_dispatching()
             self._fleet = Fleet(new, new.hosts, self._fleet.operator)
             self._fleet.operator.tell(f"Read {new.file.name} again.")
 

@@ -1,6 +1,7 @@
 """Carrying out a schedule's run, in steps that another supervisor can take up."""
 
 from dataclasses import replace
+from zoneinfo import ZoneInfo
 
 from fleet.api import Fleet
 from fleet.crawls.seeding import SeedingStoppedError
@@ -8,7 +9,15 @@ from fleet.crawls.snapshot import find_crawl
 from fleet.errors import Exit, FleetError, StoreError
 from fleet.inventory import Schedule
 from fleet.listener import Listener
+from fleet.naming import new_run_id
+from fleet.operations.run import queue_runs
+from fleet.operations.stop import stop
+from fleet.runs.files import RunFile
+from fleet.runs.planning import Occasion, RunOptions, with_output
+from fleet.runs.submitting import check_outputs
 from fleet.seeds import SeedInput, read_seeds
+from fleet.store.project.runs import Output, Run
+from fleet.store.project.spiders import KEEP_ITEMS
 from fleet.store.project.supervision import ScheduleState
 from fleet.supervisor.events import EventHandler, News, for_targets, stamp
 
@@ -33,12 +42,15 @@ def run(fleet: Fleet, schedule: Schedule, state: ScheduleState, on_event: EventH
     if (owned := save(schedule.name, state)) is None:
         return
     try:
+        if schedule.command == "run":
+            record(fleet, schedule, _queue_runs(fleet, schedule, owned), on_event)
+            return
         if owned.outcome == "claimed":
-            _prepare(fleet, schedule)
+            _prepare(fleet, schedule, owned)
             if (prepared := save(schedule.name, replace(owned, outcome="prepared"))) is None:
                 return
             owned = prepared
-        ended = replace(owned, outcome="started", detail=_start(fleet, schedule))
+        ended = replace(owned, outcome="started", detail=_start(fleet, schedule, owned))
     except (SeedingStoppedError, StoreError):
         raise  # The run stays unfinished, so the next round does the rest.
     except FleetError as error:
@@ -46,22 +58,54 @@ def run(fleet: Fleet, schedule: Schedule, state: ScheduleState, on_event: EventH
     record(fleet, schedule, ended, on_event)
 
 
-def _prepare(fleet: Fleet, schedule: Schedule) -> None:
+def _queue_runs(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> ScheduleState:
+    """Safe to repeat: the runs of one due time are queued once."""
+    options = RunOptions(
+        spiders=schedule.spiders,
+        args=schedule.args,
+        settings=schedule.settings,
+        each=schedule.each,
+        workers=int(schedule.workers or 1),
+        max_pages=schedule.max_pages,
+        retries=schedule.retries,
+        priority=schedule.priority,
+        output=Output(schedule.output) if schedule.output else None,
+        seeds=SeedInput(schedule.urls, _files(fleet, schedule)),
+    )
+    chosen = fleet.select(schedule.hosts or None, schedule.groups or None)
+    runs = queue_runs(chosen, options, _occasion(fleet, schedule, state), attended=False).runs
+    queued = sum(run.batch == state.due for run in runs)
+    detail = f"Queued {queued:,} run(s)." * bool(queued)
+    if late := len(runs) - queued:
+        detail += f" Left out {late:,} that were still going from the last time."
+    return replace(state, outcome="started" if queued else "skipped", detail=detail.strip())
+
+
+def _occasion(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> Occasion:
+    folder = fleet.inventory.file.parent
+    return Occasion(state.due or 0, folder, ZoneInfo(schedule.timezone), schedule.name)
+
+
+def _prepare(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> None:
     fleet.release_with(schedule.spider)
+    if schedule.output:
+        trial = Run(new_run_id(), schedule.spider, 0, args=dict(schedule.args))
+        check_outputs(fleet, [_with_output(fleet, schedule, state, trial)], attended=False)
     # A bad file must fail the run before any worker is stopped.
     with read_seeds(SeedInput(schedule.urls, _files(fleet, schedule)), Listener()) as spool:
         has_seeds = spool.count > 0
     crawl = find_crawl(fleet, schedule.spider)
     running_with = crawl.desired.args, crawl.desired.settings
-    if schedule.fresh or (schedule.args, schedule.settings) != running_with:
-        fleet.stop(schedule.spider, timeout=STOP_SECONDS, force=True)
+    if schedule.fresh or (schedule.args, _settings(schedule)) != running_with:
+        with fleet.explaining_redis():
+            stop(fleet, schedule.spider, STOP_SECONDS, force=True, with_runs=False)
     if schedule.fresh:  # `stop` leaves out the hosts that are no longer in the inventory.
         crawl.want_no_workers_on(crawl.desired.started_hosts)
     if has_seeds:
         fleet.store.supervision.accept_seeds_again(schedule.spider)
 
 
-def _start(fleet: Fleet, schedule: Schedule) -> str:
+def _start(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> str:
     # `start` records its hosts once it has cleared and seeded, so this never clears twice.
     has_begun = find_crawl(fleet, schedule.spider).desired.started_hosts
     started = fleet.start(
@@ -70,7 +114,7 @@ def _start(fleet: Fleet, schedule: Schedule) -> str:
         files=_files(fleet, schedule),
         workers_per_host=schedule.workers,
         args=schedule.args,
-        settings=schedule.settings,
+        settings=_settings(schedule),
         fresh=schedule.fresh and not has_begun,
         close_when_done=schedule.close_when_done,
         max_pages=schedule.max_pages,
@@ -80,8 +124,27 @@ def _start(fleet: Fleet, schedule: Schedule) -> str:
     problems = " ".join(f"{host.name}: {host.error.cause}" for host in started.hosts if host.error)
     if started.exit is Exit.FAILED:
         raise FleetError(problems, "See `fleet doctor`.")
+    if schedule.output and (run := fleet.store.runs.of_crawl(schedule.spider)):
+        _attach_output(fleet, _with_output(fleet, schedule, state, run))
     summary = f"Added {started.seeded:,} start URL(s) for {schedule.spider}. {problems}"
     return fleet.inventory.redact(summary.strip())
+
+
+def _settings(schedule: Schedule) -> dict[str, str]:
+    return {**schedule.settings, **({KEEP_ITEMS: "True"} if schedule.output else {})}
+
+
+def _with_output(fleet: Fleet, schedule: Schedule, state: ScheduleState, run: Run) -> Run:
+    """A run that is resumed while it owes an output keeps that one."""
+    if run.owes_output:
+        return run
+    return with_output(fleet, run, Output(schedule.output or ""), _occasion(fleet, schedule, state))
+
+
+def _attach_output(fleet: Fleet, run: Run) -> None:
+    if file := RunFile.of(run):
+        file.create()
+    fleet.store.runs.update(run.id, lambda latest: replace(latest, output=run.output))
 
 
 def _files(fleet: Fleet, schedule: Schedule) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from fleet.fanout import fan_out
 from fleet.inventory import Host
 from fleet.jobs.slots import Slot, slots_of
 from fleet.scrapyd import Scrapyd
+from fleet.store.project.runs import Run
 from fleet.store.project.slots import Backoff, Rejection
 from fleet.store.project.supervision import Memory, ScheduleState
 
@@ -17,7 +18,10 @@ UPLOADS = ""  # In place of a spider, for the back-off of a host that only needs
 
 @dataclass(frozen=True)
 class SupervisorState:
-    """All but `schedules` are by spider. `cut_off` are silent jobs that wait for Redis."""
+    """All but `schedules` and `ended` are by spider. `cut_off` are silent jobs that wait for Redis.
+
+    `started` is the run of each crawl that `start` began. `ended` runs are not yet alerted on.
+    """
 
     memory: Memory
     slots: dict[str, list[Slot]]
@@ -27,6 +31,8 @@ class SupervisorState:
     schedules: dict[str, ScheduleState] = field(default_factory=dict)
     cut_off: frozenset[str] = frozenset()
     is_locked: bool = False
+    started: dict[str, Run] = field(default_factory=dict)
+    ended: list[Run] = field(default_factory=list)
 
 
 def look(fleet: Context, hosts: Iterable[Host]) -> tuple[Snapshot, SupervisorState]:

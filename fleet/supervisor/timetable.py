@@ -23,7 +23,9 @@ def next_state(
     can_run = any(host.name in snapshot.answering for host in hosts)
 
     def claim(run: ScheduleState) -> ScheduleState | None:
-        if _is_going(snapshot.crawl(schedule.spider), state):
+        if schedule.command == "run":  # Runs wait for a host by themselves.
+            return replace(run, outcome="claimed", detail=None)
+        if is_going(snapshot.crawl(schedule.spider), state):
             detail = f"{schedule.spider} was still going, and a spider has one crawl at a time."
             return replace(run, outcome="skipped", detail=detail)
         return replace(run, outcome="claimed", detail=None) if can_run else None
@@ -48,7 +50,7 @@ def next_state(
     return replace(last, through=now, due=first, outcome="missed", detail=detail)
 
 
-def _is_going(crawl: Crawl, state: SupervisorState) -> bool:
+def is_going(crawl: Crawl, state: SupervisorState) -> bool:
     if crawl.info is None:
         return bool(crawl.workers)
     if not crawl.workers:

@@ -3,9 +3,10 @@ from typing import Any
 import click
 
 from fleet.api import Fleet
-from fleet.cli.options import count_option, example, fleet_command, spider_argument
+from fleet.cli.options import count_option, example, fleet_command, run_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain
+from fleet.naming import selector
 from fleet.operations.failed import Failed
 
 SHOWN_PER_REASON = 5
@@ -15,7 +16,8 @@ reason_option = click.option(
 
 
 @click.command("failed", epilog=example("fleet failed fbs --reason 'HTTP 5' --limit 100"))
-@spider_argument()
+@spider_argument(required=False)
+@run_option("The failures of this run.")
 @reason_option
 @count_option(
     "--limit",
@@ -44,7 +46,8 @@ def render(result: Failed) -> Lines:
 
 
 def _summary(result: Failed) -> str:
-    total, retry = counted(result.total, "failure"), f"`fleet retry {result.spider}`"
+    total = counted(result.total, "failure")
+    retry = f"`fleet retry {selector(result.spider, result.run)}`"
     if result.retryable == result.total:
         return f"{total}. {retry} puts them back."
     unlisted = sum(group.unlisted for group in result.reasons)

@@ -8,7 +8,14 @@ import click
 
 from fleet.api import Fleet
 from fleet.cli.item_view import ItemView
-from fleet.cli.options import count_option, example, fleet_command, spider_argument
+from fleet.cli.options import (
+    count_option,
+    example,
+    export_options,
+    fleet_command,
+    run_option,
+    spider_argument,
+)
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, plain_json
 from fleet.crawls.exporter import Exported
@@ -27,7 +34,8 @@ _COLLECT_AFTER = 500_000
         "fleet items fbs --drain --follow -o 'postgresql://me:${PASSWORD}@db/shop'",
     ),
 )
-@spider_argument()
+@spider_argument(required=False)
+@run_option("The items of this run.")
 @click.option(
     "-o",
     "--output",
@@ -39,21 +47,16 @@ _COLLECT_AFTER = 500_000
 )
 @click.option("--drain", is_flag=True, help="Remove items from Redis once they are safely written.")
 @click.option("-f", "--follow", is_flag=True, help="Keep going until the crawl is done, or Ctrl-C.")
-@click.option("--fields", multiple=True, metavar="A,B", help="Only these fields, in this order.")
-@click.option("--key", metavar="FIELD", help="Keep one record for each value of this field.")
-@click.option("--table", metavar="NAME", help="The table or collection. Default: SPIDER.")
+@export_options
 @click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
 @click.option("--append", is_flag=True, help="Add to a file or table that has other content.")
 @click.option("--refused", is_flag=True, help="Take the items that a drain set aside as refused.")
 @fleet_command(hosts=False, asks=True)
-def command(
-    fleet: Fleet, terminal: Terminal, output: str | None, fields: tuple[str, ...], **options: Any
-) -> Exported:
+def command(fleet: Fleet, terminal: Terminal, output: str | None, **options: Any) -> Exported:
     """Show SPIDER's latest items, or export them. A pipe, or --json, gets JSON Lines."""
     click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
     gc.set_threshold(_COLLECT_AFTER)
-    names = (name.strip() for group in fields for name in group.split(","))
-    export = partial(fleet.items, fields=list(filter(None, names)), **options)
+    export = partial(fleet.items, **options)
     if output not in (None, "-"):
         return terminal.show(export(output=output), partial(render, of_refused=options["refused"]))
     if output is None and sys.stdout.isatty() and not terminal.as_json:

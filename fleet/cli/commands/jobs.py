@@ -10,7 +10,7 @@ from rich.text import Text
 from fleet.api import Fleet
 from fleet.cli.options import count_option, example, fleet_command, spider_argument
 from fleet.cli.terminal import Lines, Terminal
-from fleet.cli.text import UNKNOWN, counted, number, plain, problems, table
+from fleet.cli.text import UNKNOWN, counted, duration, number, plain, problems, table
 from fleet.errors import Exit
 from fleet.jobs.ids import short_id
 from fleet.jobs.listing import Job
@@ -60,7 +60,7 @@ def _row(job: Job, wide: bool) -> list[str | Text]:
     never_ran = job.state == "pending"
     figures = [
         _started(job),
-        _duration(job.duration_seconds),
+        duration(job.duration_seconds),
         number(job.pages, compact=not wide),
         number(job.items, compact=not wide),
     ]
@@ -95,15 +95,3 @@ def _started(job: Job) -> str:
     if job.started_at is not None:
         return time.strftime(_TIME_FORMAT, time.localtime(job.started_at))
     return f"{job.host_start_time:{_TIME_FORMAT}}*" if job.host_start_time else UNKNOWN
-
-
-def _duration(seconds: float | None) -> str:
-    if seconds is None:
-        return UNKNOWN
-    minutes, rest = divmod(round(seconds), 60)
-    hours, minutes = divmod(minutes, 60)
-    if hours >= 24:
-        return f"{hours // 24}d {hours % 24:02}h"
-    if hours:
-        return f"{hours}h {minutes:02}m"
-    return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"

@@ -5,7 +5,7 @@ import click
 
 from fleet.api import Fleet
 from fleet.cli import completion
-from fleet.cli.options import count_option, example, fleet_command, spider_argument
+from fleet.cli.options import count_option, example, fleet_command, run_option, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import plain
 from fleet.jobs.ids import short_id
@@ -24,6 +24,7 @@ _LEVEL_COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
     ),
 )
 @spider_argument(required=False)
+@run_option("The logs of this run.")
 @count_option(
     "-n", "--lines", high=10**9, default=50, help="How many log records to show, or kinds of error."
 )

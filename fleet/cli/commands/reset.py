@@ -3,14 +3,15 @@ from typing import Any
 import click
 
 from fleet.api import Fleet
-from fleet.cli.options import example, fleet_command, spider_argument
+from fleet.cli.options import example, fleet_command, run_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import number, plain, table
 from fleet.crawls.clearing import Reset
 
 
 @click.command("reset", epilog=example("fleet reset fbs", "fleet reset fbs --dupefilter --yes"))
-@spider_argument()
+@spider_argument(required=False)
+@run_option("Discard this run, with its items.")
 @click.option("--seeds", is_flag=True, help="Clear the start URLs that still wait.")
 @click.option("--queue", is_flag=True, help="Clear the queued requests.")
 @click.option("--dupefilter", is_flag=True, help="Clear the dupefilter.")

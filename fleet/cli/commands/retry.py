@@ -4,14 +4,15 @@ import click
 
 from fleet.api import Fleet
 from fleet.cli.commands.failed import reason_option
-from fleet.cli.options import example, fleet_command, spider_argument
+from fleet.cli.options import example, fleet_command, run_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted
 from fleet.operations.retry import Retried
 
 
 @click.command("retry", epilog=example("fleet retry fbs --reason Timeout"))
-@spider_argument()
+@spider_argument(required=False)
+@run_option("The failures of this run.")
 @reason_option
 @fleet_command(hosts=False)
 def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Retried:
@@ -25,5 +26,7 @@ def render(result: Retried) -> Lines:
         yield f"{result.not_retryable:,} stay listed: they are files, or could never be serialized."
     if result.unlisted:
         yield f"{result.unlisted:,} were only counted, as the list was full, and can't be put back."
-    if result.retried and not result.has_workers:
+    if result.retried and result.run:
+        yield f"`fleet wait --run {result.run}` fetches them, and so does a supervisor."
+    elif result.retried and not result.has_workers:
         yield f"No worker is running: `fleet start {result.spider}` crawls them."

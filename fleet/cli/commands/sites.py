@@ -4,7 +4,7 @@ import click
 from rich.text import Text
 
 from fleet.api import Fleet
-from fleet.cli.options import count_option, example, fleet_command, spider_argument
+from fleet.cli.options import count_option, example, fleet_command, run_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, number, plain, table
 from fleet.operations.sites import MAX_SITES, Sites
@@ -14,7 +14,8 @@ _STATE_STYLES = {"crawling": "green", "resting": "bold red", "paused": "yellow",
 
 
 @click.command("sites", epilog=example("fleet sites fbs --sort failed --limit 50"))
-@spider_argument()
+@spider_argument(required=False)
+@run_option("The sites of this run.")
 @count_option("-n", "--limit", low=1, high=MAX_SITES, default=50, help="How many sites to list.")
 @click.option(
     "--sort",

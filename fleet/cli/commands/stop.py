@@ -5,16 +5,18 @@ import click
 
 from fleet.api import Fleet
 from fleet.cli import completion
-from fleet.cli.options import example, fleet_command, seconds_option, spider_argument
+from fleet.cli.options import example, fleet_command, run_option, seconds_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, counted, plain, problems, table
 from fleet.errors import Exit
 from fleet.jobs.stopping import FORCE_SECONDS, STOP_SECONDS
+from fleet.naming import run_of
 from fleet.operations.stop import Stopped
 
 
 @click.command("stop", epilog=example("fleet stop fbs --host a"))
 @spider_argument(required=False)
+@run_option("Only this run.")
 @seconds_option(
     "--timeout", help=f"Seconds to wait. Default: {STOP_SECONDS}; with --force, {FORCE_SECONDS}."
 )
@@ -27,7 +29,7 @@ from fleet.operations.stop import Stopped
 @click.option("--force", is_flag=True, help="Kill the jobs that still run after the timeout.")
 @fleet_command(asks=True)
 def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Stopped:
-    """Stop SPIDER's workers, or all of the project's, and keep the crawl.
+    """Stop SPIDER's workers and runs, or all of the project's, and keep the crawl.
 
     Workers finish the pages that they have begun. `fleet start` resumes the crawl.
     """
@@ -54,8 +56,11 @@ def render(result: Stopped, *, one_job: bool = False, narrowed: bool = False) ->
             f"Still running: {counted(late, 'job')}. Run `fleet stop` again to wait longer, "
             "or add --force to kill."
         )
-    elif gone := sum(end.gone for end in result.jobs):
-        yield f"Stopped {counted(gone, 'job')}. {_what_next(one_job, narrowed)}"
+    elif gone := sum(end.gone and not run_of(end.job) for end in result.jobs):
+        runs = f" and {counted(len(result.runs), 'run')}" * bool(result.runs)
+        yield f"Stopped {counted(gone, 'job')}{runs}. {_what_next(one_job, narrowed)}"
+    elif result.runs or result.jobs:
+        yield f"Stopped {counted(len(result.runs), 'run')}. See `fleet runs`."
     elif result.exit is Exit.OK:
         nothing = "Nothing was running on these hosts." if narrowed else "Nothing was running."
         yield "That job was not running." if one_job else nothing

@@ -3,16 +3,19 @@ from typing import Any
 import click
 
 from fleet.api import Fleet
-from fleet.cli.options import example, fleet_command, seconds_option, spider_argument
+from fleet.cli.options import example, fleet_command, run_option, seconds_option, spider_argument
+from fleet.cli.run_view import RunProgress, ended_runs
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted
 from fleet.crawls.watcher import Waited
+from fleet.operations.wait import WaitedForRun
 
 timeout_option = seconds_option("--timeout", help="Give up waiting after this many seconds.")
 
 
 @click.command("wait", epilog=example("fleet wait fbs --timeout 3600 && fleet stop fbs"))
-@spider_argument()
+@spider_argument(required=False)
+@run_option("Wait for this run, and start it if it is queued.")
 @timeout_option
 @fleet_command(hosts=False)
 def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Waited:
@@ -21,7 +24,10 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Waited:
     The exit status is 4 on timeout. It is 1 if no page succeeded, or if work is left and no
     worker is running.
     """
-    return terminal.show(fleet.wait(**options), render)
+    result = fleet.wait(on_progress=RunProgress(terminal), **options)
+    if isinstance(result, WaitedForRun):
+        return terminal.show(result, lambda waited: ended_runs([waited.run], terminal.out.width))
+    return terminal.show(result, render)
 
 
 def render(result: Waited) -> Lines:

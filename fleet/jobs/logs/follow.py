@@ -22,7 +22,8 @@ _FIRST_LOG_SECONDS = 30
 def follow(selection: Selection) -> Iterator[Record]:
     """Go on from where `tail` stopped. It returns only when the one job asked for has ended."""
     known = [job for job in selection.history.jobs if job.id == selection.job]
-    if known and not any(job.live for job in known):
+    run = selection.query.run
+    if (known and not any(job.live for job in known)) or (run and not run.is_going):
         return
     names = dict.fromkeys(job.host for job in known) if known else selection.history.hosts
     hosts = [_HostFollower(selection, name) for name in names if name in selection.history.hosts]
@@ -93,7 +94,10 @@ class _HostFollower:
     def _is_wanted(self, job: ListedJob) -> bool:
         if self._selection.job:
             return job.id == self._selection.job
-        return self._query.spider in (None, job.spider) and not is_probe(job.id)
+        query = self._query
+        return (
+            query.spider in (None, job.spider) and query.is_in_run(job.id) and not is_probe(job.id)
+        )
 
     def _add(self, job: ListedJob) -> LogReader:
         reader = LogReader(self._fleet, self._name, job.spider, job.id, self._query.wanted)

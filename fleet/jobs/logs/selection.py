@@ -1,5 +1,6 @@
 """Choosing the logs to read, and reading them on all hosts at once."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,9 @@ from fleet.jobs.history import History, KnownJob, read_history
 from fleet.jobs.ids import match_job
 from fleet.jobs.logs.reader import LogReader
 from fleet.jobs.logs.records import Filter
+from fleet.naming import run_of
 from fleet.scrapyd import HostError, Scrapyd
+from fleet.store.project.runs import Run
 
 T = TypeVar("T")
 
@@ -26,6 +29,15 @@ class Query:
     with_ended: bool
     wanted: Filter
     bound: int
+    run: Run | None = None
+
+    def is_in_run(self, job: str, span: tuple[float, float] | None = None) -> bool:
+        """The workers of a crawl that `start` began are told by the `span` of their lives."""
+        if (run := self.run) is None or run.kind == "run":
+            return run is None or run_of(job) == run.id
+        began, ended = span or (math.inf, math.inf)
+        overlaps = ended >= run.created_at and began <= (run.ended_at or math.inf)
+        return overlaps and not run_of(job)
 
 
 class Selection:
@@ -110,9 +122,10 @@ class Selection:
         jobs = [
             j for j in history.jobs_of(self.query.spider) if j.has_run and j.host in history.hosts
         ]
+        jobs = [job for job in jobs if self.query.is_in_run(job.id, history.span(job))]
         if not jobs:
             tell("No job is known to have run, so there are no logs.")
-        if self.query.with_ended or not jobs:
+        if self.query.with_ended or self.query.run or not jobs:
             return jobs
         if running := [job for job in jobs if job.live]:
             self.skips_ended_jobs = len(running) < len(jobs)

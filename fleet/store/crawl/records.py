@@ -234,7 +234,9 @@ class CrawlRecords:
         self.start_over()
         history = [names.history(tier.step) for tier in TIERS]
         of_items = (*self.item_list(names.items).keys, *self.refused_items().keys)
-        self._client.unlink(names.seeds, names.spider_info, names.rules_version, *history, *of_items)
+        self._client.unlink(
+            names.seeds, names.spider_info, names.rules_version, *history, *of_items
+        )
 
     def drop_frontier(self) -> None:
         """For a run's crawl that has nothing left to fetch or retry."""

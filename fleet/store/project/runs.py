@@ -103,6 +103,7 @@ class Run(Record):
     warnings: list[str] = field(default_factory=list)
     feeds: list[str] = field(default_factory=list)
     stats: dict[str, Any] = field(default_factory=dict)
+    has_item_list: bool = False
     is_exported: bool = False
 
     @classmethod

@@ -27,7 +27,8 @@ class Memory(Record):
 
     `windows` has each spider's crawl, pages and successes when its failure rate was last taken.
     `watched` are jobs that were alive when last seen. `away` are hosts that were down, and have
-    not been seen with the current release since.
+    not been seen with the current release since. Runs that ended up to `runs_through` have
+    been alerted on.
     """
 
     revision: int = 0
@@ -36,6 +37,7 @@ class Memory(Record):
     windows: dict[str, list[Any]] = field(default_factory=dict)
     watched: list[str] = field(default_factory=list)
     away: list[str] = field(default_factory=list)
+    runs_through: float = 0
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,151 @@
+"""Tables of runs: live, at their end, and in the history."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from fleet.cli.terminal import Lines, Terminal
+from fleet.cli.text import WIDE, counted, duration, number, plain, table
+from fleet.runs.report import RunStatus
+
+OUTCOME_STYLES = {
+    "queued": "dim",
+    "running": "green",
+    "done": "cyan",
+    "page limit": "cyan",
+    "failed": "bold red",
+    "stopped": "yellow",
+}
+_LIVE_ORDER = ("running", "failed", "stopped", "queued")
+# The live table's summary, its header and its rule, and the cursor's line.
+_FRAME_LINES = 4
+_LISTED = 10
+
+
+def runs_table(runs: Sequence[RunStatus], width: int, *, history: bool = False) -> Table:
+    """The `history` has when each began and how its items changed. Otherwise it has the hosts."""
+    wide = width >= WIDE
+    columns: dict[str, Callable[[RunStatus], str | Text]] = {
+        "Run": lambda run: run.id,
+        "Spider": _label,
+        "Outcome": outcome,
+        "Host": lambda run: run.hosts[0] if len(run.hosts) == 1 else _count_of_hosts(run),
+        "Started": lambda run: started(run, "%b %d %H:%M" if wide else None),
+        ">Time": lambda run: "" if run.seconds is None else duration(run.seconds),
+        ">Pages": lambda run: _figure(run, run.pages, wide=wide),
+        ">Items": lambda run: _figure(run, run.items, wide=wide),
+        ">Change": change,
+        ">Failed": lambda run: _figure(run, run.failed, wide=wide),
+    }
+    left_out = ["Host"] * (not wide) if history else ["Started", ">Change"]
+    shown = {header: cell for header, cell in columns.items() if header not in left_out}
+    built = table(list(shown), ([cell(run) for cell in shown.values()] for run in runs))
+    for column, header in zip(built.columns, shown, strict=True):
+        column.no_wrap = header not in ("Spider", "Host")
+    return built
+
+
+def outcome(run: RunStatus) -> Text:
+    again = f" #{run.attempts}" if run.attempts > 1 else ""
+    return plain(run.outcome + again, OUTCOME_STYLES[run.outcome])
+
+
+def started(run: RunStatus, form: str | None = None) -> str:
+    """Without a `form`, the time of day if it was today, and otherwise the date."""
+    if run.started_at is None:
+        return ""
+    began = time.localtime(run.started_at)
+    return time.strftime(form or ("%H:%M" if began[:3] == time.localtime()[:3] else "%b %d"), began)
+
+
+def change(run: RunStatus) -> str:
+    if not run.items_change:
+        return "" if run.items_change is None else "0"
+    return "+-"[run.items_change < 0] + number(abs(run.items_change), compact=True)
+
+
+def tally(runs: Sequence[RunStatus]) -> str:
+    counts: Counter[str] = Counter(run.outcome for run in runs)
+    return ", ".join(f"{counts[name]:,} {name}" for name in OUTCOME_STYLES if name in counts)
+
+
+def ended_runs(runs: Sequence[RunStatus], width: int) -> Lines:
+    yield runs_table(runs, width)
+    yield from notes(runs)
+    written = [run for run in runs if run.is_written and run.output]
+    for run in written if len(written) <= _LISTED else ():
+        yield f"Wrote {counted((run.items or 0) - run.refused, 'item')} to {run.output}."
+    if len(written) > _LISTED:
+        items = sum((run.items or 0) - run.refused for run in written)
+        yield f"Wrote {counted(items, 'item')} of {len(written):,} runs. --json lists each output."
+    if kept := [run for run in runs if run.kept_items and not run.is_going]:
+        which = kept[0].id if len(kept) == 1 else "ID"
+        yield f"The items are in Redis. Export them with `fleet items --run {which} -o FILE`."
+    feeds = [feed for run in runs for feed in run.feeds]
+    yield from (f"Its feed is on {feed}" for feed in feeds if len(feeds) <= _LISTED)
+    if len(runs) > 1:
+        yield f"{len(runs):,} runs: {tally(runs)}."
+
+
+def notes(runs: Sequence[RunStatus]) -> Iterator[Text]:
+    """What went wrong, and each warning once for all the runs that have it."""
+    problems = [problem for run in runs if (problem := run.problem)]
+    for problem in problems[:_LISTED]:
+        yield plain(problem.cause, "red") + plain(f" {problem.next_step}".rstrip())
+    if more := len(problems[_LISTED:]):
+        yield plain(f"{more:,} more did not end well. `fleet runs --run ID` says why.", "red")
+    by_text: dict[str, list[RunStatus]] = defaultdict(list)
+    for run in runs:
+        is_fine = run.is_done and run.failed
+        failures = [f"Some pages failed. See `fleet failed --run {run.id}`."] if is_fine else []
+        early = [run.detail] if run.detail and run.is_done else []
+        for text in (*early, *failures, *run.warnings):
+            by_text[text].append(run)
+    for text, having in list(by_text.items())[:_LISTED]:
+        who = having[0].label if len(having) == 1 else f"{len(having):,} runs"
+        yield plain(f"{who}: {text}", "yellow")
+    if len(by_text) > _LISTED:
+        yield plain("`fleet runs --run ID` has each run's further warnings.", "yellow")
+
+
+class RunProgress:
+    """A live table on a terminal. Anything else gets a line when a run begins or ends."""
+
+    def __init__(self, terminal: Terminal) -> None:
+        self._terminal = terminal
+        self._told: dict[str, tuple[str, int]] = {}
+
+    def __call__(self, runs: list[RunStatus]) -> None:
+        console = self._terminal.err
+        if console.is_terminal:
+            ranked = sorted(runs, key=lambda run: (*_LIVE_ORDER, run.outcome).index(run.outcome))
+            room = max(1, console.height - _FRAME_LINES)
+            shown = runs if len(runs) <= room else ranked[:room]
+            self._terminal.show_live(
+                Group(plain(tally(runs)), runs_table(shown, console.width - 2))
+            )
+            return
+        for run in runs:
+            if run.outcome != "queued" and self._told.get(run.id) != (run.outcome, run.attempts):
+                self._told[run.id] = run.outcome, run.attempts
+                where = f" on {', '.join(run.hosts)}" * (run.outcome == "running")
+                self._terminal.tell(f"Run {run.id} of {run.label}: {run.outcome}{where}.")
+
+
+def _label(run: RunStatus) -> Text:
+    """Arguments can be long, and `runs --run` shows them whole."""
+    label = plain(run.spider) + plain(run.label.removeprefix(run.spider), "dim")
+    label.no_wrap, label.overflow = True, "ellipsis"
+    return label
+
+
+def _count_of_hosts(run: RunStatus) -> str:
+    return counted(len(run.hosts), "host") if run.hosts else ""
+
+
+def _figure(run: RunStatus, value: int | None, *, wide: bool) -> str:
+    return "" if run.started_at is None else number(value, compact=not wide)

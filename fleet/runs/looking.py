@@ -1,0 +1,27 @@
+"""Runs as they stand now, though nobody may have recorded that yet. Looking changes nothing."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from fleet.crawls.snapshot import Snapshot
+from fleet.runs.attempt import as_it_stands
+from fleet.runs.crawl import RunCrawl
+from fleet.runs.started import as_crawled, expects_no_workers
+from fleet.store.project.runs import Run
+
+
+def up_to_date(snapshot: Snapshot, runs: Iterable[Run]) -> list[Run]:
+    runs, store = list(runs), snapshot.fleet.store
+    spiders = {run.spider for run in runs if run.kind == "start"}
+    current = {run.id for run in map(store.runs.of_crawl, spiders) if run}
+    return [_up_to_date(snapshot, run, is_current=run.id in current) for run in runs]
+
+
+def _up_to_date(snapshot: Snapshot, run: Run, *, is_current: bool) -> Run:
+    if run.kind == "run":
+        return as_it_stands(RunCrawl.of(snapshot, run)) if run.outcome == "running" else run
+    if is_current:
+        crawl = snapshot.crawl(run.spider)
+        return as_crawled(crawl, run, is_deserted=expects_no_workers(crawl))
+    # Its crawl was cleared by something that knows nothing of runs.
+    return replace(run, outcome="stopped", ended_at=run.started_at) if run.is_going else run

@@ -1,0 +1,72 @@
+"""The supervisor's care of runs, which needs quicker rounds than its care of the hosts."""
+
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from threading import Event
+
+from redis import RedisError
+
+from fleet.context import SHORT_LOCK_WAIT_SECONDS, Context
+from fleet.fanout import in_background
+from fleet.runs.dispatcher import Dispatcher
+from fleet.runs.outputs import Outputs
+from fleet.runs.pruning import prune
+
+_BUSY_SECONDS, _IDLE_SECONDS = 0.5, 1
+# The warning about items that nobody has exported holds until someone does.
+_REPEAT_SECONDS = 86_400
+
+
+class Dispatching:
+    def __init__(self, fleet: Context) -> None:
+        self.fleet = fleet
+        self._dispatcher, self._outputs = Dispatcher(fleet), Outputs(fleet)
+        self._open: set[str] = set()
+        self._warned_at: dict[str, float] = {}
+        self._ending = Event()
+        self._loop: Future[None] | None = None
+
+    def once(self) -> None:
+        """Only runs that have ended get their output written, as nobody stays for the rest."""
+        self._open = {run.id for run in self.fleet.store.runs.open()}
+        self._dispatcher.round(SHORT_LOCK_WAIT_SECONDS)
+        self._outputs.attend_to(run for run in self.fleet.store.runs.open() if not run.is_going)
+        self._outputs.await_writers(None)
+        self._prune()
+
+    def keep_going(self) -> None:
+        """Raises what ended the loop, if anything has."""
+        self._loop = self._loop or in_background(self._go_on)
+        if self._loop.done():
+            self._loop.result()
+
+    def end(self) -> None:
+        self._ending.set()
+        self._outputs.close()
+
+    def _go_on(self) -> None:
+        while not self._ending.is_set():
+            with suppress(RedisError):  # The supervisor's own round reports it.
+                self._round()
+            self._ending.wait(_BUSY_SECONDS if self._open else _IDLE_SECONDS)
+
+    def _round(self) -> None:
+        runs = self.fleet.store.runs.open()
+        self._open |= {run.id for run in runs}
+        if any(run.is_going and run.kind == "run" for run in runs):
+            self._dispatcher.round()
+        self._outputs.attend_to(runs)
+        self._prune()
+
+    def _prune(self) -> None:
+        before, self._open = self._open, {run.id for run in self.fleet.store.runs.open()}
+        if before - self._open and (release := self.fleet.store.releases.current()):
+            # Any spider's runs may have been spared until the last of their command had ended.
+            for warning in prune(self.fleet, release.spiders):
+                self._warn(warning)
+
+    def _warn(self, warning: str) -> None:
+        if time.monotonic() - self._warned_at.get(warning, -_REPEAT_SECONDS) >= _REPEAT_SECONDS:
+            self._warned_at[warning] = time.monotonic()
+            self.fleet.operator.warn(warning)
