@@ -30,10 +30,10 @@ class Project:
     path: Path
     runtime: Flag = True
     keep_releases: Annotated[int, count(1, 1000)] = 5
-    keep_runs: Annotated[int, count(1, 100_000)] = 100
     include: Texts = ()
     exclude: Texts = ()
     shared_keys: Flag = False
+    keep_runs: Annotated[int, count(1, 100_000)] = 100
 
 
 @dataclass(frozen=True)
@@ -94,11 +94,11 @@ class Spider:
     recrawl_after: Annotated[int | None, Table.duration] = None
     shared_keys: Flag = False
     keep_items: Flag = False
-    keep_runs: Annotated[int | None, count(1, 100_000)] = None
     cookies: Annotated[str, choice("shared", "per_worker")] = "shared"
     give_up_after: Annotated[int, Table.duration] = GIVE_UP_SECONDS
     ban: Annotated[Ban | None, ban_in] = None
     max_pages_per_site: Annotated[int | None, count(1, 10**12)] = None
+    keep_runs: Annotated[int | None, count(1, 100_000)] = None
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,8 @@ def as_crawled(crawl: Crawl, run: Run, *, is_deserted: bool) -> Run:
     was_told_to_stop = not crawl.desired.started_hosts
     if was_told_to_stop and (outcome == "no workers" or (ending == "failed" and not counted.pages)):
         ending, detail = "stopped", None
+    elif outcome == "no workers" and counted.remaining:
+        ending, detail = "stopped", "It has work left and no workers. `fleet start` resumes it."
     jobs = [slot.record for slot in slots_of(crawl, run.placement) if slot.record]
     last_busy = [j.seen_at - j.heartbeat.idle_seconds for j in jobs if j.seen_at and j.heartbeat]
     ended_at = max(last_busy, default=crawl.snapshot.now)

@@ -118,7 +118,8 @@ class _Review:
             )
 
     def on_run(self, run: Run) -> None:
-        if run.outcome == "failed":
+        """A crawl that `start` began has alerts of its own, but none tells of its output."""
+        if run.outcome == "failed" and (run.kind == "run" or run.output):
             cause = f"Run {run.id} of {label(run)} failed. {run.detail}"
             message = f"{cause} See `fleet runs --run {run.id}`."
             self.news.append(News("run_failed", run.spider, message))

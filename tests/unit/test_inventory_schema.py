@@ -18,9 +18,10 @@ from scripts.docgen.inventory import INTRODUCTION, MODELS
 TEXT = Path(schema_module.__file__).with_suffix(".toml").read_text()
 # Leaving out either set of keys makes the examples a valid inventory.
 EXCLUSIVE = (
-    "cluster nodes recrawl_after apprise",
+    "cluster nodes recrawl_after apprise spider fresh close_when_done",
     "sentinels master sentinel_username sentinel_password dupefilter dupefilter_capacity "
-    "dupefilter_error_rate webhook start_key queue_key dupefilter_key items_key",
+    "dupefilter_error_rate webhook start_key queue_key dupefilter_key items_key "
+    "command spiders each retries priority",
 )
 
 
