@@ -14,6 +14,7 @@ from fleet.errors import UsageError
 from fleet.inventory import Host, Spider
 from fleet.inventory.workers import Workers
 from fleet.specs import inputs_of, spec_for
+from fleet.store.crawl.exclusions import Matcher
 from fleet.store.crawl.peek import KeySize
 from fleet.store.crawl.records import SCRAPED_ITEMS, Counts, CrawlRecords
 from fleet.store.crawl.rests import Rest
@@ -207,7 +208,16 @@ class Crawl:
         """How many sites and routes are resting, and up to `MAX_RESTS` of them."""
         if not self.counts.has_rested:
             return 0, []
-        return self.records.rests.current(self.snapshot.now, MAX_RESTS)
+        count, found = self.records.rests.current(self.snapshot.now, MAX_RESTS)
+        rests = [rest for rest in found if not self.excludes(rest.site or "")]
+        return count - len(found) + len(rests), rests
+
+    def excludes(self, site: str) -> bool:
+        return self._excluded_domains.rule_for_site(site) is not None
+
+    @cached_property
+    def _excluded_domains(self) -> Matcher:
+        return Matcher(rule for rule in self.records.exclusions.rules() if rule.kind == "domain")
 
     @property
     def items(self) -> int | None:

@@ -9,7 +9,7 @@ from fleet.crawls.crawl import Crawl
 from fleet.crawls.queue import URL_BYTES
 from fleet.crawls.queued_request import read_url
 from fleet.crawls.warnings import way_to_move
-from fleet.store.crawl.exclusions import Matcher, host_of
+from fleet.store.crawl.exclusions import host_of
 from fleet.store.crawl.lines import SiteCounts, Sort
 from fleet.store.crawl.peek import QueuePeek, size_keys
 
@@ -33,12 +33,11 @@ def top_sites(crawl: Crawl, sort: Sort, limit: int) -> tuple[list[Site], int]:
     lines = crawl.records.lines
     unsorted = lines.count_unsorted()
     read = _sites_in_intake(crawl) if 0 < unsorted <= MAX_UNSORTED_READ else Counter()
-    excluded = Matcher(crawl.records.exclusions.rules())
     sites = [
         Site(
             *(row.site, row.queued, row.pages, row.failed),
             pages_per_second=round(row.pages_per_second, 1),
-            state="excluded" if excluded.rule_for_site(row.site) else _state(crawl, row),
+            state="excluded" if crawl.excludes(row.site) else _state(crawl, row),
         )
         for row in lines.top(sort, limit, crawl.snapshot.now, read)
     ]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from fleet.context import Context
-from fleet.crawls.crawl import Crawl
+from fleet.crawls.crawl import MAX_RESTS, Crawl
 from fleet.crawls.workers import Worker
 from fleet.errors import suggest
 from fleet.inventory import Inventory
@@ -87,14 +87,20 @@ def obstacles(crawl: Crawl) -> Iterator[str]:
         yield "It has reached its --max-pages. `fleet start` resumes it."
     if counts.has_saved_frontier:
         yield "A stop was left unfinished, with a backup of the queue. Run `fleet stop` again."
-    count, holds = crawl.records.lines.held(crawl.snapshot.now, 1) if counts.parked else (0, [])
-    rest_count, rests = crawl.rests  # These are holds too, and are described with their reasons.
-    resting = {rest.site or WHOLE_CRAWL for rest in rests if not rest.has_retry_after}
-    for site, _, seconds in holds:
-        if site in resting:
-            continue
-        more = count - 1 - rest_count
-        others = f", and {more:,} other site(s) for less" if more > 0 else ""
+    yield from _paused_sites(crawl)
+
+
+def _paused_sites(crawl: Crawl) -> Iterator[str]:
+    """Rests are holds too, and so is each host's turn to probe. They are described elsewhere."""
+    if not crawl.counts.parked:
+        return
+    count, holds = crawl.records.lines.held(crawl.snapshot.now, MAX_RESTS)
+    resting = {rest.site or WHOLE_CRAWL for rest in crawl.rests[1] if not rest.has_retry_after}
+    paused = [h for h in holds if not (h.host or h.site in resting or crawl.excludes(h.site))]
+    if paused:
+        (site, _, seconds), more = paused[0], len(paused) - 1
+        at_least = "at least " * (count > len(holds))
+        others = f", and {at_least}{more:,} other site(s) for less" if more else ""
         yield f"{site} is paused by its Retry-After for {seconds:.0f} s more{others}."
 
 

@@ -99,7 +99,7 @@ class _Review:
             if routes:
                 self._said[key] = "\n".join(routes)
             if new := [rest for route, rest in routes.items() if route not in known]:
-                more = f" So are {len(new) - 1:,} more." if len(new) > 1 else ""
+                more = f" In all, {len(new):,} began to rest." if len(new) > 1 else ""
                 message = f"{spider}: {describe(new[0])}{more} See `fleet status {spider}`."
                 self.news.append(News(event, spider, message))
 

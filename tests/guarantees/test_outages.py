@@ -227,3 +227,15 @@ def test_dead_proxies_cost_no_site_its_first_page(rig, web):
     seeds = sorted(f"http://site-{n}.test/0" for n in range(20))
     rig.start("tree", *(f"--url={seed}" for seed in seeds))
     assert (finish(rig)["failed"], rig.crawled()) == (0, seeds)
+
+
+@pytest.mark.slow
+def test_a_host_that_is_cut_off_leaves_new_sites_to_the_other(rig, web):
+    rig.config["hosts"]["a"]["proxy"] = web(lambda request: links()).url
+    rig.config["hosts"]["b"]["proxy"] = f"http://127.0.0.1:{free_port()}"
+    rig.config["spiders"]["tree"] = {"settings": {"RETRY_ENABLED": False}}
+    rig.run("deploy")
+    rig.start("tree")
+    seeds = sorted(f"http://site-{n}.test/0" for n in range(100))
+    rig.run("seed", "tree", input="\n".join(seeds))
+    assert (finish(rig)["failed"], rig.crawled()) == (0, seeds)

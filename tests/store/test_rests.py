@@ -83,6 +83,24 @@ def test_a_site_that_has_never_answered_does_not_rest(script):
     assert resting(script) == ["b"]
 
 
+def test_up_to_three_hosts_that_may_be_cut_off_pass_a_new_site_on(script):
+    rests, options = Rests(script), {"may_be_cut_off": True, "expected_hosts": tuple("abcde")}
+    verdicts = [rests.report(SITE, host, DOWN, is_confirmed=False, **options) for host in "abcd"]
+    assert (verdicts, resting(script)) == (["rest", "rest", "rest", "proceed"], [])
+    script.client.zadd(script.names.site_pages, {SITE: 1})
+    rests.report(SITE, "a", DOWN, is_confirmed=False, **options)
+    assert resting(script) == ["a"]
+
+
+def test_a_hosts_rest_is_not_shown_once_its_site_has_nothing_queued(script):
+    Rests(script).report(SITE, "b", FORBIDDEN, is_confirmed=True)
+    end_the_wait(script)
+    script.client.zadd(script.names.site_queued, {SITE: 1, "b.example": 1})
+    assert resting(script) == ["b"]
+    script.client.zrem(script.names.site_queued, SITE)
+    assert resting(script) == []
+
+
 def test_a_403_waits_for_a_host_that_is_still_starting(script):
     rests, expected = Rests(script), ("a", "b", "c")
     for host in "ab":

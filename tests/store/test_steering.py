@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from fleet.crawls.queued_request import read_url
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.lease import Call, Lease, Result, WorkerState
+from fleet.store.crawl.rests import Refusal
 from fleet.store.crawl.script import CrawlScript
 from tests.support.queues import KEYS, pickled, report
 
@@ -136,6 +138,19 @@ def test_a_rule_that_runs_away_on_a_queued_url_is_removed(rig):
     enqueue(rig, **{"z" * 60: 1})
     assert "was removed" in rig.run("exclude", "tree", "--match", "(z+)+y", exit=2).stderr
     assert (rig.json("exclude", "tree")["rules"], rig.redis.zcard(KEYS.queue)) == ([], 1)
+
+
+def test_status_tells_pauses_from_rests_and_leaves_out_an_excluded_site(rig):
+    store = report(rig)
+    enqueue(rig, a=5, b=5, c=5)
+    Worker(store, "w").sync(Result.pause("a.test", 90, "", 0), Result.pause("c.test", 99, "x", 0))
+    down = Refusal("outage", "HTTP 503")
+    store.crawl("tree", KEYS).rests.report("b.test", "", down, is_confirmed=True)
+    warnings = "\n".join(rig.spider(exit=None)["warnings"])
+    assert re.search(r"a.test is paused by its Retry-After for \d+ s more\.", warnings)
+    assert "b.test is resting" in warnings
+    rig.run("exclude", "tree", "--domain", "b.test")
+    assert rig.spider(exit=None)["resting"] == []
 
 
 def test_the_budget_is_exact_however_claims_end(rig):

@@ -45,4 +45,4 @@ def render(result: Throttled) -> Lines:
     if more := result.pauses[_PAUSES_SHOWN:]:
         yield f"And {counted(len(more), 'more site')}: --json lists all."
     if result.parked:
-        yield f"Waiting for a rate limit: {counted(result.parked, 'request')}."
+        yield f"Waiting in the sites' lines: {counted(result.parked, 'request')}."

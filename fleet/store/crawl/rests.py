@@ -57,16 +57,19 @@ class Rests:
         refusal: Refusal,
         *,
         is_confirmed: bool,
+        may_be_cut_off: bool = False,
         give_up_after: float = GIVE_UP_SECONDS,
         expected_hosts: tuple[str, ...] = (),
     ) -> Verdict:
-        """A refusal is confirmed if it can't be the page's own fault. See report_refusal.lua."""
+        """A refusal is confirmed if it can't be the page's own fault. A host may be cut off if no
+        site has answered it lately. See report_refusal.lua."""
         verdict: Verdict = self._run(
             "crawl/report_refusal",
             site,
             host,
             refusal,
             is_confirmed=is_confirmed,
+            may_be_cut_off=may_be_cut_off,
             give_up_ms=int(give_up_after * 1000),
             first_wait_ms=FIRST_WAIT_SECONDS * 1000,
             longest_wait_ms=LONGEST_WAIT_SECONDS * 1000,
@@ -88,10 +91,21 @@ class Rests:
         if not members:
             return 0, []
         records = [json.loads(each) for each in self._client.hmget(names.rests, members) if each]
-        rests = [_rest(record) for record in records if not record.get("is_dismissed")]
-        if len(members) < limit:
+        rests = [_rest(r) for r in records if not (r.get("is_dismissed") or r.get("is_tentative"))]
+        rests = self._still_relevant(rests, now)
+        if len(members) < limit or not rests:
             return len(rests), rests
-        return self._client.zcount(names.rest_ends, oldest, "+inf"), rests
+        return max(len(rests), self._client.zcount(names.rest_ends, now * 1000, "+inf")), rests
+
+    def _still_relevant(self, rests: list[Rest], now: float) -> list[Rest]:
+        """No probe ends the rest of a host or a proxy once the others have finished its site."""
+        queued = self._script.names.site_queued
+        due = [rest for rest in rests if rest.site and rest.host and rest.until < now]
+        if not due or not self._client.exists(queued):  # A crawl of one site does not keep it.
+            return rests
+        counts = self._client.zmscore(queued, [rest.site for rest in due])
+        finished = {rest for rest, count in zip(due, counts, strict=True) if not count}
+        return [rest for rest in rests if rest not in finished]
 
     def _run(
         self, script: str, site: str, host: str, refusal: Refusal | None = None, **options: Any

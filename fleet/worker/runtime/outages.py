@@ -145,6 +145,7 @@ class Outages:
         self._probed(claim.site, None if is_handled else refusal)
 
     def _answered(self, claim: Claim, request: Request, attempt: Attempt) -> None:
+        self._reporter.note_answer()
         if claim.is_probe:
             self._next_probes.pop(site_of(request), None)
             self._reporter.recovered(site_of(request))

@@ -23,6 +23,8 @@ from ..job import Job
 
 # Scrapyd starts a job up to 5 s late, so at first some hosts have no worker yet.
 _STARTING_SECONDS = 15
+# A worker may be cut off until its first answer, and after this many refusals with none.
+_REFUSALS_TO_DOUBT = 20
 
 logger = logging.getLogger("fleet")
 
@@ -44,16 +46,24 @@ class Reporter:
         self._give_up_after = settings.getfloat(GIVE_UP_SETTING, GIVE_UP_SECONDS)
         self._thread = ThreadPoolExecutor(1, "fleet-reporter")
         self._started = time.monotonic()
+        self._refusals_in_a_row = _REFUSALS_TO_DOUBT
+
+    def note_answer(self) -> None:
+        self._refusals_in_a_row = 0
 
     def refused(
         self, site: str, refusal: Refusal, is_confirmed: bool, then: Callable[[Verdict], None]
     ) -> None:
+        self._refusals_in_a_row += 1
+        may_be_cut_off = site != WHOLE_CRAWL and self._refusals_in_a_row > _REFUSALS_TO_DOUBT
+
         def report() -> Verdict:
             return self._rests.report(
                 site,
                 self._job.host,
                 refusal,
                 is_confirmed=is_confirmed,
+                may_be_cut_off=may_be_cut_off,
                 give_up_after=self._give_up_after,
                 expected_hosts=self._expected_hosts(),
             )

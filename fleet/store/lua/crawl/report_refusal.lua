@@ -14,6 +14,8 @@ local site, host = call.site, call.host
 local NEXT_PROBE_MS = call.kind == 'pipeline' and 1000 or 5000
 -- Several of a worker's polls.
 local HEAD_START_MS = 1000
+-- On a list of dead domains every host seems cut off, so only this many may pass a site on.
+local MAX_PASSES = 3
 
 local function site_count(name) return tonumber(redis.call('ZSCORE', call.prefix .. name, site)) or 0 end
 local successes = site_count('site-pages') - site_count('site-failed')
@@ -70,14 +72,22 @@ local function refusal_of(name)
   return rest and not (rest.is_dismissed and rest.successes ~= successes) and rest
 end
 
+local function may_pass_on()
+  local passes = 0
+  for name in pairs(other_hosts()) do passes = passes + (refusal_of(name) and 1 or 0) end
+  return passes < MAX_PASSES
+end
+
 forget_stale_rests()
 local everyone = read_rest('')
 if everyone then return rest_everyone(everyone) end
 
 local own = refusal_of(host)
 -- A dead domain is not worth trying from every host, but a 403 may be meant for this one alone.
-if not (own or call.is_confirmed or successes > 0 or call.kind == 'block') then return 'proceed' end
+local is_plain = call.is_confirmed or successes > 0 or call.kind == 'block'
+if not (own or is_plain or call.may_be_cut_off and may_pass_on()) then return 'proceed' end
 own = own or new_rest(host)
+own.is_tentative = not (is_plain or own.is_confirmed) or nil
 own.is_confirmed = own.is_confirmed or call.is_confirmed
 
 local refused, is_confirmed = {own}, own.is_confirmed
