@@ -8,6 +8,17 @@ USE_SHARED_DUPEFILTER = f"Set {_DUPEFILTER}."
 USE_SHARED_SCHEDULER = f'Set SCHEDULER = "scrapy_redis.scheduler.Scheduler" and {_DUPEFILTER}.'
 
 
+def cannot_be_shared(why: str, change: str) -> str:
+    return f"The spider can't be shared by workers: {why}. {change}, or run it on one worker."
+
+
+def unserializable(url: str, error: Exception) -> str:
+    return cannot_be_shared(
+        f"its request for {url[:200]} can't be serialized ({str(error)[:300]})",
+        "Make each callback a method of the spider and put only plain data in meta and cb_kwargs",
+    )
+
+
 def failed_self_test(scrapy: str, who: str, cause: str = "see the job's log") -> str:
     return (
         f"fleet's self-test fails on Scrapy {scrapy} ({cause}), so {who} as plain Scrapy-Redis. "

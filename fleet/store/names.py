@@ -99,6 +99,10 @@ class CrawlNames:
         self.spider_info = prefix + "spider-info"
         self.seeds, self.queue = prefix + "seeds", prefix + "requests"
         self.dupefilter, self.items = prefix + "dupefilter", prefix + "items"
+        self.fetched = prefix + "fetched"
+        # For a project's own Scrapy-Redis classes, whose formats the scripts don't know.
+        self.own_queue, self.own_dupefilter = prefix + "own-requests", prefix + "own-dupefilter"
+        self.own_stats = prefix + "own-stats"
         # What a new crawl must not inherit of its sites.
         self.of_sites: tuple[str, ...] = (
             self.pauses,

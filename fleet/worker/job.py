@@ -45,6 +45,9 @@ class Job:
         self.args = spec.args | secrets.look_up(spec.secret_args) if spec else {}
         self.settings = spec.settings | secrets.look_up(spec.secret_settings) if spec else {}
         self.is_probe = spec is not None and spec.probe
+        self.run = spec.run if spec else None
+        self.is_shared_run = bool(spec and spec.run and spec.shared)
+        self.is_lone = bool(self.run) and not self.is_shared_run
         self.host = spec.host if spec else socket.gethostname()
         self.metrics: list[Callable[[], dict[str, Any]]] = [SystemMetrics().read]
         self.log_file: str | None = None
@@ -60,6 +63,9 @@ class Job:
         self._lock = threading.Lock()
         self._has_signalled = False
         self._stop_seen_at: float | None = None
+
+    def crawl_id(self, spider: str) -> str:
+        return self.run or spider
 
     def start_heartbeat(self) -> None:
         """Send one every second from now on, and report an uncaught error and the exit."""
@@ -94,12 +100,13 @@ class Job:
         """Repeat a start-up step while fleet's Redis is down. If that Redis answers, the error
         came from another one that the project uses, and is raised."""
         names, answered = self.store.names, 0
+        crawl = names.crawl(self.crawl_id(self._heartbeat.spider))
 
         def is_outage(error: Exception) -> bool:
             nonlocal answered
             try:
                 # On a Cluster, the project's keys and the crawl's may be on different nodes.
-                for key in (names.format, names.crawl(self._heartbeat.spider).state):
+                for key in (names.format, crawl.state):
                     self.store.client.exists(key)
                 answered += 1
             except NO_ANSWER:

@@ -51,6 +51,31 @@ class Result(NamedTuple):
         return cls("finish", (outcome, failure, site), claim)
 
     @classmethod
+    def finish_own(cls, outcome: ClaimOutcome, failure: str, site: str, payload: bytes) -> Result:
+        """Count a request from a lone worker's own scheduler. `payload` is for retrying it."""
+        return cls("finish_own", (outcome, failure, site, payload))
+
+    @classmethod
+    def park_own(cls, site: str, slot: str, score: int, ticket: bytes) -> Result:
+        """Put a ticket for such a request in its site's line."""
+        return cls("park_own", (site, slot, score, ticket))
+
+    @classmethod
+    def discard(cls, claim: str) -> Result:
+        """End a claim without counting it."""
+        return cls("discard", (), claim)
+
+    @classmethod
+    def begun(cls) -> Result:
+        """A lone worker makes the start requests itself, and no later worker is to."""
+        return cls("begun", ())
+
+    @classmethod
+    def refusal(cls, sentence: str) -> Result:
+        """End a run, as its spider can't be shared."""
+        return cls("refusal", (sentence,))
+
+    @classmethod
     def release(cls, claim: str) -> Result:
         """Put a claim's work back at the front of the queue that it came from."""
         return cls("release", (), claim)
@@ -205,7 +230,8 @@ class WorkerState:
     `isolated_claim` is a suspect that it runs with nothing else in flight, and `crash_failure` is
     the dumped Failure to list for that suspect if the worker then crashes. `cookies_since` asks
     for the cookies that changed after that version. `room` has the download slots in which the
-    room for more requests has changed, where -1 stands for `default_room`.
+    room for more requests has changed, where -1 stands for `default_room`. `own_requests` is
+    how many a lone worker has queued or in flight, unknown to Redis.
     """
 
     free_slots: int = 0
@@ -217,6 +243,7 @@ class WorkerState:
     room: Mapping[str, int] = field(default_factory=dict)
     default_room: int = 1_000_000
     exclusions_version: str = ""
+    own_requests: int | None = None
 
 
 @dataclass(frozen=True)
@@ -254,6 +281,7 @@ class Lease:
 
     `job` is the job id, followed by "~" and a suffix where several processes may share that id.
     `dupefilter` is the dupefilter's record, to use if Redis has lost the crawl's own copy.
+    `closes_when_done` is for a run's spider that would wait for more seeds.
     """
 
     script: CrawlScript
@@ -265,6 +293,7 @@ class Lease:
     max_cookie_bytes: int = MAX_COOKIE_BYTES
     host: str = ""
     site_budget: int = 0
+    closes_when_done: bool = False
 
     def sync(self, call: Call, *, may_take_over: bool = False, was_cut_off: bool = False) -> Answer:
         """After any error, repeat the very same call, as Redis may have applied it.
@@ -280,6 +309,7 @@ class Lease:
             job=self.job,
             host=self.host,
             site_budget=self.site_budget,
+            closes_when_done=self.closes_when_done,
             sequence=call.sequence,
             lease_ms=int(self.seconds * 1000),
             takes_seeds=self.takes_seeds,

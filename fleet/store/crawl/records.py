@@ -41,8 +41,9 @@ class Counts:
     """None is a figure that can't be known, such as the entries in a project's own Bloom filter.
 
     `pages` is those that succeeded or failed. `finished` also counts redirects, retries and seeds.
-    `queue` includes what is `parked` in the sites' lines. A worker of a run may have ended all of
-    it, for Scrapy's `close_reason`, or with a `refusal` that says why the spider can't be run so.
+    `queue` includes what is `parked` in the sites' lines, and what a run's lone worker has yet to
+    finish. A worker of a run may have ended all of it, for Scrapy's `close_reason`, or with a
+    `refusal` that says why the spider can't be run so.
     """
 
     seeds: int | None
@@ -115,7 +116,7 @@ class CrawlRecords:
         parked = int(state.get(b"parked", 0))
         return Counts(
             seeds=None if seeds is None else seeds + sum(filter(None, more_seeds)),
-            queue=None if queue is None else queue + parked,
+            queue=None if queue is None else queue + parked + int(state.get(b"own_requests", 0)),
             parked=parked,
             dupefilter=dupefilter,
             items=items,
@@ -151,8 +152,15 @@ class CrawlRecords:
         )
 
     def increment(self, counter: str) -> None:
-        """For a worker without the runtime, which can't send `Result.increment`."""
+        """For what can't wait for, or do without, the runtime's `Result.increment`."""
         self._client.hincrby(self._names.state, f"count:{counter}", 1)
+
+    def close_run(self, reason: str) -> None:
+        """Have all of a run's workers close. The first reason stands."""
+        self._client.hsetnx(self._names.state, "close_reason", reason)
+
+    def refuse_run(self, sentence: str) -> None:
+        self._client.hsetnx(self._names.state, "refusal", sentence)
 
     def item_list(self, key: str) -> ItemList:
         return ItemList(self._client, self._names, key)

@@ -46,7 +46,8 @@ class Keys(Record):
     @classmethod
     def of_run(cls, names: CrawlNames) -> Keys:
         """A run's workers use these, whatever keys the spider names."""
-        return cls(names.seeds, "list", names.queue, dupefilter=names.dupefilter, items=names.items)
+        queue = (names.queue, "zset", "priority")
+        return cls(names.seeds, "list", *queue, names.dupefilter, "set", names.items)
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class SpiderInfo(Record):
     unshared: dict[str, str] = field(default_factory=dict)
     untrusted_scrapy: str | None = None  # The version that failed the self-test.
     doubted_pipelines: list[str] = field(default_factory=list)
+    own_scheduler: bool = False  # A run's lone worker keeps its requests in the project's.
 
     @classmethod
     def from_fields(cls, values: dict[str, Any]) -> SpiderInfo:

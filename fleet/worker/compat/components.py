@@ -7,8 +7,16 @@ from typing import Any
 import scrapy
 from scrapy import addons, middleware
 from scrapy.exceptions import NotConfigured
+from scrapy.utils import misc
 
 from .hooks import MissingHookError, wrap
+
+
+def build_component(component: Any, crawler: Any) -> Any:
+    """As Scrapy builds a scheduler or a dupefilter."""
+    if scrapy.version_info >= (2, 12):
+        return misc.build_from_crawler(component, crawler)
+    return misc.create_instance(component, None, crawler)  # type: ignore[attr-defined]
 
 
 def watch_not_configured(notify: Callable[[Any, str], None]) -> None:

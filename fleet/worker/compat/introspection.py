@@ -15,6 +15,10 @@ def overrides(spider: object, method: str) -> bool:
     return module is not None and module not in ("scrapy.spiders", "scrapy_redis.spiders")
 
 
+def is_from_scrapy(class_or_method: object) -> bool:
+    return getattr(class_or_method, "__module__", "").startswith("scrapy.")
+
+
 def components(settings: BaseSettings, setting: str) -> list[Any]:
     return [load_object(path) for path in build_component_list(settings.getwithbase(setting))]
 

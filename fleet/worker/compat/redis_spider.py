@@ -58,6 +58,13 @@ def guard_reading_seeds(spider: Any, may_read: Callable[[], bool]) -> None:
         read: Any = wrap(spider, "schedule_next_requests", lambda: read() if may_read() else None)
 
 
+def close_when_idle(spider: Any) -> None:
+    """Have a Redis spider close once it finds no seeds, and not wait for more."""
+    if isinstance(spider, RedisMixin):
+        # Its timer starts anew whenever it finds seeds, and counts whole seconds.
+        wrap(spider, "max_idle_time", 2)
+
+
 def restart_idle_timer(spider: Any) -> None:
     """The spider measures MAX_IDLE_TIME_BEFORE_CLOSE from this time."""
     if isinstance(spider, RedisMixin):

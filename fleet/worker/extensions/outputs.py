@@ -9,6 +9,7 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 
 from ...store.crawl.open_pipelines import OpenPipelines
+from ...store.names import CrawlNames
 from ...store.project.spiders import SpiderInfo
 from ..compat.feeds import Feed, has_failed_upload, open_feeds
 from ..compat.pipelines import own_pipelines, watch_failure_to_close
@@ -19,9 +20,9 @@ _LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/]*@|\?.*")
 
 
 class Outputs:
-    def __init__(self, crawler: Crawler, job: Job, info: SpiderInfo, spider: str) -> None:
+    def __init__(self, crawler: Crawler, job: Job, info: SpiderInfo, names: CrawlNames) -> None:
         self._crawler, self._job, self._info = crawler, job, info
-        self._record = OpenPipelines(job.store.client, job.store.names.crawl(spider))
+        self._record = OpenPipelines(job.store.client, names)
         self._feeds: list[str] = []
         self._open: list[str] = []
         self._unclosed: list[str] = []

@@ -9,7 +9,7 @@ from scrapy_redis.scheduler import Scheduler
 from scrapy_redis.spiders import RedisMixin
 
 from ...store.advice import USE_SHARED_SCHEDULER, failed_self_test
-from ...store.project.spiders import Keys, SpiderInfo
+from ...store.project.spiders import SpiderInfo
 from ..compat.introspection import item_pipelines, overrides
 from ..compat.redis_pipeline import pipelines_with_own_entry, stores_items_as_stock
 from ..compat.redis_spider import reads_its_own_seeds
@@ -18,6 +18,9 @@ from ..compat.self_test import broken_hooks
 _PLAIN = (
     "so it runs as plain Scrapy-Redis: a crash loses the pages in flight, failures are not kept, "
     "each worker runs the spider's own start requests, and fleet can't be sure when it is done."
+)
+_LONE_AND_PLAIN = (
+    "The inventory says runtime = false, so it lists no failures and has no page limit."
 )
 _UNLIMITED = "Its rate limit is not applied without the runtime. Set DOWNLOAD_DELAY to slow it."
 _OWN_SEEDS = (
@@ -29,7 +32,7 @@ logger = logging.getLogger("fleet")
 
 
 def with_guarantees(info: SpiderInfo, spider: Any, scheduler: Any, *, runtime: bool) -> SpiderInfo:
-    if obstacle := _obstacle_to_leases(scheduler, info.keys, runtime=runtime):
+    if obstacle := _obstacle_to_leases(scheduler, info, runtime=runtime):
         is_limited = any(spider.settings.getdict("FLEET_RATE_LIMITS").values())
         return replace(info, warnings=[obstacle, _UNLIMITED] if is_limited else [obstacle])
     if broken := broken_hooks():
@@ -63,7 +66,10 @@ def _after_failed_self_test(info: SpiderInfo, spider: Any, broken: list[str]) ->
     return replace(info, warnings=[warning], untrusted_scrapy=scrapy_version)
 
 
-def _obstacle_to_leases(scheduler: Any, keys: Keys, *, runtime: bool) -> str | None:
+def _obstacle_to_leases(scheduler: Any, info: SpiderInfo, *, runtime: bool) -> str | None:
+    keys = info.keys
+    if info.own_scheduler:
+        return None if runtime else _LONE_AND_PLAIN
     if scheduler is None:
         return (
             "It has no queue in Redis, so each worker crawls alone and no guarantee holds. "

@@ -12,15 +12,17 @@ from scrapy.utils.misc import arg_to_iter, load_object
 from scrapy_redis import defaults
 from scrapy_redis.dupefilter import RFPDupeFilter
 from scrapy_redis.queue import FifoQueue, LifoQueue, PriorityQueue
+from scrapy_redis.scheduler import Scheduler
 
 from ...store.advice import USE_SHARED_DUPEFILTER
 from ...store.names import is_tagged
 from ...store.project.spiders import Keys, SpiderInfo
-from ..compat.introspection import overrides, own_download_handlers
+from ..compat.introspection import item_pipelines, overrides, own_download_handlers
 from ..compat.redis_pipeline import items_key
 from ..compat.redis_spider import start_keys
 from ..job import Job
 from .guarantees import with_guarantees
+from .runs import for_run
 from .storage import with_storage
 
 _QUEUES = {
@@ -33,26 +35,53 @@ _TRIAL_HOST = "fleet-probe.invalid"
 
 def publish_spider_info(spider: Spider, crawler: Crawler, job: Job, runtime: bool) -> SpiderInfo:
     """Describe the spider, and save that in Redis if it differs from what is there."""
-    scheduler = _open_scheduler(spider, crawler)
+    store, settings = job.store, crawler.settings
+    keeps_scheduler = job.run is not None and not has_stock_redis_queue(settings)
+    scheduler = None if keeps_scheduler else _open_scheduler(spider, crawler)
     dupefilter = getattr(scheduler, "df", None)
+    keys = _keys(spider, settings, scheduler, is_cluster=store.names.is_cluster and not job.run)
+    run_keys = Keys.of_run(store.names.crawl(job.run)) if job.run else None
     info = SpiderInfo(
         inputs=job.spec.inputs if job.spec else "",
-        keys=_keys(spider, crawler.settings, scheduler, is_cluster=job.store.names.is_cluster),
+        keys=_within_run(keys, run_keys, settings) if run_keys else keys,
         seed_format=_seed_format(spider, may_try=job.is_probe),
         encoding=getattr(spider, "redis_encoding", None) or defaults.REDIS_ENCODING,
         own_fingerprint=dupefilter is not None and not _has_stock_fingerprint(dupefilter),
-        own_download_handler=max(own_download_handlers(crawler.settings).values(), default=None),
+        own_download_handler=max(own_download_handlers(settings).values(), default=None),
+        own_scheduler=keeps_scheduler,
     )
-    info = with_guarantees(info, spider, scheduler, runtime=runtime)
-    info = with_storage(info, spider, crawler.settings)
-    saved = job.store.spiders.infos().get(spider.name)
+    if job.is_lone or not keeps_scheduler:  # Any other is about to be refused.
+        info = with_guarantees(info, spider, scheduler, runtime=runtime)
+    if run_keys:
+        info = for_run(with_storage(info, spider, settings, run_keys.items), spider, job)
+    else:
+        info = with_storage(info, spider, settings)
+    shelf, crawl = store.runs if job.run else store.spiders, job.crawl_id(spider.name)
+    saved = shelf.info(crawl)
     if not job.is_probe:
         # Only a probe tries out seed formats. Without its answer, empty `inputs` asks for a probe.
         probed = saved if saved and saved.inputs == info.inputs else replace(info, inputs="")
         info = replace(info, inputs=probed.inputs, seed_format=probed.seed_format)
     if info != saved:
-        job.store.spiders.save_info(spider.name, info)
+        shelf.save_info(crawl, info)
     return info
+
+
+def has_stock_redis_queue(settings: BaseSettings) -> bool:
+    """Whether the runtime can stand in for the scheduler, the queue and the dupefilter."""
+    queue = settings.get("SCHEDULER_QUEUE_CLASS") or defaults.SCHEDULER_QUEUE_CLASS
+    if load_object(settings["SCHEDULER"]) is not Scheduler or load_object(queue) not in _QUEUES:
+        return False
+    dupefilter = load_object(settings["DUPEFILTER_CLASS"])
+    return getattr(dupefilter, "request_seen", None) is RFPDupeFilter.request_seen
+
+
+def _within_run(found: Keys, run: Keys, settings: BaseSettings) -> Keys:
+    """Only a spider that reads seeds has a start key, and only a RedisPipeline an items key."""
+    keys = run if found.start else replace(run, start=None, start_type=None)
+    if found.queue_order:
+        keys = replace(keys, queue_type=found.queue_type, queue_order=found.queue_order)
+    return replace(keys, items=run.items if item_pipelines(settings) else None)
 
 
 def _open_scheduler(spider: Spider, crawler: Crawler) -> Any:

@@ -9,7 +9,7 @@ from scrapy import Spider
 from scrapy.settings import BaseSettings
 
 from ...store.project.spiders import KEEP_ITEMS, SpiderInfo
-from ..compat.introspection import item_pipelines
+from ..compat.introspection import components, item_pipelines
 
 # A probe builds none of the project's extensions, and has their list under this name.
 UNBUILT_EXTENSIONS = "FLEET_UNBUILT_EXTENSIONS"
@@ -24,17 +24,25 @@ _CLOSE_LIMITS = (
 )
 
 
-def with_storage(info: SpiderInfo, spider: Spider, settings: BaseSettings) -> SpiderInfo:
+def with_storage(
+    info: SpiderInfo, spider: Spider, settings: BaseSettings, run_items: str | None = None
+) -> SpiderInfo:
+    """`run_items` is a run's item list, which also takes the items that nothing else stores."""
     info = replace(info, unshared=dict(_unshared(settings)))
     if info.keys.items:  # A RedisPipeline keeps them already.
         return info
-    if not settings.getbool(KEEP_ITEMS):
+    if not (settings.getbool(KEEP_ITEMS) or (run_items and not _stores_items(settings))):
         return replace(info, counts_items=info.leases)
     key = (settings.get("REDIS_ITEMS_KEY") or "%(spider)s:items") % {"spider": spider.name}
     if item_pipelines(settings):  # It chooses a key for each item, and may choose that one.
         key += ":kept"
     warnings = info.warnings if info.leases else [*info.warnings, _KEPT_DIRECTLY]
     return replace(info, keys=replace(info.keys, items=key), keeps_items=True, warnings=warnings)
+
+
+def _stores_items(settings: BaseSettings) -> bool:
+    has_feed = settings.getdict("FEEDS") or settings.get("FEED_URI")
+    return bool(has_feed or components(settings, "ITEM_PIPELINES"))
 
 
 def _unshared(settings: BaseSettings) -> Iterator[tuple[str, str]]:

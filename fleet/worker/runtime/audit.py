@@ -14,10 +14,16 @@ from .tracker import Tracker
 
 class Audit:
     def __init__(
-        self, crawler: Crawler, claims: Claims, tracker: Tracker, items: ItemDiversion
+        self,
+        crawler: Crawler,
+        claims: Claims,
+        tracker: Tracker,
+        items: ItemDiversion,
+        *,
+        starts_unclaimed: bool,
     ) -> None:
         self._outbox, self._tracker, self._items = claims.outbox, tracker, items
-        self._starts_unclaimed = crawler.settings.getbool("FLEET_START_PER_WORKER")
+        self._starts_unclaimed = starts_unclaimed
         self._doubted = pipelines_with_own_entry(crawler.settings)
         self._reported: set[Any] = set()
         if self._doubted:

@@ -22,7 +22,8 @@ _MAX_DETAIL_LENGTH = 300
 class Claim:
     """One seed or request, or the spider's start(), that only this worker may run.
 
-    `stored_before` has digests of the results that an earlier, failed attempt already committed.
+    `stored_before` has digests of the results that an earlier, failed attempt already committed,
+    and `stored_early` of those that this attempt has sent ahead of its end.
     `if_duplicate` is the drop to count if the redirect or retry that replaces it is a duplicate.
     `slot` is the download slot that Redis gave it for. See Work in lease.py for the like fields.
     """
@@ -37,6 +38,7 @@ class Claim:
     fails_as: str = ""
     is_retry: bool = False
     stored_before: list[str] = field(default_factory=list)
+    stored_early: list[str] = field(default_factory=list)
     url: str = ""
     results: list[Result] = field(default_factory=list)
     failure: tuple[str, str] | None = None
@@ -130,23 +132,35 @@ class Claims:
             self.on_finish(claim)
 
     def commit(self, claim: Claim) -> None:
-        results, failure = claim.new_results(), ""
+        results = claim.new_results()
         if claim.failure:
             claim.outcome = "failed"
-            stored = claim.stored_before + [result.digest() for result in results]
-            failure = self.failure_record(claim.url, *claim.failure, stored=stored)
         self.outcomes[claim.outcome] += 1
         while self.drops:
             cause, count = self.drops.popitem()
             self.outbox.add(Result.increment(DROPPED + cause, count))
-        results = _with_counts_summed(results)
+        self._send(claim, results)
+
+    def _send(self, claim: Claim, results: list[Result]) -> None:
+        failure = self._failure_of(claim, results)
         finish = Result.finish(claim.id, claim.outcome, failure, claim.site)
-        for group in commit_groups(results, finish):
+        for group in commit_groups(with_counts_summed(results), finish):
             self.outbox.add(*group)
 
+    def _failure_of(self, claim: Claim, results: list[Result], **fields: Any) -> str:
+        if claim.failure is None:
+            return ""
+        stored = claim.stored_before + claim.stored_early + [result.digest() for result in results]
+        return self.failure_record(claim.url, *claim.failure, stored=stored, **fields)
+
     def fail_as_closed(self, claim: Claim, reason: object) -> None:
-        """CloseSpider cut its callback short, so the rest of its output is still to be had."""
-        claim.fail(self.excerpt(str(reason), MAX_REASON_LENGTH), "the spider raised CloseSpider")
+        """CloseSpider cut its callback short, so the rest of its output is still to be had.
+
+        Not so in a run, which ends there as a crawl in one process does.
+        """
+        if not self._job.run:
+            reason = self.excerpt(str(reason), MAX_REASON_LENGTH)
+            claim.fail(reason, "the spider raised CloseSpider")
 
     def hand_back(self, claim: Claim, park_for: str | None = None, slot: str = "") -> None:
         """Return work that was not run to its queue, or park it if a site is given."""
@@ -168,7 +182,7 @@ class Claims:
         return Failure(url, reason, detail, job.host, job.id, time.time(), **fields).dump()
 
 
-def _with_counts_summed(results: list[Result]) -> list[Result]:
+def with_counts_summed(results: list[Result]) -> list[Result]:
     """A page's many items cost Redis one increment."""
     counts = Counter(result for result in results if result.action == "count")
     summed = [

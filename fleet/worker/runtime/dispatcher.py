@@ -55,11 +55,13 @@ class Dispatcher:
 
     def _start_request(self, claim: Claim) -> Request | None:
         try:
-            request: Request = decode_request(self._queue, claim.payload)
+            request = self._load(claim)
         except Exception as error:  # Such as a callback that this release no longer has.
             claim.url = self.url_of(claim)
             logger.error("Cannot load the queued request for %s: %s", claim.url, error)
             claim.fail("cannot be loaded", f"{type(error).__name__}: {error}")
+            return None
+        if request is None:
             return None
         carried = request.meta.pop(STORED_BEFORE, [])
         claim.stored_before = claim.stored_before or carried
@@ -69,6 +71,10 @@ class Dispatcher:
             return None
         self._tracker.begin(claim, request)
         self._spider.crawler.stats.inc_value("scheduler/dequeued/redis")
+        return request
+
+    def _load(self, claim: Claim) -> Request | None:
+        request: Request = decode_request(self._queue, claim.payload)
         return request
 
     def _start_seed(self, claim: Claim) -> Request | None:

@@ -6,16 +6,20 @@ from typing import Any
 from scrapy import Request
 from scrapy_redis.dupefilter import RFPDupeFilter
 
+from ...store.advice import unserializable
 from ...store.crawl.lease import Result
 from ..compat.redis_spider import encode_request
 from .claims import Claim, Claims
 from .seen import Seen
 
+_MAX_REFUSAL_LENGTH = 1000
+
 logger = logging.getLogger("fleet")
 
 
 class Outgoing:
-    def __init__(self, claims: Claims, queue: Any, dupefilter: Any) -> None:
+    def __init__(self, claims: Claims, queue: Any, dupefilter: Any, *, may_refuse: bool) -> None:
+        self._may_refuse = may_refuse
         self._claims, self._queue, self._dupefilter = claims, queue, dupefilter
         self._by_url = type(dupefilter).request_fingerprint is RFPDupeFilter.request_fingerprint
         self._ignores_fragments = self._by_url and _ignores_fragments(dupefilter)
@@ -41,6 +45,9 @@ class Outgoing:
             reason = "cannot be serialized"
             failure = claims.failure_record(request.url, reason, str(error), retryable=False)
             claims.outbox.add(Result.lost(failure))
+            if self._may_refuse:
+                sentence = unserializable(request.url, error)
+                claims.outbox.add(Result.refusal(claims.excerpt(sentence, _MAX_REFUSAL_LENGTH)))
             return False
 
         if parent and is_start:

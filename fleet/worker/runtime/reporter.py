@@ -89,7 +89,7 @@ class Reporter:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     def _expected_hosts(self) -> tuple[str, ...]:
-        if time.monotonic() - self._started > _STARTING_SECONDS:
+        if self._job.run or time.monotonic() - self._started > _STARTING_SECONDS:
             return ()
         desired = self._job.store.spiders.desired_states().get(self._spider)
         return tuple(desired.started_hosts) if desired else ()

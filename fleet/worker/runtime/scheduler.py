@@ -1,16 +1,13 @@
-"""Scrapy-Redis's scheduler, with leases. It keeps the keys, fingerprints and serialization."""
+"""What both of the runtime's schedulers do: start the work that Redis gives, and report on it."""
 
-import logging
 import time
 import uuid
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
-from scrapy_redis.scheduler import Scheduler
 
 from ...store.crawl.drops import SITE_BUDGET
 from ...store.crawl.lease import MAX_COOKIE_BYTES, Lease, WorkerState
@@ -25,23 +22,17 @@ from ..extensions.proxy import Proxy
 from ..job import Job
 from .attempts import Attempts
 from .audit import Audit
-from .claims import Claims
-from .cookies import CookieWatch, SharedCookies
+from .claims import Claim, Claims
 from .dispatcher import Dispatcher
 from .exclusions import Excluder
-from .feeds import FeedFlusher
 from .idleness import Idleness
 from .items import Items
 from .outages import Outages
-from .outgoing import Outgoing
 from .pace import DEFAULT_ROOM, Pace
-from .pipeline_outages import PipelineOutages
 from .prefetch import PrefetchQueue
 from .rate_limiter import RateLimiter
 from .reporter import Reporter
-from .shortcuts import EarlyDrop, take_shortcuts
 from .sites import Sites
-from .starter import Starter
 from .syncer import RoundTrip, Syncer
 from .tracker import Tracker
 
@@ -52,14 +43,15 @@ MAX_HOLD_SECONDS = 900
 # Stands in for CONCURRENT_REQUESTS = 0, which is no limit.
 UNLIMITED_CONCURRENCY = 256
 
-logger = logging.getLogger("fleet")
 
+class RuntimeScheduler:
+    """A subclass calls `_assemble` as it opens, adds its own parts, and starts the syncer."""
 
-class LeasingScheduler(Scheduler):  # type: ignore[misc]
     job: ClassVar[Job]
     info: ClassVar[SpiderInfo]
     items: ClassVar[ItemDiversion]
     proxy: ClassVar[Proxy | None]
+    spider: Any
 
     @classmethod
     def install(
@@ -67,29 +59,21 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
     ) -> None:
         cls.job, cls.info, cls.items = job, info, ItemDiversion(job.store.client)
         cls.proxy = proxy
-        settings.set("SCHEDULER", f"{__name__}.LeasingScheduler", priority)
-        EarlyDrop.install(settings, priority)
-        CookieWatch.install(settings, priority)
+        settings.set("SCHEDULER", f"{cls.__module__}.{cls.__name__}", priority)
 
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> Any:
-        return cls.job.despite_outage(partial(super().from_crawler, crawler))
-
-    def open(self, spider: Any) -> None:
-        self.job.despite_outage(partial(super().open, spider))
+    def _assemble(self, spider: Any, claims: Claims) -> None:
         crawler: Crawler = spider.crawler
-        settings = crawler.settings
+        settings, info = crawler.settings, self.info
+        self._crawl = self.job.crawl_id(spider.name)
+        self._records = self.job.store.crawl(self._crawl, info.keys)
         self._engine = engine = Engine(crawler)
         self._downloader = downloader = Downloader(crawler)
-        self._claims = claims = Claims(self.job)
+        self._claims = claims
         concurrency = settings.getint("CONCURRENT_REQUESTS") or UNLIMITED_CONCURRENCY
         self._prefetch = PrefetchQueue(claims, concurrency)
         self._tracker = tracker = Tracker(crawler, engine, claims, self.proxy)
-        self._cookies = SharedCookies.open(crawler, claims, tracker)
-        self._outgoing = Outgoing(claims, self.queue, self.df)
         self._excluder = Excluder(claims)
         self._idleness = Idleness(crawler, engine, claims)
-        self._starter = Starter(crawler, engine, claims, tracker) if self.info.starts_once else None
         self._work_is_waiting = True
         self._announced_isolated = ""
         self._max_hold = settings.getfloat("FLEET_MAX_HOLD_SECONDS", MAX_HOLD_SECONDS)
@@ -104,28 +88,29 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         )
         self._sites = sites = Sites(settings, claims.outbox, self.job.host)
         self._watch_for_outages(crawler, sites)
-        self._dispatcher = Dispatcher(self.queue, claims, tracker, sites, pace, self._excluder)
+        self._dispatcher = self._new_dispatcher(claims, tracker, sites, pace, self._excluder)
         self._limiter = RateLimiter(
             engine, downloader, sites, pace, tracker, concurrency, self._syncer.hurry
         )
         crawler.signals.connect(self._limiter.reached_slot, signals.request_reached_downloader)
-        audit = Audit(crawler, claims, tracker, self.items)
-        self.items.store = Items(crawler, claims, audit, self.info).store
-        self._feeds = FeedFlusher(crawler, claims)
+        starts_unclaimed = info.own_scheduler or settings.getbool("FLEET_START_PER_WORKER")
+        audit = Audit(crawler, claims, tracker, self.items, starts_unclaimed=starts_unclaimed)
+        self.items.store = Items(crawler, claims, audit, info).store
         self.job.metrics.append(self._metrics)
-        if self.info.takes_seeds:
+        if info.takes_seeds:
             stop_reading_seeds(spider)
         else:
             self._idleness.stay_busy_while_reading_seeds(self._syncer.announce)
-        crawler.signals.connect(self._take_shortcuts, signals.engine_started)
-        self._syncer.start()
 
-    def close(self, reason: str) -> None:
-        if hasattr(self, "_syncer"):
-            self._pipeline_outages.hand_back()
-            self._feeds.flush()
-            self._syncer.leave()
-            self._reporter.close()
+    def _new_dispatcher(self, *parts: Any) -> Dispatcher:
+        raise NotImplementedError
+
+    def _enqueue(self, request: Request, parent: Claim | None) -> bool:
+        raise NotImplementedError
+
+    def _leave(self) -> None:
+        self._syncer.leave()
+        self._reporter.close()
 
     def has_pending_requests(self) -> bool:
         return self._idleness.has_work
@@ -137,20 +122,9 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         if parent and request is self._dispatcher.lone_seed_request:
             self._tracker.begin(parent, request)
             return True
-        if self._excluder.drops_new(request):
-            return False
-        is_start = self._starter is not None and parent is self._starter.claim
-        if self._cookies:
-            self._cookies.share_changes(request, parent)
-        has_cookies = bool(self._cookies and self._cookies.replica)
-        accepted = self._outgoing.add(request, parent, is_start=is_start, has_cookies=has_cookies)
-        if accepted:
-            self.stats.inc_value("scheduler/enqueued/redis")
-        return accepted
+        return not self._excluder.drops_new(request) and self._enqueue(request, parent)
 
-    def next_request(self) -> Request | None:
-        if self._lacks_cookies:
-            return None
+    def _next_claimed(self) -> Request | None:
         request = None
         while request is None and self._prefetch and not self._limiter.reserves_last_slot:
             claim = self._prefetch.pop()
@@ -158,41 +132,33 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             if request and claim.is_probe and self._outages.probes_in_place_of(claim, request):
                 request = None
             self._pace.started(claim.slot, request)
-        if self._prefetch.is_low and (self._work_is_waiting or self._claims.outbox):
-            self._syncer.hurry()
         return request
-
-    @property
-    def _lacks_cookies(self) -> bool:
-        return self._cookies is not None and not self._cookies.replica.is_current
 
     def _watch_for_outages(self, crawler: Crawler, sites: Sites) -> None:
         job, engine, claims, tracker = self.job, self._engine, self._claims, self._tracker
         name, hurry = self.spider.name, self._syncer.hurry
-        rests = job.store.crawl(name, self.info.keys).rests
+        rests = self._records.rests
         self._reporter = reporter = Reporter(job, name, rests, crawler.settings, engine, hurry)
         attempts = Attempts(self._downloader, tracker.running, sites, reporter, self.proxy)
         self._outages = Outages(crawler, engine, claims, tracker, sites, attempts, reporter)
-        self._pipeline_outages = PipelineOutages(crawler, claims, tracker, sites, reporter)
-
-    def _take_shortcuts(self) -> None:
-        take_shortcuts(self.spider.crawler, self._outgoing.is_duplicate)
 
     def _lease(self, crawler: Crawler) -> Lease:
         store, info, settings = self.job.store, self.info, crawler.settings
         max_failures = settings.getint("FLEET_MAX_FAILURES", MAX_FAILURES)
-        names = store.names.crawl(self.spider.name)
+        names = store.names.crawl(self._crawl)
         seconds = max(settings.getfloat("FLEET_LEASE_SECONDS", LEASE_SECONDS), MIN_LEASE_SECONDS)
         script = CrawlScript(store.client, names, info.keys, max_failures)
         # A job that was scheduled with curl may share its id with another.
         holder = self.job.id if self.job.spec else f"{self.job.id}~{uuid.uuid4().hex[:8]}"
         dupefilter = self.job.spec.dupefilter if self.job.spec else None
-        lease = Lease(script, holder, seconds, info.takes_seeds, info.starts_once, dupefilter)
+        has_start = info.starts_once and not info.own_scheduler
+        lease = Lease(script, holder, seconds, info.takes_seeds, has_start, dupefilter)
         return replace(
             lease,
             host=self.job.host,
             site_budget=settings.getint(SITE_BUDGET),
             max_cookie_bytes=settings.getint("FLEET_MAX_COOKIE_BYTES", MAX_COOKIE_BYTES),
+            closes_when_done=bool(self.job.run and info.keys.start),
         )
 
     def _metrics(self) -> dict[str, Any]:
@@ -213,7 +179,6 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
             isolated_claim=isolated.id if isolated else "",
             crash_failure=failure,
             demand=self._limiter.demand,
-            cookies_since=self._cookies.replica.version if self._cookies else None,
             default_room=DEFAULT_ROOM,
             exclusions_version=self._excluder.version,
         )
@@ -225,49 +190,35 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         while syncer.inbox:
             self._apply(syncer.inbox[0])
             syncer.inbox.popleft()  # Only now, as the syncer claims more once the inbox is empty.
-        self._feeds.flush_if_due()
         if self._engine.is_closing:
-            self._hand_back_unsent()
-            return
+            self._wind_down()
+        else:
+            self._advance()
+
+    def _wind_down(self) -> None:
+        self._hand_back_unsent()
+
+    def _advance(self) -> None:
+        syncer = self._syncer
         if self._limiter.is_only_waiting and not self._syncer.error:
             self.spider.crawler.signals.send_catch_log(waiting_for_permit)
-        if (self._pace.tick() and self._work_is_waiting) or self._lacks_cookies:
+        if self._pace.tick() and self._work_is_waiting:
             syncer.hurry()
         self._outages.tick()
-        is_working = self._work_is_waiting or bool(self._tracker.running)
-        self._pipeline_outages.tick(more_may_come=is_working or self._limiter.is_only_waiting)
-        self._tracker.fail_overdue(self._max_hold)
         self._prefetch.isolate_next_suspect(
             self._announced_isolated, is_anything_running=bool(self._tracker.running)
         )
         self._prefetch.resize()
         self._idleness.tick(can_go_idle=not self._tracker.has_abandoned)
-        if self._starter:
-            self._starter.resume(work_is_waiting=self._work_is_waiting)
         if self._prefetch:
             self._engine.wake()
 
     def _apply(self, trip: RoundTrip) -> None:
         answer = trip.answer
-        if answer.earlier_claims_void:  # The lease was revoked, or Redis lost writes.
-            if count := len(self._claims.held):
-                logger.warning(
-                    "The lease was lost. %d pages in flight will be fetched again.", count
-                )
-            self._claims.void_all()
-            self._hand_back_unsent()
-            self._outgoing.seen.clear()
-            self._pace.start_over()
-            self._sites.holds_since = 0
-        self._outgoing.seen.follow_dupefilter(
-            answer.dupefilter_size, answer.dupefilter_epoch, answer.recrawl_after
-        )
         self._idleness.update(crawl_has_work=answer.crawl_has_work, confirmed=trip.confirmed)
         self._work_is_waiting = answer.work_is_waiting
         self._announced_isolated = trip.state.isolated_claim
         self._limiter.update(trip)
-        if self._cookies:
-            self._cookies.follow(trip)
         if answer.exclusions:
             self._excluder.follow(answer.exclusions)
             if any(map(self._excluder.matches, self._tracker.running)):
@@ -275,8 +226,6 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         for work in answer.work:
             self._prefetch.add(work)
             self._pace.claimed(work.slot)
-        if answer.start_claim and self._starter:
-            self._starter.begin(answer.start_claim)
         if answer.close_reason and not self._engine.is_closing:
             self._engine.close(answer.close_reason)
 
@@ -285,4 +234,3 @@ class LeasingScheduler(Scheduler):  # type: ignore[misc]
         self._tracker.hand_back_queued(self._downloader)
         self._limiter.hand_back()
         self._outages.hand_back()
-        self._pipeline_outages.hand_back()

@@ -54,11 +54,11 @@ def _is_wanted(output: Any) -> bool:
     return not (is_duplicate and isinstance(output, Request) and is_duplicate(output))
 
 
-def take_shortcuts(crawler: Crawler, is_duplicate: Callable[[Request], bool]) -> None:
+def take_shortcuts(crawler: Crawler, is_duplicate: Callable[[Request], bool] | None = None) -> None:
     """Call it once the spider is open, with every signal connected."""
     if not shortcuts.are_wanted(crawler.settings):
         return
-    if not _project_sees_duplicates(crawler):
+    if is_duplicate and not _project_sees_duplicates(crawler):
         EarlyDrop.is_duplicate = is_duplicate
     try:
         shortcuts.install()

@@ -59,6 +59,7 @@ class Syncer(threading.Thread):
         self.reactor_seen = time.monotonic()
         self.inbox: deque[RoundTrip] = deque()
         self.error: str | None = None
+        self.poll_seconds = POLL_SECONDS
 
     def hurry(self) -> None:
         """Make the next call now, without waiting for the poll interval."""
@@ -117,7 +118,7 @@ class Syncer(threading.Thread):
                 self._notify()
             time.sleep(MIN_GAP_SECONDS)
             if not (self._leaving or self._outbox.is_backed_up or self._parts_are_left):
-                self._hurry.wait(POLL_SECONDS)
+                self._hurry.wait(self.poll_seconds)
 
     def _next_call(self, sequence: int) -> Call:
         is_leaving, has_unread = self._leaving, bool(self.inbox)

@@ -1,8 +1,10 @@
 """Sets the crawler up for a job: before the spider is built, and again once it has been."""
 
 import inspect
+import logging
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 from scrapy import Spider, signals
@@ -10,26 +12,33 @@ from scrapy.crawler import Crawler
 
 from ...store.crawl.history import History
 from ...store.names import tagged
+from ...store.project.spiders import Keys
 from ..compat.crawler import wrap_crawl
 from ..compat.redis_pipeline import wrap_item_keys
+from ..compat.redis_spider import close_when_idle
 from ..compat.start import support_start_requests
-from ..extensions.close_reason import report_close_reason
+from ..extensions.close_reason import CloseReason
 from ..extensions.crawl_metrics import CrawlMetrics
 from ..extensions.disabled_components import DisabledComponents
 from ..extensions.feed_names import FeedNames
 from ..extensions.outputs import Outputs
 from ..extensions.proxy import Proxy
+from ..extensions.saved_stats import SavedStats
 from ..job import Job
 from ..probe.spider_info import publish_spider_info
 from ..probe.storage import UNBUILT_EXTENSIONS
 from .connection import Connection
 from .hash_tags import tag_keys
+from .run_keys import use_run_keys
+from .sharing import share_queue, without_runtime
 
 # A settings priority above the command line's 40, so that nothing in the project can override it.
 FORCED = 100
 # Without these, any worker that starts or closes deletes the queue that all of them share.
 KEEP_THE_QUEUE = {"SCHEDULER_PERSIST": True, "SCHEDULER_FLUSH_ON_START": False}
 SCRAPYD_ARGUMENTS = ("_job", "_version")
+
+logger = logging.getLogger("fleet")
 
 
 def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
@@ -48,11 +57,13 @@ def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
             settings.set(UNBUILT_EXTENSIONS, settings["EXTENSIONS"], FORCED)
             settings.setdict({"EXTENSIONS": {}, "EXTENSIONS_BASE": {}}, FORCED)
         elif job.spec:  # Nothing would tell whoever used curl of a feed's new name.
-            if not job.spec.keeps_feed_names:
+            if not (job.spec.keeps_feed_names or _is_first_and_alone(job)):
                 FeedNames.install(settings, job.id, FORCED)
             job.metrics.append(DisabledComponents(settings, job).read)
         settings["EXTENSIONS_BASE"].set(f"{__name__}.JobExtension", 10_000, FORCED)
-        if connection.topology.cluster:
+        if job.run:
+            use_run_keys(crawler.spidercls, settings, job.store.names.crawl(job.run), FORCED)
+        elif connection.topology.cluster:
             tag_keys(crawler.spidercls, settings, FORCED)
         return _accepted_arguments(crawler.spidercls, arguments) | job.args
 
@@ -69,20 +80,29 @@ class JobExtension:
         job, spider, settings = self.job, crawler.spider, crawler.settings
         assert spider is not None
         self._crawler = crawler
-        if job.store.names.is_cluster:
+        names = job.store.names.crawl(crawl := job.crawl_id(spider.name))
+        refusal = share_queue(settings, FORCED) if job.is_shared_run else None
+        if job.run:
+            use_run_keys(spider, settings, names, FORCED)
+            wrap_item_keys(settings, lambda key, spider: names.items)
+        elif job.store.names.is_cluster:
             tag_keys(spider, settings, FORCED)
             wrap_item_keys(settings, tagged)  # A pipeline may choose a key for each item.
         info = job.despite_outage(lambda: publish_spider_info(spider, crawler, job, self.runtime))
-        if job.is_probe:
-            job.end(close_reason="probed")
+        records = job.store.crawl(crawl, info.keys)
+        if job.is_shared_run and not info.leases:
+            refusal = refusal or without_runtime(info)
+            logger.error(refusal)
+            job.despite_outage(partial(records.refuse_run, refusal))
+        if job.is_probe or refusal:
+            job.end(close_reason="probed" if job.is_probe else "refused")
             os._exit(0)  # Before the engine builds or opens any pipeline.
 
-        if job.spec and job.spec.dupefilter and not info.leases:
+        if job.spec and job.spec.dupefilter and not (info.leases or job.run):
             # The supervisor starts jobs without a probe, and this job would drop every link.
             raise ValueError(f"This crawl's dupefilter needs the runtime. {info.warnings[0]}")
 
         if scrapy := info.untrusted_scrapy:
-            records = job.store.crawl(spider.name, info.keys)
             job.despite_outage(lambda: records.increment(f"failed_self_test:{scrapy}"))
 
         support_start_requests(spider)
@@ -90,14 +110,18 @@ class JobExtension:
         if proxy:
             proxy.install()
         if info.leases:
-            from ..runtime.scheduler import LeasingScheduler  # Absent with `runtime = false`.
+            from ..runtime import lone, shared  # Absent with `runtime = false`.
 
-            LeasingScheduler.install(settings, job, info, proxy, FORCED)
+            scheduler = lone.LoneScheduler if info.own_scheduler else shared.LeasingScheduler
+            scheduler.install(settings, job, info, proxy, FORCED)
             job.update(leases=True, follows_site_rules=True)
+        elif job.run:
+            close_when_idle(spider)
         job.metrics.append(CrawlMetrics(crawler).read)
-        job.metrics.append(Outputs(crawler, job, info, spider.name).read)
-        job.history = History(job.store.client, job.store.names.crawl(spider.name), info.keys)
-        crawler.signals.connect(self._spider_opened, signals.spider_opened)
+        job.metrics.append(Outputs(crawler, job, info, names).read)
+        job.metrics.append(CloseReason(crawler, job, records).read)
+        job.metrics.append(SavedStats(crawler, job, records.stats).read)
+        job.history = History(job.store.client, names, info.keys)
         crawler.signals.connect(self._engine_started, signals.engine_started)
         crawler.signals.connect(self._spider_closed, signals.spider_closed)
 
@@ -105,14 +129,19 @@ class JobExtension:
     def from_crawler(cls, crawler: Crawler) -> "JobExtension":
         return cls(crawler)
 
-    def _spider_opened(self, spider: Spider) -> None:
-        report_close_reason(self._crawler, self.job, spider.name)
-
     def _engine_started(self) -> None:
         self.job.update(phase="running")
 
     def _spider_closed(self, reason: str) -> None:
         self.job.update(phase="closing", close_reason=reason)
+
+
+def _is_first_and_alone(job: Job) -> bool:
+    """A later job of the run fetches what `retry` put back, and must not overwrite the feeds."""
+    if not (job.run and job.is_lone):
+        return False
+    records = job.store.crawl(job.run, Keys.of_run(job.store.names.crawl(job.run)))
+    return not job.despite_outage(records.measure).all_pages
 
 
 def _accepted_arguments(spider: type[Spider], arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -49,6 +49,7 @@ local function apply_call(is_void)
   end
   apply_results(ARGV, filter)
   trim_cookies()
+  if tonumber(call.own_requests) then redis.call('HSET', state, 'own_requests', call.own_requests) end
   if call.is_leaving then
     redis.call('HSET', lease, 'claimed', 0)
     revoke(job, false)
@@ -99,10 +100,13 @@ local function answer(is_repeat)
   local has_work = is_waiting or has_parked
     or call.has_start and start ~= 'done' or count_in_flight() > 0
   local seen, limit = filter.total(), page_limit()
-  local close = false
-  if limit and counter('pages') >= limit then
+  local close, refusal = unpack(redis.call('HMGET', state, 'close_reason', 'refusal'))
+  if close or refusal then
+    close = close or 'refused'
+  elseif limit and counter('pages') >= limit then
     close = 'page_limit'
-  elseif not has_work and counter('close_when_done') == 1 and counter('finished') + seen > 0
+  elseif not has_work
+    and (call.closes_when_done or counter('close_when_done') == 1 and counter('finished') + seen > 0)
     and redis.call('EXISTS', unpack(start_keys)) == 0 and not is_anyone_busy(now) then
     close = 'finished'
   end

@@ -107,6 +107,27 @@ local function apply_results(values, filter)
     end_claim()
   end
 
+  local function count_page(outcome, site)
+    if outcome ~= 'passed' then
+      totals.pages, pages_by_site[site] = totals.pages + 1, (pages_by_site[site] or 0) + 1
+    end
+    if outcome == 'succeeded' then totals.succeeded = totals.succeeded + 1 end
+  end
+
+  function actions.finish_own(outcome, failure, site, payload)
+    if outcome == 'failed' then record_failure(failure, payload ~= '' and pack_work('r', 0, payload)) end
+    totals.finished = totals.finished + 1
+    count_page(outcome, site)
+  end
+
+  function actions.park_own(site, slot, score, ticket) park(site, pack_work('r', score, ticket), slot) end
+
+  function actions.discard() end_claim() end
+
+  function actions.begun() redis.call('HSET', state, 'start', 'done') end
+
+  function actions.refusal(sentence) redis.call('HSETNX', state, 'refusal', sentence) end
+
   function actions.finish(outcome, failure, site)
     if outcome == 'failed' then record_failure(failure, work) end
     totals.finished = totals.finished + 1
@@ -114,10 +135,7 @@ local function apply_results(values, filter)
       redis.call('HSET', state, 'start', 'done')
       if outcome ~= 'failed' then redis.call('UNLINK', start_sent) end
     else
-      if outcome ~= 'passed' then
-        totals.pages, pages_by_site[site] = totals.pages + 1, (pages_by_site[site] or 0) + 1
-      end
-      if outcome == 'succeeded' then totals.succeeded = totals.succeeded + 1 end
+      count_page(outcome, site)
       if has_history then
         redis.call('HDEL', crash_counts, digest_of(work))
         redis.call('HDEL', retried_failures, digest_of(work))

@@ -1,0 +1,206 @@
+"""The scheduler of a run's lone worker. It wraps the project's own, which keeps the requests, so
+any spider crawls as it does under `scrapy crawl`. Redis gets the results, and gives only seeds,
+retries and the tickets of own_requests.py."""
+
+import logging
+import math
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import CloseSpider
+from scrapy.settings import BaseSettings
+from scrapy.utils.misc import load_object
+from scrapy_redis.queue import PriorityQueue
+from twisted.internet.defer import maybeDeferred
+
+from ...store.crawl.lease import Result, WorkerState
+from ...store.project.spiders import SpiderInfo
+from ..compat.components import build_component
+from ..compat.crawler import got_stop_signal
+from ..extensions.proxy import Proxy
+from ..job import Job
+from .claims import Claim
+from .fetched import Fetched
+from .own_requests import OwnClaims, OwnDispatcher
+from .scheduler import RuntimeScheduler
+from .shortcuts import take_shortcuts
+from .syncer import POLL_SECONDS, RoundTrip
+
+# While the worker needs nothing from Redis, a call only reports progress.
+REPORT_SECONDS = 1
+# The crawl waits while this many results have not reached Redis, which bounds memory in an outage.
+MAX_UNSENT = 20_000
+# Beyond this many, requests stay in the project's scheduler, which may keep them on disk.
+MAX_TICKETS = 10_000
+_LOST_RESULTS = "Redis has lost some of this run's results, or took its worker for dead."
+
+logger = logging.getLogger("fleet")
+
+
+class StartOnce:
+    """The spider middleware nearest the engine. A job that fetches retries makes no start."""
+
+    is_due: ClassVar[bool] = True
+    on_error: ClassVar[Callable[[Exception], None]]
+
+    async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        if StartOnce.is_due:
+            with self._reporting_errors():
+                async for output in start:
+                    yield output
+
+    def process_start_requests(self, start_requests: Iterable[Any], spider: Any) -> Iterator[Any]:
+        if StartOnce.is_due:
+            with self._reporting_errors():
+                yield from start_requests
+
+    @contextmanager
+    def _reporting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, CloseSpider):
+                StartOnce.on_error(error)
+            raise
+
+
+class LoneScheduler(RuntimeScheduler):
+    own_class: ClassVar[Any]
+    _claims: OwnClaims
+    _dispatcher: OwnDispatcher
+
+    @classmethod
+    def install(
+        cls, settings: BaseSettings, job: Job, info: SpiderInfo, proxy: Proxy | None, priority: int
+    ) -> None:
+        cls.own_class = load_object(settings["SCHEDULER"])
+        super().install(settings, job, info, proxy, priority)
+        settings["SPIDER_MIDDLEWARES_BASE"].set(f"{__name__}.StartOnce", -100_000, priority)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> "LoneScheduler":
+        return cls(build_component(cls.own_class, crawler))
+
+    def __init__(self, own: Any) -> None:
+        self._own = own
+        self._queued = 0
+        self._is_open = self._has_lease = self._is_held_up = False
+        # For the syncer's thread, which must not call the project's scheduler.
+        self._has_own_work, self._own_requests = True, 0
+
+    def __getattr__(self, name: str) -> Any:
+        """Projects reach into their scheduler through the engine."""
+        return getattr(self._own, name)
+
+    def __len__(self) -> int:
+        return len(self._own) if hasattr(self._own, "__len__") else self._queued
+
+    def open(self, spider: Any) -> Any:
+        self.spider, crawler, job = spider, spider.crawler, self.job
+        self._queue = PriorityQueue(job.store.client, spider, "")  # Only to serialize requests.
+        self._assemble(spider, claims := OwnClaims(job, self._queue))
+        key = job.store.names.crawl(self._crawl).fetched
+        self._fetched = Fetched(crawler, job, key, claims.outbox)
+        counts = job.despite_outage(self._records.measure)
+        limit = math.inf if counts.page_limit is None else counts.page_limit
+        self._pages_allowed = limit - counts.pages
+        StartOnce.is_due, StartOnce.on_error = not counts.has_begun, self._start_failed
+        if counts.has_begun:
+            job.despite_outage(self._fetched.load)
+        claims.outbox.add(Result.begun())
+        crawler.signals.connect(self._engine_started, signals.engine_started)
+        self._is_open = True
+        self._syncer.start()
+        return self._own.open(spider) if hasattr(self._own, "open") else None
+
+    def close(self, reason: str) -> Any:
+        if self._is_open:
+            self._note_own_work()
+            self._fetched.flush()
+            self._leave()
+        return maybeDeferred(self._own.close, reason) if hasattr(self._own, "close") else None
+
+    def has_pending_requests(self) -> bool:
+        return self._own.has_pending_requests() or super().has_pending_requests()
+
+    def next_request(self) -> Request | None:
+        claims, request = self._claims, None
+        pages = claims.outcomes["succeeded"] + claims.outcomes["failed"]
+        self._is_held_up = len(claims.outbox) >= MAX_UNSENT
+        if not self._is_held_up and pages + len(self._tracker.running) < self._pages_allowed:
+            request = self._next_claimed() or self._next_own()
+        is_due = self._work_is_waiting or (claims.outbox and not self._tracker.running)
+        if self._prefetch.is_low and is_due:
+            self._syncer.hurry()
+        return request
+
+    def _next_own(self) -> Request | None:
+        while len(self._claims.waiting) < MAX_TICKETS and not self._limiter.reserves_last_slot:
+            if (request := self._own.next_request()) is None:
+                return None
+            self._queued = max(self._queued - 1, 0)
+            self._fetched.add(request)
+            if started := self._dispatcher.start_own(request):
+                return started
+            self._syncer.hurry()
+        self._is_held_up = True
+        return None
+
+    def _new_dispatcher(self, *parts: Any) -> OwnDispatcher:
+        return OwnDispatcher(self._queue, *parts)
+
+    def _enqueue(self, request: Request, parent: Claim | None) -> bool:
+        self._has_own_work = True
+        if not self._fetched.by_earlier_job(request) and self._own.enqueue_request(request):
+            self._queued += 1
+            return True
+        if parent and parent.if_duplicate:
+            self._claims.outbox.add(parent.if_duplicate)
+        return False
+
+    def _engine_started(self) -> None:
+        take_shortcuts(self.spider.crawler)
+
+    def _start_failed(self, error: Exception) -> None:
+        reason = f"start raised {type(error).__name__}"
+        failure = self._claims.failure_record("start()", reason, str(error), retryable=False)
+        self._claims.outbox.add(Result.lost(failure))
+
+    def _note_own_work(self) -> None:
+        self._own_requests = len(self) + sum(not claim.id for claim in self._claims.held)
+        self._has_own_work = bool(self._own_requests or self._own.has_pending_requests())
+
+    def _state(self) -> WorkerState:
+        has_own_work, state = self._has_own_work, super()._state()
+        is_busy = has_own_work or state.is_busy or self._has_own_work
+        return replace(state, is_busy=is_busy, own_requests=self._own_requests)
+
+    def _wind_down(self) -> None:
+        if got_stop_signal():
+            super()._wind_down()
+        else:  # As under `scrapy crawl`, what has reached the downloader is still fetched.
+            self._prefetch.hand_back()
+            self._limiter.hand_back()
+            self._outages.hand_back()
+
+    def _advance(self) -> None:
+        self._note_own_work()
+        super()._advance()
+        if self._is_held_up:
+            self._engine.wake()
+
+    def _apply(self, trip: RoundTrip) -> None:
+        if trip.answer.earlier_claims_void and self._has_lease:
+            logger.critical(_LOST_RESULTS)  # It has no copy of them, so the run must start over.
+            self.job.update(error=_LOST_RESULTS)
+            self._engine.close("shutdown")
+        self._has_lease = True
+        if not trip.answer.crawl_has_work and trip.confirmed >= self._claims.last_parked:
+            self._claims.waiting.clear()  # Redis dropped their tickets, as for a spent budget.
+        is_expecting = trip.answer.crawl_has_work or self._sites.any_limited
+        self._syncer.poll_seconds = POLL_SECONDS if is_expecting else REPORT_SECONDS
+        super()._apply(trip)

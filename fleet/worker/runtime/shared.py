@@ -1,0 +1,133 @@
+"""Scrapy-Redis's scheduler, with leases. It keeps the keys, fingerprints and serialization."""
+
+import logging
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.settings import BaseSettings
+from scrapy_redis.scheduler import Scheduler
+
+from ...store.crawl.lease import WorkerState
+from ...store.project.spiders import SpiderInfo
+from ..extensions.proxy import Proxy
+from ..job import Job
+from .claims import Claim, Claims
+from .cookies import CookieWatch, SharedCookies
+from .dispatcher import Dispatcher
+from .feeds import FeedFlusher
+from .outgoing import Outgoing
+from .pipeline_outages import PipelineOutages
+from .scheduler import RuntimeScheduler
+from .shortcuts import EarlyDrop, take_shortcuts
+from .starter import Starter
+from .syncer import RoundTrip
+
+logger = logging.getLogger("fleet")
+
+
+class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
+    @classmethod
+    def install(
+        cls, settings: BaseSettings, job: Job, info: SpiderInfo, proxy: Proxy | None, priority: int
+    ) -> None:
+        super().install(settings, job, info, proxy, priority)
+        EarlyDrop.install(settings, priority)
+        CookieWatch.install(settings, priority)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> Any:
+        return cls.job.despite_outage(partial(super().from_crawler, crawler))
+
+    def open(self, spider: Any) -> None:
+        self.job.despite_outage(partial(super().open, spider))
+        crawler, claims = spider.crawler, Claims(self.job)
+        self._assemble(spider, claims)
+        engine, tracker, sites = self._engine, self._tracker, self._sites
+        self._cookies = SharedCookies.open(crawler, claims, tracker)
+        self._outgoing = Outgoing(claims, self.queue, self.df, may_refuse=self.job.is_shared_run)
+        self._starter = Starter(crawler, engine, claims, tracker) if self.info.starts_once else None
+        self._pipeline_outages = PipelineOutages(crawler, claims, tracker, sites, self._reporter)
+        self._feeds = FeedFlusher(crawler, claims)
+        crawler.signals.connect(self._take_shortcuts, signals.engine_started)
+        self._syncer.start()
+
+    def close(self, reason: str) -> None:
+        if hasattr(self, "_syncer") and self._syncer.is_alive():
+            self._pipeline_outages.hand_back()
+            self._feeds.flush()
+            self._leave()
+
+    def next_request(self) -> Request | None:
+        if self._lacks_cookies:
+            return None
+        request = self._next_claimed()
+        if self._prefetch.is_low and (self._work_is_waiting or self._claims.outbox):
+            self._syncer.hurry()
+        return request
+
+    def _new_dispatcher(self, *parts: Any) -> Dispatcher:
+        return Dispatcher(self.queue, *parts)
+
+    def _enqueue(self, request: Request, parent: Claim | None) -> bool:
+        is_start = self._starter is not None and parent is self._starter.claim
+        if self._cookies:
+            self._cookies.share_changes(request, parent)
+        has_cookies = bool(self._cookies and self._cookies.replica)
+        accepted = self._outgoing.add(request, parent, is_start=is_start, has_cookies=has_cookies)
+        if accepted:
+            self.stats.inc_value("scheduler/enqueued/redis")
+        return accepted
+
+    @property
+    def _lacks_cookies(self) -> bool:
+        return self._cookies is not None and not self._cookies.replica.is_current
+
+    def _take_shortcuts(self) -> None:
+        take_shortcuts(self.spider.crawler, self._outgoing.is_duplicate)
+
+    def _state(self) -> WorkerState:
+        since = self._cookies.replica.version if self._cookies else None
+        return replace(super()._state(), cookies_since=since)
+
+    def _wind_down(self) -> None:
+        self._feeds.flush_if_due()
+        super()._wind_down()
+
+    def _advance(self) -> None:
+        self._feeds.flush_if_due()
+        if self._lacks_cookies:
+            self._syncer.hurry()
+        is_working = self._work_is_waiting or bool(self._tracker.running)
+        self._pipeline_outages.tick(more_may_come=is_working or self._limiter.is_only_waiting)
+        self._tracker.fail_overdue(self._max_hold)
+        super()._advance()
+        if self._starter:
+            self._starter.resume(work_is_waiting=self._work_is_waiting)
+
+    def _apply(self, trip: RoundTrip) -> None:
+        answer = trip.answer
+        if answer.earlier_claims_void:  # The lease was revoked, or Redis lost writes.
+            if count := len(self._claims.held):
+                logger.warning(
+                    "The lease was lost. %d pages in flight will be fetched again.", count
+                )
+            self._claims.void_all()
+            self._hand_back_unsent()
+            self._outgoing.seen.clear()
+            self._pace.start_over()
+            self._sites.holds_since = 0
+        self._outgoing.seen.follow_dupefilter(
+            answer.dupefilter_size, answer.dupefilter_epoch, answer.recrawl_after
+        )
+        if self._cookies:
+            self._cookies.follow(trip)
+        super()._apply(trip)
+        if answer.start_claim and self._starter:
+            self._starter.begin(answer.start_claim)
+
+    def _hand_back_unsent(self) -> None:
+        super()._hand_back_unsent()
+        self._pipeline_outages.hand_back()
