@@ -73,6 +73,7 @@ def test_its_own_scheduler_orders_the_crawl_up_to_the_page_limit(plain, site):
 
 @pytest.mark.slow
 def test_repeats_start_items_and_idle_handlers_work(plain, site):
+    site.routes["/0?idle"] = links()
     run = Attempt(plain, "persistent", url=site.seed).start()
     counts = run.wait()
 

@@ -164,6 +164,12 @@ class ClaimsTrial(Trial, RedisSpider):  # type: ignore[misc]
                 self.spider_idle()  # Another error says that it has tried to reach Redis.
             except DontCloseSpider:
                 check("the idle timer")
+        redis_spider.close_when_idle(self)
+        with patch("time.time", return_value=time.time() + 3630):
+            try:
+                self.spider_idle()
+            except DontCloseSpider:
+                check("the idle timer", False)
 
     def closed(self, reason: str) -> None:
         check("closing", reason == "tried" and self.was_open and self.engine.is_closing)
