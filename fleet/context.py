@@ -6,8 +6,9 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 from redis import RedisError
 
@@ -56,6 +57,20 @@ class Context:
     def narrowed(self) -> bool:
         """Whether only some of the inventory's hosts are chosen."""
         return self.hosts != self.inventory.hosts
+
+    def rediscovered(self) -> Self:
+        """With the hosts that DNS has now. A pool that was chosen whole stays so."""
+        inventory = self.inventory.rediscovered()
+        if inventory.hosts == self.inventory.hosts:
+            return self
+        chosen = {host.name for host in self.hosts}
+        chosen |= {pool for pool, members in self.inventory.pools.items() if members <= chosen}
+        hosts = tuple(host for host in inventory.hosts if chosen.intersection(host.names))
+        return replace(self, inventory=inventory, hosts=hosts)
+
+    def confirm(self, question: str) -> None:
+        """Ask before destroying something, so that production is not mistaken for staging."""
+        self.operator.confirm(f"{question} The inventory is {self.inventory.file}.")
 
     def release_with(self, spider: str) -> Release:
         """The current release, which must have this spider."""

@@ -1,6 +1,7 @@
 import os
 import secrets
 import signal
+import socket
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -102,3 +103,19 @@ def web():
     yield start
     for server in started:
         server.close()
+
+
+@pytest.fixture
+def dns(monkeypatch):
+    """The addresses of the names in .test, for this process. No such name is really looked up."""
+    addresses, look_up = {}, socket.getaddrinfo
+
+    def getaddrinfo(name, *args, **options):
+        if not str(name).endswith(".test"):
+            return look_up(name, *args, **options)
+        if not addresses.get(name):
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return [answer for each in addresses[name] for answer in look_up(each, *args, **options)]
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+    return addresses

@@ -139,9 +139,12 @@ class Crawl:
         return [h for h in self.fleet.hosts if not self.snapshot.why_unfit(h, self.release)]
 
     def asked_of(self, host: Host) -> Workers:
-        if host.name in self.desired.auto_hosts:
-            return "auto"
-        return self.desired.workers.get(host.name, host.workers)
+        for name in host.names:
+            if name in self.desired.auto_hosts:
+                return "auto"
+            if name in self.desired.workers:
+                return self.desired.workers[name]
+        return host.workers
 
     def wanted_on(self, host: Host) -> int:
         asked = self.asked_of(host)
@@ -168,9 +171,17 @@ class Crawl:
     def want_no_workers_on(self, hosts: Collection[str | None]) -> None:
         desired = self.latest_desired()
         left = [host for host in desired.started_hosts if host not in hosts]
-        if left != desired.started_hosts:
+        members = self.fleet.inventory.pools
+        pools = {
+            pool: sorted({*known, *members[pool].intersection(hosts)})
+            for pool, known in desired.pools.items()
+            # One whose hosts are all stopped gives no workers to a host that joins it.
+            if any(h in left or h not in known for h in members.get(pool, set()).difference(hosts))
+        }
+        if (left, pools) != (desired.started_hosts, desired.pools):
+            desired = replace(desired, started_hosts=left, pools=pools)
             with suppress(ResponseError):  # A full Redis must not keep workers from stopping.
-                replace(self, desired=replace(desired, started_hosts=left)).save_desired()
+                replace(self, desired=desired).save_desired()
 
     def hand_back(self, jobs: Collection[str]) -> None:
         """Put the work that these ended jobs held back in the queue."""
@@ -195,6 +206,9 @@ class Crawl:
         gone, now = {*ended, *unlisted}, store.now()
         dead = [h for h, deadline in deadlines.items() if _job_of(h) in gone or deadline < now]
         self.records.hand_back([holder for holder in dead if _job_of(holder) not in alive])
+
+    def jobs_holding_work(self) -> set[str]:
+        return set(map(_job_of, self.records.lease_deadlines())) if self.info else set()
 
     # State
 

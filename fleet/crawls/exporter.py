@@ -203,10 +203,10 @@ class Exporter:
         discarded = present.difference(fields) if self._request.drain and fields else ()
         alike = {match for name in unseen for match in _alike(name, discarded)}
         if self._request.drain and fields and present.isdisjoint(fields):
-            self._fleet.operator.confirm(f"{message} Draining them would keep nothing.")
+            self._fleet.confirm(f"{message} Draining them would keep nothing.")
         elif alike:
             lost = " and ".join(sorted(alike))
-            self._fleet.operator.confirm(f"{message} Draining would discard their {lost} for good.")
+            self._fleet.confirm(f"{message} Draining would discard their {lost} for good.")
         else:
             self._fleet.operator.warn(message)
 
@@ -236,7 +236,7 @@ def _alike(name: str, names: Iterable[str]) -> list[str]:
 
 def _consent(fleet: Context, question: str, flags: str) -> None:
     try:
-        fleet.operator.confirm(question)
+        fleet.confirm(question)
     except UsageError as refusal:
         raise UsageError(refusal.cause, f"Choose another destination, or pass {flags}.") from None
 

@@ -100,7 +100,7 @@ class Drain:
     def __init__(
         self, fleet: Context, items: ItemList, retrying: Retrying, lock: DrainLock, to: Destination
     ) -> None:
-        self._operator = fleet.operator
+        self._confirm = fleet.confirm
         self._items = items
         self._retrying = retrying
         self._lock = lock
@@ -139,7 +139,7 @@ class Drain:
             other, advice = f"an earlier or different {other}", ""
         else:
             advice = " Draining to there again would settle that."
-        self._operator.confirm(
+        self._confirm(
             f"An interrupted drain was writing {len(batch.entries):,} items to {other}. "
             f"If they are written here, they may be in both.{advice}"
         )

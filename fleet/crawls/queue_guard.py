@@ -24,7 +24,7 @@ def back_up_queues(snapshot: Snapshot, workers: list[Worker]) -> None:
             f"fleet will copy both first{where} and put them back if that happens, but links "
             "found on the last pages in flight would be lost."
         )
-    snapshot.fleet.operator.confirm(
+    snapshot.fleet.confirm(
         f"fleet did not start the jobs of {', '.join(spiders)}. Unless the project sets "
         "SCHEDULER_PERSIST = True, a job wipes the shared queue and dupefilter as it closes. "
         + remedy

@@ -42,7 +42,7 @@ class Refusals:
             return
         cause = f"{self._destination} refused {self._run:,} items in a row: {reasons[0]}."
         try:
-            self._fleet.operator.confirm(f"{cause} All that it refuses would be left out.")
+            self._fleet.confirm(f"{cause} All that it refuses would be left out.")
         except UsageError:
             raise FleetError(
                 cause,

@@ -52,14 +52,20 @@ def as_asked(crawl: Crawl, options: StartOptions) -> Crawl:
     kept_args = last.args if options.keep_args and not options.args else {}
     kept_settings = last.settings if options.keep_settings and not options.settings else {}
     hosts, count = [host.name for host in crawl.fleet.hosts], options.workers_per_host
+    pools = {
+        pool: sorted({*members, *before.pools.get(pool, ())})
+        for pool, members in crawl.fleet.inventory.pools.items()
+        if members.issubset(hosts)
+    }
     last_counts: dict[str, Workers] = {**before.workers, **dict.fromkeys(before.auto_hosts, "auto")}
-    counts = last_counts | ({} if count is None else dict.fromkeys(hosts, count))
+    counts = last_counts | ({} if count is None else dict.fromkeys([*hosts, *pools], count))
     desired = DesiredState(
         args=kept_args or dict(options.args),
         settings=kept_settings or dict(options.settings),
         workers=before.workers | {host: n for host, n in counts.items() if n != "auto"},
         started_hosts=sorted({*before.started_hosts, *hosts}),
         auto_hosts=sorted(host for host, n in counts.items() if n == "auto"),
+        pools=before.pools | pools,
     )
     if crawl.workers and (desired.args, desired.settings) != (before.args, before.settings):
         running_with = _as_flags(before.args, before.settings) or "no -a or -s"

@@ -143,7 +143,8 @@ class Watcher:
 
     def _later_snapshot(self) -> Snapshot:
         time.sleep(_SNAPSHOT_SECONDS)
-        return take_snapshot(self._fleet, self._fleet.inventory.hosts, redis_optional=True)
+        fleet = self._snapshot.fleet.rediscovered()
+        return take_snapshot(fleet, fleet.inventory.hosts, redis_optional=True)
 
 
 def outcome_of(crawl: Crawl, *, is_deserted: bool) -> WaitOutcome:

@@ -88,6 +88,7 @@ class Feed:
 
     def _look(self) -> None:
         try:
+            self._fleet = self._fleet.rediscovered()
             self._reading, self.problem = Reading(self._fleet.status()), None
         except Exception as error:  # Whatever it was, the next look may succeed.
             problem = self._said(error)

@@ -1,6 +1,6 @@
 """Building a project's egg."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from fleet.egg.archive import is_reserved, pack
@@ -17,11 +17,16 @@ from fleet.inventory import Project
 
 
 def build_egg(
-    project: Project, *, inventory_file: Path | None = None, include_dependencies: bool = False
+    project: Project,
+    *,
+    inventory_file: Path | None = None,
+    include_dependencies: bool = False,
+    private_files: Iterable[Path] = (),
 ) -> Egg:
+    """The inventory and the `private_files` are left out, as they may hold passwords."""
     has_setup = (project.path / "setup.py").is_file()
     settings = None if has_setup else settings_module(project.path, project.name)
-    selection = Selection(project, inventory_file)
+    selection = Selection(project, filter(None, (inventory_file, *private_files)))
     contents = collect(project.path, selection)
     if settings is None or include_dependencies:
         drop_shadows(contents, "")  # They would break setup.py too.

@@ -6,11 +6,13 @@ from pathlib import Path, PurePosixPath
 
 from fleet.egg.text import read_text
 from fleet.errors import UsageError
-from fleet.inventory.load import MAX_BYTES as MAX_INVENTORY_BYTES
+from fleet.inventory.schema import schema
+from fleet.inventory.text_file import MAX_BYTES as MAX_INVENTORY_BYTES
 
 _CONFIGURATION = re.compile(r"scrapy\.cfg|scrapyd\.conf")
 _TOP_CONFIGURATION = re.compile(r"setup\.py|inventory([._-].*)?\.toml")
 _TABLE_NAME = re.compile(r"^[ \t]*\[[ \t]*(\w+)", re.MULTILINE)
+_EXTENDS = re.compile(r"""^[ \t]*extends[ \t]*=[ \t]*["']""", re.MULTILINE)
 _LEFTOVER_FILES = {
     "log": re.compile(r".*\.log([.-][\d._-]+)?(\.gz)?|nohup\.out"),
     "pid file": re.compile(r".*\.pid"),
@@ -55,9 +57,13 @@ def is_inventory(file: Path) -> bool:
     if file.suffix != ".toml" or file.stat().st_size > MAX_INVENTORY_BYTES:
         return False
     try:
-        return {"project", "redis", "hosts"} <= set(_TABLE_NAME.findall(read_text(file)))
+        text = read_text(file)
     except UsageError:  # That matters only if it ships, and is reported then.
         return False
+    tables = set(_TABLE_NAME.findall(text))
+    if _EXTENDS.search(text):
+        return tables <= {line.table for line in schema()}
+    return {"project", "redis", "hosts"} <= tables
 
 
 def environment(folder: Path) -> str | None:

@@ -1,6 +1,7 @@
 """Deciding, for each file and folder of a project, whether it ships."""
 
 import posixpath
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -23,19 +24,19 @@ _EXCLUDED = Omission("project.exclude")
 
 
 class Selection:
-    def __init__(self, project: Project, inventory_file: Path | None = None) -> None:
+    def __init__(self, project: Project, private_files: Iterable[Path] = ()) -> None:
         self.sources = Sources()
         self._include = Patterns("include", project.include)
         self._exclude = Patterns("exclude", project.exclude)
         self._gitignore = read_gitignore(project.path)
-        self._inventory = inventory_file.resolve() if inventory_file else None
+        self._private_files = {file.resolve() for file in private_files}
         self._holds_code = cache(rules.holds_code)
 
     def by_rules(self, path: str, place: Path, around: Omission | None) -> Omission | None:
         """Why the built-in rules leave a path out. `around` is their answer for its folder."""
         is_folder = path.endswith("/")
         reason = rules.private(path) or (rules.environment(place) if is_folder else None)
-        if not is_folder and (rules.is_inventory(place) or self._is_inventory_in_use(place)):
+        if not is_folder and (rules.is_inventory(place) or self._is_private(place)):
             reason = "may hold passwords"
         if reason:
             return Omission(reason, private_depth=len(lineage(path)))
@@ -70,8 +71,8 @@ class Selection:
                 omission = Omission(reason, private_depth=depth)
         return self.by_patterns(path, omission)
 
-    def _is_inventory_in_use(self, place: Path) -> bool:
-        return self._inventory is not None and place.resolve() == self._inventory
+    def _is_private(self, place: Path) -> bool:
+        return bool(self._private_files) and place.resolve() in self._private_files
 
     def _folder(self, path: str, place: Path) -> Omission | None:
         reason = rules.leftover_folder(path, place)

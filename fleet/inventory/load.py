@@ -2,23 +2,24 @@
 
 import os
 import re
-import tomllib
-from json import detect_encoding
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from fleet.errors import UsageError
+from fleet.inventory.discovery import discover
 from fleet.inventory.dupefilter import most_urls
+from fleet.inventory.layers import merged, read_layers
 from fleet.inventory.load_supervision import alert_target, schedule, supervision
 from fleet.inventory.model import Host, Inventory, Project, Spider
+from fleet.inventory.ranges import urls_in_range
 from fleet.inventory.redis_table import read_redis, require_hash_tags
 from fleet.inventory.schema import keys_of, schema
 from fleet.inventory.supervision import Schedule
 from fleet.inventory.table import Table, present
 
 FILE_NAME = "inventory.toml"
-MAX_BYTES = 5_000_000
 # Workers always use the inventory's Redis, so these settings would have no effect.
 _CONNECTION_SETTINGS = ("REDIS_URL", "REDIS_HOST", "REDIS_PORT", "REDIS_DB", "REDIS_PASSWORD")
 # The settings that fleet gives workers itself, each with what to set in its place.
@@ -48,66 +49,70 @@ def find_inventory(given: Path | None = None) -> Path:
 
 
 def load_inventory(file: Path) -> Inventory:
-    root = Table(_read(file), file)
-    root.allow({line.table for line in schema()})
+    layers = read_layers(file)
+    root = merged(layers)
+    root.allow({line.table or line.key for line in schema()})
+    _refuse_two_redis_servers(layers)
     defaults = root.table("defaults")
     defaults.allow(keys_of("defaults"))
     hosts = _hosts(root, defaults.values_for(Host))
     schedules = root.table("schedules").tables()
     inventory = Inventory(
         file=file,
-        project=_project(root.table("project"), file.parent),
+        project=_project(root.table("project"), layers),
         redis=read_redis(root.table("redis")),
-        hosts=hosts,
+        hosts=discover(hosts),
         spiders={name: _spider(name, t) for name, t in root.table("spiders").tables().items()},
         default_settings=_settings(defaults),
         supervisor=supervision(root.table("supervisor")),
         schedules={name: _schedule(name, table, hosts) for name, table in schedules.items()},
         alerts={name: alert_target(name, t) for name, t in root.table("alerts").tables().items()},
+        extended=tuple(layers)[1:],
     )
     if inventory.redis.cluster:
         require_hash_tags(root.table("spiders"))
     return inventory
 
 
-def _read(file: Path) -> dict[str, Any]:
-    try:
-        with file.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UsageError(
-            f"Cannot read the inventory {file}: {error.strerror}.",
-            "Check the path given with -i or FLEET_INVENTORY.",
-        ) from None
-    if len(data) > MAX_BYTES:
-        raise UsageError(f"{file} is larger than 5 MB.", "Check that it is the inventory.")
-    try:
-        return tomllib.loads(data.decode(detect_encoding(data)))
-    except UnicodeDecodeError:
-        raise UsageError(f"{file.name} is not UTF-8 text.", "Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(
-            f"{file.name} is not valid TOML: {error}.",
-            "Correct that line. Strings need straight quotes, and no-break spaces are not allowed.",
-        ) from None
-
-
-def _project(table: Table, folder: Path) -> Project:
+def _project(table: Table, layers: dict[Path, dict[str, Any]]) -> Project:
     table.allow(keys_of("project"))
     name = table.required_text("name", "myproject")
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise table.error("name", "may hold only letters, digits, '_', '-' and '.'")
-    path = folder / Path(table.text("path") or ".").expanduser()
-    return Project(name, path, **table.values_for(Project))
+    naming = [f for f, tables in layers.items() if "name" in Table(tables, f).table("project")]
+    return Project(name, table.path("path") or naming[-1].parent, **table.values_for(Project))
+
+
+def _refuse_two_redis_servers(layers: dict[Path, dict[str, Any]]) -> None:
+    """A staging file that changed only `url` would send its workers to production's Redis."""
+    given: set[str] = set()
+    for file, tables in layers.items():
+        redis = Table(tables, file).table("redis")
+        for key in ("worker_url", "sentinels", "nodes"):
+            if "url" in given and key in redis and key not in given:
+                raise redis.error(
+                    key,
+                    f"belongs with a url that {next(iter(layers)).name} overrides",
+                    f"Set {key} beside the new url too, so that no worker gets the wrong Redis."
+                    + ' "" means the same as url.' * (key == "worker_url"),
+                )
+        given.update(redis)
 
 
 def _hosts(root: Table, defaults: dict[str, Any]) -> tuple[Host, ...]:
+    tables = root.table("hosts").tables()
     by_url: dict[str, Host] = {}
-    for name, table in root.table("hosts").tables().items():
-        host = _host(name, table, defaults)
-        if twin := by_url.get(host.url):
-            raise table.error("url", f"is the same as hosts.{twin.name}.url", "Remove one.")
-        by_url[host.url] = host
+    names = set(tables)
+    for name, table in tables.items():
+        for host in _hosts_of_entry(name, table, defaults):
+            if twin := by_url.get(host.url):
+                problem = f"is the same as hosts.{twin.pool or twin.name}.url"
+                raise table.error("url", problem, "Remove one.")
+            if host.name != name and host.name in names:
+                problem = f"gives a second host the name {host.name}"
+                raise table.error("url", problem, "Rename one of the two tables.")
+            by_url[host.url] = host
+            names.add(host.name)
     if not by_url:
         raise root.error(
             "hosts", "is missing", 'Add a table such as [hosts.a] with url = "http://a:6800".'
@@ -115,8 +120,23 @@ def _hosts(root: Table, defaults: dict[str, Any]) -> tuple[Host, ...]:
     return tuple(by_url.values())
 
 
-def _host(name: str, table: Table, defaults: dict[str, Any]) -> Host:
+def _hosts_of_entry(name: str, table: Table, defaults: dict[str, Any]) -> list[Host]:
     table.allow(keys_of("hosts", "defaults"))
+    urls, discovers = urls_in_range(table), table.choice("discover", ("dns",))
+    if urls and discovers:
+        raise table.error("discover", "cannot go with a range in url", "Remove one of them.")
+    own = table.values_for(Host) | {"settings": _settings(table)}
+    if urls:
+        hosts = [
+            _host(f"{name}-{suffix}", table.holding_text("url", url), defaults, own)
+            for suffix, url in urls.items()
+        ]
+        return [replace(host, pool=name) for host in hosts]
+    host = _host(name, table, defaults, own)
+    return [replace(host, pool=name, dns_url=host.url) if discovers else host]
+
+
+def _host(name: str, table: Table, defaults: dict[str, Any], own: dict[str, Any]) -> Host:
     parts = table.url("url", ("http", "https"), "http://127.0.0.1:6800")
     in_url = present(
         username=parts.username and unquote(parts.username),
@@ -125,8 +145,7 @@ def _host(name: str, table: Table, defaults: dict[str, Any]) -> Host:
     host = Host(
         name=name,
         url=f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{parts.path.rstrip('/')}",
-        settings=_settings(table),
-        **(defaults | in_url | table.values_for(Host)),
+        **(defaults | in_url | own),
     )
     if host.password and host.username is None:
         raise table.error("username", "is missing, but the host has a password", "Add it.")
@@ -181,8 +200,7 @@ def _proxy(table: Table) -> str | None:
     texts = table.texts("proxy")
     if texts is None or texts == ("",):
         return None if texts is None else ""
-    # The variables are expanded already.
-    return " ".join(_proxy_url(table.holding("proxy", t.replace("${", "$${"))) for t in texts)
+    return " ".join(_proxy_url(table.holding_text("proxy", text)) for text in texts)
 
 
 def _proxy_url(table: Table) -> str:

@@ -31,7 +31,7 @@ def supervision(table: Table) -> Supervision:
 
 def schedule(name: str, table: Table, hosts: Collection[Host]) -> Schedule:
     table.allow(keys_of("schedules"))
-    _require_known(table, "hosts", {host.name for host in hosts})
+    _require_known(table, "hosts", {name for host in hosts for name in host.names})
     _require_known(table, "groups", {group for host in hosts for group in host.groups})
     cron = table.required_text("cron", "30 2 * * *")
     _refuse_keys_of_other_command(table)

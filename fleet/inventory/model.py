@@ -5,14 +5,15 @@ loader fills in the others. schema.toml describes every key.
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 from urllib.parse import unquote, urlsplit
 
 from fleet.errors import UsageError, suggest
 from fleet.inventory.ban import Ban, ban_in
+from fleet.inventory.discovery import discover
 from fleet.inventory.dupefilter import MAX_BITS
 from fleet.inventory.rates import rate_in, rates_by_domain
 from fleet.inventory.supervision import AlertTarget, Schedule, Supervision
@@ -61,6 +62,8 @@ class RedisServer:
 
 @dataclass(frozen=True)
 class Host:
+    """`pool` names its entry, if that stands for many hosts. `dns_url` is where DNS gave it."""
+
     name: str
     url: str
     groups: Texts = ()
@@ -71,6 +74,18 @@ class Host:
     upload_timeout: Seconds = 120
     ca_file: Annotated[Path | None, Table.file] = None
     settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    pool: str | None = None
+    dns_url: str | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those that `--host` selects it by, its own first."""
+        return (self.name, self.pool) if self.pool else (self.name,)
+
+    @property
+    def lasting_url(self) -> str:
+        """The same after a container has come back at another address."""
+        return self.dns_url or self.url
 
 
 @dataclass(frozen=True)
@@ -112,6 +127,20 @@ class Inventory:
     supervisor: Supervision = field(default_factory=Supervision)
     schedules: Mapping[str, Schedule] = field(default_factory=dict)
     alerts: Mapping[str, AlertTarget] = field(default_factory=dict)
+    extended: tuple[Path, ...] = ()
+
+    def rediscovered(self) -> Self:
+        """With the hosts that its DNS names have now."""
+        return replace(self, hosts=discover(self.hosts))
+
+    @property
+    def pools(self) -> dict[str, set[str]]:
+        """The names of the hosts of each entry that stands for many."""
+        pools: dict[str, set[str]] = {}
+        for host in self.hosts:
+            if host.pool:
+                pools.setdefault(host.pool, set()).add(host.name)
+        return pools
 
     def spider(self, name: str) -> Spider:
         return self.spiders.get(name) or Spider(name)
@@ -122,7 +151,7 @@ class Inventory:
 
     def select(self, names: Collection[str], groups: Collection[str]) -> tuple[Host, ...]:
         """The hosts that are named or in a named group; all of them when nothing is named."""
-        host_names = {host.name for host in self.hosts}
+        host_names = {name for host in self.hosts for name in host.names}
         for noun, asked, valid in (("host", names, host_names), ("group", groups, self.groups)):
             for name in asked:
                 if name not in valid:
@@ -132,7 +161,9 @@ class Inventory:
         if not names and not groups:
             return self.hosts
         return tuple(
-            host for host in self.hosts if host.name in names or set(host.groups) & set(groups)
+            host
+            for host in self.hosts
+            if set(host.names) & set(names) or set(host.groups) & set(groups)
         )
 
     def redact(self, text: str) -> str:

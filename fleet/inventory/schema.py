@@ -8,7 +8,7 @@ from typing import NamedTuple
 class Line(NamedTuple):
     """A table's header, a key with its example, or (with no `code`) a paragraph of its own."""
 
-    table: str  # "hosts" for [hosts.a]
+    table: str  # "hosts" for [hosts.a], and "" above the first table
     code: str
     above: str  # the comment above it
     beside: str  # the comment beside it
@@ -28,7 +28,7 @@ def schema() -> list[Line]:
         code, _, beside = text.partition("  # ")
         if code.startswith("["):
             table = code.strip("[]").partition(".")[0]
-        if table and (code or above):
+        if code or (table and above):
             lines.append(Line(table, code, above.strip(), beside))
         above = ""
     return lines
@@ -36,3 +36,11 @@ def schema() -> list[Line]:
 
 def keys_of(*tables: str) -> set[str]:
     return {line.key for line in schema() if line.key and line.table in tables}
+
+
+def place_of(key: str) -> str | None:
+    """Where a key belongs, as advice for one that is in the wrong table."""
+    headers = {line.table: f"under {line.code}" for line in schema() if line.code.startswith("[")}
+    tables = [line.table for line in schema() if key and line.key == key]
+    places = " or ".join(headers.get(table, "above the first table") for table in tables)
+    return f"It belongs {places}." if places else None

@@ -52,7 +52,7 @@ class Schedule:
     cron: str
     timezone: str = "UTC"
     urls: Texts = field(default=(), repr=False)
-    files: Texts = ()
+    files: Annotated[tuple[str, ...], Table.paths] = ()
     fresh: Flag = False
     close_when_done: Flag = False
     max_pages: Annotated[int | None, count(1, 10**12)] = None

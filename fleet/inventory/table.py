@@ -2,16 +2,17 @@
 
 import json
 import math
-import os
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import fields
+from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import SplitResult, urlsplit
 
 from fleet.errors import UsageError, suggest
+from fleet.inventory.schema import place_of
+from fleet.inventory.variables import ENV_FILE, Variables
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
 _MAX_NESTING = 20
@@ -21,13 +22,34 @@ SECONDS_IN = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _SEE_REFERENCE = "Correct it. docs/reference/inventory.md describes every key."
 
 
+@dataclass(frozen=True)
+class Sources:
+    """Where values come from. `files` has the file that gave each key, by the key's dotted path."""
+
+    variables: Variables = field(default_factory=Variables)
+    files: dict[str, str] = field(default_factory=dict)
+
+    def came_from(self, path: str, file: str) -> None:
+        for inner in [known for known in self.files if known.startswith(f"{path}.")]:
+            del self.files[inner]
+        self.files[path] = file
+
+    def file_of(self, path: str) -> str | None:
+        while path and path not in self.files:
+            path = path.rpartition(".")[0]
+        return self.files.get(path)
+
+
 class Table:
     """Each getter returns None for an absent key. Errors never quote a value: it may be secret."""
 
-    def __init__(self, values: dict[str, Any], file: Path, path: str = "") -> None:
+    def __init__(
+        self, values: dict[str, Any], file: Path, path: str = "", sources: Sources | None = None
+    ) -> None:
         self._values = values
         self._file = file
         self._path = path
+        self._sources = sources or Sources()
 
     def __contains__(self, key: str) -> bool:
         return key in self._values
@@ -38,13 +60,17 @@ class Table:
     def has_table(self, key: str) -> bool:
         return isinstance(self._values.get(key), dict)
 
+    def origin(self, key: str) -> Path:
+        """The file that gave this key, relative to the inventory's folder."""
+        return Path(self._sources.file_of(self._path + key) or self._file.name)
+
     def error(self, key: str, problem: str, next_step: str = _SEE_REFERENCE) -> UsageError:
-        return UsageError(f"{self._file.name}: {self._path}{key} {problem}.", next_step)
+        return UsageError(f"{self.origin(key)}: {self._path}{key} {problem}.", next_step)
 
     def allow(self, keys: Collection[str]) -> None:
         for key in self._values:
             if key not in keys:
-                raise self.error(key, "is not a known key", suggest(key, keys))
+                raise self.error(key, "is not a known key", place_of(key) or suggest(key, keys))
 
     def values_for(self, model: Any) -> dict[str, Any]:
         """The values given for those of a dataclass's fields that are Annotated with a getter."""
@@ -53,7 +79,7 @@ class Table:
 
     def table(self, key: str) -> "Table":
         values = self._get(key, dict, "a table") or {}
-        return Table(values, self._file, f"{self._path}{key}.")
+        return Table(values, self._file, f"{self._path}{key}.", self._sources)
 
     def tables(self) -> dict[str, "Table"]:
         return {key: self.table(key) for key in self._values}
@@ -108,7 +134,11 @@ class Table:
 
     def holding(self, key: str, value: Any) -> "Table":
         """For checking one element of a list, with errors that name the list's key."""
-        return Table({key: value}, self._file, self._path)
+        return Table({key: value}, self._file, self._path, self._sources)
+
+    def holding_text(self, key: str, text: str) -> "Table":
+        """The same, for a text whose variables are expanded already."""
+        return self.holding(key, text.replace("${", "$${"))
 
     def seconds(self, key: str) -> float | None:
         value = self._number(key)
@@ -158,9 +188,19 @@ class Table:
             )
         return parts
 
-    def file(self, key: str) -> Path | None:
+    def path(self, key: str) -> Path | None:
+        """It is relative to the file that gave it."""
         name = self.text(key)
-        file = self._file.parent / Path(name).expanduser() if name else None
+        folder = self._file.parent / self.origin(key).parent
+        return folder / Path(name).expanduser() if name else None
+
+    def paths(self, key: str) -> tuple[str, ...] | None:
+        """Made relative to the inventory, if another file gave them."""
+        names = self.texts(key)
+        return names and tuple(str(self.origin(key).parent / name) for name in names)
+
+    def file(self, key: str) -> Path | None:
+        file = self.path(key)
         if file and not file.is_file():
             raise self.error(key, f"names {file}, which is not a file", "Correct the path.")
         return file
@@ -201,15 +241,17 @@ class Table:
             name, default = match.groups()
             if name is None:
                 return "${"
+            value = self._sources.variables.get(name)
             if default is not None:
-                return os.environ.get(name) or default
-            if name not in os.environ:
+                return value or default
+            if value is None:
                 raise self.error(
                     key,
                     f"needs the environment variable {name}, which is not set",
-                    f"Set it, or give a default: ${{{name}:-default}}.",
+                    f"Set it, put it in {ENV_FILE} beside the inventory, or give a default: "
+                    f"${{{name}:-default}}.",
                 )
-            return os.environ[name]
+            return value
 
         return _VARIABLE.sub(substitute, text)
 

@@ -39,7 +39,10 @@ def package(fleet: Context, file: Path | None, *, include_dependencies: bool) ->
         egg = adopt_egg(file, project)
     else:
         egg = build_egg(
-            project, inventory_file=fleet.inventory.file, include_dependencies=include_dependencies
+            project,
+            inventory_file=fleet.inventory.file,
+            include_dependencies=include_dependencies,
+            private_files=fleet.inventory.extended,
         )
     warn_of(fleet, egg.notes)
     return egg
@@ -69,7 +72,9 @@ def deploy(fleet: Context, egg: Egg) -> Deployed:
             raise FleetError("The lock expired during the upload.", "Run `fleet deploy` again.")
         release = new_release(snapshot, name, accepted[0].spiders)
         fleet.store.releases.publish(release, egg.data)
-        fleet.store.releases.save_hosts([host.url for host in fleet.inventory.hosts])
+        fleet.store.releases.save_hosts(
+            [*dict.fromkeys(h.lasting_url for h in fleet.inventory.hosts)]
+        )
         prune(snapshot, name, {row.name for row in accepted})
         warn_of(
             fleet, outdated_code(snapshot.workers, name), unused_tables(fleet.inventory, release)

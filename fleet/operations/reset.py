@@ -35,7 +35,7 @@ def reset(
         if unreachable := stopped.snapshot.host_errors:
             fleet.operator.warn(f"No answer from {', '.join(unreachable)}. Going on, as asked.")
         with no_drain(crawl, parts):
-            fleet.operator.confirm(question_for(size_up(crawl, parts)))
+            fleet.confirm(question_for(size_up(crawl, parts)))
             # The answer may have taken long, and anyone can have Scrapyd start a job.
             stopped_crawl(fleet, spider, ignore_unreachable=ignore_unreachable)
             if not lock.renew():
@@ -60,7 +60,7 @@ def reset_run(fleet: Context, spider: str | None, typed: str) -> Reset:
     crawl = RunCrawl.of(take_snapshot(fleet, ()), run)
     result = size_up(crawl, ALL_PARTS)
     unwritten = "\nIts output will never be written." * run.owes_output
-    fleet.operator.confirm(f"{question_for(result)}\nRun {run.id} is forgotten.{unwritten}")
+    fleet.confirm(f"{question_for(result)}\nRun {run.id} is forgotten.{unwritten}")
     forget(crawl)
     if file := RunFile.of(run):
         file.remove()

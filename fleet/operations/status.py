@@ -54,6 +54,7 @@ def watch(fleet: Context, spider: str | None, interval: float) -> Iterator[Statu
     yield (earlier := status(fleet, spider))
     while True:
         time.sleep(interval)
+        fleet = fleet.rediscovered()
         latest, before = status(fleet, spider), {each.name: each for each in earlier.spiders}
         seconds = latest.time - earlier.time
         spiders = [with_item_rate(each, before.get(each.name), seconds) for each in latest.spiders]

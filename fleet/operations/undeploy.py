@@ -30,7 +30,7 @@ class Undeployed(Result):
 def undeploy(fleet: Context) -> Undeployed:
     _snapshot_without_workers(fleet)
     where = ", ".join(host.name for host in fleet.hosts) if fleet.narrowed else "every host"
-    fleet.operator.confirm(
+    fleet.confirm(
         f"This removes every release of {fleet.inventory.project.name} from {where}, "
         "with any caches that it keeps there. Queues and items stay in Redis."
     )

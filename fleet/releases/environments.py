@@ -13,7 +13,7 @@ def other_environment(snapshot: Snapshot) -> Iterator[str]:
     if snapshot.release is None:
         return
     if earlier := releases.hosts():
-        is_elsewhere = not any(host.url in earlier for host in fleet.inventory.hosts)
+        is_elsewhere = not any(host.lasting_url in earlier for host in fleet.inventory.hosts)
     else:  # An earlier fleet recorded no hosts, but its releases would be on them.
         here = {
             release_of(version) for view in snapshot.hosts.values() for version in view.versions

@@ -17,7 +17,7 @@ def render(draft: Draft) -> str:
 
 def _lines(draft: Draft) -> Iterator[str]:
     yield "# The fleet: one project, the Redis that its workers share, and the Scrapyd hosts."
-    yield "# Paths are relative to this file. ${VAR} and ${VAR:-default} come from the environment."
+    yield "# Paths are relative to this file. ${VAR} comes from the environment, or .env beside it."
     if variables := draft.variables:
         yield "#\n# It needs these variables:"
         yield from (_comment(f"{name}: {meaning}", "#   ") for name, meaning in variables.items())

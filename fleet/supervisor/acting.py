@@ -8,7 +8,7 @@ from fleet.api import Fleet
 from fleet.crawls.snapshot import Snapshot
 from fleet.errors import LockedError
 from fleet.inventory import Schedule
-from fleet.supervisor import repairs, runs
+from fleet.supervisor import membership, repairs, runs
 from fleet.supervisor.events import EventHandler, stamp
 from fleet.supervisor.state import SupervisorState, look
 from fleet.supervisor.timetable import next_state
@@ -26,6 +26,8 @@ class Acting:
         for name in state.schedules.keys() - schedules.keys():
             self.fleet.store.supervision.forget_schedule(name)
         with suppress(LockedError):  # An operator's command wins. The next round sees its result.
+            if membership.has_changed(snapshot):
+                snapshot, state = self._update_membership(snapshot)
             if due := _due(snapshot, state):
                 self._repair(snapshot, uploads=False)
             if any(repair.uploads for repair in due):
@@ -33,6 +35,12 @@ class Acting:
                 self._repair(snapshot, uploads=False)
             for schedule in schedules.values():
                 self._follow(schedule, snapshot, state)
+
+    def _update_membership(self, earlier: Snapshot) -> tuple[Snapshot, SupervisorState]:
+        with self._second_look(earlier) as (fleet, snapshot, state):
+            for news in membership.update(snapshot, state):
+                self.on_event(stamp(fleet.inventory, news, snapshot.now))
+        return look(self.fleet, earlier.answering.values())
 
     def _repair(self, earlier: Snapshot, *, uploads: bool) -> None:
         with self._second_look(earlier) as (fleet, snapshot, state):

@@ -54,13 +54,19 @@ class _Review:
             for name, host in snapshot.answering.items()
             if release and not snapshot.has_release(host, release.name)
         }
+        known = set(state.memory.pooled)
+        pooled = {host.name for host in snapshot.fleet.inventory.hosts if host.pool}
+        # At the first look, a host with an older release may have been left out on purpose.
+        new = {name for name in pooled - known if known or not snapshot.hosts[name].versions}
+        of_those_gone = {f"host:{name}" for name in known - pooled}
         return replace(
             state.memory,
             since=self._since,
-            said=self._said,
+            said={key: about for key, about in self._said.items() if key not in of_those_gone},
             windows=self._windows,
             watched=still_watched(snapshot, state),
-            away=sorted(snapshot.host_errors.keys() | (behind & set(state.memory.away))),
+            away=sorted(snapshot.host_errors.keys() | (behind & {*state.memory.away, *new})),
+            pooled=sorted(pooled),
         )
 
     def on_host(self, name: str) -> None:

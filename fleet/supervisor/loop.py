@@ -168,7 +168,8 @@ class Supervisor:
                 self._resign()
             self._end_dispatching()
             self._fleet = Fleet(new, new.hosts, self._fleet.operator)
-            self._fleet.operator.tell(f"Read {new.file.name} again.")
+            if new != old.rediscovered():
+                self._fleet.operator.tell(f"Read {new.file.name} again.")
 
     def _warn_once(self, topic: str, problem: str | None) -> None:
         if problem and self._warned_of.get(topic) != problem:

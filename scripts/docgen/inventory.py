@@ -49,9 +49,10 @@ fleet uses the file that `-i` names, or else the one that `FLEET_INVENTORY` name
 nearest `inventory.toml` in this folder or above it. The fleet's state is in Redis and on the hosts,
 so two people with the same inventory see and steer the same fleet.
 
-- Paths are relative to the inventory.
-- `${VAR}` and `${VAR:-default}` in a string are filled in from the environment. Write `$${` for a
-  literal `${`. A number may be quoted, so that it can come from a variable.
+- Paths are relative to the file that gives them.
+- `${VAR}` and `${VAR:-default}` in a string are filled in from the environment, or else from a
+  [`.env` file](../how-to/environments.md#keep-passwords-in-env) beside the inventory. Write `$${`
+  for a literal `${`. A number may be quoted, so that it can come from a variable.
 - A number of seconds must be above 0, and at most a day.
 - The file may be up to 5 MB, in UTF-8, or in UTF-16 or UTF-32 with a byte order mark."""
 
@@ -121,7 +122,7 @@ def _text(line: Line) -> str:
 
 def _row(line: Line) -> tuple[str, str]:
     sentences = [line.above]
-    for field in fields(MODELS[line.table]):
+    for field in fields(MODELS.get(line.table, inventory.Inventory)):
         if field.name == line.key:
             reader = getattr(field.type, "__metadata__", [None])[0]
             if "maximum" in (limits := getattr(reader, "keywords", {})):

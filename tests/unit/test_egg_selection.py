@@ -26,6 +26,7 @@ def test_secrets_and_leftovers_stay_out_quietly(tmp_path):
 def test_another_fleets_inventory_stays_out_under_any_name(tmp_path):
     inventory = "[project]\n[redis]  # live\npassword = 'hunter2'\n[hosts.a]\n"
     files = {"deploy/prod.toml": inventory, "shop/config.toml": "[redis]\n[hosts.a]\n"}
+    files["staging.toml"] = "extends = 'deploy/prod.toml'\n[redis]\npassword = 'hunter2'\n"
     assert extras(build(tmp_path, files)) == {"shop/config.toml"}
 
 

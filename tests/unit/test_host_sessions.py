@@ -57,3 +57,15 @@ def test_which_hosts_go_through_the_shells_proxy(name, proxied, monkeypatch):
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
     monkeypatch.setenv("no_proxy", "near.invalid")
     assert ("http" in open_session(Host("a", f"http://{name}:6800")).proxies) == proxied
+
+
+def test_a_discovered_host_is_called_at_its_address_and_trusted_by_its_name(tls_host):
+    url, ca_file = tls_host("ca.pem", certified_as="pool.test")
+
+    def discovered(name):
+        host = Host("a", url, ca_file=ca_file, dns_url=url.replace("127.0.0.1", name))
+        return Scrapyd(host, "lab")
+
+    assert discovered("pool.test").versions() == ["1"]
+    with pytest.raises(HostError, match="mismatch"):
+        discovered("other.test").versions()

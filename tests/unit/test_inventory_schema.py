@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import trustme
 
-from fleet.inventory import load, load_inventory
+from fleet.inventory import layers, load_inventory
 from fleet.inventory import schema as schema_module
 from fleet.inventory.schema import keys_of, schema
 from fleet.scaffold import draft_for_sample
@@ -18,10 +18,10 @@ from scripts.docgen.inventory import INTRODUCTION, MODELS
 TEXT = Path(schema_module.__file__).with_suffix(".toml").read_text()
 # Leaving out either set of keys makes the examples a valid inventory.
 EXCLUSIVE = (
-    "cluster nodes recrawl_after apprise spider fresh close_when_done",
+    "extends cluster nodes recrawl_after apprise spider fresh close_when_done",
     "sentinels master sentinel_username sentinel_password dupefilter dupefilter_capacity "
     "dupefilter_error_rate webhook start_key queue_key dupefilter_key items_key "
-    "command spiders each retries priority",
+    "command spiders each retries priority extends discover",
 )
 
 
@@ -59,10 +59,11 @@ def test_the_loader_reads_exactly_the_schemas_keys_and_accepts_their_examples(fi
                 tables[table] = watched(table, values)
         return tables
 
-    monkeypatch.setattr(load, "_read", parse)
+    monkeypatch.setattr(layers, "_read", parse)
     for left_out in EXCLUSIVE:
         lines = [line.code for line in schema() if line.key not in left_out.split()]
-        file.write_text("\n".join(lines).replace("redis://", "rediss://"))
+        text = "\n".join(lines).replace("proxy.example/", "localhost/")
+        file.write_text(text.replace("redis://", "rediss://"))
         load_inventory(file)
 
     expected = {table: keys_of(table) for table in MODELS}
@@ -73,7 +74,7 @@ def test_the_loader_reads_exactly_the_schemas_keys_and_accepts_their_examples(fi
 
 def test_the_schema_is_read_as_toml_reads_it():
     tables = tomllib.loads(TEXT)
-    assert list(tables) == list(MODELS)
+    assert list(tables) == ["extends", *MODELS]
     assert tomllib.loads("\n".join(line.code for line in schema())) == tables
     assert all(line.above for line in schema())
 

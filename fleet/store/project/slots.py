@@ -71,6 +71,10 @@ class Slots:
                 transaction.zadd(self._names.slots(spider, host), dict.fromkeys(jobs, now))
             transaction.execute()
 
+    def forget_host(self, spider: str, host: str) -> None:
+        self.reset(spider, host, (), 0)
+        self._client.hdel(self._names.capacities, host)
+
     def capacities(self) -> dict[str, Capacity]:
         return Capacity.load_all(self._client.hgetall(self._names.capacities))
 

@@ -81,6 +81,9 @@ class DesiredState(Record):
     """What `start` asked for, beyond the inventory: -a, -s, and -n for each host.
 
     `auto_hosts` got `-n auto`. For an earlier fleet, `workers` has the number that it came to.
+
+    `pools` are the inventory's entries for many hosts that were started whole, each with its hosts
+    so far. A host that joins one is to have workers, and gets the -n under the entry's name.
     """
 
     args: dict[str, str] = field(default_factory=dict)
@@ -88,6 +91,7 @@ class DesiredState(Record):
     workers: dict[str, int] = field(default_factory=dict)
     started_hosts: list[str] = field(default_factory=list)
     auto_hosts: list[str] = field(default_factory=list)
+    pools: dict[str, list[str]] = field(default_factory=dict)
 
 
 class Spiders:

@@ -26,9 +26,9 @@ class Memory(Record):
     """`since` is when each trouble was first seen, and `said` what each last alert was about.
 
     `windows` has each spider's crawl, pages and successes when its failure rate was last taken.
-    `watched` are jobs that were alive when last seen. `away` are hosts that were down, and have
-    not been seen with the current release since. Runs that ended up to `runs_through` have
-    been alerted on.
+    `watched` are jobs that were alive when last seen. `away` are hosts that were down or are new,
+    and have not been seen with the current release since. `pooled` are the hosts of every pool.
+    Runs that ended up to `runs_through` have been alerted on.
     """
 
     revision: int = 0
@@ -38,6 +38,7 @@ class Memory(Record):
     watched: list[str] = field(default_factory=list)
     away: list[str] = field(default_factory=list)
     runs_through: float = 0
+    pooled: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

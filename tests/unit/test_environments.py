@@ -1,0 +1,187 @@
+"""`.env` beside the inventory, `extends`, and entries that stand for many hosts."""
+
+import pytest
+
+from fleet import Fleet
+from fleet.errors import UsageError
+from fleet.inventory import load_inventory
+
+BASE = """\
+[project]
+name = "shop"
+[redis]
+url = "redis://127.0.0.1:1/0"
+password = "${SHOP_REDIS:-none}"
+[defaults]
+workers = 2
+settings = { LOG_LEVEL = "INFO", DEPTH_LIMIT = 3, FEEDS = { "live.csv" = { format = "csv" } } }
+[hosts.a]
+url = "http://a.test:6800"
+[spiders.books]
+rate_limit = 5
+args = { shelf = "all", sort = "new" }
+[schedules.nightly]
+spider = "books"
+cron = "@daily"
+files = ["seeds.txt"]
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text=BASE, name="inventory.toml"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+        return load_inventory(tmp_path / name)
+
+    return load
+
+
+def refusal(load, *args):
+    with pytest.raises(UsageError) as error:
+        load(*args)
+    return str(error.value)
+
+
+def with_host(url, more=""):
+    return BASE.replace('"http://a.test:6800"', f'"{url}"\n{more}')
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_variables_come_from_the_environment_and_then_from_dotenv(
+    load, tmp_path, monkeypatch, encoding
+):
+    text = "SHOP_PART=file\r\n# comment\r\nif true; then\r\nexport SHOP_REDIS='${SHOP_PART}-é'\r\n"
+    (tmp_path / ".env").write_bytes(text.encode(encoding))
+    assert ":file-%C3%A9@" in load().redis.url
+    monkeypatch.setenv("SHOP_PART", "part")
+    assert ":part-%C3%A9@" in load().redis.url
+    monkeypatch.setenv("SHOP_REDIS", "real")
+    assert ":real@" in load().redis.url
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (b'SHOP_REDIS="hunter2', "not of the form"),
+        (b"SHOP_REDIS: hunter2", "not of the form"),
+        (b"$env:SHOP_REDIS='hunter2'", "not of the form"),
+        (b"SHOP_REDIS=hunter2\xe9", "not UTF-8"),
+    ],
+)
+def test_a_needed_line_that_cannot_be_read_is_named(load, tmp_path, line, message):
+    (tmp_path / ".env").write_bytes(b"# caf\xe9\n\n" + line)
+    assert f"Line 3 of {tmp_path / '.env'} is {message}" in refusal(load)
+    assert "hunter2" not in refusal(load)
+
+
+def test_a_virtual_environment_may_be_called_dotenv(load, tmp_path):
+    (tmp_path / ".env").mkdir()
+    assert ":none@" in load().redis.url
+
+
+def test_extends_overrides_key_by_key(load, tmp_path):
+    load()
+    (tmp_path / ".env").write_text("SHOP_REDIS=live")
+    text = """\
+        extends = "../inventory.toml"
+        redis.url = "redis://127.0.0.1:1/1"
+        defaults.settings = { LOG_LEVEL = "DEBUG", FEEDS = { "trial.csv" = {} } }
+        spiders.books.args.shelf = "one"
+    """
+    staging = load(text, "envs/staging.toml")
+    assert staging.redis.url == "redis://:live@127.0.0.1:1/1"
+    expected = {"LOG_LEVEL": "DEBUG", "DEPTH_LIMIT": 3, "FEEDS": {"trial.csv": {}}}
+    assert staging.default_settings == expected
+    assert staging.spider("books").args == {"shelf": "one", "sort": "new"}
+    assert staging.spider("books").rate_limit == 5
+    assert staging.project.path.resolve() == tmp_path
+    assert staging.schedules["nightly"].files == ("../seeds.txt",)
+
+    (tmp_path / "envs/.env").write_text("SHOP_REDIS=near")
+    mine = load('extends = "staging.toml"\nhosts.mine.url = "http://mine.test"', "envs/mine.toml")
+    assert [(host.name, host.workers) for host in mine.hosts] == [("mine", 2)]
+    assert mine.redis.url == "redis://:near@127.0.0.1:1/1"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "own", "message"),
+    [
+        ("rate_limit", "rate", "spiders.books.stall_after = 9", "base.toml: spiders.books.rate is"),
+        ("", "", "spiders.books.rate = 9", "staging.toml: spiders.books.rate is"),
+        ("= 2", "= -2", "defaults.timeout = 9", "base.toml: defaults.workers must"),
+        ("", "", "hosts.b.workers = 1", "staging.toml: hosts.b.url is missing"),
+        ("", "", "redis = 1", "staging.toml: redis must be a table"),
+        ('"shop"', "shop", "", "base.toml is not valid TOML"),
+        ("[project]", "extends = 'staging.toml'\n[project]", "", "base.toml: extends leads back"),
+        ("[project]", "extends = 'none.toml'\n[project]", "", "none.toml, which is not a file"),
+        ("", "", "[project]\nextends = 'x'", "above the first table"),
+        (
+            "[redis]",
+            "[redis]\nworker_url = 'redis://live.test'",
+            "redis.url = 'redis://trial.test'",
+            "base.toml: redis.worker_url belongs with a url that staging.toml overrides",
+        ),
+    ],
+)
+def test_an_error_names_the_file_that_the_key_came_from(load, tmp_path, old, new, own, message):
+    (tmp_path / "base.toml").write_text(BASE.replace(old, new))
+    assert message in refusal(load, f'extends = "base.toml"\n{own}', "staging.toml")
+
+
+def test_a_question_names_the_inventory(load, tmp_path):
+    load(name="staging.toml")
+    assert str(tmp_path / "staging.toml") in refusal(
+        Fleet.load(tmp_path / "staging.toml").confirm, ""
+    )
+
+
+@pytest.mark.parametrize(
+    ("url", "hosts"),
+    [
+        ("http://c[09:10].test", {"a-09": "http://c09.test", "a-10": "http://c10.test"}),
+        ("http://u:p@c[9:14:5].test", {"a-9": "http://c9.test", "a-14": "http://c14.test"}),
+        ("http://[a:b].test:[1:1]", {"a-a-1": "http://a.test:1", "a-b-1": "http://b.test:1"}),
+        ("http://[::1]:[7:7]", {"a-7": "http://[::1]:7"}),
+        ("http://[fe80::1]:7", {"a": "http://[fe80::1]:7"}),
+    ],
+)
+def test_a_range_stands_for_many_hosts(load, url, hosts):
+    inventory = load(with_host(url, "workers = 3"))
+    assert {host.name: host.url for host in inventory.hosts} == hosts
+    assert {host.workers for host in inventory.select(["a"], [])} == {3}
+    assert inventory.select(["a"], []) == inventory.hosts
+
+
+@pytest.mark.parametrize(
+    ("url", "more", "message"),
+    [
+        ("http://c[01-20].test", "", "in another form"),
+        ("http://c{1..3}.test", "", "in another form"),
+        ("http://c[2:1].test", "", "ends before it begins"),
+        ("http://c[1:f].test", "", "can't be counted"),
+        ("http://c[1:5:0].test", "", "can't be counted"),
+        ("http://c[1:999999999].test", "", "more than 10,000"),
+        ("http://c[1:999].r[1:999].test", "", "more than 10,000"),
+        ("http://c[1:2].test", "discover = 'dns'", "cannot go with a range"),
+        ("http://c.test", "discover = 'consul'", "must be one of dns"),
+        ("http://c[1:2].test", "[hosts.b]\nurl = 'http://c2.test'", "same as hosts.a.url"),
+        ("http://c[1:2].test", "[hosts.a-2]\nurl = 'http://d.test'", "the name a-2"),
+    ],
+)
+def test_a_bad_range_is_refused(load, url, more, message):
+    assert message in refusal(load, with_host(url, more))
+
+
+def test_dns_gives_a_host_for_each_address(load, dns):
+    static = "[hosts.b]\nurl = 'http://127.0.0.3:1'"
+    inventory = load(with_host("http://pool.test:1", f"discover = 'dns'\n{static}"))
+    assert [host.url for host in inventory.hosts] == ["http://pool.test:1", "http://127.0.0.3:1"]
+    fleet = Fleet(inventory, inventory.select(["a"], []))
+
+    dns["pool.test"] = ["127.0.0.10", "::1", "127.0.0.2", "127.0.0.3"]
+    fleet = fleet.rediscovered()
+    assert [host.name for host in fleet.hosts] == ["a-127.0.0.2", "a-127.0.0.10"]
+    assert fleet.rediscovered() is fleet
+    dns["pool.test"] = ["::1"]
+    assert [host.url for host in fleet.rediscovered().hosts] == ["http://[::1]:1"]
