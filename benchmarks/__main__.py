@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import (
+    ceiling,
     commands,
     crawls,
     disk_queue,
@@ -29,6 +30,7 @@ CASES = {
         politeness,
         many_sites,
         lines,
+        ceiling,
         dupefilters,
         disk_queue,
         endurance,

@@ -6,7 +6,7 @@ from itertools import count
 
 import redis
 
-from benchmarks.harness import Result
+from benchmarks.harness import Result, redis_cpu_seconds
 from fleet.crawls.dupefilters import wanted_dupefilter
 from fleet.inventory import Spider
 from fleet.store import Store
@@ -49,10 +49,10 @@ class Sender:
         return queued
 
     def fill(self):
-        before = self._cpu_seconds()
+        before = redis_cpu_seconds(self.client)
         for first in range(0, URLS, BATCH):
             self.send(first)
-        seconds = self._cpu_seconds() - before
+        seconds = redis_cpu_seconds(self.client) - before
         memory = self.client.memory_usage(KEYS.dupefilter, samples=0)
         return Filled(memory / URLS, seconds / URLS * 1e6, self.crawl.measure().dupefilter)
 
@@ -64,10 +64,6 @@ class Sender:
             queued += self.send(first)
             self.client.copy("full", KEYS.dupefilter, replace=True)
         return 1 - queued / TRIALS
-
-    def _cpu_seconds(self):
-        cpu = self.client.info("cpu")
-        return cpu["used_cpu_sys"] + cpu["used_cpu_user"]
 
 
 def dupefilters(bench):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import psutil
 
 from benchmarks.crawlers import CRAWL_SECONDS, Crawlers
-from benchmarks.harness import Result
+from benchmarks.harness import Result, redis_cpu_seconds
 from benchmarks.site import Shape
 
 WORKERS = 2
@@ -57,22 +57,17 @@ def _crawl(crawlers, pages):
     run, client = Run(pages), crawlers.redis
     with crawlers.fleet_crawl(Shape(pages), WORKERS):
         workers = psutil.Process(crawlers.hosts[0].pid).children()
-        cpu_before, deadline = _cpu_seconds(client), time.monotonic() + CRAWL_SECONDS
+        cpu_before, deadline = redis_cpu_seconds(client), time.monotonic() + CRAWL_SECONDS
         while client.llen("shared:items") < pages and time.monotonic() < deadline:
             run.worker_bytes = max(run.worker_bytes, *(w.memory_info().rss for w in workers))
             run.redis_bytes = max(run.redis_bytes, client.info("memory")["used_memory"])
             time.sleep(0.5)
-        run.redis_cpu_seconds = _cpu_seconds(client) - cpu_before
+        run.redis_cpu_seconds = redis_cpu_seconds(client) - cpu_before
     run.seconds = crawlers.site.tally()["seconds"]
     run.lost = pages - len(
         {json.loads(item)["url"] for item in client.lrange("shared:items", 0, -1)}
     )
     return run
-
-
-def _cpu_seconds(client):
-    cpu = client.info("cpu")
-    return cpu["used_cpu_sys"] + cpu["used_cpu_user"]
 
 
 CASES = {"endurance": endurance}

@@ -82,3 +82,8 @@ def fleet(inventory, *args, exit=0):
 
 def url_of(server):
     return f"http://127.0.0.1:{server.port}"
+
+
+def redis_cpu_seconds(client):
+    cpu = client.info("cpu")
+    return cpu["used_cpu_sys"] + cpu["used_cpu_user"]

@@ -106,6 +106,21 @@ def test_a_list_queues_order_holds_in_a_line_and_after_a_stop(redis_client, orde
     assert first.payload[-1:].decode() + "".join(left[:: -1 if order == "fifo" else 1]) == pages
 
 
+@pytest.mark.parametrize("order", ["priority", "fifo"])
+def test_a_call_of_thousands_of_links_queues_each_new_one_once(redis_client, order):
+    crawl = Crawl(redis_client, order)
+    worker, pages = crawl.worker(), [f"{'xy'[n % 2]}/{n:04}" for n in range(4500)]
+    links = [Result.request(page, 0, f"http://{page}".encode()) for page in pages]
+    worker.sync(*links[:10])
+    worker.sync(links[-1].under("0:0"), *links[:4400], *links[4000:4400])
+    worker.sync(*links[4300:])  # While thousands are still to be sorted.
+    while worker.answer.is_sorting:
+        worker.sync()
+    assert crawl.sites() == [("x", 2250, 0, 0), ("y", 2250, 0, 0)]
+    taken = worker.take(slots=3000, y=0)
+    assert (taken if order == "fifo" else sorted(taken)) == pages[::2]
+
+
 @pytest.mark.parametrize("key", ["s:start", "s:queue"])
 def test_small_sites_behind_a_huge_one_are_reached(redis_client, key):
     crawl = Crawl(redis_client, "fifo")
@@ -153,6 +168,21 @@ def test_holds_probes_and_giving_up(crawl):
     doomed = one.sync(Result.give_up("x", "down"), slots=9, x=0)
     assert [work.fails_as for work in doomed] == ["down"] * 3
     assert [work.fails_as for work in other.sync(*requests("x", 1), slots=9)] == [""]
+
+
+def test_one_call_reaches_a_ready_site_behind_any_number_that_rest(crawl):
+    worker, resting = crawl.worker(), [f"s{n}" for n in range(400)]
+    worker.sync(*(r for site in resting for r in requests(site, 1, 1)), *requests("x", 1))
+    assert worker.take(*(Result.pause(site, 600) for site in resting)) == ["x/0"]
+    assert worker.take(Result.lift("s7")) == ["s7/0"]
+
+
+def test_a_resting_sites_work_is_dropped_as_soon_as_its_budget_is_spent(crawl):
+    worker = Worker(Lease(crawl.script, "a", 60, True, False, site_budget=1))
+    [last] = worker.sync(*requests("x", 3), slots=1)
+    worker.sync(Result.pause("x", 600), slots=1)
+    worker.sync(Result.finish(last.claim, "succeeded", site="x"), slots=1)
+    assert not worker.answer.crawl_has_work
 
 
 def test_a_worker_hears_of_each_hold_once(crawl):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 from .drops import DropCause
@@ -163,10 +163,19 @@ def _limited(data: bytes) -> bytes:
     return data
 
 
-def flattened(results: Iterable[Result]) -> Iterator[str | bytes | int]:
-    return chain.from_iterable(
-        [(r.action, r.claim, len(r.arguments), *r.arguments) for r in results]
-    )
+def flattened(results: Iterable[Result]) -> list[str | bytes | int]:
+    """Each argument costs Redis time, so a run of requests states what they share only once."""
+    values: list[str | bytes | int] = []
+    for shared, run in groupby(
+        results, lambda r: r.action == "request" and (r.claim, r.arguments[1])
+    ):
+        if shared:
+            pairs = [value for result in run for value in result.arguments[::2]]
+            values += "requests", shared[0], 1 + len(pairs), shared[1], *pairs
+        else:
+            for action, arguments, claim in run:
+                values += action, claim, len(arguments), *arguments
+    return values
 
 
 def key_types_of(results: Iterable[Result]) -> dict[Any, Any]:

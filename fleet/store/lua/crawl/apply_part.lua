@@ -13,6 +13,7 @@
 -- include redirects
 -- include exclusions
 -- include budget
+-- include queueing
 -- include results
 local filter, part = open_dupefilter(), read_committed_part(call.key_types)
 call.key_types[dupefilter] = filter.type

@@ -11,4 +11,5 @@ for i = 2, #ARGV, 2 do
   count_unparked(ARGV[i], count)
   total = total + count
 end
+save_counts()
 return total

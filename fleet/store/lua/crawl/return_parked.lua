@@ -32,4 +32,5 @@ for _, line in ipairs(lines) do
   add_to(site_returned, (site_and_slot(line)), count)
   total = total + math.max(count, 1)
 end
+save_counts()
 return total

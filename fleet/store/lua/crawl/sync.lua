@@ -24,6 +24,7 @@
 -- include cookies
 -- include exclusions
 -- include budget
+-- include queueing
 -- include results
 -- include intake
 -- include serving
@@ -34,6 +35,7 @@ local part = read_committed_part(call.key_types)
 
 local function page_limit() return tonumber(redis.call('HGET', state, 'page_limit')) end
 
+-- Returns what claim_work does, unless the worker is leaving.
 local function apply_call(is_void)
   -- A full Redis refuses a script only at its first write, so this one makes it all or nothing.
   redis.call('HSET', lease, 'sequence', call.sequence, 'void', is_void and 1 or 0, 'host', call.host)
@@ -45,14 +47,16 @@ local function apply_call(is_void)
   note_room()
   if part then
     drop_committed_part()
-    apply_results(part, filter)
+    apply_results(part, filter, not call.is_leaving)
   end
-  apply_results(ARGV, filter)
+  apply_results(ARGV, filter, not call.is_leaving)
+  save_parked()
   trim_cookies()
   if tonumber(call.own_requests) then redis.call('HSET', state, 'own_requests', call.own_requests) end
   if call.is_leaving then
     redis.call('HSET', lease, 'claimed', 0)
     revoke(job, false)
+    save_counts()
     return note_intake()
   end
 
@@ -70,29 +74,38 @@ local function apply_call(is_void)
   if call.has_start and free_slots > 0 then
     redis.call('HSETNX', state, 'start', job .. '/start:' .. call.sequence)
   end
-  local is_busy = call.is_busy or claimed > 0
-  redis.call('HSET', lease, 'claimed', claimed, 'origins', cjson.encode(origins),
+  local is_busy = call.is_busy or #claimed > 0
+  redis.call('HSET', lease, 'claimed', #claimed, 'origins', cjson.encode(origins),
     'busy', is_busy and 1 or 0, 'alone', call.isolated_claim, 'if_it_dies', call.crash_failure)
+  return claimed, origins
 end
 
-local function new_claims(origins)
-  local claims, has_history = {}, redis.call('EXISTS', crash_counts, retried_failures) > 0
-  for i = 1, tonumber(redis.call('HGET', lease, 'claimed')) or 0 do
-    local id = call.sequence .. ':' .. i
-    local work = redis.call('HGET', held_by(job), id)
-    if not work then break end
+-- What claim_work returned in the worker's last call, as far as it still holds that.
+local function last_claimed()
+  local count, origins = unpack(redis.call('HMGET', lease, 'claimed', 'origins'))
+  local claimed = {}
+  for i = 1, tonumber(count) or 0 do
+    claimed[i] = redis.call('HGET', held_by(job), claim_id(i)) or nil
+    if not claimed[i] then break end
+  end
+  return claimed, cjson.decode(origins or '{}')
+end
+
+local function new_claims(claimed, origins)
+  local claims, has_history = {}, #claimed > 0 and redis.call('EXISTS', crash_counts, retried_failures) > 0
+  for i, work in ipairs(claimed) do
     local kind, _, payload = unpack_work(work)
     local digest = has_history and redis.sha1hex(payload)
     local crashes = digest and tonumber(redis.call('HGET', crash_counts, digest))
     local failure = digest and redis.call('HGET', retried_failures, digest)
-    claims[i] = {id, kind, payload, crashes == SUSPECT_CRASHES, failure, unpack(origins.claims[i])}
+    claims[i] = {claim_id(i), kind, payload, crashes == SUSPECT_CRASHES, failure, unpack(origins.claims[i])}
   end
   return claims
 end
 
-local function answer(is_repeat)
+local function answer(is_repeat, claimed, origins)
+  if not claimed then claimed, origins = last_claimed() end
   local start = redis.call('HGET', state, 'start')
-  local origins = cjson.decode(redis.call('HGET', lease, 'origins') or '{}')
   local first_line = tonumber(redis.call('ZRANGE', parked_sites, 0, 0, 'WITHSCORES')[2])
   local has_parked, is_parked_due = first_line ~= nil, first_line ~= nil and first_line <= now
   local is_waiting = is_parked_due or count_seeds() > 0 or redis.call('EXISTS', queue) == 1
@@ -114,7 +127,7 @@ local function answer(is_repeat)
   local won_start = start == job .. '/start:' .. call.sequence
   -- A repeat writes nothing, so the worker would not notice if Redis lost the cookies that it read.
   local cookies = not is_repeat and call.cookies_since ~= cjson.null and cookie_update(call.cookies_since)
-  return {is_void, new_claims(origins), won_start, has_work, is_waiting, close, seen, counter('epoch'),
+  return {is_void, new_claims(claimed, origins), won_start, has_work, is_waiting, close, seen, counter('epoch'),
     filter.recrawl_after, give_permits(), changed_rules(), is_held_back,
     redis.call('EXISTS', committed_parts), cookies, changed_holds(demand.holds_since),
     origins.is_sorting == true, changed_exclusions(call.exclusions_version)}
@@ -126,8 +139,6 @@ if wrong_type then return redis.error_reply(wrong_type) end
 
 local applied = tonumber(redis.call('HGET', lease, 'sequence')) or 0
 if call.sequence < applied then return redis.error_reply('STALE an abandoned call arrived late') end
-if call.sequence > applied then
-  -- A gap means that Redis lost writes, as in a failover. No lease means that it was revoked.
-  apply_call(call.sequence > applied + 1 or not redis.call('ZSCORE', workers, job))
-end
-return answer(call.sequence == applied)
+if call.sequence == applied then return answer(true) end
+-- A gap means that Redis lost writes, as in a failover. No lease means that it was revoked.
+return answer(false, apply_call(call.sequence > applied + 1 or not redis.call('ZSCORE', workers, job)))

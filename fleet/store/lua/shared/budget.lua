@@ -42,11 +42,13 @@ local function note_budget_claims(new_claims)
   for site, claims in pairs(by_site) do redis.call('HSET', budget_claims, site, cjson.encode(claims)) end
 end
 
-local function forget_budget_claims(site)
-  if has_budget(site) and #claims_in_flight(site) == 0 then redis.call('HDEL', budget_claims, site) end
-end
-
 local function is_spent(site) return has_budget(site) and pages_left(site) <= 0 end
+
+-- After a site's pages were counted. The lines of one that has no more to spend need not wait.
+local function review_budget(site)
+  if has_budget(site) and #claims_in_flight(site) == 0 then redis.call('HDEL', budget_claims, site) end
+  if is_spent(site) then wake(site) end
+end
 
 -- Drop as much of a line as this call still may.
 local function drop_over_budget(line)

@@ -12,6 +12,16 @@ local function held_by(job) return call.prefix .. 'held:' .. job end
 local function room_of(job) return call.prefix .. 'room:' .. job end
 local function counter(name) return tonumber(redis.call('HGET', state, name)) or 0 end
 
+-- A command costs Redis several times what one more argument does, so scripts gather their writes.
+-- Lua can't unpack many more than this at once. It is even, so that pairs stay together.
+local VALUES_PER_COMMAND = 1000
+
+local function write_all(command, key, values)
+  for from = 1, #values, VALUES_PER_COMMAND do
+    redis.call(command, key, unpack(values, from, math.min(from + VALUES_PER_COMMAND - 1, #values)))
+  end
+end
+
 -- See parts.lua.
 local parts, committed_parts = call.prefix .. 'parts', call.prefix .. 'committed-parts'
 

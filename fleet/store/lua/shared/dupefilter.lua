@@ -1,13 +1,34 @@
--- The three kinds of dupefilter. Each has its Redis `type`, `size()`, `add(fingerprint)`, which is
--- true for a new one, and may have `after_results(count)`. See Dupefilter in dupefilters.py.
+-- The three kinds of dupefilter. Each has its Redis `type`, `size()`, `add(fingerprints)`, which
+-- returns the set of the new ones, and may have `after_results(count)`. See dupefilters.py.
 local kinds = {}
 
+local function one_by_one(add)
+  return function(fingerprints)
+    local new = {}
+    for _, fingerprint in ipairs(fingerprints) do new[fingerprint] = add(fingerprint) or new[fingerprint] end
+    return new
+  end
+end
+
 function kinds.set()
-  return {
-    type = 'set',
-    size = function() return redis.call('SCARD', dupefilter) end,
-    add = function(fingerprint) return redis.call('SADD', dupefilter, fingerprint) == 1 end,
-  }
+  local filter = {type = 'set'}
+
+  function filter.size() return redis.call('SCARD', dupefilter) end
+
+  function filter.add(fingerprints)
+    local new, missing = {}, {}
+    for from = 1, #fingerprints, VALUES_PER_COMMAND do
+      local to = math.min(from + VALUES_PER_COMMAND - 1, #fingerprints)
+      local found = redis.call('SMISMEMBER', dupefilter, unpack(fingerprints, from, to))
+      for i = from, to do
+        if found[i - from + 1] == 0 then new[fingerprints[i]], missing[#missing + 1] = true, fingerprints[i] end
+      end
+    end
+    write_all('SADD', dupefilter, missing)
+    return new
+  end
+
+  return filter
 end
 
 -- The bitmap begins with its own count, so the two are copied and deleted together.
@@ -17,7 +38,7 @@ function kinds.bloom(shape)
 
   function filter.size() return redis.call('BITFIELD_RO', dupefilter, 'GET', 'i64', '0')[1] end
 
-  function filter.add(fingerprint)
+  filter.add = one_by_one(function(fingerprint)
     if #operations == 0 then
       -- Allocate it whole, as Redis reserves spare memory for a string that grows.
       if redis.call('EXISTS', dupefilter) == 0 then
@@ -42,7 +63,7 @@ function kinds.bloom(shape)
       end
     end
     return false
-  end
+  end)
 
   function filter.after_results()
     if added > 0 then redis.call('BITFIELD', dupefilter, 'INCRBY', 'i64', '0', added) end
@@ -64,12 +85,12 @@ function kinds.expiring(shape)
   -- Unlike the size, this falls only when the key has lost entries that were still wanted.
   function filter.total() return redis.call('ZCARD', dupefilter) + counter('trimmed') end
 
-  function filter.add(fingerprint)
+  filter.add = one_by_one(function(fingerprint)
     local queued_at = redis.call('ZSCORE', dupefilter, fingerprint)
     if queued_at and tonumber(queued_at) > cutoff then return false end
     redis.call('ZADD', dupefilter, now, fingerprint)
     return true
-  end
+  end)
 
   -- A call trims more than it can add, and never so much that it holds up Redis.
   function filter.after_results(count)

@@ -10,11 +10,18 @@ local ENDED_HOLD_MS = 20000
 
 local function hold_name(site, host) return (host or '') == '' and site or site .. '@' .. host end
 
+local function is_anything_held() return redis.call('EXISTS', pauses, probes) > 0 end
+
 -- When the next request may go, and the ms between probes if it would be one.
 local function hold_on(name)
   local ends = tonumber(redis.call('ZSCORE', pauses, name)) or 0
   local gap, next_probe = string.match(redis.call('HGET', probes, name) or '', '(%d+) (%d+)')
   return math.max(ends, tonumber(next_probe) or 0), gap
+end
+
+-- Why a site's work is to fail, or false.
+local function failure_reason(site)
+  return redis.call('HGET', given_up, site) or redis.call('HGET', given_up, '*')
 end
 
 local function note_probe(name, gap) redis.call('HSET', probes, name, gap .. ' ' .. whole(now + gap)) end
@@ -37,15 +44,14 @@ local function announce_hold(name)
   tell_earlier_releases()
 end
 
-local function wake(site)
-  redis.call('ZADD', parked_sites, 'XX', 'LT', 0, site, 0, site .. ' s')
-end
-
 local function hold(site, host, ms, probe_ms)
   local name = hold_name(site, host)
   if tonumber(probe_ms or 0) > 0 then redis.call('HSET', probes, name, whole(probe_ms) .. ' 0') end
   if redis.call('ZADD', pauses, 'GT', 'CH', whole(now + ms), name) == 1 then announce_hold(name) end
-  wake(site) -- It may be waiting for the next probe, which the end of this hold replaces.
+  if name ~= site or failure_reason(site) then return end
+  -- No worker need look at its lines before then, so resting sites cost claims nothing.
+  local ends = redis.call('ZSCORE', pauses, site)
+  redis.call('ZADD', parked_sites, 'XX', ends, site, ends, site .. ' s')
 end
 
 local function lift(site, host)

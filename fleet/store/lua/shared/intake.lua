@@ -26,18 +26,21 @@ local function pop_seed()
     score = 1
     redis.call('HINCRBY', state, 'urgent_seeds', -1)
   end
-  return pack_work('s', score, popped[1] or '') -- Kvrocks pops an empty string as nil.
+  return 's', score, popped[1] or '' -- Kvrocks pops an empty string as nil.
 end
 
 -- A LIFO queue is sorted from its oldest end, as each request then goes ahead of the last.
-local function pop_request(is_for_a_line)
+local function pop_requests(count, is_for_a_line, receive)
   local pop = ({priority = 'ZPOPMIN', fifo = 'RPOP', lifo = is_for_a_line and 'RPOP' or 'LPOP'})
-  local popped = redis.call(pop[call.queue_order], queue, 1)
-  return pack_work('r', popped[2] or 0, popped[1] or '')
+  local popped, has_scores = redis.call(pop[call.queue_order], queue, count), call.queue_order == 'priority'
+  for i = 1, #popped, has_scores and 2 or 1 do
+    if receive('r', has_scores and popped[i + 1] or '0', popped[i] or '') then return true end
+  end
 end
 
--- Take up to `count` from the intake, until `receive` returns true. Seeds and requests get half each,
--- so that neither starves the other. Returns whether any are left.
+-- Give `receive` the kind, score and payload of up to `count` from the intake. Seeds and requests get
+-- half each, so that neither starves the other. Those for a line are read one at a time, as they may be
+-- of any size, and only until `receive` returns true. Returns whether any are left.
 local function take_from_intake(count, is_for_a_line, receive)
   local seeds, requests = count_seeds(), count_requests()
   local for_seeds = math.min(seeds, count)
@@ -46,19 +49,24 @@ local function take_from_intake(count, is_for_a_line, receive)
     for_seeds = math.min(seeds, math.max(half, count - requests))
   end
   local total = math.min(count, seeds + requests)
-  for i = 1, total do
-    if receive(i <= for_seeds and pop_seed() or pop_request(is_for_a_line)) then return true end
+  for _ = 1, for_seeds do
+    if receive(pop_seed()) then return true end
+  end
+  local at_once = is_for_a_line and 1 or math.max(total - for_seeds, 1)
+  for _ = for_seeds + 1, total, at_once do
+    if pop_requests(at_once, is_for_a_line, receive) then return true end
   end
   return seeds + requests > total
 end
 
 local function sort_intake()
   local bytes = 0
-  local is_more_left = take_from_intake(SORTED_PER_CALL, true, function(work)
-    park(site_in(work), work)
-    bytes = bytes + #work
+  local is_more_left = take_from_intake(SORTED_PER_CALL, true, function(kind, score, payload)
+    park(site_in(payload), '', kind, score, payload)
+    bytes = bytes + #payload + 1
     return bytes > SORTED_BYTES_PER_CALL
   end)
+  save_parked()
   if bytes > 0 then redis.call('UNLINK', site_returned) end
   return is_more_left
 end

@@ -11,21 +11,41 @@ local function site_and_slot(line)
 end
 
 -- An entry begins with a number that orders equal priorities, and keeps equal entries apart.
-local POSITION_DIGITS, LAST_POSITION = 15, 999999999999999
+local POSITION_DIGITS, POSITION_FORMAT, LAST_POSITION = 15, '%015.0f', 999999999999999
 -- A rank must fit the 53 bits of a score, so priorities beyond this are told apart less finely.
 local EXACT_PRIORITIES, TURNS = 2 ^ 18, 2 ^ 32
 
 local function whole(number) return string.format('%.0f', number) end
-local function next_turn() return redis.call('HINCRBY', state, 'parked_ever', 1) end
+
+-- Changes to the counters are gathered here. A script that parks or unparks ends with `save_counts`.
+local turn, parked_by_site = nil, {}
+
+local function next_turn()
+  turn = (turn or counter('parked_ever')) + 1
+  return turn
+end
+
+local function count_parked(site, count) parked_by_site[site] = (parked_by_site[site] or 0) + count end
+
+local function save_counts()
+  local total = 0
+  for site, count in pairs(parked_by_site) do
+    if count ~= 0 then add_to(site_queued, site, count) end
+    total = total + count
+  end
+  if total ~= 0 then redis.call('HINCRBY', state, 'parked', total) end
+  if turn then redis.call('HSET', state, 'parked_ever', whole(turn)) end
+  turn, parked_by_site = nil, {}
+end
 
 -- Lines rank by the score of their first entry, and then by whose turn it is.
-local function rank_of(score, turn)
+local function rank_of(score, its_turn)
   local size = math.floor(math.abs(score) + 0.5)
   if size > EXACT_PRIORITIES then
     size = EXACT_PRIORITIES + math.floor(math.log(size / EXACT_PRIORITIES) * 10000)
   end
   size = math.min(size, 2 * EXACT_PRIORITIES)
-  return ((score < 0 and -size or size) - 2 * EXACT_PRIORITIES - 1) * TURNS + turn % TURNS
+  return ((score < 0 and -size or size) - 2 * EXACT_PRIORITIES - 1) * TURNS + its_turn % TURNS
 end
 
 -- While a crawl has one site and nothing holds that back, the shared queue serves as its line.
@@ -52,26 +72,45 @@ local function notice_site_of(payload)
   end
 end
 
-local function park(site, work, slot)
-  local kind, score = string.match(work, '^(.)([^|]*)')
-  local line, turn = site, next_turn()
-  if kind == 's' or (slot or '') ~= '' then line = site .. ' ' .. kind .. (slot or '') end
-  score = kind == 's' and 0 - score or tonumber(score) -- Seeds go by the highest score.
-  local position = kind == 'r' and call.queue_order == 'lifo' and LAST_POSITION - turn or turn
-  local entry = string.format('%0' .. POSITION_DIGITS .. '.0f', position) .. work
-  redis.call('ZADD', parked_for(line), string.format('%.17g', score), entry)
-  redis.call('ZADD', parked_sites, 'LT', whole(rank_of(score, turn)), line)
-  redis.call('HINCRBY', state, 'parked', 1)
-  add_to(site_queued, site, 1)
-  use_lines()
+-- Work joins its line at the next `save_parked`, with one command for each line.
+local arrivals = {}
+
+local function park(site, slot, kind, score, payload)
+  local line, its_turn, order = site, next_turn(), score
+  if kind == 's' or slot ~= '' then line = site .. ' ' .. kind .. slot end
+  if kind == 's' then order = string.format('%.17g', 0 - score) end -- Seeds go by the highest score.
+  local position = kind == 'r' and call.queue_order == 'lifo' and LAST_POSITION - its_turn or its_turn
+  local new = arrivals[line] or {site = site, rank = 0, entries = {}}
+  local entries, count = new.entries, #new.entries
+  if order ~= entries[count - 1] then new.rank = math.min(new.rank, rank_of(tonumber(order), its_turn)) end
+  entries[count + 1] = order
+  entries[count + 2] = string.format(POSITION_FORMAT, position) .. kind .. score .. '|' .. payload
+  arrivals[line] = new
+end
+
+local function save_parked()
+  for line, new in pairs(arrivals) do
+    write_all('ZADD', parked_for(line), new.entries)
+    redis.call('ZADD', parked_sites, 'LT', whole(new.rank), line)
+    count_parked(new.site, #new.entries / 2)
+    use_lines()
+  end
+  arrivals = {}
 end
 
 local function count_unparked(line, count)
-  if count > 0 then
-    redis.call('HINCRBY', state, 'parked', -count)
-    add_to(site_queued, (site_and_slot(line)), -count)
-  end
+  count_parked((site_and_slot(line)), -count)
   if redis.call('EXISTS', parked_for(line)) == 0 then redis.call('ZREM', parked_sites, line) end
+end
+
+-- Have a site's lines looked at again, if they are waiting.
+local function wake(site)
+  redis.call('ZADD', parked_sites, 'XX', 'LT', 0, site, 0, site .. ' s')
+end
+
+local function pop_parked(line, from_the_back)
+  local entry = redis.call(from_the_back and 'ZPOPMAX' or 'ZPOPMIN', parked_for(line))[1]
+  return entry and string.sub(entry, POSITION_DIGITS + 1)
 end
 
 -- Give `receive` a line's first or last pieces of work, until it returns true or has had `count`.
@@ -79,9 +118,9 @@ end
 local function unpark(line, count, from_the_back, receive)
   local taken, is_enough = 0, false
   while taken < count and not is_enough do
-    local entry = redis.call(from_the_back and 'ZPOPMAX' or 'ZPOPMIN', parked_for(line))[1]
-    if not entry then break end
-    taken, is_enough = taken + 1, receive(string.sub(entry, POSITION_DIGITS + 1))
+    local work = pop_parked(line, from_the_back)
+    if not work then break end
+    taken, is_enough = taken + 1, receive(work)
   end
   count_unparked(line, taken)
   return taken

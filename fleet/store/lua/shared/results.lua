@@ -6,46 +6,43 @@ local function count_pages(by_site)
   for site, count in pairs(by_site) do
     add_to(site_pages, site, count)
     add_to(bucket, site, count)
-    forget_budget_claims(site)
+    review_budget(site)
   end
   if next(by_site) then redis.call('PEXPIRE', bucket, 2 * RATE_BUCKET_MS) end
 end
 
 -- Applying a worker's results. Result in lease.py has a constructor for each action below.
 -- From `values[2]` on, each is: action, claim id (or ''), number of arguments, then those arguments.
+-- `requests` stands for several in a row: their score, and then each one's fingerprint and payload.
 -- A result that names a claim is ignored unless the worker still holds that claim.
-local function apply_results(values, filter)
+-- With `may_park`, new requests can go straight to their lines. Follow it with `save_parked`.
+local function apply_results(values, filter, may_park)
   local held = held_by(call.job)
   local has_history = redis.call('EXISTS', crash_counts, retried_failures) > 0
   local totals = {finished = 0, pages = 0, succeeded = 0}
-  local actions, pages_by_site = {}, {}
+  local actions, pages_by_site, requests, items_by_key = {}, {}, new_requests(), {}
+  local ended, has_ended = {}, {}
   -- The claim that the current result names, and its work if the worker holds it.
   local claim, work
 
   local function is_start() return string.sub(claim, 1, 6) == 'start:' end
 
   local function held_work()
-    if not is_start() then return redis.call('HGET', held, claim) end
+    if not is_start() then return not has_ended[claim] and redis.call('HGET', held, claim) end
     local is_mine = redis.call('HGET', state, 'start') == call.job .. '/' .. claim
     return is_mine and pack_work('b', 0, '')
   end
 
   local function end_claim()
-    redis.call('HDEL', held, claim)
-    work = false
+    ended[#ended + 1], has_ended[claim], work = claim, true, false
   end
 
-  function actions.request(fingerprint, score, payload)
-    if fingerprint ~= '' and not filter.add(fingerprint) then return 'duplicate' end
-    notice_site_of(payload)
-    if call.queue_order == 'priority' then
-      redis.call('ZADD', queue, score, payload)
-    else
-      redis.call('LPUSH', queue, payload)
-    end
-  end
+  actions.request = requests.add
 
-  function actions.item(key, item) redis.call('RPUSH', key, item) end
+  function actions.item(key, item)
+    items_by_key[key] = items_by_key[key] or {}
+    table.insert(items_by_key[key], item)
+  end
 
   -- After a crash, another worker runs start() from the top and must not send the same again.
   -- A repeat within one run is intended, as when start() polls a page.
@@ -78,7 +75,7 @@ local function apply_results(values, filter)
   end
 
   function actions.request_or_dropped(fingerprint, score, payload, cause, url)
-    if actions.request(fingerprint, score, payload) == 'duplicate' then actions.dropped(cause, url) end
+    requests.add(fingerprint, score, payload, function() actions.dropped(cause, url) end)
   end
 
   function actions.excluded(rule) count_excluded(rule, 1) end
@@ -103,7 +100,7 @@ local function apply_results(values, filter)
   end
 
   function actions.park(site, slot)
-    park(site, work, slot)
+    park(site, slot, unpack_work(work))
     end_claim()
   end
 
@@ -151,9 +148,18 @@ local function apply_results(values, filter)
       claim = named
       work = held_work()
     end
-    if named == '' or work then actions[action](unpack(values, i + 3, last)) end
+    local is_accepted = named == '' or work
+    if is_accepted and action == 'requests' then
+      for at = i + 4, last, 2 do requests.add(values[at], values[i + 3], values[at + 1]) end
+      count = count + (last - i - 5) / 2
+    elseif is_accepted then
+      actions[action](unpack(values, i + 3, last))
+    end
     i, count = last + 1, count + 1
   end
+  requests.save(filter, may_park)
+  for key, its_items in pairs(items_by_key) do write_all('RPUSH', key, its_items) end
+  write_all('HDEL', held, ended)
   filter.settle(count)
   redirects.save()
   count_pages(pages_by_site)

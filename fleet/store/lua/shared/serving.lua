@@ -10,10 +10,16 @@ local SLOT_LINE_WAIT_MS = 5000
 local ROOM_SECONDS = 86400
 
 local function note_room()
-  local key = room_of(call.job)
+  local key, changed, dropped = room_of(call.job), {}, {}
   for slot, room in pairs(call.room) do
-    if room < 0 then redis.call('HDEL', key, slot) else redis.call('HSET', key, slot, room) end
+    if room < 0 then
+      dropped[#dropped + 1] = slot
+    else
+      changed[#changed + 1], changed[#changed + 2] = slot, string.format('%d', room)
+    end
   end
+  write_all('HSET', key, changed)
+  write_all('HDEL', key, dropped)
   if next(call.room) then redis.call('EXPIRE', key, ROOM_SECONDS) end
 end
 
@@ -26,9 +32,9 @@ local function admitted_until(site) return call.prefix .. 'admitted:' .. site en
 
 -- What a site's holds and limit allow this worker now. `spare` is how many requests. If that is none,
 -- `until_time` is when that could change, unless the hold is only for this host.
-local function allowance_of(site)
+local function allowance_of(site, has_holds)
   local allowance = {spare = math.huge, taken = 0, probes = {}}
-  for _, name in ipairs({site, call.host ~= '' and hold_name(site, call.host) or nil}) do
+  for _, name in ipairs(has_holds and {site, call.host ~= '' and hold_name(site, call.host) or nil} or {}) do
     local ends, probe_gap = hold_on(name)
     if ends > now then return {spare = 0, taken = 0, until_time = name == site and ends} end
     if probe_gap then allowance.spare, allowance.probes[name] = 1, probe_gap end
@@ -77,17 +83,17 @@ end
 local function open_lines(count, allowances, rooms, notes)
   local lines, opened, from = {}, 0, '-inf'
   local has_given_up = redis.call('EXISTS', given_up) == 1
+  local has_holds = is_anything_held()
 
   local function open(line, rank, site, slot)
-    local reason = has_given_up
-      and (redis.call('HGET', given_up, site) or redis.call('HGET', given_up, '*'))
+    local reason = has_given_up and failure_reason(site)
     if not reason then
       if is_spent(site) then
         opened, notes.is_sorting = opened + 1, true
         return drop_over_budget(line)
       end
       if rooms[slot] <= 0 then return end
-      opened, allowances[site] = opened + 1, allowances[site] or allowance_of(site)
+      opened, allowances[site] = opened + 1, allowances[site] or allowance_of(site, has_holds)
       local until_time = allowances[site].until_time
       if allowances[site].spare == 0 and until_time then
         if slot ~= site then until_time = math.min(until_time, now + SLOT_LINE_WAIT_MS) end
@@ -101,8 +107,10 @@ local function open_lines(count, allowances, rooms, notes)
     table.insert(lines, {name = line, rank = rank, site = site, slot = slot, reason = reason, taken = 0})
   end
 
-  for read = 1, READS_PER_CALL do
-    local page = redis.call('ZRANGEBYSCORE', parked_sites, from, '(0', 'WITHSCORES', 'LIMIT', 0, LINES_PER_READ)
+  for read = 0, READS_PER_CALL do
+    -- The first lines are usually open, so the first read is of hardly more than it needs.
+    local size = read == 0 and math.min(count + 4, LINES_PER_READ) or LINES_PER_READ
+    local page = redis.call('ZRANGEBYSCORE', parked_sites, from, '(0', 'WITHSCORES', 'LIMIT', 0, size)
     local sites, slots = {}, {}
     for i = 1, #page / 2 do sites[i], slots[i] = site_and_slot(page[2 * i - 1]) end
     for i, stored in ipairs(#page > 0 and redis.call('HMGET', room_of(call.job), unpack(slots)) or {}) do
@@ -110,7 +118,7 @@ local function open_lines(count, allowances, rooms, notes)
       open(page[2 * i - 1], tonumber(page[2 * i]), sites[i], slots[i])
       if #lines == count then return lines end
     end
-    if #slots < LINES_PER_READ then
+    if #slots < size then
       redis.call('HDEL', lease_of(call.job), 'read_up_to')
       return lines
     end
@@ -134,25 +142,36 @@ local function serve_lines(count, notes, receive)
   local lines = open_lines(count, allowances, rooms, notes)
   for _ = 1, count do
     local best
-    for _, line in ipairs(lines) do
-      local allowance = allowances[line.site]
-      local may_go = line.reason or rooms[line.slot] > 0 and allowance.taken < allowance.spare
-      if line.rank and may_go and (not best or line.rank < best.rank) then best = line end
+    for i = 1, #lines do
+      local line = lines[i]
+      if line.rank and (not best or line.rank < best.rank) then
+        local allowance = allowances[line.site]
+        if line.reason or rooms[line.slot] > 0 and allowance.taken < allowance.spare then best = line end
+      end
     end
     if not best then break end
-    local allowance = not best.reason and allowances[best.site]
-    unpark(best.name, 1, false, function(work)
+    local allowance, work = not best.reason and allowances[best.site], pop_parked(best.name)
+    if work then
       receive(work, best.site, best.slot, allowance and next(allowance.probes) ~= nil, best.reason)
-    end)
+      count_parked(best.site, -1)
+    end
     if allowance then rooms[best.slot], allowance.taken = rooms[best.slot] - 1, allowance.taken + 1 end
     best.taken, best.rank = best.taken + 1, new_rank(best.name)
   end
 
   for site, allowance in pairs(allowances) do spend(site, allowance) end
+  save_counts()
+  local ranks, emptied = {}, {}
   for _, line in ipairs(lines) do
-    if line.taken > 0 and line.rank then redis.call('ZADD', parked_sites, whole(line.rank), line.name) end
+    if not line.rank then
+      emptied[#emptied + 1] = line.name
+    elseif line.taken > 0 then
+      ranks[#ranks + 1], ranks[#ranks + 2] = whole(line.rank), line.name
+    end
     if line.reason and not redis.call('ZSCORE', site_queued, line.site) then
       redis.call('HDEL', given_up, line.site)
     end
   end
+  write_all('ZADD', parked_sites, ranks)
+  write_all('ZREM', parked_sites, emptied)
 end

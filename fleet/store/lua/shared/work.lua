@@ -26,14 +26,23 @@ end
 
 local function digest_of(work) return redis.sha1hex(select(3, unpack_work(work))) end
 
--- The host of the first URL in a seed, a serialized request or a URL, or '' if it shows none. That is
--- nearly always its site. A worker that finds otherwise parks the work again, under the true one.
-local function site_in(text)
-  local at = string.find(text, '://', 1, true)
-  local address = at and string.match(text, '^[%w%.%-_~%%!$&*+=:@%[%]]*', at + 3) or ''
+local function host_of(address)
+  address = string.match(address, '^[%w%.%-_~%%!$&*+=:@%[%]]*')
   address = string.match(address, '^.*@(.*)') or address
   local host = string.match(address, '^%[(.*)%]') or string.match(address, '^[%w%.%-_]*')
   return string.lower(string.match(host, '^(.*[^.])') or '')
+end
+
+-- The host of the first URL in a seed, a serialized request or a URL, or '' if it shows none. That is
+-- nearly always its site. A worker that finds otherwise parks the work again, under the true one.
+local hosts = {}
+local function site_in(text)
+  local at = string.find(text, '://', 1, true)
+  if not at then return '' end
+  local address = string.sub(text, at + 3, string.find(text, '/', at + 3, true) or -1)
+  -- Patterns are slow, and most of a page's links share a site.
+  hosts[address] = hosts[address] or string.match(address, '^([%l%d.-]*[%l%d])/') or host_of(address)
+  return hosts[address]
 end
 
 -- Each site's counters, as sorted sets.
@@ -41,7 +50,8 @@ local site_queued, site_pages, site_failed, site_returned = call.prefix .. 'site
   call.prefix .. 'site-pages', call.prefix .. 'site-failed', call.prefix .. 'site-returned'
 
 local function add_to(counters, site, amount)
-  if site ~= '' and tonumber(redis.call('ZINCRBY', counters, amount, site)) <= 0 then
-    redis.call('ZREM', counters, site)
-  end
+  if site == '' then return end
+  -- Redis is slow to turn a Lua number into an argument.
+  local total = redis.call('ZINCRBY', counters, string.format('%d', amount), site)
+  if amount <= 0 and tonumber(total) <= 0 then redis.call('ZREM', counters, site) end
 end
