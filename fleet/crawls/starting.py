@@ -111,7 +111,8 @@ def prepare(crawl: Crawl, options: StartOptions, seeds: Spool) -> Seeded:
         records.forget_close_reasons(crawl.counts)
     records.note_start(crawl.counts)
     seeded = Seeder(fleet, target, seeds, once=True).run() if target else Seeded(crawl.name)
-    if reopened or (seeded.added and not crawl.has_work):
+    starts_over = not (crawl.keys.queue or crawl.workers)  # Its queue ended with its workers.
+    if reopened or starts_over or (seeded.added and not crawl.has_work):
         records.begin_round(crawl.counts)
     # After the seeds, or workers that are idle now would close at once.
     records.end_when(done=options.close_when_done, more_pages=options.max_pages)

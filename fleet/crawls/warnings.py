@@ -31,6 +31,16 @@ def missing_guarantees(crawl: Crawl, workers: list[Worker]) -> Iterator[str]:
         )
 
 
+def pages_that_raised(crawl: Crawl) -> Iterator[str]:
+    """Without the runtime they are not listed as failures."""
+    if (own := crawl.counts.by_workers_this_round).failed:
+        verdict = "" if own.have_succeeded else "No page succeeded. "
+        yield (
+            f"{verdict}{own.failed:,} of {own.pages:,} page(s) raised an error in a callback or a "
+            f"pipeline. `fleet logs {crawl.name} --errors` shows why."
+        )
+
+
 def bypassed_proxy(crawl: Crawl) -> Iterator[str]:
     fleet, handler = crawl.fleet, crawl.info and crawl.info.own_download_handler
     if handler and any(has_proxy(fleet.inventory, host, crawl.name) for host in fleet.hosts):

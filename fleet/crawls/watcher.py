@@ -18,6 +18,7 @@ from fleet.crawls.workers import Worker, total_over
 from fleet.errors import Exit, FleetError
 from fleet.fanout import in_background
 from fleet.results import Result
+from fleet.store.crawl.drops import FATAL_CLOSE_REASONS
 from fleet.store.crawl.rests import Rest
 
 # Only a run ends as `failed` or `stopped`.
@@ -156,9 +157,9 @@ def outcome_of(crawl: Crawl, *, is_deserted: bool) -> WaitOutcome:
     if is_clear and crawl.state(filter(crawl.holds_leases, crawl.started_workers)) == "done":
         if _were_cut_short(crawl):
             return "no workers"
-        own = counts.by_workers
+        own = counts.by_workers_this_round
         if not crawl.has_leases:
-            return "done" if own.pages_ok or own.items or not any(own) else "nothing succeeded"
+            return "done" if own.have_succeeded or not any(own) else "nothing succeeded"
         all_failed = counts.finished > 0 and counts.succeeded == 0 and not plain
         return "nothing succeeded" if all_failed else "done"
     if counts.at_page_limit and not counts.in_flight:
@@ -218,7 +219,7 @@ def _were_cut_short(crawl: Crawl) -> bool:
     jobs = {job for slots in store.slots.of(crawl.name, hosts).values() for job in slots}
     ended = store.jobs.get(jobs - {worker.job for worker in crawl.workers}).values()
     reasons = [record.heartbeat and record.heartbeat.close_reason for record in ended]
-    return not all(r == "finished" or str(r).startswith("closespider_") for r in reasons)
+    return any(reason in (None, "shutdown", *FATAL_CLOSE_REASONS) for reason in reasons)
 
 
 def _has_long_been_idle(worker: Worker) -> bool:

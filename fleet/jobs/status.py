@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fleet.scrapyd import ListedJob, explain_traceback
+from fleet.store.crawl.drops import FATAL_CLOSE_REASONS
 from fleet.store.project.jobs import Heartbeat, JobRecord
 
 JobState = Literal[
     "pending", "running", "finished", "stopped", "crashed", "lost", "ended", "unknown"
 ]
 
-_FATAL_REASONS = ("memusage_exceeded", "start_error")
 _KILLED = "Its process died without notice, as after kill -9 or when memory runs out."
 _CLOSED = re.compile(r"\] INFO: Spider closed \((.*)\)")
 _RECORD = re.compile(r"^\d{4}-.*?\] ([A-Z]+): (.*(?:\n(?!\d{4}-).*)*)", re.MULTILINE)
@@ -96,6 +96,8 @@ def _as_reported(heartbeat: Heartbeat, stop: str | None) -> JobStatus | None:
         return JobStatus("crashed", explain_traceback(heartbeat.error)[0])
     if heartbeat.phase != "ended":
         return None
+    if heartbeat.close_reason == "finished" and not heartbeat.leases and _all_raised(heartbeat):
+        return JobStatus("finished", "No page succeeded.")
     if heartbeat.close_reason:
         return _closed_for(heartbeat.close_reason)
     if stop:
@@ -103,9 +105,13 @@ def _as_reported(heartbeat: Heartbeat, stop: str | None) -> JobStatus | None:
     return JobStatus("crashed", "It exited without closing its spider.", ask_log=True)
 
 
+def _all_raised(heartbeat: Heartbeat) -> bool:
+    return 0 < heartbeat.failed >= heartbeat.pages_ok
+
+
 def _closed_for(reason: str) -> JobStatus:
     if reason == "shutdown":
         return JobStatus("stopped")
-    if reason in _FATAL_REASONS:
+    if reason in FATAL_CLOSE_REASONS:
         return JobStatus("crashed", f"Scrapy closed the spider: {reason}.")
     return JobStatus("finished", None if reason == "finished" else reason)

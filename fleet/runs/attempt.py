@@ -110,7 +110,9 @@ def as_it_stands(crawl: RunCrawl) -> Run:
 def _as_finished(run: Run, finished: Sequence[RunJob], counts: Counts, items: int) -> Ending:
     reason = counts.close_reason or next(filter(None, (j.status.reason for j in finished)), None)
     can_resume = run.workers > 1 or reason is None
-    if not counts.succeeded and (counts.failed or not items):
+    own = counts.by_workers  # Of a worker without the runtime.
+    has_succeeded = counts.succeeded or own.have_succeeded
+    if not has_succeeded and (counts.failed or own.failed or not items):
         return Ending("failed", "No page succeeded.", may_retry=True, can_resume=can_resume)
     if reason == "closespider_errorcount":
         return Ending("failed", "It reached CLOSESPIDER_ERRORCOUNT.", can_resume=can_resume)

@@ -33,7 +33,8 @@ def with_counts(run: Run, crawl: Crawl) -> Run:
 
 
 def totals(crawl: Crawl) -> dict[str, int | None]:
-    return {"pages": crawl.pages, "items": crawl.items_total, "failed": crawl.counts.failed}
+    failed = crawl.counts.failed + crawl.counts.by_workers.failed
+    return {"pages": crawl.pages, "items": crawl.items_total, "failed": failed}
 
 
 def with_findings(run: Run, crawl: Crawl, jobs: list[JobRecord]) -> Run:

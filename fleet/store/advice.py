@@ -6,6 +6,9 @@ _DUPEFILTER = 'DUPEFILTER_CLASS = "scrapy_redis.dupefilter.RFPDupeFilter"'
 USE_SHARED_DUPEFILTER = f"Set {_DUPEFILTER}."
 # Scrapy-Redis's scheduler can't build the default dupefilter of a recent Scrapy.
 USE_SHARED_SCHEDULER = f'Set SCHEDULER = "scrapy_redis.scheduler.Scheduler" and {_DUPEFILTER}.'
+USE_RUN = (
+    "`fleet run` crawls it once, on one worker or shared by several, and needs no change to it."
+)
 
 
 def cannot_be_shared(why: str, change: str) -> str:

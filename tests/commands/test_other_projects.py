@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from fleet.scrapyd import Scrapyd
 from tests.support.waiting import wait_for
+from tests.support.web import Reply
 
 
 def test_a_spider_with_its_own_dupefilter_and_log_format(lab, site):
@@ -30,6 +31,22 @@ def test_a_spider_without_a_shared_queue_is_done_only_if_it_finished(lab, site):
     site.release()
     waited = lab.json("start", "ordinary", "--wait")["wait"]
     assert (waited["outcome"], waited["fetched"]) == ("done", 4)
+
+
+def test_an_ordinary_spider_is_judged_by_its_latest_start_and_is_pointed_to_run(plain, site):
+    site.routes["/0"] = Reply("close")
+    plain.keep_hosts("a")
+    good = plain.run("start", "touchy", "-a", f"url={site.seed}", "--wait")
+    assert "touchy is done" in good.stdout
+    assert "`fleet run`" in good.stderr
+
+    site.routes["/0"] = Reply("raise")
+    wait_for(lambda: not plain.jobs("a"))
+    assert plain.json("start", "touchy", "--wait", exit=1)["wait"]["outcome"] == "nothing succeeded"
+    warnings = " ".join(plain.spider("touchy")["warnings"])
+    assert "No page succeeded. 1 of 1 page(s) raised" in warnings
+    wait_for(lambda: not plain.jobs("a"))
+    assert "No page succeeded." in [job["reason"] for job in plain.json("jobs", "touchy")["jobs"]]
 
 
 def test_starting_a_finished_crawl_again_says_that_nothing_was_fetched(lab, site):

@@ -17,6 +17,8 @@ DropCause = Literal[
 # How the names of the crawl's counters begin. The cause or the reason follows.
 DROPPED, CLOSED = "dropped:", "closed:"
 MAX_REASON_LENGTH = 100
+# Scrapy closes a spider for these when something has gone wrong.
+FATAL_CLOSE_REASONS = ("memusage_exceeded", "start_error")
 # The setting by which the inventory's `max_pages_per_site` reaches the workers.
 SITE_BUDGET = "FLEET_MAX_PAGES_PER_SITE"
 

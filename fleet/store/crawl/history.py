@@ -51,13 +51,22 @@ def backlog_in(stored: bytes | None) -> list[Backlog]:
 
 
 class WorkerTotals(NamedTuple):
-    """What the workers without leases have counted. They never know of a `failed` request."""
+    """What the workers without leases have counted. The only `failed` pages that they know of are
+    those whose callback or pipeline raised. `pages_ok` goes by the status alone."""
 
     pages: int
     items: int
     errors: int
     failed: int
     pages_ok: int
+
+    @property
+    def have_succeeded(self) -> bool:
+        """Items alone can show it, as a spider may handle any status, or fetch nothing."""
+        return self.pages_ok > self.failed or (self.items > 0 and not self.failed)
+
+    def since(self, earlier: "WorkerTotals") -> "WorkerTotals":
+        return WorkerTotals(*(now - then for now, then in zip(self, earlier, strict=True)))
 
 
 class StoredItem(NamedTuple):

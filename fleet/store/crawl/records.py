@@ -27,6 +27,7 @@ from .stats import Stats
 
 # The counter of the items that were scraped and not put in a list.
 SCRAPED_ITEMS = "items"
+_NO_TOTALS = WorkerTotals(0, 0, 0, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,11 @@ class Counts:
     has_rested: bool
     close_reason: str | None = None
     refusal: str | None = None
+    by_workers_earlier: WorkerTotals = _NO_TOTALS
+
+    @property
+    def by_workers_this_round(self) -> WorkerTotals:
+        return self.by_workers.since(self.by_workers_earlier)
 
     @property
     def all_pages(self) -> int:
@@ -139,9 +145,8 @@ class CrawlRecords:
             dupefilter_shape=shape,
             redirect_ends=redirect_ends(state.get(b"redirects")),
             backlog=backlog_in(state.get(b"backlog")),
-            by_workers=WorkerTotals(
-                *(int(state.get(f"by_workers:{n}".encode(), 0)) for n in WorkerTotals._fields)
-            ),
+            by_workers=_worker_totals(state, "by_workers"),
+            by_workers_earlier=_worker_totals(state, "earlier"),
             pages_at_start=int(state[b"pages_at_start"]) if b"pages_at_start" in state else None,
             open_pipelines=opening_times(state),
             counters={
@@ -182,8 +187,11 @@ class CrawlRecords:
         return bool(scripts.run(self._client, "crawl/reopen", keys, [seconds]))
 
     def begin_round(self, before: Counts) -> None:
-        """A finished crawl has new seeds, so what succeeded before says nothing of them."""
+        """A finished crawl begins again, so what succeeded before says nothing of this time."""
         self._client.hincrby(self._names.state, "succeeded_earlier", before.succeeded)
+        if any(before.by_workers):
+            earlier = {f"earlier:{name}": n for name, n in before.by_workers._asdict().items()}
+            self._client.hset(self._names.state, mapping=earlier)  # type: ignore[arg-type]
 
     def note_start(self, before: Counts) -> None:
         """So that `wait` can tell what a start has fetched from what the crawl already had."""
@@ -242,14 +250,16 @@ class CrawlRecords:
         self.start_over()
         history = [names.history(tier.step) for tier in TIERS]
         of_items = (*self.item_list(names.items).keys, *self.refused_items().keys)
+        self.drop_frontier()
         self._client.unlink(
-            names.seeds, names.spider_info, names.rules_version, *history, *of_items
+            names.own_stats, names.spider_info, names.rules_version, *history, *of_items
         )
 
     def drop_frontier(self) -> None:
         """For a run's crawl that has nothing left to fetch or retry."""
         names = self._names
         self._client.unlink(names.seeds, names.queue, names.dupefilter, *names.cookies)
+        self._client.unlink(names.fetched, names.own_queue, names.own_dupefilter)
 
     def reopen_run(self) -> None:
         self._client.hdel(self._names.state, "close_reason", "page_limit")
@@ -285,3 +295,7 @@ class CrawlRecords:
                 size = None
             sizes.append(size if key else None)
         return sizes, wrong_types
+
+
+def _worker_totals(state: dict[bytes, bytes], group: str) -> WorkerTotals:
+    return WorkerTotals(*(int(state.get(f"{group}:{n}".encode(), 0)) for n in WorkerTotals._fields))

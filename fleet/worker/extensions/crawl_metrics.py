@@ -4,6 +4,7 @@ import logging
 import time
 from collections import Counter, deque
 from typing import Any
+from weakref import WeakSet
 
 from scrapy import signals
 from scrapy.crawler import Crawler
@@ -23,7 +24,8 @@ class CrawlMetrics(logging.Handler):
     def __init__(self, crawler: Crawler) -> None:
         super().__init__(logging.ERROR)
         self._crawler = crawler
-        self._pages = self._items = self._errors = 0
+        self._pages = self._items = self._errors = self._raised = 0
+        self._raised_for: WeakSet[Response] = WeakSet()
         self._statuses: Counter[int] = Counter()
         self._last_active = self._last_idle = time.monotonic()
         self._samples = deque([(self._last_active, 0, 0)])
@@ -31,6 +33,8 @@ class CrawlMetrics(logging.Handler):
         crawler.signals.connect(self._item_scraped, signals.item_scraped)
         crawler.signals.connect(self._note_activity, signals.request_left_downloader)
         crawler.signals.connect(self._note_activity, waiting_for_permit)
+        crawler.signals.connect(self._page_raised, signals.spider_error)
+        crawler.signals.connect(self._page_raised, signals.item_error)
         crawler.signals.connect(self._note_idleness, signals.spider_idle)
         logging.root.addHandler(self)
 
@@ -47,6 +51,7 @@ class CrawlMetrics(logging.Handler):
             "pages": pages,
             "items": items,
             "errors": self._errors,
+            "failed": self._raised,  # The runtime, which knows of every failure, replaces it.
             "statuses": {str(status): n for status, n in dict(self._statuses).items()},
             "in_flight": in_flight,
             "pages_per_second": round((pages - pages_before) / elapsed, 2),
@@ -62,6 +67,11 @@ class CrawlMetrics(logging.Handler):
         if not response.url.endswith("/robots.txt"):
             self._pages += 1
             self._statuses[response.status] += 1
+
+    def _page_raised(self, response: object) -> None:
+        if isinstance(response, Response) and response not in self._raised_for:
+            self._raised_for.add(response)
+            self._raised += 1
 
     def _item_scraped(self) -> None:
         self._items += 1

@@ -6,6 +6,7 @@ from scrapy import Spider
 
 from ...store.project.spiders import SpiderInfo
 from ..job import Job
+from .state import state_warnings
 
 
 def for_run(info: SpiderInfo, spider: Spider, job: Job) -> SpiderInfo:
@@ -13,4 +14,7 @@ def for_run(info: SpiderInfo, spider: Spider, job: Job) -> SpiderInfo:
     is_ordinary = info.keys.start is None and not spider.settings.getbool("FLEET_START_PER_WORKER")
     starts_once = info.leases and (info.starts_once or info.own_scheduler or is_ordinary)
     unshared = {name: kind for name, kind in info.unshared.items() if kind != "limit"}
-    return replace(info, starts_once=starts_once, unshared=unshared if job.is_shared_run else {})
+    if job.is_lone:
+        return replace(info, starts_once=starts_once, unshared={})
+    warnings = [*info.warnings, *state_warnings(spider)]
+    return replace(info, starts_once=starts_once, unshared=unshared, warnings=warnings)

@@ -12,7 +12,6 @@ from scrapy.crawler import Crawler
 
 from ...store.crawl.history import History
 from ...store.names import tagged
-from ...store.project.spiders import Keys
 from ..compat.crawler import wrap_crawl
 from ..compat.redis_pipeline import wrap_item_keys
 from ..compat.redis_spider import close_when_idle
@@ -57,7 +56,7 @@ def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
             settings.set(UNBUILT_EXTENSIONS, settings["EXTENSIONS"], FORCED)
             settings.setdict({"EXTENSIONS": {}, "EXTENSIONS_BASE": {}}, FORCED)
         elif job.spec:  # Nothing would tell whoever used curl of a feed's new name.
-            if not (job.spec.keeps_feed_names or _is_first_and_alone(job)):
+            if not job.spec.keeps_feed_names:
                 FeedNames.install(settings, job.id, FORCED)
             job.metrics.append(DisabledComponents(settings, job).read)
         settings["EXTENSIONS_BASE"].set(f"{__name__}.JobExtension", 10_000, FORCED)
@@ -134,14 +133,6 @@ class JobExtension:
 
     def _spider_closed(self, reason: str) -> None:
         self.job.update(phase="closing", close_reason=reason)
-
-
-def _is_first_and_alone(job: Job) -> bool:
-    """A later job of the run fetches what `retry` put back, and must not overwrite the feeds."""
-    if not (job.run and job.is_lone):
-        return False
-    records = job.store.crawl(job.run, Keys.of_run(job.store.names.crawl(job.run)))
-    return not job.despite_outage(records.measure).all_pages
 
 
 def _accepted_arguments(spider: type[Spider], arguments: Mapping[str, Any]) -> dict[str, Any]:

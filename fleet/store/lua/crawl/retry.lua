@@ -22,5 +22,4 @@ for _, id in ipairs(call.ids) do
   end
 end
 redis.call('UNLINK', call.prefix .. 'given-up') -- Or they would fail again, untried.
-if total > 0 then redis.call('HDEL', state, 'close_reason') end -- Or no worker would stay for them.
 return total
