@@ -6,6 +6,8 @@ from typing import Any
 
 from fleet.inventory import Host, Inventory, Spider
 from fleet.inventory.dupefilter import bloom_shape
+from fleet.inventory.table import present
+from fleet.inventory.worker_env import is_masked
 from fleet.naming import fingerprint, release_of
 from fleet.redaction import is_secret
 from fleet.redis_access import for_workers
@@ -26,7 +28,19 @@ def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, 
     layers: Layers = {}
     for spider in ("", *inventory.spiders):
         layers |= _setting_layers(inventory, spider, host) | _argument_layers(inventory, spider)
+    with_own_env = [name for name, spider in inventory.spiders.items() if spider.env]
+    envs = {name: env for name in ("", *with_own_env) if (env := _env_for(inventory, name, host))}
+    masked = {
+        value for env in envs.values() for name, value in env.items() if is_masked(name, value)
+    }
+    # What is not in use is left out, so that an upload by an earlier fleet keeps its name.
+    optional = present(
+        env=envs or None,
+        masked=sorted(masked) or None,
+        runs_in_project=inventory.project.working_dir == "project" or None,
+    )
     return {
+        **optional,
         "project": inventory.project.name,
         "release": release,
         **for_workers(inventory.redis),
@@ -110,7 +124,13 @@ def inputs_of(inventory: Inventory, spider: str, release: str, desired: DesiredS
     """A hash of the code, settings and arguments, any of which can change the spider's keys."""
     settings, _ = _merge(_setting_layers(inventory, spider, None), desired.settings)
     args, _ = _merge(_argument_layers(inventory, spider), desired.args)
-    return fingerprint([release, settings, args])[:16]
+    # Too little of a hash to check guesses of a password against.
+    env = [fingerprint(given)[:6]] if (given := _env_for(inventory, spider, None)) else []
+    return fingerprint([release, settings, args, *env])[:16]
+
+
+def _env_for(inventory: Inventory, spider: str, host: Host | None) -> dict[str, str]:
+    return {**inventory.default_env, **inventory.spider(spider).env, **(host.env if host else {})}
 
 
 def _rest_settings(spider: Spider) -> dict[str, str]:

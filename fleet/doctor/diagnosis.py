@@ -13,7 +13,7 @@ from fleet.crawls.snapshot import take_snapshot
 from fleet.doctor import crawls, exposure, hosts, redis_server, seeds, software, unshared
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings
-from fleet.doctor.source import unshared_settings
+from fleet.doctor.source import relative_paths, unshared_settings
 from fleet.doctor.trials import find_stuck_jobs, heard_trials, probe_trials
 from fleet.errors import Exit, FleetError
 from fleet.results import Data
@@ -78,7 +78,7 @@ class Diagnosis(Data):
 
 def doctor(fleet: Context, spider: str | None = None, *, probe: bool = True) -> Diagnosis:
     evidence = _gather(fleet, spider, probe=probe)
-    findings: list[Finding] = []
+    findings = list(relative_paths(evidence))
     for check in _HOST_CHECKS:
         with _skipping(evidence, "Some of the hosts' state"):
             findings.extend(check(evidence))

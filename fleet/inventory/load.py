@@ -55,7 +55,9 @@ def load_inventory(file: Path) -> Inventory:
     _refuse_two_redis_servers(layers)
     defaults = root.table("defaults")
     defaults.allow(keys_of("defaults"))
-    hosts = _hosts(root, defaults.values_for(Host))
+    inherited = defaults.values_for(Host)
+    default_env = inherited.pop("env")  # A spider's variables come between these and a host's.
+    hosts = _hosts(root, inherited)
     schedules = root.table("schedules").tables()
     inventory = Inventory(
         file=file,
@@ -67,11 +69,21 @@ def load_inventory(file: Path) -> Inventory:
         supervisor=supervision(root.table("supervisor")),
         schedules={name: _schedule(name, table, hosts) for name, table in schedules.items()},
         alerts={name: alert_target(name, t) for name, t in root.table("alerts").tables().items()},
+        default_env=default_env,
         extended=tuple(layers)[1:],
+        env_files=_env_files(root),
+        variables_used=root.variables_used,
     )
     if inventory.redis.cluster:
         require_hash_tags(root.table("spiders"))
     return inventory
+
+
+def _env_files(root: Table) -> frozenset[Path]:
+    named = (table for key in ("hosts", "spiders") for table in root.table(key).tables().values())
+    return frozenset(
+        f for table in (root.table("defaults"), *named) if (f := table.file("env_file"))
+    )
 
 
 def _project(table: Table, layers: dict[Path, dict[str, Any]]) -> Project:

@@ -18,11 +18,14 @@ from fleet.inventory.dupefilter import MAX_BITS
 from fleet.inventory.rates import rate_in, rates_by_domain
 from fleet.inventory.supervision import AlertTarget, Schedule, Supervision
 from fleet.inventory.table import Flag, Seconds, Table, Text, Texts, choice, count, fraction
+from fleet.inventory.worker_env import env_in, is_masked
 from fleet.inventory.workers import Workers, worker_count
 from fleet.redaction import is_secret, redact
 
 # The same as in store/crawl/rests.py, which workers go by and this package cannot import.
 GIVE_UP_SECONDS = 600
+
+Env = Annotated[Mapping[str, str], env_in]
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Project:
     exclude: Texts = ()
     shared_keys: Flag = False
     keep_runs: Annotated[int, count(1, 100_000)] = 100
+    working_dir: Annotated[str | None, choice("project", "scrapyd")] = None
 
 
 @dataclass(frozen=True)
@@ -74,6 +78,7 @@ class Host:
     upload_timeout: Seconds = 120
     ca_file: Annotated[Path | None, Table.file] = None
     settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    env: Env = field(default_factory=dict, repr=False)
     pool: str | None = None
     dns_url: str | None = None
 
@@ -114,6 +119,7 @@ class Spider:
     ban: Annotated[Ban | None, ban_in] = None
     max_pages_per_site: Annotated[int | None, count(1, 10**12)] = None
     keep_runs: Annotated[int | None, count(1, 100_000)] = None
+    env: Env = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
@@ -127,7 +133,10 @@ class Inventory:
     supervisor: Supervision = field(default_factory=Supervision)
     schedules: Mapping[str, Schedule] = field(default_factory=dict)
     alerts: Mapping[str, AlertTarget] = field(default_factory=dict)
+    default_env: Mapping[str, str] = field(default_factory=dict, repr=False)
     extended: tuple[Path, ...] = ()
+    env_files: frozenset[Path] = frozenset()
+    variables_used: frozenset[str] = frozenset()
 
     def rediscovered(self) -> Self:
         """With the hosts that its DNS names have now."""
@@ -176,16 +185,23 @@ class Inventory:
         return {
             *(unquote(urlsplit(url).password or "") for url in urls),
             *(host.password or "" for host in self.hosts),
+            *(v for env in self.envs() for name, v in env.items() if is_masked(name, v)),
             *(secret for target in self.alerts.values() for secret in target.secrets),
             *(
                 value
-                for table in self._tables()
+                for table in self.tables()
                 for name, value in table.items()
                 if isinstance(value, str) and is_secret(name, value)
             ),
         }
 
-    def _tables(self) -> Iterator[Mapping[str, Any]]:
+    def envs(self) -> Iterator[Mapping[str, str]]:
+        yield self.default_env
+        yield from (host.env for host in self.hosts)
+        yield from (spider.env for spider in self.spiders.values())
+
+    def tables(self) -> Iterator[Mapping[str, Any]]:
+        """Every table of settings or arguments."""
         yield self.default_settings
         yield from (host.settings for host in self.hosts)
         for spider in self.spiders.values():

@@ -60,6 +60,11 @@ class Table:
     def has_table(self, key: str) -> bool:
         return isinstance(self._values.get(key), dict)
 
+    @property
+    def variables_used(self) -> frozenset[str]:
+        """By any table of the inventory, so far."""
+        return frozenset(self._sources.variables.asked_for)
+
     def origin(self, key: str) -> Path:
         """The file that gave this key, relative to the inventory's folder."""
         return Path(self._sources.file_of(self._path + key) or self._file.name)

@@ -13,6 +13,7 @@ from fleet.inventory.text_file import read_text
 ENV_FILE = ".env"
 NAME = re.compile(r"[\w.-]+")
 _UNDECODED = "\N{REPLACEMENT CHARACTER}"
+_UNUSABLE = re.compile(f"[\0{_UNDECODED}]")
 
 
 class EnvFile:
@@ -27,11 +28,15 @@ class EnvFile:
         self._bad_lines: dict[int, str] = {}
         for key, value, original, failed in parse_stream(io.StringIO(text, newline=None)):
             statement = original.string.lstrip()
-            if key and value is not None and NAME.fullmatch(key) and _UNDECODED not in value:
+            if key and value is not None and NAME.fullmatch(key) and not _UNUSABLE.search(value):
                 self._pairs.append((key, value))
             elif failed or (key and not (value is None and NAME.fullmatch(key))):
                 blank_lines = original.string.removesuffix(statement).count("\n")
                 self._bad_lines[original.line + blank_lines] = statement
+
+    @property
+    def names(self) -> set[str]:
+        return {name for name, _ in self._pairs}
 
     def all(self) -> dict[str, str]:
         for number in self._bad_lines:
@@ -65,9 +70,11 @@ class Variables:
     """The real environment, and then the `.env` of each folder. Those are read only if need be."""
 
     def __init__(self, folders: Iterable[Path] = ()) -> None:
+        self.asked_for: set[str] = set()
         self._paths = [folder / ENV_FILE for folder in dict.fromkeys(folders)]
 
     def get(self, name: str) -> str | None:
+        self.asked_for.add(name)
         if name in os.environ:
             return os.environ[name]
         return next((value for file in self._files if (value := file.get(name)) is not None), None)

@@ -75,7 +75,7 @@ def status_in_log(tail: str, so_far: JobStatus) -> JobStatus:
     if any("forcing unclean shutdown" in message for _, message in records):
         return JobStatus("stopped", "killed")
     if records and records[-1][0] == "CRITICAL":
-        return JobStatus("crashed", explain_traceback(records[-1][1])[0])
+        return JobStatus("crashed", " ".join(explain_traceback(records[-1][1])).strip())
     # A log that has INFO lines would have one for a clean close.
     if so_far.state == "ended" and any(level == "INFO" for level, _ in records):
         return JobStatus("crashed", _KILLED)
@@ -93,7 +93,7 @@ def figures_in_log(tail: str) -> tuple[int, int] | None:
 
 def _as_reported(heartbeat: Heartbeat, stop: str | None) -> JobStatus | None:
     if heartbeat.error:
-        return JobStatus("crashed", explain_traceback(heartbeat.error)[0])
+        return JobStatus("crashed", " ".join(explain_traceback(heartbeat.error)).strip())
     if heartbeat.phase != "ended":
         return None
     if heartbeat.close_reason == "finished" and not heartbeat.leases and _all_raised(heartbeat):

@@ -12,6 +12,7 @@ from fleet.releases.catalog import name_release, new_release
 from fleet.releases.environments import other_environment
 from fleet.releases.install import HostDeploy, install, preview_install, withdraw
 from fleet.releases.prune import prune
+from fleet.releases.surroundings import USE_WORKING_DIR, unfound_files, unpassed_variables
 from fleet.results import Result
 
 
@@ -42,9 +43,11 @@ def package(fleet: Context, file: Path | None, *, include_dependencies: bool) ->
             project,
             inventory_file=fleet.inventory.file,
             include_dependencies=include_dependencies,
-            private_files=fleet.inventory.extended,
+            private_files=(*fleet.inventory.extended, *fleet.inventory.env_files),
         )
-    warn_of(fleet, egg.notes)
+    warn_of(fleet, egg.notes, unpassed_variables(fleet.inventory, egg))
+    if cause := unfound_files(fleet.inventory, egg.files, egg.named_by_relative_path):
+        fleet.operator.warn(f"{cause} {USE_WORKING_DIR}")
     return egg
 
 

@@ -23,7 +23,7 @@ class Draft:
     redis_password: str = ""
     hosts: list[DraftHost] = field(default_factory=list)
     notes: dict[str, list[str]] = field(
-        default_factory=lambda: {"project": [], "redis": [], "hosts": []}
+        default_factory=lambda: {"project": [], "redis": [], "defaults": [], "hosts": []}
     )
     meanings: dict[str, str] = field(default_factory=dict)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fleet.errors import FleetError, UsageError
 from fleet.inventory.load import FILE_NAME
+from fleet.inventory.variables import ENV_FILE
 from fleet.scaffold.draft import Draft
 from fleet.scaffold.template import render
 from fleet.scaffold.variables import literal
@@ -42,11 +43,20 @@ def new_inventory_path(given: Path | None, folder: Path) -> Path:
 
 def write_inventory(draft: Draft, file: Path, project: Path) -> None:
     draft.path = literal(Path(os.path.relpath(project, file.parent.resolve())).as_posix())
+    _note_env_file(draft, file.parent.resolve(), project)
     text = render(draft).encode(errors="replace")
     with _writing(file):
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("xb") as stream:
             stream.write(text)
+
+
+def _note_env_file(draft: Draft, folder: Path, project: Path) -> None:
+    places = (project / ENV_FILE, folder / ENV_FILE, *sorted(project.glob(f"[!.]*/{ENV_FILE}")))
+    if found := next(filter(os.path.isfile, places), None):
+        shown = Path(os.path.relpath(found, folder)).as_posix()
+        advice = f'If the project needs its variables, set env_file = "{shown}" under [defaults].'
+        draft.note("defaults", f"{shown} is not passed on to the workers. {advice}")
 
 
 @contextmanager

@@ -6,6 +6,20 @@ from fleet.errors import FleetError
 
 NO_REASON = "Scrapyd gave no reason"
 INSTALL_PKG_RESOURCES = "Scrapyd needs it: run pip install 'setuptools<81' on that host."
+_INSTALL = (
+    "Install it on that host, or deploy with --include-dependencies. "
+    "`fleet doctor` compares your requirements with each host."
+)
+_HINTS = {
+    r"No such file or directory: ['\"](?!/|\w:)": (
+        'Workers find shipped files by a relative path only with working_dir = "project" under '
+        "[project]. `fleet deploy --dry-run` lists what ships."
+    ),
+    r"KeyError: '[A-Z][A-Z0-9_]+'": (
+        "If that is an environment variable, set it with env or env_file under [defaults], and run "
+        "`fleet deploy`."
+    ),
+}
 
 
 class HostError(FleetError):
@@ -39,5 +53,6 @@ def explain_traceback(message: str) -> tuple[str, str]:
     if place := re.findall(r'File ".*?\.fleet-unpacked.(?!_fleet)(.+?)", line (\d+)', message):
         cause += " ({}, line {})".format(*place[-1])
     if "No module named" in cause:
-        return f"{cause}.", "Install it on that host, or deploy with --include-dependencies."
-    return cause.removesuffix(".") + ".", ""
+        return f"{cause}.", _INSTALL
+    hints = (hint for pattern, hint in _HINTS.items() if re.search(pattern, cause))
+    return cause.removesuffix(".") + ".", next(hints, "")

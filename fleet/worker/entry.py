@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 import zipfile
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -19,7 +20,6 @@ _suffix = ".fleet-unpacked"
 def _unpack(egg: Path) -> Path:
     folder = egg.with_suffix(_suffix)
     if not folder.is_dir():
-        _remove_abandoned(egg.parent)
         staging = Path(tempfile.mkdtemp(dir=egg.parent))  # Private: the egg holds passwords.
         try:
             with zipfile.ZipFile(egg) as archive:
@@ -36,10 +36,12 @@ def _unpack(egg: Path) -> Path:
     return folder
 
 
-def _remove_abandoned(parent: Path) -> None:
+def _remove_abandoned(parent: Path, rescue_written_files: Callable[[Path], None]) -> None:
     for folder in parent.glob(f"*{_suffix}"):
         if not folder.with_suffix(".egg").exists() and _lock(folder, exclusive=True):
-            shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):  # Then it stays.
+                rescue_written_files(folder)
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _lock(folder: Path, *, exclusive: bool) -> bool:
@@ -56,20 +58,28 @@ def _lock(folder: Path, *, exclusive: bool) -> bool:
 
 
 def _enter() -> None:
-    root = _unpack(Path(__file__).absolute().parent)
+    egg = Path(__file__).absolute().parent
+    is_new = not egg.with_suffix(_suffix).is_dir()
+    root = _unpack(egg)
     manifest, deployment = (
         json.loads((root / "_fleet" / name).read_text(encoding="utf-8"))
         for name in ("manifest.json", "deployment.json")
     )
-    folders = [root / path for path in manifest["paths"]]
-    sys.path[:0] = map(str, folders)
+    sys.path.insert(0, str(root))
+    working_dir = import_module("_fleet.worker.startup.working_dir")
+    if is_new:
+        _remove_abandoned(egg.parent, working_dir.rescue_written_files)
+    project = working_dir.prepare(root) if deployment.get("runs_in_project") else root
+    folders = [project / path for path in manifest["paths"]]
+    sys.path[:1] = map(str, dict.fromkeys([*folders, root]))
     import_module("_fleet.worker.startup.bundled").use_bundled_packages(
         manifest["bundled"], root / "_fleet" / "bundled", position=len(folders)
     )
     # Beside the eggs, so that it outlives them.
     data_dir = root.with_name(f"{deployment['project']}.fleet-data")
     import_module("_fleet.worker.compat.data_dir").default_data_dir(data_dir)
-    globals().update(import_module("_fleet.worker.startup.bootstrap").boot(manifest, deployment))
+    bootstrap = import_module("_fleet.worker.startup.bootstrap")
+    globals().update(bootstrap.boot(manifest, deployment, project))
 
 
 _enter()

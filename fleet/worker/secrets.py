@@ -13,6 +13,7 @@ class Secrets:
     def __init__(self, deployment: Mapping[str, Any]) -> None:
         self._by_name: dict[str, Any] = deployment["secrets"]
         texts = {value for value in self._by_name.values() if isinstance(value, str)}
+        texts.update(deployment.get("masked", ()))
         logins = _URL_LOGIN.findall(" ".join([deployment["redis_url"], *texts]))
         # Web services, proxies among them, may take a key as the user and no password.
         in_urls = {password or (user if is_web else "") for is_web, user, password in logins}

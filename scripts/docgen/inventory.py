@@ -88,9 +88,9 @@ keys to the workers, such as `FLEET_RATE_LIMITS`, `FLEET_PROXY` and `FLEET_BAN`.
 Scrapyd shows a job's settings in its API, in its log and in `ps`, so fleet passes none that way. A
 worker reads its arguments and settings from Redis.
 
-Secrets are not stored in Redis. The Redis connection with its TLS files, and any setting or
-argument in the inventory that is a secret, are added to the egg as it is uploaded, and are masked
-in the workers' logs. So after you change one, run `fleet deploy`.
+Secrets are not stored in Redis. The Redis connection with its TLS files, the variables of `env` and
+`env_file`, and any setting or argument in the inventory that is a secret, are added to the egg as
+it is uploaded, and are masked in the workers' logs. So after you change one, run `fleet deploy`.
 
 A setting or argument is a secret if any of these holds, in upper or lower case:
 

@@ -185,3 +185,50 @@ def test_dns_gives_a_host_for_each_address(load, dns):
     assert fleet.rediscovered() is fleet
     dns["pool.test"] = ["::1"]
     assert [host.url for host in fleet.rediscovered().hosts] == ["http://[::1]:1"]
+
+
+def test_env_wins_over_env_file_and_is_masked_where_that_garbles_nothing(
+    load, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("SHOP_SITE", "the shell's")
+    text = "SHOP_SITE=https://shop.test\nSHOP_KEY=old\nLEVEL=CRITICAL\nSHOP_TOKEN=abcd\nDEBUG=1"
+    (tmp_path / "workers.env").write_text(text)
+    keys = "env_file = 'workers.env'\nenv = { SHOP_KEY = 'long-value' }"
+    inventory = load(BASE.replace("[defaults]", f"[defaults]\n{keys}"))
+    shown = inventory.redact(" ".join(inventory.default_env.values()))
+    assert shown == "https://shop.test *** CRITICAL *** 1"
+    assert "long-value" not in repr(inventory)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("env_file = 'none.env'", "none.env, which is not a file"),
+        ("env_file = 'bad.env'", "Line 2 of"),
+        ("env = { 'A=B' = 1 }", "defaults.env.A=B cannot be an environment variable"),
+        ("env = { SCRAPY_PROJECT = 'x' }", "is set by Scrapyd"),
+        ("working_dir = 'project'", "It belongs under [project]."),
+    ],
+)
+def test_bad_variables_are_refused(load, tmp_path, keys, message):
+    (tmp_path / "bad.env").write_text("A=1\nB: 2")
+    assert message in refusal(load, BASE.replace("[defaults]", f"[defaults]\n{keys}"))
+
+
+def test_deploy_names_the_variables_that_stay_behind(load, tmp_path, caplog):
+    (tmp_path / "scrapy.cfg").write_text("[settings]\ndefault = settings")
+    (tmp_path / "settings.py").touch()
+    (tmp_path / ".env").write_text("SHOP_REDIS=used\nSHOP_TOKEN=hunter2\nSHOP_KEY=passed")
+
+    def package(text):
+        caplog.clear()
+        load(text)
+        return Fleet.load(tmp_path).package()
+
+    package(BASE.replace("[defaults]", "[defaults]\nenv = { SHOP_KEY = 'other' }"))
+    assert ".env is not passed on to the workers, so they lack SHOP_TOKEN. " in caplog.text
+    package(BASE.replace("[project]", "[project]\nexclude = ['.env']"))
+    assert not caplog.text
+    (tmp_path / "vars.txt").write_text("SHOP_TOKEN=1\nSHOP_KEY=1")
+    egg = package(BASE.replace("[defaults]", "[defaults]\nenv_file = 'vars.txt'"))
+    assert (egg.files, caplog.text) == (("settings.py",), "")

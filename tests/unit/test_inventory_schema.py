@@ -34,6 +34,8 @@ def file(tmp_path, monkeypatch):
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     client.cert_chain_pems[0].write_to_path(tmp_path / "client.pem")
     client.private_key_pem.write_to_path(tmp_path / "client.key")
+    for name in (".env", "myspider.env"):
+        (tmp_path / name).touch()
     return tmp_path / "inventory.toml"
 
 

@@ -46,7 +46,7 @@ def _render(result: Initialised, *, sample: bool) -> Lines:
         yield plain("\nCheck:", "bold")
         yield from (f"  - {note}" for note in result.notes)
     if result.variables:
-        yield plain("\nSet these environment variables:", "bold")
+        yield plain("\nSet these environment variables, or put them in .env:", "bold")
         for name, meaning in result.variables.items():
             yield f"  {name}: {meaning}{' (it is set)' if name in os.environ else ''}"
     here = Path.cwd()

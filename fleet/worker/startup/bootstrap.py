@@ -6,38 +6,53 @@ import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.spiderloader import SpiderLoader
 from scrapy.utils.misc import load_object
 
+from . import working_dir
 from .connection import Connection
 from .crawler import attach
 from .load_job import load_job
 from .streams import keep_pipes_private
+from .variables import OWN_LOADER, BorrowingLoader, set_variables
 
 
-def boot(manifest: Mapping[str, Any], deployment: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings to give Scrapy, for whichever command Scrapyd is running."""
+def boot(
+    manifest: Mapping[str, Any], deployment: Mapping[str, Any], folder: Path
+) -> dict[str, Any]:
+    """The settings of the project in `folder`, for whichever command Scrapyd is running."""
     module, connection = manifest["settings"], Connection(deployment)
+
+    def load_project(spider: str | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        set_variables(deployment.get("env", {}), spider)
+        if deployment.get("runs_in_project"):
+            working_dir.enter(folder)
+        return _load_settings(module, connection, overrides)
+
     if "_job" in (options := _command_line_options()):
         job = load_job(options["_job"], deployment, connection)
         job.start_heartbeat()
         keep_pipes_private(job.log_file)
         connection.find_master()
-        settings = _load_settings(module, connection, job.settings)
         job.secrets.keep_out_of_logs()
+        settings = load_project(sys.argv[2], job.settings)  # Scrapyd runs `crawl SPIDER ...`.
         attach(job, connection, runtime=manifest["runtime"])
-        return settings
+        return _with_loader(settings, BorrowingLoader) if BorrowingLoader.variables else settings
 
     # Scrapyd is blocked until `scrapy list` exits, so skip the garbage collection at exit.
     atexit.register(gc.freeze)
     # Scrapyd takes each line that `scrapy list` prints for a spider's name.
     with redirect_stdout(sys.stderr):
-        settings = _load_settings(module, connection, {})
-    loader = settings.get("SPIDER_LOADER_CLASS", default_settings.SPIDER_LOADER_CLASS)
-    return settings | {"SPIDER_LOADER_CLASS": QuietLoader, "FLEET_SPIDER_LOADER_CLASS": loader}
+        return _with_loader(load_project(None, {}), QuietLoader)
+
+
+def _with_loader(settings: dict[str, Any], loader: type[SpiderLoader]) -> dict[str, Any]:
+    own = settings.get("SPIDER_LOADER_CLASS", default_settings.SPIDER_LOADER_CLASS)
+    return settings | {"SPIDER_LOADER_CLASS": loader, OWN_LOADER: own}
 
 
 class QuietLoader(SpiderLoader):
@@ -49,7 +64,7 @@ class QuietLoader(SpiderLoader):
     @classmethod
     def from_settings(cls, settings: BaseSettings) -> Any:
         with redirect_stdout(sys.stderr):
-            return load_object(settings["FLEET_SPIDER_LOADER_CLASS"]).from_settings(settings)
+            return load_object(settings[OWN_LOADER]).from_settings(settings)
 
 
 def _load_settings(

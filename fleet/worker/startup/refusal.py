@@ -9,7 +9,8 @@ from typing import NoReturn
 
 def log_file() -> str | None:
     """The one that Scrapyd names."""
-    return dict(argument.partition("=")[::2] for argument in sys.argv).get("LOG_FILE")
+    path = dict(argument.partition("=")[::2] for argument in sys.argv).get("LOG_FILE")
+    return path and str(Path(path).absolute())
 
 
 def log(level: int, message: str) -> None:

@@ -1,0 +1,47 @@
+"""Noticing what a project has on this machine, and would miss on the hosts."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from fleet.egg import Egg
+from fleet.egg.model import some_of
+from fleet.errors import UsageError
+from fleet.inventory import Inventory
+from fleet.inventory.variables import ENV_FILE, EnvFile
+
+USE_WORKING_DIR = 'Set working_dir = "project" under [project], and run `fleet deploy`.'
+
+
+def unpassed_variables(inventory: Inventory, egg: Egg) -> Iterator[str]:
+    """Of each `.env` that stays behind, those that the inventory neither passes on nor uses."""
+    project = inventory.project
+    if ENV_FILE in project.exclude:
+        return
+    nested = (project.path / p for p in egg.left_out if PurePosixPath(p).name == ENV_FILE)
+    files = {file.resolve() for file in (inventory.file.with_name(ENV_FILE), *nested)}
+    files -= {(project.path / path).resolve() for path in egg.files if path.endswith(ENV_FILE)}
+    known = {*inventory.variables_used, *(name for env in inventory.envs() for name in env)}
+    for file in sorted(files - {each.resolve() for each in inventory.env_files}):
+        with suppress(UsageError):  # Such as another user's, which the project can't read either.
+            if file.is_file() and (names := sorted(EnvFile(file).names - known)):
+                folder = inventory.file.parent.resolve()
+                shown = file.relative_to(folder).as_posix() if file.is_relative_to(folder) else file
+                yield (
+                    f"{shown} is not passed on to the workers, so they lack {some_of(names)}. If "
+                    f'they need it, add env_file = "{shown}" under [defaults]. If not, list '
+                    f'"{ENV_FILE}" under project.exclude to silence this note.'
+                )
+
+
+def unfound_files(inventory: Inventory, shipped: Iterable[str], named: Iterable[str]) -> str | None:
+    """The shipped files that workers would look for in Scrapyd's folder."""
+    if inventory.project.working_dir is not None:
+        return None
+    given = {v for table in inventory.tables() for v in table.values() if isinstance(v, str)}
+    if not (paths := sorted({*named, *given.intersection(shipped)})):
+        return None
+    return (
+        f"The project names {some_of(paths)} by a relative path, and workers would look for that "
+        "in Scrapyd's own folder."
+    )

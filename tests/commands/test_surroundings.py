@@ -1,0 +1,102 @@
+"""A project's environment variables and relative paths, on real hosts."""
+
+import json
+
+import pytest
+
+from tests.support.waiting import wait_for
+
+SPIDER = """
+import json, os, pathlib, scrapy
+
+NEEDED = os.environ["{needs}"]
+
+class Spider(scrapy.Spider):
+    name = "{name}"
+
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        seen = {{k: v for k, v in os.environ.items() if k.startswith("SHOP_")}}
+        pathlib.Path({report!r}).write_text(json.dumps(seen))
+        self.logger.warning("Using %s", seen)
+"""
+WRITER = """
+import pathlib, scrapy
+
+class Spider(scrapy.Spider):
+    name = "writer"
+
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        (pathlib.Path(__file__).parent / "beside.txt").write_text("beside")
+        words = open("data/words.txt").read()
+        open("out.txt", "w").write(words)
+        open("data/seen.txt", "a").write("more")
+"""
+
+
+def test_variables_reach_the_project_and_nothing_else(rig):
+    rig.keep_hosts("a")
+    report = rig.folder / "report.json"
+    for name, needs in (("one", "SHOP_TOKEN"), ("two", "SHOP_OTHER")):
+        rig.write(
+            f"lab/spiders/{name}.py", SPIDER.format(name=name, needs=needs, report=str(report))
+        )
+    rig.append("lab/settings.py", "import os\nSHOP = os.environ['SHOP_TOKEN']")
+    rig.write(".env", "SHOP_TOKEN=from-the-file\nSHOP_LAYER=file\nSCRAPY_SETTINGS_MODULE=other")
+    refused = rig.run("deploy", exit=1)
+    assert "project/.env is not passed on" in refused.stderr
+    assert "env or env_file" in refused.output
+
+    rig.config["defaults"] = {"env_file": "project/.env", "env": {"SHOP_HOST": "any"}}
+    rig.config["spiders"]["one"] = {"env": {"SHOP_LAYER": "spider", "SHOP_HOST": "spider"}}
+    rig.config["spiders"]["two"] = {"env": {"SHOP_OTHER": "only-for-two"}}
+    rig.config["hosts"]["a"]["env"] = {"SHOP_HOST": 1}
+    assert "not passed on" not in rig.run("deploy").stderr
+    rig.start("one")
+    expected = {"SHOP_TOKEN": "from-the-file", "SHOP_LAYER": "spider", "SHOP_HOST": "1"}
+    assert json.loads(report.read_text()) == expected
+
+    [job] = rig.jobs("a") + [j for j in rig.jobs("a", "finished") if j["spider"] == "one"]
+    log = rig.log("a", "one", job["id"])
+    assert "'SHOP_TOKEN': '***'" in log
+    stored = [rig.redis.hgetall(key) for key in rig.redis.scan_iter(_type="hash")]
+    assert "from-the-file" not in f"{log} {stored} {rig.api('a', 'listjobs')}"
+
+
+@pytest.mark.slow
+def test_relative_paths_work_and_what_is_written_outlives_the_release(rig):
+    rig.keep_hosts("a")
+    rig.config["project"]["keep_releases"] = 1
+    rig.write("lab/spiders/writer.py", WRITER)
+    rig.write("data/seen.txt", "")
+    work = rig.servers["a"].log.parent / "fleet-work" / rig.name
+
+    def deploy(words):
+        rig.write("data/words.txt", words)
+        return rig.json("deploy")["release"]
+
+    deploy("first")
+    findings = {f["check"]: f["cause"] for f in rig.json("doctor", "--no-probe")["findings"]}
+    assert "data/seen.txt" not in findings["relative-path"]
+    assert "data/words.txt" in findings["relative-path"]
+    assert 'working_dir = "project"' in rig.run("start", "writer", exit=1).output
+    wait_for(lambda: not rig.jobs("a"))
+
+    rig.config["project"]["working_dir"] = "project"
+    release = deploy("second")
+    rig.start("writer")
+    rig.run("stop")
+    deploy("third")
+    deploy("fourth")
+    rig.run("undeploy", "--yes")
+    kept = {
+        str(p.relative_to(work / release)): p.read_text() for p in (work / release).rglob("*.*")
+    }
+    assert kept == {
+        "out.txt": "second",
+        "data/seen.txt": "more",
+        "lab/spiders/beside.txt": "beside",
+    }
+    assert len(list(work.rglob("beside.txt"))) == 2
+    assert not list(work.rglob("deployment.json"))
