@@ -1,48 +1,48 @@
-"""Lines for very many sites, in Redis alone: the longest that any call holds it, and how fast a
-worker's calls can take and finish requests."""
+"""Lines for very many sites, with a worker's calls but no Scrapy: the longest that any call holds
+Redis, how fast requests are taken and finished, and how soon `status` and `sites` answer."""
 
+import json
 import pickle
-import time
 from functools import partial
 from itertools import count
 
 import redis
 
-from benchmarks.harness import Result, compare
+from benchmarks.commands.timing import timed
+from benchmarks.harness import Result, compare, fleet, fleet_command, redis_cpu_seconds, url_of
 from fleet.store import Store
 from fleet.store.crawl import lease
 from fleet.store.crawl.rate_limits import Demand
+from fleet.store.crawl.rests import Refusal
 from fleet.store.crawl.script import CrawlScript
-from fleet.store.project.spiders import Keys
 
-KEYS = Keys("s:start", "list", "s:queue", "zset", "priority", "s:seen", "set", "s:items")
 PER_SITE = 10
 TAKEN_PER_CALL = 32
 CALLS = 200
 LONGEST_CALL_MS = 50
-LONGEST_READ_SECONDS = 2
+LONGEST_COMMAND_SECONDS = 2
+COMMANDS = ("status", "sites", "sites --sort pages --limit 1000")
+RETRY_AFTER = Refusal("block", "HTTP 429", 600)
 
 
 class MeteredRedis(redis.Redis):
-    """Notes the most CPU time that Redis spent on one call. Other load hardly adds to that."""
+    """Notes Redis's CPU time for each call. Other load adds less to that than to its duration."""
 
-    most_cpu_ms = 0
+    def __init__(self, port):
+        super().__init__(port=port)
+        self.plain, self.cpu_seconds = redis.Redis(port=port), []
 
     def execute_command(self, *args, **options):
-        before = self._cpu_seconds()
+        before = redis_cpu_seconds(self.plain)
         reply = super().execute_command(*args, **options)
-        self.most_cpu_ms = max(self.most_cpu_ms, (self._cpu_seconds() - before) * 1000)
+        self.cpu_seconds.append(redis_cpu_seconds(self.plain) - before)
         return reply
-
-    def _cpu_seconds(self):
-        used = super().execute_command("INFO", "cpu")
-        return used["used_cpu_sys"] + used["used_cpu_user"]
 
 
 class Worker:
     def __init__(self, script):
         self._lease = lease.Lease(script, "w", 600, takes_seeds=False, has_start=False)
-        self._sequence, self._demand = count(1), Demand()
+        self._sequence, self._demand, self._client = count(1), Demand(), script.client
 
     def sync(self, results=(), slots=0):
         state = lease.WorkerState(slots, demand=self._demand, default_room=1)
@@ -54,69 +54,85 @@ class Worker:
         return answer
 
     def take_and_finish(self, pauses=()):
-        """Requests a second. Each call also starts one of the `pauses`, while there are any."""
-        began, taken, work, pauses = time.monotonic(), 0, [], iter(pauses)
+        """Requests for each second of Redis's CPU. Each call also starts one of the `pauses`."""
+        first, taken, work, pauses = len(self._client.cpu_seconds), 0, [], iter(pauses)
         for _ in range(CALLS):
             results = [lease.Result.finish(w.claim, "succeeded", site=w.site) for w in work]
             results += filter(None, [next(pauses, None)])
             work = self.sync(results, TAKEN_PER_CALL).work
             taken += len(work)
-        return taken / (time.monotonic() - began)
+        return taken / sum(self._client.cpu_seconds[first:])
+
+    def hear_of_holds(self):
+        while self.sync().holds:
+            pass
 
 
-def _fill(client, sites):
+def _fill(client, queue, sites):
     """As plain Scrapy-Redis would have left them: each site's requests together."""
     for first in range(0, len(sites), 100):
         urls = (f"https://{s}/{n}" for s in sites[first : first + 100] for n in range(PER_SITE))
         requests = ({"url": url, "callback": "parse", "body": b"x" * 200} for url in urls)
-        client.zadd(KEYS.queue, dict.fromkeys(map(pickle.dumps, requests), 0))
+        client.zadd(queue, dict.fromkeys(map(pickle.dumps, requests), 0))
 
 
 def _lines(bench, site_count):
     port = bench.servers.redis().port
-    client, plain = MeteredRedis(port=port), redis.Redis(port=port)
-    store, sites = Store(client, "p"), [f"site-{n}.example" for n in range(site_count)]
-    records = store.crawl("s", KEYS)
-    worker = Worker(CrawlScript(client, store.names.crawl("s"), KEYS))
-    size = f"{site_count:,} sites"
-    _fill(plain, sites)
+    inventory = bench.inventory(port, [url_of(bench.servers.host("h0"))])
+    fleet(inventory, "deploy")
+    fleet(inventory, "start", "shared", "-n", 0)
+    client = MeteredRedis(port)
+    store, plain = Store(client, "bench"), client.plain
+    keys = store.spiders.infos()["shared"].keys
+    records = store.crawl("shared", keys)
+    worker = Worker(CrawlScript(client, store.names.crawl("shared"), keys))
+    size, sites = f"{site_count:,} sites", [f"site-{n}.example" for n in range(site_count)]
+    _fill(plain, keys.queue, sites)
     plain.config_set("slowlog-log-slower-than", 1000)
     plain.config_set("slowlog-max-len", 100_000)
+    plain.slowlog_reset()
 
-    def longest_call(work):
+    def longest_call(when):
         longest = max((call["duration"] / 1000 for call in plain.slowlog_get(100_000)), default=1)
-        shown = f"{longest:.0f} ms, at most {client.most_cpu_ms:.0f} ms of CPU"
+        shown = f"{longest:.0f} ms, at most {max(client.cpu_seconds) * 1000:.0f} ms of CPU"
         plain.slowlog_reset()
-        client.most_cpu_ms = 0
-        target = f"under {LONGEST_CALL_MS} ms"
-        return Result(f"{size}: {work}", "", shown, "", "", target, longest < LONGEST_CALL_MS)
+        client.cpu_seconds.clear()
+        work, target = f"{size}: longest call while {when}", f"under {LONGEST_CALL_MS} ms"
+        return Result(work, "", shown, "", "", target, longest < LONGEST_CALL_MS)
 
+    def commands(when):
+        def run(command):
+            return timed(fleet_command(inventory, *command.split(), "shared")).seconds
+
+        for command, seconds in bench.alternate(**{c: partial(run, c) for c in COMMANDS}).items():
+            work, most = f"{size}: `{command}` {when}", LONGEST_COMMAND_SECONDS
+            yield Result(work, "", f"{seconds:.2f} s", "", "", f"under {most} s", seconds < most)
+
+    yield from commands("before any is sorted")
     while worker.sync().is_sorting:
         pass
-    yield longest_call(f"longest call while sorting {site_count * PER_SITE:,} requests")
+    yield longest_call(f"sorting {site_count * PER_SITE:,} requests")
     all_ready = worker.take_and_finish()
 
-    resting = [lease.Result.pause(site, 600) for n, site in enumerate(sites) if n % 10]
-    for first in range(CALLS, len(resting), 200):
-        worker.sync(resting[first : first + 200])
-    most_resting = worker.take_and_finish(resting[:CALLS])
+    resting = [site for n, site in enumerate(sites) if n % 10]
+    rests = Store(plain, "bench").crawl("shared", keys).rests
+    for site in resting[CALLS:]:
+        rests.report(site, "", RETRY_AFTER, is_confirmed=True)
+    worker.hear_of_holds()
+    most_resting = worker.take_and_finish(lease.Result.pause(site, 600) for site in resting[:CALLS])
     work = f"{size}: taking requests with 90% of them resting"
     yield compare(work, "none resting", most_resting, all_ready, "requests/s", 0.5)
 
-    began = time.monotonic()
-    records.measure()
-    records.lines.held(time.time(), 10)
-    for sort in ("queued", "pages", "failed"):
-        records.lines.top(sort, 1000, time.time())
-    seconds = time.monotonic() - began
-    work, target = f"{size}: the counts, and the top 1,000 in each order", LONGEST_READ_SECONDS
-    yield Result(work, "", f"{seconds:.2f} s", "", "", f"under {target} s", seconds < target)
+    [top] = json.loads(fleet(inventory, "sites", "shared", "--limit", 1, "--json"))["sites"]
+    assert top["queued"] == PER_SITE, top
+    yield from commands("with 90% resting")
     records.rate_limits.throttle("*", 5)
-    yield longest_call("longest call while crawling, resting, reading and throttling")
+    worker.take_and_finish()
+    yield longest_call("crawling, resting, answering and throttling")
 
     records.hand_back(["w"])
     assert not records.measure().parked
-    yield longest_call("longest call while returning the lines")
+    yield longest_call("returning the lines")
 
 
 CASES = {f"{n}-lines": partial(_lines, site_count=n) for n in (10_000, 100_000)}
