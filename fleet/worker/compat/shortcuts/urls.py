@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import ParseResult
 
 _CACHED_HEADS = 1024
+_RECENT_URLS = 64  # A page's own URL is parsed again for each of its links.
 
 _PLAIN = string.ascii_letters + string.digits + "-._~%+,=&:@()"
 _SAMPLE_FRAGMENT = f"{_PLAIN}/"
@@ -53,12 +54,17 @@ def faster_safe_url_string(safe_url_string: Callable[..., Any]) -> Callable[...,
 def faster_urlparse(urlparse: Callable[..., Any]) -> Callable[..., Any]:
     parse_head = lru_cache(_CACHED_HEADS)(urlparse)
 
+    @lru_cache(_RECENT_URLS)
+    def parse_text(url: str) -> Any:
+        if not (match := _split_at_path(url)):
+            return urlparse(url)
+        head, _, path, query, fragment = match.groups("")
+        scheme, netloc, folder, *_ = parse_head(head)
+        return ParseResult(scheme, netloc, folder + path, "", query, fragment)
+
     def parse(url: Any, *args: Any, **kwargs: Any) -> Any:
-        if type(url) is str and not (args or kwargs) and (match := _split_at_path(url)):
-            head, _, path, query, fragment = match.groups("")
-            scheme, netloc, folder, *_ = parse_head(head)
-            return ParseResult(scheme, netloc, folder + path, "", query, fragment)
-        return urlparse(url, *args, **kwargs)
+        is_usual = type(url) is str and not (args or kwargs)
+        return parse_text(url) if is_usual else urlparse(url, *args, **kwargs)
 
     return parse
 
