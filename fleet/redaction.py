@@ -12,7 +12,10 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _WORD_BREAK = re.compile(r"[-.]|(?<=[a-z])(?=[A-Z])")
-_URL_PASSWORD = re.compile(r"(://[^\s/:]*:)[^\s/]+(@)")
+# People leave any character but a slash unescaped in a password. But in a web address, a number
+# before the query is a port, as in http://shop.test:8080?email=bob@example.com.
+_WEB_PORT = r'(?:(?<=http)|(?<=https))://[^\s/:@]+:\d{1,5}[?#"]'
+_URL_PASSWORD = re.compile(rf'(?!{_WEB_PORT})(://[^\s/:?#"\[]*:)[^\s/]+(@)')
 
 
 def is_secret(name: str, value: object) -> bool:

@@ -1,5 +1,7 @@
 """The routes. None of them changes anything."""
 
+from typing import get_args
+
 from flask import Flask, Response, abort, request
 from prometheus_client.exposition import choose_encoder
 
@@ -9,9 +11,13 @@ from fleet.dashboard.activity import machines
 from fleet.dashboard.feed import Feed, Reading
 from fleet.dashboard.metrics import StatusCollector
 from fleet.json_text import to_json
-from fleet.operations.status import Status
+from fleet.store.crawl.lines import Sort
 
 SPANS = {"15m": 15 * 60, "1h": 3600, "6h": 6 * 3600, "24h": 24 * 3600}
+SORTS: dict[str, Sort] = {sort: sort for sort in get_args(Sort)}
+SITES_ON_PAGE = 10
+# Each site is a dozen time series, and a broad crawl has 100,000 sites.
+SITES_IN_METRICS = 50
 # A tab would rather have the last reading than wait for a silent host.
 PAGE_PATIENCE_SECONDS = 1
 HEADERS = {
@@ -58,41 +64,50 @@ def create_app(feed: Feed, access: Access) -> Flask:
 
     @app.get("/api/status")
     def api_status() -> Response:
-        return _json(_fresh_status(feed), indent=2)
+        return _json(_fresh_reading(feed).status, indent=2)
 
     @app.get("/metrics")
     def metrics() -> Response:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-        return Response(encode(StatusCollector(_fresh_status(feed))), content_type=content_type)
+        return Response(encode(_collector(feed)), content_type=content_type)
 
     return app
 
 
 def _view(feed: Feed, reading: Reading) -> dict[str, object]:
-    status, span = reading.status, SPANS.get(request.args.get("span", ""))
-    spider = _choose(status.spiders, request.args.get("spider"))
+    status, asked = reading.status, request.args
+    spider, span = _choose(status.spiders, asked.get("spider")), SPANS.get(asked.get("span", ""))
+    sort = SORTS.get(asked.get("sort", ""), "queued")
     return {
         "status": status,
         "machines": machines(status),
         "spider": spider.name if spider else None,
         "activity": feed.activity(reading, spider, span) if spider else None,
+        "sites": feed.sites(reading, spider, SITES_ON_PAGE, sort) if spider else None,
         "age": reading.age,
     }
 
 
 def _choose(spiders: list[SpiderStatus], asked: str | None) -> SpiderStatus | None:
-    """The one that was asked for, or else one with something to show."""
-    return min(
-        spiders, key=lambda s: (s.name != asked, not s.workers, s.state == "idle"), default=None
-    )
+    """The one that was asked for. If none was, one with something to show."""
+    if asked:
+        return next((spider for spider in spiders if spider.name == asked), None)
+    return min(spiders, key=lambda s: (not s.workers, s.state == "idle"), default=None)
 
 
-def _fresh_status(feed: Feed) -> Status:
+def _collector(feed: Feed) -> StatusCollector:
+    reading = _fresh_reading(feed)
+    begun = (spider for spider in reading.status.spiders if spider.state != "idle")
+    sites = (feed.sites(reading, spider, SITES_IN_METRICS, "pages") for spider in begun)
+    return StatusCollector(reading.status, list(filter(None, sites)))
+
+
+def _fresh_reading(feed: Feed) -> Reading:
     """A program can't see a stale banner, so it gets an error in place of old figures."""
     reading = feed.latest(feed.stale_after)
     if feed.problem or reading is None or reading.age > feed.stale_after:
         abort(_refusal(503, feed.problem or "The fleet is taking too long to answer."))
-    return reading.status
+    return reading
 
 
 def _json(result: object, indent: int | None = None) -> Response:

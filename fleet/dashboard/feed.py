@@ -2,7 +2,10 @@
 
 import threading
 import time
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar, cast
 
 from redis import RedisError
 
@@ -10,23 +13,30 @@ from fleet.api import Fleet
 from fleet.crawls.status import SpiderStatus
 from fleet.dashboard.activity import Activity, activity
 from fleet.errors import FleetError
+from fleet.operations.sites import Sites, list_sites
 from fleet.operations.status import Status
-from fleet.store.project.spiders import Keys
+from fleet.store.crawl.lines import Sort
 
-# A spider, and the span of its charts.
-View = tuple[str, int | None]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Reading:
     status: Status
     taken: float = field(default_factory=time.monotonic)
-    activities: dict[View, Activity | None] = field(default_factory=dict)
-    locks: dict[View, threading.Lock] = field(default_factory=dict)
+    details: dict[Hashable, object] = field(default_factory=dict)
+    locks: dict[Hashable, threading.Lock] = field(default_factory=dict)
 
     @property
     def age(self) -> float:
         return time.monotonic() - self.taken
+
+    def once(self, key: Hashable, read: Callable[[], T]) -> T:
+        """Every reader of this reading shares what the first one read."""
+        with self.locks.setdefault(key, threading.Lock()):
+            if key not in self.details:
+                self.details[key] = read()
+        return cast("T", self.details[key])
 
 
 class Feed:
@@ -56,19 +66,23 @@ class Feed:
             return self._reading
 
     def activity(self, reading: Reading, spider: SpiderStatus, span: int | None) -> Activity | None:
-        """Read from Redis at most once for each reading. None if it can't be read."""
         if spider.keys is None:
             return None
-        view = (spider.name, span)
-        with reading.locks.setdefault(view, threading.Lock()):
-            if view not in reading.activities:
-                reading.activities[view] = self._read(spider.name, spider.keys, span)
-            return reading.activities[view]
+        read = partial(activity, self._fleet, spider.name, spider.keys, span)
+        return reading.once(("activity", spider.name, span), lambda: self._try(spider.name, read))
 
-    def _read(self, spider: str, keys: Keys, span: int | None) -> Activity | None:
+    def sites(self, reading: Reading, spider: SpiderStatus, limit: int, sort: Sort) -> Sites | None:
+        """Only the worker runtime counts by site, and only it knows how many requests `failed`."""
+        if spider.failed is None:
+            return None
+        read = partial(list_sites, self._fleet, spider.name, limit, sort)
+        key = ("sites", spider.name, limit, sort)
+        return reading.once(key, lambda: self._try(spider.name, read))
+
+    def _try(self, spider: str, read: Callable[[], T]) -> T | None:
         try:
-            return activity(self._fleet, spider, keys, span)
-        except RedisError:
+            return read()
+        except (RedisError, FleetError):
             return None
         except Exception as error:  # Such as a damaged record. The rest of the page is still true.
             if spider not in self._unreadable:

@@ -7,7 +7,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from fleet.crawls.crawl import CrawlState
+from fleet.crawls.sites import SiteState
 from fleet.dashboard.activity import machines
+from fleet.operations.sites import Sites
 from fleet.operations.status import Status
 
 # Each metric's name, with the field that it comes from and its help text.
@@ -38,13 +40,20 @@ _SPIDER = {
     "pages_total": ("pages", "Pages that this crawl has finished."),
     "items_total": ("items_total", "Items stored, with those that were drained."),
 }
+_SITE = {
+    "queued_requests": ("queued", "The site's seeds and requests that wait."),
+    "pages": ("pages", "The site's pages that this crawl has finished."),
+    "failed_requests": ("failed", "The site's requests that failed and have not been retried."),
+    "pages_per_second": ("pages_per_second", "The site's pages per second, over the last 10."),
+}
 
 Sample = tuple[Sequence[str], float | None]
 
 
 class StatusCollector(Collector):
-    def __init__(self, status: Status) -> None:
+    def __init__(self, status: Status, sites: Sequence[Sites]) -> None:
         self._status = status
+        self._sites = [(each.spider, site) for each in sites for site in each.sites]
 
     def collect(self) -> Iterator[Metric]:
         status, family = self._status, self._family
@@ -68,6 +77,19 @@ class StatusCollector(Collector):
             for state in get_args(CrawlState)
         ]
         yield family("spider_state", "1 for the spider's verdict.", ["spider", "state"], samples)
+        yield from self._of_sites()
+
+    def _of_sites(self) -> Iterator[Metric]:
+        labels = ["spider", "site"]
+        for name, (field, text) in _SITE.items():
+            samples = [([spider, site.site], getattr(site, field)) for spider, site in self._sites]
+            yield self._family(f"site_{name}", text, labels, samples)
+        samples = [
+            ([spider, site.site, state], site.state == state)
+            for spider, site in self._sites
+            for state in get_args(SiteState)
+        ]
+        yield self._family("site_state", "1 for the site's state.", [*labels, "state"], samples)
 
     def _family(self, name: str, text: str, labels: list[str], samples: Iterable[Sample]) -> Metric:
         kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily

@@ -1,8 +1,9 @@
 """List the seeds and requests that failed."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 from fleet.context import Context
 from fleet.results import Result
@@ -17,6 +18,13 @@ class FailedRequest:
     host: str
     time: float
     retryable: bool
+    referrer: str | None = None
+
+    @classmethod
+    def of(cls, failure: Failure, redact: Callable[[str], str]) -> Self:
+        url, detail = redact(failure.url), redact(failure.detail)
+        referrer = failure.referrer and redact(failure.referrer)
+        return cls(url, detail, failure.host, failure.time, failure.retryable, referrer)
 
 
 @dataclass(frozen=True)
@@ -61,8 +69,8 @@ def failed(
             count=len(listed) + unlisted.get(name, 0),
             unlisted=unlisted.get(name, 0),
             requests=[
-                FailedRequest(redact(f.url), redact(f.detail), f.host, f.time, f.retryable)
-                for f in sorted(listed, key=lambda failure: -failure.time)[:limit]
+                FailedRequest.of(failure, redact)
+                for failure in sorted(listed, key=lambda failure: -failure.time)[:limit]
             ],
             retryable=sum(failure.retryable for failure in listed),
             kind="file" if name.startswith(FILE_PREFIX) else "page",

@@ -77,7 +77,7 @@ class CrawlNames:
         self.workers = prefix + "workers"
         self.failures = prefix + "failures"
         self.unlisted = prefix + "unlisted-failures"
-        self.lasting_failures = prefix + "lasting-failures"
+        self.failure_reasons = prefix + "failure-reasons"
         self.rests, self.rest_ends = prefix + "rests", prefix + "rest-ends"
         self.accepted = prefix + "accepted"
         self.staged_items = prefix + "staged-items"
@@ -93,6 +93,7 @@ class CrawlNames:
         self.site_returned = prefix + "site-returned"
         self.site_pages = prefix + "site-pages"
         self.site_failed = prefix + "site-failed"
+        self.failure_indexes = (prefix + "lasting-failures", self.failure_reasons, self.site_failed)
         self.exclusions = prefix + "exclusions"
         self.stats = prefix + "stats"
         # Only a run has these. Any other crawl has the spider's own keys.

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 import time
@@ -10,10 +11,16 @@ from playwright.sync_api import expect, sync_playwright
 
 from fleet.dashboard import PASSWORD_VARIABLE
 from fleet.specs import version_for
-from tests.support.dashboard import fleet_of, total
+from fleet.store.crawl.dupefilters import Dupefilter
+from fleet.store.crawl.failures import Failure
+from fleet.store.project.jobs import Heartbeat
+from tests.support.contrast import faint_text
+from tests.support.dashboard import KEYS, beat, count_sites, fail, fleet_of, total
+from tests.support.queues import report
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
+EMAIL_URL = "http://shop.test:8080?email=bob@example.com"
 MARKUP = "<img src=x onerror=\"document.title='run'\"><b>bold</b>"
 
 
@@ -25,8 +32,8 @@ def crawl(rig, site):
     rig.api("a", "schedule", post=True, spider="tree", _version=version)
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     names = ("chromium", "chromium-browser", "google-chrome")
     program = next(filter(None, map(shutil.which, names)), None)
     if program is None:
@@ -37,9 +44,36 @@ def page():
         offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
         browser = playwright.chromium.launch(executable_path=program, args=[offline])
         expect.set_options(timeout=45_000)
-        credentials = {"username": "anyone", "password": "sesame"}
-        yield browser.new_page(viewport={"width": 375, "height": 700}, http_credentials=credentials)
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    credentials = {"username": "anyone", "password": "sesame"}
+    phone = {"viewport": {"width": 375, "height": 700}, "has_touch": True}
+    with browser.new_context(http_credentials=credentials, **phone) as context:
+        yield context.new_page()
+
+
+@pytest.fixture
+def url(lab):
+    """The dashboard of a crawl that has no worker left, and has something for every panel."""
+    store = report(lab)
+    store.crawl("tree", KEYS).use_dupefilter(Dupefilter("bloom", 10_000, 0.01, 96_000, 7))
+    beat(lab, Heartbeat("tree", "1", "a", 1, time.time() - 100, pages=500, errors=3))
+    count_sites(lab, {f"{n}.test": n for n in range(1, 13)})
+    reasons = ["HTTP 404"] * 11 + ["TimeoutError"]
+    fail(
+        lab,
+        [
+            Failure(f"{EMAIL_URL}&n={n}", reason, "`x`", "a", "job", n, referrer="http://1.test/")
+            for n, reason in enumerate(reasons)
+        ],
+    )
+    lab.redis.rpush("tree:items", json.dumps({"正文": "汉字" * 9000}))
+    server = lab.spawn("dashboard", "--port", 0, "--interval", 0.2, "--json")
+    return json.loads(server.stdout.readline())["url"]
 
 
 def test_a_crawl_in_chromium(page, lab, site):
@@ -60,11 +94,13 @@ def test_a_crawl_in_chromium(page, lab, site):
     expect(page.locator(".spider.chosen .badge")).to_have_text("done")
     expect(page.locator(".spider.chosen [data-label=Items]")).to_have_text("19")
     expect(page.locator(".plot")).to_have_count(4)
-    page.locator(".plot").first.hover()
+    page.get_by_role("slider").first.hover()
     expect(page.locator(".cursor")).to_have_count(4)
     expect(page.locator(".gauge")).to_have_count(3)
     expect(page.locator("#workers")).to_contain_text("tree on a")
     expect(page.locator("#failures")).to_contain_text(f"{site.url}/19")
+    expect(page.locator("#failures")).to_contain_text(f"Linked from {site.url}/3")
+    expect(page.locator("#sites [data-label=Pages]")).to_have_text("20")
 
     lab.redis.rpush("tree:items", json.dumps({MARKUP: MARKUP, "long": "x" * 999}))
     expect(page.locator("#items dd").first).to_have_text(MARKUP)
@@ -90,3 +126,62 @@ def test_a_crawl_in_chromium(page, lab, site):
     assert "Traceback" not in server.communicate()[1]
     assert server.returncode == 130
     expect(page.get_by_role("alert")).to_contain_text("server does not answer")
+
+
+def test_the_shown_spider_stays_and_is_in_the_address(page, lab, url):
+    page.goto(url)
+    expect(page).to_have_url(f"{url}#spider=tree")
+    lab.run("reset", "tree", "--all", "--yes")
+    lab.redis.rpush("twin:start_urls", "http://127.0.0.1:1/")
+    expect(page.locator(".spider").first).to_contain_text("twin")
+    expect(page.locator(".spider.chosen a")).to_have_text("tree")
+
+    page.goto(f"{url}#spider=gone")
+    expect(page.locator("#problems")).to_contain_text("no spider named gone")
+    assert page.locator(".chosen, figure, .feed").count() == 0
+
+
+def test_a_chart_is_read_by_keyboard_and_by_touch(page, url):
+    page.goto(f"{url}#spider=tree")
+    chart = page.get_by_role("slider", name="Pages per second")
+    chart.press("Home")
+    for _ in range(10):
+        chart.press("ArrowRight")
+    expect(chart).to_have_attribute("aria-valuetext", re.compile(r"^5\.0, Average, [\d:]+.[\d:]+$"))
+    expect(page.locator(".cursor")).to_have_count(4)
+    chart.press("Escape")
+    expect(page.locator(".cursor")).to_have_count(0)
+
+    chart.tap()
+    touched = page.locator("figcaption").first.inner_text()
+    with page.expect_response("**/api/page*"), page.expect_request("**/api/page*"):
+        assert touched.count("5.0") == 1
+    assert page.locator(".cursor").count() == 4
+    assert page.locator("figcaption").first.inner_text() == touched
+    page.get_by_role("heading", name="Hosts").tap()
+    expect(page.locator(".cursor")).to_have_count(0)
+
+
+def test_sites_failures_and_warnings_are_legible(page, lab, url):
+    def with_estimate_and_warning(route):
+        answer = route.fetch().json()
+        for spider in answer.get("status", {}).get("spiders", []):
+            spider.update(dupefilter=1234, warnings=["Run `fleet deploy`."])
+        route.fulfill(json=answer)
+
+    page.route("**/api/page*", with_estimate_and_warning)
+    page.goto(f"{url}#spider=tree")
+    expect(page.locator(".chosen [data-label=Dupefilter]")).to_have_text("~1,234")
+    expect(page.locator("#problems code").first).to_have_text("fleet deploy")
+    expect(page.locator(".reasons li")).to_have_text(["HTTP 404: 11", "TimeoutError: 1"])
+    expect(page.locator("#failures .feed li").first).to_contain_text(f"{EMAIL_URL}&n=11`x`")
+    expect(page.locator("#items dd")).to_contain_text("汉字汉字")
+    for order, first in {"Most pages": "12.test", "Most failed": "shop.test"}.items():
+        page.get_by_role("link", name=order).click()
+        expect(page.locator("#sites tbody b").first).to_have_text(first)
+    expect(page.locator("#sites tbody tr")).to_have_count(10)
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        assert faint_text(page) == []
+    page.unroute_all(behavior="ignoreErrors")

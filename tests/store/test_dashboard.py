@@ -12,17 +12,17 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from fleet.dashboard import PASSWORD_VARIABLE
 from fleet.dashboard.access import Access
-from fleet.dashboard.activity import MAX_POINTS, activity, chart
+from fleet.dashboard.activity import ITEM_BYTES, activity
 from fleet.dashboard.app import create_app
+from fleet.dashboard.chart import MAX_POINTS, chart
 from fleet.dashboard.feed import Feed
 from fleet.local.servers import free_port
 from fleet.store import Store
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.history import TIERS
-from fleet.store.crawl.lease import Call, Lease, Result
-from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.jobs import Heartbeat
-from tests.support.dashboard import KEYS, fleet_of, history_of, total
+from tests.support.dashboard import KEYS, beat, count_sites, fail, fleet_of, history_of, total
+from tests.support.queues import report
 from tests.support.web import Reply
 
 DAY = 86_400
@@ -31,11 +31,6 @@ DAY = 86_400
 def client_of(rig, password=None, names=(), interval=60):
     access = Access(password, names, is_loopback=True)
     return create_app(Feed(fleet_of(rig), interval), access).test_client()
-
-
-def beat(rig, report):
-    Store(rig.redis, rig.name).jobs.beat("job", report)
-    history_of(rig).record("job", report)
 
 
 def samples(text):
@@ -96,14 +91,28 @@ def test_history_keeps_one_day_in_bounded_space(rig):
     assert {round(point.pages) for point in points[:-1]} == {7}
 
 
+@pytest.mark.parametrize("span", [None, 900, 3600, DAY])
+@pytest.mark.parametrize("age", [8, 15, 75])
+def test_errors_get_no_rate_from_a_part_of_a_minute(rig, span, age):
+    start = time.time() // 960 * 960
+    for tier in TIERS:
+        key = f"fleet:{rig.name}:crawl:tree:history:{tier.step}"
+        rig.redis.zadd(key, {json.dumps([start, 5, 1, 1, 1, 1]): start})
+    points = chart(history_of(rig), start + age, span).points
+    known = [point for point in points if point.per_minute]
+    assert all(point.until - point.per_minute.since >= 60 for point in known)
+    assert max(point.per_minute.failed for point in known) <= 1
+    if span is None:
+        assert points[-1].per_minute.failed == (age < 60)
+    if age > 8:  # The newest point ends where its figures do.
+        assert start + age - 11 <= points[-1].until < start + age
+
+
 def test_the_latest_failures_are_found_among_many_until_they_are_cleared(rig):
-    script = CrawlScript(rig.redis, Store(rig.redis, rig.name).names.crawl("tree"), KEYS)
     failures = [Failure(f"http://a.test/{n}", "HTTP 500", "", "a", "job", n) for n in range(900)]
-    results = [Result.lost(failure.dump()) for failure in failures]
-    lease = Lease(script, "job", 60, takes_seeds=False, has_start=False)
-    lease.sync(Call(1, results))
+    fail(rig, failures)
     assert history_of(rig).latest_failures(3) == failures[:-4:-1]
-    rig.redis.delete(script.names.failures)
+    rig.redis.delete(Store(rig.redis, rig.name).names.crawl("tree").failures)
     assert history_of(rig).latest_failures(3) == []
 
 
@@ -120,13 +129,46 @@ def test_items_of_any_size_and_form_are_shown_short_and_without_passwords(rig):
     assert activity(fleet_of(rig), "tree", replace(KEYS, items=None), None).items == []
 
 
+@pytest.mark.parametrize("wrap", [str, lambda text: [text]])
+@pytest.mark.parametrize("is_escaped", [True, False])
+def test_a_large_item_is_shown_as_its_text(rig, wrap, is_escaped):
+    item = {"标题": "你好 😀", "正文": wrap('汉"字' * 9000)}
+    rig.redis.rpush("tree:items", json.dumps(item, ensure_ascii=is_escaped))
+    [shown] = activity(fleet_of(rig), "tree", KEYS, None).items
+    title, (name, body) = shown.fields
+    assert (title, name) == (("标题", "你好 😀"), "正文")
+    assert '汉"字' * 90 in body
+
+
+def test_a_password_that_is_cut_in_two_is_not_shown(rig):
+    item = json.dumps({"body": "x" * (ITEM_BYTES - 36), "db": "redis://:hunter2hunter2@db"})
+    assert item[:ITEM_BYTES].endswith(":hunter2")
+    rig.redis.rpush("tree:items", item)
+    assert activity(fleet_of(rig), "tree", KEYS, None).items[0].fields[1] == ("db", "…")
+
+
+def test_metrics_have_the_sites_with_the_most_pages(rig, stand_in):
+    report(rig)
+    count_sites(rig, {f"{n}.test": n for n in range(1, 61)})
+    fail(rig, [Failure("http://60.test/", "HTTP 500", "", "a", "job", 0)])
+    metrics = samples(client_of(rig).get("/metrics").text)
+    pages = {key[1]: value for key, value in metrics.items() if key[0] == "fleet_site_pages"}
+    assert pages == {f"{n}.test": n for n in range(11, 61)}
+    assert metrics["fleet_site_failed_requests", "60.test", "tree"] == 1
+    assert metrics["fleet_site_state", "60.test", "tree", "done"] == 1
+
+    rig.config["project"]["runtime"] = False
+    assert "60.test" not in client_of(rig).get("/metrics").text
+
+
 def test_the_api_is_the_json_of_status_and_looking_changes_nothing(rig, stand_in):
     rig.config["hosts"]["down"] = {"url": f"http://127.0.0.1:{free_port()}"}
     rig.redis.rpush("tree:items", "{}")
     changes = rig.redis.info()["rdb_changes_since_last_save"]
     client = client_of(rig)
     assert client.get("/api/status").json | {"time": 0} == rig.json("status", exit=3) | {"time": 0}
-    assert client.get("/api/page?spider=gone&span=never").json["spider"] == "tree"
+    assert client.get("/api/page?span=never&sort=never").json["spider"] == "tree"
+    assert client.get("/api/page?spider=gone").json["spider"] is None
     metrics = samples(client.get("/metrics").text)
     assert (metrics["fleet_host_up", "a"], metrics["fleet_host_up", "down"]) == (1, 0)
     assert metrics["fleet_spider_items_total", "tree"] == 1

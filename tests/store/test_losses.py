@@ -40,9 +40,12 @@ def test_lasting_failures_make_room_and_other_work_is_never_discarded(store, mon
     fail(store, worker, "HTTP 410", 1, 50_000)
     assert records.failures.unlisted() == {"HTTP 404": 12, "HTTP 410": 1}
     assert records.measure().failed == 37
+    commonest = [("TimeoutError", 20), ("HTTP 404", 12), ("HTTP 503", 4)]
+    assert records.failures.commonest_reasons(3) == commonest
 
     assert records.failures.retry([name for name, _ in records.failures.listed()]) == 24
     assert set(store.client.lrange(KEYS.queue, 0, -1)) == wanted
+    assert records.failures.commonest_reasons(3) == [("HTTP 404", 12), ("HTTP 410", 1)]
 
 
 def test_a_failure_that_an_earlier_release_listed_anew_is_not_evicted(store):

@@ -6,6 +6,8 @@ from fleet import Fleet
 from fleet.inventory import load_inventory
 from fleet.store import Store
 from fleet.store.crawl.history import TIERS, History
+from fleet.store.crawl.lease import Call, Lease, Result
+from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
 
 KEYS = replace(Keys.default("tree"), queue_type="zset", dupefilter_type="set")
@@ -18,6 +20,21 @@ def fleet_of(rig):
 
 def history_of(rig):
     return History(rig.redis, Store(rig.redis, rig.name).names.crawl("tree"), KEYS)
+
+
+def beat(rig, report):
+    Store(rig.redis, rig.name).jobs.beat("job", report)
+    history_of(rig).record("job", report)
+
+
+def fail(rig, failures):
+    script = CrawlScript(rig.redis, Store(rig.redis, rig.name).names.crawl("tree"), KEYS)
+    lease = Lease(script, "job", 60, takes_seeds=False, has_start=False)
+    lease.sync(Call(1, [Result.lost(failure.dump()) for failure in failures]))
+
+
+def count_sites(rig, pages):
+    rig.redis.zadd(Store(rig.redis, rig.name).names.crawl("tree").site_pages, pages)
 
 
 def total(rig, figure, tier=TIERS[-1]):

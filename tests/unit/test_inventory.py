@@ -88,6 +88,25 @@ def test_is_found_by_flag_then_variable_then_folder(tmp_path, monkeypatch):
     assert find_inventory(tmp_path / "flag.toml").name == "flag.toml"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "http://shop.test:8080?email=bob@example.com",
+        "https://shop.test?at=12:30&email=bob@example.com",
+        "http://[::1]:8080#bob@example.com",
+        '{"url":"http://shop.test:8080","email":"bob@example.com"}',
+    ],
+)
+def test_an_at_sign_after_the_host_ends_no_password(text):
+    assert redact(text) == text
+    assert not is_secret("start_url", text)
+
+
+@pytest.mark.parametrize("login", ["mysql://root:123#a", "http://me:a?b=c", "http://me:8080"])
+def test_a_password_that_looks_like_a_port_or_a_query_is_masked(login):
+    assert redact(f"{login}@host") == f"{login.rpartition(':')[0]}:***@host"
+
+
 def test_what_counts_as_a_password():
     assert is_secret("MONGO_URI", "mongodb://me:pw@db/")
     assert is_secret("FLEET_PROXY", "http://KEY:@proxy")

@@ -38,6 +38,8 @@ def render(result: Failed) -> Lines:
             yield plain(f"  {_one_line(request.url)}") + plain(f"  on {request.host}", "dim")
             if request.detail:
                 yield plain(f"    {_one_line(request.detail)}", "dim")
+            if request.referrer:
+                yield plain(f"    linked from {_one_line(request.referrer)}", "dim")
         if more := group.count - group.unlisted - len(group.requests):
             yield f"  and {more:,} more (see --limit)"
         if group.unlisted:

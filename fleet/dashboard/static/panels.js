@@ -1,15 +1,15 @@
-// Every panel but the charts, each a function of the server's answer.
+// The panels about the whole fleet.
 
 import { div, html, span, svg } from "./dom.js";
 import { count, counted, duration, percent, rate, shortId, size, UNKNOWN } from "./format.js";
-import { badge, empty, heading, link, NO_REDIS, note, table } from "./parts.js";
+import { badge, empty, footnote, heading, link, NO_REDIS, note, prose, table } from "./parts.js";
 
 const SPIDER_FIGURES = {
   Workers: (s) => count(s.workers),
   "Start URLs": (s) => count(s.start_urls),
   Queue: (s) => count(s.queue),
   "In flight": (s) => count(s.in_flight),
-  Dupefilter: (s) => count(s.dupefilter),
+  Dupefilter: (s) => (s.dupefilter && s.dupefilter_shape?.kind === "bloom" ? "~" : "") + count(s.dupefilter),
   Pages: (s) => count(s.pages),
   Items: (s) => count(s.items),
   Failed: (s) => count(s.failed),
@@ -42,15 +42,17 @@ export function health({ status: { hosts, redis } }, isStale) {
   ];
 }
 
-export const problems = ({ status }) => [
-  status.redis.error && note("red", status.redis.error),
+export const problems = ({ status, spider }, choice) => [
+  status.redis.error && note("red", prose(status.redis.error)),
+  !spider && choice.spider && status.redis.reachable &&
+    note("amber", "This project has no spider named ", html("b", {}, choice.spider), ". Choose another below."),
   status.spiders.map((spider) =>
-    spider.warnings.map((warning) => note("amber", html("b", {}, `${spider.name}: `), warning))),
+    spider.warnings.map((warning) => note("amber", html("b", {}, `${spider.name}: `), prose(warning)))),
 ];
 
 export function spiders({ status, spider: chosen }, choice) {
   if (!status.spiders.length) {
-    return [heading("Spiders"), empty(status.redis.reachable ? "None yet: run fleet deploy." : NO_REDIS)];
+    return [heading("Spiders"), empty(status.redis.reachable ? "None yet: run `fleet deploy`." : NO_REDIS)];
   }
   const rank = (spider) => (spider.workers ? 0 : spider.state === "idle" ? 2 : 1);
   const rows = status.spiders.toSorted((a, b) => rank(a) - rank(b)).map((spider) => ({
@@ -63,7 +65,7 @@ export function spiders({ status, spider: chosen }, choice) {
   return [
     heading("Spiders"),
     table(["Spider", "State"], Object.keys(SPIDER_FIGURES), rows),
-    names && html("p", { class: "muted" }, `Default key names assumed for ${names}.`),
+    names && footnote(`Default key names assumed for ${names}.`),
   ];
 }
 
@@ -79,7 +81,7 @@ function host({ name, url, reachable, release, drift, running, pending, error },
     div("between",
       div("", html("h3", {}, name), span("muted", url.replace(/^http:\/\//, ""))),
       div("badges", drift && badge("drift"), reachable ? badge("up") : badge("down", "red"))),
-    error ? note("red", error) : div("between muted", span("mono", release ?? "no release"), span("", jobs)),
+    error ? note("red", prose(error)) : div("between muted", span("mono", release ?? "no release"), span("", jobs)),
     machine
       ? div("gauges", gauges(machine))
       : reachable && div("muted unreported", "No worker reports its CPU, memory or disk."));
@@ -116,29 +118,4 @@ export function workers({ status }) {
     })));
   const body = rows.length ? table(["Worker", "State"], Object.keys(WORKER_FIGURES), rows) : empty("None is running.");
   return [heading("Workers"), body];
-}
-
-export const failures = ({ status, spider, activity }) =>
-  feed("Recent failures", spider, activity?.failures, "No failure is listed.", (failure) => [
-    div("between", badge(failure.reason, "red"),
-      span("muted", `${failure.host} · ${duration(status.time - failure.time)} ago`)),
-    div("mono scraped", failure.url),
-    failure.detail && div("muted scraped", failure.detail),
-  ]);
-
-export const items = ({ spider, activity }) =>
-  feed("Latest items", spider, activity?.items, "No item is in Redis.", (item) => [
-    html("dl", {}, item.fields.map(([name, value]) => [
-      html("dt", { class: "muted scraped" }, name),
-      html("dd", { class: name ? "mono scraped" : "mono scraped whole" }, value),
-    ])),
-    item.shortened && div("muted", `Shortened from ${size(item.size)}.`),
-  ]);
-
-function feed(title, spider, entries, whenEmpty, render) {
-  if (!spider) return [];
-  const body = entries?.length
-    ? html("ol", { class: "card feed", tabindex: 0 }, entries.map((entry) => html("li", {}, render(entry))))
-    : empty(entries ? whenEmpty : NO_REDIS);
-  return [heading(title, spider), body];
 }

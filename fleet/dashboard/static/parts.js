@@ -7,12 +7,17 @@ export const NO_REDIS = "Unknown, as it could not be read from Redis.";
 const TONES = {
   crawling: "green", running: "green", up: "green", done: "blue", starting: "blue",
   paused: "amber", pending: "amber", stopping: "amber", orphaned: "amber", drift: "amber",
-  stalled: "red", silent: "red",
+  "budget spent": "amber", stalled: "red", silent: "red", resting: "red",
 };
 
+// fleet's own messages put commands between backticks. Scraped text never goes through this.
+export const prose = (text) => text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? html("code", {}, part) : part));
+
 export const badge = (text, tone = TONES[text] ?? "grey") => span(`badge ${tone}`, text);
-export const empty = (text) => div("card empty", text);
+export const empty = (text) => div("card empty", prose(text));
 export const note = (tone, ...text) => div(`note ${tone}`, text);
+
+export const footnote = (text) => html("p", { class: "muted" }, prose(text));
 
 export const heading = (title, subject, control) =>
   div("heading", html("h2", {}, title, subject && span("muted", subject)), control);
@@ -20,6 +25,13 @@ export const heading = (title, subject, control) =>
 // The reader's choices live in the address, so that a view can be bookmarked.
 export const link = (choice, isCurrent, text) =>
   html("a", { href: `#${new URLSearchParams(choice)}`, "aria-current": isCurrent ? "true" : null }, text);
+
+// Links that set one `key` of the choice. The first option is the default.
+export function tabs(label, choice, key, options) {
+  const chosen = Object.hasOwn(options, choice[key]) ? choice[key] : Object.keys(options)[0];
+  return html("nav", { class: "tabs", "aria-label": label },
+    Object.entries(options).map(([value, text]) => link({ ...choice, [key]: value }, value === chosen, text)));
+}
 
 // A row has its `lead` cells, then a figure for each of `figures`. On a phone it becomes a card.
 export function table(leads, figures, rows) {

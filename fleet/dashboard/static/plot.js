@@ -7,14 +7,11 @@ const HEIGHT = 140, TOP = 8, BOTTOM = 22, LEFT = 40, RIGHT = 6;
 const TICK_ROOM = 72;
 const TIME_STEPS = [10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200];
 
-// Which of `count` points is nearest to a place across a plot.
-export function indexAt(offset, width, count) {
-  const share = (offset - LEFT) / (width - LEFT - RIGHT);
-  return Math.round(Math.min(1, Math.max(0, share)) * (count - 1));
-}
+// How far along the time axis a place across a plot is, from 0 to 1.
+export const shareAt = (offset, width) => (offset - LEFT) / (width - LEFT - RIGHT);
 
 // Each line has a `tone` and one value for each of `times`. A null value is a gap.
-export function plot({ label, times, lines, width, marked, wholeNumbers }) {
+export function plot({ times, lines, width, marked, wholeNumbers }) {
   const levels = valueTicks(Math.max(...lines.flatMap((line) => line.values)), wholeNumbers);
   const first = times[0], last = times.at(-1), floor = HEIGHT - BOTTOM;
   const x = (time) => round(LEFT + ((time - first) / (last - first)) * (width - LEFT - RIGHT));
@@ -30,7 +27,7 @@ export function plot({ label, times, lines, width, marked, wholeNumbers }) {
       dot != null && svg("circle", { cx: x(times[marked] ?? last), cy: y(dot), r: 3.5 }));
   };
 
-  return svg("svg", { class: "plot", viewBox: `0 0 ${width} ${HEIGHT}`, role: "img", "aria-label": label },
+  return svg("svg", { class: "plot", viewBox: `0 0 ${width} ${HEIGHT}`, "aria-hidden": "true" },
     svg("g", { class: "axis" }, levels.map((level) => [
       svg("line", { x1: LEFT, x2: width - RIGHT, y1: y(level), y2: y(level) }),
       svg("text", { x: LEFT - 8, y: y(level) + 4, "text-anchor": "end" }, compact(level)),

@@ -85,7 +85,7 @@ class Clearing:
                 names.site_returned,
             ],
             "dupefilter": [names.accepted, start_sent],
-            "failed": [failures, failed_work, unlisted, names.lasting_failures, names.site_failed],
+            "failed": [failures, failed_work, unlisted, *names.failure_indexes],
         }[part]
 
     def _state_fields_of(self, parts: Collection[Part]) -> set[str]:

@@ -24,6 +24,7 @@ class Failure(Record):
     time: float
     retryable: bool = True
     stored: list[str] = field(default_factory=list)
+    referrer: str | None = None
 
 
 class Failures:
@@ -41,6 +42,12 @@ class Failures:
         """How many failures of each reason were only counted, as the list was full."""
         counts: Any = self._script.client.hgetall(self._script.names.unlisted)
         return {reason.decode(): int(count) for reason, count in counts.items()}
+
+    def commonest_reasons(self, limit: int) -> list[tuple[str, int]]:
+        """Listed or not, without a scan. Workers of the first release add nothing to these."""
+        client, key = self._script.client, self._script.names.failure_reasons
+        found: Any = client.zrevrange(key, 0, limit - 1, withscores=True)
+        return [(reason.decode(), int(count)) for reason, count in found]
 
     def retry(self, ids: Sequence[str]) -> int:
         batches = (ids[i : i + _BATCH] for i in range(0, len(ids), _BATCH))

@@ -240,7 +240,7 @@ class CrawlRecords:
         self.lines.drop()
         self.rate_limits.unthrottle()
         held = [names.held(job) for job in self.lease_deadlines()]
-        self._client.unlink(names.lasting_failures, names.site_failed, names.stats, *names.of_sites)
+        self._client.unlink(*names.failure_indexes, names.stats, *names.of_sites)
         owned = (*names.for_scripts, names.accepted, names.saved_queue, names.saved_dupefilter)
         self._client.unlink(*filter(None, (self.keys.queue, self.keys.dupefilter)), *owned, *held)
 

@@ -40,6 +40,7 @@ class Claim:
     stored_before: list[str] = field(default_factory=list)
     stored_early: list[str] = field(default_factory=list)
     url: str = ""
+    referrer: str | None = None
     results: list[Result] = field(default_factory=list)
     failure: tuple[str, str] | None = None
     outcome: ClaimOutcome = "passed"
@@ -151,7 +152,9 @@ class Claims:
         if claim.failure is None:
             return ""
         stored = claim.stored_before + claim.stored_early + [result.digest() for result in results]
-        return self.failure_record(claim.url, *claim.failure, stored=stored, **fields)
+        return self.failure_record(
+            claim.url, *claim.failure, claim.referrer, stored=stored, **fields
+        )
 
     def fail_as_closed(self, claim: Claim, reason: object) -> None:
         """CloseSpider cut its callback short, so the rest of its output is still to be had.
@@ -176,8 +179,11 @@ class Claims:
         """Return work as it was queued, behind its site's other work, and drop what it yielded."""
         self.hand_back(claim, claim.site, "" if claim.slot == claim.site else claim.slot)
 
-    def failure_record(self, url: str, reason: str, detail: str, **fields: Any) -> str:
+    def failure_record(
+        self, url: str, reason: str, detail: str, referrer: str | None = None, **fields: Any
+    ) -> str:
         url, detail = self.excerpt(url, _MAX_URL_LENGTH), self.excerpt(detail, _MAX_DETAIL_LENGTH)
+        fields["referrer"] = referrer and self.excerpt(referrer, _MAX_URL_LENGTH)
         job = self._job
         return Failure(url, reason, detail, job.host, job.id, time.time(), **fields).dump()
 

@@ -12,7 +12,7 @@ from ..compat.redis_spider import decode_request
 from .claims import STORED_BEFORE, Claim, Claims
 from .exclusions import Excluder
 from .pace import Pace
-from .sites import Sites, site_of
+from .sites import Sites, referrer_of, site_of
 from .tracker import Tracker
 
 logger = logging.getLogger("fleet")
@@ -109,7 +109,7 @@ class Dispatcher:
         if self._excluder.drops_claimed(claim, request):
             return True
         if claim.fails_as and is_from_its_line:
-            claim.url = request.url
+            claim.url, claim.referrer = request.url, referrer_of(request)
             claim.fail(claim.fails_as, "it was not sent")
             return True
         if claim.is_probe and is_from_its_line:

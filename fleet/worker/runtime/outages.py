@@ -29,7 +29,7 @@ from .errbacks import Errbacks
 from .recent import Recent
 from .refusals import Refusals
 from .reporter import Reporter
-from .sites import Sites, site_of
+from .sites import Sites, referrer_of, site_of
 from .tracker import CHECK, HandedBack, Tracker
 
 CHECK_AFTER_REFUSALS, CHECK_AFTER_SECONDS = 5, 1
@@ -215,8 +215,8 @@ class Outages:
         if page := self._good_pages.get(site):
             return page
         # Another worker may have fetched the page that linked here.
-        referrer = (request.headers.get(b"Referer") or b"").decode("latin-1")
-        is_link = request.meta.get("depth") and referrer.startswith(("http://", "https://"))
+        referrer = referrer_of(request) or ""
+        is_link = referrer.startswith(("http://", "https://"))
         return referrer if is_link and site_of(Request(referrer)) == site else None
 
     def _check(

@@ -11,6 +11,7 @@ from ...store.crawl.lease import Result
 from ..compat.redis_spider import encode_request
 from .claims import Claim, Claims
 from .seen import Seen
+from .sites import referrer_of
 
 _MAX_REFUSAL_LENGTH = 1000
 
@@ -42,8 +43,10 @@ class Outgoing:
             result = Result.request(fingerprint, -request.priority, payload)
         except Exception as error:
             logger.error("Cannot serialize %s: %s", request, error)
-            reason = "cannot be serialized"
-            failure = claims.failure_record(request.url, reason, str(error), retryable=False)
+            reason, referrer = "cannot be serialized", referrer_of(request)
+            failure = claims.failure_record(
+                request.url, reason, str(error), referrer, retryable=False
+            )
             claims.outbox.add(Result.lost(failure))
             if self._may_refuse:
                 sentence = unserializable(request.url, error)

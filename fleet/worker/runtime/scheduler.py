@@ -171,7 +171,9 @@ class RuntimeScheduler:
         isolated, failure = self._prefetch.isolated, ""
         if isolated:
             url, detail = self._dispatcher.url_of(isolated), "it died or froze three times"
-            failure = self._claims.failure_record(url, "killed its worker", detail)
+            failure = self._claims.failure_record(
+                url, "killed its worker", detail, isolated.referrer
+            )
         free_slots = self._prefetch.free_slots(len(self._limiter.downloads))
         return WorkerState(
             free_slots=free_slots if self._engine.takes_requests else 0,

@@ -107,6 +107,12 @@ def site_of(request: Request) -> str:
     return (urlparse_cached(request).hostname or "").rstrip(".")
 
 
+def referrer_of(request: Request) -> str | None:
+    """The page that linked to it. A start request's Referer is only what the project made up."""
+    header = request.headers.get(b"Referer") if request.meta.get("depth") else None
+    return header.decode(errors="replace") if header else None
+
+
 def retry_after(response: Response) -> float:
     """The seconds to wait, or 0. A date is compared with the response's Date header, if any."""
     text, date = (

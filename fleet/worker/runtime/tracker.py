@@ -28,6 +28,7 @@ from ..extensions.proxy import Proxy
 from .claims import STORED_BEFORE, Claim, Claims
 from .files import list_failed_files
 from .redirects import destination, was_sent_to_sign_in
+from .sites import referrer_of
 
 # The meta key of a request that only checks whether its site is up. See outages.py.
 CHECK = "_fleet_check"
@@ -61,7 +62,7 @@ class Tracker:
         watch_export_errors(crawler, self._feed_error)
 
     def begin(self, claim: Claim, request: Request) -> None:
-        claim.url = request.url
+        claim.url, claim.referrer = request.url, referrer_of(request)
         self.running[request] = claim
 
     def schedule(self, request: Request, parent: Claim | None) -> None:

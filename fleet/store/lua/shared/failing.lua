@@ -6,11 +6,16 @@ local LASTING_REASONS = {['HTTP 404'] = true, ['HTTP 410'] = true}
 -- The ids of the listed failures that a retry would not mend.
 local lasting_failures = call.prefix .. 'lasting-failures'
 
+local function count_failure(failure, amount)
+  add_to(site_failed, site_in(failure.url), amount)
+  add_to(call.prefix .. 'failure-reasons', failure.reason, amount)
+end
+
 local function drop_failure(id)
   local size = redis.call('HSTRLEN', failures, id) + redis.call('HSTRLEN', failed_payloads, id)
   if size == 0 then return end
   local description = redis.call('HGET', failures, id)
-  if description then add_to(site_failed, site_in(cjson.decode(description).url), -1) end
+  if description then count_failure(cjson.decode(description), -1) end
   redis.call('HDEL', failures, id)
   redis.call('HDEL', failed_payloads, id)
   redis.call('SREM', lasting_failures, id)
@@ -22,7 +27,7 @@ local function is_lasting(failure)
 end
 
 local function count_unlisted(failure)
-  add_to(site_failed, site_in(failure.url), 1)
+  count_failure(failure, 1)
   redis.call('HINCRBY', unlisted, failure.reason, 1)
   redis.call('HINCRBY', state, 'unlisted', 1)
 end
@@ -61,7 +66,7 @@ local function record_failure(description, work)
     return count_unlisted(failure)
   end
   redis.call('HSET', failures, id, description)
-  add_to(site_failed, site_in(failure.url), 1)
+  count_failure(failure, 1)
   if work then redis.call('HSET', failed_payloads, id, work) end
   redis.call('HINCRBY', state, 'failure_bytes', size)
   -- The hash is too large to search for the latest, so their ids are kept apart.

@@ -1,0 +1,42 @@
+// The chosen spider's four charts.
+
+import { chart } from "./chart.js";
+import { div } from "./dom.js";
+import { clock } from "./format.js";
+import { empty, heading, NO_REDIS, tabs } from "./parts.js";
+
+const SPANS = { auto: "Auto", "15m": "15 min", "1h": "1 h", "6h": "6 h", "24h": "24 h" };
+
+export function activity({ spider, activity }, choice) {
+  if (!spider) return [];
+  const top = heading("Activity", spider, tabs("Time span", choice, "span", SPANS));
+  if (!activity) return [top, empty(NO_REDIS)];
+  const { points } = activity.chart;
+  if (points.length < 2) return [top, empty("No worker of this spider ran in this time.")];
+
+  const shared = { group: "activity", points, caption: (p) => `Average, ${period(p.time, p.until)}` };
+  return [top, div("charts",
+    chart({ ...shared, title: "Pages per second", lines: [{ tone: "blue", value: (p) => p.pages }] }),
+    chart({ ...shared, title: "Items per second", lines: [{ tone: "green", value: (p) => p.items }] }),
+    chart({
+      ...shared,
+      title: "Peak queue depth",
+      lines: [{ tone: "violet", value: (p) => p.queue }],
+      wholeNumbers: true,
+      caption: (p) => `Highest, ${period(p.time, p.until)}`,
+    }),
+    chart({
+      ...shared,
+      title: "Errors per minute",
+      lines: [
+        { name: "failed", tone: "red", value: (p) => p.per_minute?.failed },
+        { name: "logged", tone: "amber", value: (p) => p.per_minute?.logged },
+      ],
+      caption: (p) => (p.per_minute ? period(p.per_minute.since, p.until) : "Less than a minute is kept"),
+    }))];
+}
+
+function period(from, to) {
+  const withSeconds = from % 60 || to % 60;
+  return `${clock(from, withSeconds)}–${clock(to, withSeconds)}`;
+}
