@@ -128,6 +128,7 @@ def test_a_crawl_in_chromium(page, lab, site):
     expect(page.get_by_role("alert")).to_contain_text("server does not answer")
 
 
+@pytest.mark.slow
 def test_the_shown_spider_stays_and_is_in_the_address(page, lab, url):
     page.goto(url)
     expect(page).to_have_url(f"{url}#spider=tree")
@@ -141,6 +142,7 @@ def test_the_shown_spider_stays_and_is_in_the_address(page, lab, url):
     assert page.locator(".chosen, figure, .feed").count() == 0
 
 
+@pytest.mark.slow
 def test_a_chart_is_read_by_keyboard_and_by_touch(page, url):
     page.goto(f"{url}#spider=tree")
     chart = page.get_by_role("slider", name="Pages per second")
