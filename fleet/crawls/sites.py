@@ -60,7 +60,8 @@ def _state(crawl: Crawl, row: SiteCounts) -> SiteState:
         return "budget spent"
     if not counts.remaining:
         return "done"
-    if row.held_for is not None:
+    is_crawl_resting = any(not (rest.site or rest.host) for rest in crawl.rests[1])
+    if row.held_for is not None or (row.queued and is_crawl_resting):
         return "resting"
     if row.queued:
         return "crawling" if crawl.workers else "paused"

@@ -177,6 +177,7 @@ def test_the_crawl_rests_while_its_database_is_down(lab, site, tmp_path):
     assert (rest["site"], rest["reason"]) == (None, "pipeline raised ConnectionRefusedError")
     wait_for(lambda: time.time() > rest["since"] + 5.5)
     assert (lab.spider()["state"], len(site.requests) < 60) == ("crawling", True)
+    assert [row["state"] for row in lab.json("sites", "tree")["sites"]] == ["resting"]
     down.unlink()
     assert finish(lab)["failed"] == 0
     assert lab.crawled() == site.pages

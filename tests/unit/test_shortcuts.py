@@ -24,7 +24,21 @@ HEADS = (
     *("http://u:p@h.test/", "http://[::1]/", "http://[/", "http://bücher.test/", "HTTP://h.test/"),
     *("ftp://h.test/", "file:///", "mailto:", "javascript:", "data:,", "http://0x7f.1/"),
 )
-PLAIN = ("a", "b", "Page-1", "x.html", "y.PDF", "/", "/", "?q=1", "&r=a+b", "#f", "%41", "(z)", ";p")
+PLAIN = (
+    "a",
+    "b",
+    "Page-1",
+    "x.html",
+    "y.PDF",
+    "/",
+    "/",
+    "?q=1",
+    "&r=a+b",
+    "#f",
+    "%41",
+    "(z)",
+    ";p",
+)
 ODD = (*".:;?#%@~'|[\\ \t\n\0éЖ例", "..", "/../", "/./", "//", "%2e", "%2E%2e", "%2f", "#!")
 ENCODINGS = st.sampled_from(["utf-8", "cp1252", "koi8-r", "shift_jis", "gb18030", "utf-16"])
 PAGE_URLS = st.sampled_from(
