@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.support.run_jobs import Attempt
+from tests.support.runs import Run
 from tests.support.site import links
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -14,7 +14,7 @@ from tests.support.web import Reply
 def test_closures_and_state_work_and_everything_is_counted(plain, site):
     site.grow(30)
     site.routes["/29"] = Reply(status=404)
-    run = Attempt(plain, "closures", url=site.seed).start()
+    run = Run(plain, "closures", url=site.seed)
     counts = run.wait()
 
     assert run.crawled == [page for page in site.pages if not page.endswith("/29")]
@@ -24,7 +24,6 @@ def test_closures_and_state_work_and_everything_is_counted(plain, site):
     [failure] = run.failures.values()
     assert (failure.reason, failure.retryable) == ("HTTP 404", False)
     assert "can't be serialized" in failure.detail
-    assert run.retry() == 0
     [stats] = run.records.stats.by_job().values()
     assert (stats["item_scraped_count"], stats["finish_reason"]) == (29, "finished")
     assert not run.store.spiders.infos()
@@ -34,14 +33,14 @@ def test_closures_and_state_work_and_everything_is_counted(plain, site):
 def test_a_retry_fetches_only_what_is_missing(plain, site):
     site.grow(12, children=3)
     site.routes = {"/1": Reply(status=404), "/2": Reply("raise")}
-    run = Attempt(plain, "touchy", url=site.seed).start()
+    run = Run(plain, "touchy", url=site.seed)
     assert run.wait().failed == 2
     assert run.failures[f"{site.url}/2"].reason == "callback raised ValueError"
 
     site.routes = {"/4": links("/3", "/10")}
     site.requests.clear()
-    assert run.retry() == 2
-    assert run.start().wait().failed == 0
+    run.retry()
+    assert run.wait().failed == 0
     assert run.crawled == site.pages
     assert sorted(site.requests) == [*(f"/{n}" for n in (1, 2, 4, 5, 6, 7, 8, 9)), "/robots.txt"]
 
@@ -52,7 +51,7 @@ def test_a_rate_limit_and_a_budget_hold_for_requests_that_stay_in_memory(plain, 
     times = []
     site.routes = {f"/{n}": lambda _: times.append(time.monotonic()) or links() for n in range(40)}
     site.routes["/0"] = links(*(f"/{n}" for n in range(40)))
-    run = Attempt(plain, "closures", url=site.seed).start()
+    run = Run(plain, "closures", url=site.seed)
     counts = run.wait()
 
     assert (counts.pages, len(run.items)) == (12, 12)
@@ -63,9 +62,8 @@ def test_a_rate_limit_and_a_budget_hold_for_requests_that_stay_in_memory(plain, 
 @pytest.mark.slow
 def test_its_own_scheduler_orders_the_crawl_up_to_the_page_limit(plain, site):
     site.grow(30, children=29)
-    run = Attempt(plain, "ordered", url=site.seed)
-    run.records.end_when(more_pages=5)
-    counts = run.start().wait()
+    run = Run(plain, "ordered", "--max-pages=5", url=site.seed)
+    counts = run.wait()
 
     assert run.crawled == site.pages[:5]
     assert (counts.close_reason, counts.remaining) == ("page_limit", 25)
@@ -74,7 +72,7 @@ def test_its_own_scheduler_orders_the_crawl_up_to_the_page_limit(plain, site):
 @pytest.mark.slow
 def test_repeats_start_items_and_idle_handlers_work(plain, site):
     site.routes["/0?idle"] = links()
-    run = Attempt(plain, "persistent", url=site.seed).start()
+    run = Run(plain, "persistent", url=site.seed)
     counts = run.wait()
 
     pages = [url for url in run.crawled if url.startswith("http")]
@@ -85,14 +83,14 @@ def test_repeats_start_items_and_idle_handlers_work(plain, site):
 @pytest.mark.slow
 def test_close_spider_is_a_reason_and_no_failure(plain, site):
     site.routes["/0"] = Reply("close")
-    run = Attempt(plain, "touchy", url=site.seed).start()
+    run = Run(plain, "touchy", url=site.seed)
     counts = run.wait()
     assert (counts.close_reason, counts.succeeded, counts.failed) == ("seen enough", 1, 0)
 
 
 @pytest.mark.slow
 def test_an_error_in_the_start_requests_is_listed(plain, site):
-    run = Attempt(plain, "long_start", site=site.url, pages="1", error="no such file").start()
+    run = Run(plain, "long_start", site=site.url, pages="1", error="no such file")
     assert run.wait().succeeded == 1
     assert run.failures["start()"].reason == "start raised OSError"
 
@@ -102,12 +100,12 @@ def test_a_feed_keeps_its_name_and_its_items_are_only_counted(plain, site, tmp_p
     site.grow(7)
     site.routes["/6"] = Reply(status=404)
     feeds = json.dumps({str(tmp_path / "out.jsonl"): {"format": "jsonlines", "overwrite": True}})
-    run = Attempt(plain, "walk", settings={"FEEDS": feeds}, url=site.seed).start()
+    run = Run(plain, "walk", settings={"FEEDS": feeds}, url=site.seed)
     assert (run.wait().counters["items"], run.items) == (6, [])
 
     site.routes.clear()
     run.retry()
-    assert run.start().wait().counters["items"] == 7
+    assert run.wait().counters["items"] == 7
     rows = [len(file.read_text().splitlines()) for file in sorted(tmp_path.glob("out*.jsonl"))]
     assert rows == [1, 6]
 
@@ -115,10 +113,10 @@ def test_a_feed_keeps_its_name_and_its_items_are_only_counted(plain, site, tmp_p
 @pytest.mark.slow
 def test_a_stop_leaves_no_reason_and_says_what_is_left(plain, site):
     site.grow(60, children=59)
-    run = Attempt(plain, "walk", settings={"DOWNLOAD_DELAY": "1"}, url=site.seed).start()
+    run = Run(plain, "walk", settings={"DOWNLOAD_DELAY": "1"}, url=site.seed)
     wait_for(lambda: run.items)
-    run.store.jobs.mark_stop(run.jobs[0], "close")
-    counts = run.wait()
+    plain.run("stop", "--run", run.id)
+    counts = run.wait(exit=1)
 
     assert (run.heartbeat.close_reason, counts.close_reason) == ("shutdown", None)
     assert counts.pages < 10
@@ -129,12 +127,12 @@ def test_a_stop_leaves_no_reason_and_says_what_is_left(plain, site):
 def test_a_worker_whose_results_redis_lost_fails(plain, site):
     site.grow(3)
     site.hold("/1")
-    run = Attempt(plain, "walk", url=site.seed).start()
+    run = Run(plain, "walk", url=site.seed)
     wait_for(lambda: run.items)
     plain.redis.delete(*plain.redis.keys(f"{run.names.prefix}*"))
     wait_for(lambda: run.heartbeat.error)
     site.release()
-    run.wait()
+    run.wait(exit=1)
     assert "lost some of this run's results" in run.heartbeat.error
 
 
@@ -144,7 +142,7 @@ def test_a_ban_rests_the_site_and_loses_no_closure(plain, site):
     replies = iter([Reply("captcha")])
     site.routes["/3"] = lambda _: next(replies, links())
     plain.config["spiders"]["closures"] = {"ban": {"text": ["captcha"]}}
-    run = Attempt(plain, "closures", url=site.seed).start()
+    run = Run(plain, "closures", url=site.seed)
     counts = run.wait()
     assert (run.crawled, counts.failed, site.hits["/3"]) == (site.pages, 0, 2)
 
@@ -166,10 +164,9 @@ def test_a_ban_rests_the_site_and_loses_no_closure(plain, site):
 )
 def test_a_redis_spider_takes_the_runs_seeds_and_closes(lab, site, settings):
     site.grow(20)
-    run = Attempt(lab, "tree", settings=settings)
-    lab.redis.rpush(run.names.seeds, site.seed)
     lab.redis.rpush("tree:start_urls", f"{site.url}/not-for-the-run")
-    counts = run.start().wait()
+    run = Run(lab, "tree", "--url", site.seed, settings=settings)
+    counts = run.wait()
 
     assert (run.crawled, counts.pages, run.heartbeat.close_reason) == (site.pages, 20, "finished")
     assert lab.redis.keys("tree:*") == [b"tree:start_urls"]
@@ -180,6 +177,5 @@ def test_without_the_runtime_a_run_still_ends_and_counts(rig, site):
     site.grow(6)
     rig.config["project"]["runtime"] = False
     rig.run("deploy")
-    run = Attempt(rig, "tree")
-    rig.redis.rpush(run.names.seeds, site.seed)
-    assert (run.start().wait().all_pages, run.crawled) == (6, site.pages)
+    run = Run(rig, "tree", "--url", site.seed)
+    assert (run.wait().all_pages, run.crawled) == (6, site.pages)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.run_jobs import Attempt
+from tests.support.runs import Run
 from tests.support.site import links
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -11,7 +11,7 @@ from tests.support.web import Reply
 def test_workers_share_an_ordinary_spider_and_close_when_it_is_done(plain, site):
     site.grow(40)
     site.hold("/0")
-    run = Attempt(plain, "walk", shared=True, url=site.seed).start("a", "b")
+    run = Run(plain, "walk", "--workers=2", url=site.seed)
     wait_for(lambda: len(run.records.lease_deadlines()) == 2)
     site.release()
     counts = run.wait()
@@ -27,19 +27,18 @@ def test_a_death_loses_and_repeats_no_item(plain, site):
     site.grow(60)
     site.hold_after(20)
     arguments = {"site": site.url, "pages": "60", "settings": {"FLEET_LEASE_SECONDS": "2"}}
-    run = Attempt(plain, "long_start", shared=True, **arguments).start()
+    run = Run(plain, "long_start", "--workers=2", **arguments)
     wait_for(lambda: site.waiting)
-    plain.kill_workers("a")
+    plain.kill_workers("a", "b")
     site.release()
-    run.jobs.clear()
-    run.start("b").wait()
+    run.wait()
     assert run.crawled == site.pages
 
 
 @pytest.mark.slow
 def test_the_projects_fingerprints_are_used(plain, site):
     site.routes = {"/0": links("/1?a", "/1?b"), "/1?a": links(), "/1?b": links(), "/1": links()}
-    run = Attempt(plain, "queryless", shared=True, url=site.seed).start()
+    run = Run(plain, "queryless", "--workers=2", url=site.seed)
     assert run.wait().pages == 2
 
 
@@ -47,10 +46,41 @@ def test_the_projects_fingerprints_are_used(plain, site):
 def test_close_spider_closes_every_worker(plain, site):
     site.grow(2000, delay=0.05)
     site.routes["/7"] = Reply("close")
-    run = Attempt(plain, "touchy", shared=True, url=site.seed).start("a", "b")
+    run = Run(plain, "touchy", "--workers=2", url=site.seed)
     counts = run.wait()
     assert (counts.close_reason, counts.failed) == ("seen enough", 0)
     assert counts.pages < 1000
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "most_pages"),
+    [
+        ("pagecount", 25, 25),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [("itemcount", 25, 80), ("errorcount", 10, 80), ("timeout", 2, 1000)]
+        ),
+    ],
+)
+def test_closespider_settings_hold_for_the_whole_run(plain, site, limit, value, most_pages):
+    site.grow(3000, delay=0.1)
+    if limit == "errorcount":
+        site.routes = {f"/{n}": Reply("raise") for n in range(1, 200)}
+        site.routes["/0"] = links(*site.routes)
+    settings = {f"CLOSESPIDER_{limit.upper()}": value}
+    run = Run(plain, "touchy", "--workers=2", settings=settings, url=site.seed)
+    counts = run.wait(exit=int(limit == "errorcount"))
+    assert counts.close_reason == f"closespider_{limit}"
+    assert value <= counts.pages <= most_pages
+
+
+@pytest.mark.slow
+def test_equal_unfiltered_requests_are_all_fetched_and_state_is_warned_of(plain, site):
+    site.routes["/0?idle"] = links()
+    run = Run(plain, "persistent", "--workers=2", url=site.seed)
+    run.wait()
+    assert run.crawled.count(site.seed) == 4
+    assert "self.has_idled" in run.info.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -62,8 +92,8 @@ def test_close_spider_closes_every_worker(plain, site):
 )
 def test_a_spider_that_cannot_be_shared_is_told_why(plain, site, spider, cause):
     site.grow(6)
-    run = Attempt(plain, spider, shared=True, url=site.seed).start()
-    counts = run.wait()
+    run = Run(plain, spider, "--workers=2", url=site.seed)
+    counts = run.wait(exit=1)
     assert cause in counts.refusal
     assert "or run it on one worker" in counts.refusal
-    assert (run.heartbeat.close_reason, counts.close_reason) == ("refused", None)
+    assert (run.result["outcome"], counts.close_reason) == ("failed", None)

@@ -290,7 +290,8 @@ class Lease:
 
     `job` is the job id, followed by "~" and a suffix where several processes may share that id.
     `dupefilter` is the dupefilter's record, to use if Redis has lost the crawl's own copy.
-    `closes_when_done` is for a run's spider that would wait for more seeds.
+    `closes_when_done` is for a run's spider that would wait for more seeds. A shared run
+    `keeps_repeats` of a `dont_filter` request, and has `close_limits`: see lua/shared/closing.lua.
     """
 
     script: CrawlScript
@@ -303,6 +304,8 @@ class Lease:
     host: str = ""
     site_budget: int = 0
     closes_when_done: bool = False
+    keeps_repeats: bool = False
+    close_limits: Mapping[str, float] = field(default_factory=dict)
 
     def sync(self, call: Call, *, may_take_over: bool = False, was_cut_off: bool = False) -> Answer:
         """After any error, repeat the very same call, as Redis may have applied it.
@@ -319,6 +322,8 @@ class Lease:
             host=self.host,
             site_budget=self.site_budget,
             closes_when_done=self.closes_when_done,
+            keeps_repeats=self.keeps_repeats,
+            close_limits=self.close_limits,
             sequence=call.sequence,
             lease_ms=int(self.seconds * 1000),
             takes_seeds=self.takes_seeds,

@@ -40,6 +40,12 @@ def with_storage(
     return replace(info, keys=replace(info.keys, items=key), keeps_items=True, warnings=warnings)
 
 
+def close_limits(settings: BaseSettings) -> dict[str, float]:
+    """The CLOSESPIDER_* settings that are on, each by the end of its name in lower case."""
+    limits = {name.lower(): settings.getfloat(f"CLOSESPIDER_{name}") for name in _CLOSE_LIMITS}
+    return {name: limit for name, limit in limits.items() if limit > 0}
+
+
 def _stores_items(settings: BaseSettings) -> bool:
     has_feed = settings.getdict("FEEDS") or settings.get("FEED_URI")
     return bool(has_feed or components(settings, "ITEM_PIPELINES"))
@@ -55,9 +61,7 @@ def _unshared(settings: BaseSettings) -> Iterator[tuple[str, str]]:
         yield "HTTPCACHE_ENABLED", "cache"
     if settings.getbool("DELTAFETCH_ENABLED"):
         yield "DELTAFETCH_ENABLED", "cache"
-    for limit in _CLOSE_LIMITS:
-        if settings.getfloat(name := f"CLOSESPIDER_{limit}"):
-            yield name, "limit"
+    yield from ((f"CLOSESPIDER_{name.upper()}", "limit") for name in close_limits(settings))
     if _path_of(settings["STATS_CLASS"]).startswith("scrapy."):
         yield from ((monitor, "stats") for monitor in _monitors(settings))
 

@@ -10,11 +10,13 @@ from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 from scrapy_redis.scheduler import Scheduler
 
-from ...store.crawl.lease import WorkerState
+from ...store.crawl.lease import Lease, WorkerState
 from ...store.project.spiders import SpiderInfo
 from ..extensions.proxy import Proxy
 from ..job import Job
+from ..probe.storage import close_limits
 from .claims import Claim, Claims
+from .close_limits import CloseCounts
 from .cookies import CookieWatch, SharedCookies
 from .dispatcher import Dispatcher
 from .feeds import FeedFlusher
@@ -51,6 +53,8 @@ class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
         self._starter = Starter(crawler, engine, claims, tracker) if self.info.starts_once else None
         self._pipeline_outages = PipelineOutages(crawler, claims, tracker, sites, self._reporter)
         self._feeds = FeedFlusher(crawler, claims)
+        if self.job.is_shared_run and close_limits(crawler.settings):
+            self._close_counts = CloseCounts(crawler, claims, tracker)
         crawler.signals.connect(self._take_shortcuts, signals.engine_started)
         self._syncer.start()
 
@@ -70,6 +74,12 @@ class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
 
     def _new_dispatcher(self, *parts: Any) -> Dispatcher:
         return Dispatcher(self.queue, *parts)
+
+    def _lease(self, crawler: Crawler) -> Lease:
+        lease = super()._lease(crawler)
+        if not self.job.is_shared_run:
+            return lease
+        return replace(lease, keeps_repeats=True, close_limits=close_limits(crawler.settings))
 
     def _enqueue(self, request: Request, parent: Claim | None) -> bool:
         is_start = self._starter is not None and parent is self._starter.claim

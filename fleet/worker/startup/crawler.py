@@ -36,6 +36,7 @@ FORCED = 100
 # Without these, any worker that starts or closes deletes the queue that all of them share.
 KEEP_THE_QUEUE = {"SCHEDULER_PERSIST": True, "SCHEDULER_FLUSH_ON_START": False}
 SCRAPYD_ARGUMENTS = ("_job", "_version")
+_CLOSE_SPIDER = "scrapy.extensions.closespider.CloseSpider"
 
 logger = logging.getLogger("fleet")
 
@@ -59,6 +60,8 @@ def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
             if not job.spec.keeps_feed_names:
                 FeedNames.install(settings, job.id, FORCED)
             job.metrics.append(DisabledComponents(settings, job).read)
+        if job.is_shared_run:  # The runtime applies its limits to the run as a whole.
+            settings["EXTENSIONS_BASE"].set(_CLOSE_SPIDER, None, FORCED)
         settings["EXTENSIONS_BASE"].set(f"{__name__}.JobExtension", 10_000, FORCED)
         if job.run:
             use_run_keys(crawler.spidercls, settings, job.store.names.crawl(job.run), FORCED)

@@ -29,6 +29,7 @@
 -- include intake
 -- include serving
 -- include claiming
+-- include closing
 local job, lease = call.job, lease_of(call.job)
 local filter = open_dupefilter(call.dupefilter)
 local part = read_committed_part(call.key_types)
@@ -60,6 +61,7 @@ local function apply_call(is_void)
     return note_intake()
   end
 
+  note_progress(call.sequence == 1)
   redis.call('ZADD', workers, now + call.lease_ms, job)
   redis.call('PERSIST', lease)
   if call.may_take_over then
@@ -67,6 +69,7 @@ local function apply_call(is_void)
   end
 
   local free_slots, limit = call.free_slots, page_limit()
+  if close_limits.pagecount then limit = math.min(limit or math.huge, close_limits.pagecount) end
   if limit then free_slots = math.min(free_slots, limit - counter('pages') - count_in_flight()) end
   forget_ended_holds(now - ENDED_HOLD_MS)
   local claimed, origins = claim_work(free_slots)
@@ -114,6 +117,7 @@ local function answer(is_repeat, claimed, origins)
     or call.has_start and start ~= 'done' or count_in_flight() > 0
   local seen, limit = filter.total(), page_limit()
   local close, refusal = unpack(redis.call('HMGET', state, 'close_reason', 'refusal'))
+  close = close or close_limit_reached()
   if close or refusal then
     close = close or 'refused'
   elseif limit and counter('pages') >= limit then

@@ -29,6 +29,15 @@ local function new_requests()
     if on_duplicate then if_duplicate[count] = on_duplicate end
   end
 
+  -- Equal requests would merge in a priority queue, but not in a line. Scrapy's own keeps them all.
+  local unfiltered = {}
+  local function is_repeat(payload)
+    if not (call.keeps_repeats and call.queue_order == 'priority') then return false end
+    local is_known = unfiltered[payload] or redis.call('ZSCORE', queue, payload)
+    unfiltered[payload] = true
+    return is_known
+  end
+
   function requests.save(filter, may_park)
     if count == 0 then return end
     local filtered, kept = {}, 0
@@ -39,7 +48,9 @@ local function new_requests()
     for i = 1, count do
       local fingerprint, score, payload = fingerprints[i], scores[i], payloads[i]
       payloads[i] = nil
-      if fingerprint == '' or is_new[fingerprint] then
+      if fingerprint == '' and is_repeat(payload) then
+        park(site_in(payload), '', 'r', score, payload)
+      elseif fingerprint == '' or is_new[fingerprint] then
         kept = kept + 1
         is_new[fingerprint], scores[kept], payloads[kept] = false, score, payload
       elseif if_duplicate[i] then
