@@ -131,7 +131,7 @@ def _seed_formats(fleet: Context, planned: Sequence[Run]) -> dict[str, SpiderInf
         run.spider: _spider_info(fleet, run) for run in {r.spider: r for r in planned}.values()
     }
     for spider, info in infos.items():
-        if not info.takes_seeds:
+        if info.keys.start is None:
             raise UsageError(
                 f"{spider} reads no start URLs from Redis.",
                 "Leave out --url and --file. If it takes a URL as an argument, give that with -a.",

@@ -91,7 +91,7 @@ def test_close_spider_is_a_reason_and_no_failure(plain, site):
 @pytest.mark.slow
 def test_an_error_in_the_start_requests_is_listed(plain, site):
     run = Run(plain, "long_start", site=site.url, pages="1", error="no such file")
-    assert run.wait().succeeded == 1
+    assert run.wait(exit=None).succeeded == 1  # Only a recent Scrapy closes with `start_error`.
     assert run.failures["start()"].reason == "start raised OSError"
 
 
@@ -113,7 +113,7 @@ def test_a_feed_keeps_its_name_and_its_items_are_only_counted(plain, site, tmp_p
 @pytest.mark.slow
 def test_a_stop_leaves_no_reason_and_says_what_is_left(plain, site):
     site.grow(60, children=59)
-    run = Run(plain, "walk", settings={"DOWNLOAD_DELAY": "1"}, url=site.seed)
+    run = Run(plain, "walk", settings={"DOWNLOAD_DELAY": "1"}, url=site.seed).start()
     wait_for(lambda: run.items)
     plain.run("stop", "--run", run.id)
     counts = run.wait(exit=1)
@@ -127,7 +127,7 @@ def test_a_stop_leaves_no_reason_and_says_what_is_left(plain, site):
 def test_a_worker_whose_results_redis_lost_fails(plain, site):
     site.grow(3)
     site.hold("/1")
-    run = Run(plain, "walk", url=site.seed)
+    run = Run(plain, "walk", url=site.seed).start()
     wait_for(lambda: run.items)
     plain.redis.delete(*plain.redis.keys(f"{run.names.prefix}*"))
     wait_for(lambda: run.heartbeat.error)

@@ -11,7 +11,7 @@ from tests.support.web import Reply
 def test_workers_share_an_ordinary_spider_and_close_when_it_is_done(plain, site):
     site.grow(40)
     site.hold("/0")
-    run = Run(plain, "walk", "--workers=2", url=site.seed)
+    run = Run(plain, "walk", "--workers=2", url=site.seed).start()
     wait_for(lambda: len(run.records.lease_deadlines()) == 2)
     site.release()
     counts = run.wait()
@@ -27,7 +27,7 @@ def test_a_death_loses_and_repeats_no_item(plain, site):
     site.grow(60)
     site.hold_after(20)
     arguments = {"site": site.url, "pages": "60", "settings": {"FLEET_LEASE_SECONDS": "2"}}
-    run = Run(plain, "long_start", "--workers=2", **arguments)
+    run = Run(plain, "long_start", "--workers=2", **arguments).start()
     wait_for(lambda: site.waiting)
     plain.kill_workers("a", "b")
     site.release()

@@ -1,4 +1,4 @@
-"""One `fleet run`, begun in the background, and what its workers have left in Redis."""
+"""One `fleet run`, detached, and what its workers have left in Redis."""
 
 import json
 
@@ -15,6 +15,11 @@ class Run:
         self.crawl = self.store.runs.get([self.id])[self.id].crawl_of(1)
         self.names = self.store.names.crawl(self.crawl)
         self.records = self.store.crawl(self.crawl, Keys.of_run(self.names))
+
+    def start(self):
+        """For a test that acts while it goes on. A run starts only while someone waits for it."""
+        self.rig.spawn("wait", "--run", self.id)
+        return self
 
     def wait(self, exit=0):
         self.rig.run("wait", "--run", self.id, "--timeout=90", exit=exit)

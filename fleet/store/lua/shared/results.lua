@@ -117,7 +117,7 @@ local function apply_results(values, filter, may_park)
     count_page(outcome, site)
   end
 
-  function actions.park_own(site, slot, score, ticket) park(site, pack_work('r', score, ticket), slot) end
+  function actions.park_own(site, slot, score, ticket) park(site, slot, 'r', score, ticket) end
 
   function actions.discard() end_claim() end
 
