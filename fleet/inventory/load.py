@@ -28,6 +28,8 @@ RESERVED_SETTINGS = {
     "FLEET_RATE_LIMITS": "Set rate_limit under the spider's [spiders.x].",
     "FLEET_MAX_PAGES_PER_SITE": "Set max_pages_per_site under the spider's [spiders.x].",
     "FLEET_PROXY": "Set proxy under [defaults], [spiders.x] or a host.",
+    "FLEET_UNIQUE": "Set unique under the spider's [spiders.x].",
+    "FLEET_EXPECTED_FIELDS": "Set filled under the spider's [spiders.x.expect].",
     "FLEET_BAN": "Set ban under the spider's [spiders.x].",
     "FLEET_GIVE_UP_AFTER": "Set give_up_after under the spider's [spiders.x].",
 }

@@ -15,6 +15,7 @@ from fleet.errors import UsageError, suggest
 from fleet.inventory.ban import Ban, ban_in
 from fleet.inventory.discovery import discover
 from fleet.inventory.dupefilter import MAX_BITS
+from fleet.inventory.expect import Expect, expect_in, unique_in
 from fleet.inventory.rates import rate_in, rates_by_domain
 from fleet.inventory.supervision import AlertTarget, Schedule, Supervision
 from fleet.inventory.table import Flag, Seconds, Table, Text, Texts, choice, count, fraction
@@ -120,6 +121,8 @@ class Spider:
     max_pages_per_site: Annotated[int | None, count(1, 10**12)] = None
     keep_runs: Annotated[int | None, count(1, 100_000)] = None
     env: Env = field(default_factory=dict, repr=False)
+    expect: Annotated[Expect, expect_in] = field(default_factory=Expect)
+    unique: Annotated[tuple[str, ...], unique_in] = ()
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ EVENTS = (
     "site_down",
     "banned",
     "run_failed",
+    "check_failed",
 )
 MAX_RETRIES = 100
 MAX_PRIORITY = 1_000_000

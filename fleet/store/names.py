@@ -118,6 +118,13 @@ class CrawlNames:
             self.exclusions,
             prefix + "budget-claims",
         )
+        self.worker_coverage = prefix + "worker-coverage"
+        self.of_coverage = (
+            prefix + "coverage",
+            prefix + "coverage-log",
+            prefix + "unique",
+            self.worker_coverage,
+        )
         self.parts = prefix + "parts"
         self.committed_parts = prefix + "committed-parts"
         self.cookies = (prefix + "cookies", prefix + "cookie-versions")

@@ -45,6 +45,43 @@ def test_defaults_variables_and_credentials(tmp_path, monkeypatch):
     assert "hunter2" not in repr(inventory)
 
 
+def test_expectations_and_unique(tmp_path):
+    text = """
+[spiders.s]
+unique = "sku"
+[spiders.s.expect]
+min_items = 0
+filled = { price = 0.98, "seller.name" = 1, seller.city = 0.5, offers = { price = 0 } }
+"""
+    inventory = load(tmp_path, CLEAN + text)
+    spider = inventory.spider("s")
+    assert (spider.unique, spider.expect.min_items, spider.expect.max_drop) == (("sku",), 0, None)
+    filled = {"price": 0.98, "seller.name": 1, "seller.city": 0.5, "offers.price": 0}
+    assert spider.expect.filled == filled
+    assert spider.expect
+    assert not inventory.spider("other").expect
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("expect.min_item = 1", "Did you mean 'min_items'?"),
+        ("expect.max_drop = 20", "spiders.s.expect.max_drop must be a number from 0 to 1"),
+        ("expect.filled = ['price']", "expect.filled must be a table"),
+        ("expect.filled.a.b = '98%'", "expect.filled.a.b must be a number from 0 to 1"),
+        ("expect.filled = { 'a.b' = 1, a.b = 1 }", "expect.filled.a.b is given twice"),
+        ("expect.filled = { 'a.' = 1 }", "is not a field's name"),
+        ("unique = ''", "unique has something that is not a field's name"),
+        ("unique = 'shop, sku'", "Give a list"),
+        ("unique = true", "unique must be a list of strings"),
+    ],
+)
+def test_bad_expectations(tmp_path, line, message):
+    with pytest.raises(UsageError) as error:
+        load(tmp_path, f"{CLEAN}[spiders.s]\n{line}")
+    assert message in str(error.value)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
 def test_as_windows_saves_it(tmp_path, encoding):
     assert load(tmp_path, CLEAN.replace("\n", "\r\n"), encoding) == load(tmp_path)

@@ -72,7 +72,7 @@ class Clearing:
 
     def _records_of(self, part: Part) -> list[str]:
         if part == "items":
-            return self._drain_keys()
+            return [*self._drain_keys(), *self._names.of_coverage]
         names = self._names
         _, _, crash_counts, retried, failures, failed_work, unlisted, start_sent = names.for_scripts
         return {
@@ -84,7 +84,7 @@ class Clearing:
                 names.committed_parts,
                 names.site_returned,
             ],
-            "dupefilter": [names.accepted, start_sent],
+            "dupefilter": [names.accepted, start_sent, *names.of_coverage],
             "failed": [failures, failed_work, unlisted, *names.failure_indexes],
         }[part]
 
@@ -93,6 +93,8 @@ class Clearing:
         fields = of_dupefilter if "dupefilter" in parts else set()
         if "seeds" in parts or "queue" in parts:
             fields |= {"surveyed_seeds", "surveyed_requests"}
+        if "dupefilter" in parts or "items" in parts:
+            fields.add("repeated")
         if "seeds" in parts:
             fields.add("urgent_seeds")
         if all(part in parts for part in FRONTIER):

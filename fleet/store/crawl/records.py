@@ -12,6 +12,7 @@ from ..client import scripts
 from ..names import CrawlNames
 from ..project.spiders import Keys
 from .clearing import Clearing
+from .coverage import CoverageRecords
 from .drops import CLOSED, RedirectEnd, close_reasons_in, redirect_ends
 from .dupefilters import Dupefilter, record_field
 from .exclusions import Exclusions
@@ -76,6 +77,7 @@ class Counts:
     close_reason: str | None = None
     refusal: str | None = None
     by_workers_earlier: WorkerTotals = _NO_TOTALS
+    repeated: int = 0  # The items that `unique` dropped.
 
     @property
     def by_workers_this_round(self) -> WorkerTotals:
@@ -106,6 +108,7 @@ class CrawlRecords:
         self.keys = keys
         self.rests = Rests(self._script)
         self.exclusions = Exclusions(self._script)
+        self.coverage = CoverageRecords(self._script)
         self.failures = Failures(self._script)
         self.clearing = Clearing(client, names, keys)
         self.lines = Lines(self._script)
@@ -137,6 +140,7 @@ class CrawlRecords:
             closes_when_done=b"close_when_done" in state,
             is_anyone_busy=bool(is_anyone_busy),
             has_saved_frontier=b"saved" in state,
+            repeated=int(state.get(b"repeated", 0)),
             has_rested=b"has_rested" in state,
             close_reason=state.get(b"close_reason", b"").decode() or None,
             refusal=state.get(b"refusal", b"").decode() or None,
@@ -184,7 +188,9 @@ class CrawlRecords:
     def reopen(self, seconds: int) -> bool:
         """Take seeds and start requests again, if the last round began this long ago."""
         keys = [self._names.state, self._names.accepted]
-        return bool(scripts.run(self._client, "crawl/reopen", keys, [seconds]))
+        if reopened := bool(scripts.run(self._client, "crawl/reopen", keys, [seconds])):
+            self.coverage.clear()
+        return reopened
 
     def begin_round(self, before: Counts) -> None:
         """A finished crawl begins again, so what succeeded before says nothing of this time."""
@@ -238,6 +244,7 @@ class CrawlRecords:
         self._apply_committed_parts()
         self._client.unlink(names.parts, names.committed_parts, *names.cookies)
         self.lines.drop()
+        self.coverage.clear()
         self.rate_limits.unthrottle()
         held = [names.held(job) for job in self.lease_deadlines()]
         self._client.unlink(*names.failure_indexes, names.stats, *names.of_sites)
