@@ -58,13 +58,18 @@ class Context:
         """Whether only some of the inventory's hosts are chosen."""
         return self.hosts != self.inventory.hosts
 
+    @property
+    def whole_pools(self) -> dict[str, set[str]]:
+        """Those of the inventory's pools whose hosts are all chosen."""
+        chosen = {host.name for host in self.hosts}
+        return {pool: hosts for pool, hosts in self.inventory.pools.items() if hosts <= chosen}
+
     def rediscovered(self) -> Self:
         """With the hosts that DNS has now. A pool that was chosen whole stays so."""
         inventory = self.inventory.rediscovered()
         if inventory.hosts == self.inventory.hosts:
             return self
-        chosen = {host.name for host in self.hosts}
-        chosen |= {pool for pool, members in self.inventory.pools.items() if members <= chosen}
+        chosen = {*self.whole_pools, *(host.name for host in self.hosts)}
         hosts = tuple(host for host in inventory.hosts if chosen.intersection(host.names))
         return replace(self, inventory=inventory, hosts=hosts)
 

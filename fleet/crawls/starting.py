@@ -54,8 +54,7 @@ def as_asked(crawl: Crawl, options: StartOptions) -> Crawl:
     hosts, count = [host.name for host in crawl.fleet.hosts], options.workers_per_host
     pools = {
         pool: sorted({*members, *before.pools.get(pool, ())})
-        for pool, members in crawl.fleet.inventory.pools.items()
-        if members.issubset(hosts)
+        for pool, members in crawl.fleet.whole_pools.items()
     }
     last_counts: dict[str, Workers] = {**before.workers, **dict.fromkeys(before.auto_hosts, "auto")}
     counts = last_counts | ({} if count is None else dict.fromkeys([*hosts, *pools], count))

@@ -13,6 +13,7 @@ from fleet.crawls.snapshot import take_snapshot
 from fleet.doctor import crawls, exposure, hosts, redis_server, seeds, software, unshared
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings
+from fleet.doctor.requirements import unmet_requirements
 from fleet.doctor.source import relative_paths, unshared_settings
 from fleet.doctor.trials import find_stuck_jobs, heard_trials, probe_trials
 from fleet.errors import Exit, FleetError
@@ -82,6 +83,8 @@ def doctor(fleet: Context, spider: str | None = None, *, probe: bool = True) -> 
     for check in _HOST_CHECKS:
         with _skipping(evidence, "Some of the hosts' state"):
             findings.extend(check(evidence))
+    with _skipping(evidence, "The project's requirements"):
+        findings.extend(unmet_requirements(evidence, probe=probe))
     if error := evidence.snapshot.redis_error:
         findings.append(
             Finding("problem", "redis-unreachable", "redis", error.cause, error.next_step)

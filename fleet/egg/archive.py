@@ -35,8 +35,7 @@ def pack(contents: Contents, settings: str, paths: list[str], *, runtime: bool) 
         **contents.files,
         **_worker_code(runtime=runtime),
         MANIFEST: json.dumps(manifest).encode(),
-        ENTRY_POINTS: f"[scrapy]\nsettings = {ENTRY_MODULE}\n".encode(),
-        "EGG-INFO/PKG-INFO": b"Metadata-Version: 1.0\nName: project\nVersion: 1.0\n",
+        **_egg_info(ENTRY_MODULE),
     }
     bundled, bundled_digest = _bundled_archive()
     return Egg(
@@ -52,6 +51,19 @@ def pack(contents: Contents, settings: str, paths: list[str], *, runtime: bool) 
 def with_deployment(data: bytes, deployment: Mapping[str, Any]) -> bytes:
     """A copy of the egg with one upload's secrets in it. Nothing is compressed again."""
     return _append(data, {"_fleet/deployment.json": json.dumps(dict(deployment)).encode()})
+
+
+def package_list_egg() -> bytes:
+    """One whose only "spider" is a list of the host's packages."""
+    module, code = "_fleet_package_list", (_FLEET_PACKAGE / "worker/package_list.py").read_bytes()
+    return _append(b"", {f"{module}.py": code, **_egg_info(module)})
+
+
+def _egg_info(settings: str) -> dict[str, bytes]:
+    return {
+        ENTRY_POINTS: f"[scrapy]\nsettings = {settings}\n".encode(),
+        "EGG-INFO/PKG-INFO": b"Metadata-Version: 1.0\nName: project\nVersion: 1.0\n",
+    }
 
 
 @cache

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from fleet.egg.archive import is_reserved, pack
 from fleet.egg.collect import SHRINK, collect
+from fleet.egg.dependencies import dependencies_of
 from fleet.egg.layout import arrange, drop_shadows, source_root
 from fleet.egg.limits import check_size
 from fleet.egg.model import Contents, Egg, some_of
 from fleet.egg.patterns import lineage
 from fleet.egg.scrapy_cfg import settings_module
 from fleet.egg.selection import Selection
-from fleet.egg.setup_build import build_with_scrapyd_client
+from fleet.egg.setup_build import build_with_setup_py
 from fleet.egg.unpack import scrapy_entry_point
 from fleet.inventory import Project
 
@@ -28,13 +29,14 @@ def build_egg(
     settings = None if has_setup else settings_module(project.path, project.name)
     selection = Selection(project, filter(None, (inventory_file, *private_files)))
     contents = collect(project.path, selection)
-    if settings is None or include_dependencies:
+    include_dependencies |= project.include_dependencies
+    built = dependencies_of(project.path) if include_dependencies else {}
+    if settings is None:
         drop_shadows(contents, "")  # They would break setup.py too.
-        built = build_with_scrapyd_client(
-            project.path, contents.files, settings, include_dependencies=include_dependencies
-        )
-        settings = scrapy_entry_point(built) or settings_module(project.path, project.name)
-        _overlay(contents, built, source_root(contents.files, settings), selection)
+        own = build_with_setup_py(project.path, contents.files)
+        settings = scrapy_entry_point(own) or settings_module(project.path, project.name)
+        built |= own
+    _overlay(contents, built, source_root(contents.files, settings), selection)
     return pack(contents, settings, arrange(contents, settings), runtime=project.runtime)
 
 

@@ -1,52 +1,131 @@
-"""The requirements that go into an egg: all but those that every host or egg has."""
+"""The packages that go into an egg: all that the project requires, but those that hosts have."""
 
 import csv
+import hashlib
+import os
 import re
-import shlex
 import shutil
+import sys
+import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import NamedTemporaryFile, TemporaryDirectory, mkdtemp
 
-from fleet.egg.text import read_text
+from fleet.egg.collect import SHRINK
+from fleet.egg.requirements import ON_EVERY_HOST, Line, package_name, read_requirements
+from fleet.egg.setup_build import build_requirements, copying
+from fleet.egg.text import read_bytes
+from fleet.egg.unpack import read_egg
 from fleet.errors import UsageError
 
-_ON_EVERY_HOST = {"scrapy", "scrapyd", "scrapyd-client", "scrapy-redis", "redis", "twisted"}
-_OPTION = re.compile(r"(-[rcfe]|--requirement|--constraint|--find-links|--editable)[\s=]*(.+)")
-_LOCAL = re.compile(r"(?P<path>[^\[;]+?)(?P<rest>\s*(\[|;|\s--).*)?")
 _INSTALLER_RECORDS = {"RECORD", "INSTALLER", "REQUESTED", "direct_url.json"}
+_STALE = shutil.ignore_patterns(".venv", ".tox", "*.egg-info", "__pycache__")
+_KEPT_BUILDS = 10
 
 
-def requirements_to_install(folder: Path, scratch: Path) -> list[str]:
-    """requirements.txt as lines that mean the same in another folder."""
-    file = folder / "requirements.txt"
-    if not file.is_file():
+def dependencies_of(folder: Path) -> dict[str, bytes]:
+    """Their files, as pip installs them. An unchanged set comes from the cache."""
+    if (requirements := read_requirements(folder)) is None:
         raise UsageError(
-            f"--include-dependencies needs {file}, which doesn't exist.",
-            "List the project's dependencies in it.",
+            f"There are no dependencies to include: {folder} has no requirements.txt, and no "
+            "pyproject.toml that lists any.",
+            "List them in one of those, or deploy without including dependencies.",
         )
-    return list(_lines(file.resolve(), folder.resolve(), scratch, ()))
+    lines = [line for line in requirements.lines if package_name(line.text) not in ON_EVERY_HOST]
+    if all(line.is_option for line in lines):
+        return {}
+    cached = _cache_folder() / f"{_digest(lines)}.egg"
+    try:
+        members = read_egg(cached, SHRINK)
+    except UsageError:
+        members = _build(lines, requirements.file.name, cached)
+    with suppress(OSError):
+        os.utime(cached)
+    return _without_host_packages(members, (line.text for line in lines))
 
 
-def without_host_packages(
+def _build(lines: list[Line], listed_in: str, cached: Path) -> dict[str, bytes]:
+    with TemporaryDirectory(prefix="fleet-build-") as temporary:
+        scratch = Path(temporary)
+        with copying():
+            texts = [_for_pip(line, scratch) for line in lines]
+        egg = build_requirements(scratch, texts, listed_in)
+        members = read_egg(egg, SHRINK)
+        with suppress(OSError):  # Without a cache, it only takes longer.
+            _keep(egg, cached)
+    return members
+
+
+def _for_pip(line: Line, scratch: Path) -> str:
+    if line.place is None:
+        return line.text
+    return line.at(line.place if line.is_option else _copy(line.place, scratch))
+
+
+def _copy(place: Path, scratch: Path) -> Path:
+    """pip builds a folder in place, and would leave build/ and an egg-info behind."""
+    copy = Path(mkdtemp(dir=scratch)) / place.name
+    if place.is_dir():
+        shutil.copytree(place, copy, symlinks=True, ignore=_STALE)
+    else:
+        shutil.copyfile(place, copy)
+    return copy
+
+
+def _cache_folder() -> Path:
+    return Path(
+        os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fleet", "dependencies"
+    ).expanduser()
+
+
+def _digest(lines: list[Line]) -> str:
+    """Of what pip's result depends on here: the lines, the files that they name, and Python."""
+    digest = hashlib.sha256(f"{sys.implementation.cache_tag} {sysconfig.get_platform()}".encode())
+    for line in lines:
+        digest.update(os.path.expandvars(f"\n{line.text} {line.rest}").encode())
+        for name, file in _files_at(line.place) if line.place else ():
+            digest.update(os.fsencode(name) + hashlib.sha256(read_bytes(file)).digest())
+    return digest.hexdigest()[:32]
+
+
+def _files_at(place: Path) -> Iterator[tuple[str, Path]]:
+    if place.is_file():
+        yield place.name, place
+    for folder, folders, names in os.walk(place):
+        folders[:] = sorted(set(folders) - _STALE(folder, folders) - {".git"})
+        files = (Path(folder, name) for name in sorted(names))
+        yield from ((str(file.relative_to(place)), file) for file in files if file.is_file())
+
+
+def _keep(egg: Path, cached: Path) -> None:
+    cached.parent.mkdir(parents=True, exist_ok=True)
+    with NamedTemporaryFile(dir=cached.parent, delete=False) as staged:
+        staged.write(egg.read_bytes())
+    Path(staged.name).replace(cached)
+    for old in sorted(cached.parent.iterdir(), key=os.path.getmtime)[:-_KEPT_BUILDS]:
+        old.unlink()
+
+
+def _without_host_packages(
     members: Mapping[str, bytes], requirements: Iterable[str]
 ) -> dict[str, bytes]:
     """Drop Scrapy and its dependencies where a plug-in pulled them in, and pip's own traces."""
     installed = {
-        _name(path.partition("-")[0]): path.removesuffix("METADATA")
+        package_name(path.partition("-")[0]): path.removesuffix("METADATA")
         for path in members
         if re.fullmatch(r"[^/]+\.dist-info/METADATA", path)
     }
-    asked_for = set(map(_name, requirements))
+    asked_for = set(map(package_name, requirements))
     dropped: set[str] = set()
-    pending = list(_ON_EVERY_HOST)
+    pending = list(ON_EVERY_HOST)
     while pending:
         if info := installed.pop(pending.pop(), None):
             record = members.get(f"{info}RECORD", b"").decode(errors="replace")
             dropped.update(row[0] for row in csv.reader(record.splitlines()) if row)
             metadata = members[f"{info}METADATA"].decode(errors="replace")
             needs = re.findall(r"^Requires-Dist: (?!.*\bextra\b)(.+)", metadata, re.MULTILINE)
-            pending.extend(set(map(_name, needs)) - asked_for)
+            pending.extend(set(map(package_name, needs)) - asked_for)
     return {
         path: content
         for path, content in members.items()
@@ -58,51 +137,3 @@ def _is_trace_of_pip(path: str) -> bool:
     """These hold paths of the machine that built the egg."""
     top, _, rest = path.partition("/")
     return top == "bin" or (top.endswith(".dist-info") and rest in _INSTALLER_RECORDS)
-
-
-def _lines(file: Path, project: Path, scratch: Path, within: tuple[Path, ...]) -> Iterator[str]:
-    if file in within:
-        return
-    for raw in read_text(file).replace("\\\n", " ").splitlines():
-        line = re.sub(r"(^|\s)#.*", "", raw).strip()
-        if option := _OPTION.fullmatch(line):
-            flag, value = option[1], option[2].strip("\"'")
-            place = (file.parent / value).resolve()
-            if flag in {"-e", "--editable"}:
-                line = value  # An editable install would only leave a link in the egg.
-            elif "://" in value:
-                yield line
-                continue
-            elif flag in {"-r", "--requirement"}:
-                yield from _lines(place, project, scratch, (*within, file))
-                continue
-            else:
-                yield f"{flag} {shlex.quote(str(place))}"
-                continue
-        local = _LOCAL.fullmatch(line)
-        if local and _is_path(local["path"]) and (project / local["path"]).exists():
-            place = (project / local["path"]).resolve()
-            if place != project:
-                yield f"{_copy(place, scratch)}{local['rest'] or ''}"
-        elif line and _name(line) not in _ON_EVERY_HOST:
-            yield line
-
-
-def _is_path(text: str) -> bool:
-    return "://" not in text and bool(re.search(r"^\.|/|\.(whl|zip|tar\.gz)$", text))
-
-
-def _copy(place: Path, scratch: Path) -> Path:
-    """pip builds a folder in place, and would leave build/ and an egg-info behind."""
-    copy = Path(mkdtemp(dir=scratch)) / place.name
-    if place.is_dir():
-        stale = shutil.ignore_patterns(".venv", ".tox", "*.egg-info", "__pycache__")
-        shutil.copytree(place, copy, symlinks=True, ignore=stale)
-    else:
-        shutil.copyfile(place, copy)
-    return copy
-
-
-def _name(requirement: str) -> str:
-    name = re.split(r"[^\w.-]", requirement, maxsplit=1)[0]
-    return re.sub(r"[-_.]+", "-", name).lower()

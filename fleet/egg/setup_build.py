@@ -4,15 +4,14 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
 
 from fleet.egg.collect import SHRINK
-from fleet.egg.dependencies import requirements_to_install, without_host_packages
 from fleet.egg.text import read_bytes, read_text
 from fleet.egg.unpack import read_egg
 from fleet.errors import FleetError
@@ -27,29 +26,38 @@ _BUILD_INPUT = re.compile(
 _ERROR_LINES = 20
 
 
-def build_with_scrapyd_client(
-    folder: Path, files: Mapping[str, bytes], settings: str | None, *, include_dependencies: bool
-) -> dict[str, bytes]:
-    """The built egg's members. `settings` is given when the project has no setup.py."""
+def build_with_setup_py(folder: Path, files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """The members of the egg that the project's own setup.py builds."""
     with TemporaryDirectory(prefix="fleet-build-") as temporary:
         scratch = Path(temporary)
-        # Without a setup.py, the build has only dependencies to add.
-        inputs = {} if settings else {**files, **_build_inputs(folder)}
-        inputs["scrapy.cfg"] = f"[settings]\ndefault = {settings or ''}\n".encode()
-        try:
-            requirements = requirements_to_install(folder, scratch) if include_dependencies else []
-            if include_dependencies:
-                inputs["requirements.txt"] = "\n".join([*requirements, ""]).encode()
-            for path, content in inputs.items():
-                (scratch / "project" / path).parent.mkdir(parents=True, exist_ok=True)
-                (scratch / "project" / path).write_bytes(content)
-        except OSError as error:
-            raise FleetError(
-                f"Can't copy the project to a temporary folder: {error}.",
-                "Check the files' permissions and the free space there.",
-            ) from None
-        members = read_egg(_run(scratch, include_dependencies=include_dependencies), SHRINK)
-    return without_host_packages(members, requirements) if include_dependencies else members
+        _write(scratch, {**files, **_build_inputs(folder)})
+        return read_egg(_run(scratch, [], BUILD_TIMEOUT, "setup.py"), SHRINK)
+
+
+def build_requirements(scratch: Path, lines: list[str], listed_in: str) -> Path:
+    """An egg of what pip installs for these lines, and of nothing else."""
+    _write(scratch, {"requirements.txt": "\n".join([*lines, ""]).encode()})
+    return _run(scratch, ["--include-dependencies"], INSTALL_TIMEOUT, listed_in)
+
+
+@contextmanager
+def copying() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FleetError(
+            f"Can't copy the project to a temporary folder: {error}.",
+            "Check the files' permissions and the free space there.",
+        ) from None
+
+
+def _write(scratch: Path, files: Mapping[str, bytes]) -> None:
+    # scrapyd-client needs this file, and puts its value in any setup.py that it has to write.
+    config = {"scrapy.cfg": b"[settings]\ndefault = settings\n"}
+    with copying():
+        for path, content in {**files, **config}.items():
+            (scratch / "project" / path).parent.mkdir(parents=True, exist_ok=True)
+            (scratch / "project" / path).write_bytes(content)
 
 
 def _build_inputs(folder: Path) -> dict[str, bytes]:
@@ -63,13 +71,10 @@ def _build_inputs(folder: Path) -> dict[str, bytes]:
     }
 
 
-def _run(scratch: Path, *, include_dependencies: bool) -> Path:
+def _run(scratch: Path, options: list[str], timeout: float, culprit: str) -> Path:
     egg = scratch / "built.egg"
     # Without --debug, the build's own errors are discarded.
     command = [sys.executable, "-P", "-m", "scrapyd_client.deploy", "--debug", f"--build-egg={egg}"]
-    if include_dependencies:
-        command.append("--include-dependencies")
-    timeout = INSTALL_TIMEOUT if include_dependencies else BUILD_TIMEOUT
     # With SCRAPY_SETTINGS_MODULE set, scrapyd-client would import the project.
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith("SCRAPY_")
@@ -78,7 +83,7 @@ def _run(scratch: Path, *, include_dependencies: bool) -> Path:
     log = scratch / "errors.log"
     with log.open("wb") as errors:
         process = subprocess.Popen(
-            command,
+            [*command, *options],
             cwd=scratch / "project",
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -101,7 +106,6 @@ def _run(scratch: Path, *, include_dependencies: bool) -> Path:
                     member.kill()
             process.wait()
     if process.returncode:
-        culprit = "requirements.txt or setup.py" if include_dependencies else "setup.py"
         raise FleetError(
             f"Building the egg failed:\n{_real_error(read_text(log), scratch)}",
             f"Fix {culprit}, and deploy again.",

@@ -40,6 +40,7 @@ class Project:
     shared_keys: Flag = False
     keep_runs: Annotated[int, count(1, 100_000)] = 100
     working_dir: Annotated[str | None, choice("project", "scrapyd")] = None
+    include_dependencies: Flag = False
 
 
 @dataclass(frozen=True)

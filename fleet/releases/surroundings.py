@@ -24,7 +24,8 @@ def unpassed_variables(inventory: Inventory, egg: Egg) -> Iterator[str]:
     known = {*inventory.variables_used, *(name for env in inventory.envs() for name in env)}
     for file in sorted(files - {each.resolve() for each in inventory.env_files}):
         with suppress(UsageError):  # Such as another user's, which the project can't read either.
-            if file.is_file() and (names := sorted(EnvFile(file).names - known)):
+            unknown = EnvFile(file).names - known if file.is_file() else ()
+            if names := sorted(name for name in unknown if not name.startswith("FLEET_")):
                 folder = inventory.file.parent.resolve()
                 shown = file.relative_to(folder).as_posix() if file.is_relative_to(folder) else file
                 yield (

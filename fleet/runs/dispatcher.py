@@ -59,6 +59,7 @@ class Dispatcher:
         """Without `starts`, it only records what has ended."""
         going = [run for run in self._fleet.store.runs.open() if run.is_going and run.kind == "run"]
         if going:
+            self._fleet = self._fleet.rediscovered()
             snapshot = take_snapshot(self._fleet, self._hosts_to_ask(), confirm=True)
             self._down |= {name: self._ask_again(name) for name in snapshot.host_errors}
             for problem in _Round(snapshot, lock, starts=starts).carry_out(going):
@@ -69,7 +70,7 @@ class Dispatcher:
     def _hosts_to_ask(self) -> list[Host]:
         """A frozen host would make every round wait for its timeout."""
         for name, asked in list(self._down.items()):
-            if asked.done() and asked.exception():
+            if asked.done() and asked.exception() and name in self._fleet.apis:
                 self._down[name] = self._ask_again(name)
             elif asked.done():
                 del self._down[name]

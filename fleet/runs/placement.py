@@ -16,7 +16,7 @@ def in_turn(runs: Iterable[Run]) -> list[Run]:
 
 def fit_hosts(snapshot: Snapshot, run: Run, release: str) -> list[Host]:
     """Those that the run may use, that answer, and that have the release."""
-    allowed = (h for name, h in snapshot.answering.items() if not run.hosts or name in run.hosts)
+    allowed = (h for h in snapshot.answering.values() if not run.hosts or {*h.names} & {*run.hosts})
     return [host for host in allowed if snapshot.has_release(host, release)]
 
 

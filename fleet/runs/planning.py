@@ -55,7 +55,9 @@ def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occas
     for spider in spiders:
         release_for_runs(fleet, spider)
     combinations = _combinations(options, len(spiders))
-    hosts = [host.name for host in fleet.hosts] if fleet.narrowed else []
+    whole = fleet.whole_pools  # By name, so that the run may use a host that joins one.
+    names = (host.pool if host.pool in whole else host.name for host in fleet.hosts)
+    hosts = list(dict.fromkeys(names)) if fleet.narrowed else []
     command = _command(options, hosts, seeds, occasion)
     runs = (
         Run(

@@ -7,8 +7,8 @@ from fleet.errors import FleetError
 NO_REASON = "Scrapyd gave no reason"
 INSTALL_PKG_RESOURCES = "Scrapyd needs it: run pip install 'setuptools<81' on that host."
 _INSTALL = (
-    "Install it on that host, or deploy with --include-dependencies. "
-    "`fleet doctor` compares your requirements with each host."
+    "Install it on that host: `fleet doctor` prints the command for your requirements. "
+    "Or ship them, with --include-dependencies or include_dependencies = true under [project]."
 )
 _HINTS = {
     r"No such file or directory: ['\"](?!/|\w:)": (

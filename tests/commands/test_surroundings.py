@@ -100,3 +100,30 @@ def test_relative_paths_work_and_what_is_written_outlives_the_release(rig):
     }
     assert len(list(work.rglob("beside.txt"))) == 2
     assert not list(work.rglob("deployment.json"))
+
+
+def test_doctor_prints_the_install_command_before_any_release(rig):
+    rig.keep_hosts("a")
+    lines = [
+        "--extra-index-url https://hunter2@index.test/simple",
+        "Absent_One[fast]>=1 --hash=sha256:00",
+        "absent-two; sys_platform == 'none'",
+        "absent-three; python_version >= '3'",
+        "Scrapy<2",
+        "w3lib",
+    ]
+    rig.write("requirements.txt", "\n".join(lines))
+
+    def finding():
+        findings = rig.json("doctor", exit=1)["findings"]
+        return next(each for each in findings if each["check"] == "requirements")
+
+    found = finding()
+    assert "lacks Absent_One, absent-three, and has Scrapy 2." in found["cause"]
+    assert found["fix"].endswith(
+        " -m pip install --extra-index-url https://***@index.test/simple "
+        "'Absent_One[fast]>=1' absent-three 'Scrapy<2'"
+    )
+    assert "fleet-doctor" not in rig.api("a", "listprojects")["projects"]
+    rig.config["project"]["include_dependencies"] = True
+    assert (found["severity"], finding()["severity"]) == ("problem", "warning")

@@ -1,14 +1,16 @@
 import pytest
 
-from fleet.egg import setup_build
+from fleet.egg import build_egg, dependencies, setup_build
 from fleet.errors import FleetError, UsageError
+from fleet.inventory import Project
 from tests.support.egg_projects import CODE, build, extras, manifest, write, zipped
 
 SETUP = "from setuptools import find_packages, setup\nsetup(name='shop', version='1', {})\n"
 
 
 @pytest.fixture(autouse=True)
-def offline(monkeypatch):
+def offline(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     monkeypatch.setenv("PIP_DISABLE_PIP_VERSION_CHECK", "1")
 
@@ -91,6 +93,40 @@ def test_a_local_folder_is_built_in_a_copy(tmp_path):
     }
     assert "plugin/__init__.py" in build(tmp_path, files, include_dependencies=True).files
     assert not (tmp_path / "lib/litter").exists()
+
+
+def test_an_unchanged_set_is_not_built_again(tmp_path, monkeypatch):
+    wheel(tmp_path / "wheels", "plugin")
+    files = {"requirements.txt": "-f wheels\nplugin\n"}
+    first = build(tmp_path, files, include_dependencies=True)
+    monkeypatch.setattr(dependencies, "build_requirements", lambda *_: 1 / 0)
+    assert build_egg(Project("shop", tmp_path, include_dependencies=True)).data == first.data
+    wheel(tmp_path / "wheels", "plugin", needs="other")
+    with pytest.raises(ZeroDivisionError):
+        build(tmp_path, files, include_dependencies=True)
+
+
+def test_pyproject_stands_in_for_requirements_txt(tmp_path, monkeypatch):
+    wheel(tmp_path / "wheels", "plugin")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "wheels"))
+    files = {"pyproject.toml": "[project]\ndependencies = ['Scrapy>=99', 'plugin']"}
+    assert "plugin/__init__.py" in build(tmp_path / "p", files, include_dependencies=True).files
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[tool.ruff]", "no dependencies to include"),
+        ("[tool.poetry.dependencies]\nplugin = '^1'", "poetry export"),
+        ("project.dynamic = ['dependencies']", "poetry export"),
+        ("project.dependencies = ['a_b']\ntool.uv.sources.a-b.path = '..'", "only uv reads"),
+        ("project.dependencies = 'plugin'", "must be a list"),
+        ("[project", "not valid TOML"),
+    ],
+)
+def test_a_pyproject_that_pip_would_misread_is_refused(tmp_path, text, message):
+    with pytest.raises(UsageError, match=message):
+        build(tmp_path, {"pyproject.toml": text}, include_dependencies=True)
 
 
 def test_only_requirements_that_hosts_have(tmp_path):

@@ -19,7 +19,7 @@ from fleet.operations.deploy import Deployed
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Deploy this egg instead of building one.",
 )
-@click.option("--include-dependencies", is_flag=True, help="Add requirements.txt's packages.")
+@click.option("--include-dependencies", is_flag=True, help="Add the project's requirements.")
 @fleet_command()
 def command(
     fleet: Fleet, terminal: Terminal, egg: Path | None, include_dependencies: bool, **options: Any

@@ -38,7 +38,10 @@ def render(result: Diagnosis) -> Lines:
         label = plain(finding.severity.capitalize(), _STYLES[finding.severity])
         yield label + plain(f": {', '.join(names)}", "bold") + plain(f" ({finding.check})", "dim")
         yield _hanging(plain("  "), finding.cause)
-        yield _hanging(plain("  Fix: ", "green"), finding.fix)
+        advice, colon, command = finding.fix.partition(", run: ")
+        yield _hanging(plain("  Fix: ", "green"), advice + colon.rstrip())
+        if command:  # On a line of its own, unwrapped, so that it can be copied.
+            yield f"       {command}"
         yield ""
     if result.unchecked:
         yield plain("Not checked:", "bold")

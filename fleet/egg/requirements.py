@@ -1,0 +1,116 @@
+"""Reading a project's requirements, from requirements.txt or else pyproject.toml."""
+
+import re
+import shlex
+import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fleet.egg.text import read_text
+from fleet.errors import UsageError
+
+# The egg carries these two, and Scrapyd brings the others.
+BUNDLED = {"scrapy-redis", "redis"}
+ON_EVERY_HOST = {"scrapy", "scrapyd", "scrapyd-client", "twisted", *BUNDLED}
+
+_OPTION = re.compile(r"(-[rcfe]|--requirement|--constraint|--find-links|--editable)[\s=]*(.+)")
+_LOCAL = re.compile(r"(?P<path>[^\[;]+?)(?P<rest>\s*(\[|;|\s--).*)?")
+_EXPORT = "Export them to requirements.txt, as with `uv export` or `poetry export`."
+
+
+@dataclass(frozen=True)
+class Line:
+    """One for pip. If it names a file or folder, that is `place`, between `text` and `rest`."""
+
+    text: str
+    place: Path | None = None
+    rest: str = ""
+
+    @property
+    def is_option(self) -> bool:
+        return self.text.startswith("-")
+
+    def at(self, place: Path) -> str:
+        if self.is_option:
+            return f"{self.text} {shlex.quote(str(place))}"
+        return f"{place}{self.rest}"
+
+
+@dataclass(frozen=True)
+class Requirements:
+    file: Path
+    lines: list[Line]
+
+
+def read_requirements(folder: Path) -> Requirements | None:
+    """None if the project lists none in either file."""
+    project = folder.resolve()
+    if (file := project / "requirements.txt").is_file():
+        return Requirements(file, list(_lines(file.resolve(), project, ())))
+    file = project / "pyproject.toml"
+    listed = _in_pyproject(file) if file.is_file() else None
+    return None if listed is None else Requirements(file, [Line(text) for text in listed])
+
+
+def package_name(requirement: str) -> str:
+    name = re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0]
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def _in_pyproject(file: Path) -> list[str] | None:
+    try:
+        tables = tomllib.loads(read_text(file))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{file} is not valid TOML: {error}.", "Correct that line.") from None
+    listed = _value(tables, "project", "dependencies")
+    if listed is None:
+        is_dynamic = "dependencies" in str(_value(tables, "project", "dynamic"))
+        if is_dynamic or _value(tables, "tool", "poetry", "dependencies"):
+            raise UsageError(f"{file} does not list its dependencies under [project].", _EXPORT)
+        return None
+    if not (isinstance(listed, list) and all(isinstance(text, str) for text in listed)):
+        raise UsageError(f"{file}: dependencies must be a list of strings.", "Correct it.")
+    # pip would take a public package of the same name in its place.
+    sources = _value(tables, "tool", "uv", "sources") or ()
+    if elsewhere := sorted({*map(package_name, sources)} & {*map(package_name, listed)}):
+        raise UsageError(f"{file} gives {elsewhere[0]} a source that only uv reads.", _EXPORT)
+    return listed
+
+
+def _value(table: Any, *keys: str) -> Any:
+    for key in keys:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table
+
+
+def _lines(file: Path, project: Path, within: tuple[Path, ...]) -> Iterator[Line]:
+    if file in within:
+        return
+    for raw in read_text(file).replace("\\\n", " ").splitlines():
+        line = re.sub(r"(^|\s)#.*", "", raw).strip()
+        if option := _OPTION.fullmatch(line):
+            flag, value = option[1], option[2].strip("\"'")
+            place = (file.parent / value).resolve()
+            if flag in {"-e", "--editable"}:
+                line = value  # An editable install would only leave a link in the egg.
+            elif "://" in value:
+                yield Line(line)
+                continue
+            elif flag in {"-r", "--requirement"}:
+                yield from _lines(place, project, (*within, file))
+                continue
+            else:
+                yield Line(flag, place)
+                continue
+        local = _LOCAL.fullmatch(line)
+        if local and _is_path(local["path"]) and (project / local["path"]).exists():
+            if (place := (project / local["path"]).resolve()) != project:
+                yield Line("", place, local["rest"] or "")
+        elif line:
+            yield Line(line)
+
+
+def _is_path(text: str) -> bool:
+    return "://" not in text and bool(re.search(r"^\.|/|\.(whl|zip|tar\.gz)$", text))
