@@ -11,7 +11,7 @@ local function site_and_slot(line)
 end
 
 -- An entry begins with a number that orders equal priorities, and keeps equal entries apart.
-local POSITION_DIGITS, POSITION_FORMAT, LAST_POSITION = 15, '%015.0f', 999999999999999
+local POSITION_DIGITS, LAST_POSITION = 15, 999999999999999
 -- A rank must fit the 53 bits of a score, so priorities beyond this are told apart less finely.
 local EXACT_PRIORITIES, TURNS = 2 ^ 18, 2 ^ 32
 
@@ -83,8 +83,9 @@ local function park(site, slot, kind, score, payload)
   local new = arrivals[line] or {site = site, rank = 0, entries = {}}
   local entries, count = new.entries, #new.entries
   if order ~= entries[count - 1] then new.rank = math.min(new.rank, rank_of(tonumber(order), its_turn)) end
-  entries[count + 1] = order
-  entries[count + 2] = string.format(POSITION_FORMAT, position) .. kind .. score .. '|' .. payload
+  -- In two parts, as %d may have only 32 bits and %f is slow.
+  local digits = string.format('%06d%09d', math.floor(position / 1e9), position % 1e9)
+  entries[count + 1], entries[count + 2] = order, digits .. kind .. score .. '|' .. payload
   arrivals[line] = new
 end
 

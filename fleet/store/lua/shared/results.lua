@@ -22,20 +22,19 @@ local function apply_results(values, filter, may_park)
   local totals = {finished = 0, pages = 0, succeeded = 0}
   local actions, pages_by_site, requests, items_by_key = {}, {}, new_requests(), {}
   local ended, has_ended = {}, {}
-  -- The claim that the current result names, and its work if the worker holds it.
-  local claim, work
+  -- The claim that the current result names, and whether the worker holds it.
+  local claim, is_held
 
   local function is_start() return string.sub(claim, 1, 6) == 'start:' end
 
-  local function held_work()
-    if not is_start() then return not has_ended[claim] and redis.call('HGET', held, claim) end
-    local is_mine = redis.call('HGET', state, 'start') == call.job .. '/' .. claim
-    return is_mine and pack_work('b', 0, '')
+  local function holds_claim()
+    if is_start() then return redis.call('HGET', state, 'start') == call.job .. '/' .. claim end
+    return not has_ended[claim] and redis.call('HEXISTS', held, claim) == 1
   end
 
-  local function end_claim()
-    ended[#ended + 1], has_ended[claim], work = claim, true, false
-  end
+  local function held_work() return is_start() and pack_work('b', 0, '') or redis.call('HGET', held, claim) end
+
+  local function end_claim() ended[#ended + 1], has_ended[claim], is_held = claim, true, false end
 
   actions.request = requests.add
 
@@ -95,12 +94,12 @@ local function apply_results(values, filter, may_park)
   function actions.commit() commit_parts() end
 
   function actions.release()
-    put_back(work)
+    put_back(held_work())
     end_claim()
   end
 
   function actions.park(site, slot)
-    park(site, slot, unpack_work(work))
+    park(site, slot, unpack_work(held_work()))
     end_claim()
   end
 
@@ -126,7 +125,7 @@ local function apply_results(values, filter, may_park)
   function actions.refusal(sentence) redis.call('HSETNX', state, 'refusal', sentence) end
 
   function actions.finish(outcome, failure, site)
-    if outcome == 'failed' then record_failure(failure, work) end
+    if outcome == 'failed' then record_failure(failure, held_work()) end
     totals.finished = totals.finished + 1
     if is_start() then
       redis.call('HSET', state, 'start', 'done')
@@ -134,8 +133,9 @@ local function apply_results(values, filter, may_park)
     else
       count_page(outcome, site)
       if has_history then
-        redis.call('HDEL', crash_counts, digest_of(work))
-        redis.call('HDEL', retried_failures, digest_of(work))
+        local digest = digest_of(held_work())
+        redis.call('HDEL', crash_counts, digest)
+        redis.call('HDEL', retried_failures, digest)
       end
     end
     end_claim()
@@ -146,9 +146,9 @@ local function apply_results(values, filter, may_park)
     local action, named, last = values[i], values[i + 1], i + 2 + values[i + 2]
     if named ~= '' and named ~= claim then
       claim = named
-      work = held_work()
+      is_held = holds_claim()
     end
-    local is_accepted = named == '' or work
+    local is_accepted = named == '' or is_held
     if is_accepted and action == 'requests' then
       for at = i + 4, last, 2 do requests.add(values[at], values[i + 3], values[at + 1]) end
       count = count + (last - i - 5) / 2
