@@ -1,4 +1,8 @@
-"""Runs the Lua files in store/lua. A line `-- include x` stands for the file shared/x.lua."""
+"""Runs the Lua files in store/lua. A line `-- include x` stands for the file shared/x.lua.
+
+If that file ends by returning some of its names, it keeps the others to itself. Lua allows a script
+only 200 names at its top level, and each makes every call slower.
+"""
 
 import hashlib
 import re
@@ -16,6 +20,7 @@ from .kvrocks import is_kvrocks
 
 _FOLDER = Path(__file__).parents[1] / "lua"
 _INCLUDE = re.compile(r"^-- include (\w+)$", re.MULTILINE)
+_EXPORTS = re.compile(r"^return ([\w,\s]+)\Z", re.MULTILINE)
 # What `join` in shared/batching.lua puts between entries. Random, so that no entry has it in it.
 SEPARATOR = b"\xff" + secrets.token_urlsafe(9).encode()
 
@@ -48,8 +53,14 @@ def _atomically(client: Any, *command: Any) -> Any:
 
 @cache
 def _load(name: str) -> tuple[str, str]:
-    source = _INCLUDE.sub(lambda match: _read(f"shared/{match[1]}"), _read(name))
+    source = _INCLUDE.sub(lambda match: _included(match[1]), _read(name))
     return source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+
+
+def _included(name: str) -> str:
+    source = _read(f"shared/{name}")
+    exports = _EXPORTS.search(source)
+    return f"local {exports[1]} = (function()\n{source}end)()" if exports else source
 
 
 def _read(name: str) -> str:

@@ -59,3 +59,5 @@ local function drop_over_budget(line)
   drops_left = drops_left - count
   if count > 0 then redis.call('HINCRBY', state, 'count:dropped:max_pages_per_site', count) end
 end
+
+return site_budget, limit_to_budget, note_budget_claims, is_spent, review_budget, drop_over_budget

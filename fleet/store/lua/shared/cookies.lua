@@ -95,3 +95,5 @@ local function cookie_update(since)
   local is_filling = counter('cookie_bytes') > call.max_cookie_bytes / 2
   return {groups, version, version == latest, oldest, is_filling and (oldest + latest) / 2 or 0}
 end
+
+return change_cookies, trim_cookies, cookie_update

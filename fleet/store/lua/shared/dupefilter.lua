@@ -122,3 +122,5 @@ local function open_dupefilter(fallback)
 
   return filter
 end
+
+return open_dupefilter

@@ -73,3 +73,5 @@ local function record_failure(description, work)
   local ids = id .. ' ' .. (redis.call('HGET', state, 'recent_failures') or '')
   redis.call('HSET', state, 'recent_failures', string.sub(ids, 1, RECENT_FAILURES * (#id + 1)))
 end
+
+return drop_failure, record_failure

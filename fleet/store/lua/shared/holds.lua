@@ -91,3 +91,6 @@ local function changed_holds(since)
   end
   return #changes > 0 and {tonumber(changes[#changes]), found}
 end
+
+return pauses, probes, given_up, rules_version, ENDED_HOLD_MS, hold_name, is_anything_held, hold_on,
+  failure_reason, note_probe, hold, lift, give_up, forget_ended_holds, changed_holds

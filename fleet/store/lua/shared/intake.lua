@@ -101,3 +101,5 @@ local function note_intake()
   if uses_lines then return end
   redis.call('HSET', state, 'surveyed_seeds', count_seeds(), 'surveyed_requests', count_requests())
 end
+
+return count_seeds, take_from_intake, sort_intake, survey_intake, note_intake

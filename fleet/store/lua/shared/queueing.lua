@@ -62,3 +62,5 @@ local function new_requests()
 
   return requests
 end
+
+return new_requests

@@ -65,3 +65,5 @@ local function correct_crash_counts(job, was_cut_off)
     drop_failure(failure_id)
   end
 end
+
+return SUSPECT_CRASHES, revoke, correct_crash_counts

@@ -175,3 +175,5 @@ local function serve_lines(count, notes, receive)
   write_all('ZADD', parked_sites, ranks)
   write_all('ZREM', parked_sites, emptied)
 end
+
+return note_room, room_from, allowance_of, spend, serve_lines
