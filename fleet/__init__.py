@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from fleet.operations.status import Status
     from fleet.operations.stop import Stopped
     from fleet.operations.throttle import Throttled
+    from fleet.operations.trial import Tried
     from fleet.operations.undeploy import Undeployed
     from fleet.scrapyd import HostError
 
@@ -65,6 +66,7 @@ __all__ = [
     "Stopped",
     "StoreError",
     "Throttled",
+    "Tried",
     "Undeployed",
     "UsageError",
     "Waited",

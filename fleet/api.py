@@ -54,7 +54,7 @@ from fleet.operations.restart import Restarted, restart
 from fleet.operations.retry import Retried, retry
 from fleet.operations.rollback import rollback
 from fleet.operations.run import Ran, run
-from fleet.operations.runs import RunList, list_runs, show_run
+from fleet.operations.runs import RunList, accept_run, list_runs, show_run
 from fleet.operations.schedules import ScheduleList, list_schedules
 from fleet.operations.seed import SeedPreview, seed
 from fleet.operations.sites import MAX_SITES, Sites, list_sites
@@ -62,10 +62,12 @@ from fleet.operations.start import Started, StartedAndWaited, start
 from fleet.operations.status import Status, status, watch
 from fleet.operations.stop import Stopped, stop, stop_run
 from fleet.operations.throttle import Throttled, throttle
+from fleet.operations.trial import Tried, try_spider
 from fleet.operations.undeploy import Undeployed, undeploy
 from fleet.operations.wait import wait, wait_for_run
 from fleet.runs.crawl import find_run, required
 from fleet.runs.planning import RunOptions
+from fleet.runs.trial import MAX_TRIAL_PAGES, TRIAL_PAGES, TrialOptions
 from fleet.runs.waiting import OnProgress
 from fleet.seeds import read_seeds
 from fleet.store.crawl.lines import Sort
@@ -263,11 +265,38 @@ class Fleet(Context):
 
     @_command
     def runs(
-        self, spider: str | None = None, *, run: str | None = None, limit: int | None = None
+        self,
+        spider: str | None = None,
+        *,
+        run: str | None = None,
+        accept: str | None = None,
+        limit: int | None = None,
     ) -> RunList:
-        """The runs, latest first, or the one with the id `run`, which has Scrapy's stats too."""
+        """The runs, latest first, or the one named by `run`. `accept` publishes a rejected one."""
         in_range(1, limit=limit)
+        if accept is not None and run is not None:
+            raise UsageError("--accept names the run itself.", "Leave --run out.")
+        if accept is not None:
+            return accept_run(self, spider, accept)
         return list_runs(self, spider, limit) if run is None else show_run(self, spider, run)
+
+    @_command
+    def try_(
+        self,
+        spider: str,
+        *,
+        urls: Names = (),
+        pages: int = TRIAL_PAGES,
+        args: Pairs = None,
+        settings: Pairs = None,
+        pipelines: bool = False,
+        hosts: Names = None,
+        groups: Names = None,
+    ) -> Tried:
+        """Run the working folder's code for a few pages on one host, and leave nothing behind."""
+        in_range(1, MAX_TRIAL_PAGES, pages=pages)
+        options = TrialOptions(texts(urls), pages, pairs(args), pairs(settings), pipelines)
+        return try_spider(self.select(hosts, groups), spider, self.package(), options)
 
     @_command
     def status(

@@ -12,6 +12,7 @@ class Exit(IntEnum):
     USAGE = 2
     PARTIAL = 3
     TIMEOUT = 4
+    CHECK_FAILED = 5
     INTERRUPTED = 130
 
     @classmethod

@@ -18,6 +18,7 @@ import secrets
 from collections.abc import Iterable
 
 _RELEASE = re.compile(r"(\d{10}-[0-9a-f]{10})(-[0-9a-z]+)?")
+_TRIAL = "0" * 10
 _RUN_JOB = re.compile(r"\d{10}-[0-9a-f]{10}-run([0-9a-f]{8})[0-9a-f]{8}")
 
 
@@ -25,6 +26,15 @@ def new_release_name(digest: str, now: float, earlier: Iterable[str]) -> str:
     """A name that sorts after the earlier ones, even within one second."""
     epochs = [int(name[:10]) for name in earlier if release_of(name)]
     return f"{max(int(now), max(epochs, default=0) + 1)}-{digest}"
+
+
+def new_trial_name() -> str:
+    """Like a release's, but it sorts before them all, so Scrapyd never takes it for the latest."""
+    return f"{_TRIAL}-{secrets.token_hex(5)}"
+
+
+def is_trial(name: str) -> bool:
+    return name.startswith(f"{_TRIAL}-")
 
 
 def release_of(name: str) -> str | None:

@@ -4,6 +4,7 @@ import io
 import os
 import sys
 from importlib import import_module
+from keyword import iskeyword
 from pathlib import Path
 
 import click
@@ -14,6 +15,7 @@ from fleet.errors import Exit, suggest
 SECTIONS = {
     "Run spiders": {
         "deploy": "Build the project once and upload it to every host.",
+        "try": "Try the working folder's code on a few pages.",
         "run": "Run spiders to their end, and write their items.",
         "runs": "List runs, or show one.",
     },
@@ -67,7 +69,8 @@ class LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in COMMANDS:
-            command: click.Command = import_module(f"fleet.cli.commands.{cmd_name}").command
+            module = cmd_name + "_" * iskeyword(cmd_name)
+            command: click.Command = import_module(f"fleet.cli.commands.{module}").command
             return command
         if ctx.resilient_parsing or cmd_name.startswith("-"):
             return None

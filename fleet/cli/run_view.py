@@ -17,6 +17,7 @@ OUTCOME_STYLES = {
     "running": "green",
     "done": "cyan",
     "page limit": "cyan",
+    "rejected": "bold red",
     "failed": "bold red",
     "stopped": "yellow",
 }
@@ -51,6 +52,8 @@ def runs_table(runs: Sequence[RunStatus], width: int, *, history: bool = False) 
 
 def outcome(run: RunStatus) -> Text:
     again = f" #{run.attempts}" if run.attempts > 1 else ""
+    if run.rejected:
+        return plain("rejected" + again, "bold red")
     return plain(run.outcome + again, OUTCOME_STYLES[run.outcome])
 
 
@@ -69,14 +72,14 @@ def change(run: RunStatus) -> str:
 
 
 def tally(runs: Sequence[RunStatus]) -> str:
-    counts: Counter[str] = Counter(run.outcome for run in runs)
+    counts: Counter[str] = Counter("rejected" if run.rejected else run.outcome for run in runs)
     return ", ".join(f"{counts[name]:,} {name}" for name in OUTCOME_STYLES if name in counts)
 
 
 def ended_runs(runs: Sequence[RunStatus], width: int) -> Lines:
     yield runs_table(runs, width)
     yield from notes(runs)
-    written = [run for run in runs if run.is_written and run.output]
+    written = [run for run in runs if run.is_written and run.output and not run.rejected]
     for run in written if len(written) <= _LISTED else ():
         yield f"Wrote {counted((run.items or 0) - run.refused, 'item')} to {run.output}."
     if len(written) > _LISTED:
@@ -95,7 +98,9 @@ def notes(runs: Sequence[RunStatus]) -> Iterator[Text]:
     """What went wrong, and each warning once for all the runs that have it."""
     problems = [problem for run in runs if (problem := run.problem)]
     for problem in problems[:_LISTED]:
-        yield plain(problem.cause, "red") + plain(f" {problem.next_step}".rstrip())
+        yield plain(problem.cause, "red")
+        if problem.next_step:
+            yield plain(f"  {problem.next_step}")
     if more := len(problems[_LISTED:]):
         yield plain(f"{more:,} more did not end well. `fleet runs --run ID` says why.", "red")
     by_text: dict[str, list[RunStatus]] = defaultdict(list)

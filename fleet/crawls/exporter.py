@@ -225,6 +225,7 @@ class Exporter:
             overwrite=request.overwrite,
             append=request.append,
             hidden_as=request.hidden_as,
+            inventory=self._fleet.inventory.file,
         )
         return destination_for(request.output, options)
 

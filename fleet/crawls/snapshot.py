@@ -15,7 +15,7 @@ from fleet.crawls.workers import HostView, Worker, find_workers
 from fleet.errors import FleetError, UsageError, suggest
 from fleet.fanout import fan_out, in_background
 from fleet.inventory import Host
-from fleet.naming import is_probe, release_of
+from fleet.naming import is_probe, is_trial, release_of
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.specs import version_for
 from fleet.store.project.jobs import SILENT_AFTER_SECONDS, JobRecord
@@ -184,7 +184,7 @@ def _look_at_hosts(fleet: Context, hosts: Iterable[Host]) -> dict[str, HostView]
         jobs = api.jobs()
         all_asked.acquire()
         all_asked.release()
-        return HostView(jobs, api.versions())
+        return HostView(jobs, [version for version in api.versions() if not is_trial(version)])
 
     return {
         name: HostView(error=result) if isinstance(result, HostError) else result

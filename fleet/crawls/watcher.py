@@ -20,6 +20,7 @@ from fleet.fanout import in_background
 from fleet.results import Result
 from fleet.store.crawl.drops import FATAL_CLOSE_REASONS
 from fleet.store.crawl.rests import Rest
+from fleet.store.project.runs import Check
 
 # Only a run ends as `failed` or `stopped`.
 WaitOutcome = Literal[
@@ -49,10 +50,13 @@ class Waited(Result):
     fetched: int | None = None
     seconds_left: int | None = None
     resting: list[Rest] = field(default_factory=list)
+    fields: dict[str, float] = field(default_factory=dict)
+    checks: list[Check] = field(default_factory=list)
+    rejection: FleetError | None = None
 
     @property
     def exit(self) -> Exit:
-        return _EXITS.get(self.outcome, Exit.FAILED)
+        return Exit.CHECK_FAILED if self.rejection else _EXITS.get(self.outcome, Exit.FAILED)
 
     @property
     def was_already_done(self) -> bool:
@@ -81,7 +85,7 @@ class Waited(Result):
         }[self.outcome]
 
     def _errors(self) -> Iterator[FleetError]:
-        yield FleetError(self.summary, f"See `fleet status {self.spider}`.")
+        yield self.rejection or FleetError(self.summary, f"See `fleet status {self.spider}`.")
 
 
 class Watcher:

@@ -9,14 +9,15 @@ from fleet.export.address import Address
 from fleet.export.destination import Destination, Options
 from fleet.export.file import File
 from fleet.export.layouts import Csv, JsonArray, JsonLines
-from fleet.inventory.table import Table
+from fleet.inventory.table import Sources, Table
+from fleet.inventory.variables import Variables
 
 _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
 
 def destination_for(output: str, options: Options) -> Destination:
     """Nothing is touched until the destination is opened."""
-    output = expanded(output)
+    output = expanded(output, options.inventory)
     if "://" in output:
         return _database(Address.parse(output), options)
     path = Path(os.path.realpath(Path(output).expanduser()))
@@ -27,9 +28,10 @@ def destination_for(output: str, options: Options) -> Destination:
     return File(path, _layout(name.removesuffix(".gz"), options), name.endswith(".gz"), options)
 
 
-def expanded(output: str) -> str:
-    """With the value of each ${VARIABLE}."""
-    return Table({"-o": output}, Path("fleet")).text("-o") or ""
+def expanded(output: str, inventory: Path | None) -> str:
+    """With the value of each ${VARIABLE}, which may be in the `.env` beside the inventory."""
+    sources = Sources(Variables([inventory.parent] if inventory else []))
+    return Table({"-o": output}, Path("fleet"), sources=sources).text("-o") or ""
 
 
 def is_database(output: str) -> bool:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 
 from fleet.errors import FleetError
 from fleet.export.records import Batch
@@ -30,6 +31,7 @@ class Options:
     overwrite: bool = False
     append: bool = False
     hidden_as: str | None = None
+    inventory: Path | None = None
 
     def confirm_repeats_in(self, name: str, keys: set[str], *, has_unkeyed: bool) -> None:
         """Ask if a table or collection has records that this export can't recognise.

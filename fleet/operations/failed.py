@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from fleet.context import Context
+from fleet.crawls.crawl import Crawl
 from fleet.results import Result
 from fleet.runs.crawl import chosen_crawl
 from fleet.store.crawl.failures import FILE_PREFIX, Failure, matches
@@ -55,14 +56,21 @@ def failed(
     limit: int | None = None,
     run: str | None = None,
 ) -> Failed:
-    """Pages before files, the commonest reason first, each with its latest `limit` requests."""
     crawl = chosen_crawl(fleet, spider, run)
+    reasons = reasons_of(crawl, reason, limit)
+    retryable = sum(group.retryable for group in reasons)
+    total = sum(group.count for group in reasons)
+    return Failed(crawl.name, total, reasons, retryable, crawl.run_id)
+
+
+def reasons_of(crawl: Crawl, reason: str | None = None, limit: int | None = None) -> list[Reason]:
+    """Pages before files, the commonest reason first, each with its latest `limit` requests."""
     failures = crawl.records.failures
     unlisted = failures.unlisted()
     by_reason: dict[str, list[Failure]] = defaultdict(list, {name: [] for name in unlisted})
     for _, failure in failures.listed():
         by_reason[failure.reason].append(failure)
-    redact = fleet.inventory.redact
+    redact = crawl.fleet.inventory.redact
     reasons = [
         Reason(
             reason=redact(name),
@@ -78,7 +86,4 @@ def failed(
         for name, listed in by_reason.items()
         if matches(name, reason)
     ]
-    reasons.sort(key=lambda group: (group.kind == "file", -group.count, group.reason))
-    retryable = sum(group.retryable for group in reasons)
-    total = sum(group.count for group in reasons)
-    return Failed(crawl.name, total, reasons, retryable, crawl.run_id)
+    return sorted(reasons, key=lambda group: (group.kind == "file", -group.count, group.reason))

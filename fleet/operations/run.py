@@ -29,6 +29,8 @@ class Ran(Result):
             return Exit.OK
         if any(run.is_going for run in self.runs):
             return Exit.TIMEOUT
+        if any(run.rejected for run in self.runs):
+            return Exit.CHECK_FAILED
         is_whole = not any(run.refused for run in self.runs)
         return Exit.across_hosts([run.is_done for run in self.runs] + [False] * (not is_whole))
 

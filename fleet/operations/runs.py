@@ -1,14 +1,18 @@
-"""List runs, latest first, or show one. Looking changes nothing."""
+"""List runs, latest first, show one, or accept one. Looking changes nothing."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from fleet.context import Context
 from fleet.crawls.snapshot import find_crawl, take_snapshot
+from fleet.errors import Exit, FleetError
 from fleet.results import Result
 from fleet.runs.crawl import crawl_of, find_run
-from fleet.runs.figures import summed_stats
+from fleet.runs.figures import with_details
 from fleet.runs.looking import up_to_date
 from fleet.runs.report import RunStatus, report
+from fleet.runs.started import expects_no_workers, settle
+from fleet.runs.steering import accept, record_endings
 from fleet.store.project.runs import Run
 
 
@@ -18,6 +22,15 @@ class RunList(Result):
 
     runs: list[RunStatus]
     older: int = 0
+
+
+class AcceptedRun(RunList):
+    @property
+    def exit(self) -> Exit:
+        return Exit.OK if self.runs[0].is_done else Exit.FAILED
+
+    def _errors(self) -> Iterator[FleetError]:
+        yield from filter(None, [self.runs[0].problem])
 
 
 def list_runs(fleet: Context, spider: str | None, limit: int | None) -> RunList:
@@ -31,9 +44,17 @@ def list_runs(fleet: Context, spider: str | None, limit: int | None) -> RunList:
 def show_run(fleet: Context, spider: str | None, typed: str) -> RunList:
     [run] = _as_they_stand(fleet, [find_run(fleet, spider, typed)])
     if run.outcome == "running":
-        by_job = crawl_of(take_snapshot(fleet, ()), run).records.stats.by_job()
-        run = replace(run, stats=summed_stats(by_job.values()))
+        run = with_details(run, crawl_of(take_snapshot(fleet, ()), run))
     return RunList(report(fleet, [run], with_stats=True))
+
+
+def accept_run(fleet: Context, spider: str | None, typed: str) -> RunList:
+    run = find_run(fleet, spider, typed)
+    if run.kind == "start":
+        crawl = find_crawl(fleet, run.spider)
+        settle(crawl, is_deserted=expects_no_workers(crawl))
+    accept(fleet, *record_endings(fleet, [run]))
+    return AcceptedRun(report(fleet, record_endings(fleet, [find_run(fleet, spider, run.id)])))
 
 
 def _as_they_stand(fleet: Context, runs: list[Run]) -> list[Run]:

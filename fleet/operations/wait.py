@@ -12,8 +12,9 @@ from fleet.crawls.snapshot import find_crawl
 from fleet.crawls.warnings import warn_of
 from fleet.crawls.watcher import Waited, WaitOutcome, Watcher
 from fleet.errors import Exit, FleetError
+from fleet.runs.checks import signs_of_breakage
 from fleet.runs.crawl import find_run
-from fleet.runs.report import RunStatus, report
+from fleet.runs.report import RunStatus, rejection, report, rounded
 from fleet.runs.started import expects_no_workers, settle
 from fleet.runs.waiting import OnProgress, await_runs, interruption
 
@@ -64,6 +65,9 @@ def wait_for_run(
         status.remaining,
         status.warnings,
         fetched=status.pages,
+        fields=status.fields,
+        checks=status.checks,
+        rejection=status.problem if status.rejected else None,
         run=status,
     )
 
@@ -82,8 +86,22 @@ def wait(fleet: Context, spider: str, timeout: float | None = None) -> Waited:
         if latest.outcome != "timeout" or (timeout is not None and seconds >= timeout):
             if latest.outcome != "timeout":
                 with suppress(RedisError):
-                    crawl = find_crawl(fleet, spider)
-                    settle(crawl, is_deserted=expects_no_workers(crawl))
+                    latest = _judged(fleet, latest)
             warn_of(fleet, latest.warnings, about=spider)
             return replace(latest, seconds=round(seconds, 1))
         time.sleep(_POLL_SECONDS)
+
+
+def _judged(fleet: Context, waited: Waited) -> Waited:
+    """With what the crawl's run was found to be like."""
+    crawl = find_crawl(fleet, waited.spider)
+    run = settle(crawl, is_deserted=expects_no_workers(crawl))
+    if run is None or not run.ended_well or not (run.pages or run.items):
+        return waited
+    return replace(
+        waited,
+        warnings=[*signs_of_breakage(run), *waited.warnings],
+        fields=rounded(run.fields),
+        checks=run.checks,
+        rejection=rejection(run.spider, run.id, run.checks, None) if run.is_rejected else None,
+    )

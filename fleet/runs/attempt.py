@@ -90,8 +90,9 @@ def ended(crawl: RunCrawl, jobs: list[RunJob], ending: Ending) -> Run:
     retries = ending.may_retry and run.attempts <= run.retries and not run.stop_asked
     last_heard = [record.seen_at for record in records if record.seen_at]
     return replace(
-        with_findings(run, crawl, records),
-        outcome="queued" if retries else ending.outcome,
+        with_findings(
+            replace(run, outcome="queued" if retries else ending.outcome), crawl, records
+        ),
         detail=ending.detail and crawl.fleet.inventory.redact(ending.detail),
         can_resume=ending.can_resume,
         resumes=False,

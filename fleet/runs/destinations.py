@@ -31,15 +31,20 @@ def placeholders(run: Run, args: Mapping[str, str], moment: datetime) -> dict[st
     return own | {name: value for name, value in args.items() if not is_secret(name, value)}
 
 
-def destination(template: str, values: Mapping[str, str], folder: Path) -> str:
+def destination(template: str, values: Mapping[str, str], folder: Path, inventory: Path) -> str:
     """A file's whole path, or a database's URL whose variables are left for later."""
+
+    def path(text: str) -> str:
+        named = filled(str(Path(text).expanduser()), values, _as_part_of_a_name)
+        return os.path.realpath(folder / expanded(named, inventory))
+
     if sqlite := _SQLITE_URL.fullmatch(template):
-        return f"sqlite:///{_path(sqlite[1], values, folder)}"
+        return f"sqlite:///{path(sqlite[1])}"
     if "://" in template:
         return filled(template, values, lambda _, value: quote(value, safe=""))
-    if "://" in expanded(template):  # The whole URL is in a variable.
+    if "://" in expanded(template, inventory):  # The whole URL is in a variable.
         return template
-    return _path(template, values, folder)
+    return path(template)
 
 
 def filled(template: str, values: Mapping[str, str], fit: Callable[[str, str], str]) -> str:
@@ -88,11 +93,6 @@ def refuse_clashes(new: Iterable[Run], going: Iterable[Run]) -> None:
                     f"Choose another name, or first run `fleet wait --run {other.id}`.",
                 )
             own.add(path)
-
-
-def _path(template: str, values: Mapping[str, str], folder: Path) -> str:
-    path = filled(str(Path(template).expanduser()), values, _as_part_of_a_name)
-    return os.path.realpath(folder / expanded(path))
 
 
 def _as_part_of_a_name(name: str, value: str) -> str:

@@ -9,6 +9,7 @@ from fleet.crawls.crawl import Crawl
 from fleet.crawls.losses import signs_of_loss
 from fleet.crawls.outputs import disabled_components, feed_files
 from fleet.naming import fingerprint
+from fleet.runs.checks import checks_of, signs_of_breakage
 from fleet.store import Store
 from fleet.store.project.jobs import JobRecord
 from fleet.store.project.runs import Baseline, Run
@@ -37,16 +38,35 @@ def totals(crawl: Crawl) -> dict[str, int | None]:
     return {"pages": crawl.pages, "items": crawl.items_total, "failed": failed}
 
 
-def with_findings(run: Run, crawl: Crawl, jobs: list[JobRecord]) -> Run:
-    """All that is kept of a run that has ended."""
-    redact = crawl.fleet.inventory.redact
+def with_details(run: Run, crawl: Crawl) -> Run:
+    baseline = run.previous or crawl.fleet.store.runs.baseline(like(run))
     return replace(
-        with_counts(run, crawl),
-        previous=run.previous or crawl.fleet.store.runs.baseline(like(run)),
-        warnings=[redact(text) for text in (*signs_of_loss(crawl), *disabled_components(jobs))],
+        run,
+        previous=baseline if baseline and baseline.id != run.id else None,
+        fields=crawl.records.coverage.whole().shares,
+        repeated=crawl.counts.repeated,
+        stats=summed_stats(crawl.records.stats.by_job().values()),
+    )
+
+
+def with_findings(run: Run, crawl: Crawl, jobs: list[JobRecord]) -> Run:
+    """All that is kept of a run that has ended. It must have its outcome."""
+    redact, run = crawl.fleet.inventory.redact, with_details(with_counts(run, crawl), crawl)
+    # A start that found its crawl done has fetched nothing, which says nothing of the site.
+    is_judged = run.ended_well and bool(run.pages or run.items)
+
+    def lacking(name: str) -> list[str]:
+        return list(map(redact, crawl.records.coverage.lacking(name)))
+
+    run = replace(run, checks=checks_of(run, crawl.config.expect, lacking) if is_judged else [])
+    breakage = signs_of_breakage(run) if is_judged else ()
+    return replace(
+        run,
+        warnings=[
+            redact(text) for text in (*breakage, *signs_of_loss(crawl), *disabled_components(jobs))
+        ],
         feeds=list(dict.fromkeys(f"{feed.host}: {feed.uri}" for feed in feed_files(jobs))),
         has_item_list=run.kind == "run" and crawl.keys.items is not None,
-        stats=summed_stats(crawl.records.stats.by_job().values()),
     )
 
 
@@ -56,8 +76,8 @@ def like(run: Run) -> str:
 
 
 def note_as_baseline(store: Store, run: Run) -> None:
-    if run.outcome == "done" and (run.pages or run.items):
-        store.runs.save_baseline(like(run), Baseline(run.id, run.items))
+    if run.outcome == "done" and run.is_good and (run.pages or run.items):
+        store.runs.save_baseline(like(run), Baseline(run.id, run.items, run.fields))
 
 
 def summed_stats(by_worker: Iterable[Mapping[str, Any]]) -> dict[str, Any]:

@@ -60,10 +60,11 @@ class RunFile:
             self.hidden.unlink(missing_ok=True)
 
     def as_drained(self) -> Output:
-        """With the name that the file is to get, which is its own only if the run ended well."""
+        """With the name that the file is to get, which is its own only if the run is good."""
         run, path = self._run, self._path
-        if not run.ended_well:
-            path = path.with_name(f"{path.name}.partial-{run.id}")
+        if not run.is_good:
+            mark = "rejected" if run.is_rejected else "partial"
+            path = path.with_name(f"{path.name}.{mark}-{run.id}")
         with self._explaining():
             written = str(path) if run.ended_well or run.items else None
             return replace(self._output, written=written, stamp=_stamp(self.hidden))

@@ -7,7 +7,7 @@ from threading import Event, Lock
 from fleet.context import Context, this_process
 from fleet.crawls.exporter import Exporter, Request, refuse_contradictions
 from fleet.crawls.snapshot import take_snapshot
-from fleet.listener import Listener, OnlyWarnings
+from fleet.listener import Agreeing, Listener, OnlyWarnings
 from fleet.runs.crawl import crawl_of
 from fleet.runs.destinations import is_file, local_file
 from fleet.runs.files import RunFile
@@ -36,9 +36,9 @@ class OutputWriter:
 
     def __init__(self, fleet: Context, run: Run, url: str | None, closing: Event) -> None:
         self._fleet, self._runs = fleet, fleet.store.runs
-        self._quiet = replace(fleet, operator=OnlyWarnings(fleet.operator))
+        self._quiet = replace(fleet, operator=Agreeing(OnlyWarnings(fleet.operator)))
         self._id, self._url, self._closing = run.id, url, closing
-        self._lock = self._runs.output_lock(run.id, this_process())
+        self._lock = self._runs.lock_of(run.id, this_process())
 
     def write(self) -> None:
         """Returns when the output is closed, the run waits for a retry, or another writes it."""
@@ -63,7 +63,7 @@ class OutputWriter:
                 file.empty()
             self._change(lambda latest: replace(latest, attempt=run.attempts))
         elif run.is_going:
-            if is_file(output) or not holds_back(run):
+            if is_file(output) or not self._holds_back(run):
                 self._drain(run, output)
             if not is_file(output):
                 self._closing.wait(_GATHER_SECONDS)
@@ -71,7 +71,7 @@ class OutputWriter:
             self._finish(run, output, file)
 
     def _finish(self, run: Run, output: Output, file: RunFile | None) -> None:
-        is_wanted = is_file(output) or run.ended_well or not holds_back(run)
+        is_wanted = is_file(output) or run.is_good or not self._holds_back(run)
         name = self._drain(run, output) if is_wanted else None
         if self._closing.is_set():
             return
@@ -118,6 +118,10 @@ class OutputWriter:
             self._change(lambda latest: replace(latest, refused=latest.refused + refused))
         return exporter.result.destination
 
+    def _holds_back(self, run: Run) -> bool:
+        """Rows can't be taken back, so a database gets none while they may yet be discarded."""
+        return bool(run.retries or run.checks or self._fleet.inventory.spider(run.spider).expect)
+
     def _latest(self) -> Run | None:
         return self._runs.get([self._id]).get(self._id)
 
@@ -125,11 +129,6 @@ class OutputWriter:
         self._runs.update(
             self._id, lambda run: replace(run, output=run.output and change(run.output))
         )
-
-
-def holds_back(run: Run) -> bool:
-    """Rows can't be taken back, so a database gets none while they may yet be discarded."""
-    return run.retries > 0
 
 
 def _of_started_crawl(request: Request, run: Run, earlier: int, in_list: int) -> Request:

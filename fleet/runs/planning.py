@@ -86,7 +86,7 @@ def with_output(fleet: Context, run: Run, typed: Output | None, occasion: Occasi
     args = {**fleet.inventory.spider(run.spider).args, **run.args}
     values = placeholders(run, args, datetime.fromtimestamp(occasion.time, occasion.zone))
     table = typed.table and filled(typed.table, values, lambda _, value: value)
-    to = destination(typed.to, values, occasion.folder)
+    to = destination(typed.to, values, occasion.folder, fleet.inventory.file)
     settings = run.settings | {KEEP_ITEMS: "True"}
     return replace(run, output=replace(typed, to=to, table=table), settings=settings)
 

@@ -7,7 +7,8 @@ from typing import Any
 from fleet.context import Context
 from fleet.errors import FleetError
 from fleet.redaction import MASK, is_secret
-from fleet.store.project.runs import Run, RunKind, RunOutcome
+from fleet.runs.checks import describe_misses
+from fleet.store.project.runs import Check, Run, RunKind, RunOutcome
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ class RunStatus:
     refused: int = 0
     feeds: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    fields: dict[str, float] = field(default_factory=dict)
+    previous_fields: dict[str, float] = field(default_factory=dict)
+    repeated: int = 0
+    checks: list[Check] = field(default_factory=list)
+    rejected: bool = False
     stats: dict[str, Any] | None = None
 
     @property
@@ -53,7 +59,7 @@ class RunStatus:
 
     @property
     def is_done(self) -> bool:
-        return self.outcome in ("done", "page limit") and not self.owes_output
+        return self.outcome in ("done", "page limit") and not (self.owes_output or self.rejected)
 
     @property
     def problem(self) -> FleetError | None:
@@ -66,12 +72,29 @@ class RunStatus:
             where = "failed" if self.failed else "logs"
             cause = f"{name} failed. {self.detail or ''}".rstrip()
             return FleetError(cause, f"See `fleet {where} --run {self.id}`.")
+        if self.rejected:
+            return rejection(name, self.id, self.checks, self.output if self.is_written else None)
         if self.owes_output:
             return FleetError(
                 f"{name} has ended, but its items have yet to be written to {self.output}.",
                 f"They are safe. To write them, run {again} where the run was begun.",
             )
         return None
+
+
+def rejection(name: str, run_id: str, checks: list[Check], kept_as: str | None) -> FleetError:
+    kept = f"Its items are kept as {kept_as}. " if kept_as else ""
+    return FleetError(
+        f"{name} missed its expectations. {describe_misses(checks)}",
+        f"{kept}If it is right after all, run `fleet runs --accept {run_id}`.",
+    )
+
+
+def rounded(shares: dict[str, float]) -> dict[str, float]:
+    """A field that any item lacks stays below 1."""
+    return {
+        name: min(round(share, 4), 0.9999) if share < 1 else 1.0 for name, share in shares.items()
+    }
 
 
 def label(run: Run | RunStatus) -> str:
@@ -91,6 +114,7 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
     redact, output, previous = fleet.inventory.redact, run.output, run.previous
     is_written = output is not None and output.step == "closed"
     end = now if run.is_going else run.ended_at or now
+    is_in_redis = output is None or (is_written and not output.written)
     change = None
     if previous and previous.items is not None and run.items is not None and not run.is_going:
         change = run.items - previous.items
@@ -114,10 +138,15 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
         items_change=change,
         previous=previous.id if previous else None,
         is_written=is_written,
-        kept_items=bool(run.has_item_list and run.items and not (output or run.is_exported)),
+        kept_items=bool(run.has_item_list and run.items and is_in_redis and not run.is_exported),
         refused=output.refused if output else 0,
         feeds=run.feeds,
         warnings=run.warnings,
+        fields=rounded(run.fields),
+        previous_fields=rounded(previous.fields) if previous else {},
+        repeated=run.repeated,
+        checks=run.checks,
+        rejected=run.is_rejected,
         stats={
             name: redact(value) if isinstance(value, str) else value
             for name, value in run.stats.items()

@@ -28,7 +28,7 @@ _ENDINGS: dict[WaitOutcome, tuple[RunOutcome, str | None]] = {
 def next_run(crawl: Crawl, earlier: Run | None, *, fresh: bool) -> Run:
     """The run that a `start` belongs to. Call it before anything is cleared or seeded."""
     asked = crawl.desired
-    if earlier and not fresh and (earlier.is_going or crawl.counts.remaining):
+    if earlier and not fresh and (earlier.is_going or crawl.counts.remaining or earlier.pages == 0):
         run = earlier
     else:
         base = {name: total or 0 for name, total in totals(crawl).items()}
@@ -56,6 +56,7 @@ def record_start(crawl: Crawl, run: Run) -> None:
             if (other.kind, other.spider) == ("start", run.spider) and other.is_going:
                 runs.save(replace(other, outcome="stopped", ended_at=run.started_at))
         crawl.records.stats.clear()
+        crawl.records.coverage.clear()
         runs.save(run)
     runs.attach(run)
 
@@ -84,8 +85,8 @@ def as_crawled(crawl: Crawl, run: Run, *, is_deserted: bool) -> Run:
     jobs = [slot.record for slot in slots_of(crawl, run.placement) if slot.record]
     last_busy = [j.seen_at - j.heartbeat.idle_seconds for j in jobs if j.seen_at and j.heartbeat]
     ended_at = max(last_busy, default=crawl.snapshot.now)
-    return replace(
-        with_findings(run, crawl, jobs), outcome=ending, detail=detail, ended_at=ended_at
+    return with_findings(
+        replace(run, outcome=ending, detail=detail, ended_at=ended_at), crawl, jobs
     )
 
 

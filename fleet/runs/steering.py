@@ -1,4 +1,4 @@
-"""Stopping runs, and putting one that has ended back in the queue."""
+"""Stopping runs, putting one that has ended back in the queue, and accepting a rejected one."""
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -7,10 +7,12 @@ from dataclasses import replace
 from fleet.context import SHORT_LOCK_WAIT_SECONDS, Context
 from fleet.errors import LockedError, UsageError
 from fleet.runs.crawl import RunCrawl
+from fleet.runs.destinations import is_file
 from fleet.runs.dispatcher import Dispatcher, runs_locked
+from fleet.runs.figures import note_as_baseline
 from fleet.runs.files import RunFile
 from fleet.runs.outputs import Outputs
-from fleet.store.project.runs import Run
+from fleet.store.project.runs import Output, Run
 
 
 def ask_to_stop(fleet: Context, runs: Sequence[Run]) -> None:
@@ -69,6 +71,38 @@ def resume(crawl: RunCrawl) -> None:
             stop_asked=False,
             retries=0,  # A new attempt would begin again from nothing.
             is_exported=False,
+            is_accepted=False,
             output=output,
         ),
     )
+
+
+def accept(fleet: Context, run: Run) -> None:
+    """Its output is then ready to be written under its own name."""
+    if not run.ended_well or run.owes_output:
+        state = "has yet to write its output" if run.ended_well else f"is {run.outcome}"
+        raise UsageError(
+            f"Run {run.id} {state}, so it can't be accepted.", f"See `fleet runs --run {run.id}`."
+        )
+    accepted = replace(run, is_accepted=True)
+    if run.is_rejected and run.output:
+        accepted = replace(accepted, output=_to_publish(accepted, run.output))
+    fleet.store.runs.update(run.id, lambda latest: replace(accepted, revision=latest.revision))
+    note_as_baseline(fleet.store, accepted)
+
+
+def _to_publish(run: Run, output: Output) -> Output:
+    file = RunFile.of(run)
+    if output.needs_password:
+        raise UsageError(
+            f"The password for {output.to} was not stored, so run {run.id} can't be written there.",
+            f"Write its items with `fleet items --run {run.id} -o URL`.",
+        )
+    if file and not file.reopen():
+        raise UsageError(
+            f"{output.written} is not here, or has been changed.",
+            "Accept the run on the machine that wrote that file.",
+        )
+    if file and is_file(output):
+        return replace(file.as_drained(), step="drained")
+    return replace(output, step="open")

@@ -33,6 +33,7 @@ class Names:
         self.runs = self._prefix + "runs"
         self.open_runs = self._prefix + "open-runs"
         self.ended_runs = self._prefix + "ended-runs"
+        self.trials = self._prefix + "trials"
         self.runs_lock = self._prefix + "runs-lock"
 
     def egg(self, release: str) -> str:

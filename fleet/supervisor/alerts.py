@@ -5,7 +5,7 @@ from dataclasses import replace
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.rests import current_rests, describe
 from fleet.crawls.snapshot import Snapshot
-from fleet.runs.report import label
+from fleet.runs.report import label, rejection
 from fleet.store.crawl.rests import Rest
 from fleet.store.project.runs import Run
 from fleet.store.project.supervision import Memory
@@ -129,6 +129,9 @@ class _Review:
             cause = f"Run {run.id} of {label(run)} failed. {run.detail}"
             message = f"{cause} See `fleet runs --run {run.id}`."
             self.news.append(News("run_failed", run.spider, message))
+        elif run.is_rejected:
+            kept = rejection(f"Run {run.id} of {label(run)}", run.id, run.checks, None)
+            self.news.append(News("check_failed", run.spider, str(kept)))
 
     def on_failures(self, crawl: Crawl) -> None:
         inventory, spider, counts = crawl.fleet.inventory, crawl.name, crawl.counts

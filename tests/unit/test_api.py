@@ -1,5 +1,6 @@
 import inspect
 import json
+import keyword
 import pickle
 import subprocess
 import sys
@@ -33,7 +34,8 @@ def fleet(tmp_path):
 @pytest.mark.parametrize("name", sorted(COMMANDS.keys() - NOT_ON_A_FLEET - PROGRAMS))
 def test_each_command_has_a_method_that_takes_its_flags(name):
     flags = {param.name for param in cli.get_command(click.Context(cli), name).params}
-    assert flags - ONLY_FOR_DISPLAY <= inspect.signature(getattr(Fleet, name)).parameters.keys()
+    method = getattr(Fleet, name + "_" * keyword.iskeyword(name))
+    assert flags - ONLY_FOR_DISPLAY <= inspect.signature(method).parameters.keys()
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from fleet.cli.options import count_option, example, fleet_command, run_option, 
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain
 from fleet.naming import selector
-from fleet.operations.failed import Failed
+from fleet.operations.failed import Failed, Reason
 
 SHOWN_PER_REASON = 5
 reason_option = click.option(
@@ -32,7 +32,12 @@ def command(fleet: Fleet, terminal: Terminal, limit: int | None, **options: Any)
 
 
 def render(result: Failed) -> Lines:
-    for group in result.reasons:
+    yield from by_reason(result.reasons)
+    yield _summary(result) if result.total else "No failures are listed."
+
+
+def by_reason(reasons: list[Reason]) -> Lines:
+    for group in reasons:
         yield plain(f"{group.reason}: {group.count:,}", "bold")
         for request in group.requests:
             yield plain(f"  {_one_line(request.url)}") + plain(f"  on {request.host}", "dim")
@@ -44,7 +49,6 @@ def render(result: Failed) -> Lines:
             yield f"  and {more:,} more (see --limit)"
         if group.unlisted:
             yield f"  and {group.unlisted:,} that were only counted, as the list was full"
-    yield _summary(result) if result.total else "No failures are listed."
 
 
 def _summary(result: Failed) -> str:

@@ -5,8 +5,10 @@ from rich.table import Table
 from rich.text import Text
 
 from fleet.api import Fleet
+from fleet.cli import completion
+from fleet.cli.check_view import check_results, coverage
 from fleet.cli.options import count_option, example, fleet_command, run_option, spider_argument
-from fleet.cli.run_view import change, notes, outcome, runs_table, started
+from fleet.cli.run_view import change, ended_runs, notes, outcome, runs_table, started
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, duration, number, plain, table
 from fleet.operations.runs import RunList
@@ -17,16 +19,24 @@ SHOWN = 20
 
 @click.command("runs", epilog=example("fleet runs books", "fleet runs books --run last"))
 @spider_argument(required=False)
-@run_option("Show this run, with Scrapy's stats.")
+@run_option("Show this run, with its coverage, checks and stats.")
+@click.option(
+    "--accept",
+    metavar="ID",
+    shell_complete=completion.runs,
+    help="Publish this run's rejected output, and compare later runs with it.",
+)
 @count_option("-n", "--limit", low=1, help=f"Runs to list. Default: {SHOWN}; with --json, all.")
 @fleet_command(hosts=False)
 def command(fleet: Fleet, terminal: Terminal, limit: int | None, **options: Any) -> RunList:
     """List the runs of SPIDER or of all spiders, latest first.
 
-    Change is how many more items a run has than the last one that was done with the same spider
-    and arguments.
+    Change is how many more items a run has than the last good one with the same spider and
+    arguments.
     """
     result = fleet.runs(limit=limit or (None if terminal.as_json else SHOWN), **options)
+    if options["accept"] is not None:
+        return terminal.show(result, lambda listed: ended_runs(listed.runs, terminal.out.width))
     if options["run"] is not None:
         return terminal.show(result, lambda listed: render_one(listed.runs[0]))
     return terminal.show(result, lambda listed: render(listed, terminal.out.width))
@@ -54,6 +64,7 @@ def render_one(run: RunStatus) -> Lines:
         "Time": duration(run.seconds) if has_begun else None,
         "Pages": number(run.pages) if has_begun else None,
         "Items": number(run.items) + since if has_begun else None,
+        "Repeats": f"{run.repeated:,} dropped by unique" if run.repeated else None,
         "Failed": number(run.failed) if has_begun else None,
         "Output": run.output,
         "Feeds": "\n".join(run.feeds),
@@ -67,6 +78,8 @@ def render_one(run: RunStatus) -> Lines:
     yield grid
     if not run.is_going:
         yield from notes([run])
+    yield from check_results(run.checks)
+    yield from coverage(run.fields, run.previous, run.previous_fields)
     if run.stats:
         yield Text()
         yield table(("Scrapy's stat", "Value"), ((name, _stat(v)) for name, v in run.stats.items()))

@@ -6,7 +6,7 @@ from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command, run_option, seconds_option, spider_argument
 from fleet.cli.run_view import RunProgress, ended_runs
 from fleet.cli.terminal import Lines, Terminal
-from fleet.cli.text import counted
+from fleet.cli.text import counted, plain
 from fleet.crawls.watcher import Waited
 from fleet.operations.wait import WaitedForRun
 
@@ -22,7 +22,7 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Waited:
     """Wait until SPIDER has nothing seeded, queued or in flight on any host.
 
     The exit status is 4 on timeout. It is 1 if no page succeeded, or if work is left and no
-    worker is running.
+    worker is running. It is 5 if the crawl misses the spider's expectations.
     """
     result = fleet.wait(on_progress=RunProgress(terminal), **options)
     if isinstance(result, WaitedForRun):
@@ -32,6 +32,8 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Waited:
 
 def render(result: Waited) -> Lines:
     yield result.summary
+    if result.rejection:
+        yield from (plain(result.rejection.cause, "red"), result.rejection.next_step)
     if result.was_already_done and not result.failed:
         return
     figures = {"page": result.pages, "item": result.items, "failure": result.failed}

@@ -12,6 +12,8 @@ from ..client.connection import await_replica, drop_idle_connections
 from ..names import CrawlNames
 from .items import BATCH_BYTES, BATCH_ENTRIES
 
+# The setting by which a trial's start URLs reach its worker, as JSON.
+TRIAL_URLS = "FLEET_TRIAL_URLS"
 # Scores keep the order in their fraction, and a larger whole part would leave no room for it.
 MAX_PRIORITY = 1_000_000
 # Far longer than a delayed copy of a batch could still be on its way.

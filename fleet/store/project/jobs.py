@@ -152,6 +152,13 @@ class Jobs:
         """Take a job that is gone off the list of open ones. Its record stays."""
         self._client.zrem(self._names.open_jobs, job_id)
 
+    def forget(self, job_id: str) -> None:
+        with self._client.pipeline() as transaction:
+            transaction.zrem(self._names.open_jobs, job_id)
+            transaction.zrem(self._names.jobs, job_id)
+            transaction.unlink(self._names.job(job_id))
+            transaction.execute()
+
     def get(self, job_ids: Iterable[str]) -> dict[str, JobRecord]:
         ids = list(job_ids)
         now, *rows = scripts.run(

@@ -53,6 +53,18 @@ class Baseline(Record):
 
     id: str
     items: int | None
+    fields: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Check(Record):
+    """One of a spider's expectations. `urls` are a few pages whose items lack the field."""
+
+    name: str
+    passed: bool
+    expected: float
+    got: float | None
+    urls: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -103,6 +115,10 @@ class Run(Record):
     warnings: list[str] = field(default_factory=list)
     feeds: list[str] = field(default_factory=list)
     stats: dict[str, Any] = field(default_factory=dict)
+    fields: dict[str, float] = field(default_factory=dict)
+    repeated: int = 0
+    checks: list[Check] = field(default_factory=list)
+    is_accepted: bool = False
     has_item_list: bool = False
     is_exported: bool = False
 
@@ -113,6 +129,7 @@ class Run(Record):
             values
             | {"output": output and Output.from_fields(output)}
             | {"previous": previous and Baseline.from_fields(previous)}
+            | {"checks": list(map(Check.from_fields, values.get("checks", ())))}
         )
 
     @property
@@ -133,6 +150,14 @@ class Run(Record):
         return self.outcome in ("done", "page limit")
 
     @property
+    def is_rejected(self) -> bool:
+        return not (self.is_going or self.is_accepted or all(c.passed for c in self.checks))
+
+    @property
+    def is_good(self) -> bool:
+        return self.ended_well and not self.is_rejected
+
+    @property
     def owes_output(self) -> bool:
         return self.output is not None and self.output.step != "closed"
 
@@ -150,8 +175,9 @@ class Runs:
         """Not the project's lock, so that runs go on during a long deploy or restart."""
         return Lock(self._client, self._names.runs_lock, holder)
 
-    def output_lock(self, run_id: str, holder: str) -> Lock:
-        return Lock(self._client, f"{self._names.run(run_id)}:output-lock", holder)
+    def lock_of(self, run_id: str, holder: str) -> Lock:
+        """For whoever writes the run's output, or watches a trial."""
+        return Lock(self._client, f"{self._names.run(run_id)}:lock", holder)
 
     def save(self, run: Run) -> Run | None:
         """The run as it is now stored, or None if it has changed since it was read."""
@@ -234,6 +260,16 @@ class Runs:
         copied: Any = 0
         while page := self._client.lrange(seeds, copied, copied + _SEEDS_PER_CALL - 1):
             copied = self._client.rpush(copy, *page)
+
+    def trials(self) -> list[Run]:
+        """Those of `fleet try`, which are noted only so that what they leave can be removed."""
+        return list(Run.load_all(self._client.hgetall(self._names.trials)).values())
+
+    def note_trial(self, run: Run) -> None:
+        self._client.hset(self._names.trials, run.id, run.dump())
+
+    def forget_trial(self, run: Run) -> None:
+        self._client.hdel(self._names.trials, run.id)
 
     def baseline(self, like: str) -> Baseline | None:
         stored: Any = self._client.get(self._names.baseline(like))

@@ -13,6 +13,8 @@ from ..record import Record
 
 # The setting by which the inventory's `keep_items` reaches the workers.
 KEEP_ITEMS = "FLEET_KEEP_ITEMS"
+# The setting that marks a trial's job, and its value for one without pipelines and feeds.
+TRIAL, NO_PIPELINES = "FLEET_TRIAL", "no-pipelines"
 
 
 @dataclass(frozen=True)

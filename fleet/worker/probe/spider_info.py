@@ -44,7 +44,7 @@ def publish_spider_info(spider: Spider, crawler: Crawler, job: Job, runtime: boo
     info = SpiderInfo(
         inputs=job.spec.inputs if job.spec else "",
         keys=_within_run(keys, run_keys, settings) if run_keys else keys,
-        seed_format=_seed_format(spider, may_try=job.is_probe),
+        seed_format=seed_format(spider, may_try=job.is_probe),
         encoding=getattr(spider, "redis_encoding", None) or defaults.REDIS_ENCODING,
         own_fingerprint=dupefilter is not None and not _has_stock_fingerprint(dupefilter),
         own_download_handler=max(own_download_handlers(settings).values(), default=None),
@@ -137,7 +137,7 @@ def _start_type(settings: BaseSettings) -> str:
     return "zset" if settings.getbool("REDIS_START_URLS_AS_ZSET") else "list"
 
 
-def _seed_format(spider: Any, *, may_try: bool) -> str | None:
+def seed_format(spider: Any, *, may_try: bool) -> str | None:
     """Whether the spider reads seeds as "json" or as a plain "url". JSON is preferred, as the stock
     spider logs a warning for each plain URL. The trial seeds are never fetched."""
     if not overrides(spider, "make_request_from_data"):

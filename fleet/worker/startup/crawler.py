@@ -30,6 +30,7 @@ from .connection import Connection
 from .hash_tags import tag_keys
 from .run_keys import use_run_keys
 from .sharing import share_queue, without_runtime
+from .trial_urls import use_trial_urls
 
 # A settings priority above the command line's 40, so that nothing in the project can override it.
 FORCED = 100
@@ -108,6 +109,7 @@ class JobExtension:
             job.despite_outage(lambda: records.increment(f"failed_self_test:{scrapy}"))
 
         support_start_requests(spider)
+        use_trial_urls(spider, job, info)
         proxy = Proxy(urls, settings) if (urls := settings.get("FLEET_PROXY")) else None
         if proxy:
             proxy.install()

@@ -1,0 +1,40 @@
+"""Tables of field coverage and of checks."""
+
+from collections.abc import Mapping, Sequence
+
+from rich.text import Text
+
+from fleet.cli.terminal import Lines
+from fleet.cli.text import number, plain, table
+from fleet.runs.checks import percent
+from fleet.store.project.runs import Check
+
+# A fall of this much is picked out.
+_NOTABLE = 0.1
+
+
+def coverage(
+    fields: Mapping[str, float], previous: str | None, before: Mapping[str, float]
+) -> Lines:
+    def row(name: str) -> list[str | Text]:
+        share = fields.get(name, 0)
+        now = plain(percent(share), "bold red" if before.get(name, 0) - share >= _NOTABLE else "")
+        return [name, now, *([percent(before.get(name, 0))] if before else [])]
+
+    if fields:
+        headers = ["Field", ">Filled", *([f">In run {previous}"] if before else [])]
+        yield from (Text(), table(headers, map(row, sorted({*fields, *before}))))
+
+
+def check_results(checks: Sequence[Check]) -> Lines:
+    def row(check: Check) -> list[str | Text]:
+        figures = (check.expected, check.got)
+        is_count = check.name == "min_items"
+        return [
+            check.name,
+            plain("passed", "green") if check.passed else plain("missed", "bold red"),
+            *("" if n is None else number(n) if is_count else percent(n) for n in figures),
+        ]
+
+    if checks:
+        yield from (Text(), table(("Check", "Result", ">Expected", ">Got"), map(row, checks)))

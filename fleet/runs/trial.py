@@ -1,0 +1,132 @@
+"""A trial: one run of code that is no release, on one host, of which nothing is kept."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from redis import RedisError
+
+from fleet.context import Context, this_process
+from fleet.crawls.snapshot import Snapshot, take_snapshot
+from fleet.egg import with_deployment
+from fleet.errors import FleetError, UsageError, suggest
+from fleet.inventory import Host
+from fleet.jobs.reconciler import apply_change, plan_change
+from fleet.jobs.slots import slots_of
+from fleet.jobs.stopping import Stopper
+from fleet.naming import new_run_id, new_trial_name, release_of
+from fleet.runs.attempt import as_it_stands
+from fleet.runs.crawl import RunCrawl
+from fleet.runs.placement import FreeSlots
+from fleet.scrapyd import HostError
+from fleet.specs import deployment_for, version_for
+from fleet.store.client.connection import drop_idle_connections
+from fleet.store.crawl.seeding import TRIAL_URLS
+from fleet.store.project.runs import Run
+from fleet.store.project.spiders import KEEP_ITEMS, NO_PIPELINES, TRIAL
+
+TRIAL_PAGES, MAX_TRIAL_PAGES = 20, 1000
+_POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class TrialOptions:
+    urls: tuple[str, ...]
+    pages: int
+    args: Mapping[str, str]
+    settings: Mapping[str, str]
+    pipelines: bool
+
+
+def least_busy_host(snapshot: Snapshot) -> Host:
+    """One with a free slot, or else any that answers."""
+    if not (hosts := snapshot.answering):
+        causes = "".join(f"\n{name}: {e.cause}" for name, e in snapshot.host_errors.items())
+        raise FleetError(f"No host answers.{causes}", "See `fleet doctor`.")
+    [name] = FreeSlots(snapshot).take(hosts.values(), 1) or list(hosts)[:1]
+    return hosts[name]
+
+
+@contextmanager
+def trial(snapshot: Snapshot, host: Host, spider: str, options: TrialOptions) -> Iterator[Run]:
+    """However this ends, all that the trial made is removed. After kill -9, the next does that."""
+    fleet, settings = snapshot.fleet, {**options.settings, KEEP_ITEMS: "True"}
+    settings[TRIAL] = "pipelines" if options.pipelines else NO_PIPELINES
+    if options.urls:
+        settings[TRIAL_URLS] = json.dumps(options.urls)
+    run = Run(
+        id=new_run_id(),
+        spider=spider,
+        created_at=snapshot.now,
+        release=new_trial_name(),
+        args=dict(options.args),
+        settings=settings,
+        max_pages=options.pages,
+        outcome="running",
+        attempts=1,
+        placement={host.name: 1},
+        started_at=snapshot.now,
+    )
+    _remove_abandoned(fleet)
+    watching = fleet.store.runs.lock_of(run.id, this_process())
+    watching.acquire()
+    try:
+        fleet.store.runs.note_trial(run)
+        yield run
+    finally:
+        drop_idle_connections(fleet.store.client)  # Ctrl-C may have left a reply unread.
+        _remove(fleet, run)
+        watching.release()
+
+
+def upload(fleet: Context, host: Host, run: Run, egg: bytes) -> None:
+    api, release = fleet.apis[host.name], run.release or ""
+    version = version_for(fleet.inventory, host, release)
+    fleet.operator.progress(f"Uploading the working folder to {host.name}")
+    api.upload(version, with_deployment(egg, deployment_for(fleet.inventory, host, release)))
+    if run.spider not in (spiders := api.spiders(version, timeout=host.upload_timeout)):
+        raise UsageError(f"The project has no spider '{run.spider}'.", suggest(run.spider, spiders))
+
+
+def crawl_to_the_end(snapshot: Snapshot, host: Host, run: Run) -> RunCrawl:
+    """Returns the crawl, whose `run` has its outcome and findings."""
+    fleet, crawl = snapshot.fleet, RunCrawl.of(snapshot, run)
+    crawl.records.end_when(done=True, more_pages=run.max_pages)
+    apply_change(crawl, plan_change(crawl, host), Stopper(fleet, 0))
+    while True:
+        time.sleep(_POLL_SECONDS)
+        crawl = RunCrawl.of(take_snapshot(fleet, [host]), run)
+        if not (latest := as_it_stands(crawl)).is_going:
+            return replace(crawl, run=latest)
+        if crawl.started_workers:
+            fleet.operator.progress(f"Crawling on {host.name}", latest.pages, run.max_pages)
+        else:
+            fleet.operator.progress(f"Waiting for Scrapyd on {host.name} to start the job")
+
+
+def _remove_abandoned(fleet: Context) -> None:
+    for run in fleet.store.runs.trials():
+        lock = fleet.store.runs.lock_of(run.id, this_process())
+        if lock.acquire() is None:
+            _remove(fleet, run)
+            lock.release()
+
+
+def _remove(fleet: Context, run: Run) -> None:
+    hosts = [host for host in fleet.inventory.hosts if host.name in run.placement]
+    try:
+        crawl = RunCrawl.of(take_snapshot(fleet, hosts), run)
+        workers = [worker for worker in crawl.snapshot.workers if worker.run == run.id]
+        Stopper(fleet, 0, force=True).everywhere(workers)
+        for api in (fleet.apis[host.name] for host in hosts):
+            for version in api.versions():
+                if release_of(version) == run.release:
+                    api.delete(version)
+        for slot in slots_of(crawl, run.placement):
+            fleet.store.jobs.forget(slot.job)
+        crawl.delete()
+        fleet.store.runs.forget_trial(run)
+    except (HostError, RedisError):
+        fleet.operator.warn("Some of a trial could not be removed. The next `fleet try` does that.")

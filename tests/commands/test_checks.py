@@ -1,0 +1,118 @@
+import json
+import signal
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.commands.test_supervisor import once
+from tests.support.waiting import wait_for
+from tests.support.web import Reply
+
+SPIDER = """
+import scrapy
+
+class Prices(scrapy.Spider):
+    name = "prices"
+
+    async def start(self):
+        yield scrapy.Request(self.url)
+
+    def parse(self, response):
+        yield {"url": response.url, "price": response.css(%r).get()}
+        yield from response.follow_all(css="a")
+"""
+
+
+def shop(site, style="price", pages=4):
+    links = "".join(f'<a href="/{n}">link</a>' for n in range(pages))
+    site.routes = {f"/{n}": Reply(f'<b class="{style}">1</b>{links}') for n in range(pages)}
+
+
+@pytest.fixture
+def prices(plain, site, monkeypatch):
+    monkeypatch.chdir(plain.folder)
+    monkeypatch.setenv("XDG_STATE_HOME", str(plain.folder / "state"))
+    plain.write("plain/spiders/prices.py", SPIDER % ".price::text")
+    plain.config["spiders"]["prices"] = {"args": {"url": site.seed}}
+    shop(site)
+    return plain
+
+
+def test_a_run_that_misses_replaces_nothing_until_it_is_accepted(prices, site):
+    prices.config["spiders"]["prices"]["expect"] = {"filled": {"price": 0.98}}
+    prices.run("deploy")
+    prices.run("run", "prices", "-o", "prices.csv")
+    good = (file := prices.folder / "prices.csv").read_text()
+
+    shop(site, "renamed")
+    [run] = prices.json("run", "prices", "-o", "prices.csv", exit=5)["runs"]
+    [check] = run["checks"]
+    assert set(check.pop("urls")) <= {f"{site.url}/{n}" for n in range(4)}
+    assert check == {"name": "filled.price", "passed": False, "expected": 0.98, "got": 0}
+    assert (run["fields"], file.read_text()) == ({"price": 0, "url": 1}, good)
+    rejected = (prices.folder / f"prices.csv.rejected-{run['id']}").read_text()
+    assert site.url in prices.run("wait", "--run", "last", exit=5).stdout
+    assert (once(prices), once(prices)) == (["check_failed"], [])
+
+    [held] = prices.json("run", "prices", "-o", "prices.db", exit=5)["runs"]
+    with closing(sqlite3.connect("prices.db")) as database:
+        assert database.execute("SELECT count(*) FROM prices").fetchone() == (0,)
+        prices.run("runs", "--accept", held["id"])
+        assert database.execute("SELECT count(*) FROM prices").fetchone() == (4,)
+    prices.run("runs", "--accept", run["id"])
+    assert (file.read_text(), list(prices.folder.glob("*prices.csv?*"))) == (rejected, [])
+    assert prices.json("try", "prices", exit=5)["previous"] == run["id"]
+
+
+def test_a_field_that_goes_empty_is_warned_of_without_any_expectation(prices, site):
+    prices.run("deploy")
+    prices.run("run", "prices")
+    shop(site, "renamed", pages=2)
+    said = prices.run("run", "prices").stdout
+    assert "price (100%, now 0%)" in said
+    assert "Items fell from 4" in said
+
+
+def test_a_started_crawl_is_judged_too(lab, site):
+    lab.keep_hosts("a")
+    lab.config["spiders"]["tree"] = {"expect": {"min_items": 5, "filled": {"url": 1}}}
+    site.grow(3)
+    assert "min_items is 5" in lab.start("tree", "--url", site.seed, "--wait", exit=5).stdout
+    assert [check["passed"] for check in lab.json("wait", "tree", exit=5)["checks"]] == [
+        False,
+        True,
+    ]
+    lab.run("runs", "tree", "--accept", "last")
+    lab.run("wait", "tree")
+
+
+def left_by(rig):
+    lasting = {key.decode().split(":", 2)[2] for key in rig.redis.keys("*") if rig.redis.ttl(key) < 0}
+    return lasting - {"capacities"}, rig.versions("a"), rig.versions("b"), rig.pids("a", "b")
+
+
+def test_try_runs_the_working_folder_without_its_pipelines_and_leaves_nothing(prices, site):
+    prices.append(
+        "plain/settings.py", f"FEEDS = {{'{prices.folder}/feed.csv': {{'format': 'csv'}}}}"
+    )
+    site.routes["/3"] = Reply(b"\0", headers={"Content-Type": "image/png"})
+    before = left_by(prices)
+    tried = prices.json("try", "prices")
+    assert (len(tried["items"]), tried["fields"], tried["failed"]) == (3, {"price": 1, "url": 1}, 1)
+    assert "Traceback" in tried["errors"][0]["example"]["text"]
+    one = prices.json("try", "prices", "--url", f"{site.url}/2", "--pages", 1)["items"]
+    assert one == [{"url": f"{site.url}/2", "price": "1"}]
+    assert (left_by(prices), (prices.folder / "feed.csv").exists()) == (before, False)
+
+    site.hold("/0")
+    command = prices.spawn("try", "prices")
+    wait_for(lambda: site.waiting)
+    command.send_signal(signal.SIGINT)
+    assert (command.wait(60), left_by(prices)) == (130, before)
+
+
+def test_try_seeds_a_redis_spider_and_touches_no_crawl(lab, site):
+    site.grow(30)
+    lines = lab.run("try", "tree", "--url", site.seed, "--json").stdout
+    assert (json.loads(lines)["pages"], lab.redis.keys("tree:*")) == (20, [])

@@ -1,0 +1,255 @@
+import csv
+import json
+import os
+import signal
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.commands.test_supervisor import come_due, once
+from tests.support.waiting import wait_for
+from tests.support.web import Reply
+
+FIELDS = {"id", "spider", "args", "release", "outcome", "attempts", "pages", "items", "failed"}
+FIELDS |= {"started_at", "seconds", "output"}
+
+
+@pytest.fixture
+def plain(plain, monkeypatch):
+    """Files are written to its folder."""
+    monkeypatch.chdir(plain.folder)
+    monkeypatch.setenv("XDG_STATE_HOME", str(plain.folder / "state"))
+    return plain
+
+
+def walk(site):
+    return "run", "walk", "-a", f"url={site.seed}"
+
+
+def urls_in(file):
+    text = file.read_text().splitlines()
+    rows = csv.DictReader(text) if ".csv" in file.name else map(json.loads, text)
+    return sorted(row["url"] for row in rows)
+
+
+def names_in(folder):
+    return {path.name for path in Path(folder).iterdir()}
+
+
+def last(rig):
+    return rig.json("runs", "--run", "last")["runs"][0]
+
+
+def test_a_run_writes_its_file_and_is_compared_with_the_last(plain, site):
+    site.grow(12)
+    [run] = plain.json(*walk(site), "-o", "out/{spider}.csv")["runs"]
+    assert run.keys() >= FIELDS
+    assert [run[name] for name in ("outcome", "pages", "items", "failed")] == ["done", 12, 12, 0]
+    assert names_in("out") == {"walk.csv"}
+    assert urls_in(plain.folder / "out/walk.csv") == site.pages
+
+    site.grow(9)
+    assert "fleet items --run" in plain.run(*walk(site)).stdout
+    listed = plain.json("runs", "walk")["runs"]
+    assert [(each["items"], each["items_change"]) for each in listed] == [(9, -3), (12, None)]
+    assert last(plain)["stats"]["item_scraped_count"] == 9
+    assert len(plain.run("items", "walk", "--run", "last").stdout.splitlines()) == 9
+    assert plain.json("sites", "--run", run["id"])["sites"][0]["pages"] == 12
+    jobs = {
+        json.loads(line)["job"]
+        for line in plain.run("logs", "--run", run["id"], "--json").stdout.splitlines()
+    }
+    assert len(jobs) == 1
+    assert "-3" in plain.run("runs").stdout
+
+
+def test_some_runs_fail_and_leave_good_files_alone(plain, site):
+    site.routes["/bad"] = Reply(status=404)
+    each = f"url={site.seed},{site.url}/bad"
+    result = plain.json("run", "walk", "--each", each, "-o", "{run}.jsonl", exit=3)
+    done, failed = result["runs"]
+    assert (done["outcome"], failed["outcome"], failed["output"]) == ("done", "failed", None)
+    assert {done["hosts"][0], failed["hosts"][0]} == {"a", "b"}
+    assert plain.json("failed", "--run", failed["id"])["reasons"][0]["reason"] == "HTTP 404"
+
+    (plain.folder / "good.csv").write_text("yesterday's")
+    said = plain.run("run", "walk", "-a", f"url={site.url}/bad", "-o", "good.csv", exit=1).stdout
+    assert "No page succeeded" in said
+    assert (plain.folder / "good.csv").read_text() == "yesterday's"
+
+
+def test_a_crashed_run_is_retried_elsewhere_with_each_item_once(plain, site):
+    site.grow(20)
+    site.hold("/19")
+    command = plain.spawn(*walk(site), "--retries", 1, "-o", "a.jsonl", "--json")
+    wait_for(
+        lambda: any(
+            file.stat().st_size for file in plain.folder.glob(".a.jsonl.fleet-run-????????")
+        )
+    )
+    [first] = last(plain)["hosts"]
+    assert plain.json("status")["runs"][0]["outcome"] == "running"
+    plain.kill_workers(first)
+    site.release()
+    [run] = json.loads(command.communicate(timeout=60)[0])["runs"]
+    assert (run["outcome"], run["attempts"], command.returncode) == ("done", 2, 0)
+    assert run["hosts"] != [first]
+    assert urls_in(plain.folder / "a.jsonl") == site.pages
+
+
+def test_a_shared_run_replaces_a_dead_worker(plain, site):
+    site.grow(60)
+    site.hold_after(20)
+    command = plain.spawn(*walk(site), "--workers", 2, "-o", "a.db", "--json")
+    wait_for(lambda: site.waiting and plain.pids("a") and plain.pids("b"))
+    [victim] = plain.pids("a")
+    os.kill(victim, signal.SIGKILL)
+    wait_for(lambda: len(set(plain.pids("a", "b")) - {victim}) == 2)
+    site.release()
+    [run] = json.loads(command.communicate(timeout=60)[0])["runs"]
+    assert (run["outcome"], run["attempts"], run["items"]) == ("done", 1, 60)
+    with closing(sqlite3.connect("a.db")) as database:
+        assert sorted(url for (url,) in database.execute("SELECT url FROM walk")) == site.pages
+
+
+def test_ctrl_c_leaves_it_going_and_the_same_command_joins_it(plain, site):
+    site.grow(5)
+    site.hold("/4")
+    command = plain.spawn(*walk(site), "-o", "a.csv")
+    wait_for(lambda: site.waiting)
+    command.send_signal(signal.SIGINT)
+    assert "fleet stop --run" in command.communicate(timeout=30)[1]
+    assert command.returncode == 130
+    assert "has yet to write" in plain.run(*walk(site), "-a", "x=1", "-o", "a.csv", exit=2).stderr
+    site.release()
+    assert plain.json(*walk(site), "-o", "a.csv")["joined"] == 1
+    assert urls_in(plain.folder / "a.csv") == site.pages
+    assert set(site.hits.values()) == {1}
+
+
+def test_stop_keeps_what_a_run_had_under_another_name(plain, site):
+    site.grow(400, delay=0.05)
+    run = plain.json(*walk(site), "-o", "a.csv", "--timeout", 0, exit=4)["runs"][0]
+    queued = plain.run(*walk(site), "-a", "x=1", "--detach")
+    assert "No supervisor" in queued.stderr
+    wait_for(lambda: len(site.requests) > 8)
+    assert len(plain.json("stop", "walk")["runs"]) == 2
+    assert [each["outcome"] for each in plain.json("runs")["runs"]] == ["stopped"] * 2
+    assert not (plain.folder / "a.csv").exists()
+    assert urls_in(plain.folder / f"a.csv.partial-{run['id']}")
+    plain.run("wait", "--run", run["id"], exit=1)
+
+
+def test_retry_adds_the_failed_pages_to_the_output(plain, site):
+    site.grow(8)
+    site.routes["/1"] = Reply(status=404)
+    assert plain.json(*walk(site), "-o", "a.csv")["runs"][0]["failed"] == 1
+    del site.routes["/1"]
+    assert plain.json("retry", "walk", "--run", "last")["retried"] == 1
+    assert plain.json("wait", "walk", "--run", "last")["failed"] == 0
+    assert urls_in(plain.folder / "a.csv") == site.pages
+
+
+@pytest.mark.slow
+def test_runs_wait_for_a_slot_by_priority_and_then_by_age(plain, site, servers):
+    plain.add_host(servers.host("small", options={"max_proc": "1"}))
+    plain.keep_hosts("small")
+    plain.run("deploy")
+    site.routes = {f"/{page}": Reply("No links.") for page in (1, 2, 3)}
+    for page, priority in ((1, 0), (2, 5), (3, 0)):
+        plain.run("run", "walk", "-a", f"url={site.url}/{page}", "--priority", priority, "--detach")
+    waiters = [plain.spawn("wait", "--run", "last") for _ in range(2)]
+    assert [waiter.wait(90) for waiter in waiters] == [0, 0]
+    assert [path for path in site.requests if path in ("/1", "/2", "/3")] == ["/2", "/1", "/3"]
+
+
+def test_pruning_spares_items_that_nobody_exported(plain, site):
+    plain.config["project"]["keep_runs"] = 1
+    kept = plain.json(*walk(site))["runs"][0]["id"]
+    assert f"fleet items --run {kept}" in plain.run(*walk(site), "-o", "a.csv").stderr
+    plain.run("items", "--run", kept, "-o", "kept.csv")
+    newest = plain.json(*walk(site))["runs"][0]["id"]
+    assert [run["id"] for run in plain.json("runs")["runs"]] == [newest]
+    plain.run("reset", "--run", newest, "--yes")
+    assert [key for key in plain.redis.keys("*@*") if plain.redis.ttl(key) < 0] == []
+
+
+def test_a_schedule_queues_runs_once_and_a_failure_is_alerted(plain, site):
+    cron = time.strftime("%M %H * * *", time.gmtime(time.time() - 120))
+    each = {"url": [site.seed, f"{site.url}/missing"]}
+    schedule = {"command": "run", "spiders": ["walk"], "each": each, "output": "out/{run}.csv"}
+    plain.config["schedules"] = {"daily": schedule | {"cron": cron}}
+    once(plain)
+    come_due(plain)
+    assert once(plain) == ["schedule_started"]
+    wait_for(lambda: once(plain) == ["run_failed"])
+    wait_for(lambda: once(plain) == [] and len(names_in("out")) == 1 and last(plain)["is_written"])
+    failed, done = plain.json("runs")["runs"]
+    assert (failed["outcome"], done["outcome"]) == ("failed", "done")
+
+
+def test_a_redis_spiders_run_leaves_its_started_crawl_alone(lab, site):
+    site.grow(6)
+    lab.start("tree", "--url", site.seed, "--wait")
+    [run] = lab.json("run", "tree", "--url", site.seed)["runs"]
+    assert (run["outcome"], run["items"], len(lab.items())) == ("done", 6, 6)
+    assert lab.spider()["workers"] == 2
+
+    lab.run("stop")
+    site.grow(4)
+    lab.start("tree", "--url", site.seed, "--fresh", "--wait")
+    listed = [(r["command"], r["outcome"], r["items"]) for r in lab.json("runs")["runs"]]
+    assert listed == [("start", "done", 4), ("run", "done", 6), ("start", "done", 6)]
+
+
+@pytest.mark.slow
+def test_a_scheduled_crawl_writes_only_its_own_items(lab, site, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(lab.folder / "state"))
+    lab.keep_hosts("a")
+    lab.redis.rpush("tree:items", json.dumps({"url": "earlier"}))
+    site.grow(4)
+    cron = time.strftime("%M %H * * *", time.gmtime(time.time() - 120))
+    schedule = {"spider": "tree", "urls": [site.seed], "output": "{spider}.jsonl", "cron": cron}
+    lab.config["schedules"] = {"daily": schedule}
+    once(lab)
+    come_due(lab)
+    wait_for(lambda: once(lab) is not None and (lab.folder / "tree.jsonl").exists())
+    assert urls_in(lab.folder / "tree.jsonl") == site.pages
+
+
+@pytest.mark.slow
+def test_a_drain_between_two_crawls_follows_the_next(lab, site):
+    lab.keep_hosts("a")
+    site.grow(3)
+    lab.start("tree", "--url", site.seed, "--close-when-done", "--wait")
+    lab.run("items", "tree", "--drain", "--follow", "-o", lab.folder / "first.jsonl")
+    drain = lab.spawn("items", "tree", "--drain", "--follow", "-o", lab.folder / "next.jsonl")
+    assert any("Following the next" in line for line in drain.stderr)
+    wait_for(lambda: not lab.pids("a"))
+    lab.start("tree", "--url", site.seed, "--fresh")
+    assert drain.wait(60) == 0
+    assert urls_in(lab.folder / "next.jsonl") == site.pages
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--each", "n=1,2", "-o", "a.csv"], "Two runs would write"),
+        (["--each", "n=a,A", "-o", "{n}.csv"], "Two runs would write"),
+        (["-a", "n=../x", "-o", "out/{n}.csv"], "can't be part of a file's name"),
+        (["-a", "n=..", "-o", "out/{n}/x.csv"], "can't be part of a file's name"),
+        (["-o", "{spiders}.csv"], "Did you mean 'spider'?"),
+        (["-o", "out/a.txt"], "which format"),
+        (["-a", "n=1", "--each", "n=2"], "both -a and --each"),
+        (["--detach", "-o", "postgresql://me:hunter2@127.0.0.1:1/db"], "must not be stored"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_made(plain, options, message):
+    before = names_in(".")
+    said = plain.run("run", "walk", *options, exit=2).stderr
+    assert message in said
+    assert "hunter2" not in said
+    assert (names_in("."), plain.json("runs")["runs"]) == (before, [])
