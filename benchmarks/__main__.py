@@ -15,6 +15,7 @@ from benchmarks import (
     dupefilters,
     endurance,
     lines,
+    lone,
     many_sites,
     politeness,
     real_pages,
@@ -26,6 +27,7 @@ CASES = {
     for module in (
         real_pages,
         crawls,
+        lone,
         commands,
         politeness,
         many_sites,

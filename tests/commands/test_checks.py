@@ -88,7 +88,9 @@ def test_a_started_crawl_is_judged_too(lab, site):
 
 
 def left_by(rig):
-    lasting = {key.decode().split(":", 2)[2] for key in rig.redis.keys("*") if rig.redis.ttl(key) < 0}
+    lasting = {
+        key.decode().split(":", 2)[2] for key in rig.redis.keys("*") if rig.redis.ttl(key) < 0
+    }
     return lasting - {"capacities"}, rig.versions("a"), rig.versions("b"), rig.pids("a", "b")
 
 

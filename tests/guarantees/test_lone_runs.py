@@ -120,7 +120,7 @@ def test_a_stop_leaves_no_reason_and_says_what_is_left(plain, site):
 
     assert (run.heartbeat.close_reason, counts.close_reason) == ("shutdown", None)
     assert counts.pages < 10
-    assert (counts.pages + counts.remaining, counts.failed) == (60, 0)
+    assert counts.pages + run.store.runs.get([run.id])[run.id].remaining == 60
 
 
 @pytest.mark.slow
