@@ -10,6 +10,7 @@ from scrapy import Request, Spider
 from scrapy.http import HtmlResponse, XmlResponse
 from scrapy.linkextractors import LinkExtractor, lxmlhtml
 from scrapy.settings import Settings
+from scrapy.signalmanager import SignalManager
 from scrapy.spidermiddlewares.referer import RefererMiddleware
 from scrapy.spiders import CrawlSpider, Rule
 from w3lib.url import safe_url_string
@@ -107,7 +108,7 @@ class Watchful(CrawlSpider):
         super().__init__()
 
     def every_other_link(self, links):
-        self.given += links
+        self.given += [(link, type(link.text)) for link in links]
         return links[::2]
 
     def note_request(self, request, response):
@@ -182,6 +183,25 @@ def test_callbacks_that_go_by_another_name():
     )
 
 
+def test_signal_handlers_get_the_arguments_that_they_name():
+    class Handlers:
+        def some(self, item, absent=0, *rest, keyword=0):
+            local = "not an argument"
+            return item, absent, rest, keyword, local
+
+        def every(self, item, **others):
+            return item, sorted(others)
+
+        def unmet(self, absent):
+            pass
+
+    handlers, manager, signal = Handlers(), SignalManager(object()), object()
+    receivers = (handlers.some, handlers.every, handlers.unmet, lambda item: item)
+    for receiver in receivers:
+        manager.connect(receiver, signal)
+    assert_no_difference(lambda: repr(manager.send_catch_log(signal, item=1, keyword=2, local=3)))
+
+
 def test_new_links_with_a_known_head_need_no_work():
     calls = []
     join = urls.faster_urljoin(lambda *args: calls.append(args) or urljoin(*args))
@@ -202,7 +222,8 @@ def test_a_function_that_the_project_has_patched_is_left_alone(monkeypatch):
 def test_the_self_test_catches_each_wrong_stand_in(entry, monkeypatch):
     path, name, _ = entry
     wrong = (path, name, lambda original: lambda *args, **kwargs: ())
-    monkeypatch.setattr(shortcuts, "STAND_INS", [*shortcuts.STAND_INS[:3], wrong][::-1])
+    table = [wrong if each is entry else each for each in shortcuts.STAND_INS]
+    monkeypatch.setattr(shortcuts, "STAND_INS", table)
     with pytest.raises((ValueError, TypeError, AttributeError)):
         shortcuts.install()
     assert lxmlhtml.urljoin is urljoin

@@ -9,10 +9,11 @@ from functools import lru_cache
 from pkgutil import resolve_name
 from typing import Any
 
+from lxml.etree import XPath
 from scrapy.settings import BaseSettings
 
 from ..hooks import wrap
-from . import links, urls
+from . import calls, links, urls
 from .sample import sample_results
 
 _EXTRACTOR = "scrapy.linkextractors.lxmlhtml"
@@ -20,18 +21,21 @@ _REFERER = "scrapy.spidermiddlewares.referer"
 # Each name is replaced only in the module that calls it, so the project's own calls are untouched.
 STAND_INS: tuple[tuple[str, str, Callable[[Any], Any]], ...] = (
     (f"{_EXTRACTOR}:LxmlParserLinkExtractor", "_iter_links", links.faster_iter_links),
+    (_EXTRACTOR, "_collect_string_content", links.faster_link_text),
     (_EXTRACTOR, "url_has_any_extension", links.faster_has_extension),
     (_EXTRACTOR, "urljoin", urls.faster_urljoin),
     (_EXTRACTOR, "safe_url_string", urls.faster_safe_url_string),
     (_EXTRACTOR, "urlparse", urls.faster_urlparse),
     ("scrapy.http.response.text", "urljoin", urls.faster_urljoin),
     ("scrapy.http.request", "safe_url_string", urls.faster_safe_url_string),
-    ("scrapy.http.request", "_find_method", links.faster_find_method),
     ("scrapy.utils.httpobj", "urlparse", urls.faster_urlparse),
     (_REFERER, "urlparse", urls.faster_urlparse),
     (_REFERER, "strip_url", lru_cache(64)),
+    ("scrapy.http.request", "_find_method", calls.faster_find_method),
+    ("scrapy.utils.signal", "robustApply", calls.faster_robust_apply),
+    ("scrapy.statscollectors:StatsCollector", "__getattribute__", calls.faster_stats_lookup),
 )
-_LIBRARIES = ("scrapy.", "urllib.", "w3lib.")
+_LIBRARIES = ("pydispatch.", "scrapy.", "urllib.", "w3lib.")
 
 
 def are_wanted(settings: BaseSettings) -> bool:
@@ -51,11 +55,13 @@ def install() -> ExitStack:
                 wrap(owner, name, faster(original))
                 undo.callback(wrap, owner, name, original)
         if sample_results() != expected:
-            raise ValueError("a sample page gives other requests with them")
+            raise ValueError("they changed the results for a sample page")
         return undo.pop_all()
 
 
 def _is_stock(function: Any) -> bool:
     """Some projects patch these names themselves, as to keep Scrapy from escaping their URLs."""
+    if isinstance(function, XPath):
+        return bool(function.path == "string()")
     defined_in: str = getattr(function, "__globals__", {}).get("__name__", "")
     return defined_in.startswith(_LIBRARIES)

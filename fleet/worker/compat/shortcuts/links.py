@@ -1,13 +1,14 @@
-"""Faster versions of the steps from a page's elements to its queued requests."""
+"""Faster versions of the steps from a page's elements to its links."""
 
 import operator
 import re
 from collections.abc import Callable, Iterable
 from functools import partial
-from types import MethodType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 from urllib.parse import ParseResult
 
+from lxml import etree
 from scrapy.linkextractors import lxmlhtml
 
 _TAG_TESTS = (operator.contains, getattr(lxmlhtml, "_name_matches", None))
@@ -47,13 +48,7 @@ def faster_has_extension(has_extension: Callable[..., bool]) -> Callable[..., bo
     return test
 
 
-def faster_find_method(find_method: Callable[..., str]) -> Callable[..., str]:
-    """Scrapy reads every attribute of the spider to name a callback. Most know their own name."""
-
-    def find(spider: Any, callback: Any) -> str:
-        name = getattr(callback, "__name__", "")
-        if type(callback) is MethodType and getattr(spider, name, None) == callback:
-            return name
-        return find_method(spider, callback)
-
-    return find
+def faster_link_text(xpath: etree.XPath) -> Callable[[Any], Any]:
+    """Most links hold nothing but text, which takes no XPath to read."""
+    text_class = type(xpath(etree.fromstring("<a>text</a>")))  # lxml's own subclass of str.
+    return lambda element: xpath(element) if len(element) else text_class(element.text or "")

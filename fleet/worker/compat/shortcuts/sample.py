@@ -1,11 +1,15 @@
-"""A page that passes through every stand-in, to compare what comes out with and without them."""
+"""Work that passes through every stand-in, to compare what comes out with and without them."""
 
+from types import SimpleNamespace
 from typing import Any
 
 from scrapy import Request, Spider
 from scrapy.http import HtmlResponse
 from scrapy.linkextractors import LinkExtractor
+from scrapy.settings import BaseSettings
+from scrapy.signalmanager import SignalManager
 from scrapy.spidermiddlewares.referer import DefaultReferrerPolicy
+from scrapy.statscollectors import StatsCollector
 from scrapy.utils.httpobj import urlparse_cached
 
 _URL = "https://fleet-self-test.invalid/a/b/page?query#fragment"
@@ -16,8 +20,8 @@ _HREFS = (
 
 
 class _Sample(Spider):
-    def parse(self, response: Any) -> None:
-        pass
+    def parse(self, response: Any, missing: Any = None) -> Any:
+        return response, missing
 
 
 def sample_results() -> list[Any]:
@@ -26,9 +30,25 @@ def sample_results() -> list[Any]:
     page, spider = HtmlResponse(_URL, body=body, encoding="cp1252"), _Sample("sample")
     links = LinkExtractor().extract_links(page)
     requests = page.follow_all([*links, *_HREFS], spider.parse)
-    return [*links, *(_describe(request, spider) for request in requests)]
+    described = [_describe(request, spider) for request in requests]
+    return [links, described, _send_signal(spider), _count()]
 
 
 def _describe(request: Request, spider: Spider) -> tuple[Any, ...]:
     referrer = DefaultReferrerPolicy().referrer(_URL, request.url)
     return request.to_dict(spider=spider), urlparse_cached(request), referrer
+
+
+def _send_signal(spider: _Sample) -> list[Any]:
+    manager, signal = SignalManager(spider), object()
+    manager.connect(spider.parse, signal)
+    answers = manager.send_catch_log(signal, response="taken", request="left out")
+    manager.disconnect(spider.parse, signal)
+    return [answer for _, answer in answers]
+
+
+def _count() -> Any:
+    crawler: Any = SimpleNamespace(settings=BaseSettings())
+    stats = StatsCollector(crawler)
+    stats.inc_value("sample")
+    return stats.get_stats()

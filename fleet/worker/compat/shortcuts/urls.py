@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import ParseResult
 
 _CACHED_HEADS = 1024
-_RECENT_URLS = 64  # A page's own URL is parsed again for each of its links.
+_RECENT_URLS = 128  # Scrapy handles each URL several times in a row.
 
 _PLAIN = string.ascii_letters + string.digits + "-._~%+,=&:@()"
 _SAMPLE_FRAGMENT = f"{_PLAIN}/"
@@ -25,9 +25,8 @@ _FOLDER = r"(?:\.\.?/){1,32}|(?![^/?#]*:)"  # A colon that early would end a sch
 _SEGMENT = rf"(?!\.|%2)[{re.escape(_PLAIN)}]+"  # Not . or .., which may be percent-encoded.
 _TEXT = rf"[{re.escape(_PLAIN)}/]+"
 _PATH = rf"{_SEGMENT}(?:/{_SEGMENT})*/?"
-_split_at_path = re.compile(
-    rf"({_ROOT}|{_FOLDER})(({_PATH})(?:\?({_TEXT}))?(?:#({_TEXT}))?)", re.ASCII
-).fullmatch
+_URL = re.compile(rf"({_ROOT}|{_FOLDER})(({_PATH})(?:\?({_TEXT}))?(?:#({_TEXT}))?)", re.ASCII)
+_split_at_path = lru_cache(_RECENT_URLS)(_URL.fullmatch)
 _split_at_fragment = re.compile(rf"([^#]{{0,255}}#)({_TEXT})").fullmatch
 
 
