@@ -5,6 +5,7 @@ import hashlib
 import json
 import pickle
 import random
+import shutil
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
@@ -140,8 +141,12 @@ CRAWLS = {
 }
 
 
-def _ceiling(bench, appendonly):
-    client = redis.Redis(port=bench.servers.redis(options={"appendonly": appendonly}).port)
+def _without_persistence(bench):
+    return redis.Redis(port=bench.servers.redis(options={"appendonly": "no"}).port)
+
+
+def _ceiling(bench):
+    client = _without_persistence(bench)
     sides = {work: partial(pages_a_second, client, crawl) for work, crawl in CRAWLS.items()}
     rates = bench.alternate(bare=partial(pages_a_second, client, Crawl(), BareWorker), **sides)
     peer, bare = "bare commands, one site, 8 new links", rates.pop("bare")
@@ -149,11 +154,26 @@ def _ceiling(bench, appendonly):
         has_target = CRAWLS[work].new_links == LINKS
         figures = (f"{rate:,.0f} pages/s", f"{bare:,.0f} pages/s", f"{rate / bare:.2f}x")
         target = (f"{TARGET:,} pages/s", rate >= TARGET) if has_target else ("none", True)
-        yield Result(f"One Redis core, `appendonly {appendonly}`: {work}", peer, *figures, *target)
+        yield Result(f"One Redis core: {work}", peer, *figures, *target)
+
+
+def _on_disk(bench):
+    servers = {"Redis with `appendonly`": bench.servers.redis()}
+    if program := shutil.which("kvrocks"):  # scripts/servers installs it.
+        servers["Kvrocks"] = bench.servers.kvrocks(program=program)
+    clients = {name: redis.Redis(port=server.port, protocol=2) for name, server in servers.items()}
+    clients["peer"] = _without_persistence(bench)
+    for work in ("one site, 8 new links, `FifoQueue`", "1,000 sites, 1 new link"):
+        sides = {name: partial(pages_a_second, c, CRAWLS[work]) for name, c in clients.items()}
+        rates = bench.alternate(**sides)
+        peer = rates.pop("peer")
+        for name, rate in rates.items():
+            figures = (f"{rate:,.0f} pages/s", f"{peer:,.0f} pages/s", f"{rate / peer:.2f}x")
+            yield Result(f"{name}: {work}", "Redis without persistence", *figures, "none", True)
 
 
 def _memory(bench):
-    client = redis.Redis(port=bench.servers.redis(options={"appendonly": "no"}).port)
+    client = _without_persistence(bench)
     for work in list(CRAWLS)[:3]:
         crawl = CRAWLS[work]
         pages_a_second(client, crawl)
@@ -167,8 +187,4 @@ def _memory(bench):
         yield Result(f"Memory per queued request: {work}", "its pickle", *shown, "none", True)
 
 
-CASES = {
-    "ceiling": partial(_ceiling, appendonly="no"),
-    "ceiling-aof": partial(_ceiling, appendonly="yes"),
-    "queue-memory": _memory,
-}
+CASES = {"ceiling": _ceiling, "ceiling-on-disk": _on_disk, "queue-memory": _memory}
