@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from benchmarks import (
     ceiling,
     commands,
+    coverage,
     crawls,
     disk_queue,
     dupefilters,
@@ -28,6 +29,7 @@ CASES = {
         real_pages,
         crawls,
         lone,
+        coverage,
         commands,
         politeness,
         many_sites,

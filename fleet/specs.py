@@ -12,6 +12,7 @@ from fleet.naming import fingerprint, release_of
 from fleet.redaction import is_secret
 from fleet.redis_access import for_workers
 from fleet.store.crawl import cookies, rests
+from fleet.store.crawl.coverage import EXPECTED_FIELDS, UNIQUE
 from fleet.store.crawl.drops import SITE_BUDGET
 from fleet.store.crawl.dupefilters import Dupefilter
 from fleet.store.crawl.rate_limits import EVERY_SITE
@@ -68,7 +69,7 @@ def spec_for(
         settings[SITE_BUDGET] = budget
     if inventory.spider(spider).cookies == cookies.PER_WORKER:
         settings[cookies.SETTING] = cookies.PER_WORKER
-    settings |= _rest_settings(inventory.spider(spider))
+    settings |= _rest_settings(inventory.spider(spider)) | _item_settings(inventory.spider(spider))
     args, secret_args = _merge(_argument_layers(inventory, spider), desired.args)
     return JobSpec(
         spider=spider,
@@ -112,6 +113,7 @@ def has_current_limits(
     wanted = _rest_settings(inventory.spider(spider))
     has_limits &= all(given.get(name) == wanted.get(name) for name in rests.SETTINGS)
     has_limits &= given.get(SITE_BUDGET) == inventory.spider(spider).max_pages_per_site
+    has_limits &= given.get(UNIQUE) == _item_settings(inventory.spider(spider)).get(UNIQUE)
     # A secret's value is in the upload, which the version's name is a hash of.
     if spec and host and _PROXY in secret:
         uploaded_now = version_for(inventory, host, release_of(spec.version) or "")
@@ -138,6 +140,11 @@ def _rest_settings(spider: Spider) -> dict[str, str]:
     if spider.give_up_after != rests.GIVE_UP_SECONDS:
         settings[rests.GIVE_UP_SETTING] = str(spider.give_up_after)
     return settings
+
+
+def _item_settings(spider: Spider) -> dict[str, str]:
+    paths = {UNIQUE: spider.unique, EXPECTED_FIELDS: spider.expect.filled}
+    return {name: json.dumps(sorted(fields)) for name, fields in paths.items() if fields}
 
 
 def _setting_layers(inventory: Inventory, spider: str, host: Host | None) -> Layers:

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fleet.cli.run_view import runs_table, tally
-from fleet.cli.text import UNKNOWN, WIDE, number, plain, problems, table
+from fleet.cli.text import UNKNOWN, WIDE, counted, number, plain, problems, table
 from fleet.cli.worker_view import worker_tables
 from fleet.crawls.estimate import describe
 from fleet.crawls.status import SpiderStatus
@@ -55,6 +55,8 @@ class StatusView:
             yield plain("No spiders yet: run `fleet deploy`.")
         if status.runs:
             yield from (Text(), runs_table(status.runs[:_SHOWN_RUNS], self.width))
+        for run in status.runs[:_SHOWN_RUNS]:
+            yield from (plain(f"{run.id}: {text}", "yellow") for text in run.warnings)
         if hidden := status.runs[_SHOWN_RUNS:]:
             yield plain(f"and {len(hidden):,} more: {tally(hidden)}", "dim")
 
@@ -110,6 +112,8 @@ class StatusView:
             known = known if self.width < WIDE and spider.workers else []
             if spider.seconds_left:
                 known.append(f"{describe(spider.seconds_left)} left")
+            if spider.repeated:
+                known.append(f"{counted(spider.repeated, 'repeated item')} left out")
             if known:
                 yield plain(f"{spider.name}: {', '.join(known)}")
             yield from (plain(f"{spider.name}: {text}", "yellow") for text in spider.warnings)

@@ -14,6 +14,7 @@ from fleet.errors import UsageError
 from fleet.inventory import Host, Spider
 from fleet.inventory.workers import Workers
 from fleet.specs import inputs_of, spec_for
+from fleet.store.crawl.coverage import Coverage
 from fleet.store.crawl.exclusions import Matcher
 from fleet.store.crawl.peek import KeySize
 from fleet.store.crawl.records import SCRAPED_ITEMS, Counts, CrawlRecords
@@ -216,6 +217,10 @@ class Crawl:
     def counts(self) -> Counts:
         """Read from Redis when first asked for."""
         return self.records.measure()
+
+    @cached_property
+    def recent_coverage(self) -> Coverage:
+        return self.records.coverage.recent()
 
     @cached_property
     def rests(self) -> tuple[int, list[Rest]]:

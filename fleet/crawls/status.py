@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from fleet.crawls.crawl import Crawl, CrawlState
 from fleet.crawls.dupefilters import dupefilter_concerns
 from fleet.crawls.estimate import time_left
+from fleet.crawls.fields import field_warnings, repeats_not_dropped
 from fleet.crawls.losses import signs_of_loss
 from fleet.crawls.ownership import others_data
 from fleet.crawls.rests import current_rests
@@ -53,6 +54,8 @@ class SpiderStatus:
     dropped: dict[str, int] | None = None
     seconds_left: int | None = None
     resting: list[Rest] = field(default_factory=list)
+    fields: dict[str, float] | None = None
+    repeated: int | None = None
 
 
 def spider_status(crawl: Crawl) -> SpiderStatus:
@@ -86,10 +89,14 @@ def spider_status(crawl: Crawl) -> SpiderStatus:
         items_per_second=total_over(workers, "items_per_second", 0.0),
         resting=current_rests(crawl),
         seconds_left=time_left(crawl),
+        fields=crawl.records.coverage.whole().shares,
+        repeated=counts.repeated,
         keys=crawl.keys,
         keys_guessed=crawl.keys_guessed,
         warnings=[
             *signs_of_loss(crawl),
+            *field_warnings(crawl),
+            *repeats_not_dropped(crawl),
             *others_data(crawl),
             *(outdated_code(workers, crawl.release) if snapshot.release else ()),
             *outdated_limits(crawl, workers),

@@ -54,7 +54,9 @@ def outdated_limits(crawl: Crawl, workers: list[Worker]) -> Iterator[str]:
         not (w.stopping or has_current_limits(inventory, hosts.get(w.host or ""), w.spider, w.spec))
         for w in workers
     ):
-        cause = f"{outdated} worker(s) lack the inventory's rate limits, budget, ban or proxy."
+        cause = (
+            f"{outdated} worker(s) lack the inventory's rate limits, budget, ban, proxy or unique."
+        )
         yield f"{cause} {way_to_move(crawl.name, workers)} applies them."
 
 

@@ -53,6 +53,7 @@ class Waited(Result):
     fields: dict[str, float] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
     rejection: FleetError | None = None
+    repeated: int | None = None
 
     @property
     def exit(self) -> Exit:
@@ -127,6 +128,7 @@ class Watcher:
             warnings=list(signs_of_loss(crawl)),
             fetched=None if pages is None or at_start is None else max(0, pages - at_start),
             seconds_left=time_left(crawl),
+            repeated=counts.repeated,
         )
 
     def _show_progress(self, crawl: Crawl, done: int, failed: int | None) -> None:

@@ -4,22 +4,29 @@ import time
 from collections.abc import Collection
 
 from fleet.crawls.crawl import Crawl
+from fleet.crawls.fields import examples, regressions
 from fleet.jobs.ids import short_id
 from fleet.jobs.launch import ended_well
 from fleet.scrapyd import HostError, Scrapyd
+from fleet.store.crawl.coverage import Coverage
 from fleet.store.project.jobs import Heartbeat
 
 # Two heartbeats, and enough pages that a few dead links in a row are not taken for bad code.
 MIN_SECONDS = 2
 ENOUGH_PAGES = 10
+# The first items may all be of one kind, such as those of listing pages.
+ENOUGH_ITEMS = 30
 _POLL_SECONDS = 0.25
 
 
 def watch_new_workers(
-    crawl: Crawl, api: Scrapyd, jobs: Collection[str], seconds: float
+    crawl: Crawl, api: Scrapyd, jobs: Collection[str], seconds: float, old: Coverage
 ) -> HostError | None:
-    """Returns what is wrong with them, if anything: within `seconds`, or as soon as it is clear."""
-    began = time.monotonic()
+    """Returns what is wrong with them, if anything: within `seconds`, or as soon as it is clear.
+
+    `old` is the coverage of the workers that they replace.
+    """
+    began, expected = time.monotonic(), crawl.config.expect.filled
     while True:
         time.sleep(_POLL_SECONDS)
         finished = {job.id for job in api.jobs() if job.state == "finished"}
@@ -38,9 +45,11 @@ def watch_new_workers(
             for heartbeat in heartbeats.values()
         )
         watched = time.monotonic() - began
+        new = crawl.records.coverage.of_workers(jobs if expected else ())
+        has_sample = new.items >= ENOUGH_ITEMS
+        has_seen_enough = succeeded >= ENOUGH_PAGES and (has_sample or not expected)
         is_over = watched >= seconds or (
-            watched >= MIN_SECONDS
-            and (succeeded >= ENOUGH_PAGES or not crawl.records.measure().remaining)
+            watched >= MIN_SECONDS and (has_seen_enough or not crawl.records.measure().remaining)
         )
         raised = failed and any(heartbeat.errors for heartbeat in heartbeats.values())
         if not succeeded and (failed >= ENOUGH_PAGES or (is_over and raised)):
@@ -48,6 +57,10 @@ def watch_new_workers(
             worst = max(heartbeats, key=lambda job: heartbeats[job].errors)
             next_step = f"See `fleet logs --errors --job {short_id(worst)}`."
             return HostError("only fails", cause, next_step)
+        if (is_over or has_sample) and (found := regressions(old, new, expected)):
+            cause = " ".join(shortfall.describe("the new workers' latest") for shortfall in found)
+            next_step = f"Those items are stored. Correct the spider.{examples(crawl, found[0])}"
+            return HostError("empty fields", cause, next_step)
         if is_over:
             return None
 

@@ -61,6 +61,8 @@ class Rollout:
         self._bad_jobs: set[str] = set()
         changes = (self._plan(host) for host in crawl.fleet.hosts)
         self._changes = {c.host.name: c for c in changes if c.keep or c.start}
+        old = [worker.job for change in self._changes.values() for worker in _old(change)]
+        self._old_coverage = running.records.coverage.of_workers(old)
         self.hosts = {name: self._at_first(change) for name, change in self._changes.items()}
         self._due = [
             c.host for n, c in self._changes.items() if self.hosts[n].outcome == "not reached"
@@ -144,7 +146,8 @@ class Rollout:
             reset_slots(crawl, change)
         new = self._apply(change, force=self._options.force) or [w.job for w in change.keep]
         error = next(filter(None, await_start(self._fleet, api, crawl.name, new).values()), None)
-        if error := error or watch_new_workers(crawl, api, new, self._options.observe):
+        seconds, old = self._options.observe, self._old_coverage
+        if error := error or watch_new_workers(crawl, api, new, seconds, old):
             return self._put_back(api, change, new, error)
         outcome: RestartOutcome = "restarted" if change.start else "up to date"
         return HostRestart(api.host.name, outcome, len(change.keep) + len(change.start))

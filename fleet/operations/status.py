@@ -7,14 +7,17 @@ from dataclasses import dataclass, field, replace
 from redis import RedisError
 
 from fleet.context import Context
+from fleet.crawls.fields import field_warnings
 from fleet.crawls.snapshot import Snapshot, snapshot_without_redis, take_snapshot
 from fleet.crawls.status import SpiderStatus, spider_status, with_item_rate
 from fleet.errors import Exit, FleetError
 from fleet.releases.status import HostStatus, host_status
 from fleet.results import Result
+from fleet.runs.crawl import RunCrawl
 from fleet.runs.looking import up_to_date
 from fleet.runs.placement import in_turn
 from fleet.runs.report import RunStatus, report
+from fleet.store.project.runs import Run
 
 
 @dataclass(frozen=True)
@@ -83,5 +86,11 @@ def _going_runs(snapshot: Snapshot, spider: str | None) -> list[RunStatus]:
         for r in snapshot.fleet.store.runs.open()
         if r.kind == "run" and spider in (None, r.spider)
     ]
-    going = [run for run in up_to_date(snapshot, runs) if run.is_going]
+    going = [_with_warnings(snapshot, run) for run in up_to_date(snapshot, runs) if run.is_going]
     return report(snapshot.fleet, in_turn(going))
+
+
+def _with_warnings(snapshot: Snapshot, run: Run) -> Run:
+    if run.outcome != "running" or not snapshot.fleet.inventory.spider(run.spider).expect.filled:
+        return run
+    return replace(run, warnings=[*run.warnings, *field_warnings(RunCrawl.of(snapshot, run))])

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from fleet.crawls.crawl import Crawl
+from fleet.crawls.fields import Shortfall, examples, recent_shortfalls
 from fleet.crawls.rests import current_rests, describe
 from fleet.crawls.snapshot import Snapshot
 from fleet.runs.report import label, rejection
+from fleet.runs.crawl import RunCrawl
 from fleet.store.crawl.rests import Rest
 from fleet.store.project.runs import Run
 from fleet.store.project.supervision import Memory
@@ -28,6 +30,7 @@ def review(
     for crawl in snapshot.crawls.values():
         checks.on_stall(crawl)
         checks.on_rests(crawl)
+    checks.on_fields([*snapshot.crawls.values(), *state.running])
     for run in state.ended:
         checks.on_run(run)
     if not state.is_locked:  # Halfway through a command, a crawl can look like anything.
@@ -109,6 +112,25 @@ class _Review:
                 message = f"{spider}: {describe(new[0])}{more} See `fleet status {spider}`."
                 self.news.append(News(event, spider, message))
 
+    def on_fields(self, crawls: list[Crawl]) -> None:
+        """A field's problem lasts until it is filled as expected again, or its crawl ends."""
+        said = {key: self._said.pop(key) for key in list(self._said) if key.startswith("filled:")}
+        for crawl in crawls:
+            if not (expected := crawl.config.expect.filled):
+                continue
+            key, shares = f"filled:{crawl.id}", crawl.recent_coverage.shares
+            known = said.get(key, "").split("\n") if crawl.recent_coverage.items else []
+            lasting = [
+                f for f, share in expected.items() if f in known and shares.get(f, 0) < share
+            ]
+            # A crawl that has ended is judged as a whole.
+            is_going = isinstance(crawl, RunCrawl) or (crawl.workers and crawl.state() != "done")
+            new = [s for s in recent_shortfalls(crawl) if is_going and s.field not in lasting]
+            if fields := [*lasting, *(shortfall.field for shortfall in new)]:
+                self._said[key] = "\n".join(fields)
+            if new:
+                self.news.append(_fields_alert(crawl, new))
+
     def on_end(self, crawl: Crawl) -> None:
         spider, counts, key = crawl.name, crawl.counts, f"finished:{crawl.name}"
         is_done = crawl.state() == "done"
@@ -185,6 +207,18 @@ class _Review:
         if self._said.get(key) != about:
             self._said[key] = about
             self.news.append(news)
+
+
+def _fields_alert(crawl: Crawl, shortfalls: list[Shortfall]) -> News:
+    """Fields that go together, as when a page's layout changes, make one alert."""
+    first, *others = shortfalls
+    name = (
+        f"Run {crawl.run.id} of {label(crawl.run)}" if isinstance(crawl, RunCrawl) else crawl.name
+    )
+    more = f" Also too seldom filled: {', '.join(s.field for s in others)}." if others else ""
+    return News(
+        "check_failed", crawl.name, f"{name}: {first.describe()}{more}{examples(crawl, first)}"
+    )
 
 
 def _event_for(rest: Rest) -> str:

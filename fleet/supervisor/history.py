@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from fleet.crawls.snapshot import Snapshot
+from fleet.runs.crawl import RunCrawl
 from fleet.runs.started import settle
 from fleet.supervisor.state import SupervisorState
 from fleet.supervisor.timetable import is_going
@@ -19,4 +20,14 @@ def with_runs(snapshot: Snapshot, state: SupervisorState) -> SupervisorState:
     after = state.memory.runs_through or snapshot.now - _FIRST_LOOK_BACK_SECONDS
     ended, through = snapshot.fleet.store.runs.ended_after(after)
     memory = replace(state.memory, runs_through=through)
-    return replace(state, memory=memory, started=started, ended=ended)
+    return replace(state, memory=memory, started=started, ended=ended, running=_watched(snapshot))
+
+
+def _watched(snapshot: Snapshot) -> list[RunCrawl]:
+    fleet = snapshot.fleet
+    spiders = {name for name, spider in fleet.inventory.spiders.items() if spider.expect.filled}
+    return [
+        RunCrawl.of(snapshot, run)
+        for run in (fleet.store.runs.open() if spiders else ())
+        if (run.kind, run.outcome) == ("run", "running") and run.spider in spiders
+    ]

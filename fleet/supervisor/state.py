@@ -8,6 +8,7 @@ from fleet.crawls.snapshot import Snapshot, take_snapshot
 from fleet.fanout import fan_out
 from fleet.inventory import Host
 from fleet.jobs.slots import Slot, slots_of
+from fleet.runs.crawl import RunCrawl
 from fleet.scrapyd import Scrapyd
 from fleet.store.project.runs import Run
 from fleet.store.project.slots import Backoff, Rejection
@@ -21,6 +22,7 @@ class SupervisorState:
     """All but `schedules` and `ended` are by spider. `cut_off` are silent jobs that wait for Redis.
 
     `started` is the run of each crawl that `start` began. `ended` runs are not yet alerted on.
+    `running` has the runs whose fields are watched.
     """
 
     memory: Memory
@@ -33,6 +35,7 @@ class SupervisorState:
     is_locked: bool = False
     started: dict[str, Run] = field(default_factory=dict)
     ended: list[Run] = field(default_factory=list)
+    running: list[RunCrawl] = field(default_factory=list)
 
 
 def look(fleet: Context, hosts: Iterable[Host]) -> tuple[Snapshot, SupervisorState]:

@@ -119,3 +119,26 @@ def test_nothing_is_stopped_for_workers_that_would_leave_the_crawl(lab):
     lab.config["hosts"]["a"]["workers"] = 2
     [host] = lab.json("restart", "tree", "--observe", 1)["hosts"]
     assert (host["workers"], len(lab.pids("a")), before[0] in lab.pids("a")) == (2, 2, True)
+
+
+@pytest.mark.slow
+def test_a_release_that_empties_an_expected_field_is_halted(rig, site):
+    good = start_slow_crawl(rig, site)
+    rig.await_items(10)
+    # The old workers were started without this, and miss `title` too.
+    rig.config["spiders"]["tree"] = {"expect": {"filled": {"pid": 0.98, "title": 1}}}
+    code = (rig.project / "lab/spiders/tree.py").read_text()
+    rig.write("lab/spiders/tree.py", code.replace("os.getpid()", "None"))
+    rig.run("deploy")
+    for _ in range(2):  # The first attempt's items must not pass for the old release's.
+        result = rig.json("restart", "tree", "--observe", 4, exit=1)
+        assert [host["outcome"] for host in result["hosts"]] == ["put back", "not reached"]
+        error = result["hosts"][0]["error"]
+        assert ("pid is filled in 0 of" in error, "title" in error) == (True, False)
+        assert site.url in error
+        assert releases_running(rig) == [good] * 2
+
+    rig.write("lab/spiders/tree.py", code.replace("os.getpid()", "1"))
+    rig.run("deploy")
+    assert not rig.json("restart", "tree", "--observe", 4)["halted"]
+    finish(rig, site)

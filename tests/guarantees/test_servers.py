@@ -255,6 +255,24 @@ def test_cluster_with_keys_of_any_name_and_no_runtime(rig, site, secured, shards
     assert secured.client(shards[shard_of("as_set")][0]).llen("{as_set}:custom:items") == 20
 
 
+def test_cluster_counts_each_item_once(rig, site, secured, shards):
+    rig.config["spiders"]["goods"] = {"unique": "sku", "expect": {"filled": {"seller.name": 1}}}
+    site.grow(200, children=20)
+    site.hold_after(60)
+    rig.run("deploy")
+    rig.run("start", "goods", "--url", site.seed, "-s", "FLEET_LEASE_SECONDS=2")
+    wait_for(lambda: len(site.waiting) == 16)
+    site.release()
+    rig.kill_workers("a")
+    rig.run("wait", "goods", "--timeout", 60, exit=None)
+    status = rig.spider("goods")
+    assert (status["items"], status["repeated"], status["fields"]["sku"]) == (410, 390, 210 / 410)
+    assert any("seller.name is filled in 0 of" in warning for warning in status["warnings"])
+    rig.run("stop")
+    rig.run("reset", "goods", "--yes")
+    assert (rig.spider("goods")["fields"], rig.spider("goods")["repeated"]) == ({}, 0)
+
+
 def test_cluster_client(rig, secured, shards):
     store = Fleet(load_inventory(rig.inventory), ()).store
     client, keys = store.client, {f"mine:{n}".encode() for n in range(50)}

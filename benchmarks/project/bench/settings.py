@@ -1,4 +1,4 @@
-SPIDER_MODULES = ["bench.spiders", "bench.manuals"]
+SPIDER_MODULES = ["bench.spiders", "bench.manuals", "bench.fields"]
 SCHEDULER = "scrapy_redis.scheduler.Scheduler"
 DUPEFILTER_CLASS = "scrapy_redis.dupefilter.RFPDupeFilter"
 SCHEDULER_PERSIST = True

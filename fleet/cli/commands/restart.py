@@ -34,8 +34,8 @@ from fleet.operations.restart import Restarted
 def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Restarted:
     """Move SPIDER's workers to the current release, a few hosts at a time.
 
-    The crawl goes on and loses nothing. If the new workers die or fail every page, the restart
-    halts and puts the old ones back on those hosts.
+    The crawl goes on and loses nothing. If the new workers die, fail every page, or leave an
+    expected field empty, the restart halts and puts the old ones back on those hosts.
     """
     return terminal.show(fleet.restart(**options), render)
 

@@ -41,3 +41,5 @@ def render(result: Waited) -> Lines:
         yield ", ".join(known) + (
             f". See `fleet failed {result.spider}`." if result.failed else "."
         )
+    if result.repeated:
+        yield f"`unique` left out {counted(result.repeated, 'repeated item')}."

@@ -45,6 +45,17 @@ class Coverage(Record):
         return {name: count / self.items for name, count in self.filled.items() if self.items}
 
     @classmethod
+    def of_shapes(cls, shapes: Collection[str]) -> Coverage:
+        """With the expected fields and the commonest others, as far as they were ever filled."""
+        lines = Counter[str]()
+        for shape, times in Counter(shapes).items():
+            lines.update(dict.fromkeys(shape.split("\n"), times))
+        others = Counter({line[1:]: n for line, n in lines.items() if line[:1] == FILLED})
+        expected = {line[1:]: n for line, n in lines.items() if line[:1] == FILLED.upper()}
+        is_cut = CUT in lines or len(others) > MAX_FIELDS
+        return cls(len(shapes), dict(others.most_common(MAX_FIELDS)) | expected, is_cut)
+
+    @classmethod
     def total(cls, parts: Iterable[Coverage]) -> Coverage:
         items, is_cut, filled = 0, False, Counter[str]()
         for part in parts:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
+from .coverage import Scraped
 from .drops import DropCause
 from .exclusions import Rule, RuleSet
 from .failures import Failure
@@ -42,8 +43,14 @@ class Result(NamedTuple):
         return cls("request", (fingerprint, score, _limited(payload)))
 
     @classmethod
-    def item(cls, key: str, data: bytes) -> Result:
-        return cls("item", (key, _limited(data)))
+    def item(cls, key: str, data: bytes, *scraped: bytes | str) -> Result:
+        """Store an item. `scraped` is only its identity, or all of a Scraped to count it too."""
+        return cls("item", (key, _limited(data), *scraped))
+
+    @classmethod
+    def scraped(cls, counter: str, scraped: Scraped) -> Result:
+        """Count an item's fields. Unless it is a repeat, it also adds to `counter`, if named."""
+        return cls("count", (counter, 1, *scraped))
 
     @classmethod
     def finish(cls, claim: str, outcome: ClaimOutcome, failure: str = "", site: str = "") -> Result:
@@ -109,9 +116,9 @@ class Result(NamedTuple):
         return cls("sent_to_sign_in", (url,))
 
     @classmethod
-    def count_from_start(cls, claim: str, name: str, digest: bytes) -> Result:
-        """Count an output of start(), unless an earlier run counted one with this digest."""
-        return cls("start_count", (name, digest), claim)
+    def count_from_start(cls, claim: str, name: str, digest: bytes, scraped: Scraped) -> Result:
+        """Count an item of start(), unless an earlier run counted one with this digest."""
+        return cls("start_count", (name, digest, *scraped), claim)
 
     @classmethod
     def pause(cls, site: str, seconds: float, host: str = "", probe_seconds: float = 0) -> Result:
@@ -153,7 +160,8 @@ class Result(NamedTuple):
 
     def digest(self) -> str:
         """Failure records store these, so the hashed form (always three arguments) can't change."""
-        content = repr((self.action, *(*self.arguments, "")[:3])).encode()
+        arguments = self.arguments[:2] if self.action in ("item", "count") else self.arguments
+        content = repr((self.action, *(*arguments, "")[:3])).encode()
         return hashlib.blake2b(content, digest_size=8).hexdigest()
 
 

@@ -33,7 +33,7 @@ def watch_passed_items(crawler: Any, notify: Callable[[Any], object]) -> None:
     manager = crawler.engine.scraper.itemproc
 
     def passed(output: Any, item: Any) -> Any:
-        notify(output if is_item(output) else item)
+        notify(output if output is item or is_item(output) else item)
         return output
 
     async def process_async(item: Any) -> Any:

@@ -15,13 +15,13 @@ from .introspection import item_pipelines
 
 
 class ItemDiversion:
-    """Once `store` is set, RedisPipeline passes it each key and item instead of writing them.
+    """Once `store` is set, RedisPipeline passes it each key, entry and item, and writes nothing.
 
     Build it before the engine, which keeps references to the pipelines' methods.
     """
 
     def __init__(self, client: Redis) -> None:
-        self.store: Callable[[str, bytes], None] | None = None
+        self.store: Callable[[str, bytes, Any], None] | None = None
         self.reached_by: set[type] = set()
 
         @cache
@@ -35,7 +35,7 @@ class ItemDiversion:
                 return write_directly(pipeline, item, spider)
             encode = pipeline.server.get_encoder().encode  # Raises as the write itself would.
             key = encode(pipeline.item_key(item, spider)).decode()
-            self.store(key, encode(pipeline.serialize(item)))
+            self.store(key, encode(pipeline.serialize(item)), item)
             # A subclass may add callbacks to what it gets from `super()`.
             return item if type(pipeline).process_item is process_item else succeed(item)
 

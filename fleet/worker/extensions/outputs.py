@@ -14,7 +14,6 @@ from ...store.project.spiders import SpiderInfo
 from ..compat.feeds import Feed, has_failed_upload, open_feeds
 from ..compat.pipelines import own_pipelines, watch_failure_to_close
 from ..job import Job
-from .kept_items import keep_items
 
 _LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/]*@|\?.*")
 
@@ -43,8 +42,6 @@ class Outputs:
 
     def _spider_opened(self) -> None:
         crawler, info = self._crawler, self._info
-        if info.keeps_items and info.keys.items and not info.leases:
-            keep_items(crawler, info.keys.items, self._job.store.client.rpush)
         feeds = open_feeds(crawler)
         self._feeds = [self._location(feed) for feed in feeds]
         # Only the runtime flushes feeds.

@@ -29,12 +29,12 @@ class Audit:
         if self._doubted:
             crawler.signals.connect(self._item_scraped, signals.item_scraped)
 
-    def claim_of_current_item(self) -> Claim | None:
+    def claim_of_current_item(self, *, quietly: bool = False) -> Claim | None:
         if claim := self._tracker.claim_of_current_item():
             return claim
         # An item that has no source while no page is running comes from a signal's handler.
         may_be_from_a_page = self._tracker.running and not self._starts_unclaimed
-        if item_source.get() is not None or may_be_from_a_page:
+        if not quietly and (item_source.get() is not None or may_be_from_a_page):
             self._outbox.add(Result.increment("unclaimed"))
         return None
 

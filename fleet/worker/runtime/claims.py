@@ -1,7 +1,7 @@
 """The claims that this worker holds, and the results that wait to be sent to Redis."""
 
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -189,10 +189,19 @@ class Claims:
 
 
 def with_counts_summed(results: list[Result]) -> list[Result]:
-    """A page's many items cost Redis one increment."""
-    counts = Counter(result for result in results if result.action == "count")
-    summed = [
-        Result.increment(str(name), int(amount) * times).under(claim)
-        for (_, (name, amount), claim), times in counts.items()
+    """A page's many items cost Redis one count for each shape that they have."""
+    others = []
+    counts: dict[tuple[Any, ...], int] = defaultdict(int)
+    for result in results:
+        action, arguments, claim = result
+        if action == "count":
+            counts[claim, arguments[0], arguments[2:]] += int(arguments[1])
+        elif action == "item" and len(arguments) > 3 and not arguments[2]:  # It is no repeat.
+            counts[claim, "", arguments[2:]] += 1
+            others.append(Result(action, arguments[:2], claim))
+        else:
+            others.append(result)
+    return others + [
+        Result("count", (name, amount, *scraped), claim)
+        for (claim, name, scraped), amount in counts.items()
     ]
-    return [result for result in results if result.action != "count"] + summed

@@ -1,4 +1,4 @@
-"""Commits each item together with its request: the item itself, or else only its count."""
+"""Commits each item together with its request: its fields, and the item itself or its count."""
 
 import hashlib
 from typing import Any
@@ -8,33 +8,46 @@ from scrapy.crawler import Crawler
 from ...store.crawl.lease import Result
 from ...store.crawl.records import SCRAPED_ITEMS
 from ...store.project.spiders import SpiderInfo
-from ..compat.pipelines import watch_passed_items
+from ..compat.pipelines import ItemEncoder, watch_passed_items
 from ..compat.scraper import item_source
-from ..extensions.kept_items import keep_items
+from ..extensions.coverage import Inspector
 from .audit import Audit
 from .claims import Claim, Claims
 
 
 class Items:
-    def __init__(self, crawler: Crawler, claims: Claims, audit: Audit, info: SpiderInfo) -> None:
-        self._claims, self._audit = claims, audit
-        if info.keeps_items and info.keys.items:
-            keep_items(crawler, info.keys.items, self.store)
-        elif info.counts_items:
-            watch_passed_items(crawler, self._count)
+    """An item from start() is sent at once, as start() may never end. Any other is one result of
+    its claim, so that a retry counts only those that are new."""
 
-    def store(self, key: str, data: bytes) -> None:
+    def __init__(
+        self, crawler: Crawler, claims: Claims, audit: Audit, info: SpiderInfo, inspector: Inspector
+    ) -> None:
+        self._claims, self._audit, self._inspector = claims, audit, inspector
+        self._key = (info.keeps_items and info.keys.items) or ""
+        self._counter = SCRAPED_ITEMS if info.counts_items else ""
+        self._encode = ItemEncoder().encode
+        watch_passed_items(crawler, self._passed)
+
+    def store(self, key: str, data: bytes, item: Any) -> None:
+        """For a RedisPipeline. The item is counted once it has passed the later pipelines too."""
+        result = Result.item(key, data, self._inspector.identity_of(item, key))
         if isinstance(source := item_source.get(), Claim):
-            # An item from start() is sent at once, as start() may never end.
-            self._claims.outbox.add(Result.item(key, data).from_start(source.id))
+            self._claims.outbox.add(result.from_start(source.id))
         else:
-            self._claims.commit_with(self._audit.claim_of_current_item(), Result.item(key, data))
+            self._claims.commit_with(self._audit.claim_of_current_item(), result)
 
-    def _count(self, item: Any) -> None:
-        if isinstance(source := item_source.get(), Claim):
+    def _passed(self, item: Any) -> None:
+        start = source if isinstance(source := item_source.get(), Claim) else None
+        is_only_inspected = not (self._key or self._counter)
+        claim = None if start else self._audit.claim_of_current_item(quietly=is_only_inspected)
+        data = self._encode(item).encode() if self._key else b""
+        scraped = self._inspector.inspect(item, claim.url if claim else "", self._key)
+        if self._key:
+            result = Result.item(self._key, data, *scraped)
+            result = result.from_start(start.id) if start else result
+        elif start:
             digest = hashlib.blake2b(ascii(item).encode(), digest_size=16).digest()
-            self._claims.outbox.add(Result.count_from_start(source.id, SCRAPED_ITEMS, digest))
+            result = Result.count_from_start(start.id, self._counter, digest, scraped)
         else:
-            # One result for each item, so that a retry counts only those that are new.
-            claim = self._audit.claim_of_current_item()
-            self._claims.commit_with(claim, Result.increment(SCRAPED_ITEMS))
+            result = Result.scraped(self._counter, scraped)
+        self._claims.commit_with(claim, result)

@@ -17,6 +17,7 @@ from ..compat.downloader import Downloader
 from ..compat.engine import Engine
 from ..compat.redis_pipeline import ItemDiversion
 from ..compat.redis_spider import stop_reading_seeds
+from ..extensions.coverage import Inspector
 from ..extensions.crawl_metrics import waiting_for_permit
 from ..extensions.proxy import Proxy
 from ..job import Job
@@ -95,7 +96,8 @@ class RuntimeScheduler:
         crawler.signals.connect(self._limiter.reached_slot, signals.request_reached_downloader)
         starts_unclaimed = info.own_scheduler or settings.getbool("FLEET_START_PER_WORKER")
         audit = Audit(crawler, claims, tracker, self.items, starts_unclaimed=starts_unclaimed)
-        self.items.store = Items(crawler, claims, audit, info).store
+        inspector = Inspector(crawler, self.job, self._records.coverage)
+        self.items.store = Items(crawler, claims, audit, info, inspector).store
         self.job.metrics.append(self._metrics)
         if info.takes_seeds:
             stop_reading_seeds(spider)

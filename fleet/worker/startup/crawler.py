@@ -12,14 +12,17 @@ from scrapy.crawler import Crawler
 
 from ...store.crawl.history import History
 from ...store.names import tagged
+from ...store.project.spiders import NO_PIPELINES, TRIAL
 from ..compat.crawler import wrap_crawl
 from ..compat.redis_pipeline import wrap_item_keys
 from ..compat.redis_spider import close_when_idle
 from ..compat.start import support_start_requests
 from ..extensions.close_reason import CloseReason
+from ..extensions.coverage import DirectItems
 from ..extensions.crawl_metrics import CrawlMetrics
 from ..extensions.disabled_components import DisabledComponents
 from ..extensions.feed_names import FeedNames
+from ..extensions.no_outputs import NoOutputs
 from ..extensions.outputs import Outputs
 from ..extensions.proxy import Proxy
 from ..extensions.saved_stats import SavedStats
@@ -63,6 +66,8 @@ def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
             job.metrics.append(DisabledComponents(settings, job).read)
         if job.is_shared_run:  # The runtime applies its limits to the run as a whole.
             settings["EXTENSIONS_BASE"].set(_CLOSE_SPIDER, None, FORCED)
+        if job.settings.get(TRIAL) == NO_PIPELINES:
+            NoOutputs.install(settings, FORCED)
         settings["EXTENSIONS_BASE"].set(f"{__name__}.JobExtension", 10_000, FORCED)
         if job.run:
             use_run_keys(crawler.spidercls, settings, job.store.names.crawl(job.run), FORCED)
@@ -119,8 +124,10 @@ class JobExtension:
             scheduler = lone.LoneScheduler if info.own_scheduler else shared.LeasingScheduler
             scheduler.install(settings, job, info, proxy, FORCED)
             job.update(leases=True, follows_site_rules=True)
-        elif job.run:
-            close_when_idle(spider)
+        else:
+            job.metrics.append(DirectItems(crawler, job, info, records.coverage).read)
+            if job.run:
+                close_when_idle(spider)
         job.metrics.append(CrawlMetrics(crawler).read)
         job.metrics.append(Outputs(crawler, job, info, names).read)
         job.metrics.append(CloseReason(crawler, job, records).read)

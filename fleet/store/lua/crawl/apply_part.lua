@@ -14,6 +14,7 @@
 -- include exclusions
 -- include budget
 -- include queueing
+-- include coverage
 -- include results
 local filter, part = open_dupefilter(), read_committed_part(call.key_types)
 call.key_types[dupefilter] = filter.type

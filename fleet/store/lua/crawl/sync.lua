@@ -25,6 +25,7 @@
 -- include exclusions
 -- include budget
 -- include queueing
+-- include coverage
 -- include results
 -- include intake
 -- include serving

@@ -81,7 +81,7 @@ local function new_coverage()
   function coverage.save()
     if repeated > 0 then redis.call('HINCRBY', state, 'repeated', repeated) end
     if items == 0 then return end
-    for i = 1, #log, 999 do redis.call('RPUSH', coverage_log, unpack(log, i, math.min(i + 998, #log))) end
+    write_all('RPUSH', coverage_log, log)
     if redis.call('HINCRBY', coverage_key, 'logged', items) >= ITEMS_PER_FOLD then
       redis.call('HSET', coverage_key, 'summary', cjson.encode(folded_coverage()), 'logged', 0)
       redis.call('DEL', coverage_log)

@@ -21,7 +21,7 @@ local function apply_results(values, filter, may_park)
   local has_history = redis.call('EXISTS', crash_counts, retried_failures) > 0
   local totals = {finished = 0, pages = 0, succeeded = 0}
   local actions, pages_by_site, requests, items_by_key = {}, {}, new_requests(), {}
-  local ended, has_ended = {}, {}
+  local ended, has_ended, coverage = {}, {}, new_coverage()
   -- The claim that the current result names, and whether the worker holds it.
   local claim, is_held
 
@@ -38,7 +38,8 @@ local function apply_results(values, filter, may_park)
 
   actions.request = requests.add
 
-  function actions.item(key, item)
+  function actions.item(key, item, ...)
+    if coverage.admit(1, ...) == 0 then return end
     items_by_key[key] = items_by_key[key] or {}
     table.insert(items_by_key[key], item)
   end
@@ -56,17 +57,20 @@ local function apply_results(values, filter, may_park)
     if is_new_from_start(payload) then actions.request(fingerprint, score, payload) end
   end
 
-  function actions.start_item(key, item)
-    if is_new_from_start(key .. item) then actions.item(key, item) end
+  function actions.start_item(key, item, ...)
+    if is_new_from_start(key .. item) then actions.item(key, item, ...) end
   end
 
-  function actions.start_count(name, digest)
-    if is_new_from_start(name .. digest) then actions.count(name, 1) end
+  function actions.start_count(name, digest, ...)
+    if is_new_from_start(name .. digest) then actions.count(name, 1, ...) end
   end
 
   function actions.lost(failure) record_failure(failure) end
 
-  function actions.count(name, amount) redis.call('HINCRBY', state, 'count:' .. name, amount) end
+  function actions.count(name, amount, ...)
+    amount = coverage.admit(amount, ...)
+    if name ~= '' then totals['count:' .. name] = (totals['count:' .. name] or 0) + amount end
+  end
 
   function actions.dropped(cause, url)
     actions.count('dropped:' .. cause, 1)
@@ -162,6 +166,7 @@ local function apply_results(values, filter, may_park)
   write_all('HDEL', held, ended)
   filter.settle(count)
   redirects.save()
+  coverage.save()
   count_pages(pages_by_site)
   for name, total in pairs(totals) do
     if total > 0 then redis.call('HINCRBY', state, name, total) end

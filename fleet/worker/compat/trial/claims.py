@@ -142,7 +142,7 @@ class ClaimsTrial(Trial, RedisSpider):  # type: ignore[misc]
         check("links", source is self.page)
         self.engine.crawl(request)
 
-    def store(self, key: str, data: bytes) -> None:
+    def store(self, key: str, data: bytes, item: Any) -> None:
         check("item keys", key == "changed")
         self.stored.append(scraper.item_source.get())
 

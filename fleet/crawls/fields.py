@@ -1,0 +1,79 @@
+"""Watching `expect.filled` and `unique` while a crawl goes on."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from math import log
+
+from fleet.crawls.crawl import Crawl
+from fleet.store.crawl.coverage import Coverage
+
+# The latest items are only a sample, and it is looked at again and again.
+_MAX_CHANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    field: str
+    filled: int
+    items: int
+    expected: float
+
+    def describe(self, whose: str = "the latest") -> str:
+        return (
+            f"{self.field} is filled in {self.filled:,} of {whose} {self.items:,} items, "
+            f"and {self.expected * 100:g}% are expected."
+        )
+
+
+def shortfalls(sample: Coverage, expected: Mapping[str, float]) -> list[Shortfall]:
+    """The fields that are filled too seldom for chance to explain."""
+    return [
+        Shortfall(field, filled, sample.items, share)
+        for field, share in expected.items()
+        if _is_too_few(filled := sample.filled.get(field, 0), sample.items, share)
+    ]
+
+
+def regressions(old: Coverage, new: Coverage, expected: Mapping[str, float]) -> list[Shortfall]:
+    """The new items' shortfalls, except where the old ones were about as bad."""
+    halves = {each.field: each.filled / each.items / 2 for each in shortfalls(old, expected)}
+    much_worse = {each.field for each in shortfalls(new, halves)}
+    return [s for s in shortfalls(new, expected) if s.field not in halves or s.field in much_worse]
+
+
+def _is_too_few(filled: int, items: int, share: float) -> bool:
+    if not items or (got := filled / items) >= share:
+        return False
+    if share == 1:
+        return True
+    # Chernoff's bound on the chance of so few.
+    divergence = sum(p * log(p / q) for p, q in ((got, share), (1 - got, 1 - share)) if p)
+    return items * divergence > -log(_MAX_CHANCE)
+
+
+def recent_shortfalls(crawl: Crawl) -> list[Shortfall]:
+    expected = crawl.config.expect.filled
+    return shortfalls(crawl.recent_coverage, expected) if expected else []
+
+
+def examples(crawl: Crawl, shortfall: Shortfall) -> str:
+    """To end a message with. It has no full stop, which would be taken for part of a URL."""
+    urls = crawl.records.coverage.lacking(shortfall.field)
+    return crawl.fleet.inventory.redact(f" Pages that lack it: {' '.join(urls)}") if urls else ""
+
+
+def field_warnings(crawl: Crawl) -> list[str]:
+    return [each.describe() + examples(crawl, each) for each in recent_shortfalls(crawl)]
+
+
+def repeats_not_dropped(crawl: Crawl) -> Iterator[str]:
+    info = crawl.info
+    if not crawl.config.unique or info is None:
+        return
+    if info.untrusted_scrapy and not info.keeps_items:
+        yield "`unique` only counts its repeated items, as the self-test failed."
+    elif not info.keys.items:
+        yield (
+            "Its own pipelines and feeds get repeated items too, as `unique` acts on the list in "
+            f"Redis. keep_items = true under [spiders.{crawl.name}] keeps one of each there."
+        )
