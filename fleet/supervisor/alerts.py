@@ -6,8 +6,8 @@ from fleet.crawls.crawl import Crawl
 from fleet.crawls.fields import Shortfall, examples, recent_shortfalls
 from fleet.crawls.rests import current_rests, describe
 from fleet.crawls.snapshot import Snapshot
-from fleet.runs.report import label, rejection
 from fleet.runs.crawl import RunCrawl
+from fleet.runs.report import label, rejection
 from fleet.store.crawl.rests import Rest
 from fleet.store.project.runs import Run
 from fleet.store.project.supervision import Memory
