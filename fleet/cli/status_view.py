@@ -113,7 +113,7 @@ class StatusView:
             if spider.seconds_left:
                 known.append(f"{describe(spider.seconds_left)} left")
             if spider.repeated:
-                known.append(f"{counted(spider.repeated, 'repeated item')} left out")
+                known.append(f"{counted(spider.repeated, 'repeated item')} dropped")
             if known:
                 yield plain(f"{spider.name}: {', '.join(known)}")
             yield from (plain(f"{spider.name}: {text}", "yellow") for text in spider.warnings)

@@ -80,7 +80,7 @@ def as_asked(crawl: Crawl, options: StartOptions) -> Crawl:
     return replace(crawl, desired=desired)
 
 
-def prepare(crawl: Crawl, options: StartOptions, seeds: Spool) -> Seeded:
+def prepare(crawl: Crawl, options: StartOptions, seeds: Spool, *, is_new_run: bool) -> Seeded:
     """Check everything first, and then clear, seed and set the crawl's end as asked."""
     fleet, records = crawl.fleet, crawl.records
     target = target_for(crawl, seeds, options.priority) if seeds.count else None
@@ -109,6 +109,8 @@ def prepare(crawl: Crawl, options: StartOptions, seeds: Spool) -> Seeded:
         records.never_end()
         records.forget_close_reasons(crawl.counts)
     records.note_start(crawl.counts)
+    if is_new_run:  # Before the seeds, as idle workers take them at once.
+        records.coverage.clear()
     seeded = Seeder(fleet, target, seeds, once=True).run() if target else Seeded(crawl.name)
     starts_over = not (crawl.keys.queue or crawl.workers)  # Its queue ended with its workers.
     if reopened or starts_over or (seeded.added and not crawl.has_work):

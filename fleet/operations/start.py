@@ -77,7 +77,7 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
         crawl.recover_work()
         crawl = with_capacities(with_current_info(crawl))
         run = next_run(crawl, settle(before), fresh=options.fresh)
-        seeded = prepare(crawl, options, seeds)
+        seeded = prepare(crawl, options, seeds, is_new_run=not run.revision)
         record_start(crawl, run)
         warn_of(fleet, prune(fleet, [spider]))
         rows, kept = reconcile(crawl)

@@ -65,6 +65,7 @@ def wait_for_run(
         status.remaining,
         status.warnings,
         fetched=status.pages,
+        repeated=status.repeated,
         fields=status.fields,
         checks=status.checks,
         rejection=status.problem if status.rejected else None,

@@ -56,7 +56,6 @@ def record_start(crawl: Crawl, run: Run) -> None:
             if (other.kind, other.spider) == ("start", run.spider) and other.is_going:
                 runs.save(replace(other, outcome="stopped", ended_at=run.started_at))
         crawl.records.stats.clear()
-        crawl.records.coverage.clear()
         runs.save(run)
     runs.attach(run)
 

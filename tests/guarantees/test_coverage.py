@@ -6,7 +6,7 @@ import pytest
 
 from fleet.store import Store
 from fleet.store.crawl.coverage import Coverage
-from tests.support.run_jobs import Attempt
+from tests.support.runs import Run
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
@@ -32,7 +32,7 @@ def assert_one_of_each(items, pages):
 @pytest.mark.parametrize(
     "spider",
     [
-        {},
+        pytest.param({}, marks=pytest.mark.slow),
         {"unique": "sku", "keep_items": True, "settings": WITHOUT_LIST},
         pytest.param({"unique": "sku"}, marks=pytest.mark.slow),
         pytest.param({"unique": "sku", "settings": WITHOUT_LIST}, marks=pytest.mark.slow),
@@ -95,13 +95,14 @@ def test_without_the_runtime(rig, site, own):
     assert_one_of_each(rig.items("goods"), 30)
 
 
-@pytest.mark.parametrize("shared", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_a_run(lab, site, shared, tmp_path):
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_run(lab, site, workers, tmp_path):
     site.grow(30)
     lab.config["spiders"]["own_goods"] = {"unique": "sku", "expect": {"filled": {"stock": 1}}}
-    feed = {} if shared else {"feed": str(tmp_path / "feed.jl")}
-    run = Attempt(lab, "own_goods", shared=shared, settings=KEEP, url=site.seed, **feed)
-    assert run.start(*"ab"[: 1 + shared]).wait().repeated == 50
+    feed = {} if workers > 1 else {"feed": str(tmp_path / "feed.jl")}
+    run = Run(lab, "own_goods", "-n", workers, settings=KEEP, url=site.seed, **feed)
+    run.wait(exit=5)
+    assert run.result["repeated"] == 50
     whole = run.records.coverage.whole()
     assert (whole.items, whole.filled["price"], whole.filled["stock"]) == (71, 71, 0)
     assert len({*run.records.coverage.lacking("stock")} & {*site.pages}) == 3
@@ -112,8 +113,8 @@ def test_a_run(lab, site, shared, tmp_path):
 
 def test_a_trial_has_no_pipelines_and_no_feeds(lab, site, tmp_path):
     settings = KEEP | {"FLEET_TRIAL": "no-pipelines"}
-    run = Attempt(lab, "own_goods", settings=settings, url=site.seed, feed=str(tmp_path / "f.jl"))
-    run.start().wait()
+    run = Run(lab, "own_goods", settings=settings, url=site.seed, feed=str(tmp_path / "f.jl"))
+    run.wait()
     assert len(run.items) == 6
     assert not any("price" in item for item in run.items)
     assert not list(tmp_path.glob("*.jl"))

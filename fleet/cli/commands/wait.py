@@ -42,4 +42,4 @@ def render(result: Waited) -> Lines:
             f". See `fleet failed {result.spider}`." if result.failed else "."
         )
     if result.repeated:
-        yield f"`unique` left out {counted(result.repeated, 'repeated item')}."
+        yield f"`unique` dropped {counted(result.repeated, 'repeated item')}."

@@ -90,3 +90,5 @@ local function new_coverage()
 
   return coverage
 end
+
+return folded_coverage, new_coverage
