@@ -100,7 +100,7 @@ def test_a_run(lab, site, workers, tmp_path):
     site.grow(30)
     lab.config["spiders"]["own_goods"] = {"unique": "sku", "expect": {"filled": {"stock": 1}}}
     feed = {} if workers > 1 else {"feed": str(tmp_path / "feed.jl")}
-    run = Run(lab, "own_goods", "-n", workers, settings=KEEP, url=site.seed, **feed)
+    run = Run(lab, "own_goods", "--workers", workers, settings=KEEP, url=site.seed, **feed)
     run.wait(exit=5)
     assert run.result["repeated"] == 50
     whole = run.records.coverage.whole()
