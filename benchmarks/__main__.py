@@ -20,6 +20,7 @@ from benchmarks import (
     many_sites,
     politeness,
     real_pages,
+    runs,
 )
 from benchmarks.harness import Bench
 
@@ -30,6 +31,7 @@ CASES = {
         crawls,
         lone,
         coverage,
+        runs,
         commands,
         politeness,
         many_sites,

@@ -1,5 +1,6 @@
 """Running both sides in turn, and what a comparison comes to."""
 
+import shutil
 import statistics
 import subprocess
 import sys
@@ -78,6 +79,16 @@ def fleet(inventory, *args, exit=0):
     done = subprocess.run(fleet_command(inventory, *args), capture_output=True, text=True)
     assert done.returncode == exit, done.stdout + done.stderr
     return done.stdout
+
+
+def deploy_without_fleet(bench, urls, name):
+    """As version 1, from a copy: `scrapyd-deploy` leaves files behind."""
+    project = shutil.copytree(PROJECT, bench.folder / "project")
+    with (project / "scrapy.cfg").open("a") as config:
+        for n, url in enumerate(urls):
+            config.write(f"\n[deploy:h{n}]\nurl = {url}/\nproject = {name}\n")
+    deploy = [sys.executable, "-m", "scrapyd_client.deploy", "-a", "--version", "1"]
+    subprocess.run(deploy, cwd=project, check=True, capture_output=True)
 
 
 def url_of(server):

@@ -1,14 +1,11 @@
 """A run's lone worker, beside the same spider as a plain Scrapyd job on a host of its own."""
 
-import shutil
-import subprocess
-import sys
 import time
 
 import psutil
 import requests
 
-from benchmarks.harness import PROJECT, Result, fleet, url_of
+from benchmarks.harness import Result, deploy_without_fleet, fleet, url_of
 from benchmarks.site import Shape, Site
 from tests.support.waiting import wait_for
 
@@ -26,11 +23,7 @@ class Hosts:
         self._ours, self._plain = bench.servers.hosts("ours", "plain")
         self._inventory = bench.inventory(bench.servers.redis().port, [url_of(self._ours)])
         fleet(self._inventory, "deploy")
-        project = shutil.copytree(PROJECT, bench.folder / "project")
-        with (project / "scrapy.cfg").open("a") as config:
-            config.write(f"\n[deploy]\nurl = {url_of(self._plain)}/\nproject = bench\n")
-        deploy = [sys.executable, "-m", "scrapyd_client.deploy", "--version", "1"]
-        subprocess.run(deploy, cwd=project, check=True, capture_output=True)
+        deploy_without_fleet(bench, [url_of(self._plain)], "bench")
         self._seed = f"{self.site.url}/p/0"
 
     def with_fleet(self, shape):
