@@ -65,6 +65,17 @@ class Crawl:
     def is_deployed(self) -> bool:
         return self.snapshot.release is not None and self.name in self.snapshot.release.spiders
 
+    @property
+    def was_started(self) -> bool:
+        """By `start`, or by hand."""
+        return self.name in self.snapshot.desired or bool(self.workers)
+
+    @property
+    def is_only_for_runs(self) -> bool:
+        """An ordinary spider that nobody has started needs no queue in Redis."""
+        is_ordinary = self.info is not None and not (self.keys.start or self.keys.queue)
+        return is_ordinary and self.run_id is None and not self.was_started
+
     def refreshed(self) -> Self:
         """With the spider info and the counts that Redis has now."""
         return replace(self, info=self.fleet.store.spiders.infos().get(self.name))

@@ -41,7 +41,7 @@ def target_for(crawl: Crawl, spool: Spool, priority: int | None) -> Target:
     if keys.start is None:
         raise UsageError(
             f"{spider} reads no start URLs from Redis.",
-            "Start it without --url and --file, or make it a RedisSpider.",
+            "`fleet run` crawls it from its own start URLs. Only a RedisSpider takes seeds.",
         )
     kind = _key_type(crawl, keys.start)
     if priority and (kind == "set" or (kind == "list" and priority < 0)):

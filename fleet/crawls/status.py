@@ -94,7 +94,7 @@ def spider_status(crawl: Crawl) -> SpiderStatus:
         keys=crawl.keys,
         keys_guessed=crawl.keys_guessed,
         warnings=[
-            *signs_of_loss(crawl),
+            *(() if crawl.is_only_for_runs else signs_of_loss(crawl)),
             *field_warnings(crawl),
             *repeats_not_dropped(crawl),
             *others_data(crawl),

@@ -5,7 +5,7 @@ from fleet.crawls.dupefilters import dupefilter_concerns, shared_key
 from fleet.crawls.warnings import reasons_for_waiting, unused_tables
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings, Severity, problem_if
-from fleet.store.advice import USE_SHARED_DUPEFILTER, USE_SHARED_SCHEDULER
+from fleet.store.advice import USE_RUN, USE_SHARED_DUPEFILTER, USE_SHARED_SCHEDULER
 from fleet.store.crawl.seeding import type_of
 
 _COLLECTIONS = (None, "list", "set", "zset")
@@ -36,11 +36,12 @@ def wrong_types(crawl: Crawl) -> Findings:
 
 def not_shared(crawl: Crawl) -> Findings:
     info = crawl.info
-    if info is None:
+    if info is None or crawl.is_only_for_runs:
         return
     if crawl.keys.queue is None:
         cause = "It has no queue in Redis, so each worker crawls alone and repeats the others."
-        yield _finding(crawl, "problem", "scheduler-not-shared", cause, USE_SHARED_SCHEDULER)
+        fix = USE_SHARED_SCHEDULER if crawl.keys.start else USE_RUN
+        yield _finding(crawl, "problem", "scheduler-not-shared", cause, fix)
     elif crawl.keys.dupefilter is None:
         cause = "It has no dupefilter in Redis, so workers fetch pages that others have fetched."
         yield _finding(crawl, "problem", "dupefilter-not-shared", cause, USE_SHARED_DUPEFILTER)

@@ -14,7 +14,7 @@ from fleet.doctor import crawls, exposure, hosts, redis_server, seeds, software,
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings
 from fleet.doctor.requirements import unmet_requirements
-from fleet.doctor.source import relative_paths, unshared_settings
+from fleet.doctor.source import is_ordinary_project, relative_paths, unshared_settings
 from fleet.doctor.trials import find_stuck_jobs, heard_trials, probe_trials
 from fleet.errors import Exit, FleetError
 from fleet.results import Data
@@ -151,6 +151,14 @@ def _crawl_findings(evidence: Evidence) -> Findings:
     for crawl in every:
         if crawl.name in evidence.examined:
             yield from (finding for check in _CRAWL_CHECKS for finding in check(crawl))
+    if not is_ordinary_project(evidence):
+        yield from _unreported_findings(evidence)
+    yield from crawls.tables_without_a_spider(evidence)
+    yield from seeds.seeds_in_another_database(evidence, every)
+    yield from seeds.stray_seeds(evidence, every)
+
+
+def _unreported_findings(evidence: Evidence) -> Findings:
     unreported = [name for name in evidence.examined if name not in evidence.snapshot.infos]
     # The settings file only hints at what a probe shows for certain.
     was_probed = any(trial.spider and trial.versions for trial in evidence.trials.values())
@@ -163,9 +171,6 @@ def _crawl_findings(evidence: Evidence) -> Findings:
             evidence.snapshot.release and not evidence.spider
         )
         evidence.unchecked.append(f"The real keys of {names}: default names were assumed.{how}")
-    yield from crawls.tables_without_a_spider(evidence)
-    yield from seeds.seeds_in_another_database(evidence, every)
-    yield from seeds.stray_seeds(evidence, every)
 
 
 @contextmanager

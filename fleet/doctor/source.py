@@ -8,13 +8,24 @@ from fleet.egg.collect import collect
 from fleet.egg.selection import Selection
 from fleet.errors import UsageError
 from fleet.releases.surroundings import USE_WORKING_DIR, unfound_files
-from fleet.scaffold.settings import read_settings
+from fleet.scaffold.settings import read_settings, uses_scrapy_redis
 from fleet.store.advice import USE_SHARED_DUPEFILTER, USE_SHARED_SCHEDULER
 
 _SHARED = (
     ("SCHEDULER", "scheduler-not-shared", "its own queue", USE_SHARED_SCHEDULER),
     ("DUPEFILTER_CLASS", "dupefilter-not-shared", "its own dupefilter", USE_SHARED_DUPEFILTER),
 )
+
+
+def is_ordinary_project(evidence: Evidence) -> bool:
+    """It has no use for a shared queue until someone uses `start`."""
+    project, snapshot = evidence.fleet.inventory.project, evidence.snapshot
+    if any(snapshot.crawl(name).was_started for name in evidence.examined):
+        return False
+    try:
+        return not uses_scrapy_redis(read_settings(project.path, project.name))
+    except UsageError:
+        return False
 
 
 def unshared_settings(evidence: Evidence) -> Findings:

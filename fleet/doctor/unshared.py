@@ -32,4 +32,5 @@ def unshared_state(crawl: Crawl) -> Findings:
     for name, kind in crawl.info.unshared.items() if crawl.info else ():
         if kind in _ADVICE:  # A later fleet may have built the release.
             check, cause, fix = (t.format(name=name, spider=crawl.name) for t in _ADVICE[kind])
-            yield Finding("warning", check, f"spider {crawl.name}", cause, fix)
+            if check == "per-host" or not crawl.is_only_for_runs:
+                yield Finding("warning", check, f"spider {crawl.name}", cause, fix)

@@ -7,10 +7,10 @@ from fleet.context import Context
 from fleet.crawls.exporter import Exported, Exporter, Request, refuse_contradictions
 from fleet.crawls.items import item_list
 from fleet.crawls.ownership import others_data, refuse_others_data
-from fleet.crawls.snapshot import find_crawl
 from fleet.crawls.warnings import warn_of
 from fleet.export import Batch, Record
 from fleet.jobs.probe import with_certain_keys
+from fleet.runs.crawl import chosen_crawl
 from fleet.runs.items import exporter_for, note_export
 from fleet.store.project.runs import Run
 
@@ -41,7 +41,7 @@ def _exporter(fleet: Context, request: Request, run: Run | None) -> Exporter:
     refuse_contradictions(request)
     if run:
         return exporter_for(fleet, run, request)
-    crawl = find_crawl(fleet, request.spider)
+    crawl = chosen_crawl(fleet, request.spider, None)
     if request.refused:
         return Exporter(fleet, request, crawl.records.refused_items())
     if request.drain and crawl.is_deployed:

@@ -43,6 +43,11 @@ def throttle(
     crawl = take_snapshot(fleet, ()).crawl(spider)
     if crawl.snapshot.release:
         fleet.release_with(spider)
+    if crawl.is_only_for_runs:
+        raise UsageError(
+            f"{spider} is an ordinary spider, and `throttle` does not reach its runs.",
+            f"Set rate_limit under [spiders.{spider}], or give `fleet run` -s DOWNLOAD_DELAY=N.",
+        )
     if not fleet.inventory.project.runtime or (crawl.info and not crawl.has_leases):
         raise UsageError(
             f"{spider} runs without the worker runtime, so no fleet-wide limit can hold.",

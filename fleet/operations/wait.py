@@ -13,7 +13,7 @@ from fleet.crawls.warnings import warn_of
 from fleet.crawls.watcher import Waited, WaitOutcome, Watcher
 from fleet.errors import Exit, FleetError
 from fleet.runs.checks import signs_of_breakage
-from fleet.runs.crawl import find_run
+from fleet.runs.crawl import find_run, point_to_runs
 from fleet.runs.report import RunStatus, rejection, report, rounded
 from fleet.runs.started import expects_no_workers, settle
 from fleet.runs.waiting import OnProgress, await_runs, interruption
@@ -76,6 +76,7 @@ def wait_for_run(
 def wait(fleet: Context, spider: str, timeout: float | None = None) -> Waited:
     began = time.monotonic()
     with fleet.explaining_redis():
+        point_to_runs(fleet, spider)
         watcher = Watcher(fleet, spider)
     latest = Waited(spider, "timeout")
     while True:

@@ -102,7 +102,8 @@ def find_run(fleet: Context, spider: str | None, typed: str) -> Run:
 def chosen_crawl(fleet: Context, spider: str | None, run: str | None) -> Crawl:
     """What SPIDER and --run name, as Redis alone shows it."""
     if run is None:
-        return find_crawl(fleet, required(spider))
+        point_to_runs(fleet, spider := required(spider))
+        return find_crawl(fleet, spider)
     found = find_run(fleet, spider, run)
     if found.kind == "run":
         return RunCrawl.of(take_snapshot(fleet, ()), found)
@@ -113,6 +114,14 @@ def chosen_crawl(fleet: Context, spider: str | None, run: str | None) -> Crawl:
             f"`fleet runs --run {found.id}` shows them. Leave --run out for today's crawl.",
         )
     return find_crawl(fleet, found.spider)
+
+
+def point_to_runs(fleet: Context, spider: str) -> None:
+    """Without --run, a command looks at the spider's own crawl, which its runs leave empty."""
+    if fleet.store.runs.ids(spider, 1) and spider not in fleet.store.spiders.desired_states():
+        fleet.operator.warn(
+            f"`fleet start` has begun no crawl of {spider}. For its latest run, add --run last."
+        )
 
 
 def required(spider: str | None) -> str:

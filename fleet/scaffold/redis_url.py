@@ -62,7 +62,11 @@ def _options(draft: Draft, settings: Settings) -> dict[str, str]:
             draft.note("redis", f"{name} in {file} is computed, so it is left to a variable.")
             options[key] = draft.variable(f"REDIS_{key.upper()}", f"the value of {name}")
     if not options:
-        draft.note("redis", f"{file} names no Redis, so the URL is Scrapy-Redis's default.")
+        draft.note(
+            "redis",
+            f"{file} names no Redis, so the URL is the default one. fleet keeps its own records "
+            "there, so it needs one even for ordinary spiders.",
+        )
     if sources["password"][0] == "REDIS_PASSWORD" and values.get("REDIS_PASSWORD"):
         draft.note(
             "redis",

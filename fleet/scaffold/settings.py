@@ -47,6 +47,15 @@ def files_that_set(package: Path, names: set[str]) -> Iterator[Path]:
                     yield file
 
 
+def uses_scrapy_redis(settings: Settings) -> bool:
+    """Whether any file of the settings' package names it, even in a comment."""
+    for file in islice(settings.file.parent.rglob("*.py"), _MOST_FILES):
+        with suppress(UsageError):
+            if b"scrapy_redis" in read_bytes(file):
+                return True
+    return False
+
+
 class _Reader:
     def __init__(self, root: Path) -> None:
         self._root = root

@@ -232,3 +232,23 @@ def test_an_orphan(lab):
     store.jobs.create(f"{release}-1", jobs.JobSpec("tree", "a", version=release, inputs=""))
     store.jobs.beat(f"{release}-1", jobs.Heartbeat("tree", release, "a", 1, 0, "running"))
     assert Found(lab, "--no-probe")("orphan") == {"host a": "warning"}
+
+
+def test_ordinary_spiders_need_no_shared_queue_until_they_are_started(plain, site):
+    site.grow(2)
+    plain.keep_hosts("a")
+    plain.config["spiders"]["walk"] = {"args": {"url": site.seed}}
+    assert "default names" not in Found(plain, "--no-probe", exit=0).unchecked
+    assert not Found(plain, "walk", exit=0)("scheduler-not-shared")
+    assert plain.spider("walk")["warnings"] == []
+    assert "rate_limit" in plain.run("throttle", "walk", 5, exit=2).stderr
+
+    plain.run("run", "walk")
+    for command in ("items", "failed", "wait"):
+        assert "--run last" in plain.run(command, "walk", exit=None).stderr
+
+    plain.run("start", "walk", "--wait")
+    findings = plain.json("doctor", "walk", exit=1)["findings"]
+    [fix] = [each["fix"] for each in findings if each["check"] == "scheduler-not-shared"]
+    assert "`fleet run`" in fix
+    assert "--run last" not in plain.run("failed", "walk").stderr

@@ -10,6 +10,8 @@ from fleet.cli.text import counted, plain
 from fleet.local import sample_project_path
 from fleet.operations.init import Initialised, init_project, init_sample
 
+_STEPS = "`fleet deploy`, `fleet doctor`, then `fleet run SPIDER -o items.csv`"
+
 
 @click.command("init", epilog=example("fleet init", "fleet init --sample playground"))
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default=".")
@@ -53,7 +55,7 @@ def _render(result: Initialised, *, sample: bool) -> Lines:
     is_found = result.inventory in (folder / "inventory.toml" for folder in (here, *here.parents))
     named = not is_found or os.environ.get("FLEET_INVENTORY")
     where = f", with -i {_short(result.inventory)}" if named else ""
-    steps = "`fleet local up`, then `fleet deploy`" if sample else "`fleet deploy`, `fleet doctor`"
+    steps = "`fleet local up`, then `fleet deploy`" if sample else _STEPS
     yield f"\nNext{where}: {steps}."
 
 
