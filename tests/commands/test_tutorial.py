@@ -1,58 +1,94 @@
-"""Runs the tutorial's `sh` blocks. Its `bash` block only installs fleet, so it is left out."""
+"""Follows the tutorial. Its `bash` block only installs fleet, so it is left out."""
 
 import csv
+import os
 import re
 import shlex
 import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
+import tomli_w
 from click.testing import CliRunner
 
 from fleet.cli.main import cli
 from fleet.local import page_paths
 from fleet.local.servers import free_port
+from fleet.local.shop import PRODUCTS
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
 PORT = re.compile(r"(?:(?<=127\.0\.0\.1:)|(?<=--site-port ))\d+")
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
-def blocks(text, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+class Reader:
+    """Does as each block says, with free ports in place of the page's."""
+
+    def __init__(self, monkeypatch):
+        self._chdir, self._ports, self.printed = monkeypatch.chdir, {}, {}
+
+    def on_free_ports(self, text):
+        return PORT.sub(lambda port: self._ports.setdefault(port[0], str(free_port())), text)
+
+    def follow(self, language, block):
+        if language == "sh":
+            for line in block.splitlines():
+                self.printed[line] = self._type(*shlex.split(line))
+        elif language == "python":
+            Path(block.splitlines()[0].removeprefix("# ")).write_text(block)
+        elif language == "toml":
+            inventory = Path("inventory.toml")
+            edited = tomllib.loads(inventory.read_text()) | tomllib.loads(block)
+            inventory.write_text(tomli_w.dumps(edited))
+
+    def _type(self, program, *args):
+        if program == "cd":
+            return self._chdir(*args)
+        if program != "fleet":
+            return subprocess.check_output([program, *args], text=True)
+        result = CliRunner().invoke(cli, args, catch_exceptions=False)
+        assert result.exit_code == 0, f"{args}\n{result.output}"
+        if "--sample" in args:
+            inventory = Path(args[-1], "inventory.toml")
+            inventory.write_text(self.on_free_ports(inventory.read_text()))
+        return result.stdout
+
+
+def column(file, name):
+    with Path(file).open(newline="") as rows:
+        return sorted(row[name] for row in csv.DictReader(rows))
 
 
 def test_the_tutorial_leads_to_exported_items(tmp_path, monkeypatch):
-    ports = {}
-
-    def on_free_ports(text):
-        return PORT.sub(lambda port: ports.setdefault(port[0], str(free_port())), text)
-
-    page = on_free_ports(TUTORIAL.read_text(encoding="utf-8"))
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("FLEET_INVENTORY", raising=False)
-    printed = {}
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    reader = Reader(monkeypatch)
+    page = reader.on_free_ports(TUTORIAL.read_text(encoding="utf-8"))
     try:
-        for line in "".join(blocks(page, "sh")).splitlines():
-            program, *args = shlex.split(line)
-            if program == "cd":
-                monkeypatch.chdir(*args)
-                inventory = Path("inventory.toml")
-                inventory.write_text(on_free_ports(inventory.read_text()))
-            elif program == "fleet":
-                result = CliRunner().invoke(cli, args, catch_exceptions=False)
-                assert result.exit_code == 0, f"{line}\n{result.output}"
-                printed[line] = result.stdout
-            else:
-                printed[line] = subprocess.check_output([program, *args], text=True)
+        for block in BLOCK.findall(page):
+            reader.follow(*block)
     finally:
-        CliRunner().invoke(cli, ["local", "down"])
+        CliRunner().invoke(cli, ["-i", f"{tmp_path}/playground/inventory.toml", "local", "down"])
 
-    status_table, first_rows = blocks(page, "text")
+    printed = reader.printed
+    status_table, first_rows = (text for kind, text in BLOCK.findall(page) if kind == "text")
     assert status_table.splitlines()[1].split() in map(
         str.split, printed["fleet status"].split("\n")
     )
     assert re.search(r"fbs +crawling +3 ", printed["fleet status"])
     assert printed["head -n 3 items.csv"].splitlines()[0] == first_rows.splitlines()[0]
-    with Path("items.csv").open(newline="") as file:
-        urls = [row["url"] for row in csv.DictReader(file)]
+    urls = column("items.csv", "url")
     assert len(urls) == len(set(urls)) == len(page_paths())
     assert f"{len(urls)} items" in page
+
+    products = sorted(PRODUCTS.values())
+    assert column("prices.csv", "name") == column("shop/names.csv", "name") == products
+    assert f"{len(products)} items" in page
+    assert re.search(r"prices .*done.*\n.* fbs +done", printed["fleet runs"])
+    assert "`fleet run SPIDER" in printed["fleet init"]
+    assert re.findall(r"\(([\w-]+)\)$", printed["fleet doctor"], re.MULTILINE) == [
+        "host-open",
+        "redis-open",
+    ]

@@ -6,6 +6,7 @@ from rich.console import RenderableType
 
 from fleet.api import Fleet
 from fleet.cli.commands import deploy as deploy_command
+from fleet.cli.commands import run as run_command
 from fleet.cli.commands import start as start_command
 from fleet.cli.commands import stop as stop_command
 from fleet.cli.commands import wait as wait_command
@@ -17,14 +18,14 @@ from fleet.local import temporary_fleet
 from fleet.results import Result
 
 T = TypeVar("T", bound=Result)
-SPIDER = "fbs"
+ORDINARY_SPIDER, SPIDER = "prices", "fbs"
 CRAWL_SECONDS = 120
 
 
 @click.command("demo", epilog=example("fleet demo"))
 @json_option
 def command(as_json: bool) -> None:
-    """Deploy, crawl a local site, show the status and stop, on a temporary fleet."""
+    """Deploy, and crawl a local site with `run` and `start`, on a temporary fleet."""
     with reporting(as_json=as_json) as terminal:
         terminal.progress("Starting Redis, three Scrapyd hosts and a site to crawl")
         with temporary_fleet() as (inventory, site):
@@ -45,6 +46,9 @@ def _run(fleet: Fleet, terminal: Terminal, url: str) -> None:
 
     announce("deploy")
     show(fleet.deploy(), deploy_command.render)
+    announce(f"run {ORDINARY_SPIDER} -a site={url}")
+    ran = fleet.run(ORDINARY_SPIDER, args={"site": url}, timeout=CRAWL_SECONDS)
+    show(ran, lambda result: run_command.render(result, terminal.out.width))
     announce(f"start {SPIDER} --url {url} --wait")
     show(fleet.start(SPIDER, urls=[url]), start_command.render)
     show(fleet.wait(SPIDER, timeout=CRAWL_SECONDS), wait_command.render)
