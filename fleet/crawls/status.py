@@ -94,9 +94,7 @@ def spider_status(crawl: Crawl) -> SpiderStatus:
         keys=crawl.keys,
         keys_guessed=crawl.keys_guessed,
         warnings=[
-            *(() if crawl.is_only_for_runs else signs_of_loss(crawl)),
-            *field_warnings(crawl),
-            *repeats_not_dropped(crawl),
+            *(() if crawl.is_only_for_runs else _warnings_of_results(crawl)),
             *others_data(crawl),
             *(outdated_code(workers, crawl.release) if snapshot.release else ()),
             *outdated_limits(crawl, workers),
@@ -105,6 +103,10 @@ def spider_status(crawl: Crawl) -> SpiderStatus:
             *map(str, dupefilter_concerns(crawl)),
         ],
     )
+
+
+def _warnings_of_results(crawl: Crawl) -> list[str]:
+    return [*signs_of_loss(crawl), *field_warnings(crawl), *repeats_not_dropped(crawl)]
 
 
 def _worker_status(worker: Worker) -> WorkerStatus:
