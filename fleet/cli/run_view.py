@@ -52,9 +52,7 @@ def runs_table(runs: Sequence[RunStatus], width: int, *, history: bool = False) 
 
 def outcome(run: RunStatus) -> Text:
     again = f" #{run.attempts}" if run.attempts > 1 else ""
-    if run.rejected:
-        return plain("rejected" + again, "bold red")
-    return plain(run.outcome + again, OUTCOME_STYLES[run.outcome])
+    return plain(run.verdict + again, OUTCOME_STYLES[run.verdict])
 
 
 def started(run: RunStatus, form: str | None = None) -> str:
@@ -72,7 +70,7 @@ def change(run: RunStatus) -> str:
 
 
 def tally(runs: Sequence[RunStatus]) -> str:
-    counts: Counter[str] = Counter("rejected" if run.rejected else run.outcome for run in runs)
+    counts = Counter(run.verdict for run in runs)
     return ", ".join(f"{counts[name]:,} {name}" for name in OUTCOME_STYLES if name in counts)
 
 

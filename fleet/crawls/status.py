@@ -60,6 +60,25 @@ class SpiderStatus:
 
 def spider_status(crawl: Crawl) -> SpiderStatus:
     snapshot, workers = crawl.snapshot, crawl.started_workers
+    if snapshot.redis_error:
+        return crawl_figures(crawl)
+    return replace(
+        crawl_figures(crawl),
+        warnings=[
+            *(() if crawl.is_only_for_runs else _warnings_of_results(crawl)),
+            *others_data(crawl),
+            *(outdated_code(workers, crawl.release) if snapshot.release else ()),
+            *outdated_limits(crawl, workers),
+            *workers_without_site_rules(crawl),
+            *obstacles(crawl),
+            *map(str, dupefilter_concerns(crawl)),
+        ],
+    )
+
+
+def crawl_figures(crawl: Crawl) -> SpiderStatus:
+    """Without warnings, whose advice does not suit the crawl of a run."""
+    snapshot, workers = crawl.snapshot, crawl.started_workers
     # Heartbeats stand in for a host that does not answer, but only fleet's workers send them.
     all_seen = snapshot.release is not None or not snapshot.host_errors
     by_worker = [_worker_status(worker) for worker in crawl.workers]
@@ -93,15 +112,6 @@ def spider_status(crawl: Crawl) -> SpiderStatus:
         repeated=counts.repeated,
         keys=crawl.keys,
         keys_guessed=crawl.keys_guessed,
-        warnings=[
-            *(() if crawl.is_only_for_runs else _warnings_of_results(crawl)),
-            *others_data(crawl),
-            *(outdated_code(workers, crawl.release) if snapshot.release else ()),
-            *outdated_limits(crawl, workers),
-            *workers_without_site_rules(crawl),
-            *obstacles(crawl),
-            *map(str, dupefilter_concerns(crawl)),
-        ],
     )
 
 

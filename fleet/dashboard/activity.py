@@ -1,12 +1,13 @@
-"""What the dashboard shows beyond a status: a spider's recent past, and the hosts' machines."""
+"""What the dashboard shows beyond a status: a crawl's recent past, and the hosts' machines."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fleet.context import Context
+from fleet.crawls.status import SpiderStatus
 from fleet.dashboard.chart import Chart, chart
 from fleet.dashboard.items import Item, preview
 from fleet.operations.failed import FailedRequest
-from fleet.operations.status import Status
 from fleet.store.crawl.history import History
 from fleet.store.crawl.records import CrawlRecords
 from fleet.store.project.spiders import Keys
@@ -30,14 +31,16 @@ class Activity:
     items: list[Item]
 
 
-def activity(fleet: Context, spider: str, keys: Keys, span: int | None) -> Activity:
+def activity(
+    fleet: Context, crawl: str, keys: Keys, span: int | None, ended_at: float | None = None
+) -> Activity:
     """The chart covers `span` seconds, or else all the history there is."""
     store, redact = fleet.store, fleet.inventory.redact
-    names = store.names.crawl(spider)
+    names = store.names.crawl(crawl)
     history = History(store.client, names, keys)
     reasons = CrawlRecords(store.client, names, keys).failures.commonest_reasons(REASONS)
     return Activity(
-        chart(history, store.now(), span),
+        chart(history, store.now(), span, ended_at),
         [
             RecentFailure(reason=redact(failure.reason), **vars(FailedRequest.of(failure, redact)))
             for failure in history.latest_failures(FAILURES)
@@ -47,11 +50,11 @@ def activity(fleet: Context, spider: str, keys: Keys, span: int | None) -> Activ
     )
 
 
-def machines(status: Status) -> dict[str, dict[str, float | None]]:
+def machines(crawls: Iterable[SpiderStatus]) -> dict[str, dict[str, float | None]]:
     """Scrapyd tells nothing of its machine, so only hosts with a live worker are here."""
     return {
         worker.host: worker.heartbeat.machine
-        for spider in status.spiders
-        for worker in spider.by_worker
+        for crawl in crawls
+        for worker in crawl.by_worker
         if worker.host and worker.heartbeat and worker.state != "silent"
     }

@@ -1,23 +1,14 @@
 """The routes. None of them changes anything."""
 
-from typing import get_args
-
 from flask import Flask, Response, abort, request
 from prometheus_client.exposition import choose_encoder
 
-from fleet.crawls.status import SpiderStatus
 from fleet.dashboard.access import Access
-from fleet.dashboard.activity import machines
 from fleet.dashboard.feed import Feed, Reading
 from fleet.dashboard.metrics import StatusCollector
+from fleet.dashboard.page import page_view
 from fleet.json_text import to_json
-from fleet.store.crawl.lines import Sort
 
-SPANS = {"15m": 15 * 60, "1h": 3600, "6h": 6 * 3600, "24h": 24 * 3600}
-SORTS: dict[str, Sort] = {sort: sort for sort in get_args(Sort)}
-SITES_ON_PAGE = 10
-# Each site is a dozen time series, and a broad crawl has 100,000 sites.
-SITES_IN_METRICS = 50
 # A tab would rather have the last reading than wait for a silent host.
 PAGE_PATIENCE_SECONDS = 1
 HEADERS = {
@@ -59,7 +50,7 @@ def create_app(feed: Feed, access: Access) -> Flask:
     def page_data() -> Response:
         reading = feed.latest(PAGE_PATIENCE_SECONDS)
         timing = {"interval": feed.interval, "stale_after": feed.stale_after}
-        view = _view(feed, reading) if reading else {}
+        view = page_view(reading, request.args) if reading else {}
         return _json({"problem": feed.problem, **timing, **view})
 
     @app.get("/api/status")
@@ -69,37 +60,9 @@ def create_app(feed: Feed, access: Access) -> Flask:
     @app.get("/metrics")
     def metrics() -> Response:
         encode, content_type = choose_encoder(request.headers.get("Accept", ""))
-        return Response(encode(_collector(feed)), content_type=content_type)
+        return Response(encode(StatusCollector(_fresh_reading(feed))), content_type=content_type)
 
     return app
-
-
-def _view(feed: Feed, reading: Reading) -> dict[str, object]:
-    status, asked = reading.status, request.args
-    spider, span = _choose(status.spiders, asked.get("spider")), SPANS.get(asked.get("span", ""))
-    sort = SORTS.get(asked.get("sort", ""), "queued")
-    return {
-        "status": status,
-        "machines": machines(status),
-        "spider": spider.name if spider else None,
-        "activity": feed.activity(reading, spider, span) if spider else None,
-        "sites": feed.sites(reading, spider, SITES_ON_PAGE, sort) if spider else None,
-        "age": reading.age,
-    }
-
-
-def _choose(spiders: list[SpiderStatus], asked: str | None) -> SpiderStatus | None:
-    """The one that was asked for. If none was, one with something to show."""
-    if asked:
-        return next((spider for spider in spiders if spider.name == asked), None)
-    return min(spiders, key=lambda s: (not s.workers, s.state == "idle"), default=None)
-
-
-def _collector(feed: Feed) -> StatusCollector:
-    reading = _fresh_reading(feed)
-    begun = (spider for spider in reading.status.spiders if spider.state != "idle")
-    sites = (feed.sites(reading, spider, SITES_IN_METRICS, "pages") for spider in begun)
-    return StatusCollector(reading.status, list(filter(None, sites)))
 
 
 def _fresh_reading(feed: Feed) -> Reading:

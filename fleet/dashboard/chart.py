@@ -44,12 +44,19 @@ class Chart:
     points: list[Point]
 
 
-def chart(history: History, now: float, span: int | None) -> Chart:
+def chart(history: History, now: float, span: int | None, ended_at: float | None = None) -> Chart:
+    """The chart of a run that has ended stops soon after that."""
     end = now - BEAT_SECONDS  # Not every worker has reported on the time since.
     span = span or _recorded_span(history, now)
     tier = next(tier for tier in TIERS if tier.kept >= span)
+    since = now - span
+    if ended_at:
+        end = min(end, ended_at + 2 * tier.step)
+        if oldest := history.buckets(tier, since, limit=1):
+            since = max(since, oldest[0].start - tier.step)
+        span = max(1, math.ceil(end - since))
     step = tier.step * math.ceil(span / MAX_POINTS / tier.step)
-    first = math.ceil((now - span) / step) * step
+    first = math.ceil(since / step) * step
     buckets = history.buckets(tier, first - _MINUTE)
     if not buckets or buckets[-1].start < first:
         return Chart(step, [])

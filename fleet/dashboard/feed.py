@@ -3,40 +3,54 @@
 import threading
 import time
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar, cast
 
 from redis import RedisError
 
 from fleet.api import Fleet
-from fleet.crawls.status import SpiderStatus
-from fleet.dashboard.activity import Activity, activity
+from fleet.crawls.snapshot import Snapshot, take_snapshot
+from fleet.dashboard.run_history import KnownArguments, RunHistory
 from fleet.errors import FleetError
-from fleet.operations.sites import Sites, list_sites
-from fleet.operations.status import Status
-from fleet.store.crawl.lines import Sort
+from fleet.operations.status import status_in
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
 class Reading:
-    status: Status
-    taken: float = field(default_factory=time.monotonic)
-    details: dict[Hashable, object] = field(default_factory=dict)
-    locks: dict[Hashable, threading.Lock] = field(default_factory=dict)
+    """One look at the fleet. `runs` is None if they can't be known."""
+
+    def __init__(
+        self, snapshot: Snapshot, known: KnownArguments, on_error: Callable[[Exception], None]
+    ) -> None:
+        self._on_error = on_error
+        self._details: dict[Hashable, object] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+        self.fleet, self.status = snapshot.fleet, status_in(snapshot)
+        self.runs: RunHistory | None = None
+        if self.status.redis.reachable:
+            self.runs = self._try(partial(RunHistory.of, snapshot, known))
+        self._taken = time.monotonic()
 
     @property
     def age(self) -> float:
-        return time.monotonic() - self.taken
+        return time.monotonic() - self._taken
 
-    def once(self, key: Hashable, read: Callable[[], T]) -> T:
-        """Every reader of this reading shares what the first one read."""
-        with self.locks.setdefault(key, threading.Lock()):
-            if key not in self.details:
-                self.details[key] = read()
-        return cast("T", self.details[key])
+    def once(self, key: Hashable, read: Callable[[], T]) -> T | None:
+        """Every reader of this reading shares what the first one read. None if that failed."""
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._details:
+                self._details[key] = self._try(read)
+        return cast("T | None", self._details[key])
+
+    def _try(self, read: Callable[[], T]) -> T | None:
+        try:
+            return read()
+        except (RedisError, FleetError):
+            return None
+        except Exception as error:  # Such as a damaged record. The rest of the page is still true.
+            self._on_error(error)
+            return None
 
 
 class Feed:
@@ -54,6 +68,7 @@ class Feed:
         self._is_wanted = False
         self._changed = threading.Condition()
         self._unreadable: set[str] = set()
+        self._arguments: KnownArguments = {}
         threading.Thread(target=self._keep_looking, name="fleet-feed", daemon=True).start()
 
     def latest(self, patience: float) -> Reading | None:
@@ -64,31 +79,6 @@ class Feed:
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._next_look != due, patience)
             return self._reading
-
-    def activity(self, reading: Reading, spider: SpiderStatus, span: int | None) -> Activity | None:
-        if spider.keys is None:
-            return None
-        read = partial(activity, self._fleet, spider.name, spider.keys, span)
-        return reading.once(("activity", spider.name, span), lambda: self._try(spider.name, read))
-
-    def sites(self, reading: Reading, spider: SpiderStatus, limit: int, sort: Sort) -> Sites | None:
-        """Only the worker runtime counts by site, and only it knows how many requests `failed`."""
-        if spider.failed is None:
-            return None
-        read = partial(list_sites, self._fleet, spider.name, limit, sort)
-        key = ("sites", spider.name, limit, sort)
-        return reading.once(key, lambda: self._try(spider.name, read))
-
-    def _try(self, spider: str, read: Callable[[], T]) -> T | None:
-        try:
-            return read()
-        except (RedisError, FleetError):
-            return None
-        except Exception as error:  # Such as a damaged record. The rest of the page is still true.
-            if spider not in self._unreadable:
-                self._unreadable.add(spider)
-                self._fleet.operator.warn(f"Cannot read {spider}'s activity: {self._said(error)}")
-            return None
 
     def _keep_looking(self) -> None:
         while True:
@@ -103,12 +93,21 @@ class Feed:
     def _look(self) -> None:
         try:
             self._fleet = self._fleet.rediscovered()
-            self._reading, self.problem = Reading(self._fleet.status()), None
+            with self._fleet.explaining_redis():
+                snapshot = take_snapshot(self._fleet, redis_optional=True)
+                self._reading = Reading(snapshot, self._arguments, self._warn_once)
+            self.problem = None
         except Exception as error:  # Whatever it was, the next look may succeed.
             problem = self._said(error)
             if problem != self.problem:
                 self._fleet.operator.warn(problem)
             self.problem = problem
+
+    def _warn_once(self, error: Exception) -> None:
+        # Not its text, which can differ each time.
+        if (kind := type(error).__name__) not in self._unreadable:
+            self._unreadable.add(kind)
+            self._fleet.operator.warn(f"Cannot read a part of the page: {self._said(error)}")
 
     def _said(self, error: Exception) -> str:
         said = str(error) if isinstance(error, FleetError) else repr(error)

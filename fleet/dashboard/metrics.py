@@ -1,6 +1,7 @@
 """A status as Prometheus metrics. A figure that can't be known has no sample."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import get_args
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -9,9 +10,12 @@ from prometheus_client.registry import Collector
 from fleet.crawls.crawl import CrawlState
 from fleet.crawls.sites import SiteState
 from fleet.dashboard.activity import machines
-from fleet.operations.sites import Sites
-from fleet.operations.status import Status
+from fleet.dashboard.feed import Reading
+from fleet.dashboard.page import all_crawls, crawl_sites
+from fleet.dashboard.run_metrics import args_label, coverage, measured
 
+# Each site is a dozen time series, and a broad crawl has 100,000 sites.
+SITES = 50
 # Each metric's name, with the field that it comes from and its help text.
 _HOST = {
     "up": ("reachable", "1 if the host's Scrapyd answers."),
@@ -46,14 +50,21 @@ _SITE = {
     "failed_requests": ("failed", "The site's requests that failed and have not been retried."),
     "pages_per_second": ("pages_per_second", "The site's pages per second, over the last 10."),
 }
+_RUN = {
+    "start_timestamp_seconds": ("started_at", "When the run began."),
+    "duration_seconds": ("seconds", "How long it has taken."),
+    "pages": ("pages", "Its pages."),
+    "items": ("items", "Its items."),
+    "failed_requests": ("failed", "Its requests that failed."),
+}
+_VERDICTS = ("done", "page limit", "rejected", "failed", "stopped")
 
 Sample = tuple[Sequence[str], float | None]
 
 
 class StatusCollector(Collector):
-    def __init__(self, status: Status, sites: Sequence[Sites]) -> None:
-        self._status = status
-        self._sites = [(each.spider, site) for each in sites for site in each.sites]
+    def __init__(self, reading: Reading) -> None:
+        self._reading, self._status = reading, reading.status
 
     def collect(self) -> Iterator[Metric]:
         status, family = self._status, self._family
@@ -64,7 +75,7 @@ class StatusCollector(Collector):
         for name, (field, text) in _HOST.items():
             samples = [([host.name], getattr(host, field)) for host in status.hosts]
             yield family(f"host_{name}", text, ["host"], samples)
-        by_host = machines(status)
+        by_host = machines(all_crawls(self._reading))
         for name, (field, text) in _MACHINE.items():
             samples = [([host], machine.get(field)) for host, machine in by_host.items()]
             yield family(f"host_{name}", text, ["host"], samples)
@@ -78,18 +89,54 @@ class StatusCollector(Collector):
         ]
         yield family("spider_state", "1 for the spider's verdict.", ["spider", "state"], samples)
         yield from self._of_sites()
+        yield from self._of_runs()
 
     def _of_sites(self) -> Iterator[Metric]:
         labels = ["spider", "site"]
+        begun = (spider for spider in self._status.spiders if spider.state != "idle")
+        found = (crawl_sites(self._reading, spider, SITES, "pages") for spider in begun)
+        sites = [(each.spider, site) for each in filter(None, found) for site in each.sites]
         for name, (field, text) in _SITE.items():
-            samples = [([spider, site.site], getattr(site, field)) for spider, site in self._sites]
+            samples = [([spider, site.site], getattr(site, field)) for spider, site in sites]
             yield self._family(f"site_{name}", text, labels, samples)
         samples = [
             ([spider, site.site, state], site.state == state)
-            for spider, site in self._sites
+            for spider, site in sites
             for state in get_args(SiteState)
         ]
         yield self._family("site_state", "1 for the site's state.", [*labels, "state"], samples)
+
+    def _of_runs(self) -> Iterator[Metric]:
+        reading, labels = self._reading, ["spider", "args"]
+        if (history := reading.runs) is None:
+            return
+        samples: list[Sample] = [
+            ([spider, outcome], sum(run.outcome == outcome for run in history.going(spider)))
+            for spider in history.snapshot.spiders
+            for outcome in ("queued", "running")
+        ]
+        yield self._family("spider_runs", "Runs that are going.", ["spider", "outcome"], samples)
+        runs = [
+            ([spider, args_label(run.args)], run)
+            for spider in history.snapshot.spiders
+            for run in reading.once(("measured", spider), partial(measured, history, spider)) or ()
+        ]
+        last = [(own, run) for own, run in runs if not run.is_going]
+        current = [(own, run) for own, run in runs if run.is_going]
+        for prefix, chosen in {"last_run": last, "current_run": current}.items():
+            for name, (field, text) in _RUN.items():
+                samples = [(own, getattr(run, field)) for own, run in chosen]
+                yield self._family(f"{prefix}_{name}", text, labels, samples)
+            samples = [
+                ([*own, name], share) for own, run in chosen for name, share in coverage(run)
+            ]
+            text = "The share of items in which the field is filled."
+            yield self._family(f"{prefix}_field_filled_ratio", text, [*labels, "field"], samples)
+        samples = [([*own, each], run.verdict == each) for own, run in last for each in _VERDICTS]
+        yield self._family("last_run_outcome", "1 for how it ended.", [*labels, "outcome"], samples)
+        samples = [([*own, check.name], check.passed) for own, run in last for check in run.checks]
+        text = "1 if the run met this expectation."
+        yield self._family("last_run_check_passed", text, [*labels, "check"], samples)
 
     def _family(self, name: str, text: str, labels: list[str], samples: Iterable[Sample]) -> Metric:
         kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily

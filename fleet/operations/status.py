@@ -44,7 +44,11 @@ class Status(Result):
 
 
 def status(fleet: Context, spider: str | None = None) -> Status:
-    snapshot = take_snapshot(fleet, redis_optional=True)
+    return status_in(take_snapshot(fleet, redis_optional=True), spider)
+
+
+def status_in(snapshot: Snapshot, spider: str | None = None) -> Status:
+    fleet = snapshot.fleet
     try:
         return _describe(snapshot, spider)
     except RedisError as error:

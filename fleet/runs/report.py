@@ -50,6 +50,10 @@ class RunStatus:
         return label(self)
 
     @property
+    def verdict(self) -> str:
+        return "rejected" if self.rejected else self.outcome
+
+    @property
     def is_going(self) -> bool:
         return self.outcome in ("queued", "running")
 
@@ -101,6 +105,10 @@ def label(run: Run | RunStatus) -> str:
     return " ".join([run.spider, *(f"{name}={value}" for name, value in _masked(run.args).items())])
 
 
+def shown_args(fleet: Context, args: dict[str, str]) -> dict[str, str]:
+    return {name: fleet.inventory.redact(value) for name, value in _masked(args).items()}
+
+
 def _masked(args: dict[str, str]) -> dict[str, str]:
     return {name: MASK if is_secret(name, value) else value for name, value in args.items()}
 
@@ -121,7 +129,7 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
     return RunStatus(
         id=run.id,
         spider=run.spider,
-        args=_masked(run.args),
+        args=shown_args(fleet, run.args),
         release=run.release,
         outcome=run.outcome,
         attempts=run.attempts,

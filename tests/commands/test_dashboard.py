@@ -14,9 +14,11 @@ from fleet.specs import version_for
 from fleet.store.crawl.dupefilters import Dupefilter
 from fleet.store.crawl.failures import Failure
 from fleet.store.project.jobs import Heartbeat
+from fleet.store.project.runs import Baseline, Check
 from tests.support.contrast import faint_text
-from tests.support.dashboard import KEYS, beat, count_sites, fail, fleet_of, total
+from tests.support.dashboard import KEYS, beat, count_sites, fail, fleet_of, record_run, total
 from tests.support.queues import report
+from tests.support.runs import Run
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
@@ -30,6 +32,11 @@ def crawl(rig, site):
     fleet = fleet_of(rig)
     version = version_for(fleet.inventory, fleet.hosts[0], fleet.store.releases.current().name)
     rig.api("a", "schedule", post=True, spider="tree", _version=version)
+
+
+def serve(rig):
+    server = rig.spawn("dashboard", "--port", 0, "--interval", 0.2, "--json")
+    return json.loads(server.stdout.readline())["url"]
 
 
 @pytest.fixture(scope="module")
@@ -72,8 +79,7 @@ def url(lab):
         ],
     )
     lab.redis.rpush("tree:items", json.dumps({"正文": "汉字" * 9000}))
-    server = lab.spawn("dashboard", "--port", 0, "--interval", 0.2, "--json")
-    return json.loads(server.stdout.readline())["url"]
+    return serve(lab)
 
 
 def test_a_crawl_in_chromium(page, lab, site):
@@ -187,3 +193,72 @@ def test_sites_failures_and_warnings_are_legible(page, lab, url):
         page.emulate_media(color_scheme=scheme)
         assert faint_text(page) == []
     page.unroute_all(behavior="ignoreErrors")
+
+
+def test_runs_are_listed_charted_and_bookmarked(page, lab):
+    args = {"q": MARKUP, "token": "hunter2"}
+    good = [record_run(lab, day, args=args, items=100 + day) for day in range(30, 1, -1)]
+    other = record_run(lab, 1.5, args={"q": "other"}, items=9999)
+    broken = record_run(
+        lab,
+        1,
+        args=args,
+        items=40,
+        fields={MARKUP: 0.9999, "price": 0},
+        previous=Baseline(good[-1], 102, {MARKUP: 1, "price": 0.99}),
+        checks=[Check("filled.price", False, 0.98, 0, [EMAIL_URL])],
+    )
+    page.goto(url := serve(lab))
+    expect(page.locator(".spider.chosen")).to_contain_text("rejected")
+    expect(page.locator("#runs .chosen [data-label=Change]")).to_have_text("-62")
+    expect(page.locator("#run code")).to_have_text(f"fleet runs --accept {broken}")
+    expect(page.locator(".checks")).to_contain_text(f"at least 98%missedLacks it: {EMAIL_URL}")
+    expect(page.locator(".coverage li")).to_have_text(["price0%was 99%", f"{MARKUP}>99.9%was 100%"])
+    expect(page.locator("#run .facts")).to_contain_text(f"q={MARKUP} token=***")
+    assert (page.locator("main img").count(), "hunter2" in page.content()) == (0, False)
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        assert faint_text(page) == []
+
+    chart = page.get_by_role("slider", name="Items per run")
+    expect(chart).to_have_attribute("aria-valuemax", "29")
+    expect(chart.locator("text").last).to_have_text(re.compile(r"^[A-Z][a-z]{2} \d+$"))
+    chart.press("ArrowLeft")
+    expect(chart).to_have_attribute("aria-valuetext", re.compile(f"^102, {good[-1]}, .*, done$"))
+
+    page.get_by_role("link", name=good[0]).click()
+    expect(page).to_have_url(f"{url}#spider=tree&run={good[0]}")
+    page.reload()
+    expect(chart).to_have_attribute("aria-valuetext", re.compile(f"^130, {good[0]}"))
+    page.get_by_role("link", name=other).click()
+    expect(page.locator("#run")).to_contain_text("once two runs with these arguments")
+    page.get_by_role("link", name="twin", exact=True).click()
+    expect(page).to_have_url(f"{url}#spider=twin")
+    page.goto(f"{url}#spider=twin&run={other}")
+    expect(page.locator("#run")).to_contain_text(f"twin has no run {other}")
+
+
+@pytest.mark.slow
+def test_an_ordinary_spider_shows_its_run_as_it_goes_and_ends(page, plain, site):
+    plain.config["spiders"]["walk"] = {"expect": {"min_items": 20}}
+    site.grow(6)
+    site.routes["/4"] = Reply(status=404)
+    site.hold("/5")
+    run = Run(plain, "walk", url=site.seed).start()
+    page.goto(f"{(url := serve(plain))}#spider=walk")
+    expect(page.locator(".spider.chosen .badge")).to_have_text("running")
+    expect(page.locator(".spider.chosen [data-label=Items]")).to_have_text("4")
+    expect(page.locator("#runs [data-label=Left]")).to_have_text("1")
+    expect(page.locator("#workers")).to_contain_text(f"run {run.id}")
+    expect(page.locator("#hosts .gauge")).to_have_count(3)
+    expect(page.locator("#failures")).to_contain_text(f"{site.url}/4")
+    expect(page.locator("#items")).to_contain_text(f"{site.url}/3")
+    expect(page.locator(".coverage li")).to_have_text(["url100%"])
+    metrics = requests.get(f"{url}metrics", timeout=60).text
+    assert re.search(r'^fleet_current_run_items{.*spider="walk"} 4.0$', metrics, re.MULTILINE)
+
+    site.release()
+    expect(page.locator(".checks li")).to_have_text("min_items 5, expected at least 20missed")
+    expect(page.locator(".spider.chosen .badge")).to_have_text(["idle", "rejected"])
+    expect(page.locator("#charts .plot")).to_have_count(4)

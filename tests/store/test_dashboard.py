@@ -21,7 +21,18 @@ from fleet.store import Store
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.history import TIERS
 from fleet.store.project.jobs import Heartbeat
-from tests.support.dashboard import KEYS, beat, count_sites, fail, fleet_of, history_of, total
+from fleet.store.project.runs import Baseline, Check, Run
+from tests.support.dashboard import (
+    KEYS,
+    beat,
+    count_sites,
+    fail,
+    fleet_of,
+    history_of,
+    queue_run,
+    record_run,
+    total,
+)
 from tests.support.queues import report
 from tests.support.web import Reply
 
@@ -161,9 +172,89 @@ def test_metrics_have_the_sites_with_the_most_pages(rig, stand_in):
     assert "60.test" not in client_of(rig).get("/metrics").text
 
 
+def test_metrics_have_the_last_run_with_each_of_the_latest_arguments(rig, stand_in):
+    for day in range(3, 16):
+        record_run(rig, day, args={"day": str(day)})
+    record_run(rig, 2, items=900)
+    fields = {f"a{n}": 1 for n in range(60)} | {"price": 0.25}
+    missed = [Check("filled.price", False, 0.98, 0.25), Check("min_items", True, 1, 7)]
+    record_run(rig, 1, items=7, fields=fields, checks=missed, previous=Baseline("x", 9, {"a": 1}))
+    queue_run(rig)
+    metrics = samples(client_of(rig).get("/metrics").text)
+
+    def family(name):
+        return {key[1:-1]: n for key, n in metrics.items() if key[0] == f"fleet_last_run_{name}"}
+
+    assert family("items") == {("",): 7} | {(f"day={day}",): 10 for day in range(3, 12)}
+    assert family("check_passed") == {("", "filled.price"): 0, ("", "min_items"): 1}
+    assert (family("outcome")["", "rejected"], family("outcome")["", "done"]) == (1, 0)
+    filled = family("field_filled_ratio")
+    assert (len(filled), filled["", "price"], filled["", "a"]) == (50, 0.25, 0)
+    assert metrics["fleet_spider_runs", "queued", "tree"] == 1
+
+
+def test_arguments_make_short_distinct_labels_and_show_no_secret(rig, stand_in):
+    rig.config["hosts"]["a"] |= {"username": "me", "password": "hunter2"}
+    long = "x" * 500
+    for args in (
+        {"api_key": "first-key"},
+        {"api_key": "second-key"},
+        {"login": "me hunter2"},
+        {"q": f"{long}1"},
+        {"q": f"{long}2"},
+        {"a": "1 b=2"},
+        {"b": "2", "a": "1"},
+        {"q": '"\n\udcff'},
+    ):
+        record_run(rig, 1, args=args)
+    client = client_of(rig)
+    text = client.get("/metrics").text
+    labels = [key[1] for key in samples(text) if key[0] == "fleet_last_run_items"]
+    assert len(labels) == text.count("\nfleet_last_run_items{") == 7
+    assert max(map(len, labels)) < 120
+    for shown in (text, client.get("/api/page").text):
+        assert ("hunter2" in shown, "-key" in shown, "***" in shown) == (False, False, True)
+
+
+def test_a_run_is_charted_with_those_of_its_arguments_however_old(rig, stand_in):
+    old = [record_run(rig, day, args={"token": "a"}) for day in (203, 202)]
+    others = [record_run(rig, day, args={"token": "b"}) for day in range(1, 111)]
+    queued = [queue_run(rig) for _ in range(25)]
+    client = client_of(rig)
+    runs = client.get("/api/page").json["runs"]
+    assert [row["id"] for row in runs["rows"]] == queued[:20] + others[:100]
+    assert (runs["run"]["id"], runs["has_more"]) == (others[0], True)
+    runs = client.get(f"/api/page?spider=tree&run={old[0]}").json["runs"]
+    assert [row["id"] for row in runs["alike"]] == old
+    assert client.get("/api/page?spider=tree&run=gone").json["runs"]["run"] is None
+
+
+def test_only_the_runs_in_view_are_read(rig, stand_in, monkeypatch):
+    for day in range(1, 301):
+        record_run(rig, day)
+    client, loaded, load = client_of(rig, interval=0), [], Run.load
+    client.get("/metrics")
+    monkeypatch.setattr(Run, "load", lambda data: loaded.append(data) or load(data))
+    record_run(rig, 0, items=3)
+    assert samples(client.get("/metrics").text)["fleet_last_run_items", "", "tree"] == 3
+    assert len(set(loaded)) == 1
+    client.get("/api/page")
+    assert len(set(loaded)) == 100
+
+
+def test_the_chart_of_a_run_stops_at_its_end(rig):
+    now = time.time()
+    beat(rig, Heartbeat("tree", "1", "a", 1, now - 10, pages=50))
+    for later, most in ((60, 30), (DAY / 2, 300)):
+        points = chart(history_of(rig), now + later, None, ended_at=now).points
+        assert 0 < points[-1].time - points[0].time < most
+        assert sum(p.pages * (p.until - p.time) for p in points) == pytest.approx(50, abs=1)
+
+
 def test_the_api_is_the_json_of_status_and_looking_changes_nothing(rig, stand_in):
     rig.config["hosts"]["down"] = {"url": f"http://127.0.0.1:{free_port()}"}
     rig.redis.rpush("tree:items", "{}")
+    record_run(rig, 1)
     changes = rig.redis.info()["rdb_changes_since_last_save"]
     client = client_of(rig)
     assert client.get("/api/status").json | {"time": 0} == rig.json("status", exit=3) | {"time": 0}
@@ -222,7 +313,7 @@ def test_trouble_with_one_view_spares_the_others_and_the_status(rig, stand_in, m
             assert release.wait(30)
         return activity(fleet, spider, keys, span)
 
-    monkeypatch.setattr("fleet.dashboard.feed.activity", slow_for_a_day)
+    monkeypatch.setattr("fleet.dashboard.page.activity", slow_for_a_day)
     app.test_client().get("/api/status")
     with ThreadPoolExecutor(1) as pool:
         slow = pool.submit(page, "24h")

@@ -1,13 +1,16 @@
 """What the dashboard reads."""
 
+import time
 from dataclasses import replace
 
 from fleet import Fleet
 from fleet.inventory import load_inventory
+from fleet.naming import new_run_id
 from fleet.store import Store
 from fleet.store.crawl.history import TIERS, History
 from fleet.store.crawl.lease import Call, Lease, Result
 from fleet.store.crawl.script import CrawlScript
+from fleet.store.project.runs import Run
 from fleet.store.project.spiders import Keys
 
 KEYS = replace(Keys.default("tree"), queue_type="zset", dupefilter_type="set")
@@ -35,6 +38,19 @@ def fail(rig, failures):
 
 def count_sites(rig, pages):
     rig.redis.zadd(Store(rig.redis, rig.name).names.crawl("tree").site_pages, pages)
+
+
+def record_run(rig, days_ago, spider="tree", **values):
+    began = time.time() - days_ago * 86_400
+    ended = {"outcome": "done", "attempts": 1, "started_at": began, "ended_at": began + 60}
+    counts = {"pages": 10, "items": 10, "failed": 0}
+    run = Run(new_run_id(), spider, began, **(ended | counts | values))
+    return Store(rig.redis, rig.name).runs.save(run).id
+
+
+def queue_run(rig, spider="tree", **values):
+    run = Run(new_run_id(), spider, time.time(), **values)
+    return Store(rig.redis, rig.name).runs.save(run).id
 
 
 def total(rig, figure, tier=TIERS[-1]):

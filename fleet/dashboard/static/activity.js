@@ -1,18 +1,20 @@
-// The chosen spider's four charts.
+// The chosen crawl's four charts.
 
 import { chart } from "./chart.js";
 import { div } from "./dom.js";
 import { clock } from "./format.js";
-import { empty, heading, NO_REDIS, tabs } from "./parts.js";
+import { crawlName, empty, heading, isGoing, NO_REDIS, tabs } from "./parts.js";
 
 const SPANS = { auto: "Auto", "15m": "15 min", "1h": "1 h", "6h": "6 h", "24h": "24 h" };
 
-export function activity({ spider, activity }, choice) {
+export function activity(view, choice) {
+  const { spider, activity, of_run, runs } = view;
   if (!spider) return [];
-  const top = heading("Activity", spider, tabs("Time span", choice, "span", SPANS));
+  const hasEnded = of_run && !isGoing(runs?.run ?? {});
+  const top = heading("Activity", crawlName(view), !hasEnded && tabs("Time span", choice, "span", SPANS));
   if (!activity) return [top, empty(NO_REDIS)];
   const { points } = activity.chart;
-  if (points.length < 2) return [top, empty("No worker of this spider ran in this time.")];
+  if (points.length < 2) return [top, empty(hasEnded ? "None is recorded. A run's activity is kept for 24 hours." : `No worker of this ${of_run ? "run" : "spider"} ran in this time.`)];
 
   const shared = { group: "activity", points, caption: (p) => `Average, ${period(p.time, p.until)}` };
   return [top, div("charts",

@@ -1,8 +1,8 @@
-// The chosen spider's sites, failures and items.
+// The chosen crawl's sites, failures and items.
 
 import { div, html, span } from "./dom.js";
 import { count, counted, duration, rate, size } from "./format.js";
-import { badge, empty, footnote, heading, NO_REDIS, table, tabs } from "./parts.js";
+import { badge, crawlName, crawlSelector, empty, footnote, heading, NO_REDIS, table, tabs } from "./parts.js";
 
 const SORTS = { queued: "Most queued", pages: "Most pages", failed: "Most failed" };
 const SITE_FIGURES = {
@@ -12,24 +12,26 @@ const SITE_FIGURES = {
   "Pages/s": (site) => rate(site.pages_per_second),
 };
 
-export function sites({ spider, sites, activity }, choice) {
+export function sites(view, choice) {
+  const { spider, sites, activity } = view;
   if (!spider) return [];
-  if (!sites) return [heading("Sites", spider), empty(activity ? "Unknown, as only the worker runtime counts by site." : NO_REDIS)];
+  if (!sites) return [heading("Sites", crawlName(view)), empty(activity ? "Unknown, as only the worker runtime counts by site." : NO_REDIS)];
   const rows = sites.sites.map((site) => ({
     lead: [html("b", { class: "scraped" }, site.site), badge(site.state)],
     values: Object.values(SITE_FIGURES).map((figure) => figure(site)),
   }));
   return [
-    heading("Sites", spider, rows.length > 1 && tabs("Order of sites", choice, "sort", SORTS)),
+    heading("Sites", crawlName(view), rows.length > 1 && tabs("Order of sites", choice, "sort", SORTS)),
     rows.length ? table(["Site", "State"], Object.keys(SITE_FIGURES), rows) : empty("None yet."),
-    sites.has_more && footnote(`These are the first ${rows.length}. \`fleet sites ${spider}\` lists more.`),
+    sites.has_more && footnote(`These are the first ${rows.length}. \`fleet sites ${crawlSelector(view)}\` lists more.`),
     sites.unsorted && footnote(`No worker has sorted ${counted(sites.unsorted, "queued request")} by site yet.`),
   ];
 }
 
-export function failures({ status, spider, activity }) {
+export function failures(view) {
+  const { status, spider, activity, of_run, runs } = view;
   if (!spider) return [];
-  const total = status.spiders.find(({ name }) => name === spider).failed;
+  const total = (of_run ? runs?.run : status.spiders.find(({ name }) => name === spider))?.failed;
   const latest = feed(activity?.failures, "No failure is listed.", (failure) => [
     div("between", badge(failure.reason, "red"),
       span("muted", `${failure.host} · ${duration(status.time - failure.time)} ago`)),
@@ -39,10 +41,10 @@ export function failures({ status, spider, activity }) {
   ]);
   const shown = activity?.failures.length;
   return [
-    heading("Failures", spider),
+    heading("Failures", crawlName(view)),
     total && activity?.reasons.length && reasons(activity.reasons, total),
     latest,
-    shown && total > shown && footnote(`These are the latest ${shown}. \`fleet failed ${spider}\` lists more.`),
+    shown && total > shown && footnote(`These are the latest ${shown}. \`fleet failed ${crawlSelector(view)}\` lists more.`),
   ];
 }
 
@@ -53,9 +55,9 @@ function reasons(commonest, total) {
     rest > 0 && html("li", { class: "muted" }, `and ${count(rest)} more`));
 }
 
-export const items = ({ spider, activity }) => spider && [
-  heading("Latest items", spider),
-  feed(activity?.items, "No item is in Redis.", (item) => [
+export const items = (view) => view.spider && [
+  heading("Latest items", crawlName(view)),
+  feed(view.activity?.items, "No item is in Redis.", (item) => [
     html("dl", {}, item.fields.map(([name, value]) => [
       html("dt", { class: "muted scraped" }, name),
       html("dd", { class: name ? "mono scraped" : "mono scraped whole" }, value),

@@ -14,6 +14,13 @@ const whole = formatter({ maximumFractionDigits: 0 });
 export const count = (value) => (value >= 1e7 ? compact(value) : whole(value));
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const percent = (value) => (value == null ? UNKNOWN : `${whole(value)}%`);
+export const change = (value) => (value == null ? "" : `${value > 0 ? "+" : ""}${count(value)}`);
+
+// As `percent` in runs/checks.py: only all is 100%, and only none is 0%.
+export function share(value) {
+  if (value > 0 && value < 0.001) return "<0.1%";
+  return value > 0.999 && value < 1 ? ">99.9%" : `${Number((value * 100).toFixed(1))}%`;
+}
 
 // As `short_id` in operations/job_ids.py.
 export const shortId = (job) => (/^[0-9a-f]{32}$/.test(job) ? job.slice(0, 8) : job.slice(-8));
@@ -34,3 +41,7 @@ export function duration(seconds) {
 
 export const clock = (time, withSeconds) =>
   new Date(time * 1000).toTimeString().slice(0, withSeconds ? 8 : 5);
+
+const DAY = new Intl.DateTimeFormat("en", { month: "short", day: "numeric" });
+export const day = (time) => DAY.format(time * 1000);
+export const dayAndTime = (time) => `${day(time)} ${clock(time)}`;

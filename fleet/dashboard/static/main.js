@@ -7,9 +7,10 @@ import { html, show } from "./dom.js";
 import { duration } from "./format.js";
 import { health, hosts, problems, project, spiders, workers } from "./panels.js";
 import { empty, prose } from "./parts.js";
+import { run, runs } from "./runs.js";
 
 // By the id of its element. Each is a function of the server's answer and the reader's choice.
-const PANELS = { project, problems, spiders, charts: activity, sites, hosts, workers, failures, items };
+const PANELS = { project, problems, spiders, runs, run, charts: activity, sites, hosts, workers, failures, items };
 const TIMEOUT_MS = 10_000;
 const RETRY_MS = 2000;
 

@@ -1,8 +1,8 @@
 // The panels about the whole fleet.
 
-import { div, html, span, svg } from "./dom.js";
+import { div, html, span } from "./dom.js";
 import { count, counted, duration, percent, rate, shortId, size, UNKNOWN } from "./format.js";
-import { badge, empty, footnote, heading, link, NO_REDIS, note, prose, table } from "./parts.js";
+import { badge, bar, empty, footnote, heading, link, NO_REDIS, note, prose, table } from "./parts.js";
 
 const SPIDER_FIGURES = {
   Workers: (s) => count(s.workers),
@@ -16,6 +16,7 @@ const SPIDER_FIGURES = {
   "Pages/s": (s) => rate(s.pages_per_second),
   "Items/s": (s) => rate(s.items_per_second),
 };
+const SUMMED = ["workers", "start_urls", "queue", "in_flight", "dupefilter", "pages", "items", "failed", "pages_per_second", "items_per_second"];
 const WORKER_FIGURES = {
   Pages: (beat) => count(beat.pages),
   Items: (beat) => count(beat.items),
@@ -50,24 +51,45 @@ export const problems = ({ status, spider }, choice) => [
     spider.warnings.map((warning) => note("amber", html("b", {}, `${spider.name}: `), prose(warning)))),
 ];
 
-export function spiders({ status, spider: chosen }, choice) {
+export function spiders({ status, runs_by_spider, spider: chosen }, { run, ...choice }) {
   if (!status.spiders.length) {
     return [heading("Spiders"), empty(status.redis.reachable ? "None yet: run `fleet deploy`." : NO_REDIS)];
   }
+  const runsOf = new Map(Object.entries(runs_by_spider));
   const rank = (spider) => (spider.workers ? 0 : spider.state === "idle" ? 2 : 1);
-  const rows = status.spiders.toSorted((a, b) => rank(a) - rank(b)).map((spider) => ({
-    classes: `spider ${spider.state} ${spider.name === chosen ? "chosen" : ""}`,
-    lead: [link({ ...choice, spider: spider.name }, spider.name === chosen, spider.name), badge(spider.state)],
+  const shown = status.spiders.map((spider) => withRuns(spider, runsOf.get(spider.name)));
+  const rows = shown.toSorted((a, b) => rank(a) - rank(b)).map((spider) => ({
+    classes: `spider choice ${spider.state} ${spider.name === chosen ? "chosen" : ""}`,
+    lead: [
+      link({ ...choice, spider: spider.name }, spider.name === chosen, spider.name),
+      badge(spider.state),
+      lastRun(runsOf.get(spider.name)?.last, status.time),
+    ],
     values: Object.values(SPIDER_FIGURES).map((figure) => figure(spider)),
   }));
-  const guessed = status.spiders.filter((spider) => spider.keys_guessed).map((spider) => spider.name);
+  // A run has keys of its own.
+  const hasOnlyRuns = ({ name, state }) => state === "idle" && runsOf.get(name)?.last;
+  const guessed = shown.filter((spider) => spider.keys_guessed && !hasOnlyRuns(spider)).map((spider) => spider.name);
   const names = guessed.length > 3 ? counted(guessed.length, "spider") : guessed.join(", ");
   return [
     heading("Spiders"),
-    table(["Spider", "State"], Object.keys(SPIDER_FIGURES), rows),
+    table(["Spider", "State", "Last run"], Object.keys(SPIDER_FIGURES), rows),
     names && footnote(`Default key names assumed for ${names}.`),
   ];
 }
+
+// While a spider has runs going and its own crawl has no workers, its row is the sum of those runs.
+function withRuns(spider, runs) {
+  const crawls = Object.values(runs?.running ?? {}).map((crawl) => ({ ...crawl, items: crawl.items_total }));
+  if (spider.workers || !(crawls.length || (runs?.queued && spider.state === "idle"))) return spider;
+  const sum = (name) => (crawls.some((crawl) => crawl[name] == null) ? null : crawls.reduce((total, crawl) => total + crawl[name], 0));
+  return { name: spider.name, state: crawls.length ? "running" : "queued", ...Object.fromEntries(SUMMED.map((name) => [name, sum(name)])) };
+}
+
+const lastRun = (run, now) => run && [
+  run.verdict === "done" && run.warnings ? badge(counted(run.warnings, "warning"), "amber") : badge(run.verdict),
+  run.started_at && span("muted", ` ${duration(now - run.started_at - run.seconds)} ago`),
+];
 
 export function hosts({ status, machines }) {
   const byName = new Map(Object.entries(machines));
@@ -101,17 +123,17 @@ function gauge(label, share, text) {
   const tone = share > 0.9 ? "red" : share > 0.75 ? "amber" : "blue";
   return [
     span("muted", label),
-    svg("svg", { class: `gauge ${tone}`, role: "img", "aria-label": percent(share && share * 100) },
-      svg("rect", { width: `${Math.min(1, share) * 100}%`, height: "100%", rx: 3 })),
+    bar(share, tone, percent(share && share * 100)),
     span("figure", share == null ? UNKNOWN : text),
   ];
 }
 
-export function workers({ status }) {
-  const rows = status.spiders.flatMap((spider) =>
+export function workers({ status, runs_by_spider }) {
+  const ofRuns = Object.values(runs_by_spider).flatMap(({ running }) => Object.entries(running).map(([run, crawl]) => ({ ...crawl, run })));
+  const rows = [...status.spiders, ...ofRuns].flatMap((spider) =>
     spider.by_worker.map(({ job, host, state, heartbeat }) => ({
       lead: [
-        [html("b", {}, spider.name), ` on ${host ?? heartbeat?.hostname ?? UNKNOWN} `, span("muted mono", shortId(job))],
+        [html("b", {}, spider.name), ` on ${host ?? heartbeat?.hostname ?? UNKNOWN} `, span("muted mono", spider.run ? `run ${spider.run}` : shortId(job))],
         badge(state),
       ],
       values: Object.values(WORKER_FIGURES).map((figure) => figure(heartbeat ?? {}, status.time)),

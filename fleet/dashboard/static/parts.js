@@ -1,6 +1,6 @@
 // Small pieces that several panels share.
 
-import { div, html, span } from "./dom.js";
+import { div, html, span, svg } from "./dom.js";
 
 export const NO_REDIS = "Unknown, as it could not be read from Redis.";
 
@@ -8,19 +8,31 @@ const TONES = {
   crawling: "green", running: "green", up: "green", done: "blue", starting: "blue",
   paused: "amber", pending: "amber", stopping: "amber", orphaned: "amber", drift: "amber",
   "budget spent": "amber", stalled: "red", silent: "red", resting: "red",
+  "page limit": "violet", stopped: "amber", rejected: "red", failed: "red",
 };
+export const toneOf = (state) => TONES[state] ?? "grey";
 
 // fleet's own messages put commands between backticks. Scraped text never goes through this.
 export const prose = (text) => text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? html("code", {}, part) : part));
 
-export const badge = (text, tone = TONES[text] ?? "grey") => span(`badge ${tone}`, text);
+export const badge = (text, tone = toneOf(text)) => span(`badge ${tone}`, text);
 export const empty = (text) => div("card empty", prose(text));
 export const note = (tone, ...text) => div(`note ${tone}`, text);
+
+export const bar = (share, tone, label) =>
+  svg("svg", { class: `gauge ${tone}`, ...(label ? { role: "img", "aria-label": label } : { "aria-hidden": "true" }) },
+    svg("rect", { width: `${Math.min(1, share) * 100}%`, height: "100%", rx: 3 }));
 
 export const footnote = (text) => html("p", { class: "muted" }, prose(text));
 
 export const heading = (title, subject, control) =>
   div("heading", html("h2", {}, title, subject && span("muted", subject)), control);
+
+export const isGoing = (run) => run.outcome === "queued" || run.outcome === "running";
+
+// The charts, sites, failures and items are of the spider's own crawl, or of one run.
+export const crawlName = ({ spider, of_run }) => (of_run ? `${spider}, run ${of_run}` : spider);
+export const crawlSelector = ({ spider, of_run }) => (of_run ? `--run ${of_run}` : spider);
 
 // The reader's choices live in the address, so that a view can be bookmarked.
 export const link = (choice, isCurrent, text) =>

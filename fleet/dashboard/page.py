@@ -1,0 +1,94 @@
+"""What the page is sent, for the spider, run, time span and order that its reader chose."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import get_args
+
+from fleet.crawls.status import SpiderStatus
+from fleet.dashboard.activity import activity, machines
+from fleet.dashboard.feed import Reading
+from fleet.dashboard.runs import SpiderRuns, overview, runs_view, shown_run
+from fleet.operations.sites import Sites, list_sites
+from fleet.runs.crawl import RunCrawl
+from fleet.store.crawl.lines import Sort
+
+SPANS = {"15m": 15 * 60, "1h": 3600, "6h": 6 * 3600, "24h": 24 * 3600}
+SORTS: dict[str, Sort] = {sort: sort for sort in get_args(Sort)}
+SITES = 10
+
+
+def page_view(reading: Reading, asked: Mapping[str, str]) -> dict[str, object]:
+    spider = _choose(reading, asked.get("spider"))
+    return {
+        "status": replace(reading.status, runs=[]),  # A thousand can be queued.
+        "machines": machines(all_crawls(reading)),
+        "runs_by_spider": _overview(reading),
+        "spider": spider.name if spider else None,
+        **(_of_spider(reading, spider, asked) if spider else {}),
+        "age": reading.age,
+    }
+
+
+def all_crawls(reading: Reading) -> list[SpiderStatus]:
+    """Each spider's own, and those of the runs that are running."""
+    of_runs = (crawl for runs in _overview(reading).values() for crawl in runs.running.values())
+    return [*reading.status.spiders, *of_runs]
+
+
+def crawl_sites(reading: Reading, spider: SpiderStatus, limit: int, sort: Sort) -> Sites | None:
+    """Only the worker runtime counts by site, and only it knows how many requests `failed`."""
+    if spider.failed is None:
+        return None
+    read = partial(list_sites, reading.fleet, spider.name, limit, sort)
+    return reading.once(("sites", spider.name, limit, sort), read)
+
+
+def _overview(reading: Reading) -> dict[str, SpiderRuns]:
+    return (reading.runs and reading.once("overview", partial(overview, reading.runs))) or {}
+
+
+def _choose(reading: Reading, asked: str | None) -> SpiderStatus | None:
+    """The one that was asked for. If none was, one with something to show."""
+    spiders, by_spider = reading.status.spiders, _overview(reading)
+    if asked:
+        return next((spider for spider in spiders if spider.name == asked), None)
+
+    def dullness(spider: SpiderStatus) -> tuple[bool, bool, float]:
+        runs = by_spider.get(spider.name, SpiderRuns({}, 0, None))
+        last_began = (runs.last and runs.last.started_at) or 0
+        return not (spider.workers or runs.running), spider.state == "idle", -last_began
+
+    return min(spiders, key=dullness, default=None)
+
+
+def _of_spider(
+    reading: Reading, spider: SpiderStatus, asked: Mapping[str, str]
+) -> dict[str, object]:
+    span, sort = SPANS.get(asked.get("span", "")), SORTS.get(asked.get("sort", ""), "queued")
+    name, run_id, runs = spider.name, asked.get("run"), None
+    if history := reading.runs:
+        run = reading.once(("run", name, run_id), partial(shown_run, history, name, run_id))
+        runs = reading.once(("runs", name, run and run.id), partial(runs_view, history, name, run))
+        # Unless a run is asked for, it must not hide a crawl that has workers.
+        if run and run.kind == "run" and (run_id or not spider.workers):
+            crawl = reading.once(("crawl", run.id), partial(RunCrawl.of, history.snapshot, run))
+            return {"runs": runs, **(_of_run(reading, crawl, span, sort) if crawl else {})}
+    read = spider.keys and partial(activity, reading.fleet, name, spider.keys, span)
+    return {
+        "runs": runs,
+        "activity": read and reading.once(("activity", name, span), read),
+        "sites": crawl_sites(reading, spider, SITES, sort),
+    }
+
+
+def _of_run(reading: Reading, crawl: RunCrawl, span: int | None, sort: Sort) -> dict[str, object]:
+    fleet, run = reading.fleet, crawl.run
+    ended_at, span = (None, span) if run.is_going else (run.ended_at, None)
+    read_activity = partial(activity, fleet, crawl.id, crawl.keys, span, ended_at)
+    read_sites = partial(list_sites, fleet, run.spider, SITES, sort, run.id)
+    return {
+        "of_run": run.id,
+        "activity": reading.once(("activity", crawl.id, span), read_activity),
+        "sites": reading.once(("sites", crawl.id, SITES, sort), read_sites),
+    }

@@ -1,0 +1,122 @@
+// The chosen spider's runs, and one of them: its items beside like runs', its checks and its fields.
+
+import { chart } from "./chart.js";
+import { div, html, span } from "./dom.js";
+import { change, count, counted, dayAndTime, duration, share } from "./format.js";
+import { badge, bar, empty, footnote, heading, isGoing, link, NO_REDIS, note, prose, table, toneOf } from "./parts.js";
+
+// As in cli/check_view.py: a fall of this much is picked out.
+const NOTABLE = 0.1;
+const FIGURES = {
+  Started: (run) => dayAndTime(run.started_at),
+  Time: (run) => duration(run.seconds),
+  Pages: (run) => count(run.pages),
+  Left: (run) => (run.verdict === "running" || run.remaining ? count(run.remaining) : ""),
+  Items: (run) => count(run.items),
+  Change: (run) => change(run.items_change),
+  Failed: (run) => count(run.failed),
+};
+
+const verdict = (run) => [
+  badge(run.verdict),
+  run.warnings > 0 && [" ", badge(counted(run.warnings, "warning"), "amber")],
+];
+
+export function runs({ spider, runs }, choice) {
+  if (!spider) return [];
+  if (!runs?.rows.length) return [heading("Runs", spider), empty(runs ? `None yet: \`fleet run ${spider}\` begins one.` : NO_REDIS)];
+  const rows = runs.rows.map((run) => ({
+    classes: `choice ${run.id === runs.run?.id ? "chosen" : ""}`,
+    lead: [
+      [link({ ...choice, spider, run: run.id }, run.id === runs.run?.id, span("mono", run.id)), " ", span("args muted scraped", argsOf(run))],
+      verdict(run),
+    ],
+    values: Object.values(FIGURES).map((figure) => (run.started_at ? figure(run) : "")),
+  }));
+  const { run: pinned, ...unpinned } = choice;
+  return [
+    heading("Runs", spider, pinned && html("nav", { class: "tabs" }, link(unpinned, false, "Follow the latest run"))),
+    table(["Run", "Outcome"], Object.keys(FIGURES), rows),
+    runs.has_more && footnote(`These are ${rows.length} of them. \`fleet runs ${spider}\` lists more.`),
+  ];
+}
+
+export function run({ spider, runs }, choice) {
+  if (!spider || !runs) return [];
+  const { run, alike } = runs;
+  if (!run) {
+    return choice.run && [heading("Run"), note("amber", html("b", {}, spider), " has no run ", html("b", {}, choice.run), ". It may be older than those that are kept.")];
+  }
+  const facts = [
+    run.command === "start" && "Begun by `fleet start`",
+    run.hosts.length && `On ${run.hosts.length > 3 ? counted(run.hosts.length, "host") : run.hosts.join(", ")}`,
+    run.release && `Release ${run.release}`,
+    run.attempts > 1 && `Attempt ${run.attempts}`,
+    run.repeated && `${counted(run.repeated, "repeated item")} dropped`,
+  ];
+  const output = run.output && [run.is_written ? "Its items are in " : "Its items have yet to be written to ", span("mono scraped", run.output)];
+  return [
+    heading("Run", run.id, badge(run.rejected ? "rejected" : run.outcome)),
+    div("stack",
+      div("muted facts",
+        argsOf(run) && div("mono scraped", argsOf(run)),
+        div("", prose(facts.filter(Boolean).join(" · "))),
+        output && div("", output)),
+      run.rejected && note("red", prose(`It missed its expectations. If it is right after all, run \`fleet runs --accept ${run.id}\`.`)),
+      run.detail && note(run.outcome === "failed" ? "red" : "amber", prose(run.detail)),
+      run.warnings.map((warning) => note("amber", prose(warning))),
+      div("charts", div("stack", itemsPerRun(run, alike), checks(run)), coverage(run))),
+  ];
+}
+
+const argsOf = ({ args }) => Object.entries(args).map(([name, value]) => `${name}=${value}`).join(" ");
+const card = (title, aside, ...body) => div("card titled", div("between", html("h3", {}, title), aside), body);
+
+function itemsPerRun(run, alike) {
+  const title = "Items per run";
+  if (alike.length < 2) return card(title, null, div("muted", "The chart begins once two runs with these arguments have ended."));
+  return chart({
+    group: "runs",
+    title,
+    points: alike.map((each) => ({ ...each, time: each.started_at })),
+    lines: [{ tone: "green", value: (each) => each.items, dot: (each) => (each.verdict === "done" ? "green" : toneOf(each.verdict)) }],
+    caption: (each) => `${each.id}, ${dayAndTime(each.time)}, ${each.verdict}`,
+    isChosen: (each) => each.id === run.id,
+    wholeNumbers: true,
+  });
+}
+
+function checks(run) {
+  if (!run.checks.length) {
+    const why = isGoing(run) ? "A run is judged when it ends." : "It was not judged. That takes a run that ends well, and an `expect` table in the inventory.";
+    return card("Checks", null, div("muted", prose(why)));
+  }
+  const check = ({ name, passed, expected, got, urls }) => {
+    const figure = name === "min_items" ? count : share;
+    const bound = `expected ${name.startsWith("max_") ? "at most" : "at least"} ${figure(expected)}`;
+    return html("li", {},
+      div("between",
+        div("", html("b", { class: "scraped" }, name), " ", span("muted", `${got == null ? "no earlier run" : figure(got)}, ${bound}`)),
+        passed ? badge("passed", "green") : badge("missed", "red")),
+      urls.map((url) => div("muted", "Lacks it: ", span("mono scraped", url))));
+  };
+  return card("Checks", null, html("ol", { class: "checks" }, run.checks.toSorted((a, b) => a.passed - b.passed).map(check)));
+}
+
+function coverage(run) {
+  const [now, before] = [run.fields, run.previous_fields].map((shares) => new Map(Object.entries(shares)));
+  const title = isGoing(run) ? "Field coverage so far" : "Field coverage";
+  if (!now.size) return card(title, null, div("muted", "No item has been counted."));
+  const fields = [...new Set([...now.keys(), ...before.keys()])].sort().map((name) => {
+    const filled = now.get(name) ?? 0, earlier = before.get(name) ?? 0;
+    const isMissed = run.checks.some((check) => check.name === `filled.${name}` && !check.passed);
+    return { name, filled, earlier, isNotable: isMissed || earlier - filled >= NOTABLE };
+  });
+  const row = ({ name, filled, earlier, isNotable }) => html("li", { class: isNotable ? "red" : "blue" },
+    span("mono scraped", name),
+    bar(filled, isNotable ? "red" : "blue"),
+    html(isNotable ? "b" : "span", { class: "figure" }, share(filled)),
+    before.size && span("muted figure", `was ${share(earlier)}`));
+  return card(title, before.size && span("muted", `Compared with run ${run.previous}`),
+    html("ol", { class: "coverage", tabindex: 0, "aria-label": title }, fields.toSorted((a, b) => b.isNotable - a.isNotable).map(row)));
+}
