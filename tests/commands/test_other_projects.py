@@ -3,6 +3,8 @@ import os
 import signal
 from contextlib import contextmanager
 
+import pytest
+
 from fleet.scrapyd import Scrapyd
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -33,6 +35,7 @@ def test_a_spider_without_a_shared_queue_is_done_only_if_it_finished(lab, site):
     assert (waited["outcome"], waited["fetched"]) == ("done", 4)
 
 
+@pytest.mark.slow
 def test_an_ordinary_spider_is_judged_by_its_latest_start_and_is_pointed_to_run(plain, site):
     site.routes["/0"] = Reply("close")
     plain.keep_hosts("a")

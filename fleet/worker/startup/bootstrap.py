@@ -34,6 +34,8 @@ def boot(
         return _load_settings(module, connection, overrides)
 
     if "_job" in (options := _command_line_options()):
+        gc.disable()  # Imports make no garbage. JobExtension enables it as the engine starts.
+        _keep_bytecode()
         job = load_job(options["_job"], deployment, connection)
         job.start_heartbeat()
         keep_pipes_private(job.log_file)
@@ -65,6 +67,16 @@ class QuietLoader(SpiderLoader):
     def from_settings(cls, settings: BaseSettings) -> Any:
         with redirect_stdout(sys.stderr):
             return load_object(settings[OWN_LOADER]).from_settings(settings)
+
+
+def _keep_bytecode() -> None:
+    """With PYTHONDONTWRITEBYTECODE, as in many images, every job would compile fleet anew."""
+    worker = Path(__file__).parents[1]
+    if sys.dont_write_bytecode and not (worker / "__pycache__").exists():
+        from compileall import compile_dir
+
+        for package in (worker, worker.with_name("store")):
+            compile_dir(package, quiet=2)
 
 
 def _load_settings(

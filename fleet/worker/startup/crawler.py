@@ -1,5 +1,6 @@
 """Sets the crawler up for a job: before the spider is built, and again once it has been."""
 
+import gc
 import inspect
 import logging
 import os
@@ -141,6 +142,7 @@ class JobExtension:
         return cls(crawler)
 
     def _engine_started(self) -> None:
+        gc.enable()
         self.job.update(phase="running")
 
     def _spider_closed(self, reason: str) -> None:
