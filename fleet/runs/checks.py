@@ -23,6 +23,9 @@ def checks_of(run: Run, expect: Expect, lacking: Callable[[str], list[str]]) -> 
         failed = min(1, (run.failed or 0) / (run.pages or 1))
         checks.append(_share("max_failed", failed <= expect.max_failed, expect.max_failed, failed))
     for name, least in expect.filled.items():
+        if _has_uncounted_fields(run):
+            checks.append(Check(f"filled.{name}", True, least, None))
+            continue
         share = run.fields.get(name, 0.0)
         urls = lacking(name)[:_SHOWN_URLS] if share < least else []
         checks.append(_share(f"filled.{name}", share >= least, least, share, *urls))
@@ -32,6 +35,8 @@ def checks_of(run: Run, expect: Expect, lacking: Callable[[str], list[str]]) -> 
 def signs_of_breakage(run: Run) -> Iterator[str]:
     """These need no expectations. What a check has caught is not said again."""
     missed = {check.name for check in run.checks if not check.passed}
+    if _has_uncounted_fields(run) and any(check.name.startswith("filled.") for check in run.checks):
+        yield "`filled` was not judged, as an earlier fleet built the release. Run `fleet deploy`."
     if (before := run.previous) is None or run.items is None:
         return
     emptied = [
@@ -40,7 +45,7 @@ def signs_of_breakage(run: Run) -> Iterator[str]:
         if share >= _NEARLY_ALWAYS and (now := run.fields.get(name, 0)) <= _NEARLY_NEVER
         if f"filled.{name}" not in missed
     ]
-    if emptied and run.fields:
+    if emptied and run.counted_items:
         more = f" and {len(emptied) - _SHOWN_FIELDS:,} more" * (len(emptied) > _SHOWN_FIELDS)
         yield (
             f"Fields that were nearly always filled in run {before.id} are nearly always empty: "
@@ -73,6 +78,10 @@ def percent(share: float) -> str:
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.001 else ">99.9%"
     return f"{round(share * 100, 1):g}%"
+
+
+def _has_uncounted_fields(run: Run) -> bool:
+    return bool(run.items) and not run.counted_items
 
 
 def _is_whole(run: Run) -> bool:

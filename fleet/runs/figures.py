@@ -39,11 +39,13 @@ def totals(crawl: Crawl) -> dict[str, int | None]:
 
 
 def with_details(run: Run, crawl: Crawl) -> Run:
+    coverage = crawl.records.coverage.whole()
     baseline = run.previous or crawl.fleet.store.runs.baseline(like(run))
     return replace(
         run,
         previous=baseline if baseline and baseline.id != run.id else None,
-        fields=crawl.records.coverage.whole().shares,
+        fields=coverage.shares,
+        counted_items=coverage.items,
         repeated=crawl.counts.repeated,
         stats=summed_stats(crawl.records.stats.by_job().values()),
     )

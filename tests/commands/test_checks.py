@@ -19,13 +19,14 @@ class Prices(scrapy.Spider):
         yield scrapy.Request(self.url)
 
     def parse(self, response):
-        yield {"url": response.url, "price": response.css(%r).get()}
+        assert response.css("b")
+        yield {"url": response.url, "price": response.css(".price::text").get()}
         yield from response.follow_all(css="a")
 """
 
 
 def shop(site, style="price", pages=4):
-    links = "".join(f'<a href="/{n}">link</a>' for n in range(pages))
+    links = "".join(f'<a href="/{n}">link</a>' for n in range(1, pages))
     site.routes = {f"/{n}": Reply(f'<b class="{style}">1</b>{links}') for n in range(pages)}
 
 
@@ -33,7 +34,7 @@ def shop(site, style="price", pages=4):
 def prices(plain, site, monkeypatch):
     monkeypatch.chdir(plain.folder)
     monkeypatch.setenv("XDG_STATE_HOME", str(plain.folder / "state"))
-    plain.write("plain/spiders/prices.py", SPIDER % ".price::text")
+    plain.write("plain/spiders/prices.py", SPIDER)
     plain.config["spiders"]["prices"] = {"args": {"url": site.seed}}
     shop(site)
     return plain
@@ -98,7 +99,7 @@ def test_try_runs_the_working_folder_without_its_pipelines_and_leaves_nothing(pr
     prices.append(
         "plain/settings.py", f"FEEDS = {{'{prices.folder}/feed.csv': {{'format': 'csv'}}}}"
     )
-    site.routes["/3"] = Reply(b"\0", headers={"Content-Type": "image/png"})
+    site.routes["/3"] = Reply("Out of stock.")
     before = left_by(prices)
     tried = prices.json("try", "prices")
     assert (len(tried["items"]), tried["fields"], tried["failed"]) == (3, {"price": 1, "url": 1}, 1)

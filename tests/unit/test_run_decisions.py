@@ -14,7 +14,7 @@ from tests.support.scenes import DONE, NOTHING
 
 RUN = Run("1a2b3c4d", "s", 0, outcome="running", attempts=1)
 BEFORE = Baseline("00000000", 100, {"price": 1, "note": 0.5})
-GOOD = replace(RUN, outcome="done", pages=100, items=100, failed=0, fields={"price": 1.0})
+GOOD = replace(RUN, outcome="done", pages=100, items=100, counted_items=100, fields={"price": 1})
 
 
 @pytest.mark.parametrize(
@@ -75,6 +75,7 @@ def test_stats_are_summed_but_peaks_and_times_are_not():
         (Expect(max_drop=0.2), {}, [(True, None)]),
         (Expect(max_failed=0.05), {"failed": 6}, [(False, 0.06)]),
         (Expect(filled={"price": 1, "sku": 0.1}), {}, [(True, 1), (False, 0)]),
+        (Expect(filled={"price": 1}), {"fields": {}, "counted_items": 0}, [(True, None)]),
         (Expect(filled={"price": 1}), {"fields": {"price": 0.99999}}, [(False, 0.99999)]),
     ],
 )

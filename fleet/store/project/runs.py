@@ -116,6 +116,7 @@ class Run(Record):
     feeds: list[str] = field(default_factory=list)
     stats: dict[str, Any] = field(default_factory=dict)
     fields: dict[str, float] = field(default_factory=dict)
+    counted_items: int = 0  # Those whose fields were counted.
     repeated: int = 0
     checks: list[Check] = field(default_factory=list)
     is_accepted: bool = False
