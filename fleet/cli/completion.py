@@ -66,7 +66,7 @@ def _runs(fleet: Context) -> list[str]:
 
 
 runs = _completer(_runs)
-hosts = _completer(lambda fleet: (host.name for host in fleet.inventory.hosts))
+hosts = _completer(lambda fleet: {name for host in fleet.inventory.hosts for name in host.names})
 groups = _completer(lambda fleet: fleet.inventory.groups)
 releases = _completer(_deployed)
 spiders = _completer(lambda fleet: set(fleet.inventory.spiders).union(*_deployed(fleet).values()))
