@@ -150,6 +150,9 @@ class CrawlNames:
     def site_rate(self, bucket: int) -> str:
         return f"{self.prefix}site-rate:{bucket}"
 
+    def of_lease(self, job_id: str) -> tuple[str, str]:
+        return f"{self.prefix}lease:{job_id}", f"{self.prefix}room:{job_id}"
+
     def held(self, job_id: str) -> str:
         return f"{self.prefix}held:{job_id}"
 

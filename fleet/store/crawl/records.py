@@ -254,12 +254,13 @@ class CrawlRecords:
     def delete(self) -> None:
         """All of a run's crawl, which shares no key with any other."""
         names = self._names
+        leases = [key for job in self.lease_deadlines() for key in names.of_lease(job)]
         self.start_over()
         history = [names.history(tier.step) for tier in TIERS]
         of_items = (*self.item_list(names.items).keys, *self.refused_items().keys)
         self.drop_frontier()
         self._client.unlink(
-            names.own_stats, names.spider_info, names.rules_version, *history, *of_items
+            names.own_stats, names.spider_info, names.rules_version, *history, *of_items, *leases
         )
 
     def drop_frontier(self) -> None:
