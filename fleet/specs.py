@@ -81,6 +81,7 @@ def spec_for(
         secret_args=secret_args,
         secret_settings=secret_settings,
         dupefilter=wanted_dupefilter(inventory.spider(spider)).record,
+        masked=[name for name, value in (args | settings).items() if is_secret(name, value)],
     )
 
 

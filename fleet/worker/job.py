@@ -41,7 +41,8 @@ class Job:
         self, job_id: str, deployment: Mapping[str, Any], store: Store, spec: JobSpec | None
     ) -> None:
         self.id, self.store, self.spec = job_id, store, spec
-        self.secrets = secrets = Secrets(deployment)
+        given = [(spec.args | spec.settings)[name] for name in spec.masked] if spec else []
+        self.secrets = secrets = Secrets(deployment, given)
         self.args = spec.args | secrets.look_up(spec.secret_args) if spec else {}
         self.settings = spec.settings | secrets.look_up(spec.secret_settings) if spec else {}
         self.is_probe = spec is not None and spec.probe

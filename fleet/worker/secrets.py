@@ -1,8 +1,8 @@
-"""The passwords that were added to this egg at upload: looking them up, and masking them."""
+"""A job's passwords, from its egg or given by a flag: looking them up, and masking them."""
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -10,9 +10,9 @@ _URL_LOGIN = re.compile(r"(https?|socks5h?)?://([^\s/:]*):?([^\s/]*)@")
 
 
 class Secrets:
-    def __init__(self, deployment: Mapping[str, Any]) -> None:
+    def __init__(self, deployment: Mapping[str, Any], given: Iterable[Any] = ()) -> None:
         self._by_name: dict[str, Any] = deployment["secrets"]
-        texts = {value for value in self._by_name.values() if isinstance(value, str)}
+        texts = {value for value in (*self._by_name.values(), *given) if isinstance(value, str)}
         texts.update(deployment.get("masked", ()))
         logins = _URL_LOGIN.findall(" ".join([deployment["redis_url"], *texts]))
         # Web services, proxies among them, may take a key as the user and no password.

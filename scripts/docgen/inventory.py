@@ -100,7 +100,7 @@ A setting or argument is a secret if any of these holds, in upper or lower case:
   `PRIVATE_KEY` as whole words. So `accessToken` and `X-Api-Key` are secrets, but not `maxTokens`.
 
 All other values are stored in Redis as they are. That includes whatever you give with `-a` and
-`-s`, and any password in the project's own files.
+`-s`, though a secret among those is masked in logs, and any password in the project's own files.
 
 The URLs of alert targets are secrets too. They go neither to the hosts nor into Redis."""
 

@@ -45,6 +45,8 @@ class JobSpec(Record):
     keeps_feed_names: bool = field(default=False, compare=False)
     run: str | None = None
     shared: bool = False
+    # The names of `args` and `settings` that hold a secret all the same, as a flag gave them.
+    masked: list[str] = field(default_factory=list, compare=False)
 
     @property
     def crawl(self) -> str:
