@@ -4,7 +4,9 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from rich.console import Group
+from rich.cells import set_cell_size
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
@@ -30,9 +32,9 @@ _LISTED = 10
 def runs_table(runs: Sequence[RunStatus], width: int, *, history: bool = False) -> Table:
     """The `history` has when each began and how its items changed. Otherwise it has the hosts."""
     wide = width >= WIDE
-    columns: dict[str, Callable[[RunStatus], str | Text]] = {
+    columns: dict[str, Callable[[RunStatus], RenderableType]] = {
         "Run": lambda run: run.id,
-        "Spider": _label,
+        "Spider": _Label,
         "Outcome": outcome,
         "Host": lambda run: run.hosts[0] if len(run.hosts) == 1 else _count_of_hosts(run),
         "Started": lambda run: started(run, "%b %d %H:%M" if wide else None),
@@ -79,7 +81,8 @@ def ended_runs(runs: Sequence[RunStatus], width: int) -> Lines:
     yield from notes(runs)
     written = [run for run in runs if run.is_written and run.output and not run.rejected]
     for run in written if len(written) <= _LISTED else ():
-        yield f"Wrote {counted((run.items or 0) - run.refused, 'item')} to {run.output}."
+        keyed = f", keeping one record for each {run.key}" if run.key else ""
+        yield f"Wrote {counted((run.items or 0) - run.refused, 'item')} to {run.output}{keyed}."
     if len(written) > _LISTED:
         items = sum((run.items or 0) - run.refused for run in written)
         yield f"Wrote {counted(items, 'item')} of {len(written):,} runs. --json lists each output."
@@ -139,11 +142,22 @@ class RunProgress:
                 self._terminal.tell(f"Run {run.id} of {run.label}: {run.outcome}{where}.")
 
 
-def _label(run: RunStatus) -> Text:
-    """Arguments can be long, and `runs --run` shows them whole."""
-    label = plain(run.spider) + plain(run.label.removeprefix(run.spider), "dim")
-    label.no_wrap, label.overflow = True, "ellipsis"
-    return label
+class _Label:
+    """One that is too long loses the start of its arguments, as like runs differ at the end."""
+
+    def __init__(self, run: RunStatus) -> None:
+        self._spider = plain(run.spider)
+        self._args = plain(" ".join(run.label.removeprefix(run.spider).splitlines()), "dim")
+
+    def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
+        return Measurement(1, self._spider.cell_len + self._args.cell_len)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        args, room = self._args, options.max_width - self._spider.cell_len
+        if args and args.cell_len > room:
+            end = set_cell_size(args.plain[::-1], max(0, room - 2))[::-1]
+            args = plain(f" …{end}", "dim")
+        yield Text.assemble(self._spider, args, no_wrap=True, overflow="ellipsis")
 
 
 def _count_of_hosts(run: RunStatus) -> str:

@@ -35,6 +35,7 @@ class RunStatus:
     previous: str | None = None
     is_written: bool = False
     kept_items: bool = False
+    key: str | None = None
     refused: int = 0
     feeds: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -75,13 +76,14 @@ class RunStatus:
         if self.outcome == "failed":
             where = "failed" if self.failed else "logs"
             cause = f"{name} failed. {self.detail or ''}".rstrip()
-            return FleetError(cause, f"See `fleet {where} --run {self.id}`.")
+            return FleetError(cause, f"See `fleet {where} --run {self.id}`." * bool(self.attempts))
         if self.rejected:
             return rejection(name, self.id, self.checks, self.output if self.is_written else None)
         if self.owes_output:
             return FleetError(
                 f"{name} has ended, but its items have yet to be written to {self.output}.",
-                f"They are safe. To write them, run {again} where the run was begun.",
+                f"Where it was begun, repeat its command or run {again}. "
+                f"`fleet items --run {self.id}` has those that are still in Redis.",
             )
         return None
 
@@ -147,6 +149,7 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
         previous=previous.id if previous else None,
         is_written=is_written,
         kept_items=bool(run.has_item_list and run.items and is_in_redis and not run.is_exported),
+        key=output.key if output else None,
         refused=output.refused if output else 0,
         feeds=run.feeds,
         warnings=run.warnings,

@@ -3,9 +3,11 @@ import io
 from rich.console import Console
 
 from fleet.cli.commands import releases, start
+from fleet.cli.run_view import runs_table
 from fleet.jobs.reconciler import HostStart
 from fleet.operations.releases import HostReleases, ReleaseList, ReleaseRow
 from fleet.operations.start import Started
+from fleet.runs.report import RunStatus
 from fleet.scrapyd import HostError
 
 
@@ -30,3 +32,12 @@ def test_start_explains_workers_that_closed_before_it_returned():
     down = HostStart("c", 1, None, error=HostError("refused", "It refused."))
     assert "2 workers ran and" in on_80_columns(start.render(Started("s", "r", [closed, down])))
     assert "ran and" not in on_80_columns(start.render(Started("s", "r", [alive, down])))
+
+
+def test_runs_with_long_arguments_can_be_told_apart():
+    urls = [f"https://example.com/{'long/' * 20}{end}" for end in ("books", "games")]
+    runs = [RunStatus("1a2b3c4d", "s", {"url": u}, "r", "queued", 0, *[None] * 6) for u in urls]
+    _, _, first, second = on_80_columns([runs_table(runs, 80)]).splitlines()
+    assert first.startswith("1a2b3c4d  s …")
+    assert "long/books  queued" in first
+    assert "long/games  queued" in second
