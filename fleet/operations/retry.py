@@ -13,12 +13,15 @@ from fleet.store.crawl.failures import matches
 
 @dataclass(frozen=True)
 class Retried(Result):
+    """A run that had ended is `resumed` with so many requests, the `retried` ones among them."""
+
     spider: str
     retried: int
     not_retryable: int
     has_workers: bool
     unlisted: int = 0
     run: str | None = None
+    resumed: int = 0
 
 
 def retry(
@@ -37,7 +40,6 @@ def retry(
     if reason and (known := {*reasons.values(), *counted}) and not (ids or unlisted):
         raise UsageError(f"Nothing failed with '{reason}'.", suggest(reason, known))
     retried = crawl.records.failures.retry(ids)
-    if isinstance(crawl, RunCrawl) and not crawl.run.is_going and crawl.records.measure().remaining:
-        resume(crawl)
-    has_workers = bool(crawl.workers)
-    return Retried(crawl.name, retried, len(ids) - retried, has_workers, unlisted, crawl.run_id)
+    resumed = resume(crawl) if isinstance(crawl, RunCrawl) else 0
+    left, has_workers = len(ids) - retried, bool(crawl.workers)
+    return Retried(crawl.name, retried, left, has_workers, unlisted, crawl.run_id, resumed)

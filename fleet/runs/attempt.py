@@ -35,7 +35,10 @@ class RunJob:
 
     @property
     def never_began(self) -> bool:
-        return self.slot.record is not None and self.slot.record.stop == "withdrawn"
+        """Its host refused it or went down first, or whoever was scheduling it died."""
+        if (record := self.slot.record) is None:
+            return False
+        return record.stop == "withdrawn" or (self.status.state == "lost" and not record.heartbeat)
 
     @property
     def pages(self) -> int:
@@ -114,14 +117,16 @@ def _as_finished(run: Run, finished: Sequence[RunJob], counts: Counts, items: in
     own = counts.by_workers  # Of a worker without the runtime.
     has_succeeded = counts.succeeded or own.have_succeeded
     if not has_succeeded and (counts.failed or own.failed or not items):
-        return Ending("failed", "No page succeeded.", may_retry=True, can_resume=can_resume)
+        lacks_seeds = counts.seeds is not None and not (counts.finished or own.pages)
+        detail = "No page succeeded." + " It takes start URLs from --url or --file." * lacks_seeds
+        return Ending("failed", detail, may_retry=True, can_resume=can_resume)
     if reason == "closespider_errorcount":
         return Ending("failed", "It reached CLOSESPIDER_ERRORCOUNT.", can_resume=can_resume)
     if reason == "page_limit":
         is_whole = run.workers > 1 and not counts.remaining
         return Ending("done" if is_whole else "page limit", can_resume=can_resume)
-    detail = reason and f"The spider closed early, with the reason '{reason}'."
-    return Ending("done", detail, can_resume=can_resume)
+    early = reason and f"The spider closed early, with the reason '{reason}'."
+    return Ending("done", early, can_resume=can_resume)
 
 
 def _is_complete(counts: Counts) -> bool:

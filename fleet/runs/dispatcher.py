@@ -123,15 +123,12 @@ class _Round:
         snapshot, release = self._snapshot, self._snapshot.release
         if not (release and release.supports_runs and run.spider in release.spiders):
             return self._give_up(run)
-        if not (hosts := fit_hosts(snapshot, run, release.name)):
-            where = f"No host of {', '.join(run.hosts)}" if run.hosts else "No host"
-            problem = f"{where} answers and has release {release.name}, so runs are waiting."
-            return self._problems.append(f"{problem} See `fleet status`.")
+        hosts = fit_hosts(snapshot, run, release.name)
         if untried := [host for host in hosts if host.name not in run.avoided]:
             is_patient = snapshot.now - (run.ended_at or 0) < _ELSEWHERE_SECONDS
             hosts = untried if is_patient or self._free.has_any_on(untried) else hosts
         if not (placement := self._free.take(hosts, run.workers)):
-            return None
+            return self._explain_wait(run, hosts, release.name)
         begun = replace(
             run,
             outcome="running",
@@ -146,6 +143,17 @@ class _Round:
         self._require_lock()
         self._prepare(run, RunCrawl.of(snapshot, begun))
         return self._place(begun, placement, [], [])
+
+    def _explain_wait(self, run: Run, hosts: list[Host], release: str) -> None:
+        """Unless it waits for other runs, whose slots will come free."""
+        of = f" of {', '.join(run.hosts)}" * bool(run.hosts)
+        if not hosts:
+            cause = f"No host{of} answers and has release {release}"
+        elif not self._free.has_runs_on(hosts):
+            cause = f"No host{of} has a slot that other jobs leave free"
+        else:
+            return
+        self._problems.append(f"{cause}, so runs are waiting. See `fleet status`.")
 
     def _prepare(self, before: Run, crawl: RunCrawl) -> None:
         """Safe to repeat, as no job works for the attempt until the run has been saved."""
@@ -188,6 +196,8 @@ class _Round:
         hosts = fit_hosts(self._snapshot, run, crawl.release)
         is_ending = any(job.status.state == "finished" for job in staying)
         taken = self._free.take(hosts, 0 if is_ending else run.workers - len(staying))
+        if not (taken or staying):
+            self._explain_wait(run, hosts, crawl.release)
         if not (taken or gone):
             return
         placement = Counter(job.slot.host for job in staying) + taken

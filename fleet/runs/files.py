@@ -4,6 +4,7 @@ Its presence also tells who can write the output: whichever machine sees it. For
 empty, and does only that.
 """
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,9 @@ from fleet.errors import FleetError, UsageError
 from fleet.export import disk
 from fleet.runs.destinations import is_file, local_file
 from fleet.store.project.runs import Output, Run
+
+# File systems allow 255 bytes, and the hidden files beside it need some of those.
+_LONGEST_NAME = 200
 
 
 class RunFile:
@@ -30,10 +34,17 @@ class RunFile:
     @property
     def is_here(self) -> bool:
         """Between the rename and its record, the new name stands in for the hidden one."""
-        return self.hidden.exists() or self._is_as_written
+        try:
+            return self.hidden.exists() or self._is_as_written
+        except OSError:  # As in a folder that only another user may enter.
+            return False
 
     def create(self) -> None:
         path = self._path
+        if len(os.fsencode(path.name)) > _LONGEST_NAME:
+            raise UsageError(
+                f"The name {path.name} is too long.", f"Keep it within {_LONGEST_NAME} bytes."
+            )
         with self._explaining():
             if path.exists() and not path.is_file():
                 raise UsageError(f"{path} is not a regular file.", "Choose another name.")

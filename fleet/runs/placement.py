@@ -27,6 +27,7 @@ class FreeSlots:
         self._load: Counter[str] = Counter()
         self._listed: Counter[str] = Counter()
         self._free: Counter[str] = Counter()
+        self._runs = Counter(worker.host for worker in snapshot.workers if worker.run)
         # Scrapyd starts a pending job as soon as one of these has exited.
         leaving = {w.job for w in snapshot.workers if w.run and (w.stopping or not w.record)}
         for name in snapshot.answering:
@@ -45,6 +46,9 @@ class FreeSlots:
     def has_any_on(self, hosts: Iterable[Host]) -> bool:
         return any(self._free[host.name] > 0 for host in hosts)
 
+    def has_runs_on(self, hosts: Iterable[Host]) -> bool:
+        return any(self._runs[host.name] for host in hosts)
+
     def take(self, hosts: Collection[Host], count: int) -> Counter[str]:
         """Up to `count` slots, each on the host that is then the least busy."""
         taken: Counter[str] = Counter()
@@ -52,7 +56,7 @@ class FreeSlots:
             if not (free := [host.name for host in hosts if self._free[host.name] > 0]):
                 break
             name = min(free, key=lambda name: (self._load[name], self._listed[name]))
-            for counter in (taken, self._load, self._listed):
+            for counter in (taken, self._load, self._listed, self._runs):
                 counter[name] += 1
             self._free[name] -= 1
         return taken

@@ -51,9 +51,11 @@ def refuse_unless_resumable(run: Run) -> None:
         )
 
 
-def resume(crawl: RunCrawl) -> None:
-    """Queue the same attempt again, to fetch what is in its queue and add to its output."""
+def resume(crawl: RunCrawl) -> int:
+    """Queue an attempt that has ended again, if it has requests left. Returns how many."""
     fleet, run, file = crawl.fleet, crawl.run, RunFile.of(crawl.run)
+    if run.is_going or not (remaining := crawl.records.measure().remaining):
+        return 0
     output = run.output and replace(run.output, step="open", written=None, stamp=None)
     if output and (output.needs_password or (file and not file.reopen())):
         fleet.operator.warn(
@@ -75,6 +77,7 @@ def resume(crawl: RunCrawl) -> None:
             output=output,
         ),
     )
+    return remaining
 
 
 def accept(fleet: Context, run: Run) -> None:

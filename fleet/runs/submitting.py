@@ -1,7 +1,7 @@
 """Putting planned runs in the queue, or joining those that the same command left unfinished."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -44,12 +44,16 @@ def submit(fleet: Context, planned: Sequence[Run], seeds: Spool, *, attended: bo
         fleet.store.check_scripts()
         if any(run.command == planned[0].command for run in fleet.store.runs.open()):
             Dispatcher(fleet).advance(lock, starts=False)  # They may have ended unobserved.
-        going = fleet.store.runs.open()
+        going = list(_within_reach(fleet, planned[0].command))
         earlier = _to_join(fleet, planned[0], going, attended=attended)
         new = [run for run in planned if like(run) not in earlier]
         refuse_clashes(new, going)
         stored = {like(run): run for run in _store(fleet, new, seeds, infos)} | earlier
     runs = [stored[like(run)] for run in planned]
+    if len({(run.workers, run.retries, run.priority) for run in (*runs, *planned)}) > 1:
+        fleet.operator.warn(
+            "Runs that are joined keep the --workers, --retries and --priority that they had."
+        )
     urls = {
         run.id: plan.output.to
         for run, plan in zip(runs, planned, strict=True)
@@ -82,6 +86,19 @@ def check_outputs(fleet: Context, planned: Sequence[Run], *, attended: bool) -> 
                 file.make_folder()
             check_output(fleet, run, output, connect=not is_file(output) and table not in tables)
             tables.add(table)
+
+
+def _within_reach(fleet: Context, command: str) -> Iterator[Run]:
+    """The open runs, but none that only owes a file that this machine can never finish."""
+    for run in fleet.store.runs.open():
+        if run.is_going or not (file := RunFile.of(run)) or file.is_here:
+            yield run
+        elif run.command == command and not run.is_exported:
+            fleet.operator.warn(
+                f"Run {run.id} never wrote its output, and its hidden file is not here, so this "
+                f"begins anew. `fleet items --run {run.id}` has what is left of its items, and "
+                f"`fleet reset --run {run.id}` discards it."
+            )
 
 
 def _to_join(fleet: Context, first: Run, going: list[Run], *, attended: bool) -> dict[str, Run]:

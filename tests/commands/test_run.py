@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import shutil
 import signal
 import sqlite3
 import time
@@ -130,6 +131,39 @@ def test_ctrl_c_leaves_it_going_and_the_same_command_joins_it(plain, site):
     assert set(site.hits.values()) == {1}
 
 
+def test_a_run_whose_hidden_file_is_gone_does_not_block_its_command(plain, site):
+    site.grow(3)
+    command = (*walk(site), "-o", "out/a.csv")
+    [orphan] = plain.json(*command, "--detach")["runs"]
+    shutil.rmtree("out")
+    assert "keep the --workers" in plain.run(*command, "--retries", 1, exit=1).stderr
+    assert f"fleet items --run {orphan['id']}" in plain.run(*command).stderr
+    assert urls_in(plain.folder / "out/a.csv") == site.pages
+
+
+@pytest.mark.slow
+def test_a_job_that_never_started_is_replaced_without_a_retry(plain, site, servers):
+    plain.add_host(doomed := servers.host("doomed", options={"poll_interval": "3600"}))
+    plain.run("deploy")
+    site.grow(3)
+    plain.keep_hosts("doomed")
+    [run] = plain.json(*walk(site), "--timeout", 0, exit=4)["runs"]
+    assert plain.jobs("doomed", "pending")
+    doomed.stop(grace=0)
+    command = plain.spawn("wait", "--run", run["id"])
+    assert any("No host answers" in line for line in command.stderr)
+    servers.host("doomed", port=doomed.port)
+    assert command.wait(60) == 0
+    assert (last(plain)["attempts"], last(plain)["items"]) == (1, 3)
+
+
+def test_a_secret_argument_is_masked_in_logs_and_failures(plain):
+    plain.run("run", "walk", "-a", "url=hunter2", "-a", "token=hunter2", exit=1)
+    said = plain.run("logs", "--run", "last").stdout + plain.run("failed", "--run", "last").stdout
+    assert "Missing scheme in request url: ***" in " ".join(said.split())
+    assert "hunter2" not in said
+
+
 def test_stop_keeps_what_a_run_had_under_another_name(plain, site):
     site.grow(400, delay=0.05)
     run = plain.json(*walk(site), "-o", "a.csv", "--timeout", 0, exit=4)["runs"][0]
@@ -141,6 +175,15 @@ def test_stop_keeps_what_a_run_had_under_another_name(plain, site):
     assert not (plain.folder / "a.csv").exists()
     assert urls_in(plain.folder / f"a.csv.partial-{run['id']}")
     plain.run("wait", "--run", run["id"], exit=1)
+
+
+@pytest.mark.slow
+def test_retry_says_that_it_resumes_a_shared_run(plain, site):
+    site.grow(30)
+    plain.run(*walk(site), "--workers", 2, "--max-pages", 20, "-o", "a.csv")
+    assert "The run is resumed" in plain.run("retry", "--run", "last").stdout
+    plain.run("wait", "--run", "last")
+    assert urls_in(plain.folder / "a.csv") == site.pages
 
 
 def test_retry_adds_the_failed_pages_to_the_output(plain, site):
@@ -197,6 +240,8 @@ def test_a_redis_spiders_run_leaves_its_started_crawl_alone(lab, site):
     [run] = lab.json("run", "tree", "--url", site.seed)["runs"]
     assert (run["outcome"], run["items"], len(lab.items())) == ("done", 6, 6)
     assert lab.spider()["workers"] == 2
+    assert "--url or --file" in " ".join(lab.run("run", "tree", exit=1).stdout.split())
+    lab.run("reset", "--run", "last", "--yes")
 
     lab.run("stop")
     site.grow(4)
@@ -242,6 +287,7 @@ def test_a_drain_between_two_crawls_follows_the_next(lab, site):
         (["-a", "n=../x", "-o", "out/{n}.csv"], "can't be part of a file's name"),
         (["-a", "n=..", "-o", "out/{n}/x.csv"], "can't be part of a file's name"),
         (["-o", "{spiders}.csv"], "Did you mean 'spider'?"),
+        (["-o", "n" * 220 + ".csv"], "too long"),
         (["-o", "out/a.txt"], "which format"),
         (["-a", "n=1", "--each", "n=2"], "both -a and --each"),
         (["--detach", "-o", "postgresql://me:hunter2@127.0.0.1:1/db"], "must not be stored"),

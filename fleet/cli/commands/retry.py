@@ -26,7 +26,9 @@ def render(result: Retried) -> Lines:
         yield f"{result.not_retryable:,} stay listed: they are files, or could never be serialized."
     if result.unlisted:
         yield f"{result.unlisted:,} were only counted, as the list was full, and can't be put back."
-    if result.retried and result.run:
+    if result.resumed > result.retried:
+        yield f"The run is resumed, with {counted(result.resumed, 'request')} in its queue."
+    if result.run and (result.retried or result.resumed):
         yield f"`fleet wait --run {result.run}` fetches them, and so does a supervisor."
     elif result.retried and not result.has_workers:
         yield f"No worker is running: `fleet start {result.spider}` crawls them."
