@@ -10,10 +10,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 
+import psutil
 import redis
 from scrapy import Request
 
-from benchmarks.harness import Result, redis_cpu_seconds
+from benchmarks.harness import Result
 from fleet.crawls.dupefilters import wanted_dupefilter
 from fleet.inventory import Spider
 from fleet.store import Store
@@ -122,10 +123,13 @@ def pages_a_second(client, crawl, kind=Worker, calls=CALLS):
     workers = [kind(client, crawl, pages, f"w{n}") for n in range(WORKERS)]
     for worker in workers:
         worker.call(pages.seeds())
-    before = redis_cpu_seconds(client)
+    server = psutil.Process(
+        client.info("server")["process_id"]
+    )  # Kvrocks's INFO has whole seconds.
+    before = sum(server.cpu_times()[:2])
     for n in range(calls):
         workers[n % WORKERS].call()
-    seconds = redis_cpu_seconds(client) - before
+    seconds = sum(server.cpu_times()[:2]) - before
     assert client.llen(crawl.keys.items) == calls * crawl.pages_per_call
     return calls * crawl.pages_per_call / seconds
 

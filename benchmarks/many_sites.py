@@ -10,7 +10,7 @@ from benchmarks.polite_sites import PoliteSites
 from tests.support.waiting import wait_for
 
 SETTLING_SECONDS = 4
-MEASURED_SECONDS = 20
+MEASURED_SECONDS = 30
 WINDOW_SECONDS = 5
 POLITE = {
     "CONCURRENT_REQUESTS": 16,
@@ -61,6 +61,12 @@ def rate_of(arrivals):
     return sum(map(len, arrivals)) / MEASURED_SECONDS
 
 
+def sum_of_rates(arrivals):
+    """By the gaps at each site. Sites that began together come due in waves, so with long gaps a
+    plain count would depend on where the measurement cuts them."""
+    return sum((len(times) - 1) / (times[-1] - times[0]) for times in arrivals if len(times) > 1)
+
+
 def _delays(bench, sites):
     crawls = Crawls(bench, sites)
     ours, theirs = bench.alternate(
@@ -76,7 +82,8 @@ def _delays(bench, sites):
 def _limits(bench, sites, limit):
     arrivals = Crawls(bench, sites).with_fleet(sites, workers=4, rate_limit=limit)
     work = f"Four workers, {sites:,} sites with `rate_limit = {limit}`"
-    yield compare(work, "the sum of the limits", rate_of(arrivals), sites * limit, "pages/s", 0.95)
+    rate = sum_of_rates(arrivals)
+    yield compare(work, "the sum of the limits", rate, sites * limit, "pages/s", 0.95)
     most = max(
         bisect_left(times, at + WINDOW_SECONDS) - i
         for times in arrivals
