@@ -41,7 +41,7 @@ def top_sites(crawl: Crawl, sort: Sort, limit: int) -> tuple[list[Site], int]:
         )
         for row in lines.top(sort, limit, crawl.snapshot.now, read)
     ]
-    return sites, max(unsorted - read.total(), 0)
+    return sites, max(unsorted - read.total(), 0) + crawl.counts.own_requests
 
 
 def _sites_in_intake(crawl: Crawl) -> Counter[str]:

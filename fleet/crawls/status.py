@@ -97,7 +97,7 @@ def crawl_figures(crawl: Crawl) -> SpiderStatus:
         start_urls=counts.seeds,
         queue=counts.queue,
         in_flight=None if plain_in_flight is None else counts.in_flight + plain_in_flight,
-        dupefilter=counts.dupefilter,
+        dupefilter=None if crawl.info and crawl.info.own_scheduler else counts.dupefilter,
         dupefilter_shape=shape if shape.record or crawl.keys.dupefilter_type else None,
         items=crawl.items,
         items_total=crawl.items_total,

@@ -32,7 +32,7 @@ class Activity:
 
 
 def activity(
-    fleet: Context, crawl: str, keys: Keys, span: int | None, ended_at: float | None = None
+    fleet: Context, crawl: str, keys: Keys, span: int | None, *, has_ended: bool = False
 ) -> Activity:
     """The chart covers `span` seconds, or else all the history there is."""
     store, redact = fleet.store, fleet.inventory.redact
@@ -40,7 +40,7 @@ def activity(
     history = History(store.client, names, keys)
     reasons = CrawlRecords(store.client, names, keys).failures.commonest_reasons(REASONS)
     return Activity(
-        chart(history, store.now(), span, ended_at),
+        chart(history, store.now(), span, has_ended=has_ended),
         [
             RecentFailure(reason=redact(failure.reason), **vars(FailedRequest.of(failure, redact)))
             for failure in history.latest_failures(FAILURES)

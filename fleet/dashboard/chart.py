@@ -44,16 +44,15 @@ class Chart:
     points: list[Point]
 
 
-def chart(history: History, now: float, span: int | None, ended_at: float | None = None) -> Chart:
-    """The chart of a run that has ended stops soon after that."""
+def chart(history: History, now: float, span: int | None, *, has_ended: bool = False) -> Chart:
+    """The chart of a run that has ended stops where its history does."""
     end = now - BEAT_SECONDS  # Not every worker has reported on the time since.
     span = span or _recorded_span(history, now)
     tier = next(tier for tier in TIERS if tier.kept >= span)
     since = now - span
-    if ended_at:
-        end = min(end, ended_at + 2 * tier.step)
-        if oldest := history.buckets(tier, since, limit=1):
-            since = max(since, oldest[0].start - tier.step)
+    if has_ended and (recorded := history.buckets(tier, since)):
+        since = max(since, recorded[0].start - tier.step)
+        end = min(end, recorded[-1].start + tier.step)
         span = max(1, math.ceil(end - since))
     step = tier.step * math.ceil(span / MAX_POINTS / tier.step)
     first = math.ceil(since / step) * step

@@ -1,4 +1,4 @@
-"""A status as Prometheus metrics. A figure that can't be known has no sample."""
+"""A status and runs as Prometheus metrics. A figure that can't be known has no sample."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial

@@ -20,8 +20,9 @@ SITES = 10
 
 def page_view(reading: Reading, asked: Mapping[str, str]) -> dict[str, object]:
     spider = _choose(reading, asked.get("spider"))
+    warned = [run for run in reading.status.runs if run.warnings]  # A thousand can be queued.
     return {
-        "status": replace(reading.status, runs=[]),  # A thousand can be queued.
+        "status": replace(reading.status, runs=warned),
         "machines": machines(all_crawls(reading)),
         "runs_by_spider": _overview(reading),
         "spider": spider.name if spider else None,
@@ -84,8 +85,8 @@ def _of_spider(
 
 def _of_run(reading: Reading, crawl: RunCrawl, span: int | None, sort: Sort) -> dict[str, object]:
     fleet, run = reading.fleet, crawl.run
-    ended_at, span = (None, span) if run.is_going else (run.ended_at, None)
-    read_activity = partial(activity, fleet, crawl.id, crawl.keys, span, ended_at)
+    span = span if run.is_going else None
+    read_activity = partial(activity, fleet, crawl.id, crawl.keys, span, has_ended=not run.is_going)
     read_sites = partial(list_sites, fleet, run.spider, SITES, sort, run.id)
     return {
         "of_run": run.id,

@@ -36,7 +36,7 @@ class RunHistory:
     def ended_ids(self, spider: str, limit: int) -> list[str]:
         """The latest first."""
         going = {run.id for run in self.going(spider)}
-        ids = self.snapshot.fleet.store.runs.ids(spider, limit + len(going))
+        ids = self.snapshot.fleet.store.runs.ids(spider, limit + len(going), self.snapshot.now)
         return [run_id for run_id in ids if run_id not in going][:limit]
 
     def get(self, ids: Collection[str]) -> list[Run]:

@@ -241,7 +241,7 @@ def test_runs_are_listed_charted_and_bookmarked(page, lab):
 
 @pytest.mark.slow
 def test_an_ordinary_spider_shows_its_run_as_it_goes_and_ends(page, plain, site):
-    plain.config["spiders"]["walk"] = {"expect": {"min_items": 20}}
+    plain.config["spiders"]["walk"] = {"expect": {"filled": {"price": 1}}}
     site.grow(6)
     site.routes["/4"] = Reply(status=404)
     site.hold("/5")
@@ -250,15 +250,18 @@ def test_an_ordinary_spider_shows_its_run_as_it_goes_and_ends(page, plain, site)
     expect(page.locator(".spider.chosen .badge")).to_have_text("running")
     expect(page.locator(".spider.chosen [data-label=Items]")).to_have_text("4")
     expect(page.locator("#runs [data-label=Left]")).to_have_text("1")
+    expect(page.locator("#charts .reading.violet")).to_have_text("1")
+    expect(page.locator("#problems")).to_contain_text(f"walk, run {run.id}: price is filled in 0")
+    expect(page.locator("#sites")).to_contain_text("1 queued request")
     expect(page.locator("#workers")).to_contain_text(f"run {run.id}")
     expect(page.locator("#hosts .gauge")).to_have_count(3)
     expect(page.locator("#failures")).to_contain_text(f"{site.url}/4")
     expect(page.locator("#items")).to_contain_text(f"{site.url}/3")
-    expect(page.locator(".coverage li")).to_have_text(["url100%"])
+    expect(page.locator(".coverage")).to_contain_text("url100%")
     metrics = requests.get(f"{url}metrics", timeout=60).text
     assert re.search(r'^fleet_current_run_items{.*spider="walk"} 4.0$', metrics, re.MULTILINE)
 
     site.release()
-    expect(page.locator(".checks li")).to_have_text("min_items 5, expected at least 20missed")
+    expect(page.locator(".checks li")).to_contain_text("filled.price 0%, expected at least 100%")
     expect(page.locator(".spider.chosen .badge")).to_have_text(["idle", "rejected"])
     expect(page.locator("#charts .plot")).to_have_count(4)

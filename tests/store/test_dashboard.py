@@ -229,6 +229,14 @@ def test_a_run_is_charted_with_those_of_its_arguments_however_old(rig, stand_in)
     assert client.get("/api/page?spider=tree&run=gone").json["runs"]["run"] is None
 
 
+def test_a_run_that_is_newer_than_the_snapshot_does_not_hide_the_last(rig, stand_in):
+    record_run(rig, 1, items=7)
+    client = client_of(rig)
+    client.get("/api/status")
+    queue_run(rig)
+    assert samples(client.get("/metrics").text)["fleet_last_run_items", "", "tree"] == 7
+
+
 def test_only_the_runs_in_view_are_read(rig, stand_in, monkeypatch):
     for day in range(1, 301):
         record_run(rig, day)
@@ -246,7 +254,7 @@ def test_the_chart_of_a_run_stops_at_its_end(rig):
     now = time.time()
     beat(rig, Heartbeat("tree", "1", "a", 1, now - 10, pages=50))
     for later, most in ((60, 30), (DAY / 2, 300)):
-        points = chart(history_of(rig), now + later, None, ended_at=now).points
+        points = chart(history_of(rig), now + later, None, has_ended=True).points
         assert 0 < points[-1].time - points[0].time < most
         assert sum(p.pages * (p.until - p.time) for p in points) == pytest.approx(50, abs=1)
 

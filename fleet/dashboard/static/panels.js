@@ -49,6 +49,8 @@ export const problems = ({ status, spider }, choice) => [
     note("amber", "This project has no spider named ", html("b", {}, choice.spider), ". Choose another below."),
   status.spiders.map((spider) =>
     spider.warnings.map((warning) => note("amber", html("b", {}, `${spider.name}: `), prose(warning)))),
+  status.runs.map((run) =>
+    run.warnings.map((warning) => note("amber", html("b", {}, `${run.spider}, run ${run.id}: `), prose(warning)))),
 ];
 
 export function spiders({ status, runs_by_spider, spider: chosen }, { run, ...choice }) {
@@ -56,7 +58,10 @@ export function spiders({ status, runs_by_spider, spider: chosen }, { run, ...ch
     return [heading("Spiders"), empty(status.redis.reachable ? "None yet: run `fleet deploy`." : NO_REDIS)];
   }
   const runsOf = new Map(Object.entries(runs_by_spider));
-  const rank = (spider) => (spider.workers ? 0 : spider.state === "idle" ? 2 : 1);
+  const rank = ({ name, workers, state }) => {
+    const last = runsOf.get(name)?.last;
+    return [workers, state !== "idle", ["rejected", "failed"].includes(last?.verdict), last, true].findIndex(Boolean);
+  };
   const shown = status.spiders.map((spider) => withRuns(spider, runsOf.get(spider.name)));
   const rows = shown.toSorted((a, b) => rank(a) - rank(b)).map((spider) => ({
     classes: `spider choice ${spider.state} ${spider.name === chosen ? "chosen" : ""}`,

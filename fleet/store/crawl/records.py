@@ -43,14 +43,15 @@ class Counts:
     """None is a figure that can't be known, such as the entries in a project's own Bloom filter.
 
     `pages` is those that succeeded or failed. `finished` also counts redirects, retries and seeds.
-    `queue` includes what is `parked` in the sites' lines, and what a run's lone worker has yet to
-    finish. A worker of a run may have ended all of it, for Scrapy's `close_reason`, or with a
-    `refusal` that says why the spider can't be run so.
+    `queue` includes what is `parked` in the sites' lines, and a lone worker's `own_requests`.
+    A worker of a run may have ended all of it, for Scrapy's `close_reason`, or with a `refusal`
+    that says why the spider can't be run so.
     """
 
     seeds: int | None
     queue: int | None
     parked: int
+    own_requests: int
     dupefilter: int | None
     items: int | None
     drained: int
@@ -122,10 +123,11 @@ class CrawlRecords:
         state = dict(zip(fields[::2], fields[1::2], strict=True))
         shape = Dupefilter.load(record) if record else Dupefilter()
         (seeds, queue, dupefilter, items, *more_seeds), wrong_types = self._sizes(found, shape)
-        parked = int(state.get(b"parked", 0))
+        parked, own_requests = (int(state.get(name, 0)) for name in (b"parked", b"own_requests"))
         return Counts(
             seeds=None if seeds is None else seeds + sum(filter(None, more_seeds)),
-            queue=None if queue is None else queue + parked + int(state.get(b"own_requests", 0)),
+            queue=None if queue is None else queue + parked + own_requests,
+            own_requests=own_requests,
             parked=parked,
             dupefilter=dupefilter,
             items=items,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -206,10 +207,12 @@ class Runs:
         stored: Any = self._client.mget(keys) if keys else []
         return {run.id: run for run in map(Run.load, filter(None, stored))}
 
-    def ids(self, spider: str | None = None, limit: int | None = None) -> list[str]:
-        """The latest first."""
+    def ids(
+        self, spider: str | None = None, limit: int | None = None, until: float = math.inf
+    ) -> list[str]:
+        """Of those created by `until`. The latest first."""
         index = self._names.runs_of(spider) if spider else self._names.runs
-        ids: Any = self._client.zrevrange(index, 0, -1 if limit is None else limit - 1)
+        ids: Any = self._client.zrevrangebyscore(index, until, 0, 0, -1 if limit is None else limit)
         return [run_id.decode() for run_id in ids]
 
     def latest(self, spider: str | None = None, limit: int | None = None) -> list[Run]:

@@ -30,7 +30,8 @@ for i, name in ipairs(cjson.decode(ARGV[7])) do
 end
 
 local depth = ARGV[5] == '1' and select(2, type_and_size(queue))
-depth = depth and depth + (redis.call('HGET', state, 'parked') or 0)
+local parked, own_requests = unpack(redis.call('HMGET', state, 'parked', 'own_requests'))
+depth = depth and depth + (parked or 0) + (own_requests or 0)
 
 local function add(key, start, share, depth_is_known)
   local old = redis.call('ZRANGEBYSCORE', key, start, start)[1]
