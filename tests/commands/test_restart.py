@@ -141,4 +141,5 @@ def test_a_release_that_empties_an_expected_field_is_halted(rig, site):
     rig.write("lab/spiders/tree.py", code.replace("os.getpid()", "1"))
     rig.run("deploy")
     assert not rig.json("restart", "tree", "--observe", 4)["halted"]
+    del rig.config["spiders"]["tree"]
     finish(rig, site)

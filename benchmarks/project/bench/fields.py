@@ -9,6 +9,7 @@ import scrapy
 from scrapy_redis.spiders import RedisSpider
 
 FIELDS = ("url", "sku", "title", "brand", "price", "stock", "note", "tags", "seller", "offers")
+QUERIES = ("@href", "text()", "@title", "name()", "string-length()") * 2
 KINDS = {
     "dict": dict,
     "Item": type("Product", (scrapy.Item,), {name: scrapy.Field() for name in FIELDS}),
@@ -28,21 +29,23 @@ class Fields(RedisSpider):
             signal.signal(signal.SIGPROF, self.sample)
             signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
         links = response.css("a")
-        for n, link in enumerate(links[: int(self.per_page)]):
-            title = link.css("::text").get()
-            yield KINDS[self.kind](
-                url=link.xpath("@href").get(),
-                sku=f"{response.url}#{n}",
-                title=title,
-                brand=title[:4],
-                price=n * 1.5,
-                stock=n,
-                note=None if n % 3 else "new",
-                tags=title.split(),
-                seller={"name": title, "rating": 4.5},
-                offers=[{"price": 1.0, "size": size} for size in "SML"],
-            )
+        read = getattr(self, self.layout)
+        yield from (KINDS[self.kind](**read(link)) for link in links[: int(self.per_page)])
         yield from response.follow_all(links, self.parse)
+
+    def flat(self, link):
+        """A selector for each field, as on a listing page."""
+        return {name: link.xpath(query).get() for name, query in zip(FIELDS, QUERIES, strict=True)}
+
+    def nested(self, link):
+        """Many values for little work, as from a JSON API."""
+        url, title = link.xpath("@href").get(), link.xpath("text()").get()
+        return {
+            **{"url": url, "sku": url[3:], "title": title, "brand": title[:4], "price": 1.5},
+            **{"stock": 3, "note": None, "tags": title.split()},
+            "seller": {"name": title, "rating": 4.5},
+            "offers": [{"price": 1.0, "size": size} for size in "SML"],
+        }
 
     def sample(self, _, frame):
         self.samples += 1

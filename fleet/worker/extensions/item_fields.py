@@ -49,29 +49,27 @@ class ItemFields:
 def _note_filled(value: Any, prefix: str, found: dict[str, bool], depth: int) -> bool:
     """Whether it holds anything. Each field within it is noted in `found`."""
     kind: type = type(value)
-    pairs = _pairs_in(kind)
-    if pairs is None and not isinstance(value, _LISTS):
-        is_text = isinstance(value, _TEXTS)
-        return bool(value.strip()) if is_text else value is not None and not _is_nan(value)
-    if depth >= 2 * MAX_DEPTH or (pairs and prefix.count(".") >= MAX_DEPTH):
-        return any(True for _ in (pairs(value) if pairs else value))
+    if kind is dict and len(value) <= MAX_NAMES:  # The commonest kinds take the fewest calls.
+        pairs = value.items()
+    elif kind is list or isinstance(value, _LISTS):
+        return _note_elements(value, prefix, found, depth)
+    elif pairs_in := _pairs_in(kind):
+        pairs = islice(pairs_in(value), MAX_NAMES)
+    elif isinstance(value, _TEXTS):
+        return bool(value.strip())
+    else:
+        return value is not None and not (isinstance(value, float) and value != value)
+    if depth >= MAX_DEPTH:
+        return any(True for _ in pairs)
     is_filled = False
-    if pairs is None:
-        for element in islice(value, MAX_ELEMENTS):
-            if type(element) is str and element.strip():
-                return True
-            is_filled |= _note_filled(element, prefix, found, depth + 1)
-        return is_filled
-    for name, inner in islice(pairs(value), MAX_NAMES):
+    for name, inner in pairs:
         path, kind = f"{prefix}{name}", type(inner)
-        if kind is str:  # The commonest kinds take no call.
-            has_value = bool(inner.strip())
-        elif inner is None:
-            has_value = False
+        if kind is str:
+            has_value = inner.strip()
         elif kind in _NUMBERS:
-            has_value = inner == inner
+            has_value = inner == inner  # NaN is not.
         else:
-            has_value = _note_filled(inner, path + ".", found, depth + 1)
+            has_value = inner is not None and _note_filled(inner, path + ".", found, depth + 1)
         if has_value:
             found[path] = is_filled = True
         elif path not in found:
@@ -79,8 +77,16 @@ def _note_filled(value: Any, prefix: str, found: dict[str, bool], depth: int) ->
     return is_filled
 
 
-def _is_nan(value: Any) -> bool:
-    return isinstance(value, float) and value != value
+def _note_elements(values: Any, prefix: str, found: dict[str, bool], depth: int) -> bool:
+    is_filled = False
+    for value in values if len(values) <= MAX_ELEMENTS else islice(values, MAX_ELEMENTS):
+        if type(value) is str and value.strip():
+            return True
+        is_nested = isinstance(value, _LISTS)
+        if is_nested and depth >= MAX_DEPTH:
+            return True
+        is_filled |= _note_filled(value, prefix, found, depth + is_nested)
+    return is_filled
 
 
 def _values_at(value: Any, path: str) -> list[Any]:
