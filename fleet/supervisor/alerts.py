@@ -130,6 +130,9 @@ class _Review:
                 self._said[key] = "\n".join(fields)
             if new:
                 self.news.append(_fields_alert(crawl, new))
+            run = crawl.run if isinstance(crawl, RunCrawl) else self._state.started.get(crawl.name)
+            if run and (new or _told_key(run) in self._said):
+                self._said[_told_key(run)] = "\n".join(f"filled.{field}" for field in fields)
 
     def on_end(self, crawl: Crawl) -> None:
         spider, counts, key = crawl.name, crawl.counts, f"finished:{crawl.name}"
@@ -147,12 +150,14 @@ class _Review:
 
     def on_run(self, run: Run) -> None:
         """A crawl that `start` began has alerts of its own, but none tells of its output."""
+        told = self._said.pop(_told_key(run), "").split("\n")
         if run.outcome == "failed" and (run.kind == "run" or run.output):
             cause = f"Run {run.id} of {label(run)} failed. {run.detail}"
             message = f"{cause} See `fleet runs --run {run.id}`."
             self.news.append(News("run_failed", run.spider, message))
-        elif run.is_rejected:
-            kept = rejection(f"Run {run.id} of {label(run)}", run.id, run.checks, None)
+        elif run.is_rejected and not all(c.passed or c.name in told for c in run.checks):
+            held = "Its output is held back." if run.output else ""
+            kept = rejection(f"Run {run.id} of {label(run)}", run.id, run.checks, held)
             self.news.append(News("check_failed", run.spider, str(kept)))
 
     def on_failures(self, crawl: Crawl) -> None:
@@ -209,6 +214,11 @@ class _Review:
             self.news.append(news)
 
 
+def _told_key(run: Run) -> str:
+    """For the checks that were alerted on while it went, and need no second alert at its end."""
+    return f"told:{run.id}"
+
+
 def _fields_alert(crawl: Crawl, shortfalls: list[Shortfall]) -> News:
     """Fields that go together, as when a page's layout changes, make one alert."""
     first, *others = shortfalls
@@ -216,6 +226,7 @@ def _fields_alert(crawl: Crawl, shortfalls: list[Shortfall]) -> News:
         f"Run {crawl.run.id} of {label(crawl.run)}" if isinstance(crawl, RunCrawl) else crawl.name
     )
     more = f" Also too seldom filled: {', '.join(s.field for s in others)}." if others else ""
+    more += " If it ends so, it is rejected." * isinstance(crawl, RunCrawl)
     return News(
         "check_failed", crawl.name, f"{name}: {first.describe()}{more}{examples(crawl, first)}"
     )

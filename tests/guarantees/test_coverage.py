@@ -159,8 +159,10 @@ def test_a_running_run_is_watched(lab, site):
     lab.config["spiders"]["own_goods"] = {"expect": {"filled": {"seller.name": 0.5}}}
     site.grow(12)
     site.hold("/11")
-    lab.spawn("run", "own_goods", "-a", f"url={site.seed}")
+    command = lab.spawn("run", "own_goods", "-a", f"url={site.seed}")
     wait_for(lambda: "seller.name is filled in 0 of the latest 45" in lab.run("status").stdout)
     [alert] = alerts(lab)
     assert alert.startswith("Run ")
     assert alerts(lab) == []
+    site.release()
+    assert (command.wait(60), alerts(lab)) == (5, [])
