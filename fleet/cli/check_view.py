@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from rich.text import Text
 
 from fleet.cli.terminal import Lines
-from fleet.cli.text import number, plain, table
+from fleet.cli.text import counted, number, plain, table
 from fleet.runs.checks import percent
 from fleet.store.project.runs import Check
 
@@ -24,6 +24,11 @@ def coverage(
     if fields:
         headers = ["Field", ">Filled", *([f">In run {previous}"] if before else [])]
         yield from (Text(), table(headers, map(row, sorted({*fields, *before}))))
+
+
+def repeats(dropped: int | None) -> Lines:
+    if dropped:
+        yield f"`unique` dropped {counted(dropped, 'repeated item')}."
 
 
 def check_results(checks: Sequence[Check]) -> Lines:

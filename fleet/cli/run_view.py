@@ -10,6 +10,7 @@ from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
+from fleet.cli.check_view import repeats
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import WIDE, counted, duration, number, plain, table
 from fleet.runs.report import RunStatus
@@ -86,6 +87,7 @@ def ended_runs(runs: Sequence[RunStatus], width: int) -> Lines:
     if len(written) > _LISTED:
         items = sum((run.items or 0) - run.refused for run in written)
         yield f"Wrote {counted(items, 'item')} of {len(written):,} runs. --json lists each output."
+    yield from repeats(sum(run.repeated for run in runs))
     if kept := [run for run in runs if run.kept_items and not run.is_going]:
         which = kept[0].id if len(kept) == 1 else "ID"
         yield f"The items are in Redis. Export them with `fleet items --run {which} -o FILE`."
@@ -139,7 +141,7 @@ class RunProgress:
             if run.outcome != "queued" and self._told.get(run.id) != (run.outcome, run.attempts):
                 self._told[run.id] = run.outcome, run.attempts
                 where = f" on {', '.join(run.hosts)}" * (run.outcome == "running")
-                self._terminal.tell(f"Run {run.id} of {run.label}: {run.outcome}{where}.")
+                self._terminal.tell(f"Run {run.id} of {run.label}: {run.verdict}{where}.")
 
 
 class _Label:

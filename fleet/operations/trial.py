@@ -40,6 +40,7 @@ class Tried(Result):
     pages: int | None
     items: list[dict[str, Any]]
     items_total: int | None
+    repeated: int
     fields: dict[str, float]
     previous: str | None
     previous_fields: dict[str, float]
@@ -87,6 +88,7 @@ def _describe(fleet: Context, crawl: RunCrawl) -> Tried:
         pages=run.pages,
         items=items,
         items_total=run.items,
+        repeated=run.repeated,
         fields=rounded(run.fields),
         previous=run.previous.id if run.previous else None,
         previous_fields=rounded(run.previous.fields) if run.previous else {},

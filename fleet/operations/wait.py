@@ -15,7 +15,7 @@ from fleet.errors import Exit, FleetError
 from fleet.runs.checks import signs_of_breakage
 from fleet.runs.crawl import find_run, point_to_runs
 from fleet.runs.report import RunStatus, rejection, report, rounded
-from fleet.runs.started import expects_no_workers, settle
+from fleet.runs.started import judged_run
 from fleet.runs.waiting import OnProgress, await_runs, interruption
 
 _POLL_SECONDS = 0.1
@@ -96,14 +96,12 @@ def wait(fleet: Context, spider: str, timeout: float | None = None) -> Waited:
 
 def _judged(fleet: Context, waited: Waited) -> Waited:
     """With what the crawl's run was found to be like."""
-    crawl = find_crawl(fleet, waited.spider)
-    run = settle(crawl, is_deserted=expects_no_workers(crawl))
-    if run is None or not run.ended_well or not (run.pages or run.items):
+    if (run := judged_run(find_crawl(fleet, waited.spider))) is None:
         return waited
     return replace(
         waited,
         warnings=[*signs_of_breakage(run), *waited.warnings],
         fields=rounded(run.fields),
         checks=run.checks,
-        rejection=rejection(run.spider, run.id, run.checks, None) if run.is_rejected else None,
+        rejection=rejection(run.spider, run.id, run.checks) if run.is_rejected else None,
     )

@@ -10,6 +10,7 @@ from fleet.crawls.snapshot import Snapshot, find_crawl, take_snapshot
 from fleet.crawls.workers import Worker
 from fleet.errors import UsageError
 from fleet.inventory import Host
+from fleet.jobs.slots import slots_of
 from fleet.store.crawl.records import CrawlRecords
 from fleet.store.project.jobs import JobSpec
 from fleet.store.project.runs import Run
@@ -73,8 +74,8 @@ class RunCrawl(Crawl):
         return replace(super().spec_for(host, release), run=self.id, shared=self.run.workers > 1)
 
     def delete(self) -> None:
+        self.records.delete([slot.job for slot in slots_of(self, self.run.placement)])
         self.fleet.store.slots.forget(self.id, self.run.placement)
-        self.records.delete()
 
 
 def crawl_of(snapshot: Snapshot, run: Run) -> Crawl:

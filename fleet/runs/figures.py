@@ -54,8 +54,7 @@ def with_details(run: Run, crawl: Crawl) -> Run:
 def with_findings(run: Run, crawl: Crawl, jobs: list[JobRecord]) -> Run:
     """All that is kept of a run that has ended. It must have its outcome."""
     redact, run = crawl.fleet.inventory.redact, with_details(with_counts(run, crawl), crawl)
-    # A start that found its crawl done has fetched nothing, which says nothing of the site.
-    is_judged = run.ended_well and bool(run.pages or run.items)
+    is_judged = run.ended_well and run.has_fetched
 
     def lacking(name: str) -> list[str]:
         return list(map(redact, crawl.records.coverage.lacking(name)))
@@ -78,7 +77,7 @@ def like(run: Run) -> str:
 
 
 def note_as_baseline(store: Store, run: Run) -> None:
-    if run.outcome == "done" and run.is_good and (run.pages or run.items):
+    if run.outcome == "done" and run.is_good and run.has_fetched:
         store.runs.save_baseline(like(run), Baseline(run.id, run.items, run.fields))
 
 

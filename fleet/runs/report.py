@@ -78,7 +78,8 @@ class RunStatus:
             cause = f"{name} failed. {self.detail or ''}".rstrip()
             return FleetError(cause, f"See `fleet {where} --run {self.id}`." * bool(self.attempts))
         if self.rejected:
-            return rejection(name, self.id, self.checks, self.output if self.is_written else None)
+            kept = f"Its items are kept as {self.output}." if self.output else "No row was written."
+            return rejection(name, self.id, self.checks, kept if self.is_written else "")
         if self.owes_output:
             return FleetError(
                 f"{name} has ended, but its items have yet to be written to {self.output}.",
@@ -88,11 +89,10 @@ class RunStatus:
         return None
 
 
-def rejection(name: str, run_id: str, checks: list[Check], kept_as: str | None) -> FleetError:
-    kept = f"Its items are kept as {kept_as}. " if kept_as else ""
+def rejection(name: str, run_id: str, checks: list[Check], of_output: str = "") -> FleetError:
     return FleetError(
         f"{name} missed its expectations. {describe_misses(checks)}",
-        f"{kept}If it is right after all, run `fleet runs --accept {run_id}`.",
+        f"{of_output} If it is right after all, run `fleet runs --accept {run_id}`.".lstrip(),
     )
 
 
@@ -126,7 +126,8 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
     end = now if run.is_going else run.ended_at or now
     is_in_redis = output is None or (is_written and not output.written)
     change = None
-    if previous and previous.items is not None and run.items is not None and not run.is_going:
+    is_comparable = run.has_fetched and not run.is_going
+    if previous and previous.items is not None and run.items is not None and is_comparable:
         change = run.items - previous.items
     return RunStatus(
         id=run.id,

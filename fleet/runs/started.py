@@ -108,6 +108,15 @@ def settle(crawl: Crawl, *, is_deserted: bool | None = None) -> Run | None:
     return latest
 
 
+def judged_run(crawl: Crawl) -> Run | None:
+    """The run whose checks stand for the crawl. A start that fetched nothing changes no verdict."""
+    run = settle(crawl, is_deserted=expects_no_workers(crawl))
+    if run and run.ended_well and not run.has_fetched and run.base.get("pages"):
+        earlier = crawl.fleet.store.runs.latest(crawl.name)
+        run = next((each for each in earlier if each.kind == "start" and each.has_fetched), None)
+    return run if run and run.ended_well and run.has_fetched else None
+
+
 def expects_no_workers(crawl: Crawl) -> bool:
     """For one who only looks: neither a command nor a supervisor is about to start one."""
     store = crawl.fleet.store

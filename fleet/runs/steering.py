@@ -14,6 +14,13 @@ from fleet.runs.files import RunFile
 from fleet.runs.outputs import Outputs
 from fleet.store.project.runs import Output, Run
 
+_WHY_NOT_ACCEPTED = {
+    "queued": "has not begun",
+    "running": "is still running",
+    "failed": "failed",
+    "stopped": "was stopped",
+}
+
 
 def ask_to_stop(fleet: Context, runs: Sequence[Run]) -> None:
     """From then on they get no new worker."""
@@ -83,7 +90,7 @@ def resume(crawl: RunCrawl) -> int:
 def accept(fleet: Context, run: Run) -> None:
     """Its output is then ready to be written under its own name."""
     if not run.ended_well or run.owes_output:
-        state = "has yet to write its output" if run.ended_well else f"is {run.outcome}"
+        state = _WHY_NOT_ACCEPTED.get(run.outcome, "has yet to write its output")
         raise UsageError(
             f"Run {run.id} {state}, so it can't be accepted.", f"See `fleet runs --run {run.id}`."
         )

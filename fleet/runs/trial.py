@@ -45,7 +45,13 @@ def least_busy_host(snapshot: Snapshot) -> Host:
     if not (hosts := snapshot.answering):
         causes = "".join(f"\n{name}: {e.cause}" for name, e in snapshot.host_errors.items())
         raise FleetError(f"No host answers.{causes}", "See `fleet doctor`.")
-    [name] = FreeSlots(snapshot).take(hosts.values(), 1) or list(hosts)[:1]
+    free = FreeSlots(snapshot).take(hosts.values(), 1)
+    name = next(iter(free or hosts))
+    if not free:
+        snapshot.fleet.operator.warn(
+            f"No host has a free slot, so this waits until a job on {name} ends. "
+            "To make room, stop a worker or raise max_proc in scrapyd.conf."
+        )
     return hosts[name]
 
 
@@ -95,12 +101,13 @@ def crawl_to_the_end(snapshot: Snapshot, host: Host, run: Run) -> RunCrawl:
     fleet, crawl = snapshot.fleet, RunCrawl.of(snapshot, run)
     crawl.records.end_when(done=True, more_pages=run.max_pages)
     apply_change(crawl, plan_change(crawl, host), Stopper(fleet, 0))
+    has_started = False
     while True:
         time.sleep(_POLL_SECONDS)
         crawl = RunCrawl.of(take_snapshot(fleet, [host]), run)
         if not (latest := as_it_stands(crawl)).is_going:
             return replace(crawl, run=latest)
-        if crawl.started_workers:
+        if has_started := has_started or bool(crawl.started_workers):
             fleet.operator.progress(f"Crawling on {host.name}", latest.pages, run.max_pages)
         else:
             fleet.operator.progress(f"Waiting for Scrapyd on {host.name} to start the job")

@@ -10,7 +10,7 @@ _INSTALL = (
     "Install it on that host: `fleet doctor` prints the command for your requirements. "
     "Or ship them, with --include-dependencies or include_dependencies = true under [project]."
 )
-_PROJECT_FRAME = re.compile(
+PROJECT_FRAME = re.compile(
     r'File ".*?(?:\.fleet-unpacked|fleet-work.+?\d{10}-[0-9a-f]{10}).(?!_fleet)(.+?)", line (\d+)'
 )
 _HINTS = {
@@ -53,7 +53,7 @@ def explain_traceback(message: str) -> tuple[str, str]:
     cause = " ".join(line for line in after_frames if line and not line.startswith(" "))[:1000]
     if "pkg_resources" in cause:
         return f"{cause}.", INSTALL_PKG_RESOURCES
-    if place := _PROJECT_FRAME.findall(message):
+    if place := PROJECT_FRAME.findall(message):
         cause += " ({}, line {})".format(*place[-1])
     if "No module named" in cause:
         return f"{cause}.", _INSTALL

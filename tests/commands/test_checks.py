@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import sqlite3
 from contextlib import closing
@@ -84,14 +85,15 @@ def test_a_started_crawl_is_judged_too(lab, site):
         False,
         True,
     ]
-    lab.run("runs", "tree", "--accept", "last")
+    [rejected] = lab.json("runs", "tree")["runs"]
+    lab.run("start", "tree", "--url", site.seed, "--wait", exit=5)  # It fetches nothing.
+    lab.run("runs", "tree", "--accept", rejected["id"])
     lab.run("wait", "tree")
 
 
 def left_by(rig):
-    lasting = {
-        key.decode().split(":", 2)[2] for key in rig.redis.keys("*") if rig.redis.ttl(key) < 0
-    }
+    keys = [key for key in rig.redis.keys("*") if not 0 <= rig.redis.ttl(key) <= 3600]
+    lasting = {key.decode().split(":", 2)[2] for key in keys}
     return lasting - {"capacities"}, rig.versions("a"), rig.versions("b"), rig.pids("a", "b")
 
 
@@ -108,10 +110,19 @@ def test_try_runs_the_working_folder_without_its_pipelines_and_leaves_nothing(pr
     assert one == [{"url": f"{site.url}/2", "price": "1"}]
     assert (left_by(prices), (prices.folder / "feed.csv").exists()) == (before, False)
 
+    shown = prices.run("try", "prices", "--url", f"{site.url}/3", exit=1).stdout
+    assert re.findall('File "(.*)", line', shown) == ["plain/spiders/prices.py"]
+
+
+@pytest.mark.parametrize(
+    "ending", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
+)
+def test_an_interrupted_trial_leaves_nothing(prices, site, ending):
+    before = left_by(prices)
     site.hold("/0")
     command = prices.spawn("try", "prices")
     wait_for(lambda: site.waiting)
-    command.send_signal(signal.SIGINT)
+    command.send_signal(ending)
     assert (command.wait(60), left_by(prices)) == (130, before)
 
 

@@ -4,13 +4,15 @@ import click
 from rich.text import Text
 
 from fleet.api import Fleet
-from fleet.cli.check_view import check_results, coverage
+from fleet.cli.check_view import check_results, coverage, repeats
 from fleet.cli.commands.failed import by_reason
 from fleet.cli.item_view import ItemView
 from fleet.cli.options import count_option, example, fleet_command, pairs_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain
 from fleet.export import Batch
+from fleet.jobs.logs.errors import abridge
+from fleet.local.interrupts import unwinding_on_signals
 from fleet.operations.trial import Tried
 from fleet.runs.checks import describe
 from fleet.runs.trial import MAX_TRIAL_PAGES, TRIAL_PAGES
@@ -35,7 +37,8 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Tried:
     It makes no release, touches no crawl and leaves nothing behind. The exit status is 1 if no
     page succeeded, and 5 if the items miss the spider's `filled` or `max_failed`.
     """
-    result = fleet.try_(**options)
+    with unwinding_on_signals():
+        result = fleet.try_(**options)
     terminal.end_progress()
     if not terminal.as_json:
         view = ItemView(terminal.out)
@@ -51,7 +54,8 @@ def render(result: Tried) -> Lines:
     if result.failures:
         yield from (Text(), *by_reason(result.failures))
     for group in result.errors[:SHOWN_ERRORS]:
-        yield from (Text(), plain(f"{group.count:,} x {group.summary}", "red"), group.example.text)
+        yield from (Text(), plain(f"{group.count:,} x {group.summary}", "red"))
+        yield abridge(group.example.text)
     if more := len(result.errors[SHOWN_ERRORS:]):
         yield f"--json has {more:,} more kind(s) of error."
     yield Text()
@@ -59,6 +63,7 @@ def render(result: Tried) -> Lines:
     yield from (plain(describe(check), "red") for check in result.checks if not check.passed)
     if result.detail:
         yield plain(result.detail, "red" if result.outcome == "failed" else "yellow")
+    yield from repeats(result.repeated)
     figures = {"page": result.pages, "item": result.items_total, "failure": result.failed}
     known = ", ".join(counted(count or 0, noun) for noun, count in figures.items())
     first = f" The first {SHOWN_ITEMS} items are shown." * (len(result.items) > SHOWN_ITEMS)

@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from fleet.api import Fleet
+from fleet.cli.check_view import repeats
 from fleet.cli.options import example, fleet_command, run_option, seconds_option, spider_argument
 from fleet.cli.run_view import RunProgress, ended_runs
 from fleet.cli.terminal import Lines, Terminal
@@ -41,5 +42,4 @@ def render(result: Waited) -> Lines:
         yield ", ".join(known) + (
             f". See `fleet failed {result.spider}`." if result.failed else "."
         )
-    if result.repeated:
-        yield f"`unique` dropped {counted(result.repeated, 'repeated item')}."
+    yield from repeats(result.repeated)

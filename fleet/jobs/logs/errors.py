@@ -8,6 +8,7 @@ from threading import Lock
 from fleet.jobs.logs.reader import LogReader
 from fleet.jobs.logs.records import Record
 from fleet.jobs.logs.selection import Selection
+from fleet.scrapyd.errors import PROJECT_FRAME
 
 KEPT_GROUPS = 1000
 
@@ -15,6 +16,11 @@ KEPT_GROUPS = 1000
 _URL = re.compile(r"\b[a-z]{2,10}://[^\s>'\")]+")
 _NUMBER = re.compile(r"\b(?:0x[0-9a-f]+|(?=[a-f]*\d)[0-9a-f]{8,})\b|\d+")
 _FRAME = re.compile(r'^ +File "(?:.*[/\\])?(.*)", line \d+, in (.*)$', re.MULTILINE)
+# A frame of the machinery, with its lines of code, unless the exception was raised there.
+_PASSING_FRAME = re.compile(
+    r'^  File ".*(?:-packages.(?:scrapy|twisted)|\b_fleet)[/\\].*\n(?:    .*\n)*(?=  File ")',
+    re.MULTILINE,
+)
 _SUMMARY_CHARACTERS = 300
 
 
@@ -72,6 +78,11 @@ def summarise(record: Record) -> str:
         summary = f"{summary.partition('{')[0].rstrip()}: {_generalise(exception)}"
         summary += f" ({file}, in {function})"
     return summary
+
+
+def abridge(text: str) -> str:
+    """Scrapy's own frames can fill a screen. The project's files get the names that it knows."""
+    return PROJECT_FRAME.sub(r'File "\1", line \2', _PASSING_FRAME.sub("", text))
 
 
 def _generalise(text: str) -> str:

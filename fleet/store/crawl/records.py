@@ -253,10 +253,10 @@ class CrawlRecords:
         owned = (*names.for_scripts, names.accepted, names.saved_queue, names.saved_dupefilter)
         self._client.unlink(*filter(None, (self.keys.queue, self.keys.dupefilter)), *owned, *held)
 
-    def delete(self) -> None:
-        """All of a run's crawl, which shares no key with any other."""
+    def delete(self, jobs: Collection[str]) -> None:
+        """All of a run's crawl, which shares no key with any other. `jobs` were its workers."""
         names = self._names
-        leases = [key for job in self.lease_deadlines() for key in names.of_lease(job)]
+        leases = [key for job in (*jobs, *self.lease_deadlines()) for key in names.of_lease(job)]
         self.start_over()
         history = [names.history(tier.step) for tier in TIERS]
         of_items = (*self.item_list(names.items).keys, *self.refused_items().keys)

@@ -152,6 +152,11 @@ class Run(Record):
         return self.outcome in ("done", "page limit")
 
     @property
+    def has_fetched(self) -> bool:
+        """A `start` that found its crawl done has not, and so says nothing of the site."""
+        return bool(self.pages or self.items)
+
+    @property
     def is_rejected(self) -> bool:
         return not (self.is_going or self.is_accepted or all(c.passed for c in self.checks))
 
