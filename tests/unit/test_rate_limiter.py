@@ -7,7 +7,8 @@ import pytest
 from scrapy import Request
 from scrapy.settings import Settings
 
-from fleet.store.crawl.rate_limits import Rules
+from fleet.store.crawl.lease import Result
+from fleet.store.crawl.rate_limits import Permits, Rules
 from fleet.worker.runtime import rate_limiter
 from fleet.worker.runtime.rate_limiter import RateLimiter
 from fleet.worker.runtime.sites import Sites
@@ -16,7 +17,8 @@ from fleet.worker.runtime.sites import Sites
 class Worker:
     def __init__(self):
         engine, downloader = Mock(is_closing=False), Mock()
-        sites = Sites(Settings({"FLEET_RATE_LIMITS": {"*": 10}}), Mock())
+        self.outbox = Mock()
+        sites = Sites(Settings({"FLEET_RATE_LIMITS": {"*": 10}}), self.outbox)
         self.limiter = RateLimiter(engine, downloader, sites, Mock(), Mock(running={}), 2, Mock())
         [self.downloads] = downloader.replace_active_set.call_args.args
         self.arrive, self.sent = downloader.wrap_sending.call_args.args
@@ -25,9 +27,10 @@ class Worker:
         self.downloads.add(request := Request(url, meta=meta))
         return request
 
-    def update(self, rules=None):
-        answer = SimpleNamespace(parked_work_waits=False, rules=rules, holds=None, permits={})
-        self.limiter.update(SimpleNamespace(answer=answer, asked_at=0, answered_at=0))
+    def update(self, rules=None, **permits):
+        answer = SimpleNamespace(parked_work_waits=False, rules=rules, holds=None, permits=permits)
+        state = SimpleNamespace(demand=self.limiter.demand)
+        self.limiter.update(SimpleNamespace(answer=answer, state=state, asked_at=0, answered_at=0))
 
 
 @pytest.fixture
@@ -53,3 +56,10 @@ def test_requests_that_gave_up_their_slots_wait_for_others_when_the_limit_is_lif
     assert [each is None or each.called for each in may_go] == [True, True, False, False, False]
     worker.sent(requests[0], None)
     assert [each.called for each in may_go[2:]] == [True, False, False]
+
+
+def test_a_missed_permit_is_returned_and_another_is_asked_for(worker):
+    may_go = worker.arrive(worker.begin("http://a/"))
+    worker.update(a=Permits([0], 0.1, "long ago"))
+    worker.outbox.add.assert_called_once_with(Result.return_permit("a", "long ago"))
+    assert (may_go.called, worker.limiter.demand.permits) == (False, {"a": 1})

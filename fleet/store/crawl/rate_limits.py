@@ -42,12 +42,13 @@ class Permits(NamedTuple):
 
     given: list[float]
     following: float
+    last_id: str
 
     @classmethod
     def by_site(cls, reply: Any) -> dict[str, Permits]:
         return {
-            site.decode(): cls([ms / 1000 for ms in given], following / 1000)
-            for site, given, following in reply
+            site.decode(): cls([ms / 1000 for ms in given], following / 1000, last_id.decode())
+            for site, given, following, last_id in reply
         }
 
 

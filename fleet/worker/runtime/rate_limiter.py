@@ -31,8 +31,11 @@ STUCK_SECONDS = 0.5
 
 
 class _Permit(NamedTuple):
+    """Redis takes back only a site's last permit, so only the last of an answer has an `id`."""
+
     begins: float
     ends: float
+    id: str = ""
 
 
 class _Waiter(NamedTuple):
@@ -93,11 +96,13 @@ class RateLimiter:
         sites.follow(answer.rules, answer.holds)
         self._free_slots_of_stuck_requests()
         refused = set()
-        for site, (given, following) in answer.permits.items():
+        for site, (given, following, last_id) in answer.permits.items():
             if queue := self._queues.get(site):
                 # Redis read its clock at an unknown time in the call: begin late and end early.
                 latest = trip.asked_at + self._round_trip + LATE_SECONDS
                 queue.permits.extend(_Permit(trip.answered_at + s, latest + s) for s in given)
+                if given:
+                    queue.permits[-1] = queue.permits[-1]._replace(id=last_id)
                 if len(given) < trip.state.demand.permits[site]:
                     refused.add(site)
                     self._park_the_rest(site, queue, following)
@@ -184,7 +189,8 @@ class RateLimiter:
         while queue.permits and (
             is_paused or queue.permits[0].ends < max(now, queue.permits[0].begins)
         ):
-            queue.permits.popleft()
+            if missed := queue.permits.popleft().id:
+                self._sites.return_permit(site, missed)
         while queue.waiters and (is_free or (queue.permits and queue.permits[0].begins <= now)):
             if self._has_its_share(site):
                 break

@@ -65,6 +65,9 @@ class Sites:
             Result.pause(site, seconds, self._host if only_here else "", probe_seconds)
         )
 
+    def return_permit(self, site: str, permit_id: str) -> None:
+        self._outbox.add(Result.return_permit(site, permit_id))
+
     def end_pause(self, site: str) -> None:
         for only_here in (False, True):
             self._paused_until.pop((site, only_here), None)

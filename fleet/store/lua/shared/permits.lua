@@ -23,7 +23,21 @@ local function next_permit(site, gap)
   return math.max(now, last + gap, tonumber(for_all) or 0, tonumber(for_host) or 0)
 end
 
--- For each site asked for: {site, ms until each permit given, ms until the first one not given}.
+-- Returns the permit's id.
+local function note_last_permit(site, at, gap)
+  local id = string.format('%.3f', at)
+  redis.call('SET', last_permit_of(site), id, 'PX', math.ceil(gap) + 60000)
+  return id
+end
+
+-- Nothing was sent on this permit. Unless a later one is out, the site need not wait a whole gap.
+local function return_permit(site, id)
+  local gap = gap_of(site)
+  if redis.call('GET', last_permit_of(site)) == id then note_last_permit(site, id - gap, gap) end
+end
+
+-- For each site asked for: {site, ms until each permit given, ms until the first one not given,
+-- the id of the last one given}.
 local function give_permits()
   local given = {}
   if demand.version ~= version() then return given end
@@ -34,11 +48,7 @@ local function give_permits()
       table.insert(permits, at - now)
       at = at + gap
     end
-    if #permits > 0 then
-      local last = string.format('%.3f', at - gap)
-      redis.call('SET', last_permit_of(site), last, 'PX', math.ceil(gap) + 60000)
-    end
-    table.insert(given, {site, permits, at - now})
+    table.insert(given, {site, permits, at - now, #permits > 0 and note_last_permit(site, at - gap, gap) or ''})
   end
   return given
 end
