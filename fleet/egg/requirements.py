@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fleet.egg import poetry
 from fleet.egg.text import read_text
 from fleet.errors import UsageError
 
@@ -17,7 +18,7 @@ ON_EVERY_HOST = {"scrapy", "scrapyd", "scrapyd-client", "twisted", *BUNDLED}
 
 _OPTION = re.compile(r"(-[rcfe]|--requirement|--constraint|--find-links|--editable)[\s=]*(.+)")
 _LOCAL = re.compile(r"(?P<path>[^\[;]+?)(?P<rest>\s*(\[|;|\s--).*)?")
-_EXPORT = "Export them to requirements.txt, as with `uv export` or `poetry export`."
+_EXPORT = "Export the dependencies to requirements.txt, as with `uv export` or `poetry export`."
 
 
 @dataclass(frozen=True)
@@ -65,18 +66,30 @@ def _in_pyproject(file: Path) -> list[str] | None:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{file} is not valid TOML: {error}.", "Correct that line.") from None
     listed = _value(tables, "project", "dependencies")
+    # pip would take a public package in the place of one that comes from elsewhere.
+    if _value(tables, "tool", "poetry", "source"):
+        raise UsageError(f"{file} has a package source that only Poetry reads.", _EXPORT)
+    if isinstance(poetrys := _value(tables, "tool", "poetry", "dependencies"), dict):
+        converted = list(_from_poetry(file, poetrys))
+        listed = converted if listed is None else listed
     if listed is None:
-        is_dynamic = "dependencies" in str(_value(tables, "project", "dynamic"))
-        if is_dynamic or _value(tables, "tool", "poetry", "dependencies"):
+        if "dependencies" in str(_value(tables, "project", "dynamic")):
             raise UsageError(f"{file} does not list its dependencies under [project].", _EXPORT)
         return None
     if not (isinstance(listed, list) and all(isinstance(text, str) for text in listed)):
         raise UsageError(f"{file}: dependencies must be a list of strings.", "Correct it.")
-    # pip would take a public package of the same name in its place.
     sources = _value(tables, "tool", "uv", "sources") or ()
     if elsewhere := sorted({*map(package_name, sources)} & {*map(package_name, listed)}):
         raise UsageError(f"{file} gives {elsewhere[0]} a source that only uv reads.", _EXPORT)
     return listed
+
+
+def _from_poetry(file: Path, entries: dict[str, Any]) -> Iterator[str]:
+    for name, entry in entries.items():
+        if name != "python" and not _value(entry, "optional"):
+            if (text := poetry.for_pip(name, entry)) is None:
+                raise UsageError(f"{file} gives {name} in a form that only Poetry reads.", _EXPORT)
+            yield text
 
 
 def _value(table: Any, *keys: str) -> Any:

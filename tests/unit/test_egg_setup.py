@@ -1,6 +1,7 @@
 import pytest
 
 from fleet.egg import build_egg, dependencies, setup_build
+from fleet.egg.requirements import read_requirements
 from fleet.errors import FleetError, UsageError
 from fleet.inventory import Project
 from tests.support.egg_projects import CODE, build, extras, manifest, write, zipped
@@ -114,10 +115,34 @@ def test_pyproject_stands_in_for_requirements_txt(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("entry", "expected"),
+    [
+        ("'^1.2.3'", ["a<2,>=1.2.3"]),
+        ("'^0.2.3'", ["a<0.3,>=0.2.3"]),
+        ("'^0.0'", ["a<0.1,>=0.0"]),
+        ("'~1.2.3'", ["a<1.3,>=1.2.3"]),
+        ("'~1'", ["a<2,>=1"]),
+        ("'~=1.2'", ["a~=1.2"]),
+        ("'1.*'", ["a==1.*"]),
+        ("'>= 1.2, != 1.5'", ["a!=1.5,>=1.2"]),
+        ("'*'", ["a"]),
+        ("{version='1', extras=['b'], markers='os_name==\"nt\"'}", ['a[b]==1; os_name == "nt"']),
+        ("{version='1', optional=true}", []),
+    ],
+)
+def test_poetrys_table_is_read(tmp_path, entry, expected):
+    table = f"[tool.poetry.dependencies]\npython = '^3.11'\na = {entry}"
+    (tmp_path / "pyproject.toml").write_text(table)
+    assert [line.text for line in read_requirements(tmp_path).lines] == expected
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("[tool.ruff]", "no dependencies to include"),
-        ("[tool.poetry.dependencies]\nplugin = '^1'", "poetry export"),
+        ("tool.poetry.dependencies.plugin.path = '..'", "gives plugin in a form"),
+        ("tool.poetry.dependencies.plugin = '^1 || ^3'", "gives plugin in a form"),
+        ("[[tool.poetry.source]]\nname = 'private'", "only Poetry reads"),
         ("project.dynamic = ['dependencies']", "poetry export"),
         ("project.dependencies = ['a_b']\ntool.uv.sources.a-b.path = '..'", "only uv reads"),
         ("project.dependencies = 'plugin'", "must be a list"),
