@@ -44,7 +44,8 @@ class StatusView:
         if self.height is None:
             yield from problems((host.name, host.error) for host in status.hosts)
         if any(host.drift for host in status.hosts) and status.release:
-            yield plain("Hosts with drift missed a deploy or a rollback: repeat it.", "yellow")
+            cause = "Hosts with drift lack the current release or today's secrets"
+            yield plain(f"{cause}: repeat the last deploy or rollback.", "yellow")
         yield Text()
         if status.spiders:
             yield self._spiders(status.spiders)

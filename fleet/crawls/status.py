@@ -10,7 +10,7 @@ from fleet.crawls.losses import signs_of_loss
 from fleet.crawls.ownership import others_data
 from fleet.crawls.rests import current_rests
 from fleet.crawls.sites import workers_without_site_rules
-from fleet.crawls.warnings import obstacles, outdated_code, outdated_limits
+from fleet.crawls.warnings import obstacles, outdated_limits, outdated_workers
 from fleet.crawls.workers import Worker, total_over
 from fleet.store.crawl.drops import drops_in
 from fleet.store.crawl.dupefilters import Dupefilter
@@ -67,7 +67,11 @@ def spider_status(crawl: Crawl) -> SpiderStatus:
         warnings=[
             *(() if crawl.is_only_for_runs else _warnings_of_results(crawl)),
             *others_data(crawl),
-            *(outdated_code(workers, crawl.release) if snapshot.release else ()),
+            *(
+                outdated_workers(crawl.fleet.inventory, workers, crawl.release)
+                if snapshot.release
+                else ()
+            ),
             *outdated_limits(crawl, workers),
             *workers_without_site_rules(crawl),
             *obstacles(crawl),

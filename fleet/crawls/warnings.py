@@ -8,7 +8,7 @@ from fleet.crawls.crawl import MAX_RESTS, Crawl
 from fleet.crawls.workers import Worker
 from fleet.errors import suggest
 from fleet.inventory import Inventory
-from fleet.specs import has_current_limits, has_proxy
+from fleet.specs import has_current_limits, has_proxy, version_for
 from fleet.store.crawl.rests import WHOLE_CRAWL
 from fleet.store.project.releases import Release
 
@@ -60,7 +60,12 @@ def outdated_limits(crawl: Crawl, workers: list[Worker]) -> Iterator[str]:
         yield f"{cause} {way_to_move(crawl.name, workers)} applies them."
 
 
-def outdated_code(workers: list[Worker], current: str) -> Iterator[str]:
+def outdated_workers(inventory: Inventory, workers: list[Worker], current: str) -> Iterator[str]:
+    yield from _outdated_code(workers, current)
+    yield from _outdated_secrets(inventory, workers, current)
+
+
+def _outdated_code(workers: list[Worker], current: str) -> Iterator[str]:
     outdated = Counter(
         (worker.spider, "newer" if (worker.release or "") > current else "older")
         for worker in workers
@@ -68,6 +73,20 @@ def outdated_code(workers: list[Worker], current: str) -> Iterator[str]:
     )
     for (spider, age), count in sorted(outdated.items()):
         yield f"{count} worker(s) still run {age} code: {way_to_move(spider, workers)} moves them."
+
+
+def _outdated_secrets(inventory: Inventory, workers: list[Worker], current: str) -> Iterator[str]:
+    """New secrets make no new release, but another upload of the same one."""
+    versions = {host.name: version_for(inventory, host, current) for host in inventory.hosts}
+    outdated = Counter(
+        w.spider
+        for w in workers
+        if w.release == current and w.spec and not (w.run or w.stopping)
+        if w.spec.version != versions.get(w.spec.host, w.spec.version)
+    )
+    for spider, count in sorted(outdated.items()):
+        cause = f"{count} worker(s) still have earlier variables or secrets"
+        yield f"{cause}: {way_to_move(spider, workers)} gives them today's."
 
 
 def way_to_move(spider: str, workers: list[Worker]) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fleet.context import Context
 from fleet.crawls.snapshot import take_snapshot
-from fleet.crawls.warnings import outdated_code, unused_tables, warn_of
+from fleet.crawls.warnings import outdated_workers, unused_tables, warn_of
 from fleet.egg import Egg, adopt_egg, build_egg
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.releases.catalog import name_release, new_release
@@ -80,6 +80,8 @@ def deploy(fleet: Context, egg: Egg) -> Deployed:
         )
         prune(snapshot, name, {row.name for row in accepted})
         warn_of(
-            fleet, outdated_code(snapshot.workers, name), unused_tables(fleet.inventory, release)
+            fleet,
+            outdated_workers(fleet.inventory, snapshot.workers, name),
+            unused_tables(fleet.inventory, release),
         )
         return Deployed(name, name, False, rows)

@@ -2,7 +2,7 @@
 
 from fleet.context import Context
 from fleet.crawls.snapshot import take_snapshot
-from fleet.crawls.warnings import outdated_code, warn_of
+from fleet.crawls.warnings import outdated_workers, warn_of
 from fleet.errors import FleetError, UsageError
 from fleet.operations.deploy import Deployed
 from fleet.releases.catalog import find_release
@@ -22,5 +22,5 @@ def rollback(fleet: Context, typed: str | None) -> Deployed:
         if not any(row.ok for row in rows):
             return Deployed(target.name, snapshot.release.name, False, rows)
         releases.publish(target, egg)
-        warn_of(fleet, outdated_code(snapshot.workers, target.name))
+        warn_of(fleet, outdated_workers(fleet.inventory, snapshot.workers, target.name))
         return Deployed(target.name, target.name, False, rows)

@@ -15,7 +15,7 @@ from fleet.crawls.outputs import (
 )
 from fleet.crawls.snapshot import take_snapshot
 from fleet.crawls.starting import StartOptions, as_asked, prepare, refuse_reserved_settings
-from fleet.crawls.warnings import outdated_code, outdated_limits, unused_tables, warn_of
+from fleet.crawls.warnings import outdated_limits, outdated_workers, unused_tables, warn_of
 from fleet.crawls.watcher import Waited
 from fleet.errors import Exit
 from fleet.jobs.probe import with_capacities, with_current_info
@@ -81,7 +81,11 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
         record_start(crawl, run)
         warn_of(fleet, prune(fleet, [spider]))
         rows, kept = reconcile(crawl)
-        warn_of(fleet, outdated_code(kept, crawl.release), outdated_limits(crawl, kept))
+        warn_of(
+            fleet,
+            outdated_workers(fleet.inventory, kept, crawl.release),
+            outdated_limits(crawl, kept),
+        )
         records = workers_as_started(crawl)
         warn_of(fleet, disabled_components(records), items_not_kept(replace(crawl)), about=spider)
         warn_of(fleet, repeats_not_dropped(crawl), about=spider)

@@ -2,8 +2,9 @@
 
 import logging
 import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, TextIO
 from urllib.parse import unquote
 
 _URL_LOGIN = re.compile(r"(https?|socks5h?)?://([^\s/:]*):?([^\s/]*)@")
@@ -30,6 +31,15 @@ class Secrets:
     def excerpt(self, text: str, length: int) -> str:
         """The start of a text, masked and fit to be stored."""
         return self.mask(text)[:length].encode(errors="replace").decode()
+
+    def keep_out_of(self, *streams: TextIO) -> None:
+        """Scrapyd puts what a process prints, a last traceback too, in its own log."""
+        for stream in streams if self._pattern else ():
+            stream.write = partial(self._write_masked, stream.write)  # type: ignore[method-assign]
+
+    def _write_masked(self, write: Callable[[str], int], text: str) -> int:
+        write(self.mask(text))
+        return len(text)
 
     def keep_out_of_logs(self) -> None:
         """Scrapy logs the settings that differ from its defaults, and projects log their own."""

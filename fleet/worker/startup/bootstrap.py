@@ -13,6 +13,7 @@ from scrapy.settings import BaseSettings, default_settings
 from scrapy.spiderloader import SpiderLoader
 from scrapy.utils.misc import load_object
 
+from ..secrets import Secrets
 from . import working_dir
 from .connection import Connection
 from .crawler import attach
@@ -41,12 +42,14 @@ def boot(
         keep_pipes_private(job.log_file)
         connection.find_master()
         job.secrets.keep_out_of_logs()
+        job.secrets.keep_out_of(sys.stdout, sys.stderr)
         settings = load_project(sys.argv[2], job.settings)  # Scrapyd runs `crawl SPIDER ...`.
         attach(job, connection, runtime=manifest["runtime"])
         return _with_loader(settings, BorrowingLoader) if BorrowingLoader.variables else settings
 
     # Scrapyd is blocked until `scrapy list` exits, so skip the garbage collection at exit.
     atexit.register(gc.freeze)
+    Secrets(deployment).keep_out_of(sys.stderr)
     # Scrapyd takes each line that `scrapy list` prints for a spider's name.
     with redirect_stdout(sys.stderr):
         return _with_loader(load_project(None, {}), QuietLoader)
