@@ -8,7 +8,7 @@ from fleet.inventory import Host, Inventory, Spider
 from fleet.inventory.dupefilter import bloom_shape
 from fleet.inventory.table import present
 from fleet.inventory.worker_env import is_masked
-from fleet.naming import fingerprint, release_of
+from fleet.naming import fingerprint, is_trial
 from fleet.redaction import is_secret
 from fleet.redis_access import for_workers
 from fleet.store.crawl import cookies, rests
@@ -39,6 +39,7 @@ def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, 
         env=envs or None,
         masked=sorted(masked) or None,
         runs_in_project=inventory.project.working_dir == "project" or None,
+        is_trial=is_trial(release) or None,
     )
     return {
         **optional,
@@ -115,11 +116,6 @@ def has_current_limits(
     has_limits &= all(given.get(name) == wanted.get(name) for name in rests.SETTINGS)
     has_limits &= given.get(SITE_BUDGET) == inventory.spider(spider).max_pages_per_site
     has_limits &= given.get(UNIQUE) == _item_settings(inventory.spider(spider)).get(UNIQUE)
-    # A secret's value is in the upload, which the version's name is a hash of.
-    if spec and host and _PROXY in secret:
-        uploaded_now = version_for(inventory, host, release_of(spec.version) or "")
-        if spec.version != uploaded_now:
-            return False
     return has_limits and given.get(_PROXY, "") == (plain | secret).get(_PROXY, "")
 
 

@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion
 
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings, problem_if
-from fleet.egg.archive import package_list_egg
+from fleet.egg.archive import script_egg
 from fleet.egg.model import some_of
 from fleet.egg.requirements import BUNDLED, ON_EVERY_HOST, Line, package_name, read_requirements
 from fleet.errors import UsageError
@@ -117,7 +117,7 @@ def _ask(own: Scrapyd) -> Installed:
     # Under a steady name, so that the next run removes what an interrupted one left.
     api, version = Scrapyd(own.host, _PROJECT), fingerprint(own.project)[:8]
     try:
-        api.upload(version, package_list_egg())
+        api.upload(version, script_egg("package_list"))
         return Installed(**json.loads(api.spiders(version, own.host.upload_timeout)[-1]))
     except (IndexError, TypeError, ValueError):
         raise HostError("no list", "Scrapyd did not pass their list on.") from None

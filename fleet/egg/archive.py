@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from fleet.egg.bundled import BUNDLED, bundled_packages
@@ -53,9 +53,9 @@ def with_deployment(data: bytes, deployment: Mapping[str, Any]) -> bytes:
     return _append(data, {"_fleet/deployment.json": json.dumps(dict(deployment)).encode()})
 
 
-def package_list_egg() -> bytes:
-    """One whose only "spider" is a list of the host's packages."""
-    module, code = "_fleet_package_list", (_FLEET_PACKAGE / "worker/package_list.py").read_bytes()
+def script_egg(name: Literal["package_list", "sweep_trial"]) -> bytes:
+    """One that runs this module of `worker` when Scrapyd lists its spiders."""
+    module, code = f"_fleet_{name}", (_FLEET_PACKAGE / f"worker/{name}.py").read_bytes()
     return _append(b"", {f"{module}.py": code, **_egg_info(module)})
 
 

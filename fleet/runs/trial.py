@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from redis import RedisError
@@ -11,6 +11,7 @@ from redis import RedisError
 from fleet.context import Context, this_process
 from fleet.crawls.snapshot import Snapshot, take_snapshot
 from fleet.egg import with_deployment
+from fleet.egg.archive import script_egg
 from fleet.errors import FleetError, UsageError, suggest
 from fleet.inventory import Host
 from fleet.jobs.reconciler import apply_change, plan_change
@@ -20,7 +21,7 @@ from fleet.naming import new_run_id, new_trial_name, release_of
 from fleet.runs.attempt import as_it_stands
 from fleet.runs.crawl import RunCrawl
 from fleet.runs.placement import FreeSlots
-from fleet.scrapyd import HostError
+from fleet.scrapyd import HostError, RejectedError, Scrapyd
 from fleet.specs import deployment_for, version_for
 from fleet.store.client.connection import drop_idle_connections
 from fleet.store.crawl.seeding import TRIAL_URLS
@@ -127,13 +128,20 @@ def _remove(fleet: Context, run: Run) -> None:
         crawl = RunCrawl.of(take_snapshot(fleet, hosts), run)
         workers = [worker for worker in crawl.snapshot.workers if worker.run == run.id]
         Stopper(fleet, 0, force=True).everywhere(workers)
-        for api in (fleet.apis[host.name] for host in hosts):
-            for version in api.versions():
-                if release_of(version) == run.release:
-                    api.delete(version)
+        for host in hosts:
+            _remove_upload(fleet.apis[host.name], run.release)
         for slot in slots_of(crawl, run.placement):
             fleet.store.jobs.forget(slot.job)
         crawl.delete()
         fleet.store.runs.forget_trial(run)
     except (HostError, RedisError):
         fleet.operator.warn("Some of a trial could not be removed. The next `fleet try` does that.")
+
+
+def _remove_upload(api: Scrapyd, release: str | None) -> None:
+    if uploads := {version for version in api.versions() if release_of(version) == release}:
+        sweeper = f"{release}-sweep"
+        with suppress(RejectedError):  # A host that can't load it never unpacked the trial either.
+            api.upload(sweeper, script_egg("sweep_trial"))
+        for version in {*uploads, sweeper}:
+            api.delete(version)

@@ -69,14 +69,17 @@ def _enter() -> None:
     working_dir = import_module("_fleet.worker.startup.working_dir")
     if is_new:
         _remove_abandoned(egg.parent, working_dir.rescue_written_files)
-    project = working_dir.prepare(root) if deployment.get("runs_in_project") else root
+    # Beside the eggs, so that it outlives them.
+    project, data_dir = root, root.with_name(f"{deployment['project']}.fleet-data")
+    if deployment.get("is_trial"):  # All that it writes goes when it is swept away.
+        data_dir = root / ".scrapy"
+    elif deployment.get("runs_in_project"):
+        project = working_dir.prepare(root)
     folders = [project / path for path in manifest["paths"]]
     sys.path[:1] = map(str, dict.fromkeys([*folders, root]))
     import_module("_fleet.worker.startup.bundled").use_bundled_packages(
         manifest["bundled"], root / "_fleet" / "bundled", position=len(folders)
     )
-    # Beside the eggs, so that it outlives them.
-    data_dir = root.with_name(f"{deployment['project']}.fleet-data")
     import_module("_fleet.worker.compat.data_dir").default_data_dir(data_dir)
     bootstrap = import_module("_fleet.worker.startup.bootstrap")
     globals().update(bootstrap.boot(manifest, deployment, project))

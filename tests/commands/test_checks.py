@@ -94,7 +94,9 @@ def test_a_started_crawl_is_judged_too(lab, site):
 def left_by(rig):
     keys = [key for key in rig.redis.keys("*") if not 0 <= rig.redis.ttl(key) <= 3600]
     lasting = {key.decode().split(":", 2)[2] for key in keys}
-    return lasting - {"capacities"}, rig.versions("a"), rig.versions("b"), rig.pids("a", "b")
+    folders = (rig.servers[host].log.parent for host in "ab")
+    files = {path for folder in folders for path in folder.glob(f"*/{rig.name}/0000000000-*")}
+    return lasting - {"capacities"}, files, rig.versions("a"), rig.versions("b"), rig.pids("a", "b")
 
 
 def test_try_runs_the_working_folder_without_its_pipelines_and_leaves_nothing(prices, site):
@@ -102,6 +104,8 @@ def test_try_runs_the_working_folder_without_its_pipelines_and_leaves_nothing(pr
         "plain/settings.py", f"FEEDS = {{'{prices.folder}/feed.csv': {{'format': 'csv'}}}}"
     )
     site.routes["/3"] = Reply("Out of stock.")
+    prices.config["project"]["working_dir"] = "project"
+    prices.run("deploy")  # Or Scrapyd would remove the project's whole folder with the trial.
     before = left_by(prices)
     tried = prices.json("try", "prices")
     assert (len(tried["items"]), tried["fields"], tried["failed"]) == (3, {"price": 1, "url": 1}, 1)

@@ -8,6 +8,7 @@ from tests.support.waiting import wait_for
 
 SPIDER = """
 import json, os, pathlib, scrapy
+from scrapy_redis.spiders import RedisSpider
 
 NEEDED = os.environ["{needs}"]
 
@@ -19,6 +20,7 @@ class Spider(scrapy.Spider):
         seen = {{k: v for k, v in os.environ.items() if k.startswith("SHOP_")}}
         pathlib.Path({report!r}).write_text(json.dumps(seen))
         self.logger.warning("Using %s", seen)
+        print("Printing", seen, flush=True)
 """
 WRITER = """
 import pathlib, scrapy
@@ -61,7 +63,25 @@ def test_variables_reach_the_project_and_nothing_else(rig):
     log = rig.log("a", "one", job["id"])
     assert "'SHOP_TOKEN': '***'" in log
     stored = [rig.redis.hgetall(key) for key in rig.redis.scan_iter(_type="hash")]
+    wait_for(lambda: "Printing" in rig.servers["a"].log.read_text())
     assert "from-the-file" not in f"{log} {stored} {rig.api('a', 'listjobs')}"
+    assert "from-the-file" not in rig.servers["a"].log.read_text()
+
+
+@pytest.mark.slow
+def test_a_changed_variable_is_deployed_and_then_restarted_into(rig):
+    rig.keep_hosts("a")
+    report = rig.folder / "report.json"
+    spider = SPIDER.format(name="one", needs="SHOP_TOKEN", report=str(report))
+    rig.write("lab/spiders/one.py", spider.replace("scrapy.Spider", "RedisSpider"))
+    rig.config["defaults"] = {"env": {"SHOP_TOKEN": "first"}}
+    rig.run("deploy")
+    rig.start("one")
+    rig.config["defaults"] = {"env": {"SHOP_TOKEN": "second"}}
+    assert "1 worker(s) still have earlier variables" in rig.run("deploy").stderr
+    rig.run("restart", "one")
+    assert json.loads(report.read_text()) == {"SHOP_TOKEN": "second"}
+    assert "earlier variables" not in rig.run("status").output
 
 
 @pytest.mark.slow
@@ -84,19 +104,19 @@ def test_relative_paths_work_and_what_is_written_outlives_the_release(rig):
     wait_for(lambda: not rig.jobs("a"))
 
     rig.config["project"]["working_dir"] = "project"
-    release = deploy("second")
+    deploy("second")
     rig.start("writer")
     rig.run("stop")
     deploy("third")
-    deploy("fourth")
+    latest = deploy("fourth")
     rig.run("undeploy", "--yes")
-    kept = {
-        str(p.relative_to(work / release)): p.read_text() for p in (work / release).rglob("*.*")
-    }
+    names = ("out.txt", "data/seen.txt", "lab/spiders/beside.txt", "data/words.txt")
+    kept = {name: (work / latest / name).read_text() for name in names}
     assert kept == {
         "out.txt": "second",
         "data/seen.txt": "more",
         "lab/spiders/beside.txt": "beside",
+        "data/words.txt": "fourth",
     }
     assert len(list(work.rglob("beside.txt"))) == 2
     assert not list(work.rglob("deployment.json"))

@@ -3,7 +3,6 @@
 The functions take the folder that an egg was unpacked to: <eggs>/<project>/<version>.fleet-unpacked
 """
 
-import json
 import os
 import shutil
 import sys
@@ -12,26 +11,29 @@ from contextlib import suppress
 from pathlib import Path
 
 from .refusal import refuse
+from .release_folder import RECORD, ReleaseFolder
 
-_SHIPPED = ".fleet-shipped.json"
 _FLEETS_OWN = ("_fleet", "_fleet_entry.py", "EGG-INFO")
 # Scrapyd before 1.5 gives these relative to its own folder.
 _SCRAPYDS_PATHS = ("LOG_FILE", "JOBDIR")
 
 
 def prepare(unpacked: Path) -> Path:
-    """The release's folder, with a copy of the project's files in it."""
-    folder = _folder_for(unpacked)
+    """The release's folder, with a copy of its files and what other releases' workers wrote."""
+    path = _folder_for(unpacked)
     try:
-        if not (folder / _SHIPPED).exists():
-            _tidy_earlier(unpacked)
-            _copy_project(unpacked, folder)
+        path.mkdir(parents=True, exist_ok=True)
+        with (path.parent / ".preparing").open("a") as preparing:
+            _lock(preparing.fileno(), exclusive=True, wait=True)
+            in_use = os.open(path.parent / ".in-use", os.O_RDWR | os.O_CREAT)  # Never closed.
+            _update(ReleaseFolder(path), unpacked, is_alone=_lock(in_use, exclusive=True))
+            _lock(in_use, exclusive=False)
     except OSError as error:
         refuse(
-            f'working_dir = "project" needs the folder {folder}: {error.strerror}. '
-            f"Let Scrapyd's user write to {folder.parents[1]}."
+            f'working_dir = "project" needs the folder {path}: {error.strerror}. '
+            f"Let Scrapyd's user write to {path.parents[1]}."
         )
-    return folder
+    return path
 
 
 def enter(folder: Path) -> None:
@@ -53,53 +55,37 @@ def rescue_written_files(unpacked: Path) -> None:
             shutil.move(unpacked / name, target)
 
 
+def _update(folder: ReleaseFolder, unpacked: Path, *, is_alone: bool) -> None:
+    """While any other job of the project runs, it may have files open, and so none is moved."""
+    folder.remove_links(only_broken=not is_alone)
+    folder.copy_missing(unpacked, _project_files(unpacked))
+    records = folder.path.parent.glob(f"{'[0-9]' * 10}-*/{RECORD}")
+    paths = {record.parent for record in records} - {folder.path}
+    for other in map(ReleaseFolder, sorted(paths, reverse=True)):
+        folder.take_from(other, move=is_alone)
+        if not any(unpacked.parent.glob(f"{other.path.name}-*")):  # One in use is still unpacked.
+            with suppress(OSError):
+                other.remove_unchanged()
+
+
 def _folder_for(unpacked: Path) -> Path:
     release = unpacked.stem.rpartition("-")[0]
     return unpacked.parents[2] / "fleet-work" / unpacked.parent.name / release
 
 
 def _project_files(unpacked: Path) -> Iterator[Path]:
-    for file in list(unpacked.rglob("*")):
-        name = file.relative_to(unpacked)
-        if name.parts[0] not in _FLEETS_OWN and "__pycache__" not in name.parts and file.is_file():
-            yield name
+    for top in (path for path in unpacked.iterdir() if path.name not in _FLEETS_OWN):
+        for file in (top, *top.rglob("*")):
+            if "__pycache__" not in file.parts and file.is_file():
+                yield file.relative_to(unpacked)
 
 
-def _copy_project(unpacked: Path, folder: Path) -> None:
-    """Jobs may do this at the same time, so each file appears whole. None is overwritten."""
-    folder.mkdir(parents=True, exist_ok=True)
-    staged, shipped = folder / f".fleet-{os.getpid()}", {}
-    for name in _project_files(unpacked):
-        if not (folder / name).exists():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(unpacked / name, staged)
-            shipped[str(name)] = _stamp(staged)
-            staged.replace(folder / name)
-    staged.write_text(json.dumps(shipped), encoding="utf-8")
-    staged.replace(folder / _SHIPPED)
+def _lock(file: int, *, exclusive: bool, wait: bool = False) -> bool:
+    try:
+        import fcntl
 
-
-def _tidy_earlier(unpacked: Path) -> None:
-    """Remove the unchanged copies of releases that are gone. One in use is still unpacked."""
-    for record in _folder_for(unpacked).parent.glob(f"*/{_SHIPPED}"):
-        if not any(unpacked.parent.glob(f"{record.parent.name}-*")):
-            with suppress(OSError, ValueError):  # Another job may be at it.
-                _remove_unchanged(record)
-
-
-def _remove_unchanged(record: Path) -> None:
-    folder, shipped = record.parent, json.loads(record.read_text(encoding="utf-8"))
-    record.unlink()
-    for name, stamp in shipped.items():
-        with suppress(FileNotFoundError):
-            if _stamp(folder / name) == stamp:
-                (folder / name).unlink()
-    for parent in sorted({p for name in shipped for p in Path(name).parents}, reverse=True):
-        shutil.rmtree(folder / parent / "__pycache__", ignore_errors=True)
-        with suppress(OSError):  # It holds what a worker wrote.
-            (folder / parent).rmdir()
-
-
-def _stamp(file: Path) -> list[int]:
-    status = file.stat()
-    return [status.st_size, status.st_mtime_ns]
+        mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
+        fcntl.flock(file, mode if wait else mode | fcntl.LOCK_NB)
+    except (ImportError, OSError):
+        return False
+    return True
