@@ -44,7 +44,12 @@ ONLY_ON_OLD_SCRAPY = {
     "pipelines.py 'close_spider'",
 }
 # No guarantee rests on these, so they must not be able to switch the runtime off.
-ADVISORY = {"components.py name", "data_dir.py 'project_data_dir'"}
+ADVISORY = {
+    "components.py name",
+    "data_dir.py 'project_data_dir'",
+    "start.py 'start_urls'",
+    "start.py name",
+}
 
 
 def run_trial(reactor, folder):

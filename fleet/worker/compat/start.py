@@ -52,6 +52,14 @@ class StartRequests:
             await maybe_deferred_to_future(process(scraper, item, None, None, self._spider))
 
 
+def start_from(spider: Any, urls: list[str]) -> None:
+    """In place of however the spider starts, as if these were its only `start_urls`."""
+    wrap(spider, "start_urls", urls)
+    for name in ("start", "start_requests"):
+        if overrides(spider, name) and hasattr(Spider, name):
+            wrap(spider, name, getattr(Spider, name).__get__(spider))
+
+
 def support_start_requests(spider: Any) -> None:
     """Recent Scrapy never calls `start_requests()`, so a spider with only that crawls nothing."""
 

@@ -1,13 +1,11 @@
 """Has a trial begin at the URLs that it was given. That spares it a probe for the seeds' form."""
 
 import json
-from types import MethodType
 from typing import Any
-
-from scrapy import Spider
 
 from ...store.crawl.seeding import TRIAL_URLS, Seeding
 from ...store.project.spiders import SpiderInfo
+from ..compat.start import start_from
 from ..job import Job
 from ..probe.spider_info import seed_format
 
@@ -22,6 +20,4 @@ def use_trial_urls(spider: Any, job: Job, info: SpiderInfo) -> None:
         names = job.store.names.crawl(job.crawl_id(spider.name))
         Seeding(job.store.client, names, info.keys.start, "list").add(seeds)
     elif urls:
-        spider.start_urls = urls
-        for name in vars(Spider).keys() & {"start", "start_requests"}:
-            setattr(spider, name, MethodType(getattr(Spider, name), spider))
+        start_from(spider, urls)
