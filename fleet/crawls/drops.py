@@ -35,7 +35,7 @@ def common_redirects(counts: Counts) -> Iterator[str]:
                 fate += "as duplicates"
             yield (
                 f"{fate}. If that is a sign-in or block page, their own pages are missing, and "
-                "`fleet start --fresh` fetches them again."
+                "only a new run or `fleet start --fresh` fetches them again."
             )
 
 

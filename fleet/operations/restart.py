@@ -27,7 +27,13 @@ def restart(fleet: Context, spider: str, options: RestartOptions) -> Restarted:
     refuse_reserved_settings(options.settings)
     with fleet.locked(f"restart {spider}", LOCK_WAIT_SECONDS):
         release = fleet.release_with(spider).name
-        rollout = Rollout(take_snapshot(fleet, confirm=True).crawl(spider), options)
+        snapshot = take_snapshot(fleet, confirm=True)
+        rollout = Rollout(snapshot.crawl(spider), options)
+        if not rollout.hosts and any(worker.run for worker in snapshot.workers_of(spider)):
+            raise FleetError(
+                f"{spider} has only the workers of runs, which keep what they began with.",
+                "Stop a run with `fleet stop --run ID`, and run it again.",
+            )
         if not rollout.hosts:
             raise FleetError(f"{spider} has no workers.", f"Run `fleet start {spider}`.")
         rollout.check()

@@ -27,7 +27,9 @@ class WaitedForRun(Waited):
 
     @property
     def exit(self) -> Exit:
-        return super().exit or (Exit.OK if self.run.is_done else Exit.FAILED)
+        if self.run.is_done:
+            return Exit.PARTIAL if self.run.refused else Exit.OK
+        return super().exit or Exit.FAILED
 
     @property
     def summary(self) -> str:

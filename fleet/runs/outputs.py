@@ -20,14 +20,15 @@ _CLOSING_SECONDS = 3
 
 
 class Outputs:
-    """`urls` are those with a password, by run. `problems` says why an output is not written."""
+    """`urls` are those with a password, by run."""
 
     def __init__(self, fleet: Context, urls: Mapping[str, str] | None = None) -> None:
         self._fleet, self._urls = fleet, urls or {}
         self._writers: dict[str, Future[None]] = {}
         self._retry_at: dict[str, float] = {}
         self._closing = Event()
-        self.problems: dict[str, FleetError] = {}
+        self._problems: dict[str, str] = {}
+        self._failed_at_end: set[str] = set()
 
     def attend_to(self, runs: Iterable[Run]) -> None:
         for run_id in [run_id for run_id, writer in self._writers.items() if writer.done()]:
@@ -35,14 +36,12 @@ class Outputs:
         for run in runs:
             is_due = time.monotonic() >= self._retry_at.get(run.id, 0)
             is_idle = run.owes_output and run.outcome != "queued" and run.id not in self._writers
-            if is_idle and is_due and self.can_write(run):
+            if is_idle and is_due and self._can_write(run):
                 self._writers[run.id] = in_background(self._write, run)
 
-    def can_write(self, run: Run) -> bool:
-        if file := RunFile.of(run):
-            is_settled = run.output and run.output.step == "drained" and not run.output.written
-            return file.is_here or bool(is_settled)
-        return run.id in self._urls or not (run.output and run.output.needs_password)
+    def will_finish(self, run: Run) -> bool:
+        """Whether its output is worth waiting for. One that failed in mid-run gets another try."""
+        return run.owes_output and run.id not in self._failed_at_end and self._can_write(run)
 
     def await_writers(self, seconds: float | None) -> None:
         wait(self._writers.values(), seconds)
@@ -51,16 +50,25 @@ class Outputs:
         self._closing.set()
         self.await_writers(_CLOSING_SECONDS)
 
+    def _can_write(self, run: Run) -> bool:
+        if file := RunFile.of(run):
+            is_settled = run.output and run.output.step == "drained" and not run.output.written
+            return file.is_here or bool(is_settled)
+        return run.id in self._urls or not (run.output and run.output.needs_password)
+
     def _write(self, run: Run) -> None:
         try:
             OutputWriter(self._fleet, run, self._urls.get(run.id), self._closing).write()
         except RedisError:
             self._retry_at[run.id] = time.monotonic() + 1
         except FleetError as error:
-            if str(error) != str(self.problems.get(run.id)):
+            if str(error) != self._problems.get(run.id):
                 self._fleet.operator.warn(f"Run {run.id} of {run.spider}: {error.cause}")
             self._retry_at[run.id] = time.monotonic() + _RETRY_SECONDS
-            self.problems[run.id] = error
+            self._problems[run.id] = str(error)
+            if not run.is_going:
+                self._failed_at_end.add(run.id)
         else:
             self._retry_at.pop(run.id, None)
-            self.problems.pop(run.id, None)
+            self._problems.pop(run.id, None)
+            self._failed_at_end.discard(run.id)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fleet.context import Context
+from fleet.crawls.refusals import how_to_get_refused
 from fleet.errors import FleetError
 from fleet.redaction import MASK, is_secret
 from fleet.runs.checks import describe_misses
@@ -85,6 +86,11 @@ class RunStatus:
                 f"{name} has ended, but its items have yet to be written to {self.output}.",
                 f"Where it was begun, repeat its command or run {again}. "
                 f"`fleet items --run {self.id}` has those that are still in Redis.",
+            )
+        if self.refused:
+            return FleetError(
+                f"{name} has {self.refused:,} item(s) that the database refused.",
+                how_to_get_refused(f"--run {self.id}"),
             )
         return None
 

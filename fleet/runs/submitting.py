@@ -123,16 +123,21 @@ def _store(
                 file.create()
                 undo.callback(file.remove)
             if info := infos.get(run.spider):
-                crawl = RunCrawl.of(snapshot, run, SEEDS_ATTEMPT)
-                undo.callback(crawl.delete)
-                own = replace(info, keys=Keys.of_run(fleet.store.names.crawl(crawl.id)))
-                Seeder(
-                    fleet, target_for(replace(crawl, info=own), seeds, None), seeds, once=False
-                ).run()
+                holder, first = (_with_info(snapshot, run, n, info) for n in (SEEDS_ATTEMPT, 1))
+                undo.callback(holder.delete)
+                undo.callback(first.delete)
+                Seeder(fleet, target_for(holder, seeds, None), seeds, once=False).run()
         undo.pop_all()
     saved = [fleet.store.runs.save(_without_password(run)) or run for run in runs]
     fleet.store.runs.make_durable()
     return saved
+
+
+def _with_info(snapshot: Snapshot, run: Run, attempt: int, info: SpiderInfo) -> RunCrawl:
+    """Its workers keep what the probe found, which spares the spider's next run another."""
+    store, crawl = snapshot.fleet.store, run.crawl_of(attempt)
+    store.runs.save_info(crawl, replace(info, keys=Keys.of_run(store.names.crawl(crawl))))
+    return RunCrawl.of(snapshot, run, attempt)
 
 
 def _without_password(run: Run) -> Run:

@@ -77,8 +77,7 @@ def interruption(runs: Sequence[Run], how_to_wait: str) -> RunsInterruptedError:
 
 
 def _is_awaited(run: Run, outputs: Outputs) -> bool:
-    can_write = run.owes_output and run.id not in outputs.problems and outputs.can_write(run)
-    return (run.is_going and run.kind == "run") or (can_write and not run.is_going)
+    return run.kind == "run" if run.is_going else outputs.will_finish(run)
 
 
 def _with_live_counts(fleet: Context, runs: list[Run]) -> list[Run]:

@@ -157,6 +157,25 @@ def test_a_job_that_never_started_is_replaced_without_a_retry(plain, site, serve
     assert (last(plain)["attempts"], last(plain)["items"]) == (1, 3)
 
 
+@pytest.mark.slow
+def test_a_database_that_failed_in_mid_run_is_tried_again_and_may_refuse_rows(plain, site):
+    site.grow(4)
+    site.hold("/3")
+    with closing(sqlite3.connect("a.db")) as database:
+        database.execute("CREATE TABLE walk (url TEXT CHECK (url NOT LIKE '%/3'))")
+    plain.run(*walk(site), "-o", "a.db", "--detach")
+    sound = Path("a.db").read_bytes()
+    Path("a.db").write_text("For now, this is no database. " * 10)
+    command = plain.spawn("wait", "--run", "last")
+    assert any("Cannot write" in line for line in command.stderr)
+    Path("a.db").write_bytes(sound)
+    site.release()
+    said = " ".join(command.communicate(timeout=60)[0].split())
+    assert f"`fleet items --run {last(plain)['id']} --refused`" in said
+    assert "Wrote 3 items" in said
+    assert command.returncode == 3
+
+
 def test_a_secret_argument_is_masked_in_logs_and_failures(plain):
     plain.run("run", "walk", "-a", "url=hunter2", "-a", "token=hunter2", exit=1)
     said = plain.run("logs", "--run", "last").stdout + plain.run("failed", "--run", "last").stdout
@@ -240,6 +259,10 @@ def test_a_redis_spiders_run_leaves_its_started_crawl_alone(lab, site):
     [run] = lab.json("run", "tree", "--url", site.seed)["runs"]
     assert (run["outcome"], run["items"], len(lab.items())) == ("done", 6, 6)
     assert lab.spider()["workers"] == 2
+    again = lab.run("run", "tree", "--url", site.seed, "--detach")
+    assert "Loading spider" not in again.stderr
+    lab.run("stop", "--run", "last")
+    lab.run("reset", "--run", "last", "--yes")
     assert "--url or --file" in " ".join(lab.run("run", "tree", exit=1).stdout.split())
     lab.run("reset", "--run", "last", "--yes")
 

@@ -59,8 +59,10 @@ def render(result: Stopped, *, one_job: bool = False, narrowed: bool = False) ->
     elif gone := sum(end.gone and not run_of(end.job) for end in result.jobs):
         runs = f" and {counted(len(result.runs), 'run')}" * bool(result.runs)
         yield f"Stopped {counted(gone, 'job')}{runs}. {_what_next(one_job, narrowed)}"
-    elif result.runs or result.jobs:
+    elif result.runs:
         yield f"Stopped {counted(len(result.runs), 'run')}. See `fleet runs`."
+    elif result.jobs:
+        yield "`fleet runs` shows how their runs stand. A shared one goes on while it has a worker."
     elif result.exit is Exit.OK:
         nothing = "Nothing was running on these hosts." if narrowed else "Nothing was running."
         yield "That job was not running." if one_job else nothing
