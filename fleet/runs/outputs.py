@@ -41,7 +41,12 @@ class Outputs:
 
     def will_finish(self, run: Run) -> bool:
         """Whether its output is worth waiting for. One that failed in mid-run gets another try."""
-        return run.owes_output and run.id not in self._failed_at_end and self._can_write(run)
+        if not run.owes_output or run.id in self._failed_at_end:
+            return False
+        try:  # The hidden file also goes when it gets its name, which only a later record tells.
+            return self._can_write(run) or self._is_outdated(run)
+        except RedisError:
+            return True
 
     def await_writers(self, seconds: float | None) -> None:
         wait(self._writers.values(), seconds)
@@ -55,6 +60,9 @@ class Outputs:
             is_settled = run.output and run.output.step == "drained" and not run.output.written
             return file.is_here or bool(is_settled)
         return run.id in self._urls or not (run.output and run.output.needs_password)
+
+    def _is_outdated(self, run: Run) -> bool:
+        return self._fleet.store.runs.get([run.id]).get(run.id, run).revision != run.revision
 
     def _write(self, run: Run) -> None:
         try:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from fleet import Fleet
+from fleet.runs.outputs import Outputs
 from tests.commands.test_supervisor import come_due, once
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -139,6 +141,16 @@ def test_a_run_whose_hidden_file_is_gone_does_not_block_its_command(plain, site)
     assert "keep the --workers" in plain.run(*command, "--retries", 1, exit=1).stderr
     assert f"fleet items --run {orphan['id']}" in plain.run(*command).stderr
     assert urls_in(plain.folder / "out/a.csv") == site.pages
+
+
+def test_a_file_that_has_just_got_its_name_is_not_taken_for_a_lost_one(plain, site):
+    plain.run(*walk(site), "-o", "a.csv", "--detach")
+    fleet = Fleet.load(plain.inventory)
+    [stale] = fleet.store.runs.open()
+    plain.run("stop", "--run", stale.id)
+    assert not list(plain.folder.glob(".a.csv*"))
+    assert Outputs(fleet).will_finish(stale)
+    assert not Outputs(fleet).will_finish(*fleet.store.runs.latest())
 
 
 @pytest.mark.slow
