@@ -100,6 +100,7 @@ class _Round:
         self._free = FreeSlots(snapshot)
         self._changes: list[tuple[RunCrawl, Change]] = []
         self._problems: list[str] = []
+        self._fit: dict[tuple[str, ...], list[Host]] = {}
 
     def carry_out(self, runs: Sequence[Run]) -> list[str]:
         """Returns what keeps runs from starting."""
@@ -123,7 +124,7 @@ class _Round:
         snapshot, release = self._snapshot, self._snapshot.release
         if not (release and release.supports_runs and run.spider in release.spiders):
             return self._give_up(run)
-        hosts = fit_hosts(snapshot, run, release.name)
+        hosts = self._fit_hosts(run, release.name)
         if untried := [host for host in hosts if host.name not in run.avoided]:
             is_patient = snapshot.now - (run.ended_at or 0) < _ELSEWHERE_SECONDS
             hosts = untried if is_patient or self._free.has_any_on(untried) else hosts
@@ -154,6 +155,12 @@ class _Round:
         else:
             return
         self._problems.append(f"{cause}, so runs are waiting. See `fleet status`.")
+
+    def _fit_hosts(self, run: Run, release: str) -> list[Host]:
+        """It hashes each host's deployment, and thousands of waiting runs ask the same."""
+        if (asked := (release, *run.hosts)) not in self._fit:
+            self._fit[asked] = fit_hosts(self._snapshot, run, release)
+        return self._fit[asked]
 
     def _prepare(self, before: Run, crawl: RunCrawl) -> None:
         """Safe to repeat, as no job works for the attempt until the run has been saved."""
@@ -193,7 +200,7 @@ class _Round:
     def _fill(self, crawl: RunCrawl, jobs: list[RunJob]) -> None:
         run, gone = crawl.run, vacated(crawl.run, jobs, crawl.counts)
         staying = [job for job in jobs if job not in gone]
-        hosts = fit_hosts(self._snapshot, run, crawl.release)
+        hosts = self._fit_hosts(run, crawl.release)
         is_ending = any(job.status.state == "finished" for job in staying)
         taken = self._free.take(hosts, 0 if is_ending else run.workers - len(staying))
         if not (taken or staying):
