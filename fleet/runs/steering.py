@@ -5,8 +5,9 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 from fleet.context import SHORT_LOCK_WAIT_SECONDS, Context
+from fleet.crawls.snapshot import take_snapshot
 from fleet.errors import LockedError, UsageError
-from fleet.runs.crawl import RunCrawl
+from fleet.runs.crawl import RunCrawl, crawl_of
 from fleet.runs.destinations import is_file
 from fleet.runs.dispatcher import Dispatcher, runs_locked
 from fleet.runs.figures import note_as_baseline
@@ -96,13 +97,16 @@ def accept(fleet: Context, run: Run) -> None:
         )
     accepted = replace(run, is_accepted=True)
     if run.is_rejected and run.output:
-        accepted = replace(accepted, output=_to_publish(accepted, run.output))
+        accepted = replace(accepted, output=_to_publish(fleet, accepted, run.output))
     fleet.store.runs.update(run.id, lambda latest: replace(accepted, revision=latest.revision))
     note_as_baseline(fleet.store, accepted)
 
 
-def _to_publish(run: Run, output: Output) -> Output:
+def _to_publish(fleet: Context, run: Run, output: Output) -> Output:
     file = RunFile.of(run)
+    if run.items and not (is_file(output) or crawl_of(take_snapshot(fleet, ()), run).items):
+        fleet.operator.warn(f"Its items are no longer in Redis, so {output.to} gets no rows.")
+        return output
     if output.needs_password:
         raise UsageError(
             f"The password for {output.to} was not stored, so run {run.id} can't be written there.",

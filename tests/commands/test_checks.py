@@ -67,6 +67,16 @@ def test_a_run_that_misses_replaces_nothing_until_it_is_accepted(prices, site):
     assert prices.json("try", "prices", exit=5)["previous"] == run["id"]
 
 
+def test_accepting_claims_no_rows_once_the_items_have_been_drained(prices):
+    prices.config["spiders"]["prices"]["expect"] = {"min_items": 5}
+    prices.run("deploy")
+    assert "No row was written" in prices.run("run", "prices", "-o", "prices.db", exit=5).stdout
+    prices.run("items", "--run", "last", "--drain", "-o", "elsewhere.jsonl")
+    accepted = prices.run("runs", "--accept", "last")
+    assert "prices.db gets no rows" in accepted.stderr
+    assert "Wrote" not in accepted.stdout
+
+
 def test_a_field_that_goes_empty_is_warned_of_without_any_expectation(prices, site):
     prices.run("deploy")
     prices.run("run", "prices")
