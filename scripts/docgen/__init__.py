@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from . import commands, inventory
+from . import chart, commands, inventory
 
 ROOT = Path(__file__).parents[2]
 PAGES: dict[str, Callable[[], str]] = {
+    "docs/design/performance.svg": chart.page,
     "docs/reference/commands.md": commands.page,
     "docs/reference/inventory.md": inventory.page,
 }
