@@ -8,7 +8,7 @@ from scrapy import __version__ as scrapy_version
 from scrapy_redis.scheduler import Scheduler
 from scrapy_redis.spiders import RedisMixin
 
-from ...store.advice import USE_RUN, failed_self_test
+from ...store.advice import USE_RUN, USE_SHARED_SCHEDULER, failed_self_test
 from ...store.project.spiders import SpiderInfo
 from ..compat.introspection import item_pipelines, overrides
 from ..compat.redis_pipeline import pipelines_with_own_entry, stores_items_as_stock
@@ -71,9 +71,8 @@ def _obstacle_to_leases(scheduler: Any, info: SpiderInfo, *, runtime: bool) -> s
     if info.own_scheduler:
         return None if runtime else _LONE_AND_PLAIN
     if scheduler is None:
-        return (
-            "It has no queue in Redis, so each worker crawls alone and no guarantee holds. "
-            + USE_RUN
+        return "It has no queue in Redis, so each worker crawls alone and no guarantee holds. " + (
+            USE_SHARED_SCHEDULER if keys.start else USE_RUN
         )
     if not runtime:
         return f"The inventory says runtime = false, {_PLAIN}"
