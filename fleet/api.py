@@ -654,7 +654,7 @@ class Fleet(Context):
 
     @_command
     def schedules(self) -> ScheduleList:
-        """Each schedule's last and next run."""
+        """When each schedule was last due, and is next due."""
         return list_schedules(self)
 
     @_command

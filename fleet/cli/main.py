@@ -48,8 +48,8 @@ SECTIONS = {
         "undeploy": "Remove the project from hosts.",
     },
     "Keep it running": {
-        "supervise": "Replace crashed workers, run schedules and send alerts.",
-        "schedules": "Show each schedule's last and next run.",
+        "supervise": "Replace crashed workers, start what is due, send alerts.",
+        "schedules": "Show when each schedule was last due, and is next due.",
         "dashboard": "Serve a read-only page with charts, and metrics.",
     },
     "Set up and check": {

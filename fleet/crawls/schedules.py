@@ -1,4 +1,4 @@
-"""Finding mistakes in schedules now, rather than at night when a run is due."""
+"""Finding mistakes in schedules now, rather than at night when one is due."""
 
 from fleet.context import Context
 from fleet.errors import UsageError, suggest

@@ -1,4 +1,4 @@
-"""Show each schedule's last and next run. Looking changes nothing."""
+"""Show when each schedule was last due, and is next due. Looking changes nothing."""
 
 import time
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Carrying out a schedule's run, in steps that another supervisor can take up."""
+"""Carrying out a schedule that is due, in steps that another supervisor can take up."""
 
 from dataclasses import replace
 from zoneinfo import ZoneInfo

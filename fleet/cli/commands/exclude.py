@@ -26,7 +26,7 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Excluded:
     """Drop SPIDER's seeds and requests that match a rule, both queued and future.
 
     Running workers follow within a second. The rule holds until --undo, `start --fresh` or
-    `reset`. Without a rule, the rules are only listed.
+    `reset`. Without a rule, the rules are only listed. Rules do not reach the runs of `fleet run`.
     """
     return terminal.show(fleet.exclude(**options), render)
 

@@ -10,7 +10,7 @@ from fleet.operations.schedules import ScheduleList
 @click.command("schedules", epilog=example("fleet schedules --json"))
 @fleet_command(hosts=False)
 def command(fleet: Fleet, terminal: Terminal) -> ScheduleList:
-    """Show each schedule's last and next run, in its own time zone."""
+    """Show when each schedule was last due and is next due, in its own time zone."""
     result = terminal.show(fleet.schedules(), render)
     for warning in result.warnings:
         terminal.warn(warning)

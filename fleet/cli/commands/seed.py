@@ -29,7 +29,7 @@ _PRINTED_AT_ONCE = 5000
 @spider_argument()
 @seed_options
 @pairs_option("-a", "--arg", "args", help="A spider argument that its start key depends on.")
-@count_option("--offset", default=0, help="Skip the first N seeds, to resume an interrupted run.")
+@count_option("--offset", default=0, help="Skip the first N seeds, to resume after Ctrl-C.")
 @click.option("--dry-run", is_flag=True, help="Print the seeds, without touching Redis.")
 @fleet_command()
 def command(

@@ -41,7 +41,7 @@ class TimedLines(Listener):
 @click.option("--test-alerts", is_flag=True, help="Only send each target a test alert.")
 @fleet_command(hosts=False)
 def command(fleet: Fleet, terminal: Terminal, once: bool, test_alerts: bool) -> Exit:
-    """Replace crashed workers, run schedules and send alerts.
+    """Replace crashed workers, start queued runs, carry out schedules and send alerts.
 
     It never restarts a crawl that was stopped, has finished or is paused at a page limit. You can
     run several supervisors: one acts, and another takes over if it dies.

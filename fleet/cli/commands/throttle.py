@@ -25,7 +25,7 @@ _PAUSES_SHOWN = 20
 @click.option("--reset", is_flag=True, help="Go back to the inventory's limits.")
 @fleet_command(hosts=False)
 def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Throttled:
-    """Limit each site to RATE requests a second, across all of SPIDER's workers.
+    """Limit each site to RATE requests a second, across the workers that `start` began.
 
     Running workers follow at once. A RATE of `unlimited` lifts the limit. Without RATE, the
     limits are only shown. To pause a crawl, use `fleet stop`.
