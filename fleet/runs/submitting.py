@@ -165,11 +165,13 @@ def _spider_info(fleet: Context, run: Run) -> SpiderInfo:
     store = fleet.store
     crawl = RunCrawl.of(take_snapshot(fleet), run, SEEDS_ATTEMPT)
     earlier = (store.runs.info(other.crawl) for other in store.runs.latest(run.spider, 1))
-    for info in (store.spiders.info(run.spider), *earlier):
-        if info and info.inputs == crawl.inputs:
-            return info
+    probed = [info for info in (store.spiders.info(run.spider), *earlier) if info and info.inputs]
+    if current := [info for info in probed if info.inputs == crawl.inputs]:
+        return current[0]
     refuse_without_hosts(crawl.snapshot, run)
     while not FreeSlots(crawl.snapshot).has_any_on(crawl.fit_hosts):
+        if probed and probed[-1].keys.start:  # A release seldom changes the form of its seeds.
+            return probed[-1]
         fleet.operator.progress(f"Waiting for a free slot to load {run.spider} in")
         time.sleep(_SLOT_POLL_SECONDS)
         crawl = replace(crawl, snapshot=take_snapshot(fleet))

@@ -38,7 +38,7 @@ def bare_python(tmp_path_factory):
 def load(python, folder):
     egg = folder / "eggs/1.egg"
     data = build(folder / "project", {"shop/settings.py": ""}).data
-    deployment = {"project": "shop", "redis_url": "redis://127.0.0.1:1"}
+    deployment = {"project": "shop", "redis_url": "redis://127.0.0.1:1", "secrets": {}}
     write(folder, {"eggs/1.egg": with_deployment(data, deployment)})
     command = [python, "-B", "-c", LOAD, egg, *BUNDLED]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
@@ -60,6 +60,7 @@ def test_a_host_with_only_scrapyd_crawls(rig, servers, site, bare_python):
     )
 
 
+@pytest.mark.slow
 def test_each_package_is_chosen_by_itself(bare_python, tmp_path):
     own = {
         "six.py": bundled_packages()["_fleet/bundled/six/six.py"],
@@ -69,7 +70,8 @@ def test_each_package_is_chosen_by_itself(bare_python, tmp_path):
         "scrapy_redis/connection.py": "",
     }
     loaded = load(bare_python, write(tmp_path, own))
-    assert json.loads(loaded.stdout) == ["async_timeout", "redis", "scrapy_redis"], loaded.stderr
+    assert loaded.returncode == 0, loaded.stderr
+    assert json.loads(loaded.stdout) == ["async_timeout", "redis", "scrapy_redis"]
     assert list(tmp_path.glob("eggs/*/_fleet/bundled/redis/redis/__pycache__/client.*"))
 
 

@@ -67,6 +67,7 @@ def test_a_run_that_misses_replaces_nothing_until_it_is_accepted(prices, site):
     assert prices.json("try", "prices", exit=5)["previous"] == run["id"]
 
 
+@pytest.mark.slow
 def test_accepting_claims_no_rows_once_the_items_have_been_drained(prices):
     prices.config["spiders"]["prices"]["expect"] = {"min_items": 5}
     prices.run("deploy")
@@ -109,6 +110,7 @@ def left_by(rig):
     return lasting - {"capacities"}, files, rig.versions("a"), rig.versions("b"), rig.pids("a", "b")
 
 
+@pytest.mark.slow
 def test_try_runs_the_working_folder_without_its_pipelines_and_leaves_nothing(prices, site):
     prices.append(
         "plain/settings.py", f"FEEDS = {{'{prices.folder}/feed.csv': {{'format': 'csv'}}}}"
@@ -131,6 +133,7 @@ def test_try_runs_the_working_folder_without_its_pipelines_and_leaves_nothing(pr
 @pytest.mark.parametrize(
     "ending", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_an_interrupted_trial_leaves_nothing(prices, site, ending):
     before = left_by(prices)
     site.hold("/0")

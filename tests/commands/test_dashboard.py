@@ -170,6 +170,7 @@ def test_a_chart_is_read_by_keyboard_and_by_touch(page, url):
     expect(page.locator(".cursor")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_sites_failures_and_warnings_are_legible(page, lab, url):
     def with_estimate_and_warning(route):
         answer = route.fetch().json()
@@ -195,6 +196,7 @@ def test_sites_failures_and_warnings_are_legible(page, lab, url):
     page.unroute_all(behavior="ignoreErrors")
 
 
+@pytest.mark.slow
 def test_runs_are_listed_charted_and_bookmarked(page, lab):
     args = {"q": MARKUP, "token": "hunter2"}
     good = [record_run(lab, day, args=args, items=100 + day) for day in range(30, 1, -1)]

@@ -234,6 +234,7 @@ def test_an_orphan(lab):
     assert Found(lab, "--no-probe")("orphan") == {"host a": "warning"}
 
 
+@pytest.mark.slow
 def test_ordinary_spiders_need_no_shared_queue_until_they_are_started(plain, site):
     site.grow(2)
     plain.keep_hosts("a")
