@@ -7,6 +7,7 @@ import pytest
 from fleet.store import Store
 from fleet.store.crawl.coverage import Coverage
 from tests.support.runs import Run
+from tests.support.servers import host_has_start
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
@@ -104,18 +105,23 @@ def test_a_run(lab, site, workers, tmp_path):
     run.wait(exit=5)
     assert run.result["repeated"] == 50
     whole = run.records.coverage.whole()
-    assert (whole.items, whole.filled["price"], whole.filled["stock"]) == (71, 71, 0)
+    first = int(workers > 1 or host_has_start())  # The item that start() yields.
+    assert (whole.items - first, whole.filled["price"] - first, whole.filled["stock"]) == (
+        70,
+        70,
+        0,
+    )
     assert len({*run.records.coverage.lacking("stock")} & {*site.pages}) == 3
     assert_one_of_each([item for item in run.items if item["sku"] != "first"], 30)
     if feed:
-        assert len(next(tmp_path.glob("feed*.jl")).read_text().splitlines()) == 121
+        assert len(next(tmp_path.glob("feed*.jl")).read_text().splitlines()) == 120 + first
 
 
 def test_a_trial_has_no_pipelines_and_no_feeds(lab, site, tmp_path):
     settings = KEEP | {"FLEET_TRIAL": "no-pipelines"}
     run = Run(lab, "own_goods", settings=settings, url=site.seed, feed=str(tmp_path / "f.jl"))
     run.wait()
-    assert len(run.items) == 6
+    assert len(run.items) == 4 + 2 * host_has_start()
     assert not any("price" in item for item in run.items)
     assert not list(tmp_path.glob("*.jl"))
     assert not run.heartbeat.disabled_components

@@ -28,6 +28,12 @@ def not_on_kvrocks(reason):
     return pytest.mark.skipif(IS_KVROCKS, reason=f"Kvrocks {reason}")
 
 
+def host_has_start():
+    """Whether the hosts' Scrapy calls a spider's `start()`, as it does since 2.13."""
+    test = "import scrapy; raise SystemExit(scrapy.version_info < (2, 13))"
+    return sys.executable == HOST_PYTHON or not subprocess.run([HOST_PYTHON, "-c", test]).returncode
+
+
 def count_writes(client):
     return client.info()["sequence" if IS_KVROCKS else "rdb_changes_since_last_save"]
 
