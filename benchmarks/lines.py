@@ -14,6 +14,7 @@ from fleet.store import Store
 from fleet.store.crawl import lease
 from fleet.store.crawl.rate_limits import Demand
 from fleet.store.crawl.rests import Refusal
+from fleet.store.crawl.results import Result as CrawlResult
 from fleet.store.crawl.script import CrawlScript
 
 PER_SITE = 10
@@ -57,7 +58,7 @@ class Worker:
         """Requests for each second of Redis's CPU. Each call also starts one of the `pauses`."""
         first, taken, work, pauses = len(self._client.cpu_seconds), 0, [], iter(pauses)
         for _ in range(CALLS):
-            results = [lease.Result.finish(w.claim, "succeeded", site=w.site) for w in work]
+            results = [CrawlResult.finish(w.claim, "succeeded", site=w.site) for w in work]
             results += filter(None, [next(pauses, None)])
             work = self.sync(results, TAKEN_PER_CALL).work
             taken += len(work)
@@ -119,7 +120,7 @@ def _lines(bench, site_count):
     for site in resting[CALLS:]:
         rests.report(site, "", RETRY_AFTER, is_confirmed=True)
     worker.hear_of_holds()
-    most_resting = worker.take_and_finish(lease.Result.pause(site, 600) for site in resting[:CALLS])
+    most_resting = worker.take_and_finish(CrawlResult.pause(site, 600) for site in resting[:CALLS])
     work = f"{size}: taking requests with 90% of them resting"
     yield compare(work, "none resting", most_resting, all_ready, "requests/s", 0.5)
 

@@ -16,7 +16,8 @@ from fleet import Fleet
 from fleet.dashboard.feed import Feed
 from fleet.inventory import load_inventory
 from fleet.store import Store
-from fleet.store.crawl.lease import Call, Lease, Result
+from fleet.store.crawl.lease import Call, Lease
+from fleet.store.crawl.results import Result
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
 from tests.support.servers import IS_KVROCKS

@@ -6,9 +6,8 @@ import pytest
 from redis import ResponseError
 
 from fleet.store import Store
-from fleet.store.crawl import lease
-from fleet.store.crawl.lease import Result
 from fleet.store.crawl.parts import BYTES_PER_CALL, RESULTS_PER_CALL
+from fleet.store.crawl.results import Result, TooLarge
 from fleet.worker.runtime.claims import Claim, Claims
 from fleet.worker.secrets import Secrets
 from tests.store.test_lease import KEYS, Worker
@@ -83,6 +82,6 @@ def test_an_item_from_start_has_its_key_checked_too(store):
 
 
 def test_an_item_that_redis_would_refuse_never_reaches_the_outbox(monkeypatch):
-    monkeypatch.setattr(lease, "MAX_RESULT_BYTES", 10)
-    with pytest.raises(lease.TooLarge, match="11 bytes"):
+    monkeypatch.setattr("fleet.store.crawl.results.MAX_RESULT_BYTES", 10)
+    with pytest.raises(TooLarge, match="11 bytes"):
         Result.item("s:items", b"x" * 11)

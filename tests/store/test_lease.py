@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from fleet.store import Store
-from fleet.store.crawl.lease import Call, Lease, Result, WorkerState
+from fleet.store.crawl.lease import Call, Lease, WorkerState
+from fleet.store.crawl.results import Result
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
 

@@ -7,7 +7,7 @@ import pytest
 from fleet.crawls.drops import common_redirects, drops_of_tiny_crawl
 from fleet.store import Store
 from fleet.store.crawl.failures import Failure
-from fleet.store.crawl.lease import Result
+from fleet.store.crawl.results import Result
 from tests.store.test_lease import KEYS, Worker
 
 

@@ -9,8 +9,9 @@ import pytest
 
 from fleet.crawls.queued_request import read_url
 from fleet.store.crawl.failures import Failure
-from fleet.store.crawl.lease import Call, Lease, Result, WorkerState
+from fleet.store.crawl.lease import Call, Lease, WorkerState
 from fleet.store.crawl.rests import Refusal
+from fleet.store.crawl.results import Result
 from fleet.store.crawl.script import CrawlScript
 from tests.support.queues import KEYS, pickled, report
 

@@ -8,7 +8,8 @@ from fleet.inventory import load_inventory
 from fleet.naming import new_run_id
 from fleet.store import Store
 from fleet.store.crawl.history import TIERS, History
-from fleet.store.crawl.lease import Call, Lease, Result
+from fleet.store.crawl.lease import Call, Lease
+from fleet.store.crawl.results import Result
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.runs import Run
 from fleet.store.project.spiders import Keys

@@ -3,7 +3,8 @@
 from fleet.inventory import load_inventory
 from fleet.specs import wanted_dupefilter
 from fleet.store import Store
-from fleet.store.crawl.lease import Call, Lease, Result
+from fleet.store.crawl.lease import Call, Lease
+from fleet.store.crawl.results import Result
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
 from tests.support.probes import skip_probe

@@ -7,8 +7,8 @@ import pytest
 from scrapy import Request
 from scrapy.settings import Settings
 
-from fleet.store.crawl.lease import Result
 from fleet.store.crawl.rate_limits import Permits, Rules
+from fleet.store.crawl.results import Result
 from fleet.worker.runtime import rate_limiter
 from fleet.worker.runtime.rate_limiter import RateLimiter
 from fleet.worker.runtime.sites import Sites

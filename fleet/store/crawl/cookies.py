@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .lease import CookieUpdate, Result
+from .lease import CookieUpdate
+from .results import Result
 
 SETTING, PER_WORKER = "FLEET_COOKIES", "per_worker"
 # The crawl's counters. Redis adds to all but the last.

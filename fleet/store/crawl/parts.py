@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from .lease import Result, flattened, key_types_of
+from .results import Result, flattened, key_types_of
 
 # Either takes Redis a few milliseconds.
 RESULTS_PER_CALL = 2000

@@ -5,7 +5,7 @@ from typing import Any
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from ...store.crawl.lease import Result
+from ...store.crawl.results import Result
 from ..compat.redis_pipeline import ItemDiversion, pipelines_with_own_entry
 from ..compat.scraper import item_source
 from .claims import Claim, Claims

@@ -8,8 +8,8 @@ from typing import Any
 
 from ...store.crawl.drops import DROPPED, MAX_REASON_LENGTH, DropCause
 from ...store.crawl.failures import Failure
-from ...store.crawl.lease import ClaimOutcome, Result
 from ...store.crawl.parts import BYTES_PER_CALL, RESULTS_PER_CALL, commit_groups
+from ...store.crawl.results import ClaimOutcome, Result
 from ..job import Job
 
 # The meta key that carries `Claim.stored_before` across a redirect or a retry.

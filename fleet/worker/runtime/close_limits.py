@@ -3,7 +3,7 @@
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from ...store.crawl.lease import Result
+from ...store.crawl.results import Result
 from .claims import Claims
 from .tracker import Tracker
 

@@ -18,7 +18,7 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
 from ...store.crawl.cookies import NOT_SHARED, PER_WORKER, SETTING, CookieReplica
-from ...store.crawl.lease import Result
+from ...store.crawl.results import Result
 from ..compat.cookies import (
     ByPath,
     Jars,

@@ -7,7 +7,7 @@ from collections import Counter
 from scrapy import Request
 
 from ...store.crawl.exclusions import Matcher, Rule, RuleSet, SlowRuleError
-from ...store.crawl.lease import Result
+from ...store.crawl.results import Result
 from .claims import Claim, Claims
 from .seen import Seen
 

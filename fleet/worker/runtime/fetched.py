@@ -7,7 +7,7 @@ from typing import Any
 from scrapy import Request
 from scrapy.crawler import Crawler
 
-from ...store.crawl.lease import Result
+from ...store.crawl.results import Result
 from ..job import Job
 from .claims import Outbox
 

@@ -7,7 +7,7 @@ from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 
 from ...store.crawl.failures import FILE_PREFIX
-from ...store.crawl.lease import Result
+from ...store.crawl.results import Result
 from ..compat.drops import failure_behind
 from ..compat.media import MediaDownload, watch_media_failures
 from .claims import Claims

@@ -5,8 +5,8 @@ from typing import Any
 
 from scrapy.crawler import Crawler
 
-from ...store.crawl.lease import Result
 from ...store.crawl.records import SCRAPED_ITEMS
+from ...store.crawl.results import Result
 from ...store.project.spiders import SpiderInfo
 from ..compat.pipelines import ItemEncoder, watch_passed_items
 from ..compat.scraper import item_source

@@ -17,7 +17,8 @@ from scrapy.utils.misc import load_object
 from scrapy_redis.queue import PriorityQueue
 from twisted.internet.defer import maybeDeferred
 
-from ...store.crawl.lease import Result, WorkerState
+from ...store.crawl.lease import WorkerState
+from ...store.crawl.results import Result
 from ...store.project.spiders import SpiderInfo
 from ..compat.components import build_component
 from ..compat.crawler import got_stop_signal

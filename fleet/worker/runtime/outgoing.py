@@ -7,7 +7,7 @@ from scrapy import Request
 from scrapy_redis.dupefilter import RFPDupeFilter
 
 from ...store.advice import unserializable
-from ...store.crawl.lease import Result
+from ...store.crawl.results import Result
 from ..compat.redis_spider import encode_request
 from .claims import Claim, Claims
 from .seen import Seen

@@ -11,7 +11,7 @@ from typing import Any
 
 from scrapy import Request
 
-from ...store.crawl.lease import Result
+from ...store.crawl.results import Result
 from ..compat.redis_spider import encode_request
 from ..job import Job
 from .claims import STORED_BEFORE, Claim, Claims, with_counts_summed

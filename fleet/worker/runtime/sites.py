@@ -10,8 +10,8 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
-from ...store.crawl.lease import Result
 from ...store.crawl.rate_limits import HoldChanges, Rules, rate_for
+from ...store.crawl.results import Result
 from .claims import Outbox
 from .recent import Recent
 

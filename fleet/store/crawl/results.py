@@ -1,0 +1,189 @@
+"""The changes that a worker makes to its crawl, in the form that lua/shared/results.lua applies."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
+
+from .coverage import Scraped
+from .drops import DropCause
+from .exclusions import Rule
+
+# "passed" counts as no page: the request was redirected or retried, or was ignored on purpose.
+ClaimOutcome = Literal["succeeded", "failed", "passed"]
+# One item or request can't be split over calls, and Redis refuses any value over 512 MiB.
+MAX_RESULT_BYTES = 256_000_000
+
+
+class TooLarge(ValueError):
+    pass
+
+
+class Result(NamedTuple):
+    """One change to the crawl. Each constructor matches an action in lua/shared/results.lua.
+
+    If it names a claim, Redis ignores it unless the worker still holds that claim.
+    """
+
+    action: str
+    arguments: tuple[str | bytes | int, ...]
+    claim: str = ""
+
+    @classmethod
+    def request(cls, fingerprint: str, score: int, payload: bytes) -> Result:
+        """Queue a request. With an empty fingerprint, it bypasses the dupefilter."""
+        return cls("request", (fingerprint, score, _limited(payload)))
+
+    @classmethod
+    def item(cls, key: str, data: bytes, *scraped: bytes | str) -> Result:
+        """Store an item. `scraped` is only its identity, or all of a Scraped to count it too."""
+        return cls("item", (key, _limited(data), *scraped))
+
+    @classmethod
+    def scraped(cls, counter: str, scraped: Scraped) -> Result:
+        """Count an item's fields. Unless it is a repeat, it also adds to `counter`, if named."""
+        return cls("count", (counter, 1, *scraped))
+
+    @classmethod
+    def finish(cls, claim: str, outcome: ClaimOutcome, failure: str = "", site: str = "") -> Result:
+        """End a claim. A failed one needs `failure`, which is a dumped Failure."""
+        return cls("finish", (outcome, failure, site), claim)
+
+    @classmethod
+    def finish_own(cls, outcome: ClaimOutcome, failure: str, site: str, payload: bytes) -> Result:
+        """Count a request from a lone worker's own scheduler. `payload` is for retrying it."""
+        return cls("finish_own", (outcome, failure, site, payload))
+
+    @classmethod
+    def park_own(cls, site: str, slot: str, score: int, ticket: bytes) -> Result:
+        """Put a ticket for such a request in its site's line."""
+        return cls("park_own", (site, slot, score, ticket))
+
+    @classmethod
+    def discard(cls, claim: str) -> Result:
+        """End a claim without counting it."""
+        return cls("discard", (), claim)
+
+    @classmethod
+    def begun(cls) -> Result:
+        """A lone worker makes the start requests itself, and no later worker is to."""
+        return cls("begun", ())
+
+    @classmethod
+    def refusal(cls, sentence: str) -> Result:
+        """End a run, as its spider can't be shared."""
+        return cls("refusal", (sentence,))
+
+    @classmethod
+    def release(cls, claim: str) -> Result:
+        """Put a claim's work back at the front of the queue that it came from."""
+        return cls("release", (), claim)
+
+    @classmethod
+    def park(cls, claim: str, site: str, slot: str = "") -> Result:
+        """Put a claim's work in its site's line. `slot` is its download slot, if not the site."""
+        return cls("park", (site, slot), claim)
+
+    @classmethod
+    def lost(cls, failure: str) -> Result:
+        """List a failure that has no work to retry."""
+        return cls("lost", (failure,))
+
+    @classmethod
+    def increment(cls, name: str, amount: int = 1) -> Result:
+        """Add to one of the crawl's counters. Every status reads them all, so names must be few."""
+        return cls("count", (name, amount))
+
+    @classmethod
+    def dropped(cls, cause: DropCause, redirected_to: str = "") -> Result:
+        return cls("dropped", (cause, redirected_to))
+
+    @classmethod
+    def excluded(cls, rule: Rule) -> Result:
+        return cls("excluded", (rule.field,))
+
+    @classmethod
+    def sent_to_sign_in(cls, url: str) -> Result:
+        """Count a request that was redirected to what looks like a sign-in page, and got it."""
+        return cls("sent_to_sign_in", (url,))
+
+    @classmethod
+    def count_from_start(cls, claim: str, name: str, digest: bytes, scraped: Scraped) -> Result:
+        """Count an item of start(), unless an earlier run counted one with this digest."""
+        return cls("start_count", (name, digest, *scraped), claim)
+
+    @classmethod
+    def pause(cls, site: str, seconds: float, host: str = "", probe_seconds: float = 0) -> Result:
+        """Have every worker, or one host's, stop sending to a site for a while. The site "*" is the
+        whole crawl. With `probe_seconds`, only one request in each such time goes out after that,
+        until the hold is lifted."""
+        return cls("pause", (site, int(seconds * 1000), host, int(probe_seconds * 1000)))
+
+    @classmethod
+    def return_permit(cls, site: str, permit_id: str) -> Result:
+        return cls("return_permit", (site, permit_id))
+
+    @classmethod
+    def lift(cls, site: str, host: str = "") -> Result:
+        return cls("lift", (site, host))
+
+    @classmethod
+    def give_up(cls, site: str, reason: str) -> Result:
+        """Have workers fail all that is queued for a site, without sending it."""
+        return cls("give_up", (site, reason))
+
+    @classmethod
+    def cookies(cls, group: str, signs_in: bool, changes: str) -> Result:
+        """See CookieReplica in cookies.py."""
+        return cls("cookies", (group, int(signs_in), changes))
+
+    def under(self, claim: str) -> Result:
+        """This request or item, to take effect only if the worker still holds the claim."""
+        return Result(self.action, self.arguments, claim)
+
+    def or_else(self, dropped: Result) -> Result:
+        """This request, or if it is a duplicate, that drop."""
+        return Result("request_or_dropped", (*self.arguments, *dropped.arguments))
+
+    def from_start(self, claim: str) -> Result:
+        """This request or item as output of start(). Redis skips it if an earlier run sent it."""
+        return Result(f"start_{self.action}", self.arguments, claim)
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it adds to a call."""
+        return sum([len(each) for each in self.arguments if not isinstance(each, int)])
+
+    def digest(self) -> str:
+        """Failure records store these, so the hashed form (always three arguments) can't change."""
+        arguments = self.arguments[:2] if self.action in ("item", "count") else self.arguments
+        content = repr((self.action, *(*arguments, "")[:3])).encode()
+        return hashlib.blake2b(content, digest_size=8).hexdigest()
+
+
+def _limited(data: bytes) -> bytes:
+    if len(data) > MAX_RESULT_BYTES:
+        raise TooLarge(f"it takes {len(data):,} bytes, and the limit is {MAX_RESULT_BYTES:,}")
+    return data
+
+
+def flattened(results: Iterable[Result]) -> list[str | bytes | int]:
+    """Each argument costs Redis time, so a run of requests states what they share only once."""
+    values: list[str | bytes | int] = []
+    for shared, run in groupby(
+        results, lambda r: r.action == "request" and (r.claim, r.arguments[1])
+    ):
+        if shared:
+            pairs = [value for result in run for value in result.arguments[::2]]
+            values += "requests", shared[0], 1 + len(pairs), shared[1], *pairs
+        else:
+            for action, arguments, claim in run:
+                values += action, claim, len(arguments), *arguments
+    return values
+
+
+def key_types_of(results: Iterable[Result]) -> dict[Any, Any]:
+    """The Redis type of each key that the results name."""
+    return {r.arguments[0]: "list" for r in results if r.action in ("item", "start_item")}
