@@ -2,6 +2,7 @@
 
 import ast
 import json
+import os
 import subprocess
 import sys
 from importlib import metadata
@@ -33,6 +34,7 @@ hooks.wrap = wrap
 def watch(event, args):
     if event in ("socket.connect", "socket.getaddrinfo", "socket.gethostbyname"):
         print("network", args, file=sys.stderr)
+        raise OSError("no network")
 sys.addaudithook(watch)
 runpy.run_module("fleet.worker.compat.trial", run_name="__main__", alter_sys=True)
 """
@@ -54,7 +56,9 @@ ADVISORY = {
 
 def run_trial(reactor, folder):
     command = [sys.executable, "-c", WATCHED_TRIAL, reactor]
-    ran = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60)
+    # As on a new host, where nothing has fetched the list of public suffixes yet.
+    env = os.environ | {"TLDEXTRACT_CACHE": str(folder / "suffixes")}
+    ran = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=60)
     assert ran.returncode == 0, ran.stderr
     assert "network" not in ran.stderr
     return json.loads(ran.stdout), ran.stderr

@@ -2,13 +2,16 @@
 
 import gzip
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from scrapy import Request, Spider, signals
+from scrapy.downloadermiddlewares import cookies as scrapy_cookies
 from scrapy.http import Response
 
 from .. import cookies, feeds, pipelines, scraper
+from ..hooks import MissingHookError, wrap
 from .base import SITE, Trial, check
 from .claims import Pause
 
@@ -35,6 +38,9 @@ class OutputsTrial(Trial, Spider):
 
     def install_hooks(self) -> None:
         crawler = self.crawler
+        # At its first cookie, Scrapy would download the list of public suffixes.
+        with suppress(MissingHookError):
+            wrap(scrapy_cookies, "_is_public_domain", lambda domain: False)
         scraper.route_output(crawler, lambda request, _: crawler.engine.crawl(request))
         pipelines.watch_passed_items(crawler, self.passed)
         pipelines.watch_failure_to_close(crawler, lambda: check("closing pipelines"))
