@@ -77,12 +77,15 @@ def _outdated_code(workers: list[Worker], current: str) -> Iterator[str]:
 
 def _outdated_secrets(inventory: Inventory, workers: list[Worker], current: str) -> Iterator[str]:
     """New secrets make no new release, but another upload of the same one."""
-    versions = {host.name: version_for(inventory, host, current) for host in inventory.hosts}
+    specs = [
+        w.spec for w in workers if w.release == current and w.spec and not (w.run or w.stopping)
+    ]
+    in_use = {spec.host for spec in specs}
+    versions = {
+        h.name: version_for(inventory, h, current) for h in inventory.hosts if h.name in in_use
+    }
     outdated = Counter(
-        w.spider
-        for w in workers
-        if w.release == current and w.spec and not (w.run or w.stopping)
-        if w.spec.version != versions.get(w.spec.host, w.spec.version)
+        spec.spider for spec in specs if spec.version != versions.get(spec.host, spec.version)
     )
     for spider, count in sorted(outdated.items()):
         cause = f"{count} worker(s) still have earlier variables or secrets"
