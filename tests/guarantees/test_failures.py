@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from tests.support.servers import host_scrapy_is_at_least
 from tests.support.site import links, redirect
 from tests.support.web import Reply
 
@@ -46,7 +47,8 @@ def test_each_kind_is_listed_and_a_retry_stores_nothing_twice(lab, site):
     shown = lab.run("failed", "fragile").stdout
     assert shown.startswith("HTTP 404: 2\n")
     assert f"{site.url}/down  on a" in shown
-    assert shown.count(f"linked from {site.seed}\n") >= 7  # Newer Scrapy forgets it in a redirect.
+    linked = 7 if host_scrapy_is_at_least("2.14.2") else 8  # A redirect now replaces the referrer.
+    assert shown.count(f"linked from {site.seed}\n") == linked
     assert r"raise \x1b[2J\x07[bold red]\u202e" in shown
 
     # Each gets its retries anew, and is listed once when it fails again.

@@ -11,9 +11,11 @@ from tempfile import TemporaryDirectory
 import psutil
 import pytest
 import requests
+from packaging.version import Version
 
 from fleet.local.process import launch
 from fleet.local.servers import free_port, start_redis, start_scrapyd
+from tests.support.other_scrapy import scrapy_version
 from tests.support.startup.warm_runner import SOCKET_VARIABLE
 from tests.support.waiting import wait_for
 
@@ -28,10 +30,13 @@ def not_on_kvrocks(reason):
     return pytest.mark.skipif(IS_KVROCKS, reason=f"Kvrocks {reason}")
 
 
+def host_scrapy_is_at_least(version):
+    return Version(scrapy_version(HOST_PYTHON)) >= Version(version)
+
+
 def host_has_start():
-    """Whether the hosts' Scrapy calls a spider's `start()`, as it does since 2.13."""
-    test = "import scrapy; raise SystemExit(scrapy.version_info < (2, 13))"
-    return sys.executable == HOST_PYTHON or not subprocess.run([HOST_PYTHON, "-c", test]).returncode
+    """Whether the hosts' Scrapy calls a spider's `start()`."""
+    return host_scrapy_is_at_least("2.13")
 
 
 def count_writes(client):
