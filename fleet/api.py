@@ -517,13 +517,10 @@ class Fleet(Context):
         in_range(1, scan_mb=scan_mb)
         if errors and follow:
             raise UsageError("--errors can't be followed.", "Use `fleet logs -f --level error`.")
-        wanted, found = (
-            Filter.parse(level, grep),
-            None if run is None else find_run(self, spider, run),
-        )
-        query = Query(
-            found.spider if found else spider, job, all, wanted, scan_mb * 1_000_000, found
-        )
+        wanted = Filter.parse(level, grep)
+        found = None if run is None else find_run(self, spider, run)
+        spider = found.spider if found else spider
+        query = Query(spider, job, all, wanted, scan_mb * 1_000_000, found)
         selection = Selection(self.select(hosts, groups), query)
         if errors:
             return Logs(selection, read_errors(selection, lines))

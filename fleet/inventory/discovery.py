@@ -21,9 +21,8 @@ def discover(hosts: Iterable["Host"]) -> tuple["Host", ...]:
     found = []
     for entry in entries.values():
         members = list(_members(entry)) if entry.dns_url else []
-        if (
-            not members
-        ):  # A name without an address stays, and so is reported as a host that is down.
+        # A name without an address stays, and so is reported as a host that is down.
+        if not members:
             found.append(entry)
         found += [member for member in members if member.url not in taken]
         taken.update(member.url for member in members)

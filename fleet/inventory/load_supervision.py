@@ -58,15 +58,15 @@ def schedule(name: str, table: Table, hosts: Collection[Host]) -> Schedule:
 
 
 def _refuse_keys_of_other_command(table: Table) -> None:
-    is_run = table.choice("command", ("start", "run")) == "run"
-    for key in (
-        ("fresh", "close_when_done") if is_run else ("spiders", "each", "retries", "priority")
-    ):
-        if key in table and is_run:
-            raise table.error(key, "has no effect, as every run begins anew and ends", "Remove it.")
+    if table.choice("command", ("start", "run")) != "run":
+        for key in ("spiders", "each", "retries", "priority"):
+            if key in table:
+                raise table.error(key, "is for runs", 'Add command = "run", or remove it.')
+        return
+    for key in ("fresh", "close_when_done"):
         if key in table:
-            raise table.error(key, "is for runs", 'Add command = "run", or remove it.')
-    if is_run and worker_count(1)(table, "workers") == "auto":
+            raise table.error(key, "has no effect, as every run begins anew and ends", "Remove it.")
+    if worker_count(1)(table, "workers") == "auto":
         raise table.error("workers", "must be a number: a run's workers in all")
 
 
