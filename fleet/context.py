@@ -77,12 +77,16 @@ class Context:
         """Ask before destroying something, so that production is not mistaken for staging."""
         self.operator.confirm(f"{question} The inventory is {self.inventory.file}.")
 
+    def require_release(self) -> Release:
+        """The current release, of which there must be one."""
+        if release := self.store.releases.current():
+            return release
+        project = self.inventory.project.name
+        raise FleetError(f"There is no release of {project} yet.", "Run `fleet deploy` first.")
+
     def release_with(self, spider: str) -> Release:
         """The current release, which must have this spider."""
-        release = self.store.releases.current()
-        if release is None:
-            project = self.inventory.project.name
-            raise FleetError(f"There is no release of {project} yet.", "Run `fleet deploy` first.")
+        release = self.require_release()
         if spider not in release.spiders:
             raise UsageError(
                 f"Release {release.name} has no spider '{spider}'.",

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from fleet.crawls.status import SpiderStatus, crawl_figures
 from fleet.dashboard.run_history import RunHistory
-from fleet.runs.crawl import RunCrawl, crawl_of
-from fleet.runs.figures import with_details
+from fleet.runs.crawl import RunCrawl
+from fleet.runs.looking import with_details_so_far
 from fleet.runs.placement import in_turn
 from fleet.runs.report import RunStatus, report
 from fleet.store.project.runs import Run
@@ -101,10 +101,7 @@ def runs_view(history: RunHistory, spider: str, shown: Run | None) -> RunsView:
 def in_detail(history: RunHistory, runs: Sequence[Run]) -> list[RunStatus]:
     """With the coverage so far of those that are running."""
     snapshot = history.snapshot
-    return report(
-        snapshot.fleet,
-        [with_details(r, crawl_of(snapshot, r)) if r.outcome == "running" else r for r in runs],
-    )
+    return report(snapshot.fleet, [with_details_so_far(snapshot, run) for run in runs])
 
 
 def _rows(history: RunHistory, runs: Sequence[Run]) -> list[RunRow]:

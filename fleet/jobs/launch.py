@@ -17,7 +17,6 @@ STARTING_SECONDS = 90
 _POLL_SECONDS = 0.15
 # A spider that fails in its first start request has closed by then.
 _STEADY_SECONDS = 0.6
-_LOG_TAIL_BYTES = 16_000
 
 
 class WorkerDiedError(HostError):
@@ -122,7 +121,7 @@ def _death(
         return WorkerDiedError(job, fleet.inventory.redact(cause), next_step, reported=True)
     if record and record.stop:
         return WorkerDiedError(job, "it was stopped.", "Start it again.", reported=False)
-    log = fleet.inventory.redact(api.log_tail(spider, job, _LOG_TAIL_BYTES) or "")
+    log = fleet.inventory.redact(api.log_tail(spider, job) or "")
     if logged := re.findall(r"\] (?:CRITICAL|ERROR): (.*(?:\n(?!\d{4}-).*)*)", log):
         cause, next_step = explain_traceback(logged[-1])
         if "cannot use Redis" in cause:

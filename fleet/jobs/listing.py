@@ -12,8 +12,6 @@ from fleet.naming import is_probe, release_of
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.store.project.spiders import KEEP_ITEMS
 
-_LOG_TAIL_BYTES = 16_000
-
 
 @dataclass(frozen=True)
 class Job:
@@ -41,7 +39,7 @@ def describe_jobs(fleet: Context, history: History, jobs: list[KnownJob]) -> lis
 def _log_tails(fleet: Context, jobs: list[KnownJob]) -> dict[tuple[str | None, str], str | None]:
     def read(api: Scrapyd) -> dict[str, str | None]:
         here = [job for job in jobs if job.host == api.host.name]
-        return {job.id: api.log_tail(job.spider, job.id, _LOG_TAIL_BYTES) for job in here}
+        return {job.id: api.log_tail(job.spider, job.id) for job in here}
 
     return {
         (host, job): tail

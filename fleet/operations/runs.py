@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fleet.context import Context
-from fleet.crawls.snapshot import find_crawl, take_snapshot
+from fleet.crawls.snapshot import Snapshot, find_crawl, take_snapshot
 from fleet.errors import Exit, FleetError
 from fleet.results import Result
-from fleet.runs.crawl import crawl_of, find_run
-from fleet.runs.figures import with_details
-from fleet.runs.looking import up_to_date
+from fleet.runs.crawl import find_run
+from fleet.runs.looking import up_to_date, with_details_so_far
 from fleet.runs.report import RunStatus, report
 from fleet.runs.started import expects_no_workers, settle
 from fleet.runs.steering import accept, record_endings
@@ -37,15 +36,16 @@ def list_runs(fleet: Context, spider: str | None, limit: int | None) -> RunList:
     ids = fleet.store.runs.ids(spider)
     if spider and not ids:
         find_crawl(fleet, spider)  # Which refuses a misspelled name.
-    runs = _as_they_stand(fleet, list(fleet.store.runs.get(ids[:limit]).values()))
+    stored = list(fleet.store.runs.get(ids[:limit]).values())
+    runs = up_to_date(_snapshot_for(fleet, stored), stored)
     return RunList(report(fleet, runs), len(ids) - len(runs))
 
 
 def show_run(fleet: Context, spider: str | None, typed: str) -> RunList:
-    [run] = _as_they_stand(fleet, [find_run(fleet, spider, typed)])
-    if run.outcome == "running":
-        run = with_details(run, crawl_of(take_snapshot(fleet, ()), run))
-    return RunList(report(fleet, [run], with_stats=True))
+    stored = [find_run(fleet, spider, typed)]
+    snapshot = _snapshot_for(fleet, stored)
+    [run] = up_to_date(snapshot, stored)
+    return RunList(report(fleet, [with_details_so_far(snapshot, run)], with_stats=True))
 
 
 def accept_run(fleet: Context, spider: str | None, typed: str) -> RunList:
@@ -57,6 +57,6 @@ def accept_run(fleet: Context, spider: str | None, typed: str) -> RunList:
     return AcceptedRun(report(fleet, record_endings(fleet, [find_run(fleet, spider, run.id)])))
 
 
-def _as_they_stand(fleet: Context, runs: list[Run]) -> list[Run]:
+def _snapshot_for(fleet: Context, runs: list[Run]) -> Snapshot:
     hosts = fleet.hosts if any(run.outcome == "running" for run in runs) else ()
-    return up_to_date(take_snapshot(fleet, hosts), runs)
+    return take_snapshot(fleet, hosts)

@@ -85,11 +85,7 @@ def _describe(snapshot: Snapshot, spider: str | None) -> Status:
 
 def _going_runs(snapshot: Snapshot, spider: str | None) -> list[RunStatus]:
     """A crawl that `start` began has its row among the spiders."""
-    runs = [
-        r
-        for r in snapshot.fleet.store.runs.open()
-        if r.kind == "run" and spider in (None, r.spider)
-    ]
+    runs = [run for run in snapshot.fleet.store.runs.going() if spider in (None, run.spider)]
     going = [_with_warnings(snapshot, run) for run in up_to_date(snapshot, runs) if run.is_going]
     return report(snapshot.fleet, in_turn(going))
 

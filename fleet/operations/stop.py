@@ -57,7 +57,7 @@ def stop(
     runs: list[Run] = []
     if with_runs and job is None and not fleet.narrowed:
         with suppress(RedisError):  # The snapshot meets it too, and says so.
-            going = (run for run in fleet.store.runs.open() if run.is_going and run.kind == "run")
+            going = fleet.store.runs.going()
             ask_to_stop(fleet, runs := [run for run in going if spider in (None, run.spider)])
     with _snapshot_in_any_case(fleet) as snapshot:
         workers = [w for w in choose_workers(snapshot, spider, job) if with_runs or not w.run]

@@ -17,7 +17,6 @@ _EXIT_SECONDS = 3
 # Several of Scrapyd's polls, and a slow import.
 _UNHEARD_SECONDS = 20
 _FALSE_STARTS_PER_WORKER = 2
-_LOG_TAIL_BYTES = 16_000
 
 
 @dataclass(frozen=True)
@@ -161,7 +160,7 @@ def _told_by_log(crawl: RunCrawl, slot: Slot, status: JobStatus) -> JobStatus:
     """Only for a better reason: without its last heartbeat, a job's counts may not be whole."""
     if status.state == "crashed" and status.ask_log and slot.host in crawl.snapshot.answering:
         with suppress(HostError):
-            tail = crawl.fleet.apis[slot.host].log_tail(crawl.name, slot.job, _LOG_TAIL_BYTES)
+            tail = crawl.fleet.apis[slot.host].log_tail(crawl.name, slot.job)
             if (told := status_in_log(tail or "", status)).state == "crashed":
                 return told
     return status

@@ -90,7 +90,7 @@ def find_run(fleet: Context, spider: str | None, typed: str) -> Run:
             return latest[0]
         whose = find_crawl(fleet, spider).name if spider else fleet.inventory.project.name
         raise UsageError(f"{whose} has no runs yet.", "Begin one with `fleet run`.")
-    run = runs.get([typed.lower()]).get(typed.lower())
+    run = runs.find(typed.lower())
     if run is None or not runs.is_kept(run):
         raise UsageError(f"There is no run '{typed}'.", "`fleet runs` lists those that are kept.")
     if spider not in (None, run.spider):

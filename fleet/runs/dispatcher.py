@@ -57,8 +57,7 @@ class Dispatcher:
 
     def advance(self, lock: Lock, *, starts: bool) -> None:
         """Without `starts`, it only records what has ended."""
-        going = [run for run in self._fleet.store.runs.open() if run.is_going and run.kind == "run"]
-        if going:
+        if going := self._fleet.store.runs.going():
             self._fleet = self._fleet.rediscovered()
             snapshot = take_snapshot(self._fleet, self._hosts_to_ask(), confirm=True)
             self._down |= {name: self._ask_again(name) for name in snapshot.host_errors}

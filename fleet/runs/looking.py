@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from fleet.crawls.snapshot import Snapshot
 from fleet.runs.attempt import as_it_stands
-from fleet.runs.crawl import RunCrawl
+from fleet.runs.crawl import RunCrawl, crawl_of
+from fleet.runs.figures import with_details
 from fleet.runs.started import as_crawled, expects_no_workers
 from fleet.store.project.runs import Run
 
@@ -15,6 +16,11 @@ def up_to_date(snapshot: Snapshot, runs: Iterable[Run]) -> list[Run]:
     spiders = {run.spider for run in runs if run.kind == "start"}
     current = {run.id for run in map(store.runs.of_crawl, spiders) if run}
     return [_up_to_date(snapshot, run, is_current=run.id in current) for run in runs]
+
+
+def with_details_so_far(snapshot: Snapshot, run: Run) -> Run:
+    """A run that has ended has them on record."""
+    return with_details(run, crawl_of(snapshot, run)) if run.outcome == "running" else run
 
 
 def _up_to_date(snapshot: Snapshot, run: Run, *, is_current: bool) -> Run:

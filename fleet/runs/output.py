@@ -90,8 +90,8 @@ class OutputWriter:
     def _drain(self, run: Run, output: Output) -> str:
         """Returns the destination's name."""
         crawl = crawl_of(take_snapshot(self._fleet, ()), run)
-        counts, own = crawl.counts, Keys.of_run(self._fleet.store.names.crawl(crawl.id)).items
-        items = crawl.records.item_list(crawl.keys.items or own or "")
+        counts, own = crawl.counts, self._fleet.store.names.crawl(crawl.id).items
+        items = crawl.records.item_list(crawl.keys.items or own)
         request = _request(run, replace(output, to=self._url or output.to))
         request = replace(request, follow=run.is_going and is_file(output))
         if run.kind == "start":
@@ -123,7 +123,7 @@ class OutputWriter:
         return bool(run.retries or run.checks or self._fleet.inventory.spider(run.spider).expect)
 
     def _latest(self) -> Run | None:
-        return self._runs.get([self._id]).get(self._id)
+        return self._runs.find(self._id)
 
     def _change(self, change: Callable[[Output], Output]) -> None:
         self._runs.update(

@@ -62,7 +62,7 @@ class Outputs:
         return run.id in self._urls or not (run.output and run.output.needs_password)
 
     def _is_outdated(self, run: Run) -> bool:
-        return self._fleet.store.runs.get([run.id]).get(run.id, run).revision != run.revision
+        return (self._fleet.store.runs.find(run.id) or run).revision != run.revision
 
     def _write(self, run: Run) -> None:
         try:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fleet.context import Context
 from fleet.crawls.starting import refuse_reserved_settings
-from fleet.errors import FleetError, UsageError
+from fleet.errors import UsageError
 from fleet.naming import fingerprint, new_run_id
 from fleet.runs.destinations import destination, filled, placeholders
 from fleet.seeds import SeedInput, Spool
@@ -51,7 +51,7 @@ class RunOptions:
 def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occasion) -> list[Run]:
     """Nothing is stored or written."""
     refuse_reserved_settings(options.settings)
-    spiders = list(dict.fromkeys(options.spiders)) or _current_release(fleet).spiders
+    spiders = list(dict.fromkeys(options.spiders)) or fleet.require_release().spiders
     for spider in spiders:
         release_for_runs(fleet, spider)
     combinations = _combinations(options, len(spiders))
@@ -101,13 +101,6 @@ def release_for_runs(fleet: Context, spider: str) -> Release:
     return release
 
 
-def _current_release(fleet: Context) -> Release:
-    if release := fleet.store.releases.current():
-        return release
-    project = fleet.inventory.project.name
-    raise FleetError(f"There is no release of {project} yet.", "Run `fleet deploy` first.")
-
-
 def _combinations(options: RunOptions, spiders: int) -> list[dict[str, str]]:
     each = {name: list(dict.fromkeys(values)) for name, values in options.each.items()}
     for name, values in each.items():
@@ -129,11 +122,7 @@ def _combinations(options: RunOptions, spiders: int) -> list[dict[str, str]]:
 def _command(options: RunOptions, hosts: list[str], seeds: Spool, occasion: Occasion) -> str:
     """Equal for two commands that would crawl and write the same."""
     if occasion.schedule:
-        return schedule_command(occasion.schedule)
+        return f"schedule {occasion.schedule}"
     output = options.output and (options.output.dump(), str(occasion.folder))
     what = (options.spiders, options.args, options.settings, options.each, options.max_pages)
     return fingerprint([what, hosts, output, [batch.name for batch in seeds.batches]])[:16]
-
-
-def schedule_command(name: str) -> str:
-    return f"schedule {name}"

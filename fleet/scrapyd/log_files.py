@@ -12,6 +12,7 @@ from fleet.scrapyd.transport import Transport
 _AS_STORED = {"Accept-Encoding": "identity"}
 # How much is read and dropped to reach a range, behind a proxy that sends whole files.
 _SKIPPED_BYTES = 8_000_000
+_TAIL_BYTES = 16_000
 # In seconds. Each failed heartbeat touches the file, and one can take several timeouts to fail.
 _FRESH = 60
 
@@ -51,7 +52,7 @@ class LogFiles(Transport):
                 )
             return self._read(response, skipped + end - start)[skipped:]
 
-    def log_tail(self, spider: str, job_id: str, size: int) -> str | None:
+    def log_tail(self, spider: str, job_id: str, size: int = _TAIL_BYTES) -> str | None:
         """The last `size` bytes of a job's log, or None if they can't be had."""
         with suppress(HostError):
             if length := self.log_size(spider, job_id):

@@ -197,7 +197,7 @@ class Runs:
 
     def update(self, run_id: str, change: Callable[[Run], Run]) -> Run | None:
         """Apply a change to the latest record. None if the run is gone."""
-        while run := self.get([run_id]).get(run_id):
+        while run := self.find(run_id):
             if (changed := change(run)) == run:
                 return run
             if saved := self.save(changed):
@@ -211,6 +211,9 @@ class Runs:
         keys = list(map(self._names.run, ids))
         stored: Any = self._client.mget(keys) if keys else []
         return {run.id: run for run in map(Run.load, filter(None, stored))}
+
+    def find(self, run_id: str) -> Run | None:
+        return self.get([run_id]).get(run_id)
 
     def ids(
         self, spider: str | None = None, limit: int | None = None, until: float = math.inf
@@ -238,6 +241,10 @@ class Runs:
         ids: Any = self._client.zrange(self._names.open_runs, 0, -1)
         return list(self.get(run_id.decode() for run_id in ids).values())
 
+    def going(self) -> list[Run]:
+        """Those that are queued or running, oldest first, without the crawls of `start`."""
+        return [run for run in self.open() if run.is_going and run.kind == "run"]
+
     def ended_after(self, moment: float) -> tuple[list[Run], float]:
         """Within the last day. Also returns the moment to ask from next."""
         found: Any = self._client.zrangebyscore(
@@ -257,7 +264,7 @@ class Runs:
     def of_crawl(self, spider: str) -> Run | None:
         """The run that counts what the spider's own crawl does, until that is cleared."""
         run_id: Any = self._client.hget(self._names.crawl(spider).state, "run")
-        return self.get([run_id.decode()]).get(run_id.decode()) if run_id else None
+        return self.find(run_id.decode()) if run_id else None
 
     def attach(self, run: Run) -> None:
         self._client.hset(self._names.crawl(run.spider).state, "run", run.id)

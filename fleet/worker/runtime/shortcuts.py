@@ -11,7 +11,7 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from ..compat import shortcuts
-from ..compat.introspection import listeners
+from ..compat.introspection import is_from_scrapy, listeners
 
 _NEAREST_THE_SPIDER = 100_000
 # A page makes thousands of short-lived objects. At Python's default threshold, the garbage
@@ -32,7 +32,9 @@ class EarlyDrop:
         """It goes just behind the project's own middlewares, which must see every link."""
         if shortcuts.are_wanted(settings):
             orders = settings.getwithbase("SPIDER_MIDDLEWARES").items()
-            own = [n for path, n in orders if n is not None and not _is_scrapys(load_object(path))]
+            own = [
+                n for path, n in orders if n is not None and not is_from_scrapy(load_object(path))
+            ]
             order = min(own) - 0.5 if own else _NEAREST_THE_SPIDER
             settings["SPIDER_MIDDLEWARES_BASE"].set(f"{__name__}.EarlyDrop", order, priority)
 
@@ -76,8 +78,4 @@ def _project_sees_duplicates(crawler: Crawler) -> bool:
     handlers = listeners(crawler, signals.request_scheduled)
     handlers += listeners(crawler, signals.request_dropped)
     is_watched = any(map(crawler.settings.getbool, ("DUPEFILTER_DEBUG", "DEPTH_STATS_VERBOSE")))
-    return is_watched or not all(map(_is_scrapys, handlers))
-
-
-def _is_scrapys(part: object) -> bool:
-    return getattr(part, "__module__", "").startswith("scrapy.")
+    return is_watched or not all(map(is_from_scrapy, handlers))
