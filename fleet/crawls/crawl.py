@@ -127,6 +127,12 @@ class Crawl:
         """Whether the worker runtime runs it, on which every guarantee rests."""
         return self.info is not None and self.info.leases
 
+    @property
+    def lacks_runtime(self) -> bool:
+        """Known for certain. A spider that has never been loaded may yet have it."""
+        has_none = self.info is not None and not self.has_leases
+        return has_none or not self.fleet.inventory.project.runtime
+
     def holds_leases(self, worker: Worker) -> bool:
         if worker.heartbeat and worker.heartbeat.phase != "starting":
             return worker.heartbeat.leases

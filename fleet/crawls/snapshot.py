@@ -3,9 +3,10 @@
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from threading import Semaphore
+from typing import Self
 
 from redis import RedisError
 
@@ -52,6 +53,10 @@ class Snapshot:
 
     def workers_of(self, spider: str | None) -> list[Worker]:
         return [worker for worker in self.workers if spider in (None, worker.spider)]
+
+    def after_stopping(self, jobs: set[str]) -> Self:
+        workers = [worker for worker in self.workers if worker.job not in jobs]
+        return replace(self, workers=workers, desired=self.fleet.store.spiders.desired_states())
 
     @property
     def host_errors(self) -> dict[str, HostError]:

@@ -1,9 +1,10 @@
 """Finding a spider's Redis keys with a probe: a job that builds the spider, reports and exits."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from fleet.context import LOCK_WAIT_SECONDS, Context
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.snapshot import take_snapshot
 from fleet.errors import FleetError, UsageError
@@ -87,6 +88,37 @@ def with_certain_keys(crawl: Crawl, parts: Collection[Part]) -> Crawl:
         )
     fleet.release_with(name)
     return with_current_info(take_snapshot(fleet).crawl(name))
+
+
+def crawl_to_seed(fleet: Context, spider: str, args: Mapping[str, str]) -> Crawl:
+    """Its start key can depend on its arguments, and is never guessed."""
+    crawl = take_snapshot(fleet, ()).crawl(spider)
+    if crawl.config.start_key and not crawl.is_deployed:
+        if args:
+            raise UsageError(f"-a has no effect: fleet did not deploy {spider}.", "Leave it out.")
+        return replace(crawl, info=None)
+    if crawl.snapshot.release is None:
+        raise FleetError(
+            f"{spider}'s start key is not known, as there is no release yet.",
+            f"Run `fleet deploy`, or set start_key and start_key_type under [spiders.{spider}].",
+        )
+    fleet.release_with(spider)
+    desired = replace(crawl.desired, args=dict(args) or crawl.desired.args)
+    if (asked := replace(crawl, desired=desired)).has_current_info:
+        return asked
+
+    with fleet.locked(f"seed {spider}", LOCK_WAIT_SECONDS):
+        crawl = take_snapshot(fleet, confirm=True).crawl(spider)
+        is_running = any(not worker.foreign for worker in crawl.workers)
+        if is_running and desired.args != crawl.desired.args:
+            raise UsageError(
+                "Workers are already running with other arguments. All workers of a crawl share "
+                "the same arguments.",
+                f"Leave out -a, or run `fleet stop {spider}` first.",
+            )
+        if is_running and crawl.info:  # Seeds go where the running workers look.
+            return crawl
+        return with_current_info(replace(crawl, desired=desired))
 
 
 def probe(crawl: Crawl, host: Host) -> tuple[str, HostError | None]:

@@ -1,15 +1,17 @@
 """Stopping workers: one graceful signal each, and a kill only when asked for."""
 
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Literal
 
 from redis import RedisError
 
-from fleet.context import Context
+from fleet.context import SHORT_LOCK_WAIT_SECONDS, Context
+from fleet.crawls.snapshot import Snapshot, snapshot_without_redis, take_snapshot
 from fleet.crawls.workers import Worker
+from fleet.errors import LockedError
 from fleet.fanout import fan_out, in_background
 from fleet.scrapyd import HostError, NoAnswerError, Scrapyd
 from fleet.store.project.jobs import Stop
@@ -140,3 +142,17 @@ class Stopper:
             with suppress(RedisError):
                 for job in jobs:
                     self._fleet.store.jobs.close(job)
+
+
+@contextmanager
+def snapshot_to_stop(fleet: Context) -> Iterator[Snapshot]:
+    """People stop in a hurry, so neither the lock nor a Redis that is down may prevent it."""
+    with ExitStack() as held:
+        try:
+            held.enter_context(fleet.locked("stop", SHORT_LOCK_WAIT_SECONDS))
+        except LockedError as error:
+            fleet.operator.warn(f"{error.cause} Stopping all the same.")
+        except RedisError as error:
+            yield snapshot_without_redis(fleet, fleet.explain(error))
+            return
+        yield take_snapshot(fleet, confirm=True, redis_optional=True)

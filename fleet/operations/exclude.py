@@ -4,7 +4,6 @@ import time
 from dataclasses import dataclass
 
 from fleet.context import Context
-from fleet.crawls.crawl import Crawl
 from fleet.crawls.exclusions import drop_waiting, parse_rule, refuse_slow_rule
 from fleet.crawls.sites import workers_without_site_rules
 from fleet.crawls.snapshot import find_crawl
@@ -54,7 +53,11 @@ def exclude(
             stored.remove(rule)
         return Excluded(spider, _listed(stored.rules()), undone=rule in before)
 
-    _refuse_without_runtime(crawl)
+    if crawl.lacks_runtime:
+        raise UsageError(
+            f"{spider} runs without the worker runtime, so its workers would ignore the rule.",
+            f"`fleet status {spider}` says why.",
+        )
     refuse_slow_rule(rule)
     stored.add(rule)
     if crawl.records.lease_deadlines():
@@ -64,14 +67,6 @@ def exclude(
     warn_of(fleet, workers_without_site_rules(crawl))
     after = stored.rules()
     return Excluded(spider, _listed(after), dropped=after.get(rule, 0) - before.get(rule, 0))
-
-
-def _refuse_without_runtime(crawl: Crawl) -> None:
-    if not crawl.fleet.inventory.project.runtime or (crawl.info and not crawl.has_leases):
-        raise UsageError(
-            f"{crawl.name} runs without the worker runtime, so its workers would ignore the rule.",
-            f"`fleet status {crawl.name}` says why.",
-        )
 
 
 def _listed(rules: dict[Rule, int]) -> list[Exclusion]:

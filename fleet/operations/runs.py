@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fleet.context import Context
-from fleet.crawls.snapshot import Snapshot, find_crawl, take_snapshot
+from fleet.crawls.snapshot import find_crawl
 from fleet.errors import Exit, FleetError
 from fleet.results import Result
 from fleet.runs.crawl import find_run
-from fleet.runs.looking import up_to_date, with_details_so_far
+from fleet.runs.looking import snapshot_for, up_to_date, with_details_so_far
 from fleet.runs.report import RunStatus, report
 from fleet.runs.started import expects_no_workers, settle
 from fleet.runs.steering import accept, record_endings
-from fleet.store.project.runs import Run
 
 
 @dataclass(frozen=True)
@@ -37,13 +36,13 @@ def list_runs(fleet: Context, spider: str | None, limit: int | None) -> RunList:
     if spider and not ids:
         find_crawl(fleet, spider)  # Which refuses a misspelled name.
     stored = list(fleet.store.runs.get(ids[:limit]).values())
-    runs = up_to_date(_snapshot_for(fleet, stored), stored)
+    runs = up_to_date(snapshot_for(fleet, stored), stored)
     return RunList(report(fleet, runs), len(ids) - len(runs))
 
 
 def show_run(fleet: Context, spider: str | None, typed: str) -> RunList:
     stored = [find_run(fleet, spider, typed)]
-    snapshot = _snapshot_for(fleet, stored)
+    snapshot = snapshot_for(fleet, stored)
     [run] = up_to_date(snapshot, stored)
     return RunList(report(fleet, [with_details_so_far(snapshot, run)], with_stats=True))
 
@@ -55,8 +54,3 @@ def accept_run(fleet: Context, spider: str | None, typed: str) -> RunList:
         settle(crawl, is_deserted=expects_no_workers(crawl))
     accept(fleet, *record_endings(fleet, [run]))
     return AcceptedRun(report(fleet, record_endings(fleet, [find_run(fleet, spider, run.id)])))
-
-
-def _snapshot_for(fleet: Context, runs: list[Run]) -> Snapshot:
-    hosts = fleet.hosts if any(run.outcome == "running" for run in runs) else ()
-    return take_snapshot(fleet, hosts)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from redis import RedisError
 
 from fleet.context import Context
-from fleet.crawls.schedules import check_urls, unknown_spiders
+from fleet.crawls.schedule_checks import check_urls, unknown_spiders
 from fleet.errors import Exit, FleetError
 from fleet.inventory import Schedule
 from fleet.results import Result

@@ -27,7 +27,7 @@ def list_sites(
 ) -> Sites:
     crawl = chosen_crawl(fleet, spider, run)
     spider = crawl.name
-    if not fleet.inventory.project.runtime or (crawl.info and not crawl.has_leases):
+    if crawl.lacks_runtime:
         raise UsageError(
             f"{spider} runs without the worker runtime, which is what counts each site's pages.",
             f"`fleet queue {spider}` shows the top domains in its queue.",

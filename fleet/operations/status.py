@@ -7,17 +7,13 @@ from dataclasses import dataclass, field, replace
 from redis import RedisError
 
 from fleet.context import Context
-from fleet.crawls.fields import field_warnings
 from fleet.crawls.snapshot import Snapshot, snapshot_without_redis, take_snapshot
 from fleet.crawls.status import SpiderStatus, spider_status, with_item_rate
 from fleet.errors import Exit, FleetError
 from fleet.releases.status import HostStatus, host_status
 from fleet.results import Result
-from fleet.runs.crawl import RunCrawl
-from fleet.runs.looking import up_to_date
-from fleet.runs.placement import in_turn
+from fleet.runs.looking import going_runs
 from fleet.runs.report import RunStatus, report
-from fleet.store.project.runs import Run
 
 
 @dataclass(frozen=True)
@@ -79,18 +75,5 @@ def _describe(snapshot: Snapshot, spider: str | None) -> Status:
         redis=RedisStatus(fleet.inventory.redis.address, error is None, error),
         hosts=[host_status(snapshot, host, spider) for host in fleet.hosts],
         spiders=[spider_status(snapshot.crawl(name)) for name in spiders],
-        runs=[] if error else _going_runs(snapshot, spider),
+        runs=[] if error else report(fleet, going_runs(snapshot, spider)),
     )
-
-
-def _going_runs(snapshot: Snapshot, spider: str | None) -> list[RunStatus]:
-    """A crawl that `start` began has its row among the spiders."""
-    runs = [run for run in snapshot.fleet.store.runs.going() if spider in (None, run.spider)]
-    going = [_with_warnings(snapshot, run) for run in up_to_date(snapshot, runs) if run.is_going]
-    return report(snapshot.fleet, in_turn(going))
-
-
-def _with_warnings(snapshot: Snapshot, run: Run) -> Run:
-    if run.outcome != "running" or not snapshot.fleet.inventory.spider(run.spider).expect.filled:
-        return run
-    return replace(run, warnings=[*run.warnings, *field_warnings(RunCrawl.of(snapshot, run))])

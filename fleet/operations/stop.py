@@ -1,17 +1,17 @@
 """Stop workers and keep the crawl."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 from redis import RedisError
 
-from fleet.context import SHORT_LOCK_WAIT_SECONDS, Context
+from fleet.context import Context
 from fleet.crawls.queue_guard import back_up_queues, restore_queue
-from fleet.crawls.snapshot import Snapshot, snapshot_without_redis, take_snapshot
-from fleet.errors import Exit, FleetError, LockedError
+from fleet.crawls.snapshot import take_snapshot
+from fleet.errors import Exit, FleetError
 from fleet.jobs.choosing import choose_workers, withdraw_jobs, withdraw_spider
-from fleet.jobs.stopping import JobEnd, Stopper
+from fleet.jobs.stopping import JobEnd, Stopper, snapshot_to_stop
 from fleet.results import Result
 from fleet.runs.crawl import chosen_crawl, find_run
 from fleet.runs.started import settle
@@ -59,7 +59,7 @@ def stop(
         with suppress(RedisError):  # The snapshot meets it too, and says so.
             going = fleet.store.runs.going()
             ask_to_stop(fleet, runs := [run for run in going if spider in (None, run.spider)])
-    with _snapshot_in_any_case(fleet) as snapshot:
+    with snapshot_to_stop(fleet) as snapshot:
         workers = [w for w in choose_workers(snapshot, spider, job) if with_runs or not w.run]
         with_redis = snapshot.redis_error is None
         if error := snapshot.redis_error:
@@ -78,7 +78,7 @@ def stop(
             for name in [spider] if spider else sorted({*snapshot.spiders, *snapshot.infos}):
                 restore_queue(snapshot.crawl(name), gone)
                 snapshot.crawl(name).recover_work(gone)
-            for crawl in _without(snapshot, gone).crawls.values():
+            for crawl in snapshot.after_stopping(gone).crawls.values():
                 if spider in (None, crawl.name):
                     settle(crawl)
             of_workers = fleet.store.runs.get({w.run for w in workers if w.run})
@@ -105,23 +105,3 @@ def stop_run(
     stopped = [each.id for each in record_endings(fleet, [run]) if each.outcome == "stopped"]
     hosts = dict.fromkeys(worker.host for worker in workers if worker.host)
     return Stopped(ends, [HostStop(name, errors.get(name)) for name in hosts], stopped)
-
-
-def _without(snapshot: Snapshot, gone: set[str]) -> Snapshot:
-    """As it is after the stop."""
-    workers = [worker for worker in snapshot.workers if worker.job not in gone]
-    return replace(snapshot, workers=workers, desired=snapshot.fleet.store.spiders.desired_states())
-
-
-@contextmanager
-def _snapshot_in_any_case(fleet: Context) -> Iterator[Snapshot]:
-    """People stop in a hurry, so neither the lock nor a Redis that is down may prevent it."""
-    with ExitStack() as held:
-        try:
-            held.enter_context(fleet.locked("stop", SHORT_LOCK_WAIT_SECONDS))
-        except LockedError as error:
-            fleet.operator.warn(f"{error.cause} Stopping all the same.")
-        except RedisError as error:
-            yield snapshot_without_redis(fleet, fleet.explain(error))
-            return
-        yield take_snapshot(fleet, confirm=True, redis_optional=True)

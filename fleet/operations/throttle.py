@@ -48,7 +48,7 @@ def throttle(
             f"{spider} is an ordinary spider, and `throttle` does not reach its runs.",
             f"Set rate_limit under [spiders.{spider}], or give `fleet run` -s DOWNLOAD_DELAY=N.",
         )
-    if not fleet.inventory.project.runtime or (crawl.info and not crawl.has_leases):
+    if crawl.lacks_runtime:
         raise UsageError(
             f"{spider} runs without the worker runtime, so no fleet-wide limit can hold.",
             f"`fleet status {spider}` says why. DOWNLOAD_DELAY slows each worker.",

@@ -12,7 +12,7 @@ from fleet.runs.destinations import is_file
 from fleet.runs.dispatcher import Dispatcher, runs_locked
 from fleet.runs.figures import note_as_baseline
 from fleet.runs.files import RunFile
-from fleet.runs.outputs import Outputs
+from fleet.runs.writer_pool import WriterPool
 from fleet.store.project.runs import Output, Run
 
 _WHY_NOT_ACCEPTED = {
@@ -35,9 +35,9 @@ def record_endings(fleet: Context, runs: Sequence[Run]) -> list[Run]:
         with suppress(LockedError), runs_locked(fleet, SHORT_LOCK_WAIT_SECONDS) as lock:
             Dispatcher(fleet).advance(lock, starts=False)
     ids = [run.id for run in runs]
-    with closing(Outputs(fleet)) as outputs:
-        outputs.attend_to(run for run in fleet.store.runs.get(ids).values() if not run.is_going)
-        outputs.await_writers(None)
+    with closing(WriterPool(fleet)) as writers:
+        writers.attend_to(run for run in fleet.store.runs.get(ids).values() if not run.is_going)
+        writers.await_writers(None)
     return list(fleet.store.runs.get(ids).values())
 
 

@@ -17,7 +17,7 @@ from fleet.runs.destinations import has_password, is_file, refuse_clashes
 from fleet.runs.dispatcher import Dispatcher, runs_locked
 from fleet.runs.figures import like
 from fleet.runs.files import RunFile
-from fleet.runs.output import check_output
+from fleet.runs.output_writer import check_output
 from fleet.runs.placement import FreeSlots, fit_hosts
 from fleet.seeds import Spool
 from fleet.store.project.runs import Run

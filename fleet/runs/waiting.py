@@ -13,9 +13,9 @@ from fleet.errors import Exit, FleetError
 from fleet.runs.crawl import crawl_of
 from fleet.runs.dispatcher import Dispatcher
 from fleet.runs.figures import with_counts
-from fleet.runs.outputs import Outputs
 from fleet.runs.pruning import prune
 from fleet.runs.report import RunStatus, report
+from fleet.runs.writer_pool import WriterPool
 from fleet.store.project.runs import Run
 
 OnProgress = Callable[[list[RunStatus]], None]
@@ -40,19 +40,19 @@ def await_runs(
     """Returns them as they stand once all have ended, or after the timeout."""
     deadline = None if timeout is None else time.monotonic() + timeout
     latest, dispatcher, pause = {run.id: run for run in runs}, Dispatcher(fleet), _SHORTEST_PAUSE
-    with closing(Outputs(fleet, urls)) as outputs:
+    with closing(WriterPool(fleet, urls)) as writers:
         while True:
             before = [(run.outcome, run.attempts) for run in latest.values()]
             try:
                 if any(run.is_going for run in latest.values()):
                     dispatcher.round()
                 latest |= fleet.store.runs.get(run.id for run in latest.values() if run.is_open)
-                outputs.attend_to(latest.values())
+                writers.attend_to(latest.values())
                 if on_progress:
                     on_progress(report(fleet, _with_live_counts(fleet, list(latest.values()))))
             except RedisError:
                 fleet.operator.progress("Waiting for Redis")
-            awaited = [run for run in latest.values() if _is_awaited(run, outputs)]
+            awaited = [run for run in latest.values() if _is_awaited(run, writers)]
             if not awaited or (deadline is not None and time.monotonic() >= deadline):
                 break
             has_moved = before != [(run.outcome, run.attempts) for run in latest.values()]
@@ -76,8 +76,8 @@ def interruption(runs: Sequence[Run], how_to_wait: str) -> RunsInterruptedError:
     )
 
 
-def _is_awaited(run: Run, outputs: Outputs) -> bool:
-    return run.kind == "run" if run.is_going else outputs.will_finish(run)
+def _is_awaited(run: Run, writers: WriterPool) -> bool:
+    return run.kind == "run" if run.is_going else writers.will_finish(run)
 
 
 def _with_live_counts(fleet: Context, runs: list[Run]) -> list[Run]:

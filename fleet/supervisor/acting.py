@@ -8,7 +8,7 @@ from fleet.api import Fleet
 from fleet.crawls.snapshot import Snapshot
 from fleet.errors import LockedError
 from fleet.inventory import Schedule
-from fleet.supervisor import membership, repairs, runs
+from fleet.supervisor import membership, repairs, scheduled
 from fleet.supervisor.events import EventHandler, stamp
 from fleet.supervisor.state import SupervisorState, look
 from fleet.supervisor.timetable import next_state
@@ -57,7 +57,7 @@ class Acting:
             return
         with self._second_look(snapshot) as (fleet, snapshot, state):
             if new := next_state(schedule, snapshot, state):
-                act = runs.run if new.unfinished else runs.record
+                act = scheduled.run if new.unfinished else scheduled.record
                 act(fleet, schedule, new, self.on_event)
 
     @contextmanager

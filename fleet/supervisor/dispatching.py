@@ -10,8 +10,8 @@ from redis import RedisError
 from fleet.context import SHORT_LOCK_WAIT_SECONDS, Context
 from fleet.fanout import in_background
 from fleet.runs.dispatcher import Dispatcher
-from fleet.runs.outputs import Outputs
 from fleet.runs.pruning import prune
+from fleet.runs.writer_pool import WriterPool
 
 _BUSY_SECONDS, _IDLE_SECONDS = 0.5, 1
 # The warning about items that nobody has exported holds until someone does.
@@ -21,7 +21,7 @@ _REPEAT_SECONDS = 86_400
 class Dispatching:
     def __init__(self, fleet: Context) -> None:
         self.fleet = fleet
-        self._dispatcher, self._outputs = Dispatcher(fleet), Outputs(fleet)
+        self._dispatcher, self._writers = Dispatcher(fleet), WriterPool(fleet)
         self._open: set[str] = set()
         self._warned_at: dict[str, float] = {}
         self._ending = Event()
@@ -31,8 +31,8 @@ class Dispatching:
         """Only runs that have ended get their output written, as nobody stays for the rest."""
         self._open = {run.id for run in self.fleet.store.runs.open()}
         self._dispatcher.round(SHORT_LOCK_WAIT_SECONDS)
-        self._outputs.attend_to(run for run in self.fleet.store.runs.open() if not run.is_going)
-        self._outputs.await_writers(None)
+        self._writers.attend_to(run for run in self.fleet.store.runs.open() if not run.is_going)
+        self._writers.await_writers(None)
         self._prune()
 
     def keep_going(self) -> None:
@@ -43,7 +43,7 @@ class Dispatching:
 
     def end(self) -> None:
         self._ending.set()
-        self._outputs.close()
+        self._writers.close()
 
     def _go_on(self) -> None:
         while not self._ending.is_set():
@@ -56,7 +56,7 @@ class Dispatching:
         self._open |= {run.id for run in runs}
         if any(run.is_going and run.kind == "run" for run in runs):
             self._dispatcher.round()
-        self._outputs.attend_to(runs)
+        self._writers.attend_to(runs)
         self._prune()
 
     def _prune(self) -> None:

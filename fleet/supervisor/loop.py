@@ -9,7 +9,7 @@ from redis import RedisError
 
 from fleet.api import Fleet
 from fleet.context import SHORT_LOCK_WAIT_SECONDS, this_process
-from fleet.crawls.schedules import check_urls, unknown_spiders
+from fleet.crawls.schedule_checks import check_urls, unknown_spiders
 from fleet.crawls.snapshot import Snapshot
 from fleet.errors import Exit, FleetError
 from fleet.fanout import in_background

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from fleet import Fleet
-from fleet.runs.outputs import Outputs
+from fleet.runs.writer_pool import WriterPool
 from tests.commands.test_supervisor import come_due, once
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -149,8 +149,8 @@ def test_a_file_that_has_just_got_its_name_is_not_taken_for_a_lost_one(plain, si
     [stale] = fleet.store.runs.open()
     plain.run("stop", "--run", stale.id)
     assert not list(plain.folder.glob(".a.csv*"))
-    assert Outputs(fleet).will_finish(stale)
-    assert not Outputs(fleet).will_finish(*fleet.store.runs.latest())
+    assert WriterPool(fleet).will_finish(stale)
+    assert not WriterPool(fleet).will_finish(*fleet.store.runs.latest())
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from fleet.context import Context
 from fleet.errors import FleetError
 from fleet.fanout import in_background
 from fleet.runs.files import RunFile
-from fleet.runs.output import OutputWriter
+from fleet.runs.output_writer import OutputWriter
 from fleet.store.project.runs import Run
 
 _RETRY_SECONDS = 5
@@ -19,7 +19,7 @@ _RETRY_SECONDS = 5
 _CLOSING_SECONDS = 3
 
 
-class Outputs:
+class WriterPool:
     """`urls` are those with a password, by run."""
 
     def __init__(self, fleet: Context, urls: Mapping[str, str] | None = None) -> None:
