@@ -121,6 +121,8 @@ class StatusView:
         if guessed := [spider.name for spider in spiders if spider.keys_guessed]:
             names = ", ".join(guessed) if len(guessed) <= 3 else f"{len(guessed)} spiders"
             yield plain(f"Default key names assumed for {names}.", "dim")
+        if spiders and all(spider.state == "idle" for spider in spiders):
+            yield plain("These figures leave out runs, which `fleet runs` lists.", "dim")
 
 
 def _figure(spider: SpiderStatus, name: str, *, compact: bool) -> str:
