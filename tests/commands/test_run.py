@@ -18,6 +18,33 @@ from tests.support.web import Reply
 
 FIELDS = {"id", "spider", "args", "release", "outcome", "attempts", "pages", "items", "failed"}
 FIELDS |= {"started_at", "seconds", "output"}
+# The second worker's engine takes 3 s to start, or until its spider is closed.
+LATE_PIPELINE = """
+from scrapy import signals
+from twisted.internet.defer import Deferred
+
+class Late:
+    @classmethod
+    def from_crawler(cls, crawler):
+        self = cls()
+        self.started = Deferred()
+        crawler.signals.connect(self.hold, signals.engine_started)
+        crawler.signals.connect(self.closed, signals.spider_closed)
+        return self
+
+    def hold(self):
+        from twisted.internet import reactor
+        try:
+            open({marker!r}, "x").close()
+        except FileExistsError:
+            open({marker!r} + "-late", "x").close()
+            self.timer = reactor.callLater(3, self.started.callback, None)
+            return self.started
+
+    def closed(self):
+        if hasattr(self, "timer") and self.timer.active():
+            self.timer.reset(0.2)
+"""
 
 
 @pytest.fixture
@@ -117,6 +144,20 @@ def test_a_shared_run_replaces_a_dead_worker(plain, site):
     assert (run["outcome"], run["attempts"], run["items"]) == ("done", 1, 60)
     with closing(sqlite3.connect("a.db")) as database:
         assert sorted(url for (url,) in database.execute("SELECT url FROM walk")) == site.pages
+
+
+def test_a_worker_that_starts_too_late_has_lost_nothing(plain, site):
+    site.grow(3)
+    plain.write("plain/late.py", LATE_PIPELINE.format(marker=str(plain.folder / "started")))
+    plain.append("plain/settings.py", "ITEM_PIPELINES = {'plain.late.Late': 1}")
+    plain.run("deploy")
+    site.hold_after(1)
+    command = plain.spawn(*walk(site), "--workers", 2, "--json")
+    wait_for(lambda: len(list(plain.folder.glob("started*"))) == 2)
+    site.release()
+    [run] = json.loads(command.communicate(timeout=60)[0])["runs"]
+    wait_for(lambda: not plain.pids("a", "b"))
+    assert (run["outcome"], run["warnings"], last(plain)["warnings"]) == ("done", [], [])
 
 
 def test_ctrl_c_leaves_it_going_and_the_same_command_joins_it(plain, site):

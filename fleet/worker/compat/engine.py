@@ -38,8 +38,12 @@ class Engine:
         return self._slot.closing is not None
 
     @property
+    def is_running(self) -> bool:
+        return self._engine.running and not self.is_closing
+
+    @property
     def takes_requests(self) -> bool:
-        is_halted = self._engine.paused or self.is_closing or not self._engine.running
+        is_halted = self._engine.paused or not self.is_running
         return not is_halted and not self._engine.scraper.slot.needs_backout()
 
     def download(self, request: Request) -> Deferred[Any]:

@@ -230,7 +230,8 @@ class RuntimeScheduler:
         for work in answer.work:
             self._prefetch.add(work)
             self._pace.claimed(work.slot)
-        if answer.close_reason and not self._engine.is_closing:
+        # An engine that is closed before it runs never stops. The next answer repeats the reason.
+        if answer.close_reason and self._engine.is_running:
             self._engine.close(answer.close_reason)
 
     def _hand_back_unsent(self) -> None:
