@@ -1,10 +1,14 @@
 """`.env` beside the inventory, `extends`, and entries that stand for many hosts."""
 
+import json
+from urllib.parse import quote, urlencode
+
 import pytest
 
 from fleet import Fleet
 from fleet.errors import UsageError
 from fleet.inventory import load_inventory
+from fleet.worker.secrets import Secrets
 
 BASE = """\
 [project]
@@ -198,6 +202,14 @@ def test_env_wins_over_env_file_and_is_masked_where_that_garbles_nothing(
     shown = inventory.redact(" ".join(inventory.default_env.values()))
     assert shown == "https://shop.test *** CRITICAL *** 1"
     assert "long-value" not in repr(inventory)
+
+
+@pytest.mark.parametrize("value", ["a+SECRET/b c=", "line\nSECRET\\é"])
+@pytest.mark.parametrize("encode", [repr, json.dumps, urlencode, lambda d: quote(d["key"])])
+def test_a_worker_masks_a_value_that_is_logged_in_another_form(value, encode):
+    secrets = Secrets({"redis_url": "redis://a:1", "secrets": {}, "masked": [value]})
+    logged = encode({"key": value})
+    assert "SECRET" in logged and "SECRET" not in secrets.mask(logged)
 
 
 @pytest.mark.parametrize(
