@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fleet.egg import limits
 from fleet.egg.model import Contents, some_of
-from fleet.egg.rules import is_python
+from fleet.egg.rules import PLACEHOLDERS, is_python
 from fleet.egg.selection import Omission, Selection
 from fleet.egg.text import read_bytes, unreadable
 
@@ -92,6 +92,9 @@ class _Walk:
                 self.left_out.update(inside.left_out)
                 return
         self.left_out[path] = omission
+        for name in PLACEHOLDERS if self._selection.keeps_placeholder(omission) else ():
+            if (status := _status(folder / name)) and stat.S_ISREG(status.st_mode):
+                yield path + name, folder / name, status.st_size
 
 
 def _entries(folder: Path) -> list[tuple[Path, os.stat_result | None]]:

@@ -13,6 +13,10 @@ _CONFIGURATION = re.compile(r"scrapy\.cfg|scrapyd\.conf")
 _TOP_CONFIGURATION = re.compile(r"setup\.py|inventory([._-].*)?\.toml")
 _TABLE_NAME = re.compile(r"^[ \t]*\[[ \t]*(\w+)", re.MULTILINE)
 _EXTENDS = re.compile(r"""^[ \t]*extends[ \t]*=[ \t]*["']""", re.MULTILINE)
+_ENV_FILE_KEY = re.compile(r"""\benv_file[ \t]*=[ \t]*["']([^"'\n\0]+)""")
+_ENV_FILE_NAME = re.compile(r".*\.env(\.(local|bak|old|orig))?")
+# People add one to have git keep a folder that their code expects.
+PLACEHOLDERS = (".gitkeep", ".keep")
 _LEFTOVER_FILES = {
     "log": re.compile(r".*\.log([.-][\d._-]+)?(\.gz)?|nohup\.out"),
     "pid file": re.compile(r".*\.pid"),
@@ -37,7 +41,7 @@ _OUTPUT_NAME = re.compile(r"(^|[\W_])(items?|out|outputs?|results?|exports?|scra
 def private(path: str) -> str | None:
     """Secrets and tools' own files. Including the folder around them does not include them."""
     name = PurePosixPath(path).name
-    if name.startswith("."):
+    if name.startswith(".") and name not in PLACEHOLDERS:
         return "hidden"
     if name == "__pycache__" or name.endswith((".pyc", ".pyo")):
         return "bytecode"
@@ -47,7 +51,7 @@ def private(path: str) -> str | None:
         return "Node.js packages"
     if name.endswith("~"):
         return "editor's backup"
-    if name.endswith(".env") or _CONFIGURATION.fullmatch(name):
+    if _ENV_FILE_NAME.fullmatch(name) or _CONFIGURATION.fullmatch(name):
         return "may hold passwords"
     return "may hold passwords" if _TOP_CONFIGURATION.fullmatch(path) else None
 
@@ -64,6 +68,11 @@ def is_inventory(file: Path) -> bool:
     if _EXTENDS.search(text):
         return tables <= {line.table for line in schema()}
     return {"project", "redis", "hosts"} <= tables
+
+
+def env_files_of(inventory: Path) -> set[Path]:
+    names = _ENV_FILE_KEY.findall(read_text(inventory))
+    return {(inventory.parent / name).resolve() for name in names}
 
 
 def environment(folder: Path) -> str | None:

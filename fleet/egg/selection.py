@@ -36,7 +36,10 @@ class Selection:
         """Why the built-in rules leave a path out. `around` is their answer for its folder."""
         is_folder = path.endswith("/")
         reason = rules.private(path) or (rules.environment(place) if is_folder else None)
-        if not is_folder and (rules.is_inventory(place) or self._is_private(place)):
+        if not is_folder and rules.is_inventory(place):
+            # The first of the two walks finds these, so the second leaves out all of them.
+            self._private_files |= {place.resolve(), *rules.env_files_of(place)}
+        if not is_folder and self._is_private(place):
             reason = "may hold passwords"
         if reason:
             return Omission(reason, private_depth=len(lineage(path)))
@@ -61,6 +64,10 @@ class Selection:
             return True
         return bool(self._include) and not omission.private_depth
 
+    def keeps_placeholder(self, omission: Omission) -> bool:
+        """Whether a folder that is left out still ships empty, if it has a placeholder."""
+        return omission is not _EXCLUDED and not omission.private_depth
+
     def of_packaged(self, path: str) -> Omission | None:
         """Why a file of a built egg is left out. It is never taken for crawl output."""
         reason = rules.leftover_file(path)
@@ -83,7 +90,7 @@ class Selection:
         return Omission(reason, doubtful=self.sources.names(path))
 
     def _file(self, path: str, place: Path) -> Omission | None:
-        if rules.is_python(path):
+        if rules.is_python(path) or place.name in rules.PLACEHOLDERS:
             return None
         if reason := rules.leftover_file(path):
             return Omission(reason)

@@ -15,12 +15,12 @@ PROJECT_FRAME = re.compile(
 )
 _HINTS = {
     r"No such file or directory: ['\"](?!/|\w:)": (
-        'Workers find shipped files by a relative path only with working_dir = "project" under '
-        "[project]. `fleet deploy --dry-run` lists what ships."
+        "`fleet deploy --dry-run` lists what ships, and an output folder does only if it has a "
+        '.gitkeep file. A relative path also needs working_dir = "project" under [project].'
     ),
     r"KeyError: '[A-Z][A-Z0-9_]+'": (
-        "If that is an environment variable, set it with env or env_file under [defaults], and run "
-        "`fleet deploy`."
+        "If that is an environment variable, set it with env or env_file under [defaults], and "
+        "repeat the last `fleet deploy` or `fleet rollback`."
     ),
 }
 

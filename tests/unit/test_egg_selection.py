@@ -30,6 +30,19 @@ def test_another_fleets_inventory_stays_out_under_any_name(tmp_path):
     assert extras(build(tmp_path, files)) == {"shop/config.toml"}
 
 
+def test_another_environments_variables_stay_out(tmp_path):
+    files = empty("env.qa deploy/qa.txt prod.env.local env.txt")
+    files["qa.toml"] = "extends = 'a.toml'\n[defaults]\nenv_file = 'env.qa'\n"
+    files["deploy/z.toml"] = "extends = 'a.toml'\n[hosts]\na = { env_file = 'qa.txt' }\n"
+    assert extras(build(tmp_path, files)) == {"env.txt"}
+
+
+def test_a_folder_with_a_placeholder_ships_without_its_output(tmp_path):
+    kept = {"output/.gitkeep", "shop/cache/.keep"}
+    files = empty("output/a.txt logs/a.txt .venv/.gitkeep tests/.gitkeep") | dict.fromkeys(kept, "")
+    assert extras(build(tmp_path, files, exclude=("tests/",))) == kept
+
+
 def test_data_and_helpers_ship(tmp_path):
     files = empty("""
         helper.py items/product.py agents.txt data/cities.csv shop/data/items.json shop/zips.json
