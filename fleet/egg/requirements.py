@@ -48,11 +48,12 @@ class Requirements:
 def read_requirements(folder: Path) -> Requirements | None:
     """None if the project lists none in either file."""
     project = folder.resolve()
-    if (file := project / "requirements.txt").is_file():
-        return Requirements(file, list(_lines(file.resolve(), project, ())))
-    file = project / "pyproject.toml"
-    listed = _in_pyproject(file) if file.is_file() else None
-    return None if listed is None else Requirements(file, [Line(text) for text in listed])
+    plain, pyproject = project / "requirements.txt", project / "pyproject.toml"
+    if plain.is_file() and read_text(plain).strip():
+        return Requirements(plain, list(_lines(plain.resolve(), project, ())))
+    if pyproject.is_file() and (listed := _in_pyproject(pyproject)) is not None:
+        return Requirements(pyproject, [Line(text) for text in listed])
+    return Requirements(plain, []) if plain.is_file() else None
 
 
 def package_name(requirement: str) -> str:

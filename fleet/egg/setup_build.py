@@ -24,6 +24,10 @@ _BUILD_INPUT = re.compile(
     r"(setup|pyproject|manifest|readme|licen[cs]e|change|history|version|requirements).*", re.I
 )
 _ERROR_LINES = 20
+# What scrapyd-client and setuptools say in every build.
+_CHATTER = re.compile(
+    r"(?m)^(Including dependencies from .*|.* does not exist -- can't clean it)\n"
+)
 
 
 def build_with_setup_py(folder: Path, files: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -115,7 +119,7 @@ def _run(scratch: Path, options: list[str], timeout: float, culprit: str) -> Pat
 
 def _real_error(output: str, scratch: Path) -> str:
     """The end of the output, without the tracebacks that only say that a subprocess failed."""
-    parts = re.split(r"(?m)^(?=Traceback \(most recent call last\):)", output)
+    parts = re.split(r"(?m)^(?=Traceback \(most recent call last\):)", _CHATTER.sub("", output))
     telling = "".join(part for part in parts if "subprocess.CalledProcessError" not in part)
     lines = (telling.strip() or output.strip()).splitlines()[-_ERROR_LINES:]
     return redact("\n".join(lines).replace(f"{scratch / 'project'}{os.sep}", ""))

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from fleet.egg import build_egg, dependencies, setup_build
@@ -107,10 +109,12 @@ def test_an_unchanged_set_is_not_built_again(tmp_path, monkeypatch):
         build(tmp_path, files, include_dependencies=True)
 
 
-def test_pyproject_stands_in_for_requirements_txt(tmp_path, monkeypatch):
+@pytest.mark.parametrize("requirements", [None, "\n"])
+def test_pyproject_stands_in_for_requirements_txt(tmp_path, monkeypatch, requirements):
     wheel(tmp_path / "wheels", "plugin")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "wheels"))
     files = {"pyproject.toml": "[project]\ndependencies = ['Scrapy>=99', 'plugin']"}
+    files["requirements.txt"] = requirements
     assert "plugin/__init__.py" in build(tmp_path / "p", files, include_dependencies=True).files
 
 
@@ -162,5 +166,6 @@ def test_only_requirements_that_hosts_have(tmp_path):
 def test_requirements_that_are_missing_or_cannot_be_met(tmp_path):
     with pytest.raises(UsageError, match=r"requirements\.txt"):
         build(tmp_path, include_dependencies=True)
-    with pytest.raises(FleetError, match="No matching distribution found for absent"):
+    with pytest.raises(FleetError, match="No matching distribution found for absent") as error:
         build(tmp_path, {"requirements.txt": "absent"}, include_dependencies=True)
+    assert not re.search("Including dependencies|can't clean it", str(error.value))
