@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fleet.errors import UsageError
+from fleet.inventory.model import SharedPart
 from fleet.inventory.table import Sources, Table
 from fleet.inventory.text_file import read_text
 from fleet.inventory.variables import Variables
@@ -39,6 +40,18 @@ def merged(layers: dict[Path, dict[str, Any]]) -> Table:
             for path in _override(values, key, value, depth):
                 sources.came_from(path, shown)
     return Table(values, top, sources=sources)
+
+
+def shared_with_base(layers: dict[Path, dict[str, Any]]) -> SharedPart | None:
+    """A file that replaces only one of the two still has the other in common with its base."""
+    roots = [Table(tables, file) for file, tables in layers.items()]
+    has_own_name = sum("name" in root.table("project") for root in roots) > 1
+    has_own_hosts = sum("hosts" in root for root in roots) > 1
+    servers = [root.table("redis") for root in roots]
+    has_own_redis = sum("url" in redis or "sentinels" in redis for redis in servers) > 1
+    if has_own_name or has_own_hosts == has_own_redis:
+        return None
+    return "redis" if has_own_hosts else "hosts"
 
 
 def _override(values: dict[str, Any], key: str, new: Any, depth: int) -> list[str]:

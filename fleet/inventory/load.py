@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from fleet.errors import UsageError
 from fleet.inventory.discovery import discover
 from fleet.inventory.dupefilter import most_urls
-from fleet.inventory.layers import merged, read_layers
+from fleet.inventory.layers import merged, read_layers, shared_with_base
 from fleet.inventory.load_supervision import alert_target, schedule, supervision
 from fleet.inventory.model import Host, Inventory, Project, Spider
 from fleet.inventory.ranges import urls_in_range
@@ -59,12 +59,13 @@ def load_inventory(file: Path) -> Inventory:
     defaults.allow(keys_of("defaults"))
     inherited = defaults.values_for(Host)
     default_env = inherited.pop("env")  # A spider's variables come between these and a host's.
+    project, redis = _project(root.table("project"), layers), read_redis(root.table("redis"))
     hosts = _hosts(root, inherited)
     schedules = root.table("schedules").tables()
     inventory = Inventory(
         file=file,
-        project=_project(root.table("project"), layers),
-        redis=read_redis(root.table("redis")),
+        project=project,
+        redis=redis,
         hosts=discover(hosts),
         spiders={name: _spider(name, t) for name, t in root.table("spiders").tables().items()},
         default_settings=_settings(defaults),
@@ -75,6 +76,7 @@ def load_inventory(file: Path) -> Inventory:
         extended=tuple(layers)[1:],
         env_files=_env_files(root),
         variables_used=root.variables_used,
+        shared_with_base=shared_with_base(layers),
     )
     if inventory.redis.cluster:
         require_hash_tags(root.table("spiders"))

@@ -1,4 +1,4 @@
-"""Noticing a second environment, such as staging, that points at the first one's Redis."""
+"""Noticing a second environment, such as staging, that has the first one's Redis or hosts."""
 
 from collections.abc import Iterator
 
@@ -6,9 +6,29 @@ from fleet.crawls.snapshot import Snapshot
 from fleet.naming import release_of
 
 _HOSTS_NAMED = 3
+_HALF_INHERITED = {
+    "redis": (
+        "{file} has hosts of its own but inherits its Redis, so this changes the current release "
+        "of {base} too. If it is another environment, give it its own url under [redis]. If not, "
+        "repeat that url there to silence this warning."
+    ),
+    "hosts": (
+        "{file} has a Redis of its own but inherits its hosts, so it shares them with {base}, and "
+        "removes no old release there. If it is another environment, give it its own [hosts] or "
+        "project name. If not, repeat those hosts in it to silence this warning."
+    ),
+}
 
 
 def other_environment(snapshot: Snapshot) -> Iterator[str]:
+    inventory = snapshot.fleet.inventory
+    if shared := inventory.shared_with_base:
+        file, base = inventory.file.name, inventory.extended[0].name
+        yield _HALF_INHERITED[shared].format(file=file, base=base)
+    yield from _deployed_elsewhere(snapshot)
+
+
+def _deployed_elsewhere(snapshot: Snapshot) -> Iterator[str]:
     fleet, releases = snapshot.fleet, snapshot.fleet.store.releases
     if snapshot.release is None:
         return

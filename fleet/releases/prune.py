@@ -35,7 +35,8 @@ def prune(snapshot: Snapshot, current: str, hosts: set[str]) -> None:
                 if release not in kept or superseded:
                     api.delete(version)
 
-    fan_out(fleet, [host for host in fleet.hosts if host.name in hosts], prune_host)
+    if inventory.shared_with_base != "hosts":  # Or it would remove the other environment's.
+        fan_out(fleet, [host for host in fleet.hosts if host.name in hosts], prune_host)
     for name in recorded - kept - {worker.release for worker in snapshot.workers}:
         releases.forget(name)
 

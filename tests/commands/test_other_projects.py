@@ -79,6 +79,17 @@ def test_deploy_warns_of_wholly_different_hosts(lab):
     assert hosts["a"]["url"] in warnings[1]
 
 
+def test_an_environment_on_inherited_hosts_removes_nothing_from_them(lab, servers):
+    lab.keep_hosts("a")
+    production = lab.versions("a")
+    staging = lab.folder / "staging.toml"
+    staging.write_text(
+        f"extends = '{lab.inventory().name}'\n[redis]\nurl = '{servers.redis().url}'"
+    )
+    assert "inherits its hosts" in lab.run("deploy", "-i", staging).stderr
+    assert set(lab.versions("a")) > set(production)
+
+
 @contextmanager
 def leaving_children(lab, site, *options):
     lab.keep_hosts("a")

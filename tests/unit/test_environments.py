@@ -133,6 +133,31 @@ def test_an_error_names_the_file_that_the_key_came_from(load, tmp_path, old, new
     assert message in refusal(load, f'extends = "base.toml"\n{own}', "staging.toml")
 
 
+OWN_REDIS = "[redis]\nurl = 'redis://127.0.0.1:1/1'\n"
+OWN_HOSTS = "[hosts.s]\nurl = 'http://s.test'\n"
+
+
+@pytest.mark.parametrize(
+    ("own", "shared"),
+    [
+        ("", None),
+        (OWN_REDIS, "hosts"),
+        (OWN_HOSTS, "redis"),
+        (OWN_REDIS + OWN_HOSTS, None),
+        (OWN_REDIS + "[project]\nname = 'staging'", None),
+    ],
+)
+def test_an_environment_that_is_only_half_its_own_is_noticed(load, own, shared):
+    load()
+    assert load(f"extends = 'inventory.toml'\n{own}", "staging.toml").shared_with_base == shared
+
+
+def test_a_misplaced_extends_is_named(load):
+    assert "above the first table" in refusal(
+        load, f"[project]\nname = 'a'\n{OWN_REDIS}extends = 'a'"
+    )
+
+
 def test_a_question_names_the_inventory(load, tmp_path):
     load(name="staging.toml")
     assert str(tmp_path / "staging.toml") in refusal(
