@@ -75,7 +75,7 @@ class Context:
 
     def confirm(self, question: str) -> None:
         """Ask before destroying something, so that production is not mistaken for staging."""
-        self.operator.confirm(f"{question} The inventory is {self.inventory.file}.")
+        self.operator.confirm(f"{question}\nThe inventory is {self.inventory.file}.")
 
     def require_release(self) -> Release:
         """The current release, of which there must be one."""

@@ -104,9 +104,11 @@ class Table:
         raise self.error(key, "is missing", f'Add it, for example: {key} = "{example}"')
 
     def choice(self, key: str, choices: Collection[str]) -> str | None:
+        valid = f"one of {', '.join(choices)}"
+        self._get(key, str, f"{valid}, in quotes")
         value = self.text(key)
         if value is not None and value.lower() not in choices:
-            raise self.error(key, f"must be one of {', '.join(choices)}")
+            raise self.error(key, f"must be {valid}")
         return value and value.lower()
 
     def texts(self, key: str) -> tuple[str, ...] | None:
@@ -207,7 +209,9 @@ class Table:
     def file(self, key: str) -> Path | None:
         file = self.path(key)
         if file and not file.is_file():
-            raise self.error(key, f"names {file}, which is not a file", "Correct the path.")
+            raise self.error(
+                key, f"names {file}, which is not a file", "Create it, or correct the path."
+            )
         return file
 
     def mapping(self, key: str) -> dict[str, Any]:

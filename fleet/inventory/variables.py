@@ -39,8 +39,8 @@ class EnvFile:
         return {name for name, _ in self._pairs}
 
     def all(self) -> dict[str, str]:
-        for number in self._bad_lines:
-            raise self._error(number)
+        if self._bad_lines:
+            raise self._error(min(self._bad_lines))
         return self._resolved(environment_wins=False)
 
     def get(self, name: str) -> str | None:

@@ -12,7 +12,12 @@ from fleet.releases.catalog import name_release, new_release
 from fleet.releases.environments import other_environment
 from fleet.releases.install import HostDeploy, install, preview_install, withdraw
 from fleet.releases.prune import prune
-from fleet.releases.surroundings import USE_WORKING_DIR, unfound_files, unpassed_variables
+from fleet.releases.surroundings import (
+    USE_WORKING_DIR,
+    overshared_passwords,
+    unfound_files,
+    unpassed_variables,
+)
 from fleet.results import Result
 
 
@@ -45,7 +50,12 @@ def package(fleet: Context, file: Path | None, *, include_dependencies: bool) ->
             include_dependencies=include_dependencies,
             private_files=(*fleet.inventory.extended, *fleet.inventory.env_files),
         )
-    warn_of(fleet, egg.notes, unpassed_variables(fleet.inventory, egg))
+    warn_of(
+        fleet,
+        egg.notes,
+        unpassed_variables(fleet.inventory, egg),
+        overshared_passwords(fleet.inventory),
+    )
     if cause := unfound_files(fleet.inventory, egg.files, egg.named_by_relative_path):
         fleet.operator.warn(f"{cause} {USE_WORKING_DIR}")
     return egg

@@ -28,11 +28,24 @@ def unpassed_variables(inventory: Inventory, egg: Egg) -> Iterator[str]:
             if names := sorted(name for name in unknown if not name.startswith("FLEET_")):
                 folder = inventory.file.parent.resolve()
                 shown = file.relative_to(folder).as_posix() if file.is_relative_to(folder) else file
+                fix = f'add env_file = "{shown}" under [defaults]'
                 yield (
                     f"{shown} is not passed on to the workers, so they lack {some_of(names)}. If "
-                    f'they need it, add env_file = "{shown}" under [defaults]. If not, list '
-                    f'"{ENV_FILE}" under project.exclude to silence this note.'
+                    f"they need it, {'add it to your env_file' if inventory.env_files else fix}. "
+                    f'If not, list "{ENV_FILE}" under project.exclude to silence this note.'
                 )
+
+
+def overshared_passwords(inventory: Inventory) -> Iterator[str]:
+    """One `.env` often serves both the inventory and the project."""
+    own = {host.password for host in inventory.hosts}
+    own.update(secret for target in inventory.alerts.values() for secret in target.secrets)
+    passed = {name for env in inventory.envs() for name, value in env.items() if value in own}
+    if names := sorted(passed & inventory.variables_used):
+        yield (
+            f"Every worker gets {some_of(names)}, which the inventory uses for a host or an alert. "
+            "Unless the project needs it too, give the workers an env_file of their own."
+        )
 
 
 def unfound_files(inventory: Inventory, shipped: Iterable[str], named: Iterable[str]) -> str | None:

@@ -194,6 +194,7 @@ def test_a_range_stands_for_many_hosts(load, url, hosts):
         ("http://c[1:999].r[1:999].test", "", "more than 10,000"),
         ("http://c[1:2].test", "discover = 'dns'", "cannot go with a range"),
         ("http://c.test", "discover = 'consul'", "must be one of dns"),
+        ("http://c.test", "discover = true", "must be one of dns, in quotes"),
         ("http://c[1:2].test", "[hosts.b]\nurl = 'http://c2.test'", "same as hosts.a.url"),
         ("http://c[1:2].test", "[hosts.a-2]\nurl = 'http://d.test'", "the name a-2"),
     ],
@@ -269,3 +270,6 @@ def test_deploy_names_the_variables_that_stay_behind(load, tmp_path, caplog):
     (tmp_path / "vars.txt").write_text("SHOP_TOKEN=1\nSHOP_KEY=1")
     egg = package(BASE.replace("[defaults]", "[defaults]\nenv_file = 'vars.txt'"))
     assert (egg.files, caplog.text) == (("settings.py",), "")
+    login = "username = 'ops'\npassword = '${SHOP_TOKEN}'"
+    package(BASE.replace("[defaults]", f"[defaults]\nenv_file = '.env'\n{login}"))
+    assert "Every worker gets SHOP_TOKEN, which" in caplog.text
