@@ -25,9 +25,7 @@ _BUILD_INPUT = re.compile(
 )
 _ERROR_LINES = 20
 # What scrapyd-client and setuptools say in every build.
-_CHATTER = re.compile(
-    r"(?m)^(Including dependencies from .*|.* does not exist -- can't clean it)\n"
-)
+_CHATTER = re.compile(r"(?m)^(Including dependencies from .*|.* -- can't clean it)\n")
 
 
 def build_with_setup_py(folder: Path, files: Mapping[str, bytes]) -> dict[str, bytes]:

@@ -83,9 +83,7 @@ def test_an_environment_on_inherited_hosts_removes_nothing_from_them(lab, server
     lab.keep_hosts("a")
     production = lab.versions("a")
     staging = lab.folder / "staging.toml"
-    staging.write_text(
-        f"extends = '{lab.inventory().name}'\n[redis]\nurl = '{servers.redis().url}'"
-    )
+    staging.write_text(f"extends = '{lab.inventory.name}'\n[redis]\nurl = '{servers.redis().url}'")
     assert "inherits its hosts" in lab.run("deploy", "-i", staging).stderr
     assert set(lab.versions("a")) > set(production)
 
