@@ -82,8 +82,8 @@ def test_deploy_warns_of_wholly_different_hosts(lab):
 def test_an_environment_on_inherited_hosts_removes_nothing_from_them(lab, servers):
     lab.keep_hosts("a")
     production = lab.versions("a")
-    staging = lab.folder / "staging.toml"
-    staging.write_text(f"extends = '{lab.inventory.name}'\n[redis]\nurl = '{servers.redis().url}'")
+    staging, other = lab.folder / "staging.toml", f"redis://127.0.0.1:{servers.redis().port}/0"
+    staging.write_text(f"extends = '{lab.inventory.name}'\n[redis]\nurl = '{other}'")
     assert "inherits its hosts" in lab.run("deploy", "-i", staging).stderr
     assert set(lab.versions("a")) > set(production)
 

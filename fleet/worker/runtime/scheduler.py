@@ -196,7 +196,7 @@ class RuntimeScheduler:
             syncer.inbox.popleft()  # Only now, as the syncer claims more once the inbox is empty.
         if self._engine.is_closing:
             self._wind_down()
-        else:
+        elif self._engine.is_running:  # If woken before that, it could close as idle.
             self._advance()
 
     def _wind_down(self) -> None:
