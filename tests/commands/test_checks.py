@@ -16,8 +16,9 @@ import scrapy
 class Prices(scrapy.Spider):
     name = "prices"
 
-    async def start(self):
-        yield scrapy.Request(self.url)
+    @property
+    def start_urls(self):
+        return [self.url]
 
     def parse(self, response):
         assert response.css("b")

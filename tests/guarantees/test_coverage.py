@@ -166,7 +166,8 @@ def test_a_running_run_is_watched(lab, site):
     site.grow(12)
     site.hold("/11")
     command = lab.spawn("run", "own_goods", "-a", f"url={site.seed}")
-    wait_for(lambda: "seller.name is filled in 0 of the latest 45" in lab.run("status").stdout)
+    warning = f"seller.name is filled in 0 of the latest {44 + host_has_start()}"
+    wait_for(lambda: warning in lab.run("status").stdout)
     [alert] = alerts(lab)
     assert alert.startswith("Run ")
     assert alerts(lab) == []
