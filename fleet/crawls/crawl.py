@@ -168,10 +168,11 @@ class Crawl:
         asked = self.asked_of(host)
         return self.snapshot.room_for(self.name, host) if asked == "auto" else asked
 
-    @property
+    @cached_property
     def begins_with_one_worker(self) -> bool:
         """That worker has no other to share a feed with, and no earlier rows to overwrite."""
-        hosts = [h for h in self.fleet.inventory.hosts if h.name in self.desired.started_hosts]
+        started = set(self.desired.started_hosts)
+        hosts = [host for host in self.fleet.inventory.hosts if host.name in started]
         is_alone = not self.workers and sum(map(self.wanted_on, hosts)) == 1
         return is_alone and not self.records.measure().all_pages
 
