@@ -100,7 +100,7 @@ def test_arguments_are_remembered_after_an_interrupted_restart(lab):
 
 
 def test_a_stop_in_mid_restart_holds(lab, monkeypatch):
-    monkeypatch.setattr("fleet.operations.stop.SHORT_LOCK_WAIT_SECONDS", 0)
+    monkeypatch.setattr("fleet.jobs.stopping.SHORT_LOCK_WAIT_SECONDS", 0)
     lab.start("tree")
     process = restart_until_replaced(lab, "--all")
     lab.run("stop")
