@@ -54,7 +54,8 @@ class StartRequests:
 
 def start_from(spider: Any, urls: list[str]) -> None:
     """In place of however the spider starts, as if these were its only `start_urls`."""
-    wrap(spider, "start_urls", urls)
+    is_property = isinstance(getattr(type(spider), "start_urls", None), property)
+    wrap(type(spider) if is_property else spider, "start_urls", urls)
     for name in ("start", "start_requests"):
         if overrides(spider, name) and hasattr(Spider, name):
             wrap(spider, name, getattr(Spider, name).__get__(spider))
