@@ -13,6 +13,7 @@ import pytest
 from redis.crc import key_slot
 
 from fleet import Fleet
+from fleet.dashboard.activity import activity
 from fleet.dashboard.feed import Feed
 from fleet.inventory import load_inventory
 from fleet.store import Store
@@ -231,9 +232,10 @@ def test_limits_dupefilters_and_supervision(rig, site, web, request, monkeypatch
     assert (stored(rig), rig.spider()["dupefilter"]) == (site.pages, 29)
     wait_for(lambda: (supervise(), alerts)[1] == ["finished"])
 
-    feed = Feed(fleet, 60)
-    snapshot = feed.latest(30)
-    assert feed.activity(snapshot, snapshot.status.spiders[0], None)
+    reading = Feed(fleet, 60).latest(30)
+    [tree] = [spider for spider in reading.status.spiders if spider.name == "tree"]
+    assert reading.runs is not None
+    assert activity(fleet, "tree", tree.keys, None).items
 
     rig.run("stop")
     rig.config["spiders"]["tree"] = {"recrawl_after": "1h"}

@@ -33,7 +33,7 @@ def test_queue_lists_requests_as_they_will_be_popped(rig, queue_class, kind, ord
         ("b.test", 23),
     ]
     memory = {use["role"]: use["bytes"] for use in seen["keys"]}
-    assert memory["queue"] > 70 * 100
+    assert memory["queue"] > (0 if IS_KVROCKS else 70 * 100)  # Kvrocks estimates from its files.
     assert memory["items"] == 0
 
 
