@@ -147,13 +147,15 @@ def test_rules_and_follow(pages, extractors):
         def by_rules(page):
             return [spider.describe(each, page) for each in spider._requests_to_follow(page)]
 
-        def by_hand(page, anchor):
+        def follow(page, anchor):
             return spider.describe(page.follow(anchor, spider.parse_page), page)
+
+        def by_hand(page):
+            return [outcome(follow, page, anchor) for anchor in page.css("a")]
 
         results = []
         for page in (response_of(*page) for page in pages):
-            results.append(outcome(by_rules, page))
-            results += [outcome(by_hand, page, anchor) for anchor in page.css("a")]
+            results += [outcome(by_rules, page), outcome(by_hand, page)]
         return results, spider.given
 
     assert_no_difference(crawl)
