@@ -42,6 +42,7 @@ def prices(plain, site, monkeypatch):
     return plain
 
 
+@pytest.mark.slow
 def test_a_run_that_misses_replaces_nothing_until_it_is_accepted(prices, site):
     prices.config["spiders"]["prices"]["expect"] = {"filled": {"price": 0.98}}
     prices.run("deploy")

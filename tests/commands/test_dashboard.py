@@ -82,6 +82,7 @@ def url(lab):
     return serve(lab)
 
 
+@pytest.mark.slow
 def test_a_crawl_in_chromium(page, lab, site):
     site.grow(20)
     site.routes["/19"] = Reply(status=404)

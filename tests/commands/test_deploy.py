@@ -44,6 +44,7 @@ def test_lost_records_are_rebuilt_without_an_upload(lab):
     assert lab.json("status")["release"] == release
 
 
+@pytest.mark.slow
 def test_a_release_that_one_host_rejects_is_removed_everywhere(rig, servers, tmp_path, site):
     (tmp_path / "extra").mkdir()
     (tmp_path / "extra/rare_module.py").touch()

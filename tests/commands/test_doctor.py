@@ -64,6 +64,7 @@ def test_hosts_and_redis_down(rig):
     assert not Found(rig, "--host", "a")("host-unreachable")
 
 
+@pytest.mark.slow
 def test_a_host_of_its_own_with_a_password_one_slot_and_odd_packages(
     lab, servers, tmp_path, monkeypatch
 ):

@@ -29,6 +29,7 @@ def start_slow_crawl(rig, site, *options):
     return release
 
 
+@pytest.mark.slow
 def test_moves_workers_in_mid_crawl_and_keeps_their_arguments(rig, site):
     start_slow_crawl(rig, site, "-a", "kept=1", "-a", "changed=1")
     code = (rig.project / "lab/spiders/tree.py").read_text()

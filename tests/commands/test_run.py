@@ -146,6 +146,7 @@ def test_a_shared_run_replaces_a_dead_worker(plain, site):
         assert sorted(url for (url,) in database.execute("SELECT url FROM walk")) == site.pages
 
 
+@pytest.mark.slow
 def test_a_worker_that_starts_too_late_has_lost_nothing(plain, site):
     site.grow(3)
     plain.write("plain/late.py", LATE_PIPELINE.format(marker=str(plain.folder / "started")))
@@ -307,6 +308,7 @@ def test_a_schedule_queues_runs_once_and_a_failure_is_alerted(plain, site):
     assert (failed["outcome"], done["outcome"]) == ("failed", "done")
 
 
+@pytest.mark.slow
 def test_a_redis_spiders_run_leaves_its_started_crawl_alone(lab, site):
     site.grow(6)
     lab.start("tree", "--url", site.seed, "--wait")

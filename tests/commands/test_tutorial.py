@@ -9,6 +9,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
 import tomli_w
 from click.testing import CliRunner
 
@@ -60,6 +61,7 @@ def column(file, name):
         return sorted(row[name] for row in csv.DictReader(rows))
 
 
+@pytest.mark.slow
 def test_the_tutorial_leads_to_exported_items(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("FLEET_INVENTORY", raising=False)

@@ -4,6 +4,8 @@ import json
 import time
 from pathlib import Path
 
+import pytest
+
 from tests.support.item_rig import read
 from tests.support.released import Released
 from tests.support.site import links
@@ -56,6 +58,7 @@ def on_both_hosts(release):
     return [("a", "running", release), ("b", "running", release)]
 
 
+@pytest.mark.slow
 def test_a_crawl_that_a_release_left_running(rig, web, tmp_path):
     released, site, file = Released(tmp_path / "released"), EndlessSite(web), tmp_path / "a.jsonl"
     imported = released.python("-c", "import fleet; print(*fleet.__path__)")

@@ -27,6 +27,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_init_local_seed_and_items(run, tmp_path, request):
     run("init", "--sample")
     file, redis_port, host_port = tmp_path / "inventory.toml", free_port(), free_port()
