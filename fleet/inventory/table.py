@@ -89,8 +89,8 @@ class Table:
     def tables(self) -> dict[str, "Table"]:
         return {key: self.table(key) for key in self._values}
 
-    def text(self, key: str) -> str | None:
-        value = self._get(key, str, "a string in quotes")
+    def text(self, key: str, expected: str = "a string in quotes") -> str | None:
+        value = self._get(key, str, expected)
         return None if value is None else self._expand(key, value)
 
     def unexpanded(self, key: str) -> str | None:
@@ -105,8 +105,7 @@ class Table:
 
     def choice(self, key: str, choices: Collection[str]) -> str | None:
         valid = f"one of {', '.join(choices)}"
-        self._get(key, str, f"{valid}, in quotes")
-        value = self.text(key)
+        value = self.text(key, f"{valid}, in quotes")
         if value is not None and value.lower() not in choices:
             raise self.error(key, f"must be {valid}")
         return value and value.lower()

@@ -92,8 +92,7 @@ def test_every_change_goes_through_wrap():
         return calls(node, "setattr") or (is_assigned and ast.unparse(node.value) != "self")
 
     found = {ast.unparse(node) for _, node in compat_nodes() if changes_another(node)}
-    fleets_own = {"unbuilt", "download", "process_item"}
-    assert {name.partition(".")[0] for name in found} == fleets_own
+    assert {name.partition(".")[0] for name in found} == {"unbuilt", "download"}  # fleet's own.
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ class ItemDiversion:
 
         write_directly = wrap(RedisPipeline, "process_item", process_item)
         # Scrapy names the method in a warning about its signature, which is Scrapy-Redis's.
-        process_item.__qualname__ = write_directly.__qualname__
+        wrap(process_item, "__qualname__", write_directly.__qualname__)
 
 
 def stores_items_as_stock(pipeline: Any) -> bool:
