@@ -75,6 +75,11 @@ def is_file(output: Output) -> bool:
     return Path(output.to).is_absolute() and not is_database(output.to)
 
 
+def is_delivered(output: Output) -> bool:
+    """Whether its items are where they go and no file awaits its name, so anyone can close it."""
+    return output.step == "drained" and not (is_file(output) and output.written)
+
+
 def refuse_clashes(new: Iterable[Run], going: Iterable[Run]) -> None:
     """Letter case is ignored, as many file systems ignore it."""
     writers = {run.output.to.casefold(): run for run in going if run.output}

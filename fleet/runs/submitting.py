@@ -13,7 +13,7 @@ from fleet.errors import FleetError, UsageError
 from fleet.export.address import Address
 from fleet.jobs.probe import with_current_info
 from fleet.runs.crawl import SEEDS_ATTEMPT, RunCrawl
-from fleet.runs.destinations import has_password, is_file, refuse_clashes
+from fleet.runs.destinations import has_password, is_delivered, is_file, refuse_clashes
 from fleet.runs.dispatcher import Dispatcher, runs_locked
 from fleet.runs.figures import like
 from fleet.runs.files import RunFile
@@ -91,7 +91,8 @@ def check_outputs(fleet: Context, planned: Sequence[Run], *, attended: bool) -> 
 def _within_reach(fleet: Context, command: str) -> Iterator[Run]:
     """The open runs, but none that only owes a file that this machine can never finish."""
     for run in fleet.store.runs.open():
-        if run.is_going or not (file := RunFile.of(run)) or file.is_here:
+        file = RunFile.of(run)
+        if run.is_going or not (run.output and file) or file.is_here or is_delivered(run.output):
             yield run
         elif run.command == command and not run.is_exported:
             fleet.operator.warn(

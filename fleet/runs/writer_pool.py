@@ -10,6 +10,7 @@ from redis import RedisError
 from fleet.context import Context
 from fleet.errors import FleetError
 from fleet.fanout import in_background
+from fleet.runs.destinations import is_delivered
 from fleet.runs.files import RunFile
 from fleet.runs.output_writer import OutputWriter
 from fleet.store.project.runs import Run
@@ -56,10 +57,11 @@ class WriterPool:
         self.await_writers(_CLOSING_SECONDS)
 
     def _can_write(self, run: Run) -> bool:
+        if run.output is None or is_delivered(run.output):
+            return True
         if file := RunFile.of(run):
-            is_settled = run.output and run.output.step == "drained" and not run.output.written
-            return file.is_here or bool(is_settled)
-        return run.id in self._urls or not (run.output and run.output.needs_password)
+            return file.is_here
+        return run.id in self._urls or not run.output.needs_password
 
     def _is_outdated(self, run: Run) -> bool:
         return (self._fleet.store.runs.find(run.id) or run).revision != run.revision

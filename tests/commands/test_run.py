@@ -6,6 +6,7 @@ import signal
 import sqlite3
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -194,6 +195,16 @@ def test_a_file_that_has_just_got_its_name_is_not_taken_for_a_lost_one(plain, si
     assert not list(plain.folder.glob(".a.csv*"))
     assert WriterPool(fleet).will_finish(stale)
     assert not WriterPool(fleet).will_finish(*fleet.store.runs.latest())
+
+
+def test_a_database_that_has_its_rows_needs_no_hidden_file_to_be_closed(plain, site):
+    site.grow(2)
+    [run] = plain.json(*walk(site), "-o", "a.db")["runs"]
+    # As it stands between the hidden file's removal and the record of that.
+    Fleet.load(plain.inventory).store.runs.update(
+        run["id"], lambda run: replace(run, output=replace(run.output, step="drained"))
+    )
+    assert plain.json("wait", "--run", run["id"])["run"]["is_written"]
 
 
 @pytest.mark.slow
