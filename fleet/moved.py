@@ -13,7 +13,7 @@ from typing import Any
 _OFFERED = {
     "operations.context": "api context listener",
     "operations.ending": "jobs.stopping",
-    "operations.failures": "operations.failed operations.retry",
+    "operations.failures": "operations.failed operations.retry crawls.failures",
     "operations.forget": "crawls.forgetting",
     "operations.init": "scaffold",
     "operations.items": "crawls.exporter",

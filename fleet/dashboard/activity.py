@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fleet.context import Context
+from fleet.crawls.failures import FailedRequest
 from fleet.crawls.status import SpiderStatus
 from fleet.dashboard.chart import Chart, chart
 from fleet.dashboard.items import Item, preview
-from fleet.operations.failed import FailedRequest
 from fleet.store.crawl.history import History
 from fleet.store.crawl.records import CrawlRecords
 from fleet.store.project.spiders import Keys

@@ -4,6 +4,7 @@ import ipaddress
 import re
 from contextlib import suppress
 
+from fleet.errors import UsageError
 from fleet.inventory.table import Table
 
 MIN_RATE, MAX_RATE = 0.0001, 100_000
@@ -30,6 +31,23 @@ def parse_domain(text: str) -> str | None:
         if re.fullmatch(r"[\w-]+(\.[\w-]+)*", domain):
             return domain
     return None
+
+
+def rate_and_site(
+    rate: str | None, domain: str | None, *, reset: bool
+) -> tuple[float | None, str | None]:
+    """What `throttle` was given, as a number and a domain."""
+    if rate is not None and reset:
+        raise UsageError("--reset takes no rate.", "Give one or the other.")
+    if domain is not None and rate is None and not reset:
+        raise UsageError("--domain needs a rate, or --reset.", "Leave it out to see every limit.")
+    new_rate = None if rate is None else parse_rate(rate)
+    if rate is not None and new_rate is None:
+        raise UsageError(f"'{rate}' is not a rate.", f"Give {RATE_FORM}.")
+    site = None if domain is None else parse_domain(domain)
+    if domain is not None and site is None:
+        raise UsageError("That --domain is not a domain.", f"Give {DOMAIN_FORM}.")
+    return new_rate, site
 
 
 def rate_in(table: Table, key: str) -> float | None:

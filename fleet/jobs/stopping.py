@@ -11,7 +11,7 @@ from redis import RedisError
 from fleet.context import SHORT_LOCK_WAIT_SECONDS, Context
 from fleet.crawls.snapshot import Snapshot, snapshot_without_redis, take_snapshot
 from fleet.crawls.workers import Worker
-from fleet.errors import LockedError
+from fleet.errors import LockedError, UsageError
 from fleet.fanout import fan_out, in_background
 from fleet.scrapyd import HostError, NoAnswerError, Scrapyd
 from fleet.store.project.jobs import Stop
@@ -142,6 +142,17 @@ class Stopper:
             with suppress(RedisError):
                 for job in jobs:
                     self._fleet.store.jobs.close(job)
+
+
+def snapshot_without_workers(fleet: Context) -> Snapshot:
+    with fleet.explaining_redis():
+        snapshot = take_snapshot(fleet, confirm=True)
+    if workers := [w for w in snapshot.workers if not fleet.narrowed or w.host in snapshot.hosts]:
+        spiders = ", ".join(sorted({worker.spider for worker in workers}))
+        raise UsageError(
+            f"{len(workers)} job(s) of {spiders} still run.", "Run `fleet stop` first."
+        )
+    return snapshot
 
 
 @contextmanager

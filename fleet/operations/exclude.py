@@ -1,7 +1,8 @@
 """Drop the requests that match a rule, both queued and future, or list or remove the rules."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from fleet.context import Context
 from fleet.crawls.exclusions import drop_waiting, parse_rule, refuse_slow_rule
@@ -34,6 +35,14 @@ class Excluded(Result):
     dropped: int | None = None
     undone: bool | None = None
 
+    @classmethod
+    def of(cls, spider: str, rules: dict[Rule, int]) -> Self:
+        listed = [
+            Exclusion(text if kind == "domain" else None, text if kind == "match" else None, count)
+            for (kind, text), count in rules.items()
+        ]
+        return cls(spider, listed)
+
 
 def exclude(
     fleet: Context, spider: str, domain: str | None, match: str | None, *, undo: bool
@@ -47,11 +56,11 @@ def exclude(
     stored = crawl.records.exclusions
     before = stored.rules()
     if rule is None:
-        return Excluded(spider, _listed(before))
+        return Excluded.of(spider, before)
     if undo:
         if rule in before:
             stored.remove(rule)
-        return Excluded(spider, _listed(stored.rules()), undone=rule in before)
+        return replace(Excluded.of(spider, stored.rules()), undone=rule in before)
 
     if crawl.lacks_runtime:
         raise UsageError(
@@ -66,11 +75,4 @@ def exclude(
         drop_waiting(crawl, rule)
     warn_of(fleet, workers_without_site_rules(crawl))
     after = stored.rules()
-    return Excluded(spider, _listed(after), dropped=after.get(rule, 0) - before.get(rule, 0))
-
-
-def _listed(rules: dict[Rule, int]) -> list[Exclusion]:
-    return [
-        Exclusion(text if kind == "domain" else None, text if kind == "match" else None, dropped)
-        for (kind, text), dropped in rules.items()
-    ]
+    return replace(Excluded.of(spider, after), dropped=after.get(rule, 0) - before.get(rule, 0))

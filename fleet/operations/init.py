@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from fleet import scaffold
 
@@ -17,6 +18,12 @@ class Initialised:
     variables: dict[str, str]
     notes: list[str]
 
+    @classmethod
+    def of(cls, draft: scaffold.Draft, file: Path, project: Path) -> Self:
+        hosts = [host.name for host in draft.hosts]
+        notes = [note for section in draft.notes.values() for note in section]
+        return cls(file, draft.name, project, hosts, draft.variables, notes)
+
 
 def init_project(folder: Path, file: Path | None) -> Initialised:
     """Write an inventory for the Scrapy project in, above or just below `folder`."""
@@ -26,7 +33,7 @@ def init_project(folder: Path, file: Path | None) -> Initialised:
     file = scaffold.new_inventory_path(file, project if project in folder.parents else folder)
     draft = scaffold.draft_for_project(project)
     scaffold.write_inventory(draft, file, project)
-    return _result(draft, file, project)
+    return Initialised.of(draft, file, project)
 
 
 def init_sample(folder: Path, file: Path | None, sample: Path) -> Initialised:
@@ -36,10 +43,4 @@ def init_sample(folder: Path, file: Path | None, sample: Path) -> Initialised:
     draft = scaffold.draft_for_sample()
     with scaffold.copied_sample(sample, folder) as project:
         scaffold.write_inventory(draft, file, project)
-    return _result(draft, file, project)
-
-
-def _result(draft: scaffold.Draft, file: Path, project: Path) -> Initialised:
-    hosts = [host.name for host in draft.hosts]
-    notes = [note for section in draft.notes.values() for note in section]
-    return Initialised(file, draft.name, project, hosts, draft.variables, notes)
+    return Initialised.of(draft, file, project)

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from typing import Self
 
 from redis import RedisError
 
@@ -26,6 +27,22 @@ class ScheduleRow:
     detail: str | None
     next_run: str | None
     overdue: bool
+
+    @classmethod
+    def of(cls, schedule: Schedule, state: ScheduleState, now: float) -> Self:
+        after = max(state.through, now - schedule.catch_up) if state.rule == schedule.rule else now
+        upcoming = next(schedule.times_after(after), None)
+        return cls(
+            name=schedule.name,
+            spider=schedule.spider,
+            cron=schedule.cron,
+            timezone=schedule.timezone,
+            last_run=schedule.local(state.due) if state.due else None,
+            outcome="starting" if state.unfinished else state.outcome,
+            detail=state.detail,
+            next_run=schedule.local(upcoming) if upcoming else None,
+            overdue=upcoming is not None and upcoming < now,
+        )
 
 
 @dataclass(frozen=True)
@@ -55,23 +72,7 @@ def list_schedules(fleet: Context) -> ScheduleList:
         states, leader, now, problem = {}, None, time.time(), fleet.explain(error)
         warnings = []
     rows = [
-        _row(s, states.get(name, ScheduleState()), now)
+        ScheduleRow.of(s, states.get(name, ScheduleState()), now)
         for name, s in fleet.inventory.schedules.items()
     ]
     return ScheduleList(leader, rows, problem, warnings)
-
-
-def _row(schedule: Schedule, state: ScheduleState, now: float) -> ScheduleRow:
-    after = max(state.through, now - schedule.catch_up) if state.rule == schedule.rule else now
-    upcoming = next(schedule.times_after(after), None)
-    return ScheduleRow(
-        name=schedule.name,
-        spider=schedule.spider,
-        cron=schedule.cron,
-        timezone=schedule.timezone,
-        last_run=schedule.local(state.due) if state.due else None,
-        outcome="starting" if state.unfinished else state.outcome,
-        detail=state.detail,
-        next_run=schedule.local(upcoming) if upcoming else None,
-        overdue=upcoming is not None and upcoming < now,
-    )

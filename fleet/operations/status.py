@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 from redis import RedisError
 
@@ -33,6 +34,20 @@ class Status(Result):
     spiders: list[SpiderStatus]
     runs: list[RunStatus] = field(default_factory=list)
 
+    @classmethod
+    def of(cls, snapshot: Snapshot, spider: str | None) -> Self:
+        fleet, error = snapshot.fleet, snapshot.redis_error
+        spiders = [snapshot.require_spider(spider)] if spider else snapshot.spiders
+        return cls(
+            project=fleet.inventory.project.name,
+            time=time.time(),
+            release=snapshot.release.name if snapshot.release else None,
+            redis=RedisStatus(fleet.inventory.redis.address, error is None, error),
+            hosts=[host_status(snapshot, host, spider) for host in fleet.hosts],
+            spiders=[spider_status(snapshot.crawl(name)) for name in spiders],
+            runs=[] if error else report(fleet, going_runs(snapshot, spider)),
+        )
+
     @property
     def exit(self) -> Exit:
         answered = self.redis.reachable and all(host.reachable for host in self.hosts)
@@ -46,9 +61,9 @@ def status(fleet: Context, spider: str | None = None) -> Status:
 def status_in(snapshot: Snapshot, spider: str | None = None) -> Status:
     fleet = snapshot.fleet
     try:
-        return _describe(snapshot, spider)
+        return Status.of(snapshot, spider)
     except RedisError as error:
-        return _describe(
+        return Status.of(
             snapshot_without_redis(fleet, fleet.explain(error), snapshot.hosts), spider
         )
 
@@ -63,17 +78,3 @@ def watch(fleet: Context, spider: str | None, interval: float) -> Iterator[Statu
         spiders = [with_item_rate(each, before.get(each.name), seconds) for each in latest.spiders]
         yield replace(latest, spiders=spiders)
         earlier = latest
-
-
-def _describe(snapshot: Snapshot, spider: str | None) -> Status:
-    fleet, error = snapshot.fleet, snapshot.redis_error
-    spiders = [snapshot.require_spider(spider)] if spider else snapshot.spiders
-    return Status(
-        project=fleet.inventory.project.name,
-        time=time.time(),
-        release=snapshot.release.name if snapshot.release else None,
-        redis=RedisStatus(fleet.inventory.redis.address, error is None, error),
-        hosts=[host_status(snapshot, host, spider) for host in fleet.hosts],
-        spiders=[spider_status(snapshot.crawl(name)) for name in spiders],
-        runs=[] if error else report(fleet, going_runs(snapshot, spider)),
-    )

@@ -7,7 +7,7 @@ from fleet.context import Context
 from fleet.crawls.snapshot import take_snapshot
 from fleet.crawls.warnings import outdated_limits, warn_of
 from fleet.errors import UsageError
-from fleet.inventory.rates import DOMAIN_FORM, RATE_FORM, parse_domain, parse_rate
+from fleet.inventory.rates import rate_and_site
 from fleet.results import Result
 from fleet.specs import configured_limits
 from fleet.store.crawl.rate_limits import EVERY_SITE
@@ -39,7 +39,7 @@ class Throttled(Result):
 def throttle(
     fleet: Context, spider: str, rate: str | None, domain: str | None, *, reset: bool
 ) -> Throttled:
-    new_rate, site = _parse(rate, domain, reset=reset)
+    new_rate, site = rate_and_site(rate, domain, reset=reset)
     crawl = take_snapshot(fleet, ()).crawl(spider)
     if crawl.snapshot.release:
         fleet.release_with(spider)
@@ -73,17 +73,3 @@ def throttle(
     left = stored.pauses(crawl.snapshot.now)
     pauses = [Pause(name, round(seconds, 1)) for name, seconds in sorted(left.items())]
     return Throttled(spider, limits, pauses, crawl.counts.parked)
-
-
-def _parse(rate: str | None, domain: str | None, *, reset: bool) -> tuple[float | None, str | None]:
-    if rate is not None and reset:
-        raise UsageError("--reset takes no rate.", "Give one or the other.")
-    if domain is not None and rate is None and not reset:
-        raise UsageError("--domain needs a rate, or --reset.", "Leave it out to see every limit.")
-    new_rate = None if rate is None else parse_rate(rate)
-    if rate is not None and new_rate is None:
-        raise UsageError(f"'{rate}' is not a rate.", f"Give {RATE_FORM}.")
-    site = None if domain is None else parse_domain(domain)
-    if domain is not None and site is None:
-        raise UsageError("That --domain is not a domain.", f"Give {DOMAIN_FORM}.")
-    return new_rate, site

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from fleet.context import Context
 from fleet.crawls.exporter import Request
+from fleet.crawls.failures import Reason, reasons_of
 from fleet.crawls.snapshot import take_snapshot
 from fleet.crawls.starting import refuse_reserved_settings
 from fleet.egg import Egg
@@ -15,7 +16,6 @@ from fleet.jobs.logs.errors import ErrorGroup, group_errors
 from fleet.jobs.logs.records import Filter
 from fleet.jobs.logs.selection import Query, Selection
 from fleet.listener import Listener
-from fleet.operations.failed import Reason, reasons_of
 from fleet.results import Result
 from fleet.runs.checks import describe_misses
 from fleet.runs.crawl import RunCrawl
@@ -50,6 +50,34 @@ class Tried(Result):
     errors: list[ErrorGroup]
     warnings: list[str]
 
+    @classmethod
+    def of(cls, fleet: Context, crawl: RunCrawl) -> Self:
+        run, items = crawl.run, list[Record]()
+        if crawl.keys.items:
+            request = Request(
+                run.spider, lambda batch: items.extend(batch.records), limit=MAX_ITEMS
+            )
+            exporter_for(fleet, request, run).export()
+        query = Query(run.spider, None, True, Filter.parse("ERROR", None), _LOG_BYTES, run)
+        return cls(
+            spider=run.spider,
+            host=fleet.hosts[0].name,
+            outcome=run.outcome,
+            detail=run.detail,
+            pages=run.pages,
+            items=items,
+            items_total=run.items,
+            repeated=run.repeated,
+            fields=rounded(run.fields),
+            previous=run.previous.id if run.previous else None,
+            previous_fields=rounded(run.previous.fields) if run.previous else {},
+            checks=run.checks,
+            failed=run.failed,
+            failures=reasons_of(crawl),
+            errors=group_errors(Selection(fleet, query)),
+            warnings=run.warnings,
+        )
+
     @property
     def exit(self) -> Exit:
         if self.outcome in ("failed", "stopped"):
@@ -71,30 +99,4 @@ def try_spider(fleet: Context, spider: str, egg: Egg, options: TrialOptions) -> 
     with trial(snapshot, host, spider, options) as run:
         upload(fleet, host, run, egg.data)
         crawl = crawl_to_the_end(snapshot, host, run)
-        return _describe(replace(fleet, hosts=(host,), operator=Listener()), crawl)
-
-
-def _describe(fleet: Context, crawl: RunCrawl) -> Tried:
-    run, items = crawl.run, list[Record]()
-    if crawl.keys.items:
-        request = Request(run.spider, lambda batch: items.extend(batch.records), limit=MAX_ITEMS)
-        exporter_for(fleet, run, request).export()
-    query = Query(run.spider, None, True, Filter.parse("ERROR", None), _LOG_BYTES, run)
-    return Tried(
-        spider=run.spider,
-        host=fleet.hosts[0].name,
-        outcome=run.outcome,
-        detail=run.detail,
-        pages=run.pages,
-        items=items,
-        items_total=run.items,
-        repeated=run.repeated,
-        fields=rounded(run.fields),
-        previous=run.previous.id if run.previous else None,
-        previous_fields=rounded(run.previous.fields) if run.previous else {},
-        checks=run.checks,
-        failed=run.failed,
-        failures=reasons_of(crawl),
-        errors=group_errors(Selection(fleet, query)),
-        warnings=run.warnings,
-    )
+        return Tried.of(replace(fleet, hosts=(host,), operator=Listener()), crawl)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from fleet.context import Context
-from fleet.crawls.snapshot import Snapshot, take_snapshot
-from fleet.errors import Exit, UsageError
+from fleet.errors import Exit
 from fleet.fanout import fan_out
+from fleet.jobs.stopping import snapshot_without_workers
 from fleet.releases.prune import remove_all
 from fleet.results import Result
 from fleet.scrapyd import HostError
@@ -28,14 +28,14 @@ class Undeployed(Result):
 
 
 def undeploy(fleet: Context) -> Undeployed:
-    _snapshot_without_workers(fleet)
+    snapshot_without_workers(fleet)
     where = ", ".join(host.name for host in fleet.hosts) if fleet.narrowed else "every host"
     fleet.confirm(
         f"This removes every release of {fleet.inventory.project.name} from {where}, "
         "with any caches that it keeps there. Queues and items stay in Redis."
     )
     with fleet.locked("undeploy"):
-        snapshot = _snapshot_without_workers(fleet)  # Again, as the answer may have taken long.
+        snapshot = snapshot_without_workers(fleet)  # Again, as the answer may have taken long.
         rows = [
             HostUndeploy(name, 0, result)
             if isinstance(result, HostError)
@@ -48,14 +48,3 @@ def undeploy(fleet: Context) -> Undeployed:
         if len(cleared) == len(fleet.inventory.hosts):
             fleet.store.releases.forget_all()
     return Undeployed(rows)
-
-
-def _snapshot_without_workers(fleet: Context) -> Snapshot:
-    with fleet.explaining_redis():
-        snapshot = take_snapshot(fleet, confirm=True)
-    if workers := [w for w in snapshot.workers if not fleet.narrowed or w.host in snapshot.hosts]:
-        spiders = ", ".join(sorted({worker.spider for worker in workers}))
-        raise UsageError(
-            f"{len(workers)} job(s) of {spiders} still run.", "Run `fleet stop` first."
-        )
-    return snapshot

@@ -8,14 +8,12 @@ from dataclasses import dataclass, field, replace
 from redis import RedisError
 
 from fleet.context import Context
-from fleet.crawls.snapshot import find_crawl
 from fleet.crawls.warnings import warn_of
 from fleet.crawls.watcher import Waited, WaitOutcome, Watcher
 from fleet.errors import Exit, FleetError
-from fleet.runs.checks import signs_of_breakage
 from fleet.runs.crawl import find_run, point_to_runs
-from fleet.runs.report import RunStatus, rejection, report, rounded
-from fleet.runs.started import judged_run
+from fleet.runs.report import RunStatus, report
+from fleet.runs.started import with_verdict
 from fleet.runs.waiting import OnProgress, await_runs, interruption
 
 _POLL_SECONDS = 0.1
@@ -90,20 +88,7 @@ def wait(fleet: Context, spider: str, timeout: float | None = None) -> Waited:
         if latest.outcome != "timeout" or (timeout is not None and seconds >= timeout):
             if latest.outcome != "timeout":
                 with suppress(RedisError):
-                    latest = _judged(fleet, latest)
+                    latest = with_verdict(fleet, latest)
             warn_of(fleet, latest.warnings, about=spider)
             return replace(latest, seconds=round(seconds, 1))
         time.sleep(_POLL_SECONDS)
-
-
-def _judged(fleet: Context, waited: Waited) -> Waited:
-    """With what the crawl's run was found to be like."""
-    if (run := judged_run(find_crawl(fleet, waited.spider))) is None:
-        return waited
-    return replace(
-        waited,
-        warnings=[*signs_of_breakage(run), *waited.warnings],
-        fields=rounded(run.fields),
-        checks=run.checks,
-        rejection=rejection(run.spider, run.id, run.checks) if run.is_rejected else None,
-    )

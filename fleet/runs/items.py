@@ -1,17 +1,36 @@
-"""Exporting the items that a run has in Redis."""
+"""Exporting the items that a run, or else the spider's own crawl, has in Redis."""
 
 from dataclasses import replace
 
 from fleet.context import Context
-from fleet.crawls.exporter import Exported, Exporter, Request
+from fleet.crawls.exporter import Exported, Exporter, Request, refuse_contradictions
+from fleet.crawls.items import item_list
+from fleet.crawls.ownership import others_data, refuse_others_data
 from fleet.crawls.snapshot import take_snapshot
+from fleet.crawls.warnings import warn_of
 from fleet.errors import Exit, UsageError
-from fleet.runs.crawl import RunCrawl
+from fleet.jobs.probe import with_certain_keys
+from fleet.runs.crawl import RunCrawl, chosen_crawl
 from fleet.runs.looking import up_to_date
 from fleet.store.project.runs import Run
 
 
-def exporter_for(fleet: Context, run: Run, request: Request) -> Exporter:
+def exporter_for(fleet: Context, request: Request, run: Run | None) -> Exporter:
+    refuse_contradictions(request)
+    if run:
+        return _exporter_of_run(fleet, run, request)
+    crawl = chosen_crawl(fleet, request.spider, None)
+    if request.refused:
+        return Exporter(fleet, request, crawl.records.refused_items())
+    if request.drain and crawl.is_deployed:
+        crawl = with_certain_keys(crawl, ["items"])
+    if request.drain:
+        refuse_others_data(crawl, ["items"])
+    warn_of(fleet, others_data(crawl), about=crawl.name)
+    return Exporter(fleet, request, item_list(crawl, may_guess=not request.drain))
+
+
+def _exporter_of_run(fleet: Context, run: Run, request: Request) -> Exporter:
     if run.kind == "start":
         raise UsageError(
             f"Run {run.id} was begun by `fleet start`, whose crawls share one list of items.",

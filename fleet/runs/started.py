@@ -9,12 +9,16 @@ from dataclasses import replace
 
 from redis import ResponseError
 
+from fleet.context import Context
 from fleet.crawls.crawl import Crawl
-from fleet.crawls.watcher import WaitOutcome, outcome_of
+from fleet.crawls.snapshot import find_crawl
+from fleet.crawls.watcher import Waited, WaitOutcome, outcome_of
 from fleet.errors import FleetError
 from fleet.jobs.slots import slots_of
 from fleet.naming import new_run_id
+from fleet.runs.checks import signs_of_breakage
 from fleet.runs.figures import note_as_baseline, totals, with_counts, with_findings
+from fleet.runs.report import rejection, rounded
 from fleet.store.project.runs import Run, RunOutcome
 
 _ENDINGS: dict[WaitOutcome, tuple[RunOutcome, str | None]] = {
@@ -108,7 +112,20 @@ def settle(crawl: Crawl, *, is_deserted: bool | None = None) -> Run | None:
     return latest
 
 
-def judged_run(crawl: Crawl) -> Run | None:
+def with_verdict(fleet: Context, waited: Waited) -> Waited:
+    """With what the crawl's run was found to be like."""
+    if (run := _judged_run(find_crawl(fleet, waited.spider))) is None:
+        return waited
+    return replace(
+        waited,
+        warnings=[*signs_of_breakage(run), *waited.warnings],
+        fields=rounded(run.fields),
+        checks=run.checks,
+        rejection=rejection(run.spider, run.id, run.checks) if run.is_rejected else None,
+    )
+
+
+def _judged_run(crawl: Crawl) -> Run | None:
     """The run whose checks stand for the crawl. A start that fetched nothing changes no verdict."""
     run = settle(crawl, is_deserted=expects_no_workers(crawl))
     if run and run.ended_well and not run.has_fetched and run.base.get("pages"):
