@@ -1,10 +1,17 @@
-"""Recognising passwords, and keeping them out of text that people will see."""
+"""Recognising passwords, and keeping them out of text that people will see. It ships in the egg."""
 
+import json
 import re
 from collections.abc import Iterable
-from urllib.parse import quote
+from functools import lru_cache
 
 MASK = "***"
+
+# A shorter one is masked only as a whole word, or it would garble the text and so reveal itself.
+_UNMISTAKABLE_LENGTH = 8
+# An escape ends in a letter or digit, but stands for a character that is neither.
+_WORD_START = r"(?:(?<![^\W_])|(?<=%[0-9A-F]{2})|(?<=%25[0-9A-F]{2})|(?<=\\[nrt]))"
+_WORD_END = r"(?![^\W_])"
 
 _SECRET_NAME = re.compile(
     r"PASS(WORD|WD|PHRASE)|SECRET|CREDENTIAL|AUTHORIZATION"
@@ -33,8 +40,31 @@ def is_secret(name: str, value: object) -> bool:
 
 def redact(text: str, passwords: Iterable[str] = ()) -> str:
     """Mask the given passwords, and any other inside a URL."""
-    for password in sorted(filter(None, passwords), key=len, reverse=True):
-        for form in {password, quote(password, safe="")}:
-            # Whole words only, or a short password would garble the text and so reveal itself.
-            text = re.sub(rf"(?<![^\W_]){re.escape(form)}(?![^\W_])", MASK, text)
+    if pattern := pattern_of(frozenset(passwords)):
+        text = pattern.sub(MASK, text)
     return _URL_PASSWORD.sub(rf"\g<1>{MASK}\g<2>", text)
+
+
+@lru_cache(maxsize=8)
+def pattern_of(passwords: frozenset[str]) -> re.Pattern[str] | None:
+    """Finds them as they are logged by themselves, in a URL, and in a dict, JSON or bytes."""
+    choices = []
+    for password in sorted(filter(None, passwords), key=len, reverse=True):
+        spelled = "".join(map(_spellings, password))
+        is_short = len(password) < _UNMISTAKABLE_LENGTH
+        choices.append(f"{_WORD_START}{spelled}{_WORD_END}" if is_short else spelled)
+    return re.compile("|".join(choices)) if choices else None
+
+
+def _spellings(character: str) -> str:
+    """One character at a time, as each library encodes another set of them. Some encode twice."""
+    if character.isascii() and character.isalnum():
+        return character
+    data = character.encode(errors="replace")
+    in_url = "".join(f"%(?:25)?{byte:02X}" for byte in data)
+    if character == "\\":
+        return rf"(?:\\{{1,2}}|(?i:{in_url}))"
+    texts = {character, repr(character)[1:-1], json.dumps(character)[1:-1], repr(data)[2:-1]}
+    texts.update({" ": ["+", "%2B"], "'": ["\\'"], "/": ["\\/"]}.get(character, ()))
+    escaped = (re.escape(text).replace(r"\\", r"\\{1,2}") for text in sorted(texts))
+    return f"(?:(?i:{in_url})|{'|'.join(escaped)})"

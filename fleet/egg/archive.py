@@ -100,6 +100,7 @@ def _worker_code(*, runtime: bool) -> dict[str, bytes]:
     # Read as files: importing them would import Scrapy.
     code = {
         "_fleet/__init__.py": b"",
+        "_fleet/redaction.py": (_FLEET_PACKAGE / "redaction.py").read_bytes(),
         f"{ENTRY_MODULE}.py": (_FLEET_PACKAGE / "worker/entry.py").read_bytes(),
     }
     for package in ("store", "worker"):

@@ -1,12 +1,13 @@
 """A job's passwords, from its egg or given by a flag: looking them up, and masking them."""
 
-import json
 import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, TextIO
-from urllib.parse import quote, quote_plus, unquote
+from urllib.parse import unquote
+
+from ..redaction import MASK, pattern_of
 
 _URL_LOGIN = re.compile(r"(https?|socks5h?)?://([^\s/:]*):?([^\s/]*)@")
 
@@ -20,15 +21,13 @@ class Secrets:
         # Web services, proxies among them, may take a key as the user and no password.
         in_urls = {password or (user if is_web else "") for is_web, user, password in logins}
         texts |= {*in_urls, *map(unquote, in_urls)}
-        texts = {form for text in texts for form in _forms(text)}
-        choices = "|".join(re.escape(text) for text in sorted(texts, key=len, reverse=True) if text)
-        self._pattern = re.compile(rf"(?<![^\W_])(?:{choices})(?![^\W_])") if choices else None
+        self._pattern = pattern_of(frozenset(texts))
 
     def look_up(self, references: Mapping[str, str]) -> dict[str, Any]:
         return {name: self._by_name[reference] for name, reference in references.items()}
 
     def mask(self, text: str) -> str:
-        return self._pattern.sub("***", text) if self._pattern else text
+        return self._pattern.sub(MASK, text) if self._pattern else text
 
     def excerpt(self, text: str, length: int) -> str:
         """The start of a text, masked and fit to be stored."""
@@ -53,10 +52,3 @@ class Secrets:
             return self.mask(format_record(formatter, record))
 
         logging.Formatter.format = format_masked  # type: ignore[method-assign, assignment]
-
-
-def _forms(text: str) -> set[str]:
-    """As it is logged by itself, in a URL, and in a dict or JSON."""
-    data = text.encode(errors="replace")
-    in_url = quote(data), quote(data, safe=""), quote_plus(data)
-    return {text, *in_url, repr(text)[1:-1], json.dumps(text)[1:-1]}

@@ -8,6 +8,7 @@ import pytest
 from fleet import Fleet
 from fleet.errors import UsageError
 from fleet.inventory import load_inventory
+from fleet.redaction import redact
 from fleet.worker.secrets import Secrets
 
 BASE = """\
@@ -230,12 +231,26 @@ def test_env_wins_over_env_file_and_is_masked_where_that_garbles_nothing(
     assert "long-value" not in repr(inventory)
 
 
-@pytest.mark.parametrize("value", ["a+SECRET/b c=", "line\nSECRET\\é"])
-@pytest.mark.parametrize("encode", [repr, json.dumps, urlencode, lambda d: quote(d["key"])])
-def test_a_worker_masks_a_value_that_is_logged_in_another_form(value, encode):
+@pytest.mark.parametrize("value", ["a+SECRET/b c=", "grüne SECRET!'42", "SECRET", "a\nSECRET\\é"])
+@pytest.mark.parametrize(
+    "log",
+    [
+        lambda value: repr({"key": f'"{value}'}),
+        lambda value: repr(f"key:\n{value}".encode()),
+        lambda value: json.dumps({"key": value}),
+        lambda value: quote(f"Bearer {value}"),
+        lambda value: quote(value, safe="!/'+="),
+        lambda value: urlencode({"url": f"http://shop.test/?{urlencode({'key': value})}"}),
+    ],
+)
+def test_a_value_is_masked_when_it_is_logged_in_another_form(value, log):
     secrets = Secrets({"redis_url": "redis://a:1", "secrets": {}, "masked": [value]})
-    logged = encode({"key": value})
-    assert "SECRET" in logged and "SECRET" not in secrets.mask(logged)
+    assert "SECRET" in log(value)
+    assert "SECRET" not in secrets.mask(log(value)) + redact(log(value), [value])
+
+
+def test_only_a_long_value_is_masked_inside_a_word():
+    assert redact("/bot123:token/passage", ["123:token", "pass"]) == "/bot***/passage"
 
 
 @pytest.mark.parametrize(
