@@ -45,7 +45,15 @@ def tally(items):
 
 
 def start_zoo(rig, site, reactor):
-    site.routes = dict.fromkeys((*ZOO_HITS, "/gated", "/after-gate"), Reply()) | {
+    def page(request):
+        # If a broken page is answered last, a good one is fetched again with its headers, to rule
+        # out an outage.
+        if request.headers["X-Tag"] == "broken":
+            site.checks[request.path] += 1
+        return Reply()
+
+    site.checks = Counter()
+    site.routes = dict.fromkeys((*ZOO_HITS, "/gated", "/after-gate"), page) | {
         "/moved": redirect("/moved-again"),
         "/moved-again": redirect("/target"),
         "/moved-to-seen": redirect("/moved"),
@@ -65,7 +73,8 @@ def check_zoo(rig, site, reactor):
     items = [*ZOO_ITEMS, {"asyncio": reactor == "asyncio"}]
     expected = tally(item | {"stamped": True} for item in items)
     assert tally(rig.items("zoo")) == tally(rig.items("archive")) == expected
-    hits = site.hits
+    assert site.checks.total() <= 2  # One for each broken page.
+    hits = site.hits - site.checks
     assert hits.pop("/hangs-up") >= 3  # Twisted itself tries again on a reused connection.
     assert hits == ZOO_HITS
 
