@@ -48,7 +48,7 @@ def start_zoo(rig, site, reactor):
     def page(request):
         # If a broken page is answered last, a good one is fetched again with its headers, to rule
         # out an outage.
-        if request.headers["X-Tag"] == "broken":
+        if request.headers["X-Tag"] not in (None, request.path):
             site.checks[request.path] += 1
         return Reply()
 
@@ -57,7 +57,7 @@ def start_zoo(rig, site, reactor):
         "/moved": redirect("/moved-again"),
         "/moved-again": redirect("/target"),
         "/moved-to-seen": redirect("/moved"),
-        "/flaky": lambda _: Reply(status=200 if site.hits["/flaky"] == 3 else 503),
+        "/flaky": lambda got: page(got) if site.hits["/flaky"] >= 3 else Reply(status=503),
         "/missing": Reply(status=404),
         "/allowed": Reply(status=404),
         "/hangs-up": lambda _: None,

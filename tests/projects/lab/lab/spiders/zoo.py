@@ -80,9 +80,9 @@ class Zoo(RedisSpider):
         yield None
         yield ask("/moved", cb_kwargs={"tag": "moved"})
         yield ask("/moved-to-seen")
-        yield ask("/flaky", meta={"kept": {"a": [1]}}, headers={"X-Tag": "broken"})
+        yield ask("/flaky", meta={"kept": {"a": [1]}}, headers={"X-Tag": "/flaky"})
         yield ask("/missing", errback=self.recover)
-        yield ask("/hangs-up", errback=self.recover_slowly, headers={"X-Tag": "broken"})
+        yield ask("/hangs-up", errback=self.recover_slowly, headers={"X-Tag": "/hangs-up"})
         yield ask("/allowed", meta={"handle_httpstatus_list": [404]})
         yield ask("/generator", self.generator)
         yield ask("/coroutine", self.coroutine)
