@@ -14,6 +14,7 @@ from fleet.egg.text import read_bytes, unreadable
 
 SHRINK = "List what the spiders don't need under project.exclude in the inventory."
 _MAX_SOURCE_BYTES = 1_000_000  # anything larger is generated data, and slow to parse
+_PLACEHOLDER_DEPTH = 2  # a cache has a folder for each page from the third level on
 
 
 def collect(folder: Path, selection: Selection) -> Contents:
@@ -92,9 +93,21 @@ class _Walk:
                 self.left_out.update(inside.left_out)
                 return
         self.left_out[path] = omission
-        for name in PLACEHOLDERS if self._selection.keeps_placeholder(omission) else ():
+        yield from self._placeholders(folder, path, omission, _PLACEHOLDER_DEPTH)
+
+    def _placeholders(
+        self, folder: Path, path: str, omission: Omission, depth: int
+    ) -> Iterator[tuple[str, Path, int]]:
+        if not self._selection.keeps_placeholder(omission):
+            return
+        for name in PLACEHOLDERS:
             if (status := _status(folder / name)) and stat.S_ISREG(status.st_mode):
                 yield path + name, folder / name, status.st_size
+        for place in sorted(folder.glob("*/")) if depth else ():
+            inner = f"{path}{place.name}/"
+            ruled = self._selection.by_rules(inner, place, omission)
+            if _is_unicode(inner) and (why := self._selection.by_patterns(inner, ruled)):
+                yield from self._placeholders(place, inner, why, depth - 1)
 
 
 def _entries(folder: Path) -> list[tuple[Path, os.stat_result | None]]:

@@ -2,18 +2,21 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from fleet.egg.text import read_text
 from fleet.errors import UsageError
 from fleet.inventory.schema import schema
+from fleet.inventory.table import Sources, Table
 from fleet.inventory.text_file import MAX_BYTES as MAX_INVENTORY_BYTES
+from fleet.inventory.variables import Variables
 
 _CONFIGURATION = re.compile(r"scrapy\.cfg|scrapyd\.conf")
 _TOP_CONFIGURATION = re.compile(r"setup\.py|inventory([._-].*)?\.toml")
 _TABLE_NAME = re.compile(r"^[ \t]*\[[ \t]*(\w+)", re.MULTILINE)
 _EXTENDS = re.compile(r"""^[ \t]*extends[ \t]*=[ \t]*["']""", re.MULTILINE)
-_ENV_FILE_KEY = re.compile(r"""\benv_file[ \t]*=[ \t]*["']([^"'\n\0]+)""")
+_FILE_KEY = re.compile(r"""\b(env_file|extends)[ \t]*=[ \t]*["']([^"'\n\0]+)""")
 _ENV_FILE_NAME = re.compile(r".*\.env(\.(local|bak|old|orig))?")
 # People add one to have git keep a folder that their code expects.
 PLACEHOLDERS = (".gitkeep", ".keep")
@@ -70,9 +73,18 @@ def is_inventory(file: Path) -> bool:
     return {"project", "redis", "hosts"} <= tables
 
 
-def env_files_of(inventory: Path) -> set[Path]:
-    names = _ENV_FILE_KEY.findall(read_text(inventory))
-    return {(inventory.parent / name).resolve() for name in names}
+def files_of(inventory: Path) -> set[Path]:
+    """With those that it extends, and their env_files. It is only searched, as it may not load."""
+    found, unread = {inventory.resolve()}, [inventory]
+    sources = Sources(Variables([inventory.parent]))
+    for file in unread:
+        for key, name in _FILE_KEY.findall(read_text(file)):
+            with suppress(UsageError):  # An unset variable, or a file that is not here.
+                named = Table({key: name}, file, sources=sources).file(key)
+                if named and named.resolve() not in found:
+                    found.add(named.resolve())
+                    unread += [named] * (key == "extends")
+    return found
 
 
 def environment(folder: Path) -> str | None:

@@ -38,7 +38,7 @@ class Selection:
         reason = rules.private(path) or (rules.environment(place) if is_folder else None)
         if not is_folder and rules.is_inventory(place):
             # The first of the two walks finds these, so the second leaves out all of them.
-            self._private_files |= {place.resolve(), *rules.env_files_of(place)}
+            self._private_files |= rules.files_of(place)
         if not is_folder and self._is_private(place):
             reason = "may hold passwords"
         if reason:

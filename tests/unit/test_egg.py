@@ -53,12 +53,13 @@ def test_building_imports_no_scrapy_and_leaves_nothing(tmp_path):
 @pytest.mark.parametrize("runtime", [True, False])
 def test_worker_code_ships_under_a_private_name(tmp_path, monkeypatch, runtime):
     paths = ["worker/entry.py", "worker/runtime/a.py", "store/lua/b.lua", "store/c.pyc", "cli.py"]
+    paths.append("redaction.py")
     monkeypatch.setattr(archive, "_FLEET_PACKAGE", write(tmp_path / "f", dict.fromkeys(paths, "")))
     egg = build(tmp_path / "p", runtime=runtime)
     names = members(egg.data).keys() - bundled_packages().keys()
     assert {name for name in names if name.startswith("_fleet")} == {
         *("_fleet_entry.py", "_fleet/__init__.py", "_fleet/manifest.json"),
-        "_fleet/store/lua/b.lua",
+        *("_fleet/redaction.py", "_fleet/store/lua/b.lua"),
         *(["_fleet/worker/runtime/a.py"] if runtime else []),
     }
     assert manifest(egg) == {

@@ -34,13 +34,16 @@ def test_another_environments_variables_stay_out(tmp_path):
     files = empty("env.qa deploy/qa.txt prod.env.local env.txt")
     files["qa.toml"] = "extends = 'a.toml'\n[defaults]\nenv_file = 'env.qa'\n"
     files["deploy/z.toml"] = "extends = 'a.toml'\n[hosts]\na = { env_file = 'qa.txt' }\n"
+    files |= empty("eu.vars base.vars") | {"a.toml": "[defaults]\nenv_file = 'base.vars'\n"}
+    files["eu.toml"] = "extends = 'eu.toml'\n[defaults]\nenv_file = '${UNSET:-eu.vars}'\n"
     assert extras(build(tmp_path, files)) == {"env.txt"}
 
 
 def test_a_folder_with_a_placeholder_ships_without_its_output(tmp_path):
-    kept = {"output/.gitkeep", "shop/cache/.keep"}
-    files = empty("output/a.txt logs/a.txt .venv/.gitkeep tests/.gitkeep") | dict.fromkeys(kept, "")
-    assert extras(build(tmp_path, files, exclude=("tests/",))) == kept
+    kept = {"output/.gitkeep", "shop/cache/.keep", "logs/pages/raw/.gitkeep"}
+    files = empty("output/a.txt logs/pages/a.txt .venv/.gitkeep tests/.gitkeep logs/.a/.keep")
+    files |= dict.fromkeys([*kept, "logs/old/.gitkeep"], "")
+    assert extras(build(tmp_path, files, exclude=("tests/", "old/"))) == kept
 
 
 def test_data_and_helpers_ship(tmp_path):
