@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from fleet.errors import UsageError
-from fleet.inventory.model import SharedPart
 from fleet.inventory.table import Sources, Table
 from fleet.inventory.text_file import read_text
 from fleet.inventory.variables import Variables
@@ -42,16 +41,14 @@ def merged(layers: dict[Path, dict[str, Any]]) -> Table:
     return Table(values, top, sources=sources)
 
 
-def shared_with_base(layers: dict[Path, dict[str, Any]]) -> SharedPart | None:
-    """A file that replaces only one of the two still has the other in common with its base."""
+def shares_redis_with_base(layers: dict[Path, dict[str, Any]]) -> bool:
+    """Whether it replaces the hosts, but neither the Redis nor the project's name."""
     roots = [Table(tables, file) for file, tables in layers.items()]
-    has_own_name = sum("name" in root.table("project") for root in roots) > 1
+    has_own_name = len({root.table("project").unexpanded("name") for root in roots} - {None}) > 1
     has_own_hosts = sum("hosts" in root for root in roots) > 1
     servers = [root.table("redis") for root in roots]
     has_own_redis = sum("url" in redis or "sentinels" in redis for redis in servers) > 1
-    if has_own_name or has_own_hosts == has_own_redis:
-        return None
-    return "redis" if has_own_hosts else "hosts"
+    return has_own_hosts and not (has_own_name or has_own_redis)
 
 
 def _override(values: dict[str, Any], key: str, new: Any, depth: int) -> list[str]:

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from fleet.errors import UsageError
 from fleet.inventory.discovery import discover
 from fleet.inventory.dupefilter import most_urls
-from fleet.inventory.layers import merged, read_layers, shared_with_base
+from fleet.inventory.layers import merged, read_layers, shares_redis_with_base
 from fleet.inventory.load_supervision import alert_target, schedule, supervision
 from fleet.inventory.model import Host, Inventory, Project, Spider
 from fleet.inventory.ranges import urls_in_range
@@ -76,7 +76,7 @@ def load_inventory(file: Path) -> Inventory:
         extended=tuple(layers)[1:],
         env_files=_env_files(root),
         variables_used=root.variables_used,
-        shared_with_base=shared_with_base(layers),
+        shares_redis_with_base=shares_redis_with_base(layers),
     )
     if inventory.redis.cluster:
         require_hash_tags(root.table("spiders"))

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 from urllib.parse import unquote, urlsplit
 
 from fleet.errors import UsageError, suggest
@@ -26,7 +26,6 @@ from fleet.redaction import is_secret, redact
 # The same as in store/crawl/rests.py, which workers go by and this package cannot import.
 GIVE_UP_SECONDS = 600
 
-SharedPart = Literal["redis", "hosts"]
 Env = Annotated[Mapping[str, str], env_in]
 
 
@@ -142,7 +141,7 @@ class Inventory:
     extended: tuple[Path, ...] = ()
     env_files: frozenset[Path] = frozenset()
     variables_used: frozenset[str] = frozenset()
-    shared_with_base: SharedPart | None = None
+    shares_redis_with_base: bool = False
 
     def rediscovered(self) -> Self:
         """With the hosts that its DNS names have now."""

@@ -8,17 +8,34 @@ from fleet.crawls.snapshot import Snapshot
 from fleet.egg import Egg
 from fleet.errors import UsageError, suggest
 from fleet.naming import new_release_name, release_of
+from fleet.specs import version_for
 from fleet.store.project.releases import Release
 
 
 def name_release(snapshot: Snapshot, egg: Egg) -> str:
     """Unchanged code keeps its name, also when only the hosts still know that name."""
-    on_hosts = {release_of(v) or "" for view in snapshot.hosts.values() for v in view.versions}
-    known = sorted(on_hosts | snapshot.fleet.store.releases.all().keys())
+    own, others = releases_by_owner(snapshot)
+    known = sorted(own | others)
     for name in ([snapshot.release.name] if snapshot.release else []) + known[-1:]:
-        if name.endswith(f"-{egg.digest}"):
+        if name in own and name.endswith(f"-{egg.digest}"):
             return name
     return new_release_name(egg.digest, snapshot.now, known)
+
+
+def releases_by_owner(snapshot: Snapshot) -> tuple[set[str], set[str]]:
+    """This environment's releases, and the others that are on its hosts.
+
+    One that Redis has no record of is known by its upload's name, which hashes the Redis address.
+    """
+    inventory = snapshot.fleet.inventory
+    own, on_hosts = set(snapshot.fleet.store.releases.all()), set()
+    for host in snapshot.fleet.hosts:
+        for version in snapshot.hosts[host.name].versions:
+            if (release := release_of(version)) and release not in own:
+                on_hosts.add(release)
+                if version == version_for(inventory, host, release):
+                    own.add(release)
+    return own, on_hosts - own
 
 
 def new_release(snapshot: Snapshot, name: str, spiders: tuple[str, ...]) -> Release:

@@ -3,29 +3,36 @@
 from collections.abc import Iterator
 
 from fleet.crawls.snapshot import Snapshot
-from fleet.naming import release_of
+from fleet.naming import is_trial, release_of
+from fleet.releases.catalog import releases_by_owner
 
 _HOSTS_NAMED = 3
-_HALF_INHERITED = {
-    "redis": (
-        "{file} has hosts of its own but inherits its Redis, so this changes the current release "
-        "of {base} too. If it is another environment, give it its own url under [redis]. If not, "
-        "repeat that url there to silence this warning."
-    ),
-    "hosts": (
-        "{file} has a Redis of its own but inherits its hosts, so it shares them with {base}, and "
-        "removes no old release there. If it is another environment, give it its own [hosts] or "
-        "project name. If not, repeat those hosts in it to silence this warning."
-    ),
-}
 
 
 def other_environment(snapshot: Snapshot) -> Iterator[str]:
     inventory = snapshot.fleet.inventory
-    if shared := inventory.shared_with_base:
-        file, base = inventory.file.name, inventory.extended[0].name
-        yield _HALF_INHERITED[shared].format(file=file, base=base)
-    yield from _deployed_elsewhere(snapshot)
+    if inventory.shares_redis_with_base:
+        yield (
+            f"{inventory.file.name} has hosts of its own but inherits its Redis, so this changes "
+            f"the current release of {inventory.extended[0].name} too. If it is another "
+            "environment, give it its own url under [redis]. If not, repeat that url there to "
+            "silence this warning."
+        )
+    else:
+        yield from _deployed_elsewhere(snapshot)
+    yield from _deployed_by_another(snapshot)
+
+
+def _deployed_by_another(snapshot: Snapshot) -> Iterator[str]:
+    """An older release may just be left from a former Redis, so only a later one counts."""
+    _, others = releases_by_owner(snapshot)
+    current = snapshot.release.name if snapshot.release else ""
+    if later := [name for name in others if name > current and not is_trial(name)]:
+        yield (
+            f"The hosts have release {max(later)}, which was uploaded for another Redis or with "
+            "other secrets, so it is left there. If another environment shares these hosts, each "
+            "would count and stop the other's jobs. Give it its own [hosts] or project name."
+        )
 
 
 def _deployed_elsewhere(snapshot: Snapshot) -> Iterator[str]:

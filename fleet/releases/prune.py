@@ -1,8 +1,9 @@
-"""Removing old releases, and never one that a job is using."""
+"""Removing old releases, and never one that a job is using or another environment's."""
 
 from fleet.crawls.snapshot import Snapshot
 from fleet.fanout import fan_out
 from fleet.naming import release_of
+from fleet.releases.catalog import releases_by_owner
 from fleet.scrapyd import Scrapyd
 from fleet.specs import version_for
 
@@ -12,9 +13,9 @@ def prune(snapshot: Snapshot, current: str, hosts: set[str]) -> None:
     fleet = snapshot.fleet
     inventory, releases = fleet.inventory, fleet.store.releases
     recorded = releases.all().keys()
-    on_hosts = {release_of(v) or "" for view in snapshot.hosts.values() for v in view.versions}
+    own, _ = releases_by_owner(snapshot)
     # A later one that was never recorded is what an interrupted deploy left, and may be broken.
-    real = recorded | {name for name in on_hosts if name and name < current}
+    real = recorded | {name for name in own if name < current}
     newest = sorted(real - {current}, reverse=True)[: inventory.project.keep_releases - 1]
     kept = {current, *newest}
 
@@ -29,14 +30,13 @@ def prune(snapshot: Snapshot, current: str, hosts: set[str]) -> None:
         }
         for version in versions:
             release = release_of(version)
-            if release and release not in in_use:
+            if release and release in own - in_use:
                 with_todays_secrets = version_for(inventory, api.host, release)
                 superseded = version != with_todays_secrets and with_todays_secrets in versions
                 if release not in kept or superseded:
                     api.delete(version)
 
-    if inventory.shared_with_base != "hosts":  # Or it would remove the other environment's.
-        fan_out(fleet, [host for host in fleet.hosts if host.name in hosts], prune_host)
+    fan_out(fleet, [host for host in fleet.hosts if host.name in hosts], prune_host)
     for name in recorded - kept - {worker.release for worker in snapshot.workers}:
         releases.forget(name)
 

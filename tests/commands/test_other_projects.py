@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from fleet.naming import release_of
 from fleet.scrapyd import Scrapyd
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -79,13 +80,26 @@ def test_deploy_warns_of_wholly_different_hosts(lab):
     assert hosts["a"]["url"] in warnings[1]
 
 
-def test_an_environment_on_inherited_hosts_removes_nothing_from_them(lab, servers):
-    lab.keep_hosts("a")
-    production = lab.versions("a")
-    staging, other = lab.folder / "staging.toml", f"redis://127.0.0.1:{servers.redis().port}/0"
-    staging.write_text(f"extends = '{lab.inventory.name}'\n[redis]\nurl = '{other}'")
-    assert "inherits its hosts" in lab.run("deploy", "-i", staging).stderr
-    assert set(lab.versions("a")) > set(production)
+def test_environments_that_share_hosts_remove_nothing_of_each_others(rig, servers):
+    rig.keep_hosts("a")
+    rig.config["project"]["keep_releases"] = 1
+    production = dict(rig.config["redis"])
+    staging = {"url": f"redis://127.0.0.1:{servers.redis().port}/0"}
+
+    def deploy(redis):
+        rig.config["redis"] = redis
+        deployed = rig.run("deploy", "--json")
+        return json.loads(deployed.stdout)["release"], "another environment" in deployed.stderr
+
+    def held():
+        return set(map(release_of, rig.versions("a")))
+
+    first, second = deploy(production), deploy(staging)
+    assert held() == {first[0], second[0]} and len(held()) == 2
+    rig.append("lab/settings.py", "CHANGED = True")
+    third = deploy(production)
+    assert held() == {second[0], third[0]}
+    assert [warned for _, warned in (first, second, third)] == [False, True, True]
 
 
 @contextmanager

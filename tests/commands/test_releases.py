@@ -5,7 +5,9 @@ import time
 import pytest
 from click.testing import CliRunner
 
+from fleet import Fleet
 from fleet.cli.main import cli
+from fleet.specs import version_for
 from fleet.store import Store
 from fleet.store.project.jobs import JobSpec
 from tests.support.waiting import wait_for
@@ -63,7 +65,8 @@ def test_pruning_spares_a_release_in_use_and_undeploy_refuses_while_it_runs(rig)
     deploy_new(rig)
     # As an interrupted deploy leaves it: Scrapyd would run it by default.
     eggs = rig.servers["a"].log.parent / "eggs" / rig.name
-    (eggs / f"{int(time.time()) + 100}-0123456789-abcdef.egg").touch()
+    inventory, left = Fleet.load(rig.inventory).inventory, f"{int(time.time()) + 100}-0123456789"
+    (eggs / f"{version_for(inventory, inventory.hosts[0], left)}.egg").touch()
     latest = deploy_new(rig)
     assert held(rig) == {latest: ["a"], in_use: ["a"]}
     assert len(rig.redis.keys("*:egg:*")) == 2

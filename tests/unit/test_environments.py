@@ -141,16 +141,17 @@ OWN_HOSTS = "[hosts.s]\nurl = 'http://s.test'\n"
 @pytest.mark.parametrize(
     ("own", "shared"),
     [
-        ("", None),
-        (OWN_REDIS, "hosts"),
-        (OWN_HOSTS, "redis"),
-        (OWN_REDIS + OWN_HOSTS, None),
-        (OWN_REDIS + "[project]\nname = 'staging'", None),
+        ("", False),
+        (OWN_HOSTS, True),
+        (OWN_REDIS + OWN_HOSTS, False),
+        (OWN_HOSTS + "[project]\nname = 'staging'", False),
+        (OWN_HOSTS + "[project]\nname = 'shop'", True),
     ],
 )
-def test_an_environment_that_is_only_half_its_own_is_noticed(load, own, shared):
+def test_an_environment_that_inherits_its_redis_is_noticed(load, own, shared):
     load()
-    assert load(f"extends = 'inventory.toml'\n{own}", "staging.toml").shared_with_base == shared
+    staging = load(f"extends = 'inventory.toml'\n{own}", "staging.toml")
+    assert staging.shares_redis_with_base == shared
 
 
 def test_a_misplaced_extends_is_named(load):
