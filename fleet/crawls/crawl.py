@@ -15,6 +15,7 @@ from fleet.inventory import Host, Spider
 from fleet.inventory.workers import Workers
 from fleet.specs import inputs_of, spec_for
 from fleet.store.crawl.coverage import Coverage
+from fleet.store.crawl.drops import FATAL_CLOSE_REASONS
 from fleet.store.crawl.exclusions import Matcher
 from fleet.store.crawl.peek import KeySize
 from fleet.store.crawl.records import SCRAPED_ITEMS, Counts, CrawlRecords
@@ -288,6 +289,21 @@ class Crawl:
 
     def state(self, among: Iterable[Worker] | None = None) -> CrawlState:
         """Going by all of its workers, or only by those given."""
+        state = self.state_in_redis(among)
+        return "idle" if state == "done" and self.was_cut_short else state
+
+    @cached_property
+    def was_cut_short(self) -> bool:
+        """Without a queue in Redis, work that is left shows only in how the workers ended."""
+        if self.keys.queue or self.info is None:
+            return False
+        store, hosts = self.fleet.store, [host.name for host in self.fleet.inventory.hosts]
+        jobs = {job for slots in store.slots.of(self.name, hosts).values() for job in slots}
+        ended = store.jobs.get(jobs - {worker.job for worker in self.workers}).values()
+        reasons = [record.heartbeat and record.heartbeat.close_reason for record in ended]
+        return any(reason in (None, "shutdown", *FATAL_CLOSE_REASONS) for reason in reasons)
+
+    def state_in_redis(self, among: Iterable[Worker] | None = None) -> CrawlState:
         counts, workers = self.counts, list(self.workers if among is None else among)
         if self.has_work:
             if not workers:

@@ -18,7 +18,6 @@ from fleet.crawls.workers import Worker, total_over
 from fleet.errors import Exit, FleetError
 from fleet.fanout import in_background
 from fleet.results import Result
-from fleet.store.crawl.drops import FATAL_CLOSE_REASONS
 from fleet.store.crawl.rests import Rest
 from fleet.store.project.runs import Check
 
@@ -160,8 +159,9 @@ def outcome_of(crawl: Crawl, *, is_deserted: bool) -> WaitOutcome:
     # A worker without the runtime that is still starting may yet bring start requests.
     plain = [worker for worker in crawl.workers if not crawl.holds_leases(worker)]
     is_clear = crawl.snapshot.redis_error is None and all(map(_has_long_been_idle, plain))
-    if is_clear and crawl.state(filter(crawl.holds_leases, crawl.started_workers)) == "done":
-        if _were_cut_short(crawl):
+    leased = filter(crawl.holds_leases, crawl.started_workers)
+    if is_clear and crawl.state_in_redis(leased) == "done":
+        if crawl.was_cut_short:
             return "no workers"
         own = counts.by_workers_this_round
         if not crawl.has_leases:
@@ -215,17 +215,6 @@ class BackgroundWatcher:
             return Watcher(self._fleet, self._spider).look().outcome != "timeout"
         except (RedisError, FleetError):
             return False
-
-
-def _were_cut_short(crawl: Crawl) -> bool:
-    """Without a queue in Redis, work that is left shows only in how the workers ended."""
-    if crawl.keys.queue or crawl.info is None:
-        return False
-    store, hosts = crawl.fleet.store, [host.name for host in crawl.fleet.inventory.hosts]
-    jobs = {job for slots in store.slots.of(crawl.name, hosts).values() for job in slots}
-    ended = store.jobs.get(jobs - {worker.job for worker in crawl.workers}).values()
-    reasons = [record.heartbeat and record.heartbeat.close_reason for record in ended]
-    return any(reason in (None, "shutdown", *FATAL_CLOSE_REASONS) for reason in reasons)
 
 
 def _has_long_been_idle(worker: Worker) -> bool:

@@ -30,7 +30,10 @@ def withdraw_spider(snapshot: Snapshot, spider: str | None) -> None:
         if is_chosen and job not in workers and not record.heartbeat and not record.stop:
             snapshot.fleet.store.jobs.mark_stop(job, "withdrawn")
     for name in [spider] if spider else snapshot.desired:
-        snapshot.crawl(name).want_no_workers_on(snapshot.hosts)
+        crawl = snapshot.crawl(name)
+        # Those include any that have left the inventory.
+        started = () if snapshot.fleet.narrowed else crawl.desired.started_hosts
+        crawl.want_no_workers_on({*snapshot.hosts, *started})
 
 
 def withdraw_jobs(snapshot: Snapshot, workers: list[Worker]) -> None:

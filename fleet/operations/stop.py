@@ -28,9 +28,12 @@ class HostStop:
 
 @dataclass(frozen=True)
 class Stopped(Result):
+    """`not_resumable` are the spiders that have no queue in Redis."""
+
     jobs: list[JobEnd]
     hosts: list[HostStop]
     runs: list[str] = field(default_factory=list)
+    not_resumable: list[str] = field(default_factory=list)
 
     @property
     def exit(self) -> Exit:
@@ -88,7 +91,9 @@ def stop(
     job_hosts = {worker.host for worker in workers if job is not None}
     names = [name for name in snapshot.hosts if name in job_hosts or not job_hosts]
     stopped = [run.id for run in runs if run.outcome == "stopped"]
-    return Stopped(ends, [HostStop(name, errors.get(name)) for name in names], stopped)
+    spiders = {worker.spider for worker in workers if not worker.run} & snapshot.infos.keys()
+    unshared = sorted(name for name in spiders if not snapshot.crawl(name).keys.queue)
+    return Stopped(ends, [HostStop(name, errors.get(name)) for name in names], stopped, unshared)
 
 
 def stop_run(

@@ -31,9 +31,21 @@ def test_a_spider_without_a_shared_queue_is_done_only_if_it_finished(lab, site):
     wait_for(lambda: lab.spider("ordinary")["pages"] == 3)
     lab.kill_workers("a")
     assert "ended before they had finished" in lab.run("wait", "ordinary", exit=1).stdout
+    assert lab.spider("ordinary")["state"] == "idle"
     site.release()
     waited = lab.json("start", "ordinary", "--wait")["wait"]
     assert (waited["outcome"], waited["fetched"]) == ("done", 4)
+    wait_for(lambda: lab.spider("ordinary")["state"] == "done")
+
+
+def test_stop_reaches_a_removed_host_and_says_what_it_cannot_resume(lab, site):
+    site.grow(2000, delay=0.1)
+    lab.run("start", "ordinary", "-a", f"seed={site.seed}")
+    wait_for(lambda: lab.spider("ordinary")["pages"])
+    lab.keep_hosts("a")
+    assert "Redis holds no queue for ordinary" in lab.run("stop").stdout
+    assert lab.spider("ordinary")["state"] == "idle"
+    assert [run["outcome"] for run in lab.json("runs")["runs"]] == ["stopped"]
 
 
 @pytest.mark.slow

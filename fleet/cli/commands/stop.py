@@ -58,7 +58,7 @@ def render(result: Stopped, *, one_job: bool = False, narrowed: bool = False) ->
         )
     elif gone := sum(end.gone and not run_of(end.job) for end in result.jobs):
         runs = f" and {counted(len(result.runs), 'run')}" * bool(result.runs)
-        yield f"Stopped {counted(gone, 'job')}{runs}. {_what_next(one_job, narrowed)}"
+        yield f"Stopped {counted(gone, 'job')}{runs}. {_what_next(result, one_job, narrowed)}"
     elif result.runs:
         yield f"Stopped {counted(len(result.runs), 'run')}. See `fleet runs`."
     elif result.jobs:
@@ -68,7 +68,9 @@ def render(result: Stopped, *, one_job: bool = False, narrowed: bool = False) ->
         yield "That job was not running." if one_job else nothing
 
 
-def _what_next(one_job: bool, narrowed: bool) -> str:
+def _what_next(result: Stopped, one_job: bool, narrowed: bool) -> str:
+    if names := ", ".join(result.not_resumable):
+        return f"Redis holds no queue for {names}, so fleet has nothing to resume from."
     if one_job:
         return "`fleet start` replaces it."
     return "Any workers on other hosts go on." if narrowed else "`fleet start` resumes the crawl."
