@@ -295,7 +295,7 @@ class Crawl:
     @cached_property
     def was_cut_short(self) -> bool:
         """Without a queue in Redis, work that is left shows only in how the workers ended."""
-        if self.keys.queue or self.info is None:
+        if self.info is None or self.has_leases or self.keys.queue:
             return False
         store, hosts = self.fleet.store, [host.name for host in self.fleet.inventory.hosts]
         jobs = {job for slots in store.slots.of(self.name, hosts).values() for job in slots}
