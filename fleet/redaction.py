@@ -57,14 +57,20 @@ def pattern_of(passwords: frozenset[str]) -> re.Pattern[str] | None:
 
 
 def _spellings(character: str) -> str:
-    """One character at a time, as each library encodes another set of them. Some encode twice."""
+    """One character at a time, as each library escapes and encodes another set of them."""
     if character.isascii() and character.isalnum():
         return character
     data = character.encode(errors="replace")
-    in_url = "".join(f"%(?:25)?{byte:02X}" for byte in data)
-    if character == "\\":
-        return rf"(?:\\{{1,2}}|(?i:{in_url}))"
     texts = {character, repr(character)[1:-1], json.dumps(character)[1:-1], repr(data)[2:-1]}
-    texts.update({" ": ["+", "%2B"], "'": ["\\'"], "/": ["\\/"]}.get(character, ()))
-    escaped = (re.escape(text).replace(r"\\", r"\\{1,2}") for text in sorted(texts))
-    return f"(?:(?i:{in_url})|{'|'.join(escaped)})"
+    texts.add({" ": "+", "'": r"\'", "/": r"\/"}.get(character, character))
+    texts |= {text.replace("\\", r"\\") for text in texts}  # JSON inside a repr
+    return f"(?:{'|'.join(map(_percent_encoded_or_not, sorted(texts, key=len, reverse=True)))})"
+
+
+def _percent_encoded_or_not(text: str) -> str:
+    """A URL inside a URL is encoded twice."""
+    pattern = ""
+    for character in text:
+        encoded = "".join(f"%(?:25)?{byte:02X}" for byte in character.encode(errors="replace"))
+        pattern += f"(?:(?i:{encoded})|{re.escape(character)})"
+    return pattern

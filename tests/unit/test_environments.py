@@ -238,7 +238,8 @@ def test_env_wins_over_env_file_and_is_masked_where_that_garbles_nothing(
     [
         lambda value: repr({"key": f'"{value}'}),
         lambda value: repr(f"key:\n{value}".encode()),
-        lambda value: json.dumps({"key": value}),
+        lambda value: repr(json.dumps({"key": value})),
+        lambda value: urlencode({"q": json.dumps({"key": value})}),
         lambda value: quote(f"Bearer {value}"),
         lambda value: quote(value, safe="!/'+="),
         lambda value: urlencode({"url": f"http://shop.test/?{urlencode({'key': value})}"}),
