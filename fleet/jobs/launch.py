@@ -17,6 +17,8 @@ STARTING_SECONDS = 90
 _POLL_SECONDS = 0.15
 # A spider that fails in its first start request has closed by then.
 _STEADY_SECONDS = 0.6
+# Scrapy closes a spider that it failed to open before it raises the error.
+_CLOSING_SECONDS = 3
 
 
 class WorkerDiedError(HostError):
@@ -50,6 +52,7 @@ def await_start(
     """Wait until each job is alive, or has done its work. Gives the reason for any that isn't."""
     moved_at, pending = time.monotonic(), None
     running_since: dict[str, float] = {}
+    closing_since: dict[str, float] = {}
     errors: dict[str, HostError | None] = {}
     while waiting := [job for job in jobs if job not in errors]:
         time.sleep(_POLL_SECONDS)
@@ -65,8 +68,11 @@ def await_start(
             state, record = states.get(job), records.get(job)
             heartbeat = record.heartbeat if record else None
             if heartbeat and (heartbeat.error or heartbeat.close_reason):
-                is_fine = ended_well(heartbeat)
-                errors[job] = None if is_fine else _death(fleet, api, spider, job, record)
+                is_overdue = now - closing_since.setdefault(job, now) > _CLOSING_SECONDS
+                if ended_well(heartbeat):
+                    errors[job] = None
+                elif heartbeat.error or heartbeat.phase == "ended" or is_overdue:
+                    errors[job] = _death(fleet, api, spider, job, record)
             elif state == "finished":
                 errors[job] = _death(fleet, api, spider, job, record)
             elif heartbeat and heartbeat.phase == "running":

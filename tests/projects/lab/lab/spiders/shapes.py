@@ -1,10 +1,12 @@
 """Spiders that name their keys and take their arguments in all the ways that people do."""
 
 import json
+import sys
 from pathlib import Path
 
 from scrapy import Request, Spider
 from scrapy_redis.spiders import RedisSpider
+from twisted.internet.task import deferLater
 
 from lab import settings as settings_module
 from lab.spiders.tree import Follows
@@ -69,6 +71,11 @@ class UnopenablePipeline:
 class Unopenable(RedisSpider):
     name = "unopenable"
     custom_settings = {"ITEM_PIPELINES": {UnopenablePipeline: 1}}
+
+    def closed(self, reason):
+        """So the close is reported, and an error logged, well before the real error is."""
+        self.logger.error("Nothing to clean up")
+        return deferLater(sys.modules["twisted.internet.reactor"], 0.5, lambda: None)
 
 
 class JsonThroughHelper(SortedSetInConstructor):
