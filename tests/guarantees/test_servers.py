@@ -92,6 +92,8 @@ def assert_whole(rig, site, pids):
     assert rig.json("wait", "tree", "--timeout", 90)["failed"] == 0
     assert stored(rig) == site.pages
     assert rig.pids("a", "b") == pids
+    # Heartbeats go to the project's shard, which may come back after the crawl has ended.
+    wait_for(lambda: max(worker["silent_seconds"] for worker in rig.spider()["by_worker"]) < 2)
     # A pipeline that wrote by itself, and not through the runtime, would have met the outage.
     logs = [rig.log(host, "tree", job["id"]) for host in "ab" for job in rig.jobs(host)]
     assert not any("Error processing" in log for log in logs)

@@ -56,9 +56,10 @@ def test_close_spider_closes_every_worker(plain, site):
     ("limit", "value", "most_pages"),
     [
         ("pagecount", 25, 25),
+        # With what it prefetches, each worker can have 46 requests in flight.
         *(
             pytest.param(*case, marks=pytest.mark.slow)
-            for case in [("itemcount", 25, 80), ("errorcount", 10, 80), ("timeout", 2, 1000)]
+            for case in [("itemcount", 25, 117), ("errorcount", 10, 103), ("timeout", 2, 1000)]
         ),
     ],
 )
