@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.waiting import wait_for
 
+LEASES = "fleet:lab:crawl:tree:workers"
 SHORT_LEASE = ("-s", "FLEET_LEASE_SECONDS=1.5")
 
 
@@ -63,8 +64,13 @@ def test_a_frozen_workers_late_results_are_refused(lab, site):
     os.kill(job["pid"], signal.SIGSTOP)
     site.release()
     assert_whole(lab, site)
+
+    def has_lease():
+        return any(job["id"].encode() in holder for holder in lab.redis.zrange(LEASES, 0, -1))
+
+    assert not has_lease()
     os.kill(job["pid"], signal.SIGCONT)
-    wait_for(lambda: "The lease was lost" in lab.log("a", "tree", job["id"]))
+    wait_for(has_lease)  # It logs the loss only if it hears of it before its pages are done.
 
     # It has dealt with its eight late pages, and works on.
     lab.run("stop", "--host", "b")
