@@ -7,7 +7,7 @@ from functools import partial
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.queued_request import read_url
 from fleet.errors import UsageError
-from fleet.inventory.rates import DOMAIN_FORM, parse_domain
+from fleet.inventory.rates import require_domain
 from fleet.redaction import redact
 from fleet.store.crawl.exclusions import Matcher, Rule, SlowRuleError
 
@@ -22,9 +22,7 @@ def parse_rule(domain: str | None, match: str | None) -> Rule | None:
     if domain is not None and match is not None:
         raise UsageError("A rule has --domain or --match, not both.", "Add them one at a time.")
     if domain is not None:
-        if (site := parse_domain(domain)) is None:
-            raise UsageError("That --domain is not a domain.", f"Give {DOMAIN_FORM}.")
-        return Rule("domain", site)
+        return Rule("domain", require_domain(domain))
     if match is None:
         return None
     try:

@@ -44,10 +44,13 @@ def rate_and_site(
     new_rate = None if rate is None else parse_rate(rate)
     if rate is not None and new_rate is None:
         raise UsageError(f"'{rate}' is not a rate.", f"Give {RATE_FORM}.")
-    site = None if domain is None else parse_domain(domain)
-    if domain is not None and site is None:
+    return new_rate, None if domain is None else require_domain(domain)
+
+
+def require_domain(option: str) -> str:
+    if (domain := parse_domain(option)) is None:
         raise UsageError("That --domain is not a domain.", f"Give {DOMAIN_FORM}.")
-    return new_rate, site
+    return domain
 
 
 def rate_in(table: Table, key: str) -> float | None:

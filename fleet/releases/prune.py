@@ -23,14 +23,14 @@ def prune(snapshot: Snapshot, current: str, hosts: set[str]) -> None:
         workers = [worker for worker in snapshot.workers if worker.host in (api.host.name, None)]
         if any(worker.foreign and worker.state == "pending" for worker in workers):
             return  # It may be waiting for any version.
-        in_use = {worker.release for worker in workers}
+        unused = own - {worker.release for worker in workers}
         versions = {
             *snapshot.hosts[api.host.name].versions,
             version_for(inventory, api.host, current),
         }
         for version in versions:
             release = release_of(version)
-            if release and release in own - in_use:
+            if release and release in unused:
                 with_todays_secrets = version_for(inventory, api.host, release)
                 superseded = version != with_todays_secrets and with_todays_secrets in versions
                 if release not in kept or superseded:
