@@ -1,8 +1,5 @@
 """A crawl has one set of cookie jars, as one Scrapy process has."""
 
-import json
-import subprocess
-import sys
 from http.cookies import SimpleCookie
 
 import pytest
@@ -130,10 +127,7 @@ def under_scrapy(rig, site):
         "DUPEFILTER_CLASS=scrapy.dupefilters.RFPDupeFilter",
         "ITEM_PIPELINES={}",
     ]
-    command = [sys.executable, "-m", "scrapy", "crawl", "members", "-a", f"site={site.url}"]
-    command += ["-o", "out.json", *(f"--set={each}" for each in plain)]
-    subprocess.run(command, cwd=rig.project, capture_output=True, check=True)
-    return json.loads((rig.project / "out.json").read_text())
+    return rig.scrapy_crawl("members", "-a", f"site={site.url}", *(f"-s{each}" for each in plain))
 
 
 def test_a_sign_in_outlives_its_worker_and_holds_on_every_other(rig, site):

@@ -16,6 +16,7 @@ from click.testing import CliRunner
 
 from fleet.cli.main import cli
 from tests.support.probes import skip_probe
+from tests.support.servers import HOST_PYTHON
 from tests.support.waiting import wait_for
 
 PROJECTS = Path(__file__).parents[1] / "projects"
@@ -81,6 +82,18 @@ class Rig:
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         self._spawned.append(subprocess.Popen(command, text=True, **(pipes | options)))
         return self._spawned[-1]
+
+    def scrapy_crawl(self, spider, *options):
+        """The items of plain `scrapy crawl`. It runs in a new copy of the project, `self.copy`."""
+        self.copy = self.folder / "copy"
+        shutil.rmtree(self.copy, ignore_errors=True)
+        shutil.copytree(self.project, self.copy)
+        feed = self.folder / "scrapy-crawl.jsonl"
+        feed.write_text("")
+        command = [HOST_PYTHON, "-m", "scrapy", "crawl", spider, "-o", feed, *map(str, options)]
+        ended = subprocess.run(command, cwd=self.copy, capture_output=True, text=True, timeout=120)
+        assert ended.returncode == 0, ended.stderr
+        return [json.loads(line) for line in feed.read_bytes().splitlines()]
 
     def spider(self, name="tree", exit=0):
         return self.json("status", name, exit=exit)["spiders"][0]
