@@ -34,11 +34,12 @@ def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, 
     masked = {
         value for env in envs.values() for name, value in env.items() if is_masked(name, value)
     }
+    working_dir = inventory.project.working_dir  # Without one, the egg has the default.
     # What is not in use is left out, so that an upload by an earlier fleet keeps its name.
     optional = present(
         env=envs or None,
         masked=sorted(masked) or None,
-        runs_in_project=inventory.project.working_dir == "project" or None,
+        runs_in_project=working_dir and working_dir == "project",
         is_trial=is_trial(release) or None,
     )
     return {

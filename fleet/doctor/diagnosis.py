@@ -14,7 +14,7 @@ from fleet.doctor import crawls, exposure, hosts, redis_server, seeds, software,
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings
 from fleet.doctor.requirements import unmet_requirements
-from fleet.doctor.source import is_ordinary_project, relative_paths, unshared_settings
+from fleet.doctor.source import is_ordinary_project, unshared_settings
 from fleet.doctor.trials import find_stuck_jobs, heard_trials, probe_trials
 from fleet.errors import Exit, FleetError
 from fleet.results import Data
@@ -79,7 +79,7 @@ class Diagnosis(Data):
 
 def doctor(fleet: Context, spider: str | None = None, *, probe: bool = True) -> Diagnosis:
     evidence = _gather(fleet, spider, probe=probe)
-    findings = list(relative_paths(evidence))
+    findings: list[Finding] = []
     for check in _HOST_CHECKS:
         with _skipping(evidence, "Some of the hosts' state"):
             findings.extend(check(evidence))

@@ -1,13 +1,8 @@
 """Checks of the project's source, for what no spider has reported."""
 
-from contextlib import suppress
-
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings
-from fleet.egg.collect import collect
-from fleet.egg.selection import Selection
 from fleet.errors import UsageError
-from fleet.releases.surroundings import USE_WORKING_DIR, unfound_files
 from fleet.scaffold.settings import read_settings, uses_scrapy_redis
 from fleet.store.advice import USE_SHARED_DUPEFILTER, USE_SHARED_SCHEDULER
 
@@ -42,15 +37,3 @@ def unshared_settings(evidence: Evidence) -> Findings:
         if isinstance(value, str) and value.startswith("scrapy."):
             cause = f"{settings.file.name} leaves {name} to Scrapy. Unless a spider sets it, "
             yield Finding("warning", check, "project", f"{cause}each worker has {own}.", fix)
-
-
-def relative_paths(evidence: Evidence) -> Findings:
-    """A probe can't tell, as it ends before any pipeline or middleware is built."""
-    inventory = evidence.fleet.inventory
-    project = inventory.project
-    if project.working_dir or not (project.path / "scrapy.cfg").is_file():
-        return
-    with suppress(UsageError):  # `deploy` says what keeps the project from being read.
-        contents = collect(project.path, Selection(project))
-        if cause := unfound_files(inventory, contents.files, contents.named_by_relative_path):
-            yield Finding("warning", "relative-path", "project", cause, USE_WORKING_DIR)

@@ -44,7 +44,6 @@ def pack(contents: Contents, settings: str, paths: list[str], *, runtime: bool) 
         files=tuple(sorted(contents.files)),
         left_out=dict(sorted(contents.left_out.items())),
         notes=tuple(contents.notes),
-        named_by_relative_path=tuple(contents.named_by_relative_path),
     )
 
 

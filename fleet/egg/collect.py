@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fleet.egg import limits
 from fleet.egg.model import Contents, some_of
-from fleet.egg.rules import PLACEHOLDERS, is_python
+from fleet.egg.rules import PLACEHOLDERS
 from fleet.egg.selection import Omission, Selection
 from fleet.egg.text import read_bytes, unreadable
 
@@ -30,8 +30,6 @@ def collect(folder: Path, selection: Selection) -> Contents:
         files={path: read_bytes(file) for path, file, _ in found},
         left_out={path: omission.reason for path, omission in walk.left_out.items()},
     )
-    named = selection.sources.whole_paths.intersection(contents.files)
-    contents.named_by_relative_path = sorted(path for path in named if not is_python(path))
     if doubtful := sorted(path for path, omission in walk.left_out.items() if omission.doubtful):
         contents.notes.append(
             f"Left out as likely crawl output or local files: {some_of(doubtful)}. "

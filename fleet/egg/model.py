@@ -11,7 +11,6 @@ class Egg:
     files: tuple[str, ...]
     left_out: Mapping[str, str]
     notes: tuple[str, ...]
-    named_by_relative_path: tuple[str, ...] = ()
 
 
 @dataclass
@@ -19,7 +18,6 @@ class Contents:
     files: dict[str, bytes] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # folders end in a slash
     notes: list[str] = field(default_factory=list)
-    named_by_relative_path: list[str] = field(default_factory=list)
 
 
 def some_of(paths: list[str]) -> str:

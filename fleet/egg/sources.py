@@ -21,7 +21,6 @@ class Sources:
         self._written: set[str] = set()
         self._names: set[str] = set()
         self._folders: set[str] = set()
-        self.whole_paths: set[str] = set()  # Strings that are not joined to another path.
 
     def read(self, path: str, source: bytes) -> None:
         try:
@@ -32,7 +31,6 @@ class Sources:
         except (SyntaxError, ValueError, RecursionError):
             return  # If it matters, the host reports it, by its own Python's grammar.
         self._written.update(glob for glob in written if glob.strip("*/."))
-        self.whole_paths.update(module.unjoined_strings())
         for glob, is_built in named:
             *folders, name = glob.split("/")
             self._names.add(name)
@@ -103,13 +101,6 @@ class _Module:
                     yield text.replace("\\", "/"), False
                 case ast.BinOp(op=ast.Div()) | ast.Call(func=ast.Attribute(attr="join")):
                     yield _tidy(self._evaluate(node)), True
-
-    def unjoined_strings(self) -> Iterator[str]:
-        """Those that neither `globs` nor `other_paths` has met as a part of a path."""
-        for node in self._nodes:
-            match node:
-                case ast.Constant(value=str(text)) if node not in self._evaluated:
-                    yield _tidy(text)
 
     def _evaluate(self, node: ast.expr, within: tuple[ast.expr, ...] = ()) -> str:
         if node in within or len(within) > 20:

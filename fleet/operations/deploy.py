@@ -12,12 +12,7 @@ from fleet.releases.catalog import name_release, new_release
 from fleet.releases.environments import other_environment
 from fleet.releases.install import HostDeploy, install, preview_install, withdraw
 from fleet.releases.prune import prune
-from fleet.releases.surroundings import (
-    USE_WORKING_DIR,
-    overshared_passwords,
-    unfound_files,
-    unpassed_variables,
-)
+from fleet.releases.surroundings import overshared_passwords, unpassed_variables
 from fleet.results import Result
 
 
@@ -56,8 +51,6 @@ def package(fleet: Context, file: Path | None, *, include_dependencies: bool) ->
         unpassed_variables(fleet.inventory, egg),
         overshared_passwords(fleet.inventory),
     )
-    if cause := unfound_files(fleet.inventory, egg.files, egg.named_by_relative_path):
-        fleet.operator.warn(f"{cause} {USE_WORKING_DIR}")
     return egg
 
 

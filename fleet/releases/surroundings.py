@@ -1,6 +1,6 @@
 """Noticing what a project has on this machine, and would miss on the hosts."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
 
@@ -9,8 +9,6 @@ from fleet.egg.model import some_of
 from fleet.errors import UsageError
 from fleet.inventory import Inventory
 from fleet.inventory.variables import ENV_FILE, EnvFile
-
-USE_WORKING_DIR = 'Set working_dir = "project" under [project], and run `fleet deploy`.'
 
 
 def unpassed_variables(inventory: Inventory, egg: Egg) -> Iterator[str]:
@@ -46,16 +44,3 @@ def overshared_passwords(inventory: Inventory) -> Iterator[str]:
             f"Every worker gets {some_of(names)}, which the inventory uses for a host or an alert. "
             "Unless the project needs it too, give the workers an env_file of their own."
         )
-
-
-def unfound_files(inventory: Inventory, shipped: Iterable[str], named: Iterable[str]) -> str | None:
-    """The shipped files that workers would look for in Scrapyd's folder."""
-    if inventory.project.working_dir is not None:
-        return None
-    given = {v for table in inventory.tables() for v in table.values() if isinstance(v, str)}
-    if not (paths := sorted({*named, *given.intersection(shipped)})):
-        return None
-    return (
-        f"The project names {some_of(paths)} by a relative path, and workers would look for that "
-        "in Scrapyd's own folder."
-    )

@@ -16,7 +16,7 @@ PROJECT_FRAME = re.compile(
 _HINTS = {
     r"No such file or directory: ['\"](?!/|\w:)": (
         "`fleet deploy --dry-run` lists what ships, and an output folder does only if it has a "
-        '.gitkeep file. A relative path also needs working_dir = "project" under [project].'
+        ".gitkeep file."
     ),
     r"KeyError: '[A-Z][A-Z0-9_]+'": (
         "If that is an environment variable, set it with env or env_file under [defaults], and "

@@ -73,7 +73,7 @@ def _enter() -> None:
     project, data_dir = root, root.with_name(f"{deployment['project']}.fleet-data")
     if deployment.get("is_trial"):  # All that it writes goes when it is swept away.
         data_dir = root / ".scrapy"
-    elif deployment.get("runs_in_project"):
+    elif deployment.get("runs_in_project", True):
         project = working_dir.prepare(root)
     folders = [project / path for path in manifest["paths"]]
     sys.path[:1] = map(str, dict.fromkeys([*folders, root]))

@@ -118,7 +118,6 @@ def test_try_runs_the_working_folder_without_its_pipelines_and_leaves_nothing(pr
         "plain/settings.py", f"FEEDS = {{'{prices.folder}/feed.csv': {{'format': 'csv'}}}}"
     )
     site.routes["/3"] = Reply("Out of stock.")
-    prices.config["project"]["working_dir"] = "project"
     prices.run("deploy")  # Or Scrapyd would remove the project's whole folder with the trial.
     before = left_by(prices)
     tried = prices.json("try", "prices")

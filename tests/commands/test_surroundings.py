@@ -7,7 +7,7 @@ import pytest
 from tests.support.waiting import wait_for
 
 SPIDER = """
-import json, os, pathlib, scrapy
+import glob, json, os, pathlib, scrapy
 from scrapy_redis.spiders import RedisSpider
 
 NEEDED = os.environ["{needs}"]
@@ -18,6 +18,7 @@ class Spider(scrapy.Spider):
     def __init__(self, **arguments):
         super().__init__(**arguments)
         seen = {{k: v for k, v in os.environ.items() if k.startswith("SHOP_")}}
+        seen.update((name, open(name).read()) for name in glob.glob("lists/*.txt"))
         pathlib.Path({report!r}).write_text(json.dumps(seen))
         self.logger.warning("Using %s", seen)
         print("Printing", seen, flush=True)
@@ -46,6 +47,7 @@ def test_variables_reach_the_project_and_nothing_else(rig):
         )
     rig.append("lab/settings.py", "import os\nSHOP = os.environ['SHOP_TOKEN']")
     rig.write(".env", "SHOP_TOKEN=from-the-file\nSHOP_LAYER=file\nSCRAPY_SETTINGS_MODULE=other")
+    rig.write("lists/a.txt", "found")
     refused = rig.run("deploy", exit=1)
     assert "project/.env is not passed on" in refused.stderr
     assert "env or env_file" in refused.output
@@ -57,7 +59,7 @@ def test_variables_reach_the_project_and_nothing_else(rig):
     assert "not passed on" not in rig.run("deploy").stderr
     rig.start("one")
     expected = {"SHOP_TOKEN": "from-the-file", "SHOP_LAYER": "spider", "SHOP_HOST": "1"}
-    assert json.loads(report.read_text()) == expected
+    assert json.loads(report.read_text()) == expected | {"lists/a.txt": "found"}
 
     [job] = rig.jobs("a") + [j for j in rig.jobs("a", "finished") if j["spider"] == "one"]
     log = rig.log("a", "one", job["id"])
@@ -96,14 +98,12 @@ def test_relative_paths_work_and_what_is_written_outlives_the_release(rig):
         rig.write("data/words.txt", words)
         return rig.json("deploy")["release"]
 
+    rig.config["project"]["working_dir"] = "scrapyd"
     deploy("first")
-    findings = {f["check"]: f["cause"] for f in rig.json("doctor", "--no-probe")["findings"]}
-    assert "data/seen.txt" not in findings["relative-path"]
-    assert "data/words.txt" in findings["relative-path"]
-    assert 'working_dir = "project"' in rig.run("start", "writer", exit=1).output
+    assert "data/words.txt" in rig.run("start", "writer", exit=1).output
     wait_for(lambda: not rig.jobs("a"))
 
-    rig.config["project"]["working_dir"] = "project"
+    del rig.config["project"]["working_dir"]
     deploy("second")
     rig.start("writer")
     rig.run("stop")

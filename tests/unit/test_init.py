@@ -77,7 +77,7 @@ def test_targets_inherit_and_passwords_become_variables(init):
         "[deploy:twin]\nurl = http://a:6800\n"
         "[deploy:other]\nurl = http://e:6800\nproject = other\n".replace("\n", "\r\n")
     )
-    assert toml["project"] == {"name": "store", "path": ".", "working_dir": "project"}
+    assert toml["project"] == {"name": "store", "path": "."}
     assert {name: host.get("password") for name, host in toml["hosts"].items()} == {
         "北京": "${SCRAPYD_PASSWORD_1}",
         "b": "${SCRAPYD_PASSWORD_B}",

@@ -30,7 +30,7 @@ def boot(
 
     def load_project(spider: str | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
         set_variables(deployment.get("env", {}), spider)
-        if deployment.get("runs_in_project"):
+        if deployment.get("runs_in_project", True):
             working_dir.enter(folder)
         return _load_settings(module, connection, overrides)
 

@@ -30,8 +30,8 @@ def prepare(unpacked: Path) -> Path:
             _lock(in_use, exclusive=False)
     except OSError as error:
         refuse(
-            f'working_dir = "project" needs the folder {path}: {error.strerror}. '
-            f"Let Scrapyd's user write to {path.parents[1]}."
+            f"The project's working folder {path} cannot be made: {error.strerror}. Let Scrapyd's "
+            f'user write to {path.parents[1]}, or set working_dir = "scrapyd" under [project].'
         )
     return path
 
