@@ -15,7 +15,7 @@ from redis import RedisError
 from fleet.errors import FleetError, LockedError, StoreError, UsageError, suggest
 from fleet.inventory import Host, Inventory
 from fleet.listener import Listener
-from fleet.redis_access import explain_error, topology_of, url_of
+from fleet.redis_access import EVICTION_FIX, evicts_any_key, explain_error, topology_of, url_of
 from fleet.scrapyd import Scrapyd
 from fleet.store import NewerFormatError, Store
 from fleet.store.lock import EXPIRY_SECONDS, Lock
@@ -93,6 +93,18 @@ class Context:
                 suggest(spider, release.spiders),
             )
         return release
+
+    def require_fit_redis(self) -> None:
+        """Before a crawl begins. Any shard of a Cluster may come to hold it."""
+        self.store.check_scripts()
+        for shard, info in self.store.memory_infos().items():
+            if evicts_any_key(info) and info.get("maxmemory"):
+                where = f" at {shard}" * bool(shard)
+                raise UsageError(
+                    f"Redis{where} has maxmemory-policy {info['maxmemory_policy']}, so when it is "
+                    "full it silently drops whole queues and lists of items.",
+                    EVICTION_FIX,
+                )
 
     @contextmanager
     def locked(self, command: str, patience: float = 0) -> Iterator[Lock]:

@@ -22,6 +22,7 @@ from fleet.store.client.topology import SINGLE, NoMasterError, Topology
 WIDEN_THE_ACL = (
     "Allow that with ACL SETUSER. docs/how-to/set-up-redis.md has the rule that fleet needs."
 )
+EVICTION_FIX = "Set maxmemory-policy to noeviction, or to volatile-lru if it is also a cache."
 _AVOID_THE_PROXY = (
     "fleet can't work through a proxy that shards keys. Name a server with one shard in [redis] "
     "url, or a Cluster's own nodes with cluster = true."
@@ -43,6 +44,11 @@ def url_of(server: RedisServer) -> str:
 
 def topology_of(server: RedisServer) -> Topology:
     return Topology(server.sentinels, server.master, server.cluster, server.nodes)
+
+
+def evicts_any_key(info: dict[str, Any]) -> bool:
+    """By INFO. The other policies evict only keys with an expiry, which fleet can do without."""
+    return str(info.get("maxmemory_policy")).startswith("allkeys")
 
 
 def for_workers(server: RedisServer) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from redis import ResponseError
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings, problem_if
 from fleet.doctor.software import as_numbers
+from fleet.redis_access import EVICTION_FIX, evicts_any_key
 
 _NEARLY_FULL = 0.8
 _FULL = 0.95
@@ -14,19 +15,18 @@ _FULL = 0.95
 
 def eviction(evidence: Evidence) -> Findings:
     info = evidence.redis_info
-    policy = info.get("maxmemory_policy", "noeviction")
-    if policy == "noeviction":
+    if not evicts_any_key(info):
         return
-    any_key, limited = policy.startswith("allkeys"), info.get("maxmemory")
-    victim = "a whole queue, dupefilter or item list" if any_key else "fleet's job records and lock"
+    limited = info.get("maxmemory")
     when = "when it is full" if limited else "once it has a maxmemory and reaches it"
     evicted = f" It has evicted {count:,} key(s)." if (count := info.get("evicted_keys")) else ""
     yield Finding(
-        problem_if(any_key and limited),
+        problem_if(limited),
         "redis-eviction",
         "redis",
-        f"Its maxmemory-policy is {policy}: {when}, it may silently drop {victim}.{evicted}",
-        "Set maxmemory-policy noeviction.",
+        f"Its maxmemory-policy is {info['maxmemory_policy']}: {when}, it may silently drop a whole "
+        f"queue, dupefilter or item list.{evicted}",
+        EVICTION_FIX,
     )
 
 

@@ -64,7 +64,7 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
         read_seeds(options, fleet.operator) as seeds,
         fleet.locked(f"start {spider}", LOCK_WAIT_SECONDS),
     ):
-        fleet.store.check_scripts()
+        fleet.require_fit_redis()
         warn_of(fleet, unused_tables(fleet.inventory, fleet.release_with(spider)))
         fleet.operator.progress("Looking at the hosts")
         # --fresh must know of workers on every host, chosen or not.

@@ -37,11 +37,11 @@ class Submitted:
 
 def submit(fleet: Context, planned: Sequence[Run], seeds: Spool, *, attended: bool) -> Submitted:
     """Runs that are not `attended` are left to a supervisor."""
+    fleet.require_fit_redis()
     check_outputs(fleet, planned, attended=attended)
     infos = _seed_formats(fleet, planned) if seeds.count else {}
     with runs_locked(fleet, LOCK_WAIT_SECONDS) as lock:
         fleet.store.mark_format()
-        fleet.store.check_scripts()
         if any(run.command == planned[0].command for run in fleet.store.runs.open()):
             Dispatcher(fleet).advance(lock, starts=False)  # They may have ended unobserved.
         going = list(_within_reach(fleet, planned[0].command))

@@ -3,13 +3,15 @@ relatively."""
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from redis import Redis, ResponseError
+from redis import Redis, RedisError, ResponseError
 
 from .client import scripts
 from .client.connection import connect
+from .client.routing import RoutedRedis
 from .client.topology import SINGLE, Topology
 from .crawl.records import CrawlRecords
 from .lock import Lock
@@ -76,11 +78,21 @@ class Store:
             if scripts.run(self.client, "project/reach_key", [f"{key}:{n}"], [key]) < exists:
                 raise ResponseError("a script did not find an undeclared key on another shard")
 
+    def memory_infos(self) -> dict[str, dict[str, Any]]:
+        """INFO's section of each master that tells it. On a Cluster, they are named by address."""
+        servers, infos = {"": self.client}, {}
+        if self.names.is_cluster and isinstance(self.client, RoutedRedis):
+            servers = {f"{host}:{port}": n for (host, port), n in self.client.masters().items()}
+        for name, server in servers.items():
+            with suppress(RedisError):
+                infos[name] = dict(server.info("memory"))
+        return infos
+
     def lock(self, holder: str) -> Lock:
         return Lock(self.client, self.names.lock, holder)
 
     def is_locked(self) -> bool:
-        return bool(self.client.exists(self.names.lock))
+        return self.lock("").holder() is not None
 
     def crawl(self, spider: str, keys: Keys) -> CrawlRecords:
         roles = {role: getattr(keys, role) for role in ("start", "queue", "dupefilter", "items")}

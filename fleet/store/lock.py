@@ -17,18 +17,20 @@ class Lock:
     def __init__(self, client: Redis, key: str, holder: str) -> None:
         self._client = client
         self._key = key
+        self.copy = f"{key}:held"  # See lua/shared/locking.lua.
         self._token = f"{secrets.token_hex(8)} {holder}"
         self._released = threading.Event()
 
     def acquire(self) -> str | None:
         """Take the lock and keep it renewed, or return who holds it."""
-        held = scripts.run(
-            self._client, "project/take_lock", [self._key], [self._token, EXPIRY_SECONDS]
-        )
-        if held is not None:
-            return str(held.decode().partition(" ")[2])
+        if token := self._held_by(self._token, EXPIRY_SECONDS):
+            return token.partition(" ")[2]
         threading.Thread(target=self._keep_renewing, daemon=True).start()
         return None
+
+    def holder(self) -> str | None:
+        token = self._held_by()
+        return token and token.partition(" ")[2]
 
     def renew(self) -> bool:
         """Extend the lock. False means that it lapsed, and someone else may have acted since."""
@@ -38,6 +40,10 @@ class Lock:
         self._released.set()
         with suppress(RedisError):  # It then expires by itself.
             self._expire_in(0)
+
+    def _held_by(self, *taker: object) -> str | None:
+        token = scripts.run(self._client, "project/take_lock", [self._key], taker)
+        return token.decode() if token else None
 
     def _keep_renewing(self) -> None:
         while not self._released.wait(_RENEW_SECONDS):

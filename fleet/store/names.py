@@ -35,6 +35,7 @@ class Names:
         self.ended_runs = self._prefix + "ended-runs"
         self.trials = self._prefix + "trials"
         self.runs_lock = self._prefix + "runs-lock"
+        self.expiries = self._prefix + "expiries"
 
     def egg(self, release: str) -> str:
         return f"{self._prefix}egg:{release}"
@@ -76,6 +77,7 @@ class CrawlNames:
         self.copies_jobs = job_prefix.startswith(prefix)
         self.state = prefix + "state"
         self.workers = prefix + "workers"
+        self.expiries = prefix + "expiries"
         self.failures = prefix + "failures"
         self.unlisted = prefix + "unlisted-failures"
         self.failure_reasons = prefix + "failure-reasons"

@@ -88,6 +88,7 @@ def _occasion(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> Occasio
 
 def _prepare(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> None:
     fleet.release_with(schedule.spider)
+    fleet.require_fit_redis()
     if schedule.output:
         trial = Run(new_run_id(), schedule.spider, 0, args=dict(schedule.args))
         check_outputs(fleet, [_with_output(fleet, schedule, state, trial)], attended=False)

@@ -219,7 +219,7 @@ def test_two_supervisors_outlast_redis_and_a_kill(shared, servers, tmp_path, hoo
 
         first.kill()
         first.wait()
-        rig.redis.pexpire("fleet:pair:supervisor", 1)  # As it would after 10 s.
+        rig.redis.delete("fleet:pair:supervisor", "fleet:pair:supervisor:held")  # As after 10 s.
         rig.config["hosts"]["gone"] = {"url": nowhere()}
         assert rig.inventory
         wait_for(lambda: len(hook.alerts) == 5)

@@ -345,3 +345,14 @@ def test_a_call_that_the_server_dies_in_is_applied_whole_or_not_at_all(rig, serv
     servers.redis(server.port, options=DURABLE)
     assert rig.redis.zcard(keys.queue) == rig.redis.scard(keys.dupefilter)
     assert rig.redis.zcard(keys.queue) in (CALL_SIZE, 2 * CALL_SIZE)
+
+
+def test_one_shard_that_evicts_is_refused(rig, site, secured, shards):
+    rig.keep_hosts("a")
+    rig.run("deploy")
+    [other] = {0, 1, 2} - {shard_of(rig.name), shard_of("tree")}
+    master = secured.client(shards[other][0])
+    master.config_set("maxmemory-policy", "allkeys-lru")
+    master.config_set("maxmemory", "100mb")
+    said = rig.run("run", "tree", "--url", site.seed, exit=2, columns=200).stderr
+    assert f"127.0.0.1:{shards[other][0].port} has maxmemory-policy allkeys-lru" in said

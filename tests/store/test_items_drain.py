@@ -146,7 +146,7 @@ def test_a_held_up_drain_is_fenced_off(shop, tmp_path):
     stale = shop.spawn_drain(first, "--follow")
     wait_for(lambda: shop.drained == 1)
     stale.send_signal(signal.SIGSTOP)
-    shop.redis.delete(PREFIX + "drain-lock")  # As when it expires.
+    shop.redis.delete(PREFIX + "drain-lock", PREFIX + "drain-lock:held")  # As when it expires.
     assert "Another export" in shop.drain(first, exit=1).stderr
     shop.spawn_drain(second, "--follow")
     wait_for(second.exists)

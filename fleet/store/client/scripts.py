@@ -36,6 +36,11 @@ def run(client: Redis, name: str, keys: Sequence[str], args: Sequence[Any] = ())
         return _atomically(client, "EVAL", source, len(keys), *keys, *args)
 
 
+def expire_later(client: Redis, index: str, key: str, seconds: int) -> None:
+    """Like EXPIRE, but a full Redis can't evict the key. See lua/shared/expiry.lua."""
+    run(client, "project/expire_later", [index, key], [seconds])
+
+
 def split(joined: list[bytes]) -> list[bytes]:
     return list(chain.from_iterable(part.split(SEPARATOR) for part in joined))
 

@@ -86,6 +86,7 @@ class History:
             self._names.job_prefix + job_id,
             self._keys.queue or "",
             self._names.state,
+            self._names.expiries,
             *map(self._key, TIERS),
         ]
         totals = [report.pages, report.items, report.errors, report.failed]

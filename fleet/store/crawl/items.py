@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
 from redis import Redis
 
@@ -45,8 +44,8 @@ class DrainLock(Lock):
 
     def evict(self, holder: str) -> None:
         """Free the lock if `holder` still has it."""
-        token: Any = self._client.get(self._key)
-        if token and token.decode().partition(" ")[2] == holder:
+        token = self._held_by()
+        if token and token.partition(" ")[2] == holder:
             scripts.run(self._client, "project/expire_lock", [self._key], [token, 0])
 
 
@@ -67,7 +66,7 @@ class ItemList:
 
     @property
     def keys(self) -> tuple[str, ...]:
-        return self.key, self._staged, self._batch, self._drained
+        return self.key, self._staged, self._batch, self._drained, self.lock("").copy
 
     def count(self) -> int:
         """Staged items included."""

@@ -261,6 +261,8 @@ class CrawlRecords:
         history = [names.history(tier.step) for tier in TIERS]
         of_items = (*self.item_list(names.items).keys, *self.refused_items().keys)
         self.drop_frontier()
+        expiring: Any = self._client.zrange(names.expiries, 0, -1)
+        self._client.unlink(names.expiries, *expiring)
         self._client.unlink(
             names.own_stats, names.spider_info, names.rules_version, *history, *of_items, *leases
         )

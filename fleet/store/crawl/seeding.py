@@ -34,8 +34,7 @@ class Seeding:
     ) -> None:
         self._client = client
         self._key, self._kind, self._priority = key, kind, priority
-        self._accepted = names.accepted
-        self._state = names.state
+        self._accepted, self._state, self._expiries = names.accepted, names.state, names.expiries
         self._receipt = f"{names.prefix}seeding:{secrets.token_hex(8)}"
         self._number = 0
 
@@ -85,7 +84,7 @@ class Seeding:
         # One argument, as redis-py takes longer to pack many than Redis does to split one.
         text = b"\n".join([*seeds, b""])
         name = self._member(accept_as) if accept_as else ""
-        keys = [self._key, self._receipt, self._accepted, self._state]
+        keys = [self._key, self._receipt, self._accepted, self._state, self._expiries]
         args = [self._number, self._kind, self._priority, name, text, _RECEIPT_SECONDS]
         receipt = Receipt(*scripts.run(self._client, "queue/seed", keys, args))
         await_replica(self._client, self._accepted)

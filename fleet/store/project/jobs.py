@@ -142,10 +142,10 @@ class Jobs:
         self._write(job_id, "stop", stop, is_open=True)
         if self._names.is_cluster and (crawl := self.get([job_id])[job_id].crawl):
             # lua/shared/revoking.lua looks for the stop, and can't reach the project's slot.
-            copy = self._names.crawl(crawl).job_prefix + job_id
+            names = self._names.crawl(crawl)
             with suppress(ResponseError):  # A full shard must not hold up a stop.
-                self._client.hset(copy, "stop", stop)
-                self._client.expire(copy, KEPT_SECONDS)
+                self._client.hset(copy := names.job_prefix + job_id, "stop", stop)
+                scripts.expire_later(self._client, names.expiries, copy, KEPT_SECONDS)
 
     def unmark_stop(self, job_id: str) -> None:
         self._client.hdel(self._names.job(job_id), "stop")
@@ -158,6 +158,7 @@ class Jobs:
         with self._client.pipeline() as transaction:
             transaction.zrem(self._names.open_jobs, job_id)
             transaction.zrem(self._names.jobs, job_id)
+            transaction.zrem(self._names.expiries, self._names.job(job_id))
             transaction.unlink(self._names.job(job_id))
             transaction.execute()
 
@@ -189,8 +190,9 @@ class Jobs:
         return self.get(job_id.decode() for job_id in ids)
 
     def _write(self, job_id: str, part: str, value: str, *, is_open: bool) -> str | None:
-        keys = [self._names.job(job_id), self._names.jobs, self._names.open_jobs]
-        args = [job_id, part, value, int(is_open), KEPT_JOBS, KEPT_SECONDS, self._names.job("")]
+        names = self._names
+        keys = [names.job(job_id), names.jobs, names.open_jobs, names.expiries]
+        args = [job_id, part, value, int(is_open), KEPT_JOBS, KEPT_SECONDS, names.job("")]
         stop = scripts.run(self._client, "project/write_job", keys, args)
         return stop.decode() if stop else None
 

@@ -258,8 +258,9 @@ class Runs:
         with self._client.pipeline() as transaction:
             for index in (names.runs, names.runs_of(run.spider), names.open_runs):
                 transaction.zrem(index, run.id)
-            transaction.expire(names.run(run.id), _PRUNED_SECONDS)
+            transaction.unlink(self.lock_of(run.id, "").copy)
             transaction.execute()
+        scripts.expire_later(self._client, names.expiries, names.run(run.id), _PRUNED_SECONDS)
 
     def of_crawl(self, spider: str) -> Run | None:
         """The run that counts what the spider's own crawl does, until that is cleared."""
@@ -292,7 +293,8 @@ class Runs:
         return Baseline.load(stored) if stored else None
 
     def save_baseline(self, like: str, baseline: Baseline) -> None:
-        self._client.set(self._names.baseline(like), baseline.dump(), ex=_BASELINE_SECONDS)
+        self._client.set(key := self._names.baseline(like), baseline.dump())
+        scripts.expire_later(self._client, self._names.expiries, key, _BASELINE_SECONDS)
 
     def info(self, crawl: str) -> SpiderInfo | None:
         stored: Any = self._client.get(self._names.crawl(crawl).spider_info)

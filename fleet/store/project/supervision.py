@@ -66,8 +66,7 @@ class SupervisorRecords:
         return Lock(self._client, self._names.supervisor, holder)
 
     def leader(self) -> str | None:
-        token: Any = self._client.get(self._names.supervisor)
-        return token.decode().partition(" ")[2] if token else None
+        return self.lead("").holder()
 
     def check_writable(self, now: float) -> None:
         """Fails on a Redis that answers, but is full or read-only."""
@@ -115,7 +114,7 @@ class SupervisorRecords:
     def _revise(
         self, key: str, name: str, record: Memory | ScheduleState, alerts: Sequence[Outgoing]
     ) -> bool:
-        keys = [key, *(self._names.outbox(target) for target, _ in alerts)]
+        keys = [key, self._names.expiries, *(self._names.outbox(target) for target, _ in alerts)]
         revised = replace(record, revision=record.revision + 1).dump()
         args = [name, record.revision, revised, KEPT_ALERTS, KEPT_SECONDS]
         return bool(

@@ -2,6 +2,8 @@
 -- KEYS: see shared/crawl.lua
 -- ARGV: the options of shared/crawl.lua, with `jobs`
 -- Returns how many seeds and requests they held.
+-- include clock
+-- include expiry
 -- include crawl
 -- include work
 -- include failing

@@ -1,12 +1,13 @@
 -- Add what a worker has done since its last call to the crawl's history, and note the queue's depth.
 -- It is safe to repeat: the worker sends its totals, and only their growth is added.
 -- A bucket of history is the JSON array [start in seconds, greatest depth or false, each total's sum].
--- KEYS: job, queue, state, then one sorted set of buckets for each tier
+-- KEYS: job, queue, state, the index of expiries, then one sorted set of buckets for each tier
 -- ARGV: the job's field for this process, its start in ms, its totals, the tiers (both as JSON),
 --   1 if there is a queue, and the seconds to keep the job if it is the crawl's own copy (else 0),
 --   and as JSON the state's field that each total also adds to, if any
 -- Returns nothing.
 -- include clock
+-- include expiry
 -- include size
 local job, queue, state, field = KEYS[1], KEYS[2], KEYS[3], ARGV[1]
 local totals, tiers = cjson.decode(ARGV[3]), cjson.decode(ARGV[4])
@@ -24,7 +25,7 @@ for i, total in ipairs(totals) do
 end
 -- A full Redis refuses this first write, and the next call that gets through catches up.
 redis.call('HSET', job, field, cjson.encode({time = now, totals = totals}))
-if ARGV[6] ~= '0' then redis.call('EXPIRE', job, ARGV[6]) end
+if ARGV[6] ~= '0' then expire_later(KEYS[4], job, ARGV[6] * 1000) end
 for i, name in ipairs(cjson.decode(ARGV[7])) do
   if growth[i] > 0 then redis.call('HINCRBY', state, name, growth[i]) end
 end
@@ -48,7 +49,7 @@ end
 
 -- The growth is spread over the time that it took, so a late call makes no spike.
 for i, tier in ipairs(tiers) do
-  local key, step, kept = KEYS[i + 3], tier[1] * 1000, tier[2] * 1000
+  local key, step, kept = KEYS[i + 4], tier[1] * 1000, tier[2] * 1000
   local from = math.max(since, now - kept)
   for start = from - from % step, now, step do
     local finish = math.min(start + step, now)

@@ -10,6 +10,7 @@
 --   1 if committed parts are left, the cookies that have changed, the holds that have changed,
 --   1 if the next call has more work to sort into lines, the exclusions if they changed}.
 -- include clock
+-- include expiry
 -- include size
 -- include crawl
 -- include work
@@ -64,7 +65,10 @@ local function apply_call(is_void)
 
   note_progress(call.sequence == 1)
   redis.call('ZADD', workers, now + call.lease_ms, job)
-  redis.call('PERSIST', lease)
+  if is_void then
+    redis.call('ZREM', expiries, lease)
+    redis.call('PERSIST', lease) -- An earlier release may have revoked it.
+  end
   if call.may_take_over then
     for _, dead in ipairs(redis.call('ZRANGEBYSCORE', workers, '-inf', now)) do revoke(dead, true) end
   end

@@ -4,15 +4,16 @@
 -- ARGV: lock token, lock seconds, batch id, the batch's length, 1 if the rest of it is written,
 --   a value that no entry has, then the entries' indexes
 -- Returns 1, or nil if this drain has lost the lock.
+-- include clock
+-- include locking
 local lock, batch, staged, refused, drained = unpack(KEYS)
 local token, seconds, id, length, is_rest_written, removed = unpack(ARGV, 1, 6)
 -- A drain that had the lock meanwhile may have written the whole batch.
-if redis.call('GET', lock) ~= token then return nil end
+if holder_of(lock) ~= token then return nil end
 if redis.call('HGET', batch, 'id') ~= id or redis.call('LLEN', staged) ~= tonumber(length) then
   return 1
 end
-redis.call('DEL', lock) -- A first write that frees memory lets a full Redis run the script.
-redis.call('SET', lock, token, 'EX', seconds)
+hold(lock, token, seconds)
 
 for i = 7, #ARGV do
   redis.call('RPUSH', refused, redis.call('LINDEX', staged, ARGV[i]) or '')

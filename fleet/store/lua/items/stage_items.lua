@@ -5,14 +5,15 @@
 --   most bytes, separator
 -- Returns {batch id, destination id, destination name, joined entries}, {} if there are no items,
 --   or nil if another drain holds the lock.
+-- include clock
+-- include locking
 -- include batching
 local UNLIMITED = 2 ^ 50
 local lock, batch, staged, items = unpack(KEYS)
 local token, seconds, id, destination, name, count, bytes, separator = unpack(ARGV)
-local holder = redis.call('GET', lock)
+local holder = holder_of(lock)
 if holder and holder ~= token then return nil end
-redis.call('DEL', lock) -- A first write that frees memory lets a full Redis run the script.
-redis.call('SET', lock, token, 'EX', seconds)
+hold(lock, token, seconds)
 
 local joined, taken = batch_of(staged, 0, UNLIMITED, UNLIMITED, separator)
 if taken == 0 then

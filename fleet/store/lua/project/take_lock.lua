@@ -1,8 +1,9 @@
--- Take the project's lock if it is free.
+-- Take a lock if it is free, or only see who has it.
 -- KEYS: lock
--- ARGV: the caller's token, seconds to hold it
--- Returns nil if the caller took the lock, or else the holder's token.
-local holder = redis.call('GET', KEYS[1])
-if holder then return holder end
-redis.call('DEL', KEYS[1]) -- A first write that frees memory lets a full Redis run the script.
-redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2])
+-- ARGV: the caller's token and the seconds to hold it, or none
+-- Returns the token that held it, or nil if it was free.
+-- include clock
+-- include locking
+local holder = holder_of(KEYS[1])
+if not holder and ARGV[1] then hold(KEYS[1], ARGV[1], ARGV[2]) end
+return holder

@@ -1,9 +1,11 @@
 -- Add one batch of seeds, whole or not at all. Safe to repeat.
--- KEYS: start URLs, this run's receipt, accepted seeds, state
+-- KEYS: start URLs, this run's receipt, accepted seeds, state, the index of expiries
 -- ARGV: the batch's number, the start key's type, the priority, the name to accept it under (or ''),
 --   the seeds with a newline after each, seconds to keep the receipt
 -- Returns {seeds that this run has added, seeds that it has sent}.
-local start, receipt, accepted, state = unpack(KEYS)
+-- include clock
+-- include expiry
+local start, receipt, accepted, state, expiries = unpack(KEYS)
 local number, kind, priority, name, text, life = unpack(ARGV)
 number, priority = tonumber(number), tonumber(priority)
 
@@ -45,6 +47,6 @@ if #seeds > 0 then
 end
 sent = sent + #seeds
 redis.call('HSET', receipt, 'number', number, 'added', added, 'sent', sent)
-redis.call('EXPIRE', receipt, life)
+expire_later(expiries, receipt, life * 1000)
 if name ~= '' then redis.call('SADD', accepted, name) end
 return {added, sent}

@@ -7,6 +7,7 @@ local start_urls, queue, dupefilter, items, state, workers, crash_counts, retrie
 local call = cjson.decode(ARGV[1])
 local start_keys = {start_urls, unpack(call.more_starts)}
 
+local expiries = call.prefix .. 'expiries' -- See expiry.lua.
 local function lease_of(job) return call.prefix .. 'lease:' .. job end
 local function held_by(job) return call.prefix .. 'held:' .. job end
 local function room_of(job) return call.prefix .. 'room:' .. job end

@@ -26,7 +26,8 @@ end
 -- Returns the permit's id.
 local function note_last_permit(site, at, gap)
   local id = string.format('%.3f', at)
-  redis.call('SET', last_permit_of(site), id, 'PX', math.ceil(gap) + 60000)
+  redis.call('SET', last_permit_of(site), id)
+  expire_later(expiries, last_permit_of(site), math.ceil(gap) + 60000)
   return id
 end
 

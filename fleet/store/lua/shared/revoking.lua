@@ -46,7 +46,7 @@ local function revoke(job, has_died)
   for id in take_staged_parts(job) do redis.call('HDEL', parts, id) end
   redis.call('UNLINK', held, room_of(job))
   redis.call('ZREM', workers, job)
-  redis.call('EXPIRE', lease, LEASE_RECORD_SECONDS)
+  expire_later(expiries, lease, LEASE_RECORD_SECONDS * 1000)
   return #ids
 end
 
