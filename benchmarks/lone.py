@@ -21,7 +21,9 @@ class Hosts:
     def __init__(self, bench):
         self.site = Site(bench)
         self._ours, self._plain = bench.servers.hosts("ours", "plain")
-        self._inventory = bench.inventory(bench.servers.redis().port, [url_of(self._ours)])
+        spiders = {"in_memory": {"expect": {"max_drop": 1}}}  # The site changes its size.
+        port = bench.servers.redis().port
+        self._inventory = bench.inventory(port, [url_of(self._ours)], spiders=spiders)
         fleet(self._inventory, "deploy")
         deploy_without_fleet(bench, [url_of(self._plain)], "bench")
         self._seed = f"{self.site.url}/p/0"

@@ -11,6 +11,7 @@ from fleet.store.project.runs import Check
 
 # A fall of this much is picked out.
 _NOTABLE = 0.1
+_RESULTS = {True: ("passed", "green"), False: ("missed", "bold red"), None: ("not judged", "dim")}
 
 
 def coverage(
@@ -37,7 +38,7 @@ def check_results(checks: Sequence[Check]) -> Lines:
         is_count = check.name == "min_items"
         return [
             check.name,
-            plain("passed", "green") if check.passed else plain("missed", "bold red"),
+            plain(*_RESULTS[check.passed]),
             *("" if n is None else number(n) if is_count else percent(n) for n in figures),
         ]
 

@@ -80,8 +80,13 @@ def as_asked(crawl: Crawl, options: StartOptions) -> Crawl:
     return replace(crawl, desired=desired)
 
 
-def prepare(crawl: Crawl, options: StartOptions, seeds: Spool, *, is_new_run: bool) -> Seeded:
-    """Check everything first, and then clear, seed and set the crawl's end as asked."""
+def prepare(
+    crawl: Crawl, options: StartOptions, seeds: Spool, *, is_new_run: bool
+) -> tuple[Seeded, bool]:
+    """Check everything first, and then clear, seed and set the crawl's end as asked.
+
+    Also returns whether this resumes a crawl that had paused or ended.
+    """
     fleet, records = crawl.fleet, crawl.records
     target = target_for(crawl, seeds, options.priority) if seeds.count else None
     _refuse_unfit(crawl, options)
@@ -105,6 +110,8 @@ def prepare(crawl: Crawl, options: StartOptions, seeds: Spool, *, is_new_run: bo
     warn_of(fleet, dupefilter_concerns(crawl), about=crawl.name)
 
     reopened = not crawl.has_work and _reopen(crawl, target)
+    is_at_work = crawl.workers and crawl.has_work
+    resumes = not (reopened or is_at_work) and records.skips_earlier_pages(crawl.counts)
     if not crawl.workers:
         records.never_end()
         records.forget_close_reasons(crawl.counts)
@@ -118,7 +125,7 @@ def prepare(crawl: Crawl, options: StartOptions, seeds: Spool, *, is_new_run: bo
     # After the seeds, or workers that are idle now would close at once.
     records.end_when(done=options.close_when_done, more_pages=options.max_pages)
     crawl.save_desired()
-    return seeded
+    return seeded, resumes
 
 
 def _steering(crawl: Crawl, *, fresh: bool) -> Iterator[str]:

@@ -12,7 +12,7 @@ from fleet.crawls.sites import SiteState
 from fleet.dashboard.activity import machines
 from fleet.dashboard.feed import Reading
 from fleet.dashboard.page import all_crawls, crawl_sites
-from fleet.dashboard.run_metrics import args_label, coverage, measured
+from fleet.dashboard.run_metrics import args_label, coverage, measured, short
 
 # Each site is a dozen time series, and a broad crawl has 100,000 sites.
 SITES = 50
@@ -134,8 +134,8 @@ class StatusCollector(Collector):
             yield self._family(f"{prefix}_field_filled_ratio", text, [*labels, "field"], samples)
         samples = [([*own, each], run.verdict == each) for own, run in last for each in _VERDICTS]
         yield self._family("last_run_outcome", "1 for how it ended.", [*labels, "outcome"], samples)
-        samples = [([*own, check.name], check.passed) for own, run in last for check in run.checks]
-        text = "1 if the run met this expectation."
+        samples = [([*own, short(c.name)], c.passed) for own, run in last for c in run.checks]
+        text = "1 if the run passed this check."
         yield self._family("last_run_check_passed", text, [*labels, "check"], samples)
 
     def _family(self, name: str, text: str, labels: list[str], samples: Iterable[Sample]) -> Metric:

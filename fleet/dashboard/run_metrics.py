@@ -30,7 +30,7 @@ def measured(history: RunHistory, spider: str) -> list[RunStatus]:
 
 def args_label(args: Arguments) -> str:
     text = " ".join(f"{name}={shlex.quote(value)}" for name, value in sorted(args.items()))
-    return _short(text)
+    return short(text)
 
 
 def coverage(run: RunStatus) -> list[tuple[str, float]]:
@@ -38,10 +38,10 @@ def coverage(run: RunStatus) -> list[tuple[str, float]]:
     checked = {c.name.removeprefix("filled.") for c in run.checks if c.name.startswith("filled.")}
     names = {*run.fields, *run.previous_fields, *checked} if run.fields else set()
     first = sorted(names, key=lambda name: (name not in checked, name.count("."), name))
-    return [(_short(name), run.fields.get(name, 0)) for name in first[:FIELDS]]
+    return [(short(name), run.fields.get(name, 0)) for name in first[:FIELDS]]
 
 
-def _short(text: str) -> str:
+def short(text: str) -> str:
     """Texts that differ stay different. Half of a surrogate pair could not be sent."""
     text = text.encode(errors="backslashreplace").decode()
     if len(text) <= _LABEL_CHARACTERS:

@@ -48,8 +48,11 @@ class Expect:
     max_failed: Annotated[float | None, fraction()] = None
     filled: Annotated[Mapping[str, float], _shares] = field(default_factory=dict)
 
-    def __bool__(self) -> bool:
-        return self != Expect()
+    @property
+    def can_be_missed(self) -> bool:
+        """Some values only switch a built-in check off."""
+        is_capped = any(most not in (None, 1) for most in (self.max_drop, self.max_failed))
+        return is_capped or bool(self.min_items) or any(self.filled.values())
 
 
 def expect_in(spider: Table, key: str) -> Expect:

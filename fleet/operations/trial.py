@@ -82,7 +82,7 @@ class Tried(Result):
     def exit(self) -> Exit:
         if self.outcome in ("failed", "stopped"):
             return Exit.FAILED
-        return Exit.OK if all(check.passed for check in self.checks) else Exit.CHECK_FAILED
+        return Exit.CHECK_FAILED if any(check.is_missed for check in self.checks) else Exit.OK
 
     def _errors(self) -> Iterator[FleetError]:
         cause = describe_misses(self.checks) or self.detail or f"The trial was {self.outcome}."

@@ -1,63 +1,64 @@
-"""Judging a run that has ended, by its spider's expectations and by the last like run."""
+"""Judging a run that has ended, by its spider's expectations and by the good like runs before it.
+
+A built-in check stands in wherever `expect` says nothing.
+"""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from fleet.inventory.expect import Expect
 from fleet.naming import is_trial
-from fleet.store.project.runs import Check, Run
+from fleet.store.crawl.coverage import MAX_FIELDS
+from fleet.store.project.runs import Baseline, Check, GoodRuns, Run
 
-_NEARLY_ALWAYS, _NEARLY_NEVER = 0.9, 0.1
+_HALF, _NEARLY_ALWAYS, _NEARLY_NEVER = 0.5, 0.9, 0.1
+_ABOUT_AS_BAD = 0.1
+_COMPARED_RUNS = 5
+# Enough to hold two of a nightly spider's monthly dips.
+_KEPT_RUNS = 70
+# Fewer than this many may well be followed by none.
+_TELLING_ITEMS = 10
 _SHOWN_URLS = 3
 _SHOWN_FIELDS = 5
 
+Lacking = Callable[[str], list[str]]
 
-def checks_of(run: Run, expect: Expect, lacking: Callable[[str], list[str]]) -> list[Check]:
-    items, checks = run.items or 0, []
+
+def judged(run: Run, expect: Expect, good: GoodRuns, lacking: Lacking) -> Run:
+    """`lacking` gives the pages whose items lack a field."""
+    earlier = [e for e in good.latest if e.id != run.id and e.page_limit in (None, run.max_pages)]
+    counts = _comparable_counts(run, earlier)
+    asked, built_in = [], []
     if expect.min_items is not None and _is_whole(run):
-        checks.append(Check("min_items", items >= expect.min_items, expect.min_items, items))
-    if expect.max_drop is not None and _is_whole(run):
-        before = run.previous.items if run.previous else None
-        drop = max(0, before - items) / before if before else None
-        checks.append(_share("max_drop", (drop or 0) <= expect.max_drop, expect.max_drop, drop))
-    if expect.max_failed is not None:
-        failed = min(1, (run.failed or 0) / (run.pages or 1))
-        checks.append(_share("max_failed", failed <= expect.max_failed, expect.max_failed, failed))
-    for name, least in expect.filled.items():
-        if _has_uncounted_fields(run):
-            checks.append(Check(f"filled.{name}", True, least, None))
-            continue
-        share = run.fields.get(name, 0.0)
-        urls = lacking(name)[:_SHOWN_URLS] if share < least else []
-        checks.append(_share(f"filled.{name}", share >= least, least, share, *urls))
-    return checks
+        items = run.items or 0
+        asked.append(Check("min_items", items >= expect.min_items, expect.min_items, items))
+    if expect.max_drop is None:
+        built_in.append(_max_drop(run, _smallest_usual(counts), _HALF))
+    else:
+        asked.append(_max_drop(run, next(iter(counts), None), expect.max_drop))
+    if expect.max_failed is None:
+        most = min(1, max(_HALF, round(good.accepted_failed + _ABOUT_AS_BAD, 4)))
+        built_in.append(_max_failed(run, run.failed_pages, most))
+    else:
+        asked.append(_max_failed(run, run.failed, expect.max_failed))
+    asked += (_filled(run, name, least, lacking) for name, least in expect.filled.items())
+    usual = {name: share for name, share in _usual_fields(earlier) if name not in expect.filled}
+    built_in += _still_filled(run, usual, lacking)
+    return replace(run, checks=asked + built_in, built_in=[check.name for check in built_in])
 
 
-def signs_of_breakage(run: Run) -> Iterator[str]:
-    """These need no expectations. What a check has caught is not said again."""
-    missed = {check.name for check in run.checks if not check.passed}
-    if _has_uncounted_fields(run) and any(check.name.startswith("filled.") for check in run.checks):
-        yield "`filled` was not judged, as an earlier fleet built the release. Run `fleet deploy`."
-    if (before := run.previous) is None or run.items is None:
-        return
-    emptied = [
-        f"{name} ({percent(share)}, now {percent(now)})"
-        for name, share in before.fields.items()
-        if share >= _NEARLY_ALWAYS and (now := run.fields.get(name, 0)) <= _NEARLY_NEVER
-        if f"filled.{name}" not in missed
-    ]
-    if emptied and run.counted_items:
-        more = f" and {len(emptied) - _SHOWN_FIELDS:,} more" * (len(emptied) > _SHOWN_FIELDS)
-        yield (
-            f"Fields that were nearly always filled in run {before.id} are nearly always empty: "
-            f"{', '.join(emptied[:_SHOWN_FIELDS])}{more}. The site may have changed."
-        )
-    has_halved = before.items and run.items <= before.items / 2
-    if has_halved and _is_whole(run) and "max_drop" not in missed:
-        yield f"Items fell from {before.items:,} in run {before.id} to {run.items:,}."
+def remembering(good: GoodRuns, run: Run) -> GoodRuns:
+    """With this good run as the latest."""
+    limit = run.max_pages or run.pages if run.outcome == "page limit" else None
+    latest = Baseline(run.id, None if run.is_resumed else run.items, run.fields, limit)
+    return GoodRuns(
+        [latest, *(each for each in good.latest if each.id != run.id)][:_KEPT_RUNS],
+        max(good.accepted_failed, _of_pages(run, run.failed_pages) if run.is_accepted else 0),
+    )
 
 
 def describe_misses(checks: list[Check]) -> str:
-    return " ".join(describe(check) for check in checks if not check.passed)
+    return " ".join(describe(check) for check in checks if check.is_missed)
 
 
 def describe(check: Check) -> str:
@@ -80,17 +81,77 @@ def percent(share: float) -> str:
     return f"{round(share * 100, 1):g}%"
 
 
-def _has_uncounted_fields(run: Run) -> bool:
-    return bool(run.items) and not run.counted_items
+def _comparable_counts(run: Run, earlier: list[Baseline]) -> list[int]:
+    """A run that was cut off at a page limit is like only those that had the same."""
+    if run.is_resumed or run.items is None or is_trial(run.release or ""):
+        return []
+    return [e.items for e in earlier if e.items is not None and (e.page_limit or _is_whole(run))]
+
+
+def _smallest_usual(counts: list[int]) -> int | None:
+    """Of the latest counts, which come first. A spider that has dipped twice may dip again."""
+    dips = sorted(
+        count
+        for after, count in enumerate(counts, 1)
+        if count < _HALF * min(counts[after : after + _COMPARED_RUNS], default=0)
+    )
+    smallest = min(counts[:_COMPARED_RUNS] + dips[1:], default=0)
+    return smallest if smallest >= _TELLING_ITEMS else None
+
+
+def _usual_fields(earlier: list[Baseline]) -> Iterator[tuple[str, float]]:
+    """Those that each of the latest runs with items nearly always filled, with the least share."""
+    shares = [each.fields for each in earlier if each.fields][:_COMPARED_RUNS]
+    for name in next(iter(shares), ()):
+        if (least := min(each.get(name, 0) for each in shares)) >= _NEARLY_ALWAYS:
+            yield name, least
+
+
+def _max_drop(run: Run, before: int | None, most: float) -> Check:
+    if not before:
+        return Check("max_drop", None, most, None)
+    drop = max(0, before - (run.items or 0)) / before
+    return _share("max_drop", drop <= most, most, drop)
+
+
+def _max_failed(run: Run, failed: int | None, most: float) -> Check:
+    if failed is None or not (run.pages or failed):
+        return Check("max_failed", None, most, None)
+    share = _of_pages(run, failed)
+    return _share("max_failed", share <= most, most, share)
+
+
+def _filled(run: Run, name: str, least: float, lacking: Lacking) -> Check:
+    if run.items and not run.counted_items:  # An earlier fleet built the release.
+        return Check(f"filled.{name}", None, least, None)
+    share = run.fields.get(name, 0.0)
+    urls = lacking(name)[:_SHOWN_URLS] if share < least else []
+    return _share(f"filled.{name}", share >= least, least, share, *urls)
+
+
+def _still_filled(run: Run, usual: dict[str, float], lacking: Lacking) -> list[Check]:
+    """A miss for each of the outermost fields that went empty, or else one check for them all."""
+    is_cut = len(run.fields) >= MAX_FIELDS  # Then a field may be there, and not be counted.
+    now = {name: run.fields.get(name, 0.0) for name in usual if name in run.fields or not is_cut}
+    if not (now and run.counted_items):
+        return [Check("filled", None, _NEARLY_NEVER, None)]
+    emptied = [name for name, share in now.items() if share <= _NEARLY_NEVER]
+    shown = sorted(emptied, key=lambda name: name.count("."))[:_SHOWN_FIELDS]
+    misses = [_filled(run, name, round(usual[name], 4), lacking) for name in shown]
+    return misses or [_share("filled", True, _NEARLY_NEVER, min(now.values()))]
+
+
+def _of_pages(run: Run, count: int | None) -> float:
+    return min(1, (count or 0) / (run.pages or 1))
 
 
 def _is_whole(run: Run) -> bool:
-    """Only then does its number of items say something about the site."""
+    """Only then does its number of items say how many the site has."""
     return run.outcome == "done" and not is_trial(run.release or "")
 
 
-def _share(name: str, passed: bool, expected: float, got: float | None, *urls: str) -> Check:
+def _share(name: str, passed: bool, expected: float, got: float, *urls: str) -> Check:
     """Rounded, unless a miss would then look like a pass."""
-    if got is not None and (passed or round(got, 4) != expected):
+    if passed or round(got, 4) != expected:
         got = round(got, 4)
     return Check(name, passed, expected, got, list(urls))

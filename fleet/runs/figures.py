@@ -9,7 +9,7 @@ from fleet.crawls.crawl import Crawl
 from fleet.crawls.losses import signs_of_loss
 from fleet.crawls.outputs import disabled_components, feed_files
 from fleet.naming import fingerprint
-from fleet.runs.checks import checks_of, signs_of_breakage
+from fleet.runs.checks import judged, remembering
 from fleet.store import Store
 from fleet.store.project.jobs import JobRecord
 from fleet.store.project.runs import Baseline, Run
@@ -54,18 +54,16 @@ def with_details(run: Run, crawl: Crawl) -> Run:
 def with_findings(run: Run, crawl: Crawl, jobs: list[JobRecord]) -> Run:
     """All that is kept of a run that has ended. It must have its outcome."""
     redact, run = crawl.fleet.inventory.redact, with_details(with_counts(run, crawl), crawl)
-    is_judged = run.ended_well and run.has_fetched
 
     def lacking(name: str) -> list[str]:
         return list(map(redact, crawl.records.coverage.lacking(name)))
 
-    run = replace(run, checks=checks_of(run, crawl.config.expect, lacking) if is_judged else [])
-    breakage = signs_of_breakage(run) if is_judged else ()
+    run = replace(run, checks=[], built_in=[], failed_pages=_failed_pages(run, crawl))
+    if run.ended_well and run.has_fetched:
+        run = judged(run, crawl.config.expect, crawl.fleet.store.runs.good_runs(like(run)), lacking)
     return replace(
         run,
-        warnings=[
-            redact(text) for text in (*breakage, *signs_of_loss(crawl), *disabled_components(jobs))
-        ],
+        warnings=list(map(redact, (*signs_of_loss(crawl), *disabled_components(jobs)))),
         feeds=list(dict.fromkeys(f"{feed.host}: {feed.uri}" for feed in feed_files(jobs))),
         has_item_list=run.kind == "run" and crawl.keys.items is not None,
     )
@@ -77,8 +75,12 @@ def like(run: Run) -> str:
 
 
 def note_as_baseline(store: Store, run: Run) -> None:
-    if run.outcome == "done" and run.is_good and run.has_fetched:
-        store.runs.save_baseline(like(run), Baseline(run.id, run.items, run.fields))
+    if not (run.is_good and run.has_fetched):
+        return
+    alike = like(run)
+    store.runs.save_good_runs(alike, remembering(store.runs.good_runs(alike), run))
+    if run.outcome == "done":
+        store.runs.save_baseline(alike, Baseline(run.id, run.items, run.fields))
 
 
 def summed_stats(by_worker: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
@@ -88,6 +90,14 @@ def summed_stats(by_worker: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
             if value is not None:
                 values[name].append(value)
     return {name: _combined(name, values[name]) for name in sorted(values)}
+
+
+def _failed_pages(run: Run, crawl: Crawl) -> int | None:
+    failed = run.failed or 0
+    if crawl.has_leases:
+        return failed and max(0, failed - crawl.records.failures.count_files())
+    # Such workers count only the pages that raised, which can show a bad run but never a good one.
+    return failed if failed * 2 > (run.pages or 0) else None
 
 
 def _combined(name: str, values: list[Any]) -> Any:

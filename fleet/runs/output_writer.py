@@ -71,8 +71,8 @@ class OutputWriter:
             self._finish(run, output, file)
 
     def _finish(self, run: Run, output: Output, file: RunFile | None) -> None:
-        is_wanted = is_file(output) or run.is_good or not self._holds_back(run)
-        name = self._drain(run, output) if is_wanted else None
+        is_held = run.withholds_rows if run.ended_well else self._holds_back(run)
+        name = self._drain(run, output) if is_file(output) or not is_held else None
         if self._closing.is_set():
             return
         named = file.as_drained() if file and is_file(output) else replace(output, written=name)
@@ -120,7 +120,7 @@ class OutputWriter:
 
     def _holds_back(self, run: Run) -> bool:
         """Rows can't be taken back, so a database gets none while they may yet be discarded."""
-        return bool(run.retries or run.checks or self._fleet.inventory.spider(run.spider).expect)
+        return bool(run.retries) or self._fleet.inventory.spider(run.spider).expect.can_be_missed
 
     def _latest(self) -> Run | None:
         return self._runs.find(self._id)

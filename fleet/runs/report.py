@@ -79,7 +79,7 @@ class RunStatus:
             cause = f"{name} failed. {self.detail or ''}".rstrip()
             return FleetError(cause, f"See `fleet {where} --run {self.id}`." * bool(self.attempts))
         if self.rejected:
-            kept = f"Its items are kept as {self.output}." if self.output else "No row was written."
+            kept = f"Its items are in {self.output}." if self.output else "No row was written."
             return rejection(name, self.id, self.checks, kept if self.is_written else "")
         if self.owes_output:
             return FleetError(

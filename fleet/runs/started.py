@@ -16,7 +16,6 @@ from fleet.crawls.watcher import Waited, WaitOutcome, outcome_of
 from fleet.errors import FleetError
 from fleet.jobs.slots import slots_of
 from fleet.naming import new_run_id
-from fleet.runs.checks import signs_of_breakage
 from fleet.runs.figures import note_as_baseline, totals, with_counts, with_findings
 from fleet.runs.report import rejection, rounded
 from fleet.store.project.runs import Run, RunOutcome
@@ -118,7 +117,6 @@ def with_verdict(fleet: Context, waited: Waited) -> Waited:
         return waited
     return replace(
         waited,
-        warnings=[*signs_of_breakage(run), *waited.warnings],
         fields=rounded(run.fields),
         checks=run.checks,
         rejection=rejection(run.spider, run.id, run.checks) if run.is_rejected else None,

@@ -96,7 +96,7 @@ def accept(fleet: Context, run: Run) -> None:
             f"Run {run.id} {state}, so it can't be accepted.", f"See `fleet runs --run {run.id}`."
         )
     accepted = replace(run, is_accepted=True)
-    if run.is_rejected and run.output:
+    if run.output and (run.is_rejected if is_file(run.output) else run.withholds_rows):
         accepted = replace(accepted, output=_to_publish(fleet, accepted, run.output))
     fleet.store.runs.update(run.id, lambda latest: replace(accepted, revision=latest.revision))
     note_as_baseline(fleet.store, accepted)

@@ -52,6 +52,9 @@ class Names:
     def baseline(self, like: str) -> str:
         return f"{self._prefix}baseline:{like}"
 
+    def good_runs(self, like: str) -> str:
+        return f"{self._prefix}good-runs:{like}"
+
     def slots(self, spider: str, host: str) -> str:
         return f"{self._prefix}seats:{spider}:{host}"
 

@@ -7,6 +7,7 @@ from fleet.crawls.fields import Shortfall, examples, recent_shortfalls
 from fleet.crawls.rests import current_rests, describe
 from fleet.crawls.snapshot import Snapshot
 from fleet.runs.crawl import RunCrawl
+from fleet.runs.destinations import is_file
 from fleet.runs.report import label, rejection
 from fleet.store.crawl.rests import Rest
 from fleet.store.project.runs import Run
@@ -155,8 +156,9 @@ class _Review:
             cause = f"Run {run.id} of {label(run)} failed. {run.detail}"
             message = f"{cause} See `fleet runs --run {run.id}`."
             self.news.append(News("run_failed", run.spider, message))
-        elif run.is_rejected and not all(c.passed or c.name in told for c in run.checks):
-            held = "Its output is held back." if run.output else ""
+        elif run.is_rejected and not run.missed.issubset(told):
+            is_held = run.output and (is_file(run.output) or run.withholds_rows)
+            held = "Its output is held back." if is_held else ""
             kept = rejection(f"Run {run.id} of {label(run)}", run.id, run.checks, held)
             self.news.append(News("check_failed", run.spider, str(kept)))
 

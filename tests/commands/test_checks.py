@@ -21,6 +21,10 @@ class Prices(scrapy.Spider):
         return [self.url]
 
     def parse(self, response):
+        if "banned" in response.text:
+            raise scrapy.exceptions.CloseSpider("banned")
+        if not response.text:
+            return
         assert response.css("b")
         yield {"url": response.url, "price": response.css(".price::text").get()}
         yield from response.follow_all(css="a")
@@ -51,7 +55,7 @@ def test_a_run_that_misses_replaces_nothing_until_it_is_accepted(prices, site):
 
     shop(site, "renamed")
     [run] = prices.json("run", "prices", "-o", "prices.csv", exit=5)["runs"]
-    [check] = run["checks"]
+    [check] = [check for check in run["checks"] if check["passed"] is False]
     assert set(check.pop("urls")) <= {f"{site.url}/{n}" for n in range(4)}
     assert check == {"name": "filled.price", "passed": False, "expected": 0.98, "got": 0}
     assert (run["fields"], file.read_text()) == ({"price": 0, "url": 1}, good)
@@ -80,13 +84,54 @@ def test_accepting_claims_no_rows_once_the_items_have_been_drained(prices):
     assert "Wrote" not in accepted.stdout
 
 
-def test_a_field_that_goes_empty_is_warned_of_without_any_expectation(prices, site):
+@pytest.mark.slow
+def test_broken_nights_are_rejected_with_nothing_configured(prices, site):
+    def night(output="prices.csv", exit=5):
+        [run] = prices.json("run", "prices", "-o", output, exit=exit)["runs"]
+        return run["id"], {c["name"]: c["passed"] for c in run["checks"] if not c["passed"]}
+
+    def fail_most():
+        shop(site, pages=40)
+        site.routes |= {f"/{n}": Reply("", status=404) for n in range(3, 40)}
+
     prices.run("deploy")
-    prices.run("run", "prices")
-    shop(site, "renamed", pages=2)
-    said = prices.run("run", "prices").stdout
-    assert "price (100%, now 0%)" in said
-    assert "Items fell from 4" in said
+    shop(site, pages=40)
+    assert night(exit=0)[1] == {"max_drop": None, "filled": None}
+    good = (file := prices.folder / "prices.csv").read_text()
+    prices.redis.delete(*prices.redis.keys("*:good-runs:*"))  # As an earlier fleet leaves it.
+
+    fail_most()
+    assert night()[1] == {"max_drop": False, "max_failed": False}
+    site.routes["/0"] = Reply("")
+    assert night()[1] == {"max_drop": False, "filled": None}
+    shop(site, pages=2)
+    site.routes["/1"] = Reply("banned")
+    assert night()[1] == {"max_drop": False}
+    shop(site, "renamed", pages=40)
+    assert night()[1] == {"filled.price": False}
+    assert file.read_text() == good
+
+    fail_most()
+    rejected, _ = night("prices.db")
+    assert "Wrote 3 items" in prices.run("runs", "--accept", rejected).output
+    with closing(sqlite3.connect("prices.db")) as database:
+        assert database.execute("SELECT count(*) FROM prices").fetchone() == (3,)
+    assert night(exit=0)[1] == {"max_drop": None}
+
+
+def test_a_started_crawl_is_compared_unless_it_was_resumed(lab, site):
+    def drop(*options, exit=0):
+        waited = json.loads(lab.start("tree", *options, "--wait", "--json", exit=exit).stdout)
+        return next(c["passed"] for c in waited["wait"]["checks"] if c["name"] == "max_drop")
+
+    lab.keep_hosts("a")
+    site.grow(12)
+    assert drop("--url", site.seed) is None
+    site.routes["/new"] = Reply("A page that was added.")
+    assert drop("--url", f"{site.url}/new") is None
+    lab.run("stop")
+    site.grow(3)
+    assert drop("--url", site.seed, "--fresh", exit=5) is False
 
 
 def test_a_started_crawl_is_judged_too(lab, site):
@@ -94,10 +139,8 @@ def test_a_started_crawl_is_judged_too(lab, site):
     lab.config["spiders"]["tree"] = {"expect": {"min_items": 5, "filled": {"url": 1}}}
     site.grow(3)
     assert "min_items is 5" in lab.start("tree", "--url", site.seed, "--wait", exit=5).stdout
-    assert [check["passed"] for check in lab.json("wait", "tree", exit=5)["checks"]] == [
-        False,
-        True,
-    ]
+    checks = {c["name"]: c["passed"] for c in lab.json("wait", "tree", exit=5)["checks"]}
+    assert (checks["min_items"], checks["filled.url"]) == (False, True)
     [rejected] = lab.json("runs", "tree")["runs"]
     lab.run("start", "tree", "--url", site.seed, "--wait", exit=5)  # It fetches nothing.
     lab.run("runs", "tree", "--accept", rejected["id"])

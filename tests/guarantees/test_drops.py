@@ -82,6 +82,8 @@ def test_every_request_is_a_page_a_failure_or_a_counted_drop(lab, site, tmp_path
 
     status = lab.spider("lossy")
     assert (status["pages"], status["failed"]) == (16, 6)
+    checks = {check["name"]: check["got"] for check in lab.json("wait", "lossy")["checks"]}
+    assert checks["max_failed"] == 2 / 16  # Files are no pages.
     assert status["dropped"] == {
         "offsite": 3,
         "depth": 20,

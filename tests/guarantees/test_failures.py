@@ -30,7 +30,7 @@ def test_each_kind_is_listed_and_a_retry_stores_nothing_twice(lab, site):
     site.routes = broken | {f"/far{n}": redirect(f"/far{n + 1}") for n in (1, 2, 3)}
     site.routes |= dict.fromkeys(("/fine", "/child", "/far4"), Reply("fine"))
     site.routes["/0"] = links(*broken, "/lambda", "/fine")
-    output = lab.start("fragile", "--host", "a", "--url", site.seed, "--wait").stdout
+    output = lab.start("fragile", "--host", "a", "--url", site.seed, "--wait", exit=5).stdout
     assert "8 failures" in output
     assert by_reason(lab, site) == {
         "HTTP 404": ["/also-gone", "/gone"],
@@ -54,7 +54,7 @@ def test_each_kind_is_listed_and_a_retry_stores_nothing_twice(lab, site):
     # Each gets its retries anew, and is listed once when it fails again.
     assert lab.json("retry", "fragile", "--reason", "503")["retried"] == 1
     assert lab.json("retry", "fragile", "--reason", "callback")["retried"] == 1
-    lab.run("wait", "fragile")
+    lab.run("wait", "fragile", exit=5)
     assert (site.hits["/down"], lab.spider("fragile")["failed"]) == (6, 8)
 
     site.routes |= dict.fromkeys(broken, Reply("fine"))
@@ -72,7 +72,7 @@ def test_each_kind_is_listed_and_a_retry_stores_nothing_twice(lab, site):
 def test_past_the_bound_lasting_failures_are_only_counted(lab, site):
     site.routes["/0"] = links(*(f"/gone-{n}" for n in range(20)))
     options = ("--host", "a", "-s", "FLEET_MAX_FAILURES=5", "--url", site.seed)
-    lab.start("fragile", *options, "--wait")
+    lab.start("fragile", *options, "--wait", exit=5)
     [group] = lab.json("failed", "fragile")["reasons"]
     assert (group["count"], group["unlisted"], len(group["requests"])) == (20, 15, 5)
     shown = lab.run("failed", "fragile", columns=200).stdout

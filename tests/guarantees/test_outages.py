@@ -43,8 +43,8 @@ def tell_hosts_apart(lab):
         host["settings"] = {"USER_AGENT": name}
 
 
-def finish(lab):
-    return lab.json("wait", "tree", "--timeout", 60)
+def finish(lab, exit=0):
+    return lab.json("wait", "tree", "--timeout", 60, exit=exit)
 
 
 def test_an_outage_costs_no_page_and_no_retry(lab, web):
@@ -97,7 +97,7 @@ def test_broken_pages_fail_at_once_and_a_site_that_stays_down_is_given_up(lab, s
     lab.keep_hosts("a")
     lab.config["spiders"]["tree"] = {"give_up_after": "2s"}
     lab.start("tree", "--url", site.seed, "--url", "http://127.0.0.2:1/")
-    assert finish(lab)["failed"] == 31
+    assert finish(lab, exit=5)["failed"] == 31
     assert Counter(site.hits[path] for path in broken) == {1: 15, 3: 15}
     assert len(lab.items()) == 1
 
@@ -108,7 +108,7 @@ def test_broken_pages_fail_at_once_and_a_site_that_stays_down_is_given_up(lab, s
     later = [f"/later/{n}" for n in range(300)]
     site.routes, sent = {"/index": go_down}, len(site.requests)
     lab.run("seed", "tree", "--url", f"{site.url}/index")
-    assert finish(lab)["failed"] == 331
+    assert finish(lab, exit=5)["failed"] == 331
     assert len(site.requests) - sent < 100
     site.routes = dict.fromkeys(later, Reply("<html>"))
     assert lab.json("retry", "tree", "--reason", "503")["retried"] == 300

@@ -58,8 +58,8 @@ filled = { price = 0.98, "seller.name" = 1, seller.city = 0.5, offers = { price 
     assert (spider.unique, spider.expect.min_items, spider.expect.max_drop) == (("sku",), 0, None)
     filled = {"price": 0.98, "seller.name": 1, "seller.city": 0.5, "offers.price": 0}
     assert spider.expect.filled == filled
-    assert spider.expect
-    assert not inventory.spider("other").expect
+    assert spider.expect.can_be_missed
+    assert not inventory.spider("other").expect.can_be_missed
 
 
 @pytest.mark.parametrize(

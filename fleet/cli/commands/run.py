@@ -73,7 +73,7 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Ran:
     """Run each SPIDER to its end on the least busy host, and wait.
 
     Any spider that works under `scrapy crawl` can be run. The exit status is 0 if all runs are
-    done, 3 if some are, and 1 if none is. It is 5 if one misses its spider's expectations. Ctrl-C
+    done, 3 if some are, and 1 if none is. It is 5 if one is rejected by a check. Ctrl-C
     leaves them going, and the same command joins them again.
     """
     result = fleet.run(on_progress=RunProgress(terminal), **options)

@@ -35,7 +35,7 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Tried:
     """Run SPIDER from the working folder for a few pages on one host, and show what it gave.
 
     It makes no release, touches no crawl and leaves nothing behind. The exit status is 1 if no
-    page succeeded, and 5 if the items miss the spider's `filled` or `max_failed`.
+    page succeeded, and 5 if too many failed or a field is empty too often.
     """
     with unwinding_on_signals():
         result = fleet.try_(**options)
@@ -60,7 +60,7 @@ def render(result: Tried) -> Lines:
         yield f"--json has {more:,} more kind(s) of error."
     yield Text()
     yield from (plain(warning, "yellow") for warning in result.warnings)
-    yield from (plain(describe(check), "red") for check in result.checks if not check.passed)
+    yield from (plain(describe(check), "red") for check in result.checks if check.is_missed)
     if result.detail:
         yield plain(result.detail, "red" if result.outcome == "failed" else "yellow")
     yield from repeats(result.repeated)

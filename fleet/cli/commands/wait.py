@@ -23,7 +23,7 @@ def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Waited:
     """Wait until SPIDER has nothing seeded, queued or in flight on any host.
 
     The exit status is 4 on timeout. It is 1 if no page succeeded, or if work is left and no
-    worker is running. It is 5 if the crawl misses the spider's expectations.
+    worker is running. It is 5 if the crawl is rejected by a check.
     """
     result = fleet.wait(on_progress=RunProgress(terminal), **options)
     if isinstance(result, WaitedForRun):

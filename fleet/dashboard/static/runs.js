@@ -88,7 +88,7 @@ function itemsPerRun(run, alike) {
 
 function checks(run) {
   if (!run.checks.length) {
-    const why = isGoing(run) ? "A run is judged when it ends." : "It was not judged. That takes a run that ends well, and an `expect` table in the inventory.";
+    const why = isGoing(run) ? "A run is judged when it ends." : "It was not judged. That takes a run that ends well.";
     return card("Checks", null, div("muted", prose(why)));
   }
   const check = ({ name, passed, expected, got, urls }) => {
@@ -96,11 +96,11 @@ function checks(run) {
     const bound = `expected ${name.startsWith("max_") ? "at most" : "at least"} ${figure(expected)}`;
     return html("li", {},
       div("between",
-        div("", html("b", { class: "scraped" }, name), " ", span("muted", `${got == null ? "no earlier run" : figure(got)}, ${bound}`)),
-        passed ? badge("passed", "green") : badge("missed", "red")),
+        div("", html("b", { class: "scraped" }, name), " ", span("muted", `${got == null ? "nothing to compare" : figure(got)}, ${bound}`)),
+        passed == null ? badge("not judged") : passed ? badge("passed", "green") : badge("missed", "red")),
       urls.map((url) => div("muted", "Lacks it: ", span("mono scraped", url))));
   };
-  return card("Checks", null, html("ol", { class: "checks" }, run.checks.toSorted((a, b) => a.passed - b.passed).map(check)));
+  return card("Checks", null, html("ol", { class: "checks" }, run.checks.toSorted((a, b) => (a.passed ?? 2) - (b.passed ?? 2)).map(check)));
 }
 
 function coverage(run) {
@@ -109,7 +109,7 @@ function coverage(run) {
   if (!now.size) return card(title, null, div("muted", "No item has been counted."));
   const fields = [...new Set([...now.keys(), ...before.keys()])].sort().map((name) => {
     const filled = now.get(name) ?? 0, earlier = before.get(name) ?? 0;
-    const isMissed = run.checks.some((check) => check.name === `filled.${name}` && !check.passed);
+    const isMissed = run.checks.some((check) => check.name === `filled.${name}` && check.passed === false);
     return { name, filled, earlier, isNotable: isMissed || earlier - filled >= NOTABLE };
   });
   const row = ({ name, filled, earlier, isNotable }) => html("li", { class: isNotable ? "red" : "blue" },

@@ -49,6 +49,10 @@ class Failures:
         found: Any = client.zrevrange(key, 0, limit - 1, withscores=True)
         return [(reason.decode(), int(count)) for reason, count in found]
 
+    def count_files(self) -> int:
+        client, key = self._script.client, self._script.names.failure_reasons
+        return sum(int(count) for _, count in client.zscan_iter(key, f"{FILE_PREFIX}*"))
+
     def retry(self, ids: Sequence[str]) -> int:
         batches = (ids[i : i + _BATCH] for i in range(0, len(ids), _BATCH))
         return sum(self._script.run("crawl/retry", ids=batch) for batch in batches)

@@ -201,6 +201,11 @@ class CrawlRecords:
             earlier = {f"earlier:{name}": n for name, n in before.by_workers._asdict().items()}
             self._client.hset(self._names.state, mapping=earlier)  # type: ignore[arg-type]
 
+    def skips_earlier_pages(self, now: Counts) -> bool:
+        """Whether it has fetched pages that a start would not fetch again."""
+        remembers = now.has_dupefilter or now.has_begun or self._client.exists(self._names.accepted)
+        return bool(now.all_pages and remembers)
+
     def note_start(self, before: Counts) -> None:
         """So that `wait` can tell what a start has fetched from what the crawl already had."""
         self._client.hset(self._names.state, "pages_at_start", before.all_pages)

@@ -50,22 +50,50 @@ class Output(Record):
 
 @dataclass(frozen=True)
 class Baseline(Record):
-    """The run that later ones with the same spider and arguments are compared with."""
+    """A good run, which later ones with the same spider and arguments are compared with.
+
+    It has a `page_limit` if it ended there.
+    """
 
     id: str
     items: int | None
     fields: dict[str, float] = field(default_factory=dict)
+    page_limit: int | None = None
+
+
+@dataclass(frozen=True)
+class GoodRuns(Record):
+    """Like runs, latest first, and the largest share of failed pages that was ever accepted."""
+
+    latest: list[Baseline] = field(default_factory=list)
+    accepted_failed: float = 0
+
+    @classmethod
+    def from_fields(cls, values: dict[str, Any]) -> GoodRuns:
+        latest = list(map(Baseline.from_fields, values["latest"]))
+        return super().from_fields(values | {"latest": latest})
 
 
 @dataclass(frozen=True)
 class Check(Record):
-    """One of a spider's expectations. `urls` are a few pages whose items lack the field."""
+    """`passed` and `got` are None if there was nothing to judge by.
+
+    `urls` are a few pages whose items lack the field.
+    """
 
     name: str
-    passed: bool
+    passed: bool | None
     expected: float
     got: float | None
     urls: list[str] = field(default_factory=list)
+
+    @classmethod
+    def from_fields(cls, values: dict[str, Any]) -> Check:
+        return super().from_fields(values | {"passed": None} if values["got"] is None else values)
+
+    @property
+    def is_missed(self) -> bool:
+        return self.passed is False
 
 
 @dataclass(frozen=True)
@@ -75,6 +103,7 @@ class Run(Record):
     `placement` is how many workers the current attempt has been given on each host. `avoided` are
     the hosts where it went wrong, and `false_starts` counts workers that died without a page.
     A crawl that `start` began shares its counters with earlier ones, whose share is in `base`.
+    If it `is_resumed`, it went on from what had been fetched before, so it may have few items.
     """
 
     id: str
@@ -110,8 +139,10 @@ class Run(Record):
     pages: int | None = None
     items: int | None = None
     failed: int | None = None
+    failed_pages: int | None = None  # Without the files and images that are among `failed`.
     remaining: int | None = None
     base: dict[str, int] = field(default_factory=dict)
+    is_resumed: bool = False
     previous: Baseline | None = None
     warnings: list[str] = field(default_factory=list)
     feeds: list[str] = field(default_factory=list)
@@ -120,6 +151,7 @@ class Run(Record):
     counted_items: int = 0  # Those whose fields were counted.
     repeated: int = 0
     checks: list[Check] = field(default_factory=list)
+    built_in: list[str] = field(default_factory=list)  # The checks that `expect` did not ask for.
     is_accepted: bool = False
     has_item_list: bool = False
     is_exported: bool = False
@@ -133,6 +165,11 @@ class Run(Record):
             | {"previous": previous and Baseline.from_fields(previous)}
             | {"checks": list(map(Check.from_fields, values.get("checks", ())))}
         )
+
+    def dump(self) -> str:
+        """An earlier fleet would take a check that was not judged for a missed one."""
+        checks = [replace(check, passed=not check.is_missed) for check in self.checks]
+        return Record.dump(replace(self, checks=checks))
 
     @property
     def crawl(self) -> str:
@@ -157,8 +194,17 @@ class Run(Record):
         return bool(self.pages or self.items)
 
     @property
+    def missed(self) -> set[str]:
+        return {check.name for check in self.checks if check.is_missed}
+
+    @property
     def is_rejected(self) -> bool:
-        return not (self.is_going or self.is_accepted or all(c.passed for c in self.checks))
+        return bool(self.missed) and not (self.is_going or self.is_accepted)
+
+    @property
+    def withholds_rows(self) -> bool:
+        """Only `expect` keeps rows from a database. A built-in check does not."""
+        return self.is_rejected and not self.missed.issubset(self.built_in)
 
     @property
     def is_good(self) -> bool:
@@ -295,6 +341,17 @@ class Runs:
     def save_baseline(self, like: str, baseline: Baseline) -> None:
         self._client.set(key := self._names.baseline(like), baseline.dump())
         scripts.expire_later(self._client, self._names.expiries, key, _BASELINE_SECONDS)
+
+    def good_runs(self, like: str) -> GoodRuns:
+        """An earlier fleet stores only the baseline."""
+        stored: Any = self._client.get(self._names.good_runs(like))
+        good, last = GoodRuns.load(stored) if stored else GoodRuns(), self.baseline(like)
+        if last and all(each.id != last.id for each in good.latest):
+            return replace(good, latest=[last, *good.latest])
+        return good
+
+    def save_good_runs(self, like: str, good: GoodRuns) -> None:
+        self._client.set(self._names.good_runs(like), good.dump(), ex=_BASELINE_SECONDS)
 
     def info(self, crawl: str) -> SpiderInfo | None:
         stored: Any = self._client.get(self._names.crawl(crawl).spider_info)
