@@ -44,6 +44,23 @@ class Archive:
     size: int
 
 
+class _Gzip(gzip.GzipFile):
+    """Web servers add text after a sitemap's gzip stream. After a list, it could be more seeds."""
+
+    _is_after_tag = False
+
+    def read1(self, size: int = -1) -> bytes:
+        try:
+            data = super().read1(size)
+        except gzip.BadGzipFile as error:
+            if self._is_after_tag and str(error).startswith("Not a gzipped file"):
+                return b""
+            raise
+        if text := data.rstrip(b"\0\t\n\r "):
+            self._is_after_tag = text.endswith(b">")
+        return data
+
+
 @contextmanager
 def open_source(file: str, encoding: str | None) -> Iterator[Source | Archive]:
     """Failures to read or decode, inside the block too, become UnreadableError."""
@@ -53,7 +70,7 @@ def open_source(file: str, encoding: str | None) -> Iterator[Source | Archive]:
             size = stored.seek(0, os.SEEK_END)
             data: Any = stored
             if _start_of(stored).startswith(_GZIP):
-                data = stack.enter_context(gzip.GzipFile(fileobj=stored, mode="rb"))
+                data = stack.enter_context(_Gzip(fileobj=stored, mode="rb"))
             if _start_of(data).startswith(_ZIP):
                 yield Archive(data, stored, size)
                 return

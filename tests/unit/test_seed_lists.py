@@ -10,6 +10,8 @@ from datetime import datetime
 import openpyxl
 import pytest
 
+from fleet.seeds.model import SeedInput
+from fleet.seeds.sitemap import read_sitemap
 from tests.unit.test_seed_input import objects, preview  # noqa: F401
 
 # ruff: noqa: F811
@@ -76,6 +78,11 @@ FORMS = {
     "sitemap": SITEMAP,
     "gzipped sitemap": gzip.compress(SITEMAP.encode(), mtime=0),
     "one line, after blank ones": "\ufeff\r\n\r\n" + SITEMAP.replace("\n", ""),
+    "comment first": f"<!-- cached -->\n{SITEMAP}",
+    "bare &": SITEMAP.replace("1.png", "1.png?w=1&h=2&nbsp;"),
+    "bytes that are no text": SITEMAP.encode().replace(b"1.png", b"\x0b\xe9.png"),
+    "text below": f"{SITEMAP}\n<b>Notice</b>: cached in 0.1 s",
+    "text after the gzip stream": gzip.compress(SITEMAP.encode(), mtime=0) + b"\n<!-- cached -->",
     "prefixed": "<s:urlset xmlns:s='s'>"
     + "".join(f"<s:url><s:loc><![CDATA[{url}]]></s:loc></s:url>" for url in URLS)
     + "</s:urlset>",
@@ -90,6 +97,14 @@ def test_sitemaps_and_workbooks_give_their_urls(preview, form, name):
     assert preview(FORMS[form], name=name).stdout.splitlines() == URLS
 
 
+def test_an_ampersand_is_kept_however_it_is_written_and_wherever_a_piece_ends():
+    forms = ["{}&copy=1", "{}&amp;copy=1", "{}&#x26;copy=1", "<![CDATA[{}&copy=1]]>"]
+    urls = [f"{URLS[0]}/?n={n}" for n in range(40_000)]
+    entries = (f"<url><loc>{forms[n % 4].format(url)}</loc></url>" for n, url in enumerate(urls))
+    text = io.StringIO(f"<urlset>{''.join(entries)}</urlset>")
+    assert [seed.value for seed in read_sitemap(text, SeedInput())] == [f"{u}&copy=1" for u in urls]
+
+
 def test_their_other_fields_can_go_in_meta(preview):
     rows = [["url", "lastmod", "n"], [URLS[0], datetime(2024, 1, 2), 7]]
     for content, meta in [(SITEMAP, {}), (workbook(rows), {"n": "7"})]:
@@ -101,6 +116,8 @@ REFUSED = {
     "https://example.com/19.xml\n  and 5 more": f"{HEAD}<sitemapindex>{PARTS}</sitemapindex>",
     "not valid XML at line 15": "\n" + SITEMAP[:-30].rpartition("</loc>")[0].rstrip()[:-4] + "\n",
     "not valid XML at line 1": f"This XML file has no style.\n{SITEMAP}",
+    "junk after document": SITEMAP * 2,
+    "damaged or cut-off gzip": gzip.compress(URLS[0].encode(), mtime=0) + f"\n{URLS[1]}".encode(),
     "entities": f'<!DOCTYPE urlset [<!ENTITY a "{URLS[0]}">]><urlset><url><loc>&a;</loc></url>',
     "begins with <html>": f"<!DOCTYPE html>\n<html>\n{URLS[0]}\n</html>",
     "nested more than 100": "<urlset>" * 200,
@@ -119,6 +136,8 @@ def test_skip_invalid_takes_nothing_from_a_file_that_is_not_understood(preview, 
 def test_a_bad_entry_is_named_by_its_place(preview):
     sitemap = SITEMAP.replace("</urlset>", "<url/></urlset>")
     assert "line 15, entry 4: it is not a <url> with one <loc>" in preview(sitemap, exit=2).stderr
+    garbled = SITEMAP.encode("latin-1")
+    assert "entry 2: it has a control character, or" in preview(garbled, exit=2).stderr
     assert "row 7: 'nowhere'" in preview(workbook([*ROWS, ["x", "nowhere"]]), exit=2).stderr
 
 
