@@ -94,6 +94,17 @@ def _command(method: F) -> F:
     return cast(F, run)
 
 
+def _needs_secrets(method: F) -> F:
+    """Refuses before anything has changed, if this machine lacks what workers are given."""
+
+    @functools.wraps(method)
+    def run(self: Context, *args: Any, **options: Any) -> Any:
+        self.inventory.require("workers")
+        return method(self, *args, **options)
+
+    return cast(F, run)
+
+
 class Fleet(Context):
     """A project on its hosts. No method prints or prompts, and each failure is a FleetError.
 
@@ -117,11 +128,13 @@ class Fleet(Context):
             raise UsageError("No host was chosen.", "Leave out hosts and groups to use them all.")
         return replace(self, hosts=chosen)
 
+    @_needs_secrets
     def package(self, *, egg: File | None = None, include_dependencies: bool = False) -> Egg:
         """Build the egg that `deploy` would upload."""
         return package(self, Path(egg) if egg else None, include_dependencies=include_dependencies)
 
     @_command
+    @_needs_secrets
     def deploy(
         self,
         *,
@@ -138,6 +151,7 @@ class Fleet(Context):
         return preview_deploy(fleet, egg) if dry_run else deploy(fleet, egg)
 
     @_command
+    @_needs_secrets
     def start(
         self,
         spider: str,
@@ -204,6 +218,7 @@ class Fleet(Context):
         return StartedAndWaited(**vars(started), wait=self.wait(spider, timeout=timeout))
 
     @_command
+    @_needs_secrets
     def run(
         self,
         spiders: Names = (),
@@ -281,6 +296,7 @@ class Fleet(Context):
         return list_runs(self, spider, limit) if run is None else show_run(self, spider, run)
 
     @_command
+    @_needs_secrets
     def try_(
         self,
         spider: str,
@@ -615,6 +631,7 @@ class Fleet(Context):
         return list_releases(self.select(hosts, groups))
 
     @_command
+    @_needs_secrets
     def restart(
         self,
         spider: str,
@@ -636,6 +653,7 @@ class Fleet(Context):
         return restart(self.select(hosts, groups), spider, options)
 
     @_command
+    @_needs_secrets
     def rollback(
         self, release: str | None = None, *, hosts: Names = None, groups: Names = None
     ) -> Deployed:
@@ -655,6 +673,7 @@ class Fleet(Context):
         return list_schedules(self)
 
     @_command
+    @_needs_secrets
     def doctor(
         self,
         spider: str | None = None,

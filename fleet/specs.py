@@ -7,7 +7,8 @@ from typing import Any
 from fleet.inventory import Host, Inventory, Spider
 from fleet.inventory.dupefilter import bloom_shape
 from fleet.inventory.table import present
-from fleet.inventory.worker_env import is_masked
+from fleet.inventory.variables import variables_in
+from fleet.inventory.worker_env import is_masked, masked_parts, stays_out_of_redis
 from fleet.naming import fingerprint, is_trial
 from fleet.redaction import is_secret
 from fleet.redis_access import for_workers
@@ -26,6 +27,7 @@ _LIMITS, _PROXY = "FLEET_RATE_LIMITS", "FLEET_PROXY"
 
 def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, Any]:
     """What is added to a release's egg as it is uploaded to this host."""
+    inventory.require("workers")
     layers: Layers = {}
     for spider in ("", *inventory.spiders):
         layers |= _setting_layers(inventory, spider, host) | _argument_layers(inventory, spider)
@@ -34,11 +36,22 @@ def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, 
     masked = {
         value for env in envs.values() for name, value in env.items() if is_masked(name, value)
     }
+    secrets, readable = {}, []
+    for layer, values in layers.items():
+        for name, value in values.items():
+            if stays_out_of_redis(name, value):
+                secrets[f"{layer}.{name}"] = value
+                parts = masked_parts(name, value)
+                # A worker masks each secret that is a string, unless it is listed as readable.
+                masked.update(part for part in parts if part != value)
+                if isinstance(value, str) and value not in parts:
+                    readable.append(f"{layer}.{name}")
     working_dir = inventory.project.working_dir  # Without one, the egg has the default.
     # What is not in use is left out, so that an upload by an earlier fleet keeps its name.
     optional = present(
         env=envs or None,
         masked=sorted(masked) or None,
+        readable=sorted(readable) or None,
         runs_in_project=working_dir and working_dir == "project",
         is_trial=is_trial(release) or None,
     )
@@ -47,12 +60,7 @@ def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, 
         "project": inventory.project.name,
         "release": release,
         **for_workers(inventory.redis),
-        "secrets": {
-            f"{layer}.{name}": value
-            for layer, values in layers.items()
-            for name, value in values.items()
-            if is_secret(name, value)
-        },
+        "secrets": secrets,
     }
 
 
@@ -122,11 +130,13 @@ def has_current_limits(
 
 def inputs_of(inventory: Inventory, spider: str, release: str, desired: DesiredState) -> str:
     """A hash of the code, settings and arguments, any of which can change the spider's keys."""
-    settings, _ = _merge(_setting_layers(inventory, spider, None), desired.settings)
+    of_settings = _setting_layers(inventory, spider, None)
+    settings, _ = _merge(of_settings, desired.settings)
     args, _ = _merge(_argument_layers(inventory, spider), desired.args)
+    from_variables = list(variables_in([*of_settings.values(), inventory.spider(spider).args]))
     # Too little of a hash to check guesses of a password against.
-    env = [fingerprint(given)[:6]] if (given := _env_for(inventory, spider, None)) else []
-    return fingerprint([release, settings, args, *env])[:16]
+    secrets = filter(None, (_env_for(inventory, spider, None), from_variables))
+    return fingerprint([release, settings, args, *(fingerprint(s)[:6] for s in secrets)])[:16]
 
 
 def _env_for(inventory: Inventory, spider: str, host: Host | None) -> dict[str, str]:
@@ -164,7 +174,7 @@ def _merge(layers: Layers, flags: Mapping[str, str]) -> tuple[dict[str, Any], di
     plain, secret = dict(flags), {}
     for name in source.keys() - flags.keys():
         value = layers[source[name]][name]
-        if is_secret(name, value):
+        if stays_out_of_redis(name, value):
             secret[name] = f"{source[name]}.{name}"
         else:
             plain[name] = value

@@ -20,6 +20,7 @@ def unknown_spiders(fleet: Context) -> list[str]:
 
 
 def check_urls(inventory: Inventory) -> None:
+    inventory.require("schedules")
     for name, schedule in inventory.schedules.items():
         for number, url in enumerate(schedule.urls, start=1):
             if problem := url_problem(trimmed(url)):

@@ -88,7 +88,11 @@ class Snapshot:
         return max(1, min(capacity.cores, max(started, capacity.slots - len(others))))
 
     def has_release(self, host: Host, release: str) -> bool:
-        return version_for(self.fleet.inventory, host, release) in self.hosts[host.name].versions
+        """With today's secrets, if this machine knows them."""
+        inventory, versions = self.fleet.inventory, self.hosts[host.name].versions
+        if not inventory.knows_secrets:
+            return release in map(release_of, versions)
+        return version_for(inventory, host, release) in versions
 
     def why_unfit(self, host: Host, release: str) -> HostError | None:
         """What keeps this host from running the release, if anything."""

@@ -48,7 +48,8 @@ def bypassed_proxy(crawl: Crawl) -> Iterator[str]:
 
 
 def outdated_limits(crawl: Crawl, workers: list[Worker]) -> Iterator[str]:
-    inventory = crawl.fleet.inventory
+    if not (inventory := crawl.fleet.inventory).knows_secrets:  # The proxy may be one.
+        return
     hosts = {host.name: host for host in inventory.hosts}
     if outdated := sum(
         not (w.stopping or has_current_limits(inventory, hosts.get(w.host or ""), w.spider, w.spec))
@@ -62,7 +63,8 @@ def outdated_limits(crawl: Crawl, workers: list[Worker]) -> Iterator[str]:
 
 def outdated_workers(inventory: Inventory, workers: list[Worker], current: str) -> Iterator[str]:
     yield from _outdated_code(workers, current)
-    yield from _outdated_secrets(inventory, workers, current)
+    if inventory.knows_secrets:
+        yield from _outdated_secrets(inventory, workers, current)
 
 
 def _outdated_code(workers: list[Worker], current: str) -> Iterator[str]:

@@ -106,6 +106,7 @@ def doctor(fleet: Context, spider: str | None = None, *, probe: bool = True) -> 
 
 def _gather(fleet: Context, spider: str | None, *, probe: bool) -> Evidence:
     evidence = Evidence(snapshot := take_snapshot(fleet, redis_optional=True), spider)
+    evidence.unchecked += [f"The {part}. {e.cause}" for part, e in fleet.inventory.lacking.items()]
     if not snapshot.redis_error:
         with _skipping(evidence, "Redis's settings"):
             evidence.redis_info = dict(fleet.store.client.info())

@@ -18,7 +18,7 @@ def is_ordinary_project(evidence: Evidence) -> bool:
     if any(snapshot.crawl(name).was_started for name in evidence.examined):
         return False
     try:
-        return not uses_scrapy_redis(read_settings(project.path, project.name))
+        return not uses_scrapy_redis(read_settings(project))
     except UsageError:
         return False
 
@@ -26,7 +26,7 @@ def is_ordinary_project(evidence: Evidence) -> bool:
 def unshared_settings(evidence: Evidence) -> Findings:
     inventory = evidence.fleet.inventory
     try:
-        settings = read_settings(inventory.project.path, inventory.project.name)
+        settings = read_settings(inventory.project)
     except UsageError as error:
         evidence.unchecked.append(f"The project's settings. {error.cause}")
         return

@@ -7,6 +7,7 @@ from pathlib import Path
 from fleet.egg.archive import ENTRY_MODULE, MANIFEST, is_reserved, pack
 from fleet.egg.layout import arrange
 from fleet.egg.model import Contents, Egg, some_of
+from fleet.egg.scrapy_cfg import chosen_settings
 from fleet.egg.selection import Selection
 from fleet.egg.unpack import REBUILD, read_egg, scrapy_entry_point
 from fleet.errors import UsageError
@@ -15,7 +16,7 @@ from fleet.inventory import Project
 
 def adopt_egg(file: Path, project: Project) -> Egg:
     members = read_egg(file, "Build it again without what the spiders don't need.")
-    settings = scrapy_entry_point(members)
+    settings = chosen_settings(project) or scrapy_entry_point(members)
     if settings is None:
         raise UsageError(
             f"{file} has no Scrapy entry point.",
@@ -42,6 +43,7 @@ def adopt_egg(file: Path, project: Project) -> Egg:
             f"Taken out of {file.name}: {some_of(sorted(unasked))}. "
             "If the spiders need one, list it under project.include in the inventory."
         )
+    selection.drop_sensitive(contents)
     return pack(contents, settings, arrange(contents, settings), runtime=project.runtime)
 
 

@@ -10,7 +10,7 @@ from fleet.egg.layout import arrange, drop_shadows, source_root
 from fleet.egg.limits import check_size
 from fleet.egg.model import Contents, Egg, some_of
 from fleet.egg.patterns import lineage
-from fleet.egg.scrapy_cfg import settings_module
+from fleet.egg.scrapy_cfg import chosen_settings, settings_module
 from fleet.egg.selection import Selection
 from fleet.egg.setup_build import build_with_setup_py
 from fleet.egg.unpack import scrapy_entry_point
@@ -26,7 +26,7 @@ def build_egg(
 ) -> Egg:
     """The inventory and the `private_files` are left out, as they may hold passwords."""
     has_setup = (project.path / "setup.py").is_file()
-    settings = None if has_setup else settings_module(project.path, project.name)
+    settings = None if has_setup else settings_module(project)
     selection = Selection(project, filter(None, (inventory_file, *private_files)))
     contents = collect(project.path, selection)
     include_dependencies |= project.include_dependencies
@@ -34,7 +34,7 @@ def build_egg(
     if settings is None:
         drop_shadows(contents, "")  # They would break setup.py too.
         own = build_with_setup_py(project.path, contents.files)
-        settings = scrapy_entry_point(own) or settings_module(project.path, project.name)
+        settings = chosen_settings(project) or scrapy_entry_point(own) or settings_module(project)
         built |= own
     _overlay(contents, built, source_root(contents.files, settings), selection)
     return pack(contents, settings, arrange(contents, settings), runtime=project.runtime)

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from fleet.egg import limits
-from fleet.egg.model import Contents, some_of
+from fleet.egg.model import Contents
 from fleet.egg.rules import PLACEHOLDERS
 from fleet.egg.selection import Omission, Selection
 from fleet.egg.text import read_bytes, unreadable
@@ -31,11 +31,8 @@ def collect(folder: Path, selection: Selection) -> Contents:
         left_out={path: omission.reason for path, omission in walk.left_out.items()},
     )
     if doubtful := sorted(path for path, omission in walk.left_out.items() if omission.doubtful):
-        contents.notes.append(
-            f"Left out as likely crawl output or local files: {some_of(doubtful)}. "
-            f'If the spiders need one, add include = ["/{doubtful[0]}"] under [project] in the '
-            "inventory; if not, list it under exclude to silence this note."
-        )
+        contents.note_left_out("likely crawl output or local files", doubtful)
+    selection.drop_sensitive(contents)
     return contents
 
 

@@ -29,7 +29,7 @@ def dependencies_of(folder: Path) -> dict[str, bytes]:
     if (requirements := read_requirements(folder)) is None:
         raise UsageError(
             f"There are no dependencies to include: {folder} has no requirements.txt, and no "
-            "pyproject.toml that lists any.",
+            "pyproject.toml or Pipfile that lists any.",
             "List them in one of those, or deploy without including dependencies.",
         )
     lines = [line for line in requirements.lines if package_name(line.text) not in ON_EVERY_HOST]

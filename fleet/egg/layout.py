@@ -81,5 +81,6 @@ def _missing_settings(contents: Contents, settings: str) -> UsageError:
     ]
     return UsageError(
         f"The settings module '{settings}' is not among the project's files.",
-        suggest(settings, modules) if modules else "Check its name in scrapy.cfg or setup.py.",
+        f"{suggest(settings, modules)} " * bool(modules)
+        + "Check its name in settings_module, SCRAPY_SETTINGS_MODULE, scrapy.cfg or setup.py.",
     )

@@ -19,6 +19,13 @@ class Contents:
     left_out: dict[str, str] = field(default_factory=dict)  # folders end in a slash
     notes: list[str] = field(default_factory=list)
 
+    def note_left_out(self, kind: str, paths: list[str]) -> None:
+        self.notes.append(
+            f"Left out as {kind}: {some_of(paths)}. "
+            f'If the spiders need one, add include = ["/{paths[0]}"] under [project] in the '
+            "inventory; if not, list it under exclude to silence this note."
+        )
+
 
 def some_of(paths: list[str]) -> str:
     """A list that is short enough for a note."""

@@ -1,4 +1,4 @@
-"""Reading a project's requirements, from requirements.txt or else pyproject.toml."""
+"""Reading a project's requirements, from requirements.txt, pyproject.toml or a Pipfile."""
 
 import re
 import shlex
@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from packaging.markers import default_environment
+from packaging.requirements import Requirement
 
 from fleet.egg import poetry
 from fleet.egg.text import read_text
@@ -18,7 +21,11 @@ ON_EVERY_HOST = {"scrapy", "scrapyd", "scrapyd-client", "twisted", *BUNDLED}
 
 _OPTION = re.compile(r"(-[rcfe]|--requirement|--constraint|--find-links|--editable)[\s=]*(.+)")
 _LOCAL = re.compile(r"(?P<path>[^\[;]+?)(?P<rest>\s*(\[|;|\s--).*)?")
-_EXPORT = "Export the dependencies to requirements.txt, as with `uv export` or `poetry export`."
+_PYPI = re.compile(r"https?://pypi\.(python\.)?org/")
+_EXPORT = (
+    "Export the dependencies to requirements.txt, as with `uv export`, `poetry export` or "
+    "`pipenv requirements`."
+)
 
 
 @dataclass(frozen=True)
@@ -46,12 +53,15 @@ class Requirements:
 
 
 def read_requirements(folder: Path) -> Requirements | None:
-    """None if the project lists none in either file."""
+    """None if the project lists none in any of them."""
     project = folder.resolve()
     plain, pyproject = project / "requirements.txt", project / "pyproject.toml"
     if plain.is_file() and read_text(plain).strip():
         return Requirements(plain, list(_lines(plain.resolve(), project, ())))
-    if pyproject.is_file() and (listed := _in_pyproject(pyproject)) is not None:
+    listed = _in_pyproject(pyproject) if pyproject.is_file() else None
+    if not listed and (pipfile := project / "Pipfile").is_file():
+        return Requirements(pipfile, list(_in_pipfile(pipfile)))
+    if listed is not None:
         return Requirements(pyproject, [Line(text) for text in listed])
     return Requirements(plain, []) if plain.is_file() else None
 
@@ -61,11 +71,53 @@ def package_name(requirement: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def _in_pyproject(file: Path) -> list[str] | None:
+def _read_toml(file: Path) -> dict[str, Any]:
     try:
-        tables = tomllib.loads(read_text(file))
+        return tomllib.loads(read_text(file))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{file} is not valid TOML: {error}.", "Correct that line.") from None
+
+
+def _in_pipfile(file: Path) -> Iterator[Line]:
+    tables = _read_toml(file)
+    sources = tables.get("source")
+    source = sources[0] if sources and isinstance(sources, list) else {}
+    if (url := _value(source, "url")) and not _PYPI.match(str(url)):
+        yield Line(f"--index-url {url}")
+    if not isinstance(packages := tables.get("packages", {}), dict):
+        raise UsageError(f"{file}: packages must be a table.", "Correct it.")
+    for name, entry in packages.items():
+        table = entry if isinstance(entry, dict) else {"version": entry}
+        # pip would take a public package in the place of one from another index.
+        is_elsewhere = table.get("index") not in (None, _value(source, "name") or "pypi")
+        if is_elsewhere or (line := _from_pipenv(file.parent, name, table)) is None:
+            raise UsageError(f"{file} gives {name} in a form that only Pipenv reads.", _EXPORT)
+        if line.place != file.parent:
+            yield line
+
+
+def _from_pipenv(folder: Path, name: str, entry: dict[str, Any]) -> Line | None:
+    conditions = [f"{key} {entry[key]}" for key in default_environment() if key in entry]
+    conditions += [f"({entry['markers']})"] if "markers" in entry else []
+    markers = f" ; {' and '.join(conditions)}" * bool(conditions)
+    version = re.sub(r"^(?=\d)", "==", str(entry.get("version", "*")).strip())
+    location = str(entry.get("path", entry.get("file", "")))
+    if vcs := next((key for key in ("git", "hg", "svn", "bzr") if key in entry), None):
+        location = f"{vcs}+{str(entry[vcs]).removeprefix(f'{vcs}+')}"
+        location += f"@{entry['ref']}" if "ref" in entry else ""
+        location += f"#subdirectory={entry['subdirectory']}" if "subdirectory" in entry else ""
+    try:
+        extras = f"[{','.join(entry['extras'])}]" if entry.get("extras") else ""
+        if location and "://" not in location and not vcs:
+            return Line("", (folder / location).resolve(), extras + markers)
+        wanted = f"@ {location}" if location else "" if version == "*" else version
+        return Line(str(Requirement(f"{name}{extras} {wanted}{markers}")))
+    except (TypeError, ValueError):
+        return None
+
+
+def _in_pyproject(file: Path) -> list[str] | None:
+    tables = _read_toml(file)
     listed = _value(tables, "project", "dependencies")
     # pip would take a public package in the place of one that comes from elsewhere.
     if _value(tables, "tool", "poetry", "source"):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -40,6 +41,31 @@ _FEED_SUFFIXES = {
 }
 _OUTPUT_NAME = re.compile(r"(^|[\W_])(items?|out|outputs?|results?|exports?|scraped)($|[\W\d_])")
 
+_KEY, _DEPLOYMENT = "key material", "deployment file"
+_KEY_FILE_NAME = re.compile(r"id_(rsa|dsa|ecdsa|ed25519)|.*\.(key|p8|p12|pfx|ppk|keystore|kdbx)")
+_DEPLOYMENT_FILE_NAME = re.compile(
+    r".*\.(tfstate(\..+)?|(tf|tfvars)(\.json)?)|(.*\.)?(tfplan|kubeconfig)"
+    r"|((docker-)?compose([._-].*)?|scrapinghub|serverless)\.ya?ml|fly\.toml|terragrunt\.hcl"
+)
+# In DER, a private key or a PKCS #12 file begins with its version. The others are Java's stores.
+_BINARY_KEY = re.compile(
+    rb"(?s)\x30([\x20-\x80]|\x81.|\x82..)\x02\x01(\x00[\x02\x30]|\x01[\x04\x30]|\x03\x30)"
+    rb"|(\xfe\xed\xfe\xed|\xce\xce\xce\xce)\0\0\0"
+)
+# Each begins with a literal, which `re` searches for quickly.
+_TELLING_CONTENT = {
+    # PEM, OpenSSH and PGP, also inside JSON or YAML. A mere mention has no Base64 after it.
+    rb"(?s)-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY( BLOCK)?-----.{0,200}?[A-Za-z0-9+/]{40}": _KEY,
+    rb"PuTTY-User-Key-File-\d: ": _KEY,
+    rb"AGE-SECRET-KEY-1[A-Z0-9]{58}": _KEY,
+    rb'"kty"\s*:[^}]{0,2000}?"[dk]"\s*:\s*"[\w-]{20}': _KEY,
+    rb"aws_secret_access_key *= *[A-Za-z0-9+/]{40}": _KEY,
+    rb"client-key-data: *\S{40}": _DEPLOYMENT,
+    rb"kind: *Secret\r?\n": _DEPLOYMENT,
+    rb'"terraform_version" *: *"\d': _DEPLOYMENT,
+    rb"\$ANSIBLE_VAULT;\d": _DEPLOYMENT,
+}
+
 
 def private(path: str) -> str | None:
     """Secrets and tools' own files. Including the folder around them does not include them."""
@@ -57,6 +83,20 @@ def private(path: str) -> str | None:
     if _ENV_FILE_NAME.fullmatch(name) or _CONFIGURATION.fullmatch(name):
         return "may hold passwords"
     return "may hold passwords" if _TOP_CONFIGURATION.fullmatch(path) else None
+
+
+def sensitive(path: str, content: bytes) -> str | None:
+    """Keys, and files that describe servers. Code ships whatever it holds, or nothing would run."""
+    if is_python(path):
+        return None
+    name = PurePosixPath(path).name.lower()
+    if _KEY_FILE_NAME.fullmatch(name) or _BINARY_KEY.match(content):
+        return _KEY
+    if _DEPLOYMENT_FILE_NAME.fullmatch(name):
+        return _DEPLOYMENT
+    if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # As PowerShell's > writes it.
+        content = content.replace(b"\0", b"")
+    return next((why for sign, why in _TELLING_CONTENT.items() if re.search(sign, content)), None)
 
 
 def is_inventory(file: Path) -> bool:

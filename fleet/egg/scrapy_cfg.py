@@ -6,6 +6,9 @@ from pathlib import Path
 
 from fleet.egg.text import read_text
 from fleet.errors import UsageError
+from fleet.inventory import Project
+
+SETTINGS_VARIABLE = "SCRAPY_SETTINGS_MODULE"
 
 
 def read_scrapy_cfg(folder: Path) -> configparser.ConfigParser:
@@ -31,13 +34,21 @@ def read_scrapy_cfg(folder: Path) -> configparser.ConfigParser:
     return config
 
 
-def settings_module(folder: Path, project_name: str) -> str:
-    """The `[settings]` entry that is named like the project, or else the default one."""
-    config = read_scrapy_cfg(folder)
-    for entry in (project_name, "default"):
+def chosen_settings(project: Project) -> str | None:
+    """The module that is asked for in place of the project's own choice, if one is."""
+    return project.settings_module or os.environ.get(SETTINGS_VARIABLE) or None
+
+
+def settings_module(project: Project) -> str:
+    """Unless one is chosen, the `[settings]` entry that SCRAPY_PROJECT or the project names."""
+    if chosen := chosen_settings(project):
+        return chosen
+    config, asked = read_scrapy_cfg(project.path), os.environ.get("SCRAPY_PROJECT")
+    for entry in [asked] if asked else [project.name, "default"]:
         if module := config.get("settings", entry, fallback=""):
             return os.path.expandvars(module.split()[0].strip("\"'"))
     raise UsageError(
-        f"{folder / 'scrapy.cfg'} names no settings module for '{project_name}'.",
-        "Add a [settings] section with 'default = yourpackage.settings'.",
+        f"{project.path / 'scrapy.cfg'} names no settings module for '{asked or project.name}'.",
+        f"Add a [settings] section with '{asked or 'default'} = yourpackage.settings'"
+        + (", or unset SCRAPY_PROJECT." if asked else "."),
     )

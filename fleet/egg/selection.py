@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fleet.egg import rules
 from fleet.egg.archive import is_reserved
+from fleet.egg.model import Contents
 from fleet.egg.patterns import NO_MATCH, Patterns, lineage, read_gitignore
 from fleet.egg.sources import Sources
 from fleet.inventory import Project
@@ -77,6 +78,19 @@ class Selection:
             if (reason := rules.private(step)) and not step.endswith(("/.libs/", "/.dylibs/")):
                 omission = Omission(reason, private_depth=depth)
         return self.by_patterns(path, omission)
+
+    def drop_sensitive(self, contents: Contents) -> None:
+        """Take out the keys and deployment files, now that the files have been read."""
+        dropped = {
+            path: reason
+            for path, content in contents.files.items()
+            if (reason := rules.sensitive(path, content))
+            and self.by_patterns(path, Omission(reason, private_depth=len(lineage(path))))
+        }
+        if dropped:
+            contents.files = {p: data for p, data in contents.files.items() if p not in dropped}
+            contents.left_out |= dropped
+            contents.note_left_out("keys or deployment files", sorted(dropped))
 
     def _is_private(self, place: Path) -> bool:
         return bool(self._private_files) and place.resolve() in self._private_files

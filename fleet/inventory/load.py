@@ -2,9 +2,11 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from fleet.errors import UsageError
@@ -17,7 +19,9 @@ from fleet.inventory.ranges import urls_in_range
 from fleet.inventory.redis_table import read_redis, require_hash_tags
 from fleet.inventory.schema import keys_of, schema
 from fleet.inventory.supervision import Schedule
-from fleet.inventory.table import Table, present
+from fleet.inventory.table import Part, Table, present
+
+T = TypeVar("T")
 
 FILE_NAME = "inventory.toml"
 # Workers always use the inventory's Redis, so these settings would have no effect.
@@ -61,7 +65,6 @@ def load_inventory(file: Path) -> Inventory:
     default_env = inherited.pop("env")  # A spider's variables come between these and a host's.
     project, redis = _project(root.table("project"), layers), read_redis(root.table("redis"))
     hosts = _hosts(root, inherited)
-    schedules = root.table("schedules").tables()
     inventory = Inventory(
         file=file,
         project=project,
@@ -70,12 +73,13 @@ def load_inventory(file: Path) -> Inventory:
         spiders={name: _spider(name, t) for name, t in root.table("spiders").tables().items()},
         default_settings=_settings(defaults),
         supervisor=supervision(root.table("supervisor")),
-        schedules={name: _schedule(name, table, hosts) for name, table in schedules.items()},
-        alerts={name: alert_target(name, t) for name, t in root.table("alerts").tables().items()},
+        schedules=_entries(root, "schedules", partial(_schedule, hosts=hosts)),
+        alerts=_entries(root, "alerts", alert_target),
         default_env=default_env,
         extended=tuple(layers)[1:],
         env_files=_env_files(root),
         variables_used=root.variables_used,
+        lacking=root.postponed,
         shares_redis_with_base=shares_redis_with_base(layers),
     )
     if inventory.redis.cluster:
@@ -83,11 +87,19 @@ def load_inventory(file: Path) -> Inventory:
     return inventory
 
 
+def _entries(root: Table, part: Part, read: Callable[[str, Table], T]) -> dict[str, T]:
+    entries = {}
+    for name, table in root.table(part).tables().items():
+        with table.postponing(part):
+            entries[name] = read(name, table)
+    return entries
+
+
 def _env_files(root: Table) -> frozenset[Path]:
     named = (table for key in ("hosts", "spiders") for table in root.table(key).tables().values())
-    return frozenset(
-        f for table in (root.table("defaults"), *named) if (f := table.file("env_file"))
-    )
+    with root.postponing("workers"):
+        return frozenset(f for t in (root.table("defaults"), *named) if (f := t.path("env_file")))
+    return frozenset()
 
 
 def _project(table: Table, layers: dict[Path, dict[str, Any]]) -> Project:
@@ -201,12 +213,15 @@ def _schedule(name: str, table: Table, hosts: tuple[Host, ...]) -> Schedule:
 
 def _settings(table: Table) -> dict[str, Any]:
     _refuse_reserved_settings(table)
+    settings = table.for_workers("settings")
     # As a setting, a proxy is overridden like any other, and its password is treated as a secret.
-    return table.mapping("settings") | present(FLEET_PROXY=_proxy(table))
+    with table.postponing("workers"):
+        settings |= present(FLEET_PROXY=_proxy(table))
+    return settings
 
 
 def _refuse_reserved_settings(table: Table) -> None:
-    for name in table.mapping("settings"):
+    for name in table.table("settings"):
         if name in RESERVED_SETTINGS:
             raise table.error(f"settings.{name}", "is set by fleet", RESERVED_SETTINGS[name])
 

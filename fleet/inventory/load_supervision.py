@@ -7,11 +7,13 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSimError
 
-from fleet.errors import suggest
+from fleet.errors import UsageError, suggest
 from fleet.inventory.model import Host
 from fleet.inventory.schema import keys_of
 from fleet.inventory.supervision import EVENTS, AlertTarget, Schedule, Supervision
-from fleet.inventory.table import Table
+from fleet.inventory.table import Table, as_strings
+from fleet.inventory.variables import VariableError
+from fleet.inventory.worker_env import masked_parts
 from fleet.inventory.workers import worker_count
 from fleet.redaction import is_secret
 
@@ -136,11 +138,13 @@ def _require_known(table: Table, key: str, valid: Collection[str]) -> None:
 
 
 def _without_secrets(table: Table, key: str) -> dict[str, str]:
-    for name, value in table.mapping(key).items():
-        if is_secret(name, value):
+    values = table.mapping(key)
+    for name, value in values.items():
+        if is_secret(name, value) or masked_parts(name, value):
             raise table.error(
                 f"{key}.{name}",
                 "is a secret, and would be stored in Redis",
                 "Move it to the spider's table under [spiders].",
+                UsageError if is_secret(name, value) else VariableError,
             )
-    return table.arguments(key)
+    return as_strings(values)

@@ -18,10 +18,10 @@ from fleet.inventory.dupefilter import MAX_BITS
 from fleet.inventory.expect import Expect, expect_in, unique_in
 from fleet.inventory.rates import rate_in, rates_by_domain
 from fleet.inventory.supervision import AlertTarget, Schedule, Supervision
-from fleet.inventory.table import Flag, Seconds, Table, Text, Texts, choice, count, fraction
-from fleet.inventory.worker_env import env_in, is_masked
+from fleet.inventory.table import Flag, Part, Seconds, Table, Text, Texts, choice, count, fraction
+from fleet.inventory.worker_env import env_in, is_masked, masked_parts
 from fleet.inventory.workers import Workers, worker_count
-from fleet.redaction import is_secret, redact
+from fleet.redaction import redact
 
 # The same as in store/crawl/rests.py, which workers go by and this package cannot import.
 GIVE_UP_SECONDS = 600
@@ -41,6 +41,7 @@ class Project:
     keep_runs: Annotated[int, count(1, 100_000)] = 100
     working_dir: Annotated[str | None, choice("project", "scrapyd")] = None
     include_dependencies: Flag = False
+    settings_module: Text = None
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,18 @@ class Inventory:
     env_files: frozenset[Path] = frozenset()
     variables_used: frozenset[str] = frozenset()
     shares_redis_with_base: bool = False
+    # Why a part is incomplete on this machine, such as for want of its env_file.
+    lacking: Mapping[Part, UsageError] = field(default_factory=dict, compare=False)
+
+    def require(self, *parts: Part) -> None:
+        for part in parts:
+            if error := self.lacking.get(part):
+                raise UsageError(error.cause, error.next_step)
+
+    @property
+    def knows_secrets(self) -> bool:
+        """Whether it has all that workers are given, and so can tell the name of an upload."""
+        return "workers" not in self.lacking
 
     def rediscovered(self) -> Self:
         """With the hosts that its DNS names have now."""
@@ -187,17 +200,13 @@ class Inventory:
     @cached_property
     def _passwords(self) -> set[str]:
         urls = (self.redis.url, self.redis.worker_url, *self.redis.sentinels)
+        given = (pair for table in self.tables() for pair in table.items())
         return {
             *(unquote(urlsplit(url).password or "") for url in urls),
             *(host.password or "" for host in self.hosts),
             *(v for env in self.envs() for name, v in env.items() if is_masked(name, v)),
             *(secret for target in self.alerts.values() for secret in target.secrets),
-            *(
-                value
-                for table in self.tables()
-                for name, value in table.items()
-                if isinstance(value, str) and is_secret(name, value)
-            ),
+            *(part for name, value in given for part in masked_parts(name, value)),
         }
 
     def envs(self) -> Iterator[Mapping[str, str]]:

@@ -4,15 +4,16 @@ import json
 import math
 import re
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import SplitResult, urlsplit
 
 from fleet.errors import UsageError, suggest
 from fleet.inventory.schema import place_of
-from fleet.inventory.variables import ENV_FILE, Variables
+from fleet.inventory.variables import ENV_FILE, Expanded, VariableError, Variables, variables_in
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
 _MAX_NESTING = 20
@@ -21,6 +22,9 @@ _MAX_DAYS = 3650
 SECONDS_IN = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _SEE_REFERENCE = "Correct it. docs/reference/inventory.md describes every key."
 
+# The parts of an inventory that most commands can do without.
+Part = Literal["workers", "schedules", "alerts"]
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -28,6 +32,7 @@ class Sources:
 
     variables: Variables = field(default_factory=Variables)
     files: dict[str, str] = field(default_factory=dict)
+    postponed: dict[Part, UsageError] = field(default_factory=dict)
 
     def came_from(self, path: str, file: str) -> None:
         for inner in [known for known in self.files if known.startswith(f"{path}.")]:
@@ -65,12 +70,31 @@ class Table:
         """By any table of the inventory, so far."""
         return frozenset(self._sources.variables.asked_for)
 
+    @property
+    def postponed(self) -> dict[Part, UsageError]:
+        """In any table of the inventory, so far."""
+        return dict(self._sources.postponed)
+
+    @contextmanager
+    def postponing(self, part: Part, kind: type[UsageError] = VariableError) -> Iterator[None]:
+        """Leave the block at such an error, and keep it for the commands that need this part."""
+        try:
+            yield
+        except kind as error:
+            self._sources.postponed.setdefault(part, error)
+
     def origin(self, key: str) -> Path:
         """The file that gave this key, relative to the inventory's folder."""
         return Path(self._sources.file_of(self._path + key) or self._file.name)
 
-    def error(self, key: str, problem: str, next_step: str = _SEE_REFERENCE) -> UsageError:
-        return UsageError(f"{self.origin(key)}: {self._path}{key} {problem}.", next_step)
+    def error(
+        self,
+        key: str,
+        problem: str,
+        next_step: str = _SEE_REFERENCE,
+        kind: type[UsageError] = UsageError,
+    ) -> UsageError:
+        return kind(f"{self.origin(key)}: {self._path}{key} {problem}.", next_step)
 
     def allow(self, keys: Collection[str]) -> None:
         for key in self._values:
@@ -173,11 +197,16 @@ class Table:
         return round(seconds)
 
     def arguments(self, key: str) -> dict[str, str]:
-        """A free-form table with its values as strings, as from `scrapy crawl -a` or `-s`."""
-        return {
-            name: value if isinstance(value, str) else json.dumps(value)
-            for name, value in self.mapping(key).items()
-        }
+        """The workers' values as strings, as from `scrapy crawl -a` or `-s`."""
+        return as_strings(self.for_workers(key))
+
+    def for_workers(self, key: str) -> dict[str, Any]:
+        """A free-form table, without the values whose variables this machine lacks."""
+        values = {}
+        for name, value in (self._get(key, dict, "a table") or {}).items():
+            with self.postponing("workers"):
+                values[name] = self._plain(f"{key}.{name}", value, 1)
+        return values
 
     def number_or_word(self, key: str) -> str | None:
         value = self._get(key, (int, float, str), "a number")
@@ -242,7 +271,10 @@ class Table:
             return {k: self._plain(f"{key}.{k}", v, depth + 1) for k, v in value.items()}
         if isinstance(value, list):
             return [self._plain(key, item, depth + 1) for item in value]
-        return value if isinstance(value, int | float) else self._expand(key, str(value))
+        if isinstance(value, int | float):
+            return value
+        names = (name for name, _ in _VARIABLE.findall(str(value)) if name)
+        return Expanded.of(self._expand(key, str(value)), map(self._sources.variables.get, names))
 
     def _expand(self, key: str, text: str) -> str:
         def substitute(match: re.Match[str]) -> str:
@@ -258,6 +290,7 @@ class Table:
                     f"needs the environment variable {name}, which is not set",
                     f"Set it, put it in {ENV_FILE} beside the inventory, or give a default: "
                     f"${{{name}:-default}}.",
+                    VariableError,
                 )
             return value
 
@@ -282,6 +315,13 @@ def fraction(minimum: float = 0, maximum: float = 1) -> Getter:
 
 def choice(*choices: str) -> Getter:
     return partial(Table.choice, choices=choices)
+
+
+def as_strings(values: dict[str, Any]) -> dict[str, str]:
+    return {
+        name: Expanded.of(each if isinstance(each, str) else json.dumps(each), variables_in(each))
+        for name, each in values.items()
+    }
 
 
 def split_url(text: str, schemes: Collection[str]) -> SplitResult | None:

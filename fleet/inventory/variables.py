@@ -3,9 +3,11 @@
 import io
 import os
 import re
-from collections.abc import Iterable
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from fleet.errors import UsageError
 from fleet.inventory.text_file import read_text
@@ -16,54 +18,116 @@ _UNDECODED = "\N{REPLACEMENT CHARACTER}"
 _UNUSABLE = re.compile(f"[\0{_UNDECODED}]")
 
 
+class VariableError(UsageError):
+    """This machine lacks a variable's value. Another may have it, with the same inventory."""
+
+
+class Expanded(str):
+    """A text that has the `values` of variables in it."""
+
+    values: tuple[str, ...]
+
+    @classmethod
+    def of(cls, text: str, values: Iterable[str | None]) -> str:
+        """A plain string, if no variable had a value."""
+        expanded = cls(text)
+        expanded.values = tuple(filter(None, values))
+        return expanded if expanded.values else text
+
+
+def variables_in(value: Any) -> Iterator[str]:
+    """The values that variables gave to a setting or argument, at any depth."""
+    if isinstance(value, Expanded):
+        yield from value.values
+    elif isinstance(value, dict | list):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from variables_in(inner)
+
+
+class _Assignment(NamedTuple):
+    name: str
+    value: str
+    line: int
+
+
 class EnvFile:
-    """A file as python-dotenv reads it, except that a line it would skip is an error."""
+    """A file as python-dotenv reads it, except that what it would skip is an error."""
 
     def __init__(self, file: Path) -> None:
         from dotenv.parser import parse_stream  # Most commands read no such file.
 
-        text = read_text(file, "the variables file", "Check its permissions.", errors="replace")
+        try:
+            text = read_text(file, "the variables file", "Check its permissions.", errors="replace")
+        except UsageError as error:
+            raise VariableError(error.cause, error.next_step) from None
         self._file = file
-        self._pairs: list[tuple[str, str]] = []
+        self._assignments: list[_Assignment] = []
         self._bad_lines: dict[int, str] = {}
         for key, value, original, failed in parse_stream(io.StringIO(text, newline=None)):
             statement = original.string.lstrip()
+            line = original.line + original.string.removesuffix(statement).count("\n")
             if key and value is not None and NAME.fullmatch(key) and not _UNUSABLE.search(value):
-                self._pairs.append((key, value))
+                self._assignments.append(_Assignment(key, value, line))
             elif failed or (key and not (value is None and NAME.fullmatch(key))):
-                blank_lines = original.string.removesuffix(statement).count("\n")
-                self._bad_lines[original.line + blank_lines] = statement
+                self._bad_lines[line] = statement
 
     @property
     def names(self) -> set[str]:
-        return {name for name, _ in self._pairs}
+        return {each.name for each in self._assignments}
 
     def all(self) -> dict[str, str]:
         if self._bad_lines:
-            raise self._error(min(self._bad_lines))
-        return self._resolved(environment_wins=False)
+            raise self._unreadable(min(self._bad_lines))
+        return {name: _or_raise(value) for name, value in self._resolved(overrides={}).items()}
 
     def get(self, name: str) -> str | None:
-        """Only a bad line that names this variable matters: the file may be another tool's."""
+        """Only a bad line that this variable needs matters: the file may be another tool's."""
         for number, line in self._bad_lines.items():
             if re.match(rf"[^=]*(?<!\w){re.escape(name)}(?!\w)", line):
-                raise self._error(number)
-        return self._resolved(environment_wins=True).get(name)
+                raise self._unreadable(number)
+        values = self._resolved(overrides=os.environ)
+        return _or_raise(values[name]) if name in values else None
 
-    def _resolved(self, *, environment_wins: bool) -> dict[str, str]:
-        from dotenv.main import resolve_variables
+    def _resolved(self, overrides: Mapping[str, str]) -> dict[str, str | VariableError]:
+        """A `${NAME}` comes from `overrides`, else from a line above, else from the environment."""
+        from dotenv.variables import Variable, parse_variables
 
-        values = resolve_variables(self._pairs, override=not environment_wins)
-        return {name: value or "" for name, value in values.items()}
+        values: dict[str, str | VariableError] = {}
+        known = ChainMap[str, Any](dict(overrides), values, dict(os.environ))
+        for each in self._assignments:
+            atoms = list(parse_variables(each.value))
+            for used in (atom for atom in atoms if isinstance(atom, Variable)):
+                if not isinstance(found := known.get(used.name, used.default), str):
+                    values[each.name] = found or self._undefined(each, used.name)
+                    break
+            else:
+                values[each.name] = "".join(atom.resolve(known) for atom in atoms)
+        return values
 
-    def _error(self, number: int) -> UsageError:
+    def _undefined(self, assignment: _Assignment, name: str) -> VariableError:
+        # What does not look like a variable's name is likely a part of a password.
+        shown = name if re.fullmatch(r"[A-Z_][A-Z0-9_]*", name) else "..."
+        return VariableError(
+            f"Line {assignment.line} of {self._file}: {assignment.name} uses ${{{shown}}}, "
+            "which is not defined.",
+            "Define it on a line above, or give a default, as in ${NAME:-default}. "
+            "Quotes don't make ${ literal: write ${:-$}{ for that.",
+        )
+
+    def _unreadable(self, number: int) -> VariableError:
         where = f"Line {number} of {self._file}"
         if _UNDECODED in self._bad_lines[number]:
-            return UsageError(f"{where} is not UTF-8 text.", "Save the file as UTF-8.")
-        return UsageError(
+            return VariableError(f"{where} is not UTF-8 text.", "Save the file as UTF-8.")
+        return VariableError(
             f"{where} is not of the form NAME=value.",
             "Correct it, and check its quotes. A comment begins with #.",
         )
+
+
+def _or_raise(value: str | VariableError) -> str:
+    if isinstance(value, VariableError):
+        raise value
+    return value
 
 
 class Variables:

@@ -7,12 +7,13 @@ from fleet.context import Context
 from fleet.crawls.snapshot import take_snapshot
 from fleet.crawls.warnings import outdated_workers, unused_tables, warn_of
 from fleet.egg import Egg, adopt_egg, build_egg
+from fleet.egg.scrapy_cfg import SETTINGS_VARIABLE, chosen_settings
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.releases.catalog import name_release, new_release
 from fleet.releases.environments import other_environment
 from fleet.releases.install import HostDeploy, install, preview_install, withdraw
 from fleet.releases.prune import prune
-from fleet.releases.surroundings import overshared_passwords, unpassed_variables
+from fleet.releases.surroundings import overshared_passwords, refuse_unpassed_variables
 from fleet.results import Result
 
 
@@ -45,12 +46,10 @@ def package(fleet: Context, file: Path | None, *, include_dependencies: bool) ->
             include_dependencies=include_dependencies,
             private_files=(*fleet.inventory.extended, *fleet.inventory.env_files),
         )
-    warn_of(
-        fleet,
-        egg.notes,
-        unpassed_variables(fleet.inventory, egg),
-        overshared_passwords(fleet.inventory),
-    )
+    refuse_unpassed_variables(fleet.inventory, egg)
+    if not project.settings_module and (module := chosen_settings(project)):
+        fleet.operator.tell(f"The settings module is {module}, as {SETTINGS_VARIABLE} says.")
+    warn_of(fleet, egg.notes, overshared_passwords(fleet.inventory))
     return egg
 
 

@@ -49,6 +49,8 @@ def wait_for_run(
     current = fleet.store.runs.of_crawl(run.spider)
     if current and current.id == run.id:
         return wait(fleet, run.spider, timeout)
+    if run.is_going:  # Waiting for it may mean starting its workers.
+        fleet.inventory.require("workers")
     try:
         runs = await_runs(fleet, [run], timeout=timeout, on_progress=on_progress)
     except KeyboardInterrupt:

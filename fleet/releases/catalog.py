@@ -33,7 +33,7 @@ def releases_by_owner(snapshot: Snapshot) -> tuple[set[str], set[str]]:
         for version in snapshot.hosts[host.name].versions:
             if (release := release_of(version)) and release not in own:
                 on_hosts.add(release)
-                if version == version_for(inventory, host, release):
+                if inventory.knows_secrets and version == version_for(inventory, host, release):
                     own.add(release)
     return own, on_hosts - own
 

@@ -30,7 +30,9 @@ def host_status(snapshot: Snapshot, host: Host, spider: str | None) -> HostStatu
     drift: bool | None
     if current := snapshot.release:
         drift = not snapshot.has_release(host, current.name)
-        release = release if drift else current.name
+        if not drift:
+            release = current.name
+            drift = False if snapshot.fleet.inventory.knows_secrets else None
     else:
         newest = max(_latest(other.versions) or "" for other in snapshot.hosts.values())
         drift = None if snapshot.redis_error else (release or "") != newest

@@ -1,37 +1,47 @@
 """Noticing what a project has on this machine, and would miss on the hosts."""
 
+import os
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from fleet.egg import Egg
 from fleet.egg.model import some_of
+from fleet.egg.patterns import NO_MATCH, Patterns
 from fleet.errors import UsageError
 from fleet.inventory import Inventory
 from fleet.inventory.variables import ENV_FILE, EnvFile
 
 
-def unpassed_variables(inventory: Inventory, egg: Egg) -> Iterator[str]:
-    """Of each `.env` that stays behind, those that the inventory neither passes on nor uses."""
-    project = inventory.project
-    if ENV_FILE in project.exclude:
-        return
-    nested = (project.path / p for p in egg.left_out if PurePosixPath(p).name == ENV_FILE)
-    files = {file.resolve() for file in (inventory.file.with_name(ENV_FILE), *nested)}
-    files -= {(project.path / path).resolve() for path in egg.files if path.endswith(ENV_FILE)}
+def refuse_unpassed_variables(inventory: Inventory, egg: Egg) -> None:
+    """A project that lacks a variable often crawls on with a default, and gives other results."""
     known = {*inventory.variables_used, *(name for env in inventory.envs() for name in env)}
-    for file in sorted(files - {each.resolve() for each in inventory.env_files}):
-        with suppress(UsageError):  # Such as another user's, which the project can't read either.
-            unknown = EnvFile(file).names - known if file.is_file() else ()
-            if names := sorted(name for name in unknown if not name.startswith("FLEET_")):
-                folder = inventory.file.parent.resolve()
-                shown = file.relative_to(folder).as_posix() if file.is_relative_to(folder) else file
-                fix = f'add env_file = "{shown}" under [defaults]'
-                yield (
-                    f"{shown} is not passed on to the workers, so they lack {some_of(names)}. If "
-                    f"they need it, {'add it to your env_file' if inventory.env_files else fix}. "
-                    f'If not, list "{ENV_FILE}" under project.exclude to silence this note.'
-                )
+    for file in sorted(_left_behind(inventory, egg)):
+        if names := sorted(n for n in _names_in(file) - known if not n.startswith("FLEET_")):
+            shown = Path(os.path.relpath(file, inventory.file.parent.resolve())).as_posix()
+            fix = f'add env_file = "{shown}" under [defaults]'
+            raise UsageError(
+                f"{shown} is not passed on to the workers, so they lack {some_of(names)}.",
+                f"If they need it, {'add it to your env_file' if inventory.env_files else fix}. "
+                f'If not, list "{ENV_FILE}" under exclude in [project].',
+            )
+
+
+def _left_behind(inventory: Inventory, egg: Egg) -> set[Path]:
+    """Each `.env` that does not ship, and that neither `env_file` nor `exclude` names."""
+    root, exclude = inventory.project.path, Patterns("exclude", inventory.project.exclude)
+    paths = {path for path in egg.left_out if PurePosixPath(path).name == ENV_FILE}
+    files = {root / path for path in paths if exclude.match(path) == NO_MATCH}
+    if exclude.match(ENV_FILE) == NO_MATCH:
+        files.add(inventory.file.with_name(ENV_FILE))
+    shipped = (root / path for path in egg.files if path.endswith(ENV_FILE))
+    return set(map(Path.resolve, files)) - set(map(Path.resolve, (*shipped, *inventory.env_files)))
+
+
+def _names_in(file: Path) -> set[str]:
+    try:
+        return EnvFile(file).names if file.is_file() else set()
+    except UsageError:  # Such as another user's, which the project can't read either.
+        return set()
 
 
 def overshared_passwords(inventory: Inventory) -> Iterator[str]:

@@ -3,8 +3,9 @@
 import re
 from pathlib import Path
 
-from fleet.egg.scrapy_cfg import read_scrapy_cfg
+from fleet.egg.scrapy_cfg import chosen_settings, read_scrapy_cfg
 from fleet.errors import UsageError
+from fleet.inventory import Project
 from fleet.scaffold.draft import Draft, DraftHost
 from fleet.scaffold.redis_url import add_redis
 from fleet.scaffold.settings import read_settings
@@ -23,8 +24,10 @@ def draft_for_project(folder: Path) -> Draft:
     draft = Draft()
     _add_name(draft, project_name(targets), module.partition(".")[0] or folder.name)
     add_hosts(draft, targets)
+    project = Project(draft.name, folder)
+    draft.settings_module = chosen_settings(project)
     try:
-        add_redis(draft, read_settings(folder, draft.name))
+        add_redis(draft, read_settings(project))
     except UsageError as error:
         draft.note("redis", f"{error.cause} So the Redis URL is a placeholder. Edit it.")
     return draft

@@ -12,6 +12,7 @@ from typing import Any
 from fleet.egg.scrapy_cfg import settings_module
 from fleet.egg.text import read_bytes
 from fleet.errors import UsageError
+from fleet.inventory import Project
 from fleet.scaffold.expressions import UNKNOWN, evaluate, truth
 
 _MOST_FILES = 2000
@@ -26,8 +27,8 @@ class Settings:
     conditional: set[str] = field(default_factory=set)
 
 
-def read_settings(folder: Path, project_name: str) -> Settings:
-    module = settings_module(folder, project_name)
+def read_settings(project: Project) -> Settings:
+    folder, module = project.path, settings_module(project)
     for root in (folder, folder / "src", *sorted(folder.glob("*/"))):
         if file := _module_file(root, module):
             return _Reader(root).read(file)

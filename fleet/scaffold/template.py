@@ -22,7 +22,11 @@ def _lines(draft: Draft) -> Iterator[str]:
         yield "#\n# It needs these variables:"
         yield from (_comment(f"{name}: {meaning}", "#   ") for name, meaning in variables.items())
     tables: dict[str, Mapping[str, object]] = {
-        "project": {"name": draft.name, "path": draft.path},
+        "project": {
+            "name": draft.name,
+            "path": draft.path,
+            "settings_module": draft.settings_module,
+        },
         "redis": {"url": draft.redis_url, "password": draft.redis_password},
         "defaults": {"workers": 1},
     }

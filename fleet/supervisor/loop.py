@@ -30,7 +30,7 @@ Seen = tuple[Snapshot, SupervisorState]
 
 class Supervisor:
     def __init__(self, fleet: Fleet, listener: EventHandler) -> None:
-        check_urls(fleet.inventory)
+        _check(fleet.inventory)
         self._fleet = fleet
         self._listener = listener
         self._lead: Lock | None = None
@@ -158,7 +158,7 @@ class Supervisor:
         old = self._fleet.inventory
         try:
             new = load_inventory(old.file)
-            check_urls(new)
+            _check(new)
         except FleetError as error:
             self._warn_once("inventory", f"{error} Going on with the inventory as it was.")
             return
@@ -175,6 +175,11 @@ class Supervisor:
         if problem and self._warned_of.get(topic) != problem:
             self._fleet.operator.warn(self._fleet.inventory.redact(problem))
         self._warned_of[topic] = problem or ""
+
+
+def _check(inventory: Inventory) -> None:
+    inventory.require("workers", "alerts")
+    check_urls(inventory)
 
 
 def _home(inventory: Inventory) -> tuple[str, str]:

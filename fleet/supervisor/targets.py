@@ -48,6 +48,7 @@ def _notify(target: AlertTarget, event: Event) -> str | None:
 
 def try_targets(inventory: Inventory) -> dict[str, str | None]:
     """Send each target a test alert. Gives each one's problem, or None."""
+    inventory.require("alerts")
     if not inventory.alerts:
         raise UsageError(f"{inventory.file.name} has no alert target.", "Add [alerts.NAME].")
     event = stamp(inventory, News("test", "alerts", "This target works."), time.time())

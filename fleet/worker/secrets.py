@@ -15,7 +15,8 @@ _URL_LOGIN = re.compile(r"(https?|socks5h?)?://([^\s/:]*):?([^\s/]*)@")
 class Secrets:
     def __init__(self, deployment: Mapping[str, Any], given: Iterable[Any] = ()) -> None:
         self._by_name: dict[str, Any] = deployment["secrets"]
-        texts = {value for value in (*self._by_name.values(), *given) if isinstance(value, str)}
+        own = (v for name, v in self._by_name.items() if name not in deployment.get("readable", ()))
+        texts = {value for value in (*own, *given) if isinstance(value, str)}
         texts.update(deployment.get("masked", ()))
         logins = _URL_LOGIN.findall(" ".join([deployment["redis_url"], *texts]))
         # Web services, proxies among them, may take a key as the user and no password.

@@ -52,7 +52,8 @@ so two people with the same inventory see and steer the same fleet.
 - Paths are relative to the file that gives them.
 - `${VAR}` and `${VAR:-default}` in a string are filled in from the environment, or else from a
   [`.env` file](../how-to/environments.md#keep-passwords-in-env) beside the inventory. Write `$${`
-  for a literal `${`. A number may be quoted, so that it can come from a variable.
+  for a literal `${`. A number may be quoted, so that it can come from a variable. A variable in a
+  setting, argument, proxy, `env`, schedule or alert is needed only by the commands that use those.
 - A number of seconds must be above 0, and at most a day.
 - The file may be up to 5 MB, in UTF-8, or in UTF-16 or UTF-32 with a byte order mark."""
 
@@ -94,10 +95,18 @@ it is uploaded, and are masked in the workers' logs. So after you change one, ru
 
 A setting or argument is a secret if any of these holds, in upper or lower case:
 
+- Any part of its value comes from a `${VAR}`.
 - Its value holds a URL with a password, or a proxy's URL with any login.
 - Its name has `PASSWORD`, `PASSWD`, `PASSPHRASE`, `SECRET`, `CREDENTIAL` or `AUTHORIZATION` in it.
 - Its name has `PASS`, `DBPASS`, `PWD`, `TOKEN`, `AUTHTOKEN`, `DSN`, `API_KEY`, `ACCESS_KEY` or
   `PRIVATE_KEY` as whole words. So `accessToken` and `X-Api-Key` are secrets, but not `maxTokens`.
+
+In logs, errors and what a spider prints, a variable's value shows as `***` if it has 8 characters
+or more, or 4 or more under a name that marks a secret. A log level, a date and a site's bare
+address stay readable. A value is also masked where it is percent-encoded or escaped, but not in
+Base64. Items and requests are never changed, so a secret that your spider puts in one, such as a
+key in a URL, is in Redis with it. A schedule's `args`, `settings` and `each` are stored in Redis,
+so they can't hold a value that would be masked.
 
 All other values are stored in Redis as they are. That includes whatever you give with `-a` and
 `-s`, though a secret among those is masked in logs, and any password in the project's own files.

@@ -48,9 +48,11 @@ def test_variables_reach_the_project_and_nothing_else(rig):
     rig.append("lab/settings.py", "import os\nSHOP = os.environ['SHOP_TOKEN']")
     rig.write(".env", "SHOP_TOKEN=from-the-file\nSHOP_LAYER=file\nSCRAPY_SETTINGS_MODULE=other")
     rig.write("lists/a.txt", "found")
-    refused = rig.run("deploy", exit=1)
-    assert "project/.env is not passed on" in refused.stderr
-    assert "env or env_file" in refused.output
+    assert "project/.env is not passed on" in rig.run("deploy", exit=2).stderr
+    assert rig.versions("a") == []
+    rig.config["project"]["exclude"] = [".env"]
+    assert "env or env_file" in rig.run("deploy", exit=1).output
+    del rig.config["project"]["exclude"]
 
     rig.config["defaults"] = {"env_file": "project/.env", "env": {"SHOP_HOST": "any"}}
     rig.config["spiders"]["one"] = {"env": {"SHOP_LAYER": "spider", "SHOP_HOST": "spider"}}
@@ -68,6 +70,37 @@ def test_variables_reach_the_project_and_nothing_else(rig):
     wait_for(lambda: "Printing" in rig.servers["a"].log.read_text())
     assert "from-the-file" not in f"{log} {stored} {rig.api('a', 'listjobs')}"
     assert "from-the-file" not in rig.servers["a"].log.read_text()
+
+
+def test_only_commands_that_start_jobs_need_the_workers_secrets(rig, site, monkeypatch):
+    rig.keep_hosts("a")
+    rig.write("workers.env", "SHOP_TOKEN=1")
+    settings = {"SCRAPERAPI_KEY": "${SHOP_KEY}", "LOG_LEVEL": "${SHOP_LEVEL}"}
+    rig.config["defaults"] = {"env_file": "project/workers.env", "settings": settings}
+    rig.config["alerts"] = {"chat": {"webhook": "${SHOP_HOOK}"}}
+    with monkeypatch.context() as variables:
+        variables.setenv("SHOP_KEY", "0123abcd4567")
+        variables.setenv("SHOP_LEVEL", "INFO")
+        rig.run("deploy")
+        rig.start("tree", "--url", site.seed)
+        assert "SHOP_HOOK" in rig.run("supervise", "--once", exit=2).stderr
+    rig.await_items(1)
+    stored = [rig.redis.hgetall(key) for key in rig.redis.scan_iter(_type="hash")]
+    assert "SCRAPERAPI_KEY" in str(stored) and "0123abcd4567" not in str(stored)
+    (rig.project / "workers.env").unlink()
+
+    status = rig.json("status")
+    assert [(host["running"], host["drift"]) for host in status["hosts"]] == [(1, None)]
+    assert "arning" not in rig.run("status", "tree").output
+    assert " INFO" in rig.run("logs", "tree").stdout
+    for command in ("jobs", "releases", "runs", "schedules", "failed tree", "queue tree"):
+        rig.run(*command.split())
+    rig.run("seed", "tree", "--url", site.seed)
+    for command in ("deploy", "start tree", "run tree", "restart tree", "rollback", "try tree"):
+        assert "workers.env, which is not a file" in rig.run(*command.split(), exit=2).stderr
+    assert len(rig.json("stop")["jobs"]) == 1
+    rig.run("reset", "tree", "--yes")
+    rig.run("undeploy", "--yes")
 
 
 @pytest.mark.slow

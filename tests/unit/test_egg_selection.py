@@ -1,9 +1,19 @@
-import pytest
+import json
 
-from fleet.egg import build_egg
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+    pkcs12,
+)
+
+from fleet.egg import adopt_egg, build_egg
 from fleet.errors import UsageError
 from fleet.inventory import Project
-from tests.support.egg_projects import BASIC, build, extras, write
+from tests.support.egg_projects import BASIC, build, extras, manifest, write, zipped
 
 
 def empty(paths):
@@ -21,6 +31,54 @@ def test_secrets_and_leftovers_stay_out_quietly(tmp_path):
     egg = build_egg(project, inventory_file=tmp_path / "hosts.toml")
     assert (extras(egg), egg.notes) == (set(), ())
     assert egg.left_out["py/"] == "virtual environment"
+
+
+def test_keys_and_deployment_files_stay_out_unless_included_by_name(tmp_path):
+    def saved(key, encoding=Encoding.PEM, form=PrivateFormat.PKCS8):
+        return key.private_bytes(encoding, form, NoEncryption())
+
+    curve, other = ec.generate_private_key(ec.SECP256R1()), rsa.generate_private_key(65537, 2048)
+    secret = empty("terraform.tfstate infra/prod.tfvars docker-compose.prod.yml shop/A.KEY") | {
+        "deploy": saved(curve, form=PrivateFormat.OpenSSH),
+        "certs/both.pem": b"-----BEGIN CERTIFICATE-----\n" + b"A" * 100_000 + saved(other),
+        "certs/a.bin": saved(other, Encoding.DER),
+        "certs/b.bin": saved(curve, Encoding.DER, PrivateFormat.TraditionalOpenSSL),
+        "certs/c.bin": pkcs12.serialize_key_and_certificates(b"c", curve, None, [], NoEncryption()),
+        "notes.txt": saved(curve).decode().encode("utf-16"),
+        "shop/account.json": json.dumps({"private_key": saved(curve).decode()}),
+        "shop/old.bak": '{"version": 4, "terraform_version": "1.9.0"}',
+    }
+    harmless = {
+        "certs/public.der": curve.public_key().public_bytes(
+            Encoding.PEM, PublicFormat.SubjectPublicKeyInfo
+        ),
+        "README.md": "It begins with -----BEGIN PRIVATE KEY----- and must stay secret.",
+        "shop/signing.py": f"KEY = {saved(curve)!r}",
+    }
+    egg = build(tmp_path, secret | harmless, include=("certs/",))
+    assert extras(egg) == set(harmless)
+    assert egg.left_out["deploy"] == "key material"
+    assert "keys or deployment files: certs/a.bin, " in "".join(egg.notes)
+    assert "deploy" in extras(build(tmp_path, include=("/deploy",)))
+    assert build(tmp_path, exclude=tuple(secret)).notes == ()
+
+    entry = {"EGG-INFO/entry_points.txt": "[scrapy]\nsettings = shop.settings"}
+    ready_made = zipped(tmp_path / "a.egg", BASIC | entry | secret | harmless)
+    assert extras(adopt_egg(ready_made, Project("shop", tmp_path))) == set(harmless)
+
+
+def test_the_settings_module_can_be_chosen(tmp_path, monkeypatch):
+    def module(**keys):
+        return manifest(build(tmp_path, files, **keys))["settings"]
+
+    files = empty("shop/eu.py shop/prod.py shop/own.py")
+    files["scrapy.cfg"] = "[settings]\ndefault = shop.settings\neu = shop.eu"
+    monkeypatch.setenv("SCRAPY_PROJECT", "eu")
+    assert module() == "shop.eu"
+    monkeypatch.setenv("SCRAPY_SETTINGS_MODULE", "shop.prod")
+    assert (module(), module(settings_module="shop.own")) == ("shop.prod", "shop.own")
+    with pytest.raises(UsageError, match=r"'shop\.none' is not among"):
+        module(settings_module="shop.none")
 
 
 def test_another_fleets_inventory_stays_out_under_any_name(tmp_path):

@@ -1,12 +1,13 @@
 import re
 
 import pytest
+from packaging.requirements import Requirement
 
 from fleet.egg import build_egg, dependencies, setup_build
 from fleet.egg.requirements import read_requirements
 from fleet.errors import FleetError, UsageError
 from fleet.inventory import Project
-from tests.support.egg_projects import CODE, build, extras, manifest, write, zipped
+from tests.support.egg_projects import BASIC, CODE, build, extras, manifest, write, zipped
 
 SETUP = "from setuptools import find_packages, setup\nsetup(name='shop', version='1', {})\n"
 
@@ -33,7 +34,6 @@ def wheel(folder, name, needs=""):
 
 
 def test_setup_py_adds_to_the_collected_files(tmp_path, monkeypatch):
-    monkeypatch.setenv("SCRAPY_SETTINGS_MODULE", "shop.settings")
     setup = "open('README.md'); open('.version'); open('src/shop/live.py', 'w').close()\n"
     setup += SETUP.format(
         "package_dir={'': 'src'}, packages=['shop'], package_data={'': ['.env', '*.log']},"
@@ -47,6 +47,9 @@ def test_setup_py_adds_to_the_collected_files(tmp_path, monkeypatch):
     assert set(egg.files) == shipped | {"src/shop/live.py"}
     assert manifest(egg)["settings"] == "shop.live"
     assert set(tmp_path.rglob("*")) == before
+    monkeypatch.setenv("SCRAPY_SETTINGS_MODULE", "shop.settings")  # It fails if it is imported.
+    egg = build(tmp_path, files | {"src/shop/settings.py": BASIC["shop/settings.py"]})
+    assert manifest(egg)["settings"] == "shop.settings"
 
 
 def test_setup_py_without_an_entry_point(tmp_path):
@@ -138,6 +141,32 @@ def test_poetrys_table_is_read(tmp_path, entry, expected):
     table = f"[tool.poetry.dependencies]\npython = '^3.11'\na = {entry}"
     (tmp_path / "pyproject.toml").write_text(table)
     assert [line.text for line in read_requirements(tmp_path).lines] == expected
+
+
+def test_a_pipfile_is_read(tmp_path):
+    text = """
+        source = [{ name = "own", url = "https://index.test/simple" }, { name = "other" }]
+        dev-packages.pytest = "*"
+        [packages]
+        any = "*"
+        pinned = { version = "1.2", index = "own" }
+        more = { version = ">=1, <2", extras = ["fast"], os_name = "== 'nt'" }
+        forked = { git = "https://git.test/forked.git", ref = "v1", editable = true }
+        itself = { path = ".", editable = true }
+        near = { path = "libs/near" }
+    """
+    write(tmp_path, {"Pipfile": text, "pyproject.toml": "[tool.ruff]"})
+    assert [line.place or line.text for line in read_requirements(tmp_path).lines] == [
+        "--index-url https://index.test/simple",
+        "any",
+        "pinned==1.2",
+        'more[fast]<2,>=1; os_name == "nt"',
+        str(Requirement("forked @ git+https://git.test/forked.git@v1")),
+        tmp_path / "libs/near",
+    ]
+    write(tmp_path, {"Pipfile": text.replace('index = "own"', 'index = "other"')})
+    with pytest.raises(UsageError, match="gives pinned in a form that only Pipenv reads"):
+        read_requirements(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ from fleet import Fleet
 from fleet.errors import UsageError
 from fleet.inventory import load_inventory
 from fleet.redaction import redact
+from fleet.specs import deployment_for, spec_for
+from fleet.store.project.spiders import DesiredState
 from fleet.worker.secrets import Secrets
 
 BASE = """\
@@ -260,6 +262,8 @@ def test_only_a_long_value_is_masked_inside_a_word():
     [
         ("env_file = 'none.env'", "none.env, which is not a file"),
         ("env_file = 'bad.env'", "Line 2 of"),
+        ("env_file = 'typo.env'", "typo.env: B uses ${SHOP_TYPO}, which is not defined"),
+        ("env_file = 'dollar.env'", "dollar.env: B uses ${...}, which is not defined"),
         ("env = { 'A=B' = 1 }", "defaults.env.A=B cannot be an environment variable"),
         ("env = { SCRAPY_PROJECT = 'x' }", "is set by Scrapyd"),
         ("working_dir = 'project'", "It belongs under [project]."),
@@ -267,10 +271,46 @@ def test_only_a_long_value_is_masked_inside_a_word():
 )
 def test_bad_variables_are_refused(load, tmp_path, keys, message):
     (tmp_path / "bad.env").write_text("A=1\nB: 2")
-    assert message in refusal(load, BASE.replace("[defaults]", f"[defaults]\n{keys}"))
+    (tmp_path / "typo.env").write_text("A=1\nB=${A}${SHOP_TYPO}")
+    (tmp_path / "dollar.env").write_text("B='pa${ss}word'")
+    text = BASE.replace("[defaults]", f"[defaults]\n{keys}")
+    assert message in refusal(lambda: load(text).require("workers"))
 
 
-def test_deploy_names_the_variables_that_stay_behind(load, tmp_path, caplog):
+def test_an_undefined_name_matters_only_to_the_variables_that_use_it(load, tmp_path):
+    (tmp_path / ".env").write_text("A=${SHOP_TYPO}\nSHOP_REDIS='pa${:-$}{ss}${SHOP_TYPO:-word}'")
+    assert quote("pa${ss}word") in load().redis.url
+    (tmp_path / ".env").write_text("A=${SHOP_TYPO}\nSHOP_REDIS=${A}")
+    assert "A uses ${SHOP_TYPO}, which is not defined" in refusal(load)
+
+
+def test_a_value_from_a_variable_is_a_secret_and_is_masked_unless_it_is_harmless(load, monkeypatch):
+    given = {"KEY": "0123abcd4567", "INNER": "inner-secret", "LEVEL": "INFO", "DAY": "2024-01-02"}
+    for name, value in given.items():
+        monkeypatch.setenv(f"SHOP_{name}", value)
+    settings = "SCRAPERAPI_KEY = '${SHOP_KEY}', LOG_LEVEL = '${SHOP_LEVEL}', A = '${SHOP_A:-plain}'"
+    text = BASE.replace('LOG_LEVEL = "INFO"', settings)
+    text = text.replace('sort = "new"', "day = '${SHOP_DAY}', form = { k = ['=${SHOP_INNER}'] }")
+    inventory = load(text)
+    [host] = inventory.hosts
+    spec = spec_for(inventory, host, "books", "1", DesiredState())
+    assert (spec.args, spec.settings["A"]) == ({"shelf": "all"}, "plain")
+    assert not any(value in str(spec) for value in given.values())
+
+    secrets = Secrets(json.loads(json.dumps(deployment_for(inventory, host, "1"))))
+    assert secrets.look_up(spec.secret_settings)["LOG_LEVEL"] == "INFO"
+    assert secrets.look_up(spec.secret_args)["form"] == '{"k": ["=inner-secret"]}'
+    for mask in (secrets.mask, inventory.redact):
+        assert mask(" ".join(given.values())) == "*** *** INFO 2024-01-02"
+
+    monkeypatch.setenv("SHOP_DAY", "2024-01-03")  # The spider's keys may depend on it.
+    assert spec_for(load(text), host, "books", "1", DesiredState()).inputs != spec.inputs
+    assert "nightly" in load(BASE + "args = { day = '${SHOP_DAY}' }").schedules
+    scheduled = load(BASE + "args = { who = '${SHOP_KEY}' }")
+    assert "would be stored in Redis" in refusal(scheduled.require, "schedules")
+
+
+def test_deploy_refuses_to_leave_variables_behind(load, tmp_path, caplog):
     (tmp_path / "scrapy.cfg").write_text("[settings]\ndefault = settings")
     (tmp_path / "settings.py").touch()
     (tmp_path / ".env").write_text("SHOP_REDIS=used\nSHOP_TOKEN=hunter2\nSHOP_KEY=passed")
@@ -280,9 +320,10 @@ def test_deploy_names_the_variables_that_stay_behind(load, tmp_path, caplog):
         load(text)
         return Fleet.load(tmp_path).package()
 
-    package(BASE.replace("[defaults]", "[defaults]\nenv = { SHOP_KEY = 'other' }"))
-    assert ".env is not passed on to the workers, so they lack SHOP_TOKEN. " in caplog.text
-    package(BASE.replace("[project]", "[project]\nexclude = ['.env']"))
+    text = BASE.replace("[defaults]", "[defaults]\nenv = { SHOP_KEY = 'other' }")
+    assert "not passed on to the workers, so they lack SHOP_TOKEN. " in refusal(package, text)
+    for pattern in (".env", "/.env", ".env*"):
+        package(BASE.replace("[project]", f"[project]\nexclude = ['{pattern}']"))
     assert not caplog.text
     (tmp_path / "vars.txt").write_text("SHOP_TOKEN=1\nSHOP_KEY=1")
     egg = package(BASE.replace("[defaults]", "[defaults]\nenv_file = 'vars.txt'"))
