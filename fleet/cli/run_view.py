@@ -28,6 +28,8 @@ _LIVE_ORDER = ("running", "failed", "stopped", "queued")
 # The live table's summary, its header and its rule, and the cursor's line.
 _FRAME_LINES = 4
 _LISTED = 10
+# A shorter run's warnings can wait for its end.
+_LONG_SECONDS = 15
 
 
 def runs_table(runs: Sequence[RunStatus], width: int, *, history: bool = False) -> Table:
@@ -129,6 +131,10 @@ class RunProgress:
 
     def __call__(self, runs: list[RunStatus]) -> None:
         console = self._terminal.err
+        for run in runs:
+            is_long = run.is_going and (run.seconds or 0) > _LONG_SECONDS
+            for warning in run.warnings if is_long else ():
+                self._terminal.warn(f"{run.spider}: {warning}")
         if console.is_terminal:
             ranked = sorted(runs, key=lambda run: (*_LIVE_ORDER, run.outcome).index(run.outcome))
             room = max(1, console.height - _FRAME_LINES)

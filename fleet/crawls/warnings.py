@@ -9,6 +9,7 @@ from fleet.crawls.workers import Worker
 from fleet.errors import suggest
 from fleet.inventory import Inventory
 from fleet.specs import has_current_limits, has_proxy, version_for
+from fleet.store.crawl.rate_limits import DELAYED
 from fleet.store.crawl.rests import WHOLE_CRAWL
 from fleet.store.project.releases import Release
 
@@ -38,6 +39,17 @@ def pages_that_raised(crawl: Crawl) -> Iterator[str]:
         yield (
             f"{verdict}{own.failed:,} of {own.pages:,} page(s) raised an error in a callback or a "
             f"pipeline. `fleet logs {crawl.name} --errors` shows why."
+        )
+
+
+def limited_by_delay(crawl: Crawl) -> Iterator[str]:
+    """A shared run, once most of its requests have had to wait for the delay."""
+    counts = crawl.counts
+    if counts.counters.get(DELAYED, 0) > max(counts.pages * 2 / 3, 2):
+        yield (
+            "The project's download delay sets the pace of the whole run, so more workers don't "
+            f"make it faster. To go faster, set rate_limit under [spiders.{crawl.name}], which "
+            "takes the place of DOWNLOAD_DELAY."
         )
 
 

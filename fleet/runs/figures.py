@@ -8,6 +8,7 @@ from typing import Any
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.losses import signs_of_loss
 from fleet.crawls.outputs import disabled_components, feed_files
+from fleet.crawls.warnings import limited_by_delay
 from fleet.naming import fingerprint
 from fleet.runs.checks import judged, remembering
 from fleet.store import Store
@@ -61,9 +62,10 @@ def with_findings(run: Run, crawl: Crawl, jobs: list[JobRecord]) -> Run:
     run = replace(run, checks=[], built_in=[], failed_pages=_failed_pages(run, crawl))
     if run.ended_well and run.has_fetched:
         run = judged(run, crawl.config.expect, crawl.fleet.store.runs.good_runs(like(run)), lacking)
+    signs = (*signs_of_loss(crawl), *disabled_components(jobs), *limited_by_delay(crawl))
     return replace(
         run,
-        warnings=list(map(redact, (*signs_of_loss(crawl), *disabled_components(jobs)))),
+        warnings=list(map(redact, signs)),
         feeds=list(dict.fromkeys(f"{feed.host}: {feed.uri}" for feed in feed_files(jobs))),
         has_item_list=run.kind == "run" and crawl.keys.items is not None,
     )

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 
 from redis import RedisError
 
 from fleet.context import Context
 from fleet.crawls.snapshot import take_snapshot
-from fleet.crawls.warnings import warn_of
+from fleet.crawls.warnings import limited_by_delay, warn_of
 from fleet.errors import Exit, FleetError
 from fleet.runs.crawl import crawl_of
 from fleet.runs.dispatcher import Dispatcher
@@ -84,7 +85,9 @@ def _with_live_counts(fleet: Context, runs: list[Run]) -> list[Run]:
     if not any(run.outcome == "running" for run in runs):
         return runs
     snapshot = take_snapshot(fleet, ())
-    return [
-        with_counts(run, crawl_of(snapshot, run)) if run.outcome == "running" else run
-        for run in runs
-    ]
+
+    def live(run: Run) -> Run:
+        crawl = crawl_of(snapshot, run)
+        return replace(with_counts(run, crawl), warnings=list(limited_by_delay(crawl)))
+
+    return [live(run) if run.outcome == "running" else run for run in runs]

@@ -17,6 +17,7 @@ from .crawl.records import CrawlRecords
 from .lock import Lock
 from .names import Names
 from .owners import Owners
+from .project.allowances import Allowances
 from .project.jobs import Jobs
 from .project.releases import Releases
 from .project.runs import Runs
@@ -46,6 +47,7 @@ class Store:
         self.supervision = SupervisorRecords(client, self.names)
         self.owners = Owners(client, cluster=cluster)
         self.slots = Slots(client, self.names)
+        self.allowances = Allowances(client, self.names)
 
     @classmethod
     def open(cls, url: str, project: str, timeout: float, topology: Topology = SINGLE) -> Store:

@@ -36,6 +36,10 @@ class Names:
         self.trials = self._prefix + "trials"
         self.runs_lock = self._prefix + "runs-lock"
         self.expiries = self._prefix + "expiries"
+        self.site_pauses = self._prefix + "site-pauses"
+
+    def allowance(self, name: str) -> str:
+        return f"{self._prefix}allowance:{name}"
 
     def egg(self, release: str) -> str:
         return f"{self._prefix}egg:{release}"

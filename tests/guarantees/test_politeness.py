@@ -3,8 +3,12 @@
 import time
 from base64 import b64encode
 from bisect import bisect_left
+from collections import defaultdict
+
+import pytest
 
 from fleet.store import Store
+from tests.support.runs import Run
 from tests.support.site import links
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -47,6 +51,105 @@ def test_workers_share_a_limit_and_a_retry_after(lab, web):
     assert not [at for at in times if busy[0] + 1 < at < busy[0] + 3.9]
     assert lab.crawled() == sorted([f"{url}/0", *(f"{url}/page/{n}" for n in range(60))])
     assert len({item["pid"] for item in lab.items()}) == 2
+
+
+class Timed:
+    """A site of endless trees, one under each `/<name>/`, that notes when each is asked."""
+
+    def __init__(self, web):
+        self.times, self.answers = defaultdict(list), []
+        self.url = web(self._respond).url
+
+    def seed(self, name):
+        return f"{self.url}/{name}/0"
+
+    def since(self, moment, *names):
+        return [at for name in names for at in list(self.times[name]) if at > moment]
+
+    def _respond(self, request):
+        name, _, page = request.path[1:].partition("/")
+        self.times[name].append(time.monotonic())
+        if self.answers:
+            return self.answers.pop()()
+        return links(*(f"/{name}/{int(page or 0) * 9 + n}" for n in range(1, 10)))
+
+
+def assert_one_allowance(rig, web):
+    """For runs of `tree` and the crawl of `twin`, and then a run that has no limit."""
+    site, busy = Timed(web), []
+    rig.config["spiders"] = {"tree": {"rate_limit": 4}, "twin": {"rate_limit": 10}}
+    rig.spawn("run", "tree", "--url", site.seed("lone"))
+    rig.spawn("run", "tree", "--url", site.seed("shared"), "--workers=2")
+    rig.run("start", "twin", "--host", "a", "--url", site.seed("twin"))
+    wait_for(lambda: len(site.times) == 3)
+    began = time.monotonic()
+    wait_for(lambda: len(site.since(began, "twin")) >= 20)
+    wait_for(lambda: min(len(site.since(began, name)) for name in ("lone", "shared")) >= 7)
+    assert most_within(3, site.since(0, "lone", "shared")) <= 4 * 3.25 + 1
+    assert most_within(3, site.since(0, *site.times)) <= 10 * 3.25 + 1
+
+    rig.run("stop", "twin", "--force")
+    del rig.config["spiders"]["twin"]
+    rig.spawn("run", "twin", "--url", site.seed("free"), "-s", "DOWNLOAD_DELAY=0.1")
+    wait_for(lambda: site.since(0, "free"))
+
+    def too_many():
+        busy.append(time.monotonic())
+        return Reply(status=429, headers={"Retry-After": "3"})
+
+    site.answers.append(too_many)
+    wait_for(lambda: busy and all(site.since(busy[0] + 2.9, n) for n in ("lone", "shared", "free")))
+    assert min(site.since(busy[0] + 1, *site.times)) > busy[0] + 2.9
+
+
+@pytest.mark.slow
+def test_runs_and_crawls_share_a_sites_limit_and_its_retry_after(lab, web):
+    assert_one_allowance(lab, web)
+
+
+@pytest.mark.parametrize(
+    ("settings", "attribute"),
+    [
+        ({"DOWNLOAD_DELAY": 0.3}, ""),
+        pytest.param({"DOWNLOAD_SLOTS": {"127.0.0.1": {"delay": 0.3}}}, "", marks=pytest.mark.slow),
+        pytest.param(
+            {"AUTOTHROTTLE_ENABLED": True, "AUTOTHROTTLE_START_DELAY": 0.3},
+            "Walk.download_delay = 0.3",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_a_delay_holds_for_a_shared_run_until_a_limit_takes_its_place(
+    plain, web, settings, attribute
+):
+    if attribute:
+        plain.append("plain/spiders/walk.py", attribute)
+        plain.run("deploy")
+
+    def crawl(pages, **keys):
+        site = Timed(web)
+        plain.config["spiders"]["walk"] = {"settings": settings, **keys}
+        options = ("--workers=3", f"--max-pages={pages}", "-a", f"url={site.seed('p')}")
+        [run] = plain.json("run", "walk", *options)["runs"]
+        return site.since(0, *site.times), run["warnings"]
+
+    times, [said] = crawl(12)
+    assert most_within(2, times) <= 2.25 / 0.3 + 1
+    assert "rate_limit under [spiders.walk]" in said
+    times, warnings = crawl(60, rate_limit=30)
+    assert 15 < most_within(1, times) <= 30 * 1.25 + 1  # The workers' own delays would allow 10.
+    assert warnings == []
+
+
+@pytest.mark.slow
+def test_each_worker_of_a_scrapy_redis_project_has_its_own_delay(lab, web):
+    site, settings = Timed(web), {"DOWNLOAD_DELAY": 0.5, "RANDOMIZE_DOWNLOAD_DELAY": False}
+    run = Run(
+        lab, "tree", "--url", site.seed("p"), "--workers=2", "--max-pages=20", settings=settings
+    )
+    run.wait()
+    assert 6 < most_within(2, site.times["p"]) <= 10
+    assert run.result["warnings"] == []
 
 
 def test_a_throttled_site_is_parked_and_the_site_behind_it_goes_on(lab, site):

@@ -21,6 +21,7 @@ from fleet.store.crawl.lease import Call, Lease
 from fleet.store.crawl.results import Result
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
+from tests.guarantees.test_politeness import assert_one_allowance
 from tests.support.servers import IS_KVROCKS
 from tests.support.topologies import SENTINEL_PASSWORD, Secured, kill
 from tests.support.waiting import wait_for
@@ -246,6 +247,11 @@ def test_limits_dupefilters_and_supervision(rig, site, web, request, monkeypatch
     rig.run("wait", "tree", "--timeout", 60)
     rig.run("forget", "tree", f"{site.url}/1")
     assert (set(site.hits.values()), rig.spider()["dupefilter"]) == ({2}, 28)
+
+
+def test_cluster_gives_a_site_one_allowance(rig, web, shards):
+    rig.run("deploy")
+    assert_one_allowance(rig, web)
 
 
 def test_cluster_with_keys_of_any_name_and_no_runtime(rig, site, secured, shards):

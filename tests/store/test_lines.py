@@ -186,19 +186,12 @@ def test_a_resting_sites_work_is_dropped_as_soon_as_its_budget_is_spent(crawl):
     assert not worker.answer.crawl_has_work
 
 
-def test_only_a_sites_last_permit_can_be_returned_for_a_new_one(crawl):
+def test_a_limited_sites_work_is_given_out_as_its_permits_come_due(crawl):
     worker = crawl.worker()
-    worker.demand = Demand(limits={"*": 0.01}, permits={"x": 1})
-
-    def permits(*results):
-        worker.sync(*results)
-        return worker.answer.permits["x"]
-
-    first = permits()
-    assert (first.given, permits().given) == ([0], [])
-    time.sleep(0.002)  # A permit's id is its time.
-    assert permits(Result.return_permit("x", first.last_id)).given == [0]
-    assert permits(Result.return_permit("x", first.last_id)).given == []
+    worker.demand = Demand(limits={"*": 10}, permits={"x": 4}, next_permits={"x": 0})
+    assert len(worker.take(*requests("x", 9))) == 2
+    worker.demand = Demand(limits={"*": 0.01}, next_permits={"y": 100})
+    assert [url for url in worker.take(*requests("y", 9)) if url.startswith("y")] == []
 
 
 def test_a_worker_hears_of_each_hold_once(crawl):

@@ -7,9 +7,10 @@ import pytest
 from scrapy import Request
 from scrapy.settings import Settings
 
-from fleet.store.crawl.rate_limits import Permits, Rules
-from fleet.store.crawl.results import Result
+from fleet.store.crawl.rate_limits import Rules
+from fleet.store.project.allowances import Ask
 from fleet.worker.runtime import rate_limiter
+from fleet.worker.runtime.allowances import Grant, Lane, Permit
 from fleet.worker.runtime.rate_limiter import RateLimiter
 from fleet.worker.runtime.sites import Sites
 
@@ -17,9 +18,10 @@ from fleet.worker.runtime.sites import Sites
 class Worker:
     def __init__(self):
         engine, downloader = Mock(is_closing=False), Mock()
-        self.outbox = Mock()
-        sites = Sites(Settings({"FLEET_RATE_LIMITS": {"*": 10}}), self.outbox)
-        self.limiter = RateLimiter(engine, downloader, sites, Mock(), Mock(running={}), 2, Mock())
+        sites = Sites(Settings({"FLEET_RATE_LIMITS": {"*": 10}}), Mock())
+        self.limiter = RateLimiter(
+            engine, downloader, sites, Mock(), Mock(running={}), 2, Mock(), "crawl", None
+        )
         [self.downloads] = downloader.replace_active_set.call_args.args
         self.arrive, self.sent = downloader.wrap_sending.call_args.args
 
@@ -27,10 +29,10 @@ class Worker:
         self.downloads.add(request := Request(url, meta=meta))
         return request
 
-    def update(self, rules=None, **permits):
-        answer = SimpleNamespace(parked_work_waits=False, rules=rules, holds=None, permits=permits)
-        state = SimpleNamespace(demand=self.limiter.demand)
-        self.limiter.update(SimpleNamespace(answer=answer, state=state, asked_at=0, answered_at=0))
+    def update(self, rules=None, **grants):
+        answer = SimpleNamespace(parked_work_waits=False, rules=rules, holds=None)
+        by_lane = {Lane(site): grant for site, grant in grants.items()}
+        self.limiter.update(SimpleNamespace(answer=answer, grants=by_lane))
 
 
 @pytest.fixture
@@ -60,6 +62,6 @@ def test_requests_that_gave_up_their_slots_wait_for_others_when_the_limit_is_lif
 
 def test_a_missed_permit_is_returned_and_another_is_asked_for(worker):
     may_go = worker.arrive(worker.begin("http://a/"))
-    worker.update(a=Permits([0], 0.1, "long ago"))
-    worker.outbox.add.assert_called_once_with(Result.return_permit("a", "long ago"))
-    assert (may_go.called, worker.limiter.demand.permits) == (False, {"a": 1})
+    worker.update(a=Grant([Permit(0, 0.25, "long ago")], short=0, following=0.1, is_tight=False))
+    assert not may_go.called
+    assert worker.limiter.asks == {Lane("a"): Ask("a", "crawl", 0.1, 1, missed="long ago")}

@@ -77,7 +77,9 @@ class RoutedRedis(redis.Redis):
 
     def key_of(self, command: Sequence[Any]) -> bytes:
         """Guess a command's first key. If the guess is wrong, the node answers with a redirect."""
-        keys = command[3 : 3 + int(command[2])] if command[0] in _SCRIPT_CALLS else command[1:2]
+        keys = command[-2:-1] if command[0] == "XREAD" else command[1:2]
+        if command[0] in _SCRIPT_CALLS:
+            keys = command[3 : 3 + int(command[2])]
         return bytes(self.get_encoder().encode(keys[0])) if keys else self._home  # type: ignore[no-untyped-call]
 
     def execute_command(self, *args: Any, **options: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from .exclusions import RuleSet
 from .failures import Failure
-from .rate_limits import Demand, HoldChanges, Permits, Rules
+from .rate_limits import Demand, HoldChanges, Rules
 from .results import Result, flattened, key_types_of
 from .script import CrawlScript
 
@@ -107,7 +107,6 @@ class Answer:
     dupefilter_size: int
     dupefilter_epoch: int
     recrawl_after: int
-    permits: dict[str, Permits]
     rules: Rules | None
     parked_work_waits: bool
     parts_are_left: bool
@@ -170,7 +169,7 @@ class Lease:
             **vars(call.state) | {"demand": vars(call.state.demand)},
         )
         void, claims, won_start, has_work, waiting, close, *rest = reply
-        size, epoch, recrawl_after, permits, rules, parked_work_waits, *rest = rest
+        size, epoch, recrawl_after, rules, parked_work_waits, *rest = rest
         parts_are_left, cookies, holds, is_sorting, exclusions = rest
         return Answer(
             earlier_claims_void=bool(void),
@@ -182,7 +181,6 @@ class Lease:
             dupefilter_size=size,
             dupefilter_epoch=epoch,
             recrawl_after=recrawl_after,
-            permits=Permits.by_site(permits),
             rules=rules and Rules.from_reply(rules),
             parked_work_waits=bool(parked_work_waits),
             parts_are_left=bool(parts_are_left),

@@ -14,6 +14,9 @@ from .script import CrawlScript
 
 # Limits map a domain to requests a second, where 0 is no limit. This key matches all other domains.
 EVERY_SITE = "*"
+# The setting that marks a shared run of an ordinary project, and the counter of the requests that
+# its delay has held back.
+SHARED_DELAY, DELAYED = "FLEET_SHARED_DELAY", "delayed"
 _HOLDS_PER_CALL = 1000
 
 
@@ -26,7 +29,8 @@ def rate_for(site: str, limits: Mapping[str, float]) -> float:
 
 @dataclass(frozen=True)
 class Demand:
-    """How many `permits` a worker wants for each site, and the `version` of the rules it knows.
+    """How many `permits` a worker still wants for each site, the seconds until the `next_permits`,
+    and the `version` of the rules that it knows.
 
     It is told of the holds that have changed after the change numbered `holds_since`.
     """
@@ -34,22 +38,8 @@ class Demand:
     version: str = ""
     limits: Mapping[str, float] = field(default_factory=dict)
     permits: Mapping[str, int] = field(default_factory=dict)
+    next_permits: Mapping[str, float] = field(default_factory=dict)
     holds_since: int = 0
-
-
-class Permits(NamedTuple):
-    """The seconds until each permit that was given, and until the first that was not."""
-
-    given: list[float]
-    following: float
-    last_id: str
-
-    @classmethod
-    def by_site(cls, reply: Any) -> dict[str, Permits]:
-        return {
-            site.decode(): cls([ms / 1000 for ms in given], following / 1000, last_id.decode())
-            for site, given, following, last_id in reply
-        }
 
 
 class Rules(NamedTuple):

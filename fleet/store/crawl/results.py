@@ -122,10 +122,6 @@ class Result(NamedTuple):
         return cls("pause", (site, int(seconds * 1000), host, int(probe_seconds * 1000)))
 
     @classmethod
-    def return_permit(cls, site: str, permit_id: str) -> Result:
-        return cls("return_permit", (site, permit_id))
-
-    @classmethod
     def lift(cls, site: str, host: str = "") -> Result:
         return cls("lift", (site, host))
 

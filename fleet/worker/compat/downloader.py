@@ -58,6 +58,9 @@ class DownloadSlot:
     def restart_delay(self) -> None:
         wrap(self._slot, "lastseen", _slot_clock())
 
+    def drop_delay(self) -> None:
+        wrap(self._slot, "delay", 0.0)
+
 
 class Downloader:
     def __init__(self, crawler: Any) -> None:

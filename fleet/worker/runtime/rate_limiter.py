@@ -1,8 +1,9 @@
-"""The last step before a request is sent. If its site has a rate limit, it waits here for a
-permit: a time to send it at, which Redis gives out so that the limit holds across workers."""
+"""The last step before a request is sent. If its site has a rate limit, or its shared run a delay,
+it waits here for a permit: a time to send it at, which Redis gives out to all workers in turn."""
 
 from __future__ import annotations
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable
@@ -14,40 +15,33 @@ from scrapy.http import Response
 from twisted.internet.defer import Deferred
 
 from ...store.crawl.rate_limits import Demand
+from ...store.project.allowances import Ask
 from ..compat.downloader import Downloader
 from ..compat.engine import Engine
+from .allowances import Lane, Permit
+from .delays import SharedDelays
 from .pace import Pace
 from .sites import Sites, site_of
 from .slots import Downloads, Slots
 from .syncer import RoundTrip
 from .tracker import HandedBack, Tracker
 
-# A permit expires after this long, or a stall would end in a burst. It is 5% of a 5 s window.
-LATE_SECONDS = 0.25
 # A request that would wait longer for a permit goes back to Redis, to be parked.
 MAX_WAIT_SECONDS = 2
 # A request that takes longer to get here is stuck in a middleware, as when it awaits robots.txt.
 STUCK_SECONDS = 0.5
 
 
-class _Permit(NamedTuple):
-    """Redis takes back only a site's last permit, so only the last of an answer has an `id`."""
-
-    begins: float
-    ends: float
-    id: str = ""
-
-
 class _Waiter(NamedTuple):
     request: Request
     may_go: Deferred[None]
-    since: float
 
 
 @dataclass
-class _SiteQueue:
+class _Queue:
     waiters: deque[_Waiter] = field(default_factory=deque)
-    permits: deque[_Permit] = field(default_factory=deque)
+    permits: deque[Permit] = field(default_factory=deque)
+    missed: str = ""
 
 
 class RateLimiter:
@@ -62,20 +56,22 @@ class RateLimiter:
         tracker: Tracker,
         concurrency: int,
         hurry: Callable[[], None],
+        crawl: str,
+        delays: SharedDelays | None,
     ) -> None:
         self._engine, self._downloader = engine, downloader
         self._sites, self._tracker, self._hurry = sites, tracker, hurry
         self._slots = Slots(concurrency)
-        self._pace = pace
+        self._pace, self._crawl, self._delays = pace, crawl, delays
         self.downloads = Downloads(pace.ended)
         self._sent_at: dict[Request, float] = {}
-        self._queues: dict[str, _SiteQueue] = {}
+        self._queues: dict[Lane, _Queue] = {}
         self._timer: Any = None
-        self._round_trip = float("inf")
         self._needs_a_slot = False
-        self._at_their_share: set[str] = set()
+        self._at_their_share: set[Lane] = set()
         self._parked_work_waits = False
         self.demand = Demand(limits=sites.limits)
+        self.asks: dict[Lane, Ask] = {}
         downloader.replace_active_set(self.downloads)
         downloader.wrap_sending(self._arrive, self._sent)
 
@@ -92,22 +88,21 @@ class RateLimiter:
     def update(self, trip: RoundTrip) -> None:
         answer, sites = trip.answer, self._sites
         self._parked_work_waits = answer.parked_work_waits
-        self._round_trip = min(self._round_trip, trip.answered_at - trip.asked_at)
         sites.follow(answer.rules, answer.holds)
         self._free_slots_of_stuck_requests()
-        refused = set()
-        for site, (given, following, last_id) in answer.permits.items():
-            if queue := self._queues.get(site):
-                # Redis read its clock at an unknown time in the call: begin late and end early.
-                latest = trip.asked_at + self._round_trip + LATE_SECONDS
-                queue.permits.extend(_Permit(trip.answered_at + s, latest + s) for s in given)
-                if given:
-                    queue.permits[-1] = queue.permits[-1]._replace(id=last_id)
-                if len(given) < trip.state.demand.permits[site]:
-                    refused.add(site)
-                    self._park_the_rest(site, queue, following)
+        for lane, queue in self._queues.items():
+            if grant := trip.grants.get(lane):
+                queue.permits.extend(grant.permits)
+                queue.missed = ""
+                if self._delays and lane.slot is not None and grant.permits and grant.is_tight:
+                    self._delays.note_held(len(grant.permits))
+            if sites.pause_left(lane.site):
+                self._park(lane, queue, keep=0)
+            elif grant and grant.short and lane.slot is None and (gap := sites.gap(lane.site)):
+                in_time = max(math.floor((MAX_WAIT_SECONDS - grant.following) / gap) + 1, 0)
+                self._park(lane, queue, keep=len(queue.permits) + in_time)
         self._advance()
-        if self.demand.permits.keys() - refused:
+        if self.asks.keys() - {lane for lane, grant in trip.grants.items() if grant.short}:
             self._hurry()
 
     def reached_slot(self, request: Request) -> None:
@@ -127,21 +122,22 @@ class RateLimiter:
                     self._cancel(queue, waiter)
 
     def _arrive(self, request: Request) -> Deferred[None] | None:
-        site = site_of(request)
+        lane = self._lane_of(request)
+        site, has_claim = lane.site, request in self._tracker.running
         self._pace.sending(request)
-        is_limited, has_claim = self._sites.limited(request), request in self._tracker.running
+        is_limited = lane.slot is not None or self._sites.limited(request)
         if is_limited or has_claim:
             self._slots.note_site(site)
         # Scrapy lets robots.txt and the downloads of pipelines go beyond CONCURRENT_REQUESTS.
         needs_slot = has_claim or request in self.downloads.waiting
-        is_crowded = self._slots.free <= 0 or site in self._queues or self._has_its_share(site)
+        is_crowded = self._slots.free <= 0 or lane in self._queues or self._has_its_share(site)
         if not (is_limited or (needs_slot and is_crowded)):
             self._slots.take(site)
             self.downloads.waiting.discard(request)
             self._sent_at[request] = time.monotonic()
             return None
-        waiter = _Waiter(request, Deferred(), time.monotonic())
-        self._queues.setdefault(site, _SiteQueue()).waiters.append(waiter)
+        waiter = _Waiter(request, Deferred())
+        self._queues.setdefault(lane, _Queue()).waiters.append(waiter)
         self.downloads.waiting.add(request)
         self._engine.wake()
         if self._engine.is_closing:
@@ -157,6 +153,30 @@ class RateLimiter:
         self._pace.sent(request, seconds)
         if self._needs_a_slot or self._at_their_share:
             self._advance()
+        if self._sites.unannounced:
+            self._hurry()
+
+    def _lane_of(self, request: Request) -> Lane:
+        site = site_of(request)
+        if self._delays and not self._sites.gap(site):
+            slot = self._downloader.slot_for(request)
+            if self._delays.of(slot):
+                return Lane(site, slot.name)
+        return Lane(site)
+
+    def _gap(self, lane: Lane, queue: _Queue) -> float:
+        """The seconds between its permits, or 0 if it needs none."""
+        if self._delays and lane.slot is not None and queue.waiters:
+            return self._delays.of(self._downloader.slot_for(queue.waiters[0].request))
+        return self._sites.gap(lane.site)
+
+    def _ask(self, lane: Lane, queue: _Queue) -> Ask | None:
+        gap, wanted = self._gap(lane, queue), len(queue.waiters) - len(queue.permits)
+        if wanted <= 0 or not gap or self._sites.pause_left(lane.site):
+            return None
+        if self._delays and lane.slot is not None:  # The run's workers take turns.
+            return Ask(f"{self._crawl} {lane.slot}", self._delays.job, gap, wanted, queue.missed)
+        return Ask(lane.site, self._crawl, gap, wanted, queue.missed)
 
     def _has_its_share(self, site: str) -> bool:
         if not self._slots.has_its_share(site):
@@ -165,17 +185,13 @@ class RateLimiter:
 
     def _advance(self) -> None:
         """Send the requests whose permits are due, and work out what to ask Redis for."""
-        going = [waiter for site in list(self._queues) for waiter in self._take_due(site)]
-        self._at_their_share = set(filter(self._has_its_share, self._queues))
-        queues = {s: queue for s, queue in self._queues.items() if s not in self._at_their_share}
+        going = [waiter for lane in list(self._queues) for waiter in self._take_due(lane)]
+        self._at_their_share = {lane for lane in self._queues if self._has_its_share(lane.site)}
+        queues = {k: queue for k, queue in self._queues.items() if k not in self._at_their_share}
         self._needs_a_slot = self._needs_a_slot and bool(queues)
-        short = {site: len(queue.waiters) - len(queue.permits) for site, queue in queues.items()}
-        self.demand = Demand(
-            version=self._sites.version,
-            limits=self._sites.limits,
-            permits={s: n for s, n in short.items() if n > 0 and self._sites.is_limited(s)},
-            holds_since=self._sites.holds_since,
-        )
+        sites = self._sites
+        self.demand = Demand(sites.version, sites.limits, holds_since=sites.holds_since)
+        self.asks = {lane: ask for lane, queue in queues.items() if (ask := self._ask(lane, queue))}
         self._set_timer([queue.permits[0].begins for queue in queues.values() if queue.permits])
         for waiter in going:
             self.downloads.waiting.discard(waiter.request)
@@ -183,14 +199,14 @@ class RateLimiter:
             self._downloader.slot_for(waiter.request).restart_delay()
             waiter.may_go.callback(None)
 
-    def _take_due(self, site: str) -> list[_Waiter]:
-        queue, now, due = self._queues[site], time.monotonic(), []
-        is_free, is_paused = not self._sites.is_limited(site), self._sites.pause_left(site)
+    def _take_due(self, lane: Lane) -> list[_Waiter]:
+        site, queue, now, due = lane.site, self._queues[lane], time.monotonic(), []
+        is_paused = self._sites.pause_left(site)
+        is_free = not (is_paused or self._gap(lane, queue))
         while queue.permits and (
             is_paused or queue.permits[0].ends < max(now, queue.permits[0].begins)
         ):
-            if missed := queue.permits.popleft().id:
-                self._sites.return_permit(site, missed)
+            queue.missed = queue.permits.popleft().id
         while queue.waiters and (is_free or (queue.permits and queue.permits[0].begins <= now)):
             if self._has_its_share(site):
                 break
@@ -202,17 +218,18 @@ class RateLimiter:
             if queue.permits:
                 queue.permits.popleft()
         if not queue.waiters:
-            del self._queues[site]
+            del self._queues[lane]
         return due
 
     def _free_slots_of_stuck_requests(self) -> None:
         """Only of those behind their site's robots.txt, and not in a middleware that is working."""
         long_ago = time.monotonic() - STUCK_SECONDS
+        waiting = {lane.site for lane in self._queues}
         for request, since in self.downloads.en_route.items():
             if since >= long_ago:
                 break
             site = site_of(request)
-            if site in self._queues or site in self._slots.held:
+            if site in waiting or site in self._slots.held:
                 self.downloads.waiting.add(request)
 
     def _set_timer(self, permits_begin: list[float]) -> None:
@@ -228,14 +245,11 @@ class RateLimiter:
         self._timer = None
         self._advance()
 
-    def _park_the_rest(self, site: str, queue: _SiteQueue, following: float) -> None:
-        """Park those that would wait too long, as the next permit is `following` seconds away."""
-        max_wait = 0 if self._sites.pause_left(site) else MAX_WAIT_SECONDS
-        too_early = time.monotonic() + following - max_wait
-        for waiter in list(queue.waiters)[len(queue.permits) :]:
-            if waiter.since < too_early and self._tracker.hand_back(waiter.request, park_for=site):
+    def _park(self, lane: Lane, queue: _Queue, *, keep: int) -> None:
+        for waiter in list(queue.waiters)[keep:]:
+            if self._tracker.hand_back(waiter.request, park_for=lane.site):
                 self._cancel(queue, waiter)
 
-    def _cancel(self, queue: _SiteQueue, waiter: _Waiter) -> None:
+    def _cancel(self, queue: _Queue, waiter: _Waiter) -> None:
         queue.waiters.remove(waiter)
         self._engine.call_later(0, lambda: waiter.may_go.errback(HandedBack()))

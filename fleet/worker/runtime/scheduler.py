@@ -11,6 +11,7 @@ from scrapy.settings import BaseSettings
 
 from ...store.crawl.drops import SITE_BUDGET
 from ...store.crawl.lease import MAX_COOKIE_BYTES, Lease, WorkerState
+from ...store.crawl.rate_limits import SHARED_DELAY
 from ...store.crawl.script import MAX_FAILURES, CrawlScript
 from ...store.project.spiders import SpiderInfo
 from ..compat.downloader import Downloader
@@ -21,9 +22,11 @@ from ..extensions.coverage import Inspector
 from ..extensions.crawl_metrics import waiting_for_permit
 from ..extensions.proxy import Proxy
 from ..job import Job
+from .allowances import AllowanceClient
 from .attempts import Attempts
 from .audit import Audit
 from .claims import Claim, Claims
+from .delays import SharedDelays
 from .dispatcher import Dispatcher
 from .exclusions import Excluder
 from .idleness import Idleness
@@ -79,19 +82,24 @@ class RuntimeScheduler:
         self._announced_isolated = ""
         self._max_hold = settings.getfloat("FLEET_MAX_HOLD_SECONDS", MAX_HOLD_SECONDS)
         self._pace = pace = Pace(downloader, concurrency)
+        self._sites = sites = Sites(settings, claims.outbox, self.job.host)
         self._syncer = Syncer(
             self._lease(crawler),
             claims.outbox,
             self._state,
             pace.take_changes,
+            lambda: self._limiter.asks,
+            AllowanceClient(self.job, sites, engine).exchange,
             lambda: engine.call_from_thread(self._tick),
             self._max_hold,
         )
-        self._sites = sites = Sites(settings, claims.outbox, self.job.host)
         self._watch_for_outages(crawler, sites)
         self._dispatcher = self._new_dispatcher(claims, tracker, sites, pace, self._excluder)
+        delays, hurry = None, self._syncer.hurry
+        if settings.getbool(SHARED_DELAY):
+            delays = SharedDelays(crawler, downloader, sites, claims.outbox, self.job.id)
         self._limiter = RateLimiter(
-            engine, downloader, sites, pace, tracker, concurrency, self._syncer.hurry
+            engine, downloader, sites, pace, tracker, concurrency, hurry, self._crawl, delays
         )
         crawler.signals.connect(self._limiter.reached_slot, signals.request_reached_downloader)
         starts_unclaimed = info.own_scheduler or settings.getbool("FLEET_START_PER_WORKER")

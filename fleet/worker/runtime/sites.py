@@ -2,6 +2,8 @@
 
 import logging
 import time
+from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 
@@ -19,6 +21,8 @@ from .recent import Recent
 MAX_RETRY_AFTER_SECONDS = 600
 _BUSY_STATUSES = (429, 503)
 _PRUNE_SECONDS = 30
+# A crawl also hears of its own pauses, which then seem to end this much later at most.
+_HEARD_LATE_SECONDS = 0.5
 
 logger = logging.getLogger("fleet")
 
@@ -30,6 +34,10 @@ class Sites:
         self._max_pause = settings.getfloat("FLEET_MAX_RETRY_AFTER", MAX_RETRY_AFTER_SECONDS)
         # By site, and whether the hold is only for this host.
         self._paused_until: dict[tuple[str, bool], float] = {}
+        # A Retry-After that any crawl has seen. It becomes a hold only if this one has the site.
+        self._heard_until: dict[str, float] = {}
+        # Those that this worker has seen, for the syncer to tell the other crawls of.
+        self.unannounced: deque[tuple[str, float]] = deque()
         self._prune_at = 0.0
         # Whether each site's latest hold on every host has yet to be lifted.
         self.held_for_all: Recent[bool] = Recent()
@@ -43,15 +51,21 @@ class Sites:
 
     def limited(self, request: Request) -> str | None:
         """The request's site, if that has a limit or is paused."""
-        if not self.any_limited:
+        if not (self.any_limited or self._heard_until):
             return None
         site = site_of(request)
         return site if site and self.is_limited(site) else None
 
     def is_limited(self, site: str) -> bool:
-        return rate_for(site, self.limits) > 0 or self.pause_left(site) > 0
+        return self.pause_left(site) > 0 or self.gap(site) > 0
+
+    def gap(self, site: str) -> float:
+        """The seconds between its permits, or 0 if it has no limit."""
+        return 1 / rate if site and (rate := rate_for(site, self.limits)) else 0
 
     def pause_left(self, site: str) -> float:
+        if site in self._heard_until:
+            self._pause(site, self._heard_until.pop(site) - time.monotonic())
         ends = self._paused_until
         latest = max(ends.get((site, False), 0), ends.get((site, True), 0))
         return max(latest - time.monotonic(), 0)
@@ -65,10 +79,14 @@ class Sites:
             Result.pause(site, seconds, self._host if only_here else "", probe_seconds)
         )
 
-    def return_permit(self, site: str, permit_id: str) -> None:
-        self._outbox.add(Result.return_permit(site, permit_id))
+    def hear_of(self, pauses: Mapping[str, float]) -> None:
+        for site, seconds in pauses.items():
+            ends = time.monotonic() + min(seconds, self._max_pause)
+            self._heard_until[site] = max(ends, self._heard_until.get(site, 0))
 
     def end_pause(self, site: str) -> None:
+        if self._heard_until.get(site, 0) < time.monotonic() + _HEARD_LATE_SECONDS:
+            self._heard_until.pop(site, None)
         for only_here in (False, True):
             self._paused_until.pop((site, only_here), None)
 
@@ -87,6 +105,7 @@ class Sites:
                     self._paused_until.pop(hold, None)
         if (now := time.monotonic()) >= self._prune_at:
             self._paused_until = {h: end for h, end in self._paused_until.items() if end > now}
+            self._heard_until = {s: end for s, end in self._heard_until.items() if end > now}
             self._prune_at = now + _PRUNE_SECONDS
 
     def _extend(self, hold: tuple[str, bool], seconds: float) -> None:
@@ -99,6 +118,11 @@ class Sites:
         return min(retry_after(response), self._max_pause) if is_busy else 0
 
     def obey_retry_after(self, site: str, seconds: float) -> None:
+        if seconds > self.pause_left(site):
+            self.unannounced.append((site, seconds))
+            self._pause(site, seconds)
+
+    def _pause(self, site: str, seconds: float) -> None:
         if seconds > (left := self.pause_left(site)):
             if not left:
                 logger.info("Pausing %s for %.0f s, as its Retry-After asks", site, seconds)

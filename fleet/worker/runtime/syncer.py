@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -14,6 +14,8 @@ from redis import RedisError
 
 from ...store.crawl.lease import Answer, Call, Lease, WorkerState
 from ...store.crawl.lines import Lines
+from ...store.project.allowances import Ask
+from .allowances import Grant, Lane
 from .claims import Outbox
 
 # An idle worker must see a seed within half a second.
@@ -32,8 +34,7 @@ class RoundTrip:
     state: WorkerState
     answer: Answer
     confirmed: int
-    asked_at: float
-    answered_at: float
+    grants: Mapping[Lane, Grant]
 
 
 class Syncer(threading.Thread):
@@ -45,12 +46,15 @@ class Syncer(threading.Thread):
         outbox: Outbox,
         read_state: Callable[[], WorkerState],
         take_room: Callable[[], dict[str, int]],
+        read_asks: Callable[[], Mapping[Lane, Ask]],
+        ask_for_permits: Callable[[Mapping[Lane, Ask]], Mapping[Lane, Grant]],
         notify: Callable[[], None],
         max_hold: float,
     ) -> None:
         super().__init__(name="fleet-syncer", daemon=True)
         self._lease, self._outbox, self._max_hold = lease, outbox, max_hold
         self._read_state, self._take_room, self._notify = read_state, take_room, notify
+        self._read_asks, self._ask_for_permits = read_asks, ask_for_permits
         self._hurry = threading.Event()
         self._leaving = self._parts_are_left = False
         self._sequence = self._answered_up_to = 0
@@ -97,8 +101,8 @@ class Syncer(threading.Thread):
             # If the reactor is stuck, let the lease expire, so that others finish its work.
             if self._leaving or time.monotonic() - self.reactor_seen < self._max_hold:
                 self._sequence += 1
-                call = self._next_call(self._sequence)
-                answer = self._send(call)
+                call, asks = self._next_call(self._sequence)
+                answer, grants = self._send(call, asks)
                 self._parts_are_left = answer.parts_are_left
                 if call.is_leaving:
                     with suppress(RedisError):  # `fleet stop` and `fleet start` also do this.
@@ -107,8 +111,7 @@ class Syncer(threading.Thread):
                     return
                 if answer.is_sorting:
                     self.hurry()
-                times = self._last_answer, time.monotonic()
-                self.inbox.append(RoundTrip(call.state, answer, self._outbox.taken, *times))
+                self.inbox.append(RoundTrip(call.state, answer, self._outbox.taken, grants))
                 self._notify()
                 with self._answered:
                     self._answered_up_to = call.sequence
@@ -120,19 +123,19 @@ class Syncer(threading.Thread):
             if not (self._leaving or self._outbox.is_backed_up or self._parts_are_left):
                 self._hurry.wait(self.poll_seconds)
 
-    def _next_call(self, sequence: int) -> Call:
+    def _next_call(self, sequence: int) -> tuple[Call, Mapping[Lane, Ask]]:
         is_leaving, has_unread = self._leaving, bool(self.inbox)
-        state = self._read_state()
+        state, asks = self._read_state(), self._read_asks()
         if has_unread or is_leaving:  # What is still in the inbox may be all that it would ask for.
-            demand = replace(state.demand, permits={})
-            state = replace(state, free_slots=0, demand=demand, cookies_since=None)
+            state, asks = replace(state, free_slots=0, cookies_since=None), {}
         else:  # Only now does the room allow for every claim that Redis has given.
             state = replace(state, room=self._take_room())
         results = self._outbox.take()
         has_more = self._outbox or any(result.action == "commit" for result in results)
-        return Call(sequence, results, state, is_leaving and not (has_more or self._parts_are_left))
+        is_last = is_leaving and not (has_more or self._parts_are_left)
+        return Call(sequence, results, state, is_last), asks
 
-    def _send(self, call: Call) -> Answer:
+    def _send(self, call: Call, asks: Mapping[Lane, Ask]) -> tuple[Answer, Mapping[Lane, Grant]]:
         """Repeat a call until it is answered. No work is claimed meanwhile, which bounds memory."""
         while True:
             now, lease = time.monotonic(), self._lease.seconds
@@ -142,6 +145,7 @@ class Syncer(threading.Thread):
             if is_cut_off or now - self._last_answer > lease / 3:
                 self._connected_since = now
             try:
+                call = _told_of(call, grants := self._ask_for_permits(asks))
                 may_take_over = now - self._connected_since > lease
                 answer = self._lease.sync(call, may_take_over=may_take_over, was_cut_off=is_cut_off)
             except RedisError as error:
@@ -154,4 +158,17 @@ class Syncer(threading.Thread):
             if self.error:
                 logger.info("Redis is back")
             self.error, self._last_answer = None, now
-            return answer
+            return answer, grants
+
+
+def _told_of(call: Call, grants: Mapping[Lane, Grant]) -> Call:
+    """The crawl gives out a limited site's work only as fast as its permits come."""
+    by_site = {lane.site: grant for lane, grant in grants.items() if lane.slot is None}
+    if not by_site:
+        return call
+    demand = replace(
+        call.state.demand,
+        permits={site: grant.short for site, grant in by_site.items()},
+        next_permits={site: grant.following for site, grant in by_site.items()},
+    )
+    return replace(call, state=replace(call.state, demand=demand))

@@ -9,6 +9,7 @@ from scrapy_redis.dupefilter import RFPDupeFilter
 from scrapy_redis.scheduler import Scheduler
 
 from ...store.advice import cannot_be_shared
+from ...store.crawl.rate_limits import SHARED_DELAY
 from ...store.project.spiders import SpiderInfo
 from ..compat.components import build_component
 from ..compat.introspection import is_from_scrapy
@@ -60,6 +61,8 @@ def share_queue(settings: BaseSettings, priority: int) -> str | None:
         dupefilter = SharedDupeFilter
     shared = {"SCHEDULER": Scheduler, "DUPEFILTER_CLASS": dupefilter, "SCHEDULER_QUEUE_CLASS": None}
     settings.setdict(shared, priority)
+    # Only a project that uses Scrapy-Redis's scheduler chose its delay with many workers in mind.
+    settings.set(SHARED_DELAY, scheduler is not Scheduler, priority)
     return None
 
 

@@ -6,7 +6,7 @@
 -- Returns the fields of Answer in lease.py: {1 if the worker's earlier claims are void, new claims,
 --   1 if it is to run start(), 1 if the crawl has work anywhere, 1 if some can be claimed now, the
 --   reason to close, how many fingerprints the dupefilter has taken, its epoch, the seconds after
---   which it forgets one, permits, the rules if they changed, 1 if the work left is held back,
+--   which it forgets one, the rules if they changed, 1 if the work left is held back,
 --   1 if committed parts are left, the cookies that have changed, the holds that have changed,
 --   1 if the next call has more work to sort into lines, the exclusions if they changed}.
 -- include clock
@@ -48,6 +48,7 @@ local function apply_call(is_void)
   end
   survey_intake()
   note_room()
+  note_permits()
   if part then
     drop_committed_part()
     apply_results(part, filter, not call.is_leaving)
@@ -137,7 +138,7 @@ local function answer(is_repeat, claimed, origins)
   -- A repeat writes nothing, so the worker would not notice if Redis lost the cookies that it read.
   local cookies = not is_repeat and call.cookies_since ~= cjson.null and cookie_update(call.cookies_since)
   return {is_void, new_claims(claimed, origins), won_start, has_work, is_waiting, close, seen, counter('epoch'),
-    filter.recrawl_after, give_permits(), changed_rules(), is_held_back,
+    filter.recrawl_after, changed_rules(), is_held_back,
     redis.call('EXISTS', committed_parts), cookies, changed_holds(demand.holds_since),
     origins.is_sorting == true, changed_exclusions(call.exclusions_version)}
 end

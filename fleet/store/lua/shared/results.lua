@@ -87,8 +87,6 @@ local function apply_results(values, filter, may_park)
 
   function actions.pause(site, ms, host, probe_ms) hold(site, host, ms, probe_ms) end
 
-  function actions.return_permit(site, id) return_permit(site, id) end
-
   function actions.lift(site, host) lift(site, host) end
 
   function actions.give_up(site, reason) give_up(site, reason) end

@@ -116,7 +116,9 @@ class ClaimsTrial(Trial, RedisSpider):  # type: ignore[misc]
             was_queued = slot.queued == 1 and slot.active >= 1 and slot.is_busy
             slot.restart_delay()
             is_as_set = (slot.name, slot.delay) == ("slow", DELAY) and slot.concurrency > 0
-            check("download slots", is_as_set and 0 < slot.least_wait <= DELAY)
+            was_delayed = 0 < slot.least_wait <= DELAY
+            slot.drop_delay()
+            check("download slots", is_as_set and was_delayed and not slot.least_wait)
             [(_, download)] = self.downloader.take_queued([request])
             check("queued downloads", was_queued and not slot.queued)
             download.errback(IgnoreRequest())
