@@ -76,6 +76,8 @@ class RunCrawl(Crawl):
     def delete(self) -> None:
         self.records.delete([slot.job for slot in slots_of(self, self.run.placement)])
         self.fleet.store.slots.forget(self.id, self.run.placement)
+        if self.attempt == SEEDS_ATTEMPT:  # Which lasts for as long as another may follow.
+            self.fleet.store.runs.forget_deliveries(self.id)
 
 
 def crawl_of(snapshot: Snapshot, run: Run) -> Crawl:

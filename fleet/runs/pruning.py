@@ -6,6 +6,7 @@ from fleet.context import Context
 from fleet.crawls.snapshot import take_snapshot
 from fleet.runs.crawl import RunCrawl
 from fleet.store.project.runs import Run
+from fleet.store.project.spiders import KEEP_ITEMS
 
 
 def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[str]:
@@ -28,7 +29,10 @@ def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[str]:
 def unexported_items(crawl: RunCrawl) -> int:
     records = crawl.records
     listed = records.item_list(crawl.keys.items).count() if crawl.keys.items else 0
-    return records.refused_items().count() + (0 if crawl.run.is_exported else listed)
+    was_asked_for = KEEP_ITEMS in crawl.run.settings or crawl.config.keep_items
+    is_only_a_copy = crawl.info and crawl.info.delivers_items and not was_asked_for
+    is_elsewhere = crawl.run.is_exported or is_only_a_copy
+    return records.refused_items().count() + (0 if is_elsewhere else listed)
 
 
 def forget(crawl: RunCrawl) -> None:

@@ -72,6 +72,11 @@ class Names:
         prefix = f"fleet:{self._project}:crawl:{hash_tag(spider)}:"
         return CrawlNames(prefix, prefix + "job:")  # The project's own are in another slot.
 
+    def deliveries(self, attempt: str) -> str:
+        """By any of a run's `Run.crawl`. On a Cluster, it is in the slot of the spider's lists."""
+        spider, _, run = attempt.rpartition(".")[0].rpartition("@")
+        return f"{self.crawl(spider).prefix}deliveries:{run}"
+
     def spider_key(self, key: str, spider: str) -> str:
         """What one of the spider's Scrapy-Redis keys is called on this server."""
         return tagged(key, spider) if self.is_cluster else key
@@ -110,7 +115,7 @@ class CrawlNames:
         self.spider_info = prefix + "spider-info"
         self.seeds, self.queue = prefix + "seeds", prefix + "requests"
         self.dupefilter, self.items = prefix + "dupefilter", prefix + "items"
-        self.fetched = prefix + "fetched"
+        self.fetched, self.undelivered = prefix + "fetched", prefix + "undelivered"
         # For a project's own Scrapy-Redis classes, whose formats the scripts don't know.
         self.own_queue, self.own_dupefilter = prefix + "own-requests", prefix + "own-dupefilter"
         self.own_stats = prefix + "own-stats"

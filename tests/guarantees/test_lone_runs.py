@@ -169,7 +169,8 @@ def test_a_redis_spider_takes_the_runs_seeds_and_closes(lab, site, settings):
     counts = run.wait()
 
     assert (run.crawled, counts.pages, run.heartbeat.close_reason) == (site.pages, 20, "finished")
-    assert lab.redis.keys("tree:*") == [b"tree:start_urls"]
+    assert sorted(lab.redis.keys("tree:*")) == [b"tree:items", b"tree:start_urls"]
+    assert lab.crawled() == site.pages
 
 
 @pytest.mark.slow

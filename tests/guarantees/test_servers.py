@@ -284,6 +284,14 @@ def test_cluster_counts_each_item_once(rig, site, secured, shards):
     assert (rig.spider("goods")["fields"], rig.spider("goods")["repeated"]) == ({}, 0)
 
 
+def test_cluster_gives_a_runs_items_to_the_spiders_list(rig, site, secured, shards):
+    site.grow(30)
+    rig.run("deploy")
+    rig.run("run", "tree", "--url", site.seed)
+    assert stored(rig) == stored(rig, "tree", "--run", "last") == site.pages
+    assert secured.client(shards[shard_of("tree")][0]).llen("{tree}:items") == 30
+
+
 def test_cluster_client(rig, secured, shards):
     store = Fleet(load_inventory(rig.inventory), ()).store
     client, keys = store.client, {f"mine:{n}".encode() for n in range(50)}

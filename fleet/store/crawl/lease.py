@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from .delivery import Delivery
 from .exclusions import RuleSet
 from .failures import Failure
 from .rate_limits import Demand, HoldChanges, Rules
@@ -138,6 +139,7 @@ class Lease:
     closes_when_done: bool = False
     keeps_repeats: bool = False
     close_limits: Mapping[str, float] = field(default_factory=dict)
+    delivery: Delivery | None = None
 
     def sync(self, call: Call, *, may_take_over: bool = False, was_cut_off: bool = False) -> Answer:
         """After any error, repeat the very same call, as Redis may have applied it.
@@ -168,6 +170,8 @@ class Lease:
             max_cookie_bytes=self.max_cookie_bytes,
             **vars(call.state) | {"demand": vars(call.state.demand)},
         )
+        if self.delivery:
+            self.delivery.deliver(at_once=call.is_leaving)
         void, claims, won_start, has_work, waiting, close, *rest = reply
         size, epoch, recrawl_after, rules, parked_work_waits, *rest = rest
         parts_are_left, cookies, holds, is_sorting, exclusions = rest

@@ -265,6 +265,7 @@ class CrawlRecords:
         self.start_over()
         history = [names.history(tier.step) for tier in TIERS]
         of_items = (*self.item_list(names.items).keys, *self.refused_items().keys)
+        self._client.unlink(names.undelivered)
         self.drop_frontier()
         expiring: Any = self._client.zrange(names.expiries, 0, -1)
         self._client.unlink(names.expiries, *expiring)

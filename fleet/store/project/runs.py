@@ -316,6 +316,9 @@ class Runs:
     def attach(self, run: Run) -> None:
         self._client.hset(self._names.crawl(run.spider).state, "run", run.id)
 
+    def forget_deliveries(self, crawl: str) -> None:
+        self._client.unlink(self._names.deliveries(crawl))
+
     def copy_seeds(self, source: str, target: str) -> None:
         """A page at a time, as the two crawls may be on different shards."""
         seeds, copy = (self._names.crawl(crawl).seeds for crawl in (source, target))

@@ -72,6 +72,7 @@ class SpiderInfo(Record):
     untrusted_scrapy: str | None = None  # The version that failed the self-test.
     doubted_pipelines: list[str] = field(default_factory=list)
     own_scheduler: bool = False  # A run's lone worker keeps its requests in the project's.
+    delivers_items: bool = False  # A run's RedisPipeline fills the spider's own lists.
 
     @classmethod
     def from_fields(cls, values: dict[str, Any]) -> SpiderInfo:

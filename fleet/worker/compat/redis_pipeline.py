@@ -65,12 +65,16 @@ def items_key(settings: Any, spider: Any) -> Any:
     return None
 
 
-def wrap_item_keys(settings: Any, change: Callable[[str, str], str]) -> None:
+def wrap_item_keys(
+    settings: Any, change: Callable[[str, str], str], only_in: Redis | None = None
+) -> None:
     """Pass each key that a RedisPipeline chooses for an item through `change(key, spider name)`."""
     for pipeline in item_pipelines(settings):
 
-        def item_key(self: Any, item: Any, spider: Any, choose: Any = pipeline.item_key) -> str:
+        def item_key(self: Any, item: Any, spider: Any, choose: Any = pipeline.item_key) -> Any:
             key = choose(self, item, spider)
+            if only_in and _address(getattr(self, "server", only_in)) != _address(only_in):
+                return key
             return change(key.decode() if isinstance(key, bytes) else key, spider.name)
 
         wrap(pipeline, "item_key", item_key)

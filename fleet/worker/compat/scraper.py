@@ -66,7 +66,7 @@ def route_output(crawler: Any, schedule: Callable[[Request, object], None]) -> N
             await process(output, response)
 
     def route(output: Any, *context: Any) -> Any:
-        source = next(part for part in context if isinstance(part, Response | Failure))
+        source = next((part for part in context if isinstance(part, Response | Failure)), None)
         if isinstance(output, Request):
             return schedule(output, source)
         variables = copy_context()

@@ -17,7 +17,7 @@ from scrapy_redis.scheduler import Scheduler
 from ...store.advice import USE_SHARED_DUPEFILTER
 from ...store.names import is_tagged
 from ...store.project.spiders import Keys, SpiderInfo
-from ..compat.introspection import item_pipelines, overrides, own_download_handlers
+from ..compat.introspection import overrides, own_download_handlers
 from ..compat.redis_pipeline import items_key
 from ..compat.redis_spider import start_keys
 from ..job import Job
@@ -43,7 +43,7 @@ def publish_spider_info(spider: Spider, crawler: Crawler, job: Job, runtime: boo
     run_keys = Keys.of_run(store.names.crawl(job.run)) if job.run else None
     info = SpiderInfo(
         inputs=job.spec.inputs if job.spec else "",
-        keys=_within_run(keys, run_keys, settings) if run_keys else keys,
+        keys=_within_run(keys, run_keys) if run_keys else keys,
         seed_format=seed_format(spider, may_try=job.is_probe),
         encoding=getattr(spider, "redis_encoding", None) or defaults.REDIS_ENCODING,
         own_fingerprint=dupefilter is not None and not _has_stock_fingerprint(dupefilter),
@@ -76,12 +76,12 @@ def has_stock_redis_queue(settings: BaseSettings) -> bool:
     return getattr(dupefilter, "request_seen", None) is RFPDupeFilter.request_seen
 
 
-def _within_run(found: Keys, run: Keys, settings: BaseSettings) -> Keys:
-    """Only a spider that reads seeds has a start key, and only a RedisPipeline an items key."""
+def _within_run(found: Keys, run: Keys) -> Keys:
+    """Only a spider that reads seeds has a start key. `with_storage` decides on the items key."""
     keys = run if found.start else replace(run, start=None, start_type=None)
     if found.queue_order:
         keys = replace(keys, queue_type=found.queue_type, queue_order=found.queue_order)
-    return replace(keys, items=run.items if item_pipelines(settings) else None)
+    return replace(keys, items=None)
 
 
 def _open_scheduler(spider: Spider, crawler: Crawler) -> Any:

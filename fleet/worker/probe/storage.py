@@ -8,7 +8,7 @@ from typing import Any
 from scrapy import Spider
 from scrapy.settings import BaseSettings
 
-from ...store.project.spiders import KEEP_ITEMS, SpiderInfo
+from ...store.project.spiders import KEEP_ITEMS, TRIAL, SpiderInfo
 from ..compat.introspection import components, item_pipelines
 
 # A probe builds none of the project's extensions, and has their list under this name.
@@ -27,15 +27,19 @@ _CLOSE_LIMITS = (
 def with_storage(
     info: SpiderInfo, spider: Spider, settings: BaseSettings, run_items: str | None = None
 ) -> SpiderInfo:
-    """`run_items` is a run's item list, which also takes the items that nothing else stores."""
-    info = replace(info, unshared=dict(_unshared(settings)))
+    """`run_items` is a run's item list. It also takes the items that nothing else stores, and a
+    copy of those that a RedisPipeline does."""
+    delivers_items = bool(run_items and item_pipelines(settings) and not settings.get(TRIAL))
+    info = replace(info, unshared=dict(_unshared(settings)), delivers_items=delivers_items)
     if info.keys.items:  # A RedisPipeline keeps them already.
         return info
-    if not (settings.getbool(KEEP_ITEMS) or (run_items and not _stores_items(settings))):
+    is_kept_by_run = delivers_items or (run_items and not _stores_items(settings))
+    if not (settings.getbool(KEEP_ITEMS) or is_kept_by_run):
         return replace(info, counts_items=info.leases)
     key = (settings.get("REDIS_ITEMS_KEY") or "%(spider)s:items") % {"spider": spider.name}
     if item_pipelines(settings):  # It chooses a key for each item, and may choose that one.
         key += ":kept"
+    key = run_items or key
     warnings = info.warnings if info.leases else [*info.warnings, _KEPT_DIRECTLY]
     return replace(info, keys=replace(info.keys, items=key), keeps_items=True, warnings=warnings)
 

@@ -6,6 +6,7 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 
 from ...store.crawl.results import Result
+from ..compat.engine import Engine
 from ..compat.redis_pipeline import ItemDiversion, pipelines_with_own_entry
 from ..compat.scraper import item_source
 from .claims import Claim, Claims
@@ -16,14 +17,14 @@ class Audit:
     def __init__(
         self,
         crawler: Crawler,
+        engine: Engine,
         claims: Claims,
         tracker: Tracker,
         items: ItemDiversion,
-        *,
         starts_unclaimed: bool,
     ) -> None:
         self._outbox, self._tracker, self._items = claims.outbox, tracker, items
-        self._starts_unclaimed = starts_unclaimed
+        self._engine, self._starts_unclaimed = engine, starts_unclaimed
         self._doubted = pipelines_with_own_entry(crawler.settings)
         self._reported: set[Any] = set()
         if self._doubted:
@@ -32,6 +33,8 @@ class Audit:
     def claim_of_current_item(self, *, quietly: bool = False) -> Claim | None:
         if claim := self._tracker.claim_of_current_item():
             return claim
+        if self._engine.is_closing and not self._tracker.running:
+            return None  # It was sent as the spider closed, maybe with an old response.
         # An item that has no source while no page is running comes from a signal's handler.
         may_be_from_a_page = self._tracker.running and not self._starts_unclaimed
         if not quietly and (item_source.get() is not None or may_be_from_a_page):

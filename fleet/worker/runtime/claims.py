@@ -25,6 +25,7 @@ class Claim:
     `stored_before` has digests of the results that an earlier, failed attempt already committed,
     and `stored_early` of those that this attempt has sent ahead of its end.
     `if_duplicate` is the drop to count if the redirect or retry that replaces it is a duplicate.
+    While it `awaits_errback`, only its request has failed, and the errback may make up for that.
     `slot` is the download slot that Redis gave it for. See Work in lease.py for the like fields.
     """
 
@@ -55,6 +56,7 @@ class Claim:
     def fail(self, reason: str, detail: object = "") -> None:
         """Only the first failure is kept, as it caused any others."""
         self.failure = self.failure or (reason, str(detail))
+        self.awaits_errback = False
 
     def new_results(self) -> list[Result]:
         unmatched, new = Counter(self.stored_before), []

@@ -5,6 +5,7 @@ from typing import Any
 
 from scrapy.crawler import Crawler
 
+from ...store.crawl.delivery import Delivery
 from ...store.crawl.records import SCRAPED_ITEMS
 from ...store.crawl.results import Result
 from ...store.project.spiders import SpiderInfo
@@ -20,9 +21,16 @@ class Items:
     its claim, so that a retry counts only those that are new."""
 
     def __init__(
-        self, crawler: Crawler, claims: Claims, audit: Audit, info: SpiderInfo, inspector: Inspector
+        self,
+        crawler: Crawler,
+        claims: Claims,
+        audit: Audit,
+        info: SpiderInfo,
+        inspector: Inspector,
+        delivery: Delivery | None,
     ) -> None:
         self._claims, self._audit, self._inspector = claims, audit, inspector
+        self._delivery = delivery
         self._key = (info.keeps_items and info.keys.items) or ""
         self._counter = SCRAPED_ITEMS if info.counts_items else ""
         self._encode = ItemEncoder().encode
@@ -30,14 +38,22 @@ class Items:
 
     def store(self, key: str, data: bytes, item: Any) -> None:
         """For a RedisPipeline. The item is counted once it has passed the later pipelines too."""
-        result = Result.item(key, data, self._inspector.identity_of(item, key))
-        if isinstance(source := item_source.get(), Claim):
-            self._claims.outbox.add(result.from_start(source.id))
+        identity = self._inspector.identity_of(item, key)
+        if self._delivery:
+            key, data = self._delivery.key, self._delivery.entry(key, data)
+        result = Result.item(key, data, identity)
+        if start := self._current_start():
+            self._claims.outbox.add(result.from_start(start.id))
         else:
             self._claims.commit_with(self._audit.claim_of_current_item(), result)
 
+    def _current_start(self) -> Claim | None:
+        """What start() set going inherits it as its source, and can outlast it: `closed()` does."""
+        source = item_source.get()
+        return source if isinstance(source, Claim) and self._claims.fence(source) else None
+
     def _passed(self, item: Any) -> None:
-        start = source if isinstance(source := item_source.get(), Claim) else None
+        start = self._current_start()
         is_only_inspected = not (self._key or self._counter)
         claim = None if start else self._audit.claim_of_current_item(quietly=is_only_inspected)
         data = self._encode(item).encode() if self._key else b""

@@ -9,6 +9,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 
+from ...store.crawl.delivery import Delivery
 from ...store.crawl.drops import SITE_BUDGET
 from ...store.crawl.lease import MAX_COOKIE_BYTES, Lease, WorkerState
 from ...store.crawl.rate_limits import SHARED_DELAY
@@ -81,6 +82,8 @@ class RuntimeScheduler:
         self._work_is_waiting = True
         self._announced_isolated = ""
         self._max_hold = settings.getfloat("FLEET_MAX_HOLD_SECONDS", MAX_HOLD_SECONDS)
+        client, names = self.job.store.client, self.job.store.names
+        self._delivery = Delivery(client, names, self._crawl) if info.delivers_items else None
         self._pace = pace = Pace(downloader, concurrency)
         self._sites = sites = Sites(settings, claims.outbox, self.job.host)
         self._syncer = Syncer(
@@ -103,9 +106,10 @@ class RuntimeScheduler:
         )
         crawler.signals.connect(self._limiter.reached_slot, signals.request_reached_downloader)
         starts_unclaimed = info.own_scheduler or settings.getbool("FLEET_START_PER_WORKER")
-        audit = Audit(crawler, claims, tracker, self.items, starts_unclaimed=starts_unclaimed)
+        audit = Audit(crawler, engine, claims, tracker, self.items, starts_unclaimed)
         inspector = Inspector(crawler, self.job, self._records.coverage)
-        self.items.store = Items(crawler, claims, audit, info, inspector).store
+        self.items.store = Items(crawler, claims, audit, info, inspector, self._delivery).store
+        crawler.signals.connect(self._send_last_results, signals.engine_stopped)
         self.job.metrics.append(self._metrics)
         if info.takes_seeds:
             stop_reading_seeds(spider)
@@ -121,6 +125,11 @@ class RuntimeScheduler:
     def _leave(self) -> None:
         self._syncer.leave()
         self._reporter.close()
+
+    def _send_last_results(self) -> None:
+        """Scrapy closes its scheduler before `spider_closed`, whose handlers may send items."""
+        if self._claims.outbox:
+            self._syncer.leave()
 
     def has_pending_requests(self) -> bool:
         return self._idleness.has_work
@@ -169,6 +178,7 @@ class RuntimeScheduler:
             site_budget=settings.getint(SITE_BUDGET),
             max_cookie_bytes=settings.getint("FLEET_MAX_COOKIE_BYTES", MAX_COOKIE_BYTES),
             closes_when_done=bool(self.job.run and info.keys.start),
+            delivery=self._delivery,
         )
 
     def _metrics(self) -> dict[str, Any]:

@@ -73,11 +73,15 @@ class Syncer(threading.Thread):
         """Send what is left and give up the lease. If Redis stays away, the lease runs out."""
         self._leaving = True
         self.hurry()
+        thread: threading.Thread = self
+        if not self.is_alive():  # It has left before, and more results have come since.
+            thread = threading.Thread(target=self.run, name=self.name, daemon=True)
+            thread.start()
         answered = None
-        while self.is_alive() and answered != self._last_answer:  # A large page takes many calls.
+        while thread.is_alive() and answered != self._last_answer:  # A large page takes many calls.
             answered = self._last_answer
-            self.join(self._lease.seconds)
-        if self.is_alive():
+            thread.join(self._lease.seconds)
+        if thread.is_alive():
             logger.warning("Closing without Redis. The pages in flight will be fetched again.")
 
     def announce(self) -> bool:

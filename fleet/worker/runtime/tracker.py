@@ -59,6 +59,8 @@ class Tracker:
         list_failed_files(crawler, claims)
         crawler.signals.connect(self._spider_error, signals.spider_error)
         crawler.signals.connect(self._item_error, signals.item_error)
+        crawler.signals.connect(self._item_ended, signals.item_scraped)
+        crawler.signals.connect(self._item_ended, signals.item_dropped)
         watch_export_errors(crawler, self._feed_error)
 
     def begin(self, claim: Claim, request: Request) -> None:
@@ -155,7 +157,6 @@ class Tracker:
         claim, error = self.running.get(request), failure.value
         if claim is None:
             return
-        claim.awaits_errback = True
         if isinstance(error, HttpError):
             claim.fail(f"HTTP {error.response.status}")
         elif not isinstance(error, IgnoreRequest):
@@ -168,6 +169,12 @@ class Tracker:
         else:  # Ignored on purpose, by robots.txt or a middleware.
             claim.outcome = "passed"
             self._claims.drops[claim.filtered_as or drop_cause(error)] += 1
+        claim.awaits_errback = True
+
+    def _item_ended(self, response: object) -> None:
+        """A page whose errback gave an item has had its result. A retry would give it two."""
+        if (claim := self.claim_of(response)) and claim.awaits_errback:
+            claim.failure = None
 
     def _filtered(self, request: Request, cause: DropCause) -> None:
         if claim := self.running.get(request):  # Its errback is next.

@@ -32,6 +32,7 @@ from ..probe.spider_info import publish_spider_info
 from ..probe.storage import UNBUILT_EXTENSIONS
 from .connection import Connection
 from .hash_tags import tag_keys
+from .job_dir import JobDir
 from .run_keys import use_run_keys
 from .sharing import share_queue, without_runtime
 from .trial_urls import use_trial_urls
@@ -64,6 +65,7 @@ def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
         elif job.spec:  # Nothing would tell whoever used curl of a feed's new name.
             if not job.spec.keeps_feed_names:
                 FeedNames.install(settings, job.id, FORCED)
+            JobDir.install(settings, FORCED)
             job.metrics.append(DisabledComponents(settings, job).read)
         if job.is_shared_run:  # The runtime applies its limits to the run as a whole.
             settings["EXTENSIONS_BASE"].set(_CLOSE_SPIDER, None, FORCED)
@@ -93,10 +95,13 @@ class JobExtension:
         refusal = share_queue(settings, FORCED) if job.is_shared_run else None
         if job.run:
             use_run_keys(spider, settings, names, FORCED)
-            wrap_item_keys(settings, lambda key, spider: names.items)
         elif job.store.names.is_cluster:
             tag_keys(spider, settings, FORCED)
-            wrap_item_keys(settings, tagged)  # A pipeline may choose a key for each item.
+        if TRIAL in job.settings:  # Nothing delivers them, and they are removed with the trial.
+            settings.set("REDIS_ITEMS_KEY", names.undelivered, FORCED)
+            wrap_item_keys(settings, lambda key, spider: names.undelivered)
+        elif job.store.names.is_cluster:  # A pipeline may choose a key for each item.
+            wrap_item_keys(settings, tagged, only_in=job.store.client)
         info = job.despite_outage(lambda: publish_spider_info(spider, crawler, job, self.runtime))
         records = job.store.crawl(crawl, info.keys)
         if job.is_shared_run and not info.leases:

@@ -1,4 +1,4 @@
-"""Points every Scrapy-Redis key of a spider and its project at those of its run."""
+"""Points a spider's Scrapy-Redis keys at those of its run, except where its items go."""
 
 from typing import Any
 
@@ -18,7 +18,6 @@ def use_run_keys(spider: Any, settings: BaseSettings, names: CrawlNames, priorit
         "REDIS_START_URLS_AS_ZSET": False,
         "SCHEDULER_QUEUE_KEY": names.queue if is_stock else names.own_queue,
         "SCHEDULER_DUPEFILTER_KEY": names.dupefilter if is_stock else names.own_dupefilter,
-        "REDIS_ITEMS_KEY": names.items,
         "STATS_KEY": names.own_stats,
     }
     settings.setdict(keys, priority)

@@ -24,10 +24,10 @@ def prepare(unpacked: Path) -> Path:
     try:
         path.mkdir(parents=True, exist_ok=True)
         with (path.parent / ".preparing").open("a") as preparing:
-            _lock(preparing.fileno(), exclusive=True, wait=True)
+            lock(preparing.fileno(), exclusive=True, wait=True)
             in_use = os.open(path.parent / ".in-use", os.O_RDWR | os.O_CREAT)  # Never closed.
-            _update(ReleaseFolder(path), unpacked, is_alone=_lock(in_use, exclusive=True))
-            _lock(in_use, exclusive=False)
+            _update(ReleaseFolder(path), unpacked, is_alone=lock(in_use, exclusive=True))
+            lock(in_use, exclusive=False)
     except OSError as error:
         refuse(
             f"The project's working folder {path} cannot be made: {error.strerror}. Let Scrapyd's "
@@ -80,7 +80,7 @@ def _project_files(unpacked: Path) -> Iterator[Path]:
                 yield file.relative_to(unpacked)
 
 
-def _lock(file: int, *, exclusive: bool, wait: bool = False) -> bool:
+def lock(file: int, *, exclusive: bool, wait: bool = False) -> bool:
     try:
         import fcntl
 
