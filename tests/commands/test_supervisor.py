@@ -12,6 +12,7 @@ from fleet import Fleet
 from fleet.crawls.snapshot import take_snapshot
 from fleet.local.servers import free_port
 from fleet.store.crawl.seeding import Seeding
+from fleet.supervisor.events import News, for_targets, stamp
 from tests.support.probes import skip_probe
 from tests.support.rig import Rig
 from tests.support.waiting import wait_for
@@ -253,3 +254,34 @@ def test_a_failing_target_delays_only_itself_and_loses_nothing(rig, hook, web):
     assert [mail["title"] for mail in mails] == [f"{rig.name}: host down (gone)"]
     problems = rig.json("supervise", "--test-alerts", exit=3)
     assert [name for name, problem in problems.items() if problem] == ["frozen", "typo"]
+
+
+@pytest.mark.parametrize(("kind", "status"), [("webhook", 400), ("webhook", 500), ("apprise", 400)])
+def test_an_alert_that_is_always_refused_blocks_no_other(rig, web, kind, status):
+    taken, is_down = [], True
+
+    def respond(request):
+        message = json.loads(request.body)["message"]
+        if is_down or len(message) > 500 or "rude" in message:
+            return Reply(status=status)
+        return taken.append(message) or Reply()
+
+    url = web(respond).url
+    rig.config["alerts"] = {"to": {kind: url.replace("http", "json") if kind == "apprise" else url}}
+    fleet = Fleet.load(rig.inventory)
+    records = fleet.store.supervision
+    messages = [f"Run failed. {'x' * 3000} See the log.", "rude", "more rude", "fine"]
+    events = [stamp(fleet.inventory, News("stalled", "a", m), time.time() - 60) for m in messages]
+    records.remember(records.memory(), for_targets(fleet.inventory, events))
+    assert "set aside" not in rig.run("supervise", "--once").stderr
+    assert len(records.outbox("to")) == 4
+
+    is_down = False
+    said = rig.run("supervise", "--once", columns=200).stderr
+    cut, fine = taken
+    assert cut.startswith("Run failed.") and cut.endswith("See the log.") and fine == "fine"
+    assert "set aside: rude" in said
+
+    records.remember(records.memory(), for_targets(fleet.inventory, events[-1:]))
+    assert "set aside: more rude" in rig.run("supervise", "--once", columns=200).stderr
+    assert (taken[2:], records.outbox("to")) == (["fine"], [])
