@@ -1,4 +1,4 @@
-"""`fleet run`: many short runs beside jobs scheduled by hand, and one run on several workers."""
+"""`fleet run`: many short runs beside jobs scheduled by hand, a shared run, and a long queue."""
 
 import json
 import time
@@ -15,6 +15,7 @@ MOST_TIME = 1.3
 WORKERS = 4
 PAGES_PER_WORKER = 800
 LEAST_OF_LINEAR = 0.9
+QUEUED, MOST_CPU_SECONDS = 5000, 10
 # Scrapyd's defaults, which the tests' hosts replace, and Python's.
 STOCK = {
     "options": {"poll_interval": "5.0", "max_proc": "0"},
@@ -103,4 +104,24 @@ def shared_run(bench):
     )
 
 
-CASES = {case.__name__: case for case in (many_runs, shared_run)}
+def stop_queued(bench):
+    """Nobody waits for the runs, so none begins."""
+    inventory = bench.inventory(bench.servers.redis().port, [url_of(bench.servers.host("a"))])
+    fleet(inventory, "deploy")
+    each, folder = f"seed={','.join(map(str, range(QUEUED)))}", bench.folder / "outputs"
+    fleet(inventory, "run", "in_memory", "--each", each, "--detach", "-o", folder / "{seed}.csv")
+    stop = timed(fleet_command(inventory, "stop", "--json"))
+    assert len(json.loads(stop.output)["runs"]) == QUEUED
+    assert not any(folder.iterdir())
+    yield Result(
+        f"`stop` with {QUEUED:,} queued runs that have `-o`",
+        "none",
+        f"{stop.cpu_seconds:.1f} CPU-s",
+        "",
+        "",
+        f"under {MOST_CPU_SECONDS} CPU-s",
+        stop.cpu_seconds < MOST_CPU_SECONDS,
+    )
+
+
+CASES = {case.__name__: case for case in (many_runs, shared_run, stop_queued)}

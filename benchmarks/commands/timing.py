@@ -20,6 +20,7 @@ PATIENCE_SECONDS = 300
 class Run:
     seconds: float
     megabytes: float
+    cpu_seconds: float
     output: str
 
 

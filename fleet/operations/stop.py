@@ -61,7 +61,7 @@ def stop(
     if with_runs and job is None and not fleet.narrowed:
         with suppress(RedisError):  # The snapshot meets it too, and says so.
             going = fleet.store.runs.going()
-            ask_to_stop(fleet, runs := [run for run in going if spider in (None, run.spider)])
+            runs = ask_to_stop(fleet, [run for run in going if spider in (None, run.spider)])
     with snapshot_to_stop(fleet) as snapshot:
         workers = [w for w in choose_workers(snapshot, spider, job) if with_runs or not w.run]
         with_redis = snapshot.redis_error is None

@@ -31,6 +31,14 @@ def check_output(fleet: Context, run: Run, output: Output, *, connect: bool) -> 
         exporter.export()
 
 
+def close_unused_output(fleet: Context, run: Run) -> None:
+    """For a run that ended before it began. It needs no lock, as there is nothing to write."""
+    output = run.output and replace(run.output, step="closed")
+    if file := RunFile.of(run):
+        file.remove()
+    fleet.store.runs.change(run, lambda latest: replace(latest, output=output))
+
+
 class OutputWriter:
     """`url` is the database's URL with a password that Redis must not have."""
 

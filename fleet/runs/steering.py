@@ -23,10 +23,16 @@ _WHY_NOT_ACCEPTED = {
 }
 
 
-def ask_to_stop(fleet: Context, runs: Sequence[Run]) -> None:
-    """From then on they get no new worker."""
-    for run in runs:
-        fleet.store.runs.update(run.id, lambda latest: replace(latest, stop_asked=latest.is_going))
+def ask_to_stop(fleet: Context, runs: Sequence[Run]) -> list[Run]:
+    """From then on they get no new worker, and queued ones have ended. Returns them as they are."""
+    now = fleet.store.now()
+
+    def stopping(run: Run) -> Run:
+        if run.outcome == "queued":
+            return replace(run, stop_asked=True, outcome="stopped", ended_at=now)
+        return replace(run, stop_asked=run.is_going)
+
+    return [fleet.store.runs.change(run, stopping) or run for run in runs]
 
 
 def record_endings(fleet: Context, runs: Sequence[Run]) -> list[Run]:

@@ -9,15 +9,17 @@ from redis import RedisError
 
 from fleet.context import Context
 from fleet.errors import FleetError
-from fleet.fanout import in_background
+from fleet.fanout import Pool, in_background
 from fleet.runs.destinations import is_delivered
 from fleet.runs.files import RunFile
-from fleet.runs.output_writer import OutputWriter
+from fleet.runs.output_writer import OutputWriter, close_unused_output
 from fleet.store.project.runs import Run
 
 _RETRY_SECONDS = 5
 # Enough to finish a batch and release the locks, so that the next command need not wait for them.
 _CLOSING_SECONDS = 3
+# For runs that have ended. One that is running has its own, and the hosts' slots bound those.
+_THREADS = 4
 
 
 class WriterPool:
@@ -27,7 +29,7 @@ class WriterPool:
         self._fleet, self._urls = fleet, urls or {}
         self._writers: dict[str, Future[None]] = {}
         self._retry_at: dict[str, float] = {}
-        self._closing = Event()
+        self._closing, self._for_ended = Event(), Pool(_THREADS)
         self._problems: dict[str, str] = {}
         self._failed_at_end: set[str] = set()
 
@@ -38,7 +40,8 @@ class WriterPool:
             is_due = time.monotonic() >= self._retry_at.get(run.id, 0)
             is_idle = run.owes_output and run.outcome != "queued" and run.id not in self._writers
             if is_idle and is_due and self._can_write(run):
-                self._writers[run.id] = in_background(self._write, run)
+                start = in_background if run.is_going else self._for_ended.submit
+                self._writers[run.id] = start(self._write, run)
 
     def will_finish(self, run: Run) -> bool:
         """Whether its output is worth waiting for. One that failed in mid-run gets another try."""
@@ -54,6 +57,7 @@ class WriterPool:
 
     def close(self) -> None:
         self._closing.set()
+        self._for_ended.close()
         self.await_writers(_CLOSING_SECONDS)
 
     def _can_write(self, run: Run) -> bool:
@@ -68,7 +72,10 @@ class WriterPool:
 
     def _write(self, run: Run) -> None:
         try:
-            OutputWriter(self._fleet, run, self._urls.get(run.id), self._closing).write()
+            if not (run.attempts or run.is_going):
+                close_unused_output(self._fleet, run)
+            elif not self._closing.is_set():
+                OutputWriter(self._fleet, run, self._urls.get(run.id), self._closing).write()
         except RedisError:
             self._retry_at[run.id] = time.monotonic() + 1
         except FleetError as error:

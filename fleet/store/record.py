@@ -1,7 +1,7 @@
 """Dataclasses stored as JSON."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 R = TypeVar("R", bound="Record")
@@ -12,7 +12,7 @@ class Record:
     """A reader skips fields that it does not know, so adding one with a default is no break."""
 
     def dump(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps(self, default=vars)  # Many times faster than `asdict`.
 
     @classmethod
     def load(cls: type[R], data: bytes | str) -> R:
@@ -20,7 +20,7 @@ class Record:
 
     @classmethod
     def from_fields(cls: type[R], values: dict[str, Any]) -> R:
-        return cls(**{f.name: values[f.name] for f in fields(cls) if f.name in values})
+        return cls(**{name: values[name] for name in values.keys() & cls.__dataclass_fields__})
 
     @classmethod
     def load_all(cls: type[R], stored: Any) -> dict[str, R]:

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from fleet.local.servers import free_port
@@ -96,3 +98,14 @@ def test_one_job_is_stopped_alone_and_an_empty_name_stops_nothing(lab, site):
     lab.keep_hosts("a", "b")
     assert "That job was not running" in lab.run("stop", "--job", job).stdout
     assert lab.pids("a", "b") == other
+
+
+def test_many_queued_runs_are_stopped_by_a_few_threads(plain, tmp_path, monkeypatch):
+    each = f"url={','.join(map(str, range(100)))}"
+    plain.run("run", "walk", "--each", each, "--detach", "-o", tmp_path / "out" / "{url}.csv")
+    started, start = [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda t: started.append(t) or start(t))
+    assert len(plain.json("stop")["runs"]) == 100
+    assert len(started) < 30
+    assert list((tmp_path / "out").iterdir()) == []
+    assert not plain.redis.exists("fleet:plain:open-runs")

@@ -250,6 +250,10 @@ class Runs:
                 return saved
         return None
 
+    def change(self, run: Run, change: Callable[[Run], Run]) -> Run | None:
+        """Like `update`, but one call fewer if `run` is still the latest."""
+        return self.save(change(run)) or self.update(run.id, change)
+
     def make_durable(self) -> None:
         await_replica(self._client, self._names.runs)
 
