@@ -1,4 +1,4 @@
-"""Removing old releases, and never one that a job is using or another environment's."""
+"""Removing old releases, and never one that a job or a run is using, or another environment's."""
 
 from fleet.crawls.snapshot import Snapshot
 from fleet.fanout import fan_out
@@ -18,12 +18,14 @@ def prune(snapshot: Snapshot, current: str, hosts: set[str]) -> None:
     real = recorded | {name for name in own if name < current}
     newest = sorted(real - {current}, reverse=True)[: inventory.project.keep_releases - 1]
     kept = {current, *newest}
+    # An attempt that has lost its workers gets new ones of the release that it began with.
+    of_runs = {run.release for run in fleet.store.runs.going() if run.outcome == "running"}
 
     def prune_host(api: Scrapyd) -> None:
         workers = [worker for worker in snapshot.workers if worker.host in (api.host.name, None)]
         if any(worker.foreign and worker.state == "pending" for worker in workers):
             return  # It may be waiting for any version.
-        unused = own - {worker.release for worker in workers}
+        unused = own - (of_runs - {current}) - {worker.release for worker in workers}
         versions = {
             *snapshot.hosts[api.host.name].versions,
             version_for(inventory, api.host, current),
@@ -37,7 +39,7 @@ def prune(snapshot: Snapshot, current: str, hosts: set[str]) -> None:
                     api.delete(version)
 
     fan_out(fleet, [host for host in fleet.hosts if host.name in hosts], prune_host)
-    for name in recorded - kept - {worker.release for worker in snapshot.workers}:
+    for name in recorded - kept - of_runs - {worker.release for worker in snapshot.workers}:
         releases.forget(name)
 
 

@@ -23,7 +23,7 @@ from fleet.jobs.stopping import Stopper
 from fleet.runs.attempt import Ending, RunJob, ended, ending_of, jobs_of, vacated
 from fleet.runs.crawl import SEEDS_ATTEMPT, RunCrawl
 from fleet.runs.figures import note_as_baseline
-from fleet.runs.placement import FreeSlots, fit_hosts, in_turn
+from fleet.runs.placement import FreeSlots, fit_hosts, in_turn, is_stranded
 from fleet.runs.planning import release_for_runs
 from fleet.scrapyd import HostError, ListedJob, Scrapyd
 from fleet.specs import wanted_dupefilter
@@ -203,16 +203,21 @@ class _Round:
         is_ending = any(job.status.state == "finished" for job in staying)
         taken = self._free.take(hosts, 0 if is_ending else run.workers - len(staying))
         if not (taken or staying):
+            if is_stranded(self._snapshot, run):
+                detail = (
+                    f"It has lost its workers, and no host can still run release {run.release}."
+                )
+                return self._end(crawl, jobs, Ending("failed", detail, may_retry=True))
             self._explain_wait(run, hosts, crawl.release)
         if not (taken or gone):
-            return
+            return None
         placement = Counter(job.slot.host for job in staying) + taken
         changed = replace(
             run,
             placement=dict.fromkeys(run.placement, 0) | placement,
             false_starts=run.false_starts + sum(not job.pages for job in gone),
         )
-        self._place(changed, taken, staying, gone)
+        return self._place(changed, taken, staying, gone)
 
     def _place(
         self, run: Run, taken: Counter[str], staying: list[RunJob], gone: list[RunJob]

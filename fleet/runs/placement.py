@@ -16,8 +16,30 @@ def in_turn(runs: Iterable[Run]) -> list[Run]:
 
 def fit_hosts(snapshot: Snapshot, run: Run, release: str) -> list[Host]:
     """Those that the run may use, that answer, and that have the release."""
-    allowed = (h for h in snapshot.answering.values() if not run.hosts or {*h.names} & {*run.hosts})
+    allowed = (host for host in snapshot.answering.values() if _may_use(run, host))
     return [host for host in allowed if snapshot.has_release(host, release)]
+
+
+def possible_hosts(snapshot: Snapshot, run: Run) -> set[str]:
+    """Those that the run may use, unless they are known to lack the release that it needs."""
+    current = snapshot.release.name if snapshot.release else None
+    release = run.release if run.outcome == "running" else current
+    return {
+        host.name
+        for host in snapshot.fleet.inventory.hosts
+        if release and _may_use(run, host)
+        if host.name not in snapshot.answering or snapshot.has_release(host, release)
+    }
+
+
+def is_stranded(snapshot: Snapshot, run: Run) -> bool:
+    """Whether a running run can get no worker again. Only the current release reaches new hosts."""
+    is_current = snapshot.release is not None and snapshot.release.name == run.release
+    return not (is_current or possible_hosts(snapshot, run))
+
+
+def _may_use(run: Run, host: Host) -> bool:
+    return not run.hosts or not {*host.names}.isdisjoint(run.hosts)
 
 
 class FreeSlots:

@@ -10,6 +10,8 @@ from fleet.cli.main import cli
 from fleet.specs import version_for
 from fleet.store import Store
 from fleet.store.project.jobs import JobSpec
+from tests.support.runs import Run
+from tests.support.servers import clear_jobs
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
@@ -77,6 +79,35 @@ def test_pruning_spares_a_release_in_use_and_undeploy_refuses_while_it_runs(rig)
     assert "--yes" in rig.run("undeploy", exit=2).stderr
     rig.run("undeploy", "--yes")
     assert (held(rig), eggs.exists(), rig.redis.llen("tree:items")) == ({}, False, 1)
+
+
+def test_a_run_without_workers_keeps_its_release_until_that_is_of_no_use(rig, site):
+    rig.keep_hosts("a")
+    rig.config["project"]["keep_releases"] = 1
+    site.hold("/0")
+
+    def deserted_run(name):
+        run = Run(rig, "tree", "--workers=2", "--url", site.seed, "-o", rig.folder / name)
+        rig.run("supervise", "--once")
+        wait_for(lambda: rig.pids("a"))
+        clear_jobs(rig.servers["a"])
+        return run
+
+    needed = rig.json("deploy")["release"]
+    run = deserted_run("a.csv")
+    latest = deploy_new(rig)
+    assert held(rig) == {latest: ["a"], needed: ["a"]}
+
+    # What the host has of it is now for other secrets.
+    rig.config["hosts"]["a"]["settings"] = {"API_PASSWORD": "hunter2"}
+    rig.run("deploy")
+    run.wait(exit=1)
+    assert f"no host can still run release {needed}" in run.result["detail"]
+
+    running, queued = deserted_run("b.csv"), Run(rig, "tree", "-o", rig.folder / "c.csv")
+    assert "It stops 2 run(s)" in rig.run("undeploy", exit=2, columns=200).stderr
+    assert rig.json("undeploy", "--yes")["runs"] == [running.id, queued.id]
+    assert (running.store.runs.open(), list(rig.folder.glob("*.csv*"))) == ([], [])
 
 
 def test_a_second_deploy_is_told_who_holds_the_lock_until_that_dies(lab, site):

@@ -27,4 +27,6 @@ def render(result: Undeployed) -> Lines:
         for host in result.hosts
     ]
     yield table(("Host", "Result"), rows)
+    if result.runs:
+        yield f"Stopped {counted(len(result.runs), 'run')}."
     yield from problems((host.name, host.error) for host in result.hosts)
