@@ -346,8 +346,7 @@ class Runs:
         return Baseline.load(stored) if stored else None
 
     def save_baseline(self, like: str, baseline: Baseline) -> None:
-        self._client.set(key := self._names.baseline(like), baseline.dump())
-        scripts.expire_later(self._client, self._names.expiries, key, _BASELINE_SECONDS)
+        self._keep(self._names.baseline(like), baseline.dump())
 
     def good_runs(self, like: str) -> GoodRuns:
         """An earlier fleet stores only the baseline."""
@@ -358,7 +357,7 @@ class Runs:
         return good
 
     def save_good_runs(self, like: str, good: GoodRuns) -> None:
-        self._client.set(self._names.good_runs(like), good.dump(), ex=_BASELINE_SECONDS)
+        self._keep(self._names.good_runs(like), good.dump())
 
     def info(self, crawl: str) -> SpiderInfo | None:
         stored: Any = self._client.get(self._names.crawl(crawl).spider_info)
@@ -367,3 +366,8 @@ class Runs:
     def save_info(self, crawl: str, info: SpiderInfo) -> None:
         self._client.set(key := self._names.crawl(crawl).spider_info, info.dump())
         await_replica(self._client, key)
+
+    def _keep(self, key: str, value: str) -> None:
+        """For later runs to go by."""
+        self._client.set(key, value)
+        scripts.expire_later(self._client, self._names.expiries, key, _BASELINE_SECONDS)
