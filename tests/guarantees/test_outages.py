@@ -1,6 +1,7 @@
 """Outages and bans, as the site and the operator see them."""
 
 import gzip
+import json
 import time
 from base64 import b64encode
 from collections import Counter
@@ -8,6 +9,7 @@ from collections import Counter
 import pytest
 
 from fleet.local.servers import free_port
+from tests.support.runs import Run
 from tests.support.site import links
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -78,13 +80,162 @@ def test_an_outage_costs_no_page_and_no_retry(lab, web):
     assert lab.crawled() == pages(url, 200)
 
 
-@pytest.mark.slow
-def test_a_site_rests_though_the_page_that_worked_now_hangs(lab, site):
-    def go_down(request):
-        site.hold("/0")
-        return links(*site.routes)
+def test_a_url_with_state_is_fetched_only_for_the_spider(plain, site):
+    def scroll(request):
+        if site.hits["/scroll"] in (4, 5):
+            return Reply(status=503)
+        return Reply(json.dumps([records.pop(0) for _ in records[:10]]))
 
-    site.routes = {f"/{n}": Reply(status=503) for n in range(1, 600)} | {"/0": go_down}
+    site.routes["/scroll"], records = scroll, [*range(200)]
+    expected = plain.scrapy_crawl("scroll", "-a", f"url={site.url}")
+    sent, site.requests, records = site.requests, [], [*range(200)]
+    run = Run(plain, "scroll", url=site.url)
+    run.wait()
+    assert (run.items, len(expected), site.requests) == (expected, 200, sent)
+
+
+def accounts_site(web, status, refused):
+    def respond(request):
+        if (account := request.headers["Authorization"]) and account in refused:
+            server.refused += 1
+            return Reply(status=status)
+        return Reply(account or "")
+
+    server = web(respond)
+    server.refused = 0
+    return server
+
+
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_403_for_one_account_costs_the_others_nothing_and_needs_no_rest(plain, web, workers):
+    options = ("--workers", workers)
+    first, last = (accounts_site(web, 403, account) for account in "ae")
+    runs = [Run(plain, "accounts", *options, url=server.url) for server in (first, last)]
+    runs.append(Run(plain, "accounts", *options, url=last.url, accounts="de", pages=1))
+    for run, pages in zip(runs, (30, 30, 1), strict=True):
+        assert run.wait(exit=None).failed == pages
+    assert [len(run.items) for run in runs] == [120, 120, 1]
+    assert len(runs[0].items) == len(plain.scrapy_crawl("accounts", "-a", f"url={first.url}"))
+    if workers == 1:
+        assert (first.refused, last.refused) == (60, 31)
+
+
+def test_a_probe_is_unlike_the_refused_requests(plain, web):
+    """With no time to wait, only a probe from another account can show that the site is well."""
+    server = accounts_site(web, 503, "ab")
+    plain.config["spiders"]["accounts"] = {"give_up_after": "3s"}
+    run = Run(plain, "accounts", url=server.url, settings={"RETRY_ENABLED": False})
+    assert (run.wait(exit=None).failed, len(run.items)) == (60, 90)
+    assert {failure.detail for failure in run.failures.values()} == {""}
+
+
+@pytest.mark.slow
+def test_a_site_that_is_given_up_fails_only_what_is_like_the_refused(lab, site):
+    down = [f"/down/{n}" for n in range(2000)]
+    site.routes = dict.fromkeys(down, Reply(status=503)) | {"/well/0": Reply("<html>")}
+    site.routes["/0"] = links(*down, "/well/0")
+    lab.keep_hosts("a")
+    lab.config["spiders"]["tree"] = {"give_up_after": "1s"}
+    lab.start("tree", "--url", site.seed, "-s", "RETRY_ENABLED=0", "-s", "LOG_LEVEL=WARNING")
+    assert (finish(lab)["failed"], lab.crawled()) == (2000, [site.seed, f"{site.url}/well/0"])
+
+
+def outage_site(web, respond, *, after, seconds, hangs_up=False):
+    """It goes down once it has answered that many requests, and lists those that it answers."""
+
+    def unless_down(request):
+        if len(server.answered) >= after:
+            server.down_at = server.down_at or time.monotonic()
+            if time.monotonic() < server.down_at + seconds:
+                return None if hangs_up else Reply(status=503)
+        server.answered.append(request.path)
+        return respond(request)
+
+    server = web(unless_down)
+    server.answered, server.down_at = [], None
+    return server
+
+
+def chain(request):
+    n = int(request.path[1:])
+    return links(f"/{n + 1}") if n < 9 else links()
+
+
+@pytest.mark.slow
+def test_the_http_cache_keeps_no_refusal(plain, web, tmp_path):
+    def respond(request):
+        is_banned = request.path == "/40" and server.answered.count("/40") == 1
+        return CHALLENGE if is_banned else flat(request, 60)
+
+    plain.config["spiders"]["walk"] = {"ban": {"text": ["verify you are human"]}}
+    server = outage_site(web, respond, after=20, seconds=2)
+    settings = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": tmp_path / "cache"}
+    for _ in range(2):
+        run = Run(plain, "walk", url=f"{server.url}/0", settings=settings)
+        assert (run.wait().failed, run.crawled) == (0, pages(server.url, 60))
+    assert (
+        len(server.answered) == 62
+    )  # With robots.txt and the ban.  The second run got everything from the cache.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("shape", ["chain", "wide"])
+def test_a_15_s_outage_fails_nothing(plain, web, workers, shape):
+    respond, size = (chain, 10) if shape == "chain" else (lambda got: flat(got, 60), 60)
+    server = outage_site(web, respond, after=4, seconds=15, hangs_up=workers == 2)
+    options = {"url": f"{server.url}/0", "settings": {"ROBOTSTXT_OBEY": False}}
+    run = Run(plain, "walk", "--workers", workers, **options)
+    assert (run.wait().failed, run.crawled) == (0, pages(server.url, size))
+    assert len(server.answered) == size
+
+
+@pytest.mark.slow
+def test_a_last_page_that_is_broken_ends_the_crawl_after_a_short_rest(plain, site):
+    site.routes = {"/0": links("/1"), "/1": Reply(status=500)}
+    run = Run(plain, "walk", url=site.seed)
+    assert (run.wait(exit=None).failed, site.hits["/0"]) == (1, 1)
+    assert site.hits["/1"] == 3 + 5  # Scrapy's attempts, and probes after 1, 3, 7, 15 and 20 s.
+
+
+ROBOTS = Reply("User-agent: *\nDisallow: /private\n")
+
+
+@pytest.mark.slow
+def test_a_worker_that_starts_during_an_outage_still_obeys_robots_txt(lab, site):
+    private, public = ([f"/{part}/{n}" for n in range(30)] for part in ("private", "public"))
+    well = {"/robots.txt": ROBOTS, "/0": links(*private, *public)}
+    site.routes = well = dict.fromkeys(public, Reply("<html>")) | well
+    lab.keep_hosts("a")
+    lab.config["spiders"]["tree"] = {"settings": {"ROBOTSTXT_OBEY": True}}
+    lab.start("tree", "--url", site.seed, "--max-pages", 1, "--wait")
+    wait_for(lambda: not lab.pids("a"))
+
+    site.routes = dict.fromkeys((*well, *private), Reply(status=503))
+    lab.start("tree")
+    wait_for(lambda: site.hits["/robots.txt"] >= 5)
+    site.routes = well
+    assert (finish(lab)["failed"], len(lab.items())) == (0, 31)
+    assert not site.hits.keys() & private
+
+
+@pytest.mark.parametrize(("refusals", "asked", "crawled"), [(3, 4, 2), (100, 4, 3)])
+def test_a_refused_robots_txt_is_asked_for_once_a_page_works(plain, site, refusals, asked, crawled):
+    site.routes = dict.fromkeys(("/private", "/public"), Reply("<html>")) | {
+        "/0": links("/private", "/public"),
+        "/robots.txt": lambda _: (
+            Reply(status=503) if site.hits["/robots.txt"] <= refusals else ROBOTS
+        ),
+    }
+    run = Run(plain, "walk", url=site.seed)
+    assert (run.wait().failed, len(run.items), site.hits["/robots.txt"]) == (0, crawled, asked)
+
+
+@pytest.mark.slow
+def test_a_site_rests_though_one_request_hangs(lab, site):
+    site.hold("/1")
+    site.routes = {f"/{n}": Reply(status=503) for n in range(1, 600)}
+    site.routes["/0"] = links(*site.routes)
     lab.keep_hosts("a")
     lab.start("tree", "--url", site.seed)
     await_rest(lab)
@@ -93,13 +244,18 @@ def test_a_site_rests_though_the_page_that_worked_now_hangs(lab, site):
 
 def test_broken_pages_fail_at_once_and_a_site_that_stays_down_is_given_up(lab, site):
     broken = {f"/broken/{n}": Reply(status=(403, 500)[n % 2]) for n in range(30)}
-    site.routes = broken | {"/0": links(*broken)}
+
+    def slow_but_well(request):
+        wait_for(lambda: site.hits.keys() >= broken.keys())
+        return links("/b")
+
+    site.routes = broken | {"/0": links("/a", *broken), "/a": slow_but_well, "/b": links()}
     lab.keep_hosts("a")
     lab.config["spiders"]["tree"] = {"give_up_after": "2s"}
     lab.start("tree", "--url", site.seed, "--url", "http://127.0.0.2:1/")
     assert finish(lab, exit=5)["failed"] == 31
     assert Counter(site.hits[path] for path in broken) == {1: 15, 3: 15}
-    assert len(lab.items()) == 1
+    assert len(lab.items()) == 3
 
     def go_down(request):
         site.routes = dict.fromkeys(("/index", *later), Reply(status=503))
@@ -112,7 +268,7 @@ def test_broken_pages_fail_at_once_and_a_site_that_stays_down_is_given_up(lab, s
     assert len(site.requests) - sent < 100
     site.routes = dict.fromkeys(later, Reply("<html>"))
     assert lab.json("retry", "tree", "--reason", "503")["retried"] == 300
-    assert (finish(lab)["failed"], len(lab.items())) == (31, 302)
+    assert (finish(lab)["failed"], len(lab.items())) == (31, 304)
 
 
 def test_a_host_that_is_refused_or_banned_leaves_the_site_to_the_other(lab, web):

@@ -45,19 +45,11 @@ def tally(items):
 
 
 def start_zoo(rig, site, reactor):
-    def page(request):
-        # If a broken page is answered last, a good one is fetched again with its headers, to rule
-        # out an outage.
-        if request.headers["X-Tag"] not in (None, request.path):
-            site.checks[request.path] += 1
-        return Reply()
-
-    site.checks = Counter()
-    site.routes = dict.fromkeys((*ZOO_HITS, "/gated", "/after-gate"), page) | {
+    site.routes = dict.fromkeys((*ZOO_HITS, "/gated", "/after-gate"), Reply()) | {
         "/moved": redirect("/moved-again"),
         "/moved-again": redirect("/target"),
         "/moved-to-seen": redirect("/moved"),
-        "/flaky": lambda got: page(got) if site.hits["/flaky"] >= 3 else Reply(status=503),
+        "/flaky": lambda _: Reply(status=200 if site.hits["/flaky"] >= 3 else 503),
         "/missing": Reply(status=404),
         "/allowed": Reply(status=404),
         "/hangs-up": lambda _: None,
@@ -73,8 +65,7 @@ def check_zoo(rig, site, reactor):
     items = [*ZOO_ITEMS, {"asyncio": reactor == "asyncio"}]
     expected = tally(item | {"stamped": True} for item in items)
     assert tally(rig.items("zoo")) == tally(rig.items("archive")) == expected
-    assert site.checks.total() <= 2  # One for each broken page.
-    hits = site.hits - site.checks
+    hits = site.hits
     assert hits.pop("/hangs-up") >= 3  # Twisted itself tries again on a reused connection.
     assert hits == ZOO_HITS
 

@@ -20,7 +20,7 @@ MAX_COOKIE_BYTES = 16_000_000
 class Work(NamedTuple):
     """A newly claimed seed or request. A suspect was in flight at two crashes.
 
-    `site` and `slot` are what Redis took them to be. Work that `fails_as` is not to be sent.
+    `site` and `slot` are what Redis took them to be. `fails_as` is why its site was given up.
     """
 
     claim: str

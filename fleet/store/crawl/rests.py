@@ -10,8 +10,10 @@ from .script import CrawlScript
 
 SETTINGS = GIVE_UP_SETTING, BAN_SETTING = "FLEET_GIVE_UP_AFTER", "FLEET_BAN"
 GIVE_UP_SECONDS = 600
+# How long a site rests if its pages may just be broken. It outlasts a server's restart.
+GRACE_SECONDS = 20
 # Stands in for the site when the crawl's own pipeline is what fails.
-WHOLE_CRAWL = "*"
+WHOLE_CRAWL, PIPELINE_RAISED = "*", "pipeline raised"
 FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 1, 60
 # A rest that no probe has renewed is over. This outlasts a probe that takes DOWNLOAD_TIMEOUT.
 _STALE_SECONDS = 300
@@ -29,6 +31,11 @@ class Refusal:
     kind: Kind
     reason: str
     wait: float = 0
+
+    @property
+    def is_denial(self) -> bool:
+        """Whether it says no, where other refusals say not now."""
+        return self.reason in ("HTTP 403", "HTTP 407")
 
 
 @dataclass(frozen=True)
@@ -56,19 +63,26 @@ class Rests:
         host: str,
         refusal: Refusal,
         *,
-        is_confirmed: bool,
+        is_confirmed: bool = False,
+        is_likely: bool = False,
+        has_answered: bool = False,
         may_be_cut_off: bool = False,
         give_up_after: float = GIVE_UP_SECONDS,
         expected_hosts: tuple[str, ...] = (),
     ) -> Verdict:
-        """A refusal is confirmed if it can't be the page's own fault. A host may be cut off if no
-        site has answered it lately. See report_refusal.lua."""
+        """An outage is confirmed if no page can be at fault, and likely if the site has said so or
+        refuses many requests like those that worked. The site has answered if it did so to this
+        worker. A host may be cut off if no site has answered it lately. See report_refusal.lua."""
         verdict: Verdict = self._run(
             "crawl/report_refusal",
             site,
             host,
             refusal,
             is_confirmed=is_confirmed,
+            is_likely=is_likely,
+            has_answered=has_answered,
+            grace_ms=GRACE_SECONDS * 1000,
+            is_denial=refusal.is_denial,
             may_be_cut_off=may_be_cut_off,
             give_up_ms=int(give_up_after * 1000),
             first_wait_ms=FIRST_WAIT_SECONDS * 1000,

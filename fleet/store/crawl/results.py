@@ -126,8 +126,13 @@ class Result(NamedTuple):
         return cls("lift", (site, host))
 
     @classmethod
+    def next_probe(cls, site: str, slot: str = "") -> Result:
+        """The last probe was not sent, so let another go at once, from elsewhere in its line."""
+        return cls("next_probe", (site, slot))
+
+    @classmethod
     def give_up(cls, site: str, reason: str) -> Result:
-        """Have workers fail all that is queued for a site, without sending it."""
+        """Let workers fail what is queued for a site, without sending it."""
         return cls("give_up", (site, reason))
 
     @classmethod

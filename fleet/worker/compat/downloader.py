@@ -5,11 +5,13 @@ from __future__ import annotations
 import inspect
 import time
 from collections.abc import Callable, Container, Generator
+from functools import partial
 from typing import Any
 
 from scrapy import Request
 from scrapy.core import downloader as downloader_module
 from scrapy.core.downloader.handlers import DownloadHandlers
+from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred, inlineCallbacks
 
@@ -142,6 +144,42 @@ def before_stock_handler(before: Callable[[Request], None]) -> None:
     download = wrap(
         HTTP11DownloadHandler, "download_request", wrapped_async if is_async else wrapped
     )
+
+
+def wrap_cache_store(crawler: Any, around: Callable[[Request, Any, Any], None]) -> None:
+    """Call `around(request, response, store)` as the HTTP cache would store a response."""
+
+    def watch(storage: Any) -> None:
+        def wrapped(spider: Any, request: Request, response: Any) -> None:
+            # A copy, as the middlewares that follow change the headers.
+            around(request, response, partial(store, spider, request, response.replace()))
+
+        store = wrap(storage, "store_response", wrapped)
+
+    for middleware in _middlewares(crawler, "HttpCacheMiddleware"):
+        watch(middleware.storage)
+
+
+def is_for_robots_txt(request: Request) -> bool:
+    is_scrapys_own = request.callback is NO_CALLBACK and "dont_obey_robotstxt" in request.meta
+    return is_scrapys_own and request.url.endswith("/robots.txt")
+
+
+def forget_robots_txt(crawler: Any, netloc: str) -> None:
+    """Have Scrapy fetch it again for the next request, unless it is being fetched now."""
+    for middleware in _middlewares(crawler, "RobotsTxtMiddleware"):
+        if not isinstance(middleware._parsers.get(netloc), Deferred):
+            middleware._parsers.pop(netloc, None)
+
+
+def _middlewares(crawler: Any, name: str) -> list[Any]:
+    """Scrapy's class of that name, and its subclasses."""
+
+    def is_it(cls: type) -> bool:
+        return cls.__name__ == name and cls.__module__.startswith("scrapy.")
+
+    found = crawler.engine.downloader.middleware.middlewares
+    return [each for each in found if any(map(is_it, type(each).__mro__))]
 
 
 def has_own_proxy(request: Request) -> bool:

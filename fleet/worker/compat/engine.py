@@ -9,9 +9,7 @@ from typing import Any
 
 import scrapy
 from scrapy import Request
-from scrapy.http.request import NO_CALLBACK
 from scrapy.utils.defer import deferred_from_coro
-from twisted.internet.defer import Deferred
 
 from .hooks import wrap
 
@@ -45,15 +43,6 @@ class Engine:
     def takes_requests(self) -> bool:
         is_halted = self._engine.paused or not self.is_running
         return not is_halted and not self._engine.scraper.slot.needs_backout()
-
-    def download(self, request: Request) -> Deferred[Any]:
-        """Through the downloader's middlewares and delays, with no callback."""
-        request = request.replace(callback=NO_CALLBACK, errback=None)
-        if hasattr(self._engine, "download_async"):
-            deferred: Deferred[Any] = deferred_from_coro(self._engine.download_async(request))
-        else:
-            deferred = self._engine.download(request)
-        return deferred
 
     def close(self, reason: str) -> None:
         if hasattr(self._engine, "close_spider_async"):

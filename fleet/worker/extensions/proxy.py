@@ -15,8 +15,6 @@ from ..compat.introspection import own_download_handlers
 from ..compat.socks import use_socks_handler
 from .proxy_pool import ProxyPool
 
-# The meta key that sends one of fleet's own requests through a given proxy of the list.
-PINNED_PROXY = "_fleet_proxy"
 _HEADER = b"Proxy-Authorization"
 _ABOVE_ANY_SETTING = 100
 
@@ -51,9 +49,9 @@ class Proxy:
     def _apply(self, request: Request) -> None:
         if has_own_proxy(request) or request in self._replaced:
             return
-        parts, pinned = urlparse_cached(request), request.meta.get(PINNED_PROXY)
+        parts = urlparse_cached(request)
         site = (parts.hostname or "").rstrip(".")
-        self._used[request] = chosen = self.pool.choose(site) if pinned is None else pinned
+        self._used[request] = chosen = self.pool.choose(site)
         self._replaced[request] = request.meta.get("proxy"), request.headers.get(_HEADER)
         url = self._urls[chosen]
         if _is_socks(url) or parts.scheme in self._own_handlers:

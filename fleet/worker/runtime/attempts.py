@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Container
 from dataclasses import replace
+from http import HTTPStatus
 from typing import NamedTuple
 
 from scrapy import Request
@@ -31,9 +32,12 @@ class Attempt(NamedTuple):
     outcome: Response | BaseException | None
     retry_after: float
 
-    @property
-    def status(self) -> int:
-        return self.outcome.status if isinstance(self.outcome, Response) else 0
+    def is_answer_in(self, result: object) -> bool:
+        """Not so for an error that the HTTP cache has replaced with an old page."""
+        if not isinstance(self.outcome, Response):
+            return False
+        is_cached = isinstance(result, Response) and "cached" in result.flags
+        return not is_cached or self.outcome.status == HTTPStatus.NOT_MODIFIED
 
 
 class Attempts:
@@ -56,6 +60,9 @@ class Attempts:
 
     def take(self, request: Request) -> Attempt | None:
         return self._ended.pop(request, None)
+
+    def is_awaiting(self, site: str, sent_before: float) -> bool:
+        return any(at < sent_before and site_of(each) == site for each, at in self._sent_at.items())
 
     def is_resting(self, route: Route) -> bool:
         return self._sites.pause_left(route.site) > 0 or self.is_bypassed(route)

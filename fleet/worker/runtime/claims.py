@@ -4,7 +4,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...store.crawl.drops import DROPPED, MAX_REASON_LENGTH, DropCause
 from ...store.crawl.failures import Failure
@@ -16,6 +16,14 @@ from ..job import Job
 STORED_BEFORE = "_fleet_stored_before"
 _MAX_URL_LENGTH = 2100
 _MAX_DETAIL_LENGTH = 300
+
+
+class Kind(NamedTuple):
+    """Requests that a site may be expected to treat alike: those with the same credentials, headers
+    and callback, in one `broad` part of it. The `narrow` kind also has one folder and query."""
+
+    broad: int = 0
+    narrow: int = 0
 
 
 @dataclass(eq=False)
@@ -42,6 +50,7 @@ class Claim:
     stored_early: list[str] = field(default_factory=list)
     url: str = ""
     referrer: str | None = None
+    kind: Kind = field(default_factory=Kind)
     results: list[Result] = field(default_factory=list)
     failure: tuple[str, str] | None = None
     outcome: ClaimOutcome = "passed"
@@ -52,6 +61,10 @@ class Claim:
     filtered_as: DropCause | None = None
     is_void: bool = False
     before_finish: Callable[[], None] | None = None
+
+    @property
+    def own_slot(self) -> str:
+        return "" if self.slot == self.site else self.slot
 
     def fail(self, reason: str, detail: object = "") -> None:
         """Only the first failure is kept, as it caused any others."""
@@ -179,7 +192,7 @@ class Claims:
 
     def put_back_in_line(self, claim: Claim) -> None:
         """Return work as it was queued, behind its site's other work, and drop what it yielded."""
-        self.hand_back(claim, claim.site, "" if claim.slot == claim.site else claim.slot)
+        self.hand_back(claim, claim.site, claim.own_slot)
 
     def failure_record(
         self, url: str, reason: str, detail: str, referrer: str | None = None, **fields: Any

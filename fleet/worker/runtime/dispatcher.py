@@ -12,7 +12,7 @@ from ..compat.redis_spider import decode_request
 from .claims import STORED_BEFORE, Claim, Claims
 from .exclusions import Excluder
 from .pace import Pace
-from .sites import Sites, referrer_of, site_of
+from .sites import Sites, site_of
 from .tracker import Tracker
 
 logger = logging.getLogger("fleet")
@@ -108,10 +108,10 @@ class Dispatcher:
         is_from_its_line, claim.site = claim.was_parked and claim.site == site, site
         if self._excluder.drops_claimed(claim, request):
             return True
-        if claim.fails_as and is_from_its_line:
-            claim.url, claim.referrer = request.url, referrer_of(request)
-            claim.fail(claim.fails_as, "it was not sent")
-            return True
+        if not is_from_its_line:
+            claim.fails_as = ""
+        elif claim.fails_as:
+            return False
         if claim.is_probe and is_from_its_line:
             sites.end_pause(site)  # This worker's clock may lag.
             return False

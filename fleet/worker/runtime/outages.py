@@ -1,8 +1,8 @@
 """Tells a site's outage or ban from a broken page, and has the site or the route to it rest.
 
-A refused request is kept back from its retry, callback and errback until that is known. Any later
-answer over the same route shows that the page is broken. Without one, a *check* fetches a page
-that has worked before, and the route rests if that is refused too.
+It goes only by the crawl's own requests. A refused one is kept back from its retry, callback and
+errback. An answer to a later request over the same route shows that the page is broken. If many
+more are refused first, or there is nothing else to try, Redis decides whether the route rests.
 """
 
 from __future__ import annotations
@@ -17,44 +17,52 @@ from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from twisted.internet.defer import Deferred
-from twisted.python.failure import Failure
 
-from ...store.crawl.rests import Refusal, Verdict
+from ...store.crawl.rests import PIPELINE_RAISED, Refusal, Verdict
+from ...store.crawl.results import Result
 from ..compat.engine import Engine
 from ..compat.scraper import wrap_download_end
-from ..extensions.proxy import PINNED_PROXY
 from .attempts import Attempt, Attempts, Route
 from .claims import Claim, Claims
 from .errbacks import Errbacks
+from .evidence import IN_A_ROW, Evidence
 from .recent import Recent
-from .refusals import Refusals
+from .refusals import HttpCache, Refusals, is_unreachable
 from .reporter import Reporter
-from .sites import Sites, referrer_of, site_of
-from .tracker import CHECK, HandedBack, Tracker
+from .sites import Sites, site_of
+from .tracker import Tracker
 
-CHECK_AFTER_REFUSALS, CHECK_AFTER_SECONDS = 5, 1
-# An overloaded site may leave the check hanging, and refuse the rest at once.
-MAX_REFUSALS_DURING_CHECK = 100
+# How long a refused request waits for others to show whose fault it was, and if none is due.
+MAX_WAIT_SECONDS, IDLE_SECONDS = 10, 0.3
+# An overloaded site may leave a few requests hanging, and refuse the rest at once.
+MAX_REFUSALS_WHILE_ONE_HANGS = 40
+# How many waiting requests are looked at in search of a probe that is unlike the refused ones.
+MAX_PASSED_OVER = 20
 # A page that is put back more often than this is itself what the site refuses.
 MAX_RETURNS = 5
 # A Retry-After can ask for minutes, and Scrapy's own retries still follow.
 MAX_RETURNS_FOR_RETRY_AFTER = 2
+# The meta key of a retry whose page was found to be at fault. It has the retry's number.
+_IS_BROKEN = "_fleet_is_broken"
 
 
 class _Refused(NamedTuple):
+    """`retry` is the request that a middleware has made to try again, if any."""
+
     request: Request
+    retry: Request | None
     claim: Claim
     refusal: Refusal
+    sent_at: float
     at: float
     decided: Deferred[None]
 
 
 @dataclass
 class _Doubt:
-    """The refused requests of one route, and what they are waiting for."""
+    """The refused requests of one route that are kept back."""
 
     refused: list[_Refused] = field(default_factory=list)
-    is_checking: bool = False
     is_reporting: bool = False
 
 
@@ -73,15 +81,18 @@ class Outages:
         self._engine, self._claims, self._tracker = engine, claims, tracker
         self._sites, self._attempts, self._reporter = sites, attempts, reporter
         self._refusals = Refusals(crawler.settings, crawler.spider)
-        self._errbacks = Errbacks()
+        self._cache = HttpCache(crawler, engine, tracker.running, self._refusals)
+        self._errbacks, self._evidence = Errbacks(), Evidence()
         self._doubts: dict[Route, _Doubt] = {}
-        self._good_pages: Recent[str] = Recent()
         self._returns: Recent[int] = Recent()
-        # By site: the page that worked, if this worker's last probe was one that may be broken.
-        self._next_probes: Recent[str] = Recent()
+        self._passed_over: Recent[set[str]] = Recent()  # By site.
+        self._busy_at = 0.0
         wrap_download_end(crawler, self._download_ended)
 
-    def tick(self) -> None:
+    def tick(self, *, work_is_waiting: bool) -> None:
+        kept = sum(len(doubt.refused) for doubt in self._doubts.values())
+        if work_is_waiting or len(self._tracker.running) > kept:
+            self._busy_at = time.monotonic()
         for route in list(self._doubts):
             self._advance(route)
 
@@ -89,50 +100,65 @@ class Outages:
         for route in list(self._doubts):
             self._settle(route, "rest")
 
-    def probes_in_place_of(self, claim: Claim, request: Request) -> bool:
-        """Every second probe is a page that has worked, as all that are left may be broken."""
-        if not (url := self._next_probes.pop(site := site_of(request), None)):
+    def withholds(self, claim: Claim, request: Request) -> bool:
+        """Ends the claim if its site was given up, or if another request may be a better probe."""
+        if claim.fails_as:
+            is_hopeless = self._evidence.in_a_row(claim.kind) >= IN_A_ROW
+            if not (is_hopeless or claim.fails_as.startswith(PIPELINE_RAISED)):
+                return False
+            claim.fail(claim.fails_as, "it was not sent")
+            self._claims.finish(claim)
+        elif claim.is_probe and self._passes_over(claim):
+            self._claims.put_back_in_line(claim)
+            self._ask_for_next_probe(claim)
+        else:
             return False
         del self._tracker.running[request]
-        self._claims.put_back_in_line(claim)
-
-        self._check(request, url, None, partial(self._probed, site))
         return True
 
-    def _probed(self, site: str, refusal: Refusal | None) -> None:
-        if refusal:
-            self._reporter.refused(site, refusal, False, lambda verdict: None)
-        else:
-            self._reporter.recovered(site)
+    def _passes_over(self, claim: Claim) -> bool:
+        seen = self._passed_over.pop(claim.site, set())
+        is_search_over = claim.url in seen or len(seen) >= MAX_PASSED_OVER
+        if is_search_over or not self._evidence.in_a_row(claim.kind):
+            return False
+        self._passed_over.put(claim.site, seen | {claim.url})
+        return True
+
+    def _ask_for_next_probe(self, claim: Claim) -> None:
+        self._claims.outbox.add(Result.next_probe(claim.site, claim.own_slot))
 
     def _download_ended(self, result: Any, request: Request, proceed: Callable[[], Any]) -> Any:
         claim, attempt = self._tracker.running.get(request), self._attempts.take(request)
-        if claim is None or claim not in self._claims.held:
-            return proceed()
         # What the middlewares made of it comes first: they unpack it, and may have mended it.
         outcome = result if isinstance(result, Response) else attempt.outcome if attempt else None
         refusal = self._refusals.of(outcome)
         is_ban = refusal is not None and refusal.kind == "ban"
-        if attempt and not refusal and isinstance(attempt.outcome, Response):
-            self._answered(claim, request, attempt)
-        elif not refusal:
+        is_handled = not is_ban and self._refusals.is_handled(request, outcome)
+        self._cache.download_ended(request, may_store=is_handled or not refusal)
+        if claim is None or claim not in self._claims.held:
             return proceed()
-        elif not is_ban and (
-            self._refusals.is_handled(request, outcome) or self._errbacks.handles(request, result)
-        ):
+        is_broken = _take_mark(request)
+        if isinstance(result, Request):
+            _take_mark(result)
+        if not attempt or not (refusal or attempt.is_answer_in(result)):
+            if refusal and is_ban:
+                self._fail(claim, refusal, "it matched `ban`, and nothing rested for it")
+            if claim.is_probe:  # It says nothing of the site, as when the HTTP cache answered it.
+                self._ask_for_next_probe(claim)
+        elif not refusal:
+            self._answered(claim, request, attempt)
+        elif is_handled or (not is_ban and self._errbacks.handles(request, result)):
             if claim.is_probe:
                 self._reporter.recovered(site_of(request))
         elif not is_ban and self._is_for_errback(claim, request, result):
             self._errbacks.watch(claim, request, result, partial(self._tried, claim, refusal))
-        elif attempt and attempt.route and self._may_return(claim, request, attempt, refusal):
-            return self._keep_back(claim, request, attempt, refusal).addCallback(
-                lambda _: proceed()
-            )
-        elif is_ban:  # Over the project's own proxy, the next attempt may take another.
-            if attempt and not attempt.route and self._may_return(claim, request, attempt, refusal):
-                self._return(claim, request)
-            else:
-                self._fail(claim, refusal, "it matched `ban`, and nothing rested for it")
+        else:
+            retry = result if isinstance(result, Request) else None
+            refusal = replace(refusal, wait=attempt.retry_after)
+            times = attempt.sent_at, time.monotonic()
+            refused = _Refused(request, retry, claim, refusal, *times, Deferred())
+            self._refused(refused, attempt.route, is_broken=is_broken)
+            return refused.decided.addCallback(lambda _: proceed())
         return proceed()
 
     def _is_for_errback(self, claim: Claim, request: Request, result: object) -> bool:
@@ -140,123 +166,84 @@ class Outages:
         return is_shut_out and self._errbacks.is_untried(request, result)
 
     def _tried(self, claim: Claim, refusal: Refusal, is_handled: bool) -> None:
-        if not is_handled:
+        if is_handled:
+            self._reporter.recovered(claim.site)
+        else:
             self._claims.put_back_in_line(claim)
-        self._probed(claim.site, None if is_handled else refusal)
+            self._reporter.refused(claim.site, refusal, lambda verdict: None)
 
     def _answered(self, claim: Claim, request: Request, attempt: Attempt) -> None:
         self._reporter.note_answer()
-        if claim.is_probe:
-            self._next_probes.pop(site_of(request), None)
+        if claim.is_probe or claim.fails_as:
             self._reporter.recovered(site_of(request))
         if (route := attempt.route) is None:
             return
-        if request.method == "GET" and 200 <= attempt.status < 300:
-            self._good_pages.put(route.site, request.url)
+        self._returns.pop(_page(claim), None)
+        self._evidence.note_answer(route.site, route, claim.kind, attempt.sent_at)
         self._attempts.note_answer(route)
-        if route in self._doubts:
-            self._settle(route, "proceed", before=attempt.sent_at)
+        self._settle(route, "proceed", before=attempt.sent_at)
 
-    def _may_return(
-        self, claim: Claim, request: Request, attempt: Attempt, refusal: Refusal
-    ) -> bool:
-        if claim.is_probe:
-            return True
-        most = MAX_RETURNS_FOR_RETRY_AFTER if attempt.retry_after else MAX_RETURNS
-        if self._returns.get(request.url, 0) >= most + self._attempts.proxy_count:
-            return False
-        if refusal.kind == "ban" or not request.meta.get("retry_times"):
-            return True
-        # It failed before while its site was well, so it is no sign of an outage by itself.
-        route = attempt.route
-        return route is not None and (route in self._doubts or self._attempts.is_resting(route))
-
-    def _keep_back(
-        self, claim: Claim, request: Request, attempt: Attempt, refusal: Refusal
-    ) -> Deferred[None]:
-        assert attempt.route
-        refusal = replace(refusal, wait=attempt.retry_after)
-        refused = _Refused(request, claim, refusal, time.monotonic(), Deferred())
-        self._doubts.setdefault(attempt.route, _Doubt()).refused.append(refused)
-        self._advance(attempt.route)
-        return refused.decided
+    def _refused(self, refused: _Refused, route: Route | None, *, is_broken: bool) -> None:
+        claim, refusal = refused.claim, refused.refusal
+        is_ban, returns = refusal.kind == "ban", self._returns.get(_page(claim), 0)
+        most = MAX_RETURNS_FOR_RETRY_AFTER if refusal.wait else MAX_RETURNS
+        may_return = returns < most + self._attempts.proxy_count and not claim.fails_as
+        if route is None:  # Over the project's own proxy, the next attempt may take another.
+            self._act(refused, "rest" if is_ban and may_return else "proceed")
+            return
+        is_broken = is_broken or self._evidence.is_broken(route, claim.kind)
+        self._evidence.note_refusal(route, claim.kind, claim.url, is_new=not (returns or is_broken))
+        # What failed while its site was well is no sign of an outage by itself.
+        is_sign = is_ban or refusal.wait or not is_broken or self._attempts.is_resting(route)
+        if claim.is_probe or (may_return and is_sign):
+            self._doubts.setdefault(route, _Doubt()).refused.append(refused)
+            self._advance(route)
+        else:
+            self._act(refused, "proceed")
 
     def _advance(self, route: Route) -> None:
         if (doubt := self._doubts.get(route)) is None:
             return
         is_held = self._sites.pause_left(route.site) > 0
-        # These need no check: the site has said what it thinks of this route.
+        # With these, the site has said what it thinks of this route.
         telling = [r for r in doubt.refused if r.refusal.kind == "ban" or r.refusal.wait]
         if self._engine.is_closing or (is_held and not telling):
             self._settle(route, "rest")
         if doubt.is_reporting or not doubt.refused:
             return
-        last = (telling or doubt.refused)[-1]
-        page, refusal = self._good_page(last.request), last.refusal
-        if any(each.claim.is_probe for each in doubt.refused):
-            if page:
-                self._next_probes.put(route.site, page)
-            self._refuse(route, refusal, is_confirmed=refusal.kind == "ban")
-        elif telling or not page or self._attempts.is_bypassed(route):
-            self._refuse(route, refusal, is_confirmed=refusal.kind == "ban" or bool(page))
-        elif doubt.is_checking:
-            if len(doubt.refused) >= MAX_REFUSALS_DURING_CHECK:
-                self._refuse(route, refusal, is_confirmed=True)
-        elif (
-            len(doubt.refused) >= CHECK_AFTER_REFUSALS
-            or time.monotonic() - doubt.refused[0].at >= CHECK_AFTER_SECONDS
-        ):
-            doubt.is_checking = True
-            checked = partial(self._checked, route, doubt, time.monotonic())
-            self._check(last.request, page, route.proxy, checked)
-
-    def _good_page(self, request: Request) -> str | None:
-        site = site_of(request)
-        if page := self._good_pages.get(site):
-            return page
-        # Another worker may have fetched the page that linked here.
-        referrer = referrer_of(request) or ""
-        is_link = referrer.startswith(("http://", "https://"))
-        return referrer if is_link and site_of(Request(referrer)) == site else None
-
-    def _check(
-        self, like: Request, url: str, proxy: int | None, then: Callable[[Refusal | None], None]
-    ) -> None:
-        """It has the headers and meta of a refused request, so also its cookie jar and handler."""
-        meta = like.meta | {CHECK: True, PINNED_PROXY: proxy}
-        meta |= dict.fromkeys(("dont_retry", "dont_cache", "dont_redirect"), True)
-        check = like.replace(url=url, method="GET", body=b"", meta=meta)
-
-        def ended(result: Response | Failure) -> None:
-            outcome = result.value if isinstance(result, Failure) else result
-            if isinstance(outcome, HandedBack):  # The site began to rest before it could be sent.
-                self._settle(Route(site_of(check), proxy), "rest")
+        first, last, now = doubt.refused[0], (telling or doubt.refused)[-1], time.monotonic()
+        if telling or self._needs_no_more_evidence(route, doubt):
+            self._refuse(route, last)
+        elif now - max(last.at, self._busy_at) > IDLE_SECONDS or now - first.at > MAX_WAIT_SECONDS:
+            # Scrapy's own retries come first. Work that `fleet retry` put back has had its rest.
+            if all(each.retry or each.claim.is_retry for each in doubt.refused):
+                self._settle(route, None)
             else:
-                then(self._refusals.of(outcome))
+                self._refuse(route, last)
 
-        self._engine.download(check).addBoth(ended)
+    def _needs_no_more_evidence(self, route: Route, doubt: _Doubt) -> bool:
+        if not self._evidence.has_answered(route.site) or self._attempts.is_bypassed(route):
+            return True
+        # A site is often slower to answer than to refuse.
+        may_answer = self._attempts.is_awaiting(route.site, sent_before=doubt.refused[-1].sent_at)
+        enough = MAX_REFUSALS_WHILE_ONE_HANGS if may_answer else IN_A_ROW
+        has_probe = any(each.claim.is_probe for each in doubt.refused)
+        return has_probe or self._evidence.in_a_row(route) >= enough
 
-    def _checked(self, route: Route, doubt: _Doubt, began: float, refusal: Refusal | None) -> None:
-        if self._doubts.get(route) is not doubt or doubt.is_reporting:  # It came too late.
-            return
-        doubt.is_checking = False
-        if refusal:
-            self._refuse(route, refusal, is_confirmed=True)
-        else:
-            self._attempts.note_answer(route)
-            self._settle(route, "proceed", before=began)
-            self._advance(route)
-
-    def _refuse(self, route: Route, refusal: Refusal, *, is_confirmed: bool) -> None:
-        doubt = self._doubts[route]
-        is_plain = is_confirmed or refusal.kind == "block"
+    def _refuse(self, route: Route, last: _Refused) -> None:
+        doubt, evidence, refusal = self._doubts[route], self._evidence, last.refusal
+        has_answered = evidence.has_answered(route.site)
+        is_plain = has_answered or refusal.kind != "outage"
         if self._attempts.rest_proxy(route, refusal, is_plain=is_plain):
             # What may be a dead domain does not try each proxy, but must meet one that works.
             most = MAX_RETURNS if self._attempts.proxy_may_be_down(route) else 1
-            is_new = all(self._returns.get(each.request.url, 0) < most for each in doubt.refused)
+            is_new = all(self._returns.get(_page(each.claim), 0) < most for each in doubt.refused)
             self._settle(route, "rest" if is_plain or is_new else "proceed")
             return
         doubt.is_reporting = True
+        has_worked = any(evidence.may_have_worked(route.site, r.claim.kind) for r in doubt.refused)
+        is_many = evidence.in_a_row(route) >= IN_A_ROW
+        is_likely = refusal.kind == "ban" or refusal.wait > 0 or (has_worked and is_many)
         if route.proxy is not None:
             refusal = replace(refusal, wait=self._attempts.wait_for_a_proxy(route.site))
 
@@ -264,9 +251,16 @@ class Outages:
             if self._doubts.get(route) is doubt:
                 self._settle(route, verdict)
 
-        self._reporter.refused(route.site, refusal, is_confirmed, decided)
+        self._reporter.refused(
+            route.site,
+            refusal,
+            decided,
+            has_answered=has_answered,
+            is_likely=is_likely,
+            is_confirmed=has_answered and has_worked and is_unreachable(refusal),
+        )
 
-    def _settle(self, route: Route, verdict: Verdict, before: float = float("inf")) -> None:
+    def _settle(self, route: Route, verdict: Verdict | None, before: float = float("inf")) -> None:
         """Act on the requests that were refused before that time."""
         if (doubt := self._doubts.get(route)) is None:
             return
@@ -274,19 +268,33 @@ class Outages:
         doubt.refused = doubt.refused[len(settled) :]
         if not doubt.refused:
             del self._doubts[route]
-        for request, claim, refusal, _, decided in settled:
-            if verdict == "give up":
-                self._fail(claim, refusal, "the site did not come back within give_up_after")
-            elif verdict == "rest" or refusal.kind == "ban":
-                self._return(claim, request)
-            decided.callback(None)
+        for refused in settled:
+            self._act(refused, verdict)
 
-    def _return(self, claim: Claim, request: Request) -> None:
-        """It goes back as it was queued, so this attempt spends none of its retries."""
-        if not claim.is_probe:
-            self._returns.put(request.url, self._returns.get(request.url, 0) + 1)
-        self._claims.put_back_in_line(claim)
+    def _act(self, refused: _Refused, verdict: Verdict | None) -> None:
+        """With no verdict, it goes on to its retry, which is then doubted in turn."""
+        claim, refusal, retry = refused.claim, refused.refusal, refused.retry
+        if verdict == "rest":
+            if not claim.is_probe:
+                self._returns.put(_page(claim), self._returns.get(_page(claim), 0) + 1)
+            self._claims.put_back_in_line(claim)  # As it was queued, so this spends no retry.
+        elif verdict == "give up":
+            self._fail(claim, refusal, "the site did not come back within give_up_after")
+        elif refusal.kind == "ban":
+            self._fail(claim, refusal, "it matched `ban`, and resting did not help")
+        elif retry and (verdict or claim.is_retry):
+            retry.meta[_IS_BROKEN] = retry.meta.get("retry_times", 0)
+        refused.decided.callback(None)
 
     def _fail(self, claim: Claim, refusal: Refusal, detail: str) -> None:
         claim.fail(refusal.reason, detail)
         self._claims.finish(claim)
+
+
+def _page(claim: Claim) -> tuple[int, str]:
+    return claim.kind.narrow, claim.url
+
+
+def _take_mark(request: Request) -> bool:
+    """It is not for the spider to see, and `fleet retry` voids it by resetting the count."""
+    return bool(request.meta.pop(_IS_BROKEN, None) == request.meta.get("retry_times", 0))

@@ -7,7 +7,7 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 from twisted.python.failure import Failure
 
-from ...store.crawl.rests import WHOLE_CRAWL, Refusal, Verdict
+from ...store.crawl.rests import PIPELINE_RAISED, WHOLE_CRAWL, Refusal, Verdict
 from .claims import Claim, Claims
 from .reporter import Reporter
 from .sites import Sites
@@ -89,8 +89,8 @@ class PipelineOutages:
         self._kept.append(claim)
         if (is_confirmed or claim.is_probe) and not self._is_asking:
             self._is_asking = True
-            refusal = Refusal("pipeline", f"pipeline raised {type(error).__name__}")
-            self._reporter.refused(WHOLE_CRAWL, refusal, is_confirmed, self._decided)
+            refusal = Refusal("pipeline", f"{PIPELINE_RAISED} {type(error).__name__}")
+            self._reporter.refused(WHOLE_CRAWL, refusal, self._decided, is_confirmed=is_confirmed)
 
     def _decided(self, verdict: Verdict) -> None:
         self._is_asking = False

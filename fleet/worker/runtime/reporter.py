@@ -52,8 +52,9 @@ class Reporter:
         self._refusals_in_a_row = 0
 
     def refused(
-        self, site: str, refusal: Refusal, is_confirmed: bool, then: Callable[[Verdict], None]
+        self, site: str, refusal: Refusal, then: Callable[[Verdict], None], **evidence: bool
     ) -> None:
+        """See Rests.report for the evidence."""
         self._refusals_in_a_row += 1
         may_be_cut_off = site != WHOLE_CRAWL and self._refusals_in_a_row > _REFUSALS_TO_DOUBT
 
@@ -62,10 +63,10 @@ class Reporter:
                 site,
                 self._job.host,
                 refusal,
-                is_confirmed=is_confirmed,
                 may_be_cut_off=may_be_cut_off,
                 give_up_after=self._give_up_after,
                 expected_hosts=self._expected_hosts(),
+                **evidence,
             )
 
         def answered(verdict: Verdict | None) -> None:

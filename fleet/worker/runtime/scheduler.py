@@ -3,6 +3,7 @@
 import time
 import uuid
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 from scrapy import Request, signals
@@ -15,6 +16,7 @@ from ...store.crawl.lease import MAX_COOKIE_BYTES, Lease, WorkerState
 from ...store.crawl.rate_limits import SHARED_DELAY
 from ...store.crawl.script import MAX_FAILURES, CrawlScript
 from ...store.project.spiders import SpiderInfo
+from ..compat.cookies import downloader_middlewares
 from ..compat.downloader import Downloader
 from ..compat.engine import Engine
 from ..compat.redis_pipeline import ItemDiversion
@@ -37,6 +39,7 @@ from .pace import DEFAULT_ROOM, Pace
 from .prefetch import PrefetchQueue
 from .rate_limiter import RateLimiter
 from .reporter import Reporter
+from .robots import RobotsWatch
 from .sites import Sites
 from .syncer import RoundTrip, Syncer
 from .tracker import Tracker
@@ -65,6 +68,7 @@ class RuntimeScheduler:
         cls.job, cls.info, cls.items = job, info, ItemDiversion(job.store.client)
         cls.proxy = proxy
         settings.set("SCHEDULER", f"{cls.__module__}.{cls.__name__}", priority)
+        RobotsWatch.install(settings, priority)
 
     def _assemble(self, spider: Any, claims: Claims) -> None:
         crawler: Crawler = spider.crawler
@@ -148,7 +152,7 @@ class RuntimeScheduler:
         while request is None and self._prefetch and not self._limiter.reserves_last_slot:
             claim = self._prefetch.pop()
             request = self._dispatcher.start(claim)
-            if request and claim.is_probe and self._outages.probes_in_place_of(claim, request):
+            if request and self._outages.withholds(claim, request):
                 request = None
             self._pace.started(claim.slot, request)
         return request
@@ -160,6 +164,9 @@ class RuntimeScheduler:
         self._reporter = reporter = Reporter(job, name, rests, crawler.settings, engine, hurry)
         attempts = Attempts(self._downloader, tracker.running, sites, reporter, self.proxy)
         self._outages = Outages(crawler, engine, claims, tracker, sites, attempts, reporter)
+        for middleware in downloader_middlewares(crawler):
+            if isinstance(middleware, RobotsWatch):
+                middleware.hand_back_queued = partial(tracker.hand_back_queued, self._downloader)
 
     def _lease(self, crawler: Crawler) -> Lease:
         store, info, settings = self.job.store, self.info, crawler.settings
@@ -226,7 +233,7 @@ class RuntimeScheduler:
             self.spider.crawler.signals.send_catch_log(waiting_for_permit)
         if self._pace.tick() and self._work_is_waiting:
             syncer.hurry()
-        self._outages.tick()
+        self._outages.tick(work_is_waiting=self._work_is_waiting or self._limiter.is_only_waiting)
         self._prefetch.isolate_next_suspect(
             self._announced_isolated, is_anything_running=bool(self._tracker.running)
         )

@@ -8,6 +8,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
 from scrapy.spidermiddlewares.httperror import HttpError
+from scrapy.utils.httpobj import urlparse_cached
 from twisted.internet.defer import maybeDeferred
 from twisted.python.failure import Failure
 
@@ -26,12 +27,11 @@ from ..compat.feeds import watch_export_errors
 from ..compat.scraper import item_source, route_output, watch_errbacks, wrap_download_end
 from ..extensions.proxy import Proxy
 from .claims import STORED_BEFORE, Claim, Claims
+from .evidence import kind_of
 from .files import list_failed_files
 from .redirects import destination, was_sent_to_sign_in
 from .sites import referrer_of
 
-# The meta key of a request that only checks whether its site is up. See outages.py.
-CHECK = "_fleet_check"
 _MAX_DESTINATION_LENGTH = 150
 
 
@@ -64,7 +64,7 @@ class Tracker:
         watch_export_errors(crawler, self._feed_error)
 
     def begin(self, claim: Claim, request: Request) -> None:
-        claim.url, claim.referrer = request.url, referrer_of(request)
+        claim.url, claim.referrer, claim.kind = request.url, referrer_of(request), kind_of(request)
         self.running[request] = claim
 
     def schedule(self, request: Request, parent: Claim | None) -> None:
@@ -77,8 +77,9 @@ class Tracker:
         """By the response or failure that its callback or errback was given."""
         return self._by_source.get(id(source))
 
-    def hand_back_queued(self, downloader: Downloader) -> None:
-        for request, download in downloader.take_queued(self.running):
+    def hand_back_queued(self, downloader: Downloader, server: str = "") -> None:
+        among = {each for each in self.running if server in ("", urlparse_cached(each).netloc)}
+        for request, download in downloader.take_queued(among):
             self.hand_back(request)
             download.errback(HandedBack())
 
@@ -86,7 +87,7 @@ class Tracker:
         """Return an unsent request to Redis. False for a download that the project awaits."""
         if claim := self.running.get(request):
             self._claims.hand_back(claim, park_for)
-        return claim is not None or CHECK in request.meta
+        return claim is not None
 
     @property
     def has_abandoned(self) -> bool:

@@ -11,6 +11,7 @@
 forget_rest(route_of(call.host, call.proxy))
 if call.proxy == '' then
   forget_rest(route_of(''))
+  redis.call('HDEL', given_up, call.site)
   -- Even with no record, or the site would get nothing but probes from now on.
   lift(call.site, call.host)
   lift(call.site, '')

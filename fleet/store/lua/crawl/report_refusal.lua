@@ -16,9 +16,12 @@ local NEXT_PROBE_MS = call.kind == 'pipeline' and 1000 or 5000
 local HEAD_START_MS = 1000
 -- On a list of dead domains every host seems cut off, so only this many may pass a site on.
 local MAX_PASSES = 3
+-- The more work a likely outage would fail, the longer it is worth waiting out.
+local MS_PER_WAITING_REQUEST = 1000
 
 local function site_count(name) return tonumber(redis.call('ZSCORE', call.prefix .. name, site)) or 0 end
 local successes = site_count('site-pages') - site_count('site-failed')
+local is_known = call.is_confirmed or call.has_answered or successes > 0 or call.kind == 'ban'
 
 local function other_hosts()
   local hosts = {}
@@ -53,20 +56,48 @@ local function note_turn(rest)
   if next(other_hosts()) then rest.tried[host] = true end
 end
 
+local function add_evidence(rest, more)
+  rest.is_confirmed, rest.is_likely = rest.is_confirmed or more.is_confirmed, rest.is_likely or more.is_likely
+  return rest
+end
+
+-- How long the evidence allows the site to rest for everyone, in ms.
+local function patience_of(rest)
+  if rest.is_confirmed then return math.huge end
+  if not is_known then return 0 end
+  local least = call.is_denial and 0 or call.grace_ms
+  if not rest.is_likely then return least end
+  local at_stake = site_count('site-queued') * MS_PER_WAITING_REQUEST
+  -- The site's work is not counted until the first wait has had it parked.
+  return at_stake > call.grace_ms and at_stake or math.max(least, call.first_wait_ms)
+end
+
+local function dismiss(rest)
+  if not rest.is_dismissed then
+    lift(site, rest.host)
+    if call.wait_ms > 0 then hold(site, rest.host, call.wait_ms) end
+  end
+  rest.is_dismissed, rest.successes, rest.ends = true, successes, now
+  save_rest(rest)
+  return 'proceed'
+end
+
 local function rest_everyone(rest)
-  local deadline = rest.since + call.give_up_ms
-  if now < deadline then
+  rest.patience = math.max(rest.patience or 0, patience_of(add_evidence(rest, call)))
+  rest.patience = math.min(rest.patience, call.give_up_ms)
+  if now < rest.since + rest.patience then
     if rest.ends <= now then note_turn(rest) end
-    prolong(rest, deadline)
-    for name in pairs(rest.tried) do hold(site, name, rest.ends - now + HEAD_START_MS, 0) end
+    prolong(rest, rest.since + rest.patience)
+    for name in pairs(rest.tried or {}) do hold(site, name, rest.ends - now + HEAD_START_MS, 0) end
     return 'rest'
   end
+  if rest.is_dismissed or rest.patience < call.give_up_ms then return dismiss(rest) end
   forget_rest(route_of(''))
   give_up(site, call.reason)
   return 'give up'
 end
 
--- A dismissed refusal spares the next request a tour of the hosts, until the site answers someone.
+-- A dismissed refusal spares the next request a rest or a tour of the hosts, until the site answers someone.
 local function refusal_of(name)
   local rest = read_rest(name)
   return rest and not (rest.is_dismissed and rest.successes ~= successes) and rest
@@ -79,33 +110,27 @@ local function may_pass_on()
 end
 
 forget_stale_rests()
-local everyone = read_rest('')
+local everyone = refusal_of('')
 if everyone then return rest_everyone(everyone) end
 
 local own = refusal_of(host)
 -- A dead domain is not worth trying from every host, but a 403 may be meant for this one alone.
-local is_plain = call.is_confirmed or successes > 0 or call.kind == 'block'
+local is_plain = is_known or call.kind == 'block'
 if not (own or is_plain or call.may_be_cut_off and may_pass_on()) then return 'proceed' end
 own = own or new_rest(host)
 own.is_tentative = not (is_plain or own.is_confirmed) or nil
-own.is_confirmed = own.is_confirmed or call.is_confirmed
 
-local refused, is_confirmed = {own}, own.is_confirmed
+local refused = {add_evidence(own, call)}
+everyone = add_evidence(new_rest(''), own)
 for name in pairs(other_hosts()) do
   local rest = refusal_of(name)
   if not rest then return prolong(own, math.huge) end
   table.insert(refused, rest)
-  is_confirmed = is_confirmed or rest.is_confirmed
+  add_evidence(everyone, rest)
 end
 
+local is_worth_a_rest = patience_of(everyone) > 0
 for _, rest in ipairs(refused) do
-  if not is_confirmed and #refused > 1 then
-    -- Nobody knows a page that worked, so these may just be broken pages.
-    if not rest.is_dismissed then lift(site, rest.host) end
-    rest.is_dismissed, rest.successes, rest.ends = true, successes, now
-    save_rest(rest)
-  else
-    forget_rest(route_of(rest.host))
-  end
+  if is_worth_a_rest or #refused == 1 then forget_rest(route_of(rest.host)) else dismiss(rest) end
 end
-return is_confirmed and rest_everyone(new_rest('')) or 'proceed'
+return is_worth_a_rest and rest_everyone(everyone) or 'proceed'

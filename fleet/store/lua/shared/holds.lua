@@ -26,6 +26,14 @@ end
 
 local function note_probe(name, gap) redis.call('HSET', probes, name, gap .. ' ' .. whole(now + gap)) end
 
+local function allow_probe(site, host)
+  for _, name in ipairs({site, hold_name(site, host)}) do
+    local _, gap = hold_on(name)
+    if gap then redis.call('HSET', probes, name, gap .. ' 0') end
+  end
+  wake(site)
+end
+
 -- Workers of earlier releases hear of pauses only when the rules' version changes.
 local has_told_earlier_releases = false
 local function tell_earlier_releases()
@@ -93,4 +101,4 @@ local function changed_holds(since)
 end
 
 return pauses, probes, given_up, rules_version, ENDED_HOLD_MS, hold_name, is_anything_held, hold_on,
-  failure_reason, note_probe, hold, lift, give_up, forget_ended_holds, changed_holds
+  failure_reason, note_probe, allow_probe, hold, lift, give_up, forget_ended_holds, changed_holds

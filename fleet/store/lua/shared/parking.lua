@@ -5,6 +5,10 @@
 local parked_sites = call.prefix .. 'parked-sites'
 local function parked_for(line) return call.prefix .. 'parked:' .. line end
 
+local function line_of(site, slot, kind)
+  return (kind == 's' or slot ~= '') and site .. ' ' .. kind .. slot or site
+end
+
 local function site_and_slot(line)
   local site, slot = string.match(line, '^([^ ]*) ?.?(.*)')
   return site, slot ~= '' and slot or site
@@ -76,8 +80,7 @@ end
 local arrivals = {}
 
 local function park(site, slot, kind, score, payload)
-  local line, its_turn, order = site, next_turn(), score
-  if kind == 's' or slot ~= '' then line = site .. ' ' .. kind .. slot end
+  local line, its_turn, order = line_of(site, slot, kind), next_turn(), score
   if kind == 's' then order = string.format('%.17g', 0 - score) end -- Seeds go by the highest score.
   local position = kind == 'r' and call.queue_order == 'lifo' and LAST_POSITION - its_turn or its_turn
   local new = arrivals[line] or {site = site, rank = 0, entries = {}}
@@ -107,6 +110,15 @@ end
 -- Have a site's lines looked at again, if they are waiting.
 local function wake(site)
   redis.call('ZADD', parked_sites, 'XX', 'LT', 0, site, 0, site .. ' s')
+end
+
+-- Neighbours in a line are alike. Steps of the golden ratio spread the choices evenly over it.
+local function bring_another_forward(line)
+  local key = parked_for(line)
+  local first = tonumber(redis.call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
+  if not first then return end
+  local index = whole(math.floor(next_turn() * 0.6180339887 % 1 * redis.call('ZCARD', key)))
+  redis.call('ZADD', key, first - 1, redis.call('ZRANGE', key, index, index)[1])
 end
 
 local function pop_parked(line, from_the_back)

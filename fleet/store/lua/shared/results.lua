@@ -89,6 +89,11 @@ local function apply_results(values, filter, may_park)
 
   function actions.lift(site, host) lift(site, host) end
 
+  function actions.next_probe(site, slot)
+    allow_probe(site, call.host)
+    for _, kind in ipairs({'r', 's'}) do bring_another_forward(line_of(site, slot, kind)) end
+  end
+
   function actions.give_up(site, reason) give_up(site, reason) end
 
   function actions.cookies(id, signs_in, changes) change_cookies(id, signs_in, changes) end

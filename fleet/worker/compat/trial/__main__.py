@@ -13,10 +13,10 @@ from ..crawler import got_stop_signal, wrap_crawl
 from ..redis_spider import replace_client_class
 from .base import NO_REDIS, SETTINGS, check, report, results
 from .claims import ClaimsTrial
-from .drops import DropsTrial, SitemapTrial
+from .drops import DropsTrial, RobotsTrial, SitemapTrial
 from .outputs import OutputsTrial
 
-TRIALS: tuple[Any, ...] = (ClaimsTrial, DropsTrial, SitemapTrial, OutputsTrial)
+TRIALS: tuple[Any, ...] = (ClaimsTrial, DropsTrial, RobotsTrial, SitemapTrial, OutputsTrial)
 CHECKS = ("the Redis client", *(name for each in TRIALS for name in each.checks), "the stop signal")
 
 

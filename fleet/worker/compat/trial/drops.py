@@ -2,6 +2,7 @@
 
 import gzip
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from scrapy import Request, Spider
@@ -10,7 +11,7 @@ from scrapy.http import Response
 from scrapy.spiders import SitemapSpider
 from twisted.python.failure import Failure
 
-from .. import drops, media, scraper
+from .. import downloader, drops, media, scraper
 from ..engine import watch_closing
 from .base import SITE, Trial, check
 
@@ -69,6 +70,35 @@ class DropsTrial(Trial, Spider):
     def file_failed(self, download: media.MediaDownload) -> None:
         name = "missing files" if download.status == 404 else "unreachable files"
         check(name, isinstance(download.source, Response))
+
+
+class RobotsTrial(Trial, Spider):
+    name = "robots"
+    checks = ("the HTTP cache", "robots.txt")
+    custom_settings = {  # noqa: RUF012
+        "ROBOTSTXT_OBEY": True,
+        "ROBOTSTXT_PARSER": "scrapy.robotstxt.PythonRobotParser",
+        "HTTPCACHE_ENABLED": True,
+        "HTTPCACHE_DIR": Path("cache").absolute(),
+    }
+    times_asked = 0
+
+    def install_hooks(self) -> None:
+        downloader.wrap_cache_store(self.crawler, self.storing)
+
+    def start_requests(self) -> Iterator[Request]:
+        yield Request(SITE, meta=_OK)
+
+    def parse(self, response: Response) -> Iterator[Request]:
+        downloader.forget_robots_txt(self.crawler, SITE.removeprefix("http://"))
+        yield Request(f"{SITE}/next", self.asked_again, meta=_OK)
+
+    def storing(self, request: Request, response: Response, store: Any) -> None:
+        check("the HTTP cache")
+        self.times_asked += downloader.is_for_robots_txt(request)
+
+    def asked_again(self, response: Response) -> None:
+        check("robots.txt", self.times_asked == 2)
 
 
 class SitemapTrial(Trial, SitemapSpider):
