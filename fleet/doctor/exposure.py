@@ -1,45 +1,32 @@
 """Checks for servers that answer without credentials, or at an address only they can use."""
 
-from contextlib import closing
 from ipaddress import ip_address
-from urllib.parse import parse_qsl, urlencode, urlsplit
-
-from redis import RedisError
+from urllib.parse import urlsplit
 
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings, Severity, problem_if
 from fleet.fanout import fan_out
-from fleet.redis_access import topology_of, url_of
-from fleet.scrapyd import HostError, Scrapyd
-from fleet.store.client.connection import connect
+from fleet.releases.exposure import PROTECT_HOST, PROTECT_REDIS, host_is_open, redis_is_open
 
 
 def open_hosts(evidence: Evidence) -> Findings:
     fleet = evidence.fleet
     answering = evidence.snapshot.answering.values()
-    results = fan_out(fleet, answering, lambda api: _Anonymous(api).versions())
+    results = fan_out(fleet, answering, host_is_open)
     for host in answering:
-        if not isinstance(results[host.name], HostError):
+        if results[host.name]:
             yield Finding(
                 severity_when_open(host.url),
                 "host-open",
                 f"host {host.name}",
                 "Scrapyd answers without credentials, so whoever reaches it can run code there.",
-                "Set username and password in scrapyd.conf, and in the inventory.",
+                PROTECT_HOST,
             )
 
 
 def open_redis(evidence: Evidence) -> Findings:
     server = evidence.fleet.inventory.redis
-    parts = urlsplit(url_of(server))
-    # A client certificate is a credential too.
-    credentials = ("username", "password", "ssl_certfile", "ssl_keyfile")
-    options = urlencode([pair for pair in parse_qsl(parts.query) if pair[0] not in credentials])
-    url = parts._replace(netloc=parts.netloc.rpartition("@")[2], query=options).geturl()
-    try:
-        with closing(connect(url, server.timeout, topology_of(server))) as client:
-            client.exists(evidence.fleet.store.names.format)
-    except RedisError:
+    if not redis_is_open(evidence.fleet):
         return
     yield Finding(
         severity_when_open((*server.sentinels, server.url)[0]),
@@ -47,7 +34,7 @@ def open_redis(evidence: Evidence) -> Findings:
         "redis",
         "It answers without a password. Workers unpickle what is queued, so whoever reaches it "
         "can run code on every host.",
-        "Set requirepass, set password under [redis], and run `fleet deploy`.",
+        PROTECT_REDIS,
     )
 
 
@@ -77,9 +64,3 @@ def _is_loopback(url: str) -> bool:
         return ip_address(name).is_loopback
     except ValueError:
         return name == "localhost" or name.endswith(".localhost")
-
-
-class _Anonymous(Scrapyd):
-    def __init__(self, api: Scrapyd) -> None:
-        super().__init__(api.host, api.project)
-        self._session.auth = lambda request: request  # With None, requests would use .netrc.

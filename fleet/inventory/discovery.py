@@ -2,8 +2,9 @@
 
 import socket
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
-from ipaddress import ip_address
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -40,10 +41,16 @@ def _members(entry: "Host") -> Iterable["Host"]:
 
 def _addresses(name: str) -> list[str]:
     """IPv6 only if there is no IPv4, or a machine that has both would count as two."""
+    addresses = addresses_of(name)
+    preferred = {address for address in addresses if address.version == 4} or addresses
+    return [str(address) for address in sorted(preferred, key=int)]
+
+
+def addresses_of(name: str) -> set[IPv4Address | IPv6Address]:
+    with suppress(ValueError):
+        return {ip_address(name)}
     try:
         answers = socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
-        return []
-    addresses = {ip_address(answer[4][0]) for answer in answers}
-    preferred = {address for address in addresses if address.version == 4} or addresses
-    return [str(address) for address in sorted(preferred, key=int)]
+        return set()
+    return {ip_address(answer[4][0]) for answer in answers}

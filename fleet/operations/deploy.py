@@ -11,6 +11,7 @@ from fleet.egg.scrapy_cfg import SETTINGS_VARIABLE, chosen_settings
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.releases.catalog import name_release, new_release
 from fleet.releases.environments import other_environment
+from fleet.releases.exposure import refuse_exposed_servers
 from fleet.releases.install import HostDeploy, install, preview_install, withdraw
 from fleet.releases.prune import prune
 from fleet.releases.surroundings import overshared_passwords, refuse_unpassed_variables
@@ -55,6 +56,7 @@ def package(fleet: Context, file: Path | None, *, include_dependencies: bool) ->
 
 def preview_deploy(fleet: Context, egg: Egg) -> Deployed:
     snapshot = take_snapshot(fleet)
+    refuse_exposed_servers(snapshot)
     warn_of(fleet, other_environment(snapshot))
     name = name_release(snapshot, egg)
     rows = [preview_install(snapshot, host, name) for host in fleet.hosts]
@@ -64,6 +66,7 @@ def preview_deploy(fleet: Context, egg: Egg) -> Deployed:
 def deploy(fleet: Context, egg: Egg) -> Deployed:
     with fleet.locked("deploy") as lock:
         snapshot = take_snapshot(fleet)
+        refuse_exposed_servers(snapshot)
         warn_of(fleet, other_environment(snapshot))
         current = snapshot.release.name if snapshot.release else None
         name = name_release(snapshot, egg)

@@ -16,6 +16,7 @@ from fleet.jobs.logs.errors import ErrorGroup, group_errors
 from fleet.jobs.logs.records import Filter
 from fleet.jobs.logs.selection import Query, Selection
 from fleet.listener import Listener
+from fleet.releases.exposure import refuse_exposed_servers
 from fleet.results import Result
 from fleet.runs.checks import describe_misses
 from fleet.runs.crawl import RunCrawl
@@ -95,6 +96,7 @@ def try_spider(fleet: Context, spider: str, egg: Egg, options: TrialOptions) -> 
         if problem := url_problem(url):
             raise UsageError(f"--url is not a start URL: {problem}.", "Give a whole URL.")
     snapshot = take_snapshot(fleet)
+    refuse_exposed_servers(snapshot)
     host = least_busy_host(snapshot)
     with trial(snapshot, host, spider, options) as run:
         upload(fleet, host, run, egg.data)

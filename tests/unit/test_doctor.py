@@ -1,8 +1,12 @@
+import pytest
+
 from fleet import Fleet
 from fleet.crawls.snapshot import Snapshot
 from fleet.doctor import exposure, software
 from fleet.doctor.evidence import Evidence, Trial
+from fleet.errors import UsageError
 from fleet.inventory import load_inventory
+from fleet.releases.exposure import is_exposed, refuse
 
 
 def test_what_cannot_be_set_up_on_loopback(offline):
@@ -15,3 +19,26 @@ def test_what_cannot_be_set_up_on_loopback(offline):
     evidence.trials["far"] = Trial(versions={"scrapy": "2.11.2", "twisted": "26.4.0"})
     assert "twisted<26" in next(software.clashing_versions(evidence)).fix
     assert not list(exposure.redis_on_loopback(evidence))
+
+
+@pytest.mark.parametrize(
+    ("addresses", "is_public"),
+    [
+        (["127.0.0.1", "::1", "10.1.2.3", "172.17.0.2", "192.168.0.9", "fd00::1"], False),
+        (["100.64.0.1", "fe80::1"], False),
+        (["10.1.2.3", "93.184.216.34"], True),
+        (["2606:2800:220:1::1"], True),
+    ],
+)
+def test_a_server_is_exposed_if_it_is_public_and_open(addresses, is_public):
+    """The addresses are only compared. Nothing is looked up or sent."""
+    asked = []
+    assert is_exposed(addresses, lambda: True) == is_public
+    assert not is_exposed(addresses, lambda: bool(asked.append(1)))
+    assert bool(asked) == is_public
+
+
+def test_exposed_servers_are_refused_by_name():
+    refuse(hosts=[], redis=False)
+    with pytest.raises(UsageError, match=r"on Redis, host a, .*scrapyd\.conf.*requirepass"):
+        refuse(hosts=["a"], redis=True)
