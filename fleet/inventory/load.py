@@ -14,6 +14,7 @@ from fleet.inventory.discovery import discover
 from fleet.inventory.dupefilter import most_urls
 from fleet.inventory.layers import merged, read_layers, shares_redis_with_base
 from fleet.inventory.load_supervision import alert_target, schedule, supervision
+from fleet.inventory.local_passwords import with_local_passwords
 from fleet.inventory.model import Host, Inventory, Project, Spider
 from fleet.inventory.ranges import urls_in_range
 from fleet.inventory.redis_table import read_redis, require_hash_tags
@@ -84,7 +85,7 @@ def load_inventory(file: Path) -> Inventory:
     )
     if inventory.redis.cluster:
         require_hash_tags(root.table("spiders"))
-    return inventory
+    return with_local_passwords(inventory)
 
 
 def _entries(root: Table, part: Part, read: Callable[[str, Table], T]) -> dict[str, T]:

@@ -143,6 +143,7 @@ class Inventory:
     env_files: frozenset[Path] = frozenset()
     variables_used: frozenset[str] = frozenset()
     shares_redis_with_base: bool = False
+    local_passwords: frozenset[str] = field(default=frozenset(), repr=False)
     # Why a part is incomplete on this machine, such as for want of its env_file.
     lacking: Mapping[Part, UsageError] = field(default_factory=dict, compare=False)
 

@@ -7,21 +7,26 @@ from pathlib import Path
 
 from fleet.errors import FleetError, UsageError
 from fleet.inventory import Inventory
+from fleet.inventory.local_passwords import FOLDER_NAME
 from fleet.local.interrupts import uninterrupted, unwinding_on_signals
 from fleet.local.servers import port_is_free
 from fleet.local.specs import REDIS_KEY, SITE_KEY, ServerSpec, server_specs
-from fleet.local.state import FOLDER_NAME, Record, State, locked_state
+from fleet.local.state import Record, State, locked_state
 
 SITE_PORT = 8900
 
 
 @dataclass(frozen=True)
 class LocalServer:
+    """It has a `password_file` unless the inventory gives its password, or it needs none."""
+
     name: str
     url: str
     pid: int
     log: Path
     already_running: bool
+    username: str | None
+    password_file: Path | None
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,7 @@ def up(inventory: Inventory, site_port: int = SITE_PORT) -> LocalFleet:
     """Start whichever of Redis, the hosts and the demo site is not running: all of them or none."""
     specs = server_specs(inventory, site_port)
     with unwinding_on_signals(), locked_state(_state_folder(inventory)) as state:
+        specs = [server.with_password(state.password_in) for server in specs]
         running = {key for key, record in state.records.items() if record.server.alive()}
         for server in specs:
             if server.key in running:
@@ -46,7 +52,7 @@ def up(inventory: Inventory, site_port: int = SITE_PORT) -> LocalFleet:
                 _check_port(server)
         _start([server for server in specs if server.key not in running], state)
         return LocalFleet(
-            tuple(_describe(state.records[each.key], each.key in running) for each in specs),
+            tuple(_describe(state, state.records[each.key], each.key in running) for each in specs),
             state.folder,
         )
 
@@ -57,16 +63,19 @@ def down(inventory: Inventory) -> list[LocalServer]:
     if not folder.is_dir():
         return []
     with locked_state(folder) as state:
-        return [_describe(record, True) for record in _stop(list(state.records), state)]
+        return [_describe(state, record, True) for record in _stop(list(state.records), state)]
 
 
 def _state_folder(inventory: Inventory) -> Path:
     return inventory.file.absolute().parent / FOLDER_NAME
 
 
-def _describe(record: Record, already_running: bool) -> LocalServer:
+def _describe(state: State, record: Record, already_running: bool) -> LocalServer:
     server = record.server
-    return LocalServer(server.name, record.url, server.pid, server.log, already_running)
+    file = state.folder / record.password_file if record.password_file else None
+    return LocalServer(
+        server.name, record.url, server.pid, server.log, already_running, record.username, file
+    )
 
 
 def _check_unchanged(server: ServerSpec, record: Record) -> None:
@@ -93,8 +102,9 @@ def _start(missing: list[ServerSpec], state: State) -> None:
     try:
         for server in missing:
             with uninterrupted():
-                process = server.start(state.folder / server.key, server.port)
-                state.remember(server.key, Record(process, server.url, server.fingerprint))
+                process = server.start(state.folder / server.key, server.port, **server.login)
+                login = server.login.get("username"), server.password_file
+                state.remember(server.key, Record(process, server.url, server.fingerprint, *login))
         for key in keys:
             state.records[key].server.wait_ready()
     except BaseException:

@@ -78,7 +78,7 @@ def start_redis(
         lines.append(f"user {_redis_string(username)} on {secret} ~* &* +@all")
     elif password:
         lines.append(f"requirepass {_redis_string(password)}")
-    config = _write_private(folder / "redis.conf", lines)
+    config = write_private(folder / "redis.conf", lines)
     command = [program, str(config)]
     # Redis listens while it still loads its data, and refuses commands until then.
     return launch("redis", port, command, folder / "redis.log", os.environ, "Ready to accept")
@@ -108,14 +108,12 @@ def start_scrapyd(
         **options,
     }
     lines = [f"{key} = {value.replace('%', '%%')}" for key, value in section.items()]
-    _write_private(folder / "scrapyd.conf", ["[scrapyd]", *lines])
-    # Scrapyd and its crawls read the closest scrapy.cfg, which must not be one further up.
-    _write_private(folder / "scrapy.cfg", [])
+    # Scrapyd and its crawls read the closest scrapy.cfg, which must not be one further up. It also
+    # outranks a ~/.scrapyd.conf, which could undo the address or the password in a scrapyd.conf.
+    for file in ("scrapyd.conf", "scrapy.cfg"):
+        write_private(folder / file, ["[scrapyd]", *lines])
     environment = {
         **{key: value for key, value in os.environ.items() if not key.startswith("SCRAPY")},
-        # These outrank a ~/.scrapyd.conf, which outranks the file above.
-        "SCRAPYD_BIND_ADDRESS": section["bind_address"],
-        "SCRAPYD_HTTP_PORT": section["http_port"],
         **env,
     }
     command = [str(python), "-c", RUN_SCRAPYD]
@@ -135,7 +133,7 @@ def _redis_string(text: str) -> str:
     return '"' + "".join(f"\\x{byte:02x}" for byte in text.encode()) + '"'
 
 
-def _write_private(file: Path, lines: list[str]) -> Path:
+def write_private(file: Path, lines: list[str]) -> Path:
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     file.touch(mode=0o600)
     file.chmod(0o600)

@@ -1,20 +1,21 @@
 """The servers that `fleet local up` must run for an inventory, and how to start each."""
 
 import hashlib
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Self
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from fleet.errors import UsageError
 from fleet.inventory import Host, Inventory
+from fleet.inventory.local_passwords import DEFAULT_PORTS, LOCAL_NAMES, SCRAPYD_USER
 from fleet.local.process import Server
 from fleet.local.servers import LOOPBACK, start_redis, start_scrapyd, start_site
 
 REDIS_KEY = "redis"
 SITE_KEY = "site"
-DEFAULT_PORTS = {"redis": 6379, "http": 80}
 
 
 @dataclass(frozen=True)
@@ -24,17 +25,25 @@ class ServerSpec:
     url: str
     port: int
     port_source: str  # The key or flag that gives the port, for messages.
-    start: Callable[[Path, int], Server] = field(repr=False)
-    credentials: tuple[str | None, ...] = field(default=(), repr=False)
+    start: Callable[..., Server] = field(repr=False)  # Takes a folder, the port and the login.
+    login: Mapping[str, str | None] = field(default_factory=dict, repr=False)
+    password_file: str | None = None  # For a generated password, if the inventory gives none.
 
     @property
     def fingerprint(self) -> str:
         """Differs when a server that is already running no longer fits the inventory."""
-        return hashlib.sha256(repr((self.port, self.credentials)).encode()).hexdigest()
+        return hashlib.sha256(repr((self.port, (*self.login.values(),))).encode()).hexdigest()
+
+    def with_password(self, generated: Callable[[str], str]) -> Self:
+        if self.password_file is None:
+            return self
+        return replace(self, login={**self.login, "password": generated(self.password_file)})
 
 
 def server_specs(inventory: Inventory, site_port: int) -> list[ServerSpec]:
-    servers = [_redis(inventory), *map(_host, inventory.hosts), _site(site_port)]
+    not_given = {None, "", *inventory.local_passwords}
+    hosts = (_host(host, not_given) for host in inventory.hosts)
+    servers = [_redis(inventory, not_given), *hosts, _site(site_port)]
     by_port: dict[int, ServerSpec] = {}
     for server in servers:
         if (first := by_port.setdefault(server.port, server)) is not server:
@@ -45,7 +54,7 @@ def server_specs(inventory: Inventory, site_port: int) -> list[ServerSpec]:
     return servers
 
 
-def _redis(inventory: Inventory) -> ServerSpec:
+def _redis(inventory: Inventory, not_given: Collection[str | None]) -> ServerSpec:
     if inventory.redis.master or inventory.redis.cluster:
         raise _not_local("redis", "asks for Sentinel or a Cluster", "redis")
     port = _local_port("redis.url", inventory.redis.url, "redis")
@@ -55,25 +64,32 @@ def _redis(inventory: Inventory) -> ServerSpec:
     username = unquote(parts.username or "") or query.get("username")
     password = unquote(parts.password or "") or query.get("password")
     options = {"databases": str(max(16, int(parts.path.strip("/") or 0) + 1))}
-    start = partial(start_redis, username=username, password=password, options=options)
-    url = inventory.redis.address
-    return ServerSpec(REDIS_KEY, "redis", url, port, "redis.url", start, (username, password))
+    return ServerSpec(
+        REDIS_KEY,
+        "redis",
+        inventory.redis.address,
+        port,
+        "redis.url",
+        partial(start_redis, options=options),
+        {"username": username, "password": password},
+        "redis.password" if password in not_given else None,
+    )
 
 
-def _host(host: Host) -> ServerSpec:
+def _host(host: Host, not_given: Collection[str | None]) -> ServerSpec:
     source = f"hosts.{host.name}.url"
     port = _local_port(source, host.url, "http")
     if urlsplit(host.url).path:
         raise _not_local(source, "has a path prefix, which needs a proxy", "http")
 
-    def start(folder: Path, port: int) -> Server:
+    def start(folder: Path, port: int, username: str, password: str) -> Server:
         env = {"TMPDIR": str(folder.absolute())}  # So that its jobs leave nothing outside it.
-        return start_scrapyd(
-            host.name, folder, port, username=host.username, password=host.password, env=env
-        )
+        return start_scrapyd(host.name, folder, port, username=username, password=password, env=env)
 
     key = f"host-{quote(host.name, safe='')}"
-    return ServerSpec(key, host.name, host.url, port, source, start, (host.username, host.password))
+    login = {"username": host.username or SCRAPYD_USER, "password": host.password}
+    file = "scrapyd.password" if host.password in not_given else None
+    return ServerSpec(key, host.name, host.url, port, source, start, login, file)
 
 
 def _site(port: int) -> ServerSpec:
@@ -86,7 +102,7 @@ def _site(port: int) -> ServerSpec:
 
 def _local_port(source: str, url: str, scheme: str) -> int:
     parts = urlsplit(url)
-    if parts.hostname not in (LOOPBACK, "localhost"):
+    if parts.hostname not in LOCAL_NAMES:
         raise _not_local(source, f"names {parts.hostname}, not {LOOPBACK} or localhost", scheme)
     if parts.scheme != scheme:
         raise _not_local(source, f"asks for TLS ({parts.scheme}://)", scheme)

@@ -1,6 +1,7 @@
-"""The `.fleet` folder: the servers' data, and the record of which processes `up` started."""
+"""The `.fleet` folder: the servers' data and passwords, and which processes `up` started."""
 
 import json
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -9,9 +10,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from fleet.errors import FleetError
+from fleet.inventory.local_passwords import RECORDS_NAME
 from fleet.local.process import Server
-
-FOLDER_NAME = ".fleet"
+from fleet.local.servers import write_private
 
 
 @dataclass(frozen=True)
@@ -19,12 +20,14 @@ class Record:
     server: Server
     url: str
     fingerprint: str
+    username: str | None = None
+    password_file: str | None = None
 
 
 class State:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._file = folder / "servers.json"
+        self._file = folder / RECORDS_NAME
         self.records = self._read()
 
     def remember(self, key: str, record: Record) -> None:
@@ -35,6 +38,13 @@ class State:
         del self.records[key]
         self._write()
 
+    def password_in(self, name: str) -> str:
+        """Made once, as another password would need another deploy."""
+        file = self.folder / name
+        if not (file.exists() and (password := file.read_text(encoding="utf-8").strip())):
+            write_private(file, [password := secrets.token_hex(24)])
+        return password
+
     def _read(self) -> dict[str, Record]:
         if not self._file.exists():
             return {}
@@ -44,6 +54,8 @@ class State:
                     Server(**entry["server"] | {"log": Path(entry["server"]["log"])}),
                     entry["url"],
                     entry["fingerprint"],
+                    entry.get("username"),
+                    entry.get("password_file"),
                 )
                 for key, entry in json.loads(self._file.read_bytes()).items()
             }

@@ -33,7 +33,8 @@ def temporary_fleet() -> Iterator[tuple[Inventory, str]]:
         file.write_text(_inventory_text(), encoding="utf-8")
         inventory = load_inventory(file)
         try:
-            yield inventory, up(inventory, free_port()).site_url
+            site_url = up(inventory, free_port()).site_url
+            yield load_inventory(file), site_url  # Now with the servers' passwords.
         finally:
             down(inventory)
 

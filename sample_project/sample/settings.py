@@ -1,3 +1,5 @@
+import os
+
 BOT_NAME = "sample"
 SPIDER_MODULES = ["sample.spiders"]
 
@@ -9,6 +11,7 @@ ITEM_PIPELINES = {"scrapy_redis.pipelines.RedisPipeline": 900}
 
 # For `scrapy crawl` beside `fleet local up`. Under `fleet`, the inventory's Redis applies.
 REDIS_URL = "redis://127.0.0.1:6390/0"
+REDIS_PARAMS = {"password": os.environ.get("REDISCLI_AUTH")}
 
 # These limits are for each worker, so a site sees them times the number of workers.
 # Add a DOWNLOAD_DELAY before crawling a site that is not yours.

@@ -1,15 +1,21 @@
+import json
 import os
+import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 from urllib.parse import quote
 
 import psutil
 import pytest
 import redis
 import requests
+from click.testing import CliRunner
 
+from fleet.cli.main import cli
 from fleet.errors import FleetError, UsageError
 from fleet.inventory import load_inventory
 from fleet.local import down, up
@@ -80,6 +86,39 @@ def test_up_serves_the_inventory_with_its_passwords_and_down_keeps_the_data(make
     assert connect(inventory).get("kept") == b"yes"
 
 
+def test_servers_get_passwords_that_commands_find_and_never_show(make_inventory, monkeypatch):
+    inventory = make_inventory()
+    folder, status_url = inventory.file.parent, f"{inventory.hosts[0].url}/daemonstatus.json"
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("HOME", str(folder))
+    (folder / ".scrapyd.conf").write_text("[scrapyd]\nusername =\npassword =")
+    command = ["local", "up", "--site-port", str(free_port())]
+    printed = CliRunner().invoke(cli, command).output
+
+    with pytest.raises(redis.AuthenticationError):
+        connect(inventory).ping()
+    assert requests.get(status_url).status_code == 401
+    [redis_cli] = (line for line in printed.splitlines() if "redis-cli" in line)
+    assert subprocess.check_output(f"{redis_cli} ping", shell=True) == b"PONG\n"
+    user, file = re.search(r"as (\w+), with the password in (.+)", printed).groups()
+    assert requests.get(status_url, auth=(user, Path(file).read_text().strip())).ok
+
+    (folder / "other").mkdir()
+    other = shutil.copy(inventory.file, folder / "other")
+    status = CliRunner().invoke(cli, ["-i", other, "status", "--json"])
+    assert (status.exit_code, json.loads(status.stdout)["hosts"][0]["reachable"]) == (0, True)
+    again = CliRunner().invoke(cli, [*command, "--json"]).stdout
+    processes = [psutil.Process(server["pid"]) for server in json.loads(again)["servers"]]
+    seen = [printed, again, *(f"{each.cmdline()} {each.environ()}" for each in processes)]
+    seen += [log.read_text() for log in folder.glob(".fleet/*/*.log")]
+    files = list(folder.glob(".fleet/*.password"))
+    assert [file.stat().st_mode & 0o777 for file in files] == [0o600, 0o600]
+    assert not any(file.read_text().strip() in "".join(seen) for file in files)
+
+    down(inventory)  # Another Redis may have the port from now on.
+    assert load_inventory(inventory.file) == inventory
+
+
 def test_up_again_restarts_only_what_died_and_refuses_changes(make_inventory):
     inventory, site_port = make_inventory(), free_port()
     first = up(inventory, site_port)
@@ -90,7 +129,8 @@ def test_up_again_restarts_only_what_died_and_refuses_changes(make_inventory):
 
     assert [server.already_running for server in second.servers] == [True, False, True]
     assert second.servers[0].pid == first.servers[0].pid
-    assert requests.get(f"{inventory.hosts[0].url}/daemonstatus.json").ok
+    [host] = load_inventory(inventory.file).hosts
+    assert requests.get(f"{host.url}/daemonstatus.json", auth=(host.username, host.password)).ok
     with pytest.raises(UsageError, match="fleet local down"):
         up(make_inventory(), site_port)
 

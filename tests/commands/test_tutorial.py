@@ -90,7 +90,4 @@ def test_the_tutorial_leads_to_exported_items(tmp_path, monkeypatch):
     assert f"{len(products)} items" in page
     assert re.search(r"prices .*done.*\n.* fbs +done", printed["fleet runs"])
     assert "`fleet run SPIDER" in printed["fleet init"]
-    assert re.findall(r"\(([\w-]+)\)$", printed["fleet doctor"], re.MULTILINE) == [
-        "host-open",
-        "redis-open",
-    ]
+    assert re.findall(r"\(([\w-]+)\)$", printed["fleet doctor"], re.MULTILINE) == []

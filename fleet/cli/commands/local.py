@@ -1,3 +1,7 @@
+import shlex
+from pathlib import Path
+from urllib.parse import urlsplit
+
 import click
 
 from fleet.api import Fleet
@@ -43,7 +47,29 @@ def _render_up(local: LocalFleet) -> Lines:
         for server in local.servers
     ]
     yield table(("Server", "URL", "Result"), rows)
+    yield from _ways_in(local)
     yield f"Their data and logs are in {local.folder}. Next: `fleet deploy`."
+
+
+def _ways_in(local: LocalFleet) -> Lines:
+    """Where each password is, and never the password: output ends up in logs and screenshots."""
+    redis, *hosts, _ = local.servers
+    address, file = urlsplit(redis.url), redis.password_file
+    command = ["redis-cli", "-p", str(address.port or 6379)]
+    command += ["-n", database] if (database := address.path.strip("/").lstrip("0")) else []
+    command += ["--user", redis.username] if redis.username else []
+    yield "fleet knows their passwords. To look at Redis yourself, run:"
+    if file:
+        yield f'  REDISCLI_AUTH="$(cat {shlex.quote(_short(file))})" {shlex.join(command)}'
+    else:
+        yield f"  {shlex.join(command)} --askpass"
+    yield "To look at a host, open its URL in a browser and sign in:"
+    for username, file in dict.fromkeys((host.username, host.password_file) for host in hosts):
+        yield f"  as {username}, with the password in {_short(file) if file else 'the inventory'}"
+
+
+def _short(file: Path) -> str:
+    return str(file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file)
 
 
 def _render_down(servers: list[LocalServer]) -> Lines:
