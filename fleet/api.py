@@ -235,6 +235,8 @@ class Fleet(Context):
         fields: Names = (),
         key: str | None = None,
         table: str | None = None,
+        overwrite: bool = False,
+        append: bool = False,
         detach: bool = False,
         timeout: float | None = None,
         on_progress: OnProgress | None = None,
@@ -272,7 +274,7 @@ class Fleet(Context):
             max_pages=max_pages,
             retries=retries,
             priority=priority,
-            output=run_output(output, fields, key, table),
+            output=run_output(output, fields, key, table, overwrite=overwrite, append=append),
             seeds=seed_input(urls, files, *how, scheme=scheme),
         )
         fleet = self.select(hosts, groups)

@@ -121,12 +121,23 @@ def seed_input(
 
 
 def run_output(
-    to: str | os.PathLike[str] | None, fields: Names, key: str | None, table: str | None
+    to: str | os.PathLike[str] | None,
+    fields: Names,
+    key: str | None,
+    table: str | None,
+    *,
+    overwrite: bool,
+    append: bool,
 ) -> Output | None:
     names = list(dict.fromkeys(texts(fields)))
-    if to is None and (names or key or table):
-        raise UsageError("--fields, --key and --table say how to write the output.", "Add -o.")
-    return None if to is None else Output(os.fspath(to), names, key, table)
+    if overwrite and append:
+        raise UsageError("--overwrite can't go with --append.", "Choose one.")
+    if to is not None:
+        return Output(os.fspath(to), names, key, table, overwrite=overwrite, append=append)
+    if names or key or table or overwrite or append:
+        flags = "--fields, --key, --table, --overwrite and --append"
+        raise UsageError(f"{flags} say how to write the output.", "Add -o.")
+    return None
 
 
 def _text(value: object) -> str:

@@ -21,7 +21,7 @@ from fleet.store.crawl.peek import KeySize
 from fleet.store.crawl.records import SCRAPED_ITEMS, Counts, CrawlRecords
 from fleet.store.crawl.rests import Rest
 from fleet.store.project.jobs import JobSpec
-from fleet.store.project.spiders import DesiredState, Keys, SpiderInfo
+from fleet.store.project.spiders import DesiredState, FeedOptions, Keys, SpiderInfo
 
 if TYPE_CHECKING:
     from fleet.crawls.snapshot import Snapshot
@@ -80,6 +80,11 @@ class Crawl:
     def refreshed(self) -> Self:
         """With the spider info and the counts that Redis has now."""
         return replace(self, info=self.fleet.store.spiders.infos().get(self.name))
+
+    def latest_feed(self) -> FeedOptions:
+        """The spider's export settings, which are in Redis before its first item is."""
+        info = self.refreshed().info
+        return info.feed if info else FeedOptions()
 
     # Keys
 

@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import partial
 
@@ -23,8 +23,11 @@ from fleet.export import (
     Stream,
     destination_for,
 )
+from fleet.export.choose import is_database
+from fleet.export.records import WRAPPERS
 from fleet.results import Result
 from fleet.store.crawl.items import ItemList
+from fleet.store.project.spiders import FeedOptions
 
 _POLL_SECONDS = 0.2
 
@@ -35,7 +38,8 @@ class Request:
 
     `latest` starts that many items from the end, and `limit` stops after that many. `refused`
     takes the items that drains have set aside, in place of the spider's list. `hidden_as` is as in
-    the export's `Options`.
+    the export's `Options`. `fields` win over those of the spider's `feed`. A run's own output
+    `is_feed`, and so discards what the feed leaves out without asking.
     """
 
     spider: str
@@ -51,6 +55,8 @@ class Request:
     append: bool = False
     refused: bool = False
     hidden_as: str | None = None
+    feed: Callable[[], FeedOptions] = FeedOptions
+    is_feed: bool = False
 
 
 @dataclass
@@ -105,6 +111,8 @@ class Exporter:
         self._request = request
         self._items = items
         self._retrying = Retrying(fleet, endless=request.follow)
+        self._feed, self._key = self._settings()
+        self._asks_to_discard = request.drain and not request.is_feed
         self._to = self._destination()
         if request.table is not None and isinstance(self._to, File | Stream):
             raise UsageError(
@@ -186,11 +194,28 @@ class Exporter:
 
     def _write(self, id: str, entries: list[bytes]) -> None:
         batch: Batch = Entries(id, entries)
+        if self._request.follow and not self.result.items:  # The spider may just have been built.
+            self._feed, key = self._settings()
+            if key != self._key:
+                raise UsageError(f"FEED_EXPORT_FIELDS now renames {self._key}.", "Run this again.")
         if self._unseen:
             self._warn_of_unseen(batch)
         if self._request.fields:
             batch = batch.with_fields(self._request.fields)
+        elif self._feed.fields:
+            if self._asks_to_discard:
+                self._confirm_discarding(batch)
+            batch = batch.as_named(self._feed.fields)
         self.result.repeats += self._to.write(batch)
+
+    def _confirm_discarding(self, batch: Batch) -> None:
+        if lost := sorted(set().union(*batch.records).difference(self._feed.fields, WRAPPERS)):
+            _ask(
+                self._fleet,
+                f"FEED_EXPORT_FIELDS leaves out {', '.join(lost)}. A drain discards that for good.",
+                "Name the fields to keep with --fields, or pass --yes.",
+            )
+            self._asks_to_discard = False
 
     def _warn_of_unseen(self, first: Batch) -> None:
         """A drain removes the fields that were not picked, so a misspelling needs consent."""
@@ -210,22 +235,32 @@ class Exporter:
         else:
             self._fleet.operator.warn(message)
 
+    def _settings(self) -> tuple[FeedOptions, str | None]:
+        """Those of the spider that apply, and the name that the key has under them."""
+        request, feed = self._request, self._retrying(self._request.feed)
+        feed = replace(feed, fields={}) if request.fields else feed
+        is_file = isinstance(request.output, str) and not is_database(request.output)
+        if problem := feed.problem(request.key, is_file=is_file):
+            raise UsageError(*problem)
+        return feed, request.key and feed.fields.get(request.key, request.key)
+
     def _destination(self) -> Destination:
         request = self._request
         if not isinstance(request.output, str):
-            return Stream(request.output, request.key)
+            return Stream(request.output, self._key)
         options = Options(
             source=self._items.source,
             table=request.table or request.spider,
             consent=partial(_consent, self._fleet),
             fields=request.fields,
-            key=request.key,
+            key=self._key,
             drain=request.drain,
             follow=request.follow,
             overwrite=request.overwrite,
             append=request.append,
             hidden_as=request.hidden_as,
             inventory=self._fleet.inventory.file,
+            feed=self._feed,
         )
         return destination_for(request.output, options)
 
@@ -236,10 +271,14 @@ def _alike(name: str, names: Iterable[str]) -> list[str]:
 
 
 def _consent(fleet: Context, question: str, flags: str) -> None:
+    _ask(fleet, question, f"Choose another destination, or pass {flags}.")
+
+
+def _ask(fleet: Context, question: str, next_step: str) -> None:
     try:
         fleet.confirm(question)
     except UsageError as refusal:
-        raise UsageError(refusal.cause, f"Choose another destination, or pass {flags}.") from None
+        raise UsageError(refusal.cause, next_step) from None
 
 
 def refuse_contradictions(request: Request) -> None:

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from fleet.errors import UsageError
 from fleet.export import disk
 from fleet.export.destination import CHECKPOINT_FORMAT
+from fleet.store.project.spiders import FeedOptions
 
 _CHUNK_BYTES = 1 << 20
 
@@ -34,22 +36,25 @@ class Mark:
 
 @dataclass
 class Checkpoint:
+    """A file keeps the encoding and indent that it began with, which are its `style`."""
+
     file: Path
+    style: dict[str, Any]
     id: str = field(default_factory=lambda: secrets.token_hex(16))
     committed: Mark | None = None
     pending: Mark | None = None
 
     @classmethod
-    def of(cls, path: Path) -> "Checkpoint":
+    def of(cls, path: Path, feed: FeedOptions) -> "Checkpoint":
         file = disk.beside(path, "checkpoint")
         if not file.exists() or not path.exists():
-            return cls(file)
+            return cls(file, _style(feed))
         try:
             saved = json.loads(file.read_bytes())
             if saved["format"] > CHECKPOINT_FORMAT:
                 raise UsageError(f"{file} was written by a later fleet.", "Upgrade fleet.")
             marks = [saved[name] and Mark(**saved[name]) for name in ("committed", "pending")]
-            return cls(file, saved["id"], *marks)
+            return cls(file, saved.get("style", _style(FeedOptions())), saved["id"], *marks)
         except (ValueError, KeyError, TypeError):
             raise UsageError(
                 f"{file} is damaged.", f"Check the end of {path.name}, then delete the checkpoint."
@@ -69,7 +74,7 @@ class Checkpoint:
         self._save(mark, None)
 
     def _save(self, committed: Mark | None, pending: Mark | None) -> None:
-        saved = {"format": CHECKPOINT_FORMAT, "id": self.id}
+        saved = {"format": CHECKPOINT_FORMAT, "id": self.id, "style": self.style}
         text = json.dumps(saved | {"committed": committed, "pending": pending}, default=asdict)
         new = self.file.with_name(f"{self.file.name}-new")
         try:
@@ -78,6 +83,10 @@ class Checkpoint:
         finally:
             new.unlink(missing_ok=True)
         self.committed, self.pending = committed, pending
+
+
+def _style(feed: FeedOptions) -> dict[str, Any]:
+    return {"encoding": feed.encoding, "indent": feed.indent}
 
 
 def checksum(path: Path, start: int, end: int) -> int | None:

@@ -13,6 +13,8 @@ from fleet.inventory.table import Sources, Table
 from fleet.inventory.variables import Variables
 
 _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
+_LAYOUTS = dict.fromkeys(("jsonl", "jl", "ndjson", "jsonlines"), JsonLines)
+_LAYOUTS |= {"json": JsonArray, "csv": Csv}
 
 
 def destination_for(output: str, options: Options) -> Destination:
@@ -21,11 +23,26 @@ def destination_for(output: str, options: Options) -> Destination:
     if "://" in output:
         return _database(Address.parse(output), options)
     path = Path(os.path.realpath(Path(output).expanduser()))
-    name = Path(output).name.lower()
-    if name.endswith(_SQLITE_SUFFIXES):
+    if is_database(output):
         return _database(Address.of_sqlite(str(path)), options)
+    return file_at(path, output, options)
+
+
+def file_at(path: Path, named: str, options: Options) -> File:
+    """`named` gives the format. It may be a link to `path`."""
+    if (layout := _LAYOUTS.get(suffix_of(named))) is None:
+        # Not quoted, as it may be a mistyped URL with a password in it.
+        raise UsageError(
+            "-o does not say which format to write.",
+            "End it in .jsonl, .json or .csv (add .gz to compress), or give a database's URL.",
+        )
     path = disk.beside(path, options.hidden_as) if options.hidden_as else path
-    return File(path, _layout(name.removesuffix(".gz"), options), name.endswith(".gz"), options)
+    return File(path, layout, named.lower().endswith(".gz"), options)
+
+
+def suffix_of(file: str) -> str:
+    _, dot, suffix = Path(file).name.lower().removesuffix(".gz").rpartition(".")
+    return suffix if dot else ""
 
 
 def expanded(output: str, inventory: Path | None) -> str:
@@ -36,20 +53,6 @@ def expanded(output: str, inventory: Path | None) -> str:
 
 def is_database(output: str) -> bool:
     return "://" in output or output.lower().endswith(_SQLITE_SUFFIXES)
-
-
-def _layout(name: str, options: Options) -> JsonLines:
-    if name.endswith((".jsonl", ".jl", ".ndjson")):
-        return JsonLines()
-    if name.endswith(".json"):
-        return JsonArray()
-    if name.endswith(".csv"):
-        return Csv(options.fields)
-    # Not quoted, as it may be a mistyped URL with a password in it.
-    raise UsageError(
-        "-o does not say which format to write.",
-        "End it in .jsonl, .json or .csv (add .gz to compress), or give a database's URL.",
-    )
 
 
 def _database(address: Address, options: Options) -> Destination:

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from fleet.errors import FleetError
 from fleet.export.records import Batch
+from fleet.store.project.spiders import FeedOptions
 
 CHECKPOINT_FORMAT = 1
 
@@ -32,6 +33,7 @@ class Options:
     append: bool = False
     hidden_as: str | None = None
     inventory: Path | None = None
+    feed: FeedOptions = field(default_factory=FeedOptions)
 
     def confirm_repeats_in(self, name: str, keys: set[str], *, has_unkeyed: bool) -> None:
         """Ask if a table or collection has records that this export can't recognise.

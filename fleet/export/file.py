@@ -1,36 +1,46 @@
 """A file as a destination."""
 
+import codecs
 import csv
 import gzip
 import io
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO, cast
 
 from fleet.errors import FleetError, UsageError
 from fleet.export import disk
+from fleet.export.checkpoint import Checkpoint
 from fleet.export.destination import Destination, Options
-from fleet.export.layouts import JsonLines
-from fleet.export.records import Batch
+from fleet.export.layouts import ESCAPE, JsonLines
+from fleet.export.records import Batch, Record
 from fleet.export.seen import SeenKeys
 from fleet.export.writers import CheckpointedWriter, Writer
+from fleet.store.project.spiders import FeedOptions
 
 _GZIP_LEVEL = 4
+_UTF8 = "utf-8"
 _UNREADABLE = (ValueError, EOFError, RecursionError, csv.Error, zlib.error, gzip.BadGzipFile)
 
 
 class File(Destination):
+    """Layouts read and write UTF-8. The file's own encoding and compression are applied here."""
+
     _writer: Writer
 
-    def __init__(self, path: Path, layout: JsonLines, gzipped: bool, options: Options) -> None:
+    def __init__(
+        self, path: Path, layout: type[JsonLines], gzipped: bool, options: Options
+    ) -> None:
         self._path = path
-        self._layout = layout
+        self._new_layout = layout
         self._gzipped = gzipped
         self._options = options
         self._seen = SeenKeys(options.key)
-        self._closing = self._pack(layout.closing)
+        self._use(options.feed)
         self.name = self.id = str(path)
 
     @contextmanager
@@ -63,15 +73,40 @@ class File(Destination):
             self._writer.append(data, batch.id)
         return len(batch) - len(new)
 
+    @property
+    def draft(self) -> Path:
+        """Where what has been written is, until the file is closed."""
+        return self._writer.path
+
+    def records(self) -> Iterator[Record]:
+        """Those of a file that fleet wrote, which need not be open."""
+        with self._explaining():
+            yield from self._records(self._path)
+
+    def refuse_if_malformed(self) -> None:
+        """As far as that can be told before its encoding is known."""
+        with self._explaining(), suppress(UnicodeError), self._reading(self._path) as old:
+            for _ in self._layout.rewrite(old):
+                pass
+
+    def _use(self, feed: FeedOptions) -> None:
+        self._layout = self._new_layout(replace(self._options, feed=feed))
+        self._encoding = codecs.lookup(feed.encoding or _UTF8).name
+        self._closing = self._pack(self._layout.closing)
+
     def _open_for_drain(self) -> None:
-        self._writer = writer = CheckpointedWriter(self._path, self._closing, self._options.source)
+        options = self._options
+        checkpoint = Checkpoint.of(self._path, options.feed)
+        self._use(replace(options.feed, **checkpoint.style))
+        writer = CheckpointedWriter(self._path, self._closing, options.source, checkpoint)
+        self._writer = writer
         if writer.recover():
             with self._reading(self._path) as own:
                 self._layout.resume(own)
         else:
-            if self._has_content() and not self._options.append:
-                repeats = "" if self._options.key else ", even those that it already has"
-                self._options.consent(
+            if self._has_content() and not options.append:
+                repeats = "" if options.key else ", even those that it already has"
+                options.consent(
                     f"{self._path} has content that no drain wrote. "
                     f"Items would be added after it{repeats}.",
                     "--append",
@@ -107,23 +142,40 @@ class File(Destination):
 
     def _learn_keys(self) -> None:
         if self._options.key:
-            with self._reading(self._writer.path) as own:
-                for record in self._layout.records(own):
-                    self._seen.add(record)
+            for record in self._records(self._writer.path):
+                self._seen.add(record)
+
+    def _records(self, path: Path) -> Iterator[Record]:
+        with self._reading(path) as own:
+            yield from self._layout.records(own)
 
     def _has_content(self) -> bool:
         return self._path.exists() and self._path.stat().st_size > 0
 
-    def _reading(self, path: Path | None) -> IO[bytes]:
+    @contextmanager
+    def _reading(self, path: Path | None) -> Iterator[IO[bytes]]:
         if path is None:
-            return io.BytesIO()
-        return cast(IO[bytes], gzip.open(path)) if self._gzipped else path.open("rb")
+            yield io.BytesIO()
+            return
+        with cast(IO[bytes], gzip.open(path)) if self._gzipped else path.open("rb") as file:
+            if self._encoding == _UTF8:
+                yield file
+                return
+            with TemporaryFile(dir=path.parent) as recoded:
+                recoded.writelines(map(str.encode, codecs.iterdecode(file, self._encoding)))
+                recoded.seek(0)
+                yield recoded
 
     def _pack(self, data: bytes) -> bytes:
         """Each piece is a gzip member of its own, so the file can be cut between any two."""
+        if self._encoding != _UTF8:
+            byte_order_mark = "".encode(self._encoding)
+            data = data.decode().encode(self._encoding, ESCAPE).removeprefix(byte_order_mark)
         return gzip.compress(data, _GZIP_LEVEL, mtime=0) if self._gzipped and data else data
 
     def _packed(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        if self._encoding != _UTF8:
+            chunks = codecs.iterencode(codecs.iterdecode(chunks, _UTF8), self._encoding, ESCAPE)
         if not self._gzipped:
             yield from chunks
             return

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -17,6 +17,12 @@ Record = dict[str, Any]
 WRAPPERS = ("_value", "_raw", "_raw_base64")
 # The field in which a database keeps, as JSON, what it could not store in place.
 EXTRA = "_extra"
+
+
+class NonFinite(str):
+    """NaN or an infinity. Scrapy writes those, and JSON does not have them, so they become text."""
+
+    __slots__ = ()
 
 
 class Batch:
@@ -40,6 +46,14 @@ class Batch:
             {name: record.get(name) for name in fields}
             | {name: record[name] for name in WRAPPERS if name in record}
             for record in self.records
+        ]
+        return Batch(self.id, picked)
+
+    def as_named(self, names: Mapping[str, str]) -> "Batch":
+        """As FEED_EXPORT_FIELDS picks fields: under new names, and none that a record lacks."""
+        pairs = [*names.items(), *((name, name) for name in WRAPPERS)]
+        picked = [
+            {new: record[old] for old, new in pairs if old in record} for record in self.records
         ]
         return Batch(self.id, picked)
 
@@ -84,7 +98,7 @@ def to_json(value: Any) -> str:
 
 
 def to_text(value: Any) -> str:
-    return value if isinstance(value, str) else to_json(value)
+    return str(value) if isinstance(value, str) else to_json(value)
 
 
 def encode(text: str) -> bytes:
@@ -115,9 +129,8 @@ def _line(record: Record) -> bytes:
 
 
 def _finite(text: str) -> float | str:
-    return number if math.isfinite(number := float(text)) else text
+    return number if math.isfinite(number := float(text)) else NonFinite(text)
 
 
-# Scrapy writes NaN and Infinity, which JSON does not have. They become text.
-_DECODER = json.JSONDecoder(parse_constant=str, parse_float=_finite, strict=False)
+_DECODER = json.JSONDecoder(parse_constant=NonFinite, parse_float=_finite, strict=False)
 _ENCODER = json.JSONEncoder(ensure_ascii=False)

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.mysql import LONGTEXT
 
-from fleet.export.records import to_text
+from fleet.export.records import NonFinite, to_text
 
 Type = sa.types.TypeEngine[Any]
 
@@ -18,7 +18,7 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 def type_for(values: list[Any], dialect: sa.Dialect) -> Type:
-    kinds = set(map(type, values))
+    kinds = {float if kind is NonFinite else kind for kind in set(map(type, values))}
     if kinds == {bool}:
         return sa.Boolean()
     if kinds <= {int, float}:

@@ -49,10 +49,10 @@ class Writer:
 
 
 class CheckpointedWriter(Writer):
-    def __init__(self, path: Path, closing: bytes, source: str) -> None:
+    def __init__(self, path: Path, closing: bytes, source: str, checkpoint: Checkpoint) -> None:
         super().__init__(path, closing)
         self._source = source
-        self.checkpoint = Checkpoint.of(path)
+        self.checkpoint = checkpoint
 
     def recover(self) -> bool:
         """Finish or undo an interrupted change. False if the file is not as a drain left it."""
@@ -67,7 +67,7 @@ class CheckpointedWriter(Writer):
             self.checkpoint.commit(committed)
         elif pending or (committed and committed.length and not self.path.stat().st_size):
             # There is no telling where the latest batch went, so this is a new destination.
-            self.checkpoint = Checkpoint(self.checkpoint.file)
+            self.checkpoint = Checkpoint(self.checkpoint.file, self.checkpoint.style)
             return False
         if committed and self._ends_at(committed):
             self._length = committed.length

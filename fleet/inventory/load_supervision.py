@@ -49,6 +49,11 @@ def schedule(name: str, table: Table, hosts: Collection[Host]) -> Schedule:
         settings=_without_secrets(table, "settings"),
         **table.values_for(Schedule),
     )
+    if loaded.overwrite and loaded.append:
+        raise table.error("append", "can't go with overwrite", "Remove one of them.")
+    if (loaded.overwrite or loaded.append) and not loaded.output:
+        key = "append" if loaded.append else "overwrite"
+        raise table.error(key, "says how to write the output", "Add output, or remove it.")
     form = 'Give minute, hour, day of month, month and day of week, as in "30 2 * * *".'
     try:
         if next(loaded.times_after(time.time()), None) is None:

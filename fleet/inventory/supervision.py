@@ -69,6 +69,8 @@ class Schedule:
     retries: Annotated[int, count(0, MAX_RETRIES)] = 0
     priority: Annotated[int, count(-MAX_PRIORITY, MAX_PRIORITY)] = 0
     output: Annotated[str | None, Table.unexpanded] = field(default=None, repr=False)
+    overwrite: Flag = False
+    append: Flag = False
 
     @property
     def rule(self) -> str:

@@ -10,7 +10,7 @@ from fleet.errors import Exit, FleetError
 from fleet.results import Result
 from fleet.runs.planning import Occasion, RunOptions, plan_runs
 from fleet.runs.report import RunStatus, report
-from fleet.runs.submitting import Submitted, refuse_without_hosts, submit
+from fleet.runs.submitting import Submitted, finish_earlier, refuse_without_hosts, submit
 from fleet.runs.waiting import OnProgress, await_runs, interruption
 from fleet.seeds import read_seeds
 
@@ -72,6 +72,7 @@ def queue_runs(
 ) -> Submitted:
     with read_seeds(options.seeds, fleet.operator) as seeds:
         planned = plan_runs(fleet, options, seeds, occasion)
+        finish_earlier(fleet, planned, attended=attended)
         if attended and not any(
             run.command == planned[0].command for run in fleet.store.runs.open()
         ):

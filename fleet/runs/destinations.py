@@ -17,6 +17,7 @@ _PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]*)\}")
 _VARIABLE = re.compile(r"\$\{\w+\}")
 # Only a drive's colon could lead elsewhere, so other systems keep times such as 02:30.
 _UNFIT_FOR_A_NAME = re.compile(rf"[/\\\x00-\x1f{':' * (os.name == 'nt')}]|^\.*$")
+_SCRAPY_PARAMETER = re.compile(r"%\(\w+\)\d*[sd]")
 _SQLITE_URL = re.compile(r"sqlite:///([^?]+)")
 
 
@@ -35,6 +36,11 @@ def destination(template: str, values: Mapping[str, str], folder: Path, inventor
     """A file's whole path, or a database's URL whose variables are left for later."""
 
     def path(text: str) -> str:
+        if parameter := _SCRAPY_PARAMETER.search(text):
+            raise UsageError(
+                f"Only Scrapy's own feeds fill in {parameter[0]}.",
+                "Write {spider}, {date}, {time}, {run} or the name of an argument, in braces.",
+            )
         named = filled(str(Path(text).expanduser()), values, _as_part_of_a_name)
         return os.path.realpath(folder / expanded(named, inventory))
 

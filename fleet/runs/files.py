@@ -4,26 +4,32 @@ Its presence also tells who can write the output: whichever machine sees it. For
 empty, and does only that.
 """
 
+import hashlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from fleet.errors import FleetError, UsageError
-from fleet.export import disk
+from fleet.export import Batch, File, Options, disk
+from fleet.export.choose import file_at
 from fleet.runs.destinations import is_file, local_file
-from fleet.store.project.runs import Output, Run
+from fleet.store.project.runs import Output, Run, Runs
+from fleet.store.project.spiders import FeedOptions
 
 # File systems allow 255 bytes, and the hidden files beside it need some of those.
 _LONGEST_NAME = 200
+_RECORDS_AT_ONCE = 2000
 
 
 class RunFile:
     def __init__(self, run: Run, output: Output, path: Path) -> None:
         self._run, self._output, self._path = run, output, path
-        self.role = f"run-{run.id}"
+        # An earlier fleet, which would replace the file, does not find an appending run's.
+        self.role = f"{'add' if output.append and is_file(output) else 'run'}-{run.id}"
         self.hidden = disk.beside(path, self.role)
 
     @classmethod
@@ -48,13 +54,30 @@ class RunFile:
         with self._explaining():
             if path.exists() and not path.is_file():
                 raise UsageError(f"{path} is not a regular file.", "Choose another name.")
-            if path.exists() and disk.beside(path, "checkpoint").exists():
-                raise UsageError(
-                    f"{path} holds drained items, which are no longer in Redis.",
-                    "A run would replace it, so choose another name.",
-                )
+            self._refuse_if_drained()
             self.make_folder()
             self.hidden.touch()
+
+    def refuse_to_harm(self, runs: Runs) -> None:
+        """A file is replaced unasked only if it is just as a run wrote it."""
+        path, output = self._path, self._output
+        with self._explaining():
+            self._refuse_if_drained()
+            if output.overwrite or not (path.is_file() and path.stat().st_size):
+                return
+            if output.append:
+                self._as_destination(FeedOptions()).refuse_if_malformed()
+                return
+            is_ours = self._was_written_by_a_run(runs)
+        if not is_ours:
+            cause = f"{path} has content that no run wrote, which this one would destroy."
+            if self._run.attempts:
+                raise FleetError(f"{cause} Move it away, and the run's items take its place.")
+            raise UsageError(
+                cause,
+                "Pass --overwrite to replace it, or --append to add to it. A schedule has keys of "
+                "the same names.",
+            )
 
     def make_folder(self) -> None:
         with self._explaining():
@@ -80,25 +103,75 @@ class RunFile:
             written = str(path) if run.ended_well or run.items else None
             return replace(self._output, written=written, stamp=_stamp(self.hidden))
 
-    def publish(self) -> None:
-        """Safe to repeat."""
-        if is_file(self._output) and self._output.written and self.hidden.exists():
-            with self._explaining():
-                disk.move(self.hidden, Path(self._output.written))
+    def publish(self, runs: Runs, feed: FeedOptions, note_stamp: Callable[[str], None]) -> None:
+        """Safe to repeat. `note_stamp` records one that the written file is about to have."""
+        output = self._output
+        with self._explaining():
+            if not (is_file(output) and output.written):
+                pass
+            elif output.written != output.to:
+                self._rename(Path(output.written))
+            elif not output.append:
+                if self.hidden.exists():
+                    self.refuse_to_harm(runs)
+                self._rename(self._path)
+                if self._is_as_written:
+                    runs.note_written(output.to, _digest(self._path), alone=True)
+            elif self.hidden.exists() and not self._is_as_written:
+                self._append(feed, note_stamp)
         self.remove()
 
     def reopen(self) -> bool:
         """Take the written file back, to add to it. False if it is gone or has been replaced."""
-        written = self._output.written
-        if written and is_file(self._output) and not self._is_as_written:
+        output = self._output
+        is_appended = output.append and output.written == output.to  # Those rows stay there.
+        written = output.written if is_file(output) and not is_appended else None
+        if written and not self._is_as_written:
             return False
         self.create()
-        if written and is_file(self._output):
+        if written:
             with self._explaining():
                 (shutil.copyfile if written == str(self._path) else shutil.move)(
                     written, self.hidden
                 )
         return True
+
+    def _was_written_by_a_run(self, runs: Runs) -> bool:
+        to, spider = self._output.to, self._run.spider
+        marks = {_stamp(self._path), _digest(self._path)}
+        for whose in (spider, None):  # All of its spider's are noted, which spares its other runs.
+            if marks & runs.written(to):
+                return True
+            for run in runs.latest(whose):
+                if whose or (run.output and run.output.to == to):
+                    runs.note_stamp(run)
+        return bool(marks & runs.written(to))
+
+    def _refuse_if_drained(self) -> None:
+        if self._path.exists() and disk.beside(self._path, "checkpoint").exists():
+            raise UsageError(
+                f"{self._path} holds drained items, which are no longer in Redis.",
+                "Only drains may change it, so choose another name.",
+            )
+
+    def _rename(self, path: Path) -> None:
+        if self.hidden.exists():
+            disk.move(self.hidden, path)
+
+    def _append(self, feed: FeedOptions, note_stamp: Callable[[str], None]) -> None:
+        """The file is replaced in one step, by a copy that has the new rows too."""
+        file, records = self._as_destination(feed), self._as_destination(feed, self.role).records()
+        with file.opened():
+            while batch := list(islice(records, _RECORDS_AT_ONCE)):
+                file.write(Batch("", batch))
+            note_stamp(_stamp(file.draft))
+
+    def _as_destination(self, feed: FeedOptions, role: str | None = None) -> File:
+        key = self._output.key
+        key = feed.fields.get(key, key) if key and not self._output.fields else key
+        feed = replace(feed, fields={})  # The hidden file has them picked and named already.
+        options = Options("", "", lambda *_: None, key=key, append=True, hidden_as=role, feed=feed)
+        return file_at(self._path, self._output.to, options)
 
     @property
     def _is_as_written(self) -> bool:
@@ -114,6 +187,12 @@ class RunFile:
                 f"Cannot write {self._path}: {error.strerror or error}.",
                 "Check its folder and the free space.",
             ) from None
+
+
+def _digest(path: Path) -> str:
+    """Unlike a stamp, it outlasts a checkout or a restore of the same content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _stamp(path: Path) -> str:

@@ -20,6 +20,7 @@ def exporter_for(fleet: Context, request: Request, run: Run | None) -> Exporter:
     if run:
         return _exporter_of_run(fleet, run, request)
     crawl = chosen_crawl(fleet, request.spider, None)
+    request = replace(request, feed=crawl.latest_feed)
     if request.refused:
         return Exporter(fleet, request, crawl.records.refused_items())
     if request.drain and crawl.is_deployed:
@@ -37,6 +38,7 @@ def _exporter_of_run(fleet: Context, run: Run, request: Request) -> Exporter:
             f"Use `fleet items {run.spider}`.",
         )
     crawl = RunCrawl.of(take_snapshot(fleet, ()), run)
+    request = replace(request, feed=crawl.latest_feed)
     if request.refused:
         return Exporter(fleet, request, crawl.records.refused_items())
     if crawl.keys.items is None:

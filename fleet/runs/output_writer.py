@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from threading import Event, Lock
 
 from fleet.context import Context, this_process
@@ -12,10 +13,11 @@ from fleet.runs.crawl import crawl_of
 from fleet.runs.destinations import is_file, local_file
 from fleet.runs.files import RunFile
 from fleet.store.project.runs import Output, Run
-from fleet.store.project.spiders import Keys
+from fleet.store.project.spiders import FeedOptions, Keys
 
 # Each batch costs a file several syncs, so a slow run's items are left to gather.
 _GATHER_SECONDS = 0.5
+_FIRST_ITEM_SECONDS = 0.2
 _FULL_BATCH = 1000
 # Runs may share a table, whose columns are added as they are needed.
 _one_database_at_a_time = Lock()
@@ -23,12 +25,15 @@ _one_database_at_a_time = Lock()
 
 def check_output(fleet: Context, run: Run, output: Output, *, connect: bool) -> None:
     """Refuse now what could not be written later. It creates a database's table."""
-    request = replace(_request(run, output), drain=False)
+    request = _request(run, output)
+    request = replace(request, drain=False, append=not output.overwrite, overwrite=output.overwrite)
     refuse_contradictions(request)
     nothing = fleet.store.crawl(run.crawl, Keys()).refused_items()
     exporter = Exporter(replace(fleet, operator=Listener()), request, nothing)
     if connect:
         exporter.export()
+    if is_file(output) and (file := RunFile.of(run)):
+        file.refuse_to_harm(fleet.store.runs)
 
 
 def close_unused_output(fleet: Context, run: Run) -> None:
@@ -64,7 +69,7 @@ class OutputWriter:
         file = RunFile.of(run)
         if output.step == "drained":
             if file:
-                file.publish()
+                file.publish(self._runs, self._feed(run), self._note_stamp)
             self._change(lambda latest: replace(latest, step="closed"))
         elif output.attempt != run.attempts:
             if file:
@@ -80,10 +85,13 @@ class OutputWriter:
 
     def _finish(self, run: Run, output: Output, file: RunFile | None) -> None:
         is_held = run.withholds_rows if run.ended_well else self._holds_back(run)
-        name = self._drain(run, output) if is_file(output) or not is_held else None
+        is_wanted = (run.ended_well or run.items) and (is_file(output) or not is_held)
+        name = self._drain(run, output) if is_wanted else None
         if self._closing.is_set():
             return
         named = file.as_drained() if file and is_file(output) else replace(output, written=name)
+        if is_file(output) and not (run.items or self._feed(run).store_empty):
+            named = replace(named, written=None)
         drained = replace(named, step="drained")
         # Unless it has been reopened meanwhile.
         self._runs.update(
@@ -102,6 +110,7 @@ class OutputWriter:
         items = crawl.records.item_list(crawl.keys.items or own)
         request = _request(run, replace(output, to=self._url or output.to))
         request = replace(request, follow=run.is_going and is_file(output))
+        request = replace(request, feed=partial(self._feed, run))
         if run.kind == "start":
             if (earlier := run.base.get("items", 0) - counts.drained) > 0 and run.is_going:
                 self._closing.wait(_GATHER_SECONDS)
@@ -114,6 +123,9 @@ class OutputWriter:
             latest = self._latest()
             return not latest or (latest.outcome, latest.attempts) != ("running", run.attempts)
 
+        while request.follow and not items.count():  # Until then, its encoding may not be known.
+            if is_over() or self._closing.wait(_FIRST_ITEM_SECONDS):
+                return ""
         exporter = Exporter(self._quiet, request, items, is_over)
         if is_file(output):
             for _ in exporter.batches():
@@ -129,6 +141,13 @@ class OutputWriter:
     def _holds_back(self, run: Run) -> bool:
         """Rows can't be taken back, so a database gets none while they may yet be discarded."""
         return bool(run.retries) or self._fleet.inventory.spider(run.spider).expect.can_be_missed
+
+    def _feed(self, run: Run) -> FeedOptions:
+        info = (self._runs if run.kind == "run" else self._fleet.store.spiders).info(run.crawl)
+        return info.feed if info else FeedOptions()
+
+    def _note_stamp(self, stamp: str) -> None:
+        self._change(lambda latest: replace(latest, stamp=stamp))
 
     def _latest(self) -> Run | None:
         return self._runs.find(self._id)
@@ -162,4 +181,5 @@ def _request(run: Run, output: Output) -> Request:
         drain=True,
         append=True,
         hidden_as=file.role if file else None,
+        is_feed=True,
     )

@@ -10,12 +10,13 @@ from pathlib import Path
 from fleet.context import Context
 from fleet.crawls.starting import refuse_reserved_settings
 from fleet.errors import UsageError
+from fleet.export.choose import suffix_of
 from fleet.naming import fingerprint, new_run_id
-from fleet.runs.destinations import destination, filled, placeholders
+from fleet.runs.destinations import destination, filled, is_file, placeholders
 from fleet.seeds import SeedInput, Spool
 from fleet.store.project.releases import Release
 from fleet.store.project.runs import Output, Run
-from fleet.store.project.spiders import KEEP_ITEMS
+from fleet.store.project.spiders import KEEP_ITEMS, OUTPUT, RowFormat
 
 MAX_RUNS = 5000
 # Keeps a batch in the order that it was asked for, and within one second.
@@ -87,8 +88,10 @@ def with_output(fleet: Context, run: Run, typed: Output | None, occasion: Occasi
     values = placeholders(run, args, datetime.fromtimestamp(occasion.time, occasion.zone))
     table = typed.table and filled(typed.table, values, lambda _, value: value)
     to = destination(typed.to, values, occasion.folder, fleet.inventory.file)
-    settings = run.settings | {KEEP_ITEMS: "True"}
-    return replace(run, output=replace(typed, to=to, table=table), settings=settings)
+    output = replace(typed, to=to, table=table)
+    rows = RowFormat(suffix_of(to) if is_file(output) else None, output.fields, output.key)
+    settings = run.settings | {KEEP_ITEMS: "True", OUTPUT: rows.dump()}
+    return replace(run, output=output, settings=settings)
 
 
 def release_for_runs(fleet: Context, spider: str) -> Release:

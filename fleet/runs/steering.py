@@ -71,6 +71,7 @@ def resume(crawl: RunCrawl) -> int:
     if run.is_going or not (remaining := crawl.records.measure().remaining):
         return 0
     output = run.output and replace(run.output, step="open", written=None, stamp=None)
+    fleet.store.runs.note_stamp(run)
     if output and (output.needs_password or (file and not file.reopen())):
         fleet.operator.warn(
             f"{output.to} can't be added to from here, so the new items stay in Redis for "
@@ -110,6 +111,8 @@ def accept(fleet: Context, run: Run) -> None:
 
 def _to_publish(fleet: Context, run: Run, output: Output) -> Output:
     file = RunFile.of(run)
+    if is_file(output) and not output.written:  # It had no items, and FEED_STORE_EMPTY is off.
+        return output
     if run.items and not (is_file(output) or crawl_of(take_snapshot(fleet, ()), run).items):
         fleet.operator.warn(f"Its items are no longer in Redis, so {output.to} gets no rows.")
         return output

@@ -1,7 +1,7 @@
 """Putting planned runs in the queue, or joining those that the same command left unfinished."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -19,11 +19,14 @@ from fleet.runs.figures import like
 from fleet.runs.files import RunFile
 from fleet.runs.output_writer import check_output
 from fleet.runs.placement import FreeSlots, fit_hosts
+from fleet.runs.waiting import await_runs
 from fleet.seeds import Spool
 from fleet.store.project.runs import Run
 from fleet.store.project.spiders import Keys, SpiderInfo
 
 _SLOT_POLL_SECONDS = 1
+# For so long, a run that has ended stands for the same command given again.
+_JOINABLE_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -35,15 +38,33 @@ class Submitted:
     urls: dict[str, str]
 
 
+def finish_earlier(fleet: Context, planned: Sequence[Run], *, attended: bool) -> None:
+    """Write what runs that are not to be joined still owe to this command, or to its files."""
+    first, files = planned[0], {r.output.to for r in planned if r.output and is_file(r.output)}
+
+    def in_the_way(run: Run) -> bool:
+        return run.command == first.command or bool(run.output and run.output.to in files)
+
+    if not any(map(in_the_way, fleet.store.runs.open())):
+        return
+    with runs_locked(fleet, LOCK_WAIT_SECONDS) as lock:
+        Dispatcher(fleet).advance(lock, starts=False)  # They may have ended unobserved.
+    is_joinable = _joinable(fleet, first, attended=attended)
+    earlier = filter(in_the_way, fleet.store.runs.open())
+    if not (owing := [run for run in earlier if not (run.is_going or is_joinable(run))]):
+        return
+    for run in await_runs(fleet, owing, urls=_urls_with_passwords(owing, planned)):
+        if (file := run.output and run.output.written) and not run.owes_output:
+            fleet.operator.tell(f"The earlier run {run.id} has now written its items to {file}.")
+
+
 def submit(fleet: Context, planned: Sequence[Run], seeds: Spool, *, attended: bool) -> Submitted:
     """Runs that are not `attended` are left to a supervisor."""
     fleet.require_fit_redis()
     check_outputs(fleet, planned, attended=attended)
     infos = _seed_formats(fleet, planned) if seeds.count else {}
-    with runs_locked(fleet, LOCK_WAIT_SECONDS) as lock:
+    with runs_locked(fleet, LOCK_WAIT_SECONDS):
         fleet.store.mark_format()
-        if any(run.command == planned[0].command for run in fleet.store.runs.open()):
-            Dispatcher(fleet).advance(lock, starts=False)  # They may have ended unobserved.
         going = list(_within_reach(fleet, planned[0].command))
         earlier = _to_join(fleet, planned[0], going, attended=attended)
         new = [run for run in planned if like(run) not in earlier]
@@ -54,12 +75,7 @@ def submit(fleet: Context, planned: Sequence[Run], seeds: Spool, *, attended: bo
         fleet.operator.warn(
             "Runs that are joined keep the --workers, --retries and --priority that they had."
         )
-    urls = {
-        run.id: plan.output.to
-        for run, plan in zip(runs, planned, strict=True)
-        if plan.output and has_password(plan.output.to)
-    }
-    return Submitted(runs, len(planned) - len(new), urls)
+    return Submitted(runs, len(planned) - len(new), _urls_with_passwords(runs, planned))
 
 
 def refuse_without_hosts(snapshot: Snapshot, run: Run) -> None:
@@ -88,6 +104,12 @@ def check_outputs(fleet: Context, planned: Sequence[Run], *, attended: bool) -> 
             tables.add(table)
 
 
+def _urls_with_passwords(runs: Sequence[Run], planned: Sequence[Run]) -> dict[str, str]:
+    """By run. Only the command that planned them has these."""
+    urls = {like(r): r.output.to for r in planned if r.output and has_password(r.output.to)}
+    return {run.id: urls[like(run)] for run in runs if like(run) in urls}
+
+
 def _within_reach(fleet: Context, command: str) -> Iterator[Run]:
     """The open runs, but none that only owes a file that this machine can never finish."""
     for run in fleet.store.runs.open():
@@ -103,14 +125,23 @@ def _within_reach(fleet: Context, command: str) -> Iterator[Run]:
 
 
 def _to_join(fleet: Context, first: Run, going: list[Run], *, attended: bool) -> dict[str, Run]:
-    """By what they crawl. Of an unattended command's earlier runs, only those that still go."""
-    same = [run for run in going if run.command == first.command]
-    if attended and same:
-        batches = sorted({run.batch for run in same})
-        runs = (run for at in batches for run in fleet.store.runs.of_batch(first.command, at))
-        return {like(run): run for run in runs}
-    own = fleet.store.runs.of_batch(first.command, first.batch)
-    return {like(run): run for run in (*same, *own) if run.is_going or run.batch == first.batch}
+    """By what they crawl."""
+    batches = sorted({first.batch, *(run.batch for run in going if run.command == first.command)})
+    runs = (run for at in batches for run in fleet.store.runs.of_batch(first.command, at))
+    return {like(run): run for run in filter(_joinable(fleet, first, attended=attended), runs)}
+
+
+def _joinable(fleet: Context, first: Run, *, attended: bool) -> Callable[[Run], bool]:
+    """An unattended command's own batch is a schedule's, which is being queued a second time."""
+    release, since = fleet.require_release().name, fleet.store.now() - _JOINABLE_SECONDS
+
+    def is_joinable(run: Run) -> bool:
+        is_fresh = attended and run.release == release and (run.ended_at or 0) >= since
+        return run.command == first.command and (
+            run.is_going or is_fresh or run.batch == first.batch
+        )
+
+    return is_joinable
 
 
 def _store(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 
 # The one key that is no project's own.
@@ -58,6 +59,10 @@ class Names:
 
     def good_runs(self, like: str) -> str:
         return f"{self._prefix}good-runs:{like}"
+
+    def written(self, path: str) -> str:
+        digest = hashlib.sha256(path.encode(errors="backslashreplace")).hexdigest()
+        return f"{self._prefix}written:{digest[:32]}"
 
     def slots(self, spider: str, host: str) -> str:
         return f"{self._prefix}seats:{spider}:{host}"

@@ -17,7 +17,6 @@ from fleet.runs.planning import Occasion, RunOptions, with_output
 from fleet.runs.submitting import check_outputs
 from fleet.seeds import SeedInput, read_seeds
 from fleet.store.project.runs import Output, Run
-from fleet.store.project.spiders import KEEP_ITEMS
 from fleet.store.project.supervision import ScheduleState
 from fleet.supervisor.events import EventHandler, News, for_targets, stamp
 
@@ -69,7 +68,7 @@ def _queue_runs(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> Sched
         max_pages=schedule.max_pages,
         retries=schedule.retries,
         priority=schedule.priority,
-        output=Output(schedule.output) if schedule.output else None,
+        output=_output(schedule),
         seeds=SeedInput(schedule.urls, _files(fleet, schedule)),
     )
     chosen = fleet.select(schedule.hosts or None, schedule.groups or None)
@@ -89,15 +88,14 @@ def _occasion(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> Occasio
 def _prepare(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> None:
     fleet.release_with(schedule.spider)
     fleet.require_fit_redis()
-    if schedule.output:
-        trial = Run(new_run_id(), schedule.spider, 0, args=dict(schedule.args))
-        check_outputs(fleet, [_with_output(fleet, schedule, state, trial)], attended=False)
+    planned = _planned(fleet, schedule, state)
+    check_outputs(fleet, [planned], attended=False)
     # A bad file must fail the run before any worker is stopped.
     with read_seeds(SeedInput(schedule.urls, _files(fleet, schedule)), Listener()) as spool:
         has_seeds = spool.count > 0
     crawl = find_crawl(fleet, schedule.spider)
     running_with = crawl.desired.args, crawl.desired.settings
-    if schedule.fresh or (schedule.args, _settings(schedule)) != running_with:
+    if schedule.fresh or (schedule.args, planned.settings) != running_with:
         with fleet.explaining_redis():
             stop(fleet, schedule.spider, STOP_SECONDS, force=True, with_runs=False)
     if schedule.fresh:  # `stop` leaves out the hosts that are no longer in the inventory.
@@ -115,7 +113,7 @@ def _start(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> str:
         files=_files(fleet, schedule),
         workers_per_host=schedule.workers,
         args=schedule.args,
-        settings=_settings(schedule),
+        settings=_planned(fleet, schedule, state).settings,
         fresh=schedule.fresh and not has_begun,
         close_when_done=schedule.close_when_done,
         max_pages=schedule.max_pages,
@@ -131,15 +129,24 @@ def _start(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> str:
     return fleet.inventory.redact(summary.strip())
 
 
-def _settings(schedule: Schedule) -> dict[str, str]:
-    return {**schedule.settings, **({KEEP_ITEMS: "True"} if schedule.output else {})}
+def _output(schedule: Schedule) -> Output | None:
+    if not schedule.output:
+        return None
+    return Output(schedule.output, overwrite=schedule.overwrite, append=schedule.append)
+
+
+def _planned(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> Run:
+    """Like the run that `start` is going to make, with its output and the settings for that."""
+    args, settings = dict(schedule.args), dict(schedule.settings)
+    like = Run(new_run_id(), schedule.spider, 0, args=args, settings=settings)
+    return _with_output(fleet, schedule, state, like)
 
 
 def _with_output(fleet: Fleet, schedule: Schedule, state: ScheduleState, run: Run) -> Run:
     """A run that is resumed while it owes an output keeps that one."""
     if run.owes_output:
         return run
-    return with_output(fleet, run, Output(schedule.output or ""), _occasion(fleet, schedule, state))
+    return with_output(fleet, run, _output(schedule), _occasion(fleet, schedule, state))
 
 
 def _attach_output(fleet: Fleet, run: Run) -> None:

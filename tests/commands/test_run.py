@@ -108,7 +108,9 @@ def test_some_runs_fail_and_leave_good_files_alone(plain, site):
     assert plain.json("failed", "--run", failed["id"])["reasons"][0]["reason"] == "HTTP 404"
 
     (plain.folder / "good.csv").write_text("yesterday's")
-    said = plain.run("run", "walk", "-a", f"url={site.url}/bad", "-o", "good.csv", exit=1).stdout
+    said = plain.run(
+        "run", "walk", "-a", f"url={site.url}/bad", "-o", "good.csv", "--overwrite", exit=1
+    ).stdout
     assert "No page succeeded" in said
     assert (plain.folder / "good.csv").read_text() == "yesterday's"
 
@@ -379,6 +381,10 @@ def test_a_drain_between_two_crawls_follows_the_next(lab, site):
         (["-o", "{spiders}.csv"], "Did you mean 'spider'?"),
         (["-o", "n" * 220 + ".csv"], "too long"),
         (["-o", "out/a.txt"], "which format"),
+        (["-o", "%(name)s.csv"], "Write {spider}"),
+        (["-o", "a.csv", "--overwrite", "--append"], "can't go with"),
+        (["-o", "a.db", "--overwrite"], "never empties a table"),
+        (["--append"], "Add -o"),
         (["-a", "n=1", "--each", "n=2"], "both -a and --each"),
         (["--detach", "-o", "postgresql://me:hunter2@127.0.0.1:1/db"], "must not be stored"),
     ],

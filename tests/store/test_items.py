@@ -72,7 +72,7 @@ def test_spreadsheets_get_text_and_numbers(shop, tmp_path):
     for _ in range(2):
         shop.push([cells])
         shop.drain(tmp_path / "a.csv")
-    row = {"a": "'=1+1", "b": "'+49", "c": "'-x", "d": "'@x", "e": "-5", "f": "-1.5"}
+    row = {"a": "'=1+1", "b": "+49", "c": "'-x", "d": "'@x", "e": "-5", "f": "-1.5"}
     assert read(tmp_path / "a.csv") == [row | {"'=g": '["书"]'}] * 2
 
 

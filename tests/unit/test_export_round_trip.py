@@ -7,6 +7,8 @@ import json
 import re
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
+from math import inf, isfinite, nan
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,6 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleet.export import Entries, Options, destination_for
+from fleet.store.project.spiders import FeedOptions
 
 seeded = settings(max_examples=15, derandomize=True, database=None, deadline=None)
 
@@ -26,12 +29,13 @@ items = st.dictionaries(names, values, max_size=3)
 batches = st.lists(st.lists(items, min_size=1, max_size=3), min_size=1, max_size=3)
 
 
-def exported(name, batches, drain, read):
+def exported(name, batches, drain, read, feeds=(), **options):
     """Each batch is written by an export of its own, which has to pick up where the last ended."""
-    options = Options("crawl", "items", consent=pytest.fail, drain=drain, append=True)
+    options = Options("crawl", "items", consent=pytest.fail, drain=drain, append=True, **options)
     with TemporaryDirectory() as folder:
         for number, batch in enumerate(batches):
             entries = [json.dumps(item, ensure_ascii=number == 1).encode() for item in batch]
+            options = replace(options, feed=feeds[number]) if feeds else options
             destination = destination_for(f"{folder}/{name}", options)
             with destination.opened():
                 destination.write(Entries(str(number), entries))
@@ -98,3 +102,46 @@ def test_sqlite(batches, drain):
             # A text column holds any other value as JSON.
             is_json = isinstance(value, str) and not isinstance(item[name], str)
             assert (json.loads(value) if is_json else value) == item[name]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_evaluated"),
+    [
+        *[(t, False) for t in ("-0.1276", "+49", "-1,234.50", "-1e-5", "-5%", "-$5", "-", "--")],
+        *[(t, False) for t in ("+44 20 7946 0000", "+1 (555) 010-0100", "+(44) 20", "-5 km/h")],
+        *[(t, True) for t in ("=1", "-12+3", "+1-555-0100", "-1e5 * 2", "--1+1", "-A1", "- x")],
+        *[(t, True) for t in ("@SUM(1)", " =1", "\t-1+1", "-2+3+cmd|'/C x'!A0", "+1 x|y!A0")],
+    ],
+)
+def test_only_what_a_spreadsheet_would_evaluate_gets_an_apostrophe(text, is_evaluated):
+    written = exported("out.csv", [[{"a": text}]], False, text_of)
+    assert list(csv.reader(io.StringIO(written)))[1] == ["'" * is_evaluated + text]
+
+
+@pytest.mark.parametrize("prices", [[[9.5, nan, 10.5]], [[nan], [10.5, 9.5]], [[-inf, 10, 9.5]]])
+def test_a_number_that_json_lacks_leaves_its_column_numeric(prices):
+    def rows_of(file):
+        with closing(sqlite3.connect(file)) as database:
+            return database.execute("SELECT price, _extra FROM items ORDER BY price").fetchall()
+
+    batches = [[{"price": price} for price in batch] for batch in prices]
+    [(nothing, extra), *rows] = exported("out.db", batches, True, rows_of)
+    assert [price for price, _ in rows] == sorted(filter(isfinite, flat(prices)))
+    assert (nothing, json.loads(extra)["price"] in ("NaN", "-Infinity")) == (None, True)
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.jsonl", "out.json", "out.json.gz"])
+@pytest.mark.parametrize("encoding", [None, "utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_drained_file_keeps_the_encoding_that_it_began_with(name, encoding, indent):
+    batches = [[{"a": "é"}], [{"a": "é"}, {"a": "b", "late": "😀"}]]
+    feeds = [FeedOptions(encoding=encoding, indent=indent), FeedOptions(encoding="gbk")]
+    data = exported(name, batches, True, Path.read_bytes, feeds, key="a")
+    text = (gzip.decompress(data) if name.endswith(".gz") else data).decode(encoding or "utf-8")
+    if name == "out.csv":
+        late = "\\ud83d\\ude00" if encoding == "cp1252" else "😀"
+        assert text == f"a,late\r\né,\r\nb,{late}\r\n"
+    else:
+        rows = [*map(json.loads, text.splitlines())] if name == "out.jsonl" else json.loads(text)
+        assert rows == batches[1]
+        assert encoding or text.isascii()

@@ -67,6 +67,8 @@ def _values(context: click.Context, option: click.Parameter, given: tuple[str, .
 @click.option("--detach", is_flag=True, help="Return at once, and leave the runs to a supervisor.")
 @timeout_option
 @export_options
+@click.option("--overwrite", is_flag=True, help="Replace the file even if no run wrote it.")
+@click.option("--append", is_flag=True, help="Add to the file, once the run is done.")
 @input_options
 @fleet_command()
 def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Ran:

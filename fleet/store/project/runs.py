@@ -46,6 +46,8 @@ class Output(Record):
     written: str | None = None
     stamp: str | None = None  # The written file's size and time, to tell if it was replaced.
     refused: int = 0
+    overwrite: bool = False
+    append: bool = False
 
 
 @dataclass(frozen=True)
@@ -303,8 +305,29 @@ class Runs:
         runs = self.get(run_id.decode() for run_id, _ in found)
         return list(runs.values()), found[-1][1] if found else moment
 
+    def written(self, path: str) -> set[str]:
+        """The digests or stamps by which a file that a run wrote there is known."""
+        marks: Any = self._client.smembers(self._names.written(path))
+        return {mark.decode() for mark in marks}
+
+    def note_written(self, path: str, mark: str, *, alone: bool) -> None:
+        key = self._names.written(path)
+        with self._client.pipeline() as transaction:
+            if alone:
+                transaction.unlink(key)
+            transaction.sadd(key, mark)
+            transaction.execute()
+        scripts.expire_later(self._client, self._names.expiries, key, _BASELINE_SECONDS)
+
+    def note_stamp(self, run: Run) -> None:
+        """Of a file that an earlier fleet wrote, only its run's record tells."""
+        output = run.output
+        if output and output.stamp and output.written == output.to and not output.append:
+            self.note_written(output.to, output.stamp, alone=False)
+
     def forget(self, run: Run) -> None:
         names = self._names
+        self.note_stamp(run)
         with self._client.pipeline() as transaction:
             for index in (names.runs, names.runs_of(run.spider), names.open_runs):
                 transaction.zrem(index, run.id)

@@ -13,6 +13,8 @@ from ..record import Record
 
 # The setting by which the inventory's `keep_items` reaches the workers.
 KEEP_ITEMS = "FLEET_KEEP_ITEMS"
+# The setting by which a worker learns of the output that its items are for, as a dumped RowFormat.
+OUTPUT = "FLEET_OUTPUT"
 # The setting that marks a trial's job, and its value for one without pipelines and feeds.
 TRIAL, NO_PIPELINES = "FLEET_TRIAL", "no-pipelines"
 
@@ -53,6 +55,37 @@ class Keys(Record):
 
 
 @dataclass(frozen=True)
+class FeedOptions(Record):
+    """What a spider's FEED_* settings ask of an export. `fields` has each one's name in it."""
+
+    fields: dict[str, str] = field(default_factory=dict)
+    encoding: str | None = "utf-8"  # None is UTF-8, but with JSON escaped to ASCII.
+    indent: int | None = 0
+    store_empty: bool = True
+
+    def problem(self, key: str | None, *, is_file: bool) -> tuple[str, str] | None:
+        """Why an export can't follow them, and what to do about that."""
+        if key and self.fields and key not in self.fields:
+            cause = f"--key {key} is not among FEED_EXPORT_FIELDS ({', '.join(self.fields)})."
+            return cause, "Choose one of those, or name the fields to keep with --fields."
+        try:
+            "".encode(self.encoding if is_file and self.encoding else "utf-8")
+        except LookupError:
+            cause = f"FEED_EXPORT_ENCODING is {self.encoding!r}, which Python does not know."
+            return cause, "Set it to a text encoding, such as utf-8."
+        return None
+
+
+@dataclass(frozen=True)
+class RowFormat(Record):
+    """What a worker must know of an output. `suffix` is a file's, as in "csv", without ".gz"."""
+
+    suffix: str | None = None
+    fields: list[str] = field(default_factory=list)
+    key: str | None = None
+
+
+@dataclass(frozen=True)
 class SpiderInfo(Record):
     """What a spider says of itself once built. `inputs` is a hash of what it was built from."""
 
@@ -73,10 +106,14 @@ class SpiderInfo(Record):
     doubted_pipelines: list[str] = field(default_factory=list)
     own_scheduler: bool = False  # A run's lone worker keeps its requests in the project's.
     delivers_items: bool = False  # A run's RedisPipeline fills the spider's own lists.
+    feed: FeedOptions = field(default_factory=FeedOptions)
 
     @classmethod
     def from_fields(cls, values: dict[str, Any]) -> SpiderInfo:
-        return super().from_fields(values | {"keys": Keys.from_fields(values["keys"])})
+        keys, feed = values["keys"], values.get("feed", {})
+        return super().from_fields(
+            values | {"keys": Keys.from_fields(keys), "feed": FeedOptions.from_fields(feed)}
+        )
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """The item pipelines as a whole: which were built, and which items pass them."""
 
+import json
 from collections.abc import Callable
 from contextvars import copy_context
 from typing import Any
 
 import scrapy
-from itemadapter import is_item
+from itemadapter import ItemAdapter, is_item
 from scrapy.utils.serialize import ScrapyJSONEncoder
 from scrapy_redis.pipelines import RedisPipeline
 
@@ -13,7 +14,14 @@ from .hooks import wrap
 
 
 class ItemEncoder(ScrapyJSONEncoder):
-    """RedisPipeline's JSON. The project never had to suit that, so other values become text."""
+    """RedisPipeline's JSON. The project never had to suit that, so other values and keys
+    become text."""
+
+    def encode(self, o: Any) -> str:
+        try:
+            return json.JSONEncoder.encode(self, o)
+        except TypeError:  # Going through every item's keys would double the cost.
+            return json.JSONEncoder.encode(self, self._with_text_keys(o))
 
     def default(self, o: Any) -> Any:
         if isinstance(o, bytes):
@@ -22,6 +30,25 @@ class ItemEncoder(ScrapyJSONEncoder):
             return super().default(o)
         except TypeError:
             return str(o)
+
+    def _with_text_keys(self, value: Any) -> Any:
+        if isinstance(value, list | tuple | set):
+            return [self._with_text_keys(each) for each in value]
+        if not is_item(value):
+            return value
+        renamed: dict[str, Any] = {}
+        adapter = ItemAdapter(value)
+        texts = {key for key in adapter if isinstance(key, str)}
+        for key, inner in adapter.items():
+            name = self._as_key(key)
+            is_taken = key not in texts and (name in texts or name in renamed)
+            renamed[repr(key) if is_taken else name] = self._with_text_keys(inner)
+        return renamed
+
+    def _as_key(self, key: Any) -> str:
+        if key is None or isinstance(key, int | float):
+            return json.dumps(key)
+        return key if isinstance(key, str) else str(self.default(key))
 
 
 def watch_passed_items(crawler: Any, notify: Callable[[Any], object]) -> None:

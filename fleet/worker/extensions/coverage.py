@@ -19,7 +19,8 @@ from ...store.crawl.coverage import (
     Scraped,
 )
 from ...store.project.spiders import SpiderInfo
-from ..compat.pipelines import ItemEncoder, watch_passed_items
+from ..compat.exporters import RowEncoder
+from ..compat.pipelines import watch_passed_items
 from ..compat.redis_pipeline import ItemDiversion
 from ..job import Job
 from .item_fields import ItemFields
@@ -105,8 +106,8 @@ class DirectItems:
 
     def _spider_opened(self) -> None:
         if self._info.keeps_items and (key := self._info.keys.items):
-            encode = ItemEncoder().encode
-            watch_passed_items(self._crawler, lambda i: self._store(key, encode(i).encode(), i))
+            encode = RowEncoder(self._crawler.settings, self._info.feed).encode
+            watch_passed_items(self._crawler, lambda i: self._store(key, encode(i), i))
 
     def _store(self, key: str, data: bytes, item: Any) -> None:
         if identity := self._inspector.identity_of(item, key):

@@ -17,6 +17,7 @@ from scrapy_redis.scheduler import Scheduler
 from ...store.advice import USE_SHARED_DUPEFILTER
 from ...store.names import is_tagged
 from ...store.project.spiders import Keys, SpiderInfo
+from ..compat.exporters import feed_options
 from ..compat.introspection import overrides, own_download_handlers
 from ..compat.redis_pipeline import items_key
 from ..compat.redis_spider import start_keys
@@ -49,6 +50,7 @@ def publish_spider_info(spider: Spider, crawler: Crawler, job: Job, runtime: boo
         own_fingerprint=dupefilter is not None and not _has_stock_fingerprint(dupefilter),
         own_download_handler=max(own_download_handlers(settings).values(), default=None),
         own_scheduler=keeps_scheduler,
+        feed=feed_options(settings),
     )
     if job.is_lone or not keeps_scheduler:  # Any other is about to be refused.
         info = with_guarantees(info, spider, scheduler, runtime=runtime)

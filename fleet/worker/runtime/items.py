@@ -9,7 +9,8 @@ from ...store.crawl.delivery import Delivery
 from ...store.crawl.records import SCRAPED_ITEMS
 from ...store.crawl.results import Result
 from ...store.project.spiders import SpiderInfo
-from ..compat.pipelines import ItemEncoder, watch_passed_items
+from ..compat.exporters import RowEncoder
+from ..compat.pipelines import watch_passed_items
 from ..compat.scraper import item_source
 from ..extensions.coverage import Inspector
 from .audit import Audit
@@ -33,7 +34,7 @@ class Items:
         self._delivery = delivery
         self._key = (info.keeps_items and info.keys.items) or ""
         self._counter = SCRAPED_ITEMS if info.counts_items else ""
-        self._encode = ItemEncoder().encode
+        self._encode = RowEncoder(crawler.settings, info.feed).encode
         watch_passed_items(crawler, self._passed)
 
     def store(self, key: str, data: bytes, item: Any) -> None:
@@ -56,7 +57,7 @@ class Items:
         start = self._current_start()
         is_only_inspected = not (self._key or self._counter)
         claim = None if start else self._audit.claim_of_current_item(quietly=is_only_inspected)
-        data = self._encode(item).encode() if self._key else b""
+        data = self._encode(item) if self._key else b""
         scraped = self._inspector.inspect(item, claim.url if claim else "", self._key)
         if self._key:
             result = Result.item(self._key, data, *scraped)

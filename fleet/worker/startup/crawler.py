@@ -15,6 +15,7 @@ from ...store.crawl.history import History
 from ...store.names import tagged
 from ...store.project.spiders import NO_PIPELINES, TRIAL
 from ..compat.crawler import wrap_crawl
+from ..compat.exporters import why_not_exportable
 from ..compat.redis_pipeline import wrap_item_keys
 from ..compat.redis_spider import close_when_idle
 from ..compat.start import support_start_requests
@@ -106,6 +107,11 @@ class JobExtension:
         records = job.store.crawl(crawl, info.keys)
         if job.is_shared_run and not info.leases:
             refusal = refusal or without_runtime(info)
+        if unexportable := why_not_exportable(settings, info.feed):
+            if not job.run:
+                raise ValueError(unexportable)
+            refusal = unexportable
+        if refusal:
             logger.error(refusal)
             job.despite_outage(partial(records.refuse_run, refusal))
         if job.is_probe or refusal:
