@@ -141,6 +141,7 @@ class Fleet(Context):
         dry_run: bool = False,
         egg: Egg | File | None = None,
         include_dependencies: bool = False,
+        take_over: bool = False,
         hosts: Names = None,
         groups: Names = None,
     ) -> Deployed:
@@ -148,7 +149,7 @@ class Fleet(Context):
         fleet = self.select(hosts, groups)
         if not isinstance(egg, Egg):
             egg = self.package(egg=egg, include_dependencies=include_dependencies)
-        return preview_deploy(fleet, egg) if dry_run else deploy(fleet, egg)
+        return (preview_deploy if dry_run else deploy)(fleet, egg, take_over=take_over)
 
     @_command
     @_needs_secrets
@@ -346,6 +347,7 @@ class Fleet(Context):
     ) -> Waited:
         """Wait until the crawl or the run is done. The result's `outcome` says whether it is."""
         in_range(0, timeout=timeout, whole=False)
+        self.require_own_project()  # Waiting starts runs, and records verdicts.
         if run is not None:
             return wait_for_run(self, spider, run, timeout, on_progress)
         return wait(self, required(spider), timeout)

@@ -5,26 +5,36 @@ import os
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
-from redis import RedisError
+from redis import RedisError, ResponseError
 
+from fleet.environment import (
+    as_deployed,
+    is_new_copy,
+    is_own,
+    may_be_alias,
+    refusal,
+    refuse_inherited_redis,
+)
 from fleet.errors import FleetError, LockedError, StoreError, UsageError, suggest
 from fleet.inventory import Host, Inventory
 from fleet.listener import Listener
+from fleet.naming import release_of
 from fleet.redis_access import EVICTION_FIX, evicts_any_key, explain_error, topology_of, url_of
-from fleet.scrapyd import Scrapyd
+from fleet.scrapyd import HostError, Scrapyd
 from fleet.store import NewerFormatError, Store
 from fleet.store.lock import EXPIRY_SECONDS, Lock
-from fleet.store.project.releases import Release
+from fleet.store.project.releases import Environment, Release
 
 # Long enough for someone else's whole start or deploy.
 LOCK_WAIT_SECONDS = 60
 # Long enough for a dead holder's lock to expire, or for a `stop` that is just ending.
 SHORT_LOCK_WAIT_SECONDS = EXPIRY_SECONDS + 2
+_HOSTS_ASKED = 3
 
 
 @dataclass(frozen=True)
@@ -106,12 +116,37 @@ class Context:
                     EVICTION_FIX,
                 )
 
+    def require_own_project(self) -> None:
+        """Before any change. A copy of the owner's file is noted, as it may later get new hosts."""
+        if (owner := self.check_owner()) and is_new_copy(self.inventory, owner):
+            with suppress(ResponseError):  # A full Redis must not keep workers from stopping.
+                self.store.releases.save_environment(as_deployed(self.inventory, owner))
+
+    def check_owner(self) -> Environment | None:
+        """Refuse if the project in this Redis is another environment's."""
+        inventory = self.inventory
+        refuse_inherited_redis(inventory)
+        owner = self.store.releases.environment()
+        if owner is None or is_own(inventory, owner):
+            return owner
+        if may_be_alias(inventory, owner):
+            releases = self.store.releases.all()
+            for host in inventory.hosts[:_HOSTS_ASKED]:
+                with suppress(HostError):
+                    if any(release_of(v) in releases for v in self.apis[host.name].versions()):
+                        return owner
+        raise refusal(inventory, owner)
+
     @contextmanager
-    def locked(self, command: str, patience: float = 0) -> Iterator[Lock]:
+    def locked(
+        self, command: str, patience: float = 0, *, any_owner: bool = False
+    ) -> Iterator[Lock]:
         """Hold the project's lock, waiting up to `patience` seconds for it."""
         if self.held:
             yield self.held
             return
+        if not any_owner:
+            self.require_own_project()
         since = time.strftime("%H:%M:%S %Z")
         lock = self.store.lock(f"{whoami()} (pid {os.getpid()}, `fleet {command}` since {since})")
         deadline = time.monotonic() + patience

@@ -12,6 +12,7 @@ from redis import RedisError
 
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
+from fleet.crawls.neighbours import with_neighbours
 from fleet.crawls.workers import HostView, Worker, find_workers
 from fleet.errors import FleetError, UsageError, suggest
 from fleet.fanout import fan_out, in_background
@@ -149,6 +150,7 @@ def take_snapshot(
     try:
         store = fleet.store
         began, jobs, views = store.now(), store.jobs.open(), looking.result()
+        views = with_neighbours(fleet, views, jobs)
         workers = find_workers(fleet.inventory.project.name, views, jobs)
         if confirm:
             workers = _without_the_dead(fleet, workers)
@@ -169,6 +171,7 @@ def snapshot_without_redis(
     fleet: Context, error: FleetError, views: dict[str, HostView] | None = None
 ) -> Snapshot:
     views = _look_at_hosts(fleet, fleet.hosts) if views is None else views
+    views = with_neighbours(fleet, views, None)
     workers = find_workers(fleet.inventory.project.name, views, {})
     return Snapshot(fleet, views, workers, time.time(), redis_error=error)
 

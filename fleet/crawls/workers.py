@@ -10,11 +10,18 @@ from fleet.store.project.jobs import Heartbeat, JobRecord, JobSpec
 
 @dataclass(frozen=True)
 class HostView:
-    """What one Scrapyd lists, or why it did not answer."""
+    """What one Scrapyd lists, or why it did not answer.
+
+    `of_others` are the ids of the jobs that have this project's name in another environment.
+    """
 
     jobs: list[ListedJob] = field(default_factory=list)
     versions: list[str] = field(default_factory=list)
     error: HostError | None = None
+    of_others: frozenset[str] = frozenset()
+
+    def jobs_of(self, project: str) -> list[ListedJob]:
+        return [job for job in self.jobs if job.project == project and job.id not in self.of_others]
 
 
 @dataclass(frozen=True)
@@ -70,9 +77,7 @@ class Worker:
 def find_workers(
     project: str, views: dict[str, HostView], records: dict[str, JobRecord]
 ) -> list[Worker]:
-    listed = [
-        (host, job) for host, view in views.items() for job in view.jobs if job.project == project
-    ]
+    listed = [(host, job) for host, view in views.items() for job in view.jobs_of(project)]
     workers = [
         Worker(job.id, job.spider, host, job.state, records.get(job.id))
         for host, job in listed

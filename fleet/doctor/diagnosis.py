@@ -16,7 +16,7 @@ from fleet.doctor.finding import Finding, Findings
 from fleet.doctor.requirements import unmet_requirements
 from fleet.doctor.source import is_ordinary_project, unshared_settings
 from fleet.doctor.trials import find_stuck_jobs, heard_trials, probe_trials
-from fleet.errors import Exit, FleetError
+from fleet.errors import Exit, FleetError, UsageError
 from fleet.results import Data
 from fleet.store.client.routing import RoutedRedis
 
@@ -129,6 +129,10 @@ def _gather(fleet: Context, spider: str | None, *, probe: bool) -> Evidence:
 
 def _redis_findings(evidence: Evidence) -> Findings:
     client = evidence.fleet.store.client
+    try:
+        evidence.fleet.check_owner()
+    except UsageError as error:
+        yield Finding("problem", "other-environment", "redis", error.cause, error.next_step)
     yield from exposure.open_redis(evidence)
     yield from redis_server.undeclared_keys(evidence)
     yield from redis_server.one_way_in(evidence)

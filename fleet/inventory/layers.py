@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fleet.errors import UsageError
+from fleet.inventory.model import Lineage
 from fleet.inventory.table import Sources, Table
 from fleet.inventory.text_file import read_text
 from fleet.inventory.variables import Variables
@@ -12,6 +13,11 @@ from fleet.inventory.variables import Variables
 # How deep each table is merged. The value of one setting, such as FEEDS, is replaced whole.
 _DEPTHS = {"hosts": 0, "spiders": 3, "schedules": 3, "alerts": 3}
 _USUAL_DEPTH = 2
+_ADDRESS = ("url", "sentinels")
+_CREDENTIALS = (
+    *("username", "password", "sentinel_username", "sentinel_password"),
+    *("cert_file", "key_file"),
+)
 
 
 def read_layers(file: Path) -> dict[Path, dict[str, Any]]:
@@ -34,6 +40,8 @@ def merged(layers: dict[Path, dict[str, Any]]) -> Table:
     sources = Sources(_variables(layers))
     for file, tables in reversed(layers.items()):
         shown = str(file.relative_to(top.parent) if file.is_relative_to(top.parent) else file)
+        if _is_whole(values):
+            values = _passed_on(values, tables)
         for key, value in tables.items():
             depth = _DEPTHS.get(key, _USUAL_DEPTH)
             for path in _override(values, key, value, depth):
@@ -41,14 +49,46 @@ def merged(layers: dict[Path, dict[str, Any]]) -> Table:
     return Table(values, top, sources=sources)
 
 
-def shares_redis_with_base(layers: dict[Path, dict[str, Any]]) -> bool:
-    """Whether it replaces the hosts, but neither the Redis nor the project's name."""
-    roots = [Table(tables, file) for file, tables in layers.items()]
-    has_own_name = len({root.table("project").unexpanded("name") for root in roots} - {None}) > 1
-    has_own_hosts = sum("hosts" in root for root in roots) > 1
-    servers = [root.table("redis") for root in roots]
-    has_own_redis = sum("url" in redis or "sentinels" in redis for redis in servers) > 1
-    return has_own_hosts and not (has_own_name or has_own_redis)
+def lineage(layers: dict[Path, dict[str, Any]]) -> Lineage:
+    values: dict[str, Any] = {}
+    hosts_file, redis_of, shares_hosts = next(iter(layers)), None, False
+    for file, tables in reversed(layers.items()):
+        name = _table(values, "project").get("name")
+        if "hosts" in tables:
+            redis_of = redis_of or (hosts_file if _is_whole(values) else None)
+            hosts_file, shares_hosts = file, False
+        elif _is_whole(values) and _changes_redis(values, tables):
+            shares_hosts = True
+        if _address(tables) or _table(tables, "project").get("name", name) != name:
+            redis_of = None
+        for key, value in tables.items():
+            _override(values, key, value, _USUAL_DEPTH)
+    return Lineage(hosts_file.resolve(), redis_of, shares_hosts)
+
+
+def _is_whole(values: dict[str, Any]) -> bool:
+    """Whether it is an environment by itself, and not just what several have in common."""
+    return bool(values.get("hosts") and _address(values))
+
+
+def _passed_on(environment: dict[str, Any], heir: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in environment.items() if key not in ("schedules", "alerts")}
+    if _changes_redis(environment, heir):
+        kept["redis"] = {k: v for k, v in kept["redis"].items() if k not in _CREDENTIALS}
+    return kept
+
+
+def _changes_redis(base: dict[str, Any], heir: dict[str, Any]) -> bool:
+    return _address(base) | _address(heir) != _address(base)
+
+
+def _address(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in _table(values, "redis").items() if key in _ADDRESS}
+
+
+def _table(values: dict[str, Any], key: str) -> dict[str, Any]:
+    """The loader refuses what is no table, once the layers are merged."""
+    return table if isinstance(table := values.get(key), dict) else {}
 
 
 def _override(values: dict[str, Any], key: str, new: Any, depth: int) -> list[str]:

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from fleet.errors import UsageError
 from fleet.inventory.discovery import discover
 from fleet.inventory.dupefilter import most_urls
-from fleet.inventory.layers import merged, read_layers, shares_redis_with_base
+from fleet.inventory.layers import lineage, merged, read_layers
 from fleet.inventory.load_supervision import alert_target, schedule, supervision
 from fleet.inventory.local_passwords import with_local_passwords
 from fleet.inventory.model import Host, Inventory, Project, Spider
@@ -81,7 +81,7 @@ def load_inventory(file: Path) -> Inventory:
         env_files=_env_files(root),
         variables_used=root.variables_used,
         lacking=root.postponed,
-        shares_redis_with_base=shares_redis_with_base(layers),
+        lineage=lineage(layers),
     )
     if inventory.redis.cluster:
         require_hash_tags(root.table("spiders"))

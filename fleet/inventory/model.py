@@ -128,6 +128,18 @@ class Spider:
 
 
 @dataclass(frozen=True)
+class Lineage:
+    """What `extends` tells of an environment. `hosts_file` is the file that lists its hosts.
+
+    It may have inherited the Redis, or the hosts, of a file that is another environment.
+    """
+
+    hosts_file: Path = Path()
+    has_redis_of: Path | None = None
+    shares_hosts: bool = False
+
+
+@dataclass(frozen=True)
 class Inventory:
     file: Path
     project: Project
@@ -142,8 +154,8 @@ class Inventory:
     extended: tuple[Path, ...] = ()
     env_files: frozenset[Path] = frozenset()
     variables_used: frozenset[str] = frozenset()
-    shares_redis_with_base: bool = False
     local_passwords: frozenset[str] = field(default=frozenset(), repr=False)
+    lineage: Lineage = Lineage()
     # Why a part is incomplete on this machine, such as for want of its env_file.
     lacking: Mapping[Part, UsageError] = field(default_factory=dict, compare=False)
 

@@ -4,7 +4,7 @@ from fleet.crawls.snapshot import Snapshot
 from fleet.crawls.workers import Worker
 from fleet.errors import UsageError
 from fleet.jobs.ids import match_job
-from fleet.naming import run_of
+from fleet.naming import release_of, run_of
 
 
 def choose_workers(snapshot: Snapshot, spider: str | None, job: str | None) -> list[Worker]:
@@ -13,10 +13,22 @@ def choose_workers(snapshot: Snapshot, spider: str | None, job: str | None) -> l
     workers = snapshot.workers_of(spider)
     if spider and not workers:
         snapshot.require_spider(spider)
+    others = _of_others(snapshot, spider)
     if job is not None:
         listed = [each.id for view in snapshot.hosts.values() for each in view.jobs]
         job = match_job(job, {*listed, *(worker.job for worker in workers)})
-        workers = [worker for worker in workers if worker.job == job]
+        if release_of(job) and not snapshot.redis_error and any(w.job == job for w in others):
+            raise UsageError(
+                f"Job {job} belongs to another environment.", "Stop it with that one's inventory."
+            )
+        workers = [worker for worker in workers + others if worker.job == job]
+    elif doubted := [w.job for w in others if snapshot.redis_error or not release_of(w.job)]:
+        snapshot.fleet.operator.warn(
+            f"{len(doubted):,} job(s) may be another environment's, and are left running. If "
+            f"not, stop each as in `fleet stop --job {doubted[0]}`."
+        )
+    elif others:
+        snapshot.fleet.operator.tell(f"{len(others):,} job(s) of another environment go on.")
     return [w for w in workers if not snapshot.fleet.narrowed or w.host in snapshot.hosts]
 
 
@@ -42,3 +54,12 @@ def withdraw_jobs(snapshot: Snapshot, workers: list[Worker]) -> None:
         crawl = snapshot.crawl(worker.spider)
         if [other for other in crawl.workers if other.host == worker.host] == [worker]:
             crawl.want_no_workers_on([worker.host])
+
+
+def _of_others(snapshot: Snapshot, spider: str | None) -> list[Worker]:
+    return [
+        Worker(job.id, job.spider, host, job.state, None)
+        for host, view in snapshot.hosts.items()
+        for job in view.jobs
+        if job.id in view.of_others and job.state != "finished" and spider in (None, job.spider)
+    ]

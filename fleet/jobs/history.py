@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 from redis import RedisError
 
 from fleet.context import Context
+from fleet.crawls.neighbours import with_neighbours
 from fleet.crawls.snapshot import snapshot_without_redis, take_snapshot
+from fleet.crawls.workers import HostView
 from fleet.errors import FleetError
 from fleet.fanout import fan_out
 from fleet.jobs.status import JobStatus, status_of_listed, status_of_unlisted
@@ -73,21 +75,24 @@ class History:
 def read_history(fleet: Context, spider: str | None) -> History:
     """Of the chosen hosts, for all spiders. `spider` is only checked for its spelling."""
     # Scrapyd first: a job that it lists as finished has then sent its last heartbeat.
-    listings = fan_out(fleet, fleet.hosts, Scrapyd.jobs)
+    views = {
+        name: HostView(error=jobs) if isinstance(jobs, HostError) else HostView(jobs)
+        for name, jobs in fan_out(fleet, fleet.hosts, Scrapyd.jobs).items()
+    }
     try:
         now, store = fleet.store.now(), fleet.store.jobs
         records, redis_error = store.history(), None
         fresh = store.changed_since(now - SILENT_AFTER_SECONDS)
+        views = with_neighbours(fleet, views, records, ended=True)
     except RedisError as error:
         now, records, redis_error, fresh = time.time(), {}, fleet.explain(error), set()
+        views = with_neighbours(fleet, views, None, ended=True)
 
-    errors = {name: r if isinstance(r, HostError) else None for name, r in listings.items()}
+    errors = {name: view.error for name, view in views.items()}
     jobs = [
         KnownJob(job.id, job.spider, host, status_of_listed(job, record), job, record)
-        for host, listing in listings.items()
-        if not isinstance(listing, HostError)
-        for job in listing
-        if job.project == fleet.inventory.project.name
+        for host, view in views.items()
+        for job in view.jobs_of(fleet.inventory.project.name)
         for record in [records.get(job.id)]
     ]
     listed = {job.id for job in jobs}

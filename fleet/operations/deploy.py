@@ -8,9 +8,9 @@ from fleet.crawls.snapshot import take_snapshot
 from fleet.crawls.warnings import outdated_workers, unused_tables, warn_of
 from fleet.egg import Egg, adopt_egg, build_egg
 from fleet.egg.scrapy_cfg import SETTINGS_VARIABLE, chosen_settings
+from fleet.environment import as_deployed, is_own, refuse_inherited_redis
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.releases.catalog import name_release, new_release
-from fleet.releases.environments import other_environment
 from fleet.releases.exposure import refuse_exposed_servers
 from fleet.releases.install import HostDeploy, install, preview_install, withdraw
 from fleet.releases.prune import prune
@@ -54,20 +54,22 @@ def package(fleet: Context, file: Path | None, *, include_dependencies: bool) ->
     return egg
 
 
-def preview_deploy(fleet: Context, egg: Egg) -> Deployed:
+def preview_deploy(fleet: Context, egg: Egg, *, take_over: bool) -> Deployed:
+    refuse_inherited_redis(fleet.inventory)
+    if not take_over:
+        fleet.check_owner()
     snapshot = take_snapshot(fleet)
     refuse_exposed_servers(snapshot)
-    warn_of(fleet, other_environment(snapshot))
     name = name_release(snapshot, egg)
     rows = [preview_install(snapshot, host, name) for host in fleet.hosts]
     return Deployed(name, snapshot.release.name if snapshot.release else None, True, rows)
 
 
-def deploy(fleet: Context, egg: Egg) -> Deployed:
-    with fleet.locked("deploy") as lock:
+def deploy(fleet: Context, egg: Egg, *, take_over: bool) -> Deployed:
+    refuse_inherited_redis(fleet.inventory)
+    with fleet.locked("deploy", any_owner=take_over) as lock:
         snapshot = take_snapshot(fleet)
         refuse_exposed_servers(snapshot)
-        warn_of(fleet, other_environment(snapshot))
         current = snapshot.release.name if snapshot.release else None
         name = name_release(snapshot, egg)
         rows = install(snapshot, fleet.hosts, name, egg.data)
@@ -80,9 +82,10 @@ def deploy(fleet: Context, egg: Egg) -> Deployed:
             raise FleetError("The lock expired during the upload.", "Run `fleet deploy` again.")
         release = new_release(snapshot, name, accepted[0].spiders)
         fleet.store.releases.publish(release, egg.data)
-        fleet.store.releases.save_hosts(
-            [*dict.fromkeys(h.lasting_url for h in fleet.inventory.hosts)]
-        )
+        owner = fleet.store.releases.environment()
+        # Other addresses of the same hosts would lock the owner's own out.
+        if take_over or owner is None or is_own(fleet.inventory, owner):
+            fleet.store.releases.save_environment(as_deployed(fleet.inventory, owner))
         prune(snapshot, name, {row.name for row in accepted})
         warn_of(
             fleet,

@@ -57,6 +57,7 @@ def exclude(
     before = stored.rules()
     if rule is None:
         return Excluded.of(spider, before)
+    fleet.require_own_project()
     if undo:
         if rule in before:
             stored.remove(rule)

@@ -25,6 +25,7 @@ class Forgotten(Result):
 
 def forget(fleet: Context, spider: str, urls: Iterable[str]) -> Forgotten:
     fingerprints = {url: checked_fingerprint(fleet, url) for url in map(str.strip, urls)}
+    fleet.require_own_project()
     crawl = with_certain_keys(find_crawl(fleet, spider), ["dupefilter"])
     refuse_others_data(crawl, ["dupefilter"])
     refuse_other_dupefilters(crawl)

@@ -47,6 +47,7 @@ def reset(
 
 
 def reset_run(fleet: Context, spider: str | None, typed: str) -> Reset:
+    fleet.require_own_project()
     run = find_run(fleet, spider, typed)
     if run.kind == "start":
         raise UsageError(

@@ -27,6 +27,7 @@ class Retried(Result):
 def retry(
     fleet: Context, spider: str | None, reason: str | None = None, run: str | None = None
 ) -> Retried:
+    fleet.require_own_project()
     crawl = chosen_crawl(fleet, spider, run)
     if isinstance(crawl, RunCrawl):
         [latest] = record_endings(fleet, [crawl.run])

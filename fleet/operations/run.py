@@ -71,6 +71,7 @@ def queue_runs(
     fleet: Context, options: RunOptions, occasion: Occasion, *, attended: bool
 ) -> Submitted:
     with read_seeds(options.seeds, fleet.operator) as seeds:
+        fleet.require_own_project()
         planned = plan_runs(fleet, options, seeds, occasion)
         finish_earlier(fleet, planned, attended=attended)
         if attended and not any(

@@ -48,6 +48,7 @@ def show_run(fleet: Context, spider: str | None, typed: str) -> RunList:
 
 
 def accept_run(fleet: Context, spider: str | None, typed: str) -> RunList:
+    fleet.require_own_project()
     run = find_run(fleet, spider, typed)
     if run.kind == "start":
         crawl = find_crawl(fleet, run.spider)

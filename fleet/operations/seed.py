@@ -34,6 +34,7 @@ def seed(
     offset: int = 0,
 ) -> Seeded:
     """Add every seed but the first `offset`, which an earlier run has dealt with."""
+    fleet.require_own_project()
     try:
         target = target_for(crawl_to_seed(fleet, spider, args), spool, priority)
     except KeyboardInterrupt:

@@ -58,8 +58,9 @@ def stop(
     with_runs: bool = True,
 ) -> Stopped:
     runs: list[Run] = []
-    if with_runs and job is None and not fleet.narrowed:
-        with suppress(RedisError):  # The snapshot meets it too, and says so.
+    with suppress(RedisError):  # The snapshot meets it too, and says so.
+        fleet.require_own_project()
+        if with_runs and job is None and not fleet.narrowed:
             going = fleet.store.runs.going()
             runs = ask_to_stop(fleet, [run for run in going if spider in (None, run.spider)])
     with snapshot_to_stop(fleet) as snapshot:
@@ -99,6 +100,7 @@ def stop(
 def stop_run(
     fleet: Context, spider: str | None, typed: str, timeout: float, *, force: bool = False
 ) -> Stopped:
+    fleet.require_own_project()
     if (run := find_run(fleet, spider, typed)).kind == "start":
         name = chosen_crawl(fleet, spider, run.id).name
         return stop(fleet, name, timeout, force=force, with_runs=False)

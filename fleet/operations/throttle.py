@@ -40,6 +40,8 @@ def throttle(
     fleet: Context, spider: str, rate: str | None, domain: str | None, *, reset: bool
 ) -> Throttled:
     new_rate, site = rate_and_site(rate, domain, reset=reset)
+    if reset or new_rate is not None:
+        fleet.require_own_project()
     crawl = take_snapshot(fleet, ()).crawl(spider)
     if crawl.snapshot.release:
         fleet.release_with(spider)

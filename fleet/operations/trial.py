@@ -95,6 +95,7 @@ def try_spider(fleet: Context, spider: str, egg: Egg, options: TrialOptions) -> 
     for url in options.urls:
         if problem := url_problem(url):
             raise UsageError(f"--url is not a start URL: {problem}.", "Give a whole URL.")
+    fleet.require_own_project()
     snapshot = take_snapshot(fleet)
     refuse_exposed_servers(snapshot)
     host = least_busy_host(snapshot)

@@ -1,6 +1,7 @@
 """Remove the project from hosts."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 from fleet.context import Context
 from fleet.crawls.snapshot import take_snapshot
@@ -35,6 +36,7 @@ class Undeployed(Result):
 
 
 def undeploy(fleet: Context) -> Undeployed:
+    fleet.require_own_project()
     snapshot_without_workers(fleet)
     where = ", ".join(host.name for host in fleet.hosts) if fleet.narrowed else "every host"
     count = len(_runs_that_need_the_hosts(fleet))
@@ -47,11 +49,12 @@ def undeploy(fleet: Context) -> Undeployed:
         snapshot = snapshot_without_workers(fleet)  # Again, as the answer may have taken long.
         runs = ask_to_stop(fleet, _runs_that_need_the_hosts(fleet))
         stopped = [run.id for run in record_endings(fleet, runs) if run.outcome == "stopped"]
+        removed = fan_out(fleet, fleet.hosts, partial(remove_all, fleet), "Removing")
         rows = [
             HostUndeploy(name, 0, result)
             if isinstance(result, HostError)
             else HostUndeploy(name, result, None)
-            for name, result in fan_out(fleet, fleet.hosts, remove_all, "Removing").items()
+            for name, result in removed.items()
         ]
         cleared = {row.name for row in rows if row.error is None}
         for spider in snapshot.desired:

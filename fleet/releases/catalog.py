@@ -4,11 +4,11 @@ import subprocess
 from pathlib import Path
 
 from fleet.context import whoami
+from fleet.crawls.neighbours import own_releases
 from fleet.crawls.snapshot import Snapshot
 from fleet.egg import Egg
 from fleet.errors import UsageError, suggest
 from fleet.naming import new_release_name, release_of
-from fleet.specs import version_for
 from fleet.store.project.releases import Release
 
 
@@ -23,18 +23,13 @@ def name_release(snapshot: Snapshot, egg: Egg) -> str:
 
 
 def releases_by_owner(snapshot: Snapshot) -> tuple[set[str], set[str]]:
-    """This environment's releases, and the others that are on its hosts.
-
-    One that Redis has no record of is known by its upload's name, which hashes the Redis address.
-    """
-    inventory = snapshot.fleet.inventory
-    own, on_hosts = set(snapshot.fleet.store.releases.all()), set()
-    for host in snapshot.fleet.hosts:
-        for version in snapshot.hosts[host.name].versions:
-            if (release := release_of(version)) and release not in own:
-                on_hosts.add(release)
-                if inventory.knows_secrets and version == version_for(inventory, host, release):
-                    own.add(release)
+    """This environment's releases, and the others that are on its hosts."""
+    fleet = snapshot.fleet
+    own, on_hosts = set(fleet.store.releases.all()), set[str]()
+    for host in fleet.hosts:
+        versions = snapshot.hosts[host.name].versions
+        own = own_releases(fleet.inventory, host, versions, own)
+        on_hosts.update(filter(None, map(release_of, versions)))
     return own, on_hosts - own
 
 

@@ -1,5 +1,7 @@
 """Removing old releases, and never one that a job or a run is using, or another environment's."""
 
+from fleet.context import Context
+from fleet.crawls.neighbours import is_shared, own_releases
 from fleet.crawls.snapshot import Snapshot
 from fleet.fanout import fan_out
 from fleet.naming import release_of
@@ -43,8 +45,13 @@ def prune(snapshot: Snapshot, current: str, hosts: set[str]) -> None:
         releases.forget(name)
 
 
-def remove_all(api: Scrapyd) -> int:
+def remove_all(fleet: Context, api: Scrapyd) -> int:
+    """What fleet did not upload goes too, unless it could be another environment's."""
     versions = api.versions()
+    own = own_releases(fleet.inventory, api.host, versions, fleet.store.releases.all())
+    if is_shared(versions, own):
+        fleet.operator.tell(f"{api.host.name} keeps the releases of another environment.")
+        versions = [version for version in versions if release_of(version) in own]
     for version in versions:  # The project goes with its last version.
         api.delete(version)
     return len(versions)

@@ -17,6 +17,8 @@ from fleet.store.project.runs import Run
 
 def exporter_for(fleet: Context, request: Request, run: Run | None) -> Exporter:
     refuse_contradictions(request)
+    if request.drain or run:  # A run that was exported may be pruned.
+        fleet.require_own_project()
     if run:
         return _exporter_of_run(fleet, run, request)
     crawl = chosen_crawl(fleet, request.spider, None)

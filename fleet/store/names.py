@@ -21,6 +21,7 @@ class Names:
         self.current = self._prefix + "current"
         self.releases = self._prefix + "releases"
         self.deployed_hosts = self._prefix + "deployed-hosts"
+        self.environment = self._prefix + "environment"
         self.spider_infos = self._prefix + "profiles"
         self.desired_states = self._prefix + "plans"
         self.jobs = self._prefix + "jobs"

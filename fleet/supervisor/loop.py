@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn
 
@@ -11,7 +12,7 @@ from fleet.api import Fleet
 from fleet.context import SHORT_LOCK_WAIT_SECONDS, this_process
 from fleet.crawls.schedule_checks import check_urls, unknown_spiders
 from fleet.crawls.snapshot import Snapshot
-from fleet.errors import Exit, FleetError
+from fleet.errors import Exit, FleetError, UsageError
 from fleet.fanout import in_background
 from fleet.inventory import Inventory, load_inventory
 from fleet.store.lock import Lock
@@ -57,6 +58,8 @@ class Supervisor:
         return Exit.PARTIAL if seen and seen[0].host_errors else Exit.OK
 
     def run_forever(self) -> NoReturn:
+        with suppress(RedisError):  # The first round alerts on that.
+            self._fleet.check_owner()
         try:
             while True:
                 began = time.monotonic()
@@ -99,9 +102,13 @@ class Supervisor:
         """Take a snapshot and alert, if this is the supervisor that leads."""
         fleet = self._fleet
         try:
+            fleet.require_own_project()
             fleet.store.supervision.check_writable(time.time())
             seen = self._review(patience) if self._leads() else None
             self._warn_once("schedules", " ".join(unknown_spiders(fleet)))
+        except UsageError:
+            self._resign()  # To the supervisor of the environment that has taken over.
+            raise
         except RedisError as error:
             explained = fleet.explain(error)
             # One that stands by alerts too: the other may have gone down with Redis's machine.

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 import pytest
 
-from fleet.naming import release_of
 from fleet.scrapyd import Scrapyd
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -80,38 +79,6 @@ def test_a_release_without_spiders_is_refused(rig):
     refused = rig.run("deploy", exit=1).stdout
     assert "has no spiders" in refused and "SPIDER_MODULES" in refused
     assert (rig.json("releases")["current"], rig.versions("a")) == (None, [])
-
-
-def test_deploy_warns_of_wholly_different_hosts(lab):
-    hosts = lab.config["hosts"]
-    warnings = []
-    for names in ("a", "b", "ab"):
-        lab.config["hosts"] = {name: hosts[name] for name in names}
-        warnings.append(lab.run("deploy").stderr)
-    assert ["wholly different hosts" in said for said in warnings] == [False, True, False]
-    assert hosts["a"]["url"] in warnings[1]
-
-
-def test_environments_that_share_hosts_remove_nothing_of_each_others(rig, servers):
-    rig.keep_hosts("a")
-    rig.config["project"]["keep_releases"] = 1
-    production = dict(rig.config["redis"])
-    staging = {"url": f"redis://127.0.0.1:{servers.redis().port}/0"}
-
-    def deploy(redis):
-        rig.config["redis"] = redis
-        deployed = rig.run("deploy", "--json")
-        return json.loads(deployed.stdout)["release"], "another environment" in deployed.stderr
-
-    def held():
-        return set(map(release_of, rig.versions("a")))
-
-    first, second = deploy(production), deploy(staging)
-    assert held() == {first[0], second[0]} and len(held()) == 2
-    rig.append("lab/settings.py", "CHANGED = True")
-    third = deploy(production)
-    assert held() == {second[0], third[0]}
-    assert [warned for _, warned in (first, second, third)] == [False, True, True]
 
 
 @contextmanager

@@ -117,14 +117,42 @@ def test_a_run(lab, site, workers, tmp_path):
         assert len(next(tmp_path.glob("feed*.jl")).read_text().splitlines()) == 120 + first
 
 
-def test_a_trial_has_no_pipelines_and_no_feeds(lab, site, tmp_path):
+MONITORS = """
+from urllib.request import urlopen
+
+class Listed:
+    @classmethod
+    def from_crawler(cls, crawler):
+        urlopen(crawler.settings["CHAT"])
+        return cls()
+
+class Added(Listed):
+    pass
+
+class Addon:
+    def update_settings(self, settings):
+        settings["EXTENSIONS"][Added] = 1
+"""
+
+
+def test_a_trial_has_no_pipelines_feeds_or_extensions(rig, site, tmp_path):
+    site.routes["/chat"] = Reply("")
+    rig.keep_hosts("a")
+    rig.write("lab/monitors.py", MONITORS)
+    rig.append("lab/settings.py", f"CHAT = '{site.url}/chat'")
+    rig.append("lab/settings.py", "EXTENSIONS = {'lab.monitors.Listed': 1}")
+    rig.append("lab/settings.py", "ADDONS = {'lab.monitors.Addon': 1}")
+    rig.run("deploy")
     settings = KEEP | {"FLEET_TRIAL": "no-pipelines"}
-    run = Run(lab, "own_goods", settings=settings, url=site.seed, feed=str(tmp_path / "f.jl"))
+    run = Run(rig, "own_goods", settings=settings, url=site.seed, feed=str(tmp_path / "f.jl"))
     run.wait()
     assert len(run.items) == 4 + 2 * host_has_start()
     assert not any("price" in item for item in run.items)
     assert not list(tmp_path.glob("*.jl"))
     assert not run.heartbeat.disabled_components
+    assert site.hits["/chat"] == 0
+    rig.run("try", "own_goods", "-a", f"url={site.seed}", "--pipelines")
+    assert site.hits["/chat"] == 2
 
 
 def alerts(rig):

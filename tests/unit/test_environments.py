@@ -6,10 +6,12 @@ from urllib.parse import quote, urlencode
 import pytest
 
 from fleet import Fleet
+from fleet.environment import as_deployed, is_own
 from fleet.errors import UsageError
 from fleet.inventory import load_inventory
 from fleet.redaction import redact
 from fleet.specs import deployment_for, spec_for
+from fleet.store.project.releases import Environment
 from fleet.store.project.spiders import DesiredState
 from fleet.worker.secrets import Secrets
 
@@ -93,6 +95,7 @@ def test_extends_overrides_key_by_key(load, tmp_path):
     text = """\
         extends = "../inventory.toml"
         redis.url = "redis://127.0.0.1:1/1"
+        redis.password = "${SHOP_REDIS}"
         defaults.settings = { LOG_LEVEL = "DEBUG", FEEDS = { "trial.csv" = {} } }
         spiders.books.args.shelf = "one"
     """
@@ -103,7 +106,6 @@ def test_extends_overrides_key_by_key(load, tmp_path):
     assert staging.spider("books").args == {"shelf": "one", "sort": "new"}
     assert staging.spider("books").rate_limit == 5
     assert staging.project.path.resolve() == tmp_path
-    assert staging.schedules["nightly"].files == ("../seeds.txt",)
 
     (tmp_path / "envs/.env").write_text("SHOP_REDIS=near")
     mine = load('extends = "staging.toml"\nhosts.mine.url = "http://mine.test"', "envs/mine.toml")
@@ -140,20 +142,72 @@ OWN_REDIS = "[redis]\nurl = 'redis://127.0.0.1:1/1'\n"
 OWN_HOSTS = "[hosts.s]\nurl = 'http://s.test'\n"
 
 
+ALERT = "[alerts.chat]\nwebhook = 'http://chat.test'\n"
+
+
+def test_a_whole_environment_passes_on_no_schedules_alerts_or_password(load):
+    load(BASE.replace('[hosts.a]\nurl = "http://a.test:6800"', "") + ALERT + OWN_HOSTS, "live.toml")
+    for own, url in (("", ":none@127.0.0.1:1/0"), (OWN_REDIS, "127.0.0.1:1/1")):
+        staging = load(f"extends = 'live.toml'\n{own}", "staging.toml")
+        assert (staging.schedules, staging.alerts, staging.redis.url) == ({}, {}, f"redis://{url}")
+    repeated = load("extends = 'live.toml'\nredis.url = 'redis://127.0.0.1:1/0'", "staging.toml")
+    assert ":none@" in repeated.redis.url
+
+
+def test_what_environments_have_in_common_is_passed_on_once(load, tmp_path):
+    common = BASE.replace('[hosts.a]\nurl = "http://a.test:6800"', "") + ALERT
+    (tmp_path / "common.toml").write_text(common)
+    live = load(f"extends = '../common.toml'\n{OWN_HOSTS}", "envs/live.toml")
+    assert (live.schedules["nightly"].files, list(live.alerts)) == (("../seeds.txt",), ["chat"])
+    assert live.lineage.has_redis_of is None
+    staging = load(f"extends = 'live.toml'\n{OWN_REDIS}", "envs/staging.toml")
+    assert (staging.schedules, staging.alerts, staging.lineage.shares_hosts) == ({}, {}, True)
+
+
 @pytest.mark.parametrize(
-    ("own", "shared"),
+    ("layers", "lender"),
     [
-        ("", False),
-        (OWN_HOSTS, True),
-        (OWN_REDIS + OWN_HOSTS, False),
-        (OWN_HOSTS + "[project]\nname = 'staging'", False),
-        (OWN_HOSTS + "[project]\nname = 'shop'", True),
+        ([""], None),
+        ([OWN_HOSTS], "0.toml"),
+        ([OWN_REDIS + OWN_HOSTS], None),
+        ([OWN_HOSTS + "[project]\nname = 'staging'"], None),
+        ([OWN_HOSTS + "[project]\nname = 'shop'"], "0.toml"),
+        ([OWN_HOSTS, ""], "0.toml"),
+        ([OWN_HOSTS, OWN_REDIS], None),
+        ([OWN_REDIS + OWN_HOSTS, OWN_HOSTS], "1.toml"),
     ],
 )
-def test_an_environment_that_inherits_its_redis_is_noticed(load, own, shared):
-    load()
-    staging = load(f"extends = 'inventory.toml'\n{own}", "staging.toml")
-    assert staging.shares_redis_with_base == shared
+def test_an_environment_that_inherits_its_redis_is_noticed(load, layers, lender):
+    load(name="0.toml")
+    for below, own in enumerate(layers):
+        lineage = load(f"extends = '{below}.toml'\n{own}", f"{below + 1}.toml").lineage
+    assert (lineage.has_redis_of and lineage.has_redis_of.name) == lender
+
+
+@pytest.mark.parametrize(
+    ("name", "hosts", "is_owner", "is_owner_by_hosts_alone"),
+    [
+        ("inventory.toml", "abc", True, True),
+        ("inventory.toml", "cd", True, False),
+        ("renamed.toml", "ba", True, True),
+        ("colleague/inventory.toml", "ac", True, True),
+        ("staging/inventory.toml", "c", False, False),
+        ("staging.toml", "c", False, False),
+        ("staging.toml", "b", False, True),
+    ],
+)
+def test_an_environment_is_known_by_its_hosts_or_its_file(
+    load, name, hosts, is_owner, is_owner_by_hosts_alone
+):
+    def with_hosts(hosts, name):
+        listed = "".join(f'[hosts.{host}]\nurl = "http://{host}.test"\n' for host in hosts)
+        return load(BASE.replace('[hosts.a]\nurl = "http://a.test:6800"\n', listed), name)
+
+    owner = as_deployed(with_hosts("ab", "inventory.toml"), None)
+    assert is_own(load("extends = 'inventory.toml'", "debug.toml"), owner)
+    other = with_hosts(hosts, name)
+    assert is_own(other, owner) == is_owner
+    assert is_own(other, Environment(owner.hosts)) == is_owner_by_hosts_alone
 
 
 def test_a_misplaced_extends_is_named(load):

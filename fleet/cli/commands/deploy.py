@@ -20,6 +20,9 @@ from fleet.operations.deploy import Deployed
     help="Deploy this egg instead of building one.",
 )
 @click.option("--include-dependencies", is_flag=True, help="Add the project's requirements.")
+@click.option(
+    "--take-over", is_flag=True, help="Deploy although another environment has this Redis."
+)
 @fleet_command()
 def command(
     fleet: Fleet, terminal: Terminal, egg: Path | None, include_dependencies: bool, **options: Any

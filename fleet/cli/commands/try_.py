@@ -29,7 +29,7 @@ SHOWN_ERRORS = 3
 @count_option("--pages", low=1, high=MAX_TRIAL_PAGES, default=TRIAL_PAGES, help="Pages to crawl.")
 @pairs_option("-a", "--arg", "args", help="Set a spider argument.")
 @pairs_option("-s", "--set", "settings", help="Set a Scrapy setting.")
-@click.option("--pipelines", is_flag=True, help="Keep the project's pipelines and feeds on.")
+@click.option("--pipelines", is_flag=True, help="Keep its pipelines, feeds and extensions on.")
 @fleet_command()
 def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Tried:
     """Run SPIDER from the working folder for a few pages on one host, and show what it gave.

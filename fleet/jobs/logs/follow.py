@@ -3,9 +3,12 @@
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
+from functools import partial
 
 from redis import RedisError
 
+from fleet.crawls.neighbours import with_neighbours
+from fleet.crawls.workers import HostView
 from fleet.fanout import in_background
 from fleet.jobs.logs.reader import LogReader
 from fleet.jobs.logs.records import Record
@@ -52,6 +55,7 @@ class _HostFollower:
         # Where a host was down at first, its running logs are joined at their ends.
         self._is_caught_up = name not in selection.errors
         self._seen = {job.id for job in ran}
+        self._of_others = frozenset[str]()
         self._missing = {job for job, reader in self._readers.items() if reader.missing}
         self._log_due: dict[str, float] = {}
 
@@ -78,6 +82,7 @@ class _HostFollower:
         return logs
 
     def _pick_up(self, jobs: list[ListedJob]) -> None:
+        self._of_others |= self._others_among(jobs)
         if not self._is_caught_up:
             self._seen = {job.id for job in jobs if job.state == "finished"}
             for job in jobs:
@@ -91,7 +96,20 @@ class _HostFollower:
                 self._fleet.operator.tell(f"Following {self._add(job)}.")
                 self._log_due[job.id] = time.monotonic() + _FIRST_LOG_SECONDS
 
+    def _others_among(self, jobs: list[ListedJob]) -> frozenset[str]:
+        new = [job for job in jobs if job.id not in self._seen and self._is_wanted(job)]
+        look = partial(with_neighbours, self._fleet, {self._name: HostView(new)}, ended=True)
+        try:
+            view = look(None if self._selection.history.redis_error else ())[self._name]
+        except RedisError:
+            view = look(None)[self._name]
+        if view.error:
+            raise view.error
+        return view.of_others
+
     def _is_wanted(self, job: ListedJob) -> bool:
+        if job.id in self._of_others:
+            return False
         if self._selection.job:
             return job.id == self._selection.job
         query = self._query

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Any, cast
 
 from redis import Redis
 
@@ -23,10 +23,21 @@ class Release(Record):
     supports_runs: bool = False
 
 
+@dataclass(frozen=True)
+class Environment(Record):
+    """The one that a project in this Redis belongs to: the URLs of its hosts at the last deploy,
+    those that it had before, and the paths at which the file that lists them has been seen."""
+
+    hosts: list[str]
+    former_hosts: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+
+
 class Releases:
     def __init__(self, client: Redis, names: Names) -> None:
         self._client = client
         self._names = names
+        self._environment_keys = [names.deployed_hosts, names.environment]
 
     def all(self) -> dict[str, Release]:
         """By name, oldest first."""
@@ -49,12 +60,16 @@ class Releases:
             transaction.execute()
         await_replica(self._client, self._names.current)
 
-    def hosts(self) -> list[str]:
-        """The URLs in the inventory that deployed last."""
-        return list(json.loads(self._client.get(self._names.deployed_hosts) or "[]"))
+    def environment(self) -> Environment | None:
+        """An earlier fleet records only the hosts."""
+        hosts, stored = cast(Any, self._client.mget(self._environment_keys))
+        if not hosts:
+            return None
+        return Environment.from_fields(json.loads(stored or "{}") | {"hosts": json.loads(hosts)})
 
-    def save_hosts(self, urls: list[str]) -> None:
-        self._client.set(self._names.deployed_hosts, json.dumps(urls))
+    def save_environment(self, environment: Environment) -> None:
+        values = json.dumps(environment.hosts), environment.dump()
+        self._client.mset(dict(zip(self._environment_keys, values, strict=True)))
 
     def forget(self, name: str) -> None:
         with self._client.pipeline() as transaction:
@@ -65,5 +80,5 @@ class Releases:
     def forget_all(self) -> None:
         names = self._names
         self._client.unlink(
-            names.current, names.releases, names.deployed_hosts, *map(names.egg, self.all())
+            names.current, names.releases, *self._environment_keys, *map(names.egg, self.all())
         )

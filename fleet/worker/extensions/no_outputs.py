@@ -1,7 +1,5 @@
-"""Switches the project's item pipelines and feeds off, for a trial."""
+"""Switches the project's item pipelines, feeds and extensions off, for a trial."""
 
-from scrapy.crawler import Crawler
-from scrapy.exceptions import NotConfigured
 from scrapy.settings import BaseSettings
 
 _OFF: dict[str, object] = {
@@ -9,20 +7,26 @@ _OFF: dict[str, object] = {
     "ITEM_PIPELINES_BASE": {},
     "FEEDS": {},
     "FEED_URI": None,
+    "STATSMAILER_RCPTS": [],
+    "MEMUSAGE_NOTIFY_MAIL": [],
 }
+_KEPT_PACKAGES = ("scrapy", __name__.partition(".")[0])
 
 
 class NoOutputs:
-    """The first extension to be built. The spider and the add-ons have had their say by then."""
+    """The last add-on. The spider and the others have had their say, and no extension is built."""
 
     priority: int
 
     @classmethod
     def install(cls, settings: BaseSettings, priority: int) -> None:
         cls.priority = priority
-        settings["EXTENSIONS_BASE"].set(f"{__name__}.NoOutputs", -20_000, priority)
+        settings.set("ADDONS", {**settings["ADDONS"], f"{__name__}.NoOutputs": 10**9}, priority)
 
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> None:
-        crawler.settings.setdict(_OFF, cls.priority)
-        raise NotConfigured
+    def update_settings(self, settings: BaseSettings) -> None:
+        settings.setdict(_OFF, self.priority)
+        for extensions in (settings["EXTENSIONS"], settings["EXTENSIONS_BASE"]):
+            for extension in list(extensions):
+                path = extension if isinstance(extension, str) else extension.__module__
+                if path.partition(".")[0] not in _KEPT_PACKAGES:
+                    extensions.set(extension, None, self.priority)
