@@ -16,13 +16,11 @@ from fleet.store.crawl import cookies, rests
 from fleet.store.crawl.coverage import EXPECTED_FIELDS, UNIQUE
 from fleet.store.crawl.drops import SITE_BUDGET
 from fleet.store.crawl.dupefilters import Dupefilter
-from fleet.store.crawl.rate_limits import EVERY_SITE
+from fleet.store.crawl.rate_limits import EVERY_SITE, LIMITS_SETTING
 from fleet.store.project.jobs import JobSpec
-from fleet.store.project.spiders import KEEP_ITEMS, DesiredState
+from fleet.store.project.spiders import KEEP_ITEMS, PROXY_SETTING, DesiredState
 
 Layers = dict[str, Mapping[str, Any]]
-
-_LIMITS, _PROXY = "FLEET_RATE_LIMITS", "FLEET_PROXY"
 
 
 def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, Any]:
@@ -74,7 +72,7 @@ def spec_for(
 ) -> JobSpec:
     settings, secret_settings = _merge(_setting_layers(inventory, spider, host), desired.settings)
     if limits := configured_limits(inventory.spider(spider)):
-        settings[_LIMITS] = json.dumps(limits)
+        settings[LIMITS_SETTING] = json.dumps(limits)
     if budget := inventory.spider(spider).max_pages_per_site:
         settings[SITE_BUDGET] = budget
     if inventory.spider(spider).cookies == cookies.PER_WORKER:
@@ -109,23 +107,20 @@ def configured_limits(spider: Spider) -> dict[str, float]:
     return general | dict(spider.rate_limits)
 
 
-def has_proxy(inventory: Inventory, host: Host, spider: str) -> bool:
-    plain, secret = _merge(_setting_layers(inventory, spider, host), {})
-    return bool((plain | secret).get(_PROXY))
-
-
 def has_current_limits(
     inventory: Inventory, host: Host | None, spider: str, spec: JobSpec | None
 ) -> bool:
     """Whether a job was started with the limits and the proxy that the inventory has now."""
     plain, secret = _merge(_setting_layers(inventory, spider, host), {})
     given = spec.settings | spec.secret_settings if spec else {}
-    has_limits = json.loads(given.get(_LIMITS, "{}")) == configured_limits(inventory.spider(spider))
+    has_limits = json.loads(given.get(LIMITS_SETTING, "{}")) == configured_limits(
+        inventory.spider(spider)
+    )
     wanted = _rest_settings(inventory.spider(spider))
     has_limits &= all(given.get(name) == wanted.get(name) for name in rests.SETTINGS)
     has_limits &= given.get(SITE_BUDGET) == inventory.spider(spider).max_pages_per_site
     has_limits &= given.get(UNIQUE) == _item_settings(inventory.spider(spider)).get(UNIQUE)
-    return has_limits and given.get(_PROXY, "") == (plain | secret).get(_PROXY, "")
+    return has_limits and given.get(PROXY_SETTING, "") == (plain | secret).get(PROXY_SETTING, "")
 
 
 def inputs_of(inventory: Inventory, spider: str, release: str, desired: DesiredState) -> str:

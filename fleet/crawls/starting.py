@@ -8,13 +8,14 @@ from fleet.crawls.dupefilters import dupefilter_concerns, refuse_unfit_dupefilte
 from fleet.crawls.ownership import claim_keys
 from fleet.crawls.seed_target import Target, target_for
 from fleet.crawls.seeding import Seeded, Seeder
-from fleet.crawls.warnings import bypassed_proxy, missing_guarantees, warn_of
+from fleet.crawls.warnings import missing_guarantees, warn_of
 from fleet.errors import UsageError
 from fleet.inventory.load import RESERVED_SETTINGS
 from fleet.inventory.workers import Workers
 from fleet.redaction import MASK, is_secret
 from fleet.seeds import SeedInput, Spool
 from fleet.specs import wanted_dupefilter
+from fleet.store.advice import unenforceable
 from fleet.store.project.spiders import DesiredState
 
 
@@ -91,15 +92,13 @@ def prepare(
     target = target_for(crawl, seeds, options.priority) if seeds.count else None
     _refuse_unfit(crawl, options)
     claim_keys(crawl)
-    warn_of(
-        fleet, missing_guarantees(crawl, crawl.workers), bypassed_proxy(crawl), about=crawl.name
-    )
+    warn_of(fleet, missing_guarantees(crawl, crawl.workers), about=crawl.name)
     for pipeline in crawl.info.doubted_pipelines if crawl.info else ():
         fleet.operator.tell(
             f"{pipeline} stores exactly once the items that it passes to super().process_item(). "
             "If it writes to Redis directly, a crash may store an item twice."
         )
-    warn_of(fleet, _steering(crawl, fresh=options.fresh))
+    warn_of(fleet, _steering(crawl))
 
     if options.fresh:
         records.start_over()
@@ -128,13 +127,23 @@ def prepare(
     return seeded, resumes
 
 
-def _steering(crawl: Crawl, *, fresh: bool) -> Iterator[str]:
-    """What becomes of the rules and limits that were set by hand."""
-    fate = "are cleared by --fresh" if fresh else "are still in force"
+def refuse_unenforceable(crawl: Crawl) -> None:
+    """Each worker checks this too, as its own host may differ from the one that was probed."""
+    if crawl.info is None:
+        return
+    steered_by = crawl.records.steered_by()
+    for spec in map(crawl.spec_for, crawl.fleet.hosts):
+        settings = spec.settings | spec.secret_settings
+        if refusal := unenforceable(crawl.name, crawl.info, settings, steered_by):
+            raise UsageError(*refusal)
+
+
+def _steering(crawl: Crawl) -> Iterator[str]:
+    """The rules and limits that were set by hand outlive even --fresh."""
     if count := len(crawl.records.exclusions.rules()):
-        yield f"{count:,} rule(s) set by `fleet exclude {crawl.name}` {fate}."
+        yield f"{count:,} rule(s) set by `fleet exclude {crawl.name}` are still in force."
     if crawl.records.rate_limits.throttled():
-        yield f"Limits set by `fleet throttle {crawl.name}` {fate}."
+        yield f"Limits set by `fleet throttle {crawl.name}` are still in force."
 
 
 def _refuse_unfit(crawl: Crawl, options: StartOptions) -> None:
@@ -143,6 +152,7 @@ def _refuse_unfit(crawl: Crawl, options: StartOptions) -> None:
             f"--close-when-done and --max-pages need the worker runtime. {crawl.info.warnings[0]}",
             f"Use `fleet wait {crawl.name} && fleet stop {crawl.name}`.",
         )
+    refuse_unenforceable(crawl)
     refuse_wrong_types(crawl.counts)
     refuse_unfit_dupefilter(crawl, fresh=options.fresh)
 

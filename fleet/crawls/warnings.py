@@ -8,7 +8,7 @@ from fleet.crawls.crawl import MAX_RESTS, Crawl
 from fleet.crawls.workers import Worker
 from fleet.errors import suggest
 from fleet.inventory import Inventory
-from fleet.specs import has_current_limits, has_proxy, version_for
+from fleet.specs import has_current_limits, version_for
 from fleet.store.crawl.rate_limits import DELAYED
 from fleet.store.crawl.rests import WHOLE_CRAWL
 from fleet.store.project.releases import Release
@@ -22,8 +22,6 @@ def warn_of(fleet: Context, *warnings: Iterable[object], about: str = "") -> Non
 
 def missing_guarantees(crawl: Crawl, workers: list[Worker]) -> Iterator[str]:
     yield from crawl.info.warnings if crawl.info else ()
-    if crawl.config.ban and crawl.info and not crawl.has_leases:
-        yield "Its `ban` is not applied without the runtime, so such pages reach the spider."
     plain = sum(not crawl.holds_leases(worker) for worker in workers)
     if plain and (crawl.has_leases or crawl.info is None):
         yield (
@@ -51,12 +49,6 @@ def limited_by_delay(crawl: Crawl) -> Iterator[str]:
             f"make it faster. To go faster, set rate_limit under [spiders.{crawl.name}], which "
             "takes the place of DOWNLOAD_DELAY."
         )
-
-
-def bypassed_proxy(crawl: Crawl) -> Iterator[str]:
-    fleet, handler = crawl.fleet, crawl.info and crawl.info.own_download_handler
-    if handler and any(has_proxy(fleet.inventory, host, crawl.name) for host in fleet.hosts):
-        yield f'It downloads with {handler}, which goes direct unless it reads meta["proxy"].'
 
 
 def outdated_limits(crawl: Crawl, workers: list[Worker]) -> Iterator[str]:

@@ -8,6 +8,7 @@ from fleet.crawls.crawl import Crawl
 from fleet.crawls.dupefilters import refuse_unfit_dupefilter
 from fleet.crawls.ownership import claim_keys
 from fleet.crawls.snapshot import take_snapshot
+from fleet.crawls.starting import refuse_unenforceable
 from fleet.crawls.workers import Worker
 from fleet.errors import UsageError
 from fleet.fanout import fan_out
@@ -78,6 +79,7 @@ class Rollout:
             return
         try:
             _refuse_moved_keys(before.keys if before else crawl.info.keys, crawl.info.keys)
+            refuse_unenforceable(crawl)
             refuse_unfit_dupefilter(crawl, fresh=False)
             claim_keys(crawl)
         except UsageError:  # The probe has overwritten the info of the workers that go on.

@@ -45,12 +45,13 @@ def throttle(
     crawl = take_snapshot(fleet, ()).crawl(spider)
     if crawl.snapshot.release:
         fleet.release_with(spider)
-    if crawl.is_only_for_runs:
+    if crawl.is_only_for_runs and not reset:
         raise UsageError(
             f"{spider} is an ordinary spider, and `throttle` does not reach its runs.",
             f"Set rate_limit under [spiders.{spider}], or give `fleet run` -s DOWNLOAD_DELAY=N.",
         )
-    if crawl.lacks_runtime:
+    some_lack_it = crawl.has_leases and not all(map(crawl.holds_leases, crawl.started_workers))
+    if (crawl.lacks_runtime and not reset) or (some_lack_it and new_rate):
         raise UsageError(
             f"{spider} runs without the worker runtime, so no fleet-wide limit can hold.",
             f"`fleet status {spider}` says why. DOWNLOAD_DELAY slows each worker.",

@@ -1,5 +1,14 @@
 """What a project and its hosts need, in the same words from a worker and from `doctor`."""
 
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from .crawl.drops import SITE_BUDGET
+from .crawl.rate_limits import LIMITS_SETTING
+from .crawl.rests import BAN_SETTING
+from .project.spiders import PROXY_SETTING, SpiderInfo
+
 OLDEST_SCRAPY_REDIS = "0.9.1"
 NEWEST_TESTED_SCRAPY = "2.19"
 _DUPEFILTER = 'DUPEFILTER_CLASS = "scrapy_redis.dupefilter.RFPDupeFilter"'
@@ -26,6 +35,41 @@ def failed_self_test(scrapy: str, who: str, cause: str = "see the job's log") ->
     return (
         f"fleet's self-test fails on Scrapy {scrapy} ({cause}), so {who} as plain Scrapy-Redis. "
         "These guarantees are off: recovery of the pages in flight at a crash, items exactly once, "
-        "the list of failures, start requests once, rate limits, and knowing when it is done. "
+        "the list of failures, start requests once, and knowing when it is done. "
         f"Install Scrapy {NEWEST_TESTED_SCRAPY} on the hosts, or upgrade fleet."
+    )
+
+
+def unenforceable(
+    spider: str, info: SpiderInfo, settings: Mapping[str, Any], steered_by: Collection[str]
+) -> tuple[str, str] | None:
+    """Why a worker with these settings must fetch nothing, and the next step. `steered_by` has the
+    commands whose rules are in force."""
+    if settings.get(PROXY_SETTING) and (handler := info.own_download_handler):
+        return (
+            f"{spider} downloads with {handler}, so its requests might bypass the proxy.",
+            "Take that out of DOWNLOAD_HANDLERS. Or remove the inventory's proxy, and give the "
+            "handler one in its own way, as with https_proxy in the spider's env.",
+        )
+    if settings.get(PROXY_SETTING) and (scrapy := info.untrusted_scrapy):
+        return (
+            f"fleet's self-test fails on Scrapy {scrapy}, so requests might bypass the proxy.",
+            f"Install Scrapy {NEWEST_TESTED_SCRAPY} on the hosts, or upgrade fleet.",
+        )
+    limits = settings.get(LIMITS_SETTING) or {}
+    is_set = {
+        "rate_limit": any((json.loads(limits) if isinstance(limits, str) else limits).values()),
+        "ban": settings.get(BAN_SETTING),
+        "max_pages_per_site": settings.get(SITE_BUDGET),
+    }
+    keys = [key for key, value in is_set.items() if value]
+    if info.leases or not (keys or steered_by):
+        return None
+    rules = ", ".join([*keys, *(f"`fleet {command}`" for command in steered_by)])
+    undo = {"throttle": "--reset", "exclude": "--undo"}
+    steps = [f"remove {', '.join(keys)} from the inventory"] if keys else []
+    steps += [f"use `fleet {command} {spider} {undo[command]}`" for command in steered_by]
+    return (
+        f"{spider}'s {rules} can't be enforced without the worker runtime. {info.warnings[0]}",
+        f"Change that, or {' and '.join(steps)}.",
     )

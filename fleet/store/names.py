@@ -136,7 +136,6 @@ class CrawlNames:
             self.site_queued,
             self.site_returned,
             self.site_pages,
-            self.exclusions,
             prefix + "budget-claims",
         )
         self.worker_coverage = prefix + "worker-coverage"

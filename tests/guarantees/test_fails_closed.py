@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.other_scrapy import RENAMED, changed_scrapy, scrapy_version
 from tests.support.servers import HOST_PYTHON
+from tests.support.waiting import wait_for
 
 WIDE = {"columns": 1000}
 
@@ -42,10 +43,14 @@ def test_a_scrapy_with_renamed_methods_is_named_whether_or_not_it_is_probed(
     rig.run("start", "twin", "--host", "a")
     assert any(named in warning for warning in rig.spider("twin")["warnings"])
 
+    rig.config["spiders"]["twin"] = {"rate_limit": 1}  # Again only the worker finds out.
+    said = rig.run("start", "twin", "--host", "c", exit=None, **WIDE).output
+    assert "rate_limit can't be enforced" in said
+    wait_for(lambda: not rig.jobs("c"))
+
     rig.config["hosts"]["c"]["proxy"] = site.url
-    assert (
-        "might bypass the proxy" in rig.run("start", "tree", "--host", "c", exit=1, **WIDE).output
-    )
+    said = rig.run("start", "tree", "--host", "c", exit=2, **WIDE).output
+    assert "might bypass the proxy" in said
 
 
 def test_only_results_that_lost_their_page_count_as_unclaimed(lab, site):

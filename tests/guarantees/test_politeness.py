@@ -189,7 +189,8 @@ def test_a_throttled_site_is_parked_and_the_site_behind_it_goes_on(lab, site):
         assert not lab.redis.keys("*parked*")
         assert crawl.measure().queue == 0
     assert lab.json("throttle", "tree")["limits"] == [
-        {"domain": None, "rate": None, "set_by": "inventory"}
+        {"domain": None, "rate": None, "set_by": "inventory"},
+        {"domain": "127.0.0.1", "rate": 0.001, "set_by": "throttle"},
     ]
 
 
@@ -268,19 +269,44 @@ def test_a_proxy_carries_the_crawl_and_its_password_stays_out_of_sight(rig, site
     assert token not in visible
 
 
-def test_a_handler_that_ignores_the_proxy_has_no_login_to_pass_on(rig, site, web):
-    logins = {}
+def test_a_proxy_is_refused_under_a_download_handler_that_may_ignore_it(lab, site, web):
+    seen = []
+    lab.keep_hosts("a")
+    lab.config["hosts"]["a"]["proxy"] = web(seen.append).url
+    handlers = {"DOWNLOAD_HANDLERS": {"http": "lab.handlers.Direct"}}
+    lab.config["spiders"]["tree"] = {"settings": handlers}
+    for command, status in [("start", 2), ("run", 1)]:
+        said = lab.run(command, "tree", "--url", site.seed, exit=status, columns=500).output
+        assert "lab.handlers.Direct, so its requests might bypass the proxy" in said
+    assert (site.requests, seen) == ([], [])
 
-    def respond(request):
-        logins[request.path] = request.headers["Proxy-Authorization"]
-        return links("/direct")
 
-    site.routes["/direct"] = respond
-    rig.keep_hosts("a")
-    rig.config["spiders"]["tree"] = {
-        "proxy": web(respond).url.replace("//", "//ops:hunter2@"),
-        "settings": {"DOWNLOAD_HANDLERS": {"http": "lab.handlers.HalfDirect"}},
-    }
-    rig.run("deploy")
-    assert "HalfDirect" in rig.run("start", "tree", "--url", site.seed, "--wait").stderr
-    assert logins == {site.seed: f"Basic {b64encode(b'ops:hunter2').decode()}", "/direct": None}
+@pytest.mark.slow
+def test_what_needs_the_runtime_is_refused_without_it(lab, site):
+    def refusal(*command, exit=2):
+        return lab.run(*command, exit=exit, columns=500).output
+
+    spider = "own_scheduler"
+    lab.keep_hosts("a")
+    lab.run("throttle", spider, 1)
+    assert "`fleet throttle` can't be enforced" in refusal("start", spider, "--url", site.seed)
+    lab.run("throttle", spider, "--reset")
+    lab.run("start", spider)
+    before = lab.pids("a")
+
+    lab.config["spiders"][spider] = {"rate_limit": 1, "ban": {"text": ["captcha"]}}
+    for command in ("start", "restart"):
+        said = refusal(command, spider)
+        assert "rate_limit, ban can't be enforced" in said
+        assert "its own scheduler, OwnScheduler" in said
+    assert lab.pids("a") == before
+
+    lab.kill_workers("a")
+    lab.run("seed", spider, "--url", site.seed)
+    wait_for(lambda: "can't be enforced" in refusal("supervise", "--once", exit=None))
+
+    lab.config["project"]["runtime"] = False
+    lab.config["spiders"]["tree"] = {"rate_limits": {"127.0.0.1": 1}}
+    lab.run("deploy")
+    assert "rate_limit can't be enforced" in refusal("run", "tree", "--url", site.seed, exit=1)
+    assert site.requests == []

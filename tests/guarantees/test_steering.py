@@ -22,8 +22,10 @@ def test_a_shrinking_queue_has_an_estimate_and_a_stopped_one_can_be_excluded(lab
     assert lab.spider()["queue"] == 0
     lab.run("throttle", "tree", 1)
     assert lab.start("tree", "-n", 0).stderr.count("tree` are still in force") == 2
-    assert lab.start("tree", "--fresh", "-n", 0).stderr.count("tree` are cleared by --fresh") == 2
-    assert lab.json("exclude", "tree")["rules"] == []
+    assert lab.start("tree", "--fresh", "-n", 0).stderr.count("tree` are still in force") == 2
+    assert lab.json("throttle", "tree")["limits"][0]["rate"] == 1
+    lab.start("tree", "--fresh", "-n", 1, "--url", site.seed)
+    wait_for(lambda: lab.spider()["dropped"].get("excluded") == 1)
 
 
 def test_exclude_escapes_a_trap_and_the_budget_holds_across_workers(lab, site, web):

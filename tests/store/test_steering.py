@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 from fleet.crawls.queued_request import read_url
+from fleet.store.crawl.clearing import FRONTIER
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.lease import Call, Lease, WorkerState
 from fleet.store.crawl.rests import Refusal
@@ -115,6 +116,8 @@ def test_exclude_drops_queued_and_parked_requests_and_counts_them(rig):
     assert [rig.json(*undo)["undone"] for _ in range(2)] == [True, False]
     assert len(records.exclusions.rules()) == 2
     records.start_over()
+    assert len(records.exclusions.rules()) == 2
+    records.clearing.clear(FRONTIER)
     assert "excludes nothing" in rig.run("exclude", "tree").stdout
 
 

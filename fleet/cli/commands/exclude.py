@@ -25,8 +25,8 @@ from fleet.operations.exclude import Excluded
 def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Excluded:
     """Drop SPIDER's seeds and requests that match a rule, both queued and future.
 
-    Running workers follow within a second. The rule holds until --undo, `start --fresh` or
-    `reset`. Without a rule, the rules are only listed. Rules do not reach the runs of `fleet run`.
+    Running workers follow within a second. The rule holds until --undo or `reset`. Without a rule,
+    the rules are only listed. Rules do not reach the runs of `fleet run`.
     """
     return terminal.show(fleet.exclude(**options), render)
 

@@ -61,7 +61,7 @@ class Clearing:
         spiders = [key for part, key in every_key(self._keys) if part in parts]
         fleets = [key for part in parts for key in self._records_of(part)]
         if all(part in parts for part in FRONTIER):  # Or what is left may need the sign-in.
-            fleets += [*self._names.cookies, *self._names.of_sites]
+            fleets += [*self._names.cookies, *self._names.of_sites, self._names.exclusions]
         keys = [self._names.state, *spiders, *fleets]
         scripts.run(self._client, "crawl/clear", keys, sorted(self._state_fields_of(parts)))
 

@@ -12,6 +12,8 @@ from ..client.connection import await_replica
 from .lines import Lines
 from .script import CrawlScript
 
+# The setting by which the inventory's limits reach the workers.
+LIMITS_SETTING = "FLEET_RATE_LIMITS"
 # Limits map a domain to requests a second, where 0 is no limit. This key matches all other domains.
 EVERY_SITE = "*"
 # The setting that marks a shared run of an ordinary project, and the counter of the requests that

@@ -162,6 +162,14 @@ class CrawlRecords:
             },
         )
 
+    def steered_by(self) -> list[str]:
+        """The commands whose rules hold the crawl back."""
+        rules = {
+            "throttle": self.rate_limits.throttled().values(),
+            "exclude": self.exclusions.rules(),
+        }
+        return [command for command, each in rules.items() if any(each)]
+
     def increment(self, counter: str) -> None:
         """For what can't wait for, or do without, the runtime's `Result.increment`."""
         self._client.hincrby(self._names.state, f"count:{counter}", 1)
@@ -246,13 +254,13 @@ class CrawlRecords:
                 return
 
     def start_over(self) -> None:
-        """Forget cookies, and what was queued, held, seen and failed. Items and seeds stay."""
+        """Forget cookies, and what was queued, held, seen and failed. Items and seeds stay, and so
+        do the rules of `throttle` and `exclude`."""
         names = self._names
         self._apply_committed_parts()
         self._client.unlink(names.parts, names.committed_parts, *names.cookies)
         self.lines.drop()
         self.coverage.clear()
-        self.rate_limits.unthrottle()
         held = [names.held(job) for job in self.lease_deadlines()]
         self._client.unlink(*names.failure_indexes, names.stats, *names.of_sites)
         owned = (*names.for_scripts, names.accepted, names.saved_queue, names.saved_dupefilter)

@@ -15,6 +15,8 @@ from ..record import Record
 KEEP_ITEMS = "FLEET_KEEP_ITEMS"
 # The setting by which a worker learns of the output that its items are for, as a dumped RowFormat.
 OUTPUT = "FLEET_OUTPUT"
+# The setting by which the inventory's `proxy` reaches the workers.
+PROXY_SETTING = "FLEET_PROXY"
 # The setting that marks a trial's job, and its value for one without pipelines and feeds.
 TRIAL, NO_PIPELINES = "FLEET_TRIAL", "no-pipelines"
 

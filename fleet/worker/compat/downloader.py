@@ -128,24 +128,6 @@ def wrap_sending(
     send = wrap(handlers, name, send_async if is_async else send_deferred)
 
 
-def before_stock_handler(before: Callable[[Request], None]) -> None:
-    """Call `before` as Scrapy's HTTP handler gets a request, even from a project's own handler."""
-    from scrapy.core.downloader.handlers.http11 import HTTP11DownloadHandler
-
-    def wrapped(handler: Any, request: Request, *spider: Any) -> Any:
-        before(request)
-        return download(handler, request, *spider)
-
-    async def wrapped_async(*args: Any) -> Any:
-        return await wrapped(*args)
-
-    # Scrapy checks this to know how to call it.
-    is_async = inspect.iscoroutinefunction(HTTP11DownloadHandler.download_request)
-    download = wrap(
-        HTTP11DownloadHandler, "download_request", wrapped_async if is_async else wrapped
-    )
-
-
 def wrap_cache_store(crawler: Any, around: Callable[[Request, Any, Any], None]) -> None:
     """Call `around(request, response, store)` as the HTTP cache would store a response."""
 

@@ -5,8 +5,6 @@ from importlib import import_module
 
 from scrapy.settings import BaseSettings
 
-from .introspection import own_download_handlers
-
 _MODULE = "scrapy.core.downloader.handlers._httpx"
 
 
@@ -16,7 +14,7 @@ class NoSocksSupportError(Exception):
 
 def use_socks_handler(settings: BaseSettings, priority: int) -> None:
     """Raises if this worker can't, so that it never starts."""
-    if obstacle := _obstacle(settings):
+    if obstacle := _obstacle():
         raise NoSocksSupportError(f"A SOCKS proxy needs Scrapy's httpx handler. {obstacle}")
     for scheme in ("http", "https"):
         settings["DOWNLOAD_HANDLERS"].set(scheme, f"{_MODULE}.HttpxDownloadHandler", priority)
@@ -25,15 +23,13 @@ def use_socks_handler(settings: BaseSettings, priority: int) -> None:
         logging.getLogger(library).setLevel(logging.WARNING)
 
 
-def _obstacle(settings: BaseSettings) -> str | None:
+def _obstacle() -> str | None:
     try:
         is_installed = getattr(import_module(_MODULE), "HAS_SOCKS", False)
     except ImportError:
         is_installed = False
     if not is_installed:
         return "Install it on this host: pip install 'scrapy>=2.17' 'httpx2[socks]'"
-    for handler in own_download_handlers(settings).values():
-        return f"Take {handler} out of DOWNLOAD_HANDLERS, or use an http:// proxy."
     if not import_module("scrapy.utils.asyncio").is_asyncio_available():
         return "That needs the asyncio reactor, so remove the TWISTED_REACTOR setting."
     return None

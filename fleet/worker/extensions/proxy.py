@@ -10,8 +10,7 @@ from scrapy import Request
 from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
-from ..compat.downloader import before_stock_handler, has_own_proxy, wrap_sending
-from ..compat.introspection import own_download_handlers
+from ..compat.downloader import has_own_proxy, wrap_sending
 from ..compat.socks import use_socks_handler
 from .proxy_pool import ProxyPool
 
@@ -20,15 +19,13 @@ _ABOVE_ANY_SETTING = 100
 
 
 class Proxy:
-    """Scrapy takes the login as a header. A project's own download handler may pass every header
-    on to the site, so it gets the login inside the proxy's URL. So does the handler for SOCKS,
-    which would mangle a password with a slash if it had to take it from the header."""
+    """Scrapy takes the login as a header. The handler for SOCKS gets it inside the proxy's URL, as
+    it would mangle a password with a slash if it had to take it from the header."""
 
     def __init__(self, urls: str, settings: BaseSettings) -> None:
         self._urls = urls.split()
         self.addresses = [_without_login(url) for url in self._urls]
         self.pool = ProxyPool(len(self._urls))
-        self._own_handlers = own_download_handlers(settings)
         if any(map(_is_socks, self._urls)):
             use_socks_handler(settings, _ABOVE_ANY_SETTING)
         self._replaced: dict[Request, tuple[Any, Any]] = {}
@@ -36,8 +33,6 @@ class Proxy:
 
     def install(self) -> None:
         wrap_sending(self._apply, self._restore)
-        if self._own_handlers:  # Most of them pass ordinary requests on to Scrapy's handler.
-            before_stock_handler(self._move_login_to_header)
 
     def used_for(self, request: Request) -> int | None:
         """The position in the list of the proxy that the request was sent through, if any."""
@@ -54,14 +49,10 @@ class Proxy:
         self._used[request] = chosen = self.pool.choose(site)
         self._replaced[request] = request.meta.get("proxy"), request.headers.get(_HEADER)
         url = self._urls[chosen]
-        if _is_socks(url) or parts.scheme in self._own_handlers:
+        if _is_socks(url):
             _route(request, url, None)
         else:
             _route(request, self.addresses[chosen], _authorization(url))
-
-    def _move_login_to_header(self, request: Request) -> None:
-        if (url := request.meta.get("proxy")) in self._urls:
-            _route(request, _without_login(url), _authorization(url))
 
     def _restore(self, request: Request, response: object) -> None:
         if request in self._replaced:

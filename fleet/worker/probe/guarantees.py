@@ -22,7 +22,6 @@ _PLAIN = (
 _LONE_AND_PLAIN = (
     "The inventory says runtime = false, so it lists no failures and has no page limit."
 )
-_UNLIMITED = "Its rate limit is not applied without the runtime. Set DOWNLOAD_DELAY to slow it."
 _OWN_SEEDS = (
     "It reads its start URLs from Redis with its own code, so they are taken only when the crawl "
     "is idle, and a crash or one bad URL can lose them."
@@ -33,10 +32,9 @@ logger = logging.getLogger("fleet")
 
 def with_guarantees(info: SpiderInfo, spider: Any, scheduler: Any, *, runtime: bool) -> SpiderInfo:
     if obstacle := _obstacle_to_leases(scheduler, info, runtime=runtime):
-        is_limited = any(spider.settings.getdict("FLEET_RATE_LIMITS").values())
-        return replace(info, warnings=[obstacle, _UNLIMITED] if is_limited else [obstacle])
+        return replace(info, warnings=[obstacle])
     if broken := broken_hooks():
-        return _after_failed_self_test(info, spider, broken)
+        return _after_failed_self_test(info, broken)
     warnings = [
         f"{pipeline.__name__} writes to Redis directly, so a crash may store an item twice."
         for pipeline in item_pipelines(spider.settings)
@@ -55,13 +53,8 @@ def with_guarantees(info: SpiderInfo, spider: Any, scheduler: Any, *, runtime: b
     )
 
 
-def _after_failed_self_test(info: SpiderInfo, spider: Any, broken: list[str]) -> SpiderInfo:
+def _after_failed_self_test(info: SpiderInfo, broken: list[str]) -> SpiderInfo:
     logger.warning("The self-test failed: %s", "; ".join(broken))
-    if spider.settings.get("FLEET_PROXY"):
-        raise ValueError(
-            f"fleet's self-test fails on Scrapy {scrapy_version} ({broken[0]}), so requests might "
-            "bypass the proxy. Install another Scrapy on this host, or upgrade fleet."
-        )
     warning = failed_self_test(scrapy_version, "it runs", broken[0])
     return replace(info, warnings=[warning], untrusted_scrapy=scrapy_version)
 

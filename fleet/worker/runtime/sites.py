@@ -12,7 +12,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
-from ...store.crawl.rate_limits import HoldChanges, Rules, rate_for
+from ...store.crawl.rate_limits import LIMITS_SETTING, HoldChanges, Rules, rate_for
 from ...store.crawl.results import Result
 from .claims import Outbox
 from .recent import Recent
@@ -30,7 +30,7 @@ logger = logging.getLogger("fleet")
 class Sites:
     def __init__(self, settings: BaseSettings, outbox: Outbox, host: str = "") -> None:
         self._outbox, self._host = outbox, host
-        self._configured: dict[str, float] = settings.getdict("FLEET_RATE_LIMITS")
+        self._configured: dict[str, float] = settings.getdict(LIMITS_SETTING)
         self._max_pause = settings.getfloat("FLEET_MAX_RETRY_AFTER", MAX_RETRY_AFTER_SECONDS)
         # By site, and whether the hold is only for this host.
         self._paused_until: dict[tuple[str, bool], float] = {}

@@ -11,9 +11,10 @@ from typing import Any, ClassVar
 from scrapy import Spider, signals
 from scrapy.crawler import Crawler
 
+from ...store.advice import unenforceable
 from ...store.crawl.history import History
 from ...store.names import tagged
-from ...store.project.spiders import NO_PIPELINES, TRIAL
+from ...store.project.spiders import NO_PIPELINES, PROXY_SETTING, TRIAL
 from ..compat.crawler import wrap_crawl
 from ..compat.exporters import why_not_exportable
 from ..compat.redis_pipeline import wrap_item_keys
@@ -107,10 +108,12 @@ class JobExtension:
         records = job.store.crawl(crawl, info.keys)
         if job.is_shared_run and not info.leases:
             refusal = refusal or without_runtime(info)
-        if unexportable := why_not_exportable(settings, info.feed):
-            if not job.run:
-                raise ValueError(unexportable)
-            refusal = unexportable
+        refusal = why_not_exportable(settings, info.feed) or refusal
+        if not (refusal or job.is_probe):
+            steered_by = () if info.leases else job.despite_outage(records.steered_by)
+            refusal = " ".join(unenforceable(spider.name, info, settings, steered_by) or ())
+        if refusal and not job.run:
+            raise ValueError(refusal)
         if refusal:
             logger.error(refusal)
             job.despite_outage(partial(records.refuse_run, refusal))
@@ -127,7 +130,7 @@ class JobExtension:
 
         support_start_requests(spider)
         use_trial_urls(spider, job, info)
-        proxy = Proxy(urls, settings) if (urls := settings.get("FLEET_PROXY")) else None
+        proxy = Proxy(urls, settings) if (urls := settings.get(PROXY_SETTING)) else None
         if proxy:
             proxy.install()
         if info.leases:

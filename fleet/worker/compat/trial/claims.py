@@ -21,7 +21,6 @@ from .base import SITE, Trial, check
 PAGE, QUEUED = "data:,page", "data:,queued"
 # Never waited out, and long enough to outlast any stall of a busy host.
 DELAY = 30
-STOCK_HANDLER = "scrapy.core.downloader.handlers.http11.HTTP11DownloadHandler"
 
 
 class Pause:
@@ -41,7 +40,7 @@ class ClaimsTrial(Trial, RedisSpider):  # type: ignore[misc]
     name = "claims"
     checks = (
         *("building the spider", "start requests", "start items", "sending", "the proxy"),
-        *("Scrapy's HTTP handler", "downloads in progress", "queued downloads", "redirects"),
+        *("downloads in progress", "queued downloads", "redirects"),
         *("the end of a download", "download errors", "HTTP errors", "links", "items"),
         *("item keys", "reading seeds", "the idle timer", "serializing requests", "closing"),
         "download slots",
@@ -49,7 +48,7 @@ class ClaimsTrial(Trial, RedisSpider):  # type: ignore[misc]
     )
     custom_settings = {  # noqa: RUF012
         "ITEM_PIPELINES": {Pause: 1, TrialPipeline: 2},
-        "DOWNLOAD_HANDLERS": {"http": None, "https": None, "stock": STOCK_HANDLER},
+        "DOWNLOAD_HANDLERS": {"http": None, "https": None},
         "DOWNLOAD_SLOTS": {"slow": {"delay": DELAY}},
         "MAX_IDLE_TIME_BEFORE_CLOSE": 60,
     }
@@ -73,7 +72,6 @@ class ClaimsTrial(Trial, RedisSpider):  # type: ignore[misc]
         self.own_start = start.StartRequests(crawler)
         self.downloader.replace_active_set(self.active)
         downloader.wrap_sending(lambda request: check("the proxy"), lambda *_: None)
-        downloader.before_stock_handler(reached_stock_handler)
         self.downloader.wrap_sending(self.before_sending, self.after_sending)
         scraper.wrap_download_end(crawler, self.download_ended)
         scraper.watch_errbacks(crawler, self.request_failed)
@@ -99,7 +97,7 @@ class ClaimsTrial(Trial, RedisSpider):  # type: ignore[misc]
             yield Request(QUEUED, meta={"download_slot": "slow"})
             yield Request(SITE, meta={"answer": {"status": 302, "headers": {"Location": SITE}}})
             yield Request(f"{SITE}/missing")
-            yield Request("stock://no-such-scheme")
+            yield Request("none://no-such-scheme")
 
     def before_sending(self, request: Request) -> None:
         is_counted = engine.requests_in_progress(self.crawler) > 0
@@ -175,11 +173,6 @@ class ClaimsTrial(Trial, RedisSpider):  # type: ignore[misc]
 
     def closed(self, reason: str) -> None:
         check("closing", reason == "tried" and self.was_open and self.engine.is_closing)
-
-
-def reached_stock_handler(request: Request) -> None:
-    check("Scrapy's HTTP handler")
-    raise ConnectionError
 
 
 def may_read() -> bool:
