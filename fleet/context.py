@@ -27,6 +27,7 @@ from fleet.naming import release_of
 from fleet.redis_access import EVICTION_FIX, evicts_any_key, explain_error, topology_of, url_of
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.store import NewerFormatError, Store
+from fleet.store.client.connection import is_outage
 from fleet.store.lock import EXPIRY_SECONDS, Lock
 from fleet.store.project.releases import Environment, Release
 
@@ -167,6 +168,12 @@ class Context:
     def explain(self, error: RedisError) -> StoreError:
         said = self.inventory.redact(str(error)).rstrip(".")
         return explain_error(self.inventory.redis, error, said)
+
+    def wait_out(self, error: RedisError) -> None:
+        """For a command that will try again. It raises an error that waiting would not mend."""
+        if not is_outage(error):
+            raise self.explain(error) from None
+        self.operator.progress("Waiting for Redis")
 
     @contextmanager
     def explaining_redis(self) -> Iterator[None]:

@@ -15,7 +15,7 @@ from redis.exceptions import (
 
 from fleet.errors import StoreError
 from fleet.inventory import RedisServer
-from fleet.store.client.connection import is_tls, with_tls_files
+from fleet.store.client.connection import is_outage, is_tls, with_tls_files
 from fleet.store.client.routing import classified
 from fleet.store.client.topology import SINGLE, NoMasterError, Topology
 
@@ -176,4 +176,9 @@ def explain_error(server: RedisServer, error: redis.RedisError, said: str) -> St
         )
     if "maxmemory" in said:
         return StoreError(f"{where} is full.", "Raise its maxmemory, or drain some items.")
+    if "script" in said and not is_outage(error):
+        return StoreError(
+            f"One of fleet's scripts failed in {where}: {said}.",
+            "Check whether another program writes to fleet's keys. If none does, report a bug.",
+        )
     return StoreError(f"{where} answered with an error: {said}.", "Check its state and log.")

@@ -84,8 +84,8 @@ def wait(fleet: Context, spider: str, timeout: float | None = None) -> Waited:
     while True:
         try:
             latest = watcher.look()
-        except RedisError:
-            fleet.operator.progress("Waiting for Redis")
+        except RedisError as error:
+            fleet.wait_out(error)
         seconds = time.monotonic() - began
         if latest.outcome != "timeout" or (timeout is not None and seconds >= timeout):
             if latest.outcome != "timeout":

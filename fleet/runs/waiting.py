@@ -51,8 +51,8 @@ def await_runs(
                 writers.attend_to(latest.values())
                 if on_progress:
                     on_progress(report(fleet, _with_live_counts(fleet, list(latest.values()))))
-            except RedisError:
-                fleet.operator.progress("Waiting for Redis")
+            except RedisError as error:
+                fleet.wait_out(error)
             awaited = [run for run in latest.values() if _is_awaited(run, writers)]
             if not awaited or (deadline is not None and time.monotonic() >= deadline):
                 break

@@ -13,6 +13,7 @@ from fleet.fanout import Pool, in_background
 from fleet.runs.destinations import is_delivered
 from fleet.runs.files import RunFile
 from fleet.runs.output_writer import OutputWriter, close_unused_output
+from fleet.store.client.connection import is_outage
 from fleet.store.project.runs import Run
 
 _RETRY_SECONDS = 5
@@ -76,16 +77,22 @@ class WriterPool:
                 close_unused_output(self._fleet, run)
             elif not self._closing.is_set():
                 OutputWriter(self._fleet, run, self._urls.get(run.id), self._closing).write()
-        except RedisError:
-            self._retry_at[run.id] = time.monotonic() + 1
+        except RedisError as error:
+            if is_outage(error):
+                self._retry_at[run.id] = time.monotonic() + 1
+            else:
+                self._failed(run, self._fleet.explain(error))
         except FleetError as error:
-            if str(error) != self._problems.get(run.id):
-                self._fleet.operator.warn(f"Run {run.id} of {run.spider}: {error.cause}")
-            self._retry_at[run.id] = time.monotonic() + _RETRY_SECONDS
-            self._problems[run.id] = str(error)
-            if not run.is_going:
-                self._failed_at_end.add(run.id)
+            self._failed(run, error)
         else:
             self._retry_at.pop(run.id, None)
             self._problems.pop(run.id, None)
             self._failed_at_end.discard(run.id)
+
+    def _failed(self, run: Run, error: FleetError) -> None:
+        if str(error) != self._problems.get(run.id):
+            self._fleet.operator.warn(f"Run {run.id} of {run.spider}: {error.cause}")
+        self._retry_at[run.id] = time.monotonic() + _RETRY_SECONDS
+        self._problems[run.id] = str(error)
+        if not run.is_going:
+            self._failed_at_end.add(run.id)

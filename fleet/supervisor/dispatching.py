@@ -2,7 +2,6 @@
 
 import time
 from concurrent.futures import Future
-from contextlib import suppress
 from threading import Event
 
 from redis import RedisError
@@ -12,6 +11,7 @@ from fleet.fanout import in_background
 from fleet.runs.dispatcher import Dispatcher
 from fleet.runs.pruning import prune
 from fleet.runs.writer_pool import WriterPool
+from fleet.store.client.connection import is_outage
 
 _BUSY_SECONDS, _IDLE_SECONDS = 0.5, 1
 # The warning about items that nobody has exported holds until someone does.
@@ -47,8 +47,11 @@ class Dispatching:
 
     def _go_on(self) -> None:
         while not self._ending.is_set():
-            with suppress(RedisError):  # The supervisor's own round reports it.
+            try:
                 self._round()
+            except RedisError as error:
+                if not is_outage(error):  # The supervisor's own round reports those.
+                    self._warn(str(self.fleet.explain(error)))
             self._ending.wait(_BUSY_SECONDS if self._open else _IDLE_SECONDS)
 
     def _round(self) -> None:

@@ -15,6 +15,7 @@ from fleet.crawls.snapshot import Snapshot
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.fanout import in_background
 from fleet.inventory import Inventory, load_inventory
+from fleet.store.client.connection import is_outage
 from fleet.store.lock import Lock
 from fleet.store.project.jobs import SILENT_AFTER_SECONDS
 from fleet.supervisor.acting import Acting
@@ -111,8 +112,10 @@ class Supervisor:
             raise
         except RedisError as error:
             explained = fleet.explain(error)
+            what = "Redis is down." if is_outage(error) else "The supervisor cannot work."
+            cause = f"{what} {explained.cause}"
             # One that stands by alerts too: the other may have gone down with Redis's machine.
-            self._tell_directly(self._outage.goes_on(fleet.inventory, explained.cause, patience))
+            self._tell_directly(self._outage.goes_on(fleet.inventory, cause, patience))
             raise explained from None
         self._tell_directly(self._outage.is_over(fleet.inventory))
         return seen

@@ -31,7 +31,7 @@ class Outage:
             if os.path.lexists(file):
                 return []
             self._told_without_file = True
-        return [News("redis_down", "redis", f"Redis is down. {cause} {_witness()}")]
+        return [News("redis_down", "redis", f"{cause} {_witness()}")]
 
     def is_over(self, inventory: Inventory) -> list[News]:
         was_told, self._told_without_file, self._since = self._told_without_file, False, None

@@ -18,6 +18,7 @@ from typing import Any
 from redis import RedisError
 
 from ..store import Store
+from ..store.client.connection import is_outage
 from ..store.crawl.history import History
 from ..store.project.jobs import BEAT_SECONDS, Heartbeat, JobSpec
 from .compat.crawler import got_stop_signal
@@ -103,7 +104,7 @@ class Job:
         names, answered = self.store.names, 0
         crawl = names.crawl(self.crawl_id(self._heartbeat.spider))
 
-        def is_outage(error: Exception) -> bool:
+        def is_ours_down(error: Exception) -> bool:
             nonlocal answered
             try:
                 # On a Cluster, the project's keys and the crawl's may be on different nodes.
@@ -115,13 +116,13 @@ class Job:
             # Allow one more try, as the outage may have ended just after the step failed.
             return answered <= 1 and not self._is_closing()
 
-        return wait_for_redis(step, is_outage, logger.log)
+        return wait_for_redis(step, is_ours_down, logger.log)
 
     def _send(self, heartbeat: Heartbeat) -> str | None:
         try:
             stop = self.store.jobs.beat(self.id, heartbeat)
-        except RedisError:
-            self._mark_cut_off(heartbeat.phase != "ended")
+        except RedisError as error:
+            self._mark_cut_off(is_outage(error) and heartbeat.phase != "ended")
             raise
         self._mark_cut_off(False)
         return stop

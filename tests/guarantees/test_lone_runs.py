@@ -1,11 +1,13 @@
 """A run's lone worker crawls as `scrapy crawl` does, and accounts for it as any worker does."""
 
 import json
+import subprocess
 import time
 
 import pytest
 
 from tests.support.runs import Run
+from tests.support.servers import HOST_PYTHON
 from tests.support.site import links
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -180,3 +182,14 @@ def test_without_the_runtime_a_run_still_ends_and_counts(rig, site):
     rig.run("deploy")
     run = Run(rig, "tree", "--url", site.seed)
     assert (run.wait().all_pages, run.crawled) == (6, site.pages)
+
+
+def test_an_annotation_may_name_what_only_type_checkers_import(plain, site):
+    """Python 3.14 needs no quotes for that. scripts/matrix has such hosts."""
+    is_lazy = subprocess.run([HOST_PYTHON, "-c", "def f(a: Missing): ..."], capture_output=True)
+    annotation = "Missing" if is_lazy.returncode == 0 else "'Missing'"
+    source = (plain.project / "plain/spiders/walk.py").read_text()
+    plain.write("plain/spiders/walk.py", source.replace("url, **", f"url: {annotation}, **"))
+    plain.run("deploy")
+    run = Run(plain, "walk", url=site.seed)
+    assert (run.wait().failed, run.crawled) == (0, site.pages)

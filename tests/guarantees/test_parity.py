@@ -82,7 +82,7 @@ def test_the_zoo_under_plain_scrapy_redis(rig, site):
 @pytest.mark.parametrize("reactor", REACTORS)
 def test_the_zoo_under_fleet_and_a_kill_while_a_later_pipeline_waits(lab, site, reactor):
     start_zoo(lab, site, reactor)
-    lab.run("wait", "zoo", "--timeout", 30)
+    lab.run("wait", "zoo", "--timeout", 60)  # A broken page that comes last rests for 20 s.
     check_zoo(lab, site, reactor)
     assert lab.spider("zoo")["warnings"] == []
 

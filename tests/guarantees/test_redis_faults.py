@@ -10,6 +10,7 @@ from fleet import Fleet
 from fleet.local.servers import free_port
 from tests.support.probes import skip_probe
 from tests.support.relay import Relay
+from tests.support.runs import Run
 from tests.support.servers import not_on_kvrocks
 from tests.support.topologies import kill
 from tests.support.waiting import wait_for
@@ -143,3 +144,16 @@ def test_replies_lost_after_the_call_was_applied(rig, site):
         assert_whole(rig, site, jobs)
         assert relay.lost == 8
     assert set(site.hits.values()) == {1}
+
+
+def test_a_scripts_error_ends_the_worker_and_the_wait_with_its_cause(plain, site):
+    site.hold("/0")
+    run = Run(plain, "walk", url=site.seed)
+    waiting = plain.spawn("wait", "--run", run.id)
+    wait_for(lambda: site.waiting)
+    plain.redis.set(run.names.site_pages, "another program's")
+    site.release()
+    output = "".join(waiting.communicate(timeout=40))
+    assert (waiting.returncode, "Waiting for Redis" in output) == (1, False)
+    assert "WRONGTYPE" in output
+    wait_for(lambda: not plain.pids("a", "b"))

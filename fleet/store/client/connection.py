@@ -1,5 +1,6 @@
 """A Redis client that has timeouts, and never resends a command by itself."""
 
+import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, cast
@@ -7,9 +8,10 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import redis
 from redis.backoff import NoBackoff
+from redis.exceptions import ClusterDownError, TryAgainError
 from redis.retry import Retry
 
-from .routing import Nodes, RoutedRedis
+from .routing import Nodes, RoutedRedis, classified
 from .topology import SINGLE, ClusterLocator, Locator, SentinelLocator, Topology
 
 # Sentinels are asked in the middle of other calls, and a worker's lease must outlast silent ones.
@@ -22,6 +24,23 @@ _POOL_WAIT_SECONDS = 30
 # A URL's options would win over those in code. These change what is stored or read.
 TEXT_OPTIONS = ("decode_responses", "encoding", "encoding_errors")
 _OWN_OPTIONS = (*TEXT_OPTIONS, "legacy_responses", "max_connections", "timeout")
+# UTF-8 has no bytes for half of a surrogate pair. See also lua/shared/json.lua.
+ENCODING_ERRORS = "backslashreplace"
+# How a server says that it is full, read-only, busy, failing over or unable to save. The codes are
+# not enough: redis-py strips some, and Redis 6 wraps those from inside a script in another error.
+_NOT_NOW = re.compile(
+    "maxmemory|out of memory|read.?only|MISCONF|NOREPLICAS|Redis is busy|is loading|IO error"
+    "|MASTERDOWN|link with master|cluster is down|non local key",
+    re.IGNORECASE,
+)
+
+
+def is_outage(error: redis.RedisError) -> bool:
+    """Whether waiting may help. It won't for a script's error, or a key of the wrong type."""
+    if not isinstance(error, redis.ResponseError):
+        return not isinstance(error, redis.DataError)
+    is_moving = isinstance(classified(error), ClusterDownError | TryAgainError)
+    return is_moving or bool(_NOT_NOW.search(str(error)))
 
 
 def connect(url: str, timeout: float, topology: Topology = SINGLE, home: str = "") -> redis.Redis:
@@ -107,6 +126,7 @@ def _pool(url: str, timeout: float) -> redis.ConnectionPool:
         without_options(with_tls_files(url, {}), _OWN_OPTIONS),
         max_connections=_MOST_CONNECTIONS,
         timeout=max(timeout, _POOL_WAIT_SECONDS),
+        encoding_errors=ENCODING_ERRORS,
         socket_timeout=timeout,
         socket_connect_timeout=timeout,
         **careful_options(),

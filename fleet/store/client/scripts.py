@@ -59,6 +59,8 @@ def _atomically(client: Any, *command: Any) -> Any:
 @cache
 def _load(name: str) -> tuple[str, str]:
     source = _INCLUDE.sub(lambda match: _included(match[1]), _read(name))
+    if "cjson.decode" in source:
+        source = f"{_included('json')}\n{source}"
     return source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
 
 

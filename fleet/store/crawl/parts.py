@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
+from ..client.connection import ENCODING_ERRORS
 from .results import Result, flattened, key_types_of
 
 # Either takes Redis a few milliseconds.
@@ -37,5 +38,5 @@ def _batches(results: Sequence[Result], per_call: int) -> Iterator[Sequence[Resu
 def _packed(results: Sequence[Result]) -> bytes:
     """They name no claim, as that has ended by the time that they are applied."""
     values = [json.dumps(key_types_of(results)), *flattened(r.under("") for r in results)]
-    encoded = (value if isinstance(value, bytes) else str(value).encode() for value in values)
+    encoded = (v if isinstance(v, bytes) else str(v).encode(errors=ENCODING_ERRORS) for v in values)
     return b"".join(b"%d:%b" % (len(value), value) for value in encoded)

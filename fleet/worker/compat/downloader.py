@@ -16,6 +16,7 @@ from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred, inlineCallbacks
 
 from .hooks import wrap
+from .introspection import parameters_of
 
 # The clock that a slot's `lastseen` is by, which newer releases have changed.
 _slot_clock: Callable[[], float] = getattr(downloader_module, "monotonic", time.time)
@@ -67,7 +68,7 @@ class DownloadSlot:
 class Downloader:
     def __init__(self, crawler: Any) -> None:
         self._downloader = crawler.engine.downloader
-        spider = inspect.signature(self._downloader._get_slot).parameters.get("spider")
+        spider = parameters_of(self._downloader._get_slot).get("spider")
         self._spider = [crawler.spider] if spider and spider.default is spider.empty else []
 
     def slot_for(self, request: Request) -> DownloadSlot:

@@ -1,6 +1,8 @@
 """Which parts of Scrapy and Scrapy-Redis a project has replaced with its own."""
 
 import inspect
+import sys
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydispatch import dispatcher
@@ -8,6 +10,15 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.conf import build_component_list
 from scrapy.utils.misc import load_object
 from scrapy_redis.pipelines import RedisPipeline
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Without evaluating annotations, which may name what is imported only for type checkers."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.STRING).parameters
+    return inspect.signature(function).parameters
 
 
 def overrides(spider: object, method: str) -> bool:

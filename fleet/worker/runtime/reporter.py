@@ -10,6 +10,7 @@ from typing import Any
 from redis import RedisError
 from scrapy.settings import BaseSettings
 
+from ...store.client.connection import is_outage
 from ...store.crawl.rests import (
     GIVE_UP_SECONDS,
     GIVE_UP_SETTING,
@@ -97,10 +98,15 @@ class Reporter:
 
     def _call(self, action: Callable[[], Any], then: Callable[[Any], None] | None = None) -> None:
         def finish(call: Future[Any]) -> None:
-            if (error := call.exception()) and not isinstance(error, RedisError):
+            if (error := call.exception()) is None:
+                verdict = call.result()
+            elif isinstance(error, RedisError) and is_outage(error):
+                verdict = None
+            else:
                 logger.error("Could not report a refusal", exc_info=error)
+                verdict = "proceed"
             if then:
-                then(None if error else call.result())
+                then(verdict)
             self._hurry()  # The next answer brings the change to the holds.
 
         def done(call: Future[Any]) -> None:

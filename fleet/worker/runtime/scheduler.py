@@ -98,6 +98,7 @@ class RuntimeScheduler:
             lambda: self._limiter.asks,
             AllowanceClient(self.job, sites, engine).exchange,
             lambda: engine.call_from_thread(self._tick),
+            self.job.fail,
             self._max_hold,
         )
         self._watch_for_outages(crawler, sites)

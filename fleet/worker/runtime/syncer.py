@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 
 from redis import RedisError
 
+from ...store.client.connection import is_outage
 from ...store.crawl.lease import Answer, Call, Lease, WorkerState
 from ...store.crawl.lines import Lines
 from ...store.project.allowances import Ask
@@ -49,12 +50,14 @@ class Syncer(threading.Thread):
         read_asks: Callable[[], Mapping[Lane, Ask]],
         ask_for_permits: Callable[[Mapping[Lane, Ask]], Mapping[Lane, Grant]],
         notify: Callable[[], None],
+        on_failure: Callable[[Exception], None],
         max_hold: float,
     ) -> None:
         super().__init__(name="fleet-syncer", daemon=True)
         self._lease, self._outbox, self._max_hold = lease, outbox, max_hold
         self._read_state, self._take_room, self._notify = read_state, take_room, notify
         self._read_asks, self._ask_for_permits = read_asks, ask_for_permits
+        self._on_failure = on_failure
         self._hurry = threading.Event()
         self._leaving = self._parts_are_left = False
         self._sequence = self._answered_up_to = 0
@@ -94,8 +97,9 @@ class Syncer(threading.Thread):
     def run(self) -> None:
         try:
             self._keep_syncing()
-        except Exception:  # A worker without its syncer would look alive, and do nothing.
+        except Exception as error:  # A worker without its syncer would look alive, and do nothing.
             logger.critical("The worker runtime failed", exc_info=True)
+            self._on_failure(error)
             os._exit(1)
 
     def _keep_syncing(self) -> None:
@@ -153,6 +157,8 @@ class Syncer(threading.Thread):
                 may_take_over = now - self._connected_since > lease
                 answer = self._lease.sync(call, may_take_over=may_take_over, was_cut_off=is_cut_off)
             except RedisError as error:
+                if not is_outage(error):
+                    raise
                 if not self.error:
                     logger.warning("Waiting for Redis: %s", error)
                 self.error = "Redis is full" if "maxmemory" in str(error) else str(error)

@@ -1,7 +1,6 @@
 """Sets the crawler up for a job: before the spider is built, and again once it has been."""
 
 import gc
-import inspect
 import logging
 import os
 from collections.abc import Mapping
@@ -17,6 +16,7 @@ from ...store.names import tagged
 from ...store.project.spiders import NO_PIPELINES, PROXY_SETTING, TRIAL
 from ..compat.crawler import wrap_crawl
 from ..compat.exporters import why_not_exportable
+from ..compat.introspection import parameters_of
 from ..compat.redis_pipeline import wrap_item_keys
 from ..compat.redis_spider import close_when_idle
 from ..compat.start import support_start_requests
@@ -170,7 +170,7 @@ def _accepted_arguments(spider: type[Spider], arguments: Mapping[str, Any]) -> d
     for constructor in constructors:
         if constructor is Spider.__init__:
             return dict(arguments)
-        parameters = inspect.signature(constructor).parameters
+        parameters = parameters_of(constructor)
         unwanted -= set(parameters)
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
             break
