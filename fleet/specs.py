@@ -18,7 +18,7 @@ from fleet.store.crawl.drops import SITE_BUDGET
 from fleet.store.crawl.dupefilters import Dupefilter
 from fleet.store.crawl.rate_limits import EVERY_SITE, LIMITS_SETTING
 from fleet.store.project.jobs import JobSpec
-from fleet.store.project.spiders import KEEP_ITEMS, PROXY_SETTING, DesiredState
+from fleet.store.project.spiders import KEEP_ITEMS, PROXY_SETTING, SHARE, DesiredState
 
 Layers = dict[str, Mapping[str, Any]]
 
@@ -75,6 +75,8 @@ def spec_for(
         settings[LIMITS_SETTING] = json.dumps(limits)
     if budget := inventory.spider(spider).max_pages_per_site:
         settings[SITE_BUDGET] = budget
+    if inventory.spider(spider).share:
+        settings[SHARE] = True
     if inventory.spider(spider).cookies == cookies.PER_WORKER:
         settings[cookies.SETTING] = cookies.PER_WORKER
     settings |= _rest_settings(inventory.spider(spider)) | _item_settings(inventory.spider(spider))

@@ -1,6 +1,6 @@
-"""Watching `expect.filled` and `unique` while a crawl goes on."""
+"""Watching `expect.filled` while a crawl goes on."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import log
 
@@ -64,16 +64,3 @@ def examples(crawl: Crawl, shortfall: Shortfall) -> str:
 
 def field_warnings(crawl: Crawl) -> list[str]:
     return [each.describe() + examples(crawl, each) for each in recent_shortfalls(crawl)]
-
-
-def repeats_not_dropped(crawl: Crawl) -> Iterator[str]:
-    info = crawl.info
-    if not crawl.config.unique or info is None:
-        return
-    if info.untrusted_scrapy and not info.keeps_items:
-        yield "`unique` only counts its repeated items, as the self-test failed."
-    elif not info.keys.items:
-        yield (
-            "Its own pipelines and feeds get repeated items too, as `unique` acts on the list in "
-            f"Redis. keep_items = true under [spiders.{crawl.name}] keeps one of each there."
-        )

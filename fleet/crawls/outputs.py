@@ -24,19 +24,32 @@ def how_to_keep_items(spider: str) -> str:
     return f"keep_items = true under [spiders.{spider}] keeps every item for `fleet items`."
 
 
-def deaths_with_open_pipelines(crawl: Crawl) -> Iterator[str]:
+def outputs_lacking_rows(crawl: Crawl) -> list[str]:
+    """The pipelines and feeds that may have held rows when a worker died, or failed to close."""
     alive, opened = {worker.job for worker in crawl.workers}, crawl.counts.open_pipelines
     # The counts can be newer than the snapshot, which knows of no worker that began after it.
-    if dead := sum(job not in alive and at < crawl.snapshot.now for job, at in opened.items()):
+    if not (
+        dead := [job for job, at in opened.items() if job not in alive and at < crawl.snapshot.now]
+    ):
+        return []
+    beats = (record.heartbeat for record in crawl.fleet.store.jobs.get(dead).values())
+    names = {name for beat in beats if beat for name in beat.open_pipelines}
+    return sorted(map(crawl.fleet.inventory.redact, names)) or ["Its pipelines"]
+
+
+def rows_lost(outputs: list[str]) -> str:
+    cause = "a worker died with its pipelines open, or failed to close them"
+    return f"{', '.join(outputs)} may lack rows, as {cause}."
+
+
+def deaths_with_open_pipelines(crawl: Crawl) -> Iterator[str]:
+    """A run has this as its problem."""
+    if crawl.run_id is None and (outputs := outputs_lacking_rows(crawl)):
         way_out = how_to_keep_items(crawl.name)
         if crawl.info and crawl.info.keys.items and crawl.has_leases:
             keeper = "keep_items" if crawl.info.keeps_items else "RedisPipeline, like keep_items,"
             way_out = f"The list that {keeper} fills for `fleet items` is not affected."
-        who = "A worker died with its" if dead == 1 else f"{dead:,} workers died with their"
-        yield (
-            f"{who} pipelines open, or failed to close them, so what the project stores itself "
-            f"may lack rows. `fleet jobs` names them. {way_out}"
-        )
+        yield f"{rows_lost(outputs)} {way_out}"
 
 
 def items_not_kept(crawl: Crawl) -> Iterator[str]:

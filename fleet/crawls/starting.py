@@ -15,7 +15,7 @@ from fleet.inventory.workers import Workers
 from fleet.redaction import MASK, is_secret
 from fleet.seeds import SeedInput, Spool
 from fleet.specs import wanted_dupefilter
-from fleet.store.advice import unenforceable
+from fleet.store.advice import cannot_keep_unique, unenforceable
 from fleet.store.project.spiders import DesiredState
 
 
@@ -121,6 +121,7 @@ def prepare(
     starts_over = not (crawl.keys.queue or crawl.workers)  # Its queue ended with its workers.
     if reopened or starts_over or (seeded.added and not crawl.has_work):
         records.begin_round(crawl.counts)
+        records.forget_deaths(crawl.counts, [worker.job for worker in crawl.workers])
     # After the seeds, or workers that are idle now would close at once.
     records.end_when(done=options.close_when_done, more_pages=options.max_pages)
     crawl.save_desired()
@@ -153,6 +154,11 @@ def _refuse_unfit(crawl: Crawl, options: StartOptions) -> None:
             f"Use `fleet wait {crawl.name} && fleet stop {crawl.name}`.",
         )
     refuse_unenforceable(crawl)
+    if crawl.config.unique and crawl.info and (exposed := crawl.info.gets_repeats(is_lone=False)):
+        raise UsageError(
+            f"{cannot_keep_unique(exposed)} in a lasting crawl.",
+            f"Use `fleet run {crawl.name}`, or remove unique under [spiders.{crawl.name}].",
+        )
     refuse_wrong_types(crawl.counts)
     refuse_unfit_dupefilter(crawl, fresh=options.fresh)
 

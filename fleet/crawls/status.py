@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from fleet.crawls.crawl import Crawl, CrawlState
 from fleet.crawls.dupefilters import dupefilter_concerns
 from fleet.crawls.estimate import time_left
-from fleet.crawls.fields import field_warnings, repeats_not_dropped
+from fleet.crawls.fields import field_warnings
 from fleet.crawls.losses import signs_of_loss
 from fleet.crawls.ownership import others_data
 from fleet.crawls.rests import current_rests
@@ -120,7 +120,7 @@ def crawl_figures(crawl: Crawl) -> SpiderStatus:
 
 
 def _warnings_of_results(crawl: Crawl) -> list[str]:
-    return [*signs_of_loss(crawl), *field_warnings(crawl), *repeats_not_dropped(crawl)]
+    return [*signs_of_loss(crawl), *field_warnings(crawl)]
 
 
 def _worker_status(worker: Worker) -> WorkerStatus:

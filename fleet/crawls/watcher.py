@@ -12,16 +12,19 @@ from fleet.context import Context
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.estimate import describe, time_left
 from fleet.crawls.losses import signs_of_loss
+from fleet.crawls.outputs import outputs_lacking_rows, rows_lost
 from fleet.crawls.rests import RestAnnouncer, current_rests
 from fleet.crawls.snapshot import Snapshot, find_crawl, take_snapshot
 from fleet.crawls.workers import Worker, total_over
 from fleet.errors import Exit, FleetError
 from fleet.fanout import in_background
 from fleet.results import Result
+from fleet.store.crawl.records import START_ERRORS
 from fleet.store.crawl.rests import Rest
 from fleet.store.project.runs import Check
 
-# Only a run ends as `failed` or `stopped`.
+START_RAISED = "Its start requests raised an error, so the rest of them were never made."
+# Only a run ends as `stopped`.
 WaitOutcome = Literal[
     "done", "page limit", "nothing succeeded", "no workers", "timeout", "failed", "stopped"
 ]
@@ -53,10 +56,12 @@ class Waited(Result):
     checks: list[Check] = field(default_factory=list)
     rejection: FleetError | None = None
     repeated: int | None = None
+    may_lack_rows: list[str] = field(default_factory=list)
 
     @property
     def exit(self) -> Exit:
-        return Exit.CHECK_FAILED if self.rejection else _EXITS.get(self.outcome, Exit.FAILED)
+        status = Exit.CHECK_FAILED if self.rejection else _EXITS.get(self.outcome, Exit.FAILED)
+        return status or (Exit.PARTIAL if self.may_lack_rows else Exit.OK)
 
     @property
     def was_already_done(self) -> bool:
@@ -77,6 +82,7 @@ class Waited(Result):
             "done": f"{name} is done.",
             "page limit": f"{name} is paused at its page limit, with {left} left. "
             f"`fleet start {name}` resumes it.",
+            "failed": f"{name} failed. {START_RAISED} `fleet retry {name}` runs them again.",
             "nothing succeeded": f"{name} has no work, and no page succeeded.",
             "no workers": f"{name} has {left} left to crawl, and no workers. "
             f"Run `fleet start {name}`.",
@@ -85,7 +91,8 @@ class Waited(Result):
         }[self.outcome]
 
     def _errors(self) -> Iterator[FleetError]:
-        yield self.rejection or FleetError(self.summary, f"See `fleet status {self.spider}`.")
+        cause = rows_lost(self.may_lack_rows) if self.exit is Exit.PARTIAL else self.summary
+        yield self.rejection or FleetError(cause, f"See `fleet status {self.spider}`.")
 
 
 class Watcher:
@@ -128,6 +135,7 @@ class Watcher:
             fetched=None if pages is None or at_start is None else max(0, pages - at_start),
             seconds_left=time_left(crawl),
             repeated=counts.repeated,
+            may_lack_rows=outputs_lacking_rows(crawl),
         )
 
     def _show_progress(self, crawl: Crawl, done: int, failed: int | None) -> None:
@@ -163,6 +171,8 @@ def outcome_of(crawl: Crawl, *, is_deserted: bool) -> WaitOutcome:
     if is_clear and crawl.state_in_redis(leased) == "done":
         if crawl.was_cut_short:
             return "no workers"
+        if counts.counters.get(START_ERRORS):
+            return "failed"
         own = counts.by_workers_this_round
         if not crawl.has_leases:
             return "done" if own.have_succeeded or not any(own) else "nothing succeeded"

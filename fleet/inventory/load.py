@@ -35,6 +35,7 @@ RESERVED_SETTINGS = {
     "FLEET_PROXY": "Set proxy under [defaults], [spiders.x] or a host.",
     "FLEET_UNIQUE": "Set unique under the spider's [spiders.x].",
     "FLEET_EXPECTED_FIELDS": "Set filled under the spider's [spiders.x.expect].",
+    "FLEET_SHARE": "Set share under the spider's [spiders.x].",
     "FLEET_BAN": "Set ban under the spider's [spiders.x].",
     "FLEET_GIVE_UP_AFTER": "Set give_up_after under the spider's [spiders.x].",
 }

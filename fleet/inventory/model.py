@@ -117,6 +117,7 @@ class Spider:
     recrawl_after: Annotated[int | None, Table.duration] = None
     shared_keys: Flag = False
     keep_items: Flag = False
+    share: Flag = False
     cookies: Annotated[str, choice("shared", "per_worker")] = "shared"
     give_up_after: Annotated[int, Table.duration] = GIVE_UP_SECONDS
     ban: Annotated[Ban | None, ban_in] = None

@@ -31,7 +31,7 @@ class Ran(Result):
             return Exit.TIMEOUT
         if any(run.rejected for run in self.runs):
             return Exit.CHECK_FAILED
-        is_whole = not any(run.refused for run in self.runs)
+        is_whole = all(run.is_whole for run in self.runs)
         return Exit.across_hosts([run.is_done for run in self.runs] + [False] * (not is_whole))
 
     def _errors(self) -> Iterator[FleetError]:

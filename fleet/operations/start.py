@@ -4,7 +4,6 @@ from dataclasses import dataclass, field, replace
 from typing import Self, cast
 
 from fleet.context import LOCK_WAIT_SECONDS, Context
-from fleet.crawls.fields import repeats_not_dropped
 from fleet.crawls.lapses import failed_self_tests
 from fleet.crawls.outputs import (
     FeedFile,
@@ -89,7 +88,6 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
         )
         records = workers_as_started(crawl)
         warn_of(fleet, disabled_components(records), items_not_kept(replace(crawl)), about=spider)
-        warn_of(fleet, repeats_not_dropped(crawl), about=spider)
         warn_of(fleet, failed_self_tests(replace(crawl)), about=spider)  # With new counts.
 
         counts = (seeded.added, seeded.skipped, seeded.already_waiting)

@@ -26,7 +26,7 @@ class WaitedForRun(Waited):
     @property
     def exit(self) -> Exit:
         if self.run.is_done:
-            return Exit.PARTIAL if self.run.refused else Exit.OK
+            return Exit.OK if self.run.is_whole else Exit.PARTIAL
         return super().exit or Exit.FAILED
 
     @property
@@ -68,6 +68,7 @@ def wait_for_run(
         status.warnings,
         fetched=status.pages,
         repeated=status.repeated,
+        may_lack_rows=status.may_lack_rows,
         fields=status.fields,
         checks=status.checks,
         rejection=status.problem if status.rejected else None,

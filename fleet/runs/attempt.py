@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from fleet.crawls.outputs import outputs_lacking_rows, rows_lost
+from fleet.crawls.watcher import START_RAISED
 from fleet.jobs.slots import STALLS_BEFORE_REPLACING, Slot, slots_of, status_of
 from fleet.jobs.status import JobStatus, status_in_log, status_of_unlisted
 from fleet.runs.crawl import RunCrawl
 from fleet.runs.figures import with_counts, with_findings
 from fleet.scrapyd import HostError
-from fleet.store.crawl.records import Counts
+from fleet.store.crawl.records import START_ERRORS, Counts
 from fleet.store.project.runs import Run, RunOutcome
 
 # A job stays listed for as long as a process that it started, such as a browser.
@@ -53,6 +55,7 @@ class Ending:
     detail: str | None = None
     may_retry: bool = False
     can_resume: bool = False
+    runs_alone: bool = False
 
 
 def jobs_of(crawl: RunCrawl) -> list[RunJob]:
@@ -75,7 +78,7 @@ def ending_of(run: Run, jobs: Sequence[RunJob], counts: Counts, items: int) -> E
     is_shared, replaced = run.workers > 1, vacated(run, jobs, counts)
     others = [job for job in jobs if job not in replaced]
     if counts.refusal:
-        return Ending("failed", counts.refusal)
+        return _as_refused(run, counts)
     if finished := [job for job in others if job.status.state == "finished"]:
         return _as_finished(run, finished, counts, items)
     if run.stop_asked or (others and not replaced and not others[0].has_died):
@@ -89,13 +92,20 @@ def ending_of(run: Run, jobs: Sequence[RunJob], counts: Counts, items: int) -> E
 def ended(crawl: RunCrawl, jobs: list[RunJob], ending: Ending) -> Run:
     """The run's record after its attempt has ended so. It may be queued again."""
     run, records = crawl.run, [job.slot.record for job in jobs if job.slot.record]
-    retries = ending.may_retry and run.attempts <= run.retries and not run.stop_asked
+    detail = ending.detail and crawl.fleet.inventory.redact(ending.detail)
+    if ending.runs_alone:
+        again = replace(run, outcome="queued", workers=1, why_alone=detail, began_again=True)
+        return replace(again, pages=None, items=None, failed=None, remaining=None)
+    is_lossy = ending.outcome in ("done", "page limit") and bool(crawl.counts.open_pipelines)
+    has_retries = run.counted_attempts <= run.retries and not run.stop_asked
+    if (retries := has_retries and (ending.may_retry or is_lossy)) and is_lossy:
+        detail = rows_lost(outputs_lacking_rows(crawl))
     last_heard = [record.seen_at for record in records if record.seen_at]
     return replace(
         with_findings(
             replace(run, outcome="queued" if retries else ending.outcome), crawl, records
         ),
-        detail=ending.detail and crawl.fleet.inventory.redact(ending.detail),
+        detail=detail,
         can_resume=ending.can_resume,
         resumes=False,
         avoided=sorted({*run.avoided, *run.placement}) if retries else run.avoided,
@@ -110,6 +120,16 @@ def as_it_stands(crawl: RunCrawl) -> Run:
     return ended(crawl, jobs, ending) if ending else with_counts(crawl.run, crawl)
 
 
+def _as_refused(run: Run, counts: Counts) -> Ending:
+    if not counts.runs_alone:
+        return Ending("failed", counts.refusal)
+    if run.stop_asked:
+        return Ending("stopped")
+    if run.resumes:  # Its earlier items have been written.
+        return Ending("failed", f"It can't be resumed, so run it again. {counts.refusal}")
+    return Ending("queued", counts.refusal, runs_alone=True)
+
+
 def _as_finished(run: Run, finished: Sequence[RunJob], counts: Counts, items: int) -> Ending:
     reason = counts.close_reason or next(filter(None, (j.status.reason for j in finished)), None)
     can_resume = run.workers > 1 or reason is None
@@ -119,6 +139,8 @@ def _as_finished(run: Run, finished: Sequence[RunJob], counts: Counts, items: in
         lacks_seeds = counts.seeds is not None and not (counts.finished or own.pages)
         detail = "No page succeeded." + " It takes start URLs from --url or --file." * lacks_seeds
         return Ending("failed", detail, may_retry=True, can_resume=can_resume)
+    if counts.counters.get(START_ERRORS):
+        return Ending("failed", START_RAISED, may_retry=True, can_resume=run.workers > 1)
     if reason == "closespider_errorcount":
         return Ending("failed", "It reached CLOSESPIDER_ERRORCOUNT.", can_resume=can_resume)
     if reason == "page_limit":

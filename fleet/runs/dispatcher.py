@@ -247,6 +247,10 @@ class _Round:
         if self._store.runs.save(run) is None:
             return
         self._put_down(crawl, [job for job in jobs if job.has_died])
+        if ending.runs_alone:
+            if crawl.counts.finished:  # So that later runs give no pipeline its items twice.
+                self._store.spiders.save_why_alone(run.spider, crawl.release, run.why_alone or "")
+            return
         if run.is_going:
             self._fleet.operator.warn(f"Run {run.id} of {run.spider} is retried. {run.detail}")
             return

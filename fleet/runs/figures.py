@@ -7,7 +7,7 @@ from typing import Any
 
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.losses import signs_of_loss
-from fleet.crawls.outputs import disabled_components, feed_files
+from fleet.crawls.outputs import disabled_components, feed_files, outputs_lacking_rows
 from fleet.crawls.warnings import limited_by_delay
 from fleet.naming import fingerprint
 from fleet.runs.checks import judged, remembering
@@ -67,6 +67,7 @@ def with_findings(run: Run, crawl: Crawl, jobs: list[JobRecord]) -> Run:
         run,
         warnings=list(map(redact, signs)),
         feeds=list(dict.fromkeys(f"{feed.host}: {feed.uri}" for feed in feed_files(jobs))),
+        may_lack_rows=outputs_lacking_rows(crawl) if run.ended_well else [],
         has_item_list=run.kind == "run" and crawl.keys.items is not None,
     )
 

@@ -76,7 +76,7 @@ class OutputWriter:
                 file.empty()
             self._change(lambda latest: replace(latest, attempt=run.attempts))
         elif run.is_going:
-            if is_file(output) or not self._holds_back(run):
+            if is_file(output) or not (self._holds_back(run) or self._may_begin_again(run)):
                 self._drain(run, output)
             if not is_file(output):
                 self._closing.wait(_GATHER_SECONDS)
@@ -148,6 +148,10 @@ class OutputWriter:
 
     def _note_stamp(self, stamp: str) -> None:
         self._change(lambda latest: replace(latest, stamp=stamp))
+
+    def _may_begin_again(self, run: Run) -> bool:
+        info = self._runs.info(run.crawl)
+        return run.workers > 1 and not run.resumes and (info is None or info.is_watched)
 
     def _latest(self) -> Run | None:
         return self._runs.find(self._id)

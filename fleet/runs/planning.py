@@ -78,7 +78,18 @@ def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occas
         )
         for number, (spider, args) in enumerate(product(spiders, combinations))
     )
+    alone = {spider: _why_alone(fleet, spider) for spider in spiders if options.workers > 1}
+    runs = (
+        replace(run, workers=1, why_alone=why) if (why := alone.get(run.spider)) else run
+        for run in runs
+    )
     return [with_output(fleet, run, options.output, occasion) for run in runs]
+
+
+def _why_alone(fleet: Context, spider: str) -> str | None:
+    if fleet.inventory.spider(spider).share:
+        return None
+    return fleet.store.spiders.why_alone(spider, fleet.release_with(spider).name)
 
 
 def with_output(fleet: Context, run: Run, typed: Output | None, occasion: Occasion) -> Run:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fleet.context import Context
+from fleet.crawls.outputs import rows_lost
 from fleet.crawls.refusals import how_to_get_refused
 from fleet.errors import FleetError
 from fleet.redaction import MASK, is_secret
@@ -46,6 +47,7 @@ class RunStatus:
     checks: list[Check] = field(default_factory=list)
     rejected: bool = False
     stats: dict[str, Any] | None = None
+    may_lack_rows: list[str] = field(default_factory=list)
 
     @property
     def label(self) -> str:
@@ -68,6 +70,11 @@ class RunStatus:
         return self.outcome in ("done", "page limit") and not (self.owes_output or self.rejected)
 
     @property
+    def is_whole(self) -> bool:
+        """Whether every item is where it was to go."""
+        return not (self.refused or self.may_lack_rows)
+
+    @property
     def problem(self) -> FleetError | None:
         name, again = f"Run {self.id} of {self.label}", f"`fleet wait --run {self.id}`"
         if self.is_going:
@@ -86,6 +93,11 @@ class RunStatus:
                 f"{name} has ended, but its items have yet to be written to {self.output}.",
                 f"Where it was begun, repeat its command or run {again}. "
                 f"`fleet items --run {self.id}` has those that are still in Redis.",
+            )
+        if self.may_lack_rows:
+            return FleetError(
+                f"{name} is done, but {rows_lost(self.may_lack_rows)}",
+                "Run it again. With --retries, it would have begun again by itself.",
             )
         if self.refused:
             return FleetError(
@@ -141,7 +153,7 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
         args=shown_args(fleet, run.args),
         release=run.release,
         outcome=run.outcome,
-        attempts=run.attempts,
+        attempts=run.counted_attempts,
         pages=run.pages,
         items=run.items,
         failed=run.failed,
@@ -159,7 +171,8 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
         key=output.key if output else None,
         refused=output.refused if output else 0,
         feeds=run.feeds,
-        warnings=run.warnings,
+        warnings=[*filter(None, [run.why_alone]), *run.warnings],
+        may_lack_rows=run.may_lack_rows,
         fields=rounded(run.fields),
         previous_fields=rounded(previous.fields) if previous else {},
         repeated=run.repeated,

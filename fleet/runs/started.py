@@ -12,7 +12,7 @@ from redis import ResponseError
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.snapshot import find_crawl
-from fleet.crawls.watcher import Waited, WaitOutcome, outcome_of
+from fleet.crawls.watcher import START_RAISED, Waited, WaitOutcome, outcome_of
 from fleet.errors import FleetError
 from fleet.jobs.slots import slots_of
 from fleet.naming import new_run_id
@@ -24,6 +24,7 @@ _ENDINGS: dict[WaitOutcome, tuple[RunOutcome, str | None]] = {
     "done": ("done", None),
     "page limit": ("page limit", None),
     "nothing succeeded": ("failed", "No page succeeded."),
+    "failed": ("failed", START_RAISED),
     "no workers": ("failed", "Its workers ended before they had finished."),
 }
 

@@ -71,11 +71,16 @@ def submit(fleet: Context, planned: Sequence[Run], seeds: Spool, *, attended: bo
         refuse_clashes(new, going)
         stored = {like(run): run for run in _store(fleet, new, seeds, infos)} | earlier
     runs = [stored[like(run)] for run in planned]
-    if len({(run.workers, run.retries, run.priority) for run in (*runs, *planned)}) > 1:
+    if any(_differ(run, plan) for run, plan in zip(runs, planned, strict=True)):
         fleet.operator.warn(
             "Runs that are joined keep the --workers, --retries and --priority that they had."
         )
     return Submitted(runs, len(planned) - len(new), _urls_with_passwords(runs, planned))
+
+
+def _differ(run: Run, plan: Run) -> bool:
+    has_other_workers = run.workers != plan.workers and not (run.why_alone or plan.why_alone)
+    return has_other_workers or (run.retries, run.priority) != (plan.retries, plan.priority)
 
 
 def refuse_without_hosts(snapshot: Snapshot, run: Run) -> None:

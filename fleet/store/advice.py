@@ -20,15 +20,19 @@ USE_RUN = (
 )
 
 
-def cannot_be_shared(why: str, change: str) -> str:
-    return f"The spider can't be shared by workers: {why}. {change}, or run it on one worker."
+OVERRULE = "If that changes no data, set share = true under [spiders.{spider}]."
+PLAIN_REQUESTS = (
+    "To share it, make each callback a method of the spider, and put only plain data in meta and "
+    "cb_kwargs."
+)
 
 
-def unserializable(url: str, error: Exception) -> str:
-    return cannot_be_shared(
-        f"its request for {url[:200]} can't be serialized ({str(error)[:300]})",
-        "Make each callback a method of the spider and put only plain data in meta and cb_kwargs",
-    )
+def on_one_worker(spider: str, why: str, way_out: str) -> str:
+    return f"It runs on one worker, as {why}. {way_out.format(spider=spider)}".rstrip()
+
+
+def cannot_keep_unique(outputs: list[str]) -> str:
+    return f"`unique` can't keep repeated items from {' and '.join(outputs)}"
 
 
 def failed_self_test(scrapy: str, who: str, cause: str = "see the job's log") -> str:

@@ -23,6 +23,7 @@ class Names:
         self.deployed_hosts = self._prefix + "deployed-hosts"
         self.environment = self._prefix + "environment"
         self.spider_infos = self._prefix + "profiles"
+        self.run_alone = self._prefix + "run-alone"
         self.desired_states = self._prefix + "plans"
         self.jobs = self._prefix + "jobs"
         self.open_jobs = self._prefix + "open-jobs"

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.fields import Shortfall, examples, recent_shortfalls
+from fleet.crawls.outputs import rows_lost
 from fleet.crawls.rests import current_rests, describe
 from fleet.crawls.snapshot import Snapshot
 from fleet.runs.crawl import RunCrawl
@@ -155,6 +156,9 @@ class _Review:
         if run.outcome == "failed" and (run.kind == "run" or run.output):
             cause = f"Run {run.id} of {label(run)} failed. {run.detail}"
             message = f"{cause} See `fleet runs --run {run.id}`."
+            self.news.append(News("run_failed", run.spider, message))
+        elif run.may_lack_rows and not run.is_rejected:
+            message = f"Run {run.id} of {label(run)} is done, but {rows_lost(run.may_lack_rows)}"
             self.news.append(News("run_failed", run.spider, message))
         elif run.is_rejected and not run.missed.issubset(told):
             is_held = run.output and (is_file(run.output) or run.withholds_rows)

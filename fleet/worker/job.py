@@ -53,6 +53,7 @@ class Job:
         self.host = spec.host if spec else socket.gethostname()
         self.metrics: list[Callable[[], dict[str, Any]]] = [SystemMetrics().read]
         self.log_file: str | None = None
+        self.folder = Path()  # Where the project's modules are.
         self.history: History | None = None
         self._heartbeat = Heartbeat(
             spider=spec.spider if spec else "",

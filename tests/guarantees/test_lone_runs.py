@@ -93,7 +93,7 @@ def test_close_spider_is_a_reason_and_no_failure(plain, site):
 @pytest.mark.slow
 def test_an_error_in_the_start_requests_is_listed(plain, site):
     run = Run(plain, "long_start", site=site.url, pages="1", error="no such file")
-    assert run.wait(exit=None).succeeded == 1  # Only a recent Scrapy closes with `start_error`.
+    assert run.wait(exit=1).succeeded == 1
     assert run.failures["start()"].reason == "start raised OSError"
 
 

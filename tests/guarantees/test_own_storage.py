@@ -39,7 +39,7 @@ def test_keep_items_has_what_a_killed_workers_pipeline_lost(lab, site, tmp_path)
     lab.config["spiders"]["batching"] = {"keep_items": True}
     args = ("-a", f"seed={site.seed}", "-a", f"folder={tmp_path}")
     kill_one_in_mid_crawl(lab, site, "batching", *args)
-    waited = lab.json("wait", "batching", "--timeout", 60)
+    waited = lab.json("wait", "batching", "--timeout", 60, exit=3)
     lab.run("stop")
 
     items = [json.loads(line) for line in lab.run("items", "batching").stdout.splitlines()]
@@ -51,7 +51,8 @@ def test_keep_items_has_what_a_killed_workers_pipeline_lost(lab, site, tmp_path)
     # The worker that was stopped is not counted.
     [warning] = lab.spider("batching")["warnings"]
     assert waited["warnings"] == [warning]
-    assert f"A worker {DIED}" in warning
+    assert f"Batches may lack rows, as a worker {DIED}" in warning
+    assert waited["may_lack_rows"] == ["Batches"]
     assert "keep_items" in warning
     jobs = {job["host"]: job["reason"] for job in lab.json("jobs", "batching")["jobs"][:2]}
     assert all(words in jobs["a"] for words in (DIED, "Batches", "With keep_items"))

@@ -76,25 +76,24 @@ def test_closespider_settings_hold_for_the_whole_run(plain, site, limit, value, 
 
 
 @pytest.mark.slow
-def test_equal_unfiltered_requests_are_all_fetched_and_state_is_warned_of(plain, site):
+def test_equal_unfiltered_requests_are_all_fetched(plain, site):
+    plain.config["spiders"]["persistent"] = {"share": True}
     site.routes["/0?idle"] = links()
     run = Run(plain, "persistent", "--workers=2", url=site.seed)
     run.wait()
     assert run.crawled.count(site.seed) == 4
-    assert "self.has_idled" in run.info.warnings[0]
 
 
 @pytest.mark.parametrize(
     ("spider", "cause"),
     [
-        ("closures", "can't be serialized"),
+        pytest.param("closures", "changes Closures.count", marks=pytest.mark.slow),
         pytest.param("ordered", "its own scheduler, Alphabetical", marks=pytest.mark.slow),
     ],
 )
-def test_a_spider_that_cannot_be_shared_is_told_why(plain, site, spider, cause):
+def test_a_spider_that_cannot_be_shared_runs_on_one_worker(plain, site, spider, cause):
     site.grow(6)
     run = Run(plain, spider, "--workers=2", url=site.seed)
-    counts = run.wait(exit=1)
-    assert cause in counts.refusal
-    assert "or run it on one worker" in counts.refusal
-    assert (run.result["outcome"], counts.close_reason) == ("failed", None)
+    run.wait()
+    assert cause in run.result["warnings"][0]
+    assert (run.result["outcome"], run.result["items"], len(run.result["hosts"])) == ("done", 6, 1)

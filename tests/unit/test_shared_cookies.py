@@ -21,7 +21,7 @@ class Worker:
         self.claims = Claims(SimpleNamespace(secrets=SimpleNamespace(excerpt=None)))
         self.claims.held.add(self.claim)
         jars = Jars(SimpleNamespace(jars={None: self.jar}))
-        self.cookies = SharedCookies(jars, self.claims, tracker=None)
+        self.cookies = SharedCookies(jars, self.claims, tracker=None, not_shared=None)
 
     def receive(self, *headers):
         self.jar.extract_cookies(Response(REQUEST.url, headers={"Set-Cookie": headers}), REQUEST)

@@ -1,42 +1,560 @@
-from scrapy import Spider
+"""Which spiders and pipelines cost a run its workers."""
+
+import sys
+import textwrap
+from importlib import import_module
+from types import SimpleNamespace
+from uuid import uuid4
+
+import pytest
+from scrapy import Request
 from scrapy.settings import Settings
+from scrapy.utils.request import request_from_dict
 
-from fleet.worker.probe.state import state_warnings
+from fleet.worker.probe.pipelines import Pipeline
+from fleet.worker.probe.source import Project
+from fleet.worker.probe.state import state_of
+from fleet.worker.runtime.claims import Claim, Claims
+from fleet.worker.runtime.watcher import Variables, Watcher
+from fleet.worker.secrets import Secrets
+
+HEADER = """
+import functools, itertools, json, logging, os, sqlite3, time, uuid
+from collections import Counter, defaultdict
+from datetime import datetime
+from pathlib import Path
+import scrapy
+from itemadapter import ItemAdapter
+from scrapy import signals
+from scrapy.exceptions import CloseSpider, DropItem, IgnoreRequest
+class Shop(scrapy.Spider):
+    name = "shop"
+"""
+NO_SECRETS = {"secrets": {}, "redis_url": ""}
+SETTINGS = {"Pipe": "ITEM_PIPELINES", "Plumbing": "DOWNLOADER_MIDDLEWARES"}
 
 
-class Stateless(Spider):
-    name = "stateless"
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """Imports code as a project's module. Its first lines, if indented, are the spider's."""
+    name = f"shop_{uuid4().hex}"
+    monkeypatch.syspath_prepend(tmp_path)
 
-    def __init__(self, pipelines=()):
-        self.settings = Settings({"ITEM_PIPELINES": dict.fromkeys(pipelines, 1)})
+    def load(code):
+        (tmp_path / f"{name}.py").write_text(HEADER + code.lstrip("\n"))
+        return import_module(name)
 
+    yield load
+    sys.modules.pop(name, None)
+
+
+def state_in(module, folder, spider=None):
+    spider = spider or module.Shop()
+    enabled = {s: {vars(module)[n]: 1} for n, s in SETTINGS.items() if n in vars(module)}
+    spider.settings = Settings(enabled)
+    return state_of(spider, folder)
+
+
+def cases(text):
+    """Each begins with a line `# TITLE`, which may end in `: EXPECTED`."""
+    blocks = [block.partition("\n") for block in textwrap.dedent(text).split("\n# ")[1:]]
+    return [
+        pytest.param(c + "\n", t.partition(": ")[2], id=t.partition(":")[0]) for t, _, c in blocks
+    ]
+
+
+HARMLESS = """
+# counters that are only logged
+    pages = 0
+    def __init__(self):
+        self.failed, self.by_kind, self.began = [], Counter(), time.time()
     def parse(self, response):
-        item = {}
-        item["name"] = self.name
-        self.crawler.stats.inc_value("pages")
-        yield item
-
-
-class Stateful(Stateless):
+        self.pages += 1
+        self.by_kind[response.status] += 1
+        Shop.pages = Shop.pages + 1
+        if self.pages % 100 == 0:
+            rate = self.pages / (time.time() - self.began)
+            self.logger.info(f"{self.pages} pages, {rate}/s")
+            self.report()
+        yield {"commas": response.text.count(","), "name": self.name}
+    def errback(self, failure):
+        self.failed.append(failure.request.url)
+    def report(self):
+        for kind, count in self.by_kind.items():
+            print(kind, count)
+    def closed(self, reason):
+        self.crawler.stats.set_value("failed", ",".join(self.failed))
+# what is set up before the crawl
+    def __init__(self):
+        self.allowed_domains = []
+        self.read_config()
+        self.today = datetime.now().strftime("%Y-%m-%d")
+        self.since = datetime.now()
+    def read_config(self):
+        self.rate = 2
+        self.allowed_domains.append("a.example")
+    def parse(self, response):
+        if response.date > self.since:
+            yield {"price": self.rate, "day": self.today, "at": datetime.now()}
+# what only the start requests use
+    async def start(self):
+        self.page = 0
+        while self.page < 5:
+            self.page += 1
+            yield scrapy.Request(f"http://a/{self.page}")
+# a table that is loaded when first needed
+    table = None
+    def parse(self, response):
+        if self.table is None:
+            self.table = json.loads(Path("table.json").read_text())
+        yield {"name": self.table[response.url]}
+# a file for each page, and one for each worker
+    def parse(self, response):
+        name = response.url.split("/")[-2]
+        Path(f"{name}.html").write_bytes(response.body)
+        with open(name, "wb") as file:
+            file.write(response.body)
+class Pipe:
+    def open_spider(self, spider):
+        self.file = open(f"rows-{os.getpid()}.jl", "w")
+        self.all = open("all.jl", "a")
+# a helper that is made for each page
+    def parse(self, response):
+        yield Parser(response).read()
+class Parser:
+    def __init__(self, response):
+        self.cells = []
+    def read(self):
+        self.cells.append(1)
+        return {"cells": self.cells}
+# a method of a base class that is overridden
+class Base(scrapy.Spider):
+    name = "base"
     def parse(self, response):
         self.page += 1
-        self.seen.add(response.url)
-        self.titles[response.url] = ""
+        yield {"page": self.page}
+class Shop(Base):
+    def parse(self, response):
+        yield {}
+# a batch of rows
+class Pipe:
+    def open_spider(self, spider):
+        self.rows, self.written = [], 0
+        self.db = sqlite3.connect("rows.db")
+        self.db.execute("CREATE TABLE IF NOT EXISTS rows (url)")
+    def process_item(self, item, spider):
+        if not item["url"]:
+            raise DropItem
+        self.rows.append((item["url"],))
+        if len(self.rows) < 100:
+            return item
+        self.flush()
+        return item
+    def flush(self):
+        if not self.rows:
+            return
+        rows, self.rows = self.rows, []
+        self.db.executemany("INSERT INTO rows VALUES (?)", rows)
+        with open("rows.jl", "a") as file:
+            file.writelines(json.dumps(row) for row in rows)
+            for row in rows:
+                file.write(str(row[0]))
+        self.written += len(rows)
+        logging.info("%d rows", self.written)
+    def close_spider(self, spider):
+        self.flush()
+# batches by table, and a commit now and then
+class Pipe:
+    def __init__(self):
+        self.batches = defaultdict(list)
+        self.count = 0
+    def process_item(self, item, spider):
+        self.batches[item["table"]].append(dict(item))
+        self.count += 1
+        if self.count % 100 == 0:
+            for table, rows in self.batches.items():
+                self.db[table].insert_many(rows)
+            self.batches.clear()
+        return item
+# a connection
+class Pipe:
+    db = None
+    def process_item(self, item, spider):
+        if self.db is None:
+            self.db = sqlite3.connect("rows.db")
+        self.cursor = self.db.cursor()
+        self.session.add(item)
+        if self.cursor.execute("SELECT 1 FROM rows WHERE url = ?", [item["url"]]).fetchone():
+            raise DropItem
+        return item
+# proxies in turn
+class Plumbing:
+    turn, proxies = 0, []
+    def process_request(self, request):
+        self.turn += 1
+        if not self.proxies:
+            raise ValueError
+        request.meta["proxy"] = self.proxies[self.turn % len(self.proxies)]
+    def process_exception(self, request, exception):
+        self.proxies.remove(request.meta["proxy"])
+# an idle handler that only logs
+    def __init__(self):
+        self.connect = lambda crawler: crawler.signals.connect(self.idle, signals.spider_idle)
+    def idle(self):
+        self.logger.info("idle")
+"""
+
+HARMFUL = """
+# a value from the first page: .py:13 changes Shop.rate, and
+    def parse(self, response):
+        self.rate = float(response.text)
+    def product(self, response):
+        yield {"price": 2 * self.rate}
+# a counter on the class: changes Shop.page
+    page = 1
+    def parse(self, response):
+        Shop.page += 1
+        if Shop.page <= 8:
+            yield scrapy.Request("http://a/next")
+# a counter by way of a local and a helper: changes Shop.count
+    def parse(self, response):
+        type(self).count += 1
+        number = self.current()
+        yield {"number": number}
+    def current(self):
+        return self.count
+# a global: changes SEEN
+    def parse(self, response):
+        if is_new(response.url):
+            yield {}
+SEEN = set()
+def is_new(url):
+    known = url in SEEN
+    SEEN.add(url)
+    return not known
+# an iterator: changes Shop.ids
+    ids = itertools.count()
+    def parse(self, response):
+        yield {"id": next(self.ids)}
+# more domains: changes Shop.allowed_domains, and Scrapy reads it
+    allowed_domains = ["a"]
+    async def start(self):
+        self.allowed_domains.append("b")
+# a token from the start requests: changes Shop.token
+    def start_requests(self):
+        self.token = uuid.uuid4()
+class Plumbing:
+    def process_request(self, request, spider):
+        request.headers["Token"] = getattr(spider, "token", "")
+# results that are written at the end: changes Shop.rows
+    rows = []
+    def parse(self, response):
+        self.rows.append(response.url)
+    def closed(self, reason):
+        send(self.rows)
+# an id for the whole crawl: gives each worker another Shop.batch
+    def __init__(self):
+        self.batch = uuid.uuid4().hex
+    def parse(self, response):
+        yield {"batch": self.batch}
+# a limit by the stats: reads Scrapy's stats
+    def parse(self, response):
+        if self.crawler.stats.get_value("item_scraped_count", 0) > 10:
+            raise CloseSpider
+# an idle handler: spider_idle handler
+    @classmethod
+    def from_crawler(cls, crawler):
+        crawler.signals.connect(cls().summary, signal=signals.spider_idle)
+    def summary(self):
+        self.crawler.engine.crawl(scrapy.Request("data:,"))
+# an item as it closes: gives the engine
+    def closed(self, reason):
+        self.crawler.engine.scraper.start_itemproc({}, response=None)
+# ids that were seen: changes Pipe.ids_seen
+class Pipe:
+    def __init__(self):
+        self.ids_seen = set()
+    def process_item(self, item, spider):
+        adapter = ItemAdapter(item)
+        if adapter["id"] in self.ids_seen:
+            raise DropItem(f"Item ID already seen: {adapter['id']}")
+        else:
+            self.ids_seen.add(adapter["id"])
+            return item
+# a list of those that were stored: changes Pipe.stored
+class Pipe:
+    stored = []
+    def process_item(self, item, spider):
+        if item["id"] not in self.stored:
+            self.stored.append(item["id"])
+            self.db.insert(item)
+# row numbers: changes Pipe.count
+class Pipe:
+    count = 0
+    def process_item(self, item, spider):
+        self.count += 1
+        adapter = ItemAdapter(item)
+        adapter["number"] = self.count
+# the first five: changes Pipe.kept
+class Pipe:
+    kept = []
+    def process_item(self, item, spider):
+        if len(self.kept) < 5:
+            self.kept.append(item)
+            return item
+        raise DropItem
+# a ranking: changes Pipe.rows
+class Pipe:
+    rows = []
+    def process_item(self, item, spider):
+        self.rows.append(item)
+    def close_spider(self, spider):
+        self.db.insert_many(sorted(self.rows, key=len)[:10])
+# a header that is written once: changes Pipe.has_header
+class Pipe:
+    has_header = False
+    def process_item(self, item, spider):
+        if not self.has_header:
+            self.writer.writeheader()
+            self.has_header = True
+# a file that is opened anew: .py:15 writes a file anew
+class Pipe:
+    def open_spider(self, spider):
+        path = f"{spider.name}.jsonl"
+        self.file = open(path, "w")
+# a path that is opened anew: writes a file anew
+class Pipe:
+    def open_spider(self, spider):
+        self.file = Path("items.jsonl").open("wb")
+# a table that is dropped: deletes stored data
+class Pipe:
+    def __init__(self):
+        self.create_table()
+    def create_table(self):
+        self.cursor.execute('''DROP TABLE IF EXISTS quotes''')
+# a middleware that filters: changes Plumbing.seen
+class Plumbing:
+    seen = set()
+    def process_request(self, request):
+        if request.url in self.seen:
+            raise IgnoreRequest
+        self.seen.add(request.url)
+"""
 
 
-class Batches:
+@pytest.mark.parametrize(("code", "_"), cases(HARMLESS))
+def test_state_that_changes_no_data_costs_no_workers(load, tmp_path, code, _):
+    assert list(state_in(load(code), tmp_path).hazards()) == []
+
+
+@pytest.mark.parametrize(("code", "cause"), cases(HARMFUL))
+def test_what_would_change_the_data_is_named(load, tmp_path, code, cause):
+    assert cause in next(state_in(load(code), tmp_path).hazards())
+
+
+HIDDEN = """
+# an attribute by a computed name: Shop.rate changed as it crawled, and
+    def parse(self, response):
+        setattr(self, "ra" + "te", 2)
+        return self.rate
+# an attribute that is never named: Shop.rate changed as it crawled, and it may be read
+    def parse(self, response):
+        vars(self)["rate"] = 2
+# a list by another name: KNOWN changed
+    def parse(self, response):
+        remember(KNOWN["urls"], response)
+        return len(KNOWN["urls"])
+KNOWN = {"urls": []}
+def remember(urls, url):
+    urls.append(url)
+# a helper object: Shop.ids changed
+    def __init__(self):
+        self.ids = Ids()
+    def parse(self, response):
+        return self.ids.take()
+class Ids:
+    last = 0
+    def take(self):
+        self.last += 1
+        return self.last
+# a default argument: Shop.parse keeps something from one call to the next
+    def parse(self, response, seen=[]):
+        seen.append(response)
+# a pipeline's helper that remembers: Seen.ids changed
+class Pipe:
+    def __init__(self):
+        self.seen = Seen()
     def process_item(self, item):
-        self.batch.append(item)
-
-
-class DropsRepeats:
+        if self.seen.has(item):
+            raise DropItem
+class Seen:
+    def __init__(self):
+        self.ids = []
+    def has(self, item):
+        known = item in self.ids
+        self.ids.append(item)
+        return known
+# a pipeline's helper that gathers rows
+class Pipe:
+    def __init__(self):
+        self.batch = Batch()
     def process_item(self, item):
-        if item["id"] not in self.ids:
-            self.ids.add(item["id"])
+        self.batch.gather(item)
+        if self.batch.is_full():
+            self.batch.send()
+class Batch:
+    def __init__(self):
+        self.rows = []
+    def gather(self, row):
+        self.rows.append(row)
+    def is_full(self):
+        return len(self.rows) >= 100
+    def send(self):
+        self.db.insert_many(self.rows)
+        self.rows = []
+# a logged counter, a connection and a cached value
+    count = 0
+    @functools.cached_property
+    def rate(self):
+        return 2
+    def parse(self, response):
+        self.count += 1
+        self.logger.debug(self.count)
+        return self.rate
+class Pipe:
+    db = None
+    def process_item(self, item):
+        self.cursor = sqlite3.connect(":memory:").cursor()
+        self.cursor.execute("SELECT 1").connection.close()
+"""
 
 
-def test_only_state_that_can_change_the_result_is_warned_of():
-    assert list(state_warnings(Stateless([Batches]))) == []
-    of_spider, of_pipeline = state_warnings(Stateful([Batches, DropsRepeats]))
-    assert "changes self.page, self.seen, self.titles as it crawls" in of_spider
-    assert of_pipeline.startswith("DropsRepeats remembers items in self.ids.")
+@pytest.mark.parametrize(("code", "cause"), cases(HIDDEN))
+def test_the_running_worker_shows_what_the_source_hides(load, tmp_path, code, cause):
+    module = load(code)
+    spider = module.Shop()
+    state = state_in(module, tmp_path, spider)
+    pipelines = [module.Pipe()] if hasattr(module, "Pipe") else []
+    variables = Variables(state, [spider, *pipelines])
+    assert [*state.hazards(), *variables.hazards()] == []
+
+    if "parse" in vars(module.Shop):
+        spider.parse("page")
+    for pipeline in pipelines:
+        pipeline.process_item("item")
+    found = list(variables.hazards())
+    assert cause in found[0] if cause else found == []
+
+
+def test_a_file_that_a_module_opens_anew_is_found_before_the_crawl(load, tmp_path):
+    module = load(f"OUT = open({str(tmp_path / 'out')!r}, 'w')")
+    with module.OUT:
+        [hazard] = Variables(state_in(module, tmp_path), []).hazards()
+    assert hazard.startswith("OUT writes a file anew")
+
+
+class Waiting(Request):
+    def __init__(self, *args, wait=0, **options):
+        super().__init__(*args, **options)
+        self.wait = wait
+
+
+def test_what_a_request_loses_in_redis_is_found(load, tmp_path):
+    module = load("")
+    spider, shared = module.Shop(), {"tags": []}
+    state = state_in(module, tmp_path, spider)
+
+    def results(*requests, change=lambda: None):
+        claims, page = Claims(SimpleNamespace(secrets=Secrets(NO_SECRETS))), Claim("1:1")
+        watcher = Watcher(SimpleNamespace(spider=spider), state, claims, request_from_dict)
+        for request in requests:
+            watcher.queued(request, request.to_dict(spider=spider), page)
+        change()
+        page.end(is_finished=True)
+        return str([result.arguments for result in claims.outbox.take()])
+
+    def carrying(value):
+        return Request("data:,", meta={"item": value})
+
+    assert results(Waiting("data:,"), carrying({"tags": []}), carrying({"tags": []})) == "[]"
+    assert "loses the attribute wait" in results(Waiting("data:,", wait=5))
+    assert "its callback is bound to" in results(Request("data:,", module.Shop().parse))
+    assert "a copy is no use" in results(carrying(object()))
+    assert "after yielding" in results(carrying(shared), change=lambda: shared["tags"].append(1))
+    assert "one what is within 'item'" in results(carrying(dict(shared)), carrying(dict(shared)))
+
+
+PIPELINES = """
+# cleaning: changes
+class Pipe:
+    seen = set()
+    def process_item(self, item, spider):
+        adapter = ItemAdapter(item)
+        adapter["name"] = tidy(adapter.get("name", "")).title()
+        if adapter["name"] in self.seen:
+            raise DropItem(f"{item}")
+        self.seen.add(adapter["name"])
+        return item
+    def close_spider(self, spider):
+        spider.logger.info("%d names", len(self.seen))
+def tidy(text):
+    return " ".join(json.loads(text).split())
+# a document for each item: stores
+class Pipe:
+    def process_item(self, item, spider):
+        self.db[self.collection].insert_one(ItemAdapter(item).asdict())
+    def close_spider(self, spider):
+        self.client.close()
+# a commit for each item: stores
+class Pipe:
+    def process_item(self, item, spider):
+        self.store(item)
+    def store(self, item):
+        self.session.add(item)
+        self.session.commit()
+    def close_spider(self, spider):
+        self.session.close()
+# a file that is closed after each item: stores
+class Pipe:
+    def process_item(self, item, spider):
+        with open(self.path, "a") as file:
+            file.write(json.dumps(item))
+# a model: stores
+class Pipe:
+    def process_item(self, item, spider):
+        item.to_model().save()
+# a file that stays open: holds back
+class Pipe:
+    def process_item(self, item, spider):
+        self.file.write(json.dumps(item))
+    def close_spider(self, spider):
+        self.file.close()
+# a commit at the end: holds back
+class Pipe:
+    def process_item(self, item, spider):
+        self.cursor.execute("INSERT", item)
+    def close_spider(self, spider):
+        self.db.commit()
+# a commit now and then: holds back
+class Pipe:
+    def process_item(self, item, spider):
+        self.cursor.execute("INSERT", item)
+        if time.time() > self.due:
+            self.flush()
+    def flush(self):
+        self.db.commit()
+# a batch: holds back
+class Pipe:
+    rows = []
+    def process_item(self, item, spider):
+        self.rows.append(item)
+        if len(self.rows) == 100:
+            self.db.insert_many(self.rows)
+            self.rows.clear()
+"""
+
+
+@pytest.mark.parametrize(("code", "does"), cases(PIPELINES))
+def test_what_a_pipeline_does_with_its_items(load, tmp_path, code, does):
+    pipeline = Pipeline(Project(tmp_path), load(code).Pipe)
+    assert (pipeline.stores, pipeline.holds_back) == (does != "changes", does == "holds back")

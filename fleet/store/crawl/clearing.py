@@ -89,7 +89,12 @@ class Clearing:
         }[part]
 
     def _state_fields_of(self, parts: Collection[Part]) -> set[str]:
-        of_dupefilter = {"start", "round_began", record_field(self._keys.dupefilter)}
+        of_dupefilter = {
+            "start",
+            "count:start_errors",
+            "round_began",
+            record_field(self._keys.dupefilter),
+        }
         fields = of_dupefilter if "dupefilter" in parts else set()
         if "seeds" in parts or "queue" in parts:
             fields |= {"surveyed_seeds", "surveyed_requests"}

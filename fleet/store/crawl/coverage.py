@@ -17,6 +17,8 @@ from .script import CrawlScript
 
 # The settings by which the inventory's `unique`, and the fields in `expect.filled`, reach workers.
 UNIQUE, EXPECTED_FIELDS = "FLEET_UNIQUE", "FLEET_EXPECTED_FIELDS"
+# The counter of the repeats that a worker dropped before the project's own pipelines and feeds.
+DROPPED_REPEATS = "repeats"
 # The same as in the Lua. Expected fields are counted beyond it.
 MAX_FIELDS = 200
 # The marks of a shape's lines, in upper case for an expected field. CUT is for fields left out.
@@ -89,6 +91,10 @@ class CoverageRecords:
         """Begin anew, also with `unique` and its count. Workers may be running."""
         keys = [self._names.state, *self._names.of_coverage]
         scripts.run(self._client, "crawl/clear", keys, ["repeated"])
+
+    def identities(self) -> set[bytes]:
+        """Of the items that `unique` has kept."""
+        return set(self._client.sscan_iter(self._names.prefix + "unique", count=1000))
 
     def of_workers(self, jobs: Collection[str]) -> Coverage:
         """Over the latest items of each of these jobs."""

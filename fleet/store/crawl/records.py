@@ -12,7 +12,7 @@ from ..client import scripts
 from ..names import CrawlNames
 from ..project.spiders import Keys
 from .clearing import Clearing
-from .coverage import CoverageRecords
+from .coverage import DROPPED_REPEATS, CoverageRecords
 from .drops import CLOSED, RedirectEnd, close_reasons_in, redirect_ends
 from .dupefilters import Dupefilter, record_field
 from .exclusions import Exclusions
@@ -20,7 +20,7 @@ from .failures import Failures
 from .history import TIERS, Backlog, WorkerTotals, backlog_in
 from .items import ItemList
 from .lines import Lines
-from .open_pipelines import opening_times
+from .open_pipelines import OpenPipelines, opening_times
 from .rate_limits import RateLimits
 from .rests import Rests
 from .script import CrawlScript
@@ -28,6 +28,8 @@ from .stats import Stats
 
 # The counter of the items that were scraped and not put in a list.
 SCRAPED_ITEMS = "items"
+# That of the errors in the spider's start requests, until they have run to their end.
+START_ERRORS = "start_errors"
 _NO_TOTALS = WorkerTotals(0, 0, 0, 0, 0)
 
 
@@ -45,7 +47,7 @@ class Counts:
     `pages` is those that succeeded or failed. `finished` also counts redirects, retries and seeds.
     `queue` includes what is `parked` in the sites' lines, and a lone worker's `own_requests`.
     A worker of a run may have ended all of it, for Scrapy's `close_reason`, or with a `refusal`
-    that says why the spider can't be run so.
+    that says why the spider can't be shared. If it `runs_alone`, one worker is to begin again.
     """
 
     seeds: int | None
@@ -77,6 +79,7 @@ class Counts:
     has_rested: bool
     close_reason: str | None = None
     refusal: str | None = None
+    runs_alone: bool = False
     by_workers_earlier: WorkerTotals = _NO_TOTALS
     repeated: int = 0  # The items that `unique` dropped.
 
@@ -142,10 +145,14 @@ class CrawlRecords:
             closes_when_done=b"close_when_done" in state,
             is_anyone_busy=bool(is_anyone_busy),
             has_saved_frontier=b"saved" in state,
-            repeated=int(state.get(b"repeated", 0)),
+            repeated=sum(
+                int(state.get(name, 0))
+                for name in (b"repeated", f"count:{DROPPED_REPEATS}".encode())
+            ),
             has_rested=b"has_rested" in state,
             close_reason=state.get(b"close_reason", b"").decode() or None,
             refusal=state.get(b"refusal", b"").decode() or None,
+            runs_alone=b"runs_alone" in state,
             has_begun=state.get(b"start") == b"done",
             has_dupefilter=found[2][0] != b"none",
             dupefilter_shape=shape,
@@ -178,8 +185,10 @@ class CrawlRecords:
         """Have all of a run's workers close. The first reason stands."""
         self._client.hsetnx(self._names.state, "close_reason", reason)
 
-    def refuse_run(self, sentence: str) -> None:
-        self._client.hsetnx(self._names.state, "refusal", sentence)
+    def refuse_run(self, sentence: str, *, runs_alone: bool) -> None:
+        """If it `runs_alone`, a shared run begins again on one worker. Any other fails."""
+        fields: Any = {"refusal": sentence} | ({"runs_alone": "1"} if runs_alone else {})
+        self._client.hset(self._names.state, mapping=fields)
 
     def item_list(self, key: str) -> ItemList:
         return ItemList(self._client, self._names, key)
@@ -213,6 +222,11 @@ class CrawlRecords:
         """Whether it has fetched pages that a start would not fetch again."""
         remembers = now.has_dupefilter or now.has_begun or self._client.exists(self._names.accepted)
         return bool(now.all_pages and remembers)
+
+    def forget_deaths(self, before: Counts, alive: Collection[str]) -> None:
+        """What the pipelines of dead workers lost says nothing of a new round."""
+        for job in before.open_pipelines.keys() - set(alive):
+            OpenPipelines(self._client, self._names).remove(job)
 
     def note_start(self, before: Counts) -> None:
         """So that `wait` can tell what a start has fetched from what the crawl already had."""

@@ -77,6 +77,16 @@ class Result(NamedTuple):
         return cls("refusal", (sentence,))
 
     @classmethod
+    def run_alone(cls, sentence: str) -> Result:
+        """Have a shared run begin again on one worker."""
+        return cls("run_alone", (sentence,))
+
+    @classmethod
+    def carried(cls, name: str, fact: str, sentence: str) -> Result:
+        """The same, once what requests carry under this name is both "shared" and "changed"."""
+        return cls("carried", (name, fact, sentence))
+
+    @classmethod
     def release(cls, claim: str) -> Result:
         """Put a claim's work back at the front of the queue that it came from."""
         return cls("release", (), claim)

@@ -135,6 +135,9 @@ class Run(Record):
     placement: dict[str, int] = field(default_factory=dict)
     avoided: list[str] = field(default_factory=list)
     false_starts: int = 0
+    # Why it has one worker where more were asked for, and whether an attempt was given up for that.
+    why_alone: str | None = None
+    began_again: bool = False
     started_at: float | None = None
     ended_at: float | None = None
 
@@ -148,6 +151,7 @@ class Run(Record):
     previous: Baseline | None = None
     warnings: list[str] = field(default_factory=list)
     feeds: list[str] = field(default_factory=list)
+    may_lack_rows: list[str] = field(default_factory=list)  # The project's pipelines and feeds.
     stats: dict[str, Any] = field(default_factory=dict)
     fields: dict[str, float] = field(default_factory=dict)
     counted_items: int = 0  # Those whose fields were counted.
@@ -181,6 +185,10 @@ class Run(Record):
     def crawl_of(self, attempt: int) -> str:
         """Each attempt has keys of its own, so a worker that comes back to life harms nothing."""
         return f"{self.spider}@{self.id}.{attempt}"
+
+    @property
+    def counted_attempts(self) -> int:
+        return max(self.attempts - self.began_again, min(self.attempts, 1))
 
     @property
     def is_going(self) -> bool:

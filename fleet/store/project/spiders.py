@@ -17,6 +17,8 @@ KEEP_ITEMS = "FLEET_KEEP_ITEMS"
 OUTPUT = "FLEET_OUTPUT"
 # The setting by which the inventory's `proxy` reaches the workers.
 PROXY_SETTING = "FLEET_PROXY"
+# The inventory's `share`, and the setting by which a worker notes that it may have to give that up.
+SHARE, WATCHED = "FLEET_SHARE", "FLEET_WATCHED"
 # The setting that marks a trial's job, and its value for one without pipelines and feeds.
 TRIAL, NO_PIPELINES = "FLEET_TRIAL", "no-pipelines"
 
@@ -109,6 +111,9 @@ class SpiderInfo(Record):
     own_scheduler: bool = False  # A run's lone worker keeps its requests in the project's.
     delivers_items: bool = False  # A run's RedisPipeline fills the spider's own lists.
     feed: FeedOptions = field(default_factory=FeedOptions)
+    own_outputs: list[str] = field(default_factory=list)  # Pipelines that store items, and feeds.
+    may_hold_back: list[str] = field(default_factory=list)  # Pipelines that a death may cost rows.
+    is_watched: bool = False  # Its shared run may have to begin again on one worker.
 
     @classmethod
     def from_fields(cls, values: dict[str, Any]) -> SpiderInfo:
@@ -116,6 +121,12 @@ class SpiderInfo(Record):
         return super().from_fields(
             values | {"keys": Keys.from_fields(keys), "feed": FeedOptions.from_fields(feed)}
         )
+
+    def gets_repeats(self, *, is_lone: bool) -> list[str]:
+        """The outputs that `unique` can't cover. Only a run's one worker sees every item."""
+        if self.untrusted_scrapy and self.keys.items and not self.keeps_items:
+            return [*self.own_outputs, "RedisPipeline"]
+        return [] if is_lone and self.leases else self.own_outputs
 
 
 @dataclass(frozen=True)
@@ -151,6 +162,15 @@ class Spiders:
     def save_info(self, spider: str, info: SpiderInfo) -> None:
         self._client.hset(self._names.spider_infos, spider, info.dump())
         await_replica(self._client, self._names.spider_infos)
+
+    def why_alone(self, spider: str, release: str) -> str | None:
+        """What a shared run of this release found only in mid-crawl."""
+        stored: Any = self._client.hget(self._names.run_alone, spider)
+        of_release, _, sentence = (stored or b"").decode().partition(" ")
+        return sentence if of_release == release else None
+
+    def save_why_alone(self, spider: str, release: str, sentence: str) -> None:
+        self._client.hset(self._names.run_alone, spider, f"{release} {sentence}")
 
     def desired_states(self) -> dict[str, DesiredState]:
         return DesiredState.load_all(self._client.hgetall(self._names.desired_states))

@@ -34,6 +34,13 @@ def components(settings: BaseSettings, setting: str) -> list[Any]:
     return [load_object(path) for path in build_component_list(settings.getwithbase(setting))]
 
 
+def running_components(crawler: Any) -> list[Any]:
+    """The built extensions, middlewares and pipelines."""
+    scraper, downloader = crawler.engine.scraper, crawler.engine.downloader
+    managers = (crawler.extensions, downloader.middleware, scraper.spidermw, scraper.itemproc)
+    return [each for manager in managers for each in getattr(manager, "middlewares", ())]
+
+
 def listeners(crawler: Any, signal: object) -> list[Any]:
     """The functions that are connected to a signal, or for methods, their objects."""
     receivers = dispatcher.liveReceivers(dispatcher.getAllReceivers(crawler, signal))

@@ -4,9 +4,8 @@ from dataclasses import replace
 
 from scrapy import Spider
 
-from ...store.project.spiders import SpiderInfo
+from ...store.project.spiders import WATCHED, SpiderInfo
 from ..job import Job
-from .state import state_warnings
 
 
 def for_run(info: SpiderInfo, spider: Spider, job: Job) -> SpiderInfo:
@@ -16,5 +15,5 @@ def for_run(info: SpiderInfo, spider: Spider, job: Job) -> SpiderInfo:
     unshared = {name: kind for name, kind in info.unshared.items() if kind != "limit"}
     if job.is_lone:
         return replace(info, starts_once=starts_once, unshared={})
-    warnings = [*info.warnings, *state_warnings(spider)]
-    return replace(info, starts_once=starts_once, unshared=unshared, warnings=warnings)
+    is_watched = spider.settings.getbool(WATCHED)
+    return replace(info, starts_once=starts_once, unshared=unshared, is_watched=is_watched)

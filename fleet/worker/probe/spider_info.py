@@ -24,6 +24,7 @@ from ..compat.redis_spider import start_keys
 from ..job import Job
 from .guarantees import with_guarantees
 from .runs import for_run
+from .source import Project
 from .storage import with_storage
 
 _QUEUES = {
@@ -55,9 +56,9 @@ def publish_spider_info(spider: Spider, crawler: Crawler, job: Job, runtime: boo
     if job.is_lone or not keeps_scheduler:  # Any other is about to be refused.
         info = with_guarantees(info, spider, scheduler, runtime=runtime)
     if run_keys:
-        info = for_run(with_storage(info, spider, settings, run_keys.items), spider, job)
+        info = for_run(with_storage(info, spider, Project(job.folder), run_keys.items), spider, job)
     else:
-        info = with_storage(info, spider, settings)
+        info = with_storage(info, spider, Project(job.folder))
     shelf, crawl = store.runs if job.run else store.spiders, job.crawl_id(spider.name)
     saved = shelf.info(crawl)
     if not job.is_probe:

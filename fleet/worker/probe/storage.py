@@ -1,5 +1,6 @@
 """What becomes of a spider's items, and what it keeps on each host or worker and not in Redis."""
 
+import inspect
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,8 @@ from scrapy.settings import BaseSettings
 
 from ...store.project.spiders import KEEP_ITEMS, TRIAL, SpiderInfo
 from ..compat.introspection import components, item_pipelines
+from .pipelines import Pipeline
+from .source import Project
 
 # A probe builds none of the project's extensions, and has their list under this name.
 UNBUILT_EXTENSIONS = "FLEET_UNBUILT_EXTENSIONS"
@@ -25,12 +28,22 @@ _CLOSE_LIMITS = (
 
 
 def with_storage(
-    info: SpiderInfo, spider: Spider, settings: BaseSettings, run_items: str | None = None
+    info: SpiderInfo, spider: Spider, project: Project, run_items: str | None = None
 ) -> SpiderInfo:
     """`run_items` is a run's item list. It also takes the items that nothing else stores, and a
     copy of those that a RedisPipeline does."""
+    settings = spider.settings
     delivers_items = bool(run_items and item_pipelines(settings) and not settings.get(TRIAL))
-    info = replace(info, unshared=dict(_unshared(settings)), delivers_items=delivers_items)
+    classes = filter(inspect.isclass, components(settings, "ITEM_PIPELINES"))
+    pipelines = [Pipeline(project, cls) for cls in classes]
+    storing = [each.name for each in pipelines if each.stores]
+    info = replace(
+        info,
+        unshared=dict(_unshared(settings)),
+        delivers_items=delivers_items,
+        own_outputs=storing + ["its feeds"] * _has_feed(settings),
+        may_hold_back=[each.name for each in pipelines if each.holds_back],
+    )
     if info.keys.items:  # A RedisPipeline keeps them already.
         return info
     is_kept_by_run = delivers_items or (run_items and not _stores_items(settings))
@@ -51,8 +64,11 @@ def close_limits(settings: BaseSettings) -> dict[str, float]:
 
 
 def _stores_items(settings: BaseSettings) -> bool:
-    has_feed = settings.getdict("FEEDS") or settings.get("FEED_URI")
-    return bool(has_feed or components(settings, "ITEM_PIPELINES"))
+    return _has_feed(settings) or bool(components(settings, "ITEM_PIPELINES"))
+
+
+def _has_feed(settings: BaseSettings) -> bool:
+    return bool(settings.getdict("FEEDS") or settings.get("FEED_URI"))
 
 
 def _unshared(settings: BaseSettings) -> Iterator[tuple[str, str]]:

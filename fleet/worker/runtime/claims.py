@@ -60,11 +60,16 @@ class Claim:
     if_duplicate: Result | None = None
     filtered_as: DropCause | None = None
     is_void: bool = False
+    when_ended: list[Callable[[bool], None]] = field(default_factory=list)
     before_finish: Callable[[], None] | None = None
 
     @property
     def own_slot(self) -> str:
         return "" if self.slot == self.site else self.slot
+
+    def end(self, *, is_finished: bool) -> None:
+        while self.when_ended:
+            self.when_ended.pop()(is_finished)
 
     def fail(self, reason: str, detail: object = "") -> None:
         """Only the first failure is kept, as it caused any others."""
@@ -140,11 +145,13 @@ class Claims:
     def void_all(self) -> None:
         for claim in self.held:
             claim.is_void = True
+            claim.end(is_finished=False)
         self.held.clear()
 
     def finish(self, claim: Claim) -> None:
         if claim in self.held:
             self.held.remove(claim)
+            claim.end(is_finished=True)
             self.on_finish(claim)
 
     def commit(self, claim: Claim) -> None:
@@ -184,6 +191,7 @@ class Claims:
         """Return work that was not run to its queue, or park it if a site is given."""
         if claim in self.held:
             self.held.remove(claim)
+            claim.end(is_finished=False)
             self.outbox.add(
                 Result.release(claim.id)
                 if park_for is None

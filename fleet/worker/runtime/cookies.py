@@ -5,7 +5,7 @@ starts a claim only once its copy has all that Redis had when it gave that claim
 """
 
 import json
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from http.cookiejar import Cookie
@@ -17,7 +17,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
-from ...store.crawl.cookies import NOT_SHARED, PER_WORKER, SETTING, CookieReplica
+from ...store.crawl.cookies import PER_WORKER, SETTING, CookieReplica
 from ...store.crawl.results import Result
 from ..compat.cookies import (
     ByPath,
@@ -67,25 +67,31 @@ class _Scope:
 class SharedCookies:
     """A scope goes into Scrapy's jar only when a request needs it, and is then kept fresh."""
 
-    def __init__(self, jars: Jars, claims: Claims, tracker: Tracker) -> None:
+    def __init__(
+        self, jars: Jars, claims: Claims, tracker: Tracker, not_shared: Callable[[], None]
+    ) -> None:
+        self._not_shared = not_shared
         self._jars, self._claims, self._tracker = jars, claims, tracker
         self._scopes: dict[str, _Scope] = {}
         self._has_said_not_shared = False
         self.replica = CookieReplica(self._send)
 
     @classmethod
-    def open(cls, crawler: Crawler, claims: Claims, tracker: Tracker) -> "SharedCookies | None":
+    def open(
+        cls, crawler: Crawler, claims: Claims, tracker: Tracker, not_shared: Callable[[], None]
+    ) -> "SharedCookies | None":
+        """`not_shared` is called if the project has cookies that can't be."""
         if not _is_wanted(crawler.settings):
             return None
         middlewares = downloader_middlewares(crawler)
         watch = next((each for each in middlewares if isinstance(each, CookieWatch)), None)
         if watch and (jars := Jars.among(middlewares)):
-            watch.cookies = cookies = cls(jars, claims, tracker)
+            watch.cookies = cookies = cls(jars, claims, tracker, not_shared)
             crawler.signals.connect(cookies._sending, signals.request_reached_downloader)
             return cookies
         others = (type(each).__name__ for each in middlewares if each is not watch)
         if any("cookie" in name.lower() for name in others):
-            claims.outbox.add(Result.increment(NOT_SHARED))
+            not_shared()
         return None
 
     def follow(self, trip: RoundTrip) -> None:
@@ -115,7 +121,7 @@ class SharedCookies:
         is_shared = jar_name(key) is not None and self._jars.domains(key) is not None
         if not (is_shared or request.meta.get("dont_merge_cookies")):
             self._has_said_not_shared = True
-            self._claims.outbox.add(Result.increment(NOT_SHARED))
+            self._not_shared()
 
     def share_changes(self, request: Request, claim: Claim | None, signs_in: bool = False) -> None:
         """Send what has changed in the jar for this request's site, whoever changed it."""

@@ -18,6 +18,7 @@ from scrapy_redis.queue import PriorityQueue
 from twisted.internet.defer import maybeDeferred
 
 from ...store.crawl.lease import WorkerState
+from ...store.crawl.records import START_ERRORS
 from ...store.crawl.results import Result
 from ...store.project.spiders import SpiderInfo
 from ..compat.components import build_component
@@ -169,7 +170,7 @@ class LoneScheduler(RuntimeScheduler):
     def _start_failed(self, error: Exception) -> None:
         reason = f"start raised {type(error).__name__}"
         failure = self._claims.failure_record("start()", reason, str(error), retryable=False)
-        self._claims.outbox.add(Result.lost(failure))
+        self._claims.outbox.add(Result.lost(failure), Result.increment(START_ERRORS))
 
     def _note_own_work(self) -> None:
         self._own_requests = len(self) + sum(not claim.id for claim in self._claims.held)

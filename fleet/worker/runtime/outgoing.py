@@ -6,12 +6,13 @@ from typing import Any
 from scrapy import Request
 from scrapy_redis.dupefilter import RFPDupeFilter
 
-from ...store.advice import unserializable
+from ...store.advice import PLAIN_REQUESTS
 from ...store.crawl.results import Result
 from ..compat.redis_spider import encode_request
 from .claims import Claim, Claims
 from .seen import Seen
 from .sites import referrer_of
+from .watcher import Watcher
 
 _MAX_REFUSAL_LENGTH = 1000
 
@@ -19,10 +20,15 @@ logger = logging.getLogger("fleet")
 
 
 class Outgoing:
-    def __init__(self, claims: Claims, queue: Any, dupefilter: Any, *, may_refuse: bool) -> None:
-        self._may_refuse = may_refuse
+    """A shared run `may_refuse` a request that can't be serialized, and so end."""
+
+    def __init__(
+        self, claims: Claims, queue: Any, dupefilter: Any, watcher: Watcher | None, may_refuse: bool
+    ) -> None:
+        self._watcher, self._may_refuse = watcher, may_refuse
         self._claims, self._queue, self._dupefilter = claims, queue, dupefilter
-        self._by_url = type(dupefilter).request_fingerprint is RFPDupeFilter.request_fingerprint
+        is_stock = type(dupefilter).request_fingerprint is RFPDupeFilter.request_fingerprint
+        self._by_url = is_stock or getattr(dupefilter, "goes_by_url", False)
         self._ignores_fragments = self._by_url and _ignores_fragments(dupefilter)
         self.seen = Seen()
 
@@ -42,16 +48,10 @@ class Outgoing:
             payload = encode_request(self._queue, request)
             result = Result.request(fingerprint, -request.priority, payload)
         except Exception as error:
-            logger.error("Cannot serialize %s: %s", request, error)
-            reason, referrer = "cannot be serialized", referrer_of(request)
-            failure = claims.failure_record(
-                request.url, reason, str(error), referrer, retryable=False
-            )
-            claims.outbox.add(Result.lost(failure))
-            if self._may_refuse:
-                sentence = unserializable(request.url, error)
-                claims.outbox.add(Result.refusal(claims.excerpt(sentence, _MAX_REFUSAL_LENGTH)))
+            self._refuse(request, error)
             return False
+        if self._watcher:
+            self._watcher.queued(request, payload, parent)
 
         if parent and is_start:
             claims.outbox.add(result.from_start(parent.id))
@@ -65,12 +65,37 @@ class Outgoing:
                 self.seen.add(key)
         return True
 
+    def _refuse(self, request: Request, error: Exception) -> None:
+        claims, cause = self._claims, self._unfit_part(request) or str(error)
+        logger.error("Cannot serialize %s: %s", request, cause)
+        failure = claims.failure_record(
+            request.url, "cannot be serialized", cause, referrer_of(request), retryable=False
+        )
+        claims.outbox.add(Result.lost(failure))
+        why = f"its request for {request.url[:200]} can't be serialized ({cause[:300]})"
+        if self._watcher:
+            self._watcher.found(why, PLAIN_REQUESTS)
+        elif self._may_refuse:
+            sentence = f"The spider can't be shared by workers, as {why}. {PLAIN_REQUESTS}"
+            claims.outbox.add(Result.refusal(claims.excerpt(sentence, _MAX_REFUSAL_LENGTH)))
+
+    def _unfit_part(self, request: Request) -> str | None:
+        """The serializer's own error names whatever it met last, deep within the value."""
+        for part in ("meta", "cb_kwargs"):
+            for key, value in getattr(request, part).items():
+                try:
+                    self._queue.serializer.dumps(value)
+                except Exception:
+                    return f"{part}[{key!r}] holds a {type(value).__name__}"
+        return None
+
     def is_duplicate(self, request: Request) -> bool:
         return not request.dont_filter and self._key(request) in self.seen
 
     def _key(self, request: Request) -> Any:
         """Where it can, the URL stands in for the stock fingerprint, which is slow to compute."""
-        if self._by_url and request.method == "GET" and not request.body:
+        is_plain = request.method == "GET" and not (request.body or "verbatim_url" in request.meta)
+        if self._by_url and is_plain:
             page = request.url.partition("#")[0]
             # A fingerprint ignores spaces at the end of a URL, but not those before a fragment.
             return page if self._ignores_fragments and page[-1:] > " " else request.url

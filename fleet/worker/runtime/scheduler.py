@@ -10,6 +10,7 @@ from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 
+from ...store.crawl.coverage import UNIQUE
 from ...store.crawl.delivery import Delivery
 from ...store.crawl.drops import SITE_BUDGET
 from ...store.crawl.lease import MAX_COOKIE_BYTES, Lease, WorkerState
@@ -43,6 +44,7 @@ from .robots import RobotsWatch
 from .sites import Sites
 from .syncer import RoundTrip, Syncer
 from .tracker import Tracker
+from .unique import Unique
 
 # Short enough that other workers take over a dead one's requests well within 30 s.
 LEASE_SECONDS = 15
@@ -67,6 +69,8 @@ class RuntimeScheduler:
     ) -> None:
         cls.job, cls.info, cls.items = job, info, ItemDiversion(job.store.client)
         cls.proxy = proxy
+        if settings.get(UNIQUE) and info.own_outputs:
+            Unique.install(settings, info.own_outputs, priority)
         settings.set("SCHEDULER", f"{cls.__module__}.{cls.__name__}", priority)
         RobotsWatch.install(settings, priority)
 
@@ -115,6 +119,10 @@ class RuntimeScheduler:
         inspector = Inspector(crawler, self.job, self._records.coverage)
         self.items.store = Items(crawler, claims, audit, info, inspector, self._delivery).store
         crawler.signals.connect(self._send_last_results, signals.engine_stopped)
+        if Unique.places:
+            earlier = self.job.despite_outage(self._records.coverage.identities)
+            identity_of = partial(inspector.identity_of, key=info.keys.items or "")
+            Unique.open(claims, tracker.claim_of_current_item, identity_of, earlier)
         self.job.metrics.append(self._metrics)
         if info.takes_seeds:
             stop_reading_seeds(spider)

@@ -10,10 +10,14 @@ from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 from scrapy_redis.scheduler import Scheduler
 
+from ...store.crawl.cookies import NOT_SHARED
 from ...store.crawl.lease import Lease, WorkerState
+from ...store.crawl.results import Result
 from ...store.project.spiders import SpiderInfo
+from ..compat.redis_spider import decode_request
 from ..extensions.proxy import Proxy
 from ..job import Job
+from ..probe.state import state_of
 from ..probe.storage import close_limits
 from .claims import Claim, Claims
 from .close_limits import CloseCounts
@@ -26,6 +30,7 @@ from .scheduler import RuntimeScheduler
 from .shortcuts import EarlyDrop, take_shortcuts
 from .starter import Starter
 from .syncer import RoundTrip
+from .watcher import Watcher
 
 logger = logging.getLogger("fleet")
 
@@ -48,32 +53,49 @@ class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
         crawler, claims = spider.crawler, Claims(self.job)
         self._assemble(spider, claims)
         engine, tracker, sites = self._engine, self._tracker, self._sites
-        self._cookies = SharedCookies.open(crawler, claims, tracker)
-        self._outgoing = Outgoing(claims, self.queue, self.df, may_refuse=self.job.is_shared_run)
+        self._watcher = watcher = self._new_watcher(crawler, claims)
+        self._cookies = SharedCookies.open(crawler, claims, tracker, self._cookies_not_shared)
+        self._outgoing = Outgoing(claims, self.queue, self.df, watcher, self.job.is_shared_run)
         self._starter = Starter(crawler, engine, claims, tracker) if self.info.starts_once else None
         self._pipeline_outages = PipelineOutages(crawler, claims, tracker, sites, self._reporter)
         self._feeds = FeedFlusher(crawler, claims)
         if self.job.is_shared_run and close_limits(crawler.settings):
             self._close_counts = CloseCounts(crawler, claims, tracker)
-        crawler.signals.connect(self._take_shortcuts, signals.engine_started)
+        crawler.signals.connect(self._engine_started, signals.engine_started)
         self._syncer.start()
 
     def close(self, reason: str) -> None:
         if hasattr(self, "_syncer") and self._syncer.is_alive():
             self._pipeline_outages.hand_back()
             self._feeds.flush()
+            if self._watcher:
+                self._watcher.look()
             self._leave()
 
     def next_request(self) -> Request | None:
         if self._lacks_cookies:
             return None
         request = self._next_claimed()
+        if request and self._watcher:
+            self._watcher.started(request, self._tracker.running[request])
         if self._prefetch.is_low and (self._work_is_waiting or self._claims.outbox):
             self._syncer.hurry()
         return request
 
     def _new_dispatcher(self, *parts: Any) -> Dispatcher:
         return Dispatcher(self.queue, *parts)
+
+    def _new_watcher(self, crawler: Crawler, claims: Claims) -> Watcher | None:
+        if not self.info.is_watched:
+            return None
+        state = state_of(self.spider, self.job.folder)
+        return Watcher(crawler, state, claims, partial(decode_request, self.queue))
+
+    def _cookies_not_shared(self) -> None:
+        if self._watcher:
+            self._watcher.found("it keeps cookies where other workers can't get them")
+        else:
+            self._claims.outbox.add(Result.increment(NOT_SHARED))
 
     def _lease(self, crawler: Crawler) -> Lease:
         lease = super()._lease(crawler)
@@ -95,8 +117,10 @@ class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
     def _lacks_cookies(self) -> bool:
         return self._cookies is not None and not self._cookies.replica.is_current
 
-    def _take_shortcuts(self) -> None:
+    def _engine_started(self) -> None:
         take_shortcuts(self.spider.crawler, self._outgoing.is_duplicate)
+        if self._watcher:
+            self._watcher.begin()
 
     def _state(self) -> WorkerState:
         since = self._cookies.replica.version if self._cookies else None
@@ -113,6 +137,8 @@ class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
         is_working = self._work_is_waiting or bool(self._tracker.running)
         self._pipeline_outages.tick(more_may_come=is_working or self._limiter.is_only_waiting)
         self._tracker.fail_overdue(self._max_hold)
+        if self._watcher:
+            self._watcher.tick()
         super()._advance()
         if self._starter:
             self._starter.resume(work_is_waiting=self._work_is_waiting)

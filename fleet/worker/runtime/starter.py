@@ -10,6 +10,8 @@ from scrapy.exceptions import CloseSpider
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
+from ...store.crawl.records import START_ERRORS
+from ...store.crawl.results import Result
 from ..compat.engine import Engine
 from ..compat.scraper import item_source
 from ..compat.start import StartRequests
@@ -62,5 +64,6 @@ class Starter:
             self._engine.close(closing.reason)
         except Exception as error:
             logger.exception("Error while reading start requests")
+            self._claims.outbox.add(Result.increment(START_ERRORS).under(claim.id))
             claim.fail(f"start raised {type(error).__name__}", error)
         self._claims.finish(claim)

@@ -38,6 +38,7 @@ def boot(
         gc.disable()  # Imports make no garbage. JobExtension enables it as the engine starts.
         _keep_bytecode()
         job = load_job(options["_job"], deployment, connection)
+        job.folder = folder
         job.start_heartbeat()
         keep_pipes_private(job.log_file)
         connection.find_master()

@@ -10,10 +10,12 @@ from typing import Any, ClassVar
 from scrapy import Spider, signals
 from scrapy.crawler import Crawler
 
-from ...store.advice import unenforceable
+from ...store.advice import cannot_keep_unique, unenforceable
+from ...store.crawl.coverage import UNIQUE
 from ...store.crawl.history import History
+from ...store.crawl.records import CrawlRecords
 from ...store.names import tagged
-from ...store.project.spiders import NO_PIPELINES, PROXY_SETTING, TRIAL
+from ...store.project.spiders import NO_PIPELINES, PROXY_SETTING, TRIAL, SpiderInfo
 from ..compat.crawler import wrap_crawl
 from ..compat.exporters import why_not_exportable
 from ..compat.introspection import parameters_of
@@ -36,7 +38,7 @@ from .connection import Connection
 from .hash_tags import tag_keys
 from .job_dir import JobDir
 from .run_keys import use_run_keys
-from .sharing import share_queue, without_runtime
+from .sharing import share_queue, why_alone
 from .trial_urls import use_trial_urls
 
 # A settings priority above the command line's 40, so that nothing in the project can override it.
@@ -94,7 +96,7 @@ class JobExtension:
         assert spider is not None
         self._crawler = crawler
         names = job.store.names.crawl(crawl := job.crawl_id(spider.name))
-        refusal = share_queue(settings, FORCED) if job.is_shared_run else None
+        alone = share_queue(spider, FORCED) if job.is_shared_run else None
         if job.run:
             use_run_keys(spider, settings, names, FORCED)
         elif job.store.names.is_cluster:
@@ -106,17 +108,16 @@ class JobExtension:
             wrap_item_keys(settings, tagged, only_in=job.store.client)
         info = job.despite_outage(lambda: publish_spider_info(spider, crawler, job, self.runtime))
         records = job.store.crawl(crawl, info.keys)
-        if job.is_shared_run and not info.leases:
-            refusal = refusal or without_runtime(info)
-        refusal = why_not_exportable(settings, info.feed) or refusal
-        if not (refusal or job.is_probe):
-            steered_by = () if info.leases else job.despite_outage(records.steered_by)
-            refusal = " ".join(unenforceable(spider.name, info, settings, steered_by) or ())
+        refusal = why_not_exportable(settings, info.feed)
+        if job.is_shared_run and not (refusal or job.is_probe):
+            alone = alone or why_alone(spider, info, job)
+        if not (refusal or alone or job.is_probe):
+            refusal = _why_unenforceable(job, spider, info, records)
         if refusal and not job.run:
             raise ValueError(refusal)
-        if refusal:
-            logger.error(refusal)
-            job.despite_outage(partial(records.refuse_run, refusal))
+        if refusal := refusal or alone:
+            logger.log(logging.INFO if refusal is alone else logging.ERROR, refusal)
+            job.despite_outage(partial(records.refuse_run, refusal, runs_alone=refusal is alone))
         if job.is_probe or refusal:
             job.end(close_reason="probed" if job.is_probe else "refused")
             os._exit(0)  # Before the engine builds or opens any pipeline.
@@ -161,6 +162,15 @@ class JobExtension:
 
     def _spider_closed(self, reason: str) -> None:
         self.job.update(phase="closing", close_reason=reason)
+
+
+def _why_unenforceable(
+    job: Job, spider: Spider, info: SpiderInfo, records: CrawlRecords
+) -> str | None:
+    if spider.settings.get(UNIQUE) and (exposed := info.gets_repeats(is_lone=job.is_lone)):
+        return f"{cannot_keep_unique(exposed)} in this job. Remove unique from the inventory."
+    steered_by = () if info.leases else job.despite_outage(records.steered_by)
+    return " ".join(unenforceable(spider.name, info, spider.settings, steered_by) or ())
 
 
 def _accepted_arguments(spider: type[Spider], arguments: Mapping[str, Any]) -> dict[str, Any]:

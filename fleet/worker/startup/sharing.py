@@ -1,22 +1,29 @@
-"""Gives a spider that knows nothing of Redis a queue and a dupefilter there, for a shared run."""
+"""Gives a spider that knows nothing of Redis a queue and a dupefilter there, for a shared run, or
+finds out why it must run on one worker."""
 
+import logging
+from functools import partial
 from typing import Any
 
 from scrapy import Request, Spider
-from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 from scrapy_redis.dupefilter import RFPDupeFilter
 from scrapy_redis.scheduler import Scheduler
 
-from ...store.advice import cannot_be_shared
+from ...store.advice import OVERRULE, cannot_keep_unique, on_one_worker
+from ...store.crawl.coverage import UNIQUE
 from ...store.crawl.rate_limits import SHARED_DELAY
-from ...store.project.spiders import SpiderInfo
+from ...store.project.spiders import SHARE, WATCHED, SpiderInfo
 from ..compat.components import build_component
 from ..compat.introspection import is_from_scrapy
+from ..job import Job
 from ..probe.spider_info import has_stock_redis_queue
+from ..probe.state import state_of
 
 _OWN_DUPEFILTER = "FLEET_OWN_DUPEFILTER_CLASS"
-_REMOVE = "Remove {} from its settings"
+_REMOVE = "To share it, remove {} from its settings."
+
+logger = logging.getLogger("fleet")
 
 
 class SharedDupeFilter(RFPDupeFilter):  # type: ignore[misc]
@@ -34,40 +41,67 @@ class SharedDupeFilter(RFPDupeFilter):  # type: ignore[misc]
         return str(self.own.request_fingerprint(request))
 
 
-def share_queue(settings: BaseSettings, priority: int) -> str | None:
-    """Returns why the spider can't be shared, if it can't."""
+class StockDupeFilter(SharedDupeFilter):
+    """For Scrapy's own. Scrapy-Redis's fingerprint goes by the same method, URL and body, and is
+    faster here, but it always puts the URL in its canonical form."""
+
+    goes_by_url = True
+
+    def request_fingerprint(self, request: Request) -> str:
+        if request.meta.get("verbatim_url"):
+            as_written = self.own.fingerprinter.fingerprint(request)
+            if as_written != self.own.fingerprinter.fingerprint(request.replace(meta={})):
+                return str(as_written.hex())
+        return str(RFPDupeFilter.request_fingerprint(self, request))
+
+
+def share_queue(spider: Spider, priority: int) -> str | None:
+    """Returns why the spider can't be shared, if its scheduler or dupefilter is the reason."""
+    settings, alone = spider.settings, partial(on_one_worker, spider.name)
     if has_stock_redis_queue(settings):
         return None
     scheduler = load_object(settings["SCHEDULER"])
     dupefilter = load_object(settings["DUPEFILTER_CLASS"])
     if not (is_from_scrapy(scheduler) or scheduler is Scheduler):
-        why = f"it has its own scheduler, {scheduler.__name__}"
-        return cannot_be_shared(why, _REMOVE.format("SCHEDULER"))
+        return alone(f"it has its own scheduler, {scheduler.__name__}", _REMOVE.format("SCHEDULER"))
     request_seen = getattr(dupefilter, "request_seen", None)
     is_in_redis = request_seen is RFPDupeFilter.request_seen
     if is_in_redis and scheduler is Scheduler:
-        return cannot_be_shared("it has its own queue", _REMOVE.format("SCHEDULER_QUEUE_CLASS"))
+        return alone("it has its own queue", _REMOVE.format("SCHEDULER_QUEUE_CLASS"))
     if not (is_in_redis or is_from_scrapy(request_seen)):
         why = f"its dupefilter, {dupefilter.__name__}, has a request_seen of its own"
-        return cannot_be_shared(why, "Have it override only request_fingerprint")
+        return alone(why, "To share it, override only request_fingerprint.")
     if not hasattr(dupefilter, "request_fingerprint"):
         why = f"its dupefilter, {dupefilter.__name__}, filters nothing"
-        return cannot_be_shared(why, f"{_REMOVE.format('DUPEFILTER_CLASS')} and use dont_filter")
-    fingerprinter = load_object(settings["REQUEST_FINGERPRINTER_CLASS"])
-    if is_from_scrapy(dupefilter) and is_from_scrapy(fingerprinter):
-        dupefilter = RFPDupeFilter  # It goes by the same method, URL and body, and is faster here.
-    elif not is_in_redis:
+        return alone(why, "To share it, use dont_filter in place of DUPEFILTER_CLASS.")
+    if not is_in_redis:
         settings.set(_OWN_DUPEFILTER, dupefilter, priority)
-        dupefilter = SharedDupeFilter
+        fingerprinter = load_object(settings["REQUEST_FINGERPRINTER_CLASS"])
+        is_stock = is_from_scrapy(dupefilter) and is_from_scrapy(fingerprinter)
+        dupefilter = StockDupeFilter if is_stock else SharedDupeFilter
     shared = {"SCHEDULER": Scheduler, "DUPEFILTER_CLASS": dupefilter, "SCHEDULER_QUEUE_CLASS": None}
+    # Only a project that uses Scrapy-Redis's scheduler was written with many workers in mind.
+    is_ordinary = scheduler is not Scheduler
+    shared |= {SHARED_DELAY: is_ordinary, WATCHED: is_ordinary and not settings.getbool(SHARE)}
     settings.setdict(shared, priority)
-    # Only a project that uses Scrapy-Redis's scheduler chose its delay with many workers in mind.
-    settings.set(SHARED_DELAY, scheduler is not Scheduler, priority)
     return None
 
 
-def without_runtime(info: SpiderInfo) -> str:
+def why_alone(spider: Spider, info: SpiderInfo, job: Job) -> str | None:
+    """For a spider whose queue can be shared. Nothing of it has been opened yet."""
+    alone = partial(on_one_worker, spider.name)
     if scrapy := info.untrusted_scrapy:
         why = f"fleet's self-test fails on Scrapy {scrapy}"
-        return cannot_be_shared(why, "Install another Scrapy on the hosts, upgrade fleet")
-    return cannot_be_shared("the inventory says runtime = false", "Remove that and deploy")
+        return alone(why, "To share it, install another Scrapy on the hosts, or upgrade fleet.")
+    if not info.leases:
+        return alone("the inventory says runtime = false", "To share it, remove that and deploy.")
+    if spider.settings.get(UNIQUE) and info.own_outputs:
+        return alone(f"{cannot_keep_unique(info.own_outputs)} on several", "")
+    if not info.is_watched:
+        return None
+    try:
+        hazard = next(state_of(spider, job.folder).hazards(), None)
+    except Exception as error:  # It looks at any code that people write.
+        logger.warning("Cannot make sense of the project's source", exc_info=True)
+        hazard = f"fleet can't make sense of its source ({type(error).__name__})"
+    return hazard and alone(hazard, OVERRULE)

@@ -133,12 +133,25 @@ local function apply_results(values, filter, may_park)
 
   function actions.refusal(sentence) redis.call('HSETNX', state, 'refusal', sentence) end
 
+  function actions.run_alone(sentence)
+    actions.refusal(sentence)
+    redis.call('HSET', state, 'runs_alone', 1)
+  end
+
+  function actions.carried(name, fact, sentence)
+    redis.call('HSETNX', state, 'carried:' .. name, fact)
+    if redis.call('HGET', state, 'carried:' .. name) ~= fact then actions.run_alone(sentence) end
+  end
+
   function actions.finish(outcome, failure, site)
     if outcome == 'failed' then record_failure(failure, held_work()) end
     totals.finished = totals.finished + 1
     if is_start() then
       redis.call('HSET', state, 'start', 'done')
-      if outcome ~= 'failed' then redis.call('UNLINK', start_sent) end
+      if outcome ~= 'failed' then
+        redis.call('UNLINK', start_sent)
+        redis.call('HDEL', state, 'count:start_errors')
+      end
     else
       count_page(outcome, site)
       if has_history then
