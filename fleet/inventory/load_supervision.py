@@ -150,6 +150,7 @@ def _without_secrets(table: Table, key: str) -> dict[str, str]:
                 f"{key}.{name}",
                 "is a secret, and would be stored in Redis",
                 "Move it to the spider's table under [spiders].",
+                # A variable's value must not keep `stop` from reading the inventory.
                 UsageError if is_secret(name, value) else VariableError,
             )
     return as_strings(values)

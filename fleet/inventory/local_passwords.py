@@ -52,7 +52,7 @@ def _read(folders: Iterable[Path]) -> dict[_Address | None, str]:
     for state in (folder / FOLDER_NAME for folder in dict.fromkeys(folders)):
         with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
             # Another user's, as in /tmp, could name any file of this one.
-            if os.name == "posix" and state.stat().st_uid != os.getuid():
+            if hasattr(os, "getuid") and state.stat().st_uid != os.getuid():
                 continue
             for record in json.loads((state / RECORDS_NAME).read_bytes()).values():
                 if (name := record.get("password_file")) and (at := _address_of(record["url"])):

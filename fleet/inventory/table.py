@@ -67,8 +67,8 @@ class Table:
 
     @property
     def variables_used(self) -> frozenset[str]:
-        """By any table of the inventory, so far."""
-        return frozenset(self._sources.variables.asked_for)
+        """Also in texts that are expanded later, such as a schedule's output."""
+        return frozenset(name for name, _ in _VARIABLE.findall(str(self._values)) if name)
 
     @property
     def postponed(self) -> dict[Part, UsageError]:

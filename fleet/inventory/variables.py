@@ -134,11 +134,9 @@ class Variables:
     """The real environment, and then the `.env` of each folder. Those are read only if need be."""
 
     def __init__(self, folders: Iterable[Path] = ()) -> None:
-        self.asked_for: set[str] = set()
         self._paths = [folder / ENV_FILE for folder in dict.fromkeys(folders)]
 
     def get(self, name: str) -> str | None:
-        self.asked_for.add(name)
         if name in os.environ:
             return os.environ[name]
         return next((value for file in self._files if (value := file.get(name)) is not None), None)

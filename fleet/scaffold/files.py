@@ -56,6 +56,7 @@ def _note_env_file(draft: Draft, folder: Path, project: Path) -> None:
     if found := next(filter(os.path.isfile, places), None):
         shown = Path(os.path.relpath(found, folder)).as_posix()
         advice = f'If the project needs its variables, set env_file = "{shown}" under [defaults].'
+        advice += f' If not, set exclude = ["{ENV_FILE}"] under [project].'
         draft.note("defaults", f"{shown} is not passed on to the workers. {advice}")
 
 

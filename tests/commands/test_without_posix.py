@@ -45,7 +45,7 @@ def test_init_local_seed_and_items(run, tmp_path, request):
     file.write_text(tomli_w.dumps(config))
     request.addfinalizer(lambda: down(load_inventory(file)))
     run("local", "up", "--site-port", free_port())
-    client = redis.Redis(port=redis_port, protocol=2)
+    client = redis.Redis.from_url(load_inventory(file).redis.url, protocol=2)
 
     (tmp_path / "urls.txt").write_text("http://127.0.0.1:1/a\r\n", encoding="utf-16")
     run("seed", "fbs", "--file", "urls.txt")

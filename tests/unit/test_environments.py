@@ -10,7 +10,7 @@ from fleet.environment import as_deployed, is_own
 from fleet.errors import UsageError
 from fleet.inventory import load_inventory
 from fleet.redaction import redact
-from fleet.specs import deployment_for, spec_for
+from fleet.specs import deployment_for, spec_for, version_for
 from fleet.store.project.releases import Environment
 from fleet.store.project.spiders import DesiredState
 from fleet.worker.secrets import Secrets
@@ -331,6 +331,11 @@ def test_bad_variables_are_refused(load, tmp_path, keys, message):
     assert message in refusal(lambda: load(text).require("workers"))
 
 
+def test_an_upload_by_the_released_fleet_keeps_its_name(load):
+    inventory = load()
+    assert version_for(inventory, inventory.hosts[0], "1") == "1-c4018b"
+
+
 def test_an_undefined_name_matters_only_to_the_variables_that_use_it(load, tmp_path):
     (tmp_path / ".env").write_text("A=${SHOP_TYPO}\nSHOP_REDIS='pa${:-$}{ss}${SHOP_TYPO:-word}'")
     assert quote("pa${ss}word") in load().redis.url
@@ -376,6 +381,7 @@ def test_deploy_refuses_to_leave_variables_behind(load, tmp_path, caplog):
 
     text = BASE.replace("[defaults]", "[defaults]\nenv = { SHOP_KEY = 'other' }")
     assert "not passed on to the workers, so they lack SHOP_TOKEN. " in refusal(package, text)
+    package(text + "output = '${SHOP_TOKEN}'")
     for pattern in (".env", "/.env", ".env*"):
         package(BASE.replace("[project]", f"[project]\nexclude = ['{pattern}']"))
     assert not caplog.text
