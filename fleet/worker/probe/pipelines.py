@@ -1,31 +1,23 @@
-"""What an item pipeline does with its items, going by its source. In doubt, it stores them, and
-may hold some back."""
+"""What an item pipeline does with its items, going by its source."""
 
 import ast
-import builtins
 import inspect
 import re
 from contextlib import suppress
-from datetime import datetime
-from decimal import Decimal
-
-from itemadapter import ItemAdapter
 
 from .source import Phase, Place, Project, Source
-from .state import MUTATORS, State, is_report, words
+from .state import MUTATORS, State, given_to, is_report, makes_container, words
 
-_COMPUTING_MODULES = words(
-    "base64 collections copy dataclasses dateparser datetime dateutil decimal hashlib html "
-    "itemadapter itemloaders itertools json math parsel posixpath price_parser re scrapy string "
-    "time unicodedata urllib.parse uuid w3lib"
+# A call whose result is used only computes that, unless its name says otherwise.
+_MAY_WRITE = re.compile(
+    r"(^|_)([sz]?add|commit|create|defer|emit|execute(many)?|export|hset|insert|(url)?open|post"
+    r"|publish|[lr]?push|put|request|run|save|send|store|submit|update|upload|upsert|write)"
+    r"(?![a-z])"
 )
-_VALUES = (str, bytes, int, float, list, dict, set, re.Pattern, re.Match, datetime, Decimal)
-_COMPUTING = {name for kind in (*_VALUES, ItemAdapter) for name in dir(kind)} | {"hexdigest"}
-_BUILTINS = {*dir(builtins)} - {"open", "print", "exec", "eval"}
 # When one of these returns, the database or the operating system has the row.
 _WRITES_AT_ONCE = words(
-    "insert_one insert_many update_one update_many replace_one find_one post put lpush rpush hset "
-    "sadd publish cursor execute executemany fetchone fetchall rollback"
+    "insert_one insert_many update_one update_many replace_one post put lpush rpush hset sadd "
+    "publish execute executemany rollback"
 )
 _FLUSHES, _CLOSES = words("commit flush"), words("close disconnect dispose quit")
 
@@ -60,26 +52,23 @@ class Pipeline:
 
     def _only_computes(self, call: Place) -> bool:
         """A function of the project is judged by the calls within it."""
-        callee, name = call.node.func, call.name
-        if is_report(call.node) or ast.unparse(callee).startswith("super()."):
+        source, callee, name = self._source, call.node.func, call.name
+        holder = call.at(getattr(callee, "value", callee))
+        if is_report(call.node) or holder.name == "super" or name == "setattr":
             return True
-        root = callee
-        while isinstance(root, ast.Attribute):
-            root = root.value
-        if (value := call.function.value_of(root)) is not None:
-            module = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "")
-            is_known = not _COMPUTING_MODULES.isdisjoint([module, module.partition(".")[0]])
-            if (is_known and name != "dump") or (
-                root is callee and self._source.project.has(value)
-            ):
-                return True
-        if root is callee:
-            return name in _BUILTINS
-        is_method = ast.unparse(callee.value) in ("self", "cls")
-        variable = self._source.variable_at(call.at(callee.value))
-        if name in MUTATORS and variable and not self._state.is_container(variable):
-            return False  # Such as `session.add`.
-        return name in _COMPUTING or (is_method and bool(self._source.named(name)))
+        is_own = source.named(name) or any(
+            f.node.name == name for f in call.function.find(ast.FunctionDef)
+        )
+        if is_own and (holder.node is callee or holder.name in ("self", "cls")):
+            return True
+        if name in MUTATORS:  # Of the item or a set, and not such as `session.add`.
+            variable = source.variable_at(holder)
+            is_of_item = not holder.inputs().isdisjoint(given_to(holder)) or any(
+                makes_container(each.node) for each in holder.assigned_to(holder.name)
+            )
+            return self._state.is_container(variable) if variable else is_of_item
+        user = call.parent.parent if isinstance(call.parent.node, ast.Await) else call.parent
+        return not (isinstance(user.node, ast.Expr) or _MAY_WRITE.search(name))
 
     def _is_on_lasting_object(self, call: Place) -> bool:
         """Not such as a file that is opened and closed for each item."""

@@ -123,7 +123,7 @@ class State:
         holders += [owner] if owner else [place.function.module for place in places]
         values = (inspect.getattr_static(holder, variable.name, None) for holder in holders)
         given = (place.given for place in places if place.is_stored)
-        return any(isinstance(v, CONTAINERS) for v in values) or any(map(_is_container, given))
+        return any(isinstance(v, CONTAINERS) for v in values) or any(map(makes_container, given))
 
     def is_batch(self, variable: Variable) -> bool:
         changes = set(map(_change_at, self.source.places.get(variable, ())))
@@ -153,10 +153,10 @@ class State:
     def _connects(self, place: Place, variable: Variable) -> bool:
         value = getattr(place.statement.node, "value", None)
         value = value.value if isinstance(value, ast.Await) else value
-        if not (_change_at(place) == "=" and isinstance(value, ast.Call)) or _is_container(value):
+        if not (_change_at(place) == "=" and isinstance(value, ast.Call)) or makes_container(value):
             return False
         within = (self.source.variable_at(place.at(node)) for node in ast.walk(value))
-        if place.at(value).inputs() & _given_to(place) or variable in within:
+        if place.at(value).inputs() & given_to(place) or variable in within:
             return False
         tests = (each.node.test for each in place.ancestors if isinstance(each.node, ast.If))
         is_lazy = any(variable.name in ast.unparse(test) for test in tests)
@@ -227,7 +227,7 @@ class State:
         if variable and (root is target or self.is_container(variable)):
             return any(self._uses(variable)) or variable.name in READ_BY_SCRAPY
         made = (each.node for each in root.assigned_to(root.name))
-        if variable is None and (root is target or any(map(_is_container, made))):
+        if variable is None and (root is target or any(map(makes_container, made))):
             loads = (p for p in root.function.find(ast.Name) if p.name == root.name)
             return any(self.matters(place, kind) for place in loads if not place.is_stored)
         return kind not in ("rows", "plumbing")
@@ -244,7 +244,7 @@ class State:
             return self._acts(branch, statements)
         nodes = [node for statement in statements for node in ast.walk(statement)]
         # A batch that is full is written out, which needs no look at the item in hand.
-        sees_item = kind == "count" and not _given_to(branch).isdisjoint(map(name_of, nodes))
+        sees_item = kind == "count" and not given_to(branch).isdisjoint(map(name_of, nodes))
         return sees_item or any(map(_ends_something, nodes))
 
     def _acts(self, place: Place, statements: Sequence[ast.stmt]) -> bool:
@@ -293,7 +293,7 @@ class State:
         if is_once and _deletes(call):
             yield f"{call.line} deletes stored data, which another worker may have just written"
         if (path := _overwritten_by(call)) and not path & _OF_ONE_WORKER:
-            is_for_one_page = "crawl" in phases and path & _given_to(call)
+            is_for_one_page = "crawl" in phases and path & given_to(call)
             if not is_for_one_page and phases != {"start"}:
                 yield overwrites(call.line)
 
@@ -344,7 +344,7 @@ def _change_at(place: Place) -> str | None:
     return change
 
 
-def _is_container(node: ast.AST | None) -> bool:
+def makes_container(node: ast.AST | None) -> bool:
     return isinstance(node, _LITERALS) or name_of(node) in _MAKES_CONTAINER
 
 
@@ -367,7 +367,7 @@ def _kind_within(rows: Place) -> Kind:
     return "size" if parent.name == "len" else "rows"
 
 
-def _given_to(place: Place) -> set[str]:
+def given_to(place: Place) -> set[str]:
     """The parameters that differ from call to call."""
     return set(place.function.parameters) - {"self", "cls", "spider", "crawler"}
 
