@@ -126,7 +126,7 @@ class Fleet(Context):
         named = self.inventory.select(*names) if any(names) else ()
         if not (chosen := tuple(host for host in self.hosts if host in named)):
             raise UsageError("No host was chosen.", "Leave out hosts and groups to use them all.")
-        return replace(self, hosts=chosen)
+        return replace(self, hosts=chosen, are_hosts_named=self.are_hosts_named or bool(names[0]))
 
     @_needs_secrets
     def package(self, *, egg: File | None = None, include_dependencies: bool = False) -> Egg:

@@ -46,6 +46,7 @@ class Context:
     hosts: tuple[Host, ...]
     operator: Listener = field(default_factory=Listener)
     held: Lock | None = None
+    are_hosts_named: bool = False
 
     @cached_property
     def store(self) -> Store:

@@ -89,6 +89,11 @@ def refuse_shared_keys(crawl: Crawl, parts: Collection[Part]) -> None:
     )
 
 
+def shares_frontier(crawl: Crawl) -> bool:
+    own = {crawl.keys.queue, crawl.keys.dupefilter}
+    return any(key in own for _, theirs in _others(crawl) for _, key in every_key(theirs))
+
+
 def _others(crawl: Crawl) -> Iterator[tuple[str, Keys]]:
     """The project's other spiders. One without spider info is taken to use default keys."""
     snapshot, inventory = crawl.snapshot, crawl.fleet.inventory

@@ -20,7 +20,7 @@ from fleet.store.crawl.exclusions import Matcher
 from fleet.store.crawl.peek import KeySize
 from fleet.store.crawl.records import SCRAPED_ITEMS, Counts, CrawlRecords
 from fleet.store.crawl.rests import Rest
-from fleet.store.project.jobs import JobSpec
+from fleet.store.project.jobs import SILENT_AFTER_SECONDS, JobSpec
 from fleet.store.project.spiders import DesiredState, FeedOptions, Keys, SpiderInfo
 
 if TYPE_CHECKING:
@@ -72,10 +72,14 @@ class Crawl:
         return self.name in self.snapshot.desired or bool(self.workers)
 
     @property
+    def is_ordinary(self) -> bool:
+        """It takes no work from Redis, so each worker that `start` gives it crawls everything."""
+        return self.info is not None and not (self.keys.start or self.keys.queue)
+
+    @property
     def is_only_for_runs(self) -> bool:
         """An ordinary spider that nobody has started needs no queue in Redis."""
-        is_ordinary = self.info is not None and not (self.keys.start or self.keys.queue)
-        return is_ordinary and self.run_id is None and not self.was_started
+        return self.is_ordinary and self.run_id is None and not self.was_started
 
     def refreshed(self) -> Self:
         """With the spider info and the counts that Redis has now."""
@@ -154,6 +158,16 @@ class Crawl:
     def started_workers(self) -> list[Worker]:
         return [worker for worker in self.workers if worker.state != "pending"]
 
+    @property
+    def has_closing_workers(self) -> bool:
+        """Of a crawl that is over: those that exit by themselves may yet write or send items."""
+        must_close = self.counts.closes_when_done or self.counts.at_limit
+        return any(
+            must_close or not (self.keys.start or _stays_idle(worker))
+            for worker in self.started_workers
+            if self.holds_leases(worker) and _was_just_heard(worker)
+        )
+
     def workers_on(self, host: Host) -> list[Worker]:
         return [worker for worker in self.workers if worker.host == host.name]
 
@@ -162,13 +176,19 @@ class Crawl:
         """The chosen hosts that answer and have the release."""
         return [h for h in self.fleet.hosts if not self.snapshot.why_unfit(h, self.release)]
 
-    def asked_of(self, host: Host) -> Workers:
+    def given_count(self, host: Host) -> Workers | None:
+        """The -n of this or an earlier `start`."""
         for name in host.names:
             if name in self.desired.auto_hosts:
                 return "auto"
             if name in self.desired.workers:
                 return self.desired.workers[name]
-        return host.workers
+        return None
+
+    def asked_of(self, host: Host) -> Workers:
+        if (given := self.given_count(host)) is not None:
+            return given
+        return 1 if self.is_ordinary and host.workers else host.workers
 
     def wanted_on(self, host: Host) -> int:
         asked = self.asked_of(host)
@@ -330,6 +350,17 @@ class Crawl:
             return False
         is_quiet = beat.quiet_seconds > self.config.stall_after
         return is_quiet or bool(beat.waiting_for) or not worker.beating
+
+
+def _stays_idle(worker: Worker) -> bool:
+    """As when a `spider_idle` handler raises DontCloseSpider."""
+    return not worker.stopping and bool(worker.heartbeat and worker.heartbeat.idle_seconds)
+
+
+def _was_just_heard(worker: Worker) -> bool:
+    """Scrapyd lists a job for as long as any process that it started, such as a browser."""
+    silent = worker.record.silent_seconds if worker.record else None
+    return silent is not None and silent < SILENT_AFTER_SECONDS
 
 
 def _job_of(holder: str) -> str:

@@ -13,7 +13,7 @@ _STANDSTILL_SECONDS, _STANDSTILL_REQUESTS = 5, 3
 
 def time_left(crawl: Crawl) -> int | None:
     counts = crawl.counts
-    is_moving = crawl.workers and counts.remaining and not counts.at_page_limit
+    is_moving = crawl.workers and counts.remaining and not counts.at_limit
     return seconds_left(counts.backlog, crawl.snapshot.now) if is_moving else None
 
 

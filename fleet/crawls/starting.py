@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from fleet.crawls.clearing import shares_frontier
 from fleet.crawls.crawl import Crawl, refuse_wrong_types
 from fleet.crawls.dupefilters import dupefilter_concerns, refuse_unfit_dupefilter
 from fleet.crawls.ownership import claim_keys
@@ -16,6 +17,7 @@ from fleet.redaction import MASK, is_secret
 from fleet.seeds import SeedInput, Spool
 from fleet.specs import wanted_dupefilter
 from fleet.store.advice import cannot_keep_unique, unenforceable
+from fleet.store.project.runs import Run
 from fleet.store.project.spiders import DesiredState
 
 
@@ -81,6 +83,26 @@ def as_asked(crawl: Crawl, options: StartOptions) -> Crawl:
     return replace(crawl, desired=desired)
 
 
+def begins_anew(crawl: Crawl, earlier: Run | None, *, has_seeds: bool) -> bool:
+    """Whether this start follows a crawl that is over, of a project that keeps none.
+
+    Scrapy-Redis would have cleared it as it closed. fleet leaves that until there is something new
+    to crawl, so that the failures can still be listed and retried.
+    """
+    info, counts = crawl.info, crawl.counts
+    if info is None or info.persists or crawl.workers or crawl.config.recrawl_after:
+        return False
+    if not (counts.finished or counts.all_pages):  # Its dupefilter is then someone else's work.
+        return False
+    if crawl.records.failures.are_being_retried() or shares_frontier(crawl):
+        return False
+    if counts.close_limit or crawl.state() == "done":
+        return has_seeds or info.starts_once
+    # Start URLs may have been added since it was done.
+    was_done = earlier is not None and earlier.outcome == "done"
+    return was_done and 0 < counts.remaining == counts.seeds
+
+
 def prepare(
     crawl: Crawl, options: StartOptions, seeds: Spool, *, is_new_run: bool
 ) -> tuple[Seeded, bool]:
@@ -114,6 +136,8 @@ def prepare(
     if not crawl.workers:
         records.never_end()
         records.forget_close_reasons(crawl.counts)
+    if crawl.counts.close_limit or not crawl.workers:
+        records.restart_close_limits(crawl.counts)
     records.note_start(crawl.counts)
     if is_new_run:  # Before the seeds, as idle workers take them at once.
         records.coverage.clear()
@@ -159,8 +183,21 @@ def _refuse_unfit(crawl: Crawl, options: StartOptions) -> None:
             f"{cannot_keep_unique(exposed)} in a lasting crawl.",
             f"Use `fleet run {crawl.name}`, or remove unique under [spiders.{crawl.name}].",
         )
+    _refuse_repeated_crawl(crawl)
     refuse_wrong_types(crawl.counts)
     refuse_unfit_dupefilter(crawl, fresh=options.fresh)
+
+
+def _refuse_repeated_crawl(crawl: Crawl) -> None:
+    hosts = [host for host in crawl.fleet.hosts if crawl.wanted_on(host)]
+    count = len({*(host.name for host in hosts), *(worker.host for worker in crawl.workers)})
+    is_asked_for = crawl.fleet.are_hosts_named or all(map(crawl.given_count, hosts))
+    if crawl.is_ordinary and count > 1 and not is_asked_for:
+        raise UsageError(
+            f"{crawl.name} has no queue in Redis, so each of {count} hosts would crawl all of it.",
+            f"`fleet run {crawl.name}` crawls it once, and can share it with --workers. To start "
+            "it anyway, name its hosts with --host, or give -n.",
+        )
 
 
 def _reopen(crawl: Crawl, target: Target | None) -> bool:

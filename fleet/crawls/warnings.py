@@ -125,6 +125,8 @@ def obstacles(crawl: Crawl) -> Iterator[str]:
         yield f"{orphans} worker(s) outlived their Scrapyd. `fleet stop` still ends them."
     if counts.at_page_limit:
         yield "It has reached its --max-pages. `fleet start` resumes it."
+    if counts.close_limit:
+        yield f"It has reached {counts.close_limit.upper()}. `fleet start` counts from zero again."
     if counts.has_saved_frontier:
         yield "A stop was left unfinished, with a backup of the queue. Run `fleet stop` again."
     yield from _paused_sites(crawl)

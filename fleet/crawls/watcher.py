@@ -19,11 +19,12 @@ from fleet.crawls.workers import Worker, total_over
 from fleet.errors import Exit, FleetError
 from fleet.fanout import in_background
 from fleet.results import Result
-from fleet.store.crawl.records import START_ERRORS
+from fleet.store.crawl.records import START_ERRORS, Counts
 from fleet.store.crawl.rests import Rest
 from fleet.store.project.runs import Check
 
 START_RAISED = "Its start requests raised an error, so the rest of them were never made."
+TOO_MANY_ERRORS = "It reached CLOSESPIDER_ERRORCOUNT."
 # Only a run ends as `stopped`.
 WaitOutcome = Literal[
     "done", "page limit", "nothing succeeded", "no workers", "timeout", "failed", "stopped"
@@ -57,6 +58,7 @@ class Waited(Result):
     rejection: FleetError | None = None
     repeated: int | None = None
     may_lack_rows: list[str] = field(default_factory=list)
+    detail: str | None = None  # Why it has `failed`.
 
     @property
     def exit(self) -> Exit:
@@ -82,7 +84,7 @@ class Waited(Result):
             "done": f"{name} is done.",
             "page limit": f"{name} is paused at its page limit, with {left} left. "
             f"`fleet start {name}` resumes it.",
-            "failed": f"{name} failed. {START_RAISED} `fleet retry {name}` runs them again.",
+            "failed": f"{name} failed. {self.detail} See `fleet failed {name}`, and `fleet retry`.",
             "nothing succeeded": f"{name} has no work, and no page succeeded.",
             "no workers": f"{name} has {left} left to crawl, and no workers. "
             f"Run `fleet start {name}`.",
@@ -136,6 +138,7 @@ class Watcher:
             seconds_left=time_left(crawl),
             repeated=counts.repeated,
             may_lack_rows=outputs_lacking_rows(crawl),
+            detail=cause_of_failure(counts),
         )
 
     def _show_progress(self, crawl: Crawl, done: int, failed: int | None) -> None:
@@ -168,11 +171,16 @@ def outcome_of(crawl: Crawl, *, is_deserted: bool) -> WaitOutcome:
     plain = [worker for worker in crawl.workers if not crawl.holds_leases(worker)]
     is_clear = crawl.snapshot.redis_error is None and all(map(_has_long_been_idle, plain))
     leased = filter(crawl.holds_leases, crawl.started_workers)
-    if is_clear and crawl.state_in_redis(leased) == "done":
+    is_done = is_clear and crawl.state_in_redis(leased) == "done"
+    if (is_done or counts.at_limit) and crawl.has_closing_workers:
+        return "timeout"
+    if (is_done or counts.close_limit) and cause_of_failure(counts):
+        return "failed"
+    if counts.close_limit:
+        return "done" if counts.succeeded else "nothing succeeded"
+    if is_done:
         if crawl.was_cut_short:
             return "no workers"
-        if counts.counters.get(START_ERRORS):
-            return "failed"
         own = counts.by_workers_this_round
         if not crawl.has_leases:
             return "done" if own.have_succeeded or not any(own) else "nothing succeeded"
@@ -183,6 +191,13 @@ def outcome_of(crawl: Crawl, *, is_deserted: bool) -> WaitOutcome:
     if is_deserted:
         return "no workers" if crawl.has_work else "nothing succeeded"
     return "timeout"
+
+
+def cause_of_failure(counts: Counts) -> str | None:
+    """Of a crawl that is over, whatever its pages gave."""
+    if counts.close_limit == "closespider_errorcount":
+        return TOO_MANY_ERRORS
+    return START_RAISED if counts.counters.get(START_ERRORS) else None
 
 
 class BackgroundWatcher:
@@ -220,7 +235,7 @@ class BackgroundWatcher:
             counts = find_crawl(self._fleet, self._spider).counts
             # Items alone don't show that a crawl has begun, so one can follow before `start`.
             has_begun = counts.finished or counts.dupefilter
-            if not counts.at_page_limit and (counts.remaining or not has_begun):
+            if not counts.at_limit and (counts.remaining or not has_begun):
                 return False
             return Watcher(self._fleet, self._spider).look().outcome != "timeout"
         except (RedisError, FleetError):

@@ -88,7 +88,8 @@ def no_progress(crawl: Crawl) -> Findings:
         cause = f"It has work, but its workers make no progress.{why}"
         yield _finding(crawl, "problem", "stalled", cause, f"See `fleet logs {spider}`.")
     elif crawl.state() == "paused" and all_seen and counts.remaining:
-        why = "it has reached its --max-pages" if counts.at_page_limit else "it has no workers"
+        limit = counts.close_limit.upper() if counts.close_limit else "its --max-pages"
+        why = f"it has reached {limit}" if counts.at_limit else "it has no workers"
         cause = f"{counts.remaining:,} seed(s) and request(s) wait, but {why}."
         yield _finding(crawl, "warning", "no-workers", cause, f"Run `fleet start {spider}`.")
 

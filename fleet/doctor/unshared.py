@@ -18,7 +18,7 @@ _ADVICE = {
     "limit": (
         "per-worker",
         "{name} is not a limit for the crawl: each worker has its own count, and closes alone.",
-        "To limit the whole crawl, use `fleet start {spider} --max-pages N`.",
+        "Only the worker runtime counts for the whole crawl. `fleet run {spider}` has one count.",
     ),
     "stats": (
         "per-worker",

@@ -89,7 +89,8 @@ def ended_well(heartbeat: Heartbeat) -> bool:
     """A small crawl can be over before its workers are seen running."""
     if heartbeat.error or heartbeat.close_reason == "shutdown":
         return False
-    if heartbeat.close_reason == "probed" or heartbeat.pages > 0:
+    is_at_limit = heartbeat.leases and (heartbeat.close_reason or "").startswith("closespider_")
+    if heartbeat.close_reason == "probed" or heartbeat.pages > 0 or is_at_limit:
         return True
     return heartbeat.close_reason in ("finished", "page_limit") and not heartbeat.errors
 

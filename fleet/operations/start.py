@@ -1,9 +1,12 @@
 """Add start URLs and start workers on every host. Running it again doubles neither."""
 
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self, cast
 
 from fleet.context import LOCK_WAIT_SECONDS, Context
+from fleet.crawls.crawl import Crawl
 from fleet.crawls.lapses import failed_self_tests
 from fleet.crawls.outputs import (
     FeedFile,
@@ -13,16 +16,26 @@ from fleet.crawls.outputs import (
     workers_as_started,
 )
 from fleet.crawls.snapshot import take_snapshot
-from fleet.crawls.starting import StartOptions, as_asked, prepare, refuse_reserved_settings
+from fleet.crawls.starting import (
+    StartOptions,
+    as_asked,
+    begins_anew,
+    prepare,
+    refuse_reserved_settings,
+)
 from fleet.crawls.warnings import outdated_limits, outdated_workers, unused_tables, warn_of
 from fleet.crawls.watcher import Waited
 from fleet.errors import Exit
+from fleet.inventory import Host
 from fleet.jobs.probe import with_capacities, with_current_info
 from fleet.jobs.reconciler import HostStart, reconcile
+from fleet.jobs.stopping import STOP_SECONDS
 from fleet.results import Result
 from fleet.runs.pruning import prune
 from fleet.runs.started import next_run, record_failed_start, record_start, settle
 from fleet.seeds import read_seeds
+
+_POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -68,14 +81,18 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
         fleet.operator.progress("Looking at the hosts")
         # --fresh must know of workers on every host, chosen or not.
         hosts = fleet.inventory.hosts if options.fresh else fleet.hosts
-        before = take_snapshot(fleet, hosts, confirm=True).crawl(spider)
+        before = _once_closed(take_snapshot(fleet, hosts, confirm=True).crawl(spider), hosts)
         crawl = as_asked(before, options)
         if not crawl.fit_hosts:  # Nothing is changed, and each host's row says why.
             return Started(spider, crawl.release, reconcile(crawl)[0])
 
         crawl.recover_work()
         crawl = with_capacities(with_current_info(crawl))
-        run = next_run(crawl, settle(before), fresh=options.fresh)
+        earlier = settle(before)
+        if not options.fresh and begins_anew(crawl, earlier, has_seeds=seeds.count > 0):
+            fleet.operator.tell("A new crawl begins, as its project does not persist the last one.")
+            options = replace(options, fresh=True)
+        run = next_run(crawl, earlier, fresh=options.fresh)
         seeded, resumes = prepare(crawl, options, seeds, is_new_run=not run.revision)
         run = replace(run, is_resumed=run.is_resumed or resumes)
         record_start(crawl, run)
@@ -96,3 +113,15 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
             before.save_desired()  # Or a supervisor would keep trying what has just failed.
             record_failed_start(crawl, run, next(r.error for r in rows if r.error))
         return replace(started, feeds=feed_files(records))
+
+
+def _once_closed(crawl: Crawl, hosts: Sequence[Host]) -> Crawl:
+    """Workers that are about to exit would be taken for those of a crawl that goes on."""
+    deadline = time.monotonic() + STOP_SECONDS
+    while crawl.has_closing_workers and time.monotonic() < deadline:
+        if not (crawl.counts.at_limit or crawl.state() == "done"):
+            break
+        crawl.fleet.operator.progress("Waiting for the last crawl's workers to close")
+        time.sleep(_POLL_SECONDS)
+        crawl = take_snapshot(crawl.fleet, hosts, confirm=True).crawl(crawl.name)
+    return crawl

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from fleet.crawls.outputs import outputs_lacking_rows, rows_lost
-from fleet.crawls.watcher import START_RAISED
+from fleet.crawls.watcher import START_RAISED, TOO_MANY_ERRORS
 from fleet.jobs.slots import STALLS_BEFORE_REPLACING, Slot, slots_of, status_of
 from fleet.jobs.status import JobStatus, status_in_log, status_of_unlisted
 from fleet.runs.crawl import RunCrawl
@@ -142,7 +142,7 @@ def _as_finished(run: Run, finished: Sequence[RunJob], counts: Counts, items: in
     if counts.counters.get(START_ERRORS):
         return Ending("failed", START_RAISED, may_retry=True, can_resume=run.workers > 1)
     if reason == "closespider_errorcount":
-        return Ending("failed", "It reached CLOSESPIDER_ERRORCOUNT.", can_resume=can_resume)
+        return Ending("failed", TOO_MANY_ERRORS, can_resume=can_resume)
     if reason == "page_limit":
         is_whole = run.workers > 1 and not counts.remaining
         return Ending("done" if is_whole else "page limit", can_resume=can_resume)

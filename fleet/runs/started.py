@@ -12,7 +12,7 @@ from redis import ResponseError
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.snapshot import find_crawl
-from fleet.crawls.watcher import START_RAISED, Waited, WaitOutcome, outcome_of
+from fleet.crawls.watcher import Waited, WaitOutcome, cause_of_failure, outcome_of
 from fleet.errors import FleetError
 from fleet.jobs.slots import slots_of
 from fleet.naming import new_run_id
@@ -24,7 +24,7 @@ _ENDINGS: dict[WaitOutcome, tuple[RunOutcome, str | None]] = {
     "done": ("done", None),
     "page limit": ("page limit", None),
     "nothing succeeded": ("failed", "No page succeeded."),
-    "failed": ("failed", START_RAISED),
+    "failed": ("failed", None),
     "no workers": ("failed", "Its workers ended before they had finished."),
 }
 
@@ -32,7 +32,8 @@ _ENDINGS: dict[WaitOutcome, tuple[RunOutcome, str | None]] = {
 def next_run(crawl: Crawl, earlier: Run | None, *, fresh: bool) -> Run:
     """The run that a `start` belongs to. Call it before anything is cleared or seeded."""
     asked = crawl.desired
-    if earlier and not fresh and (earlier.is_going or crawl.counts.remaining or earlier.pages == 0):
+    is_paused = crawl.counts.remaining and not crawl.counts.close_limit
+    if earlier and not fresh and (earlier.is_going or is_paused or earlier.pages == 0):
         run = earlier
     else:
         base = {name: total or 0 for name, total in totals(crawl).items()}
@@ -80,6 +81,8 @@ def as_crawled(crawl: Crawl, run: Run, *, is_deserted: bool) -> Run:
     if outcome == "timeout":
         return replace(counted, outcome="running", detail=None, ended_at=None)
     ending, detail = _ENDINGS[outcome]
+    if outcome == "failed":
+        detail = cause_of_failure(crawl.counts)
     was_told_to_stop = not crawl.desired.started_hosts
     if was_told_to_stop and (outcome == "no workers" or (ending == "failed" and not counted.pages)):
         ending, detail = "stopped", None

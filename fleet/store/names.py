@@ -98,6 +98,7 @@ class CrawlNames:
         self.workers = prefix + "workers"
         self.expiries = prefix + "expiries"
         self.failures = prefix + "failures"
+        self.retried_failures = prefix + "notes"
         self.unlisted = prefix + "unlisted-failures"
         self.failure_reasons = prefix + "failure-reasons"
         self.rests, self.rest_ends = prefix + "rests", prefix + "rest-ends"
@@ -154,7 +155,7 @@ class CrawlNames:
             self.state,
             self.workers,
             prefix + "strikes",
-            prefix + "notes",
+            self.retried_failures,
             self.failures,
             prefix + "failed-work",
             self.unlisted,

@@ -21,6 +21,7 @@ def joined(crawl: Crawl) -> dict[str, str]:
         host.name: host.pool
         for host in crawl.fleet.inventory.hosts
         if host.pool in pools and host.name != host.pool and host.name not in pools[host.pool]
+        if not crawl.is_ordinary or crawl.given_count(host) is not None
     }
 
 

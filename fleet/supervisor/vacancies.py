@@ -45,7 +45,7 @@ def repairs_for(snapshot: Snapshot, state: SupervisorState) -> list[Repair]:
 def _for_crawl(crawl: Crawl, state: SupervisorState) -> Iterator[Repair]:
     snapshot, release = crawl.snapshot, _release_for(crawl, state)
     is_over = crawl.counts.closes_when_done and crawl.state_in_redis() == "done"
-    if release is None or is_over or crawl.counts.at_page_limit:
+    if release is None or is_over or crawl.counts.at_limit:
         return
     watched = state.memory.watched
     statuses = {slot.job: status_of(slot, snapshot, watched) for slot in state.slots[crawl.name]}

@@ -50,6 +50,7 @@ class Job:
         self.run = spec.run if spec else None
         self.is_shared_run = bool(spec and spec.run and spec.shared)
         self.is_lone = bool(self.run) and not self.is_shared_run
+        self.shares_limits = spec is not None and not self.is_lone
         self.host = spec.host if spec else socket.gethostname()
         self.metrics: list[Callable[[], dict[str, Any]]] = [SystemMetrics().read]
         self.log_file: str | None = None

@@ -249,7 +249,7 @@ def test_ordinary_spiders_need_no_shared_queue_until_they_are_started(plain, sit
     for command in ("items", "failed", "wait"):
         assert "--run last" in plain.run(command, "walk", exit=None).stderr
 
-    plain.run("start", "walk", "--wait")
+    plain.run("start", "walk", "-n", 1, "--wait")
     findings = plain.json("doctor", "walk", exit=1)["findings"]
     [fix] = [each["fix"] for each in findings if each["check"] == "scheduler-not-shared"]
     assert "`fleet run`" in fix

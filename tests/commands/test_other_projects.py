@@ -39,7 +39,7 @@ def test_a_spider_without_a_shared_queue_is_done_only_if_it_finished(lab, site):
 
 def test_stop_reaches_a_removed_host_and_says_what_it_cannot_resume(lab, site):
     site.grow(2000, delay=0.1)
-    lab.run("start", "ordinary", "-a", f"seed={site.seed}")
+    lab.run("start", "ordinary", "-n", 1, "-a", f"seed={site.seed}")
     wait_for(lambda: lab.spider("ordinary")["pages"])
     lab.keep_hosts("a")
     assert "Redis holds no queue for ordinary" in lab.run("stop").stdout

@@ -181,6 +181,6 @@ def test_a_cache_outlives_its_release_and_what_is_unshared_or_off_is_named(rig, 
 
     findings = rig.json("doctor", "caching")["findings"]
     unshared = [(f["check"], f["cause"]) for f in findings if f["check"].startswith("per-")]
-    assert [check for check, _ in unshared] == ["per-host"] * 2 + ["per-worker"] * 2
-    names = ("FILES_STORE", "HTTPCACHE_ENABLED", "CLOSESPIDER_ITEMCOUNT", "ItemMonitor")
+    assert [check for check, _ in unshared] == ["per-host"] * 2 + ["per-worker"]
+    names = ("FILES_STORE", "HTTPCACHE_ENABLED", "ItemMonitor")
     assert all(name in cause for name, (_, cause) in zip(names, unshared, strict=True))

@@ -53,7 +53,8 @@ def test_seeds_are_taken_idle_or_busy_and_bad_ones_harm_no_other(lab, site, kind
 @pytest.mark.parametrize("spider", ["from_start_urls", "from_start_requests"])
 def test_a_spider_starts_once_across_workers_and_restarts(lab, site, spider):
     site.grow(12)
-    lab.run("start", spider, "-a", f"seed={site.seed}", "--close-when-done", "--wait")
+    options = ("-a", f"seed={site.seed}", "-s", "SCHEDULER_PERSIST=1")
+    lab.run("start", spider, *options, "--close-when-done", "--wait")
     wait_for(lambda: not lab.pids("a", "b"))
     lab.run("start", spider, "--host", "a", "--wait")
     lab.run("stop")

@@ -13,7 +13,7 @@ def usual_info(spider):
     """Of a RedisSpider with Scrapy-Redis's default keys. test_start.py checks it."""
     types = {"start_type": "list", "queue_type": "zset", "dupefilter_type": "set"}
     keys = replace(Keys.default(spider), queue_order="priority", **types)
-    return SpiderInfo("", keys, "json", leases=True, takes_seeds=True)
+    return SpiderInfo("", keys, "json", leases=True, takes_seeds=True, persists=False)
 
 
 def skip_probe(rig, spider="tree", *options, **changes):

@@ -53,6 +53,9 @@ class Failures:
         client, key = self._script.client, self._script.names.failure_reasons
         return sum(int(count) for _, count in client.zscan_iter(key, f"{FILE_PREFIX}*"))
 
+    def are_being_retried(self) -> bool:
+        return bool(self._script.client.exists(self._script.names.retried_failures))
+
     def retry(self, ids: Sequence[str]) -> int:
         batches = (ids[i : i + _BATCH] for i in range(0, len(ids), _BATCH))
         return sum(self._script.run("crawl/retry", ids=batch) for batch in batches)

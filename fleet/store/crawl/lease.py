@@ -124,7 +124,7 @@ class Lease:
     `job` is the job id, followed by "~" and a suffix where several processes may share that id.
     `dupefilter` is the dupefilter's record, to use if Redis has lost the crawl's own copy.
     `closes_when_done` is for a run's spider that would wait for more seeds. A shared run
-    `keeps_repeats` of a `dont_filter` request, and has `close_limits`: see lua/shared/closing.lua.
+    `keeps_repeats` of a `dont_filter` request. For `close_limits`, see lua/shared/closing.lua.
     """
 
     script: CrawlScript

@@ -78,6 +78,7 @@ class Counts:
     open_pipelines: dict[str, float]
     has_rested: bool
     close_reason: str | None = None
+    close_limit: str | None = None  # Scrapy's reason for the CLOSESPIDER_* limit that it reached.
     refusal: str | None = None
     runs_alone: bool = False
     by_workers_earlier: WorkerTotals = _NO_TOTALS
@@ -102,6 +103,11 @@ class Counts:
     @property
     def at_page_limit(self) -> bool:
         return self.page_limit is not None and self.pages >= self.page_limit
+
+    @property
+    def at_limit(self) -> bool:
+        """Its workers close, and only `start` has others go on."""
+        return self.at_page_limit or bool(self.close_limit)
 
 
 class CrawlRecords:
@@ -151,6 +157,7 @@ class CrawlRecords:
             ),
             has_rested=b"has_rested" in state,
             close_reason=state.get(b"close_reason", b"").decode() or None,
+            close_limit=state.get(b"close_limit", b"").decode() or None,
             refusal=state.get(b"refusal", b"").decode() or None,
             runs_alone=b"runs_alone" in state,
             has_begun=state.get(b"start") == b"done",
@@ -242,6 +249,12 @@ class CrawlRecords:
     def never_end(self) -> None:
         self._client.hdel(self._names.state, "close_when_done", "page_limit")
 
+    def restart_close_limits(self, now: Counts) -> None:
+        """Count for the CLOSESPIDER_* settings from zero, as a new Scrapy process would."""
+        self._client.hset(self._names.state, "pages_before_limits", now.pages)
+        counted = ("count:scraped", "count:spider_errors", "scraped_before")
+        self._client.hdel(self._names.state, "close_limit", *counted)
+
     def forget_close_reasons(self, counts: Counts) -> None:
         if fields := [f"count:{CLOSED}{reason}" for reason in close_reasons_in(counts.counters)]:
             self._client.hdel(self._names.state, *fields)
@@ -302,6 +315,8 @@ class CrawlRecords:
         self._client.unlink(names.fetched, names.own_queue, names.own_dupefilter)
 
     def reopen_run(self) -> None:
+        if (counts := self.measure()).close_limit:
+            self.restart_close_limits(counts)
         self._client.hdel(self._names.state, "close_reason", "page_limit")
 
     def save_frontier(self) -> None:

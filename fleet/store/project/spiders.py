@@ -114,6 +114,7 @@ class SpiderInfo(Record):
     own_outputs: list[str] = field(default_factory=list)  # Pipelines that store items, and feeds.
     may_hold_back: list[str] = field(default_factory=list)  # Pipelines that a death may cost rows.
     is_watched: bool = False  # Its shared run may have to begin again on one worker.
+    persists: bool = True  # Without fleet, its next crawl would go on from the last.
 
     @classmethod
     def from_fields(cls, values: dict[str, Any]) -> SpiderInfo:

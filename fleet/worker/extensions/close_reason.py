@@ -36,6 +36,8 @@ class CloseReason:
 
     def _report(self, reason: str) -> None:
         job, reason = self._job, self._job.secrets.excerpt(reason, MAX_REASON_LENGTH)
+        if reason == "finished":  # `wait` tells it by this from a worker that stays.
+            job.update(phase="closing")
         if job.run:
             if reason not in (*_ORDINARY_REASONS, "refused") or (
                 reason == "page_limit" and job.is_lone

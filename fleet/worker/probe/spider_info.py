@@ -33,6 +33,8 @@ _QUEUES = {
     LifoQueue: ("list", "lifo"),
 }
 _TRIAL_HOST = "fleet-probe.invalid"
+# What the project's own SCHEDULER_PERSIST and SCHEDULER_FLUSH_ON_START come to.
+PERSISTS = "FLEET_PROJECT_PERSISTS"
 
 
 def publish_spider_info(spider: Spider, crawler: Crawler, job: Job, runtime: bool) -> SpiderInfo:
@@ -52,6 +54,7 @@ def publish_spider_info(spider: Spider, crawler: Crawler, job: Job, runtime: boo
         own_download_handler=max(own_download_handlers(settings).values(), default=None),
         own_scheduler=keeps_scheduler,
         feed=feed_options(settings),
+        persists=settings.getbool(PERSISTS) or not isinstance(scheduler, Scheduler),
     )
     if job.is_lone or not keeps_scheduler:  # Any other is about to be refused.
         info = with_guarantees(info, spider, scheduler, runtime=runtime)

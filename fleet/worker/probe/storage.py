@@ -39,7 +39,7 @@ def with_storage(
     storing = [each.name for each in pipelines if each.stores]
     info = replace(
         info,
-        unshared=dict(_unshared(settings)),
+        unshared=dict(_unshared(settings, info.leases)),
         delivers_items=delivers_items,
         own_outputs=storing + ["its feeds"] * _has_feed(settings),
         may_hold_back=[each.name for each in pipelines if each.holds_back],
@@ -71,7 +71,7 @@ def _has_feed(settings: BaseSettings) -> bool:
     return bool(settings.getdict("FEEDS") or settings.get("FEED_URI"))
 
 
-def _unshared(settings: BaseSettings) -> Iterator[tuple[str, str]]:
+def _unshared(settings: BaseSettings, has_leases: bool) -> Iterator[tuple[str, str]]:
     """Each setting or class that is not shared by the crawl's workers, with its kind."""
     for name in ("FILES_STORE", "IMAGES_STORE"):
         if (store := settings.get(name)) and _is_local(store):
@@ -81,7 +81,8 @@ def _unshared(settings: BaseSettings) -> Iterator[tuple[str, str]]:
         yield "HTTPCACHE_ENABLED", "cache"
     if settings.getbool("DELTAFETCH_ENABLED"):
         yield "DELTAFETCH_ENABLED", "cache"
-    yield from ((f"CLOSESPIDER_{name.upper()}", "limit") for name in close_limits(settings))
+    if not has_leases:
+        yield from ((f"CLOSESPIDER_{name.upper()}", "limit") for name in close_limits(settings))
     if _path_of(settings["STATS_CLASS"]).startswith("scrapy."):
         yield from ((monitor, "stats") for monitor in _monitors(settings))
 

@@ -1,4 +1,4 @@
-"""Counts for the CLOSESPIDER_* settings of a shared run, which lua/shared/closing.lua applies."""
+"""Counts for the CLOSESPIDER_* settings of a whole crawl, which lua/shared/closing.lua applies."""
 
 from scrapy import signals
 from scrapy.crawler import Crawler

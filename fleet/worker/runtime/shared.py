@@ -59,7 +59,7 @@ class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
         self._starter = Starter(crawler, engine, claims, tracker) if self.info.starts_once else None
         self._pipeline_outages = PipelineOutages(crawler, claims, tracker, sites, self._reporter)
         self._feeds = FeedFlusher(crawler, claims)
-        if self.job.is_shared_run and close_limits(crawler.settings):
+        if self.job.shares_limits and close_limits(crawler.settings):
             self._close_counts = CloseCounts(crawler, claims, tracker)
         crawler.signals.connect(self._engine_started, signals.engine_started)
         self._syncer.start()
@@ -99,9 +99,8 @@ class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
 
     def _lease(self, crawler: Crawler) -> Lease:
         lease = super()._lease(crawler)
-        if not self.job.is_shared_run:
-            return lease
-        return replace(lease, keeps_repeats=True, close_limits=close_limits(crawler.settings))
+        limits = close_limits(crawler.settings) if self.job.shares_limits else {}
+        return replace(lease, keeps_repeats=self.job.is_shared_run, close_limits=limits)
 
     def _enqueue(self, request: Request, parent: Claim | None) -> bool:
         is_start = self._starter is not None and parent is self._starter.claim

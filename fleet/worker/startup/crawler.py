@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from scrapy import Spider, signals
 from scrapy.crawler import Crawler
+from scrapy.extensions.closespider import CloseSpider
 
 from ...store.advice import cannot_keep_unique, unenforceable
 from ...store.crawl.coverage import UNIQUE
@@ -32,8 +33,8 @@ from ..extensions.outputs import Outputs
 from ..extensions.proxy import Proxy
 from ..extensions.saved_stats import SavedStats
 from ..job import Job
-from ..probe.spider_info import publish_spider_info
-from ..probe.storage import UNBUILT_EXTENSIONS
+from ..probe.spider_info import PERSISTS, publish_spider_info
+from ..probe.storage import UNBUILT_EXTENSIONS, close_limits
 from .connection import Connection
 from .hash_tags import tag_keys
 from .job_dir import JobDir
@@ -62,7 +63,7 @@ def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
         settings = crawler.settings
         settings.setdict(job.settings, "cmdline")
         redis = connection.settings(settings.getdict("REDIS_PARAMS"))
-        settings.setdict(redis | KEEP_THE_QUEUE, FORCED)
+        settings.setdict(redis, FORCED)
         if job.is_probe:
             settings.set(UNBUILT_EXTENSIONS, settings["EXTENSIONS"], FORCED)
             settings.setdict({"EXTENSIONS": {}, "EXTENSIONS_BASE": {}}, FORCED)
@@ -71,7 +72,7 @@ def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
                 FeedNames.install(settings, job.id, FORCED)
             JobDir.install(settings, FORCED)
             job.metrics.append(DisabledComponents(settings, job).read)
-        if job.is_shared_run:  # The runtime applies its limits to the run as a whole.
+        if job.shares_limits:  # The runtime applies them to the crawl as a whole.
             settings["EXTENSIONS_BASE"].set(_CLOSE_SPIDER, None, FORCED)
         if job.settings.get(TRIAL) == NO_PIPELINES:
             NoOutputs.install(settings, FORCED)
@@ -95,6 +96,8 @@ class JobExtension:
         job, spider, settings = self.job, crawler.spider, crawler.settings
         assert spider is not None
         self._crawler = crawler
+        persists = all(settings.getbool(name) == on for name, on in KEEP_THE_QUEUE.items())
+        settings.setdict(KEEP_THE_QUEUE | {PERSISTS: persists}, FORCED)
         names = job.store.names.crawl(crawl := job.crawl_id(spider.name))
         alone = share_queue(spider, FORCED) if job.is_shared_run else None
         if job.run:
@@ -144,6 +147,8 @@ class JobExtension:
             job.metrics.append(DirectItems(crawler, job, info, records.coverage).read)
             if job.run:
                 close_when_idle(spider)
+            elif job.shares_limits and close_limits(settings):  # It can't, without the runtime.
+                self._close_spider = CloseSpider.from_crawler(crawler)
         job.metrics.append(CrawlMetrics(crawler).read)
         job.metrics.append(Outputs(crawler, job, info, names).read)
         job.metrics.append(CloseReason(crawler, job, records).read)

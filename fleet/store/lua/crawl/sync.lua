@@ -65,6 +65,7 @@ local function apply_call(is_void)
   end
 
   note_progress(call.sequence == 1)
+  note_close_limit()
   redis.call('ZADD', workers, now + call.lease_ms, job)
   if is_void then
     redis.call('ZREM', expiries, lease)
@@ -75,7 +76,9 @@ local function apply_call(is_void)
   end
 
   local free_slots, limit = call.free_slots, page_limit()
-  if close_limits.pagecount then limit = math.min(limit or math.huge, close_limits.pagecount) end
+  if close_limits.pagecount then
+    limit = math.min(limit or math.huge, counter('pages_before_limits') + close_limits.pagecount)
+  end
   if limit then free_slots = math.min(free_slots, limit - counter('pages') - count_in_flight()) end
   forget_ended_holds(now - ENDED_HOLD_MS)
   local claimed, origins = claim_work(free_slots)
@@ -122,8 +125,8 @@ local function answer(is_repeat, claimed, origins)
   local has_work = is_waiting or has_parked
     or call.has_start and start ~= 'done' or count_in_flight() > 0
   local seen, limit = filter.total(), page_limit()
-  local close, refusal = unpack(redis.call('HMGET', state, 'close_reason', 'refusal'))
-  close = close or close_limit_reached()
+  local close, close_limit, refusal = unpack(redis.call('HMGET', state, 'close_reason', 'close_limit', 'refusal'))
+  close = close or close_limit
   if close or refusal then
     close = close or 'refused'
   elseif limit and counter('pages') >= limit then

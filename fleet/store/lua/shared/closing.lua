@@ -1,8 +1,8 @@
--- Scrapy's CLOSESPIDER_* settings, for a shared run as a whole. See close_limits.py.
+-- Scrapy's CLOSESPIDER_* settings, for a crawl as a whole. See close_limits.py.
 -- call.close_limits: those that are set, each by the end of its name in lower case
 local close_limits = call.close_limits or {}
 
--- The clocks begin when a worker finds no other, so the time for which a run was stopped is left out.
+-- The clocks begin when a worker finds no other, so the time for which a crawl was stopped is left out.
 local function note_progress(is_first_call)
   if not next(close_limits) then return end
   local scraped = counter('count:scraped')
@@ -13,19 +13,18 @@ local function note_progress(is_first_call)
   end
 end
 
--- Scrapy's reason for closing, or false.
-local function close_limit_reached()
-  if not next(close_limits) then return false end
+-- Scrapy's reason for closing is kept, so that it holds for every worker until the next start.
+local function note_close_limit()
+  if not next(close_limits) then return end
   local figures = {
     itemcount = counter('count:scraped'),
-    pagecount = counter('pages'),
+    pagecount = counter('pages') - counter('pages_before_limits'),
     errorcount = counter('count:spider_errors'),
     timeout = (now - counter('opened_at')) / 1000,
     timeout_no_item = (now - counter('item_at')) / 1000,
     pagecount_no_item = counter('pages') - counter('pages_at_item'),
   }
   for name, limit in pairs(close_limits) do
-    if figures[name] >= limit then return 'closespider_' .. name end
+    if figures[name] >= limit then redis.call('HSETNX', state, 'close_limit', 'closespider_' .. name) end
   end
-  return false
 end

@@ -62,3 +62,18 @@ class FromHugeStart(Spider):
         for number in range(4500):
             yield Request(f"{self.site}/{number}")
         raise OSError("the list is cut short")
+
+
+class SignsOff(FromStartUrls):
+    """It takes a while to close, and then sends a last item."""
+
+    name = "signs_off"
+
+    async def closed(self, reason):
+        for _ in range(self.settings.getint("NAPS")):
+            await nap()
+        pipelines, item = self.crawler.engine.scraper.itemproc, {"url": "closed()"}
+        if hasattr(pipelines, "process_item_async"):
+            await pipelines.process_item_async(item)
+        else:
+            pipelines.process_item(item, self)
