@@ -284,7 +284,10 @@ def test_cluster_counts_each_item_once(rig, site, secured, shards):
     assert (rig.spider("goods")["fields"], rig.spider("goods")["repeated"]) == ({}, 0)
 
 
-def test_cluster_gives_a_runs_items_to_the_spiders_list(rig, site, secured, shards):
+@pytest.mark.parametrize("runtime", [True, False])
+def test_cluster_gives_a_runs_items_to_the_spiders_list(rig, site, secured, shards, runtime):
+    rig.config["project"]["runtime"] = runtime
+    rig.config["spiders"]["tree"] = {"unique": "url"}
     site.grow(30)
     rig.run("deploy")
     rig.run("run", "tree", "--url", site.seed)

@@ -57,9 +57,11 @@ def test_a_jobdir_carries_nothing_over_to_another_attempt_or_run(plain, site, tm
     assert {path.name for path in left} == {"fleet-jobs", ".in-use"}
 
 
-def test_items_that_are_sent_as_the_spider_closes(plain, site, tmp_path):
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_items_that_are_sent_as_the_spider_closes(plain, site, tmp_path, workers):
     site.grow(4)
-    run = Run(plain, "closing", "-o", out := tmp_path / "out.jsonl", url=site.seed)
+    out = tmp_path / "out.jsonl"
+    run = Run(plain, "closing", f"--workers={workers}", "-o", out, url=site.seed)
     assert "unclaimed" not in run.wait().counters
     assert urls(rows(out)) == ["close_spider()", "closed()", *site.pages]
 

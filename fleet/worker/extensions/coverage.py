@@ -18,6 +18,7 @@ from ...store.crawl.coverage import (
     CoverageRecords,
     Scraped,
 )
+from ...store.crawl.delivery import Delivery
 from ...store.project.spiders import SpiderInfo
 from ..compat.exporters import RowEncoder
 from ..compat.pipelines import watch_passed_items
@@ -92,7 +93,9 @@ class DirectItems:
         self._new: deque[Scraped] = deque()
         self._unsent: Counter[Scraped] = Counter()
         if crawler.settings.get(UNIQUE) and not info.untrusted_scrapy:
-            ItemDiversion(job.store.client).store = self._store
+            ItemDiversion(job.store.client).store = (
+                self._deliver if info.delivers_items else self._store
+            )
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
         crawler.signals.connect(self._item_scraped, signals.item_scraped)
 
@@ -108,6 +111,12 @@ class DirectItems:
         if self._info.keeps_items and (key := self._info.keys.items):
             encode = RowEncoder(self._crawler.settings, self._info.feed).encode
             watch_passed_items(self._crawler, lambda i: self._store(key, encode(i), i))
+
+    def _deliver(self, key: str, data: bytes, item: Any) -> None:
+        store, identity = self._job.store, self._inspector.identity_of(item, key)
+        delivery = Delivery(store.client, store.names, str(self._job.run))
+        self._records.store(delivery.key, delivery.entry(key, data), identity)
+        delivery.deliver(at_once=True)
 
     def _store(self, key: str, data: bytes, item: Any) -> None:
         if identity := self._inspector.identity_of(item, key):

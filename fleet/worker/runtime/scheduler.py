@@ -138,6 +138,7 @@ class RuntimeScheduler:
     def _leave(self) -> None:
         self._syncer.leave()
         self._reporter.close()
+        self._claims.held.clear()  # Or an unfinished start() would seem to send later items.
 
     def _send_last_results(self) -> None:
         """Scrapy closes its scheduler before `spider_closed`, whose handlers may send items."""
