@@ -39,6 +39,7 @@ def load(python, folder):
     egg = folder / "eggs/1.egg"
     data = build(folder / "project", {"shop/settings.py": ""}).data
     deployment = {"project": "shop", "redis_url": "redis://127.0.0.1:1", "secrets": {}}
+    deployment["release"] = "1700000000-0123456789"
     write(folder, {"eggs/1.egg": with_deployment(data, deployment)})
     command = [python, "-B", "-c", LOAD, egg, *BUNDLED]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
@@ -72,6 +73,7 @@ def test_each_package_is_chosen_by_itself(bare_python, tmp_path):
     loaded = load(bare_python, write(tmp_path, own))
     assert loaded.returncode == 0, loaded.stderr
     assert json.loads(loaded.stdout) == ["async_timeout", "redis", "scrapy_redis"]
+    assert (tmp_path / "fleet-work/shop/1700000000-0123456789/shop/settings.py").exists()
     assert list(tmp_path.glob("eggs/*/_fleet/bundled/redis/redis/__pycache__/client.*"))
 
 

@@ -3,7 +3,9 @@
 The functions take the folder that an egg was unpacked to: <eggs>/<project>/<version>.fleet-unpacked
 """
 
+import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -13,6 +15,7 @@ from pathlib import Path
 from .refusal import refuse
 from .release_folder import RECORD, ReleaseFolder
 
+_RELEASE = re.compile(r"\d{10}-[0-9a-f]{10}")
 _FLEETS_OWN = ("_fleet", "_fleet_entry.py", "EGG-INFO")
 # Scrapyd before 1.5 gives these relative to its own folder.
 _SCRAPYDS_PATHS = ("LOG_FILE", "JOBDIR")
@@ -63,14 +66,17 @@ def _update(folder: ReleaseFolder, unpacked: Path, *, is_alone: bool) -> None:
     paths = {record.parent for record in records} - {folder.path}
     for other in map(ReleaseFolder, sorted(paths, reverse=True)):
         folder.take_from(other, move=is_alone)
-        if not any(unpacked.parent.glob(f"{other.path.name}-*")):  # One in use is still unpacked.
+        if not any(unpacked.parent.glob(f"*{other.path.name}-*")):  # One in use is unpacked.
             with suppress(OSError):
                 other.remove_unchanged()
 
 
 def _folder_for(unpacked: Path) -> Path:
-    release = unpacked.stem.rpartition("-")[0]
-    return unpacked.parents[2] / "fleet-work" / unpacked.parent.name / release
+    if release := _RELEASE.match(unpacked.stem):
+        return unpacked.parents[2] / "fleet-work" / unpacked.parent.name / release[0]
+    # With an `eggstorage` that has no files, Scrapyd gives each job a temporary copy of the egg.
+    deployment = json.loads((unpacked / "_fleet" / "deployment.json").read_bytes())
+    return Path.cwd().joinpath("fleet-work", deployment["project"], deployment["release"])
 
 
 def _project_files(unpacked: Path) -> Iterator[Path]:
