@@ -54,7 +54,7 @@ def as_deployed(inventory: Inventory, earlier: Environment | None) -> Environmen
 
 def refusal(inventory: Inventory, owner: Environment) -> UsageError:
     hosts = ", ".join(owner.hosts[:_HOSTS_NAMED] + ["..."] * (len(owner.hosts) > _HOSTS_NAMED))
-    source = f", in {owner.files[0]}" if owner.files else ""
+    source = f", as listed in {owner.files[0]}" if owner.files else ""
     return UsageError(
         f"Project {inventory.project.name} in {inventory.redis.address} belongs to another "
         f"environment, whose hosts are {hosts}{source}.",

@@ -110,10 +110,10 @@ def notes(runs: Sequence[RunStatus]) -> Iterator[Text]:
         yield plain(f"{more:,} more did not end well. `fleet runs --run ID` says why.", "red")
     by_text: dict[str, list[RunStatus]] = defaultdict(list)
     for run in runs:
-        is_fine = run.is_done and run.failed
-        failures = [f"Some pages failed. See `fleet failed --run {run.id}`."] if is_fine else []
-        early = [run.detail] if run.detail and run.is_done else []
-        for text in (*early, *failures, *run.warnings):
+        is_judged = run.is_done or run.rejected
+        failures = [f"Some pages failed. See `fleet failed --run {run.id}`."] * bool(run.failed)
+        remarks = filter(None, [run.detail, *failures]) if is_judged else ()
+        for text in (*remarks, *run.warnings):
             by_text[text].append(run)
     for text, having in list(by_text.items())[:_LISTED]:
         who = having[0].label if len(having) == 1 else f"{len(having):,} runs"

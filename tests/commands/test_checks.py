@@ -107,6 +107,7 @@ def test_broken_nights_are_rejected_with_nothing_configured(prices, site):
     shop(site, pages=2)
     site.routes["/1"] = Reply("banned")
     assert night()[1] == {"max_drop": False}
+    assert "with the reason 'banned'" in prices.run("runs", "--run", "last").stdout
     shop(site, "renamed", pages=40)
     assert night()[1] == {"filled.price": False}
     assert file.read_text() == good
