@@ -83,6 +83,7 @@ def ended_runs(runs: Sequence[RunStatus], width: int) -> Lines:
     yield runs_table(runs, width)
     yield from notes(runs)
     written = [run for run in runs if run.is_written and run.output and not run.rejected]
+    written = [run for run in written if run.items is not None]
     for run in written if len(written) <= _LISTED else ():
         keyed = f", keeping one record for each {run.key}" if run.key else ""
         yield f"Wrote {counted((run.items or 0) - run.refused, 'item')} to {run.output}{keyed}."

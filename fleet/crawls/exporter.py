@@ -26,7 +26,7 @@ from fleet.export import (
 from fleet.export.choose import is_database
 from fleet.export.records import WRAPPERS
 from fleet.results import Result
-from fleet.store.crawl.items import ItemList
+from fleet.store.crawl.items import ItemList, Place
 from fleet.store.project.spiders import FeedOptions
 
 _POLL_SECONDS = 0.2
@@ -123,6 +123,11 @@ class Exporter:
         self._refusals = Refusals(fleet, self._to.name, self.result.refusals)
         self._unseen = {*request.fields, *filter(None, [request.key])}
 
+    @property
+    def found_at(self) -> Place:
+        """How far earlier drains had got, going by the destination."""
+        return Place.of(self._to.latest_batch)
+
     def export(self) -> Exported:
         for _ in self.batches():
             pass
@@ -140,10 +145,12 @@ class Exporter:
                 fleet.operator.tell(f"{verb} {staged:,} items that a drain had begun to write.")
             count = items.count()
             start = 0 if request.latest is None else max(0, count - request.latest)
+            retrying, has_key, asks = self._retrying, bool(request.key), not request.is_feed
             if lock:
-                yield from self._pump(Drain(fleet, items, self._retrying, lock, self._to), count)
+                drain = Drain(fleet, items, retrying, lock, self._to, has_key=has_key, asks=asks)
+                yield from self._pump(drain, count)
             else:
-                yield from self._pump(Copy(items, self._retrying, start), count - start)
+                yield from self._pump(Copy(items, retrying, start, has_key=has_key), count - start)
         self.result.in_redis = items.count()
 
     def _pump(self, source: Copy | Drain, present: int) -> Iterator[None]:

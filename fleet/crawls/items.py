@@ -3,6 +3,7 @@
 import re
 import secrets
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -17,7 +18,15 @@ from fleet.crawls.outputs import how_to_keep_items
 from fleet.errors import FleetError, LockedError, UsageError
 from fleet.export import Destination, RefusedError
 from fleet.fanout import in_background
-from fleet.store.crawl.items import Cursor, DrainLock, ItemList, LockLostError, Staged
+from fleet.store.crawl.items import (
+    BehindError,
+    Cursor,
+    DrainLock,
+    ItemList,
+    LockLostError,
+    Place,
+    Staged,
+)
 from fleet.store.lock import EXPIRY_SECONDS
 from fleet.store.project.spiders import Keys
 
@@ -26,6 +35,11 @@ Write = Callable[[str, list[bytes]], None]
 
 _RETRY_SECONDS = 0.25
 _OUTAGE_SECONDS = 10
+_WENT_BACK = "Redis has lost writes, as in a restart without its append-only file or in a failover"
+
+
+class WentBackError(FleetError):
+    """To go on would write some items twice."""
 
 
 def item_list(crawl: Crawl, *, may_guess: bool) -> ItemList:
@@ -73,10 +87,13 @@ class Retrying:
 
 
 class Copy:
-    def __init__(self, items: ItemList, retrying: Retrying, start: int) -> None:
+    """If it `has_key`, items that come again are dropped."""
+
+    def __init__(self, items: ItemList, retrying: Retrying, start: int, *, has_key: bool) -> None:
         self._items = items
         self._retrying = retrying
-        self._cursor = Cursor(start)
+        self._cursor, self._has_key = Cursor(start), has_key
+        self._servers = deque([retrying(items.server)], maxlen=3)  # Around the last two reads.
         self._ahead: Future[tuple[list[bytes], Cursor]] | None = None
 
     def feed(self, limit: int, write: Write) -> int:
@@ -93,14 +110,33 @@ class Copy:
         """Does nothing: a copy leaves every item where it is."""
 
     def _read(self, limit: int) -> tuple[list[bytes], Cursor]:
-        return self._retrying(lambda: self._items.read(self._cursor, limit))
+        entries, cursor = self._retrying(lambda: self._items.read(self._cursor, limit))
+        self._servers.append(self._retrying(self._items.server))
+        has_moved = cursor.index - len(entries) != self._cursor.index
+        if has_moved and len(set(self._servers)) > 1 and not self._has_key:
+            raise WentBackError(
+                f"{_WENT_BACK}, so the export has lost its place.", "Run it again from the start."
+            )
+        return entries, cursor
 
 
 class Drain:
+    """If it `has_key`, items that come again are dropped. Otherwise, if Redis is found to have
+    gone back since an earlier drain, it fails or `asks`."""
+
     def __init__(
-        self, fleet: Context, items: ItemList, retrying: Retrying, lock: DrainLock, to: Destination
+        self,
+        fleet: Context,
+        items: ItemList,
+        retrying: Retrying,
+        lock: DrainLock,
+        to: Destination,
+        *,
+        has_key: bool,
+        asks: bool,
     ) -> None:
-        self._confirm = fleet.confirm
+        self._confirm, self._has_key, self._asks = fleet.confirm, has_key, asks
+        self._reached, self._written = Place.of(to.latest_batch), ""
         self._items = items
         self._retrying = retrying
         self._lock = lock
@@ -109,12 +145,14 @@ class Drain:
     def feed(self, limit: int, write: Write) -> int:
         """Pass on the next batch, drop it from Redis once it is written, and return its size."""
         items, to = self._items, self._to
-        batch = self._under_lock(lambda: items.stage(self._lock, to.id, to.name, limit))
+        batch, self._asks = self._stage(limit), False
         if batch is None:
             return 0
         if batch.destination != to.id:
             self._redirect(batch)
-        write(batch.id, batch.entries)
+        if batch.id != self._written:  # Redis may have gone back to just before its release.
+            write(batch.id, batch.entries)
+        self._reached, self._written = Place.of(batch.id), batch.id
         self._retrying(lambda: items.release(batch))
         return len(batch.entries)
 
@@ -124,6 +162,21 @@ class Drain:
         self._under_lock(
             lambda: self._items.set_aside(self._lock, id, length, indexes, release=release)
         )
+
+    def _stage(self, limit: int) -> Staged | None:
+        items, to = self._items, self._to
+        while True:
+            try:
+                return self._under_lock(
+                    lambda: items.stage(self._lock, to.id, to.name, limit, self._reached)
+                )
+            except BehindError:
+                cause = f"{_WENT_BACK}, so it may hold items that {to.name} already has."
+            if not (self._has_key or self._asks):
+                raise WentBackError(cause, "Drain again with --key, which drops such repeats.")
+            if not self._has_key:
+                self._confirm(f"{cause} Without --key, they would be added again.")
+            self._retrying(lambda: items.move_past(self._reached))
 
     def _under_lock(self, call: Callable[[], T]) -> T:
         try:

@@ -70,10 +70,14 @@ class RefusedError(FleetError):
 
 
 class Destination(ABC):
-    """`name` is for people, and has no password. `id` tells one destination from another."""
+    """`name` is for people, and has no password. `id` tells one destination from another.
+
+    Once a drain has opened it, `latest_batch` is the id of the last that it had from this source.
+    """
 
     name: str
     id: str
+    latest_batch: str | None = None
 
     @abstractmethod
     def opened(self) -> AbstractContextManager[None]:

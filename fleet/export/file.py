@@ -113,6 +113,7 @@ class File(Destination):
                 )
             self._rewrite(self._path if self._has_content() else None)
         self.id = writer.checkpoint.id
+        self.latest_batch = writer.checkpoint.batches.get(self._options.source)
 
     def _open_for_copy(self, stack: ExitStack) -> None:
         options, checkpoint = self._options, disk.beside(self._path, "checkpoint")

@@ -15,6 +15,7 @@ from fleet.export.address import Address
 from fleet.export.destination import Destination, Options, RefusedError
 from fleet.export.earlier_keys import SAMPLED_RECORDS, keys_behind
 from fleet.export.records import EXTRA, Batch, Record, key_digest
+from fleet.store.crawl.items import batch_prefix
 
 _CONNECT_MILLISECONDS = 5000
 _MAX_DEPTH = 90
@@ -52,6 +53,7 @@ class Mongo(Destination):
         with self._client:
             with self._explaining():
                 keys, has_unkeyed = self._earlier_keys(), self._has_unkeyed()
+                self.latest_batch = self._find_latest_batch()
             self._options.confirm_repeats_in(self.name, keys, has_unkeyed=has_unkeyed)
             yield
 
@@ -91,6 +93,11 @@ class Mongo(Destination):
                 raise self._address.failure(Exception(failures[0]["errmsg"])) from None
             refused |= {ids[each["index"]]: self._address.said(each["errmsg"]) for each in errors}
             return error.details["nUpserted"], refused
+
+    def _find_latest_batch(self) -> str | None:
+        ours = {"_id": {"$regex": f"^{batch_prefix(self._options.source)}"}}
+        latest = self._collection.find_one(ours, ["_id"], sort=[("_id", -1)])
+        return latest["_id"].rpartition("-")[0] if latest else None
 
     def _earlier_keys(self) -> set[str]:
         keyed = {"_id": {"$regex": "^[0-9a-f]{64}$"}}

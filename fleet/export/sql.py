@@ -125,6 +125,7 @@ class Sql(Destination):
             raise UsageError(f"{self.name} was drained into by a later fleet.", "Upgrade fleet.")
         self.id = saved.id if saved else secrets.token_hex(16)
         if saved:
+            self.latest_batch = saved.batch
             connection.execute(_CHECKPOINTS.update().where(self._ours).values(owner=self._owner))
         else:
             place = {"item_table": self._options.table, "source": self._options.source}

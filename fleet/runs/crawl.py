@@ -94,7 +94,10 @@ def find_run(fleet: Context, spider: str | None, typed: str) -> Run:
         raise UsageError(f"{whose} has no runs yet.", "Begin one with `fleet run`.")
     run = runs.find(typed.lower())
     if run is None or not runs.is_kept(run):
-        raise UsageError(f"There is no run '{typed}'.", "`fleet runs` lists those that are kept.")
+        raise UsageError(
+            f"There is no run '{typed}'.",
+            "`fleet runs` lists those that were neither pruned nor lost in a restart of Redis.",
+        )
     if spider not in (None, run.spider):
         raise UsageError(
             f"Run {run.id} is of the spider {run.spider}, not {spider}.", "Leave the spider out."

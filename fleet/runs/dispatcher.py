@@ -23,6 +23,7 @@ from fleet.jobs.stopping import Stopper
 from fleet.runs.attempt import Ending, RunJob, ended, ending_of, jobs_of, vacated
 from fleet.runs.crawl import SEEDS_ATTEMPT, RunCrawl
 from fleet.runs.figures import note_as_baseline
+from fleet.runs.losses import give_up_attempt, has_lost_results
 from fleet.runs.placement import FreeSlots, fit_hosts, in_turn, is_stranded
 from fleet.runs.planning import release_for_runs
 from fleet.scrapyd import HostError, ListedJob, Scrapyd
@@ -170,6 +171,8 @@ class _Round:
         else:
             if before.attempts:
                 RunCrawl.of(self._snapshot, before).delete()
+            if crawl.counts.finished or records.lease_deadlines():
+                crawl.delete()  # Redis has lost the record of its having begun.
             self._store.runs.copy_seeds(run.crawl_of(SEEDS_ATTEMPT), crawl.id)
             records.use_dupefilter(wanted_dupefilter(crawl.config))
         records.end_when(done=True, more_pages=run.max_pages)
@@ -185,6 +188,9 @@ class _Round:
     def _follow(self, run: Run) -> None:
         crawl = RunCrawl.of(self._snapshot, run)
         jobs = jobs_of(crawl)
+        if has_lost_results(crawl, jobs):
+            give_up_attempt(self._fleet, run, may_retry=True)
+            return
         if run.stop_asked:  # These were scheduled just as `stop` looked for its workers.
             for record in (job.slot.record for job in jobs if job.is_live):
                 if record and not (record.stop or record.ended):
@@ -204,20 +210,19 @@ class _Round:
         taken = self._free.take(hosts, 0 if is_ending else run.workers - len(staying))
         if not (taken or staying):
             if is_stranded(self._snapshot, run):
-                detail = (
-                    f"It has lost its workers, and no host can still run release {run.release}."
-                )
-                return self._end(crawl, jobs, Ending("failed", detail, may_retry=True))
+                detail = f"Its workers are gone, and no host can still run release {run.release}."
+                self._end(crawl, jobs, Ending("failed", detail, may_retry=True))
+                return
             self._explain_wait(run, hosts, crawl.release)
         if not (taken or gone):
-            return None
+            return
         placement = Counter(job.slot.host for job in staying) + taken
         changed = replace(
             run,
             placement=dict.fromkeys(run.placement, 0) | placement,
             false_starts=run.false_starts + sum(not job.pages for job in gone),
         )
-        return self._place(changed, taken, staying, gone)
+        self._place(changed, taken, staying, gone)
 
     def _place(
         self, run: Run, taken: Counter[str], staying: list[RunJob], gone: list[RunJob]

@@ -6,12 +6,16 @@ from functools import partial
 from threading import Event, Lock
 
 from fleet.context import Context, this_process
+from fleet.crawls.crawl import Crawl
 from fleet.crawls.exporter import Exporter, Request, refuse_contradictions
+from fleet.crawls.items import WentBackError
 from fleet.crawls.snapshot import take_snapshot
 from fleet.listener import Agreeing, Listener, OnlyWarnings
 from fleet.runs.crawl import crawl_of
 from fleet.runs.destinations import is_file, local_file
 from fleet.runs.files import RunFile
+from fleet.runs.losses import give_up_attempt
+from fleet.store.crawl.items import ItemList
 from fleet.store.project.runs import Output, Run
 from fleet.store.project.spiders import FeedOptions, Keys
 
@@ -61,18 +65,24 @@ class OutputWriter:
             while (run := self._latest()) and run.output and not self._closing.is_set():
                 if not run.owes_output or run.outcome == "queued" or not self._lock.renew():
                     return
-                self._take_next_step(run, run.output)
+                file = RunFile.of(run)
+                if file and run.output.step == "open" and not file.is_here:
+                    return  # A new file would lack the items that it had.
+                try:
+                    self._take_next_step(run, run.output, file)
+                except WentBackError:
+                    self._give_up(run, run.output)
         finally:
             self._lock.release()
 
-    def _take_next_step(self, run: Run, output: Output) -> None:
-        file = RunFile.of(run)
+    def _take_next_step(self, run: Run, output: Output, file: RunFile | None) -> None:
         if output.step == "drained":
             if file:
                 file.publish(self._runs, self._feed(run), self._note_stamp)
             self._change(lambda latest: replace(latest, step="closed"))
         elif output.attempt != run.attempts:
-            if file:
+            # On a Cluster, the record may have gone back without the attempt's own keys.
+            if file and not (run.kind == "run" and self._items_of(run)[0].counts.drained):
                 file.empty()
             self._change(lambda latest: replace(latest, attempt=run.attempts))
         elif run.is_going:
@@ -83,10 +93,19 @@ class OutputWriter:
         else:
             self._finish(run, output, file)
 
+    def _give_up(self, run: Run, output: Output) -> None:
+        latest = self._latest()
+        if latest and latest.output and latest.output.attempt == latest.attempts == run.attempts:
+            give_up_attempt(self._fleet, latest, may_retry=is_file(output))
+
     def _finish(self, run: Run, output: Output, file: RunFile | None) -> None:
         is_held = run.withholds_rows if run.ended_well else self._holds_back(run)
         is_wanted = (run.ended_well or run.items) and (is_file(output) or not is_held)
-        name = self._drain(run, output) if is_wanted else None
+        if run.is_lost:
+            name, run = self._take_stock(run, output)
+            file = RunFile.of(run)
+        else:
+            name = self._drain(run, output) if is_wanted else None
         if self._closing.is_set():
             return
         named = file.as_drained() if file and is_file(output) else replace(output, written=name)
@@ -99,18 +118,33 @@ class OutputWriter:
             lambda latest: (
                 latest
                 if latest.is_going or not latest.output
-                else replace(latest, output=replace(drained, refused=latest.output.refused))
+                else replace(
+                    latest,
+                    items=run.items if run.is_lost else latest.items,
+                    output=replace(drained, refused=latest.output.refused),
+                )
             ),
         )
 
+    def _take_stock(self, run: Run, output: Output) -> tuple[str | None, Run]:
+        """The destination's name, and the run with as many items as that has had."""
+        _, items = self._items_of(run)
+        exporter = Exporter(self._quiet, replace(self._request(run, output), limit=0), items)
+        with _one_database_at_a_time:
+            name, place = exporter.export().destination, exporter.found_at
+        if run.kind == "start":  # Its list is also that of the schedule's later crawls.
+            items.move_past(place)
+        if place.drained:
+            return name, replace(run, items=max(0, place.drained - run.base.get("items", 0)))
+        return name, run if run.resumes else replace(run, items=None)
+
     def _drain(self, run: Run, output: Output) -> str:
         """Returns the destination's name."""
-        crawl = crawl_of(take_snapshot(self._fleet, ()), run)
-        counts, own = crawl.counts, self._fleet.store.names.crawl(crawl.id).items
-        items = crawl.records.item_list(crawl.keys.items or own)
-        request = _request(run, replace(output, to=self._url or output.to))
-        request = replace(request, follow=run.is_going and is_file(output))
-        request = replace(request, feed=partial(self._feed, run))
+        crawl, items = self._items_of(run)
+        counts, has_ended = crawl.counts, run.kind == "run" and not run.is_going
+        if has_ended and (counts.items_total or 0) < (run.items or 0):
+            raise WentBackError("Redis has lost items that the run had counted.")
+        request = replace(self._request(run, output), follow=run.is_going and is_file(output))
         if run.kind == "start":
             if (earlier := run.base.get("items", 0) - counts.drained) > 0 and run.is_going:
                 self._closing.wait(_GATHER_SECONDS)
@@ -132,11 +166,22 @@ class OutputWriter:
                 is_slow = request.follow and items.count() < _FULL_BATCH and not is_over()
                 if self._closing.wait(_GATHER_SECONDS * is_slow):
                     break
-        elif items.count():
+        elif items.count() or (has_ended and not run.ended_well):
             with _one_database_at_a_time:
                 refused = exporter.export().refused
             self._change(lambda latest: replace(latest, refused=latest.refused + refused))
+        if has_ended and exporter.found_at.drained > (run.items or 0):
+            raise WentBackError("The destination has items that the run has not counted.")
         return exporter.result.destination
+
+    def _items_of(self, run: Run) -> tuple[Crawl, ItemList]:
+        crawl = crawl_of(take_snapshot(self._fleet, ()), run)
+        own = self._fleet.store.names.crawl(crawl.id).items
+        return crawl, crawl.records.item_list(crawl.keys.items or own)
+
+    def _request(self, run: Run, output: Output) -> Request:
+        request = _request(run, replace(output, to=self._url or output.to))
+        return replace(request, feed=partial(self._feed, run))
 
     def _holds_back(self, run: Run) -> bool:
         """Rows can't be taken back, so a database gets none while they may yet be discarded."""

@@ -14,6 +14,7 @@ from fleet.errors import Exit, FleetError
 from fleet.runs.crawl import crawl_of
 from fleet.runs.dispatcher import Dispatcher
 from fleet.runs.figures import with_counts
+from fleet.runs.losses import refreshed
 from fleet.runs.pruning import prune
 from fleet.runs.report import RunStatus, report
 from fleet.runs.writer_pool import WriterPool
@@ -47,7 +48,7 @@ def await_runs(
             try:
                 if any(run.is_going for run in latest.values()):
                     dispatcher.round()
-                latest |= fleet.store.runs.get(run.id for run in latest.values() if run.is_open)
+                latest |= refreshed(fleet, latest.values())
                 writers.attend_to(latest.values())
                 if on_progress:
                     on_progress(report(fleet, _with_live_counts(fleet, list(latest.values()))))

@@ -74,10 +74,11 @@ class Names:
 
     def crawl(self, spider: str) -> CrawlNames:
         """By a crawl's id: its spider's name, or for an attempt at a run, `Run.crawl`."""
-        if not self.is_cluster:
-            return CrawlNames(f"{self._prefix}crawl:{spider}:", self.job(""))
-        prefix = f"fleet:{self._project}:crawl:{hash_tag(spider)}:"
-        return CrawlNames(prefix, prefix + "job:")  # The project's own are in another slot.
+        project, name = f"fleet:{self._project}", hash_tag(spider) if self.is_cluster else spider
+        prefix = f"{project}:crawl:{name}:"
+        # On a Cluster, the project's own job records are in another slot.
+        job_prefix = prefix + "job:" if self.is_cluster else self.job("")
+        return CrawlNames(prefix, job_prefix, f"{project}:items-era:{name}")
 
     def deliveries(self, attempt: str) -> str:
         """By any of a run's `Run.crawl`. On a Cluster, it is in the slot of the spider's lists."""
@@ -90,7 +91,7 @@ class Names:
 
 
 class CrawlNames:
-    def __init__(self, prefix: str, job_prefix: str) -> None:
+    def __init__(self, prefix: str, job_prefix: str, items_era: str) -> None:
         self.prefix = prefix
         self.job_prefix = job_prefix
         self.copies_jobs = job_prefix.startswith(prefix)
@@ -105,6 +106,7 @@ class CrawlNames:
         self.accepted = prefix + "accepted"
         self.staged_items = prefix + "staged-items"
         self.drained = prefix + "drained"
+        self.items_era = items_era  # It outlives a reset, which clears all under the prefix.
         self.saved_queue = prefix + "saved-queue"
         self.saved_dupefilter = prefix + "saved-dupefilter"
         self.throttle = prefix + "throttle"

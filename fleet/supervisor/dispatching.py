@@ -9,9 +9,11 @@ from redis import RedisError
 from fleet.context import SHORT_LOCK_WAIT_SECONDS, Context
 from fleet.fanout import in_background
 from fleet.runs.dispatcher import Dispatcher
+from fleet.runs.losses import refreshed
 from fleet.runs.pruning import prune
 from fleet.runs.writer_pool import WriterPool
 from fleet.store.client.connection import is_outage
+from fleet.store.project.runs import Run
 
 _BUSY_SECONDS, _IDLE_SECONDS = 0.5, 1
 # The warning about items that nobody has exported holds until someone does.
@@ -23,6 +25,7 @@ class Dispatching:
         self.fleet = fleet
         self._dispatcher, self._writers = Dispatcher(fleet), WriterPool(fleet)
         self._open: set[str] = set()
+        self._seen: list[Run] = []
         self._warned_at: dict[str, float] = {}
         self._ending = Event()
         self._loop: Future[None] | None = None
@@ -56,7 +59,9 @@ class Dispatching:
 
     def _round(self) -> None:
         runs = self.fleet.store.runs.open()
-        self._open |= {run.id for run in runs}
+        ids = {run.id for run in runs}
+        refreshed(self.fleet, [run for run in self._seen if run.id not in ids])
+        self._seen, self._open = runs, self._open | ids
         if any(run.is_going and run.kind == "run" for run in runs):
             self._dispatcher.round()
         self._writers.attend_to(runs)

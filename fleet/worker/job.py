@@ -122,7 +122,7 @@ class Job:
 
     def _send(self, heartbeat: Heartbeat) -> str | None:
         try:
-            stop = self.store.jobs.beat(self.id, heartbeat)
+            stop = self.store.jobs.beat(self.id, heartbeat, is_of_run=bool(self.run))
         except RedisError as error:
             self._mark_cut_off(is_outage(error) and heartbeat.phase != "ended")
             raise

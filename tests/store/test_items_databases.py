@@ -44,6 +44,7 @@ def test_database(shop, kind, monkeypatch):
         keeps_the_latest_for_a_key(shop, database)
         asks_before_it_repeats_a_copy(shop, database)
         asks_before_the_key_changes(shop, database)
+        asks_after_redis_has_gone_back(shop, database)
         survives_kills(shop, database)
         sets_aside_what_is_refused(shop, database)
         if kind is not Mongodb:
@@ -53,6 +54,19 @@ def test_database(shop, kind, monkeypatch):
             hides_the_password(shop, database, monkeypatch)
             survives_an_outage(shop, database)
     assert shop.left == 0
+
+
+def asks_after_redis_has_gone_back(shop, database):
+    to, drained = (database.url, "--table", "twice"), shop.drained
+    shop.push(numbered(3))
+    shop.drain(*to)
+    shop.push(numbered(3))
+    shop.redis.set(item_rig.PREFIX + "drained", drained)
+    assert "Redis has lost writes" in shop.drain(*to, exit=2).stderr
+    assert numbers(database.rows("twice")) == [0, 1, 2]
+    shop.drain(*to, "--yes", "--limit", 1)
+    shop.drain(*to)
+    assert numbers(database.rows("twice")) == [0, 1, 2] * 2
 
 
 def keeps_everything(shop, database):

@@ -1,6 +1,7 @@
 """Real servers on free loopback ports, which end with the test or the session that asked."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -24,6 +25,7 @@ HOST_PYTHON = os.environ.get("FLEET_TEST_HOST_PYTHON", sys.executable)
 # scripts/servers points this at Valkey, Kvrocks and an older Redis.
 SERVER = os.environ.get("FLEET_TEST_SERVER")
 IS_KVROCKS = Path(SERVER or "").name == "kvrocks"
+SNAPSHOTS_ONLY = {"appendonly": "no"}
 
 
 def not_on_kvrocks(reason):
@@ -54,6 +56,12 @@ class Servers:
             return self.kvrocks(port, options.get("password"))
         folder = self._folder / f"redis-{port}"
         return self.adopt(start_redis(folder, port, program=SERVER, **options))
+
+    def crash_redis(self, server):
+        """Kill one that was started with SNAPSHOTS_ONLY, and start it from its last SAVE."""
+        os.kill(server.pid, signal.SIGKILL)
+        server.stop(grace=0)
+        return self.redis(server.port, options=SNAPSHOTS_ONLY)
 
     def kvrocks(self, port=None, password=None, program=SERVER):
         """Set up as docs/how-to/set-up-redis.md says."""

@@ -41,7 +41,11 @@ class Site:
         """Leave all later requests unanswered, so that a fault is sure to hit work in flight."""
         self._limit, self._reopened = requests, threading.Event()
 
-    def release(self):
+    def release(self, path=None):
+        """Answer all that is held, or only one path."""
+        if path:
+            self._gates[path].set()
+            return
         self._limit = None
         for gate in (self._reopened, *self._gates.values()):
             gate.set()

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from redis import Redis
+from redis import Redis, ResponseError
 
 from ..client import scripts
 from ..names import CrawlNames
@@ -62,8 +63,12 @@ class Clearing:
         fleets = [key for part in parts for key in self._records_of(part)]
         if all(part in parts for part in FRONTIER):  # Or what is left may need the sign-in.
             fleets += [*self._names.cookies, *self._names.of_sites, self._names.exclusions]
+        was_drained = not {self._names.drained, self._names.staged_items}.isdisjoint(fleets)
         keys = [self._names.state, *spiders, *fleets]
         scripts.run(self._client, "crawl/clear", keys, sorted(self._state_fields_of(parts)))
+        if was_drained:  # Or its destinations would seem to be ahead of Redis.
+            with suppress(ResponseError):  # A drain then asks.
+                self._client.incr(self._names.items_era)
 
     def _drain_keys(self) -> list[str]:
         prefix = self._names.prefix

@@ -1,13 +1,18 @@
 """A spider's items: read in place, or taken out a batch at a time through a staging list."""
 
+import hashlib
+import re
 import secrets
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from redis import Redis
+from redis import Redis, ResponseError
 
 from ..client import scripts
 from ..client.connection import await_replica
+from ..client.routing import RoutedRedis
 from ..client.scripts import SEPARATOR, split
 from ..lock import EXPIRY_SECONDS, Lock
 from ..names import CrawlNames
@@ -15,10 +20,37 @@ from ..names import CrawlNames
 # A batch ends with the entry that reaches either. It holds Redis up for some milliseconds.
 BATCH_ENTRIES = 10_000
 BATCH_BYTES = 2 * 1024 * 1024
+# Its source, its Place and a random part. Checkpoints have room for 32 characters.
+_BATCH_ID = re.compile(r"\w{8}-(\w{5})(\w{10})\w{8}")
 
 
 class LockLostError(Exception):
     """Another drain has the lock."""
+
+
+class BehindError(Exception):
+    """Redis has not drained as much as the destination holds, so it has lost writes."""
+
+
+class Place(NamedTuple):
+    """How many items had been `drained` with a batch. Counting begins anew in each `era`."""
+
+    era: int = 0
+    drained: int = 0
+
+    @classmethod
+    def of(cls, batch: str | None) -> "Place":
+        """An earlier release's batch ids don't tell."""
+        match = _BATCH_ID.fullmatch(batch or "")
+        return cls(int(match[1], 16), int(match[2], 16)) if match else cls()
+
+
+_START = Place()
+
+
+def batch_prefix(source: str) -> str:
+    """Ids that begin with this sort by their place."""
+    return hashlib.sha256(source.encode()).hexdigest()[:8] + "-"
 
 
 @dataclass(frozen=True)
@@ -57,6 +89,7 @@ class ItemList:
         self._client = client
         # Every release clears the keys that begin with "drain" or "staged-" along with the items.
         self._drained = names.drained + apart
+        self._era = names.items_era
         self._lock = names.prefix + "drain-lock"
         self._refused = names.prefix + "drain-refused"
         self._batch = names.prefix + "staged-batch" + apart
@@ -66,7 +99,7 @@ class ItemList:
 
     @property
     def keys(self) -> tuple[str, ...]:
-        return self.key, self._staged, self._batch, self._drained, self.lock("").copy
+        return self.key, self._staged, self._batch, self._drained, self._era, self.lock("").copy
 
     def count(self) -> int:
         """Staged items included."""
@@ -89,14 +122,32 @@ class ItemList:
     def lock(self, holder: str) -> DrainLock:
         return DrainLock(self._client, self._lock, holder)
 
-    def stage(self, lock: DrainLock, destination: str, name: str, limit: int) -> Staged | None:
+    def server(self) -> str | None:
+        """Changes when the list's server restarts or is replaced."""
+        client: Any = self._client
+        if isinstance(client, RoutedRedis):
+            client = client.node_for(self.key.encode())
+        with suppress(ResponseError):
+            return str(client.info("server").get("run_id"))
+        return None
+
+    def move_past(self, place: Place) -> None:
+        """Let drains go on into a destination that is ahead."""
+        self._client.set(self._era, place.era + 1)
+
+    def stage(
+        self, lock: DrainLock, destination: str, name: str, limit: int, reached: Place = _START
+    ) -> Staged | None:
         """The batch that is staged already, whatever its destination, or else a new one."""
-        keys = [self._lock, self._batch, self._staged, self.key]
-        batch = [secrets.token_hex(16), destination, name, min(limit, BATCH_ENTRIES), BATCH_BYTES]
-        args = [lock.token, EXPIRY_SECONDS, *batch, SEPARATOR]
+        keys = [self._lock, self._batch, self._staged, self.key, self._drained, self._era]
+        id_format = f"{batch_prefix(self.source)}%05x%010x{secrets.token_hex(4)}"
+        batch = [id_format, destination, name, min(limit, BATCH_ENTRIES), BATCH_BYTES]
+        args = [lock.token, EXPIRY_SECONDS, *batch, SEPARATOR, *reached]
         reply = scripts.run(self._client, "items/stage_items", keys, args)
         if reply is None:
             raise LockLostError
+        if reply == 0:
+            raise BehindError
         if not reply:
             return None
         await_replica(self._client, self._batch)

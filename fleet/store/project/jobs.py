@@ -134,9 +134,10 @@ class Jobs:
         self._write(job_id, "order", spec.dump(), is_open=True)
         await_replica(self._client, self._names.jobs)
 
-    def beat(self, job_id: str, heartbeat: Heartbeat) -> str | None:
+    def beat(self, job_id: str, heartbeat: Heartbeat, *, is_of_run: bool = False) -> str | None:
         """Store a heartbeat, and return the stop that was asked of this job, if any."""
-        return self._write(job_id, "report", heartbeat.dump(), is_open=heartbeat.phase != "ended")
+        is_open = heartbeat.phase != "ended"
+        return self._write(job_id, "report", heartbeat.dump(), is_open=is_open, is_of_run=is_of_run)
 
     def mark_stop(self, job_id: str, stop: Stop) -> None:
         self._write(job_id, "stop", stop, is_open=True)
@@ -189,11 +190,13 @@ class Jobs:
         ids: Any = self._client.zrange(index, 0, -1)
         return self.get(job_id.decode() for job_id in ids)
 
-    def _write(self, job_id: str, part: str, value: str, *, is_open: bool) -> str | None:
+    def _write(
+        self, job_id: str, part: str, value: str, *, is_open: bool, is_of_run: bool = False
+    ) -> str | None:
         names = self._names
         keys = [names.job(job_id), names.jobs, names.open_jobs, names.expiries]
         args = [job_id, part, value, int(is_open), KEPT_JOBS, KEPT_SECONDS, names.job("")]
-        stop = scripts.run(self._client, "project/write_job", keys, args)
+        stop = scripts.run(self._client, "project/write_job", keys, [*args, int(is_of_run)])
         return stop.decode() if stop else None
 
 

@@ -161,6 +161,7 @@ class Run(Record):
     is_accepted: bool = False
     has_item_list: bool = False
     is_exported: bool = False
+    is_lost: bool = False  # Redis lost writes, so its output must get no more items.
 
     @classmethod
     def from_fields(cls, values: dict[str, Any]) -> Run:
@@ -353,6 +354,10 @@ class Runs:
 
     def forget_deliveries(self, crawl: str) -> None:
         self._client.unlink(self._names.deliveries(crawl))
+
+    def detach(self, run: Run) -> None:
+        if (current := self.of_crawl(run.spider)) and current.id == run.id:
+            self._client.hdel(self._names.crawl(run.spider).state, "run")
 
     def copy_seeds(self, source: str, target: str) -> None:
         """A page at a time, as the two crawls may be on different shards."""

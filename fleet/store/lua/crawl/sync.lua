@@ -154,4 +154,11 @@ local applied = tonumber(redis.call('HGET', lease, 'sequence')) or 0
 if call.sequence < applied then return redis.error_reply('STALE an abandoned call arrived late') end
 if call.sequence == applied then return answer(true) end
 -- A gap means that Redis lost writes, as in a failover. No lease means that it was revoked.
-return answer(false, apply_call(call.sequence > applied + 1 or not redis.call('ZSCORE', workers, job)))
+local has_gap = call.sequence > applied + 1
+if has_gap and tonumber(call.own_requests) then
+  -- A lone worker can't redo them. Its results stay out, as another may begin under these keys.
+  local refusal = answer(true, {}, {claims = {}})
+  refusal[1] = true
+  return refusal
+end
+return answer(false, apply_call(has_gap or not redis.call('ZSCORE', workers, job)))

@@ -1,0 +1,78 @@
+"""Runs of which Redis has lost writes, as when it restarts from a snapshot.
+
+Workers of a shared run do the lost work again. These are the cases in which that is not enough.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from fleet.context import Context
+from fleet.crawls.snapshot import take_snapshot
+from fleet.jobs.stopping import FORCE_SECONDS, Stopper
+from fleet.runs.attempt import RunJob
+from fleet.runs.crawl import RunCrawl
+from fleet.store.project.runs import Run
+
+_HOW = "as in a restart without its append-only file or in a failover"
+_LOST = f"Redis lost the run, {_HOW}."
+_WENT_BACK = f"Redis lost some of the run's results, {_HOW}."
+
+
+def refreshed(fleet: Context, known: Collection[Run]) -> dict[str, Run]:
+    """The latest records of runs that the caller has seen, after making good what Redis lost."""
+    stored = fleet.store.runs.get(run.id for run in known)
+    # One that is closed may have been pruned.
+    is_wiped = any(run.is_open and run.id not in stored for run in known)
+    latest, restored = {}, []
+    for run in known:
+        found = stored.get(run.id)
+        is_behind = found != run and found.revision <= run.revision if found else is_wiped
+        if is_behind and _is_out_of_redis(run):
+            restored.append(replace(run, revision=found.revision if found else 0))
+        elif is_behind and not found:
+            restored.append(replace(_failed(run, _LOST, fleet.store.now()), revision=0))
+        latest[run.id] = found if found and (run.is_open or is_behind) else run
+    return latest | {run.id: run for run in _save_and_stop(fleet, restored)}
+
+
+def has_lost_results(crawl: RunCrawl, jobs: Iterable[RunJob]) -> bool:
+    """Whether the attempt lacks what its run's record and its jobs say that it has."""
+    if not crawl.counts.closes_when_done:  # On a Cluster, they may be on different shards.
+        return True
+    finished = {job.slot.job for job in jobs if job.status.state == "finished"}
+    # A worker gives up its lease with its last results, and nobody redoes a lone worker's.
+    is_lone = crawl.run.workers == 1
+    return bool(is_lone and finished and finished & crawl.records.lease_deadlines().keys())
+
+
+def give_up_attempt(fleet: Context, run: Run, *, may_retry: bool) -> None:
+    """Does nothing if the run has changed since it was read."""
+    now = fleet.store.now()
+    if may_retry and run.counted_attempts <= run.retries and not run.stop_asked:
+        again = replace(run, outcome="queued", detail=_WENT_BACK, resumes=False, ended_at=now)
+        if _save_and_stop(fleet, [again]):
+            fleet.operator.warn(f"Run {run.id} of {run.spider} is retried. {_WENT_BACK}")
+    elif _save_and_stop(fleet, [_failed(run, _WENT_BACK, now)]) and run.kind == "start":
+        fleet.store.runs.detach(run)  # Its crawl goes on, and would decide its outcome anew.
+
+
+def _is_out_of_redis(run: Run) -> bool:
+    """Whether it has ended, and its items are where they go."""
+    return not run.is_going and (run.output.step != "open" if run.output else not run.has_item_list)
+
+
+def _failed(run: Run, detail: str, now: float) -> Run:
+    """What Redis still has of its items is of no use, so pruning may delete it."""
+    failed = replace(run, outcome="failed", detail=detail, ended_at=now, can_resume=False)
+    items = run.items if run.output else None
+    return replace(failed, is_lost=True, is_exported=True, items=items, checks=[])
+
+
+def _save_and_stop(fleet: Context, runs: Sequence[Run]) -> list[Run]:
+    if not runs:
+        return []
+    # Taken first, as a run that is queued again may at once get new workers.
+    workers = take_snapshot(fleet, fleet.inventory.hosts).workers
+    saved = {run.id: run for run in map(fleet.store.runs.save, runs) if run}
+    Stopper(fleet, FORCE_SECONDS, force=True).everywhere([w for w in workers if w.run in saved])
+    return list(saved.values())

@@ -1,0 +1,140 @@
+"""Runs on a Redis that has only snapshots, as it ships, and is killed."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from fleet import Fleet, FleetError
+from fleet.fanout import in_background
+from fleet.local.servers import free_port
+from fleet.store import Store
+from tests.support.runs import Run
+from tests.support.servers import SNAPSHOTS_ONLY, not_on_kvrocks
+from tests.support.waiting import wait_for
+
+# In one process of pytest, so that they share an upload.
+pytestmark = [not_on_kvrocks("has no snapshots"), pytest.mark.xdist_group("rollbacks")]
+PAGES = 120
+
+
+@pytest.fixture(scope="module")
+def redis_port():
+    return free_port()
+
+
+@pytest.fixture
+def go_back(plain, servers, site, redis_port):
+    server = servers.redis(redis_port, options=SNAPSHOTS_ONLY)
+    plain.name = plain.config["project"]["name"] = "snapshots"
+    plain.use_redis(server)
+    plain.run("deploy")
+    site.grow(PAGES, children=10)
+    site.hold(f"/{PAGES - 1}")
+    return lambda: servers.crash_redis(server)
+
+
+def urls_in(file):
+    if file.suffix == ".db":
+        with closing(sqlite3.connect(file)) as database:
+            return sorted(url for [url] in database.execute("SELECT url FROM walk"))
+    return sorted(json.loads(line)["url"] for line in file.read_text().splitlines())
+
+
+def await_drained(rig, count):
+    wait_for(lambda: sum(int(rig.redis.get(key)) for key in rig.redis.keys("*:drained")) >= count)
+
+
+def take_snapshot_early(rig, site, *args):
+    """Returns the command, once it has written all but the last page's item."""
+    site.hold("/5")
+    command = rig.spawn("run", "walk", "-a", f"url={site.seed}", *args)
+    await_drained(rig, 1)
+    rig.redis.save()
+    site.release("/5")
+    await_drained(rig, PAGES - 1)
+    return command
+
+
+@pytest.mark.parametrize(
+    ("name", "workers"),
+    [
+        ("a.jsonl", 2),
+        pytest.param("a.db", 2, marks=pytest.mark.slow),
+        pytest.param("a.jsonl", 1, marks=pytest.mark.slow),
+        pytest.param("a.db", 1, marks=pytest.mark.slow),
+    ],
+)
+def test_a_run_whose_output_is_ahead_of_redis_fails(plain, site, go_back, name, workers):
+    command = take_snapshot_early(plain, site, "--workers", workers, "-o", plain.folder / name)
+    go_back()
+    site.release()
+    said = " ".join(command.communicate(timeout=90)[0].split())
+    assert command.returncode == 1 and "Redis lost some of the run's results" in said
+    assert f"Wrote {PAGES - 1} items" in said
+    [written] = plain.folder.glob("*a.*")
+    assert written.name.startswith("a.db" if name == "a.db" else "a.jsonl.partial-")
+    assert urls_in(written) == sorted(set(site.pages) - {f"{site.url}/{PAGES - 1}"})
+    assert plain.pids("a", "b") == []
+
+
+@pytest.mark.slow
+def test_with_retries_it_begins_again(plain, site, go_back):
+    file = plain.folder / "a.jsonl"
+    command = take_snapshot_early(plain, site, "--workers=2", "--retries=1", "-o", file)
+    go_back()
+    site.release()
+    assert f"Wrote {PAGES} items" in command.communicate(timeout=90)[0]
+    assert (command.returncode, urls_in(file)) == (0, site.pages)
+
+
+@pytest.mark.slow
+def test_a_lone_worker_adds_nothing_to_a_run_that_is_queued_again(plain, site, go_back):
+    run = Run(plain, "walk", "-o", file := plain.folder / "a.jsonl", url=site.seed)
+    plain.redis.save()
+    waiting = plain.spawn("wait", "--run", run.id)
+    await_drained(plain, PAGES - 1)
+    go_back()
+    wait_for(lambda: site.hits["/0"] == 2)
+    site.release()
+    assert (waiting.wait(90), urls_in(file)) == (0, site.pages)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("watcher", ["api", "wait", "supervise"])
+def test_a_run_that_redis_has_lost_fails(plain, site, go_back, watcher):
+    file = plain.folder / "a.jsonl"
+    if watcher == "api":
+        fleet, options = Fleet.load(plain.inventory), {"workers": 2, "output": str(file)}
+        result = in_background(lambda: fleet.run("walk", args={"url": site.seed}, **options))
+    else:
+        run = Run(plain, "walk", "-o", file, url=site.seed)
+        command = plain.spawn(watcher, *["--run", run.id] * (watcher == "wait"))
+    await_drained(plain, PAGES - 1)
+    go_back()
+
+    runs = Store(plain.redis, plain.name).runs
+    [lost] = wait_for(lambda: not runs.open() and runs.latest())
+    assert (lost.outcome, lost.items) == ("failed", PAGES - 1)
+    wait_for(lambda: not plain.pids("a", "b"))
+    [written] = plain.folder.glob("*a.jsonl*")
+    assert (written.name, len(set(urls_in(written)))) == (f"a.jsonl.partial-{lost.id}", PAGES - 1)
+    if watcher == "api":
+        with pytest.raises(FleetError, match="Redis lost the run"):
+            result.result(60).check()
+    elif watcher == "wait":
+        assert "Redis lost the run" in "".join(command.communicate(timeout=60))
+        assert command.returncode == 1
+
+
+@pytest.mark.slow
+def test_workers_of_a_lost_run_close_though_nobody_waits(plain, site, go_back):
+    site.delay = 0.5
+    Run(plain, "walk", "--workers=2", url=site.seed)
+    plain.run("supervise", "--once")
+    wait_for(lambda: len(site.requests) > 5)
+    go_back()
+    site.release()
+    wait_for(lambda: not plain.pids("a", "b"))
+    assert len(site.hits) < PAGES
