@@ -28,8 +28,9 @@ _RECORDS_AT_ONCE = 2000
 class RunFile:
     def __init__(self, run: Run, output: Output, path: Path) -> None:
         self._run, self._output, self._path = run, output, path
-        # An earlier fleet, which would replace the file, does not find an appending run's.
-        self.role = f"{'add' if output.append and is_file(output) else 'run'}-{run.id}"
+        # An earlier fleet would replace the file, so it must not recognize this name or the stamps.
+        self._appends = output.append and is_file(output)
+        self.role = f"{'add' if self._appends else 'run'}-{run.id}"
         self.hidden = disk.beside(path, self.role)
 
     @classmethod
@@ -101,24 +102,20 @@ class RunFile:
             path = path.with_name(f"{path.name}.{mark}-{run.id}")
         with self._explaining():
             written = str(path) if run.ended_well or run.items else None
-            return replace(self._output, written=written, stamp=_stamp(self.hidden))
+            return replace(self._output, written=written, stamp=self._stamp(self.hidden))
 
     def publish(self, runs: Runs, feed: FeedOptions, note_stamp: Callable[[str], None]) -> None:
         """Safe to repeat. `note_stamp` records one that the written file is about to have."""
         output = self._output
-        with self._explaining():
-            if not (is_file(output) and output.written):
-                pass
-            elif output.written != output.to:
-                self._rename(Path(output.written))
-            elif not output.append:
-                if self.hidden.exists():
-                    self.refuse_to_harm(runs)
-                self._rename(self._path)
-                if self._is_as_written:
-                    runs.note_written(output.to, _digest(self._path), alone=True)
-            elif self.hidden.exists() and not self._is_as_written:
-                self._append(feed, note_stamp)
+        if is_file(output) and output.written:
+            with self._explaining():
+                if output.written != output.to:
+                    if self.hidden.exists():
+                        disk.move(self.hidden, Path(output.written))
+                elif not output.append:
+                    self._replace(runs)
+                elif self.hidden.exists() and not self._is_as_written:
+                    self._append(feed, note_stamp)
         self.remove()
 
     def reopen(self) -> bool:
@@ -138,7 +135,7 @@ class RunFile:
 
     def _was_written_by_a_run(self, runs: Runs) -> bool:
         to, spider = self._output.to, self._run.spider
-        marks = {_stamp(self._path), _digest(self._path)}
+        marks = {self._stamp(self._path), _digest(self._path)}
         for whose in (spider, None):  # All of its spider's are noted, which spares its other runs.
             if marks & runs.written(to):
                 return True
@@ -154,17 +151,23 @@ class RunFile:
                 "Only drains may change it, so choose another name.",
             )
 
-    def _rename(self, path: Path) -> None:
+    def _replace(self, runs: Runs) -> None:
         if self.hidden.exists():
-            disk.move(self.hidden, path)
+            self.refuse_to_harm(runs)  # Again, as the run may have taken hours.
+            disk.move(self.hidden, self._path)
+        if self._is_as_written:
+            runs.note_written(self._output.to, _digest(self._path), alone=True)
 
     def _append(self, feed: FeedOptions, note_stamp: Callable[[str], None]) -> None:
         """The file is replaced in one step, by a copy that has the new rows too."""
         file, records = self._as_destination(feed), self._as_destination(feed, self.role).records()
+        before = self._path.exists() and self._stamp(self._path)
         with file.opened():
             while batch := list(islice(records, _RECORDS_AT_ONCE)):
                 file.write(Batch("", batch))
-            note_stamp(_stamp(file.draft))
+            note_stamp(self._stamp(file.draft))
+            if before != (self._path.exists() and self._stamp(self._path)):
+                raise OSError("something else is writing to it")
 
     def _as_destination(self, feed: FeedOptions, role: str | None = None) -> File:
         key = self._output.key
@@ -176,7 +179,11 @@ class RunFile:
     @property
     def _is_as_written(self) -> bool:
         written = Path(self._output.written or "")
-        return written.is_file() and _stamp(written) == self._output.stamp
+        return written.is_file() and self._stamp(written) == self._output.stamp
+
+    def _stamp(self, path: Path) -> str:
+        status = path.stat()
+        return f"{'+' * self._appends}{status.st_size} {status.st_mtime_ns}"
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -193,8 +200,3 @@ def _digest(path: Path) -> str:
     """Unlike a stamp, it outlasts a checkout or a restore of the same content."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _stamp(path: Path) -> str:
-    status = path.stat()
-    return f"{status.st_size} {status.st_mtime_ns}"

@@ -48,6 +48,7 @@ def test_database(shop, kind, monkeypatch):
         survives_kills(shop, database)
         sets_aside_what_is_refused(shop, database)
         if kind is not Mongodb:
+            keeps_numbers_numeric(shop, database)
             fences_off_an_earlier_drain(database)
             fills_a_table_of_the_users(shop, database)
         if kind is not Sqlite:
@@ -86,6 +87,17 @@ def keeps_everything(shop, database):
     assert rows == [first, late, drifted, {"_raw": "not json"}, {}]
     assert database.rows("shop")[1] == late
     assert database.rows("shop")[2]["书名"] == "é😀"
+
+
+def keeps_numbers_numeric(shop, database):
+    nan = float("nan")
+    shop.push([{"price": 9.5, "note": nan}, {"price": nan, "note": "text"}, {"price": 10.5}])
+    shop.drain(database.url, "--table", "priced")
+    assert database.rows("priced") == [
+        {"price": 9.5, "note": "NaN"},
+        {"note": "text", "_extra": '{"price": "NaN"}'},
+        {"price": 10.5},
+    ]
 
 
 def keeps_the_latest_for_a_key(shop, database):

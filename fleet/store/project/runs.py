@@ -331,7 +331,7 @@ class Runs:
     def note_stamp(self, run: Run) -> None:
         """Of a file that an earlier fleet wrote, only its run's record tells."""
         output = run.output
-        if output and output.stamp and output.written == output.to and not output.append:
+        if output and output.stamp and output.written == output.to:
             self.note_written(output.to, output.stamp, alone=False)
 
     def forget(self, run: Run) -> None:

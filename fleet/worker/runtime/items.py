@@ -1,6 +1,7 @@
 """Commits each item together with its request: its fields, and the item itself or its count."""
 
 import hashlib
+import logging
 from typing import Any
 
 from scrapy.crawler import Crawler
@@ -15,6 +16,8 @@ from ..compat.scraper import item_source
 from ..extensions.coverage import Inspector
 from .audit import Audit
 from .claims import Claim, Claims
+
+logger = logging.getLogger("fleet")
 
 
 class Items:
@@ -57,7 +60,14 @@ class Items:
         start = self._current_start()
         is_only_inspected = not (self._key or self._counter)
         claim = None if start else self._audit.claim_of_current_item(quietly=is_only_inspected)
-        data = self._encode(item) if self._key else b""
+        try:
+            data = self._encode(item) if self._key else b""
+        except Exception as error:  # No pipeline is at fault, and the project's feeds are next.
+            if claim is None:
+                raise
+            logger.exception("Cannot serialize an item of %s", claim.url)
+            claim.fail(f"serializer raised {type(error).__name__}", error)
+            return
         scraped = self._inspector.inspect(item, claim.url if claim else "", self._key)
         if self._key:
             result = Result.item(self._key, data, *scraped)

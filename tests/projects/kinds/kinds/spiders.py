@@ -86,6 +86,15 @@ class Odd(Kinds):
         yield {b"Server": [b"x"], datetime.date(2026, 3, 1): Product(cost={(1, 2): 3})}
 
 
+class Unpriced(Kinds):
+    name = "unpriced"
+    start_urls = ("data:,1", "data:,2", "data:,")
+
+    def parse(self, response):
+        yield Product(price=int(response.text) if response.text else None)
+        yield Product(title=response.url)
+
+
 class Empty(Kinds):
     name = "empty"
 
