@@ -54,7 +54,8 @@ def _outlook(rest: Rest, now: float, give_up_after: float) -> str:
         probe = f"It rests until {_clock(rest.until)}, in {math.ceil(rest.until - now)} s"
     if rest.host or rest.proxy:
         return f"{probe}."
-    return f"{probe}. If it is not back by {_clock(rest.since + give_up_after)}, its work fails."
+    latest = _clock(rest.since + give_up_after)
+    return f"{probe}. If it stays down, its work fails by {latest} at the latest."
 
 
 def _clock(moment: float) -> str:

@@ -55,6 +55,7 @@ def test_it_stops_no_run_and_no_command(rig, site, workers):
         rig.run(command, exit=None)
 
 
+@pytest.mark.slow
 def test_it_stops_no_start_and_no_stop(lab, site):
     lab.keep_hosts("a")
     options = ("-a", f"text={HALF}", "-s", f"TEXT={HALF}", "--url", site.seed, "--wait")

@@ -185,11 +185,10 @@ def test_without_the_runtime_a_run_still_ends_and_counts(rig, site):
 
 
 def test_an_annotation_may_name_what_only_type_checkers_import(plain, site):
-    """Python 3.14 needs no quotes for that. scripts/matrix has such hosts."""
-    is_lazy = subprocess.run([HOST_PYTHON, "-c", "def f(a: Missing): ..."], capture_output=True)
-    annotation = "Missing" if is_lazy.returncode == 0 else "'Missing'"
+    if subprocess.call([HOST_PYTHON, "-c", "import sys; sys.exit(sys.version_info < (3, 14))"]):
+        pytest.skip("It needs hosts with Python 3.14, as scripts/matrix has")
     source = (plain.project / "plain/spiders/walk.py").read_text()
-    plain.write("plain/spiders/walk.py", source.replace("url, **", f"url: {annotation}, **"))
+    plain.write("plain/spiders/walk.py", source.replace("url, **", "url: Missing, **"))
     plain.run("deploy")
     run = Run(plain, "walk", url=site.seed)
     assert (run.wait().failed, run.crawled) == (0, site.pages)

@@ -107,7 +107,7 @@ def accounts_site(web, status, refused):
 
 
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
-def test_a_403_for_one_account_costs_the_others_nothing_and_needs_no_rest(plain, web, workers):
+def test_a_403_for_one_account_costs_the_others_nothing(plain, web, workers):
     options = ("--workers", workers)
     first, last = (accounts_site(web, 403, account) for account in "ae")
     runs = [Run(plain, "accounts", *options, url=server.url) for server in (first, last)]
@@ -132,12 +132,13 @@ def test_a_probe_is_unlike_the_refused_requests(plain, web):
 @pytest.mark.slow
 def test_a_site_that_is_given_up_fails_only_what_is_like_the_refused(lab, site):
     down = [f"/down/{n}" for n in range(2000)]
-    site.routes = dict.fromkeys(down, Reply(status=503)) | {"/well/0": Reply("<html>")}
-    site.routes["/0"] = links(*down, "/well/0")
+    well = "/well/and-last-in-the-queue"
+    site.routes = dict.fromkeys(down, Reply(status=503)) | {well: Reply("<html>")}
+    site.routes["/0"] = links(*down, well)
     lab.keep_hosts("a")
     lab.config["spiders"]["tree"] = {"give_up_after": "1s"}
     lab.start("tree", "--url", site.seed, "-s", "RETRY_ENABLED=0", "-s", "LOG_LEVEL=WARNING")
-    assert (finish(lab)["failed"], lab.crawled()) == (2000, [site.seed, f"{site.url}/well/0"])
+    assert (finish(lab, exit=5)["failed"], lab.crawled()) == (2000, [site.seed, site.url + well])
 
 
 def outage_site(web, respond, *, after, seconds, hangs_up=False):

@@ -85,7 +85,7 @@ class Outages:
         self._errbacks, self._evidence = Errbacks(), Evidence()
         self._doubts: dict[Route, _Doubt] = {}
         self._returns: Recent[int] = Recent()
-        self._passed_over: Recent[set[str]] = Recent()  # By site.
+        self._passed_over: Recent[set[tuple[int, str]]] = Recent()  # By site.
         self._busy_at = 0.0
         wrap_download_end(crawler, self._download_ended)
 
@@ -118,10 +118,10 @@ class Outages:
 
     def _passes_over(self, claim: Claim) -> bool:
         seen = self._passed_over.pop(claim.site, set())
-        is_search_over = claim.url in seen or len(seen) >= MAX_PASSED_OVER
+        is_search_over = _page(claim) in seen or len(seen) >= MAX_PASSED_OVER
         if is_search_over or not self._evidence.in_a_row(claim.kind):
             return False
-        self._passed_over.put(claim.site, seen | {claim.url})
+        self._passed_over.put(claim.site, seen | {_page(claim)})
         return True
 
     def _ask_for_next_probe(self, claim: Claim) -> None:
