@@ -49,6 +49,14 @@ def test_runs_keep_to_their_spiders_limit_and_the_site_to_the_higher(allowances)
     assert len(slow) < len(permits) / 2
 
 
+def test_those_far_back_in_the_line_ask_less_often(allowances):
+    gaps = {f"run{n}": 0.02 for n in range(50)}
+    deal(allowances, gaps, until=lambda counts: len(counts) == 50)
+    rests = [reply.rest for reply in allowances.permits([Ask("x", n, 0.02, 9) for n in gaps])]
+    assert min(rests) <= 0.02
+    assert 0.1 < max(rests) < 0.5
+
+
 def test_a_run_that_has_gone_holds_up_no_other_for_long(allowances):
     allowances.permits([Ask("x", "first", 0.6, 1), Ask("x", "gone", 0.6, 1)])
     permits = deal(allowances, {"first": 0.6}, until=bool)

@@ -32,12 +32,13 @@ class Ask(NamedTuple):
 
 class Permits(NamedTuple):
     """The seconds until each permit that was given, and until the first that was not. The allowance
-    had been `unused` for so many seconds."""
+    had been `unused` for so many seconds, and it is no use asking again before a `rest`."""
 
     given: list[float]
     following: float
     last_id: str
     unused: float
+    rest: float
 
 
 class Allowances:
@@ -50,8 +51,8 @@ class Allowances:
         values = [v for ask in asks for v in (ask.user, ask.gap * 1000, ask.wanted, ask.missed)]
         replies = scripts.run(self._client, "project/give_permits", keys, values)
         return [
-            Permits([ms / 1000 for ms in given], following / 1000, last_id.decode(), unused / 1000)
-            for given, following, last_id, unused in replies
+            Permits(_seconds(given), following / 1000, last_id.decode(), *_seconds(more))
+            for given, following, last_id, *more in replies
         ]
 
     def pause(self, site: str, seconds: float) -> None:
@@ -72,3 +73,7 @@ class Allowances:
             ends = (int(after.partition("-")[0]) + int(fields[b"ms"])) / 1000
             left[site] = max(ends - seconds - microseconds / 1e6, left.get(site, 0))
         return after, left
+
+
+def _seconds(milliseconds: Sequence[int]) -> list[float]:
+    return [ms / 1000 for ms in milliseconds]

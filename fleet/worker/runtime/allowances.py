@@ -48,10 +48,19 @@ class Grant(NamedTuple):
     is_tight: bool
 
 
+class _Rest(NamedTuple):
+    """After a refusal. A new limit ends it, as that has another `gap`."""
+
+    ends: float
+    gap: float
+    next_permit: float
+
+
 class AllowanceClient:
     def __init__(self, job: Job, sites: Sites, engine: Engine) -> None:
         self._store, self._sites, self._engine = job.store.allowances, sites, engine
         self._round_trip = math.inf
+        self._rests: dict[Lane, _Rest] = {}
         latest, pauses = job.despite_outage(partial(self._store.pauses, NO_PAUSE_YET))
         sites.hear_of(pauses)
         threading.Thread(
@@ -63,8 +72,20 @@ class AllowanceClient:
         while unannounced := self._sites.unannounced:
             self._store.pause(*unannounced[0])
             unannounced.popleft()
-        if not asks:
-            return {}
+        now = time.monotonic()
+        self._rests = rests = {
+            lane: rest
+            for lane, rest in self._rests.items()
+            if lane in asks and now < rest.ends and rest.gap == asks[lane].gap
+        }
+        refused = {
+            lane: Grant([], asks[lane].wanted, max(rest.next_permit - now, 0), is_tight=True)
+            for lane, rest in rests.items()
+        }
+        due = {lane: ask for lane, ask in asks.items() if lane not in rests}
+        return refused | self._ask(due) if due else refused
+
+    def _ask(self, asks: Mapping[Lane, Ask]) -> dict[Lane, Grant]:
         asked_at = time.monotonic()
         replies = self._store.permits(list(asks.values()))
         answered_at, grants = time.monotonic(), {}
@@ -77,6 +98,7 @@ class AllowanceClient:
                 permits[-1] = permits[-1]._replace(id=reply.last_id)
             is_tight = reply.unused < ask.gap / 2  # Scrapy lengthens a delay by up to this much.
             grants[lane] = Grant(permits, ask.wanted - len(permits), reply.following, is_tight)
+            self._rests[lane] = _Rest(asked_at + reply.rest, ask.gap, asked_at + reply.following)
         return grants
 
     def _listen(self, latest: str) -> None:

@@ -6,13 +6,15 @@
 -- ARGV: four values for each ask: the user, its gap in ms, how many permits it wants, and the id of
 --   a permit that it missed, or ''
 -- Returns for each ask {ms until each permit given, ms until the next, the id of the last given, ms
---   for which the allowance had lain unused}.
+--   for which the allowance had lain unused, ms before which it is no use asking again}.
 -- include clock
 -- include expiry
 -- Permits are given this far ahead, which spans several of a worker's polls, so none is missed.
 local AHEAD_MS = 500
 -- A user that was refused keeps its turn this long, from when it should next ask.
 local PATIENCE_MS = 1000
+-- One that is far back in the line asks this seldom, as each ask reads every user.
+local LONGEST_REST_MS = 2000
 local KEPT_MS = 60000
 local horizon = now + AHEAD_MS
 
@@ -49,6 +51,16 @@ local function owed_to_others(users, me)
   return owed
 end
 
+-- When `me` should ask again: about halfway to its turn. Users with lower limits may not go first.
+local function next_ask(users, me, at)
+  local due, line = at - AHEAD_MS, 0
+  for _, user in pairs(users) do
+    local is_waiting = now < user.waits_from + PATIENCE_MS
+    if is_waiting and user.last < me.last and user.gap <= me.gap then line = line + user.gap end
+  end
+  return math.floor(math.max(now, due, math.min(due + (line - AHEAD_MS) / 2, now + LONGEST_REST_MS)))
+end
+
 local function give(key, name, gap, wanted, missed)
   local users, given = read_users(key), {}
   local me = users[name] or {last = 0, waits_from = 0}
@@ -59,12 +71,13 @@ local function give(key, name, gap, wanted, missed)
     table.insert(given, at - now)
     me.last, at = at, at + gap
   end
-  me.waits_from = #given < wanted and math.max(now, math.floor(at - AHEAD_MS)) or 0
+  me.waits_from = #given < wanted and next_ask(users, me, at) or 0
   redis.call('HSET', key, name, string.format('%.3f %.17g %.0f', me.last, gap, me.waits_from))
   local expiry = now + KEPT_MS
   for _, user in pairs(users) do expiry = math.max(expiry, expiry_of(user)) end
   expire_later(KEYS[#KEYS], key, math.ceil(expiry - now))
-  return {given, at - now, id_of(me.last), unused}
+  local rest = math.min(math.max(me.waits_from - now, 0), LONGEST_REST_MS)
+  return {given, at - now, id_of(me.last), unused, rest}
 end
 
 local replies = {}
