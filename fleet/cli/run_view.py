@@ -129,13 +129,14 @@ class RunProgress:
     def __init__(self, terminal: Terminal) -> None:
         self._terminal = terminal
         self._told: dict[str, tuple[str, int]] = {}
+        self._warned: set[str] = set()
 
     def __call__(self, runs: list[RunStatus]) -> None:
         console = self._terminal.err
-        for run in runs:
-            is_long = run.is_going and (run.seconds or 0) > _LONG_SECONDS
-            for warning in run.warnings if is_long else ():
-                self._terminal.warn(f"{run.spider}: {warning}")
+        long = [run for run in runs if run.is_going and (run.seconds or 0) > _LONG_SECONDS]
+        for warning in {f"{r.spider}: {text}" for r in long for text in r.warnings} - self._warned:
+            self._warned.add(warning)
+            self._terminal.warn(warning)
         if console.is_terminal:
             ranked = sorted(runs, key=lambda run: (*_LIVE_ORDER, run.outcome).index(run.outcome))
             room = max(1, console.height - _FRAME_LINES)

@@ -153,14 +153,19 @@ def prepare(
 
 
 def refuse_unenforceable(crawl: Crawl) -> None:
-    """Each worker checks this too, as its own host may differ from the one that was probed."""
+    for refusal in unenforceable_rules(crawl):
+        raise UsageError(*refusal)
+
+
+def unenforceable_rules(crawl: Crawl) -> Iterator[tuple[str, str]]:
+    """For each host. A worker checks too, as its host may differ from the one that was probed."""
     if crawl.info is None:
         return
     steered_by = crawl.records.steered_by()
     for spec in map(crawl.spec_for, crawl.fleet.hosts):
         settings = spec.settings | spec.secret_settings
         if refusal := unenforceable(crawl.name, crawl.info, settings, steered_by):
-            raise UsageError(*refusal)
+            yield refusal
 
 
 def _steering(crawl: Crawl) -> Iterator[str]:

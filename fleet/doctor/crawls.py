@@ -2,6 +2,7 @@
 
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.dupefilters import dupefilter_concerns, shared_key
+from fleet.crawls.starting import unenforceable_rules
 from fleet.crawls.warnings import reasons_for_waiting, unused_tables
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings, Severity, problem_if
@@ -51,6 +52,12 @@ def not_shared(crawl: Crawl) -> Findings:
             if info.untrusted_scrapy:
                 fix = f"Replace Scrapy {info.untrusted_scrapy} on the hosts that have it."
             yield _finding(crawl, "warning", "guarantee-off", warning, fix)
+
+
+def unenforceable(crawl: Crawl) -> Findings:
+    if crawl.is_deployed and not crawl.is_only_for_runs:
+        for cause, fix in dict(unenforceable_rules(crawl)).items():
+            yield _finding(crawl, "problem", "unenforceable", cause, fix)
 
 
 def stale_dupefilter(crawl: Crawl) -> Findings:

@@ -47,6 +47,7 @@ _REDIS_CHECKS = (
 _CRAWL_CHECKS = (
     crawls.wrong_types,
     crawls.not_shared,
+    crawls.unenforceable,
     crawls.no_progress,
     crawls.stale_dupefilter,
     crawls.unfit_dupefilter,

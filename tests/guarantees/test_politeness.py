@@ -300,6 +300,8 @@ def test_what_needs_the_runtime_is_refused_without_it(lab, site):
         assert "rate_limit, ban can't be enforced" in said
         assert "its own scheduler, OwnScheduler" in said
     assert lab.pids("a") == before
+    findings = lab.json("doctor", "--no-probe", exit=1)["findings"]
+    assert "unenforceable" in [finding["check"] for finding in findings]
 
     lab.kill_workers("a")
     lab.run("seed", spider, "--url", site.seed)

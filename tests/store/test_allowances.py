@@ -52,9 +52,9 @@ def test_runs_keep_to_their_spiders_limit_and_the_site_to_the_higher(allowances)
 def test_those_far_back_in_the_line_ask_less_often(allowances):
     gaps = {f"run{n}": 0.02 for n in range(50)}
     deal(allowances, gaps, until=lambda counts: len(counts) == 50)
-    rests = [reply.rest for reply in allowances.permits([Ask("x", n, 0.02, 9) for n in gaps])]
-    assert min(rests) <= 0.02
-    assert 0.1 < max(rests) < 0.5
+    backoffs = [reply.backoff for reply in allowances.permits([Ask("x", n, 0.02, 9) for n in gaps])]
+    assert min(backoffs) <= 0.02
+    assert 0.1 < max(backoffs) < 0.5
 
 
 def test_a_run_that_has_gone_holds_up_no_other_for_long(allowances):

@@ -32,13 +32,13 @@ class Ask(NamedTuple):
 
 class Permits(NamedTuple):
     """The seconds until each permit that was given, and until the first that was not. The allowance
-    had been `unused` for so many seconds, and it is no use asking again before a `rest`."""
+    had been `unused` for so many seconds, and it is no use asking again before a `backoff`."""
 
     given: list[float]
     following: float
     last_id: str
     unused: float
-    rest: float
+    backoff: float
 
 
 class Allowances:

@@ -48,7 +48,7 @@ class Grant(NamedTuple):
     is_tight: bool
 
 
-class _Rest(NamedTuple):
+class _Backoff(NamedTuple):
     """After a refusal. A new limit ends it, as that has another `gap`."""
 
     ends: float
@@ -60,7 +60,7 @@ class AllowanceClient:
     def __init__(self, job: Job, sites: Sites, engine: Engine) -> None:
         self._store, self._sites, self._engine = job.store.allowances, sites, engine
         self._round_trip = math.inf
-        self._rests: dict[Lane, _Rest] = {}
+        self._backoffs: dict[Lane, _Backoff] = {}
         latest, pauses = job.despite_outage(partial(self._store.pauses, NO_PAUSE_YET))
         sites.hear_of(pauses)
         threading.Thread(
@@ -73,16 +73,16 @@ class AllowanceClient:
             self._store.pause(*unannounced[0])
             unannounced.popleft()
         now = time.monotonic()
-        self._rests = rests = {
-            lane: rest
-            for lane, rest in self._rests.items()
-            if lane in asks and now < rest.ends and rest.gap == asks[lane].gap
+        self._backoffs = backoffs = {
+            lane: backoff
+            for lane, backoff in self._backoffs.items()
+            if lane in asks and now < backoff.ends and backoff.gap == asks[lane].gap
         }
         refused = {
-            lane: Grant([], asks[lane].wanted, max(rest.next_permit - now, 0), is_tight=True)
-            for lane, rest in rests.items()
+            lane: Grant([], asks[lane].wanted, max(backoff.next_permit - now, 0), is_tight=True)
+            for lane, backoff in backoffs.items()
         }
-        due = {lane: ask for lane, ask in asks.items() if lane not in rests}
+        due = {lane: ask for lane, ask in asks.items() if lane not in backoffs}
         return refused | self._ask(due) if due else refused
 
     def _ask(self, asks: Mapping[Lane, Ask]) -> dict[Lane, Grant]:
@@ -98,7 +98,9 @@ class AllowanceClient:
                 permits[-1] = permits[-1]._replace(id=reply.last_id)
             is_tight = reply.unused < ask.gap / 2  # Scrapy lengthens a delay by up to this much.
             grants[lane] = Grant(permits, ask.wanted - len(permits), reply.following, is_tight)
-            self._rests[lane] = _Rest(asked_at + reply.rest, ask.gap, asked_at + reply.following)
+            self._backoffs[lane] = _Backoff(
+                asked_at + reply.backoff, ask.gap, asked_at + reply.following
+            )
         return grants
 
     def _listen(self, latest: str) -> None:

@@ -14,7 +14,7 @@ local AHEAD_MS = 500
 -- A user that was refused keeps its turn this long, from when it should next ask.
 local PATIENCE_MS = 1000
 -- One that is far back in the line asks this seldom, as each ask reads every user.
-local LONGEST_REST_MS = 2000
+local MAX_BACKOFF_MS = 2000
 local KEPT_MS = 60000
 local horizon = now + AHEAD_MS
 
@@ -58,7 +58,7 @@ local function next_ask(users, me, at)
     local is_waiting = now < user.waits_from + PATIENCE_MS
     if is_waiting and user.last < me.last and user.gap <= me.gap then line = line + user.gap end
   end
-  return math.floor(math.max(now, due, math.min(due + (line - AHEAD_MS) / 2, now + LONGEST_REST_MS)))
+  return math.floor(math.max(now, due, math.min(due + (line - AHEAD_MS) / 2, now + MAX_BACKOFF_MS)))
 end
 
 local function give(key, name, gap, wanted, missed)
@@ -76,8 +76,8 @@ local function give(key, name, gap, wanted, missed)
   local expiry = now + KEPT_MS
   for _, user in pairs(users) do expiry = math.max(expiry, expiry_of(user)) end
   expire_later(KEYS[#KEYS], key, math.ceil(expiry - now))
-  local rest = math.min(math.max(me.waits_from - now, 0), LONGEST_REST_MS)
-  return {given, at - now, id_of(me.last), unused, rest}
+  local backoff = math.min(math.max(me.waits_from - now, 0), MAX_BACKOFF_MS)
+  return {given, at - now, id_of(me.last), unused, backoff}
 end
 
 local replies = {}
