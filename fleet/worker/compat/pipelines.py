@@ -8,6 +8,7 @@ from typing import Any
 import scrapy
 from itemadapter import ItemAdapter, is_item
 from scrapy.utils.serialize import ScrapyJSONEncoder
+from scrapy_redis.pipelines import RedisPipeline
 
 from .hooks import wrap
 
@@ -99,5 +100,11 @@ def watch_failure_to_close(crawler: Any, notify: Callable[[], object]) -> None:
         original = wrap(manager, "close_spider", close)
 
 
-def running_pipelines(crawler: Any) -> list[type]:
-    return list(map(type, getattr(crawler.engine.scraper.itemproc, "middlewares", ())))
+def own_pipelines(crawler: Any) -> list[str]:
+    """The class names of the running pipelines that are neither Scrapy's nor a RedisPipeline."""
+    return [
+        type(pipeline).__name__
+        for pipeline in getattr(crawler.engine.scraper.itemproc, "middlewares", ())
+        if not isinstance(pipeline, RedisPipeline)
+        and not type(pipeline).__module__.startswith(("scrapy.", "_fleet."))
+    ]

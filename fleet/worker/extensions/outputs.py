@@ -12,7 +12,7 @@ from ...store.crawl.open_pipelines import OpenPipelines
 from ...store.names import CrawlNames
 from ...store.project.spiders import SpiderInfo
 from ..compat.feeds import Feed, has_failed_upload, open_feeds
-from ..compat.pipelines import running_pipelines, watch_failure_to_close
+from ..compat.pipelines import own_pipelines, watch_failure_to_close
 from ..job import Job
 
 _LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/]*@|\?.*")
@@ -46,11 +46,8 @@ class Outputs:
         self._feeds = [self._location(feed) for feed in feeds]
         # Only the runtime flushes feeds.
         exposed = [feed for feed in feeds if not (info.leases and feed.is_whole_once_flushed)]
-        pipelines = [
-            cls.__name__ for cls in running_pipelines(crawler) if cls.__name__ in info.may_hold_back
-        ]
-        self._open = pipelines + [self._location(feed) for feed in exposed]
-        if pipelines:
+        self._open = info.may_hold_back + [self._location(feed) for feed in exposed]
+        if pipelines := own_pipelines(crawler):
             watch_failure_to_close(crawler, lambda: self._unclosed.extend(pipelines))
 
     def _engine_stopped(self) -> None:

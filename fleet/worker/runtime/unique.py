@@ -42,7 +42,7 @@ class Unique:
             n for path, n in orders if n is not None and load_object(path).__name__ in outputs
         }
         for number, order in enumerate({*storing, _BEFORE_THE_FEEDS}):
-            place = type(f"{cls.__name__}{number}", (cls,), {})
+            place = type(f"{cls.__name__}{number}", (cls,), {"__module__": __name__})
             settings["ITEM_PIPELINES_BASE"].set(place, order - 0.001, priority)
 
     @classmethod
