@@ -43,6 +43,13 @@ class _Queue:
     permits: deque[Permit] = field(default_factory=deque)
     missed: str = ""
 
+    def receive(self, permits: list[Permit]) -> None:
+        self.permits.extend(permits)
+        self.missed = ""
+
+    def miss_permit(self) -> None:
+        self.missed = self.permits.popleft().id
+
 
 class RateLimiter:
     """Waiting requests don't count against CONCURRENT_REQUESTS, so other sites go on."""
@@ -92,8 +99,7 @@ class RateLimiter:
         self._free_slots_of_stuck_requests()
         for lane, queue in self._queues.items():
             if grant := trip.grants.get(lane):
-                queue.permits.extend(grant.permits)
-                queue.missed = ""
+                queue.receive(grant.permits)
                 if self._delays and lane.slot is not None and grant.permits and grant.is_tight:
                     self._delays.note_held(len(grant.permits))
             if sites.pause_left(lane.site):
@@ -206,7 +212,7 @@ class RateLimiter:
         while queue.permits and (
             is_paused or queue.permits[0].ends < max(now, queue.permits[0].begins)
         ):
-            queue.missed = queue.permits.popleft().id
+            queue.miss_permit()
         while queue.waiters and (is_free or (queue.permits and queue.permits[0].begins <= now)):
             if self._has_its_share(site):
                 break
