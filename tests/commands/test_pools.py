@@ -64,3 +64,15 @@ def test_a_new_host_takes_over_from_one_that_has_left(rig, pool, site):
     rig.run("stop")
     pool(3, 4)
     assert [event for event in once(rig) if event != "finished"] == ["uploaded"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pool", ["dns"], indirect=True)
+def test_a_new_host_does_not_repeat_an_ordinary_spider(rig, pool, site):
+    site.hold("/0")
+    [old] = pool(2)
+    rig.run("deploy")
+    rig.run("start", "ordinary", "-a", f"seed={site.seed}")
+    _, new = pool(2, 3)
+    assert not {"host_joined", "replaced"} & set(once(rig))
+    assert running(rig) == {old: 1, new: 0}

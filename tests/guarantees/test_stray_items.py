@@ -116,3 +116,14 @@ def test_a_trial_leaves_those_lists_alone(lab, site):
     assert len(lab.json("try", "publishing", "--pipelines", *options)["items"]) == 2
     assert take_lists(lab) == ({key: [] for key in KEYS}, [])
     assert not lab.redis.keys("*deliver*")
+
+
+@pytest.mark.slow
+def test_a_copy_of_those_items_is_pruned_and_a_key_that_is_no_list_is_named(lab, site):
+    lab.config["project"]["keep_runs"] = 1
+    lab.run("run", "tree", "--url", site.seed)
+    lab.redis.set("tree:items", "theirs")
+    failed = lab.run("run", "tree", "--url", site.seed, exit=1, columns=200)
+    assert "tree:items is a string" in failed.output
+    assert [run["outcome"] for run in lab.json("runs", exit=None)["runs"]] == ["failed"]
+    assert lab.redis.get("tree:items") == b"theirs"
