@@ -2,7 +2,7 @@
 
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.dupefilters import dupefilter_concerns, shared_key
-from fleet.crawls.starting import unenforceable_rules
+from fleet.crawls.starting import begins_anew, unenforceable_rules
 from fleet.crawls.warnings import reasons_for_waiting, unused_tables
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings, Severity, problem_if
@@ -67,7 +67,8 @@ def stale_dupefilter(crawl: Crawl) -> Findings:
     busy = busy or (bool(crawl.workers) and counts.is_anyone_busy)
     if busy or counts.queue != 0 or counts.in_flight or counts.wrong_types:
         return
-    if counts.has_dupefilter and counts.dupefilter_shape.kind != "expiring":
+    is_kept = not begins_anew(crawl, None, has_seeds=True)
+    if counts.has_dupefilter and counts.dupefilter_shape.kind != "expiring" and is_kept:
         remembered = f"{counts.dupefilter:,}" if counts.dupefilter else "earlier"
         yield _finding(
             crawl,

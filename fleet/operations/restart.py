@@ -28,13 +28,14 @@ def restart(fleet: Context, spider: str, options: RestartOptions) -> Restarted:
     with fleet.locked(f"restart {spider}", LOCK_WAIT_SECONDS):
         release = fleet.release_with(spider).name
         snapshot = take_snapshot(fleet, confirm=True)
-        rollout = Rollout(snapshot.crawl(spider), options)
+        rollout = Rollout(crawl := snapshot.crawl(spider), options)
         if not rollout.hosts and any(worker.run for worker in snapshot.workers_of(spider)):
             raise FleetError(
                 f"{spider} has only the workers of runs, which keep what they began with.",
                 "Stop a run with `fleet stop --run ID`, and run it again.",
             )
-        if not rollout.hosts:
+        # At its limit, new workers would close at once.
+        if not rollout.hosts or (crawl.counts.at_limit and not crawl.workers):
             raise FleetError(f"{spider} has no workers.", f"Run `fleet start {spider}`.")
         rollout.check()
         halted = not rollout.run()

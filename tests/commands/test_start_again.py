@@ -50,6 +50,7 @@ def test_the_projects_settings_decide_whether_it_is_kept(lab, site, settings, is
     lab.redis.hset("fleet:lab:crawl:tree:state", "finished", 1)
     lab.run("start", "tree", "-n", 0, *settings)
     assert lab.redis.exists("tree:dupefilter")  # There is nothing new to crawl yet.
+    assert ("stale-dupefilter" in lab.run("doctor", "tree", "--json", exit=None).stdout) == is_kept
     lab.run("start", "tree", "--url", site.seed)
     assert lab.redis.exists("tree:dupefilter") == is_kept
 
@@ -76,6 +77,7 @@ def test_a_closespider_limit_holds_for_the_crawl_until_the_next_start(lab, site)
     lab.run("supervise", "--once")
     assert not lab.pids("a", "b") + lab.jobs("a", "pending") + lab.jobs("b", "pending")
     assert "CLOSESPIDER_PAGECOUNT" in str(lab.spider()["warnings"])
+    assert "fleet start tree" in lab.run("restart", "tree", exit=1).stderr
 
     assert start_and_wait(lab, "tree")["pages"] == len(set(lab.crawled())) == 50
     assert start_and_wait(lab, "tree", "--url", site.seed)["pages"] == 25
