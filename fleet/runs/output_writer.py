@@ -142,7 +142,7 @@ class OutputWriter:
         """Returns the destination's name."""
         crawl, items = self._items_of(run)
         counts, has_ended = crawl.counts, run.kind == "run" and not run.is_going
-        if has_ended and (counts.items_total or 0) < (run.items or 0):
+        if has_ended and (crawl.items_total or 0) < (run.items or 0):
             raise WentBackError("Redis has lost items that the run had counted.")
         request = replace(self._request(run, output), follow=run.is_going and is_file(output))
         if run.kind == "start":

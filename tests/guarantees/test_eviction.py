@@ -9,6 +9,7 @@ import pytest
 import redis
 
 from fleet.store import Store
+from fleet.store.client import scripts
 from fleet.store.project.supervision import Memory
 from tests.commands.test_supervisor import come_due, once
 from tests.support.servers import not_on_kvrocks
@@ -85,3 +86,18 @@ def test_a_run_under_memory_pressure_loses_nothing(plain, servers, site, tmp_pat
     assert (second["items"], second["attempts"], second["previous"]) == (60, 1, first["id"])
     assert [job.ended for job in store.jobs.history().values()] == [True] * 4
     assert store.supervision.outbox("ops") == ["an alert"]
+
+
+def test_a_key_without_an_expiry_is_still_deleted_when_due(redis_client):
+    redis_client.mset({"old": 1, "renewed": 1, "new": 1})
+    redis_client.expire("new", 60)  # As an earlier release left it.
+    for key, seconds in [("renewed", 60), ("old", 1), ("renewed", 120)]:
+        scripts.expire_later(redis_client, "index", key, seconds)
+    assert redis_client.exists("old")
+    wait_for(
+        lambda: (
+            not (scripts.expire_later(redis_client, "index", "new", 60) or redis_client.get("old"))
+        )
+    )
+    assert redis_client.zrange("index", 0, -1) == [b"new", b"renewed"]
+    assert (redis_client.ttl("new"), redis_client.ttl("renewed")) == (-1, -1)

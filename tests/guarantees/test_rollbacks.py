@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 from contextlib import closing
 
 import pytest
@@ -10,6 +11,7 @@ from fleet import Fleet, FleetError
 from fleet.fanout import in_background
 from fleet.local.servers import free_port
 from fleet.store import Store
+from tests.commands.test_supervisor import come_due, once
 from tests.support.runs import Run
 from tests.support.servers import SNAPSHOTS_ONLY, not_on_kvrocks
 from tests.support.waiting import wait_for
@@ -138,3 +140,44 @@ def test_workers_of_a_lost_run_close_though_nobody_waits(plain, site, go_back):
     site.release()
     wait_for(lambda: not plain.pids("a", "b"))
     assert len(site.hits) < PAGES
+
+
+@pytest.mark.slow
+def test_a_run_fails_if_only_its_crawl_is_lost(plain, site):
+    """As when one shard of a Cluster restarts."""
+    site.grow(3)
+    site.hold("/1")
+    run = Run(plain, "walk", "--workers=2", url=site.seed)
+    plain.run("supervise", "--once")
+    wait_for(lambda: run.items)
+    plain.redis.delete(*plain.redis.keys(f"{run.names.prefix}*"))
+    site.release()
+    run.wait(exit=1)
+    assert "Redis lost some of the run's results" in run.result["detail"]
+
+
+@pytest.mark.slow
+def test_a_scheduled_crawl_goes_on_without_its_output(rig, servers, site):
+    rig.use_redis(server := servers.redis(options=SNAPSHOTS_ONLY))
+    rig.keep_hosts("a")
+    cron = time.strftime("%M %H * * *", time.gmtime(time.time() - 120))
+    daily = {"spider": "tree", "cron": cron, "urls": [site.seed], "output": "a.jsonl"}
+    rig.config["schedules"] = {"daily": daily}
+    rig.run("deploy")
+    site.grow(30)
+    site.hold("/5")
+    site.hold("/25")
+    once(rig)
+    come_due(rig)
+    rig.spawn("supervise")
+    await_drained(rig, 1)
+    rig.redis.save()
+    site.release("/5")
+    await_drained(rig, 29)
+    servers.crash_redis(server)
+    [written] = wait_for(lambda: list(rig.folder.glob("a.jsonl*")))
+    site.release()
+    rig.run("wait", "tree", "--timeout", 60)
+    [run] = rig.json("runs")["runs"]
+    assert (run["outcome"], run["items"], ".partial-" in written.name) == ("failed", 29, True)
+    assert len(urls_in(written)) == len(set(urls_in(written))) == 29

@@ -133,7 +133,8 @@ class ItemList:
 
     def move_past(self, place: Place) -> None:
         """Let drains go on into a destination that is ahead."""
-        self._client.set(self._era, place.era + 1)
+        era: Any = self._client.get(self._era)
+        self._client.set(self._era, max(place.era, int(era or 0)) + 1)
 
     def stage(
         self, lock: DrainLock, destination: str, name: str, limit: int, reached: Place = _START
