@@ -145,12 +145,13 @@ class Exporter:
                 fleet.operator.tell(f"{verb} {staged:,} items that a drain had begun to write.")
             count = items.count()
             start = 0 if request.latest is None else max(0, count - request.latest)
-            retrying, has_key, asks = self._retrying, bool(request.key), not request.is_feed
             if lock:
-                drain = Drain(fleet, items, retrying, lock, self._to, has_key=has_key, asks=asks)
+                drain = Drain(
+                    fleet, items, self._retrying, lock, self._to, asks=not request.is_feed
+                )
                 yield from self._pump(drain, count)
             else:
-                yield from self._pump(Copy(items, retrying, start, has_key=has_key), count - start)
+                yield from self._pump(Copy(items, self._retrying, start, self._to), count - start)
         self.result.in_redis = items.count()
 
     def _pump(self, source: Copy | Drain, present: int) -> Iterator[None]:

@@ -87,12 +87,10 @@ class Retrying:
 
 
 class Copy:
-    """If it `has_key`, items that come again are dropped."""
-
-    def __init__(self, items: ItemList, retrying: Retrying, start: int, *, has_key: bool) -> None:
+    def __init__(self, items: ItemList, retrying: Retrying, start: int, to: Destination) -> None:
         self._items = items
         self._retrying = retrying
-        self._cursor, self._has_key = Cursor(start), has_key
+        self._cursor, self._to = Cursor(start), to
         self._servers = deque([retrying(items.server)], maxlen=3)  # Around the last two reads.
         self._ahead: Future[tuple[list[bytes], Cursor]] | None = None
 
@@ -113,7 +111,7 @@ class Copy:
         entries, cursor = self._retrying(lambda: self._items.read(self._cursor, limit))
         self._servers.append(self._retrying(self._items.server))
         has_moved = cursor.index - len(entries) != self._cursor.index
-        if has_moved and len(set(self._servers)) > 1 and not self._has_key:
+        if has_moved and len(set(self._servers)) > 1 and not self._to.drops_repeats():
             raise WentBackError(
                 f"{_WENT_BACK}, so the export has lost its place.", "Run it again from the start."
             )
@@ -121,8 +119,7 @@ class Copy:
 
 
 class Drain:
-    """If it `has_key`, items that come again are dropped. Otherwise, if Redis is found to have
-    gone back since an earlier drain, it fails or `asks`."""
+    """It fails if Redis goes back. If that was before it began, one that `asks` may go on."""
 
     def __init__(
         self,
@@ -132,10 +129,9 @@ class Drain:
         lock: DrainLock,
         to: Destination,
         *,
-        has_key: bool,
         asks: bool,
     ) -> None:
-        self._confirm, self._has_key, self._asks = fleet.confirm, has_key, asks
+        self._confirm, self._asks = fleet.confirm, asks
         self._reached, self._written = Place.of(to.latest_batch), ""
         self._items = items
         self._retrying = retrying
@@ -172,10 +168,10 @@ class Drain:
                 )
             except BehindError:
                 cause = f"{_WENT_BACK}, so it may hold items that {to.name} already has."
-            if not (self._has_key or self._asks):
-                raise WentBackError(cause, "Drain again with --key, which drops such repeats.")
-            if not self._has_key:
-                self._confirm(f"{cause} Without --key, they would be added again.")
+            if not to.drops_repeats():
+                if not self._asks:
+                    raise WentBackError(cause, "Drain the rest to another destination.")
+                self._confirm(f"{cause} They would be added again.")
             self._retrying(lambda: items.move_past(self._reached))
 
     def _under_lock(self, call: Callable[[], T]) -> T:

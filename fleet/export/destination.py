@@ -83,6 +83,10 @@ class Destination(ABC):
     def opened(self) -> AbstractContextManager[None]:
         """Check and claim the destination, and undo what an interrupted drain left half done."""
 
+    def drops_repeats(self) -> bool:
+        """Whether, now that it is open, it would know by their key all the items that it has."""
+        return False
+
     @abstractmethod
     def write(self, batch: Batch) -> int:
         """Return how many records were dropped as repeats of a key.

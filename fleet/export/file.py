@@ -62,6 +62,9 @@ class File(Destination):
                 with self._explaining():
                     disk.move(self._writer.path, self._path)
 
+    def drops_repeats(self) -> bool:
+        return bool(self._options.key)
+
     def write(self, batch: Batch) -> int:
         if isinstance(self._writer, CheckpointedWriter) and self._writer.has(batch.id):
             return 0

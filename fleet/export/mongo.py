@@ -57,6 +57,9 @@ class Mongo(Destination):
             self._options.confirm_repeats_in(self.name, keys, has_unkeyed=has_unkeyed)
             yield
 
+    def drops_repeats(self) -> bool:
+        return bool(self._options.key) and not self.latest_batch  # Only unkeyed ones tell theirs.
+
     def write(self, batch: Batch) -> int:
         key = self._options.key
         prefix = "" if self._options.drain else _COPY_PREFIX

@@ -70,6 +70,11 @@ class Sql(Destination):
         finally:
             self._engine.dispose()
 
+    def drops_repeats(self) -> bool:
+        key = self._options.key
+        with self._transaction() as connection:
+            return bool(key and not self._table.has_unkeyed_rows(connection, key))
+
     def write(self, batch: Batch) -> int:
         digests = [key_digest(record, self._options.key) for record in batch.records]
         ids = [digest or index for index, digest in enumerate(digests)]

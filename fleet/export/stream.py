@@ -12,13 +12,16 @@ class Stream(Destination):
     name = id = "standard output"
 
     def __init__(self, emit: Callable[[Batch], None], key: str | None) -> None:
-        self._emit = emit
+        self._emit, self._has_key = emit, bool(key)
         self._seen = SeenKeys(key)
 
     @contextmanager
     def opened(self) -> Iterator[None]:
         with closing(self._seen):
             yield
+
+    def drops_repeats(self) -> bool:
+        return self._has_key
 
     def write(self, batch: Batch) -> int:
         new = self._seen.keep_new(batch)

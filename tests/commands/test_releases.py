@@ -81,6 +81,7 @@ def test_pruning_spares_a_release_in_use_and_undeploy_refuses_while_it_runs(rig)
     assert (held(rig), eggs.exists(), rig.redis.llen("tree:items")) == ({}, False, 1)
 
 
+@pytest.mark.slow
 def test_a_run_without_workers_keeps_its_release_until_that_is_of_no_use(rig, site):
     rig.keep_hosts("a")
     rig.config["project"]["keep_releases"] = 1

@@ -63,11 +63,19 @@ def asks_after_redis_has_gone_back(shop, database):
     shop.drain(*to)
     shop.push(numbered(3))
     shop.redis.set(item_rig.PREFIX + "drained", drained)
-    assert "Redis has lost writes" in shop.drain(*to, exit=2).stderr
+    for key in ([], ["--key", "n"]):  # Its rows have no key to be known by.
+        assert "Redis has lost writes" in shop.drain(*to, *key, exit=2).stderr
     assert numbers(database.rows("twice")) == [0, 1, 2]
     shop.drain(*to, "--yes", "--limit", 1)
     shop.drain(*to)
     assert numbers(database.rows("twice")) == [0, 1, 2] * 2
+
+    keyed, drained = (database.url, "--table", "once", "--key", "n"), shop.drained
+    for count in (3, 2):
+        shop.redis.set(item_rig.PREFIX + "drained", drained)
+        shop.push(numbered(count))
+        shop.drain(*keyed)
+    assert sorted(numbers(database.rows("once"))) == [0, 1, 2]
 
 
 def keeps_everything(shop, database):
