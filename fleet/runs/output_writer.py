@@ -94,8 +94,9 @@ class OutputWriter:
             self._finish(run, output, file)
 
     def _give_up(self, run: Run, output: Output) -> None:
-        latest = self._latest()
-        if latest and latest.output and latest.output.attempt == latest.attempts == run.attempts:
+        if (latest := self._latest()) is None or latest.is_lost:
+            return
+        if latest.output and latest.output.attempt == latest.attempts == run.attempts:
             give_up_attempt(self._fleet, latest, may_retry=is_file(output))
 
     def _finish(self, run: Run, output: Output, file: RunFile | None) -> None:

@@ -63,7 +63,6 @@ def take_snapshot_early(rig, site, *args):
     ("name", "workers"),
     [
         ("a.jsonl", 2),
-        pytest.param("a.db", 2, marks=pytest.mark.slow),
         pytest.param("a.jsonl", 1, marks=pytest.mark.slow),
         pytest.param("a.db", 1, marks=pytest.mark.slow),
     ],
@@ -79,6 +78,21 @@ def test_a_run_whose_output_is_ahead_of_redis_fails(plain, site, go_back, name, 
     assert written.name.startswith("a.db" if name == "a.db" else "a.jsonl.partial-")
     assert urls_in(written) == sorted(set(site.pages) - {f"{site.url}/{PAGES - 1}"})
     assert plain.pids("a", "b") == []
+
+
+@pytest.mark.slow
+def test_a_database_that_gets_its_rows_at_the_end_has_each_once(plain, site, go_back):
+    site.hold("/5")
+    run = Run(plain, "walk", "--workers=2", "-o", file := plain.folder / "a.db", url=site.seed)
+    waiting = plain.spawn("wait", "--run", run.id)
+    wait_for(lambda: len(run.items) > 20)
+    plain.redis.save()
+    site.release("/5")
+    wait_for(lambda: len(run.items) == PAGES - 1)
+    go_back()
+    site.release()
+    assert (waiting.wait(90), urls_in(file)) == (0, site.pages)
+    assert site.hits["/5"] > 1
 
 
 @pytest.mark.slow
