@@ -86,10 +86,12 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
         if not crawl.fit_hosts:  # Nothing is changed, and each host's row says why.
             return Started(spider, crawl.release, reconcile(crawl)[0])
 
+        was_cut_off = bool(before.counts.in_flight)  # Its workers died, and this resumes it.
         crawl.recover_work()
         crawl = with_capacities(with_current_info(crawl))
         earlier = settle(before)
-        if not options.fresh and begins_anew(crawl, earlier, has_seeds=seeds.count > 0):
+        may_be_over = not (options.fresh or was_cut_off)
+        if may_be_over and begins_anew(crawl, earlier, has_seeds=seeds.count > 0):
             fleet.operator.tell("A new crawl begins, as its project does not persist the last one.")
             options = replace(options, fresh=True)
         run = next_run(crawl, earlier, fresh=options.fresh)

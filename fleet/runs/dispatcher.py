@@ -195,6 +195,7 @@ class _Round:
             for record in (job.slot.record for job in jobs if job.is_live):
                 if record and not (record.stop or record.ended):
                     self._store.jobs.mark_stop(record.id, "close")
+            jobs = jobs_of(crawl)  # One that no host lists has now ended.
         if len(jobs) == run.workers and all(job.is_live for job in jobs):
             return
         if ending := ending_of(run, jobs, crawl.counts, crawl.items_total or 0):

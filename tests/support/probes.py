@@ -6,14 +6,15 @@ from itertools import pairwise
 from fleet.inventory import load_inventory
 from fleet.specs import inputs_of
 from fleet.store import Store
-from fleet.store.project.spiders import DesiredState, Keys, SpiderInfo
+from fleet.store.project.spiders import DesiredState, FeedOptions, Keys, SpiderInfo
 
 
 def usual_info(spider):
     """Of a RedisSpider with Scrapy-Redis's default keys. test_start.py checks it."""
     types = {"start_type": "list", "queue_type": "zset", "dupefilter_type": "set"}
     keys = replace(Keys.default(spider), queue_order="priority", **types)
-    return SpiderInfo("", keys, "json", leases=True, takes_seeds=True, persists=False)
+    feed = FeedOptions(encoding=None)
+    return SpiderInfo("", keys, "json", leases=True, takes_seeds=True, persists=False, feed=feed)
 
 
 def skip_probe(rig, spider="tree", *options, **changes):

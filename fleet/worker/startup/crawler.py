@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from scrapy import Spider, signals
 from scrapy.crawler import Crawler
-from scrapy.extensions.closespider import CloseSpider
+from scrapy.utils.misc import load_object
 
 from ...store.advice import cannot_keep_unique, unenforceable
 from ...store.crawl.coverage import UNIQUE
@@ -148,7 +148,7 @@ class JobExtension:
             if job.run:
                 close_when_idle(spider)
             elif job.shares_limits and close_limits(settings):  # It can't, without the runtime.
-                self._close_spider = CloseSpider.from_crawler(crawler)
+                self._close_spider = load_object(_CLOSE_SPIDER).from_crawler(crawler)
         job.metrics.append(CrawlMetrics(crawler).read)
         job.metrics.append(Outputs(crawler, job, info, names).read)
         job.metrics.append(CloseReason(crawler, job, records).read)
