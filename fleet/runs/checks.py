@@ -142,7 +142,8 @@ def _still_filled(run: Run, usual: dict[str, float], lacking: Lacking) -> list[C
 
 
 def _of_pages(run: Run, count: int | None) -> float:
-    return min(1, (count or 0) / (run.pages or 1))
+    """Each page counts once, or retrying those that fail would make their share ever smaller."""
+    return min(1, (count or 0) / max(1, (run.pages or 0) - run.retried))
 
 
 def _is_whole(run: Run) -> bool:

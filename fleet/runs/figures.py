@@ -12,6 +12,7 @@ from fleet.crawls.warnings import limited_by_delay
 from fleet.naming import fingerprint
 from fleet.runs.checks import judged, remembering
 from fleet.store import Store
+from fleet.store.crawl.failures import RETRIED
 from fleet.store.project.jobs import JobRecord
 from fleet.store.project.runs import Baseline, Run
 
@@ -30,13 +31,15 @@ def with_counts(run: Run, crawl: Crawl) -> Run:
         pages=own["pages"],
         items=own["items"],
         failed=own["failed"],
+        retried=own["retried"] or 0,
         remaining=counts.remaining,
     )
 
 
 def totals(crawl: Crawl) -> dict[str, int | None]:
     failed = crawl.counts.failed + crawl.counts.by_workers.failed
-    return {"pages": crawl.pages, "items": crawl.items_total, "failed": failed}
+    retried = crawl.counts.counters.get(RETRIED, 0)
+    return {"pages": crawl.pages, "items": crawl.items_total, "failed": failed, "retried": retried}
 
 
 def with_details(run: Run, crawl: Crawl) -> Run:

@@ -102,6 +102,8 @@ def test_broken_nights_are_rejected_with_nothing_configured(prices, site):
 
     fail_most()
     assert night()[1] == {"max_drop": False, "max_failed": False}
+    prices.run("retry", "--run", "last")
+    assert "of its pages failed" in prices.run("wait", "--run", "last", exit=5).stdout
     site.routes["/0"] = Reply("")
     assert night()[1] == {"max_drop": False, "filled": None}
     shop(site, pages=2)

@@ -45,6 +45,7 @@ def test_lasting_failures_make_room_and_other_work_is_never_discarded(store, mon
 
     assert records.failures.retry([name for name, _ in records.failures.listed()]) == 24
     assert set(store.client.lrange(KEYS.queue, 0, -1)) == wanted
+    assert records.measure().counters["retried"] == 24
     assert records.failures.commonest_reasons(3) == [("HTTP 404", 12), ("HTTP 410", 1)]
 
 

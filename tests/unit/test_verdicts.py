@@ -40,6 +40,7 @@ def nights(*runs):
         (Expect(max_drop=0.2), {"good": GoodRuns()}, [(None, None)]),
         (Expect(max_drop=0.2), {"items": 3, "is_resumed": True}, [(None, None)]),
         (Expect(max_failed=0.05), {"failed": 6}, [(False, 0.06)]),
+        (Expect(max_failed=0.5), {"failed": 80, "retried": 80, "pages": 180}, [(False, 0.8)]),
         (Expect(filled={"price": 1, "sku": 0.1}), {}, [(True, 1), (False, 0)]),
         (Expect(filled={"price": 1}), {"fields": {}, "counted_items": 0}, [(None, None)]),
         (Expect(filled={"price": 1}), {"fields": {"price": 0.99999}}, [(False, 0.99999)]),

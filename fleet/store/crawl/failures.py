@@ -9,6 +9,8 @@ from .script import CrawlScript
 
 # Begins the reason for a file or an image, which keeps those apart from pages.
 FILE_PREFIX = "file: "
+# The crawl's counter of the failed pages that were put back.
+RETRIED = "retried"
 _BATCH = 500
 
 

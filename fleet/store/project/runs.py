@@ -145,6 +145,7 @@ class Run(Record):
     items: int | None = None
     failed: int | None = None
     failed_pages: int | None = None  # Without the files and images that are among `failed`.
+    retried: int = 0  # Failed pages that were put back, and so count in `pages` again.
     remaining: int | None = None
     base: dict[str, int] = field(default_factory=dict)
     is_resumed: bool = False

@@ -16,6 +16,7 @@ for _, id in ipairs(call.ids) do
       redis.call('HSET', retried_failures, digest_of(work), failure)
       -- It is no longer one of its site's pages, or a spent budget would drop it.
       add_to(site_pages, site_in(cjson.decode(failure).url), -1)
+      redis.call('HINCRBY', state, 'count:retried', 1)
     end
     drop_failure(id)
     total = total + 1
