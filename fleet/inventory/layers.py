@@ -74,8 +74,19 @@ def _is_whole(values: dict[str, Any]) -> bool:
 def _passed_on(environment: dict[str, Any], heir: dict[str, Any]) -> dict[str, Any]:
     kept = {key: value for key, value in environment.items() if key not in ("schedules", "alerts")}
     if _changes_redis(environment, heir):
-        kept["redis"] = {k: v for k, v in kept["redis"].items() if k not in _CREDENTIALS}
+        kept["redis"] = _without_credentials(kept["redis"])
+    if not _host_urls(heir) <= _host_urls(environment):
+        kept["defaults"] = _without_credentials(_table(kept, "defaults"))
     return kept
+
+
+def _without_credentials(table: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if key not in _CREDENTIALS}
+
+
+def _host_urls(values: dict[str, Any]) -> set[str]:
+    hosts = _table(values, "hosts")
+    return {str(_table(hosts, name).get("url")) for name in hosts}
 
 
 def _changes_redis(base: dict[str, Any], heir: dict[str, Any]) -> bool:

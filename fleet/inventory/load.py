@@ -20,7 +20,7 @@ from fleet.inventory.ranges import urls_in_range
 from fleet.inventory.redis_table import read_redis, require_hash_tags
 from fleet.inventory.schema import keys_of, schema
 from fleet.inventory.supervision import Schedule
-from fleet.inventory.table import Part, Table, present
+from fleet.inventory.table import Part, Table, present, variable_names
 
 T = TypeVar("T")
 
@@ -80,7 +80,7 @@ def load_inventory(file: Path) -> Inventory:
         default_env=default_env,
         extended=tuple(layers)[1:],
         env_files=_env_files(root),
-        variables_used=root.variables_used,
+        variables_used=frozenset(variable_names(list(layers.values()))),
         lacking=root.postponed,
         lineage=lineage(layers),
     )

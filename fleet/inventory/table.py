@@ -66,11 +66,6 @@ class Table:
         return isinstance(self._values.get(key), dict)
 
     @property
-    def variables_used(self) -> frozenset[str]:
-        """Also in texts that are expanded later, such as a schedule's output."""
-        return frozenset(name for name, _ in _VARIABLE.findall(str(self._values)) if name)
-
-    @property
     def postponed(self) -> dict[Part, UsageError]:
         """In any table of the inventory, so far."""
         return dict(self._sources.postponed)
@@ -273,8 +268,8 @@ class Table:
             return [self._plain(key, item, depth + 1) for item in value]
         if isinstance(value, int | float):
             return value
-        names = (name for name, _ in _VARIABLE.findall(str(value)) if name)
-        return Expanded.of(self._expand(key, str(value)), map(self._sources.variables.get, names))
+        given = map(self._sources.variables.get, variable_names(value))
+        return Expanded.of(self._expand(key, str(value)), given)
 
     def _expand(self, key: str, text: str) -> str:
         def substitute(match: re.Match[str]) -> str:
@@ -315,6 +310,11 @@ def fraction(minimum: float = 0, maximum: float = 1) -> Getter:
 
 def choice(*choices: str) -> Getter:
     return partial(Table.choice, choices=choices)
+
+
+def variable_names(value: Any) -> list[str]:
+    """Of each `${NAME}` in a value that has not been expanded, at any depth."""
+    return [name for name, _ in _VARIABLE.findall(str(value)) if name]
 
 
 def as_strings(values: dict[str, Any]) -> dict[str, str]:

@@ -154,6 +154,21 @@ def test_a_whole_environment_passes_on_no_schedules_alerts_or_password(load):
     assert ":none@" in repeated.redis.url
 
 
+def test_a_whole_environments_scrapyd_password_reaches_only_its_own_hosts(load, tmp_path):
+    (tmp_path / ".env").write_text("SHOP_REDIS=one\nSHOP_SCRAPYD=two")
+    login = "[defaults]\nusername = 'ops'\npassword = '${SHOP_SCRAPYD}'"
+    load(BASE.replace("[defaults]", login), "live.toml")
+    for own, expected in (
+        ("", ("ops", "two", 2)),
+        ("[hosts.same]\nurl = 'http://a.test:6800'", ("ops", "two", 2)),
+        (OWN_HOSTS, (None, None, 2)),
+    ):
+        staging = load(f"extends = 'live.toml'\n{OWN_REDIS}{own}", "staging.toml")
+        assert [(h.username, h.password, h.workers) for h in staging.hosts] == [expected]
+        # Or `deploy` would refuse the .env, and suggest passing it on to staging's workers.
+        assert staging.variables_used == {"SHOP_REDIS", "SHOP_SCRAPYD"}
+
+
 def test_what_environments_have_in_common_is_passed_on_once(load, tmp_path):
     common = BASE.replace('[hosts.a]\nurl = "http://a.test:6800"', "") + ALERT
     (tmp_path / "common.toml").write_text(common)
