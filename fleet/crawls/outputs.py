@@ -60,7 +60,7 @@ def items_not_kept(crawl: Crawl) -> Iterator[str]:
     workers = [worker for worker in crawl.workers if worker.record and not worker.stopping]
     if earlier := sum(not (w.spec and w.spec.settings.get(KEEP_ITEMS)) for w in workers):
         cause = f"{earlier} worker(s) were started without keep_items."
-        yield f"{cause} {way_to_move(crawl.name, workers)} applies it."
+        yield f"{cause} {way_to_move(crawl.name, workers, crawl.snapshot)} applies it."
     if not info.keeps_items and crawl.is_deployed and crawl.has_current_info:
         yield "keep_items has no effect, as an older fleet built this release. Run `fleet deploy`."
     if counted := crawl.counts.counters.get(SCRAPED_ITEMS):

@@ -103,10 +103,12 @@ class Snapshot:
         cause = f"It lacks release {release}."
         if release in map(release_of, view.versions):
             cause = f"It has release {release} with another Redis connection or other secrets."
-        if release != max(self.fleet.store.releases.all(), default=release):
-            # This release was rolled back to, and a deploy would undo that.
-            return HostError("no release", cause, f"Run `fleet rollback {release}`.")
-        return HostError("no release", cause, "Run `fleet deploy`.")
+        return HostError("no release", cause, f"Run `{self.way_to_upload(release)}`.")
+
+    def way_to_upload(self, release: str) -> str:
+        """A deploy would undo a rollback."""
+        is_latest = release == max(self.fleet.store.releases.all(), default=release)
+        return "fleet deploy" if is_latest else f"fleet rollback {release}"
 
     @cached_property
     def spiders(self) -> list[str]:

@@ -68,7 +68,7 @@ def spider_status(crawl: Crawl) -> SpiderStatus:
             *(() if crawl.is_only_for_runs else _warnings_of_results(crawl)),
             *others_data(crawl),
             *(
-                outdated_workers(crawl.fleet.inventory, workers, crawl.release)
+                outdated_workers(crawl.fleet.inventory, workers, crawl.release, snapshot)
                 if snapshot.release
                 else ()
             ),

@@ -1,10 +1,12 @@
 """What an operator should know about a crawl, in the same words from every command."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from fleet.context import Context
 from fleet.crawls.crawl import MAX_RESTS, Crawl
+from fleet.crawls.snapshot import Snapshot
 from fleet.crawls.workers import Worker
 from fleet.errors import suggest
 from fleet.inventory import Inventory
@@ -62,26 +64,32 @@ def outdated_limits(crawl: Crawl, workers: list[Worker]) -> Iterator[str]:
         cause = (
             f"{outdated} worker(s) lack the inventory's rate limits, budget, ban, proxy or unique."
         )
-        yield f"{cause} {way_to_move(crawl.name, workers)} applies them."
+        yield f"{cause} {way_to_move(crawl.name, workers, crawl.snapshot)} applies them."
 
 
-def outdated_workers(inventory: Inventory, workers: list[Worker], current: str) -> Iterator[str]:
-    yield from _outdated_code(workers, current)
+def outdated_workers(
+    inventory: Inventory, workers: list[Worker], current: str, snapshot: Snapshot | None = None
+) -> Iterator[str]:
+    """A command that has just uploaded the release gives no `snapshot`, as its own is stale."""
+    way = partial(way_to_move, workers=workers, snapshot=snapshot)
+    yield from _outdated_code(workers, current, way)
     if inventory.knows_secrets:
-        yield from _outdated_secrets(inventory, workers, current)
+        yield from _outdated_secrets(inventory, workers, current, way)
 
 
-def _outdated_code(workers: list[Worker], current: str) -> Iterator[str]:
+def _outdated_code(workers: list[Worker], current: str, way: Callable[[str], str]) -> Iterator[str]:
     outdated = Counter(
         (worker.spider, "newer" if (worker.release or "") > current else "older")
         for worker in workers
         if worker.release != current and not worker.run
     )
     for (spider, age), count in sorted(outdated.items()):
-        yield f"{count} worker(s) still run {age} code: {way_to_move(spider, workers)} moves them."
+        yield f"{count} worker(s) still run {age} code: {way(spider)} moves them."
 
 
-def _outdated_secrets(inventory: Inventory, workers: list[Worker], current: str) -> Iterator[str]:
+def _outdated_secrets(
+    inventory: Inventory, workers: list[Worker], current: str, way: Callable[[str], str]
+) -> Iterator[str]:
     """New secrets make no new release, but another upload of the same one."""
     specs = [
         w.spec for w in workers if w.release == current and w.spec and not (w.run or w.stopping)
@@ -95,14 +103,21 @@ def _outdated_secrets(inventory: Inventory, workers: list[Worker], current: str)
     )
     for spider, count in sorted(outdated.items()):
         cause = f"{count} worker(s) still have earlier variables or secrets"
-        yield f"{cause}: {way_to_move(spider, workers)} gives them today's."
+        yield f"{cause}: {way(spider)} gives them today's."
 
 
-def way_to_move(spider: str, workers: list[Worker]) -> str:
-    """`restart` refuses jobs whose arguments it can't know."""
-    if any(worker.spec is None for worker in workers if worker.spider == spider):
-        return f"`fleet stop {spider} && fleet start {spider}`"
-    return f"`fleet restart {spider}`"
+def way_to_move(spider: str, workers: list[Worker], snapshot: Snapshot | None = None) -> str:
+    """With a `snapshot`, it begins with the upload that their hosts lack."""
+    own = [worker for worker in workers if worker.spider == spider]
+    # `restart` refuses jobs whose arguments it can't know.
+    verbs = ["stop", "start"] if any(worker.spec is None for worker in own) else ["restart"]
+    commands = [f"fleet {verb} {spider}" for verb in verbs]
+    if snapshot and (release := snapshot.release):
+        in_use = {worker.host for worker in own}
+        hosts = (host for name, host in snapshot.answering.items() if name in in_use)
+        if not all(snapshot.has_release(host, release.name) for host in hosts):
+            commands.insert(0, snapshot.way_to_upload(release.name))
+    return f"`{' && '.join(commands)}`"
 
 
 def unused_tables(inventory: Inventory, release: Release) -> list[str]:

@@ -105,5 +105,5 @@ def older_workers(evidence: Evidence) -> Findings:
                 "older-code",
                 f"spider {spider}",
                 f"{len(behind)} worker(s) run other code than the current release.",
-                f"Run {way_to_move(spider, workers)}.",
+                f"Run {way_to_move(spider, workers, snapshot)}.",
             )

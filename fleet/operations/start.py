@@ -102,7 +102,7 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
         rows, kept = reconcile(crawl)
         warn_of(
             fleet,
-            outdated_workers(fleet.inventory, kept, crawl.release),
+            outdated_workers(fleet.inventory, kept, crawl.release, crawl.snapshot),
             outdated_limits(crawl, kept),
         )
         records = workers_as_started(crawl)

@@ -113,7 +113,8 @@ def test_a_changed_variable_is_deployed_and_then_restarted_into(rig):
     rig.run("deploy")
     rig.start("one")
     rig.config["defaults"] = {"env": {"SHOP_TOKEN": "second"}}
-    assert "1 worker(s) still have earlier variables" in rig.run("deploy").stderr
+    assert "`fleet deploy && fleet restart one` gives" in rig.run("status").output
+    assert "earlier variables or secrets: `fleet restart one`" in rig.run("deploy").stderr
     rig.run("restart", "one")
     assert json.loads(report.read_text()) == {"SHOP_TOKEN": "second"}
     assert "earlier variables" not in rig.run("status").output
