@@ -6,6 +6,8 @@ from fleet.crawls.starting import begins_anew, unenforceable_rules
 from fleet.crawls.warnings import reasons_for_waiting, unused_tables
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings, Severity, problem_if
+from fleet.runs.attempt import as_it_stands, jobs_of
+from fleet.runs.crawl import RunCrawl
 from fleet.store.advice import USE_RUN, USE_SHARED_DUPEFILTER, USE_SHARED_SCHEDULER
 from fleet.store.crawl.seeding import type_of
 
@@ -17,6 +19,17 @@ def tables_without_a_spider(evidence: Evidence) -> Findings:
         for warning in unused_tables(evidence.fleet.inventory, evidence.snapshot.release):
             fix = "Correct its name, remove it, or deploy that spider."
             yield Finding("warning", "unknown-spider", "inventory", warning, fix)
+
+
+def abandoned_runs(evidence: Evidence) -> Findings:
+    """A command that waits for a run, or a supervisor, replaces its workers at once."""
+    for run in evidence.fleet.store.runs.going():
+        if run.outcome == "running" and run.spider in evidence.examined:
+            crawl = RunCrawl.of(evidence.snapshot, run)
+            if not any(job.is_live for job in jobs_of(crawl)) and as_it_stands(crawl).is_going:
+                cause = f"Run {run.id} has work left, but no workers."
+                fix = f"Run `fleet wait --run {run.id}`, which replaces them, or a supervisor."
+                yield _finding(crawl, "warning", "no-workers", cause, fix)
 
 
 def wrong_types(crawl: Crawl) -> Findings:

@@ -159,6 +159,7 @@ def _crawl_findings(evidence: Evidence) -> Findings:
             yield from (finding for check in _CRAWL_CHECKS for finding in check(crawl))
     if not is_ordinary_project(evidence):
         yield from _unreported_findings(evidence)
+    yield from crawls.abandoned_runs(evidence)
     yield from crawls.tables_without_a_spider(evidence)
     yield from seeds.seeds_in_another_database(evidence, every)
     yield from seeds.stray_seeds(evidence, every)

@@ -6,6 +6,7 @@ from fleet.crawls.warnings import outdated_workers, warn_of
 from fleet.errors import FleetError, UsageError
 from fleet.operations.deploy import Deployed
 from fleet.releases.catalog import find_release
+from fleet.releases.exposure import refuse_exposed_servers
 from fleet.releases.install import install
 
 
@@ -18,6 +19,7 @@ def rollback(fleet: Context, typed: str | None) -> Deployed:
         egg = releases.egg(target.name)
         if egg is None:
             raise FleetError(f"Redis has lost the egg of {target.name}.", "Deploy that code again.")
+        refuse_exposed_servers(snapshot)
         rows = install(snapshot, fleet.hosts, target.name, egg)
         if not any(row.ok for row in rows):
             return Deployed(target.name, snapshot.release.name, False, rows)

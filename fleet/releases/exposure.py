@@ -12,6 +12,7 @@ from fleet.crawls.snapshot import Snapshot
 from fleet.egg.model import some_of
 from fleet.errors import UsageError
 from fleet.fanout import fan_out
+from fleet.inventory import Host
 from fleet.inventory.discovery import addresses_of
 from fleet.redis_access import topology_of, url_of
 from fleet.scrapyd import HostError, Scrapyd
@@ -24,15 +25,17 @@ PROTECT_REDIS = "Set requirepass, set password under [redis], and run `fleet dep
 
 def refuse_exposed_servers(snapshot: Snapshot) -> None:
     fleet = snapshot.fleet
-    exposed = fan_out(
-        fleet,
-        snapshot.answering.values(),
-        lambda api: is_exposed([_name_in(api.host.url)], partial(host_is_open, api)),
-    )
     refuse(
-        hosts=[name for name, is_so in exposed.items() if is_so],
+        hosts=exposed_hosts(fleet, snapshot.answering.values()),
         redis=is_exposed(_names_of_redis(fleet), partial(redis_is_open, fleet)),
     )
+
+
+def exposed_hosts(fleet: Context, hosts: Iterable[Host]) -> list[str]:
+    exposed = fan_out(
+        fleet, hosts, lambda api: is_exposed([_name_in(api.host.url)], partial(host_is_open, api))
+    )
+    return [name for name, is_so in exposed.items() if is_so]
 
 
 def refuse(*, hosts: list[str], redis: bool) -> None:

@@ -13,12 +13,14 @@ from fleet.runs.figures import with_counts, with_findings
 from fleet.scrapyd import HostError
 from fleet.store.crawl.records import START_ERRORS, Counts
 from fleet.store.project.runs import Run, RunOutcome
+from fleet.store.project.spiders import DELTAFETCH
 
 # A job stays listed for as long as a process that it started, such as a browser.
 _EXIT_SECONDS = 3
 # Several of Scrapyd's polls, and a slow import.
 _UNHEARD_SECONDS = 20
 _FALSE_STARTS_PER_WORKER = 2
+_NOT_RETRIED = "It is not retried, as scrapy-deltafetch would skip the pages that it has had."
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,8 @@ def ended(crawl: RunCrawl, jobs: list[RunJob], ending: Ending) -> Run:
         return replace(again, pages=None, items=None, failed=None, remaining=None)
     is_lossy = ending.outcome in ("done", "page limit") and bool(crawl.counts.open_pipelines)
     has_retries = run.counted_attempts <= run.retries and not run.stop_asked
+    if has_retries and crawl.info and DELTAFETCH in crawl.info.unshared:
+        has_retries, detail = False, f"{detail} {_NOT_RETRIED}" if ending.may_retry else detail
     if (retries := has_retries and (ending.may_retry or is_lossy)) and is_lossy:
         detail = rows_lost(outputs_lacking_rows(crawl))
     last_heard = [record.seen_at for record in records if record.seen_at]

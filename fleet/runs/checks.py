@@ -50,7 +50,8 @@ def judged(run: Run, expect: Expect, good: GoodRuns, lacking: Lacking) -> Run:
 def remembering(good: GoodRuns, run: Run) -> GoodRuns:
     """With this good run as the latest."""
     limit = run.max_pages or run.pages if run.outcome == "page limit" else None
-    latest = Baseline(run.id, None if run.is_resumed else run.items, run.fields, limit)
+    items = None if run.is_resumed else run.items
+    latest = Baseline(run.id, items, run.fields, limit, run.seeded_from)
     return GoodRuns(
         [latest, *(each for each in good.latest if each.id != run.id)][:_KEPT_RUNS],
         max(good.accepted_failed, _of_pages(run, run.failed_pages) if run.is_accepted else 0),
@@ -85,7 +86,8 @@ def _comparable_counts(run: Run, earlier: list[Baseline]) -> list[int]:
     """A run that was cut off at a page limit is like only those that had the same."""
     if run.is_resumed or run.items is None or is_trial(run.release or ""):
         return []
-    return [e.items for e in earlier if e.items is not None and (e.page_limit or _is_whole(run))]
+    alike = (each for each in earlier if each.seeded_from == run.seeded_from)
+    return [e.items for e in alike if e.items is not None and (e.page_limit or _is_whole(run))]
 
 
 def _smallest_usual(counts: list[int]) -> int | None:

@@ -12,6 +12,7 @@ from fleet.jobs.stopping import FORCE_SECONDS, Stopper
 from fleet.runs.attempt import RunJob
 from fleet.runs.crawl import RunCrawl
 from fleet.store.project.runs import Run
+from fleet.store.project.spiders import DELTAFETCH
 
 _HOW = "as in a restart without its append-only file or in a failover"
 _LOST = f"Redis lost the run, {_HOW}."
@@ -47,7 +48,8 @@ def has_lost_results(crawl: RunCrawl, jobs: Iterable[RunJob]) -> bool:
 
 def give_up_attempt(fleet: Context, run: Run, *, may_retry: bool) -> None:
     """Does nothing if the run has changed since it was read."""
-    now = fleet.store.now()
+    now, info = fleet.store.now(), fleet.store.runs.info(run.crawl)
+    may_retry = may_retry and not (info and DELTAFETCH in info.unshared)
     if may_retry and run.counted_attempts <= run.retries and not run.stop_asked:
         again = replace(run, outcome="queued", detail=_WENT_BACK, resumes=False, ended_at=now)
         if _save_and_stop(fleet, [again]):

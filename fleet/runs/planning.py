@@ -60,6 +60,9 @@ def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occas
     names = (host.pool if host.pool in whole else host.name for host in fleet.hosts)
     hosts = list(dict.fromkeys(names)) if fleet.narrowed else []
     command = _command(options, hosts, seeds, occasion)
+    # Not the files' content: a list that changes every night is still the same crawl.
+    sources = sorted([*options.seeds.urls, *(Path(file).name for file in options.seeds.files)])
+    seeded_from = fingerprint(sources)[:16] if sources else ""
     runs = (
         Run(
             id=new_run_id(),
@@ -75,6 +78,7 @@ def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occas
             retries=options.retries,
             priority=options.priority,
             siblings=len(combinations) - 1,
+            seeded_from=seeded_from,
         )
         for number, (spider, args) in enumerate(product(spiders, combinations))
     )

@@ -7,11 +7,14 @@ from fleet.crawls.snapshot import Snapshot
 from fleet.fanout import fan_out
 from fleet.jobs.reconciler import apply_change
 from fleet.jobs.stopping import Stopper
+from fleet.releases.exposure import PROTECT_HOST, exposed_hosts
 from fleet.releases.install import install
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.supervisor.events import News
 from fleet.supervisor.state import UPLOADS
 from fleet.supervisor.vacancies import Repair
+
+_EXPOSED = f"It has a public address and no password. {PROTECT_HOST}"
 
 
 def upload(snapshot: Snapshot, repairs: list[Repair]) -> list[News]:
@@ -22,8 +25,9 @@ def upload(snapshot: Snapshot, repairs: list[Repair]) -> list[News]:
         hosts = {repair.host.name: repair.host for repair in due}
         problems = dict.fromkeys(hosts, "Redis has lost its egg.")
         if egg := fleet.store.releases.egg(release):
-            rows = install(snapshot, hosts.values(), release, egg)
-            problems = {row.name: row.error.cause for row in rows if row.error}
+            problems = dict.fromkeys(exposed_hosts(fleet, hosts.values()), _EXPOSED)
+            rows = install(snapshot, [hosts[n] for n in hosts if n not in problems], release, egg)
+            problems |= {row.name: row.error.cause for row in rows if row.error}
         for repair in due:
             if repair.host.name in problems:
                 _count_attempt(fleet, repair)

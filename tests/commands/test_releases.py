@@ -1,15 +1,21 @@
 import signal
 import subprocess
 import time
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
 from fleet import Fleet
 from fleet.cli.main import cli
+from fleet.crawls.snapshot import take_snapshot
+from fleet.errors import UsageError
 from fleet.specs import version_for
 from fleet.store import Store
 from fleet.store.project.jobs import JobSpec
+from fleet.store.project.slots import Backoff
+from fleet.supervisor.repairs import upload
+from fleet.supervisor.state import UPLOADS
 from tests.support.runs import Run
 from tests.support.servers import clear_jobs
 from tests.support.waiting import wait_for
@@ -142,3 +148,16 @@ def test_completion(lab):
     assert complete("logs tree --job ") == complete("stop --job c") == ["c81f02d4"]
     assert complete("logs twin --job 17") == ["17-ab-d0000000"]
     assert "_FLEET_COMPLETE=zsh_complete" in lab.run("completion", "zsh").stdout
+
+
+def test_no_rollback_or_repair_uploads_to_an_exposed_host(rig, monkeypatch):
+    """The hosts are on loopback, and are only taken for public ones."""
+    first = rig.json("deploy", "--host", "a")["release"]
+    monkeypatch.setattr("fleet.releases.exposure.is_exposed", lambda names, is_open: is_open())
+    fleet = Fleet.load(rig.inventory)
+    with pytest.raises(UsageError, match="public address and no password"):
+        fleet.rollback(first)
+    tried = Backoff(first, attempts=0, last_at=0)
+    repair = SimpleNamespace(release=first, host=fleet.hosts[1], spider=UPLOADS, tried=tried)
+    [news] = upload(take_snapshot(fleet), [repair])
+    assert ("public address" in news.message, rig.versions("b")) == (True, [])

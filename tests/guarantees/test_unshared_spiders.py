@@ -130,3 +130,28 @@ def test_unique_holds_for_the_projects_own_pipelines_and_feeds(plain, arguments,
 
     refused = plain.run("start", "harmless", "--host=a", *flags(arguments), exit=2, columns=300)
     assert "`unique` can't keep repeated items from Batches and its feeds" in refused.stderr
+
+
+def test_a_spider_with_deltafetch_has_one_worker_and_one_attempt(plain, arguments):
+    arguments |= {"pages": 3, "error": "no such file"}
+    options = ("--workers=2", "--retries=1", "-s", "DELTAFETCH_ENABLED=1", *flags(arguments))
+    [run] = plain.json("run", "long_start", *options, exit=1)["runs"]
+    assert "one worker, as scrapy-deltafetch" in run["warnings"][0]
+    assert (run["attempts"], "It is not retried" in run["detail"]) == (1, True)
+
+
+@slow
+def test_doctor_finds_a_run_that_nobody_gives_workers(plain, arguments, site):
+    site.hold("/20")
+    run = Run(plain, "harmless", "--workers=2", **arguments)
+    waiting = plain.spawn("wait", "--run", run.id)
+    wait_for(lambda: run.records.measure().pages == 20 and len(plain.pids("a", "b")) == 2)
+    waiting.kill()
+
+    def causes():
+        findings = plain.json("doctor", "--no-probe", exit=None)["findings"]
+        return [finding["cause"] for finding in findings if finding["check"] == "no-workers"]
+
+    assert causes() == []
+    plain.kill_workers("a", "b")
+    assert wait_for(causes) == [f"Run {run.id} has work left, but no workers."]

@@ -127,3 +127,8 @@ def test_a_check_that_is_not_judged_is_stored_as_an_earlier_fleet_stored_it():
 def test_a_share_is_never_rounded_to_all_or_none():
     shown = list(map(percent, (0, 1e-5, 0.985, 0.99999, 1)))
     assert shown == ["0%", "<0.1%", "98.5%", ">99.9%", "100%"]
+
+
+def test_items_are_compared_only_between_runs_that_were_seeded_alike():
+    large, small = {"seeded_from": "a"}, {"seeded_from": "b", "items": 12}
+    assert nights(large, small, large | {"items": 12}, small | NO_PRICE) == [2, 3]

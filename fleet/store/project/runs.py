@@ -61,6 +61,7 @@ class Baseline(Record):
     items: int | None
     fields: dict[str, float] = field(default_factory=dict)
     page_limit: int | None = None
+    seeded_from: str = ""
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,7 @@ class Run(Record):
     retries: int = 0
     priority: int = 0
     siblings: int = 0  # Other runs of its spider in its batch.
+    seeded_from: str = ""  # A hash of its --url values and the names of its --file values.
     output: Output | None = None
 
     outcome: RunOutcome = "queued"

@@ -11,6 +11,8 @@ from ..client.connection import await_replica
 from ..names import CrawlNames, Names
 from ..record import Record
 
+# scrapy-deltafetch skips the pages that gave items, also in an attempt whose items were discarded.
+DELTAFETCH = "DELTAFETCH_ENABLED"
 # The setting by which the inventory's `keep_items` reaches the workers.
 KEEP_ITEMS = "FLEET_KEEP_ITEMS"
 # The setting by which a worker learns of the output that its items are for, as a dumped RowFormat.

@@ -13,7 +13,5 @@ def for_run(info: SpiderInfo, spider: Spider, job: Job) -> SpiderInfo:
     is_ordinary = info.keys.start is None and not spider.settings.getbool("FLEET_START_PER_WORKER")
     starts_once = info.leases and (info.starts_once or info.own_scheduler or is_ordinary)
     unshared = {name: kind for name, kind in info.unshared.items() if kind != "limit"}
-    if job.is_lone:
-        return replace(info, starts_once=starts_once, unshared={})
-    is_watched = spider.settings.getbool(WATCHED)
+    is_watched = spider.settings.getbool(WATCHED) and not job.is_lone
     return replace(info, starts_once=starts_once, unshared=unshared, is_watched=is_watched)

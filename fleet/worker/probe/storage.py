@@ -9,7 +9,7 @@ from typing import Any
 from scrapy import Spider
 from scrapy.settings import BaseSettings
 
-from ...store.project.spiders import KEEP_ITEMS, TRIAL, SpiderInfo
+from ...store.project.spiders import DELTAFETCH, KEEP_ITEMS, TRIAL, SpiderInfo
 from ..compat.introspection import components, item_pipelines
 from .pipelines import Pipeline
 from .source import Project
@@ -79,8 +79,8 @@ def _unshared(settings: BaseSettings, has_leases: bool) -> Iterator[tuple[str, s
     is_stock_cache = _path_of(settings["HTTPCACHE_STORAGE"]).startswith("scrapy.")
     if settings.getbool("HTTPCACHE_ENABLED") and is_stock_cache:
         yield "HTTPCACHE_ENABLED", "cache"
-    if settings.getbool("DELTAFETCH_ENABLED"):
-        yield "DELTAFETCH_ENABLED", "cache"
+    if settings.getbool(DELTAFETCH):
+        yield DELTAFETCH, "cache"
     if not has_leases:
         yield from ((f"CLOSESPIDER_{name.upper()}", "limit") for name in close_limits(settings))
     if _path_of(settings["STATS_CLASS"]).startswith("scrapy."):

@@ -13,7 +13,7 @@ from scrapy_redis.scheduler import Scheduler
 from ...store.advice import OVERRULE, cannot_keep_unique, on_one_worker
 from ...store.crawl.coverage import UNIQUE
 from ...store.crawl.rate_limits import SHARED_DELAY
-from ...store.project.spiders import SHARE, WATCHED, SpiderInfo
+from ...store.project.spiders import DELTAFETCH, SHARE, WATCHED, SpiderInfo
 from ..compat.components import build_component
 from ..compat.introspection import is_from_scrapy
 from ..job import Job
@@ -99,6 +99,8 @@ def why_alone(spider: Spider, info: SpiderInfo, job: Job) -> str | None:
         return alone(f"{cannot_keep_unique(info.own_outputs)} on several", "")
     if not info.is_watched:
         return None
+    if DELTAFETCH in info.unshared:
+        return alone("scrapy-deltafetch keeps its record in a file that suits one process", "")
     try:
         hazard = next(state_of(spider, job.folder).hazards(), None)
     except Exception as error:  # It looks at any code that people write.
