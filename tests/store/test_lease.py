@@ -1,5 +1,6 @@
 """The sync call itself, on a real Redis, for interleavings that processes can't be made to hit."""
 
+import pickle
 from dataclasses import replace
 
 import pytest
@@ -14,8 +15,8 @@ KEYS = Keys("s:start", "list", "s:queue", "list", "fifo", "s:seen", "set", "s:it
 
 
 class Worker:
-    def __init__(self, store, name, seconds=60):
-        script = CrawlScript(store.client, store.names.crawl("s"), KEYS)
+    def __init__(self, store, name, seconds=60, keys=KEYS):
+        script = CrawlScript(store.client, store.names.crawl("s"), keys)
         self.lease = Lease(script, name, seconds, takes_seeds=True, has_start=False)
         self.call = Call(0, [])
 
@@ -85,3 +86,14 @@ def test_a_key_of_the_wrong_type_refuses_the_whole_call(store):
 def test_digests_match_those_in_failures_that_the_first_release_stored():
     results = [Result.item("s:items", b"{}").under("1:1"), Result.request("", -1, b"payload")]
     assert [result.digest() for result in results] == ["8e7f83776a8f4c3e", "3fcefbbaaef6acc7"]
+
+
+def test_a_run_keeps_equal_requests_that_are_handed_back_together(store):
+    keys, request = Keys.of_run(store.names.crawl("s")), {"url": "http://a.test/"}
+    dead, heir = Worker(store, "dead", keys=keys), Worker(store, "heir", keys=keys)
+    for _ in range(3):
+        store.client.zadd(keys.queue, {pickle.dumps(request): 0})
+        assert len(dead.sync(free_slots=1).work) == 1
+    dead.expire()
+    taken = [*heir.sync(free_slots=9, may_take_over=True).work, *heir.sync(free_slots=9).work]
+    assert [pickle.loads(work.payload) for work in taken] == [request] * 3

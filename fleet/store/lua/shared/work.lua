@@ -14,6 +14,11 @@ local function put_back(work)
   if kind == 'b' then
     redis.call('HDEL', state, 'start')
   elseif kind == 'r' and call.queue_order == 'priority' then
+    -- Equal requests would merge, and a run keeps them all. Pickle ignores what follows its end.
+    local is_pickle_of_run = string.find(queue, call.prefix, 1, true) and string.byte(payload) == 128
+    if is_pickle_of_run and redis.call('ZSCORE', queue, payload) then
+      payload = payload .. redis.call('HINCRBY', state, 'equal_requests', 1)
+    end
     redis.call('ZADD', queue, score, payload)
   elseif kind == 'r' then
     redis.call(call.queue_order == 'fifo' and 'RPUSH' or 'LPUSH', queue, payload)
