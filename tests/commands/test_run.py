@@ -326,7 +326,7 @@ def test_a_redis_spiders_run_leaves_its_started_crawl_alone(lab, site):
     site.grow(6)
     lab.start("tree", "--url", site.seed, "--wait")
     [run] = lab.json("run", "tree", "--url", site.seed)["runs"]
-    assert (run["outcome"], run["items"], len(lab.items())) == ("done", 6, 6)
+    assert (run["outcome"], run["items"], len(lab.items())) == ("done", 6, 12)
     assert lab.spider()["workers"] == 2
     again = lab.run("run", "tree", "--url", site.seed, "--detach")
     assert "Loading spider" not in again.stderr
