@@ -105,6 +105,7 @@ def ended(crawl: RunCrawl, jobs: list[RunJob], ending: Ending) -> Run:
     if (retries := has_retries and (ending.may_retry or is_lossy)) and is_lossy:
         detail = rows_lost(outputs_lacking_rows(crawl))
     last_heard = [record.seen_at for record in records if record.seen_at]
+    last_heard += [job.slot.since for job in jobs if not job.slot.record]  # It has expired.
     return replace(
         with_findings(
             replace(run, outcome="queued" if retries else ending.outcome), crawl, records

@@ -273,3 +273,20 @@ def test_last_nights_run_is_finished_and_not_joined(plain, site, change):
     [old] = plain.json("runs", "--run", old["id"])["runs"]
     assert old["is_written"]
     assert urls_in(Path(old["output"])) == (pages if change == "hours" else site.pages)
+
+
+@slow
+def test_last_months_run_is_not_joined_though_its_jobs_are_forgotten(plain, site):
+    site.grow(2)
+    command = (*walk(site), "-o", "a.jsonl")
+    plain.run(*command, "--detach")
+    fleet = Fleet.load(plain.inventory)
+    Dispatcher(fleet).round()
+    wait_for(lambda: [job["state"] for job in plain.json("jobs")["jobs"]] == ["finished"])
+    [slots] = plain.redis.keys("*:seats:*")
+    [job] = plain.redis.zrange(slots, 0, -1)
+    plain.redis.zincrby(slots, -30 * 86_400, job)
+    plain.redis.delete(*plain.redis.keys("*:job:*"))
+    site.grow(3)
+    assert plain.json(*command)["joined"] == 0
+    assert urls_in(Path("a.jsonl")) == site.pages
