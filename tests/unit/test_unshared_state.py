@@ -197,6 +197,53 @@ class Plumbing:
         request.meta["proxy"] = self.proxies[self.turn % len(self.proxies)]
     def process_exception(self, request, exception):
         self.proxies.remove(request.meta["proxy"])
+# a batch whose first row names the columns, sent by a helper
+class Pipe:
+    rows = []
+    def process_item(self, item, spider):
+        self.rows.append(item)
+        if len(self.rows) >= 100:
+            self.send(self.rows)
+            self.rows = []
+    def send(self, rows):
+        pandas.DataFrame(rows, columns=rows[0].keys()).to_sql("rows", self.db, if_exists="append")
+# all rows, stored one by one at the end
+class Pipe:
+    rows = []
+    def process_item(self, item, spider):
+        self.rows.append(item)
+    def close_spider(self, spider):
+        if len(self.rows) > 0:
+            self.db.insert_many(self.rows)
+# an early return between commits, and a new connection
+class Pipe:
+    count = 0
+    def open_spider(self, spider):
+        self.db.execute("INSERT INTO shops VALUES (1) ON CONFLICT DO NOTHING")
+    def process_item(self, item, spider):
+        self.count += 1
+        if self.count % 100:
+            return item
+        self.db.commit()
+        self.db = None
+        return item
+# progress by way of a helper, and a copy that is changed
+    count, query = 0, {}
+    def parse(self, response):
+        self.count += 1
+        self.show(self.count)
+        yield self.query.copy().pop("page")
+    def show(self, count):
+        os.sys.stdout.write(str(count))
+# dates, and a table of start URLs without a column
+    def spider_opened(self):
+        self.day, self.since = f"{datetime.now():%Y-%m-%d}", datetime.now()
+        self.urls = pandas.read_csv("urls.csv").drop(columns=["note"])
+    def parse(self, response):
+        self.logger.info(time.time() - BEGAN)
+        yield {"day": self.day, "since": self.since.strftime("%d.%m.%Y"), "year": YEAR}
+BEGAN = time.time()
+YEAR = datetime.now().year
 # an idle handler that only logs
     def __init__(self):
         self.connect = lambda crawler: crawler.signals.connect(self.idle, signals.spider_idle)
@@ -332,6 +379,112 @@ class Pipe:
         self.create_table()
     def create_table(self):
         self.cursor.execute('''DROP TABLE IF EXISTS quotes''')
+# a return from deep within: changes Shop.pages
+    def parse(self, response):
+        self.pages += 1
+        if response.status == 200:
+            if self.pages > 10:
+                return
+        yield {}
+# a counter by way of a walrus: changes Shop.pages
+    def parse(self, response):
+        self.pages += 1
+        if number := self.pages:
+            print(number)
+        yield {"number": number}
+# a time on the class: .py:12 gives each worker another Shop.began
+    began = datetime.today().isoformat()
+    def parse(self, response):
+        yield {"began": self.began}
+# an id in the module: gives each worker another CRAWL
+    def parse(self, response):
+        yield {"crawl": CRAWL}
+CRAWL: str = uuid.uuid4().hex
+# a time that is taken when first needed: gives each worker another Shop.began
+    def parse(self, response):
+        if not self.began:
+            now = datetime.now()
+            self.began = str(now)
+        yield {"began": self.began}
+# totals that are stored at the end: reads Scrapy's stats
+    def closed(self, reason):
+        self.db.insert_one(self.crawler.stats.get_stats())
+# a handler by keyword: spider_idle handler
+    def spider_opened(self):
+        self.crawler.signals.connect(receiver=self.more, signal=signals.spider_idle)
+# a file that is moved at the end: deletes stored data
+    def closed(self, reason):
+        shutil.move("rows.csv", "done")
+# a reason of its own to drop: changes Pipe.count
+class Enough(DropItem):
+    pass
+class Pipe:
+    def process_item(self, item, spider):
+        self.count += 1
+        if self.count > 5:
+            raise Enough()
+        return item
+# a batch that is searched: changes Pipe.rows
+class Pipe:
+    rows = []
+    def process_item(self, item, spider):
+        if not any(row["id"] == item["id"] for row in self.rows):
+            self.rows.append(item)
+            self.db.insert(item)
+# a batch that is searched in a loop: changes Pipe.rows
+class Pipe:
+    rows = []
+    def process_item(self, item, spider):
+        for row in self.rows:
+            if row["id"] == item["id"]:
+                return item
+        self.rows.append(item)
+        return item
+# all rows as one object: changes Pipe.rows
+class Pipe:
+    rows = []
+    def process_item(self, item, spider):
+        self.rows.append(item)
+    def close_spider(self, spider):
+        self.s3.put_object(Key="rows.json", Body=json.dumps(self.rows))
+# rows that are grouped: changes Pipe.prices
+class Pipe:
+    prices = {}
+    def process_item(self, item, spider):
+        if item["shop"] not in self.prices:
+            self.prices[item["shop"]] = []
+        self.prices[item["shop"]].append(item["price"])
+    def close_spider(self, spider):
+        for shop, prices in self.prices.items():
+            self.db.insert_one({"shop": shop, "prices": prices})
+# a header as it opens: writes as the spider opens
+class Pipe:
+    def open_spider(self, spider):
+        csv.writer(open("rows.csv", "a")).writerow(["url"])
+# rows that are marked as old: writes as the spider opens
+class Pipe:
+    def open_spider(self, spider):
+        self.db.execute("UPDATE products SET is_listed = 0")
+# a statement by name: deletes stored data
+class Pipe:
+    CLEAR = "TRUNCATE products"
+    def open_spider(self, spider):
+        self.db.execute(self.CLEAR)
+# models that are deleted: deletes stored data
+class Pipe:
+    def open_spider(self, spider):
+        Product.objects.all().delete()
+# a mode by name: writes a file anew
+MODE = "w"
+class Pipe:
+    def open_spider(self, spider):
+        self.file = open(file="rows.jl", mode=MODE)
+# a token from a response: changes Plumbing.token
+class Plumbing:
+    def process_response(self, request, response):
+        self.token = response.headers.get("Token", self.token)
+    def process_request(self, request):
+        request.headers["Token"] = self.token
 # a middleware that filters: changes Plumbing.seen
 class Plumbing:
     seen = set()
@@ -377,6 +530,19 @@ class Ids:
     def take(self):
         self.last += 1
         return self.last
+# an iterator that a loop takes from: Shop.pages changed
+    pages = iter(range(9))
+    def parse(self, response):
+        return list(itertools.islice(self.pages, 2))
+# a closure: counter.<locals>.take keeps something
+    def parse(self, response):
+        return next_id()
+def counter(last=0):
+    def take():
+        nonlocal last
+        return (last := last + 1)
+    return take
+next_id = counter()
 # a default argument: Shop.parse keeps something from one call to the next
     def parse(self, response, seen=[]):
         seen.append(response)
@@ -514,6 +680,17 @@ class Pipe:
         self.session.commit()
     def close_spider(self, spider):
         self.session.close()
+# a commit for each new item: stores
+class Pipe:
+    def process_item(self, item, spider):
+        if not item["url"]:
+            return item
+        self.cursor.execute("SELECT 1 FROM rows WHERE url = ?", [item["url"]])
+        if not self.cursor.fetchone():
+            self.store(item)
+    def store(self, item):
+        self.cursor.execute("INSERT", item)
+        self.db.commit()
 # a file that is closed after each item: stores
 class Pipe:
     def process_item(self, item, spider):
@@ -542,6 +719,14 @@ class Pipe:
         if time.time() > self.due:
             self.flush()
     def flush(self):
+        self.db.commit()
+# a commit of earlier rows: holds back
+class Pipe:
+    def process_item(self, item, spider):
+        if time.time() > self.due:
+            self.save_point()
+        self.cursor.execute("INSERT", item)
+    def save_point(self):
         self.db.commit()
 # a batch: holds back
 class Pipe:

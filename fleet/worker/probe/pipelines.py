@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 
 from .source import Phase, Place, Project, Source
-from .state import MUTATORS, State, given_to, is_report, makes_container, words
+from .state import MUTATORS, State, given_to, is_report, makes_container, sql_of, words
 
 # A call whose result is used only computes that, unless its name says otherwise.
 _MAY_WRITE = re.compile(
@@ -17,7 +17,7 @@ _MAY_WRITE = re.compile(
 # When one of these returns, the database or the operating system has the row.
 _WRITES_AT_ONCE = words(
     "insert_one insert_many update_one update_many replace_one post put lpush rpush hset sadd "
-    "publish execute executemany rollback"
+    "publish execute executemany rollback index"
 )
 _FLUSHES, _CLOSES = words("commit flush"), words("close disconnect dispose quit")
 
@@ -41,7 +41,7 @@ class Pipeline:
         if any(state.changes(each) and state.is_handed_on(each) for each in kept):
             return True
         crawling, closing = self._effects("crawl"), {call.name for call in self._effects("close")}
-        if any(call.name in _FLUSHES and not _is_conditional(call, source) for call in crawling):
+        if any(call.name in _FLUSHES and not self._is_conditional(call) for call in crawling):
             return bool(closing - _CLOSES - _FLUSHES)
         on_lasting = {call.name for call in crawling if self._is_on_lasting_object(call)}
         return bool(closing - _CLOSES or on_lasting - _WRITES_AT_ONCE)
@@ -54,7 +54,7 @@ class Pipeline:
         """A function of the project is judged by the calls within it."""
         source, callee, name = self._source, call.node.func, call.name
         holder = call.at(getattr(callee, "value", callee))
-        if is_report(call.node) or holder.name == "super" or name == "setattr":
+        if is_report(call.node) or holder.name == "super" or name in ("setattr", "validate"):
             return True
         is_own = source.named(name) or any(
             f.node.name == name for f in call.function.find(ast.FunctionDef)
@@ -82,17 +82,28 @@ class Pipeline:
             not is_opened_here and any(call.at(each).inputs() & lasting for each in given)
         )
 
+    def _is_conditional(self, flush: Place, has_written: bool = False) -> bool:
+        """Whether it may be left out for an item that has been written. It is a call or the name
+        of a helper, which `has_written` if it stores the item before it flushes."""
+        function, line = flush.function, flush.node.lineno
+        calls = (call for call in function.find(ast.Call) if call.node.func is not flush.node)
+        writes = [call.node.lineno for call in calls if self._may_write(call)] + [
+            line
+        ] * has_written
+        written = min((each for each in writes if each <= line), default=0)
+        branches = [each for each in flush.ancestors if isinstance(each.node, ast.If)]
+        skips = [each for each in function.find(ast.Return) if each.node.lineno < line]
+        if any(each.node.lineno > written for each in (*branches, *skips)):
+            return True
+        name = function.node.name
+        callers = (m for m in self._source.mentions(name) if "crawl" in m.function.phases)
+        return name != "process_item" and any(
+            self._is_conditional(each, written > 0)
+            for each in callers
+            if each.function is not function
+        )
 
-def _is_conditional(call: Place, source: Source) -> bool:
-    """Whether it may be left out for an item that has been written."""
-    name = call.function.node.name
-    branches = [each.node for each in call.ancestors if isinstance(each.node, ast.If)]
-    skips = any(
-        isinstance(n, ast.Return) and n.lineno < call.node.lineno for n in call.function.parents
-    )
-    if name == "process_item" or branches or skips:
-        return bool(branches or skips)
-    callers = (m for m in source.mentions(name) if "crawl" in m.function.phases)
-    return any(
-        _is_conditional(each, source) for each in callers if each.function is not call.function
-    )
+    def _may_write(self, call: Place) -> bool:
+        is_query = any(sql.lstrip().lower().startswith("select") for sql in sql_of(call))
+        is_effect = self._source.named(call.name) or not self._only_computes(call)
+        return bool(is_effect) and not is_query and call.name not in _FLUSHES

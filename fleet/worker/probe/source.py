@@ -114,7 +114,7 @@ class Place(NamedTuple):
 
     @property
     def line(self) -> str:
-        return f"{self.function.module.__name__.replace('.', '/')}.py:{self.node.lineno}"
+        return line_of(self.node, self.function.module)
 
     def at(self, node: ast.AST) -> Place:
         return Place(self.function, node)
@@ -128,6 +128,19 @@ class Place(NamedTuple):
                 found.add(name)
                 pending += [each.node for each in self.assigned_to(name)]
         return found
+
+    def texts(self) -> Iterator[str]:
+        """The strings in this expression, also those that it names."""
+        function = self.function
+        for node in ast.walk(self.node):
+            value = node.value if isinstance(node, ast.Constant) else function.value_of(node)
+            if isinstance(node, ast.Attribute) and name_of(node.value) in ("self", "cls"):
+                value = inspect.getattr_static(function.owner, node.attr, None)
+            if isinstance(value, str):
+                yield value
+            for given in self.assigned_to(node.id) if isinstance(node, ast.Name) else ():
+                constants = (n.value for n in ast.walk(given.node) if isinstance(n, ast.Constant))
+                yield from (each for each in constants if isinstance(each, str))
 
     def assigned_to(self, local: str) -> Iterator[Place]:
         for place in self.function.find(ast.Name) if local in self.function.locals else ():
@@ -197,6 +210,21 @@ class Source:
         mentions = self.mentions(variable.name) if is_of_helper else []
         others = (p for p in mentions if type(p.node) is ast.Attribute and not self.variable_at(p))
         return [*self.places.get(variable, ()), *others]
+
+    def constants(self) -> Iterator[tuple[Variable, ast.expr, ModuleType]]:
+        """What is assigned in the body of a class or a module, when that is imported."""
+        for module in dict.fromkeys(function.module for function in self.functions):
+            bodies: list[tuple[type | None, Any]] = [(None, _tree_of(module))]
+            bodies += [
+                (owner, _definitions(module).get(cls.__name__))
+                for cls, owner in self._owners.items()
+                if _module_of(cls) is module
+            ]
+            for owner, definition in bodies:
+                for statement in getattr(definition, "body", ()):
+                    match statement:
+                        case ast.Assign([target], value) | ast.AnnAssign(target, _, value) if value:
+                            yield Variable(owner, name_of(target)), value, module
 
     @cached_property
     def has_blind_spots(self) -> bool:
@@ -302,12 +330,20 @@ def name_of(node: ast.AST | None) -> str:
     return node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
 
 
+def line_of(node: Any, module: ModuleType) -> str:
+    return f"{module.__name__.replace('.', '/')}.py:{node.lineno}"
+
+
+def argument_of(call: ast.Call, position: int, *keywords: str) -> ast.expr | None:
+    named = (each.value for each in call.keywords if each.arg in keywords)
+    return next(iter(call.args[position:]), None) or next(named, None)
+
+
 def signal_of(node: ast.AST) -> str:
     """The signal's name, if this is a call that connects a handler."""
     if not (isinstance(node, ast.Call) and name_of(node) == "connect"):
         return ""
-    given = [*node.args[1:2], *(each.value for each in node.keywords if each.arg == "signal")]
-    return name_of(given[0]) if given else ""
+    return name_of(argument_of(node, 1, "signal"))
 
 
 def _calls_its_base(method: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
@@ -320,12 +356,18 @@ def _module_of(thing: Any) -> ModuleType | None:
 
 
 @cache
-def _definitions(module: ModuleType) -> dict[str, Any]:
-    """Its functions and its classes. Empty if it has no source."""
+def _tree_of(module: ModuleType) -> ast.Module:
+    """Empty if it has no source."""
     try:
-        tree = ast.parse(inspect.getsource(module))
+        return ast.parse(inspect.getsource(module))
     except (OSError, TypeError, SyntaxError):
-        return {}
+        return ast.parse("")
+
+
+@cache
+def _definitions(module: ModuleType) -> dict[str, Any]:
+    """Its functions and its classes."""
+    tree = _tree_of(module)
     classes = [node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
     functions = [node for node in tree.body if isinstance(node, _FUNCTIONS)]
     return {node.name: node for node in (*classes, *functions)}

@@ -17,9 +17,21 @@ from pathlib import Path
 from typing import Any, Literal
 
 from scrapy import Spider
+from scrapy.exceptions import CloseSpider, DropItem, IgnoreRequest
 from scrapy.utils.misc import load_object
 
-from .source import Place, Project, Role, Source, Variable, name_of, own_bases, signal_of
+from .source import (
+    Place,
+    Project,
+    Role,
+    Source,
+    Variable,
+    argument_of,
+    line_of,
+    name_of,
+    own_bases,
+    signal_of,
+)
 
 # What a value is to the code that reads it. `rows` are a pipeline's batch, and `size` is how many
 # those are. `count` is a pipeline's counter. `plumbing` is such as the proxy whose turn it is.
@@ -41,20 +53,28 @@ _REPORTS = words(
     "print debug info warning warn error exception critical log success trace sleep "
     "set_value inc_value max_value min_value set_description set_postfix"
 )
-_SUMMARIES = words("sorted sort reversed set Counter sum min max index count DataFrame")
-_ENDINGS = words("DropItem IgnoreRequest CloseSpider")
+_SUMMARIES = words("sorted sort reversed set Counter sum min max index count")
+_ENDINGS = (DropItem, IgnoreRequest, CloseSpider)
+_TAKES_ROWS = re.compile("insert|execute|bulk|add_all|writerows|writelines")
 READ_BY_SCRAPY = words(
     "allowed_domains handle_httpstatus_list user_agent http_user http_pass http_auth_domain "
     "download_delay download_timeout download_maxsize _rules _compile_rules _cbs _follow"
 )
-_UNREPEATABLE = words("now utcnow time time_ns uuid1 uuid4 token_hex random randint")
-_ONLY_A_DATE = re.compile(r"\.(date\(\)|year|month|day)|strftime\('((?!%[HIMSTXcfs])[^'])*'\)")
+_UNREPEATABLE = re.compile(
+    r"\b(now|utcnow|datetime\.today|time\.strftime|time|time_ns|uuid[14]|token_hex|random|randint)$"
+)
+_ONLY_A_DATE = re.compile(
+    r"\.(date\(\)|year|month|day|strftime\('((?!%[HIMSTXcfs])[^'])*'\))|:(%[Yymd]\W?)+}"
+)
 _WRITES_A_FILE = words(
     "write_text write_bytes to_csv to_json to_excel to_parquet to_pickle ExcelWriter Workbook save"
 )
-_DELETES = words("drop drop_all drop_collection delete_many flushdb rmtree truncate unlink")
+_DELETES = words("delete drop drop_all drop_collection delete_many flushdb rmtree truncate unlink")
+_MOVES = words("os.remove os.rename os.replace shutil.move")
 _DELETING_SQL = re.compile(r"\b(drop\s+table|truncate\s|delete\s+from)", re.IGNORECASE)
-_MODE = re.compile("'([rwax])[bt+]*'")
+_WRITES = words("insert_one update_many write writerow writeheader CsvItemExporter")
+_WRITING_SQL = re.compile(r"\s*(update\s|insert\s+into(?!.*\son\s))", re.IGNORECASE | re.DOTALL)
+_MODE = re.compile("([rwax])[bt+]*")
 _OF_ONE_WORKER = words("getpid uuid1 uuid4 _job mkstemp mkdtemp")
 
 
@@ -92,8 +112,10 @@ class State:
                 yield f"{changes[0].line} changes {self.spelled(variable)}, and {use}"
         for call in self.source.find(ast.Call):
             yield from self._hazards_of(call)
-        for place in self.source.find(ast.Assign):
-            yield from self._set_up_differently(place)
+        for variable, line in self._set_up_differently():
+            for read in filter(self._makes_data_of_a_moment, self.source.places[variable]):
+                name = self.spelled(variable)
+                yield f"{line} gives each worker another {name}, and {read.line} reads it"
 
     def changes(self, variable: Variable) -> list[Place]:
         """Where the crawl changes it."""
@@ -129,6 +151,12 @@ class State:
         changes = set(map(_change_at, self.source.places.get(variable, ())))
         return bool(changes & {"append", "extend", "+="}) and self.is_container(variable)
 
+    def is_emptied(self, variable: Variable) -> bool:
+        """While it crawls. Otherwise a container ends up with all of the crawl's rows."""
+        places = self.source.places_of(variable)
+        crawling = (place for place in places if "crawl" in place.function.phases)
+        return any(map(_empties, crawling))
+
     def is_handed_on(self, variable: Variable) -> bool:
         """Whether more is done with a container than to fill it, search it and count it."""
         places = (place for place in self.source.places_of(variable) if not _change_at(place))
@@ -153,14 +181,14 @@ class State:
     def _connects(self, place: Place, variable: Variable) -> bool:
         value = getattr(place.statement.node, "value", None)
         value = value.value if isinstance(value, ast.Await) else value
+        if isinstance(value, ast.Constant) and value.value is None:  # It will connect again.
+            return place.function.role != "spider"
         if not (_change_at(place) == "=" and isinstance(value, ast.Call)) or makes_container(value):
             return False
         within = (self.source.variable_at(place.at(node)) for node in ast.walk(value))
         if place.at(value).inputs() & given_to(place) or variable in within:
             return False
-        tests = (each.node.test for each in place.ancestors if isinstance(each.node, ast.If))
-        is_lazy = any(variable.name in ast.unparse(test) for test in tests)
-        return is_lazy or place.function.role != "spider" or "open" in place.function.phases
+        return _sets_up(place) or place.function.role != "spider"
 
     # What becomes of a value
 
@@ -181,9 +209,17 @@ class State:
         if role == "spider" or (variable.owner and variable.owner is self.source.spider):
             return "data"
         if role == "plumbing":
-            return "plumbing"
+            given = (
+                each.at(each.given)
+                for each in self.changes(variable)
+                if each.is_stored and each.given
+            )
+            is_sent = place.statement.inputs() & {"headers", "cookies"}
+            is_token = is_sent and any("response" in each.inputs() for each in given)
+            return "data" if is_token else "plumbing"
         if self.is_batch(variable):
-            return "rows"
+            is_by_row = self.is_emptied(variable) or _change_at(place) or _is_stored_by_row(place)
+            return "rows" if is_by_row else "data"
         return "count" if "+=" in map(_change_at, self.source.places_of(variable)) else "data"
 
     def matters(self, place: Place, kind: Kind) -> bool:
@@ -194,6 +230,12 @@ class State:
         while not isinstance((parent := place.parent).node, ast.stmt):
             if is_report(parent.node):
                 return False
+            if type(parent.node) is ast.NamedExpr and self._receives(
+                parent.at(parent.node.target), kind
+            ):
+                return True
+            if (reads := self._reads_of_argument(place)) is not None:
+                return any(self.matters(read, kind) for read in reads)
             kind, place = _kind_within(place) if kind == "rows" else kind, parent
         match parent.node:
             case ast.If() | ast.While() | ast.For():
@@ -204,6 +246,22 @@ class State:
             is_target = place.node in [target.node for target in targets]
             return not is_target and any(self._receives(target, kind) for target in targets)
         return kind not in ("rows", "plumbing")
+
+    def _reads_of_argument(self, place: Place) -> list[Place] | None:
+        """None unless it is given to a method of its own class, which is called for its effect."""
+        match place.parent.parent.node:
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name("self"), name), args)) if (
+                place.node in args
+            ):
+                own = [f for f in self.source.named(name) if f.owner is place.function.owner]
+                position = args.index(place.node) + 1
+                if (
+                    len(own) == 1
+                    and (names := own[0].node.args.args[position:])
+                    and not own[0].node.decorator_list
+                ):
+                    return [each for each in own[0].find(ast.Name) if each.name == names[0].arg]
+        return None
 
     def _targets(self, statement: Place) -> list[Place]:
         """Where a statement puts a value, if that is all that it does."""
@@ -234,18 +292,15 @@ class State:
 
     def _decides(self, branch: Place, kind: Kind) -> bool:
         """Whether it matters which way a branch goes."""
-        statements = [*branch.node.body, *branch.node.orelse]
-        if any(isinstance(each, ast.Return | ast.Continue | ast.Break) for each in statements):
-            later = ast.iter_child_nodes(branch.parent.node)
-            statements += [
-                s for s in later if isinstance(s, ast.stmt) and s.lineno > branch.node.lineno
-            ]
+        statements = [*branch.node.body, *branch.node.orelse, *_skipped_by(branch)]
         if kind == "data":
             return self._acts(branch, statements)
         nodes = [node for statement in statements for node in ast.walk(statement)]
         # A batch that is full is written out, which needs no look at the item in hand.
-        sees_item = kind == "count" and not given_to(branch).isdisjoint(map(name_of, nodes))
-        return sees_item or any(map(_ends_something, nodes))
+        is_search = type(branch.node) is ast.For and branch.function.node.name == "process_item"
+        seen = {name_of(node) for node in nodes if not _passes_item_on(branch.at(node))}
+        sees_item = (kind == "count" or is_search) and given_to(branch) & seen
+        return bool(sees_item) or any(_ends_something(branch.at(node)) for node in nodes)
 
     def _acts(self, place: Place, statements: Sequence[ast.stmt]) -> bool:
         """Whether they do more than report."""
@@ -279,11 +334,11 @@ class State:
     def _hazards_of(self, call: Place) -> Iterator[str]:
         node, name, phases = call.node, call.name, call.function.phases
         self._followed = set()
-        if signal_of(node) == "spider_idle" and node.args:
-            handlers = self.source.named(name_of(node.args[0]))
+        if signal_of(node) == "spider_idle":
+            handlers = self.source.named(name_of(argument_of(node, 0, "receiver")))
             if not handlers or any(self._acts(Place(f, f.node), f.node.body) for f in handlers):
                 yield f"{call.line} connects a spider_idle handler, which every worker would run"
-        if name in ("get_value", "get_stats") and "crawl" in phases:
+        if name in ("get_value", "get_stats") and phases & {"crawl", "close"}:
             kind: Kind = "plumbing" if call.function.role == "plumbing" else "data"
             if "stats" in call.inputs() and self.matters(call, kind):
                 yield f"{call.line} reads Scrapy's stats, of which each worker has its own"
@@ -292,26 +347,34 @@ class State:
             yield f"{call.line} gives the engine a request or an item, and every worker would"
         if is_once and _deletes(call):
             yield f"{call.line} deletes stored data, which another worker may have just written"
+        if phases == {"open"} and _writes_a_row(call):
+            yield f"{call.line} writes as the spider opens, and every worker would"
         if (path := _overwritten_by(call)) and not path & _OF_ONE_WORKER:
             is_for_one_page = "crawl" in phases and path & given_to(call)
             if not is_for_one_page and phases != {"start"}:
                 yield overwrites(call.line)
 
-    def _set_up_differently(self, place: Place) -> Iterator[str]:
-        """Such as a time or an id that every item is to have."""
-        value, variable = place.node.value, self.source.variable_at(place.at(place.node.targets[0]))
-        called = {name_of(node) for node in ast.walk(value) if isinstance(node, ast.Call)}
-        if not (variable and "open" in place.function.phases and called & _UNREPEATABLE):
-            return
-        for use in (
-            self.source.places[variable] if not _ONLY_A_DATE.search(ast.unparse(value)) else ()
-        ):
-            self._followed = set()
-            is_compared = any(isinstance(each.node, ast.Compare) for each in use.ancestors)
-            is_used = "crawl" in use.function.phases and use.function.role != "plumbing"
-            if is_used and not (use.is_stored or is_compared) and self.matters(use, "data"):
-                name = self.spelled(variable)
-                yield f"{place.line} gives each worker another {name}, and {use.line} reads it"
+    def _set_up_differently(self) -> Iterator[tuple[Variable, str]]:
+        """Such as a time or an id that every item is to have, with the line that takes it."""
+        for variable, value, module in self.source.constants():
+            if variable in self.source.places and _is_a_moment(value):
+                yield variable, line_of(value, module)
+        for variable, places in self.source.places.items():
+            for place in places:
+                if place.is_stored and _sets_up(place) and (given := place.given):
+                    names = (name_of(node) for node in ast.walk(given))
+                    if _is_a_moment(given, *(p.node for n in names for p in place.assigned_to(n))):
+                        yield variable, place.line
+
+    def _makes_data_of_a_moment(self, use: Place) -> bool:
+        self._followed = set()
+        if use.is_stored or "crawl" not in use.function.phases or use.function.role == "plumbing":
+            return False
+        is_compared = any(isinstance(each.node, ast.Compare) for each in use.ancestors)
+        is_date = isinstance(use.parent.node, ast.Attribute) and _ONLY_A_DATE.match(
+            ast.unparse(use.parent.parent.node).removeprefix(ast.unparse(use.node))
+        )
+        return not (is_compared or is_date) and self.matters(use, "data")
 
 
 def overwrites(who: str) -> str:
@@ -319,9 +382,13 @@ def overwrites(who: str) -> str:
 
 
 def is_report(node: ast.AST) -> bool:
-    if not isinstance(node, ast.Call) or any(each.arg == "file" for each in node.keywords):
+    if not isinstance(node, ast.Call):
         return False
-    return name_of(node) in _REPORTS and not ast.unparse(node.func).startswith(("math.", "np."))
+    file = next((each.value for each in node.keywords if each.arg == "file"), None)
+    if name_of(file or getattr(node.func, "value", None)) in ("stdout", "stderr"):
+        return True
+    is_of_math = ast.unparse(node.func).startswith(("math.", "np."))
+    return name_of(node) in _REPORTS and not (file or is_of_math)
 
 
 def _change_at(place: Place) -> str | None:
@@ -335,7 +402,7 @@ def _change_at(place: Place) -> str | None:
     change = None
     for each in place.ancestors:
         inner = getattr(each.node, "func", None) or getattr(each.node, "value", None)
-        if inner is not place.node or isinstance(each.node, ast.stmt):
+        if inner is not place.node or isinstance(each.node, ast.stmt) or each.name == "copy":
             break
         change, place = (
             "[]" if each.is_stored else each.name if each.name in MUTATORS else change,
@@ -348,6 +415,26 @@ def makes_container(node: ast.AST | None) -> bool:
     return isinstance(node, _LITERALS) or name_of(node) in _MAKES_CONTAINER
 
 
+def _empties(place: Place) -> bool:
+    """Not `if key not in rows: rows[key] = []`."""
+    tests = (each.node.test for each in place.ancestors if isinstance(each.node, ast.If))
+    is_new = any(isinstance(node, ast.NotIn) for test in tests for node in ast.walk(test))
+    return _change_at(place) in ("=", "[]", "clear", "pop", "popleft") and not is_new
+
+
+def _sets_up(place: Place) -> bool:
+    """Whether it is assigned as the worker opens, or when it is first needed."""
+    tests = (each.node.test for each in place.ancestors if isinstance(each.node, ast.If))
+    return "open" in place.function.phases or any(place.name in ast.unparse(t) for t in tests)
+
+
+def _is_stored_by_row(rows: Place) -> bool:
+    """Or only counted."""
+    parent = rows.parent
+    is_plain = isinstance(parent.node, ast.For | ast.comprehension | ast.If | ast.UnaryOp)
+    return is_plain or parent.name == "len" or bool(_TAKES_ROWS.search(parent.name))
+
+
 def _is_searched(place: Place) -> bool:
     test = place.parent.node
     is_test = isinstance(test, ast.Compare) and isinstance(test.ops[0], ast.In | ast.NotIn)
@@ -358,11 +445,11 @@ def _kind_within(rows: Place) -> Kind:
     """Rows that are searched, summed or sorted are more than a batch."""
     parent = rows.parent
     index = parent.node.slice if isinstance(parent.node, ast.Subscript) else None
-    if (
-        _is_searched(rows)
-        or parent.name in _SUMMARIES
-        or isinstance(index, ast.Constant | ast.UnaryOp)
-    ):
+    is_scanned = isinstance(parent.node, ast.comprehension) and (
+        isinstance(parent.parent.node, ast.DictComp | ast.SetComp)
+        or parent.parent.parent.name in ("any", "all", "next")
+    )
+    if _is_searched(rows) or is_scanned or parent.name in _SUMMARIES or type(index) is ast.UnaryOp:
         return "data"
     return "size" if parent.name == "len" else "rows"
 
@@ -372,30 +459,79 @@ def given_to(place: Place) -> set[str]:
     return set(place.function.parameters) - {"self", "cls", "spider", "crawler"}
 
 
-def _ends_something(node: ast.AST) -> bool:
-    if isinstance(node, ast.Raise):
-        return name_of(node.exc) in _ENDINGS
+def _skipped_by(branch: Place) -> Iterator[ast.stmt]:
+    """The statements that a jump from anywhere within the branch may leave out."""
+    jumps = {type(node) for node in ast.walk(branch.node)} & {ast.Return, ast.Continue, ast.Break}
+    for block in branch.ancestors if jumps else ():
+        is_loop = isinstance(block.node, ast.For | ast.AsyncFor | ast.While)
+        for each in ast.iter_child_nodes(block.node):
+            if isinstance(each, ast.stmt) and (is_loop or each.lineno > branch.node.lineno):
+                yield each
+        if is_loop and ast.Return not in jumps:
+            return
+
+
+def _passes_item_on(place: Place) -> bool:
+    """Whether it is returned here as it is at the function's end."""
+    last = place.function.node.body[-1]
+    is_returned = type(place.node) is ast.Name and type(place.parent.node) is ast.Return
+    return is_returned and ast.dump(place.parent.node) == ast.dump(last)
+
+
+def _ends_something(place: Place) -> bool:
+    if isinstance(node := place.node, ast.Raise) and node.exc:
+        raised = place.function.value_of(getattr(node.exc, "func", node.exc))
+        is_named = name_of(node.exc) in [each.__name__ for each in _ENDINGS]
+        return is_named or (inspect.isclass(raised) and issubclass(raised, _ENDINGS))
     return isinstance(node, ast.Attribute) and "engine.close_spider" in ast.unparse(node)
 
 
+def _is_a_moment(*parts: ast.AST) -> bool:
+    """Or a random value: anything that differs between two workers that start on one day."""
+    nodes = (node for part in parts if type(part) is not ast.Lambda for node in ast.walk(part))
+    calls = (node for node in nodes if isinstance(node, ast.Call))
+    is_taken = any(_UNREPEATABLE.search(ast.unparse(call.func)) for call in calls)
+    return is_taken and not any(_ONLY_A_DATE.search(ast.unparse(part)) for part in parts)
+
+
+def sql_of(call: Place) -> list[str]:
+    is_sql = call.name.startswith("execute") and call.node.args
+    return list(call.at(call.node.args[0]).texts()) if is_sql else []
+
+
 def _deletes(call: Place) -> bool:
-    is_of_os = ast.unparse(call.node.func) in ("os.remove", "os.rename", "os.replace")
-    texts = [ast.unparse(each) for each in call.node.args[:1]]
-    texts += [ast.unparse(value.node) for text in texts for value in call.assigned_to(text)]
-    is_sql = call.name.startswith("execute") and any(map(_DELETING_SQL.search, texts))
-    is_pandas = call.name == "to_sql" and "'replace'" in ast.unparse(call.node)
-    return is_of_os or is_sql or is_pandas or call.name in _DELETES
+    code = ast.unparse(call.node)
+    if call.name == "drop" and re.search(r"\b(axis|columns|index)=", code):  # Of a DataFrame.
+        return False
+    is_sql = any(map(_DELETING_SQL.search, sql_of(call)))
+    is_pandas = call.name == "to_sql" and "'replace'" in code
+    return is_sql or is_pandas or call.name in _DELETES or ast.unparse(call.node.func) in _MOVES
+
+
+def _writes_a_row(call: Place) -> bool:
+    """Such as a header, or a record of the crawl. Not to a file that is this worker's own."""
+    is_write = call.name in _WRITES or any(map(_WRITING_SQL.match, sql_of(call)))
+    return (
+        is_write
+        and not is_report(call.node)
+        and _OF_ONE_WORKER.isdisjoint(map(name_of, call.function.parents))
+    )
 
 
 def _overwritten_by(call: Place) -> set[str]:
     """The names that go into the path of the file that it writes anew. Empty if it writes none."""
     node = call.node
-    given = [*node.args[:2], *(each.value for each in node.keywords if each.arg == "mode")]
-    modes = {mode[1] for each in given if (mode := _MODE.fullmatch(ast.unparse(each)))}
-    is_writer = call.name in _WRITES_A_FILE and node.args and "a" not in modes
-    if not (is_writer or (call.name == "open" and "w" in modes)):
+    if call.name != "open" and call.name not in _WRITES_A_FILE:
         return set()
-    is_of_path = (
-        call.name.startswith("write_") or not node.args or _MODE.match(ast.unparse(given[0]))
-    )
-    return call.at(node.func if is_of_path else node.args[0]).inputs()
+    path = argument_of(node, 0, "file", "filename", "path", "path_or_buf", "excel_writer")
+    given = [*node.args[:2], *(each.value for each in node.keywords if each.arg == "mode")]
+    modes = {
+        each: mode[1]
+        for each in given
+        for text in call.at(each).texts()
+        if (mode := _MODE.fullmatch(text)) and not isinstance(each, ast.Call)
+    }
+    if not ("w" in modes.values() if call.name == "open" else path and "a" not in modes.values()):
+        return set()
+    is_of_path = call.name.startswith("write_") or path in modes
+    return call.at(node.func if is_of_path or not path else path).inputs()

@@ -45,6 +45,8 @@ class Contents:
         if (kind := type(value)) in _PLAIN:
             return value
         if (parts := self.parts_of(value)) is None:
+            if kind.__module__ == "builtins" and hasattr(kind, "__length_hint__"):  # An iterator.
+                return kind, value.__length_hint__()
             is_comparable = issubclass(kind, Hashable) and kind.__eq__ is not object.__eq__
             return repr(value) if kind is itertools.count else value if is_comparable else kind
         if depth and id(value) not in self.seen:
@@ -124,6 +126,10 @@ class Variables:
             things |= {id(v): v for v in values.values() if inspect.isclass(v) and project.has(v)}
         for cls in things.values():
             yield cls, source.owner_of(cls), dict(vars(cls))
+        for variable, places in source.places.items():
+            made = None if variable.owner else places[0].function.value_of(places[0].node)
+            if inspect.isfunction(made) and made.__closure__ and project.has(made):
+                yield made, None, _kept_by(made)
         for function in source.functions:
             holder = function.owner or function.module
             if inspect.isfunction(made := inspect.getattr_static(holder, function.node.name, None)):

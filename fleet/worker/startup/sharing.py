@@ -96,7 +96,7 @@ def why_alone(spider: Spider, info: SpiderInfo, job: Job) -> str | None:
     if not info.leases:
         return alone("the inventory says runtime = false", "To share it, remove that and deploy.")
     if spider.settings.get(UNIQUE) and info.own_outputs:
-        return alone(f"{cannot_keep_unique(info.own_outputs)} on several", "")
+        return alone(f"{cannot_keep_unique(info.own_outputs)} in a shared run", "")
     if not info.is_watched:
         return None
     if DELTAFETCH in info.unshared:
