@@ -207,6 +207,26 @@ class Pipe:
             self.rows = []
     def send(self, rows):
         pandas.DataFrame(rows, columns=rows[0].keys()).to_sql("rows", self.db, if_exists="append")
+# a batch that is emptied under another name
+class Pipe:
+    rows = []
+    def process_item(self, item, spider):
+        self.rows.append(item)
+        self.flush(self.rows)
+    def flush(self, rows):
+        if len(rows) >= 100:
+            self.api.post(json=rows)
+            rows.clear()
+# a commit every few seconds
+class Pipe:
+    def open_spider(self, spider):
+        self.last = time.time()
+    def process_item(self, item, spider):
+        now = time.time()
+        elapsed = now - self.last
+        if elapsed > 5:
+            self.db.commit()
+            self.last = now
 # all rows, stored one by one at the end
 class Pipe:
     rows = []
@@ -440,6 +460,14 @@ class Pipe:
                 return item
         self.rows.append(item)
         return item
+# a batch that becomes part of an item: changes Pipe.ids
+class Pipe:
+    ids = []
+    def process_item(self, item, spider):
+        self.ids.append(item["id"])
+        if len(self.ids) == 2:
+            item["pair"] = self.ids
+            self.ids = []
 # all rows as one object: changes Pipe.rows
 class Pipe:
     rows = []
@@ -728,6 +756,12 @@ class Pipe:
         self.cursor.execute("INSERT", item)
     def save_point(self):
         self.db.commit()
+# a queue that a thread empties: holds back
+class Pipe:
+    def open_spider(self, spider):
+        self.queue = queue.Queue()
+    def process_item(self, item, spider):
+        self.queue.put(item)
 # a batch: holds back
 class Pipe:
     rows = []

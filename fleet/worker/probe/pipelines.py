@@ -19,6 +19,7 @@ _WRITES_AT_ONCE = words(
     "insert_one insert_many update_one update_many replace_one post put lpush rpush hset sadd "
     "publish execute executemany rollback index"
 )
+_QUEUES = words("Queue SimpleQueue")  # Their `put` only hands a row to another thread.
 _FLUSHES, _CLOSES = words("commit flush"), words("close disconnect dispose quit")
 
 
@@ -39,6 +40,8 @@ class Pipeline:
         source, state = self._source, self._state
         kept = [variable for variable in source.places if state.is_container(variable)]
         if any(state.changes(each) and state.is_handed_on(each) for each in kept):
+            return True
+        if any(map(source.mentions, _QUEUES)):
             return True
         crawling, closing = self._effects("crawl"), {call.name for call in self._effects("close")}
         if any(call.name in _FLUSHES and not self._is_conditional(call) for call in crawling):
@@ -87,10 +90,8 @@ class Pipeline:
         of a helper, which `has_written` if it stores the item before it flushes."""
         function, line = flush.function, flush.node.lineno
         calls = (call for call in function.find(ast.Call) if call.node.func is not flush.node)
-        writes = [call.node.lineno for call in calls if self._may_write(call)] + [
-            line
-        ] * has_written
-        written = min((each for each in writes if each <= line), default=0)
+        writes = (call.node.lineno for call in calls if self._may_write(call))
+        written = min((n for n in writes if n <= line), default=line if has_written else 0)
         branches = [each for each in flush.ancestors if isinstance(each.node, ast.If)]
         skips = [each for each in function.find(ast.Return) if each.node.lineno < line]
         if any(each.node.lineno > written for each in (*branches, *skips)):

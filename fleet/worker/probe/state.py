@@ -153,7 +153,9 @@ class State:
 
     def is_emptied(self, variable: Variable) -> bool:
         """While it crawls. Otherwise a container ends up with all of the crawl's rows."""
-        places = self.source.places_of(variable)
+        names = self.source.find(ast.Name)
+        aliases = (p for p in names if p.parent.name == "clear" and p.name in p.function.locals)
+        places = (*self.source.places_of(variable), *aliases)
         crawling = (place for place in places if "crawl" in place.function.phases)
         return any(map(_empties, crawling))
 
@@ -180,6 +182,8 @@ class State:
 
     def _connects(self, place: Place, variable: Variable) -> bool:
         value = getattr(place.statement.node, "value", None)
+        if isinstance(value, ast.Name) and len(made := list(place.assigned_to(value.id))) == 1:
+            value = made[0].node
         value = value.value if isinstance(value, ast.Await) else value
         if isinstance(value, ast.Constant) and value.value is None:  # It will connect again.
             return place.function.role != "spider"
@@ -288,6 +292,8 @@ class State:
         if variable is None and (root is target or any(map(makes_container, made))):
             loads = (p for p in root.function.find(ast.Name) if p.name == root.name)
             return any(self.matters(place, kind) for place in loads if not place.is_stored)
+        if root.function.node.name == "process_item" and root.name in given_to(root):
+            return True
         return kind not in ("rows", "plumbing")
 
     def _decides(self, branch: Place, kind: Kind) -> bool:
@@ -367,14 +373,17 @@ class State:
                         yield variable, place.line
 
     def _makes_data_of_a_moment(self, use: Place) -> bool:
+        """Not if it only takes its date, compares it, or measures the time since."""
         self._followed = set()
         if use.is_stored or "crawl" not in use.function.phases or use.function.role == "plumbing":
             return False
         is_compared = any(isinstance(each.node, ast.Compare) for each in use.ancestors)
+        if is_compared or ast.unparse(use.parent.node).endswith(f" - {ast.unparse(use.node)}"):
+            return False
         is_date = isinstance(use.parent.node, ast.Attribute) and _ONLY_A_DATE.match(
             ast.unparse(use.parent.parent.node).removeprefix(ast.unparse(use.node))
         )
-        return not (is_compared or is_date) and self.matters(use, "data")
+        return not is_date and self.matters(use, "data")
 
 
 def overwrites(who: str) -> str:
@@ -511,11 +520,8 @@ def _deletes(call: Place) -> bool:
 def _writes_a_row(call: Place) -> bool:
     """Such as a header, or a record of the crawl. Not to a file that is this worker's own."""
     is_write = call.name in _WRITES or any(map(_WRITING_SQL.match, sql_of(call)))
-    return (
-        is_write
-        and not is_report(call.node)
-        and _OF_ONE_WORKER.isdisjoint(map(name_of, call.function.parents))
-    )
+    is_own = _OF_ONE_WORKER.intersection(map(name_of, call.function.parents))
+    return is_write and not (is_own or is_report(call.node))
 
 
 def _overwritten_by(call: Place) -> set[str]:
@@ -525,13 +531,11 @@ def _overwritten_by(call: Place) -> set[str]:
         return set()
     path = argument_of(node, 0, "file", "filename", "path", "path_or_buf", "excel_writer")
     given = [*node.args[:2], *(each.value for each in node.keywords if each.arg == "mode")]
-    modes = {
-        each: mode[1]
-        for each in given
-        for text in call.at(each).texts()
-        if (mode := _MODE.fullmatch(text)) and not isinstance(each, ast.Call)
-    }
-    if not ("w" in modes.values() if call.name == "open" else path and "a" not in modes.values()):
+    texts = (
+        t for e in given if e is not path or type(e) is ast.Constant for t in call.at(e).texts()
+    )
+    modes = {mode[1] for text in texts if (mode := _MODE.fullmatch(text))}
+    if not ("w" in modes if call.name == "open" else path and "a" not in modes):
         return set()
-    is_of_path = call.name.startswith("write_") or path in modes
+    is_of_path = call.name.startswith("write_") or _MODE.fullmatch(str(getattr(path, "value", "")))
     return call.at(node.func if is_of_path or not path else path).inputs()
