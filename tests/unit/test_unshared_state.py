@@ -11,6 +11,7 @@ from scrapy import Request
 from scrapy.settings import Settings
 from scrapy.utils.request import request_from_dict
 
+from fleet.worker.probe.hazards import hazards
 from fleet.worker.probe.pipelines import Pipeline
 from fleet.worker.probe.source import Project
 from fleet.worker.probe.state import state_of
@@ -525,12 +526,12 @@ class Plumbing:
 
 @pytest.mark.parametrize(("code", "_"), cases(HARMLESS))
 def test_state_that_changes_no_data_costs_no_workers(load, tmp_path, code, _):
-    assert list(state_in(load(code), tmp_path).hazards()) == []
+    assert list(hazards(state_in(load(code), tmp_path))) == []
 
 
 @pytest.mark.parametrize(("code", "cause"), cases(HARMFUL))
 def test_what_would_change_the_data_is_named(load, tmp_path, code, cause):
-    assert cause in next(state_in(load(code), tmp_path).hazards())
+    assert cause in next(hazards(state_in(load(code), tmp_path)))
 
 
 HIDDEN = """
@@ -630,7 +631,7 @@ def test_the_running_worker_shows_what_the_source_hides(load, tmp_path, code, ca
     state = state_in(module, tmp_path, spider)
     pipelines = [module.Pipe()] if hasattr(module, "Pipe") else []
     variables = Variables(state, [spider, *pipelines])
-    assert [*state.hazards(), *variables.hazards()] == []
+    assert [*hazards(state), *variables.hazards()] == []
 
     if "parse" in vars(module.Shop):
         spider.parse("page")

@@ -5,8 +5,9 @@ import inspect
 import re
 from contextlib import suppress
 
+from .hazards import sql_of
 from .source import Phase, Place, Project, Source
-from .state import MUTATORS, State, given_to, is_report, makes_container, sql_of, words
+from .state import MUTATORS, State, given_to, is_report, makes_container, words
 
 # A call whose result is used only computes that, unless its name says otherwise.
 _MAY_WRITE = re.compile(

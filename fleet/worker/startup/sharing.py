@@ -17,6 +17,7 @@ from ...store.project.spiders import DELTAFETCH, SHARE, WATCHED, SpiderInfo
 from ..compat.components import build_component
 from ..compat.introspection import is_from_scrapy
 from ..job import Job
+from ..probe.hazards import hazards
 from ..probe.spider_info import has_stock_redis_queue
 from ..probe.state import state_of
 
@@ -102,7 +103,7 @@ def why_alone(spider: Spider, info: SpiderInfo, job: Job) -> str | None:
     if DELTAFETCH in info.unshared:
         return alone("scrapy-deltafetch keeps its record in a file that suits one process", "")
     try:
-        hazard = next(state_of(spider, job.folder).hazards(), None)
+        hazard = next(hazards(state_of(spider, job.folder)), None)
     except Exception as error:  # It looks at any code that people write.
         logger.warning("Cannot make sense of the project's source", exc_info=True)
         hazard = f"fleet can't make sense of its source ({type(error).__name__})"
