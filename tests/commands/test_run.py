@@ -316,9 +316,9 @@ def test_a_schedule_queues_runs_once_and_a_failure_is_alerted(plain, site):
     come_due(plain)
     assert once(plain) == ["schedule_started"]
     wait_for(lambda: once(plain) == ["run_failed"])
-    wait_for(lambda: once(plain) == [] and len(names_in("out")) == 1 and last(plain)["is_written"])
+    wait_for(lambda: once(plain) == [] and all(r["is_written"] for r in plain.json("runs")["runs"]))
     failed, done = plain.json("runs")["runs"]
-    assert (failed["outcome"], done["outcome"]) == ("failed", "done")
+    assert (failed["outcome"], done["outcome"], len(names_in("out"))) == ("failed", "done", 1)
 
 
 @pytest.mark.slow

@@ -282,9 +282,14 @@ def test_last_months_run_is_not_joined_though_its_jobs_are_forgotten(plain, site
     plain.run(*command, "--detach")
     fleet = Fleet.load(plain.inventory)
     Dispatcher(fleet).round()
-    wait_for(lambda: [job["state"] for job in plain.json("jobs")["jobs"]] == ["finished"])
     [slots] = plain.redis.keys("*:seats:*")
     [job] = plain.redis.zrange(slots, 0, -1)
+
+    def has_finished():  # The hosts also list the jobs of earlier tests.
+        jobs = plain.json("jobs")["jobs"]
+        return any(each["id"] in job.decode() and each["state"] == "finished" for each in jobs)
+
+    wait_for(has_finished)
     plain.redis.zincrby(slots, -30 * 86_400, job)
     plain.redis.delete(*plain.redis.keys("*:job:*"))
     site.grow(3)
