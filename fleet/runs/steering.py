@@ -39,9 +39,7 @@ def record_endings(fleet: Context, runs: Sequence[Run]) -> list[Run]:
     """Without starting anything. Outputs that this machine can write are finished too."""
     if any(run.is_going for run in runs):
         with suppress(LockedError), runs_locked(fleet, SHORT_LOCK_WAIT_SECONDS) as lock:
-            dispatcher = Dispatcher(fleet)
-            for _ in range(2):  # The first round calls off jobs that no host has listed yet.
-                dispatcher.advance(lock, starts=False)
+            Dispatcher(fleet).advance(lock, starts=False)
     ids = [run.id for run in runs]
     with closing(WriterPool(fleet)) as writers:
         writers.attend_to(run for run in fleet.store.runs.get(ids).values() if not run.is_going)
