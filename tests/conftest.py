@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import redis
 
+from fleet.local.servers import free_port
 from tests.support.rig import Rig
 from tests.support.servers import Servers, clear_jobs, warm_runner
 from tests.support.site import Site
@@ -47,6 +48,12 @@ def redis_client(shared_redis):
     with redis.Redis(port=shared_redis.port, protocol=2) as client:
         yield client
         client.flushall()
+
+
+@pytest.fixture(scope="module")
+def redis_port():
+    """The same for each test's Redis. It is part of an upload, which the hosts can then keep."""
+    return free_port()
 
 
 @pytest.fixture

@@ -35,7 +35,8 @@ Write = Callable[[str, list[bytes]], None]
 
 _RETRY_SECONDS = 0.25
 _OUTAGE_SECONDS = 10
-_WENT_BACK = "Redis has lost writes, as in a restart without its append-only file or in a failover"
+HOW_WRITES_ARE_LOST = "as in a restart without its append-only file or in a failover"
+_WENT_BACK = f"Redis has lost writes, {HOW_WRITES_ARE_LOST}"
 
 
 class WentBackError(FleetError):

@@ -99,7 +99,7 @@ def ended(crawl: RunCrawl, jobs: list[RunJob], ending: Ending) -> Run:
         again = replace(run, outcome="queued", workers=1, why_alone=detail, began_again=True)
         return replace(again, pages=None, items=None, failed=None, remaining=None)
     is_lossy = ending.outcome in ("done", "page limit") and bool(crawl.counts.open_pipelines)
-    has_retries = run.counted_attempts <= run.retries and not run.stop_asked
+    has_retries = run.has_retries_left
     if has_retries and crawl.info and DELTAFETCH in crawl.info.unshared:
         has_retries, detail = False, f"{detail} {_NOT_RETRIED}" if ending.may_retry else detail
     if (retries := has_retries and (ending.may_retry or is_lossy)) and is_lossy:

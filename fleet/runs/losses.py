@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from fleet.context import Context
+from fleet.crawls.items import HOW_WRITES_ARE_LOST
 from fleet.crawls.snapshot import take_snapshot
 from fleet.jobs.stopping import FORCE_SECONDS, Stopper
 from fleet.runs.attempt import RunJob
@@ -14,9 +15,8 @@ from fleet.runs.crawl import RunCrawl
 from fleet.store.project.runs import Run
 from fleet.store.project.spiders import DELTAFETCH
 
-_HOW = "as in a restart without its append-only file or in a failover"
-_LOST = f"Redis lost the run, {_HOW}."
-_WENT_BACK = f"Redis lost some of the run's results, {_HOW}."
+_LOST = f"Redis lost the run, {HOW_WRITES_ARE_LOST}."
+_WENT_BACK = f"Redis lost some of the run's results, {HOW_WRITES_ARE_LOST}."
 
 
 def refreshed(fleet: Context, known: Collection[Run]) -> dict[str, Run]:
@@ -50,7 +50,7 @@ def give_up_attempt(fleet: Context, run: Run, *, may_retry: bool) -> None:
     """Does nothing if the run has changed since it was read."""
     now, info = fleet.store.now(), fleet.store.runs.info(run.crawl)
     may_retry = may_retry and not (info and DELTAFETCH in info.unshared)
-    if may_retry and run.counted_attempts <= run.retries and not run.stop_asked:
+    if may_retry and run.has_retries_left:
         again = replace(run, outcome="queued", detail=_WENT_BACK, resumes=False, ended_at=now)
         if _save_and_stop(fleet, [again]):
             fleet.operator.warn(f"Run {run.id} of {run.spider} is retried. {_WENT_BACK}")

@@ -7,7 +7,6 @@ from contextlib import closing
 import pytest
 
 from fleet import Fleet
-from fleet.local.servers import free_port
 from tests.support.probes import skip_probe
 from tests.support.relay import Relay
 from tests.support.runs import Run
@@ -20,12 +19,6 @@ from tests.support.web import Reply
 pytestmark = pytest.mark.xdist_group("redis_faults")
 
 DURABLE = {"appendfsync": "always"}
-
-
-@pytest.fixture(scope="module")
-def redis_port():
-    """The same for each test's Redis. It is part of an upload, which the hosts can then keep."""
-    return free_port()
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ import pytest
 
 from fleet import Fleet, FleetError
 from fleet.fanout import in_background
-from fleet.local.servers import free_port
 from fleet.store import Store
 from tests.commands.test_supervisor import come_due, once
 from tests.support.runs import Run
@@ -19,11 +18,6 @@ from tests.support.waiting import wait_for
 # In one process of pytest, so that they share an upload.
 pytestmark = [not_on_kvrocks("has no snapshots"), pytest.mark.xdist_group("rollbacks")]
 PAGES = 120
-
-
-@pytest.fixture(scope="module")
-def redis_port():
-    return free_port()
 
 
 @pytest.fixture

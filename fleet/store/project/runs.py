@@ -195,6 +195,10 @@ class Run(Record):
         return max(self.attempts - self.began_again, min(self.attempts, 1))
 
     @property
+    def has_retries_left(self) -> bool:
+        return self.counted_attempts <= self.retries and not self.stop_asked
+
+    @property
     def is_going(self) -> bool:
         return self.outcome in ("queued", "running")
 
