@@ -15,8 +15,8 @@ import redis
 from scrapy import Request
 
 from benchmarks.harness import Result
-from fleet.crawls.dupefilters import wanted_dupefilter
 from fleet.inventory import Spider
+from fleet.specs import wanted_dupefilter
 from fleet.store import Store
 from fleet.store.crawl import lease
 from fleet.store.crawl.results import Result as CrawlResult

@@ -7,8 +7,8 @@ from itertools import count
 import redis
 
 from benchmarks.harness import Result, redis_cpu_seconds
-from fleet.crawls.dupefilters import wanted_dupefilter
 from fleet.inventory import Spider
+from fleet.specs import wanted_dupefilter
 from fleet.store import Store
 from fleet.store.crawl import lease
 from fleet.store.crawl.results import Result as CrawlResult

@@ -8,6 +8,7 @@ from fleet.crawls.crawl import Crawl
 from fleet.crawls.snapshot import Snapshot
 from fleet.crawls.workers import HostView, Worker
 from fleet.inventory import Host, Inventory, Project, RedisServer
+from fleet.jobs.slots import Slot
 from fleet.scrapyd import HostError, ListedJob
 from fleet.specs import version_for
 from fleet.store.crawl.dupefilters import Dupefilter
@@ -17,7 +18,7 @@ from fleet.store.project.jobs import Heartbeat, JobRecord, JobSpec
 from fleet.store.project.releases import Release
 from fleet.store.project.spiders import DesiredState, Keys, SpiderInfo
 from fleet.store.project.supervision import Memory
-from fleet.supervisor.state import UPLOADS, Slot, SupervisorState
+from fleet.supervisor.state import UPLOADS, SupervisorState
 
 NOW = 1_800_000_000
 OLD, CURRENT = "1700000000-0123456789", "1700000001-abcdefabcd"

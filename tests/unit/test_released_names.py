@@ -84,9 +84,9 @@ def test_every_released_module_still_imports(released):
         importlib.import_module(module)
     for homes in moved.HOMES.values():
         assert all(importlib.import_module(home).__file__ for home in homes)
-    from fleet.operations.context import Fleet as OldFleet
     from fleet.operations.context import Operator
 
+    from fleet.api import Fleet as OldFleet
     from fleet.operations.items import export
 
     starred = {}
