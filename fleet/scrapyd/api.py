@@ -60,7 +60,9 @@ class Scrapyd(LogFiles):
         )
 
     def delete(self, version: str) -> None:
-        self._call("POST", "delversion.json", data={"project": self.project, "version": version})
+        """Scrapyd answers once the files are gone, and a project's caches can be large."""
+        data = {"project": self.project, "version": version}
+        self._call("POST", "delversion.json", data=data, timeout=self.host.upload_timeout)
 
     def schedule(self, spider: str, version: str, job_id: str) -> None:
         """Never repeat this blindly: Scrapyd starts a job id as often as it is scheduled."""
