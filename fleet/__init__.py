@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fleet import moved
 from fleet.errors import Exit, FleetError, LockedError, StoreError, UsageError
 
 if TYPE_CHECKING:
@@ -71,8 +70,6 @@ __all__ = [
     "UsageError",
     "Waited",
 ]
-
-moved.install()
 
 
 def _import_on_first_use(name: str) -> Any:
