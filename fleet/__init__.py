@@ -7,32 +7,32 @@ from fleet.errors import Exit, FleetError, LockedError, StoreError, UsageError
 
 if TYPE_CHECKING:
     from fleet.api import Fleet
+    from fleet.commands.deploy import Deployed
+    from fleet.commands.exclude import Excluded
+    from fleet.commands.failed import Failed
+    from fleet.commands.forget import Forgotten
+    from fleet.commands.jobs import Jobs
+    from fleet.commands.logs import Logs
+    from fleet.commands.queue import QueueReport
+    from fleet.commands.releases import ReleaseList
+    from fleet.commands.restart import Restarted
+    from fleet.commands.retry import Retried
+    from fleet.commands.run import Ran
+    from fleet.commands.runs import RunList
+    from fleet.commands.schedules import ScheduleList
+    from fleet.commands.sites import Sites
+    from fleet.commands.start import Started
+    from fleet.commands.status import Status
+    from fleet.commands.stop import Stopped
+    from fleet.commands.throttle import Throttled
+    from fleet.commands.trial import Tried
+    from fleet.commands.undeploy import Undeployed
     from fleet.crawls.clearing import Reset
     from fleet.crawls.exporter import Exported
     from fleet.crawls.seeding import Seeded
     from fleet.crawls.watcher import Waited
     from fleet.doctor import Diagnosis
     from fleet.listener import Listener
-    from fleet.operations.deploy import Deployed
-    from fleet.operations.exclude import Excluded
-    from fleet.operations.failed import Failed
-    from fleet.operations.forget import Forgotten
-    from fleet.operations.jobs import Jobs
-    from fleet.operations.logs import Logs
-    from fleet.operations.queue import QueueReport
-    from fleet.operations.releases import ReleaseList
-    from fleet.operations.restart import Restarted
-    from fleet.operations.retry import Retried
-    from fleet.operations.run import Ran
-    from fleet.operations.runs import RunList
-    from fleet.operations.schedules import ScheduleList
-    from fleet.operations.sites import Sites
-    from fleet.operations.start import Started
-    from fleet.operations.status import Status
-    from fleet.operations.stop import Stopped
-    from fleet.operations.throttle import Throttled
-    from fleet.operations.trial import Tried
-    from fleet.operations.undeploy import Undeployed
     from fleet.scrapyd import HostError
 
 __all__ = [

@@ -21,6 +21,31 @@ from fleet.arguments import (
     seed_input,
     texts,
 )
+from fleet.commands.deploy import Deployed, deploy, package, preview_deploy
+from fleet.commands.exclude import Excluded, exclude
+from fleet.commands.failed import Failed, failed
+from fleet.commands.forget import Forgotten, forget
+from fleet.commands.items import export, stream
+from fleet.commands.jobs import Jobs, list_jobs
+from fleet.commands.logs import Logs, read_errors, read_records
+from fleet.commands.queue import QueueReport, look_at_queue
+from fleet.commands.releases import ReleaseList, list_releases
+from fleet.commands.reset import reset, reset_run
+from fleet.commands.restart import Restarted, restart
+from fleet.commands.retry import Retried, retry
+from fleet.commands.rollback import rollback
+from fleet.commands.run import Ran, run
+from fleet.commands.runs import RunList, accept_run, list_runs, show_run
+from fleet.commands.schedules import ScheduleList, list_schedules
+from fleet.commands.seed import SeedPreview, seed
+from fleet.commands.sites import MAX_SITES, Sites, list_sites
+from fleet.commands.start import Started, StartedAndWaited, start
+from fleet.commands.status import Status, status, watch
+from fleet.commands.stop import Stopped, stop, stop_run
+from fleet.commands.throttle import Throttled, throttle
+from fleet.commands.trial import Tried, try_spider
+from fleet.commands.undeploy import Undeployed, undeploy
+from fleet.commands.wait import wait, wait_for_run
 from fleet.context import Context
 from fleet.crawls.clearing import ALL_PARTS, DEFAULT_PARTS, Reset
 from fleet.crawls.exporter import Exported, Request
@@ -30,7 +55,6 @@ from fleet.crawls.watcher import Waited
 from fleet.doctor import Diagnosis, doctor
 from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError
-from fleet.export import Batch
 from fleet.inventory import find_inventory, load_inventory
 from fleet.inventory.supervision import MAX_RETRIES
 from fleet.inventory.workers import MAX_WORKERS, Workers
@@ -40,31 +64,7 @@ from fleet.jobs.logs.selection import Query, Selection
 from fleet.jobs.rollout import RestartOptions
 from fleet.jobs.stopping import FORCE_SECONDS, STOP_SECONDS
 from fleet.listener import Agreeing, Listener
-from fleet.operations.deploy import Deployed, deploy, package, preview_deploy
-from fleet.operations.exclude import Excluded, exclude
-from fleet.operations.failed import Failed, failed
-from fleet.operations.forget import Forgotten, forget
-from fleet.operations.items import export, stream
-from fleet.operations.jobs import Jobs, list_jobs
-from fleet.operations.logs import Logs, read_errors, read_records
-from fleet.operations.queue import QueueReport, look_at_queue
-from fleet.operations.releases import ReleaseList, list_releases
-from fleet.operations.reset import reset, reset_run
-from fleet.operations.restart import Restarted, restart
-from fleet.operations.retry import Retried, retry
-from fleet.operations.rollback import rollback
-from fleet.operations.run import Ran, run
-from fleet.operations.runs import RunList, accept_run, list_runs, show_run
-from fleet.operations.schedules import ScheduleList, list_schedules
-from fleet.operations.seed import SeedPreview, seed
-from fleet.operations.sites import MAX_SITES, Sites, list_sites
-from fleet.operations.start import Started, StartedAndWaited, start
-from fleet.operations.status import Status, status, watch
-from fleet.operations.stop import Stopped, stop, stop_run
-from fleet.operations.throttle import Throttled, throttle
-from fleet.operations.trial import Tried, try_spider
-from fleet.operations.undeploy import Undeployed, undeploy
-from fleet.operations.wait import wait, wait_for_run
+from fleet.outputs import Batch
 from fleet.runs.crawl import find_run, required
 from fleet.runs.planning import RunOptions
 from fleet.runs.trial import MAX_TRIAL_PAGES, TRIAL_PAGES, TrialOptions

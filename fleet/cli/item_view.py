@@ -5,8 +5,8 @@ from rich.console import Console
 from rich.text import Text
 
 from fleet.cli.text import plain
-from fleet.export import Batch, Record
-from fleet.export.records import to_text
+from fleet.outputs import Batch, Record
+from fleet.outputs.records import to_text
 
 _GAP = "  "
 # A column is cut no narrower than this to make room for another.

@@ -11,9 +11,9 @@ from rich.text import Text
 from fleet.cli.run_view import runs_table, tally
 from fleet.cli.text import UNKNOWN, WIDE, counted, number, plain, problems, table
 from fleet.cli.worker_view import worker_tables
+from fleet.commands.status import Status
 from fleet.crawls.estimate import describe
 from fleet.crawls.status import SpiderStatus
-from fleet.operations.status import Status
 from fleet.releases.status import HostStatus
 
 _STATE_STYLES = {"crawling": "green", "stalled": "bold red", "paused": "yellow", "done": "cyan"}

@@ -13,7 +13,7 @@ from fleet.crawls.items import Copy, Drain, Retrying, drain_lock
 from fleet.crawls.refusals import Refusal, Refusals, how_to_get_refused
 from fleet.crawls.watcher import BackgroundWatcher
 from fleet.errors import Exit, FleetError, UsageError
-from fleet.export import (
+from fleet.outputs import (
     Batch,
     Destination,
     Entries,
@@ -23,8 +23,8 @@ from fleet.export import (
     Stream,
     destination_for,
 )
-from fleet.export.choose import is_database
-from fleet.export.records import WRAPPERS
+from fleet.outputs.choose import is_database
+from fleet.outputs.records import WRAPPERS
 from fleet.results import Result
 from fleet.store.crawl.items import ItemList, Place
 from fleet.store.project.spiders import FeedOptions

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 from typing import get_args
 
+from fleet.commands.sites import Sites, list_sites
 from fleet.crawls.status import SpiderStatus
 from fleet.dashboard.activity import activity, machines
 from fleet.dashboard.feed import Reading
 from fleet.dashboard.runs import SpiderRuns, overview, runs_view, shown_run
-from fleet.operations.sites import Sites, list_sites
 from fleet.runs.crawl import RunCrawl
 from fleet.store.crawl.lines import Sort
 

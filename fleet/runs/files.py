@@ -14,8 +14,8 @@ from itertools import islice
 from pathlib import Path
 
 from fleet.errors import FleetError, UsageError
-from fleet.export import Batch, File, Options, disk
-from fleet.export.choose import file_at
+from fleet.outputs import Batch, File, Options, disk
+from fleet.outputs.choose import file_at
 from fleet.runs.destinations import is_file, local_file
 from fleet.store.project.runs import Output, Run, Runs
 from fleet.store.project.spiders import FeedOptions

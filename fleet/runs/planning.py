@@ -10,8 +10,8 @@ from pathlib import Path
 from fleet.context import Context
 from fleet.crawls.starting import refuse_reserved_settings
 from fleet.errors import UsageError
-from fleet.export.choose import suffix_of
 from fleet.naming import fingerprint, new_run_id
+from fleet.outputs.choose import suffix_of
 from fleet.runs.destinations import destination, filled, is_file, placeholders
 from fleet.seeds import SeedInput, Spool
 from fleet.store.project.releases import Release

@@ -10,8 +10,8 @@ from fleet.crawls.seed_target import target_for
 from fleet.crawls.seeding import Seeder
 from fleet.crawls.snapshot import Snapshot, take_snapshot
 from fleet.errors import FleetError, UsageError
-from fleet.export.address import Address
 from fleet.jobs.probe import with_current_info
+from fleet.outputs.address import Address
 from fleet.runs.crawl import SEEDS_ATTEMPT, RunCrawl
 from fleet.runs.destinations import has_password, is_delivered, is_file, refuse_clashes
 from fleet.runs.dispatcher import Dispatcher, runs_locked

@@ -4,14 +4,14 @@ from dataclasses import replace
 from zoneinfo import ZoneInfo
 
 from fleet.api import Fleet
+from fleet.commands.run import queue_runs
+from fleet.commands.stop import stop
 from fleet.crawls.seeding import SeedingStoppedError
 from fleet.crawls.snapshot import find_crawl
 from fleet.errors import Exit, FleetError, StoreError
 from fleet.inventory import Schedule
 from fleet.listener import Listener
 from fleet.naming import new_run_id
-from fleet.operations.run import queue_runs
-from fleet.operations.stop import stop
 from fleet.runs.files import RunFile
 from fleet.runs.planning import Occasion, RunOptions, with_output
 from fleet.runs.submitting import check_outputs

@@ -12,7 +12,7 @@ import pytest
 
 from fleet import Fleet
 from fleet.errors import FleetError
-from fleet.export.disk import move
+from fleet.outputs.disk import move
 from fleet.runs.dispatcher import Dispatcher
 from tests.commands.test_run import last, names_in, urls_in, walk
 from tests.commands.test_supervisor import come_due, once
@@ -222,7 +222,7 @@ def test_only_a_good_run_appends(plain, site):
 
 
 @slow
-@pytest.mark.parametrize("step", ["fleet.export.disk.move", "fleet.runs.files.RunFile.remove"])
+@pytest.mark.parametrize("step", ["fleet.outputs.disk.move", "fleet.runs.files.RunFile.remove"])
 def test_rows_are_appended_once_though_that_is_cut_short(plain, site, step):
     def fail(*args):
         if len(args) == 1 or args[1].name == "a.json":

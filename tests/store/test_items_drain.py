@@ -7,8 +7,8 @@ from itertools import count
 import pytest
 import redis
 
-from fleet.export import disk
-from fleet.export.file import File
+from fleet.outputs import disk
+from fleet.outputs.file import File
 from fleet.store.crawl import items as store
 from tests.support import item_rig
 from tests.support.item_rig import KEY, PREFIX, interrupting, numbered, numbers, read

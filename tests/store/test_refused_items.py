@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleet.export.sql import Sql
+from fleet.outputs.sql import Sql
 from fleet.store.crawl.items import ItemList, LockLostError
 from fleet.store.names import Names
 from tests.support import item_rig

@@ -5,7 +5,7 @@ import fcntl
 import pytest
 
 from fleet.errors import FleetError
-from fleet.export import disk
+from fleet.outputs import disk
 
 NOW = fcntl.LOCK_EX | fcntl.LOCK_NB
 

@@ -7,9 +7,9 @@ from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain, problems, table
+from fleet.commands.deploy import Deployed
 from fleet.egg import Egg
 from fleet.errors import Exit
-from fleet.operations.deploy import Deployed
 
 
 @click.command("deploy", epilog=example("fleet deploy --group eu"))

@@ -6,7 +6,7 @@ from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, number, table
-from fleet.operations.exclude import Excluded
+from fleet.commands.exclude import Excluded
 
 
 @click.command(

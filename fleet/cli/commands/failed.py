@@ -6,9 +6,9 @@ from fleet.api import Fleet
 from fleet.cli.options import count_option, example, fleet_command, run_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain
+from fleet.commands.failed import Failed
 from fleet.crawls.failures import Reason
 from fleet.naming import selector
-from fleet.operations.failed import Failed
 
 SHOWN_PER_REASON = 5
 reason_option = click.option(

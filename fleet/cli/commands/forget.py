@@ -6,7 +6,7 @@ from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted
-from fleet.operations.forget import Forgotten
+from fleet.commands.forget import Forgotten
 
 
 @click.command("forget", epilog=example("fleet forget fbs https://example.com/news/1"))

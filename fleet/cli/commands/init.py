@@ -7,8 +7,8 @@ import click
 from fleet.cli.options import example, json_option, reporting
 from fleet.cli.terminal import Lines
 from fleet.cli.text import counted, plain
+from fleet.commands.init import Initialised, init_project, init_sample
 from fleet.local import sample_project_path
-from fleet.operations.init import Initialised, init_project, init_sample
 
 _STEPS = "`fleet deploy`, `fleet doctor`, then `fleet run SPIDER -o items.csv`"
 

@@ -20,7 +20,7 @@ from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, plain_json
 from fleet.crawls.exporter import Exported
 from fleet.errors import FleetError
-from fleet.export import Batch
+from fleet.outputs import Batch
 
 SHOWN = 20
 # More objects than a batch has. Searching them for cycles takes longer than parsing them.

@@ -11,10 +11,10 @@ from fleet.api import Fleet
 from fleet.cli.options import count_option, example, fleet_command, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, counted, duration, number, plain, problems, table
+from fleet.commands.jobs import Jobs
 from fleet.errors import Exit
 from fleet.jobs.ids import short_id
 from fleet.jobs.listing import Job
-from fleet.operations.jobs import Jobs
 
 _STATE_STYLES = {
     "pending": "yellow",

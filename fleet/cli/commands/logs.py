@@ -8,10 +8,10 @@ from fleet.cli import completion
 from fleet.cli.options import count_option, example, fleet_command, run_option, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import plain
+from fleet.commands.logs import Logs
 from fleet.jobs.ids import short_id
 from fleet.jobs.logs.errors import ErrorGroup
 from fleet.jobs.logs.records import LEVELS, Record
-from fleet.operations.logs import Logs
 
 _HOST_COLOURS = ("cyan", "green", "magenta", "blue", "bright_cyan", "bright_magenta")
 _LEVEL_COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}

@@ -8,8 +8,8 @@ from fleet.api import Fleet
 from fleet.cli.options import count_option, example, fleet_command, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, counted, number, plain, size, table
+from fleet.commands.queue import QueueReport
 from fleet.crawls.queue import KeyUse, QueuedRequest
-from fleet.operations.queue import QueueReport
 
 _ORDERS = {"priority": "highest priority first", "fifo": "oldest first", "lifo": "newest first"}
 _WIDE = 100

@@ -8,7 +8,7 @@ from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, number, plain, problems, table
-from fleet.operations.releases import ReleaseList, ReleaseRow
+from fleet.commands.releases import ReleaseList, ReleaseRow
 
 
 @click.command("releases", epilog=example("fleet releases --group eu"))

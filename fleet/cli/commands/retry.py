@@ -7,7 +7,7 @@ from fleet.cli.commands.failed import reason_option
 from fleet.cli.options import example, fleet_command, run_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted
-from fleet.operations.retry import Retried
+from fleet.commands.retry import Retried
 
 
 @click.command("retry", epilog=example("fleet retry fbs --reason Timeout"))

@@ -7,8 +7,8 @@ from fleet.cli import completion
 from fleet.cli.commands import deploy
 from fleet.cli.options import example, fleet_command
 from fleet.cli.terminal import Lines, Terminal
+from fleet.commands.deploy import Deployed
 from fleet.errors import Exit
-from fleet.operations.deploy import Deployed
 
 
 @click.command("rollback", epilog=example("fleet rollback && fleet restart fbs"))

@@ -11,9 +11,9 @@ from fleet.cli.run_view import RunProgress, ended_runs, runs_table
 from fleet.cli.seed_options import input_options, priority_option
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted
+from fleet.commands.run import Ran
 from fleet.inventory.supervision import MAX_RETRIES
 from fleet.inventory.workers import MAX_WORKERS
-from fleet.operations.run import Ran
 
 
 def _values(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:

@@ -11,7 +11,7 @@ from fleet.cli.options import count_option, example, fleet_command, run_option, 
 from fleet.cli.run_view import change, ended_runs, notes, outcome, runs_table, started
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, duration, number, plain, table
-from fleet.operations.runs import RunList
+from fleet.commands.runs import RunList
 from fleet.runs.report import RunStatus
 
 SHOWN = 20

@@ -4,7 +4,7 @@ from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, problems, table
-from fleet.operations.schedules import ScheduleList
+from fleet.commands.schedules import ScheduleList
 
 
 @click.command("schedules", epilog=example("fleet schedules --json"))

@@ -7,7 +7,7 @@ from fleet.api import Fleet
 from fleet.cli.options import count_option, example, fleet_command, run_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, number, plain, table
-from fleet.operations.sites import MAX_SITES, Sites
+from fleet.commands.sites import MAX_SITES, Sites
 from fleet.store.crawl.lines import Sort
 
 _STATE_STYLES = {"crawling": "green", "resting": "bold red", "paused": "yellow", "done": "cyan"}

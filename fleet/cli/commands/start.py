@@ -16,10 +16,10 @@ from fleet.cli.options import (
 from fleet.cli.seed_options import left_out, seed_options
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, number, plain, problems, table
+from fleet.commands.start import Started, StartedAndWaited
 from fleet.crawls.outputs import FeedFile, host_list
 from fleet.errors import Exit
 from fleet.jobs.ids import short_id
-from fleet.operations.start import Started, StartedAndWaited
 
 _LISTED_FEEDS = 12
 

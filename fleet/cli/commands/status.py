@@ -8,7 +8,7 @@ from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command, seconds_option, spider_argument
 from fleet.cli.status_view import StatusView
 from fleet.cli.terminal import Terminal
-from fleet.operations.status import Status
+from fleet.commands.status import Status
 
 
 @click.command("status", epilog=example("fleet status fbs --watch"))

@@ -8,10 +8,10 @@ from fleet.cli import completion
 from fleet.cli.options import example, fleet_command, run_option, seconds_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, counted, plain, problems, table
+from fleet.commands.stop import Stopped
 from fleet.errors import Exit
 from fleet.jobs.stopping import FORCE_SECONDS, STOP_SECONDS
 from fleet.naming import run_of
-from fleet.operations.stop import Stopped
 
 
 @click.command("stop", epilog=example("fleet stop fbs --host a"))

@@ -6,7 +6,7 @@ from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted
-from fleet.operations.throttle import Throttled
+from fleet.commands.throttle import Throttled
 
 _PAUSES_SHOWN = 20
 

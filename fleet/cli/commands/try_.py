@@ -10,10 +10,10 @@ from fleet.cli.item_view import ItemView
 from fleet.cli.options import count_option, example, fleet_command, pairs_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain
-from fleet.export import Batch
+from fleet.commands.trial import Tried
 from fleet.jobs.logs.errors import abridge
 from fleet.local.interrupts import unwinding_on_signals
-from fleet.operations.trial import Tried
+from fleet.outputs import Batch
 from fleet.runs.checks import describe
 from fleet.runs.trial import MAX_TRIAL_PAGES, TRIAL_PAGES
 

@@ -6,7 +6,7 @@ from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain, problems, table
-from fleet.operations.undeploy import Undeployed
+from fleet.commands.undeploy import Undeployed
 
 
 @click.command("undeploy", epilog=example("fleet undeploy --host c --yes"))

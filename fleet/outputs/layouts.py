@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import IO, Any
 
-from fleet.export.destination import Options
-from fleet.export.records import Batch, Record, encode, parse_entry, to_text
+from fleet.outputs.destination import Options
+from fleet.outputs.records import Batch, Record, encode, parse_entry, to_text
 
 _CHUNK_BYTES = 1 << 20
 _CHUNK_ROWS = 200

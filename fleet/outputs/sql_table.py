@@ -12,9 +12,9 @@ import sqlalchemy as sa
 from sqlalchemy.schema import CreateColumn
 
 from fleet.errors import UsageError
-from fleet.export import sql_values
-from fleet.export.earlier_keys import SAMPLED_RECORDS, keys_behind
-from fleet.export.records import EXTRA, Record
+from fleet.outputs import sql_values
+from fleet.outputs.earlier_keys import SAMPLED_RECORDS, keys_behind
+from fleet.outputs.records import EXTRA, Record
 
 Row = dict[str, Any]
 

@@ -11,10 +11,10 @@ from pymongo.errors import BulkWriteError, InvalidName, PyMongoError
 import bson  # isort: skip  # It comes with pymongo, which is the name to report as missing.
 
 from fleet.errors import UsageError
-from fleet.export.address import Address
-from fleet.export.destination import Destination, Options, RefusedError
-from fleet.export.earlier_keys import SAMPLED_RECORDS, keys_behind
-from fleet.export.records import EXTRA, Batch, Record, key_digest
+from fleet.outputs.address import Address
+from fleet.outputs.destination import Destination, Options, RefusedError
+from fleet.outputs.earlier_keys import SAMPLED_RECORDS, keys_behind
+from fleet.outputs.records import EXTRA, Batch, Record, key_digest
 from fleet.store.crawl.items import batch_prefix
 
 _CONNECT_MILLISECONDS = 5000

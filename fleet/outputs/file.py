@@ -13,13 +13,13 @@ from tempfile import TemporaryFile
 from typing import IO, cast
 
 from fleet.errors import FleetError, UsageError
-from fleet.export import disk
-from fleet.export.checkpoint import Checkpoint
-from fleet.export.destination import Destination, Options
-from fleet.export.layouts import ESCAPE, JsonLines
-from fleet.export.records import Batch, Record
-from fleet.export.seen import SeenKeys
-from fleet.export.writers import CheckpointedWriter, Writer
+from fleet.outputs import disk
+from fleet.outputs.checkpoint import Checkpoint
+from fleet.outputs.destination import Destination, Options
+from fleet.outputs.layouts import ESCAPE, JsonLines
+from fleet.outputs.records import Batch, Record
+from fleet.outputs.seen import SeenKeys
+from fleet.outputs.writers import CheckpointedWriter, Writer
 from fleet.store.project.spiders import FeedOptions
 
 _GZIP_LEVEL = 4

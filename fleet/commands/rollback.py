@@ -1,10 +1,10 @@
 """Make an earlier release current, with today's connection and secrets."""
 
+from fleet.commands.deploy import Deployed
 from fleet.context import Context
 from fleet.crawls.snapshot import take_snapshot
 from fleet.crawls.warnings import outdated_workers, warn_of
 from fleet.errors import FleetError, UsageError
-from fleet.operations.deploy import Deployed
 from fleet.releases.catalog import find_release
 from fleet.releases.exposure import refuse_exposed_servers
 from fleet.releases.install import install

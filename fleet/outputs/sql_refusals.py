@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import sqlalchemy as sa
 from sqlalchemy.exc import DataError, DBAPIError, IntegrityError
 
-from fleet.export.sql_table import Row
+from fleet.outputs.sql_table import Row
 
 # SQLSTATE classes: bad data, a constraint, a view's check, a limit of size or depth, and a trigger.
 _POSTGRESQL_CLASSES = ("22", "23", "44", "54", "P0")

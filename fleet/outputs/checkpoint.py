@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from fleet.errors import UsageError
-from fleet.export import disk
-from fleet.export.destination import CHECKPOINT_FORMAT
+from fleet.outputs import disk
+from fleet.outputs.destination import CHECKPOINT_FORMAT
 from fleet.store.project.spiders import FeedOptions
 
 _CHUNK_BYTES = 1 << 20

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fleet.errors import FleetError
-from fleet.export.records import Batch
+from fleet.outputs.records import Batch
 from fleet.store.project.spiders import FeedOptions
 
 CHECKPOINT_FORMAT = 1

@@ -11,11 +11,11 @@ from fleet.crawls.snapshot import take_snapshot
 from fleet.crawls.starting import refuse_reserved_settings
 from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError
-from fleet.export import Record
 from fleet.jobs.logs.errors import ErrorGroup, group_errors
 from fleet.jobs.logs.records import Filter
 from fleet.jobs.logs.selection import Query, Selection
 from fleet.listener import Listener
+from fleet.outputs import Record
 from fleet.releases.exposure import refuse_exposed_servers
 from fleet.results import Result
 from fleet.runs.checks import describe_misses

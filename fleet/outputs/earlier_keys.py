@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from contextlib import suppress
 
-from fleet.export.records import EXTRA, Record, key_digest
+from fleet.outputs.records import EXTRA, Record, key_digest
 
 # Digests sort at random, so the first few are a fair sample.
 SAMPLED_RECORDS = 50

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.mysql import LONGTEXT
 
-from fleet.export.records import NonFinite, to_text
+from fleet.outputs.records import NonFinite, to_text
 
 Type = sa.types.TypeEngine[Any]
 

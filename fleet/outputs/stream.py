@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 
-from fleet.export.destination import Destination
-from fleet.export.records import Batch
-from fleet.export.seen import SeenKeys
+from fleet.outputs.destination import Destination
+from fleet.outputs.records import Batch
+from fleet.outputs.seen import SeenKeys
 
 
 class Stream(Destination):

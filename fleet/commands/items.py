@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fleet.context import Context
 from fleet.crawls.exporter import Exported, Request
-from fleet.export import Batch, Record
+from fleet.outputs import Batch, Record
 from fleet.runs.items import exporter_for, note_export
 from fleet.store.project.runs import Run
 

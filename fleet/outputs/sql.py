@@ -11,11 +11,11 @@ import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from fleet.errors import FleetError, UsageError
-from fleet.export.address import Address
-from fleet.export.destination import CHECKPOINT_FORMAT, Destination, Options, RefusedError
-from fleet.export.records import Batch, key_digest
-from fleet.export.sql_refusals import is_refusal, oversized_rows, refused_rows
-from fleet.export.sql_table import MYSQL_OPTIONS, ItemTable
+from fleet.outputs.address import Address
+from fleet.outputs.destination import CHECKPOINT_FORMAT, Destination, Options, RefusedError
+from fleet.outputs.records import Batch, key_digest
+from fleet.outputs.sql_refusals import is_refusal, oversized_rows, refused_rows
+from fleet.outputs.sql_table import MYSQL_OPTIONS, ItemTable
 
 _DRIVERS = {"sqlite": "pysqlite", "postgresql": "psycopg", "mysql": "pymysql"}
 _CONNECT_SECONDS = 10

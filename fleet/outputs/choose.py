@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 
 from fleet.errors import UsageError
-from fleet.export import disk
-from fleet.export.address import Address
-from fleet.export.destination import Destination, Options
-from fleet.export.file import File
-from fleet.export.layouts import Csv, JsonArray, JsonLines
 from fleet.inventory.table import Sources, Table
 from fleet.inventory.variables import Variables
+from fleet.outputs import disk
+from fleet.outputs.address import Address
+from fleet.outputs.destination import Destination, Options
+from fleet.outputs.file import File
+from fleet.outputs.layouts import Csv, JsonArray, JsonLines
 
 _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _LAYOUTS = dict.fromkeys(("jsonl", "jl", "ndjson", "jsonlines"), JsonLines)
@@ -63,10 +63,10 @@ def _database(address: Address, options: Options) -> Destination:
         )
     try:
         if address.kind == "mongodb":
-            from fleet.export.mongo import Mongo
+            from fleet.outputs.mongo import Mongo
 
             return Mongo(address, options)
-        from fleet.export.sql import Sql
+        from fleet.outputs.sql import Sql
 
         return Sql(address, options)
     except ImportError as error:

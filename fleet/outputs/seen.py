@@ -3,7 +3,7 @@
 import sqlite3
 
 from fleet.errors import FleetError
-from fleet.export.records import Batch, Record, key_digest
+from fleet.outputs.records import Batch, Record, key_digest
 
 
 class SeenKeys:

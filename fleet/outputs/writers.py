@@ -6,8 +6,8 @@ from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from fleet.export import disk
-from fleet.export.checkpoint import Checkpoint, Mark, checksum
+from fleet.outputs import disk
+from fleet.outputs.checkpoint import Checkpoint, Mark, checksum
 
 
 class Writer:
