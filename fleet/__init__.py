@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from fleet.commands.logs import Logs
     from fleet.commands.queue import QueueReport
     from fleet.commands.releases import ReleaseList
+    from fleet.commands.reset import Reset
     from fleet.commands.restart import Restarted
     from fleet.commands.retry import Retried
     from fleet.commands.run import Ran
@@ -27,10 +28,9 @@ if TYPE_CHECKING:
     from fleet.commands.throttle import Throttled
     from fleet.commands.trial import Tried
     from fleet.commands.undeploy import Undeployed
-    from fleet.crawls.clearing import Reset
+    from fleet.commands.wait import Waited
     from fleet.crawls.exporter import Exported
     from fleet.crawls.seeding import Seeded
-    from fleet.crawls.watcher import Waited
     from fleet.doctor import Diagnosis
     from fleet.listener import Listener
     from fleet.scrapyd import HostError

@@ -30,7 +30,7 @@ from fleet.commands.jobs import Jobs, list_jobs
 from fleet.commands.logs import Logs, read_errors, read_records
 from fleet.commands.queue import QueueReport, look_at_queue
 from fleet.commands.releases import ReleaseList, list_releases
-from fleet.commands.reset import reset, reset_run
+from fleet.commands.reset import ALL_PARTS, DEFAULT_PARTS, Reset, reset, reset_run
 from fleet.commands.restart import Restarted, restart
 from fleet.commands.retry import Retried, retry
 from fleet.commands.rollback import rollback
@@ -45,13 +45,14 @@ from fleet.commands.stop import Stopped, stop, stop_run
 from fleet.commands.throttle import Throttled, throttle
 from fleet.commands.trial import Tried, try_spider
 from fleet.commands.undeploy import Undeployed, undeploy
-from fleet.commands.wait import wait, wait_for_run
+from fleet.commands.wait import Waited, wait, wait_for_run
 from fleet.context import Context
-from fleet.crawls.clearing import ALL_PARTS, DEFAULT_PARTS, Reset
+from fleet.control.loop import OnProgress
+from fleet.control.rollout import RestartOptions
+from fleet.control.trial import MAX_TRIAL_PAGES, TRIAL_PAGES, TrialOptions
 from fleet.crawls.exporter import Exported, Request
 from fleet.crawls.seeding import Seeded
 from fleet.crawls.starting import StartOptions
-from fleet.crawls.watcher import Waited
 from fleet.doctor import Diagnosis, doctor
 from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError
@@ -61,14 +62,11 @@ from fleet.inventory.workers import MAX_WORKERS, Workers
 from fleet.jobs.logs.errors import ErrorGroup
 from fleet.jobs.logs.records import LEVELS, Filter, Record
 from fleet.jobs.logs.selection import Query, Selection
-from fleet.jobs.rollout import RestartOptions
 from fleet.jobs.stopping import FORCE_SECONDS, STOP_SECONDS
 from fleet.listener import Agreeing, Listener
 from fleet.outputs import Batch
-from fleet.runs.crawl import find_run, required
 from fleet.runs.planning import RunOptions
-from fleet.runs.trial import MAX_TRIAL_PAGES, TRIAL_PAGES, TrialOptions
-from fleet.runs.waiting import OnProgress
+from fleet.runs.record import find_run, required
 from fleet.seeds import read_seeds
 from fleet.store.crawl.lines import Sort
 from fleet.store.crawl.seeding import MAX_PRIORITY

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from fleet.cli.terminal import Lines
 from fleet.cli.text import counted, number, plain, table
-from fleet.runs.checks import percent
+from fleet.runs.verdict import percent
 from fleet.store.project.runs import Check
 
 # A fall of this much is picked out.

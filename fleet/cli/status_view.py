@@ -12,8 +12,7 @@ from fleet.cli.run_view import runs_table, tally
 from fleet.cli.text import UNKNOWN, WIDE, counted, number, plain, problems, table
 from fleet.cli.worker_view import worker_tables
 from fleet.commands.status import Status
-from fleet.crawls.estimate import describe
-from fleet.crawls.status import SpiderStatus
+from fleet.crawls.status import SpiderStatus, describe_time
 from fleet.releases.status import HostStatus
 
 _STATE_STYLES = {"crawling": "green", "stalled": "bold red", "paused": "yellow", "done": "cyan"}
@@ -112,7 +111,7 @@ class StatusView:
             known = [f"{number(rate)} {unit}/s" for unit, rate in rates.items() if rate is not None]
             known = known if self.width < WIDE and spider.workers else []
             if spider.seconds_left:
-                known.append(f"{describe(spider.seconds_left)} left")
+                known.append(f"{describe_time(spider.seconds_left)} left")
             if spider.repeated:
                 known.append(f"{counted(spider.repeated, 'repeated item')} dropped")
             if known:

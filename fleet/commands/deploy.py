@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fleet.context import Context
-from fleet.crawls.snapshot import take_snapshot
 from fleet.crawls.warnings import outdated_workers, unused_tables, warn_of
 from fleet.egg import Egg, adopt_egg, build_egg
 from fleet.egg.scrapy_cfg import SETTINGS_VARIABLE, chosen_settings
 from fleet.environment import as_deployed, is_own, refuse_inherited_redis
 from fleet.errors import Exit, FleetError, UsageError
+from fleet.jobs.snapshot import take_snapshot
 from fleet.releases.catalog import name_release, new_release
 from fleet.releases.exposure import refuse_exposed_servers
 from fleet.releases.install import HostDeploy, install, preview_install, withdraw

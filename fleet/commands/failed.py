@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fleet.context import Context
 from fleet.crawls.failures import Reason, reasons_of
 from fleet.results import Result
-from fleet.runs.crawl import chosen_crawl
+from fleet.runs.record import chosen_crawl
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ def failed(
     limit: int | None = None,
     run: str | None = None,
 ) -> Failed:
-    crawl = chosen_crawl(fleet, spider, run)
+    crawl = chosen_crawl(fleet, spider, run).crawl
     reasons = reasons_of(crawl, reason, limit)
     retryable = sum(group.retryable for group in reasons)
     total = sum(group.count for group in reasons)

@@ -1,13 +1,29 @@
 """Stream, copy or drain a spider's items."""
 
+import time
 from collections.abc import Iterator
+from concurrent.futures import Future
 from dataclasses import replace
 
+from redis import RedisError
+
 from fleet.context import Context
-from fleet.crawls.exporter import Exported, Request
+from fleet.control.loop import CrawlFollower, up_to_date
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.exporter import Exported, Exporter, Request, refuse_contradictions
+from fleet.crawls.items import item_list
+from fleet.crawls.ownership import others_data, refuse_others_data
+from fleet.crawls.probe import with_certain_keys
+from fleet.crawls.view import find_crawl
+from fleet.crawls.warnings import warn_of
+from fleet.errors import Exit, FleetError, UsageError
+from fleet.fanout import in_background
+from fleet.jobs.snapshot import take_snapshot
 from fleet.outputs import Batch, Record
-from fleet.runs.items import exporter_for, note_export
+from fleet.runs.record import chosen_crawl
 from fleet.store.project.runs import Run
+
+_LOOK_SECONDS = 1
 
 
 def export(fleet: Context, request: Request, run: Run | None = None) -> Exported:
@@ -30,3 +46,104 @@ def stream(fleet: Context, request: Request, run: Run | None = None) -> Iterator
         note_export(fleet, run, request, exporter.result)
 
     return records()
+
+
+def exporter_for(fleet: Context, request: Request, run: Run | None) -> Exporter:
+    refuse_contradictions(request)
+    if request.drain or run:  # A run that was exported may be pruned.
+        fleet.require_own_project()
+    if run:
+        return _exporter_of_run(fleet, run, request)
+    view = chosen_crawl(fleet, request.spider, None)
+    request = replace(request, feed=view.crawl.latest_feed)
+    watcher = _CrawlWatcher(fleet, view.name, drains=request.drain)
+    if request.refused:
+        return Exporter(fleet, request, view.crawl.records.refused_items(), watcher.is_over)
+    if request.drain and view.is_deployed:
+        view = with_certain_keys(view, ["items"])
+    if request.drain:
+        refuse_others_data(view, ["items"])
+    warn_of(fleet, others_data(view), about=view.name)
+    items = item_list(view.crawl, may_guess=not request.drain)
+    return Exporter(fleet, request, items, watcher.is_over)
+
+
+def _exporter_of_run(fleet: Context, run: Run, request: Request) -> Exporter:
+    if run.kind == "start":
+        raise UsageError(
+            f"Run {run.id} was begun by `fleet start`, whose crawls share one list of items.",
+            f"Use `fleet items {run.spider}`.",
+        )
+    crawl = Crawl.of_run(fleet, run)
+    request = replace(request, feed=crawl.latest_feed)
+    if request.refused:
+        return Exporter(fleet, request, crawl.records.refused_items())
+    if crawl.keys.items is None:
+        raise UsageError(
+            f"Run {run.id} kept no items, as the project has pipelines or feeds to store them.",
+            f"Give `fleet run` an -o, or set keep_items = true under [spiders.{run.spider}].",
+        )
+    if run.output and run.owes_output and request.drain:
+        raise UsageError(
+            f"Run {run.id} is writing its items to {run.output.to}, which would lack these.",
+            "Leave --drain out.",
+        )
+    if run.output and (where := run.output.to if run.owes_output else run.output.written):
+        fleet.operator.tell(f"Run {run.id} moves its items from Redis to {where}.")
+
+    def is_over(_moved: int) -> bool:
+        latest = up_to_date(take_snapshot(fleet, ()), fleet.store.runs.get([run.id]).values())
+        return not any(each.is_going and each.crawl == crawl.id for each in latest)
+
+    return Exporter(fleet, request, crawl.records.item_list(crawl.keys.items), is_over)
+
+
+def note_export(fleet: Context, run: Run | None, request: Request, result: Exported) -> None:
+    """Once all of its items have been copied, pruning may delete them."""
+    is_whole = not (request.refused or request.latest) and result.items >= result.in_redis
+    if run and is_whole and result.exit is Exit.OK and (request.follow or not run.is_going):
+        fleet.store.runs.update(run.id, lambda latest: replace(latest, is_exported=True))
+
+
+class _CrawlWatcher:
+    """Tells an export that follows a crawl when that is over, without holding up the items.
+
+    For a drain that has moved nothing, a crawl that was over from the first look does not count. It
+    is between two crawls, and follows the next.
+    """
+
+    def __init__(self, fleet: Context, spider: str, *, drains: bool) -> None:
+        self._operator, self._drains = fleet.operator, drains
+        self._has_seen_it_go = self._has_told = False
+        self._fleet = Context(fleet.inventory, fleet.inventory.hosts)  # It shows no progress.
+        self._spider = spider
+        self._look: Future[bool] | None = None
+
+    def is_over(self, moved: int) -> bool:
+        if self._look and self._look.done():
+            if not self._look.result():
+                self._has_seen_it_go = True
+            elif self._has_seen_it_go or moved or not self._drains:
+                return True
+            elif not self._has_told:
+                self._has_told = True
+                self._operator.tell(
+                    f"{self._spider}'s last crawl is over and left no items. Following the next."
+                )
+        if self._look is None or self._look.done():
+            self._look = in_background(self._look_later)
+        return False
+
+    def _look_later(self) -> bool:
+        time.sleep(_LOOK_SECONDS)
+        try:
+            counts = find_crawl(self._fleet, self._spider).counts
+            # Items alone don't show that a crawl has begun, so one can follow before `start`.
+            has_begun = counts.finished or counts.dupefilter
+            if not counts.at_limit and (counts.remaining or not has_begun):
+                return False
+            follower = CrawlFollower(self._fleet, self._spider)
+            follower.advance()
+            return follower.ending is not None
+        except (RedisError, FleetError):
+            return False

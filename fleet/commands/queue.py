@@ -12,7 +12,7 @@ from fleet.crawls.queue import (
     parked_domains,
     sample_domains,
 )
-from fleet.crawls.snapshot import find_crawl
+from fleet.crawls.view import find_crawl
 from fleet.results import Result
 from fleet.store.crawl.peek import KeySize, QueuePeek
 
@@ -34,8 +34,8 @@ class QueueReport(Result):
 
 
 def look_at_queue(fleet: Context, spider: str, limit: int, sample_size: int) -> QueueReport:
-    crawl = find_crawl(fleet, spider)
-    keys, uses = crawl.keys, key_uses(crawl)
+    view = find_crawl(fleet, spider)
+    keys, uses = view.keys, key_uses(view)
     queue = next(
         (KeySize(use.key, use.type, use.entries) for use in uses if use.role == "queue"),
         KeySize("", "none", None),
@@ -43,15 +43,15 @@ def look_at_queue(fleet: Context, spider: str, limit: int, sample_size: int) -> 
     as_reported = keys.queue_order is not None and queue.type in ("none", keys.queue_type)
     order = keys.queue_order if as_reported else _USUAL_ORDER.get(queue.type)
     peek = QueuePeek(fleet.store.client, queue)
-    is_mostly_parked = crawl.counts.parked > (queue.entries or 0)
+    is_mostly_parked = view.counts.parked > (queue.entries or 0)
     return QueueReport(
         spider=spider,
         queue=queue.entries,
-        parked=crawl.counts.parked,
+        parked=view.counts.parked,
         order=order,
         order_guessed=order is not None and not as_reported,
-        next=next_work(crawl, peek, order, limit, _REQUEST_BYTES),
-        sample=parked_domains(crawl) if is_mostly_parked else sample_domains(peek, sample_size),
+        next=next_work(view, peek, order, limit, _REQUEST_BYTES),
+        sample=parked_domains(view) if is_mostly_parked else sample_domains(peek, sample_size),
         keys=uses,
-        keys_guessed=crawl.keys_guessed,
+        keys_guessed=view.crawl.keys_guessed,
     )

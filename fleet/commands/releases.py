@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from fleet.context import Context
-from fleet.crawls.snapshot import take_snapshot
 from fleet.errors import Exit, FleetError
+from fleet.jobs.snapshot import take_snapshot
 from fleet.naming import release_of
 from fleet.results import Result
 from fleet.scrapyd import HostError

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from fleet.context import LOCK_WAIT_SECONDS, Context
-from fleet.crawls.snapshot import take_snapshot
+from fleet.control.rollout import HostRestart, RestartOptions, Rollout
 from fleet.crawls.starting import refuse_reserved_settings
+from fleet.crawls.view import view_of
 from fleet.errors import Exit, FleetError
-from fleet.jobs.rollout import HostRestart, RestartOptions, Rollout
+from fleet.jobs.snapshot import take_snapshot
 from fleet.results import Result
 
 
@@ -28,14 +29,14 @@ def restart(fleet: Context, spider: str, options: RestartOptions) -> Restarted:
     with fleet.locked(f"restart {spider}", LOCK_WAIT_SECONDS):
         release = fleet.release_with(spider).name
         snapshot = take_snapshot(fleet, confirm=True)
-        rollout = Rollout(crawl := snapshot.crawl(spider), options)
+        rollout = Rollout(view := view_of(snapshot, spider), options)
         if not rollout.hosts and any(worker.run for worker in snapshot.workers_of(spider)):
             raise FleetError(
                 f"{spider} has only the workers of runs, which keep what they began with.",
                 "Stop a run with `fleet stop --run ID`, and run it again.",
             )
         # At its limit, new workers would close at once.
-        if not rollout.hosts or (crawl.counts.at_limit and not crawl.workers):
+        if not rollout.hosts or (view.counts.at_limit and not view.workers):
             raise FleetError(f"{spider} has no workers.", f"Run `fleet start {spider}`.")
         rollout.check()
         halted = not rollout.run()

@@ -1,14 +1,19 @@
 """Put failed seeds and requests back in the queue."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fleet.context import Context
-from fleet.crawls.crawl import refuse_wrong_types
+from fleet.control.loop import record_endings
+from fleet.crawls.crawl import Crawl, refuse_wrong_types
+from fleet.crawls.view import (
+    view_of_run,
+)
 from fleet.errors import UsageError, suggest
 from fleet.results import Result
-from fleet.runs.crawl import RunCrawl, chosen_crawl
-from fleet.runs.steering import record_endings, refuse_unless_resumable, resume
+from fleet.runs.files import RunFile
+from fleet.runs.record import chosen_crawl
 from fleet.store.crawl.failures import matches
+from fleet.store.project.runs import Run
 
 
 @dataclass(frozen=True)
@@ -28,19 +33,67 @@ def retry(
     fleet: Context, spider: str | None, reason: str | None = None, run: str | None = None
 ) -> Retried:
     fleet.require_own_project()
-    crawl = chosen_crawl(fleet, spider, run)
-    if isinstance(crawl, RunCrawl):
-        [latest] = record_endings(fleet, [crawl.run])
+    view = chosen_crawl(fleet, spider, run)
+    if latest := view.crawl.run:
+        [latest] = record_endings(fleet, [latest])
         refuse_unless_resumable(latest)
-        crawl = RunCrawl.of(crawl.snapshot, latest)
-    refuse_wrong_types(crawl.counts)
-    reasons = {key: failure.reason for key, failure in crawl.records.failures.listed()}
+        view = view_of_run(view.snapshot, latest)
+    refuse_wrong_types(view.counts)
+    reasons = {key: failure.reason for key, failure in view.crawl.records.failures.listed()}
     ids = [key for key, name in reasons.items() if matches(name, reason)]
-    counted = crawl.records.failures.unlisted()
+    counted = view.crawl.records.failures.unlisted()
     unlisted = sum(count for name, count in counted.items() if matches(name, reason))
     if reason and (known := {*reasons.values(), *counted}) and not (ids or unlisted):
         raise UsageError(f"Nothing failed with '{reason}'.", suggest(reason, known))
-    retried = crawl.records.failures.retry(ids)
-    resumed = resume(crawl) if isinstance(crawl, RunCrawl) else 0
-    left, has_workers = len(ids) - retried, bool(crawl.workers)
-    return Retried(crawl.name, retried, left, has_workers, unlisted, crawl.run_id, resumed)
+    retried = view.crawl.records.failures.retry(ids)
+    resumed = resume(view.crawl, latest) if latest else 0
+    left, has_workers = len(ids) - retried, bool(view.workers)
+    return Retried(view.name, retried, left, has_workers, unlisted, view.crawl.run_id, resumed)
+
+
+def refuse_unless_resumable(run: Run) -> None:
+    if run.is_going and run.workers == 1:
+        raise UsageError(
+            f"Run {run.id} is still going, and its one worker keeps its queue to itself.",
+            f"Retry after `fleet wait --run {run.id}`.",
+        )
+    if not (run.is_going or run.can_resume):
+        raise UsageError(
+            f"Run {run.id} ended before its queue was empty, and that queue is gone.",
+            "Run it again with `fleet run`.",
+        )
+    if not run.is_going and run.owes_output:
+        raise UsageError(
+            f"Run {run.id} has yet to write its output.",
+            f"First run `fleet wait --run {run.id}` where the run was begun.",
+        )
+
+
+def resume(crawl: Crawl, run: Run) -> int:
+    """Queue an attempt that has ended again, if it has requests left. Returns how many."""
+    fleet, file = crawl.fleet, RunFile.of(run)
+    if run.is_going or not (remaining := crawl.records.measure().remaining):
+        return 0
+    output = run.output and replace(run.output, step="open", written=None, stamp=None)
+    fleet.store.runs.note_stamp(run)
+    if output and (output.needs_password or (file and not file.reopen())):
+        fleet.operator.warn(
+            f"{output.to} can't be added to from here, so the new items stay in Redis for "
+            f"`fleet items --run {run.id}`."
+        )
+        output = None
+    fleet.store.runs.update(
+        run.id,
+        lambda latest: replace(
+            latest,
+            outcome="queued",
+            detail=None,
+            resumes=True,
+            stop_asked=False,
+            retries=0,  # A new attempt would begin again from nothing.
+            is_exported=False,
+            is_accepted=False,
+            output=output,
+        ),
+    )
+    return remaining

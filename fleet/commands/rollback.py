@@ -2,9 +2,9 @@
 
 from fleet.commands.deploy import Deployed
 from fleet.context import Context
-from fleet.crawls.snapshot import take_snapshot
 from fleet.crawls.warnings import outdated_workers, warn_of
 from fleet.errors import FleetError, UsageError
+from fleet.jobs.snapshot import take_snapshot
 from fleet.releases.catalog import find_release
 from fleet.releases.exposure import refuse_exposed_servers
 from fleet.releases.install import install

@@ -1,18 +1,26 @@
 """Queue a run for each spider and combination of arguments, and see them to their end."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fleet.context import Context
-from fleet.crawls.snapshot import take_snapshot
+from fleet.context import LOCK_WAIT_SECONDS, Context
+from fleet.control.loop import OnProgress, Rounds, await_runs, interruption
 from fleet.errors import Exit, FleetError
+from fleet.jobs.snapshot import take_snapshot
 from fleet.results import Result
+from fleet.runs.destinations import is_file
 from fleet.runs.planning import Occasion, RunOptions, plan_runs
 from fleet.runs.report import RunStatus, report
-from fleet.runs.submitting import Submitted, finish_earlier, refuse_without_hosts, submit
-from fleet.runs.waiting import OnProgress, await_runs, interruption
+from fleet.runs.submitting import (
+    Submitted,
+    joinable,
+    refuse_without_hosts,
+    submit,
+    urls_with_passwords,
+)
 from fleet.seeds import read_seeds
+from fleet.store.project.runs import Run
 
 
 @dataclass(frozen=True)
@@ -79,3 +87,22 @@ def queue_runs(
         ):
             refuse_without_hosts(take_snapshot(fleet), planned[0])
         return submit(fleet, planned, seeds, attended=attended)
+
+
+def finish_earlier(fleet: Context, planned: Sequence[Run], *, attended: bool) -> None:
+    """Write what runs that are not to be joined still owe to this command, or to its files."""
+    first, files = planned[0], {r.output.to for r in planned if r.output and is_file(r.output)}
+
+    def in_the_way(run: Run) -> bool:
+        return run.command == first.command or bool(run.output and run.output.to in files)
+
+    if not any(map(in_the_way, fleet.store.runs.open())):
+        return
+    Rounds(fleet).step(LOCK_WAIT_SECONDS, starts=False)  # They may have ended unobserved.
+    is_joinable = joinable(fleet, first, attended=attended)
+    earlier = filter(in_the_way, fleet.store.runs.open())
+    if not (owing := [run for run in earlier if not (run.is_going or is_joinable(run))]):
+        return
+    for run in await_runs(fleet, owing, urls=urls_with_passwords(owing, planned)):
+        if (file := run.output and run.output.written) and not run.owes_output:
+            fleet.operator.tell(f"The earlier run {run.id} has now written its items to {file}.")

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 
 from fleet.context import Context
-from fleet.crawls.seed_target import target_for
-from fleet.crawls.seeding import Seeded, Seeder, SeedingInterruptedError
-from fleet.jobs.probe import crawl_to_seed
+from fleet.crawls.probe import crawl_to_seed
+from fleet.crawls.seeding import Seeded, Seeder, SeedingInterruptedError, target_for
 from fleet.seeds import SeedInput, Spool, read_seeds
 
 
@@ -36,7 +35,7 @@ def seed(
     """Add every seed but the first `offset`, which an earlier run has dealt with."""
     fleet.require_own_project()
     try:
-        target = target_for(crawl_to_seed(fleet, spider, args), spool, priority)
+        target = target_for(crawl_to_seed(fleet, spider, args).crawl, spool, priority)
     except KeyboardInterrupt:
         raise SeedingInterruptedError("Interrupted. Nothing was added.", "Run it again.") from None
     return Seeder(fleet, target, spool, once=False, offset=offset).run()

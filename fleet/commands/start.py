@@ -5,17 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self, cast
 
+from fleet.commands.wait import Waited
 from fleet.context import LOCK_WAIT_SECONDS, Context
-from fleet.crawls.crawl import Crawl
+from fleet.control.controller import Applied, step
+from fleet.control.lasting import Lasting, settle_locked
 from fleet.crawls.lapses import failed_self_tests
 from fleet.crawls.outputs import (
     FeedFile,
     disabled_components,
     feed_files,
     items_not_kept,
-    workers_as_started,
 )
-from fleet.crawls.snapshot import take_snapshot
+from fleet.crawls.probe import with_capacities, with_current_info
+from fleet.crawls.seeding import Seeded
 from fleet.crawls.starting import (
     StartOptions,
     as_asked,
@@ -23,19 +25,32 @@ from fleet.crawls.starting import (
     prepare,
     refuse_reserved_settings,
 )
+from fleet.crawls.view import CrawlView, look_again, view_of
 from fleet.crawls.warnings import outdated_limits, outdated_workers, unused_tables, warn_of
-from fleet.crawls.watcher import Waited
-from fleet.errors import Exit
+from fleet.errors import Exit, FleetError
+from fleet.fanout import fan_out
 from fleet.inventory import Host
-from fleet.jobs.probe import with_capacities, with_current_info
-from fleet.jobs.reconciler import HostStart, reconcile
-from fleet.jobs.stopping import STOP_SECONDS
+from fleet.jobs.launch import await_start
+from fleet.jobs.snapshot import take_snapshot
+from fleet.jobs.stopping import STOP_SECONDS, Stopper
+from fleet.naming import new_run_id
 from fleet.results import Result
-from fleet.runs.pruning import prune
-from fleet.runs.started import next_run, record_failed_start, record_start, settle
-from fleet.seeds import read_seeds
+from fleet.runs.record import prune, totals, with_counts
+from fleet.scrapyd import HostError, Scrapyd
+from fleet.seeds import Spool, read_seeds
+from fleet.store.project.runs import Run
 
 _POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class HostStart:
+    name: str
+    wanted: int
+    workers: int | None
+    started: int = 0
+    stopped: int = 0
+    error: HostError | None = None
 
 
 @dataclass(frozen=True)
@@ -74,56 +89,155 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
     refuse_reserved_settings(options.settings)
     with (
         read_seeds(options, fleet.operator) as seeds,
-        fleet.locked(f"start {spider}", LOCK_WAIT_SECONDS),
+        fleet.locked(f"start {spider}", LOCK_WAIT_SECONDS) as lock,
     ):
         fleet.require_fit_redis()
         warn_of(fleet, unused_tables(fleet.inventory, fleet.release_with(spider)))
-        fleet.operator.progress("Looking at the hosts")
         # --fresh must know of workers on every host, chosen or not.
         hosts = fleet.inventory.hosts if options.fresh else fleet.hosts
-        before = _once_closed(take_snapshot(fleet, hosts, confirm=True).crawl(spider), hosts)
-        crawl = as_asked(before, options)
-        if not crawl.fit_hosts:  # Nothing is changed, and each host's row says why.
-            return Started(spider, crawl.release, reconcile(crawl)[0])
+        view = as_asked(before := _once_closed(fleet, spider, hosts), options)
+        if not view.fit_hosts:  # Nothing is changed, and each host's row says why.
+            return Started(spider, view.release, _once_alive(view, {}))
 
-        was_cut_off = bool(before.counts.in_flight)  # Its workers died, and this resumes it.
-        crawl.recover_work()
-        crawl = with_capacities(with_current_info(crawl))
-        earlier = settle(before)
-        may_be_over = not (options.fresh or was_cut_off)
-        if may_be_over and begins_anew(crawl, earlier, has_seeds=seeds.count > 0):
-            fleet.operator.tell("A new crawl begins, as its project does not persist the last one.")
-            options = replace(options, fresh=True)
-        run = next_run(crawl, earlier, fresh=options.fresh)
-        seeded, resumes = prepare(crawl, options, seeds, is_new_run=not run.revision)
-        run = replace(run, is_resumed=run.is_resumed or resumes)
-        record_start(crawl, run)
-        warn_of(fleet, prune(fleet, [spider]))
-        rows, kept = reconcile(crawl)
+        view.crawl.recover_work(view.snapshot)
+        view = look_again(with_capacities(with_current_info(view)))
+        run, seeded = _begin(before, view, options, seeds)
+        view, stopper = look_again(view), Stopper(fleet, STOP_SECONDS)
+        rows = _once_alive(view, step(fleet, [Lasting(view)], stopper, lock, f"Starting {spider}"))
+
+        after = look_again(view)
+        jobs = [s.record for s in after.slots if s.record and s.host in {r.name for r in rows}]
+        in_slots = {job.id for job in jobs}
+        kept = [worker for worker in view.workers if worker.job in in_slots]
         warn_of(
             fleet,
-            outdated_workers(fleet.inventory, kept, crawl.release, crawl.snapshot),
-            outdated_limits(crawl, kept),
+            outdated_workers(fleet.inventory, kept, view.release, view.snapshot),
+            outdated_limits(view, kept),
         )
-        records = workers_as_started(crawl)
-        warn_of(fleet, disabled_components(records), items_not_kept(replace(crawl)), about=spider)
-        warn_of(fleet, failed_self_tests(replace(crawl)), about=spider)  # With new counts.
+        warn_of(fleet, disabled_components(jobs), items_not_kept(after), about=spider)
+        warn_of(fleet, failed_self_tests(after), about=spider)
 
-        counts = (seeded.added, seeded.skipped, seeded.already_waiting)
-        started = Started(spider, crawl.release, rows, *counts, seeds.repeats, seeds.invalid)
-        if started.exit is Exit.FAILED and not crawl.workers:
-            before.save_desired()  # Or a supervisor would keep trying what has just failed.
-            record_failed_start(crawl, run, next(r.error for r in rows if r.error))
-        return replace(started, feeds=feed_files(records))
+        counts = (
+            seeded.added,
+            seeded.skipped,
+            seeded.already_waiting,
+            seeds.repeats,
+            seeds.invalid,
+        )
+        started = Started(spider, view.release, rows, *counts, feed_files(jobs))
+        if started.exit is Exit.FAILED and not view.workers:
+            view.crawl.save_desired(before.desired)  # Or a supervisor would keep trying the same.
+            record_failed_start(after, run, next(row.error for row in rows if row.error))
+        return started
 
 
-def _once_closed(crawl: Crawl, hosts: Sequence[Host]) -> Crawl:
+def _once_closed(fleet: Context, spider: str, hosts: Sequence[Host]) -> CrawlView:
     """Workers that are about to exit would be taken for those of a crawl that goes on."""
     deadline = time.monotonic() + STOP_SECONDS
-    while crawl.has_closing_workers and time.monotonic() < deadline:
-        if not (crawl.counts.at_limit or crawl.state() == "done"):
-            break
-        crawl.fleet.operator.progress("Waiting for the last crawl's workers to close")
+    fleet.operator.progress("Looking at the hosts")
+    while True:
+        view = view_of(take_snapshot(fleet, hosts, confirm=True), spider)
+        is_over = view.counts.at_limit or view.state() == "done"
+        if not (is_over and view.has_closing_workers) or time.monotonic() >= deadline:
+            return view
+        fleet.operator.progress("Waiting for the last crawl's workers to close")
         time.sleep(_POLL_SECONDS)
-        crawl = take_snapshot(crawl.fleet, hosts, confirm=True).crawl(crawl.name)
-    return crawl
+
+
+def _begin(
+    before: CrawlView, view: CrawlView, options: StartOptions, seeds: Spool
+) -> tuple[Run, Seeded]:
+    """End the last run, and begin the one that this start belongs to."""
+    fleet = view.crawl.fleet
+    settle_locked(before)
+    earlier = fleet.store.runs.of_crawl(view.name)
+    # With requests in flight, its workers died, and this resumes it.
+    may_be_over = not (options.fresh or before.counts.in_flight)
+    if may_be_over and begins_anew(view, earlier, has_seeds=seeds.count > 0):
+        fleet.operator.tell("A new crawl begins, as its project does not persist the last one.")
+        options = replace(options, fresh=True)
+    run = next_run(view, earlier, fresh=options.fresh)
+    seeded, resumes = prepare(view, options, seeds, is_new_run=not run.revision)
+    run = replace(run, is_resumed=run.is_resumed or resumes)
+    record_start(view, run)
+    warn_of(fleet, prune(fleet, [view.name]))
+    return run, seeded
+
+
+def _once_alive(view: CrawlView, by_host: dict[str, list[Applied] | HostError]) -> list[HostStart]:
+    """Each chosen host's result, once its workers have opened their spiders or failed to."""
+    fleet = view.crawl.fleet
+
+    def on_host(api: Scrapyd) -> HostStart:
+        result = view.snapshot.why_unfit(api.host, view.release) or by_host[api.host.name]
+        if isinstance(result, HostError):
+            raise result
+        return _await_workers(api, *result)
+
+    results = fan_out(fleet, fleet.hosts, on_host, f"Starting {view.name}")
+    return [
+        HostStart(host.name, view.wanted_on(host), None, error=result)
+        if isinstance(result, HostError)
+        else result
+        for host, result in zip(fleet.hosts, results.values(), strict=True)
+    ]
+
+
+def _await_workers(api: Scrapyd, applied: Applied) -> HostStart:
+    change, new, view = applied.change, applied.new, applied.change.view
+    fleet, host = view.crawl.fleet, change.host
+    stopped = sum(end.gone for end in applied.ends)
+    left = sum(not worker.stopping for worker in view.workers_on(host)) - stopped
+    errors = await_start(fleet, api, view.name, new + [w.job for w in change.keep if w.listed])
+    error = next(filter(None, errors.values()), None)
+    if extra := left - len(change.keep):
+        cause = f"{extra} worker(s) too many are still running."
+        error = HostError("too many", cause, "`fleet stop` can end them.")
+    failed = {job for job in errors if errors[job]}
+    records = fleet.store.jobs.get(errors)
+    closed = {job for job, r in records.items() if r.heartbeat and r.heartbeat.close_reason}
+    alive, started = left + len(new) - len(failed | closed), len(set(new) - failed)
+    return HostStart(host.name, view.wanted_on(host), alive, started, stopped, error)
+
+
+def next_run(view: CrawlView, earlier: Run | None, *, fresh: bool) -> Run:
+    """The run that a `start` belongs to. Call it before anything is cleared or seeded."""
+    asked = view.desired
+    is_paused = view.counts.remaining and not view.counts.close_limit
+    if earlier and not fresh and (earlier.is_going or is_paused or earlier.pages == 0):
+        run = earlier
+    else:
+        base = {name: total or 0 for name, total in totals(view).items()}
+        if fresh:  # Which keeps only the item list.
+            base = {"items": view.counts.items_total or 0}
+        now = view.crawl.fleet.store.now()
+        run = Run(new_run_id(), view.name, now, "start", attempts=1, started_at=now, base=base)
+    return replace(
+        run,
+        outcome="running",
+        detail=None,
+        ended_at=None,
+        release=view.release,
+        args=asked.args,
+        placement=dict.fromkeys({*run.placement, *asked.started_hosts}, 0),
+    )
+
+
+def record_start(view: CrawlView, run: Run) -> None:
+    runs = view.crawl.fleet.store.runs
+    if run.revision:
+        runs.update(run.id, lambda last: replace(run, revision=last.revision, output=last.output))
+    else:
+        for other in runs.open():
+            if (other.kind, other.spider) == ("start", run.spider) and other.is_going:
+                runs.save(replace(other, outcome="stopped", ended_at=run.started_at))
+        view.crawl.records.stats.clear()
+        runs.save(run)
+    runs.attach(run)
+
+
+def record_failed_start(view: CrawlView, run: Run, error: FleetError) -> None:
+    failed = replace(with_counts(run, view), outcome="failed", detail=error.cause)
+    view.crawl.fleet.store.runs.update(
+        run.id, lambda last: replace(failed, revision=last.revision, ended_at=last.started_at)
+    )

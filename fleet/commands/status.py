@@ -8,13 +8,17 @@ from typing import Self
 from redis import RedisError
 
 from fleet.context import Context
-from fleet.crawls.snapshot import Snapshot, snapshot_without_redis, take_snapshot
-from fleet.crawls.status import SpiderStatus, spider_status, with_item_rate
+from fleet.control.loop import up_to_date
+from fleet.crawls.fields import field_warnings
+from fleet.crawls.status import SpiderStatus, spider_status, with_item_rate, workers_only
+from fleet.crawls.view import view_of, view_of_run
 from fleet.errors import Exit, FleetError
+from fleet.jobs.snapshot import Snapshot, snapshot_without_redis, take_snapshot
 from fleet.releases.status import HostStatus, host_status
 from fleet.results import Result
-from fleet.runs.looking import going_runs
+from fleet.runs.placement import in_turn
 from fleet.runs.report import RunStatus, report
+from fleet.store.project.runs import Run
 
 
 @dataclass(frozen=True)
@@ -44,8 +48,8 @@ class Status(Result):
             release=snapshot.release.name if snapshot.release else None,
             redis=RedisStatus(fleet.inventory.redis.address, error is None, error),
             hosts=[host_status(snapshot, host, spider) for host in fleet.hosts],
-            spiders=[spider_status(snapshot.crawl(name)) for name in spiders],
-            runs=[] if error else report(fleet, going_runs(snapshot, spider)),
+            spiders=[_spider_status(snapshot, name) for name in spiders],
+            runs=[] if error else report(fleet, _going_runs(snapshot, spider)),
         )
 
     @property
@@ -78,3 +82,22 @@ def watch(fleet: Context, spider: str | None, interval: float) -> Iterator[Statu
         spiders = [with_item_rate(each, before.get(each.name), seconds) for each in latest.spiders]
         yield replace(latest, spiders=spiders)
         earlier = latest
+
+
+def _spider_status(snapshot: Snapshot, spider: str) -> SpiderStatus:
+    if snapshot.redis_error:
+        return workers_only(snapshot, spider, snapshot.lasting_workers(spider))
+    return spider_status(view_of(snapshot, spider))
+
+
+def _going_runs(snapshot: Snapshot, spider: str | None) -> list[Run]:
+    """A crawl that `start` began has its row among the spiders."""
+    runs = [run for run in snapshot.fleet.store.runs.going() if spider in (None, run.spider)]
+    going = [_with_warnings(snapshot, run) for run in up_to_date(snapshot, runs) if run.is_going]
+    return in_turn(going)
+
+
+def _with_warnings(snapshot: Snapshot, run: Run) -> Run:
+    if run.outcome != "running" or not snapshot.fleet.inventory.spider(run.spider).expect.filled:
+        return run
+    return replace(run, warnings=[*run.warnings, *field_warnings(view_of_run(snapshot, run))])

@@ -1,21 +1,24 @@
 """Stop workers and keep the crawl."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from redis import RedisError
 
 from fleet.context import Context
-from fleet.crawls.queue_guard import back_up_queues, restore_queue
-from fleet.crawls.snapshot import take_snapshot
-from fleet.errors import Exit, FleetError
-from fleet.jobs.choosing import choose_workers, withdraw_jobs, withdraw_spider
+from fleet.control.lasting import settle_locked
+from fleet.control.loop import record_endings
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.view import view_of
+from fleet.errors import Exit, FleetError, UsageError
+from fleet.jobs.ids import match_job
+from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.stopping import JobEnd, Stopper, snapshot_to_stop
+from fleet.jobs.workers import Worker
+from fleet.naming import release_of, run_of
 from fleet.results import Result
-from fleet.runs.crawl import chosen_crawl, find_run
-from fleet.runs.started import settle
-from fleet.runs.steering import ask_to_stop, record_endings
+from fleet.runs.record import ask_to_stop, chosen_crawl, find_run
 from fleet.scrapyd import HostError
 from fleet.store.project.runs import Run
 
@@ -80,11 +83,11 @@ def stop(
         if with_redis:
             gone = {end.job for end in ends if end.gone}
             for name in [spider] if spider else sorted({*snapshot.spiders, *snapshot.infos}):
-                restore_queue(snapshot.crawl(name), gone)
-                snapshot.crawl(name).recover_work(gone)
-            for crawl in snapshot.after_stopping(gone).crawls.values():
-                if spider in (None, crawl.name):
-                    settle(crawl)
+                restore_queue(snapshot, name, gone)
+                Crawl.of(snapshot, name).recover_work(snapshot, gone)
+            after = snapshot.after_stopping(gone)
+            for name in (name for name in after.desired if spider in (None, name)):
+                settle_locked(view_of(after, name))
             of_workers = fleet.store.runs.get({w.run for w in workers if w.run})
             runs = record_endings(fleet, [*runs, *of_workers.values()])
 
@@ -93,7 +96,7 @@ def stop(
     names = [name for name in snapshot.hosts if name in job_hosts or not job_hosts]
     stopped = [run.id for run in runs if run.outcome == "stopped"]
     spiders = {worker.spider for worker in workers if not worker.run} & snapshot.infos.keys()
-    unshared = sorted(name for name in spiders if not snapshot.crawl(name).keys.queue)
+    unshared = sorted(name for name in spiders if not Crawl.of(snapshot, name).keys.queue)
     return Stopped(ends, [HostStop(name, errors.get(name)) for name in names], stopped, unshared)
 
 
@@ -112,3 +115,100 @@ def stop_run(
     stopped = [each.id for each in record_endings(fleet, [run]) if each.outcome == "stopped"]
     hosts = dict.fromkeys(worker.host for worker in workers if worker.host)
     return Stopped(ends, [HostStop(name, errors.get(name)) for name in hosts], stopped)
+
+
+def choose_workers(snapshot: Snapshot, spider: str | None, job: str | None) -> list[Worker]:
+    if spider == "":
+        raise UsageError("The spider's name is empty.", "Leave it out to stop every spider.")
+    workers = snapshot.workers_of(spider)
+    if spider and not workers:
+        snapshot.require_spider(spider)
+    others = _of_others(snapshot, spider)
+    if job is not None:
+        listed = [each.id for view in snapshot.hosts.values() for each in view.jobs]
+        job = match_job(job, {*listed, *(worker.job for worker in workers)})
+        if release_of(job) and not snapshot.redis_error and any(w.job == job for w in others):
+            raise UsageError(
+                f"Job {job} belongs to another environment.", "Stop it with that one's inventory."
+            )
+        workers = [worker for worker in workers + others if worker.job == job]
+    elif doubted := [w.job for w in others if snapshot.redis_error or not release_of(w.job)]:
+        snapshot.fleet.operator.warn(
+            f"{len(doubted):,} job(s) may be another environment's, and are left running. If "
+            f"not, stop each as in `fleet stop --job {doubted[0]}`."
+        )
+    elif others:
+        snapshot.fleet.operator.tell(f"{len(others):,} job(s) of another environment go on.")
+    return [w for w in workers if not snapshot.fleet.narrowed or w.host in snapshot.hosts]
+
+
+def withdraw_spider(snapshot: Snapshot, spider: str | None) -> None:
+    """On the snapshot's hosts. Pending jobs on one that is down would start when it is back."""
+    workers = {worker.job for worker in snapshot.workers}
+    for job, record in snapshot.jobs.items():
+        spec = record.spec
+        is_chosen = spec and spec.host in snapshot.hosts and spider in (None, spec.spider)
+        is_chosen = is_chosen and not run_of(job)  # Whoever follows the run sees to those.
+        if is_chosen and job not in workers and not record.heartbeat and not record.stop:
+            snapshot.fleet.store.jobs.mark_stop(job, "withdrawn")
+    for name in [spider] if spider else snapshot.desired:
+        desired = snapshot.desired.get(name)
+        # Those include any that have left the inventory.
+        started = desired.started_hosts if desired and not snapshot.fleet.narrowed else ()
+        Crawl.of(snapshot, name).want_no_workers_on({*snapshot.hosts, *started})
+
+
+def withdraw_jobs(snapshot: Snapshot, workers: list[Worker]) -> None:
+    """A host stays in the desired state while it has another worker of that spider."""
+    for worker in (worker for worker in workers if not worker.run):
+        if [w for w in snapshot.lasting_workers(worker.spider) if w.host == worker.host] == [
+            worker
+        ]:
+            Crawl.of(snapshot, worker.spider).want_no_workers_on([worker.host])
+
+
+def _of_others(snapshot: Snapshot, spider: str | None) -> list[Worker]:
+    return [
+        Worker(job.id, job.spider, host, job.state, None)
+        for host, view in snapshot.hosts.items()
+        for job in view.jobs
+        if job.id in view.of_others and job.state != "finished" and spider in (None, job.spider)
+    ]
+
+
+def back_up_queues(snapshot: Snapshot, workers: list[Worker]) -> None:
+    """Before these workers are signalled: ask, and copy what they might delete."""
+    spiders = sorted(
+        {w.spider for w in workers if w.foreign and w.state == "running" and not w.stopping}
+    )
+    if not spiders:
+        return
+    crawls = [] if snapshot.redis_error else [Crawl.of(snapshot, spider) for spider in spiders]
+    remedy = "Without Redis, fleet cannot protect them."
+    if crawls:
+        guessed = any(crawl.keys_guessed for crawl in crawls)
+        where = " (under Scrapy-Redis's default key names)" if guessed else ""
+        remedy = (
+            f"fleet will copy both first{where} and put them back if that happens, but links "
+            "found on the last pages in flight would be lost."
+        )
+    snapshot.fleet.confirm(
+        f"fleet did not start the jobs of {', '.join(spiders)}. Unless the project sets "
+        "SCHEDULER_PERSIST = True, a job wipes the shared queue and dupefilter as it closes. "
+        + remedy
+    )
+    for crawl in crawls:
+        crawl.records.restore_frontier()
+        crawl.records.save_frontier()
+
+
+def restore_queue(snapshot: Snapshot, spider: str, gone: Collection[str]) -> None:
+    """Once the signalled jobs are gone, also if an earlier `stop` signalled them."""
+    crawl, workers = Crawl.of(snapshot, spider), snapshot.lasting_workers(spider)
+    left = [worker for worker in workers if worker.foreign and worker.job not in gone]
+    records = crawl.fleet.store.jobs.get(worker.job for worker in left)
+    is_closing = any(replace(w, record=records.get(w.job)).stopping for w in left)
+    if not is_closing and crawl.records.restore_frontier():
+        crawl.fleet.operator.warn(
+            f"A closing {crawl.name} job deleted the queue. The copy was put back."
+        )

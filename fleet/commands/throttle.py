@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fleet.context import Context
-from fleet.crawls.snapshot import take_snapshot
+from fleet.crawls.view import Mode, view_of
 from fleet.crawls.warnings import outdated_limits, warn_of
 from fleet.errors import UsageError
 from fleet.inventory.rates import rate_and_site
+from fleet.jobs.snapshot import take_snapshot
 from fleet.results import Result
 from fleet.specs import configured_limits
 from fleet.store.crawl.rate_limits import EVERY_SITE
@@ -42,29 +43,29 @@ def throttle(
     new_rate, site = rate_and_site(rate, domain, reset=reset)
     if reset or new_rate is not None:
         fleet.require_own_project()
-    crawl = take_snapshot(fleet, ()).crawl(spider)
-    if crawl.snapshot.release:
+    view = view_of(take_snapshot(fleet, ()), spider)
+    if view.snapshot.release:
         fleet.release_with(spider)
-    if crawl.is_only_for_runs and not reset:
+    if view.is_only_for_runs and not reset:
         raise UsageError(
             f"{spider} is an ordinary spider, and `throttle` does not reach its runs.",
             f"Set rate_limit under [spiders.{spider}], or give `fleet run` -s DOWNLOAD_DELAY=N.",
         )
-    some_lack_it = crawl.has_leases and not all(map(crawl.holds_leases, crawl.started_workers))
-    if (crawl.lacks_runtime and not reset) or (some_lack_it and new_rate):
+    some_lack_it = view.mode.has_runtime and view.plain_workers
+    if (view.mode is Mode.PLAIN and not reset) or (some_lack_it and new_rate):
         raise UsageError(
             f"{spider} runs without the worker runtime, so no fleet-wide limit can hold.",
             f"`fleet status {spider}` says why. DOWNLOAD_DELAY slows each worker.",
         )
-    stored = crawl.records.rate_limits
+    stored = view.crawl.records.rate_limits
     if reset:
         stored.unthrottle(site)
     elif new_rate is not None:
         stored.throttle(site or EVERY_SITE, new_rate)
 
-    warn_of(fleet, outdated_limits(crawl, crawl.workers))
+    warn_of(fleet, outdated_limits(view, view.workers))
     throttled = stored.throttled()
-    rates = {EVERY_SITE: 0.0} | configured_limits(crawl.config) | throttled
+    rates = {EVERY_SITE: 0.0} | configured_limits(view.config) | throttled
     limits = [
         Limit(
             None if name == EVERY_SITE else name,
@@ -73,6 +74,6 @@ def throttle(
         )
         for name in sorted(rates)
     ]
-    left = stored.pauses(crawl.snapshot.now)
+    left = stored.pauses(view.snapshot.now)
     pauses = [Pause(name, round(seconds, 1)) for name, seconds in sorted(left.items())]
-    return Throttled(spider, limits, pauses, crawl.counts.parked)
+    return Throttled(spider, limits, pauses, view.counts.parked)

@@ -4,27 +4,27 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from fleet.commands.items import exporter_for
 from fleet.context import Context
+from fleet.control.trial import TrialOptions, crawl_to_the_end, least_busy_host, trial, upload
+from fleet.crawls.crawl import Crawl
 from fleet.crawls.exporter import Request
 from fleet.crawls.failures import Reason, reasons_of
-from fleet.crawls.snapshot import take_snapshot
 from fleet.crawls.starting import refuse_reserved_settings
 from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.jobs.logs.errors import ErrorGroup, group_errors
 from fleet.jobs.logs.records import Filter
 from fleet.jobs.logs.selection import Query, Selection
+from fleet.jobs.snapshot import take_snapshot
 from fleet.listener import Listener
 from fleet.outputs import Record
 from fleet.releases.exposure import refuse_exposed_servers
 from fleet.results import Result
-from fleet.runs.checks import describe_misses
-from fleet.runs.crawl import RunCrawl
-from fleet.runs.items import exporter_for
 from fleet.runs.report import rounded
-from fleet.runs.trial import TrialOptions, crawl_to_the_end, least_busy_host, trial, upload
+from fleet.runs.verdict import describe_misses
 from fleet.seeds.urls import url_problem
-from fleet.store.project.runs import Check, RunOutcome
+from fleet.store.project.runs import Check, Run, RunOutcome
 
 MAX_ITEMS = 10_000
 _LOG_BYTES = 16_000_000
@@ -52,8 +52,8 @@ class Tried(Result):
     warnings: list[str]
 
     @classmethod
-    def of(cls, fleet: Context, crawl: RunCrawl) -> Self:
-        run, items = crawl.run, list[Record]()
+    def of(cls, fleet: Context, run: Run, crawl: Crawl) -> Self:
+        items: list[Record] = []
         if crawl.keys.items:
             request = Request(
                 run.spider, lambda batch: items.extend(batch.records), limit=MAX_ITEMS
@@ -101,5 +101,5 @@ def try_spider(fleet: Context, spider: str, egg: Egg, options: TrialOptions) -> 
     host = least_busy_host(snapshot)
     with trial(snapshot, host, spider, options) as run:
         upload(fleet, host, run, egg.data)
-        crawl = crawl_to_the_end(snapshot, host, run)
-        return Tried.of(replace(fleet, hosts=(host,), operator=Listener()), crawl)
+        run, crawl = crawl_to_the_end(snapshot, host, run)
+        return Tried.of(replace(fleet, hosts=(host,), operator=Listener()), run, crawl)

@@ -4,14 +4,16 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from fleet.context import Context
-from fleet.crawls.snapshot import take_snapshot
+from fleet.control.loop import record_endings
+from fleet.crawls.crawl import Crawl
 from fleet.errors import Exit
 from fleet.fanout import fan_out
+from fleet.jobs.snapshot import take_snapshot
 from fleet.jobs.stopping import snapshot_without_workers
 from fleet.releases.prune import remove_all
 from fleet.results import Result
 from fleet.runs.placement import possible_hosts
-from fleet.runs.steering import ask_to_stop, record_endings
+from fleet.runs.record import ask_to_stop
 from fleet.scrapyd import HostError
 from fleet.store.project.runs import Run
 
@@ -58,7 +60,7 @@ def undeploy(fleet: Context) -> Undeployed:
         ]
         cleared = {row.name for row in rows if row.error is None}
         for spider in snapshot.desired:
-            snapshot.crawl(spider).want_no_workers_on(cleared)
+            Crawl.of(snapshot, spider).want_no_workers_on(cleared)
         if len(cleared) == len(fleet.inventory.hosts):
             fleet.store.releases.forget_all()
     return Undeployed(rows, stopped)

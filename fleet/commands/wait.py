@@ -4,19 +4,96 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Literal, cast
 
 from redis import RedisError
 
 from fleet.context import Context
+from fleet.control.controller import Ending, as_it_stands
+from fleet.control.lasting import Lasting, settle
+from fleet.control.loop import CrawlFollower, OnProgress, await_runs, interruption
+from fleet.crawls.losses import signs_of_loss
+from fleet.crawls.outputs import rows_lost
+from fleet.crawls.rests import current_rests
+from fleet.crawls.status import describe_time, time_left
+from fleet.crawls.view import CrawlView, find_crawl
 from fleet.crawls.warnings import warn_of
-from fleet.crawls.watcher import Waited, WaitOutcome, Watcher
 from fleet.errors import Exit, FleetError
-from fleet.runs.crawl import find_run, point_to_runs
-from fleet.runs.report import RunStatus, report
-from fleet.runs.started import with_verdict
-from fleet.runs.waiting import OnProgress, await_runs, interruption
+from fleet.jobs.workers import total_over
+from fleet.results import Result
+from fleet.runs.record import find_run, point_to_runs
+from fleet.runs.report import RunStatus, rejection, report, rounded
+from fleet.store.crawl.rests import Rest
+from fleet.store.project.runs import Check, Run
 
-_POLL_SECONDS = 0.1
+# Only a run ends as `stopped`.
+WaitOutcome = Literal[
+    "done", "page limit", "nothing succeeded", "no workers", "timeout", "failed", "stopped"
+]
+
+_EXITS: dict[WaitOutcome, Exit] = {"done": Exit.OK, "page limit": Exit.OK, "timeout": Exit.TIMEOUT}
+
+
+@dataclass(frozen=True)
+class Waited(Result):
+    """The counts are the whole crawl's, except that `fetched` is the pages since its last start."""
+
+    spider: str
+    outcome: WaitOutcome
+    seconds: float = 0
+    pages: int | None = None
+    items: int | None = None
+    failed: int | None = None
+    remaining: int | None = None
+    warnings: list[str] = field(default_factory=list)
+    fetched: int | None = None
+    seconds_left: int | None = None
+    resting: list[Rest] = field(default_factory=list)
+    fields: dict[str, float] = field(default_factory=dict)
+    checks: list[Check] = field(default_factory=list)
+    rejection: FleetError | None = None
+    repeated: int | None = None
+    may_lack_rows: list[str] = field(default_factory=list)
+    detail: str | None = None  # Why it has `failed`, or has `no workers`.
+
+    @property
+    def exit(self) -> Exit:
+        status = Exit.CHECK_FAILED if self.rejection else _EXITS.get(self.outcome, Exit.FAILED)
+        return status or (Exit.PARTIAL if self.may_lack_rows else Exit.OK)
+
+    @property
+    def was_already_done(self) -> bool:
+        return self.outcome == "done" and self.fetched == 0 and bool(self.pages)
+
+    @property
+    def summary(self) -> str:
+        name, left = self.spider, f"{self.remaining or 0:,}"
+        eta = f", which will take {describe_time(self.seconds_left)}" if self.seconds_left else ""
+        if self.was_already_done:
+            return (
+                f"{name} is done, but nothing was fetched since it was last started: an earlier "
+                "crawl had finished. --fresh starts over."
+            )
+        if self.outcome == "no workers" and self.detail:
+            work = f"{left} left to crawl, and " * bool(self.remaining)
+            return f"{name} has {work}no workers. {self.detail}"
+        if self.outcome == "no workers" and not self.remaining:
+            return f"{name}'s workers ended before they had finished. See `fleet jobs {name}`."
+        return {
+            "done": f"{name} is done.",
+            "page limit": f"{name} is paused at its page limit, with {left} left. "
+            f"`fleet start {name}` resumes it.",
+            "failed": f"{name} failed. {self.detail} See `fleet failed {name}`, and `fleet retry`.",
+            "nothing succeeded": f"{name} has no work, and no page succeeded.",
+            "no workers": f"{name} has {left} left to crawl, and no workers. "
+            f"Run `fleet start {name}`.",
+            "timeout": f"{name} is not done after {self.seconds:g} s: "
+            + (f"{left} left{eta}." if self.remaining else "nothing is queued, but more may come."),
+        }[self.outcome]
+
+    def _errors(self) -> Iterator[FleetError]:
+        cause = rows_lost(self.may_lack_rows) if self.exit is Exit.PARTIAL else self.summary
+        yield self.rejection or FleetError(cause, f"See `fleet status {self.spider}`.")
 
 
 @dataclass(frozen=True)
@@ -80,18 +157,67 @@ def wait(fleet: Context, spider: str, timeout: float | None = None) -> Waited:
     began = time.monotonic()
     with fleet.explaining_redis():
         point_to_runs(fleet, spider)
-        watcher = Watcher(fleet, spider)
-    latest = Waited(spider, "timeout")
-    while True:
-        try:
-            latest = watcher.look()
-        except RedisError as error:
-            fleet.wait_out(error)
-        seconds = time.monotonic() - began
-        if latest.outcome != "timeout" or (timeout is not None and seconds >= timeout):
-            if latest.outcome != "timeout":
-                with suppress(RedisError):
-                    latest = with_verdict(fleet, latest)
-            warn_of(fleet, latest.warnings, about=spider)
-            return replace(latest, seconds=round(seconds, 1))
-        time.sleep(_POLL_SECONDS)
+        follower = CrawlFollower(fleet, spider, _show_progress)
+    follower.follow(timeout)
+    waited = _waited(follower.view, follower.ending, round(time.monotonic() - began, 1))
+    with suppress(RedisError):
+        waited = replace(waited, warnings=list(signs_of_loss(follower.view)))
+        if follower.ending and (run := _judged_run(find_crawl(fleet, spider))):
+            missed = rejection(spider, run.id, run.checks) if run.is_rejected else None
+            waited = replace(
+                waited, fields=rounded(run.fields), checks=run.checks, rejection=missed
+            )
+    warn_of(fleet, waited.warnings, about=spider)
+    return waited
+
+
+def _waited(view: CrawlView, ending: Ending | None, seconds: float) -> Waited:
+    counts, pages, at_start = view.counts, view.pages, view.counts.pages_at_start
+    outcome = cast(WaitOutcome, ending.cause or ending.outcome if ending else "timeout")
+    is_explained = ending and ending.outcome == "failed" and outcome != "nothing succeeded"
+    return Waited(
+        view.name,
+        outcome,
+        seconds,
+        pages=pages,
+        items=view.items,
+        failed=counts.failed if view.mode.has_runtime else None,
+        remaining=counts.remaining,
+        resting=current_rests(view),
+        fetched=None if pages is None or at_start is None else max(0, pages - at_start),
+        seconds_left=time_left(view),
+        repeated=counts.repeated,
+        may_lack_rows=view.may_lack_rows,
+        detail=view.inventory.redact(ending.detail or "") if ending and is_explained else None,
+    )
+
+
+def _show_progress(view: CrawlView) -> None:
+    progress = view.crawl.fleet.operator.progress
+    done = view.items or 0 if view.pages is None else view.pages
+    if not (total := done + view.counts.remaining):
+        progress(f"Waiting for {view.name} to have work")
+        return
+    figures = {
+        "pages/s": total_over(view.started_workers, "pages_per_second", 0.0),
+        "items": view.items_total,
+        "failed": view.counts.failed if view.mode.has_runtime else None,
+    }
+    known = ", ".join(f"{n:,} {name}" for name, n in figures.items() if n is not None)
+    if seconds := time_left(view):
+        known += f", {describe_time(seconds)} left"
+    if current_rests(view):
+        known += f", {view.resting:,} resting"
+    progress(f"Crawling {view.name}", done, total, known)
+
+
+def _judged_run(view: CrawlView) -> Run | None:
+    """The run whose checks stand for the crawl. A start that fetched nothing changes no verdict."""
+    runs = view.crawl.fleet.store.runs
+    if (run := runs.of_crawl(view.name)) is None:
+        return None
+    policy = Lasting.observed(view, run)
+    run = settle(policy) or as_it_stands(policy, run)
+    if run.ended_well and not run.has_fetched and run.base.get("pages"):
+        run = next((r for r in runs.latest(view.name) if r.kind == "start" and r.has_fetched), None)
+    return run if run and run.ended_well and run.has_fetched else None

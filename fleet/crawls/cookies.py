@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from fleet.crawls.crawl import Crawl
+from fleet.crawls.view import CrawlView
 from fleet.store.crawl.cookies import DROPPED, NOT_SHARED, PER_WORKER, SIGN_INS_DROPPED, TOO_LARGE
 
 
-def lost_cookies(crawl: Crawl) -> Iterator[str]:
-    counters = crawl.counts.counters
+def lost_cookies(view: CrawlView) -> Iterator[str]:
+    counters = view.counts.counters
     sign_ins = counters.get(SIGN_INS_DROPPED, 0)
     if dropped := counters.get(DROPPED, 0) + sign_ins:
         among = f"{sign_ins:,}" if sign_ins else "none"
@@ -21,7 +21,7 @@ def lost_cookies(crawl: Crawl) -> Iterator[str]:
             f"{too_large:,} cookie(s) were dropped, as a site set over 64 kB of them for one path. "
             f'`cookies = "{PER_WORKER}"` has no such limit.'
         )
-    if counters.get(NOT_SHARED) and crawl.config.cookies != PER_WORKER:
+    if counters.get(NOT_SHARED) and view.config.cookies != PER_WORKER:
         yield (
             "Some cookies are not shared, so a sign-in may hold on one worker only. Only the "
             '`jars` of CookiesMiddleware or a subclass are, under a meta["cookiejar"] that is a '

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fleet.crawls.crawl import Crawl
+from fleet.crawls.view import CrawlView
 from fleet.errors import UsageError
 from fleet.inventory.table import SECONDS_IN
 from fleet.specs import wanted_dupefilter
@@ -23,26 +23,26 @@ class Concern(NamedTuple):
         return f"{self.cause} {self.fix}"
 
 
-def refuse_unfit_dupefilter(crawl: Crawl, *, fresh: bool) -> None:
-    concern = _lacks_runtime(crawl) or shared_key(crawl) or (None if fresh else _has_changed(crawl))
+def refuse_unfit_dupefilter(view: CrawlView, *, fresh: bool) -> None:
+    concern = _lacks_runtime(view) or shared_key(view) or (None if fresh else _has_changed(view))
     if concern:
         raise UsageError(f"{concern.cause} Nothing was changed.", concern.fix)
 
 
-def dupefilter_concerns(crawl: Crawl) -> Iterator[Concern]:
-    return filter(None, (_lacks_runtime(crawl), _has_changed(crawl), _is_filling(crawl)))
+def dupefilter_concerns(view: CrawlView) -> Iterator[Concern]:
+    return filter(None, (_lacks_runtime(view), _has_changed(view), _is_filling(view)))
 
 
-def shared_key(crawl: Crawl) -> Concern | None:
+def shared_key(view: CrawlView) -> Concern | None:
     """Each crawl keeps its own record of the kind, so two could disagree about one key."""
-    key, inventory = crawl.info and crawl.info.keys.dupefilter, crawl.fleet.inventory
-    for name, other in crawl.snapshot.infos.items():
-        if name == crawl.name or not key or other.keys.dupefilter != key:
+    key, inventory = view.info and view.info.keys.dupefilter, view.inventory
+    for name, other in view.snapshot.infos.items():
+        if name == view.name or not key or other.keys.dupefilter != key:
             continue
-        if any(wanted_dupefilter(s).kind != "set" for s in (crawl.config, inventory.spider(name))):
+        if any(wanted_dupefilter(s).kind != "set" for s in (view.config, inventory.spider(name))):
             return Concern(
                 "dupefilter-shared",
-                f"{crawl.name} shares the dupefilter {key} with {name}, which only a set allows.",
+                f"{view.name} shares the dupefilter {key} with {name}, which only a set allows.",
                 "Give each its own SCHEDULER_DUPEFILTER_KEY, or remove dupefilter and "
                 "recrawl_after from both.",
                 is_serious=True,
@@ -50,45 +50,45 @@ def shared_key(crawl: Crawl) -> Concern | None:
     return None
 
 
-def _lacks_runtime(crawl: Crawl) -> Concern | None:
-    wanted = wanted_dupefilter(crawl.config)
-    if wanted.kind == "set" or crawl.info is None or crawl.has_leases:
+def _lacks_runtime(view: CrawlView) -> Concern | None:
+    wanted = wanted_dupefilter(view.config)
+    if wanted.kind == "set" or view.info is None or view.mode.has_runtime:
         return None
     key = 'dupefilter = "bloom"' if wanted.kind == "bloom" else "recrawl_after"
     return Concern(
         "dupefilter-needs-runtime",
-        " ".join([f"{key} needs the worker runtime.", *crawl.info.warnings[:1]]),
-        f"Remove it from [spiders.{crawl.name}], or deploy with the runtime and "
+        " ".join([f"{key} needs the worker runtime.", *view.info.warnings[:1]]),
+        f"Remove it from [spiders.{view.name}], or deploy with the runtime and "
         "Scrapy-Redis's own scheduler, queue and dupefilter.",
         is_serious=True,
     )
 
 
-def _has_changed(crawl: Crawl) -> Concern | None:
-    counts, is_running = crawl.counts, bool(crawl.workers)
-    present, wanted = counts.dupefilter_shape, wanted_dupefilter(crawl.config)
+def _has_changed(view: CrawlView) -> Concern | None:
+    counts, is_running = view.counts, bool(view.workers)
+    present, wanted = counts.dupefilter_shape, wanted_dupefilter(view.config)
     is_in_use = is_running or counts.has_dupefilter or counts.has_saved_frontier
     if present.can_become(wanted) or not is_in_use:
         return None
-    stop = f"`fleet stop {crawl.name}` and " * is_running
+    stop = f"`fleet stop {view.name}` and " * is_running
     return Concern(
         "dupefilter-changed",
         f"This crawl's dupefilter is {_describe(present)}, and the inventory asks for "
         f"{_describe(wanted)}.",
-        f"Change [spiders.{crawl.name}] back to go on, or start over with "
-        f"{stop}`fleet start {crawl.name} --fresh`.",
+        f"Change [spiders.{view.name}] back to go on, or start over with "
+        f"{stop}`fleet start {view.name} --fresh`.",
     )
 
 
-def _is_filling(crawl: Crawl) -> Concern | None:
-    shape, count = crawl.counts.dupefilter_shape, crawl.counts.dupefilter or 0
+def _is_filling(view: CrawlView) -> Concern | None:
+    shape, count = view.counts.dupefilter_shape, view.counts.dupefilter or 0
     if shape.kind != "bloom" or count < shape.capacity * NEARLY_FULL:
         return None
     return Concern(
         "dupefilter-full",
         f"Its Bloom filter is {count / shape.capacity:.0%} full, and skips about "
         f"{_percent(shape.error_rate_at(count), 2)} of new pages as seen. That rises as it fills.",
-        f"A larger dupefilter_capacity takes `fleet start {crawl.name} --fresh`.",
+        f"A larger dupefilter_capacity takes `fleet start {view.name} --fresh`.",
         is_serious=count > shape.capacity,
     )
 

@@ -11,7 +11,6 @@ from functools import partial
 from fleet.context import Context
 from fleet.crawls.items import Copy, Drain, Retrying, drain_lock
 from fleet.crawls.refusals import Refusal, Refusals, how_to_get_refused
-from fleet.crawls.watcher import BackgroundWatcher
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.outputs import (
     Batch,
@@ -97,14 +96,14 @@ class Exported(Result):
 
 
 class Exporter:
-    """An export that follows goes on until `is_over`. By default that is the crawl's end."""
+    """An export that follows goes on until `is_over`, which is told how many items it has moved."""
 
     def __init__(
         self,
         fleet: Context,
         request: Request,
         items: ItemList,
-        is_over: Callable[[], bool] | None = None,
+        is_over: Callable[[int], bool] = lambda _: True,
     ) -> None:
         self._fleet = fleet
         self._is_over = is_over
@@ -158,11 +157,6 @@ class Exporter:
         request, result = self._request, self.result
         limit = sys.maxsize if request.limit is None else request.limit
         goal = limit if request.follow else min(limit, present)
-        # With nothing to drain, a crawl that is over already is not the one to follow.
-        watcher = BackgroundWatcher(
-            self._fleet, request.spider, lambda: not request.drain or result.items > 0
-        )
-        is_over = self._is_over or watcher.is_over
         is_last_round = not request.follow
         try:
             while (done := result.items + result.refused) < goal:
@@ -175,7 +169,7 @@ class Exporter:
                 if not moved:
                     if is_last_round:
                         break
-                    if not (is_last_round := is_over()):
+                    if not (is_last_round := self._is_over(result.items)):
                         time.sleep(_POLL_SECONDS)
         except KeyboardInterrupt:
             if not (request.follow or request.drain):

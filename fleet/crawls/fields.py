@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import log
 
-from fleet.crawls.crawl import Crawl
+from fleet.crawls.view import CrawlView
 from fleet.store.crawl.coverage import Coverage
 
 # The latest items are only a sample, and it is looked at again and again.
@@ -51,16 +51,16 @@ def _is_too_few(filled: int, items: int, share: float) -> bool:
     return items * divergence > -log(_MAX_CHANCE)
 
 
-def recent_shortfalls(crawl: Crawl) -> list[Shortfall]:
-    expected = crawl.config.expect.filled
-    return shortfalls(crawl.recent_coverage, expected) if expected else []
+def recent_shortfalls(view: CrawlView) -> list[Shortfall]:
+    expected = view.config.expect.filled
+    return shortfalls(view.recent_coverage, expected) if expected else []
 
 
-def examples(crawl: Crawl, shortfall: Shortfall) -> str:
+def examples(view: CrawlView, shortfall: Shortfall) -> str:
     """To end a message with. It has no full stop, which would be taken for part of a URL."""
-    urls = crawl.records.coverage.lacking(shortfall.field)
-    return crawl.fleet.inventory.redact(f" Pages that lack it: {' '.join(urls)}") if urls else ""
+    urls = view.crawl.records.coverage.lacking(shortfall.field)
+    return view.inventory.redact(f" Pages that lack it: {' '.join(urls)}") if urls else ""
 
 
-def field_warnings(crawl: Crawl) -> list[str]:
-    return [each.describe() + examples(crawl, each) for each in recent_shortfalls(crawl)]
+def field_warnings(view: CrawlView) -> list[str]:
+    return [each.describe() + examples(view, each) for each in recent_shortfalls(view)]

@@ -14,10 +14,10 @@ import redis
 
 from fleet.context import Context, this_process, whoami
 from fleet.crawls.crawl import Crawl, refuse_wrong_types
-from fleet.crawls.outputs import how_to_keep_items
 from fleet.errors import FleetError, LockedError, UsageError
 from fleet.fanout import in_background
 from fleet.outputs import Destination, RefusedError
+from fleet.store.advice import how_to_keep_items
 from fleet.store.crawl.items import (
     BehindError,
     Cursor,

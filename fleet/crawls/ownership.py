@@ -1,4 +1,4 @@
-"""Keeping two projects on one Redis out of each other's queue, dupefilter and items.
+"""Keeping two spiders on one Redis out of each other's queue, dupefilter and items.
 
 Scrapy-Redis names keys after the spider alone, so two projects with a spider of one name collide.
 """
@@ -9,6 +9,7 @@ from contextlib import suppress
 from redis import ResponseError
 
 from fleet.crawls.crawl import Crawl
+from fleet.crawls.view import CrawlView
 from fleet.errors import UsageError
 from fleet.store import Store
 from fleet.store.crawl.clearing import Part, every_key
@@ -20,55 +21,55 @@ OWNED: tuple[Part, ...] = ("queue", "dupefilter", "items")
 _STARTING_SECONDS = 90
 
 
-def claim_keys(crawl: Crawl) -> None:
+def claim_keys(view: CrawlView) -> None:
     """Record the crawl as an owner of its keys, in place of any that has left them empty."""
-    store, project = crawl.fleet.store, crawl.fleet.inventory.project.name
-    keys = _keys(crawl, OWNED)
+    store, project = view.crawl.fleet.store, view.inventory.project.name
+    keys = _keys(view, OWNED)
     recorded = store.owners.all()
-    others = _other_owners(crawl, keys, recorded)
+    others = _other_owners(view, keys, recorded)
     active = {owner: use for owner in others if (use := _use_of(store, owner))}
-    _refuse(crawl, active, spare_start_keys=True)
+    _refuse(view, active, spare_start_keys=True)
     with suppress(ResponseError):  # A full Redis must not keep workers from restarting.
-        ours = {Owner(key, project, crawl.name) for key in keys}
+        ours = {Owner(key, project, view.name) for key in keys}
         store.owners.change(add=(ours | set(active)) - recorded, remove=others - set(active))
 
 
-def refuse_others_data(crawl: Crawl, parts: Collection[Part]) -> None:
+def refuse_others_data(view: CrawlView, parts: Collection[Part]) -> None:
     """Before anything is taken out of these parts."""
-    _refuse(crawl, _other_users(crawl, parts))
+    _refuse(view, _other_users(view, parts))
 
 
-def others_data(crawl: Crawl) -> Iterator[str]:
+def others_data(view: CrawlView) -> Iterator[str]:
     """For a spider that this project has never started, whose keys are full all the same."""
-    counts = crawl.counts
-    is_meant = crawl.fleet.inventory.project.shared_keys or crawl.config.shared_keys
+    counts = view.counts
+    is_meant = view.inventory.project.shared_keys or view.config.shared_keys
     has_data = counts.queue or counts.dupefilter or counts.items
-    if has_data and not is_meant and crawl.name not in crawl.snapshot.desired:
-        for project in sorted({owner.project for owner in _other_users(crawl, OWNED)}):
+    if has_data and not is_meant and view.name not in view.snapshot.desired:
+        for project in sorted({owner.project for owner in _other_users(view, OWNED)}):
             yield f"What is in its keys comes from project {project}, which uses the same Redis."
 
 
-def _other_users(crawl: Crawl, parts: Collection[Part]) -> dict[Owner, str]:
-    store = crawl.fleet.store
-    others = _other_owners(crawl, _keys(crawl, parts), store.owners.all())
+def _other_users(view: CrawlView, parts: Collection[Part]) -> dict[Owner, str]:
+    store = view.crawl.fleet.store
+    others = _other_owners(view, _keys(view, parts), store.owners.all())
     return {owner: use for owner in others if (use := _use_of(store, owner))}
 
 
-def _keys(crawl: Crawl, parts: Collection[Part]) -> set[str]:
-    return {key for part, key in every_key(crawl.keys) if part in parts}
+def _keys(view: CrawlView, parts: Collection[Part]) -> set[str]:
+    return {key for part, key in every_key(view.keys) if part in parts}
 
 
-def _other_owners(crawl: Crawl, keys: set[str], recorded: set[Owner]) -> set[Owner]:
-    project = crawl.fleet.inventory.project.name
+def _other_owners(view: CrawlView, keys: set[str], recorded: set[Owner]) -> set[Owner]:
+    project = view.inventory.project.name
     owners = {owner for owner in recorded if owner.key in keys}
     if unrecorded := keys - {owner.key for owner in owners}:
-        owners |= set(_likely_owners(crawl, unrecorded))
+        owners |= set(_likely_owners(view, unrecorded))
     return {owner for owner in owners if owner.project != project}
 
 
-def _likely_owners(crawl: Crawl, keys: set[str]) -> Iterator[Owner]:
+def _likely_owners(view: CrawlView, keys: set[str]) -> Iterator[Owner]:
     """Start keys have no recorded owner, and nor has what an earlier fleet began."""
-    store, was_started = crawl.fleet.store, crawl.name in crawl.snapshot.desired
+    store, was_started = view.crawl.fleet.store, view.name in view.snapshot.desired
     for project in store.owners.deployed_projects():
         spiders = store.of_project(project).spiders
         started = spiders.desired_states()
@@ -88,26 +89,26 @@ def _use_of(store: Store, owner: Owner) -> str | None:
         is_probe = record.spec is not None and record.spec.probe
         if record.spider == owner.spider and not is_probe and (record.beating or is_starting):
             return "workers"
-    crawl = theirs.crawl(owner.spider, Keys())
-    counts = crawl.measure()
-    set_aside = counts.in_flight or counts.parked or crawl.item_list(owner.key).count_staged()
+    view = theirs.crawl(owner.spider, Keys())
+    counts = view.measure()
+    set_aside = counts.in_flight or counts.parked or view.item_list(owner.key).count_staged()
     return "data" if set_aside or store.client.exists(owner.key) else None
 
 
-def _refuse(crawl: Crawl, active: dict[Owner, str], *, spare_start_keys: bool = False) -> None:
-    inventory = crawl.fleet.inventory
-    if not active or inventory.project.shared_keys or crawl.config.shared_keys:
+def _refuse(view: CrawlView, active: dict[Owner, str], *, spare_start_keys: bool = False) -> None:
+    inventory = view.inventory
+    if not active or inventory.project.shared_keys or view.config.shared_keys:
         return
-    spared = _start_keys(crawl.fleet.store) if spare_start_keys else set()
+    spared = _start_keys(view.crawl.fleet.store) if spare_start_keys else set()
     if clashes := sorted(owner for owner in active if owner.key not in spared):
         first = clashes[0]
         keys = ", ".join(dict.fromkeys(o.key for o in clashes if o.project == first.project))
         way_out = "a Redis of its own" if inventory.redis.cluster else "another database number"
         raise UsageError(
             f"Spider {first.spider} of project {first.project} has {active[first]} in {keys}, "
-            f"which {crawl.name} of this project would use too. Nothing was changed.",
+            f"which {view.name} of this project would use too. Nothing was changed.",
             f"Give one of the projects {way_out} in [redis] url. If they are meant to share "
-            f"these keys, set shared_keys = true under [spiders.{crawl.name}].",
+            f"these keys, set shared_keys = true under [spiders.{view.name}].",
         )
 
 
@@ -116,3 +117,31 @@ def _start_keys(store: Store) -> set[str]:
     projects = map(store.of_project, store.owners.deployed_projects())
     infos = (info for project in projects for info in project.spiders.infos().values())
     return {key for info in infos for key in info.keys.starts}
+
+
+def refuse_shared_keys(view: CrawlView, parts: Collection[Part]) -> None:
+    spider, keys = view.name, view.keys
+    users = {key: user for user, theirs in _other_spiders(view) for _, key in every_key(theirs)}
+    shared = {p: key for p, key in every_key(keys) if p in parts and key in users}
+    if not shared:
+        return
+    causes = "; ".join(f"{key} with {users[key]}" for key in shared.values())
+    flags = " ".join(f"--{part}" for part in parts if part not in shared)
+    rest = f"`fleet reset {spider} {flags}` clears the rest. " if flags else ""
+    raise UsageError(
+        f"{spider} shares {causes}. Nothing was cleared.",
+        f"{rest}To clear a shared key, stop every spider that uses it and UNLINK it in redis-cli.",
+    )
+
+
+def shares_frontier(view: CrawlView) -> bool:
+    own = {view.keys.queue, view.keys.dupefilter}
+    return any(key in own for _, theirs in _other_spiders(view) for _, key in every_key(theirs))
+
+
+def _other_spiders(view: CrawlView) -> Iterator[tuple[str, Keys]]:
+    """The project's other spiders. One without spider info is taken to use default keys."""
+    snapshot, inventory = view.snapshot, view.inventory
+    deployed = snapshot.release.spiders if snapshot.release else ()
+    for name in sorted({*snapshot.infos, *deployed, *inventory.spiders} - {view.name}):
+        yield name, Crawl.of(snapshot, name).keys

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fleet.context import Context
-from fleet.crawls.crawl import Crawl
+from fleet.crawls.view import CrawlView
 from fleet.errors import FleetError, UsageError
 from fleet.naming import selector
 
@@ -72,10 +72,10 @@ def how_to_get_refused(spider: str) -> str:
     )
 
 
-def refused_items(crawl: Crawl) -> Iterator[str]:
-    if not crawl.counts.drained:  # They count as drained, so most crawls need no call to Redis.
+def refused_items(view: CrawlView) -> Iterator[str]:
+    if not view.counts.drained:  # They count as drained, so most crawls need no call to Redis.
         return
-    if count := crawl.records.refused_items().count():
+    if count := view.crawl.records.refused_items().count():
         yield f"A database refused {count:,} item(s), which a drain set aside. " + (
-            how_to_get_refused(selector(crawl.name, crawl.run_id))
+            how_to_get_refused(selector(view.name, view.crawl.run_id))
         )

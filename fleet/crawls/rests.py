@@ -4,23 +4,25 @@ import math
 import time
 from collections.abc import Iterator
 
-from fleet.crawls.crawl import Crawl
+from fleet.crawls.view import (
+    CrawlView,
+)
 from fleet.store.crawl.rests import Rest
 
 _DESCRIBED, _ANNOUNCED = 5, 20
 
 
-def current_rests(crawl: Crawl) -> list[Rest]:
-    return crawl.rests[1] if crawl.has_work else []
+def current_rests(view: CrawlView) -> list[Rest]:
+    return view.rests if view.has_work else []
 
 
-def rest_warnings(crawl: Crawl) -> Iterator[str]:
-    if rests := current_rests(crawl):
-        now = crawl.fleet.store.now()
+def rest_warnings(view: CrawlView) -> Iterator[str]:
+    if rests := current_rests(view):
+        now = view.crawl.fleet.store.now()
         for rest in rests[:_DESCRIBED]:
-            yield f"{describe(rest)} {_outlook(rest, now, crawl.config.give_up_after)}"
-        if (more := crawl.rests[0] - _DESCRIBED) > 0:
-            yield f"{more:,} more are resting. See `fleet sites {crawl.name}`."
+            yield f"{describe(rest)} {_outlook(rest, now, view.config.give_up_after)}"
+        if (more := view.resting - _DESCRIBED) > 0:
+            yield f"{more:,} more are resting. See `fleet sites {view.name}`."
 
 
 class RestAnnouncer:
@@ -29,12 +31,12 @@ class RestAnnouncer:
     def __init__(self) -> None:
         self._told: set[str] = set()
 
-    def tell(self, crawl: Crawl) -> None:
-        for rest in current_rests(crawl):
+    def tell(self, view: CrawlView) -> None:
+        for rest in current_rests(view):
             if len(self._told) < _ANNOUNCED and (text := describe(rest)) not in self._told:
                 self._told.add(text)
-                outlook = _outlook(rest, crawl.fleet.store.now(), crawl.config.give_up_after)
-                crawl.fleet.operator.warn(f"{crawl.name}: {text} {outlook}")
+                outlook = _outlook(rest, view.crawl.fleet.store.now(), view.config.give_up_after)
+                view.crawl.fleet.operator.warn(f"{view.name}: {text} {outlook}")
 
 
 def describe(rest: Rest) -> str:
@@ -45,7 +47,7 @@ def describe(rest: Rest) -> str:
     if rest.host:
         where = f" for {rest.site}" if rest.site else ""
         return f"Host {rest.host} is resting{where}: {rest.reason}."
-    return f"{rest.site or 'The whole crawl'} is resting: {rest.reason}."
+    return f"{rest.site or 'The whole view'} is resting: {rest.reason}."
 
 
 def _outlook(rest: Rest, now: float, give_up_after: float) -> str:

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from fleet.crawls.crawl import Crawl
-from fleet.crawls.queue import URL_BYTES
-from fleet.crawls.queued_request import read_url
+from fleet.crawls.queue import URL_BYTES, read_url
+from fleet.crawls.view import (
+    CrawlView,
+    excluded_domains,
+)
 from fleet.crawls.warnings import way_to_move
 from fleet.store.crawl.exclusions import host_of
 from fleet.store.crawl.lines import SiteCounts, Sort
@@ -28,24 +30,24 @@ class Site:
     state: SiteState
 
 
-def top_sites(crawl: Crawl, sort: Sort, limit: int) -> tuple[list[Site], int]:
+def top_sites(view: CrawlView, sort: Sort, limit: int) -> tuple[list[Site], int]:
     """Also returns how many seeds and requests are in no site's count."""
-    lines = crawl.records.lines
+    lines, excluded = view.crawl.records.lines, excluded_domains(view.crawl)
     unsorted = lines.count_unsorted()
-    read = _sites_in_intake(crawl) if 0 < unsorted <= MAX_UNSORTED_READ else Counter()
+    read = _sites_in_intake(view) if 0 < unsorted <= MAX_UNSORTED_READ else Counter()
     sites = [
         Site(
             *(row.site, row.queued, row.pages, row.failed),
             pages_per_second=round(row.pages_per_second, 1),
-            state="excluded" if crawl.excludes(row.site) else _state(crawl, row),
+            state="excluded" if excluded.rule_for_site(row.site) else _state(view, row),
         )
-        for row in lines.top(sort, limit, crawl.snapshot.now, read)
+        for row in lines.top(sort, limit, view.snapshot.now, read)
     ]
-    return sites, max(unsorted - read.total(), 0) + crawl.counts.own_requests
+    return sites, max(unsorted - read.total(), 0) + view.counts.own_requests
 
 
-def _sites_in_intake(crawl: Crawl) -> Counter[str]:
-    client, keys = crawl.fleet.store.client, crawl.keys
+def _sites_in_intake(view: CrawlView) -> Counter[str]:
+    client, keys = view.crawl.fleet.store.client, view.keys
     sites: Counter[str] = Counter()
     for size in size_keys(client, list(filter(None, [*keys.starts, keys.queue]))):
         for entry in QueuePeek(client, size).sample(MAX_UNSORTED_READ, URL_BYTES):
@@ -54,29 +56,29 @@ def _sites_in_intake(crawl: Crawl) -> Counter[str]:
     return sites
 
 
-def _state(crawl: Crawl, row: SiteCounts) -> SiteState:
-    budget, counts = crawl.config.max_pages_per_site, crawl.counts
+def _state(view: CrawlView, row: SiteCounts) -> SiteState:
+    budget, counts = view.config.max_pages_per_site, view.counts
     if budget and row.pages >= budget:
         return "budget spent"
     if not counts.remaining:
         return "done"
-    is_crawl_resting = any(not (rest.site or rest.host) for rest in crawl.rests[1])
+    is_crawl_resting = any(not (rest.site or rest.host) for rest in view.rests)
     if row.held_for is not None or (row.queued and is_crawl_resting):
         return "resting"
     if row.queued:
-        return "crawling" if crawl.workers else "paused"
+        return "crawling" if view.workers else "paused"
     # Requests in flight are not counted by site, and any page may yet link to this one.
-    return "crawling" if crawl.workers and row.pages_per_second else "idle"
+    return "crawling" if view.workers and row.pages_per_second else "idle"
 
 
-def workers_without_site_rules(crawl: Crawl) -> Iterator[str]:
-    beats = (worker.heartbeat for worker in crawl.workers if not worker.stopping)
+def workers_without_site_rules(view: CrawlView) -> Iterator[str]:
+    beats = (worker.heartbeat for worker in view.workers if not worker.stopping)
     count = sum(not beat.follows_site_rules for beat in beats if beat and beat.phase == "running")
-    if count and (crawl.config.max_pages_per_site or crawl.records.exclusions.rules()):
-        fix = f"Run `fleet deploy`, and then {way_to_move(crawl.name, crawl.workers)}."
+    if count and (view.config.max_pages_per_site or view.crawl.records.exclusions.rules()):
+        fix = f"Run `fleet deploy`, and then {way_to_move(view.name, view.workers)}."
         cause = f"{count} worker(s) ignore max_pages_per_site and `fleet exclude`, as they run"
         yield (
             f"{cause} an earlier fleet's code. {fix}"
-            if crawl.has_leases
+            if view.mode.has_runtime
             else f"{cause} without the worker runtime."
         )

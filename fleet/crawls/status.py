@@ -1,22 +1,32 @@
 """One spider's figures, and its workers'. What can't be known is None."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
-from fleet.crawls.crawl import Crawl, CrawlState
 from fleet.crawls.dupefilters import dupefilter_concerns
-from fleet.crawls.estimate import time_left
 from fleet.crawls.fields import field_warnings
 from fleet.crawls.losses import signs_of_loss
 from fleet.crawls.ownership import others_data
 from fleet.crawls.rests import current_rests
 from fleet.crawls.sites import workers_without_site_rules
+from fleet.crawls.view import (
+    CrawlState,
+    CrawlView,
+)
 from fleet.crawls.warnings import obstacles, outdated_limits, outdated_workers
-from fleet.crawls.workers import Worker, total_over
+from fleet.jobs.snapshot import Snapshot
+from fleet.jobs.workers import Worker, total_over
 from fleet.store.crawl.drops import drops_in
 from fleet.store.crawl.dupefilters import Dupefilter
+from fleet.store.crawl.history import MAX_BACKLOG_GAP_SECONDS, Backlog
 from fleet.store.crawl.rests import Rest
 from fleet.store.project.jobs import Heartbeat
 from fleet.store.project.spiders import Keys
+
+_MIN_SECONDS = 3
+# It has stopped shrinking after this long without a drop, unless it was always this slow.
+_STANDSTILL_SECONDS, _STANDSTILL_REQUESTS = 5, 3
 
 
 @dataclass(frozen=True)
@@ -58,69 +68,68 @@ class SpiderStatus:
     repeated: int | None = None
 
 
-def spider_status(crawl: Crawl) -> SpiderStatus:
-    snapshot, workers = crawl.snapshot, crawl.started_workers
-    if snapshot.redis_error:
-        return crawl_figures(crawl)
+def spider_status(view: CrawlView) -> SpiderStatus:
+    snapshot, workers = view.snapshot, view.started_workers
     return replace(
-        crawl_figures(crawl),
+        crawl_figures(view),
         warnings=[
-            *(() if crawl.is_only_for_runs else _warnings_of_results(crawl)),
-            *others_data(crawl),
+            *(() if view.is_only_for_runs else _warnings_of_results(view)),
+            *others_data(view),
             *(
-                outdated_workers(crawl.fleet.inventory, workers, crawl.release, snapshot)
+                outdated_workers(view.inventory, workers, view.release, snapshot)
                 if snapshot.release
                 else ()
             ),
-            *outdated_limits(crawl, workers),
-            *workers_without_site_rules(crawl),
-            *obstacles(crawl),
-            *map(str, dupefilter_concerns(crawl)),
+            *outdated_limits(view, workers),
+            *workers_without_site_rules(view),
+            *obstacles(view),
+            *map(str, dupefilter_concerns(view)),
         ],
     )
 
 
-def crawl_figures(crawl: Crawl) -> SpiderStatus:
+def crawl_figures(view: CrawlView) -> SpiderStatus:
     """Without warnings, whose advice does not suit the crawl of a run."""
-    snapshot, workers = crawl.snapshot, crawl.started_workers
-    # Heartbeats stand in for a host that does not answer, but only fleet's workers send them.
-    all_seen = snapshot.release is not None or not snapshot.host_errors
-    by_worker = [_worker_status(worker) for worker in crawl.workers]
-    known = SpiderStatus(crawl.name, len(workers) if all_seen else None, by_worker=by_worker)
-    if snapshot.redis_error:
-        return known
-
-    counts, shape = crawl.counts, crawl.counts.dupefilter_shape
-    plain = [worker for worker in workers if not crawl.holds_leases(worker)]
+    workers, known = view.started_workers, workers_only(view.snapshot, view.name, view.workers)
+    counts, shape = view.counts, view.counts.dupefilter_shape
+    plain = view.plain_workers
     plain_in_flight = total_over(plain, "in_flight")
     # Only the runtime counts pages and keeps failures.
-    counted = not plain and (crawl.has_leases if crawl.info else not counts.dupefilter)
+    counted = not plain and (view.mode.has_runtime if view.info else not counts.dupefilter)
     return replace(
         known,
-        state=crawl.state(workers) if workers or all_seen else "unknown",
+        state=view.state(workers) if workers or known.workers is not None else "unknown",
         start_urls=counts.seeds,
         queue=counts.queue,
         in_flight=None if plain_in_flight is None else counts.in_flight + plain_in_flight,
-        dupefilter=None if crawl.info and crawl.info.own_scheduler else counts.dupefilter,
-        dupefilter_shape=shape if shape.record or crawl.keys.dupefilter_type else None,
-        items=crawl.items,
-        items_total=crawl.items_total,
+        dupefilter=None if view.info and view.info.own_scheduler else counts.dupefilter,
+        dupefilter_shape=shape if shape.record or view.keys.dupefilter_type else None,
+        items=view.items,
+        items_total=view.items_total,
         failed=counts.failed if counted or counts.failed else None,
         dropped=drops_in(counts.counters) if counted else None,
         pages=counts.all_pages if counted or any(counts.by_workers) else None,
         pages_per_second=total_over(workers, "pages_per_second", 0.0),
         items_per_second=total_over(workers, "items_per_second", 0.0),
-        resting=current_rests(crawl),
-        seconds_left=time_left(crawl),
-        fields=crawl.records.coverage.whole().shares,
+        resting=current_rests(view),
+        seconds_left=time_left(view),
+        fields=view.crawl.records.coverage.whole().shares,
         repeated=counts.repeated,
-        keys=crawl.keys,
-        keys_guessed=crawl.keys_guessed,
+        keys=view.keys,
+        keys_guessed=view.crawl.keys_guessed,
     )
 
 
-def _warnings_of_results(crawl: Crawl) -> list[str]:
-    return [*signs_of_loss(crawl), *field_warnings(crawl)]
+def workers_only(snapshot: Snapshot, spider: str, workers: list[Worker]) -> SpiderStatus:
+    """All that can be known without Redis."""
+    # Heartbeats stand in for a host that does not answer, but only fleet's workers send them.
+    all_seen = snapshot.release is not None or not snapshot.host_errors
+    count = sum(worker.state != "pending" for worker in workers) if all_seen else None
+    return SpiderStatus(spider, count, by_worker=list(map(_worker_status, workers)))
+
+
+def _warnings_of_results(view: CrawlView) -> list[str]:
+    return [*signs_of_loss(view), *field_warnings(view)]
 
 
 def _worker_status(worker: Worker) -> WorkerStatus:
@@ -142,3 +151,39 @@ def with_item_rate(now: SpiderStatus, then: SpiderStatus | None, seconds: float)
     if now.items_per_second is not None or before is None or now.items_total is None:
         return now
     return replace(now, items_per_second=round(max(0, now.items_total - before) / seconds, 1))
+
+
+def time_left(view: CrawlView) -> int | None:
+    counts = view.counts
+    is_moving = view.workers and counts.remaining and not counts.at_limit
+    return seconds_left(counts.backlog, view.snapshot.now) if is_moving else None
+
+
+def seconds_left(samples: Sequence[Backlog], now: float) -> int | None:
+    """None unless the work has shrunk steadily since it was at its largest."""
+    if not samples or now - samples[-1].time > MAX_BACKLOG_GAP_SECONDS:
+        return None
+    peak, last = max(samples, key=lambda sample: (sample.left, sample.time)), samples[-1]
+    since = [sample for sample in samples if sample.time >= peak.time]
+    if len(since) < 3 or last.time - peak.time < _MIN_SECONDS:
+        return None
+    # The slower half counts, so that one sudden drop, as by `fleet exclude`, is not a trend.
+    middle = since[len(since) // 2]
+    rate = min(_rate(peak, middle), _rate(middle, last))
+    noise = max(later.left - earlier.left for earlier, later in pairwise(since))
+    if rate <= 0 or peak.left - last.left <= 2 * max(noise, 1):
+        return None
+    lately = max(_STANDSTILL_SECONDS, _STANDSTILL_REQUESTS / rate)
+    recent = next(sample for sample in since if sample.time >= last.time - lately)
+    return max(1, round(last.left / rate)) if recent.left > last.left else None
+
+
+def describe_time(seconds: int) -> str:
+    """Rounded, as befits an estimate."""
+    units = (("days", 86400), ("h", 3600), ("min", 60))
+    name, size = next((unit for unit in units if seconds >= 2 * unit[1]), ("s", 1))
+    return f"about {round(seconds / size):,} {name}"
+
+
+def _rate(earlier: Backlog, later: Backlog) -> float:
+    return (earlier.left - later.left) / (later.time - earlier.time)

@@ -5,11 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from fleet.context import Context
-from fleet.crawls.crawl import MAX_RESTS, Crawl
-from fleet.crawls.snapshot import Snapshot
-from fleet.crawls.workers import Worker
+from fleet.crawls.view import (
+    MAX_RESTS,
+    CrawlView,
+    excluded_domains,
+)
 from fleet.errors import suggest
 from fleet.inventory import Inventory
+from fleet.jobs.snapshot import Snapshot
+from fleet.jobs.workers import Worker
 from fleet.specs import has_current_limits, version_for
 from fleet.store.crawl.rate_limits import DELAYED
 from fleet.store.crawl.rests import WHOLE_CRAWL
@@ -22,39 +26,39 @@ def warn_of(fleet: Context, *warnings: Iterable[object], about: str = "") -> Non
             fleet.operator.warn(f"{about}: {warning}" if about else str(warning))
 
 
-def missing_guarantees(crawl: Crawl, workers: list[Worker]) -> Iterator[str]:
-    yield from crawl.info.warnings if crawl.info else ()
-    plain = sum(not crawl.holds_leases(worker) for worker in workers)
-    if plain and (crawl.has_leases or crawl.info is None):
+def missing_guarantees(view: CrawlView, workers: list[Worker]) -> Iterator[str]:
+    yield from view.info.warnings if view.info else ()
+    plain = sum(not view.mode_of(worker).has_runtime for worker in workers)
+    if plain and (view.mode.has_runtime or view.info is None):
         yield (
             f"{plain} worker(s) run without fleet's runtime. A crash loses their pages in flight, "
             "and fleet can't tell when the crawl is done."
         )
 
 
-def pages_that_raised(crawl: Crawl) -> Iterator[str]:
+def pages_that_raised(view: CrawlView) -> Iterator[str]:
     """Without the runtime they are not listed as failures."""
-    if (own := crawl.counts.by_workers_this_round).failed:
+    if (own := view.counts.by_workers_this_round).failed:
         verdict = "" if own.have_succeeded else "No page succeeded. "
         yield (
             f"{verdict}{own.failed:,} of {own.pages:,} page(s) raised an error in a callback or a "
-            f"pipeline. `fleet logs {crawl.name} --errors` shows why."
+            f"pipeline. `fleet logs {view.name} --errors` shows why."
         )
 
 
-def limited_by_delay(crawl: Crawl) -> Iterator[str]:
+def limited_by_delay(view: CrawlView) -> Iterator[str]:
     """A shared run, once most of its requests have had to wait for the delay."""
-    counts = crawl.counts
+    counts = view.counts
     if counts.counters.get(DELAYED, 0) > max(counts.pages * 2 / 3, 2):
         yield (
             "The project's download delay sets the pace of the whole run, so more workers don't "
-            f"make it faster. To go faster, set rate_limit under [spiders.{crawl.name}], which "
+            f"make it faster. To go faster, set rate_limit under [spiders.{view.name}], which "
             "takes the place of DOWNLOAD_DELAY."
         )
 
 
-def outdated_limits(crawl: Crawl, workers: list[Worker]) -> Iterator[str]:
-    if not (inventory := crawl.fleet.inventory).knows_secrets:  # The proxy may be one.
+def outdated_limits(view: CrawlView, workers: list[Worker]) -> Iterator[str]:
+    if not (inventory := view.inventory).knows_secrets:  # The proxy may be one.
         return
     hosts = {host.name: host for host in inventory.hosts}
     if outdated := sum(
@@ -64,7 +68,7 @@ def outdated_limits(crawl: Crawl, workers: list[Worker]) -> Iterator[str]:
         cause = (
             f"{outdated} worker(s) lack the inventory's rate limits, budget, ban, proxy or unique."
         )
-        yield f"{cause} {way_to_move(crawl.name, workers, crawl.snapshot)} applies them."
+        yield f"{cause} {way_to_move(view.name, workers, view.snapshot)} applies them."
 
 
 def outdated_workers(
@@ -129,13 +133,13 @@ def unused_tables(inventory: Inventory, release: Release) -> list[str]:
     ]
 
 
-def obstacles(crawl: Crawl) -> Iterator[str]:
+def obstacles(view: CrawlView) -> Iterator[str]:
     """What keeps the crawl from moving, or from being stopped in the usual way."""
-    counts, workers = crawl.counts, crawl.started_workers
+    counts, workers = view.counts, view.started_workers
     for wrong in counts.wrong_types:
         yield f"The key {wrong.key} is a {wrong.found}, not a {wrong.expected}."
     for reason in reasons_for_waiting(workers):
-        yield f"Workers are waiting: {crawl.fleet.inventory.redact(reason)}."
+        yield f"Workers are waiting: {view.inventory.redact(reason)}."
     if orphans := sum(worker.state == "orphaned" for worker in workers):
         yield f"{orphans} worker(s) outlived their Scrapyd. `fleet stop` still ends them."
     if counts.at_page_limit:
@@ -144,16 +148,19 @@ def obstacles(crawl: Crawl) -> Iterator[str]:
         yield f"It has reached {counts.close_limit.upper()}. `fleet start` counts from zero again."
     if counts.has_saved_frontier:
         yield "A stop was left unfinished, with a backup of the queue. Run `fleet stop` again."
-    yield from _paused_sites(crawl)
+    yield from _paused_sites(view)
 
 
-def _paused_sites(crawl: Crawl) -> Iterator[str]:
+def _paused_sites(view: CrawlView) -> Iterator[str]:
     """Rests are holds too, and so is each host's turn to probe. They are described elsewhere."""
-    if not crawl.counts.parked:
+    if not view.counts.parked:
         return
-    count, holds = crawl.records.lines.held(crawl.snapshot.now, MAX_RESTS)
-    resting = {rest.site or WHOLE_CRAWL for rest in crawl.rests[1] if not rest.has_retry_after}
-    paused = [h for h in holds if not (h.host or h.site in resting or crawl.excludes(h.site))]
+    count, holds = view.crawl.records.lines.held(view.snapshot.now, MAX_RESTS)
+    resting = {rest.site or WHOLE_CRAWL for rest in view.rests if not rest.has_retry_after}
+    excluded = excluded_domains(view.crawl)
+    paused = [
+        h for h in holds if not (h.host or h.site in resting or excluded.rule_for_site(h.site))
+    ]
     if paused:
         (site, _, seconds), more = paused[0], len(paused) - 1
         at_least = "at least " * (count > len(holds))

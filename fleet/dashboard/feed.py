@@ -10,9 +10,9 @@ from redis import RedisError
 
 from fleet.api import Fleet
 from fleet.commands.status import status_in
-from fleet.crawls.snapshot import Snapshot, take_snapshot
 from fleet.dashboard.run_history import KnownArguments, RunHistory
 from fleet.errors import FleetError
+from fleet.jobs.snapshot import Snapshot, take_snapshot
 
 T = TypeVar("T")
 

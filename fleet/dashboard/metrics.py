@@ -7,8 +7,8 @@ from typing import get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fleet.crawls.crawl import CrawlState
 from fleet.crawls.sites import SiteState
+from fleet.crawls.view import CrawlState
 from fleet.dashboard.activity import machines
 from fleet.dashboard.feed import Reading
 from fleet.dashboard.page import all_crawls, crawl_sites

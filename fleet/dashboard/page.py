@@ -6,12 +6,13 @@ from functools import partial
 from typing import get_args
 
 from fleet.commands.sites import Sites, list_sites
+from fleet.crawls.crawl import Crawl
 from fleet.crawls.status import SpiderStatus
 from fleet.dashboard.activity import activity, machines
 from fleet.dashboard.feed import Reading
 from fleet.dashboard.runs import SpiderRuns, overview, runs_view, shown_run
-from fleet.runs.crawl import RunCrawl
 from fleet.store.crawl.lines import Sort
+from fleet.store.project.runs import Run
 
 SPANS = {"15m": 15 * 60, "1h": 3600, "6h": 6 * 3600, "24h": 24 * 3600}
 SORTS: dict[str, Sort] = {sort: sort for sort in get_args(Sort)}
@@ -73,8 +74,8 @@ def _of_spider(
         runs = reading.once(("runs", name, run and run.id), partial(runs_view, history, name, run))
         # Unless a run is asked for, it must not hide a crawl that has workers.
         if run and run.kind == "run" and (run_id or not spider.workers):
-            crawl = reading.once(("crawl", run.id), partial(RunCrawl.of, history.snapshot, run))
-            return {"runs": runs, **(_of_run(reading, crawl, span, sort) if crawl else {})}
+            crawl = reading.once(("crawl", run.id), partial(Crawl.of_run, reading.fleet, run))
+            return {"runs": runs, **(_of_run(reading, run, crawl, span, sort) if crawl else {})}
     read = spider.keys and partial(activity, reading.fleet, name, spider.keys, span)
     return {
         "runs": runs,
@@ -83,8 +84,10 @@ def _of_spider(
     }
 
 
-def _of_run(reading: Reading, crawl: RunCrawl, span: int | None, sort: Sort) -> dict[str, object]:
-    fleet, run = reading.fleet, crawl.run
+def _of_run(
+    reading: Reading, run: Run, crawl: Crawl, span: int | None, sort: Sort
+) -> dict[str, object]:
+    fleet = reading.fleet
     span = span if run.is_going else None
     read_activity = partial(activity, fleet, crawl.id, crawl.keys, span, has_ended=not run.is_going)
     read_sites = partial(list_sites, fleet, run.spider, SITES, sort, run.id)

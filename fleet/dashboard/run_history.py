@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from fleet.crawls.snapshot import Snapshot
-from fleet.runs.looking import up_to_date
+from fleet.control.loop import up_to_date
+from fleet.jobs.snapshot import Snapshot
 from fleet.store.project.runs import Run
 
 # How far back a spider's runs are searched for those with certain arguments.

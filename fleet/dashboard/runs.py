@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fleet.crawls.status import SpiderStatus, crawl_figures
+from fleet.crawls.view import view_of_run
 from fleet.dashboard.run_history import RunHistory
-from fleet.runs.crawl import RunCrawl
-from fleet.runs.looking import with_details_so_far
 from fleet.runs.placement import in_turn
+from fleet.runs.record import with_details_so_far
 from fleet.runs.report import RunStatus, report
 from fleet.store.project.runs import Run
 
@@ -67,8 +67,8 @@ def overview(history: RunHistory) -> dict[str, SpiderRuns]:
 
     def of_spider(spider: str) -> SpiderRuns:
         going = [run for run in history.going(spider) if run.kind == "run"]
-        running = [RunCrawl.of(snapshot, run) for run in going if run.outcome == "running"]
-        crawls = {crawl.run.id: crawl_figures(crawl) for crawl in running}
+        running = [run for run in going if run.outcome == "running"]
+        crawls = {run.id: crawl_figures(view_of_run(snapshot, run)) for run in running}
         return SpiderRuns(crawls, len(going) - len(running), last.get(spider))
 
     return {spider: of_spider(spider) for spider in snapshot.spiders}

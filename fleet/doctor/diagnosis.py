@@ -9,7 +9,7 @@ import redis
 from redis import ResponseError
 
 from fleet.context import Context
-from fleet.crawls.snapshot import take_snapshot
+from fleet.crawls.view import view_of
 from fleet.doctor import crawls, exposure, hosts, redis_server, seeds, software, unshared
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings
@@ -17,6 +17,7 @@ from fleet.doctor.requirements import unmet_requirements
 from fleet.doctor.source import is_ordinary_project, unshared_settings
 from fleet.doctor.trials import find_stuck_jobs, heard_trials, probe_trials
 from fleet.errors import Exit, FleetError, UsageError
+from fleet.jobs.snapshot import take_snapshot
 from fleet.results import Data
 from fleet.store.client.routing import RoutedRedis
 
@@ -153,7 +154,7 @@ def _redis_findings(evidence: Evidence) -> Findings:
 
 
 def _crawl_findings(evidence: Evidence) -> Findings:
-    every = [evidence.snapshot.crawl(name) for name in evidence.spiders]
+    every = [view_of(evidence.snapshot, name) for name in evidence.spiders]
     for crawl in every:
         if crawl.name in evidence.examined:
             yield from (finding for check in _CRAWL_CHECKS for finding in check(crawl))

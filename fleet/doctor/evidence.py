@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fleet.context import Context
-from fleet.crawls.snapshot import Snapshot
+from fleet.jobs.snapshot import Snapshot
 from fleet.scrapyd import HostError, ListedJob
 
 

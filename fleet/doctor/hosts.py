@@ -97,7 +97,7 @@ def older_workers(evidence: Evidence) -> Findings:
         return
     for spider in evidence.examined:
         workers = [
-            worker for worker in snapshot.crawl(spider).workers if worker.host in snapshot.hosts
+            worker for worker in snapshot.lasting_workers(spider) if worker.host in snapshot.hosts
         ]
         if behind := [w for w in workers if w.release != release.name]:
             yield Finding(

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from redis import ResponseError
 
-from fleet.crawls.crawl import Crawl
+from fleet.crawls.view import CrawlView
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings, problem_if
 from fleet.redis_access import topology_of, url_of
@@ -28,7 +28,7 @@ _SIZE_COMMANDS: dict[str | None, str] = {"list": "LLEN", "set": "SCARD", "zset":
 _SEEDS = re.compile(r"start.?urls?", re.IGNORECASE)
 
 
-def stray_seeds(evidence: Evidence, crawls: list[Crawl]) -> Findings:
+def stray_seeds(evidence: Evidence, crawls: list[CrawlView]) -> Findings:
     readers = {crawl.keys.start: crawl for crawl in crawls if crawl.keys.start}
     client = evidence.fleet.store.client
     all_reported = bool(crawls) and all(crawl.info for crawl in crawls)
@@ -52,7 +52,7 @@ def stray_seeds(evidence: Evidence, crawls: list[Crawl]) -> Findings:
         yield Finding(severity, "stray-seeds", f"key {key}", cause, fix)
 
 
-def seeds_in_another_database(evidence: Evidence, crawls: list[Crawl]) -> Findings:
+def seeds_in_another_database(evidence: Evidence, crawls: list[CrawlView]) -> Findings:
     server = evidence.fleet.inventory.redis
     own = int(urlsplit(server.url).path.strip("/") or 0)
     starved = [c for c in crawls if c.name in evidence.examined and not c.counts.remaining]
@@ -72,7 +72,7 @@ def seeds_in_another_database(evidence: Evidence, crawls: list[Crawl]) -> Findin
                     )
 
 
-def _suspects(evidence: Evidence, crawls: list[Crawl]) -> list[bytes]:
+def _suspects(evidence: Evidence, crawls: list[CrawlView]) -> list[bytes]:
     """Keys named like a start key, that no spider of this or another project has reported."""
     starts = [crawl.keys.start.lower() for crawl in crawls if crawl.keys.start]
     known = {key for crawl in crawls for key in _keys_of(crawl)}
@@ -107,7 +107,7 @@ def _scan(evidence: Evidence) -> Iterator[bytes]:
     evidence.unchecked.append("Stray seeds among all keys: Redis has too many to look at each.")
 
 
-def _meant_for(key: str, readers: dict[str, Crawl]) -> Crawl | None:
+def _meant_for(key: str, readers: dict[str, CrawlView]) -> CrawlView | None:
     for crawl in readers.values():
         if _prefix(key) == crawl.name.lower():
             return crawl
@@ -121,5 +121,5 @@ def _prefix(key: str) -> str:
     return key.partition(":")[0].lower()
 
 
-def _keys_of(crawl: Crawl) -> tuple[str | None, ...]:
+def _keys_of(crawl: CrawlView) -> tuple[str | None, ...]:
     return *crawl.keys.starts, crawl.keys.queue, crawl.keys.dupefilter, crawl.keys.items

@@ -15,7 +15,9 @@ _SHARED = (
 def is_ordinary_project(evidence: Evidence) -> bool:
     """It has no use for a shared queue until someone uses `start`."""
     project, snapshot = evidence.fleet.inventory.project, evidence.snapshot
-    if any(snapshot.crawl(name).was_started for name in evidence.examined):
+    if any(
+        name in snapshot.desired or snapshot.lasting_workers(name) for name in evidence.examined
+    ):
         return False
     try:
         return not uses_scrapy_redis(read_settings(project))

@@ -3,11 +3,14 @@
 import time
 from itertools import cycle
 
-from fleet.crawls.crawl import Crawl
+from fleet.crawls.probe import probe
+from fleet.crawls.view import (
+    CrawlView,
+    view_of,
+)
 from fleet.doctor.evidence import Evidence, Trial
 from fleet.fanout import fan_out
 from fleet.jobs import launch
-from fleet.jobs.probe import probe
 from fleet.scrapyd import HostError, ListedJob, Scrapyd
 
 _POLL_SECONDS = 0.3
@@ -44,37 +47,36 @@ def probe_trials(evidence: Evidence) -> dict[str, Trial]:
     fleet, snapshot = evidence.fleet, evidence.snapshot
     if snapshot.release is None:
         return _import_trials(evidence)
-    crawls = _crawls_to_probe(evidence)
-    if not crawls:
+    views = _crawls_to_probe(evidence)
+    if not views:
         return {}
-    fit = [host for host in crawls[0].fit_hosts if host.name not in evidence.stuck_jobs]
+    fit = [host for host in views[0].fit_hosts if host.name not in evidence.stuck_jobs]
     hosts = [host for host in fit if host.name not in evidence.trials]
-    if not hosts and evidence.spider and not crawls[0].has_current_info:
+    if not hosts and evidence.spider and not views[0].has_current_info:
         hosts = fit[:1]
-    assigned = dict(zip((host.name for host in hosts), cycle(crawls), strict=False))
+    assigned = dict(zip((host.name for host in hosts), cycle(views), strict=False))
 
     def probe_host(api: Scrapyd) -> Trial:
-        crawl = assigned[api.host.name]
-        job, error = probe(crawl, api.host)
+        view = assigned[api.host.name]
+        job, error = probe(view, api.host)
         record = fleet.store.jobs.get([job]).get(job)
         versions = record.heartbeat.versions if record and record.heartbeat else {}
-        return Trial(crawl.name, versions, error)
+        return Trial(view.name, versions, error)
 
     return _as_trials(fan_out(fleet, hosts, probe_host, "Probing hosts"))
 
 
-def _crawls_to_probe(evidence: Evidence) -> list[Crawl]:
+def _crawls_to_probe(evidence: Evidence) -> list[CrawlView]:
     """First those whose keys are not known, and those that are in use."""
     snapshot = evidence.snapshot
     in_use = {*snapshot.desired, *evidence.fleet.inventory.spiders}
-    crawls = [
-        crawl
-        for crawl in map(snapshot.crawl, evidence.examined)
+    views = [
+        view
+        for view in (view_of(snapshot, name) for name in evidence.examined)
         # A probe saves the keys that it finds, which must not replace those of running workers.
-        if crawl.is_deployed
-        and all(w.spec and w.spec.inputs == crawl.inputs for w in crawl.workers)
+        if view.is_deployed and all(w.spec and w.spec.inputs == view.inputs for w in view.workers)
     ]
-    return sorted(crawls, key=lambda crawl: (crawl.has_current_info, crawl.name not in in_use))
+    return sorted(views, key=lambda view: (view.has_current_info, view.name not in in_use))
 
 
 def _import_trials(evidence: Evidence) -> dict[str, Trial]:

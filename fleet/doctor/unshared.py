@@ -1,6 +1,6 @@
 """What each host or worker keeps to itself, where one Scrapy process would have only one."""
 
-from fleet.crawls.crawl import Crawl
+from fleet.crawls.view import CrawlView
 from fleet.doctor.finding import Finding, Findings
 
 # By kind: the check, the cause and the fix.
@@ -28,9 +28,9 @@ _ADVICE = {
 }
 
 
-def unshared_state(crawl: Crawl) -> Findings:
-    for name, kind in crawl.info.unshared.items() if crawl.info else ():
+def unshared_state(view: CrawlView) -> Findings:
+    for name, kind in view.info.unshared.items() if view.info else ():
         if kind in _ADVICE:  # A later fleet may have built the release.
-            check, cause, fix = (t.format(name=name, spider=crawl.name) for t in _ADVICE[kind])
-            if check == "per-host" or not crawl.is_only_for_runs:
-                yield Finding("warning", check, f"spider {crawl.name}", cause, fix)
+            check, cause, fix = (t.format(name=name, spider=view.name) for t in _ADVICE[kind])
+            if check == "per-host" or not view.is_only_for_runs:
+                yield Finding("warning", check, f"spider {view.name}", cause, fix)

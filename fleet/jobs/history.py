@@ -7,12 +7,11 @@ from datetime import UTC, datetime
 from redis import RedisError
 
 from fleet.context import Context
-from fleet.crawls.neighbours import with_neighbours
-from fleet.crawls.snapshot import snapshot_without_redis, take_snapshot
-from fleet.crawls.workers import HostView
 from fleet.errors import FleetError
 from fleet.fanout import fan_out
+from fleet.jobs.snapshot import snapshot_without_redis, take_snapshot
 from fleet.jobs.status import JobStatus, status_of_listed, status_of_unlisted
+from fleet.jobs.workers import HostView, with_neighbours
 from fleet.naming import is_probe
 from fleet.scrapyd import HostError, ListedJob, Scrapyd
 from fleet.store.project.jobs import SILENT_AFTER_SECONDS, Heartbeat, JobRecord

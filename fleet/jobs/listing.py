@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from fleet.context import Context
-from fleet.crawls.outputs import how_to_keep_items
 from fleet.fanout import fan_out
 from fleet.jobs.history import History, KnownJob
 from fleet.jobs.status import JobState, figures_in_log, status_in_log
 from fleet.naming import is_probe, release_of
 from fleet.scrapyd import HostError, Scrapyd
+from fleet.store.advice import how_to_keep_items
 from fleet.store.project.spiders import KEEP_ITEMS
 
 

@@ -1,9 +1,13 @@
 """What became of a job, going by Scrapyd, its record and the end of its log."""
 
 import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from fleet.jobs.launch import PENDING_SECONDS
+from fleet.jobs.snapshot import Snapshot
+from fleet.jobs.workers import HostView
 from fleet.scrapyd import ListedJob, explain_traceback
 from fleet.store.crawl.drops import FATAL_CLOSE_REASONS
 from fleet.store.project.jobs import Heartbeat, JobRecord
@@ -12,6 +16,8 @@ JobState = Literal[
     "pending", "running", "finished", "stopped", "crashed", "lost", "ended", "unknown"
 ]
 
+# A job stays listed for as long as a process that it started, such as a browser.
+_EXIT_SECONDS = 3
 _KILLED = "Its process died without notice, as after kill -9 or when memory runs out."
 _CLOSED = re.compile(r"\] INFO: Spider closed \((.*)\)")
 _RECORD = re.compile(r"^\d{4}-.*?\] ([A-Z]+): (.*(?:\n(?!\d{4}-).*)*)", re.MULTILINE)
@@ -24,6 +30,88 @@ class JobStatus:
     state: JobState
     reason: str | None = None
     ask_log: bool = False
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A job in one of a crawl's worker slots, which it keeps until another replaces it.
+
+    It `is_forgotten` if it was told to stop, though not by fleet, and Scrapyd no longer lists it.
+    """
+
+    job: str
+    host: str
+    since: float
+    record: JobRecord | None
+    status: JobStatus
+    is_forgotten: bool = False
+
+    @classmethod
+    def of(
+        cls, snapshot: Snapshot, job: str, host: str, since: float, record: JobRecord | None
+    ) -> "Slot":
+        listed = next((j for j in snapshot.hosts.get(host, HostView()).jobs if j.id == job), None)
+        has_exited = record and record.ended and (record.silent_seconds or 0) > _EXIT_SECONDS
+        if since >= snapshot.began:
+            status = JobStatus("pending")
+        elif not has_exited and any(worker.job == job for worker in snapshot.workers):
+            status = JobStatus("running")
+        elif record is None:
+            status = JobStatus("unknown")
+        elif record.stop == "withdrawn":
+            status = JobStatus("lost", "Scrapyd did not take the job.")
+        elif record.stop:
+            status = JobStatus("stopped")
+        elif listed and not has_exited:
+            status = status_of_listed(listed, record)
+        else:
+            is_new, answered = snapshot.now - since < PENDING_SECONDS, host in snapshot.answering
+            status = status_of_unlisted(record, host_answered=answered, just_scheduled=is_new)
+            if status.state == "running":  # The snapshot waited in vain for its next heartbeat.
+                status = JobStatus("lost", "It died with its host.")
+            return cls(job, host, since, record, status, status.state == "stopped" and not listed)
+        return cls(job, host, since, record, status)
+
+    @property
+    def is_live(self) -> bool:
+        return self.status.state in ("pending", "running", "unknown")
+
+    @property
+    def has_died(self) -> bool:
+        """Only then does it leave a vacancy."""
+        return self.status.state in ("crashed", "lost")
+
+    @property
+    def never_began(self) -> bool:
+        """Its host refused it or went down first, or whoever was scheduling it died."""
+        if (record := self.record) is None:
+            return False
+        return record.stop == "withdrawn" or (self.status.state == "lost" and not record.heartbeat)
+
+    @property
+    def pages(self) -> int:
+        return self.record.heartbeat.pages if self.record and self.record.heartbeat else 0
+
+
+def slots_of(snapshot: Snapshot, crawl: str, hosts: Collection[str]) -> list[Slot]:
+    store = snapshot.fleet.store
+    by_host = store.slots.of(crawl, hosts) if hosts else {}
+    taken = [(job, host, since) for host, jobs in by_host.items() for job, since in jobs.items()]
+    records = {worker.job: worker.record for worker in snapshot.workers if worker.record}
+    # A job may have sent its last heartbeat after the snapshot read its record.
+    if others := [job for job, _, _ in taken if job not in records]:
+        records |= store.jobs.get(others)
+    return [Slot.of(snapshot, job, host, since, records.get(job)) for job, host, since in taken]
+
+
+def describe_deaths(slots: Sequence[Slot]) -> str:
+    last, count = max(slots, key=lambda slot: slot.since), len(slots)
+    if count == 1:
+        fate = "was lost" if last.status.state == "lost" else "crashed"
+        return f"Its worker on {last.host} {fate}. {last.status.reason or ''}".rstrip()
+    who = "Both workers" if count == 2 else f"All {count:,} workers"
+    fate = "were lost" if all(slot.status.state == "lost" for slot in slots) else "crashed"
+    return f"{who} {fate}, one of them on {last.host}. {last.status.reason or ''}".rstrip()
 
 
 def status_of_listed(job: ListedJob, record: JobRecord | None) -> JobStatus:

@@ -9,10 +9,10 @@ from typing import Literal
 from redis import RedisError
 
 from fleet.context import SHORT_LOCK_WAIT_SECONDS, Context
-from fleet.crawls.snapshot import Snapshot, snapshot_without_redis, take_snapshot
-from fleet.crawls.workers import Worker
 from fleet.errors import LockedError, UsageError
 from fleet.fanout import fan_out, in_background
+from fleet.jobs.snapshot import Snapshot, snapshot_without_redis, take_snapshot
+from fleet.jobs.workers import Worker
 from fleet.scrapyd import HostError, NoAnswerError, Scrapyd
 from fleet.store.project.jobs import Stop
 

@@ -4,10 +4,10 @@ import subprocess
 from pathlib import Path
 
 from fleet.context import whoami
-from fleet.crawls.neighbours import own_releases
-from fleet.crawls.snapshot import Snapshot
 from fleet.egg import Egg
 from fleet.errors import UsageError, suggest
+from fleet.jobs.snapshot import Snapshot
+from fleet.jobs.workers import own_releases
 from fleet.naming import new_release_name, release_of
 from fleet.store.project.releases import Release
 

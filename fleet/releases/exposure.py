@@ -8,12 +8,12 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from redis import RedisError
 
 from fleet.context import Context
-from fleet.crawls.snapshot import Snapshot
 from fleet.egg.model import some_of
 from fleet.errors import UsageError
 from fleet.fanout import fan_out
 from fleet.inventory import Host
 from fleet.inventory.discovery import addresses_of
+from fleet.jobs.snapshot import Snapshot
 from fleet.redis_access import topology_of, url_of
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.store.client.connection import connect

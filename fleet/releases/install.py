@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from fleet.context import Context
-from fleet.crawls.snapshot import Snapshot
 from fleet.egg import with_deployment
 from fleet.fanout import fan_out
 from fleet.inventory import Host
+from fleet.jobs.snapshot import Snapshot
 from fleet.scrapyd import HostError, NoAnswerError, RejectedError, Scrapyd
 from fleet.specs import deployment_for, version_for
 

@@ -1,9 +1,9 @@
 """Removing old releases, and never one that a job or a run is using, or another environment's."""
 
 from fleet.context import Context
-from fleet.crawls.neighbours import is_shared, own_releases
-from fleet.crawls.snapshot import Snapshot
 from fleet.fanout import fan_out
+from fleet.jobs.snapshot import Snapshot
+from fleet.jobs.workers import is_shared, own_releases
 from fleet.naming import release_of
 from fleet.releases.catalog import releases_by_owner
 from fleet.scrapyd import Scrapyd

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from fleet.crawls.snapshot import Snapshot
 from fleet.inventory import Host
+from fleet.jobs.snapshot import Snapshot
 from fleet.naming import release_of
 from fleet.scrapyd import HostError
 

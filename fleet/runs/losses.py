@@ -3,15 +3,14 @@
 Workers of a shared run do the lost work again. These are the cases in which that is not enough.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from fleet.context import Context
 from fleet.crawls.items import HOW_WRITES_ARE_LOST
-from fleet.crawls.snapshot import take_snapshot
+from fleet.crawls.view import CrawlView, Mode
+from fleet.jobs.snapshot import take_snapshot
 from fleet.jobs.stopping import FORCE_SECONDS, Stopper
-from fleet.runs.attempt import RunJob
-from fleet.runs.crawl import RunCrawl
 from fleet.store.project.runs import Run
 from fleet.store.project.spiders import DELTAFETCH
 
@@ -36,14 +35,13 @@ def refreshed(fleet: Context, known: Collection[Run]) -> dict[str, Run]:
     return latest | {run.id: run for run in _save_and_stop(fleet, restored)}
 
 
-def has_lost_results(crawl: RunCrawl, jobs: Iterable[RunJob]) -> bool:
-    """Whether the attempt lacks what its run's record and its jobs say that it has."""
-    if not crawl.counts.closes_when_done:  # On a Cluster, they may be on different shards.
+def has_lost_results(view: CrawlView) -> bool:
+    """Whether an attempt lacks what its run's record and its jobs say that it has."""
+    if not view.counts.closes_when_done:  # On a Cluster, they may be on different shards.
         return True
-    finished = {job.slot.job for job in jobs if job.status.state == "finished"}
+    finished = {slot.job for slot in view.slots if slot.status.state == "finished"}
     # A worker gives up its lease with its last results, and nobody redoes a lone worker's.
-    is_lone = crawl.run.workers == 1
-    return bool(is_lone and finished and finished & crawl.records.lease_deadlines().keys())
+    return view.mode is Mode.LONE and bool(finished and finished & view.crawl.jobs_holding_work())
 
 
 def give_up_attempt(fleet: Context, run: Run, *, may_retry: bool) -> None:

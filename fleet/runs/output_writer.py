@@ -6,12 +6,11 @@ from functools import partial
 from threading import Event, Lock
 
 from fleet.context import Context, this_process
-from fleet.crawls.crawl import Crawl
 from fleet.crawls.exporter import Exporter, Request, refuse_contradictions
 from fleet.crawls.items import WentBackError
-from fleet.crawls.snapshot import take_snapshot
+from fleet.crawls.view import CrawlView, view_of_run
+from fleet.jobs.snapshot import take_snapshot
 from fleet.listener import Agreeing, Listener, OnlyWarnings
-from fleet.runs.crawl import crawl_of
 from fleet.runs.destinations import is_file, local_file
 from fleet.runs.files import RunFile
 from fleet.runs.losses import give_up_attempt
@@ -141,9 +140,9 @@ class OutputWriter:
 
     def _drain(self, run: Run, output: Output) -> str:
         """Returns the destination's name."""
-        crawl, items = self._items_of(run)
-        counts, has_ended = crawl.counts, run.kind == "run" and not run.is_going
-        if has_ended and (crawl.items_total or 0) < (run.items or 0):
+        view, items = self._items_of(run)
+        counts, has_ended = view.counts, run.kind == "run" and not run.is_going
+        if has_ended and (view.items_total or 0) < (run.items or 0):
             raise WentBackError("Redis has lost items that the run had counted.")
         request = replace(self._request(run, output), follow=run.is_going and is_file(output))
         if run.kind == "start":
@@ -154,7 +153,7 @@ class OutputWriter:
             if not request.drain and (file := RunFile.of(run)):
                 file.empty()  # A copy begins anew each time.
 
-        def is_over() -> bool:
+        def is_over(_moved: int = 0) -> bool:
             latest = self._latest()
             return not latest or (latest.outcome, latest.attempts) != ("running", run.attempts)
 
@@ -175,10 +174,10 @@ class OutputWriter:
             raise WentBackError("The destination has items that the run has not counted.")
         return exporter.result.destination
 
-    def _items_of(self, run: Run) -> tuple[Crawl, ItemList]:
-        crawl = crawl_of(take_snapshot(self._fleet, ()), run)
-        own = self._fleet.store.names.crawl(crawl.id).items
-        return crawl, crawl.records.item_list(crawl.keys.items or own)
+    def _items_of(self, run: Run) -> tuple[CrawlView, ItemList]:
+        view = view_of_run(take_snapshot(self._fleet, ()), run)
+        own = self._fleet.store.names.crawl(view.crawl.id).items
+        return view, view.crawl.records.item_list(view.keys.items or own)
 
     def _request(self, run: Run, output: Output) -> Request:
         request = _request(run, replace(output, to=self._url or output.to))

@@ -3,10 +3,13 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from fleet.crawls.snapshot import Snapshot
 from fleet.inventory import Host
+from fleet.jobs.snapshot import Snapshot
 from fleet.naming import is_probe, run_of
 from fleet.store.project.runs import Run
+
+# How long a retry waits for a host where it has not yet gone wrong.
+_ELSEWHERE_SECONDS = 30
 
 
 def in_turn(runs: Iterable[Run]) -> list[Run]:
@@ -22,8 +25,7 @@ def fit_hosts(snapshot: Snapshot, run: Run, release: str) -> list[Host]:
 
 def possible_hosts(snapshot: Snapshot, run: Run) -> set[str]:
     """Those that the run may use, unless they are known to lack the release that it needs."""
-    current = snapshot.release.name if snapshot.release else None
-    release = run.release if run.outcome == "running" else current
+    release = _release_for(snapshot, run)
     return {
         host.name
         for host in snapshot.fleet.inventory.hosts
@@ -38,14 +40,25 @@ def is_stranded(snapshot: Snapshot, run: Run) -> bool:
     return not (is_current or possible_hosts(snapshot, run))
 
 
+def _release_for(snapshot: Snapshot, run: Run) -> str | None:
+    current = snapshot.release.name if snapshot.release else None
+    return run.release if run.outcome == "running" else current
+
+
 def _may_use(run: Run, host: Host) -> bool:
     return not run.hosts or not {*host.names}.isdisjoint(run.hosts)
 
 
 class FreeSlots:
-    """The slots that were free in a snapshot, less those that have been taken since."""
+    """The slots that were free in a snapshot, less those that have been taken since.
+
+    `shortages` say why runs found none, unless it is for other runs, whose slots will come free.
+    """
 
     def __init__(self, snapshot: Snapshot) -> None:
+        self.shortages: list[str] = []
+        self._snapshot = snapshot
+        self._fit: dict[tuple[str | None, ...], list[Host]] = {}
         self._load: Counter[str] = Counter()
         self._listed: Counter[str] = Counter()
         self._free: Counter[str] = Counter()
@@ -68,8 +81,21 @@ class FreeSlots:
     def has_any_on(self, hosts: Iterable[Host]) -> bool:
         return any(self._free[host.name] > 0 for host in hosts)
 
-    def has_runs_on(self, hosts: Iterable[Host]) -> bool:
-        return any(self._runs[host.name] for host in hosts)
+    def hosts_for(self, run: Run) -> list[Host]:
+        """A retry prefers those where it has not yet gone wrong."""
+        # It hashes each host's deployment, and thousands of waiting runs ask the same.
+        if (asked := (release := _release_for(self._snapshot, run), *run.hosts)) not in self._fit:
+            self._fit[asked] = fit_hosts(self._snapshot, run, release) if release else []
+        untried = [host for host in self._fit[asked] if host.name not in run.avoided]
+        is_patient = self._snapshot.now - (run.ended_at or 0) < _ELSEWHERE_SECONDS
+        return untried if untried and (is_patient or self.has_any_on(untried)) else self._fit[asked]
+
+    def explain_wait(self, run: Run) -> None:
+        hosts, of = self.hosts_for(run), f" of {', '.join(run.hosts)}" * bool(run.hosts)
+        if not any(self._runs[host.name] for host in hosts):
+            lack = f"answers and has release {_release_for(self._snapshot, run)}"
+            lack = "has a slot that other jobs leave free" if hosts else lack
+            self.shortages.append(f"No host{of} {lack}, so runs are waiting. See `fleet status`.")
 
     def take(self, hosts: Collection[Host], count: int) -> Counter[str]:
         """Up to `count` slots, each on the host that is then the least busy."""

@@ -6,20 +6,20 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from fleet.context import LOCK_WAIT_SECONDS, Context
-from fleet.crawls.seed_target import target_for
-from fleet.crawls.seeding import Seeder
-from fleet.crawls.snapshot import Snapshot, take_snapshot
+from fleet.crawls.crawl import SEEDS_ATTEMPT, Crawl
+from fleet.crawls.probe import with_current_info
+from fleet.crawls.seeding import Seeder, target_for
+from fleet.crawls.view import (
+    view_of_run,
+)
 from fleet.errors import FleetError, UsageError
-from fleet.jobs.probe import with_current_info
+from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.outputs.address import Address
-from fleet.runs.crawl import SEEDS_ATTEMPT, RunCrawl
 from fleet.runs.destinations import has_password, is_delivered, is_file, refuse_clashes
-from fleet.runs.dispatcher import Dispatcher, runs_locked
-from fleet.runs.figures import like
 from fleet.runs.files import RunFile
 from fleet.runs.output_writer import check_output
 from fleet.runs.placement import FreeSlots, fit_hosts
-from fleet.runs.waiting import await_runs
+from fleet.runs.record import like, runs_locked
 from fleet.seeds import Spool
 from fleet.store.project.runs import Run
 from fleet.store.project.spiders import Keys, SpiderInfo
@@ -36,26 +36,6 @@ class Submitted:
     runs: list[Run]
     joined: int
     urls: dict[str, str]
-
-
-def finish_earlier(fleet: Context, planned: Sequence[Run], *, attended: bool) -> None:
-    """Write what runs that are not to be joined still owe to this command, or to its files."""
-    first, files = planned[0], {r.output.to for r in planned if r.output and is_file(r.output)}
-
-    def in_the_way(run: Run) -> bool:
-        return run.command == first.command or bool(run.output and run.output.to in files)
-
-    if not any(map(in_the_way, fleet.store.runs.open())):
-        return
-    with runs_locked(fleet, LOCK_WAIT_SECONDS) as lock:
-        Dispatcher(fleet).advance(lock, starts=False)  # They may have ended unobserved.
-    is_joinable = _joinable(fleet, first, attended=attended)
-    earlier = filter(in_the_way, fleet.store.runs.open())
-    if not (owing := [run for run in earlier if not (run.is_going or is_joinable(run))]):
-        return
-    for run in await_runs(fleet, owing, urls=_urls_with_passwords(owing, planned)):
-        if (file := run.output and run.output.written) and not run.owes_output:
-            fleet.operator.tell(f"The earlier run {run.id} has now written its items to {file}.")
 
 
 def submit(fleet: Context, planned: Sequence[Run], seeds: Spool, *, attended: bool) -> Submitted:
@@ -75,7 +55,7 @@ def submit(fleet: Context, planned: Sequence[Run], seeds: Spool, *, attended: bo
         fleet.operator.warn(
             "Runs that are joined keep the --workers, --retries and --priority that they had."
         )
-    return Submitted(runs, len(planned) - len(new), _urls_with_passwords(runs, planned))
+    return Submitted(runs, len(planned) - len(new), urls_with_passwords(runs, planned))
 
 
 def _differ(run: Run, plan: Run) -> bool:
@@ -84,7 +64,7 @@ def _differ(run: Run, plan: Run) -> bool:
 
 
 def refuse_without_hosts(snapshot: Snapshot, run: Run) -> None:
-    release = snapshot.crawl(run.spider).release
+    release = snapshot.fleet.require_release().name
     if not fit_hosts(snapshot, run, release):
         errors = {host.name: snapshot.why_unfit(host, release) for host in snapshot.fleet.hosts}
         causes = "".join(f"\n{name}: {error.cause}" for name, error in errors.items() if error)
@@ -109,7 +89,7 @@ def check_outputs(fleet: Context, planned: Sequence[Run], *, attended: bool) -> 
             tables.add(table)
 
 
-def _urls_with_passwords(runs: Sequence[Run], planned: Sequence[Run]) -> dict[str, str]:
+def urls_with_passwords(runs: Sequence[Run], planned: Sequence[Run]) -> dict[str, str]:
     """By run. Only the command that planned them has these."""
     urls = {like(r): r.output.to for r in planned if r.output and has_password(r.output.to)}
     return {run.id: urls[like(run)] for run in runs if like(run) in urls}
@@ -133,10 +113,10 @@ def _to_join(fleet: Context, first: Run, going: list[Run], *, attended: bool) ->
     """By what they crawl."""
     batches = sorted({first.batch, *(run.batch for run in going if run.command == first.command)})
     runs = (run for at in batches for run in fleet.store.runs.of_batch(first.command, at))
-    return {like(run): run for run in filter(_joinable(fleet, first, attended=attended), runs)}
+    return {like(run): run for run in filter(joinable(fleet, first, attended=attended), runs)}
 
 
-def _joinable(fleet: Context, first: Run, *, attended: bool) -> Callable[[Run], bool]:
+def joinable(fleet: Context, first: Run, *, attended: bool) -> Callable[[Run], bool]:
     """An unattended command's own batch is a schedule's, which is being queued a second time."""
     release, since = fleet.require_release().name, fleet.store.now() - _JOINABLE_SECONDS
 
@@ -153,14 +133,13 @@ def _store(
     fleet: Context, runs: list[Run], seeds: Spool, infos: dict[str, SpiderInfo]
 ) -> list[Run]:
     """Every file and seed is in place before any run can start."""
-    snapshot = take_snapshot(fleet, ())
     with ExitStack() as undo:
         for run in runs:
             if file := RunFile.of(run):
                 file.create()
                 undo.callback(file.remove)
             if info := infos.get(run.spider):
-                holder, first = (_with_info(snapshot, run, n, info) for n in (SEEDS_ATTEMPT, 1))
+                holder, first = (_with_info(fleet, run, n, info) for n in (SEEDS_ATTEMPT, 1))
                 undo.callback(holder.delete)
                 undo.callback(first.delete)
                 Seeder(fleet, target_for(holder, seeds, None), seeds, once=False).run()
@@ -170,11 +149,11 @@ def _store(
     return saved
 
 
-def _with_info(snapshot: Snapshot, run: Run, attempt: int, info: SpiderInfo) -> RunCrawl:
+def _with_info(fleet: Context, run: Run, attempt: int, info: SpiderInfo) -> Crawl:
     """Its workers keep what the probe found, which spares the spider's next run another."""
-    store, crawl = snapshot.fleet.store, run.crawl_of(attempt)
+    store, crawl = fleet.store, run.crawl_of(attempt)
     store.runs.save_info(crawl, replace(info, keys=Keys.of_run(store.names.crawl(crawl))))
-    return RunCrawl.of(snapshot, run, attempt)
+    return Crawl.of_run(fleet, run, attempt)
 
 
 def _without_password(run: Run) -> Run:
@@ -200,21 +179,21 @@ def _seed_formats(fleet: Context, planned: Sequence[Run]) -> dict[str, SpiderInf
 
 def _spider_info(fleet: Context, run: Run) -> SpiderInfo:
     store = fleet.store
-    crawl = RunCrawl.of(take_snapshot(fleet), run, SEEDS_ATTEMPT)
+    view = view_of_run(take_snapshot(fleet), run, SEEDS_ATTEMPT)
     earlier = (store.runs.info(other.crawl) for other in store.runs.latest(run.spider, 1))
     probed = [info for info in (store.spiders.info(run.spider), *earlier) if info and info.inputs]
-    if current := [info for info in probed if info.inputs == crawl.inputs]:
+    if current := [info for info in probed if info.inputs == view.inputs]:
         return current[0]
-    refuse_without_hosts(crawl.snapshot, run)
-    while not FreeSlots(crawl.snapshot).has_any_on(crawl.fit_hosts):
+    refuse_without_hosts(view.snapshot, run)
+    while not FreeSlots(view.snapshot).has_any_on(view.fit_hosts):
         if probed and probed[-1].keys.start:  # A release seldom changes the form of its seeds.
             return probed[-1]
         fleet.operator.progress(f"Waiting for a free slot to load {run.spider} in")
         time.sleep(_SLOT_POLL_SECONDS)
-        crawl = replace(crawl, snapshot=take_snapshot(fleet))
+        view = replace(view, snapshot=take_snapshot(fleet))
     try:
-        if info := with_current_info(crawl).info:
+        if info := with_current_info(view).info:
             return info
     finally:
-        crawl.delete()
+        view.crawl.delete()
     raise FleetError(f"{run.spider} did not say how it takes seeds.", "See `fleet logs`.")

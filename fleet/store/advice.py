@@ -77,3 +77,7 @@ def unenforceable(
         f"{spider}'s {rules} can't be enforced without the worker runtime. {info.warnings[0]}",
         f"Change that, or {' and '.join(steps)}.",
     )
+
+
+def how_to_keep_items(spider: str) -> str:
+    return f"keep_items = true under [spiders.{spider}] keeps every item for `fleet items`."

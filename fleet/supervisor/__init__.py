@@ -1,7 +1,7 @@
 """A program that keeps a fleet in its desired state, runs schedules and sends alerts.
 
-Each round, `loop` takes a snapshot and reads the supervisor's own `state`. `vacancies`, `alerts`
-and `timetable` decide from those two, as plain functions. `repairs`, `runs` and `delivery` act.
+Each round, `loop` reads the `state` and hands it to `alerts`, `crawls` and `schedules`. `runs` has
+quicker rounds of its own.
 """
 
 from fleet.supervisor.events import Event

@@ -2,51 +2,47 @@
 
 from dataclasses import replace
 
-from fleet.crawls.crawl import Crawl
+from fleet.control.lasting import Repair
 from fleet.crawls.fields import Shortfall, examples, recent_shortfalls
 from fleet.crawls.outputs import rows_lost
 from fleet.crawls.rests import current_rests, describe
-from fleet.crawls.snapshot import Snapshot
-from fleet.runs.crawl import RunCrawl
+from fleet.crawls.view import CrawlView
 from fleet.runs.destinations import is_file
+from fleet.runs.record import with_counts
 from fleet.runs.report import label, rejection
 from fleet.store.crawl.rests import Rest
 from fleet.store.project.runs import Run
 from fleet.store.project.supervision import Memory
 from fleet.supervisor.events import News
-from fleet.supervisor.health import still_watched, stuck_workers
-from fleet.supervisor.state import SupervisorState
-from fleet.supervisor.vacancies import Repair, repairs_for
+from fleet.supervisor.state import STUCK, SupervisorState
 
 # Enough that a few dead links in a row are not taken for a failing crawl.
 RATE_PAGES = 50
 
 
-def review(
-    snapshot: Snapshot, state: SupervisorState, patience: float
-) -> tuple[Memory, list[News]]:
+def review(state: SupervisorState, patience: float) -> tuple[Memory, list[News]]:
     """Returns the new memory and the alerts. A problem must last `patience` seconds first."""
-    checks = _Review(snapshot, state, patience)
-    for name in snapshot.hosts:
+    checks = _Review(state, patience)
+    for name in state.snapshot.hosts:
         checks.on_host(name)
-    for crawl in snapshot.crawls.values():
-        checks.on_stall(crawl)
-        checks.on_rests(crawl)
-    checks.on_fields([*snapshot.crawls.values(), *state.running])
+    for view in state.views.values():
+        checks.on_stall(view)
+        checks.on_rests(view)
+    checks.on_fields([*state.views.values(), *state.running])
     for run in state.ended:
         checks.on_run(run)
     if not state.is_locked:  # Halfway through a command, a crawl can look like anything.
-        for crawl in snapshot.crawls.values():
-            checks.on_failures(crawl)
-            checks.on_end(crawl)
-        for repair in repairs_for(snapshot, state):
+        for view in state.views.values():
+            checks.on_failures(view)
+            checks.on_end(view)
+        for repair in state.repairs:
             checks.on_repair(repair)
     return checks.memory(), checks.news
 
 
 class _Review:
-    def __init__(self, snapshot: Snapshot, state: SupervisorState, patience: float) -> None:
-        self._snapshot, self._state, self._patience = snapshot, state, patience
+    def __init__(self, state: SupervisorState, patience: float) -> None:
+        self._snapshot, self._state, self._patience = state.snapshot, state, patience
         self._since: dict[str, float] = {}
         self._said = dict(state.memory.said)
         self._windows = dict(state.memory.windows)
@@ -69,7 +65,7 @@ class _Review:
             since=self._since,
             said={key: about for key, about in self._said.items() if key not in of_those_gone},
             windows=self._windows,
-            watched=still_watched(snapshot, state),
+            watched=state.still_watched,
             away=sorted(snapshot.host_errors.keys() | (behind & {*state.memory.away, *new})),
             pooled=sorted(pooled),
         )
@@ -82,21 +78,21 @@ class _Review:
             del self._said[key]
             self.news.append(News("host_up", name, f"Host {name} is back."))
 
-    def on_stall(self, crawl: Crawl) -> None:
-        spider, stuck = crawl.name, stuck_workers(crawl, self._state)
+    def on_stall(self, view: CrawlView) -> None:
+        spider, stuck = view.name, self._state.crawls[view.name].stuck_workers()
         for worker in stuck:
-            self._has_lasted(f"stuck:{worker.job}")
+            self._has_lasted(STUCK + worker.job)
         key = f"stalled:{spider}"
-        if stuck and crawl.state() == "stalled" and self._has_lasted(key):
+        if stuck and view.state() == "stalled" and self._has_lasted(key):
             message = f"{spider} has work and workers, but no progress. See `fleet logs {spider}`."
-            self._say(key, self._progress(crawl), News("stalled", spider, message))
+            self._say(key, self._progress(view), News("stalled", spider, message))
 
-    def on_rests(self, crawl: Crawl) -> None:
+    def on_rests(self, view: CrawlView) -> None:
         """Sites that go down together, as when the network does, make one alert."""
-        spider, now = crawl.name, self._snapshot.now
+        spider, now = view.name, self._snapshot.now
         lasting = [
             rest
-            for rest in current_rests(crawl)
+            for rest in current_rests(view)
             if rest.kind == "ban" or now - rest.since >= self._patience
         ]
         for event in ("site_down", "banned"):
@@ -114,40 +110,41 @@ class _Review:
                 message = f"{spider}: {describe(new[0])}{more} See `fleet status {spider}`."
                 self.news.append(News(event, spider, message))
 
-    def on_fields(self, crawls: list[Crawl]) -> None:
+    def on_fields(self, views: list[CrawlView]) -> None:
         """A field's problem lasts until it is filled as expected again, or its crawl ends."""
         said = {key: self._said.pop(key) for key in list(self._said) if key.startswith("filled:")}
-        for crawl in crawls:
-            if not (expected := crawl.config.expect.filled):
+        for view in views:
+            if not (expected := view.config.expect.filled):
                 continue
-            key, shares = f"filled:{crawl.id}", crawl.recent_coverage.shares
-            known = said.get(key, "").split("\n") if crawl.recent_coverage.items else []
+            key, shares = f"filled:{view.crawl.id}", view.recent_coverage.shares
+            known = said.get(key, "").split("\n") if view.recent_coverage.items else []
             lasting = [
                 f for f, share in expected.items() if f in known and shares.get(f, 0) < share
             ]
             # A crawl that has ended is judged as a whole.
-            is_going = isinstance(crawl, RunCrawl) or (crawl.workers and crawl.state() != "done")
-            new = [s for s in recent_shortfalls(crawl) if is_going and s.field not in lasting]
+            is_going = view.crawl.run or (view.workers and view.state() != "done")
+            new = [s for s in recent_shortfalls(view) if is_going and s.field not in lasting]
             if fields := [*lasting, *(shortfall.field for shortfall in new)]:
                 self._said[key] = "\n".join(fields)
             if new:
-                self.news.append(_fields_alert(crawl, new))
-            run = crawl.run if isinstance(crawl, RunCrawl) else self._state.started.get(crawl.name)
+                self.news.append(_fields_alert(view, new))
+            run = view.crawl.run or self._state.started.get(view.name)
             if run and (new or _told_key(run) in self._said):
                 self._said[_told_key(run)] = "\n".join(f"filled.{field}" for field in fields)
 
-    def on_end(self, crawl: Crawl) -> None:
-        spider, counts, key = crawl.name, crawl.counts, f"finished:{crawl.name}"
-        is_done = crawl.state() == "done"
-        is_history = is_done and not crawl.desired.started_hosts
-        self._said.setdefault(key, self._progress(crawl) if is_history else "")
+    def on_end(self, view: CrawlView) -> None:
+        spider, counts, key = view.name, view.counts, f"finished:{view.name}"
+        is_done = view.state() == "done"
+        is_history = is_done and not view.desired.started_hosts
+        self._said.setdefault(key, self._progress(view) if is_history else "")
         if is_done:
-            figures = {"pages": counts.pages, "items": crawl.items_total, "failed": counts.failed}
+            figures = {"pages": counts.pages, "items": view.items_total, "failed": counts.failed}
             if run := self._state.started.get(spider):
+                run = with_counts(run, view)
                 figures = {"pages": run.pages, "items": run.items, "failed": run.failed}
             known = "".join(f" {name.title()}: {n:,}." for name, n in figures.items() if n)
             self._say(
-                key, self._progress(crawl), News("finished", spider, f"{spider} is done.{known}")
+                key, self._progress(view), News("finished", spider, f"{spider} is done.{known}")
             )
 
     def on_run(self, run: Run) -> None:
@@ -166,19 +163,19 @@ class _Review:
             kept = rejection(f"Run {run.id} of {label(run)}", run.id, run.checks, held)
             self.news.append(News("check_failed", run.spider, str(kept)))
 
-    def on_failures(self, crawl: Crawl) -> None:
-        inventory, spider, counts = crawl.fleet.inventory, crawl.name, crawl.counts
+    def on_failures(self, view: CrawlView) -> None:
+        inventory, spider, counts = view.inventory, view.name, view.counts
         crawl_id = self._state.crawl_ids[spider]
         identity, pages, succeeded = self._windows.get(spider, (None, 0, 0))
         if identity != crawl_id or pages > counts.pages:
             pages = succeeded = 0
         taken = counts.pages - pages
-        is_whole_crawl = taken and not pages and crawl.state() == "done"
+        is_whole_crawl = taken and not pages and view.state() == "done"
         if taken < RATE_PAGES and not is_whole_crawl:
             return
         self._windows[spider] = [crawl_id, counts.pages, counts.succeeded]
         failed = taken - (counts.succeeded - succeeded)
-        own = crawl.config.max_failure_rate
+        own = view.config.max_failure_rate
         limit = inventory.supervisor.max_failure_rate if own is None else own
         key = f"failing:{spider}"
         if failed / taken > limit:
@@ -191,11 +188,11 @@ class _Review:
             self._said.pop(key, None)
 
     def on_repair(self, repair: Repair) -> None:
-        if repair.when != "never":
+        if repair.when(self._snapshot) != "never":
             return
         spider, host, tried = repair.spider, repair.host.name, repair.tried
         what, remedy = spider, f"`fleet start {spider}` or a new release"
-        if repair.uploads:
+        if not repair.change:
             what, remedy = f"uploading {repair.release}", "`fleet deploy`"
         message = (
             f"Gave up on {what} on {host} after {tried.attempts} attempt(s). {repair.reason} "
@@ -204,10 +201,10 @@ class _Review:
         about = f"{tried.release} {tried.last_at or repair.reason}"
         self._say(f"loop:{spider}/{host}", about, News("crash_loop", spider or host, message))
 
-    def _progress(self, crawl: Crawl) -> str:
+    def _progress(self, view: CrawlView) -> str:
         """Only the runtime counts finished requests."""
-        done = crawl.counts.finished or crawl.counts.dupefilter
-        return f"{self._state.crawl_ids[crawl.name]} {done}"
+        done = view.counts.finished or view.counts.dupefilter
+        return f"{self._state.crawl_ids[view.name]} {done}"
 
     def _has_lasted(self, key: str) -> bool:
         now = self._snapshot.now
@@ -225,16 +222,15 @@ def _told_key(run: Run) -> str:
     return f"told:{run.id}"
 
 
-def _fields_alert(crawl: Crawl, shortfalls: list[Shortfall]) -> News:
+def _fields_alert(view: CrawlView, shortfalls: list[Shortfall]) -> News:
     """Fields that go together, as when a page's layout changes, make one alert."""
     first, *others = shortfalls
-    name = (
-        f"Run {crawl.run.id} of {label(crawl.run)}" if isinstance(crawl, RunCrawl) else crawl.name
-    )
+    run = view.crawl.run
+    name = f"Run {run.id} of {label(run)}" if run else view.name
     more = f" Also too seldom filled: {', '.join(s.field for s in others)}." if others else ""
-    more += " If it ends so, it is rejected." * isinstance(crawl, RunCrawl)
+    more += " If it ends so, it is rejected." * bool(run)
     return News(
-        "check_failed", crawl.name, f"{name}: {first.describe()}{more}{examples(crawl, first)}"
+        "check_failed", view.name, f"{name}: {first.describe()}{more}{examples(view, first)}"
     )
 
 

@@ -11,23 +11,20 @@ from redis import RedisError
 from fleet.api import Fleet
 from fleet.context import SHORT_LOCK_WAIT_SECONDS, this_process
 from fleet.crawls.schedule_checks import check_urls, unknown_spiders
-from fleet.crawls.snapshot import Snapshot
-from fleet.errors import Exit, FleetError, UsageError
+from fleet.errors import Exit, FleetError, LockedError, UsageError
 from fleet.fanout import in_background
 from fleet.inventory import Inventory, load_inventory
 from fleet.store.client.connection import is_outage
 from fleet.store.lock import Lock
 from fleet.store.project.jobs import SILENT_AFTER_SECONDS
-from fleet.supervisor.acting import Acting
 from fleet.supervisor.alerts import review
+from fleet.supervisor.crawls import repair_crawls
 from fleet.supervisor.delivery import Delivery
-from fleet.supervisor.dispatching import Dispatching
 from fleet.supervisor.events import EventHandler, News, for_targets, stamp
-from fleet.supervisor.history import with_runs
 from fleet.supervisor.outage import Outage
-from fleet.supervisor.state import SupervisorState, look
-
-Seen = tuple[Snapshot, SupervisorState]
+from fleet.supervisor.runs import RunKeeper
+from fleet.supervisor.schedules import follow_schedules
+from fleet.supervisor.state import SupervisorState, read_state, with_endings
 
 
 class Supervisor:
@@ -39,7 +36,7 @@ class Supervisor:
         self._other_leader: str | None = None
         self._delivery = Delivery()
         self._outage = Outage()
-        self._dispatching: Dispatching | None = None
+        self._runs: RunKeeper | None = None
         self._acting: Future[None] | None = None
         self._hands_off_until = 0.0
         self._warned_of: dict[str, str] = {}
@@ -49,14 +46,14 @@ class Supervisor:
             # There is no next round to wait for. A killed supervisor's lock is worth waiting out.
             seen = self._look(patience=0)
             if seen:
-                Acting(self._fleet, self._listener, SHORT_LOCK_WAIT_SECONDS).on(*seen)
+                self._act(self._fleet, seen, SHORT_LOCK_WAIT_SECONDS)
                 with self._fleet.explaining_redis():
-                    Dispatching(self._fleet).once()
+                    RunKeeper(self._fleet).once()
         finally:
             self._delivery.begin(self._fleet, from_redis=self._lead is not None)
             self._delivery.finish()
             self._resign()
-        return Exit.PARTIAL if seen and seen[0].host_errors else Exit.OK
+        return Exit.PARTIAL if seen and seen.snapshot.host_errors else Exit.OK
 
     def run_forever(self) -> NoReturn:
         with suppress(RedisError):  # The first round alerts on that.
@@ -82,24 +79,30 @@ class Supervisor:
             self._hands_off_until = time.monotonic() + SILENT_AFTER_SECONDS
         self._delivery.begin(self._fleet, from_redis=seen is not None)
         if seen:
-            self._dispatching = self._dispatching or Dispatching(self._fleet)
-            self._dispatching.keep_going()
+            self._runs = self._runs or RunKeeper(self._fleet)
+            self._runs.keep_going()
         if self._acting and self._acting.done():
             self._acting.result()
             self._acting = None
         # In the background, as an upload or a scheduled start can take minutes.
         if seen and not self._acting and time.monotonic() >= self._hands_off_until:
-            self._acting = in_background(self._act, self._fleet, seen)
+            self._acting = in_background(self._act_or_warn, self._fleet, seen)
 
-    def _act(self, fleet: Fleet, seen: Seen) -> None:
+    def _act(self, fleet: Fleet, state: SupervisorState, patience: float) -> None:
+        with suppress(LockedError):  # An operator's command wins. The next round sees its result.
+            for news in repair_crawls(state, patience):
+                self._listener(stamp(fleet.inventory, news, fleet.store.now()))
+            follow_schedules(fleet, state, patience, self._listener)
+
+    def _act_or_warn(self, fleet: Fleet, seen: SupervisorState) -> None:
         try:
             with fleet.explaining_redis():
-                Acting(fleet, self._listener, lock_patience=0).on(*seen)
+                self._act(fleet, seen, patience=0)
             self._warn_once("act", None)
         except FleetError as error:
             self._warn_once("act", str(error))
 
-    def _look(self, patience: float) -> Seen | None:
+    def _look(self, patience: float) -> SupervisorState | None:
         """Take a snapshot and alert, if this is the supervisor that leads."""
         fleet = self._fleet
         try:
@@ -120,17 +123,16 @@ class Supervisor:
         self._tell_directly(self._outage.is_over(fleet.inventory))
         return seen
 
-    def _review(self, patience: float) -> Seen | None:
+    def _review(self, patience: float) -> SupervisorState | None:
         fleet, inventory = self._fleet, self._fleet.inventory
-        snapshot, state = look(fleet, inventory.hosts)
-        state = with_runs(snapshot, state)
-        memory, news = review(snapshot, state, patience)
-        events = [stamp(inventory, item, snapshot.now) for item in news]
+        state = with_endings(read_state(fleet, inventory.hosts))
+        memory, news = review(state, patience)
+        events = [stamp(inventory, item, state.snapshot.now) for item in news]
         if not fleet.store.supervision.remember(memory, for_targets(inventory, events)):
             return None
         for event in events:
             self._listener(event)
-        return snapshot, replace(state, memory=memory)
+        return replace(state, memory=memory)
 
     def _tell_directly(self, news: list[News]) -> None:
         for item in news:
@@ -153,13 +155,13 @@ class Supervisor:
         self._other_leader = other
         return other is None
 
-    def _end_dispatching(self) -> None:
-        if self._dispatching:
-            self._dispatching.end()
-            self._dispatching = None
+    def _end_runs(self) -> None:
+        if self._runs:
+            self._runs.end()
+            self._runs = None
 
     def _resign(self) -> None:
-        self._end_dispatching()
+        self._end_runs()
         if self._lead:
             self._lead.release()
             self._lead = None
@@ -176,7 +178,7 @@ class Supervisor:
         if new != old:
             if _home(new) != _home(old):
                 self._resign()
-            self._end_dispatching()
+            self._end_runs()
             self._fleet = Fleet(new, new.hosts, self._fleet.operator)
             if new != old.rediscovered():
                 self._fleet.operator.tell(f"Read {new.file.name} again.")

@@ -1,20 +1,20 @@
 import signal
 import subprocess
 import time
-from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
 from fleet import Fleet
 from fleet.cli.main import cli
-from fleet.crawls.snapshot import take_snapshot
+from fleet.control.lasting import Repair
 from fleet.errors import UsageError
+from fleet.jobs.snapshot import take_snapshot
 from fleet.specs import version_for
 from fleet.store import Store
 from fleet.store.project.jobs import JobSpec
 from fleet.store.project.slots import Backoff
-from fleet.supervisor.repairs import upload
+from fleet.supervisor.crawls import upload
 from fleet.supervisor.state import UPLOADS
 from tests.support.runs import Run
 from tests.support.servers import clear_jobs
@@ -158,6 +158,6 @@ def test_no_rollback_or_repair_uploads_to_an_exposed_host(rig, monkeypatch):
     with pytest.raises(UsageError, match="public address and no password"):
         fleet.rollback(first)
     tried = Backoff(first, attempts=0, last_at=0)
-    repair = SimpleNamespace(release=first, host=fleet.hosts[1], spider=UPLOADS, tried=tried)
+    repair = Repair(UPLOADS, fleet.hosts[1], "It lacks the release.", tried)
     [news] = upload(take_snapshot(fleet), [repair])
     assert ("public address" in news.message, rig.versions("b")) == (True, [])

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from fleet import Fleet
+from fleet.control.loop import Rounds
 from fleet.errors import FleetError
 from fleet.outputs.disk import move
-from fleet.runs.dispatcher import Dispatcher
 from tests.commands.test_run import last, names_in, urls_in, walk
 from tests.commands.test_supervisor import come_due, once
 from tests.support.item_rig import read
@@ -260,7 +260,7 @@ def test_last_nights_run_is_finished_and_not_joined(plain, site, change):
     command = (*walk(site), "-o", "{run}.jsonl" if change == "hours" else "a.jsonl")
     [old] = plain.json(*command, "--detach")["runs"]
     fleet = Fleet.load(plain.inventory)
-    wait_for(lambda: Dispatcher(fleet).round() or not fleet.store.runs.going())
+    wait_for(lambda: Rounds(fleet).take() or not fleet.store.runs.going())
     if change == "hours":
         fleet.store.runs.update(old["id"], lambda run: replace(run, ended_at=run.ended_at - 3700))
     else:
@@ -281,7 +281,7 @@ def test_last_months_run_is_not_joined_though_its_jobs_are_forgotten(plain, site
     command = (*walk(site), "-o", "a.jsonl")
     plain.run(*command, "--detach")
     fleet = Fleet.load(plain.inventory)
-    Dispatcher(fleet).round()
+    Rounds(fleet).take()
     [slots] = plain.redis.keys("*:seats:*")
     [job] = plain.redis.zrange(slots, 0, -1)
 

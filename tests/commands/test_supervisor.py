@@ -9,7 +9,7 @@ import pytest
 from redis import TimeoutError as RedisTimeout
 
 from fleet import Fleet
-from fleet.crawls.snapshot import take_snapshot
+from fleet.jobs.snapshot import take_snapshot
 from fleet.local.servers import free_port
 from fleet.store.crawl.seeding import Seeding
 from fleet.supervisor.events import News, for_targets, stamp

@@ -4,7 +4,7 @@ import pytest
 
 from fleet import Fleet, UsageError
 from fleet.crawls.ownership import claim_keys
-from fleet.crawls.snapshot import find_crawl
+from fleet.crawls.view import find_crawl
 from fleet.store import Store
 from fleet.store.project.jobs import Heartbeat, JobSpec
 from fleet.store.project.releases import Release

@@ -1,8 +1,9 @@
 from dataclasses import replace
 
 from fleet import Fleet
-from fleet.crawls.snapshot import take_snapshot
-from fleet.crawls.workers import HostView
+from fleet.crawls.crawl import Crawl
+from fleet.jobs.snapshot import take_snapshot
+from fleet.jobs.workers import HostView
 from fleet.store.crawl.lease import Call, Lease, WorkerState
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.jobs import Heartbeat, JobSpec
@@ -26,6 +27,7 @@ def test_a_stale_snapshot_takes_no_work_from_a_worker_that_started_after_it(rig)
     stale = replace(take_snapshot(fleet, ()), hosts={"a": HostView()})
     run_worker("new")
     rig.redis.hincrby("fleet:lab:job:new", "seen", 1)  # Heartbeats are timed in whole milliseconds.
-    stale.crawl("tree").recover_work()
-    assert list(stale.crawl("tree").records.lease_deadlines()) == ["new"]
+    crawl = Crawl.of(stale, "tree")
+    crawl.recover_work(stale)
+    assert list(crawl.records.lease_deadlines()) == ["new"]
     assert rig.redis.zrange("tree:requests", 0, -1) == [b"first"]

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from fleet.crawls.queued_request import read_url
+from fleet.crawls.queue import read_url
 from fleet.store.crawl.clearing import FRONTIER
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.lease import Call, Lease, WorkerState

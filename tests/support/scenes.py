@@ -5,10 +5,11 @@ from pathlib import Path
 
 from fleet import Fleet
 from fleet.crawls.crawl import Crawl
-from fleet.crawls.snapshot import Snapshot
-from fleet.crawls.workers import HostView, Worker
+from fleet.crawls.view import CrawlView
 from fleet.inventory import Host, Inventory, Project, RedisServer
-from fleet.jobs.slots import Slot
+from fleet.jobs.snapshot import Snapshot
+from fleet.jobs.status import Slot
+from fleet.jobs.workers import HostView, Worker
 from fleet.scrapyd import HostError, ListedJob
 from fleet.specs import version_for
 from fleet.store.crawl.dupefilters import Dupefilter
@@ -32,6 +33,7 @@ NOTHING = Counts(
         "counters": {},
         "open_pipelines": {},
         "by_workers": WorkerTotals(0, 0, 0, 0, 0),
+        "by_workers_earlier": WorkerTotals(0, 0, 0, 0, 0),
         "page_limit": None,
         "dupefilter_shape": Dupefilter(),
     }
@@ -46,21 +48,13 @@ def job(listed="running", stop=None, silent=0, **report):
     return listed, stop, silent, Heartbeat("s", CURRENT, "a", 1, NOW - 1000, **values)
 
 
-class MeasuredCrawl(Crawl):
-    """It has its counts already, so it needs no Redis."""
-
-    def __init__(self, snapshot, counts):
-        super().__init__(snapshot, "s", snapshot.infos["s"], snapshot.desired["s"])
-        vars(self)["counts"] = counts
-
-
 def scene(*jobs, wanted=1, started=True, down=False, has=(CURRENT,), counts=(), now=NOW, **state):
-    """A snapshot and a supervisor's state, for spider s on host a."""
-    listed, workers, slots = [], [], []
+    """A supervisor's state, for spider s on host a."""
+    listed, workers, records = [], [], []
     for number, (listed_as, stop, silent, heartbeat) in enumerate(jobs):
         name = f"{CURRENT}-{number}"
         record = JobRecord(name, JobSpec("s", "a", "", ""), heartbeat, stop, now - silent, silent)
-        slots.append(Slot(name, "a", NOW - 1000, record))
+        records.append(record)
         if listed_as:
             listed.append(ListedJob(id=name, project="p", spider="s", state=listed_as))
         if listed_as == "running":
@@ -75,16 +69,20 @@ def scene(*jobs, wanted=1, started=True, down=False, has=(CURRENT,), counts=(), 
         release=Release(CURRENT, ["s"]),
         infos={"s": SpiderInfo("", Keys(), leases=True)},
         desired={"s": DesiredState(workers={"a": wanted}, started_hosts=["a"] * started)},
+        began=now,
     )
     measured = replace(NOTHING, **{"queue": 5, **dict(counts)})
-    snapshot.crawls["s"] = MeasuredCrawl(snapshot, measured)
+    slots = [Slot.of(snapshot, record.id, "a", now - 1000, record) for record in records]
+    view = CrawlView(Crawl.of(snapshot, "s"), snapshot, snapshot.desired["s"], measured, slots)
     backoffs = {"s": state.pop("backoffs", {}), UPLOADS: {}}
-    return snapshot, replace(
-        SupervisorState(Memory(), {"s": slots}, backoffs, {"s": "first"}), **state
-    )
+    seen = SupervisorState(snapshot, Memory(), {"s": view}, backoffs, {"s": "first"})
+    return replace(seen, **state)
 
 
-def at_time(snapshot, now):
-    later = replace(snapshot, now=now)
-    later.crawls["s"] = MeasuredCrawl(later, snapshot.crawl("s").counts)
-    return later
+def with_view(state, **changes):
+    return replace(state, views={"s": replace(state.views["s"], **changes)})
+
+
+def with_snapshot(state, **changes):
+    snapshot = replace(state.snapshot, **changes)
+    return with_view(replace(state, snapshot=snapshot), snapshot=snapshot)

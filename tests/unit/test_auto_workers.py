@@ -2,13 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from fleet.crawls.workers import HostView
 from fleet.inventory import load_inventory
+from fleet.jobs.workers import HostView
 from fleet.scrapyd import ListedJob
 from fleet.store.project.slots import Capacity
-from fleet.supervisor.vacancies import repairs_for
 from fleet.worker.capacity import cpu_limits
-from tests.support.scenes import HOST, job, scene
+from tests.support.scenes import HOST, job, scene, with_snapshot, with_view
 
 
 @pytest.mark.parametrize(
@@ -23,20 +22,22 @@ from tests.support.scenes import HOST, job, scene
     ],
 )
 def test_a_worker_per_core_within_the_free_slots(capacity, own, others, room):
-    snapshot, _ = scene(*[job()] * own)
+    state = auto(*[job()] * own)
     theirs = [ListedJob(id=str(n), project="q", spider="s", state="pending") for n in range(others)]
-    snapshot = replace(snapshot, hosts={"a": HostView(snapshot.hosts["a"].jobs + theirs)})
-    vars(snapshot)["capacities"] = {"a": capacity} if capacity else {}
-    assert snapshot.room_for("s", HOST) == room
+    hosts = {"a": HostView(state.snapshot.hosts["a"].jobs + theirs)}
+    state = with_snapshot(state, hosts=hosts, capacities={"a": capacity} if capacity else {})
+    assert state.views["s"].wanted_on(HOST) == room
+
+
+def auto(*jobs):
+    state = scene(*jobs)
+    return with_view(state, desired=replace(state.views["s"].desired, auto_hosts=["a"]))
 
 
 def test_the_supervisor_fills_a_host_once_its_first_worker_has_reported():
-    snapshot, state = scene(job())
-    snapshot.desired["s"].auto_hosts.append("a")
-    vars(snapshot)["capacities"] = {}
-    assert repairs_for(snapshot, state) == []
-    snapshot.capacities["a"] = Capacity(cores=4, slots=16)
-    assert [len(repair.change.start) for repair in repairs_for(snapshot, state)] == [3]
+    assert auto(job()).repairs == []
+    reported = with_snapshot(auto(job()), capacities={"a": Capacity(cores=4, slots=16)})
+    assert [len(repair.change.start) for repair in reported.repairs] == [3]
 
 
 @pytest.mark.parametrize(

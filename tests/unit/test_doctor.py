@@ -1,11 +1,11 @@
 import pytest
 
 from fleet import Fleet
-from fleet.crawls.snapshot import Snapshot
 from fleet.doctor import exposure, software
 from fleet.doctor.evidence import Evidence, Trial
 from fleet.errors import UsageError
 from fleet.inventory import load_inventory
+from fleet.jobs.snapshot import Snapshot
 from fleet.releases.exposure import is_exposed, refuse
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleet.crawls.estimate import describe, seconds_left
+from fleet.crawls.status import describe_time, seconds_left
 from fleet.store.crawl.history import Backlog
 
 CASES = {
@@ -30,5 +30,5 @@ def test_there_is_an_estimate_only_while_the_work_shrinks(case):
 
 
 def test_it_is_rounded():
-    said = [describe(seconds) for seconds in (90, 200, 9000, 300_000)]
+    said = [describe_time(seconds) for seconds in (90, 200, 9000, 300_000)]
     assert said == ["about 90 s", "about 3 min", "about 2 h", "about 3 days"]

@@ -9,8 +9,8 @@ import pytest
 from scrapy import FormRequest, Request
 from scrapy_redis.dupefilter import RFPDupeFilter
 
-from fleet.crawls.forgetting import fingerprint
-from fleet.crawls.queued_request import read_request
+from fleet.commands.forget import fingerprint
+from fleet.crawls.queue import read_request
 from tests.support.queues import URL, Touches
 
 

@@ -1,13 +1,11 @@
-from dataclasses import replace
-
-from fleet.crawls.workers import Worker
-from fleet.jobs.reconciler import plan_change
-from tests.support.scenes import CURRENT, HOST, OLD, job, scene
+from fleet.control.controller import plan_change
+from fleet.jobs.workers import Worker
+from tests.support.scenes import CURRENT, HOST, OLD, job, scene, with_snapshot
 
 
 def plan(*workers, wanted, **options):
-    snapshot, _ = scene(wanted=wanted)
-    change = plan_change(replace(snapshot, workers=list(workers)).crawl("s"), HOST, **options)
+    view = with_snapshot(scene(wanted=wanted), workers=list(workers)).views["s"]
+    change = plan_change(view, HOST, **options)
     return [w.job for w in change.keep], [w.job for w in change.stop], len(change.start)
 
 
@@ -43,5 +41,5 @@ def test_an_ended_job_fills_its_slot_unless_it_is_to_be_replaced():
 
 
 def test_a_worker_that_is_closing_leaves_a_vacancy():
-    [closing] = scene(job(phase="closing"))[0].workers
+    [closing] = scene(job(phase="closing")).snapshot.workers
     assert plan(closing, wanted=1) == ([], [], 1)

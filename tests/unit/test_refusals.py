@@ -18,7 +18,7 @@ from fleet.supervisor.alerts import review
 from fleet.worker.extensions.proxy_pool import ProxyPool
 from fleet.worker.runtime.pipeline_outages import means_bad_item
 from fleet.worker.runtime.refusals import Refusals
-from tests.support.scenes import CURRENT, NOW, job, scene
+from tests.support.scenes import CURRENT, NOW, job, scene, with_view
 
 URL = "http://localhost/"
 
@@ -118,9 +118,8 @@ def test_each_rest_is_told_of_once_and_a_blip_never():
 
     def told(*rests):
         nonlocal memory
-        snapshot, state = scene(job(), memory=memory)
-        vars(snapshot.crawl("s"))["rests"] = len(rests), rests
-        memory, news = review(snapshot, state, 10)
+        state = with_view(scene(job(), memory=memory), resting=len(rests), rests=rests)
+        memory, news = review(state, 10)
         return [item.event for item in news]
 
     down = Rest("a.example", None, None, "outage", "HTTP 503", NOW - 20, NOW + 5)

@@ -2,15 +2,21 @@ from dataclasses import replace
 
 import pytest
 
-from fleet.jobs.slots import Slot
-from fleet.jobs.status import JobStatus
-from fleet.runs.attempt import RunJob, ending_of
-from fleet.runs.figures import summed_stats
+from fleet.control.finite import Finite
+from fleet.control.lasting import Lasting
+from fleet.jobs.status import JobStatus, Slot
 from fleet.runs.placement import in_turn
+from fleet.runs.record import summed_stats
 from fleet.store.project.runs import Run
-from tests.support.scenes import DONE, NOTHING
+from tests.support.scenes import CURRENT, DONE, NOW, job, scene, with_view
 
-RUN = Run("1a2b3c4d", "s", 0, outcome="running", attempts=1)
+RUN = Run("1a2b3c4d", "s", 0, outcome="running", attempts=1, release=CURRENT)
+
+
+def ending_of(statuses, counts=(), **run):
+    slots = [Slot(str(n), "a", NOW + n, None, status) for n, status in enumerate(statuses)]
+    view = with_view(scene(counts={"queue": 0, **dict(counts)}), slots=slots).views["s"]
+    return Finite(view, replace(RUN, **run)).ending()
 
 
 @pytest.mark.parametrize(
@@ -34,18 +40,48 @@ RUN = Run("1a2b3c4d", "s", 0, outcome="running", attempts=1)
     ],
 )
 def test_how_an_attempt_ends(workers, states, counts, expected):
-    jobs = [RunJob(Slot(str(n), "a", n, None), JobStatus(state)) for n, state in enumerate(states)]
-    ending = ending_of(replace(RUN, workers=workers), jobs, replace(NOTHING, **counts), 0)
+    ending = ending_of(map(JobStatus, states), counts, workers=workers)
     assert (ending and (ending.outcome, ending.may_retry)) == expected
 
 
 def test_a_shared_run_whose_workers_keep_dying_at_once_fails():
-    jobs = [RunJob(Slot("1", "a", 0, None), JobStatus("crashed", "ImportError: lxml"))]
-    ending = ending_of(replace(RUN, workers=2, false_starts=4), jobs, NOTHING, 0)
+    ending = ending_of([JobStatus("crashed", "ImportError: lxml")], workers=2, false_starts=4)
     assert (ending.outcome, ending.detail) == (
         "failed",
         "Its worker on a crashed. ImportError: lxml",
     )
+
+
+KILLED, CANCELLED = job("finished", silent=20), job("finished", close_reason="shutdown")
+
+
+@pytest.mark.parametrize(
+    ("seen", "outcome", "said"),
+    [
+        (scene(KILLED, KILLED), "failed", "Both workers crashed, one of them on a."),
+        (scene(KILLED, CANCELLED), "failed", "Its worker on a crashed."),
+        (scene(*[job(None, silent=60)] * 3), "failed", "All 3 workers were lost"),
+        (scene(CANCELLED), "stopped", "Its workers ended with work left."),
+        (scene(KILLED, started=False), "stopped", ""),
+        (scene(KILLED, counts=DONE), "done", ""),
+    ],
+)
+def test_a_lasting_crawl_says_what_became_of_its_workers(seen, outcome, said):
+    ending = Lasting(seen.views["s"]).ending()
+    assert (ending.outcome, bool(ending.detail)) == (outcome, bool(said))
+    assert (ending.detail or "").startswith(said)
+
+
+def test_a_lasting_crawl_goes_on_while_it_has_or_is_owed_a_worker():
+    assert Lasting(scene(KILLED, job()).views["s"]).ending() is None
+    assert Lasting(scene(KILLED).views["s"], expects_workers=True).ending() is None
+    assert scene(KILLED).crawls["s"].ending() is None
+
+
+def test_a_run_whose_host_was_shut_down_is_retried_however_late_that_is_seen():
+    view = scene(job(None, close_reason="shutdown", silent=60)).views["s"]
+    ending = Finite(view, RUN).ending()
+    assert (ending.outcome, ending.may_retry) == ("failed", True)
 
 
 def test_runs_that_have_begun_come_first_and_then_priority_and_age():

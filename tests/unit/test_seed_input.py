@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from fleet.cli.main import cli
-from fleet.crawls.seed_target import as_json
+from fleet.crawls.seeding import as_json
 from fleet.seeds.urls import url_problem
 
 A, B, C = URLS = ["https://a.example/1?x=1,2#top", "https://bücher.example/é", "http://c.example"]

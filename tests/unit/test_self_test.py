@@ -12,10 +12,10 @@ import pytest
 
 import fleet
 from fleet import Fleet
-from fleet.crawls.snapshot import Snapshot
 from fleet.doctor import software
 from fleet.doctor.evidence import Evidence, Trial
 from fleet.inventory import load_inventory
+from fleet.jobs.snapshot import Snapshot
 from fleet.store.advice import NEWEST_TESTED_SCRAPY
 from tests.support.other_scrapy import changed_scrapy
 

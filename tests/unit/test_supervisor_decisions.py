@@ -8,9 +8,8 @@ from fleet.inventory import Schedule
 from fleet.store.project.slots import Backoff, Rejection
 from fleet.store.project.supervision import Memory, ScheduleState
 from fleet.supervisor.alerts import review
-from fleet.supervisor.timetable import next_state
-from fleet.supervisor.vacancies import repairs_for
-from tests.support.scenes import CURRENT, DONE, NOW, OLD, at_time, job, scene
+from fleet.supervisor.schedules import next_state
+from tests.support.scenes import CURRENT, DONE, NOW, OLD, job, scene, with_snapshot
 from tests.unit.test_inventory import CLEAN, load
 
 FIRST = f"{CURRENT}-0"
@@ -56,7 +55,7 @@ OWED = {
 @pytest.mark.parametrize("case", OWED)
 def test_workers_owed(case):
     seen, count = OWED[case]
-    assert sum(len(repair.change.start) for repair in repairs_for(*seen)) == count
+    assert sum(len(repair.change.start) for repair in seen.repairs) == count
 
 
 @pytest.mark.parametrize(
@@ -72,12 +71,12 @@ def test_workers_owed(case):
 )
 def test_back_off(release, attempts, ago, when):
     seen = scene(KILLED, backoffs={"a": Backoff(release, attempts, NOW - ago)})
-    assert [repair.when for repair in repairs_for(*seen)] == [when]
+    assert [repair.when(seen.snapshot) for repair in seen.repairs] == [when]
 
 
 def test_which_release_goes_where():
     def planned(*jobs, **options):
-        return [(r.release, r.uploads) for r in repairs_for(*scene(*jobs, has=[OLD], **options))]
+        return [(r.release, not r.change) for r in scene(*jobs, has=[OLD], **options).repairs]
 
     assert planned(KILLED) == [(CURRENT, True)]
     assert planned(KILLED, rejections={"s": Rejection(CURRENT, OLD)}) == [(OLD, False)]
@@ -88,9 +87,9 @@ def test_which_release_goes_where():
 def told(*scenes, patience=10):
     """The events at each of these looks, which are 10 s apart."""
     memory, events = Memory(), []
-    for number, (snapshot, state) in enumerate(scenes):
-        snapshot = at_time(snapshot, NOW + 10 * number)
-        memory, news = review(snapshot, replace(state, memory=memory), patience)
+    for number, state in enumerate(scenes):
+        state = with_snapshot(state, now=NOW + 10 * number)
+        memory, news = review(replace(state, memory=memory), patience)
         events.append(" ".join(item.event for item in news))
     return events
 
@@ -128,8 +127,8 @@ def test_failures_are_judged_by_the_latest_pages():
 def test_a_cancelled_job_stays_cancelled_when_scrapyd_forgets_it():
     memory = Memory()
     for seen in (job(), CANCELLED):
-        memory, _ = review(*scene(seen, memory=memory), 0)
-    assert repairs_for(*scene(FORGOTTEN, memory=memory)) == []
+        memory, _ = review(scene(seen, memory=memory), 0)
+    assert scene(FORGOTTEN, memory=memory).repairs == []
 
 
 def at(text):
@@ -140,7 +139,7 @@ def decide(through, now, *jobs, cron="30 2 * * *", **options):
     schedule = Schedule("n", "s", cron, "Europe/Berlin")
     marks = {"n": ScheduleState(rule=schedule.rule, through=at(through))}
     seen = scene(*jobs, **{"started": bool(jobs)} | options, schedules=marks, now=at(now))
-    mark = next_state(schedule, *seen)
+    mark = next_state(schedule, seen)
     return mark and (mark.outcome, schedule.local(mark.due)[5:])
 
 
@@ -161,7 +160,7 @@ def test_a_run_waits_for_a_host_and_is_skipped_while_the_last_goes_on():
     assert decide(*times, down=True) is None
     assert decide(*times, job())[0] == decide(*times, KILLED)[0] == "skipped"
     assert decide(*times, job(), counts=DONE)[0] == decide(*times, CANCELLED)[0] == "claimed"
-    new = next_state(Schedule("n", "s", "* * * * *"), *scene())
+    new = next_state(Schedule("n", "s", "* * * * *"), scene())
     assert (new.through, new.outcome) == (NOW, None)
 
 
@@ -173,7 +172,7 @@ def test_an_interrupted_run_is_finished_only_within_catch_up(step):
         mark = ScheduleState(
             rule=schedule.rule, through=NOW - seconds, due=NOW - seconds, outcome=step
         )
-        return next_state(schedule, *scene(started=False, schedules={"n": mark})).outcome
+        return next_state(schedule, scene(started=False, schedules={"n": mark})).outcome
 
     assert (after(3599), after(3601)) == (step, "failed")
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from fleet.inventory.expect import Expect
-from fleet.runs.checks import describe_misses, judged, percent, remembering
+from fleet.runs.verdict import describe_misses, judged, percent, remembering
 from fleet.store.project.runs import Baseline, GoodRuns, Run
 
 GOOD = Run("1", "s", 0, outcome="done", pages=100, items=100, counted_items=100)

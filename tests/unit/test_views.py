@@ -5,8 +5,7 @@ from rich.console import Console
 from fleet.cli.commands import releases, start
 from fleet.cli.run_view import runs_table
 from fleet.commands.releases import HostReleases, ReleaseList, ReleaseRow
-from fleet.commands.start import Started
-from fleet.jobs.reconciler import HostStart
+from fleet.commands.start import HostStart, Started
 from fleet.runs.report import RunStatus
 from fleet.scrapyd import HostError
 

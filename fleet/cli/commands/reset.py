@@ -6,7 +6,7 @@ from fleet.api import Fleet
 from fleet.cli.options import example, fleet_command, run_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import number, plain, table
-from fleet.crawls.clearing import Reset
+from fleet.commands.reset import Reset
 
 
 @click.command("reset", epilog=example("fleet reset fbs", "fleet reset fbs --dupefilter --yes"))

@@ -14,7 +14,7 @@ from fleet.cli.options import (
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, number, plain, problems, table
 from fleet.commands.restart import Restarted
-from fleet.jobs.rollout import RestartOptions
+from fleet.control.rollout import RestartOptions
 
 
 @click.command("restart", epilog=example("fleet deploy && fleet restart fbs --batch 5"))

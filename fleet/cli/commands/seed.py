@@ -10,8 +10,7 @@ from fleet.cli.seed_options import left_out, seed_options
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted
 from fleet.commands.seed import SeedPreview
-from fleet.crawls.seed_target import as_json
-from fleet.crawls.seeding import Seeded
+from fleet.crawls.seeding import Seeded, as_json
 from fleet.errors import UsageError
 from fleet.local.interrupts import unwinding_on_signals
 from fleet.seeds import STDIN

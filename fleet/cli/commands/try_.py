@@ -11,11 +11,11 @@ from fleet.cli.options import count_option, example, fleet_command, pairs_option
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain
 from fleet.commands.trial import Tried
+from fleet.control.trial import MAX_TRIAL_PAGES, TRIAL_PAGES
 from fleet.jobs.logs.errors import abridge
 from fleet.local.interrupts import unwinding_on_signals
 from fleet.outputs import Batch
-from fleet.runs.checks import describe
-from fleet.runs.trial import MAX_TRIAL_PAGES, TRIAL_PAGES
+from fleet.runs.verdict import describe
 
 SHOWN_ITEMS = 20
 SHOWN_ERRORS = 3

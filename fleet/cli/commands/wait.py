@@ -8,8 +8,7 @@ from fleet.cli.options import example, fleet_command, run_option, seconds_option
 from fleet.cli.run_view import RunProgress, ended_runs
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain
-from fleet.commands.wait import WaitedForRun
-from fleet.crawls.watcher import Waited
+from fleet.commands.wait import Waited, WaitedForRun
 
 timeout_option = seconds_option("--timeout", help="Give up waiting after this many seconds.")
 

@@ -7,13 +7,12 @@ from functools import partial
 
 from redis import RedisError
 
-from fleet.crawls.neighbours import with_neighbours
-from fleet.crawls.workers import HostView
 from fleet.fanout import in_background
 from fleet.jobs.logs.reader import LogReader
 from fleet.jobs.logs.records import Record
 from fleet.jobs.logs.selection import Selection
 from fleet.jobs.logs.tail import merge
+from fleet.jobs.workers import HostView, with_neighbours
 from fleet.naming import is_probe
 from fleet.scrapyd import HostError, ListedJob
 

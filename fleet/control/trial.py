@@ -4,22 +4,24 @@ import json
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from redis import RedisError
 
 from fleet.context import Context, this_process
-from fleet.crawls.snapshot import Snapshot, take_snapshot
+from fleet.control.controller import apply_change, as_it_stands, plan_change
+from fleet.control.finite import Finite
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.view import (
+    view_of_run,
+)
 from fleet.egg import with_deployment
 from fleet.egg.archive import script_egg
 from fleet.errors import FleetError, UsageError, suggest
 from fleet.inventory import Host
-from fleet.jobs.reconciler import apply_change, plan_change
-from fleet.jobs.slots import slots_of
+from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.stopping import Stopper
 from fleet.naming import new_run_id, new_trial_name, release_of
-from fleet.runs.attempt import as_it_stands
-from fleet.runs.crawl import RunCrawl
 from fleet.runs.placement import FreeSlots
 from fleet.scrapyd import HostError, RejectedError, Scrapyd
 from fleet.specs import deployment_for, version_for
@@ -97,18 +99,18 @@ def upload(fleet: Context, host: Host, run: Run, egg: bytes) -> None:
         raise UsageError(f"The project has no spider '{run.spider}'.", suggest(run.spider, spiders))
 
 
-def crawl_to_the_end(snapshot: Snapshot, host: Host, run: Run) -> RunCrawl:
-    """Returns the crawl, whose `run` has its outcome and findings."""
-    fleet, crawl = snapshot.fleet, RunCrawl.of(snapshot, run)
-    crawl.records.end_when(done=True, more_pages=run.max_pages)
-    apply_change(crawl, plan_change(crawl, host), Stopper(fleet, 0))
+def crawl_to_the_end(snapshot: Snapshot, host: Host, run: Run) -> tuple[Run, Crawl]:
+    """Returns the run with its outcome and findings, and its crawl."""
+    fleet, view = snapshot.fleet, view_of_run(snapshot, run)
+    view.crawl.records.end_when(done=True, more_pages=run.max_pages)
+    apply_change(plan_change(view, host), Stopper(fleet, 0))
     has_started = False
     while True:
         time.sleep(_POLL_SECONDS)
-        crawl = RunCrawl.of(take_snapshot(fleet, [host]), run)
-        if not (latest := as_it_stands(crawl)).is_going:
-            return replace(crawl, run=latest)
-        if has_started := has_started or bool(crawl.started_workers):
+        view = view_of_run(take_snapshot(fleet, [host]), run)
+        if not (latest := as_it_stands(Finite(view, run), run)).is_going:
+            return latest, view.crawl
+        if has_started := has_started or bool(view.started_workers):
             fleet.operator.progress(f"Crawling on {host.name}", latest.pages, run.max_pages)
         else:
             fleet.operator.progress(f"Waiting for Scrapyd on {host.name} to start the job")
@@ -125,14 +127,14 @@ def _remove_abandoned(fleet: Context) -> None:
 def _remove(fleet: Context, run: Run) -> None:
     hosts = [host for host in fleet.inventory.hosts if host.name in run.placement]
     try:
-        crawl = RunCrawl.of(take_snapshot(fleet, hosts), run)
-        workers = [worker for worker in crawl.snapshot.workers if worker.run == run.id]
+        view = view_of_run(take_snapshot(fleet, hosts), run)
+        workers = [worker for worker in view.snapshot.workers if worker.run == run.id]
         Stopper(fleet, 0, force=True).everywhere(workers)
         for host in hosts:
             _remove_upload(fleet.apis[host.name], run.release)
-        for slot in slots_of(crawl, run.placement):
+        for slot in view.slots:
             fleet.store.jobs.forget(slot.job)
-        crawl.delete()
+        view.crawl.delete()
         fleet.store.runs.forget_trial(run)
     except (HostError, RedisError):
         fleet.operator.warn("Some of a trial could not be removed. The next `fleet try` does that.")

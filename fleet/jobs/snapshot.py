@@ -11,13 +11,11 @@ from typing import Self
 from redis import RedisError
 
 from fleet.context import Context
-from fleet.crawls.crawl import Crawl
-from fleet.crawls.neighbours import with_neighbours
-from fleet.crawls.workers import HostView, Worker, find_workers
 from fleet.errors import FleetError, UsageError, suggest
 from fleet.fanout import fan_out, in_background
 from fleet.inventory import Host
-from fleet.naming import is_probe, is_trial, release_of
+from fleet.jobs.workers import HostView, Worker, find_workers, with_neighbours
+from fleet.naming import is_trial, release_of
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.specs import version_for
 from fleet.store.project.jobs import SILENT_AFTER_SECONDS, JobRecord
@@ -43,17 +41,14 @@ class Snapshot:
     desired: dict[str, DesiredState] = field(default_factory=dict)
     redis_error: FleetError | None = None
     began: float = 0
-
-    @cached_property
-    def crawls(self) -> dict[str, Crawl]:
-        """Of the spiders that have ever been loaded on a host."""
-        return {spider: self._new_crawl(spider) for spider in self.infos}
-
-    def crawl(self, spider: str) -> Crawl:
-        return self.crawls.get(spider) or self._new_crawl(spider)
+    capacities: dict[str, Capacity] = field(default_factory=dict)
 
     def workers_of(self, spider: str | None) -> list[Worker]:
         return [worker for worker in self.workers if spider in (None, worker.spider)]
+
+    def lasting_workers(self, spider: str) -> list[Worker]:
+        """Those that work for no finite run."""
+        return [worker for worker in self.workers_of(spider) if not worker.run]
 
     def after_stopping(self, jobs: set[str]) -> Self:
         workers = [worker for worker in self.workers if worker.job not in jobs]
@@ -66,27 +61,6 @@ class Snapshot:
     @property
     def answering(self) -> dict[str, Host]:
         return {name: self.fleet.apis[name].host for name, v in self.hosts.items() if not v.error}
-
-    @cached_property
-    def capacities(self) -> dict[str, Capacity]:
-        """Read from Redis when first asked for."""
-        return self.fleet.store.slots.capacities()
-
-    def room_for(self, spider: str, host: Host) -> int:
-        """One worker per core, within the slots that other jobs leave.
-
-        It is at least one. That worker reports the host's capacity, or shows that it is full.
-        """
-        if (capacity := self.capacities.get(host.name)) is None:
-            return 1
-        own = {w.job: w.state for w in self.crawl(spider).workers_on(host)}
-        listed = self.hosts.get(host.name, HostView()).jobs
-        others = [
-            j for j in listed if j.state != "finished" and not (j.id in own or is_probe(j.id))
-        ]
-        # Jobs that wait for a slot get none from a worker that has started.
-        started = sum(state != "pending" for state in own.values())
-        return max(1, min(capacity.cores, max(started, capacity.slots - len(others))))
 
     def has_release(self, host: Host, release: str) -> bool:
         """With today's secrets, if this machine knows them."""
@@ -123,9 +97,6 @@ class Snapshot:
             raise UsageError(f"There is no spider '{spider}'.", suggest(spider, known))
         return spider
 
-    def _new_crawl(self, spider: str) -> Crawl:
-        return Crawl(self, spider, self.infos.get(spider), self.desired.get(spider, DesiredState()))
-
     def _spiders_on_a_host(self) -> list[str]:
         for name, view in self.hosts.items():
             if view.versions:
@@ -159,10 +130,9 @@ def take_snapshot(
             _close_ended_jobs(fleet, views, jobs, workers)
         # Read last, as `stop` changes the desired state before it ends any worker.
         infos, desired = store.spiders.infos(), store.spiders.desired_states()
-        release = store.releases.current()
-        return Snapshot(
-            fleet, views, workers, store.now(), jobs, release, infos, desired, began=began
-        )
+        release, capacities = store.releases.current(), store.slots.capacities()
+        known = (jobs, release, infos, desired)
+        return Snapshot(fleet, views, workers, store.now(), *known, None, began, capacities)
     except RedisError as error:
         if not redis_optional:
             raise
@@ -176,14 +146,6 @@ def snapshot_without_redis(
     views = with_neighbours(fleet, views, None)
     workers = find_workers(fleet.inventory.project.name, views, {})
     return Snapshot(fleet, views, workers, time.time(), redis_error=error)
-
-
-def find_crawl(fleet: Context, spider: str) -> Crawl:
-    """A crawl as Redis alone shows it. No host is asked."""
-    snapshot = take_snapshot(fleet, ())
-    if snapshot.release:  # Without one, only a host could tell which spiders there are.
-        snapshot.require_spider(spider)
-    return snapshot.crawl(spider)
 
 
 def _look_at_hosts(fleet: Context, hosts: Iterable[Host]) -> dict[str, HostView]:

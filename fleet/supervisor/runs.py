@@ -7,10 +7,10 @@ from threading import Event
 from redis import RedisError
 
 from fleet.context import SHORT_LOCK_WAIT_SECONDS, Context
+from fleet.control.loop import Rounds
 from fleet.fanout import in_background
-from fleet.runs.dispatcher import Dispatcher
 from fleet.runs.losses import refreshed
-from fleet.runs.pruning import prune
+from fleet.runs.record import prune
 from fleet.runs.writer_pool import WriterPool
 from fleet.store.client.connection import is_outage
 from fleet.store.project.runs import Run
@@ -20,10 +20,10 @@ _BUSY_SECONDS, _IDLE_SECONDS = 0.5, 1
 _REPEAT_SECONDS = 86_400
 
 
-class Dispatching:
+class RunKeeper:
     def __init__(self, fleet: Context) -> None:
         self.fleet = fleet
-        self._dispatcher, self._writers = Dispatcher(fleet), WriterPool(fleet)
+        self._rounds, self._writers = Rounds(fleet), WriterPool(fleet)
         self._open: set[str] = set()
         self._seen: list[Run] = []
         self._warned_at: dict[str, float] = {}
@@ -33,7 +33,7 @@ class Dispatching:
     def once(self) -> None:
         """Only runs that have ended get their output written, as nobody stays for the rest."""
         self._open = {run.id for run in self.fleet.store.runs.open()}
-        self._dispatcher.round(SHORT_LOCK_WAIT_SECONDS)
+        self._rounds.take(SHORT_LOCK_WAIT_SECONDS)
         self._writers.attend_to(run for run in self.fleet.store.runs.open() if not run.is_going)
         self._writers.await_writers(None)
         self._prune()
@@ -63,7 +63,7 @@ class Dispatching:
         refreshed(self.fleet, [run for run in self._seen if run.id not in ids])
         self._seen, self._open = runs, self._open | ids
         if any(run.is_going and run.kind == "run" for run in runs):
-            self._dispatcher.round()
+            self._rounds.take()
         self._writers.attend_to(runs)
         self._prune()
 

@@ -1,13 +1,14 @@
-"""Carrying out a schedule that is due, in steps that another supervisor can take up."""
+"""Deciding whether a schedule is due, and carrying it out in steps that another can take up."""
 
 from dataclasses import replace
+from itertools import takewhile
 from zoneinfo import ZoneInfo
 
 from fleet.api import Fleet
 from fleet.commands.run import queue_runs
 from fleet.commands.stop import stop
 from fleet.crawls.seeding import SeedingStoppedError
-from fleet.crawls.snapshot import find_crawl
+from fleet.crawls.view import find_crawl
 from fleet.errors import Exit, FleetError, StoreError
 from fleet.inventory import Schedule
 from fleet.listener import Listener
@@ -19,9 +20,75 @@ from fleet.seeds import SeedInput, read_seeds
 from fleet.store.project.runs import Output, Run
 from fleet.store.project.supervision import ScheduleState
 from fleet.supervisor.events import EventHandler, News, for_targets, stamp
+from fleet.supervisor.state import SupervisorState, confirmed
 
+# Two of Scrapy's idle ticks, at each of which a worker without the runtime looks for work.
+IDLE_SECONDS = 10
 # The workers are idle, so they have only their pipelines to close.
 STOP_SECONDS = 20
+
+
+def follow_schedules(
+    fleet: Fleet, state: SupervisorState, patience: float, on_event: EventHandler
+) -> None:
+    """Waits up to `patience` seconds for the project's lock, if one is due."""
+    schedules, supervision = fleet.inventory.schedules, fleet.store.supervision
+    for name in state.schedules.keys() - schedules.keys():
+        supervision.forget_schedule(name)
+    for schedule in schedules.values():
+        new, stored = next_state(schedule, state), state.schedules.get(schedule.name)
+        if new and not new.unfinished and (stored is None or stored.rule != new.rule):
+            supervision.save_schedule(schedule.name, new)
+        elif new:
+            with confirmed(state, patience) as (latest, lock):
+                if new := next_state(schedule, latest):
+                    act = run if new.unfinished else record
+                    act(replace(fleet, held=lock), schedule, new, on_event)
+
+
+def next_state(schedule: Schedule, state: SupervisorState) -> ScheduleState | None:
+    """None if it stays as it is. An unfinished one is a run to carry out."""
+    snapshot = state.snapshot
+    last, now = state.schedules.get(schedule.name, ScheduleState()), snapshot.now
+    hosts = snapshot.fleet.inventory.select(schedule.hosts, schedule.groups)
+    can_run = any(host.name in snapshot.answering for host in hosts)
+
+    def claim(run: ScheduleState) -> ScheduleState | None:
+        if schedule.command == "run":  # Runs wait for a host by themselves.
+            return replace(run, outcome="claimed", detail=None)
+        if _is_going(schedule.spider, state):
+            detail = f"{schedule.spider} was still going, and a spider has one crawl at a time."
+            return replace(run, outcome="skipped", detail=detail)
+        return replace(run, outcome="claimed", detail=None) if can_run else None
+
+    if last.unfinished and now - last.through > schedule.catch_up:
+        detail = f"It was interrupted, and could not be finished within {schedule.catch_up:g} s."
+        return replace(last, outcome="failed", detail=detail)
+    if last.outcome == "prepared":
+        return last if can_run else None
+    if last.outcome == "claimed":
+        return claim(last)
+    if last.rule != schedule.rule:  # New or changed, so nothing before now was asked for.
+        return replace(last, rule=schedule.rule, through=now)
+
+    too_late = max(last.through, now - schedule.catch_up)
+    if due := max(takewhile(lambda t: t <= now, schedule.times_after(too_late)), default=None):
+        return claim(replace(last, through=due, due=due))
+    first = next(schedule.times_after(last.through), None)
+    if first is None or first > now:
+        return None
+    detail = f"It could not be started within {schedule.catch_up:g} s."
+    return replace(last, through=now, due=first, outcome="missed", detail=detail)
+
+
+def _is_going(spider: str, state: SupervisorState) -> bool:
+    if (crawl := state.crawls.get(spider)) is None:
+        return bool(state.snapshot.lasting_workers(spider))
+    if not (workers := crawl.view.workers):
+        return crawl.awaits_repair
+    if crawl.view.state() == "unknown":
+        return not all(w.heartbeat and w.heartbeat.idle_seconds >= IDLE_SECONDS for w in workers)
+    return crawl.view.state() not in ("done", "idle")
 
 
 def record(fleet: Fleet, schedule: Schedule, state: ScheduleState, on_event: EventHandler) -> None:
@@ -93,13 +160,13 @@ def _prepare(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> None:
     # A bad file must fail the run before any worker is stopped.
     with read_seeds(SeedInput(schedule.urls, _files(fleet, schedule)), Listener()) as spool:
         has_seeds = spool.count > 0
-    crawl = find_crawl(fleet, schedule.spider)
-    running_with = crawl.desired.args, crawl.desired.settings
+    view = find_crawl(fleet, schedule.spider)
+    running_with = view.desired.args, view.desired.settings
     if schedule.fresh or (schedule.args, planned.settings) != running_with:
         with fleet.explaining_redis():
             stop(fleet, schedule.spider, STOP_SECONDS, force=True, with_runs=False)
     if schedule.fresh:  # `stop` leaves out the hosts that are no longer in the inventory.
-        crawl.want_no_workers_on(crawl.desired.started_hosts)
+        view.crawl.want_no_workers_on(view.desired.started_hosts)
     if has_seeds:
         fleet.store.supervision.accept_seeds_again(schedule.spider)
 

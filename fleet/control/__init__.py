@@ -1,0 +1,1 @@
+"""The one control loop, which sees crawls to their end, and the policies that it follows."""

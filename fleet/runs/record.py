@@ -1,0 +1,249 @@
+"""A run's record: finding it, what it keeps of its crawl, and forgetting it when it is old."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from fleet.context import Context, this_process
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.outputs import feed_files
+from fleet.crawls.view import (
+    CrawlView,
+    find_crawl,
+    view_of_run,
+)
+from fleet.errors import LockedError, UsageError
+from fleet.jobs.snapshot import Snapshot, take_snapshot
+from fleet.naming import fingerprint
+from fleet.runs.verdict import judged, remembering
+from fleet.store import Store
+from fleet.store.crawl.failures import RETRIED
+from fleet.store.lock import Lock
+from fleet.store.project.runs import Baseline, Run
+from fleet.store.project.spiders import KEEP_ITEMS
+
+LAST = "last"
+_LOCK_POLL_SECONDS = 0.05
+# Scrapy's stats that say how far a figure went, which no sum of workers does.
+_PEAKS = ("max", "elapsed_time_seconds", "finish_time", "memusage/startup")
+
+
+def find_run(fleet: Context, spider: str | None, typed: str) -> Run:
+    """By its id, or the spider's last."""
+    runs = fleet.store.runs
+    if typed.lower() == LAST:
+        if latest := runs.latest(spider, 1):
+            return latest[0]
+        whose = find_crawl(fleet, spider).name if spider else fleet.inventory.project.name
+        raise UsageError(f"{whose} has no runs yet.", "Begin one with `fleet run`.")
+    run = runs.find(typed.lower())
+    if run is None or not runs.is_kept(run):
+        raise UsageError(
+            f"There is no run '{typed}'.",
+            "`fleet runs` lists those that were neither pruned nor lost in a restart of Redis.",
+        )
+    if spider not in (None, run.spider):
+        raise UsageError(
+            f"Run {run.id} is of the spider {run.spider}, not {spider}.", "Leave the spider out."
+        )
+    return run
+
+
+def chosen_crawl(fleet: Context, spider: str | None, run: str | None) -> CrawlView:
+    """What SPIDER and --run name, as Redis alone shows it."""
+    if run is None:
+        point_to_runs(fleet, spider := required(spider))
+        return find_crawl(fleet, spider)
+    found = find_run(fleet, spider, run)
+    if found.kind == "run":
+        return view_of_run(take_snapshot(fleet, ()), found)
+    current = fleet.store.runs.of_crawl(found.spider)
+    if current is None or current.id != found.id:
+        raise UsageError(
+            f"Run {found.id} was begun by `fleet start`, and only its counts outlive its crawl.",
+            f"`fleet runs --run {found.id}` shows them. Leave --run out for today's crawl.",
+        )
+    return find_crawl(fleet, found.spider)
+
+
+def point_to_runs(fleet: Context, spider: str) -> None:
+    """Without --run, a command looks at the spider's own crawl, which its runs leave empty."""
+    if fleet.store.runs.ids(spider, 1) and spider not in fleet.store.spiders.desired_states():
+        fleet.operator.warn(
+            f"`fleet start` has begun no crawl of {spider}. For its latest run, add --run last."
+        )
+
+
+def required(spider: str | None) -> str:
+    if spider is None:
+        raise UsageError("No spider was named.", "Name one, or give --run ID.")
+    return spider
+
+
+@contextmanager
+def runs_locked(fleet: Context, patience: float) -> Iterator[Lock]:
+    lock, deadline = fleet.store.runs.lock(this_process()), time.monotonic() + patience
+    while holder := lock.acquire():
+        if time.monotonic() >= deadline:
+            raise LockedError(f"{holder} is busy with the project's runs.", "Try again.")
+        time.sleep(_LOCK_POLL_SECONDS)
+    try:
+        yield lock
+    finally:
+        lock.release()
+
+
+def ask_to_stop(fleet: Context, runs: Sequence[Run]) -> list[Run]:
+    """From then on they get no new worker, and queued ones have ended. Returns them as they are."""
+    now = fleet.store.now()
+
+    def stopping(run: Run) -> Run:
+        if run.outcome == "queued":
+            return replace(run, stop_asked=True, outcome="stopped", ended_at=now)
+        return replace(run, stop_asked=run.is_going)
+
+    return [fleet.store.runs.change(run, stopping) or run for run in runs]
+
+
+def with_counts(run: Run, view: CrawlView) -> Run:
+    counts = view.counts
+    own = {
+        name: None if total is None else max(0, total - run.base.get(name, 0))
+        for name, total in totals(view).items()
+    }
+    return replace(
+        run,
+        pages=own["pages"],
+        items=own["items"],
+        failed=own["failed"],
+        retried=own["retried"] or 0,
+        remaining=counts.remaining,
+    )
+
+
+def totals(view: CrawlView) -> dict[str, int | None]:
+    failed = view.counts.failed + view.counts.by_workers.failed
+    retried = view.counts.counters.get(RETRIED, 0)
+    return {"pages": view.pages, "items": view.items_total, "failed": failed, "retried": retried}
+
+
+def with_details(run: Run, view: CrawlView) -> Run:
+    coverage = view.crawl.records.coverage.whole()
+    baseline = run.previous or view.crawl.fleet.store.runs.baseline(like(run))
+    return replace(
+        run,
+        previous=baseline if baseline and baseline.id != run.id else None,
+        fields=coverage.shares,
+        counted_items=coverage.items,
+        repeated=view.counts.repeated,
+        stats=summed_stats(view.crawl.records.stats.by_job().values()),
+    )
+
+
+def with_details_so_far(snapshot: Snapshot, run: Run) -> Run:
+    """A run that has ended has them on record."""
+    return with_details(run, view_of_run(snapshot, run)) if run.outcome == "running" else run
+
+
+def with_verdict(run: Run, view: CrawlView) -> Run:
+    """What is kept of a run that has ended. It must have its outcome and its counts."""
+    redact, run = view.inventory.redact, with_details(run, view)
+
+    def lacking(name: str) -> list[str]:
+        return list(map(redact, view.crawl.records.coverage.lacking(name)))
+
+    run = replace(run, checks=[], built_in=[], failed_pages=_failed_pages(run, view))
+    if run.ended_well and run.has_fetched:
+        run = judged(
+            run, view.config.expect, view.crawl.fleet.store.runs.good_runs(like(run)), lacking
+        )
+    jobs = [slot.record for slot in view.slots if slot.record and slot.host in run.placement]
+    return replace(
+        run,
+        feeds=list(dict.fromkeys(f"{feed.host}: {feed.uri}" for feed in feed_files(jobs))),
+        may_lack_rows=view.may_lack_rows if run.ended_well else [],
+        has_item_list=run.kind == "run" and view.keys.items is not None,
+    )
+
+
+def like(run: Run) -> str:
+    """Equal for runs that are compared with each other."""
+    return fingerprint([run.spider, run.args])[:16]
+
+
+def note_as_baseline(store: Store, run: Run) -> None:
+    if not (run.is_good and run.has_fetched):
+        return
+    alike = like(run)
+    store.runs.save_good_runs(alike, remembering(store.runs.good_runs(alike), run))
+    if run.outcome == "done":
+        store.runs.save_baseline(alike, Baseline(run.id, run.items, run.fields))
+
+
+def summed_stats(by_worker: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    values: dict[str, list[Any]] = defaultdict(list)
+    for stats in by_worker:
+        for name, value in stats.items():
+            if value is not None:
+                values[name].append(value)
+    return {name: _combined(name, values[name]) for name in sorted(values)}
+
+
+def _failed_pages(run: Run, view: CrawlView) -> int | None:
+    failed = run.failed or 0
+    if view.mode.has_runtime:
+        return failed and max(0, failed - view.crawl.records.failures.count_files())
+    # Such workers count only the pages that raised, which can show a bad run but never a good one.
+    return failed if failed * 2 > (run.pages or 0) else None
+
+
+def _combined(name: str, values: list[Any]) -> Any:
+    are_numbers = all(type(value) in (int, float) for value in values)
+    if name.endswith(_PEAKS):
+        return max(values, key=None if are_numbers else str)
+    if are_numbers:
+        return sum(values)
+    if name == "start_time":
+        return min(values, key=str)
+    distinct = [value for number, value in enumerate(values) if value not in values[:number]]
+    return distinct[0] if len(distinct) == 1 else distinct
+
+
+def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[str]:
+    """Yields a warning for each spider that keeps more runs than it should."""
+    runs = fleet.store.runs
+    # Running the same command again reports on all of its runs.
+    unfinished = {(run.command, run.batch) for run in runs.open()}
+    for spider in dict.fromkeys(spiders):
+        keep = fleet.inventory.spider(spider).keep_runs or fleet.inventory.project.keep_runs
+        old = runs.get(runs.ids(spider)[keep:]).values()
+        over = [run for run in old if (run.command, run.batch) not in unfinished]
+        kept = [r for r in over if r.kind == "run" and unexported_items(Crawl.of_run(fleet, r), r)]
+        for run in over:
+            if run not in kept:
+                forget_run(fleet, run)
+        if kept:
+            yield (
+                f"{len(kept):,} old run(s) of {spider} are kept beyond keep_runs, as nobody has "
+                f"exported their items. Export the oldest with `fleet items --run {kept[-1].id} "
+                f"-o FILE`, or discard them with `fleet reset --run {kept[-1].id}`."
+            )
+
+
+def unexported_items(crawl: Crawl, run: Run) -> int:
+    records = crawl.records
+    listed = records.item_list(crawl.keys.items).count() if crawl.keys.items else 0
+    was_asked_for = KEEP_ITEMS in run.settings or crawl.config.keep_items
+    is_only_a_copy = crawl.info and crawl.info.delivers_items and not was_asked_for
+    is_elsewhere = run.is_exported or is_only_a_copy
+    return records.refused_items().count() + (0 if is_elsewhere else listed)
+
+
+def forget_run(fleet: Context, run: Run) -> None:
+    """Its record goes last, so that an interruption leaves no key that nothing names."""
+    for attempt in range(max(1, run.attempts) + 1) if run.kind == "run" else ():
+        Crawl.of_run(fleet, run, attempt).delete()
+    fleet.store.runs.forget(run)
