@@ -12,8 +12,7 @@ from benchmarks.commands.timing import timed
 from benchmarks.harness import Result, compare, fleet, fleet_command, redis_cpu_seconds, url_of
 from fleet.store import Store
 from fleet.store.crawl import lease
-from fleet.store.crawl.rate_limits import Demand
-from fleet.store.crawl.rests import Refusal
+from fleet.store.crawl.politeness import Demand, Refusal
 from fleet.store.crawl.results import Result as CrawlResult
 from fleet.store.crawl.script import CrawlScript
 

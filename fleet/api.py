@@ -68,8 +68,8 @@ from fleet.outputs import Batch
 from fleet.runs.planning import RunOptions
 from fleet.runs.record import find_run, required
 from fleet.seeds import read_seeds
+from fleet.store.crawl.frontier import MAX_PRIORITY
 from fleet.store.crawl.lines import Sort
-from fleet.store.crawl.seeding import MAX_PRIORITY
 
 F = TypeVar("F", bound=Callable[..., Any])
 File = str | os.PathLike[str]

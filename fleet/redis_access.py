@@ -16,8 +16,7 @@ from redis.exceptions import (
 from fleet.errors import StoreError
 from fleet.inventory import RedisServer
 from fleet.store.client.connection import is_outage, is_tls, with_tls_files
-from fleet.store.client.routing import classified
-from fleet.store.client.topology import SINGLE, NoMasterError, Topology
+from fleet.store.client.routing import SINGLE, NoMasterError, Topology, classified
 
 WIDEN_THE_ACL = (
     "Allow that with ACL SETUSER. docs/how-to/set-up-redis.md has the rule that fleet needs."

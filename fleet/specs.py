@@ -12,11 +12,17 @@ from fleet.inventory.worker_env import is_masked, masked_parts, stays_out_of_red
 from fleet.naming import fingerprint, is_trial
 from fleet.redaction import is_secret
 from fleet.redis_access import for_workers
-from fleet.store.crawl import cookies, rests
+from fleet.store.crawl import cookies
 from fleet.store.crawl.coverage import EXPECTED_FIELDS, UNIQUE
-from fleet.store.crawl.drops import SITE_BUDGET
-from fleet.store.crawl.dupefilters import Dupefilter
-from fleet.store.crawl.rate_limits import EVERY_SITE, LIMITS_SETTING
+from fleet.store.crawl.failures import SITE_BUDGET
+from fleet.store.crawl.frontier import Dupefilter
+from fleet.store.crawl.politeness import (
+    BAN_SETTING,
+    EVERY_SITE,
+    GIVE_UP_SECONDS,
+    GIVE_UP_SETTING,
+    LIMITS_SETTING,
+)
 from fleet.store.project.jobs import JobSpec
 from fleet.store.project.spiders import KEEP_ITEMS, PROXY_SETTING, SHARE, DesiredState
 
@@ -119,7 +125,9 @@ def has_current_limits(
         inventory.spider(spider)
     )
     wanted = _rest_settings(inventory.spider(spider))
-    has_limits &= all(given.get(name) == wanted.get(name) for name in rests.SETTINGS)
+    has_limits &= all(
+        given.get(name) == wanted.get(name) for name in (GIVE_UP_SETTING, BAN_SETTING)
+    )
     has_limits &= given.get(SITE_BUDGET) == inventory.spider(spider).max_pages_per_site
     has_limits &= given.get(UNIQUE) == _item_settings(inventory.spider(spider)).get(UNIQUE)
     return has_limits and given.get(PROXY_SETTING, "") == (plain | secret).get(PROXY_SETTING, "")
@@ -141,9 +149,9 @@ def _env_for(inventory: Inventory, spider: str, host: Host | None) -> dict[str, 
 
 
 def _rest_settings(spider: Spider) -> dict[str, str]:
-    settings = {rests.BAN_SETTING: json.dumps(vars(spider.ban))} if spider.ban else {}
-    if spider.give_up_after != rests.GIVE_UP_SECONDS:
-        settings[rests.GIVE_UP_SETTING] = str(spider.give_up_after)
+    settings = {BAN_SETTING: json.dumps(vars(spider.ban))} if spider.ban else {}
+    if spider.give_up_after != GIVE_UP_SECONDS:
+        settings[GIVE_UP_SETTING] = str(spider.give_up_after)
     return settings
 
 

@@ -7,7 +7,7 @@ import click
 from fleet.cli.options import Decorator, count_option, pairs_option, with_options
 from fleet.cli.text import counted
 from fleet.seeds import FORMATS, SCHEMES
-from fleet.store.crawl.seeding import MAX_PRIORITY
+from fleet.store.crawl.frontier import MAX_PRIORITY
 
 _OPTIONS = (
     click.option("--url", "urls", multiple=True, metavar="URL", help="A start URL."),

@@ -13,7 +13,7 @@ from fleet.cli.text import UNKNOWN, WIDE, counted, number, plain, problems, tabl
 from fleet.cli.worker_view import worker_tables
 from fleet.commands.status import Status
 from fleet.crawls.status import SpiderStatus, describe_time
-from fleet.releases.status import HostStatus
+from fleet.releases.catalog import HostStatus
 
 _STATE_STYLES = {"crawling": "green", "stalled": "bold red", "paused": "yellow", "done": "cyan"}
 # The host table's header, its rule, its summary, and the cursor's line.

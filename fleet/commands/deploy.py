@@ -6,15 +6,17 @@ from pathlib import Path
 from fleet.context import Context
 from fleet.crawls.warnings import outdated_workers, unused_tables, warn_of
 from fleet.egg import Egg, adopt_egg, build_egg
-from fleet.egg.scrapy_cfg import SETTINGS_VARIABLE, chosen_settings
+from fleet.egg.settings import SETTINGS_VARIABLE, chosen_settings
 from fleet.environment import as_deployed, is_own, refuse_inherited_redis
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.jobs.snapshot import take_snapshot
 from fleet.releases.catalog import name_release, new_release
-from fleet.releases.exposure import refuse_exposed_servers
-from fleet.releases.install import HostDeploy, install, preview_install, withdraw
-from fleet.releases.prune import prune
-from fleet.releases.surroundings import overshared_passwords, refuse_unpassed_variables
+from fleet.releases.guards import (
+    overshared_passwords,
+    refuse_exposed_servers,
+    refuse_unpassed_variables,
+)
+from fleet.releases.uploads import HostDeploy, install, preview_install, prune, withdraw
 from fleet.results import Result
 
 

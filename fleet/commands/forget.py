@@ -16,7 +16,7 @@ from fleet.crawls.warnings import warn_of
 from fleet.errors import FleetError, UsageError
 from fleet.results import Result
 from fleet.seeds.urls import url_problem
-from fleet.store.crawl.peek import size_keys
+from fleet.store.crawl.frontier import size_keys
 
 
 @dataclass(frozen=True)

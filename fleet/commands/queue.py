@@ -14,7 +14,7 @@ from fleet.crawls.queue import (
 )
 from fleet.crawls.view import find_crawl
 from fleet.results import Result
-from fleet.store.crawl.peek import KeySize, QueuePeek
+from fleet.store.crawl.frontier import KeySize, QueuePeek
 
 _REQUEST_BYTES = 64_000
 _USUAL_ORDER = {"zset": "priority", "list": "fifo"}

@@ -9,20 +9,14 @@ from fleet.control.lasting import settle_locked
 from fleet.crawls.crawl import Crawl, refuse_wrong_types
 from fleet.crawls.ownership import refuse_others_data, refuse_shared_keys
 from fleet.crawls.probe import with_certain_keys
-from fleet.crawls.view import (
-    CrawlView,
-    find_crawl,
-    look_again,
-    view_of,
-    view_of_run,
-)
+from fleet.crawls.view import CrawlView, find_crawl, look_again, view_of, view_of_run
 from fleet.errors import FleetError, UsageError
 from fleet.jobs.snapshot import take_snapshot
 from fleet.results import Result
 from fleet.runs.files import RunFile
 from fleet.runs.record import find_run, forget_run
 from fleet.store.crawl.clearing import FRONTIER, Part, keys_by_part
-from fleet.store.crawl.peek import size_keys
+from fleet.store.crawl.frontier import size_keys
 from fleet.store.lock import EXPIRY_SECONDS
 
 DEFAULT_PARTS: tuple[Part, ...] = (*FRONTIER, "failed")

@@ -6,8 +6,8 @@ from fleet.crawls.warnings import outdated_workers, warn_of
 from fleet.errors import FleetError, UsageError
 from fleet.jobs.snapshot import take_snapshot
 from fleet.releases.catalog import find_release
-from fleet.releases.exposure import refuse_exposed_servers
-from fleet.releases.install import install
+from fleet.releases.guards import refuse_exposed_servers
+from fleet.releases.uploads import install
 
 
 def rollback(fleet: Context, typed: str | None) -> Deployed:

@@ -14,7 +14,7 @@ from fleet.crawls.status import SpiderStatus, spider_status, with_item_rate, wor
 from fleet.crawls.view import view_of, view_of_run
 from fleet.errors import Exit, FleetError
 from fleet.jobs.snapshot import Snapshot, snapshot_without_redis, take_snapshot
-from fleet.releases.status import HostStatus, host_status
+from fleet.releases.catalog import HostStatus, host_status
 from fleet.results import Result
 from fleet.runs.placement import in_turn
 from fleet.runs.report import RunStatus, report

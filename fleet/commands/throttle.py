@@ -11,7 +11,7 @@ from fleet.inventory.rates import rate_and_site
 from fleet.jobs.snapshot import take_snapshot
 from fleet.results import Result
 from fleet.specs import configured_limits
-from fleet.store.crawl.rate_limits import EVERY_SITE
+from fleet.store.crawl.politeness import EVERY_SITE
 
 
 @dataclass(frozen=True)

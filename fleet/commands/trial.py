@@ -19,7 +19,7 @@ from fleet.jobs.logs.selection import Query, Selection
 from fleet.jobs.snapshot import take_snapshot
 from fleet.listener import Listener
 from fleet.outputs import Record
-from fleet.releases.exposure import refuse_exposed_servers
+from fleet.releases.guards import refuse_exposed_servers
 from fleet.results import Result
 from fleet.runs.report import rounded
 from fleet.runs.verdict import describe_misses

@@ -10,7 +10,7 @@ from fleet.errors import Exit
 from fleet.fanout import fan_out
 from fleet.jobs.snapshot import take_snapshot
 from fleet.jobs.stopping import snapshot_without_workers
-from fleet.releases.prune import remove_all
+from fleet.releases.uploads import remove_all
 from fleet.results import Result
 from fleet.runs.placement import possible_hosts
 from fleet.runs.record import ask_to_stop

@@ -23,7 +23,7 @@ from fleet.jobs.workers import total_over
 from fleet.results import Result
 from fleet.runs.record import find_run, point_to_runs
 from fleet.runs.report import RunStatus, rejection, report, rounded
-from fleet.store.crawl.rests import Rest
+from fleet.store.crawl.politeness import Rest
 from fleet.store.project.runs import Check, Run
 
 # Only a run ends as `stopped`.

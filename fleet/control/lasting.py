@@ -31,8 +31,8 @@ from fleet.jobs.status import Slot, describe_deaths
 from fleet.jobs.workers import Worker
 from fleet.runs.record import with_counts
 from fleet.store import Store
+from fleet.store.project.jobs import Backoff, Rejection
 from fleet.store.project.runs import Run
-from fleet.store.project.slots import Backoff, Rejection
 
 MAX_BACKOFF_SECONDS = 300
 # A crash that comes after this much good work is a new one, and not part of a loop.

@@ -24,8 +24,7 @@ from fleet.jobs.workers import Worker
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.specs import wanted_dupefilter
 from fleet.store.crawl.coverage import Coverage
-from fleet.store.project.jobs import Heartbeat, JobSpec
-from fleet.store.project.slots import Rejection
+from fleet.store.project.jobs import Heartbeat, JobSpec, Rejection
 from fleet.store.project.spiders import Keys
 
 RestartOutcome = Literal["restarted", "up to date", "put back", "failed", "left out", "not reached"]

@@ -26,7 +26,7 @@ from fleet.runs.placement import FreeSlots
 from fleet.scrapyd import HostError, RejectedError, Scrapyd
 from fleet.specs import deployment_for, version_for
 from fleet.store.client.connection import drop_idle_connections
-from fleet.store.crawl.seeding import TRIAL_URLS
+from fleet.store.crawl.frontier import TRIAL_URLS
 from fleet.store.project.runs import Run
 from fleet.store.project.spiders import KEEP_ITEMS, NO_PIPELINES, TRIAL
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fleet.store.crawl.drops import close_reasons_in, drops_in
+from fleet.store.crawl.failures import close_reasons_in, drops_in
 from fleet.store.crawl.records import Counts
 
 # Any site has a few old URLs that lead to the same page.

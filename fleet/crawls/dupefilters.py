@@ -7,7 +7,7 @@ from fleet.crawls.view import CrawlView
 from fleet.errors import UsageError
 from fleet.inventory.table import SECONDS_IN
 from fleet.specs import wanted_dupefilter
-from fleet.store.crawl.dupefilters import Dupefilter
+from fleet.store.crawl.frontier import Dupefilter
 
 # The error rate is still well under the chosen one, and climbs steeply from here.
 NEARLY_FULL = 0.8

@@ -13,8 +13,7 @@ from fleet.crawls.view import CrawlView
 from fleet.errors import UsageError
 from fleet.store import Store
 from fleet.store.crawl.clearing import Part, every_key
-from fleet.store.owners import Owner
-from fleet.store.project.spiders import Keys
+from fleet.store.project.spiders import Keys, Owner
 
 OWNED: tuple[Part, ...] = ("queue", "dupefilter", "items")
 # A job that has not reported by then is not going to.

@@ -18,7 +18,7 @@ from fleet.crawls.view import (
 )
 from fleet.seeds.urls import has_scheme, is_ordinary_url
 from fleet.store.crawl.clearing import every_key
-from fleet.store.crawl.peek import Entry, QueuePeek, memory_of, size_keys
+from fleet.store.crawl.frontier import Entry, QueuePeek, memory_of, size_keys
 
 TOP_DOMAINS = 10
 # The URL comes first in a request, and Scrapy drops those over 2,083 characters by default.

@@ -4,10 +4,8 @@ import math
 import time
 from collections.abc import Iterator
 
-from fleet.crawls.view import (
-    CrawlView,
-)
-from fleet.store.crawl.rests import Rest
+from fleet.crawls.view import CrawlView
+from fleet.store.crawl.politeness import Rest
 
 _DESCRIBED, _ANNOUNCED = 5, 20
 

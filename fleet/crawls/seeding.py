@@ -15,7 +15,7 @@ from fleet.crawls.crawl import Crawl, wrong_type_error
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.results import Result
 from fleet.seeds import Batch, Spool
-from fleet.store.crawl.seeding import Receipt, Seeding, type_of
+from fleet.store.crawl.frontier import Receipt, Seeding, type_of
 
 _KEY_TYPES = ("list", "set", "zset")
 

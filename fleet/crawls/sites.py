@@ -12,8 +12,8 @@ from fleet.crawls.view import (
 )
 from fleet.crawls.warnings import way_to_move
 from fleet.store.crawl.exclusions import host_of
+from fleet.store.crawl.frontier import QueuePeek, size_keys
 from fleet.store.crawl.lines import SiteCounts, Sort
-from fleet.store.crawl.peek import QueuePeek, size_keys
 
 SiteState = Literal["crawling", "resting", "paused", "idle", "done", "excluded", "budget spent"]
 # Reading this many seeds and requests takes a fraction of a second.

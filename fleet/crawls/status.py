@@ -10,17 +10,14 @@ from fleet.crawls.losses import signs_of_loss
 from fleet.crawls.ownership import others_data
 from fleet.crawls.rests import current_rests
 from fleet.crawls.sites import workers_without_site_rules
-from fleet.crawls.view import (
-    CrawlState,
-    CrawlView,
-)
+from fleet.crawls.view import CrawlState, CrawlView
 from fleet.crawls.warnings import obstacles, outdated_limits, outdated_workers
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.workers import Worker, total_over
-from fleet.store.crawl.drops import drops_in
-from fleet.store.crawl.dupefilters import Dupefilter
+from fleet.store.crawl.failures import drops_in
+from fleet.store.crawl.frontier import Dupefilter
 from fleet.store.crawl.history import MAX_BACKLOG_GAP_SECONDS, Backlog
-from fleet.store.crawl.rests import Rest
+from fleet.store.crawl.politeness import Rest
 from fleet.store.project.jobs import Heartbeat
 from fleet.store.project.spiders import Keys
 

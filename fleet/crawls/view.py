@@ -16,11 +16,11 @@ from fleet.jobs.workers import HostView, Worker
 from fleet.naming import is_probe
 from fleet.specs import inputs_of, spec_for
 from fleet.store.crawl.coverage import Coverage
-from fleet.store.crawl.drops import FATAL_CLOSE_REASONS
 from fleet.store.crawl.exclusions import Matcher
-from fleet.store.crawl.peek import KeySize
+from fleet.store.crawl.failures import FATAL_CLOSE_REASONS
+from fleet.store.crawl.frontier import KeySize
+from fleet.store.crawl.politeness import Rest
 from fleet.store.crawl.records import SCRAPED_ITEMS, Counts
-from fleet.store.crawl.rests import Rest
 from fleet.store.project.jobs import SILENT_AFTER_SECONDS, JobSpec
 from fleet.store.project.runs import Run
 from fleet.store.project.spiders import DesiredState, Keys, SpiderInfo

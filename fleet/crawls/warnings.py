@@ -15,8 +15,7 @@ from fleet.inventory import Inventory
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.workers import Worker
 from fleet.specs import has_current_limits, version_for
-from fleet.store.crawl.rate_limits import DELAYED
-from fleet.store.crawl.rests import WHOLE_CRAWL
+from fleet.store.crawl.politeness import DELAYED, WHOLE_CRAWL
 from fleet.store.project.releases import Release
 
 

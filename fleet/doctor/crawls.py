@@ -9,7 +9,7 @@ from fleet.crawls.warnings import reasons_for_waiting, unused_tables
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings, Severity, problem_if
 from fleet.store.advice import USE_RUN, USE_SHARED_DUPEFILTER, USE_SHARED_SCHEDULER
-from fleet.store.crawl.seeding import type_of
+from fleet.store.crawl.frontier import type_of
 
 _COLLECTIONS = (None, "list", "set", "zset")
 

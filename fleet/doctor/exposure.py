@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings, Severity, problem_if
 from fleet.fanout import fan_out
-from fleet.releases.exposure import PROTECT_HOST, PROTECT_REDIS, host_is_open, redis_is_open
+from fleet.releases.guards import PROTECT_HOST, PROTECT_REDIS, host_is_open, redis_is_open
 
 
 def open_hosts(evidence: Evidence) -> Findings:

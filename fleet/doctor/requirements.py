@@ -15,7 +15,7 @@ from packaging.version import InvalidVersion
 from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings, problem_if
 from fleet.egg.archive import script_egg
-from fleet.egg.model import some_of
+from fleet.egg.contents import some_of
 from fleet.egg.requirements import BUNDLED, ON_EVERY_HOST, Line, package_name, read_requirements
 from fleet.errors import UsageError
 from fleet.fanout import fan_out

@@ -15,7 +15,7 @@ from fleet.doctor.evidence import Evidence
 from fleet.doctor.finding import Finding, Findings, problem_if
 from fleet.redis_access import topology_of, url_of
 from fleet.store.client.connection import connect
-from fleet.store.crawl.seeding import type_of
+from fleet.store.crawl.frontier import type_of
 from fleet.store.project.spiders import SpiderInfo
 
 # Each SCAN call takes Redis about a millisecond, and others are served in between.

@@ -1,22 +1,41 @@
-"""Writing the zip file: the project, fleet's code for the hosts and what Scrapyd reads."""
+"""The zip file: writing the project, fleet's code for the hosts and what Scrapyd reads, and
+reading one that something else built."""
 
+import configparser
 import hashlib
 import io
 import json
-from collections.abc import Mapping
+import lzma
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
-from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
-from fleet.egg.bundled import BUNDLED, bundled_packages
-from fleet.egg.model import Contents, Egg
+from fleet.egg.contents import Contents, Egg, check_size, unreadable
+from fleet.errors import UsageError
+from fleet.store.advice import OLDEST_SCRAPY_REDIS
 
 ENTRY_MODULE = "_fleet_entry"
 ENTRY_POINTS = "EGG-INFO/entry_points.txt"
 MANIFEST = "_fleet/manifest.json"
 
 _FLEET_PACKAGE = Path(__file__).parents[1]
+# Each module with the oldest version that a host may use in its place, in the order of import.
+# Scrapy-Redis needs six, and redis-py needs async-timeout before Python 3.11.3.
+BUNDLED = {
+    "six": "1.15",
+    "async_timeout": "4.0.3",
+    "redis": "4.2",
+    "scrapy_redis": OLDEST_SCRAPY_REDIS,
+}
+_LICENCE = re.compile(r"[^/]+-info/(licenses/)?(LICEN[CS]E|COPYING|NOTICE|AUTHORS)[^/]*")
+REBUILD = "Build it again, or let 'fleet deploy' build the egg by leaving out --egg."
+_UNSAFE = re.compile(r"\\|^[A-Za-z]:|(^|/)\.{0,2}(/|$)")
 
 
 def is_reserved(path: str) -> bool:
@@ -110,3 +129,56 @@ def _worker_code(*, runtime: bool) -> dict[str, bytes]:
             if runtime or not path.startswith("worker/runtime/"):
                 code[f"_fleet/{path}"] = file.read_bytes()
     return code
+
+
+def bundled_packages() -> dict[str, bytes]:
+    """Each has a folder of its own, so that a host can take one and keep its own of another."""
+    files: dict[str, bytes] = {}
+    for module in BUNDLED:
+        with suppress(metadata.PackageNotFoundError):
+            for path, content in _files(module, metadata.distribution(module)):
+                files[f"_fleet/bundled/{module}/{path}"] = content
+    return files
+
+
+def _files(module: str, installed: metadata.Distribution) -> Iterator[tuple[str, bytes]]:
+    """Only what is the same on every machine: no bytecode, and none of the installer's records."""
+    site = Path(str(installed.locate_file("")))
+    for file in (*site.glob(f"{module}.py"), *site.glob(f"{module}/**/*.py")):
+        yield file.relative_to(site).as_posix(), file.read_bytes()
+
+    info = f"{module}-{installed.version}.dist-info"
+    yield f"{info}/METADATA", _metadata(installed).encode()
+    for entry in installed.files or ():
+        if _LICENCE.fullmatch(entry.as_posix()):
+            yield f"{info}/{entry.name}", entry.read_binary()
+
+
+def _metadata(installed: metadata.Distribution) -> str:
+    fields = installed.metadata
+    names = ("Metadata-Version", "Name", "Version", "Requires-Python")
+    return "".join(f"{name}: {fields[name]}\n" for name in names if name in fields)
+
+
+def read_egg(file: Path, if_too_large: str) -> dict[str, bytes]:
+    try:
+        with ZipFile(file) as archive:
+            members = {m.filename: m for m in archive.infolist() if not m.filename.endswith("/")}
+            check_size({name: m.file_size for name, m in members.items()}, if_too_large)
+            if unsafe := next(filter(_UNSAFE.search, members), None):
+                raise UsageError(f"{file} holds an unsafe path, {unsafe!r}.", REBUILD)
+            return {name: archive.read(member) for name, member in members.items()}
+    except OSError as error:
+        raise unreadable(file, error) from None
+    except (BadZipFile, EOFError, RuntimeError, ValueError, lzma.LZMAError, zlib.error) as error:
+        raise UsageError(f"{file} is not a readable zip file: {error}.", REBUILD) from None
+
+
+def scrapy_entry_point(members: Mapping[str, bytes]) -> str | None:
+    """The settings module that the egg's metadata names."""
+    config = configparser.ConfigParser(interpolation=None, strict=False, delimiters=("=",))
+    try:
+        config.read_string(members.get(ENTRY_POINTS, b"").decode(errors="replace"))
+    except configparser.Error:
+        return None
+    return config.get("scrapy", "settings", fallback="").partition(":")[0].strip() or None

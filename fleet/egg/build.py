@@ -1,20 +1,28 @@
-"""Building a project's egg."""
+"""Building a project's egg, from its folder or from a ready-made one."""
 
-from collections.abc import Iterable, Mapping
+import json
+import sys
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from fleet.egg.archive import is_reserved, pack
-from fleet.egg.collect import SHRINK, collect
+from fleet.egg.archive import (
+    ENTRY_MODULE,
+    MANIFEST,
+    REBUILD,
+    is_reserved,
+    pack,
+    read_egg,
+    scrapy_entry_point,
+)
+from fleet.egg.contents import Contents, Egg, check_size, some_of
 from fleet.egg.dependencies import dependencies_of
-from fleet.egg.layout import arrange, drop_shadows, source_root
-from fleet.egg.limits import check_size
-from fleet.egg.model import Contents, Egg, some_of
-from fleet.egg.patterns import lineage
-from fleet.egg.scrapy_cfg import chosen_settings, settings_module
-from fleet.egg.selection import Selection
+from fleet.egg.selection import SHRINK, Selection, collect, lineage
+from fleet.egg.settings import chosen_settings, settings_module
 from fleet.egg.setup_build import build_with_setup_py
-from fleet.egg.unpack import scrapy_entry_point
+from fleet.errors import UsageError, suggest
 from fleet.inventory import Project
+
+_TAKEN_NAMES = sys.stdlib_module_names | {"scrapy", "scrapyd", "scrapy_redis", "redis", "twisted"}
 
 
 def build_egg(
@@ -59,3 +67,120 @@ def _overlay(
             f"The egg holds code compiled for this machine, in {some_of(sorted(compiled))}. "
             "Hosts need the same platform and Python version; otherwise install it on them."
         )
+
+
+def adopt_egg(file: Path, project: Project) -> Egg:
+    """A ready-made egg, with fleet's worker code added."""
+    members = read_egg(file, "Build it again without what the spiders don't need.")
+    settings = chosen_settings(project) or scrapy_entry_point(members)
+    if settings is None:
+        raise UsageError(
+            f"{file} has no Scrapy entry point.",
+            "Build it with entry_points={'scrapy': ['settings = yourpackage.settings']} in "
+            "setup.py, or let 'fleet deploy' build the egg by leaving out --egg.",
+        )
+    if settings == ENTRY_MODULE:
+        settings = _settings_in_manifest(file, members)
+
+    selection = Selection(project)
+    contents = Contents()
+    for path, content in members.items():
+        if is_reserved(path):
+            continue
+        if omission := selection.of_packaged(path):
+            contents.left_out[path] = omission.reason
+        else:
+            contents.files[path] = content
+    unasked = [
+        p for p, why in contents.left_out.items() if why not in {"bytecode", "project.exclude"}
+    ]
+    if unasked:
+        contents.notes.append(
+            f"Taken out of {file.name}: {some_of(sorted(unasked))}. "
+            "If the spiders need one, list it under project.include in the inventory."
+        )
+    selection.drop_sensitive(contents)
+    return pack(contents, settings, arrange(contents, settings), runtime=project.runtime)
+
+
+def _settings_in_manifest(file: Path, members: Mapping[str, bytes]) -> str:
+    try:
+        return str(json.loads(members[MANIFEST])["settings"])
+    except (KeyError, TypeError, ValueError):
+        raise UsageError(f"{file} has a damaged {MANIFEST}.", REBUILD) from None
+
+
+def source_root(files: Collection[str], settings: str) -> str:
+    """The folder that the settings module is imported from: '' for the top, or such as 'src/'."""
+    others = sorted({lineage(path)[0] for path in files if "/" in path})
+    roots = ("", "src/", *(root for root in others if f"{root}__init__.py" not in files))
+    # A module that setup.py has yet to generate is found by its package.
+    modules = (settings, settings.split(".")[0])
+    return next((root for name in modules for root in roots if _has_module(files, root, name)), "")
+
+
+def arrange(contents: Contents, settings: str) -> list[str]:
+    """Make the files importable, given that they go first on a host's path. Returns the paths."""
+    packages = settings.split(".")[:-1]
+    if (top := settings.split(".")[0]) in _TAKEN_NAMES:
+        raise UsageError(
+            f"The settings module '{settings}' would hide the '{top}' that Scrapy needs.",
+            f"Rename the project's '{top}', in its imports and scrapy.cfg too.",
+        )
+    root = source_root(contents.files, settings)
+    if not _has_module(contents.files, root, settings):
+        raise _missing_settings(contents, settings)
+    # A package without __init__.py loses to any installed package of the same name.
+    for end in range(1, len(packages) + 1):
+        contents.files.setdefault(f"{root}{'/'.join(packages[:end])}/__init__.py", b"")
+    drop_shadows(contents, root)
+    return [root.rstrip("/"), "."] if root else ["."]
+
+
+def drop_shadows(contents: Contents, root: str) -> None:
+    shadows = set()
+    for base in {"", root}:
+        for name in _TAKEN_NAMES:
+            if f"{base}{name}.py" in contents.files:
+                shadows.add(f"{base}{name}.py")
+            if f"{base}{name}/__init__.py" in contents.files:
+                shadows.add(f"{base}{name}/")
+    if not shadows:
+        return
+    for path in [path for path in contents.files if shadows.intersection(lineage(path))]:
+        del contents.files[path]
+    contents.left_out.update(dict.fromkeys(shadows, "would hide a module that workers need"))
+    contents.notes.append(
+        "Left out because they would hide the standard library, Scrapy or Redis modules of the "
+        f"same name: {some_of(sorted(shadows))}. Rename what the spiders import, and list the "
+        "rest under project.exclude to silence this note."
+    )
+
+
+def _module_files(root: str, module: str) -> tuple[str, str]:
+    stem = root + module.replace(".", "/")
+    return f"{stem}.py", f"{stem}/__init__.py"
+
+
+def _has_module(files: Collection[str], root: str, module: str) -> bool:
+    return any(path in files for path in _module_files(root, module))
+
+
+def _missing_settings(contents: Contents, settings: str) -> UsageError:
+    for path in (*_module_files("", settings), *_module_files("src/", settings)):
+        for step in lineage(path):
+            if reason := contents.left_out.get(step):
+                return UsageError(
+                    f"The settings module '{settings}' is left out with {step} ({reason}).",
+                    "Change project.exclude or project.include in the inventory.",
+                )
+    modules = [
+        path.removeprefix("src/").removesuffix(".py").replace("/", ".")
+        for path in contents.files
+        if path.endswith(".py") and "settings" in path
+    ]
+    return UsageError(
+        f"The settings module '{settings}' is not among the project's files.",
+        f"{suggest(settings, modules)} " * bool(modules)
+        + "Check its name in settings_module, SCRAPY_SETTINGS_MODULE, scrapy.cfg or setup.py.",
+    )

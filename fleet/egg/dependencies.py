@@ -12,11 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory, mkdtemp
 
-from fleet.egg.collect import SHRINK
+from fleet.egg.archive import read_egg
+from fleet.egg.contents import read_bytes
 from fleet.egg.requirements import ON_EVERY_HOST, Line, package_name, read_requirements
+from fleet.egg.selection import SHRINK
 from fleet.egg.setup_build import build_requirements, copying
-from fleet.egg.text import read_bytes
-from fleet.egg.unpack import read_egg
 from fleet.errors import UsageError
 
 _INSTALLER_RECORDS = {"RECORD", "INSTALLER", "REQUESTED", "direct_url.json"}

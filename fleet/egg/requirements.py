@@ -10,9 +10,9 @@ from typing import Any
 
 from packaging.markers import default_environment
 from packaging.requirements import Requirement
+from packaging.version import Version
 
-from fleet.egg import poetry
-from fleet.egg.text import read_text
+from fleet.egg.contents import read_text
 from fleet.errors import UsageError
 
 # The egg carries these two, and Scrapyd brings the others.
@@ -26,6 +26,8 @@ _EXPORT = (
     "Export the dependencies to requirements.txt, as with `uv export`, `poetry export` or "
     "`pipenv requirements`."
 )
+_POETRY_KEYS = {"version", "extras", "markers", "optional"}
+_POETRY_CONSTRAINT = re.compile(r"(?=\S)(\^|~(?!=)|[<>=!~]=?|)\s*([^\s,]+)")
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ def _in_pyproject(file: Path) -> list[str] | None:
 def _from_poetry(file: Path, entries: dict[str, Any]) -> Iterator[str]:
     for name, entry in entries.items():
         if name != "python" and not _value(entry, "optional"):
-            if (text := poetry.for_pip(name, entry)) is None:
+            if (text := _poetry_entry(name, entry)) is None:
                 raise UsageError(f"{file} gives {name} in a form that only Poetry reads.", _EXPORT)
             yield text
 
@@ -180,3 +182,30 @@ def _lines(file: Path, project: Path, within: tuple[Path, ...]) -> Iterator[Line
 
 def _is_path(text: str) -> bool:
     return "://" not in text and bool(re.search(r"^\.|/|\.(whl|zip|tar\.gz)$", text))
+
+
+def _poetry_entry(name: str, entry: Any) -> str | None:
+    """As pip would have it. None if it takes more than a version, extras and markers."""
+    table = {"version": entry} if isinstance(entry, str) else entry
+    if not (isinstance(table, dict) and table.keys() <= _POETRY_KEYS):
+        return None
+    constraints = _POETRY_CONSTRAINT.findall(str(table.get("version", "*")))
+    try:
+        versions = ",".join(_specifier(*each) for each in constraints if each[1] != "*")
+        extras = ",".join(table.get("extras", ()))
+        markers = f"; {table['markers']}" if "markers" in table else ""
+        return str(Requirement(f"{name}[{extras}]{versions}{markers}"))
+    except (TypeError, ValueError):
+        return None
+
+
+def _specifier(operator: str, version: str) -> str:
+    if operator not in ("^", "~"):
+        return f"{operator if operator.strip('=') else '=='}{version}"
+    parts = list(Version(version).release)
+    if operator == "~":
+        fixed = min(1, len(parts) - 1)
+    else:
+        fixed = next((index for index, part in enumerate(parts) if part), len(parts) - 1)
+    limit = [*parts[:fixed], parts[fixed] + 1]
+    return f">={version},<{'.'.join(map(str, limit))}"

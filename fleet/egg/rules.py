@@ -6,7 +6,7 @@ from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from fleet.egg.text import read_text
+from fleet.egg.contents import read_text
 from fleet.errors import UsageError
 from fleet.inventory.schema import schema
 from fleet.inventory.table import Sources, Table

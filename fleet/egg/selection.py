@@ -1,17 +1,102 @@
-"""Deciding, for each file and folder of a project, whether it ships."""
+"""Which of a project's files ship: walking its folder, and judging each by rules and patterns."""
 
+import os
 import posixpath
-from collections.abc import Iterable
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
+
+from pathspec import GitIgnoreSpec
 
 from fleet.egg import rules
 from fleet.egg.archive import is_reserved
-from fleet.egg.model import Contents
-from fleet.egg.patterns import NO_MATCH, Patterns, lineage, read_gitignore
+from fleet.egg.contents import MAX_FILES, Contents, check_size, read_bytes, read_text, unreadable
+from fleet.egg.rules import PLACEHOLDERS
 from fleet.egg.sources import Sources
+from fleet.errors import UsageError
 from fleet.inventory import Project
+
+SHRINK = "List what the spiders don't need under project.exclude in the inventory."
+_MAX_SOURCE_BYTES = 1_000_000  # anything larger is generated data, and slow to parse
+_PLACEHOLDER_DEPTH = 2  # a cache has a folder for each page from the third level on
+
+
+class Match(NamedTuple):
+    """How closely a pattern fits a path. The closer of two matches compares greater."""
+
+    depth: int  # of the folder or file that it names; 0 for no match
+    literal: bool
+
+
+NO_MATCH = Match(0, literal=False)
+
+
+class Patterns:
+    """The inventory's `include` or `exclude`: a list of gitignore patterns."""
+
+    def __init__(self, key: str, lines: Iterable[str]) -> None:
+        self._lines = [line.removeprefix("./") for line in lines]
+        try:
+            self._spec = GitIgnoreSpec.from_lines(self._lines)
+        except ValueError as error:
+            raise UsageError(
+                f"project.{key} has a bad pattern: {error}.", "Write it as in a .gitignore file."
+            ) from None
+        self._each = [(line, GitIgnoreSpec.from_lines([line])) for line in self._lines]
+        self.has_exceptions = any(line.startswith("!") for line in self._lines)
+
+    def match(self, path: str) -> Match:
+        if not self._spec.match_file(path):
+            return NO_MATCH
+        steps = lineage(path)
+        return max(
+            (
+                Match(
+                    depth=next(n for n, step in enumerate(steps, 1) if spec.match_file(step)),
+                    literal=set(line).isdisjoint("*?["),
+                )
+                for line, spec in self._each
+                if spec.match_file(path)
+            ),
+            default=NO_MATCH,
+        )
+
+    def lead_into(self, folder: str) -> bool:
+        """Whether a pattern spells out a path through this folder."""
+        names = folder.strip("/").split("/")
+        for line in self._lines:
+            parts = line.strip("/").split("/")
+            if len(parts) > len(names) and all(map(fnmatchcase, names, parts)):
+                return True
+            if parts[: len(names)] != names and "**" in parts[1:]:
+                start = parts[: parts.index("**", 1)]
+                if names[: len(start)] == start:
+                    return True
+        return False
+
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
+
+def lineage(path: str) -> list[str]:
+    """The path with the folders above it: 'a/b/c' gives 'a/', 'a/b/' and 'a/b/c'."""
+    return [path[: end + 1] for end, letter in enumerate(path[:-1]) if letter == "/"] + [path]
+
+
+def read_gitignore(folder: Path) -> GitIgnoreSpec:
+    file = folder / ".gitignore"
+    valid = []
+    for line in read_text(file).splitlines() if file.is_file() else ():
+        with suppress(ValueError):  # Git skips bad patterns too.
+            GitIgnoreSpec.from_lines([line])
+            valid.append(line)
+    return GitIgnoreSpec.from_lines(valid)
 
 
 @dataclass(frozen=True)
@@ -121,3 +206,118 @@ class Selection:
         if self._gitignore.match_file(path):
             return Omission("in .gitignore", doubtful=True)
         return None
+
+
+def collect(folder: Path, selection: Selection) -> Contents:
+    # A first walk reads the source code, which tells which files and folders are crawl output.
+    for path, file, size in islice(_Walk(folder, selection), MAX_FILES):
+        if path.endswith(".py") and size <= _MAX_SOURCE_BYTES:
+            selection.sources.read(path, read_bytes(file))
+
+    walk = _Walk(folder, selection)
+    found = list(islice(walk, MAX_FILES + 1))
+    check_size({path: size for path, _, size in found}, SHRINK)
+    contents = Contents(
+        files={path: read_bytes(file) for path, file, _ in found},
+        left_out={path: omission.reason for path, omission in walk.left_out.items()},
+    )
+    if doubtful := sorted(path for path, omission in walk.left_out.items() if omission.doubtful):
+        contents.note_left_out("likely crawl output or local files", doubtful)
+    selection.drop_sensitive(contents)
+    return contents
+
+
+class _Walk:
+    """Yields the path in the egg, the file and the size of what ships. Records what doesn't."""
+
+    def __init__(self, root: Path, selection: Selection) -> None:
+        self._root = root
+        self._selection = selection
+        self.left_out: dict[str, Omission] = {}
+
+    def __iter__(self) -> Iterator[tuple[str, Path, int]]:
+        return self._visit(self._root, "", (self._root.resolve(),), None)
+
+    def _visit(
+        self, folder: Path, prefix: str, trail: tuple[Path, ...], around: Omission | None
+    ) -> Iterator[tuple[str, Path, int]]:
+        for place, status in _entries(folder):
+            path = prefix + place.name
+            if not _is_unicode(place.name):
+                self.left_out[ascii(path)[1:-1]] = Omission("name is not UTF-8")
+            elif status is None:
+                self.left_out[path] = Omission("broken link")
+            elif stat.S_ISDIR(status.st_mode):
+                yield from self._enter(place, f"{path}/", trail, around)
+            elif not stat.S_ISREG(status.st_mode):
+                self.left_out[path] = Omission("not a regular file")
+            elif omission := self._selection.by_patterns(
+                path, self._selection.by_rules(path, place, around)
+            ):
+                self.left_out[path] = omission
+            else:
+                yield path, place, status.st_size
+
+    def _enter(
+        self, folder: Path, path: str, trail: tuple[Path, ...], around: Omission | None
+    ) -> Iterator[tuple[str, Path, int]]:
+        real = folder.resolve()
+        if any(passed.is_relative_to(real) for passed in trail):
+            self.left_out[path] = Omission("link to a folder above it")
+            return
+        ruled = self._selection.by_rules(path, folder, around)
+        omission = self._selection.by_patterns(path, ruled)
+        if omission is None:
+            yield from self._visit(folder, path, (*trail, real), ruled)
+            return
+        if os.access(folder, os.R_OK) and self._selection.may_ship_from(path, omission):
+            inside = _Walk(folder, self._selection)
+            files = inside._visit(folder, path, (*trail, real), ruled)
+            if first := next(files, None):
+                yield first
+                yield from files
+                self.left_out.update(inside.left_out)
+                return
+        self.left_out[path] = omission
+        yield from self._placeholders(folder, path, omission, _PLACEHOLDER_DEPTH)
+
+    def _placeholders(
+        self, folder: Path, path: str, omission: Omission, depth: int
+    ) -> Iterator[tuple[str, Path, int]]:
+        if not self._selection.keeps_placeholder(omission):
+            return
+        for name in PLACEHOLDERS:
+            if (status := _status(folder / name)) and stat.S_ISREG(status.st_mode):
+                yield path + name, folder / name, status.st_size
+        for place in sorted(folder.glob("*/")) if depth else ():
+            inner = f"{path}{place.name}/"
+            ruled = self._selection.by_rules(inner, place, omission)
+            if _is_unicode(inner) and (why := self._selection.by_patterns(inner, ruled)):
+                yield from self._placeholders(place, inner, why, depth - 1)
+
+
+def _entries(folder: Path) -> list[tuple[Path, os.stat_result | None]]:
+    """Files, then packages, then other folders: code comes before the output that it names."""
+    try:
+        entries = [(place, _status(place)) for place in sorted(folder.iterdir())]
+    except OSError as error:
+        raise unreadable(folder, error) from None
+
+    def rank(entry: tuple[Path, os.stat_result | None]) -> int:
+        place, status = entry
+        if status is None or not stat.S_ISDIR(status.st_mode):
+            return 0
+        return 1 if place.name == "src" or _status(place / "__init__.py") else 2
+
+    return sorted(entries, key=rank)
+
+
+def _status(place: Path) -> os.stat_result | None:
+    try:
+        return place.stat()
+    except OSError:
+        return None
+
+
+def _is_unicode(name: str) -> bool:
+    return name.encode(errors="replace").decode() == name

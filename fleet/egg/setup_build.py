@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from fleet.egg.collect import SHRINK
-from fleet.egg.text import read_bytes, read_text
-from fleet.egg.unpack import read_egg
+from fleet.egg.archive import read_egg
+from fleet.egg.contents import read_bytes, read_text
+from fleet.egg.selection import SHRINK
 from fleet.errors import FleetError
 from fleet.redaction import redact
 

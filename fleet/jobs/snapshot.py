@@ -18,9 +18,8 @@ from fleet.jobs.workers import HostView, Worker, find_workers, with_neighbours
 from fleet.naming import is_trial, release_of
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.specs import version_for
-from fleet.store.project.jobs import SILENT_AFTER_SECONDS, JobRecord
+from fleet.store.project.jobs import SILENT_AFTER_SECONDS, Capacity, JobRecord
 from fleet.store.project.releases import Release
-from fleet.store.project.slots import Capacity
 from fleet.store.project.spiders import DesiredState, SpiderInfo
 
 

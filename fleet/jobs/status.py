@@ -9,7 +9,7 @@ from fleet.jobs.launch import PENDING_SECONDS
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.workers import HostView
 from fleet.scrapyd import ListedJob, explain_traceback
-from fleet.store.crawl.drops import FATAL_CLOSE_REASONS
+from fleet.store.crawl.failures import FATAL_CLOSE_REASONS
 from fleet.store.project.jobs import Heartbeat, JobRecord
 
 JobState = Literal[

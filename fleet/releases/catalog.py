@@ -1,14 +1,17 @@
-"""The project's releases: naming and recording a new one, and finding an earlier one."""
+"""The project's releases: naming a new one, finding an earlier one, and which each host has."""
 
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
 from fleet.context import whoami
 from fleet.egg import Egg
 from fleet.errors import UsageError, suggest
+from fleet.inventory import Host
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.workers import own_releases
 from fleet.naming import new_release_name, release_of
+from fleet.scrapyd import HostError
 from fleet.store.project.releases import Release
 
 
@@ -69,3 +72,40 @@ def _commit_of(folder: Path) -> str | None:
         return commit + ("-dirty" if git("status", "--porcelain", ".") else "")
     except (OSError, subprocess.SubprocessError):
         return None
+
+
+@dataclass(frozen=True)
+class HostStatus:
+    """`drift` says that it lacks the release that it should have."""
+
+    name: str
+    url: str
+    reachable: bool
+    release: str | None = None
+    drift: bool | None = None
+    running: int | None = None
+    pending: int | None = None
+    error: HostError | None = None
+
+
+def host_status(snapshot: Snapshot, host: Host, spider: str | None) -> HostStatus:
+    view = snapshot.hosts[host.name]
+    if view.error:
+        return HostStatus(host.name, host.url, reachable=False, error=view.error)
+    release = _latest(view.versions)
+    drift: bool | None
+    if current := snapshot.release:
+        drift = not snapshot.has_release(host, current.name)
+        if not drift:
+            release = current.name
+            drift = False if snapshot.fleet.inventory.knows_secrets else None
+    else:
+        newest = max(_latest(other.versions) or "" for other in snapshot.hosts.values())
+        drift = None if snapshot.redis_error else (release or "") != newest
+    states = [worker.state for worker in snapshot.workers_of(spider) if worker.host == host.name]
+    pending = states.count("pending")
+    return HostStatus(host.name, host.url, True, release, drift, len(states) - pending, pending)
+
+
+def _latest(versions: list[str]) -> str | None:
+    return (release_of(versions[-1]) or versions[-1]) if versions else None

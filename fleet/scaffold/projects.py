@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from fleet.egg.scrapy_cfg import chosen_settings, read_scrapy_cfg
+from fleet.egg.settings import chosen_settings, read_scrapy_cfg
 from fleet.errors import UsageError
 from fleet.inventory import Project
 from fleet.scaffold.draft import Draft, DraftHost

@@ -9,8 +9,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from fleet.egg.scrapy_cfg import settings_module
-from fleet.egg.text import read_bytes
+from fleet.egg.contents import read_bytes
+from fleet.egg.settings import settings_module
 from fleet.errors import UsageError
 from fleet.inventory import Project
 from fleet.scaffold.expressions import UNKNOWN, evaluate, truth

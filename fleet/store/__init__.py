@@ -11,18 +11,15 @@ from redis import Redis, RedisError, ResponseError
 
 from .client import scripts
 from .client.connection import connect
-from .client.routing import RoutedRedis
-from .client.topology import SINGLE, Topology
+from .client.routing import SINGLE, RoutedRedis, Topology
 from .crawl.records import CrawlRecords
 from .lock import Lock
 from .names import Names
-from .owners import Owners
 from .project.allowances import Allowances
-from .project.jobs import Jobs
+from .project.jobs import Jobs, Slots
 from .project.releases import Releases
 from .project.runs import Runs
-from .project.slots import Slots
-from .project.spiders import Keys, Spiders
+from .project.spiders import Keys, Owners, Spiders
 from .project.supervision import SupervisorRecords
 
 FORMAT = 1

@@ -4,9 +4,8 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from .crawl.drops import SITE_BUDGET
-from .crawl.rate_limits import LIMITS_SETTING
-from .crawl.rests import BAN_SETTING
+from .crawl.failures import SITE_BUDGET
+from .crawl.politeness import BAN_SETTING, LIMITS_SETTING
 from .project.spiders import PROXY_SETTING, SpiderInfo
 
 OLDEST_SCRAPY_REDIS = "0.9.1"

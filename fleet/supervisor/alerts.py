@@ -10,7 +10,7 @@ from fleet.crawls.view import CrawlView
 from fleet.runs.destinations import is_file
 from fleet.runs.record import with_counts
 from fleet.runs.report import label, rejection
-from fleet.store.crawl.rests import Rest
+from fleet.store.crawl.politeness import Rest
 from fleet.store.project.runs import Run
 from fleet.store.project.supervision import Memory
 from fleet.supervisor.events import News

@@ -11,8 +11,8 @@ from fleet.control.lasting import Repair
 from fleet.crawls.view import CrawlView, given_count
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.stopping import Stopper
-from fleet.releases.exposure import PROTECT_HOST, exposed_hosts
-from fleet.releases.install import install
+from fleet.releases.guards import PROTECT_HOST, exposed_hosts
+from fleet.releases.uploads import install
 from fleet.scrapyd import HostError
 from fleet.store.project.spiders import DesiredState
 from fleet.supervisor.events import News

@@ -14,8 +14,8 @@ from fleet.inventory import Host
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.scrapyd import Scrapyd
 from fleet.store.lock import Lock
+from fleet.store.project.jobs import Backoff, Rejection
 from fleet.store.project.runs import Run
-from fleet.store.project.slots import Backoff, Rejection
 from fleet.store.project.supervision import Memory, ScheduleState
 
 UPLOADS = ""  # In place of a spider, for the back-off of a host that only needs the release.

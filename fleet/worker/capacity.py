@@ -7,7 +7,7 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-from ..store.project.slots import Capacity
+from ..store.project.jobs import Capacity
 
 
 def host_capacity() -> Capacity:

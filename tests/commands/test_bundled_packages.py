@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from fleet.egg import archive, with_deployment
-from fleet.egg.bundled import BUNDLED, bundled_packages
+from fleet.egg.archive import BUNDLED, bundled_packages
 from tests.support.egg_projects import build, write
 
 # Loads the egg as Scrapyd does, and prints which modules came from it.

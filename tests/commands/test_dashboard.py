@@ -11,8 +11,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from fleet.dashboard import PASSWORD_VARIABLE
 from fleet.specs import version_for
-from fleet.store.crawl.dupefilters import Dupefilter
 from fleet.store.crawl.failures import Failure
+from fleet.store.crawl.frontier import Dupefilter
 from fleet.store.project.jobs import Heartbeat
 from fleet.store.project.runs import Baseline, Check
 from tests.support.contrast import faint_text

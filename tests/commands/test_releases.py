@@ -12,8 +12,7 @@ from fleet.errors import UsageError
 from fleet.jobs.snapshot import take_snapshot
 from fleet.specs import version_for
 from fleet.store import Store
-from fleet.store.project.jobs import JobSpec
-from fleet.store.project.slots import Backoff
+from fleet.store.project.jobs import Backoff, JobSpec
 from fleet.supervisor.crawls import upload
 from fleet.supervisor.state import UPLOADS
 from tests.support.runs import Run
@@ -153,7 +152,7 @@ def test_completion(lab):
 def test_no_rollback_or_repair_uploads_to_an_exposed_host(rig, monkeypatch):
     """The hosts are on loopback, and are only taken for public ones."""
     first = rig.json("deploy", "--host", "a")["release"]
-    monkeypatch.setattr("fleet.releases.exposure.is_exposed", lambda names, is_open: is_open())
+    monkeypatch.setattr("fleet.releases.guards.is_exposed", lambda names, is_open: is_open())
     fleet = Fleet.load(rig.inventory)
     with pytest.raises(UsageError, match="public address and no password"):
         fleet.rollback(first)

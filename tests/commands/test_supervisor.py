@@ -11,7 +11,7 @@ from redis import TimeoutError as RedisTimeout
 from fleet import Fleet
 from fleet.jobs.snapshot import take_snapshot
 from fleet.local.servers import free_port
-from fleet.store.crawl.seeding import Seeding
+from fleet.store.crawl.frontier import Seeding
 from fleet.supervisor.events import News, for_targets, stamp
 from tests.support.probes import skip_probe
 from tests.support.rig import Rig

@@ -6,8 +6,8 @@ import pickle
 import pytest
 
 from fleet.store import Store
+from fleet.store.crawl.frontier import Seeding
 from fleet.store.crawl.history import History
-from fleet.store.crawl.seeding import Seeding
 from fleet.store.project.spiders import Keys
 from tests.support.item_rig import KEY, ItemRig, numbered, numbers, read
 from tests.support.probes import skip_probe

@@ -6,8 +6,7 @@ import pytest
 from redis import ResponseError
 
 from fleet.store import Store
-from fleet.store.crawl.parts import BYTES_PER_CALL, RESULTS_PER_CALL
-from fleet.store.crawl.results import Result, TooLarge
+from fleet.store.crawl.results import BYTES_PER_CALL, RESULTS_PER_CALL, Result, TooLarge
 from fleet.worker.runtime.claims import Claim, Claims
 from fleet.worker.secrets import Secrets
 from tests.store.test_lease import KEYS, Worker

@@ -10,7 +10,7 @@ import pytest
 from fleet.store import Store
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.lease import Call, Lease, WorkerState
-from fleet.store.crawl.rate_limits import Demand
+from fleet.store.crawl.politeness import Demand
 from fleet.store.crawl.results import Result
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys

@@ -9,7 +9,7 @@ from redis.crc import key_slot
 
 from fleet.store.client import scripts
 from fleet.store.client.connection import connect
-from fleet.store.client.topology import Topology
+from fleet.store.client.routing import Topology
 from fleet.worker.startup.connection import Connection
 from tests.support import item_rig
 from tests.support.servers import not_on_kvrocks

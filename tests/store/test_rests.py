@@ -7,7 +7,7 @@ import pytest
 
 from fleet.store import Store
 from fleet.store.crawl.lease import Call, Lease
-from fleet.store.crawl.rests import Refusal, Rests
+from fleet.store.crawl.politeness import Refusal, Rests
 from fleet.store.crawl.script import CrawlScript
 from tests.store.test_lease import KEYS
 

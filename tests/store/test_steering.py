@@ -11,7 +11,7 @@ from fleet.crawls.queue import read_url
 from fleet.store.crawl.clearing import FRONTIER
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.lease import Call, Lease, WorkerState
-from fleet.store.crawl.rests import Refusal
+from fleet.store.crawl.politeness import Refusal
 from fleet.store.crawl.results import Result
 from fleet.store.crawl.script import CrawlScript
 from tests.support.queues import KEYS, pickled, report

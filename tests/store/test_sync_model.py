@@ -21,8 +21,7 @@ from fleet.store import Store
 from fleet.store.crawl.cookies import CookieReplica
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.lease import Call, Lease, WorkerState
-from fleet.store.crawl.parts import commit_groups
-from fleet.store.crawl.results import Result
+from fleet.store.crawl.results import Result, commit_groups
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
 

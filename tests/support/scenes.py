@@ -12,7 +12,7 @@ from fleet.jobs.status import Slot
 from fleet.jobs.workers import HostView, Worker
 from fleet.scrapyd import HostError, ListedJob
 from fleet.specs import version_for
-from fleet.store.crawl.dupefilters import Dupefilter
+from fleet.store.crawl.frontier import Dupefilter
 from fleet.store.crawl.history import WorkerTotals
 from fleet.store.crawl.records import Counts
 from fleet.store.project.jobs import Heartbeat, JobRecord, JobSpec

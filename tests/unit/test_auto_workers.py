@@ -5,7 +5,7 @@ import pytest
 from fleet.inventory import load_inventory
 from fleet.jobs.workers import HostView
 from fleet.scrapyd import ListedJob
-from fleet.store.project.slots import Capacity
+from fleet.store.project.jobs import Capacity
 from fleet.worker.capacity import cpu_limits
 from tests.support.scenes import HOST, job, scene, with_snapshot, with_view
 

@@ -6,7 +6,7 @@ from fleet.doctor.evidence import Evidence, Trial
 from fleet.errors import UsageError
 from fleet.inventory import load_inventory
 from fleet.jobs.snapshot import Snapshot
-from fleet.releases.exposure import is_exposed, refuse
+from fleet.releases.guards import is_exposed, refuse
 
 
 def test_what_cannot_be_set_up_on_loopback(offline):

@@ -6,7 +6,7 @@ import pytest
 
 from fleet.errors import UsageError
 from fleet.inventory.dupefilter import MAX_BITS
-from fleet.store.crawl.dupefilters import Dupefilter
+from fleet.store.crawl.frontier import Dupefilter
 from fleet.worker.runtime import seen
 from tests.support.dupefilters import BLOOM, HOURLY, URL, shape_of
 

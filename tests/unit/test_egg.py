@@ -7,8 +7,8 @@ from importlib import metadata
 import pytest
 from packaging.requirements import Requirement
 
-from fleet.egg import adopt_egg, archive, build_egg, limits, with_deployment
-from fleet.egg.bundled import BUNDLED, bundled_packages
+from fleet.egg import adopt_egg, archive, build_egg, with_deployment
+from fleet.egg.archive import BUNDLED, bundled_packages
 from fleet.errors import UsageError
 from fleet.inventory import Project
 from tests.support.egg_projects import BASIC, CODE, build, extras, manifest, members, write, zipped
@@ -150,7 +150,7 @@ def test_a_huge_project_is_refused(tmp_path, monkeypatch):
         sparse.truncate(300_000_000)
     with pytest.raises(UsageError, match=r"model.bin \(300.0 MB\)"):
         build(tmp_path)
-    monkeypatch.setattr(limits, "MAX_FILES", 5)
+    monkeypatch.setattr("fleet.egg.contents.MAX_FILES", 5)
     with pytest.raises(UsageError, match=r"more than 5 files. Most are in pages/"):
         build(tmp_path, {f"pages/{n}.html": "" for n in range(9)}, exclude=("*.bin",))
 
@@ -180,7 +180,7 @@ def test_adopting_an_uploaded_egg_drops_its_secrets(tmp_path):
     ],
 )
 def test_bad_ready_made_eggs(tmp_path, monkeypatch, content, message):
-    monkeypatch.setattr(limits, "MAX_BYTES", 1000)
+    monkeypatch.setattr("fleet.egg.contents.MAX_BYTES", 1000)
     if isinstance(content, dict):
         zipped(tmp_path / "a.egg", content)
     else:

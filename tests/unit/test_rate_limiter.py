@@ -7,7 +7,7 @@ import pytest
 from scrapy import Request
 from scrapy.settings import Settings
 
-from fleet.store.crawl.rate_limits import Rules
+from fleet.store.crawl.politeness import Rules
 from fleet.store.project.allowances import Ask
 from fleet.worker.runtime import rate_limiter
 from fleet.worker.runtime.allowances import Grant, Lane, Permit

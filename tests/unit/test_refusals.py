@@ -11,7 +11,7 @@ from scrapy.settings import Settings
 
 from fleet.inventory import load_inventory
 from fleet.specs import spec_for
-from fleet.store.crawl.rests import Rest
+from fleet.store.crawl.politeness import Rest
 from fleet.store.project.spiders import DesiredState
 from fleet.store.project.supervision import Memory
 from fleet.supervisor.alerts import review

@@ -5,7 +5,7 @@ import pytest
 
 from fleet.errors import UsageError
 from fleet.inventory import Schedule
-from fleet.store.project.slots import Backoff, Rejection
+from fleet.store.project.jobs import Backoff, Rejection
 from fleet.store.project.supervision import Memory, ScheduleState
 from fleet.supervisor.alerts import review
 from fleet.supervisor.schedules import next_state

@@ -11,8 +11,16 @@ from redis.backoff import NoBackoff
 from redis.exceptions import ClusterDownError, TryAgainError
 from redis.retry import Retry
 
-from .routing import Nodes, RoutedRedis, classified
-from .topology import SINGLE, ClusterLocator, Locator, SentinelLocator, Topology
+from .routing import (
+    SINGLE,
+    ClusterLocator,
+    Locator,
+    Nodes,
+    RoutedRedis,
+    SentinelLocator,
+    Topology,
+    classified,
+)
 
 # Sentinels are asked in the middle of other calls, and a worker's lease must outlast silent ones.
 _SENTINEL_TIMEOUT_SECONDS = 1

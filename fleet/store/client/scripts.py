@@ -12,17 +12,17 @@ from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from redis import Redis
-from redis.exceptions import NoScriptError
-
-from .kvrocks import is_kvrocks
+from redis.exceptions import NoScriptError, ResponseError
 
 _FOLDER = Path(__file__).parents[1] / "lua"
 _INCLUDE = re.compile(r"^-- include (\w+)$", re.MULTILINE)
 _EXPORTS = re.compile(r"^return ([\w,\s]+)\Z", re.MULTILINE)
 # What `join` in shared/batching.lua puts between entries. Random, so that no entry has it in it.
 SEPARATOR = b"\xff" + secrets.token_urlsafe(9).encode()
+_is_kvrocks: WeakKeyDictionary[Redis, bool] = WeakKeyDictionary()
 
 
 def run(client: Redis, name: str, keys: Sequence[str], args: Sequence[Any] = ()) -> Any:
@@ -72,3 +72,13 @@ def _included(name: str) -> str:
 
 def _read(name: str) -> str:
     return (_FOLDER / f"{name}.lua").read_text(encoding="utf-8")
+
+
+def is_kvrocks(client: Redis) -> bool:
+    """Apache Kvrocks does a few things another way than Redis."""
+    if client not in _is_kvrocks:
+        try:
+            _is_kvrocks[client] = "kvrocks_version" in client.info("server")
+        except ResponseError:  # INFO is forbidden, which Kvrocks has no ACL to do.
+            _is_kvrocks[client] = False
+    return _is_kvrocks[client]

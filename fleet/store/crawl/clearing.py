@@ -10,7 +10,7 @@ from redis import Redis, ResponseError
 from ..client import scripts
 from ..names import CrawlNames
 from ..project.spiders import Keys
-from .dupefilters import record_field
+from .frontier import record_field
 
 Part = Literal["seeds", "queue", "dupefilter", "failed", "items"]
 FRONTIER: tuple[Part, ...] = ("seeds", "queue", "dupefilter")

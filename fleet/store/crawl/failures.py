@@ -1,8 +1,9 @@
-"""The seeds and requests that failed."""
+"""What gave no page: the seeds and requests that failed or were dropped, and why workers closed."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple, get_args
 
 from ..record import Record
 from .script import CrawlScript
@@ -12,6 +13,24 @@ FILE_PREFIX = "file: "
 # The crawl's counter of the failed pages that were put back.
 RETRIED = "retried"
 _BATCH = 500
+
+DropCause = Literal[
+    "offsite",
+    "depth",
+    "robots_txt",
+    "url_length",
+    "middleware",
+    "duplicate_redirect",
+    "excluded",
+    "max_pages_per_site",
+]
+# How the names of the crawl's counters begin. The cause or the reason follows.
+DROPPED, CLOSED = "dropped:", "closed:"
+MAX_REASON_LENGTH = 100
+# Scrapy closes a spider for these when something has gone wrong.
+FATAL_CLOSE_REASONS = ("memusage_exceeded", "start_error")
+# The setting by which the inventory's `max_pages_per_site` reaches the workers.
+SITE_BUDGET = "FLEET_MAX_PAGES_PER_SITE"
 
 
 @dataclass(frozen=True)
@@ -46,7 +65,7 @@ class Failures:
         return {reason.decode(): int(count) for reason, count in counts.items()}
 
     def commonest_reasons(self, limit: int) -> list[tuple[str, int]]:
-        """Listed or not, without a scan. Workers of the first release add nothing to these."""
+        """Listed or not, without a scan. Those that the first release stored are not in it."""
         client, key = self._script.client, self._script.names.failure_reasons
         found: Any = client.zrevrange(key, 0, limit - 1, withscores=True)
         return [(reason.decode(), int(count)) for reason, count in found]
@@ -65,3 +84,29 @@ class Failures:
 
 def matches(reason: str, wanted: str | None) -> bool:
     return wanted is None or wanted.lower() in reason.lower()
+
+
+class RedirectEnd(NamedTuple):
+    """Of the redirects to `url`: those dropped as duplicates, and those that got a sign-in page."""
+
+    url: str
+    dropped: int
+    fetched: int
+
+    @property
+    def total(self) -> int:
+        return self.dropped + self.fetched
+
+
+def redirect_ends(stored: bytes | None) -> list[RedirectEnd]:
+    """Read what lua/shared/redirects.lua wrote. The commonest comes first."""
+    ends = (RedirectEnd(url, *counts) for url, counts in json.loads(stored or "{}").items())
+    return sorted(ends, key=lambda end: (-end.total, end.url))
+
+
+def drops_in(counters: Mapping[str, int]) -> dict[str, int]:
+    return {cause: counters.get(DROPPED + cause, 0) for cause in get_args(DropCause)}
+
+
+def close_reasons_in(counters: Mapping[str, int]) -> dict[str, int]:
+    return {name.removeprefix(CLOSED): n for name, n in counters.items() if name.startswith(CLOSED)}

@@ -1,6 +1,8 @@
-"""A crawl's recent past, in bounded space: its rates over time, and its latest results."""
+"""What workers report of a crawl, in bounded space: its rates over time, its latest results,
+Scrapy's stats, and which pipelines are open."""
 
 import json
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from redis import Redis
@@ -14,6 +16,7 @@ from .script import CrawlScript
 
 # After this long without a heartbeat, how much work was left before says nothing of the pace.
 MAX_BACKLOG_GAP_SECONDS = 10
+_OPEN_PIPELINES = "open_pipelines:"
 
 
 class Tier(NamedTuple):
@@ -132,3 +135,44 @@ class History:
 
     def _key(self, tier: Tier) -> str:
         return self._names.history(tier.step)
+
+
+class Stats:
+    """Scrapy's stats, as each of the workers last reported them."""
+
+    def __init__(self, client: Redis, names: CrawlNames) -> None:
+        self._client = client
+        self._key = names.stats
+
+    def save(self, job: str, stats: Mapping[str, Any]) -> None:
+        self._client.hset(self._key, job, json.dumps(stats, default=str))
+
+    def clear(self) -> None:
+        self._client.unlink(self._key)
+
+    def by_job(self) -> dict[str, dict[str, Any]]:
+        stored: Any = self._client.hgetall(self._key)
+        return {job.decode(): json.loads(stats) for job, stats in stored.items()}
+
+
+class OpenPipelines:
+    """Which workers have pipelines open that may hold rows. One that dies stays on record."""
+
+    def __init__(self, client: Redis, names: CrawlNames) -> None:
+        self._client, self._state = client, names.state
+
+    def add(self, job_id: str, now: float) -> None:
+        self._client.hset(self._state, _OPEN_PIPELINES + job_id, now)
+
+    def remove(self, job_id: str) -> None:
+        self._client.hdel(self._state, _OPEN_PIPELINES + job_id)
+
+
+def opening_times(state: Mapping[bytes, bytes]) -> dict[str, float]:
+    """By job, from the fields of the crawl's state."""
+    prefix = _OPEN_PIPELINES.encode()
+    return {
+        name.removeprefix(prefix).decode(): float(time)
+        for name, time in state.items()
+        if name.startswith(prefix)
+    }

@@ -1,8 +1,11 @@
-"""A spider's items: read in place, or taken out a batch at a time through a staging list."""
+"""A spider's items: read in place, drained a batch at a time, or delivered by a run."""
+
+from __future__ import annotations
 
 import hashlib
 import re
 import secrets
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,13 +18,15 @@ from ..client.connection import await_replica
 from ..client.routing import RoutedRedis
 from ..client.scripts import SEPARATOR, split
 from ..lock import EXPIRY_SECONDS, Lock
-from ..names import CrawlNames
+from ..names import CrawlNames, Names
 
 # A batch ends with the entry that reaches either. It holds Redis up for some milliseconds.
 BATCH_ENTRIES = 10_000
 BATCH_BYTES = 2 * 1024 * 1024
 # Its source, its Place and a random part. Checkpoints have room for 32 characters.
 _BATCH_ID = re.compile(r"\w{8}-(\w{5})(\w{10})\w{8}")
+_DELIVERY_ENTRIES = 1000
+_DELIVERY_SECONDS = 0.25
 
 
 class LockLostError(Exception):
@@ -39,7 +44,7 @@ class Place(NamedTuple):
     drained: int = 0
 
     @classmethod
-    def of(cls, batch: str | None) -> "Place":
+    def of(cls, batch: str | None) -> Place:
         """An earlier release's batch ids don't tell."""
         match = _BATCH_ID.fullmatch(batch or "")
         return cls(int(match[1], 16), int(match[2], 16)) if match else cls()
@@ -172,3 +177,44 @@ class ItemList:
     def release(self, batch: Staged) -> None:
         keys = [self._batch, self._staged, self._drained]
         scripts.run(self._client, "items/release_items", keys, [batch.id])
+
+
+class Delivery:
+    """Moves a run's items to the lists that the project's RedisPipeline chose for them.
+
+    Those lists are the spider's, so on a Cluster a run's script can't reach them. An item is
+    therefore committed with its page to the run's `undelivered` list, and any worker moves it on
+    from there. `crawl` is the id of one attempt at the run.
+    """
+
+    def __init__(self, client: Redis, names: Names, crawl: str) -> None:
+        self._client, self._attempt = client, crawl.rpartition(".")[2]
+        self._ledger = names.deliveries(crawl)
+        self._state, self.key = names.crawl(crawl).state, names.crawl(crawl).undelivered
+        self._due = 0.0
+
+    @staticmethod
+    def entry(key: str, data: bytes) -> bytes:
+        """What goes in the list `self.key`, for an item that is meant for the list `key`."""
+        return key.encode() + b"\0" + data
+
+    def deliver(self, *, at_once: bool) -> None:
+        """All that has been committed so far, by any worker. It is safe to repeat."""
+        if not at_once and time.monotonic() < self._due:
+            return
+        first, total, entries = self._next_batch(0)
+        end = first + total
+        while entries and first < end:
+            await_replica(self._client, self.key)
+            arguments = [self._attempt, first, *entries]
+            scripts.run(self._client, "items/deliver_items", [self._ledger], arguments)
+            await_replica(self._client, self._ledger)
+            first, _, entries = self._next_batch(first + len(entries))
+        self._due = time.monotonic() + _DELIVERY_SECONDS
+
+    def _next_batch(self, delivered: int) -> tuple[int, int, list[bytes]]:
+        arguments = [delivered, _DELIVERY_ENTRIES, BATCH_BYTES, SEPARATOR]
+        first, total, joined = scripts.run(
+            self._client, "items/read_undelivered", [self.key, self._state], arguments
+        )
+        return first, total, split(joined)

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .delivery import Delivery
 from .exclusions import RuleSet
 from .failures import Failure
-from .rate_limits import Demand, HoldChanges, Rules
+from .items import Delivery
+from .politeness import Demand, HoldChanges, Rules
 from .results import Result, flattened, key_types_of
 from .script import CrawlScript
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
-from .peek import Entry, size_keys
+from .frontier import Entry, size_keys
 from .script import CrawlScript
 
 Sort = Literal["queued", "pages", "failed"]

@@ -13,18 +13,14 @@ from ..names import CrawlNames
 from ..project.spiders import Keys
 from .clearing import Clearing
 from .coverage import DROPPED_REPEATS, CoverageRecords
-from .drops import CLOSED, RedirectEnd, close_reasons_in, redirect_ends
-from .dupefilters import Dupefilter, record_field
 from .exclusions import Exclusions
-from .failures import Failures
-from .history import TIERS, Backlog, WorkerTotals, backlog_in
+from .failures import CLOSED, Failures, RedirectEnd, close_reasons_in, redirect_ends
+from .frontier import Dupefilter, record_field
+from .history import TIERS, Backlog, OpenPipelines, Stats, WorkerTotals, backlog_in, opening_times
 from .items import ItemList
 from .lines import Lines
-from .open_pipelines import OpenPipelines, opening_times
-from .rate_limits import RateLimits
-from .rests import Rests
+from .politeness import RateLimits, Rests
 from .script import CrawlScript
-from .stats import Stats
 
 # The counter of the items that were scraped and not put in a list.
 SCRAPED_ITEMS = "items"

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
+from ..client.connection import ENCODING_ERRORS
 from .coverage import Scraped
-from .drops import DropCause
 from .exclusions import Rule
+from .failures import DropCause
 
 # "passed" counts as no page: the request was redirected or retried, or was ignored on purpose.
 ClaimOutcome = Literal["succeeded", "failed", "passed"]
 # One item or request can't be split over calls, and Redis refuses any value over 512 MiB.
 MAX_RESULT_BYTES = 256_000_000
+# The most that one call holds. Either takes Redis a few milliseconds.
+RESULTS_PER_CALL = 2000
+BYTES_PER_CALL = 1_000_000
 
 
 class TooLarge(ValueError):
@@ -198,3 +203,34 @@ def flattened(results: Iterable[Result]) -> list[str | bytes | int]:
 def key_types_of(results: Iterable[Result]) -> dict[Any, Any]:
     """The Redis type of each key that the results name."""
     return {r.arguments[0]: "list" for r in results if r.action in ("item", "start_item")}
+
+
+def commit_groups(
+    results: Sequence[Result], finish: Result, per_call: int = RESULTS_PER_CALL
+) -> Iterator[Sequence[Result]]:
+    """A claim's results and its end, in groups that each fit a call. Send them in this order, with
+    no other claim's parts between them. All take effect, or none. See shared/parts.lua."""
+    batches = list(_batches(results, per_call))
+    if len(batches) <= 1:
+        yield [*results, finish]
+        return
+    for batch in batches:
+        yield [Result("stage", (_packed(batch),), finish.claim)]
+    yield [Result("commit", (), finish.claim), finish]
+
+
+def _batches(results: Sequence[Result], per_call: int) -> Iterator[Sequence[Result]]:
+    first = size = 0
+    for i, result in enumerate(results):
+        size += result.size
+        if i - first == per_call or (size > BYTES_PER_CALL and i > first):
+            yield results[first:i]
+            first, size = i, result.size
+    yield results[first:]
+
+
+def _packed(results: Sequence[Result]) -> bytes:
+    """They name no claim, as that has ended by the time that they are applied."""
+    values = [json.dumps(key_types_of(results)), *flattened(r.under("") for r in results)]
+    encoded = (v if isinstance(v, bytes) else str(v).encode(errors=ENCODING_ERRORS) for v in values)
+    return b"".join(b"%d:%b" % (len(value), value) for value in encoded)

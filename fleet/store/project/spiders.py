@@ -1,14 +1,16 @@
-"""What each spider reported about itself, and what `start` asked of it."""
+"""What each spider reported about itself, what `start` asked of it, and whose its keys are."""
 
 from __future__ import annotations
 
+import json
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from redis import Redis
 
 from ..client.connection import await_replica
-from ..names import CrawlNames, Names
+from ..names import OWNERS, CrawlNames, Names
 from ..record import Record
 
 # scrapy-deltafetch skips the pages that gave items, also in an attempt whose items were discarded.
@@ -181,3 +183,31 @@ class Spiders:
     def save_desired_state(self, spider: str, desired: DesiredState) -> None:
         self._client.hset(self._names.desired_states, spider, desired.dump())
         await_replica(self._client, self._names.desired_states)
+
+
+class Owner(NamedTuple):
+    key: str
+    project: str
+    spider: str
+
+
+class Owners:
+    """Which project uses each queue, dupefilter and item list. All projects share this record."""
+
+    def __init__(self, client: Redis, *, cluster: bool) -> None:
+        self._client, self._cluster = client, cluster
+
+    def all(self) -> set[Owner]:
+        stored: Any = self._client.smembers(OWNERS)
+        return {Owner(*json.loads(entry)) for entry in stored}
+
+    def change(self, add: Iterable[Owner], remove: Iterable[Owner]) -> None:
+        for command, owners in ((self._client.sadd, add), (self._client.srem, remove)):
+            if entries := [json.dumps(owner) for owner in owners]:
+                command(OWNERS, *entries)
+
+    def deployed_projects(self) -> Iterator[str]:
+        """This scans every key, so it is for what the record does not answer."""
+        before, _, after = Names("*", cluster=self._cluster).current.partition("*")
+        for key in set(self._client.scan_iter(match=f"{before}*{after}", count=1000)):
+            yield key.decode(errors="replace").removeprefix(before).removesuffix(after)

@@ -11,7 +11,7 @@ from scrapy.http.request import NO_CALLBACK
 from scrapy.spiders import SitemapSpider
 from twisted.python.failure import Failure
 
-from ...store.crawl.drops import DropCause
+from ...store.crawl.failures import DropCause
 from .hooks import wrap
 
 _LINK_FILTER = "get_processed_request" if scrapy.version_info >= (2, 13) else "_filter"

@@ -7,7 +7,7 @@ from redis import RedisError
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from ...store.crawl.drops import CLOSED, MAX_REASON_LENGTH
+from ...store.crawl.failures import CLOSED, MAX_REASON_LENGTH
 from ...store.crawl.records import CrawlRecords
 from ..compat.engine import watch_closing
 from ..job import Job

@@ -18,7 +18,7 @@ from ...store.crawl.coverage import (
     CoverageRecords,
     Scraped,
 )
-from ...store.crawl.delivery import Delivery
+from ...store.crawl.items import Delivery
 from ...store.project.spiders import SpiderInfo
 from ..compat.exporters import RowEncoder
 from ..compat.pipelines import watch_passed_items

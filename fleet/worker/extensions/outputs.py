@@ -8,7 +8,7 @@ from redis import RedisError
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from ...store.crawl.open_pipelines import OpenPipelines
+from ...store.crawl.history import OpenPipelines
 from ...store.names import CrawlNames
 from ...store.project.spiders import SpiderInfo
 from ..compat.feeds import Feed, has_failed_upload, open_feeds

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...store.crawl.rests import FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS
+from ...store.crawl.politeness import FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS
 
 _MAX_SITES = 10_000
 # A proxy is in doubt until its first answer, and after this many failures with none from any site.

@@ -8,7 +8,7 @@ from redis import RedisError
 from scrapy import signals
 from scrapy.crawler import Crawler
 
-from ...store.crawl.stats import Stats
+from ...store.crawl.history import Stats
 from ..job import Job
 
 SAVE_SECONDS = 5

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from scrapy import Request
 from scrapy.http import Response
 
-from ...store.crawl.rests import Refusal
+from ...store.crawl.politeness import Refusal
 from ..compat.downloader import Downloader, has_own_proxy
 from ..extensions.proxy import Proxy
 from .reporter import Reporter

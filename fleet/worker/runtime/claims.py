@@ -6,10 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ...store.crawl.drops import DROPPED, MAX_REASON_LENGTH, DropCause
-from ...store.crawl.failures import Failure
-from ...store.crawl.parts import BYTES_PER_CALL, RESULTS_PER_CALL, commit_groups
-from ...store.crawl.results import ClaimOutcome, Result
+from ...store.crawl.failures import DROPPED, MAX_REASON_LENGTH, DropCause, Failure
+from ...store.crawl.results import (
+    BYTES_PER_CALL,
+    RESULTS_PER_CALL,
+    ClaimOutcome,
+    Result,
+    commit_groups,
+)
 from ..job import Job
 
 # The meta key that carries `Claim.stored_before` across a redirect or a retry.

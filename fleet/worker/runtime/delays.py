@@ -4,7 +4,7 @@ slot's delay holds for the run as a whole, unless the site has a rate limit to t
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 
-from ...store.crawl.rate_limits import DELAYED
+from ...store.crawl.politeness import DELAYED
 from ...store.crawl.results import Result
 from ..compat.downloader import Downloader, DownloadSlot
 from .claims import Outbox

@@ -6,7 +6,7 @@ from typing import Any
 
 from scrapy import Request
 
-from ...store.crawl.drops import SITE_BUDGET
+from ...store.crawl.failures import SITE_BUDGET
 from ..compat.downloader import reset_attempts
 from ..compat.redis_spider import decode_request
 from .claims import STORED_BEFORE, Claim, Claims

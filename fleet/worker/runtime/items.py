@@ -6,7 +6,7 @@ from typing import Any
 
 from scrapy.crawler import Crawler
 
-from ...store.crawl.delivery import Delivery
+from ...store.crawl.items import Delivery
 from ...store.crawl.records import SCRAPED_ITEMS
 from ...store.crawl.results import Result
 from ...store.project.spiders import SpiderInfo

@@ -18,7 +18,7 @@ from scrapy.crawler import Crawler
 from scrapy.http import Response
 from twisted.internet.defer import Deferred
 
-from ...store.crawl.rests import PIPELINE_RAISED, Refusal, Verdict
+from ...store.crawl.politeness import PIPELINE_RAISED, Refusal, Verdict
 from ...store.crawl.results import Result
 from ..compat.engine import Engine
 from ..compat.scraper import wrap_download_end

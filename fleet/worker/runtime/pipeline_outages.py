@@ -7,7 +7,7 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 from twisted.python.failure import Failure
 
-from ...store.crawl.rests import PIPELINE_RAISED, WHOLE_CRAWL, Refusal, Verdict
+from ...store.crawl.politeness import PIPELINE_RAISED, WHOLE_CRAWL, Refusal, Verdict
 from .claims import Claim, Claims
 from .reporter import Reporter
 from .sites import Sites

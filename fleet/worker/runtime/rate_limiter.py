@@ -14,7 +14,7 @@ from scrapy import Request
 from scrapy.http import Response
 from twisted.internet.defer import Deferred
 
-from ...store.crawl.rate_limits import Demand
+from ...store.crawl.politeness import Demand
 from ...store.project.allowances import Ask
 from ..compat.downloader import Downloader
 from ..compat.engine import Engine

@@ -10,7 +10,7 @@ from scrapy.http import Response, TextResponse
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.utils.misc import load_object
 
-from ...store.crawl.rests import BAN_SETTING, Refusal
+from ...store.crawl.politeness import BAN_SETTING, Refusal
 from ..compat.downloader import wrap_cache_store
 from ..compat.engine import Engine
 

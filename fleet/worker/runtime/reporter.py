@@ -11,7 +11,7 @@ from redis import RedisError
 from scrapy.settings import BaseSettings
 
 from ...store.client.connection import is_outage
-from ...store.crawl.rests import (
+from ...store.crawl.politeness import (
     GIVE_UP_SECONDS,
     GIVE_UP_SETTING,
     WHOLE_CRAWL,

@@ -12,7 +12,7 @@ from scrapy.utils.defer import maybe_deferred_to_future
 from scrapy.utils.httpobj import urlparse_cached
 from twisted.internet.defer import Deferred
 
-from ...store.crawl.rests import GRACE_SECONDS
+from ...store.crawl.politeness import GRACE_SECONDS
 from ..compat.downloader import forget_robots_txt, is_for_robots_txt
 from ..compat.engine import Engine
 from .recent import Recent

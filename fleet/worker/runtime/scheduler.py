@@ -11,10 +11,10 @@ from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 
 from ...store.crawl.coverage import UNIQUE
-from ...store.crawl.delivery import Delivery
-from ...store.crawl.drops import SITE_BUDGET
+from ...store.crawl.failures import SITE_BUDGET
+from ...store.crawl.items import Delivery
 from ...store.crawl.lease import MAX_COOKIE_BYTES, Lease, WorkerState
-from ...store.crawl.rate_limits import SHARED_DELAY
+from ...store.crawl.politeness import SHARED_DELAY
 from ...store.crawl.script import MAX_FAILURES, CrawlScript
 from ...store.project.spiders import SpiderInfo
 from ..compat.cookies import downloader_middlewares

@@ -12,7 +12,7 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
-from ...store.crawl.rate_limits import LIMITS_SETTING, HoldChanges, Rules, rate_for
+from ...store.crawl.politeness import LIMITS_SETTING, HoldChanges, Rules, rate_for
 from ...store.crawl.results import Result
 from .claims import Outbox
 from .recent import Recent

@@ -12,7 +12,7 @@ from scrapy.utils.httpobj import urlparse_cached
 from twisted.internet.defer import maybeDeferred
 from twisted.python.failure import Failure
 
-from ...store.crawl.drops import DropCause
+from ...store.crawl.failures import DropCause
 from ...store.crawl.results import Result
 from ..compat.downloader import Downloader
 from ..compat.drops import (

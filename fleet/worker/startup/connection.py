@@ -18,8 +18,7 @@ from ...store.client.connection import (
     with_tls_files,
     without_options,
 )
-from ...store.client.routing import RoutedRedis
-from ...store.client.topology import Topology
+from ...store.client.routing import RoutedRedis, Topology
 from ...store.names import Names
 from ..compat.redis_spider import replace_client_class
 

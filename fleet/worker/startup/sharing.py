@@ -12,7 +12,7 @@ from scrapy_redis.scheduler import Scheduler
 
 from ...store.advice import OVERRULE, cannot_keep_unique, on_one_worker
 from ...store.crawl.coverage import UNIQUE
-from ...store.crawl.rate_limits import SHARED_DELAY
+from ...store.crawl.politeness import SHARED_DELAY
 from ...store.project.spiders import DELTAFETCH, SHARE, WATCHED, SpiderInfo
 from ..compat.components import build_component
 from ..compat.introspection import is_from_scrapy

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from ...store.crawl.seeding import TRIAL_URLS, Seeding
+from ...store.crawl.frontier import TRIAL_URLS, Seeding
 from ...store.project.spiders import SpiderInfo
 from ..compat.start import start_from
 from ..job import Job

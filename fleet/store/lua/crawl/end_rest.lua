@@ -1,6 +1,6 @@
 -- A probe got through: end the rest of its proxy, or else those of its host and of everyone.
 -- KEYS: see shared/crawl.lua
--- ARGV: the options of shared/crawl.lua, with those of Rests.end in rests.py
+-- ARGV: the options of shared/crawl.lua, with those of Rests.end in politeness.py
 -- Returns nothing.
 -- include clock
 -- include crawl

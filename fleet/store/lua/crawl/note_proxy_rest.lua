@@ -1,6 +1,6 @@
 -- Record that a worker rests one of its proxies for a site.
 -- KEYS: see shared/crawl.lua
--- ARGV: the options of shared/crawl.lua, with those of Rests.note_proxy in rests.py
+-- ARGV: the options of shared/crawl.lua, with those of Rests.note_proxy in politeness.py
 -- Returns nothing.
 -- include clock
 -- include crawl

@@ -1,8 +1,8 @@
 -- A host's requests to a site were refused. Rest that host for the site, or the site for everyone
 -- once no host is left to try. A repeat within one wait changes nothing.
 -- KEYS: see shared/crawl.lua
--- ARGV: the options of shared/crawl.lua, with those of Rests.report in rests.py
--- Returns a Verdict of rests.py.
+-- ARGV: the options of shared/crawl.lua, with those of Rests.report in politeness.py
+-- Returns a Verdict of politeness.py.
 -- include clock
 -- include crawl
 -- include work

@@ -18,7 +18,6 @@
 -- include revoking
 -- include parking
 -- include holds
--- include permits
 -- include dupefilter
 -- include parts
 -- include redirects
@@ -29,7 +28,6 @@
 -- include coverage
 -- include results
 -- include intake
--- include serving
 -- include claiming
 -- include closing
 local job, lease = call.job, lease_of(call.job)

@@ -1,5 +1,5 @@
 -- Append a run's items to the spider's own lists. Safe to repeat. An attempt leaves out as many
--- copies of an item as the earlier attempts have delivered. See delivery.py.
+-- copies of an item as the earlier attempts have delivered. See Delivery in items.py.
 -- KEYS: the run's record of deliveries
 -- ARGV: the attempt's number; how many of its entries came before these; then the entries
 -- Returns nothing.

@@ -1,4 +1,4 @@
--- Drop the entries of a run that have been delivered, and read the next. See delivery.py.
+-- Drop the entries of a run that have been delivered, and read the next. See Delivery in items.py.
 -- KEYS: the undelivered entries, the crawl's state
 -- ARGV: how many entries have ever been delivered; the most entries and bytes to read; a separator
 -- Returns {how many came before the batch, how many are undelivered, the batch as `batch_of` joins it}.

@@ -78,7 +78,7 @@ local function trim_cookies()
   end
 end
 
--- The fields of CookieUpdate in cookies.py, for a worker whose copy is at version `since`.
+-- The fields of CookieUpdate in lease.py, for a worker whose copy is at version `since`.
 local function cookie_update(since)
   local latest = counter('cookie_version')
   if latest <= since then return {{}, since, 1, 1, false} end

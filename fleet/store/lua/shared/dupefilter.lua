@@ -1,5 +1,5 @@
 -- The three kinds of dupefilter. Each has its Redis `type`, `size()`, `add(fingerprints)`, which
--- returns the set of the new ones, and may have `after_results(count)`. See dupefilters.py.
+-- returns the set of the new ones, and may have `after_results(count)`. See frontier.py.
 local kinds = {}
 
 local function one_by_one(add)

@@ -1,6 +1,6 @@
 -- A claim's results that are too many for one call come in parts, which take effect in three steps.
 -- Each is staged, and dropped if the lease is revoked. One short step then commits them all, along
--- with the claim's end. After that anyone applies them, one in each call. See parts.py.
+-- with the claim's end. After that anyone applies them, one in each call. See results.py.
 local function stage_part(part)
   local id, lease = redis.call('HINCRBY', state, 'parts_ever', 1), lease_of(call.job)
   redis.call('HSET', parts, id, part)

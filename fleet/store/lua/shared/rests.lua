@@ -1,5 +1,5 @@
 -- The reasons behind holds. `rests` has a JSON record for each resting route to `call.site`: the
--- site for everyone (host ''), for one host, or for one proxy of a host. See rests.py.
+-- site for everyone (host ''), for one host, or for one proxy of a host. See politeness.py.
 local rests, rest_ends = call.prefix .. 'rests', call.prefix .. 'rest-ends'
 local FORGOTTEN_PER_CALL = 20
 

@@ -4,7 +4,7 @@ import configparser
 import os
 from pathlib import Path
 
-from fleet.egg.text import read_text
+from fleet.egg.contents import read_text
 from fleet.errors import UsageError
 from fleet.inventory import Project
 
