@@ -125,7 +125,7 @@ def arrange(contents: Contents, settings: str) -> list[str]:
     if (top := settings.split(".")[0]) in _TAKEN_NAMES:
         raise UsageError(
             f"The settings module '{settings}' would hide the '{top}' that Scrapy needs.",
-            f"Rename the project's '{top}', in its imports and scrapy.cfg too.",
+            f"Rename the project's '{top}', in its imports and configuration too.",
         )
     root = source_root(contents.files, settings)
     if not _has_module(contents.files, root, settings):
@@ -181,6 +181,8 @@ def _missing_settings(contents: Contents, settings: str) -> UsageError:
     ]
     return UsageError(
         f"The settings module '{settings}' is not among the project's files.",
-        f"{suggest(settings, modules)} " * bool(modules)
-        + "Check its name in settings_module, SCRAPY_SETTINGS_MODULE, scrapy.cfg or setup.py.",
+        f"{suggest(settings, modules)} "
+        * bool(modules)
+        + "Check its name in settings_module, SCRAPY_SETTINGS_MODULE, scrapy.cfg, pyproject.toml "
+        "or setup.py.",
     )

@@ -61,6 +61,7 @@ _TELLING_CONTENT = {
     rb'"kty"\s*:[^}]{0,2000}?"[dk]"\s*:\s*"[\w-]{20}': _KEY,
     rb"aws_secret_access_key *= *[A-Za-z0-9+/]{40}": _KEY,
     rb"client-key-data: *\S{40}": _DEPLOYMENT,
+    rb"\[tool\.scrapy\.[\"']?deploy[^\[]{0,2000}?(password *=|://[^\s/]+@)": _DEPLOYMENT,
     rb"kind: *Secret\r?\n": _DEPLOYMENT,
     rb'"terraform_version" *: *"\d': _DEPLOYMENT,
     rb"\$ANSIBLE_VAULT;\d": _DEPLOYMENT,

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from fleet.egg.settings import chosen_settings, read_scrapy_cfg
+from fleet.egg.settings import chosen_settings, read_config
 from fleet.errors import UsageError
 from fleet.inventory import Project
 from fleet.scaffold.draft import Draft, DraftHost
@@ -18,7 +18,7 @@ _SAMPLE_PORTS = {"a": 6801, "b": 6802, "c": 6803}
 
 def draft_for_project(folder: Path) -> Draft:
     """Take the name and hosts from scrapy.cfg, and the Redis URL from the project's settings."""
-    config = read_scrapy_cfg(folder)
+    config = read_config(folder)
     targets = read_targets(config)
     module = config.get("settings", "default", fallback="")
     draft = Draft()
