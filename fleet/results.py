@@ -1,11 +1,11 @@
-"""What every command's result has besides its fields, which are those of --json."""
+"""What a command's result has besides its fields, and its JSON, the same wherever it is shown."""
 
 import json
 from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
 from typing import Any, Self
 
 from fleet.errors import Exit, FleetError, StoreError
-from fleet.json_text import to_json
 
 
 class Data:
@@ -40,3 +40,13 @@ class Result(Data):
         for host in getattr(self, "hosts", ()):
             if host.error:
                 yield FleetError(f"{host.name}: {host.error.cause}", host.error.next_step)
+
+
+def to_json(result: object, indent: int | None = None) -> str:
+    return json.dumps(result, default=_as_json, indent=indent)
+
+
+def _as_json(value: Any) -> Any:
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return str(value)

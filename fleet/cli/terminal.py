@@ -14,8 +14,8 @@ from rich.text import Text
 
 from fleet.cli.text import WIDE, plain, plain_json
 from fleet.errors import FleetError, UsageError
-from fleet.json_text import to_json
 from fleet.listener import Listener
+from fleet.results import to_json
 
 T = TypeVar("T")
 # What a command's `render` yields: lines of text, and tables.

@@ -7,7 +7,7 @@ from fleet.dashboard.access import Access
 from fleet.dashboard.feed import Feed, Reading
 from fleet.dashboard.metrics import StatusCollector
 from fleet.dashboard.page import page_view
-from fleet.json_text import to_json
+from fleet.results import to_json
 
 # A tab would rather have the last reading than wait for a silent host.
 PAGE_PATIENCE_SECONDS = 1

@@ -1,12 +1,18 @@
-"""A server process that outlives the command that started it, and can be found again."""
+"""A server process that outlives the command that started it, and can be found again.
+
+Also the handling of signals, so that Ctrl-C or `kill` leaves no such process behind.
+"""
 
 import os
+import signal
 import subprocess
+import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from types import FrameType
 
 import psutil
 
@@ -20,6 +26,10 @@ LOG_TAIL_LINES = 15
 OWNER_VARIABLE = "FLEET_LOCAL_OWNER"
 
 _children: dict[int, subprocess.Popen[bytes]] = {}
+# Windows has no SIGHUP.
+_SIGNALS = [
+    getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
+]
 
 
 @dataclass(frozen=True)
@@ -158,3 +168,40 @@ def _wait_until_gone(processes: set[psutil.Process], timeout: float) -> None:
     deadline = time.monotonic() + timeout
     while any(map(_running, processes)) and time.monotonic() < deadline:
         time.sleep(POLL_SECONDS)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off an interruption until the block has finished."""
+    # A signal mask would do this too, but the servers would inherit it.
+    received: list[int] = []
+    try:
+        with _handling(lambda number, _: received.append(number)):
+            yield
+    finally:
+        if received:
+            signal.raise_signal(received[0])
+
+
+@contextmanager
+def unwinding_on_signals() -> Iterator[None]:
+    """Treat `kill` and a closed terminal like Ctrl-C, so that clean-up code runs."""
+    with _handling(signal.default_int_handler):
+        yield
+
+
+@contextmanager
+def _handling(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = {
+        number: signal.signal(number, handler)
+        for number in _SIGNALS
+        if signal.getsignal(number) != signal.SIG_IGN
+    }
+    try:
+        yield
+    finally:
+        for number, original in previous.items():
+            signal.signal(number, original)

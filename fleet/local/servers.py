@@ -110,8 +110,7 @@ def start_scrapyd(
     lines = [f"{key} = {value.replace('%', '%%')}" for key, value in section.items()]
     # Scrapyd and its crawls read the closest scrapy.cfg, which must not be one further up. It also
     # outranks a ~/.scrapyd.conf, which could undo the address or the password in a scrapyd.conf.
-    for file in ("scrapyd.conf", "scrapy.cfg"):
-        write_private(folder / file, ["[scrapyd]", *lines])
+    write_private(folder / "scrapy.cfg", ["[scrapyd]", *lines])
     environment = {
         **{key: value for key, value in os.environ.items() if not key.startswith("SCRAPY")},
         **env,

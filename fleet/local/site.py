@@ -1,16 +1,89 @@
-"""Serves the demo shop on loopback: `python -m fleet.local.site PORT`."""
+"""The demo site, a small shop that is the same on every run: `python -m fleet.local.site PORT`."""
 
 import argparse
 import time
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import product
 from socketserver import TCPServer
 
-from fleet.local.shop import ROBOTS_TXT, pages
+MATERIALS = ("Bamboo", "Brass", "Copper", "Glass", "Granite", "Linen", "Maple", "Oak", "Steel")
+SIZES = ("Small", "Medium", "Large")
+THINGS = ("Basket", "Bowl", "Box", "Clock", "Frame", "Lamp", "Shelf", "Stool", "Tray", "Vase")
+PRODUCTS = dict(enumerate(map(" ".join, product(SIZES, MATERIALS, THINGS)), start=1))
+PER_LIST = 10
+LISTS = range(1, len(PRODUCTS) // PER_LIST + 1)
 
+ROBOTS_TXT = "User-agent: *\nDisallow: /private/\n"
+PRIVATE_PATH = "/private/orders"
+# Another site, as far as a crawler can tell, though following the link cannot leave the machine.
+OFF_SITE_URL = "http://127.0.0.1:1/partner"
 # Slow enough that one worker cannot finish the crawl before the others join it.
 DELAY_SECONDS = 0.1
+
+
+def page_paths() -> list[str]:
+    """The pages that a crawl from the home page finds if it obeys robots.txt."""
+    return [path for path in pages() if path != PRIVATE_PATH]
+
+
+def pages() -> dict[str, str]:
+    """Every page's HTML, by path."""
+    return {
+        "/": _home(),
+        "/about": _page("About us", "<p>Nothing here is for sale.</p>"),
+        PRIVATE_PATH: _page("Your orders", "<p>robots.txt asks crawlers to stay out.</p>"),
+        **{f"/catalog/{number}": _list(number) for number in LISTS},
+        **{f"/product/{number}": _detail(number) for number in PRODUCTS},
+    }
+
+
+def _home() -> str:
+    lists = " ".join(f'<a class="page" href="/catalog/{n}">Page {n}</a>' for n in LISTS)
+    return _page(
+        "Demo shop",
+        f"<p>{lists}</p>\n"
+        f'<p><a href="/about">About us</a> <a href="{PRIVATE_PATH}">Your orders</a> '
+        f'<a href="{OFF_SITE_URL}">Our partner</a></p>',
+    )
+
+
+def _list(number: int) -> str:
+    last = number * PER_LIST
+    rows = "\n".join(
+        f'<li class="product"><a href="/product/{n}"> {PRODUCTS[n]} </a> '
+        f'<span class="price">${_price(n):,.2f}</span></li>'
+        for n in range(last - PER_LIST + 1, last + 1)
+    )
+    pager = " ".join(
+        f'<a class="page" rel="{rel}" href="/catalog/{n}">Page {n}</a>'
+        for rel, n in (("prev", number - 1), ("next", number + 1))
+        if n in LISTS
+    )
+    return _page(f"Catalog, page {number}", f"<ul>\n{rows}\n</ul>\n<p>{pager}</p>")
+
+
+def _detail(number: int) -> str:
+    name = PRODUCTS[number]
+    return _page(
+        name,
+        f'<p class="description">\n  {name},\n  made to last.\n</p>\n'
+        f'<p>Article <span class="sku">SKU-{number:04}</span>, '
+        f'<span class="stock">{number * 7 % 23} in stock</span></p>\n'
+        f'<p><a href="/catalog/{(number - 1) // PER_LIST + 1}">Back to the catalog</a></p>',
+    )
+
+
+def _price(number: int) -> float:
+    return 4.99 + number * 37 % 1200
+
+
+def _page(title: str, body: str) -> str:
+    return (
+        f'<!doctype html>\n<html lang="en">\n<head><title>{title}</title></head>\n<body>\n'
+        f'<nav><a href="/">Home</a></nav>\n<h1>{title}</h1>\n{body}\n</body>\n</html>\n'
+    )
 
 
 class ShopHandler(BaseHTTPRequestHandler):

@@ -2,7 +2,7 @@
 
 from fleet.scaffold.draft import Draft
 from fleet.scaffold.files import copied_sample, find_project, new_inventory_path, write_inventory
-from fleet.scaffold.projects import draft_for_project, draft_for_sample
+from fleet.scaffold.project import draft_for_project, draft_for_sample
 
 __all__ = [
     "Draft",

@@ -1,8 +1,14 @@
-"""The values for a new inventory. Its strings may hold `${VAR}`, as an inventory's do."""
+"""The values for a new inventory, in which a `${VAR}` stands for each password."""
 
+import os
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from fleet.scaffold.variables import required_variables
+from fleet.inventory.table import split_url
+from fleet.redaction import is_secret
+
+_VARIABLE = re.compile(r"(?<!\$)\$\{(\w+)(?::-([^}]*))?\}")
 
 
 @dataclass(frozen=True)
@@ -41,3 +47,82 @@ class Draft:
         of_hosts = [v for host in self.hosts for v in (host.url, host.username, host.password) if v]
         names = required_variables([self.name, self.redis_url, self.redis_password, *of_hosts])
         return {name: self.meanings.get(name, "what the project expects in it") for name in names}
+
+
+def literal(text: str) -> str:
+    return text.replace("${", "$${")
+
+
+def variable(name: str, default: str | None) -> str:
+    """A default is left out if it may hold a password, or if the syntax has no room for it."""
+    if default is None or is_secret(name, default) or re.search(r"[@}]|password=", default):
+        return f"${{{name}}}"
+    return f"${{{name}:-{default}}}"
+
+
+def has_variables(text: str) -> bool:
+    return _VARIABLE.search(text) is not None
+
+
+def is_variable(text: str) -> bool:
+    return _VARIABLE.fullmatch(text) is not None
+
+
+def required_variables(texts: Iterable[str]) -> list[str]:
+    found = (match for text in texts for match in _VARIABLE.finditer(text))
+    return list(dict.fromkeys(match[1] for match in found if match[2] is None))
+
+
+def password_variable(password: str) -> str | None:
+    """The variable that this password already comes from, without any default it had."""
+    match = _VARIABLE.fullmatch(password)
+    # A password such as "$ecret" only looks like a variable.
+    if match and (match[1].isupper() or match[1] in os.environ):
+        return password if match[2] == "" else f"${{{match[1]}}}"
+    return None
+
+
+@dataclass(frozen=True)
+class Url:
+    """A URL in which any part can be a variable, which `urlsplit` can't parse."""
+
+    scheme: str
+    username: str | None
+    password: str | None
+    address: str
+    path: str
+    query: str
+
+    @classmethod
+    def split(cls, text: str) -> "Url":
+        variables: list[str] = []
+
+        def set_aside(match: re.Match[str]) -> str:
+            variables.append(match[0])
+            return f"\0{len(variables) - 1}\0"
+
+        def restore(part: str) -> str:
+            return re.sub("\0(\\d+)\0", lambda match: variables[int(match[1])], part)
+
+        bare = _VARIABLE.sub(set_aside, text.replace("\0", ""))
+        scheme, rest = bare.split("://", 1) if re.match("[\\w\0]+://", bare) else ("", bare)
+        # An @ after "?password=" is a part of that password.
+        rest, *secret_query = re.split(r"(?=[?&]password=)", rest, maxsplit=1)
+        userinfo, _, rest = rest.rpartition("@")
+        username, colon, password = userinfo.partition(":")
+        rest, _, query = "".join([rest, *secret_query]).partition("?")
+        address, slash, path = rest.partition("/")
+        return cls(
+            scheme=restore(scheme) if "\0" in scheme else scheme.lower(),
+            username=restore(username) or None,
+            password=restore(password) if colon else None,
+            address=restore(address),
+            path=restore(slash + path),
+            query=restore(query),
+        )
+
+    def is_usable(self, schemes: tuple[str, ...]) -> bool:
+        """Whether the inventory will take it, if its variables hold what they should."""
+        if not (self.scheme in schemes or has_variables(self.scheme)):
+            return False
+        return has_variables(self.address) or bool(split_url(f"//{self.address}", [""]))

@@ -1,16 +1,33 @@
-"""HTTP to one host, with each failure explained."""
+"""HTTP to one host: its session, its share of the open files, and each failure explained."""
 
+import os
 import ssl
-from collections.abc import Mapping
-from contextlib import nullcontext
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from pathlib import Path
+from threading import Lock, Semaphore
 from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies
 
 import requests
+from requests.adapters import HTTPAdapter
+from requests.utils import (
+    DEFAULT_CA_BUNDLE_PATH,
+    get_netrc_auth,
+    select_proxy,
+    should_bypass_proxies,
+)
+from urllib3.util import create_urllib3_context
 
 from fleet.inventory import Host
 from fleet.scrapyd.errors import HostError, NoAnswerError, RejectedError
-from fleet.scrapyd.session import open_session
-from fleet.scrapyd.sockets import SocketShare
+
+_loading_authorities = Lock()
+_USUAL_LIMIT = 1024
+_AMPLE_LIMIT = 16_384
 
 
 class Transport:
@@ -136,3 +153,95 @@ class Transport:
             f"{url} is not Scrapyd: it answered HTTP {status}{target}, without Scrapyd's JSON.",
             "Check the URL's port and path.",
         )
+
+
+def open_session(host: Host) -> requests.Session:
+    """Proxies, .netrc and CAs are looked up once, and not for every call."""
+    session = requests.Session()
+    session.trust_env = False
+    if host.username is None:
+        session.auth = get_netrc_auth(host.lasting_url)
+    else:
+        session.auth = (host.username.encode(), (host.password or "").encode())  # type: ignore[assignment]
+    session.verify = str(
+        host.ca_file
+        or os.environ.get("REQUESTS_CA_BUNDLE")
+        or os.environ.get("CURL_CA_BUNDLE")
+        or DEFAULT_CA_BUNDLE_PATH
+    )
+    named = urlsplit(host.lasting_url)
+    if host.dns_url:  # It is called at its address, but its proxy and certificate go by its name.
+        session.headers["Host"] = named.netloc
+    proxies = getproxies()
+    direct = f"localhost,127.0.0.0/8,{proxies.get('no', '')}"
+    is_direct = (should_bypass_proxies(url, direct) for url in {host.url, host.lasting_url})
+    if select_proxy(host.url, proxies) and not any(is_direct):
+        session.proxies = proxies
+    else:
+        session.mount("https://", _SharedAuthorities(named.hostname if host.dns_url else None))
+    return session
+
+
+class _SharedAuthorities(HTTPAdapter):
+    """Loads a CA bundle once for all hosts. requests spends 25 ms on it for each connection."""
+
+    def __init__(self, server_name: str | None) -> None:
+        super().__init__()
+        self._naming = {"server_hostname": server_name} if server_name else {}
+
+    def build_connection_pool_key_attributes(
+        self, request: requests.PreparedRequest, verify: Any, cert: Any = None
+    ) -> Any:
+        address, options = super().build_connection_pool_key_attributes(request, True, cert)
+        with _loading_authorities:
+            return address, {**options, **self._naming, "ssl_context": _context_trusting(verify)}
+
+    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+        """Does nothing: the shared context verifies, and requests would load the bundle again."""
+
+
+@cache
+def _context_trusting(bundle: str) -> ssl.SSLContext:
+    context = create_urllib3_context()
+    if Path(bundle).is_dir():
+        context.load_verify_locations(capath=bundle)
+    else:
+        context.load_verify_locations(cafile=bundle)
+    return context
+
+
+def _open_files_allowed() -> int:
+    try:
+        import resource
+    except ImportError:  # Windows
+        return _USUAL_LIMIT
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return _AMPLE_LIMIT if limit == resource.RLIM_INFINITY else limit
+
+
+# A third of the files is left for Redis and all else.
+_kept_open = Semaphore(_open_files_allowed() // 3)
+_for_one_call = Semaphore(_open_files_allowed() // 3)
+
+
+class SocketShare:
+    """The first hosts to be called keep their socket. The rest take turns, and then close it."""
+
+    def __init__(self, session: requests.Session) -> None:
+        self._session = session
+        self._is_kept = False
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        if not self._is_kept and _kept_open.acquire(blocking=False):
+            self._is_kept = True
+            weakref.finalize(self, _kept_open.release)
+        self._session.headers["Connection"] = "keep-alive" if self._is_kept else "close"
+        if self._is_kept:
+            yield
+            return
+        with _for_one_call:
+            try:
+                yield
+            finally:
+                self._session.close()  # In case the host did not. It can be used again.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fleet.local import page_paths
+from fleet.local.site import page_paths
 
 ROOT = Path(__file__).parents[2]
 

@@ -167,7 +167,7 @@ def test_ctrl_c_just_after_a_launch_leaves_nothing_running(make_inventory, launc
         signal.raise_signal(signal.SIGINT)
         return server
 
-    monkeypatch.setattr("fleet.local.specs.start_site", interrupted)
+    monkeypatch.setattr("fleet.local.lifecycle.start_site", interrupted)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -14,9 +14,8 @@ import tomli_w
 from click.testing import CliRunner
 
 from fleet.cli.main import cli
-from fleet.local import page_paths
 from fleet.local.servers import free_port
-from fleet.local.shop import PRODUCTS
+from fleet.local.site import PRODUCTS, page_paths
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
 PORT = re.compile(r"(?:(?<=127\.0\.0\.1:)|(?<=--site-port ))\d+")

@@ -11,8 +11,9 @@ import redis
 import tomli_w
 
 from fleet.inventory import load_inventory
-from fleet.local import down, page_paths
+from fleet.local import down
 from fleet.local.servers import free_port, port_is_free
+from fleet.local.site import page_paths
 from tests.support import without_posix
 
 

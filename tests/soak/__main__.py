@@ -8,7 +8,7 @@ from subprocess import TimeoutExpired
 import click
 
 from fleet.errors import Exit, FleetError
-from fleet.local.interrupts import unwinding_on_signals
+from fleet.local.process import unwinding_on_signals
 from tests.soak.crawl import crawl
 from tests.soak.schedule import schedule
 from tests.soak.stage import SoakError, staged

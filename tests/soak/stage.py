@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 import psutil
 
-from fleet.local.interrupts import uninterrupted
+from fleet.local.process import uninterrupted
 from tests.support.relay import Relay
 from tests.support.rig import Rig
 from tests.support.servers import Servers

@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from fleet.local import page_paths, sample_project_path
+from fleet.local import sample_project_path
 from fleet.local.servers import free_port, start_site
-from fleet.local.shop import PRODUCTS, pages
+from fleet.local.site import PRODUCTS, page_paths, pages
 
 
 @contextmanager

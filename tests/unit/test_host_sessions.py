@@ -7,7 +7,7 @@ import trustme
 
 from fleet.inventory import Host
 from fleet.scrapyd import HostError, Scrapyd
-from fleet.scrapyd.session import open_session
+from fleet.scrapyd.transport import open_session
 from tests.support.web import Reply
 
 

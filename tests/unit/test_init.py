@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from fleet.cli.main import cli
 from fleet.egg import build_egg
 from fleet.inventory import load_inventory
-from fleet.local.specs import server_specs
+from fleet.local.lifecycle import server_specs
 from tests.support.egg_projects import write
 
 SETTINGS = "[settings]\ndefault = shop.settings\n"

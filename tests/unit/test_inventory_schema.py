@@ -12,7 +12,7 @@ from fleet.inventory import layers, load_inventory
 from fleet.inventory import schema as schema_module
 from fleet.inventory.schema import keys_of, schema
 from fleet.scaffold import draft_for_sample
-from fleet.scaffold.template import render
+from fleet.scaffold.files import render
 from scripts.docgen.inventory import INTRODUCTION, MODELS
 
 TEXT = Path(schema_module.__file__).with_suffix(".toml").read_text()

@@ -1,6 +1,7 @@
 import runpy
 
-from fleet.local import page_paths, sample_project_path
+from fleet.local import sample_project_path
+from fleet.local.site import page_paths
 
 
 def test_a_site_is_a_host_and_port_without_www():
