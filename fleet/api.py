@@ -57,8 +57,8 @@ from fleet.doctor import Diagnosis, doctor
 from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.inventory import find_inventory, load_inventory
+from fleet.inventory.hosts import MAX_WORKERS, Workers
 from fleet.inventory.supervision import MAX_RETRIES
-from fleet.inventory.workers import MAX_WORKERS, Workers
 from fleet.jobs.logs.errors import ErrorGroup
 from fleet.jobs.logs.records import LEVELS, Filter, Record
 from fleet.jobs.logs.selection import Query, Selection

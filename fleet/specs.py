@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from fleet.inventory import Host, Inventory, Spider
-from fleet.inventory.dupefilter import bloom_shape
+from fleet.inventory.settings import is_masked, masked_parts, stays_out_of_redis
+from fleet.inventory.spiders import bloom_shape
 from fleet.inventory.table import present
 from fleet.inventory.variables import variables_in
-from fleet.inventory.worker_env import is_masked, masked_parts, stays_out_of_redis
 from fleet.naming import fingerprint, is_trial
 from fleet.redaction import is_secret
 from fleet.redis_access import for_workers

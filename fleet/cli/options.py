@@ -13,7 +13,7 @@ from fleet.api import Fleet
 from fleet.cli import completion
 from fleet.cli.terminal import Terminal
 from fleet.errors import Exit, FleetError
-from fleet.inventory.workers import MAX_WORKERS
+from fleet.inventory.hosts import MAX_WORKERS
 from fleet.results import Result
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]

@@ -10,8 +10,8 @@ from fleet.crawls.seeding import Seeded, Seeder, Target, target_for
 from fleet.crawls.view import CrawlView, given_count, look_again
 from fleet.crawls.warnings import missing_guarantees, warn_of
 from fleet.errors import UsageError
-from fleet.inventory.load import RESERVED_SETTINGS
-from fleet.inventory.workers import Workers
+from fleet.inventory.hosts import Workers
+from fleet.inventory.settings import RESERVED_SETTINGS
 from fleet.redaction import MASK, is_secret
 from fleet.seeds import SeedInput, Spool
 from fleet.specs import wanted_dupefilter

@@ -9,8 +9,7 @@ from pathlib import Path, PurePosixPath
 from fleet.egg.contents import read_text
 from fleet.errors import UsageError
 from fleet.inventory.schema import schema
-from fleet.inventory.table import Sources, Table
-from fleet.inventory.text_file import MAX_BYTES as MAX_INVENTORY_BYTES
+from fleet.inventory.variables import MAX_BYTES as MAX_INVENTORY_BYTES
 from fleet.inventory.variables import Variables
 
 _CONFIGURATION = re.compile(r"scrapy\.cfg|scrapyd\.conf")
@@ -117,12 +116,12 @@ def is_inventory(file: Path) -> bool:
 def files_of(inventory: Path) -> set[Path]:
     """With those that it extends, and their env_files. It is only searched, as it may not load."""
     found, unread = {inventory.resolve()}, [inventory]
-    sources = Sources(Variables([inventory.parent]))
+    variables = Variables([inventory.parent])
     for file in unread:
         for key, name in _FILE_KEY.findall(read_text(file)):
-            with suppress(UsageError):  # An unset variable, or a file that is not here.
-                named = Table({key: name}, file, sources=sources).file(key)
-                if named and named.resolve() not in found:
+            with suppress(UsageError):  # An unset variable.
+                named = file.parent / Path(variables.expand(name, key)).expanduser()
+                if named.is_file() and named.resolve() not in found:
                     found.add(named.resolve())
                     unread += [named] * (key == "extends")
     return found

@@ -1,122 +1,152 @@
-"""An inventory file and those that it `extends`, merged into one table."""
+"""An inventory file and those that it `extends`: their one table, and what they inherit."""
 
 import tomllib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fleet.errors import UsageError
-from fleet.inventory.model import Lineage
-from fleet.inventory.table import Sources, Table
-from fleet.inventory.text_file import read_text
-from fleet.inventory.variables import Variables
+from fleet.inventory.table import Layer, Sources, Table
+from fleet.inventory.variables import Variables, read_text
 
-# How deep each table is merged. The value of one setting, such as FEEDS, is replaced whole.
-_DEPTHS = {"hosts": 0, "spiders": 3, "schedules": 3, "alerts": 3}
-_USUAL_DEPTH = 2
 _ADDRESS = ("url", "sentinels")
 _CREDENTIALS = (
     *("username", "password", "sentinel_username", "sentinel_password"),
     *("cert_file", "key_file"),
 )
 
+Tables = dict[str, Any]
+# From the inventory to the last file that is extended.
+Files = dict[Path, Tables]
 
-def read_layers(file: Path) -> dict[Path, dict[str, Any]]:
-    """Each file's tables, from `file` to the last one that is extended."""
-    layers = {file: _read(file)}
-    while "extends" in layers[file]:
-        table = Table(layers[file], file, sources=Sources(_variables(layers)))
-        if (base := table.file("extends")) is None:
-            break
-        if any(map(base.samefile, layers)):
+
+@dataclass(frozen=True)
+class Lineage:
+    """What `extends` tells of an environment. `hosts_file` is the file that lists its hosts.
+
+    It may have inherited the Redis, or the hosts, of a file that is another environment.
+    """
+
+    hosts_file: Path = Path()
+    has_redis_of: Path | None = None
+    shares_hosts: bool = False
+
+
+@dataclass(frozen=True)
+class _Identity:
+    """What tells one environment from another, as it is written."""
+
+    project: object = None
+    redis: Tables = field(default_factory=dict)
+    host_urls: frozenset[str] = frozenset()
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is an environment by itself, and not just what several have in common."""
+        return bool(self.host_urls and self.redis)
+
+    def overridden_by(self, tables: Tables) -> "_Identity":
+        hosts = _table(tables, "hosts")
+        urls = frozenset(str(_table(hosts, name).get("url")) for name in hosts)
+        return _Identity(
+            _table(tables, "project").get("name", self.project),
+            self.redis | _address(tables),
+            urls if "hosts" in tables else self.host_urls,
+        )
+
+
+def read_files(file: Path) -> Files:
+    files = {file: _read(file)}
+    while base := (table := _alone(file, files)).file("extends"):
+        if any(map(base.samefile, files)):
             raise table.error("extends", f"leads back to {base.name}", "Remove one `extends`.")
         file = base
-        layers[file] = _read(file)
-    return layers
+        files[file] = _read(file)
+    _refuse_two_redis_servers(files)
+    return files
 
 
-def merged(layers: dict[Path, dict[str, Any]]) -> Table:
-    top = next(iter(layers))
-    values: dict[str, Any] = {}
-    sources = Sources(_variables(layers))
-    for file, tables in reversed(layers.items()):
-        shown = str(file.relative_to(top.parent) if file.is_relative_to(top.parent) else file)
-        if _is_whole(values):
-            values = _passed_on(values, tables)
-        for key, value in tables.items():
-            depth = _DEPTHS.get(key, _USUAL_DEPTH)
-            for path in _override(values, key, value, depth):
-                sources.came_from(path, shown)
-    return Table(values, top, sources=sources)
+def root_table(files: Files) -> Table:
+    folder = next(iter(files)).parent
+    layers: list[Layer] = []
+    for file, base, heir in _inheritances(files):
+        if base.is_whole:
+            layers = [each._replace(values=_passed_on(each.values, base, heir)) for each in layers]
+        shown = file.relative_to(folder) if file.is_relative_to(folder) else file
+        layers.append(Layer(shown, "", files[file]))
+    return Table(layers, _sources(folder, files))
 
 
-def lineage(layers: dict[Path, dict[str, Any]]) -> Lineage:
-    values: dict[str, Any] = {}
-    hosts_file, redis_of, shares_hosts = next(iter(layers)), None, False
-    for file, tables in reversed(layers.items()):
-        name = _table(values, "project").get("name")
-        if "hosts" in tables:
-            redis_of = redis_of or (hosts_file if _is_whole(values) else None)
+def lineage(files: Files) -> Lineage:
+    hosts_file, redis_of, shares_hosts = next(iter(files)), None, False
+    for file, base, heir in _inheritances(files):
+        if "hosts" in files[file]:
+            redis_of = redis_of or (hosts_file if base.is_whole else None)
             hosts_file, shares_hosts = file, False
-        elif _is_whole(values) and _changes_redis(values, tables):
+        elif base.is_whole and heir.redis != base.redis:
             shares_hosts = True
-        if _address(tables) or _table(tables, "project").get("name", name) != name:
+        if _address(files[file]) or heir.project != base.project:
             redis_of = None
-        for key, value in tables.items():
-            _override(values, key, value, _USUAL_DEPTH)
     return Lineage(hosts_file.resolve(), redis_of, shares_hosts)
 
 
-def _is_whole(values: dict[str, Any]) -> bool:
-    """Whether it is an environment by itself, and not just what several have in common."""
-    return bool(values.get("hosts") and _address(values))
+def _inheritances(files: Files) -> Iterator[tuple[Path, _Identity, _Identity]]:
+    """Each file, from the last that is extended, with the environment before and after it."""
+    heir = _Identity()
+    for file, tables in reversed(files.items()):
+        base, heir = heir, heir.overridden_by(tables)
+        yield file, base, heir
 
 
-def _passed_on(environment: dict[str, Any], heir: dict[str, Any]) -> dict[str, Any]:
-    kept = {key: value for key, value in environment.items() if key not in ("schedules", "alerts")}
-    if _changes_redis(environment, heir):
-        kept["redis"] = _without_credentials(kept["redis"])
-    if not _host_urls(heir) <= _host_urls(environment):
-        kept["defaults"] = _without_credentials(_table(kept, "defaults"))
+def _passed_on(tables: Tables, base: _Identity, heir: _Identity) -> Tables:
+    """Another environment gets no schedules or alerts, and no credentials for other servers."""
+    kept = {key: value for key, value in tables.items() if key not in ("schedules", "alerts")}
+    if heir.redis != base.redis:
+        kept["redis"] = _without_credentials(_table(tables, "redis"))
+    if not heir.host_urls <= base.host_urls:
+        kept["defaults"] = _without_credentials(_table(tables, "defaults"))
     return kept
 
 
-def _without_credentials(table: dict[str, Any]) -> dict[str, Any]:
+def _without_credentials(table: Tables) -> Tables:
     return {key: value for key, value in table.items() if key not in _CREDENTIALS}
 
 
-def _host_urls(values: dict[str, Any]) -> set[str]:
-    hosts = _table(values, "hosts")
-    return {str(_table(hosts, name).get("url")) for name in hosts}
+def _refuse_two_redis_servers(files: Files) -> None:
+    """A staging file that changed only `url` would send its workers to production's Redis."""
+    given: set[str] = set()
+    for file in files:
+        redis = _alone(file, files).table("redis")
+        for key in ("worker_url", "sentinels", "nodes"):
+            if "url" in given and key in redis and key not in given:
+                raise redis.error(
+                    key,
+                    f"belongs with a url that {next(iter(files)).name} overrides",
+                    f"Set {key} beside the new url too, so that no worker gets the wrong Redis."
+                    + ' "" means the same as url.' * (key == "worker_url"),
+                )
+        given.update(redis)
 
 
-def _changes_redis(base: dict[str, Any], heir: dict[str, Any]) -> bool:
-    return _address(base) | _address(heir) != _address(base)
-
-
-def _address(values: dict[str, Any]) -> dict[str, Any]:
+def _address(values: Tables) -> Tables:
     return {key: value for key, value in _table(values, "redis").items() if key in _ADDRESS}
 
 
-def _table(values: dict[str, Any], key: str) -> dict[str, Any]:
+def _table(values: Tables, key: str) -> Tables:
     """The loader refuses what is no table, once the layers are merged."""
     return table if isinstance(table := values.get(key), dict) else {}
 
 
-def _override(values: dict[str, Any], key: str, new: Any, depth: int) -> list[str]:
-    """Returns the dotted paths of the keys that were replaced or added."""
-    old = values.get(key)
-    if not (depth and isinstance(old, dict) and isinstance(new, dict)):
-        values[key] = new
-        return [key]
-    values[key] = inner = dict(old)
-    return [f"{key}.{path}" for k, v in new.items() for path in _override(inner, k, v, depth - 1)]
+def _alone(file: Path, files: Files) -> Table:
+    return Table([Layer(Path(file.name), "", files[file])], _sources(file.parent, files))
 
 
-def _variables(layers: dict[Path, dict[str, Any]]) -> Variables:
-    return Variables(file.parent for file in layers)
+def _sources(folder: Path, files: Files) -> Sources:
+    return Sources(folder, Variables(file.parent for file in files))
 
 
-def _read(file: Path) -> dict[str, Any]:
+def _read(file: Path) -> Tables:
     text = read_text(file, "the inventory", "Check the path given with -i or FLEET_INVENTORY.")
     try:
         return tomllib.loads(text)

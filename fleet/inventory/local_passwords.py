@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import parse_qs, quote, urlsplit
 
-from fleet.inventory.model import Host, Inventory
+from fleet.inventory.hosts import Host
+from fleet.inventory.redis_server import RedisServer
 
 FOLDER_NAME, RECORDS_NAME = ".fleet", "servers.json"
 LOCAL_NAMES = ("127.0.0.1", "localhost")
@@ -18,32 +19,27 @@ DEFAULT_PORTS = {"redis": 6379, "http": 80}
 _Address = tuple[str, int]
 
 
-def with_local_passwords(inventory: Inventory) -> Inventory:
-    """For each of those servers that the inventory names without a password."""
-    files = (inventory.file, *inventory.extended)
-    passwords = _read(folder for file in files for folder in file.resolve().parents)
-    if not passwords:
-        return inventory
+class LocalPasswords:
+    """They serve those servers that the inventory, which is in `files`, names without one."""
 
-    def for_redis(url: str) -> str:
-        parts, password = urlsplit(url), passwords.get(_address_of(url))
+    def __init__(self, files: Iterable[Path]) -> None:
+        self._by_address = _read(folder for file in files for folder in file.resolve().parents)
+        self.all = frozenset(self._by_address.values())
+
+    def for_host(self, host: Host) -> Host:
+        if host.password or not (password := self._by_address.get(_address_of(host.url))):
+            return host
+        return replace(host, username=host.username or SCRAPYD_USER, password=password)
+
+    def for_redis(self, redis: RedisServer) -> RedisServer:
+        return replace(redis, url=self._in(redis.url), worker_url=self._in(redis.worker_url))
+
+    def _in(self, url: str) -> str:
+        parts, password = urlsplit(url), self._by_address.get(_address_of(url))
         if not password or parts.password or "password" in parse_qs(parts.query):
             return url
         login = f"{parts.username or ''}:{quote(password, safe='')}"
         return parts._replace(netloc=f"{login}@{parts.netloc.rpartition('@')[2]}").geturl()
-
-    def for_host(host: Host) -> Host:
-        if host.password or not (password := passwords.get(_address_of(host.url))):
-            return host
-        return replace(host, username=host.username or SCRAPYD_USER, password=password)
-
-    redis = inventory.redis
-    return replace(
-        inventory,
-        redis=replace(redis, url=for_redis(redis.url), worker_url=for_redis(redis.worker_url)),
-        hosts=tuple(map(for_host, inventory.hosts)),
-        local_passwords=frozenset(passwords.values()),
-    )
 
 
 def _read(folders: Iterable[Path]) -> dict[_Address | None, str]:

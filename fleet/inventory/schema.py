@@ -34,8 +34,9 @@ def schema() -> list[Line]:
     return lines
 
 
-def keys_of(*tables: str) -> set[str]:
-    return {line.key for line in schema() if line.key and line.table in tables}
+@cache
+def keys_of(*tables: str) -> frozenset[str]:
+    return frozenset(line.key for line in schema() if line.key and line.table in tables)
 
 
 def place_of(key: str) -> str | None:

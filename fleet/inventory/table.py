@@ -1,4 +1,4 @@
-"""Typed access to one TOML table, with errors that give the key's path."""
+"""Typed access to one TOML table, with errors that name the file and the key."""
 
 import json
 import math
@@ -8,14 +8,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
 from fleet.errors import UsageError, suggest
 from fleet.inventory.schema import place_of
-from fleet.inventory.variables import ENV_FILE, Expanded, VariableError, Variables, variables_in
+from fleet.inventory.variables import (
+    Expanded,
+    VariableError,
+    Variables,
+    variable_names,
+    variables_in,
+)
 
-_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
 _MAX_NESTING = 20
 _DURATION_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) *([dhms]) *")
 _MAX_DAYS = 3650
@@ -26,35 +31,33 @@ _SEE_REFERENCE = "Correct it. docs/reference/inventory.md describes every key."
 Part = Literal["workers", "schedules", "alerts"]
 
 
+class Layer(NamedTuple):
+    """What one file has of a table. `file` is relative to the inventory's folder."""
+
+    file: Path
+    path: str  # "hosts.a." for [hosts.a]
+    values: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Sources:
-    """Where values come from. `files` has the file that gave each key, by the key's dotted path."""
+    """What all the tables of an inventory share."""
 
-    variables: Variables = field(default_factory=Variables)
-    files: dict[str, str] = field(default_factory=dict)
+    folder: Path
+    variables: Variables
     postponed: dict[Part, UsageError] = field(default_factory=dict)
-
-    def came_from(self, path: str, file: str) -> None:
-        for inner in [known for known in self.files if known.startswith(f"{path}.")]:
-            del self.files[inner]
-        self.files[path] = file
-
-    def file_of(self, path: str) -> str | None:
-        while path and path not in self.files:
-            path = path.rpartition(".")[0]
-        return self.files.get(path)
 
 
 class Table:
-    """Each getter returns None for an absent key. Errors never quote a value: it may be secret."""
+    """A table in layers, each of which overrides those before it key by key.
 
-    def __init__(
-        self, values: dict[str, Any], file: Path, path: str = "", sources: Sources | None = None
-    ) -> None:
-        self._values = values
-        self._file = file
-        self._path = path
-        self._sources = sources or Sources()
+    A getter returns None for an absent key. Errors never quote a value, as it may be secret.
+    """
+
+    def __init__(self, layers: list[Layer], sources: Sources) -> None:
+        self._layers = layers
+        self._sources = sources
+        self._values = {key: value for layer in layers for key, value in layer.values.items()}
 
     def __contains__(self, key: str) -> bool:
         return key in self._values
@@ -65,11 +68,6 @@ class Table:
     def has_table(self, key: str) -> bool:
         return isinstance(self._values.get(key), dict)
 
-    @property
-    def postponed(self) -> dict[Part, UsageError]:
-        """In any table of the inventory, so far."""
-        return dict(self._sources.postponed)
-
     @contextmanager
     def postponing(self, part: Part, kind: type[UsageError] = VariableError) -> Iterator[None]:
         """Leave the block at such an error, and keep it for the commands that need this part."""
@@ -78,9 +76,15 @@ class Table:
         except kind as error:
             self._sources.postponed.setdefault(part, error)
 
-    def origin(self, key: str) -> Path:
-        """The file that gave this key, relative to the inventory's folder."""
-        return Path(self._sources.file_of(self._path + key) or self._file.name)
+    @property
+    def postponed(self) -> dict[Part, UsageError]:
+        """In any table of the inventory, so far."""
+        return dict(self._sources.postponed)
+
+    def first_folder(self, key: str) -> Path:
+        """That of the first file to give this key, whatever overrides it."""
+        first = next(layer for layer in self._layers if key in layer.values)
+        return self._sources.folder / first.file.parent
 
     def error(
         self,
@@ -89,7 +93,7 @@ class Table:
         next_step: str = _SEE_REFERENCE,
         kind: type[UsageError] = UsageError,
     ) -> UsageError:
-        return kind(f"{self.origin(key)}: {self._path}{key} {problem}.", next_step)
+        return kind(f"{self._subject(key)} {problem}.", next_step)
 
     def allow(self, keys: Collection[str]) -> None:
         for key in self._values:
@@ -101,9 +105,15 @@ class Table:
         getters = {field.name: getattr(field.type, "__metadata__", ()) for field in fields(model)}
         return present(**{key: get(self, key) for key in getters for get in getters[key]})
 
-    def table(self, key: str) -> "Table":
-        values = self._get(key, dict, "a table") or {}
-        return Table(values, self._file, f"{self._path}{key}.", self._sources)
+    def table(self, key: str, *, merged: bool = True) -> "Table":
+        """Unless it is `merged`, the last layer that has it gives all of it."""
+        self._get(key, dict, "a table")
+        having = [layer for layer in self._layers if isinstance(layer.values.get(key), dict)]
+        inner = [
+            Layer(file, f"{path}{key}.", values.get(key, {}))
+            for file, path, values in having or self._layers[-1:]
+        ]
+        return Table(inner if merged else inner[-1:], self._sources)
 
     def tables(self) -> dict[str, "Table"]:
         return {key: self.table(key) for key in self._values}
@@ -154,16 +164,9 @@ class Table:
         values = self._get(key, (list, int), "a list of numbers")
         if values is None:
             return None
-        values = values if isinstance(values, list) else [values]
-        return tuple(self.holding(key, each).count(key, minimum, maximum) or 0 for each in values)
-
-    def holding(self, key: str, value: Any) -> "Table":
-        """For checking one element of a list, with errors that name the list's key."""
-        return Table({key: value}, self._file, self._path, self._sources)
-
-    def holding_text(self, key: str, text: str) -> "Table":
-        """The same, for a text whose variables are expanded already."""
-        return self.holding(key, text.replace("${", "$${"))
+        values, layer = values if isinstance(values, list) else [values], self._layer_of(key)
+        elements = (Table([layer._replace(values={key: v})], self._sources) for v in values)
+        return tuple(element.count(key, minimum, maximum) or 0 for element in elements)
 
     def seconds(self, key: str) -> float | None:
         value = self._number(key)
@@ -179,7 +182,7 @@ class Table:
 
     def duration(self, key: str) -> int | None:
         """Whole seconds, from a text such as "24h" or "1h30m"."""
-        if (value := self._values.get(key)) is None:
+        if (value := self._get(key, object, "a time")) is None:
             return None
         text = self._expand(key, str(value)).strip()
         seconds = sum(float(n) * SECONDS_IN[unit] for n, unit in _DURATION_PART.findall(text))
@@ -197,18 +200,25 @@ class Table:
 
     def for_workers(self, key: str) -> dict[str, Any]:
         """A free-form table, without the values whose variables this machine lacks."""
-        values = {}
-        for name, value in (self._get(key, dict, "a table") or {}).items():
+        table, values = self.table(key), {}
+        for name in table:
             with self.postponing("workers"):
-                values[name] = self._plain(f"{key}.{name}", value, 1)
+                values[name] = table.value(name)
         return values
+
+    def value(self, key: str) -> Any:
+        """Of any kind, with its variables expanded, and in the types that JSON has."""
+        return self._plain(self._values[key], self._subject(key), 1)
 
     def number_or_word(self, key: str) -> str | None:
         value = self._get(key, (int, float, str), "a number")
         return None if value is None else self._expand(key, str(value))
 
-    def url(self, key: str, schemes: tuple[str, ...], example: str) -> SplitResult:
-        text = self.required_text(key, example)
+    def url(
+        self, key: str, schemes: tuple[str, ...], example: str, text: str | None = None
+    ) -> SplitResult:
+        """Give `text` for one of the several URLs that the key stands for."""
+        text = self.required_text(key, example) if text is None else text.strip()
         parts = split_url(text, schemes)
         if not parts or "@" in parts.path + parts.query + parts.fragment:
             raise self.error(
@@ -221,13 +231,13 @@ class Table:
     def path(self, key: str) -> Path | None:
         """It is relative to the file that gave it."""
         name = self.text(key)
-        folder = self._file.parent / self.origin(key).parent
+        folder = self._sources.folder / self._layer_of(key).file.parent
         return folder / Path(name).expanduser() if name else None
 
     def paths(self, key: str) -> tuple[str, ...] | None:
         """Made relative to the inventory, if another file gave them."""
         names = self.texts(key)
-        return names and tuple(str(self.origin(key).parent / name) for name in names)
+        return names and tuple(str(self._layer_of(key).file.parent / name) for name in names)
 
     def file(self, key: str) -> Path | None:
         file = self.path(key)
@@ -237,10 +247,13 @@ class Table:
             )
         return file
 
-    def mapping(self, key: str) -> dict[str, Any]:
-        """A free-form table, such as Scrapy settings."""
-        values: dict[str, Any] = self._plain(key, self._get(key, dict, "a table") or {}, 0)
-        return values
+    def _layer_of(self, key: str) -> Layer:
+        having = (layer for layer in reversed(self._layers) if key in layer.values)
+        return next(having, self._layers[-1])
+
+    def _subject(self, key: str) -> str:
+        layer = self._layer_of(key)
+        return f"{layer.file}: {layer.path}{key}"
 
     def _get(self, key: str, kind: type | tuple[type, ...], expected: str) -> Any:
         value = self._values.get(key)
@@ -258,38 +271,22 @@ class Table:
         except ValueError:
             return math.nan
 
-    def _plain(self, key: str, value: Any, depth: int) -> Any:
-        """`value` with its variables expanded, in the types that JSON has."""
+    def _plain(self, value: Any, subject: str, depth: int) -> Any:
         if depth > _MAX_NESTING:
-            raise self.error(key, f"is nested more than {_MAX_NESTING} levels deep")
+            cause = f"{subject} is nested more than {_MAX_NESTING} levels deep."
+            raise UsageError(cause, _SEE_REFERENCE)
         if isinstance(value, dict):
-            return {k: self._plain(f"{key}.{k}", v, depth + 1) for k, v in value.items()}
+            return {k: self._plain(v, f"{subject}.{k}", depth + 1) for k, v in value.items()}
         if isinstance(value, list):
-            return [self._plain(key, item, depth + 1) for item in value]
+            return [self._plain(item, subject, depth + 1) for item in value]
         if isinstance(value, int | float):
             return value
-        given = map(self._sources.variables.get, variable_names(value))
-        return Expanded.of(self._expand(key, str(value)), given)
+        variables = self._sources.variables
+        text = variables.expand(str(value), subject)
+        return Expanded.of(text, map(variables.get, variable_names(value)))
 
     def _expand(self, key: str, text: str) -> str:
-        def substitute(match: re.Match[str]) -> str:
-            name, default = match.groups()
-            if name is None:
-                return "${"
-            value = self._sources.variables.get(name)
-            if default is not None:
-                return value or default
-            if value is None:
-                raise self.error(
-                    key,
-                    f"needs the environment variable {name}, which is not set",
-                    f"Set it, put it in {ENV_FILE} beside the inventory, or give a default: "
-                    f"${{{name}:-default}}.",
-                    VariableError,
-                )
-            return value
-
-        return _VARIABLE.sub(substitute, text)
+        return self._sources.variables.expand(text, self._subject(key))
 
 
 Getter = Callable[[Table, str], Any]
@@ -310,11 +307,6 @@ def fraction(minimum: float = 0, maximum: float = 1) -> Getter:
 
 def choice(*choices: str) -> Getter:
     return partial(Table.choice, choices=choices)
-
-
-def variable_names(value: Any) -> list[str]:
-    """Of each `${NAME}` in a value that has not been expanded, at any depth."""
-    return [name for name, _ in _VARIABLE.findall(str(value)) if name]
 
 
 def as_strings(values: dict[str, Any]) -> dict[str, str]:

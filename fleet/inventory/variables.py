@@ -1,4 +1,4 @@
-"""Environment variables, and the `.env` files that hold more of them."""
+"""`${VAR}` in a text, the `.env` files that hold more variables, and reading such small files."""
 
 import io
 import os
@@ -6,14 +6,17 @@ import re
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from json import detect_encoding
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fleet.errors import UsageError
-from fleet.inventory.text_file import read_text
 
 ENV_FILE = ".env"
+MAX_BYTES = 5_000_000
 NAME = re.compile(r"[\w.-]+")
+VARIABLE = re.compile(r"(?<!\$)\$\{(\w+)(?::-([^}]*))?\}")
+_ESCAPE_OR_VARIABLE = re.compile(r"\$\$\{|" + VARIABLE.pattern)
 _UNDECODED = "\N{REPLACEMENT CHARACTER}"
 _UNUSABLE = re.compile(f"[\0{_UNDECODED}]")
 
@@ -42,6 +45,11 @@ def variables_in(value: Any) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for inner in value.values() if isinstance(value, dict) else value:
             yield from variables_in(inner)
+
+
+def variable_names(value: Any) -> list[str]:
+    """Of each `${NAME}` in a value that has not been expanded, at any depth."""
+    return [name for name, _ in VARIABLE.findall(str(value))]
 
 
 class _Assignment(NamedTuple):
@@ -141,7 +149,41 @@ class Variables:
             return os.environ[name]
         return next((value for file in self._files if (value := file.get(name)) is not None), None)
 
+    def expand(self, text: str, subject: str) -> str:
+        """`subject` says where the text was given, in the error for a variable that is not set."""
+
+        def substitute(match: re.Match[str]) -> str:
+            name, default = match.groups()
+            if name is None:
+                return "${"
+            value = self.get(name)
+            if default is not None:
+                return value or default
+            if value is None:
+                raise VariableError(
+                    f"{subject} needs the environment variable {name}, which is not set.",
+                    f"Set it, put it in {ENV_FILE} beside the inventory, or give a default: "
+                    f"${{{name}:-default}}.",
+                )
+            return value
+
+        return _ESCAPE_OR_VARIABLE.sub(substitute, text)
+
     @cached_property
     def _files(self) -> list[EnvFile]:
         # A folder of this name is usually a virtual environment.
         return [EnvFile(path) for path in self._paths if path.exists() and not path.is_dir()]
+
+
+def read_text(file: Path, noun: str, if_unreadable: str, errors: str = "strict") -> str:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {noun} {file}: {error.strerror}.", if_unreadable) from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{file} is larger than 5 MB.", f"Check that it is {noun}.")
+    try:
+        return data.decode(detect_encoding(data), errors)
+    except UnicodeDecodeError:
+        raise UsageError(f"{file.name} is not UTF-8 text.", "Save it as UTF-8.") from None

@@ -1,16 +1,20 @@
 """Choosing the destination that -o names."""
 
-import os
-from pathlib import Path
-
-from fleet.errors import UsageError
-from fleet.inventory.table import Sources, Table
-from fleet.inventory.variables import Variables
 from fleet.outputs import disk
 from fleet.outputs.address import Address
-from fleet.outputs.destination import Destination, Options
+from fleet.outputs.destination import Destination
+from fleet.outputs.destination import Options
 from fleet.outputs.file import File
-from fleet.outputs.layouts import Csv, JsonArray, JsonLines
+from fleet.outputs.layouts import Csv
+from fleet.outputs.layouts import JsonArray
+from fleet.outputs.layouts import JsonLines
+import os
+from pathlib import Path
+from fleet.errors import UsageError
+from fleet.inventory.variables import Variables
+from fleet.inventory.table import Sources
+from fleet.inventory.table import Table
+
 
 _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _LAYOUTS = dict.fromkeys(("jsonl", "jl", "ndjson", "jsonlines"), JsonLines)
@@ -47,8 +51,7 @@ def suffix_of(file: str) -> str:
 
 def expanded(output: str, inventory: Path | None) -> str:
     """With the value of each ${VARIABLE}, which may be in the `.env` beside the inventory."""
-    sources = Sources(Variables([inventory.parent] if inventory else []))
-    return Table({"-o": output}, Path("fleet"), sources=sources).text("-o") or ""
+    return Variables([inventory.parent] if inventory else []).expand(output, "fleet: -o")
 
 
 def is_database(output: str) -> bool:

@@ -6,7 +6,7 @@ A built-in check stands in wherever `expect` says nothing.
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from fleet.inventory.expect import Expect
+from fleet.inventory.spiders import Expect
 from fleet.naming import is_trial
 from fleet.store.crawl.coverage import MAX_FIELDS
 from fleet.store.project.runs import Baseline, Check, GoodRuns, Run

@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from fleet.inventory.table import split_url
+from fleet.inventory.variables import VARIABLE
 from fleet.redaction import is_secret
-
-_VARIABLE = re.compile(r"(?<!\$)\$\{(\w+)(?::-([^}]*))?\}")
 
 
 @dataclass(frozen=True)
@@ -61,21 +60,21 @@ def variable(name: str, default: str | None) -> str:
 
 
 def has_variables(text: str) -> bool:
-    return _VARIABLE.search(text) is not None
+    return VARIABLE.search(text) is not None
 
 
 def is_variable(text: str) -> bool:
-    return _VARIABLE.fullmatch(text) is not None
+    return VARIABLE.fullmatch(text) is not None
 
 
 def required_variables(texts: Iterable[str]) -> list[str]:
-    found = (match for text in texts for match in _VARIABLE.finditer(text))
+    found = (match for text in texts for match in VARIABLE.finditer(text))
     return list(dict.fromkeys(match[1] for match in found if match[2] is None))
 
 
 def password_variable(password: str) -> str | None:
     """The variable that this password already comes from, without any default it had."""
-    match = _VARIABLE.fullmatch(password)
+    match = VARIABLE.fullmatch(password)
     # A password such as "$ecret" only looks like a variable.
     if match and (match[1].isupper() or match[1] in os.environ):
         return password if match[2] == "" else f"${{{match[1]}}}"
@@ -104,7 +103,7 @@ class Url:
         def restore(part: str) -> str:
             return re.sub("\0(\\d+)\0", lambda match: variables[int(match[1])], part)
 
-        bare = _VARIABLE.sub(set_aside, text.replace("\0", ""))
+        bare = VARIABLE.sub(set_aside, text.replace("\0", ""))
         scheme, rest = bare.split("://", 1) if re.match("[\\w\0]+://", bare) else ("", bare)
         # An @ after "?password=" is a part of that password.
         rest, *secret_query = re.split(r"(?=[?&]password=)", rest, maxsplit=1)

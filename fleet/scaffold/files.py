@@ -13,7 +13,7 @@ from pathlib import Path
 import tomli_w
 
 from fleet.errors import FleetError, UsageError
-from fleet.inventory.load import FILE_NAME
+from fleet.inventory.root import FILE_NAME
 from fleet.inventory.schema import schema
 from fleet.inventory.variables import ENV_FILE
 from fleet.scaffold.draft import Draft, literal

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 import trustme
 
-from fleet.inventory import layers, load_inventory
+from fleet.inventory import load_inventory
 from fleet.inventory import schema as schema_module
 from fleet.inventory.schema import keys_of, schema
+from fleet.inventory.table import Table
 from fleet.scaffold import draft_for_sample
 from fleet.scaffold.files import render
 from scripts.docgen.inventory import INTRODUCTION, MODELS
@@ -42,26 +43,15 @@ def file(tmp_path, monkeypatch):
 def test_the_loader_reads_exactly_the_schemas_keys_and_accepts_their_examples(file, monkeypatch):
     read = defaultdict(set)
 
-    class Watched(dict):
-        def get(self, key):
-            read[self.table].add(key)
-            return super().get(key)
+    get = Table._get
 
-    def watched(table, values):
-        values = Watched(values)
-        values.table = table
-        return values
+    def watched(table, key, *expected):
+        name, *inner = table._layers[-1].path.split(".")[:-1] or [""]
+        if name and len(inner) == (name in ("hosts", "spiders", "schedules", "alerts")):
+            read[name].add(key)
+        return get(table, key, *expected)
 
-    def parse(_):
-        tables = tomllib.loads(file.read_text())
-        for table, values in tables.items():
-            if table in ("hosts", "spiders", "schedules", "alerts"):
-                tables[table] = {name: watched(table, inner) for name, inner in values.items()}
-            else:
-                tables[table] = watched(table, values)
-        return tables
-
-    monkeypatch.setattr(layers, "_read", parse)
+    monkeypatch.setattr(Table, "_get", watched)
     for left_out in EXCLUSIVE:
         lines = [line.code for line in schema() if line.key not in left_out.split()]
         text = "\n".join(lines).replace("proxy.example/", "localhost/")

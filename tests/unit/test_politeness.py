@@ -3,7 +3,7 @@
 import pytest
 from scrapy.http import Response
 
-from fleet.inventory.rates import parse_rate
+from fleet.inventory.spiders import parse_rate
 from fleet.worker.runtime.sites import retry_after
 from fleet.worker.secrets import Secrets
 

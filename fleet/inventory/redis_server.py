@@ -1,18 +1,42 @@
-"""The [redis] table: one server, Sentinel or Cluster, with or without TLS."""
+"""[redis]: one server, Sentinel or Cluster, with or without TLS."""
 
 import re
 import ssl
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import SplitResult, quote, urlsplit
 
-from fleet.inventory.model import RedisServer
 from fleet.inventory.schema import keys_of
-from fleet.inventory.table import Table, split_url
+from fleet.inventory.table import Seconds, Table, split_url
 
 _TLS_FILES = {"ca_file": "ssl_ca_certs", "cert_file": "ssl_certfile", "key_file": "ssl_keyfile"}
 _SENTINEL_KEYS = ("master", "sentinel_username", "sentinel_password")
 _SCHEMES = ("redis", "rediss")
+
+
+@dataclass(frozen=True)
+class RedisServer:
+    """`sentinels` are URLs. The keys of `tls_files` are the names of redis-py's options."""
+
+    url: str = field(repr=False)
+    worker_url: str = field(repr=False)
+    timeout: Seconds = 5
+    tls_files: Mapping[str, Path] = field(default_factory=dict)
+    sentinels: tuple[str, ...] = field(default=(), repr=False)
+    master: str | None = None
+    cluster: bool = False
+    nodes: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def address(self) -> str:
+        """The URL without its credentials."""
+        parts = urlsplit(self.url)
+        if self.master:
+            sentinels = ",".join(urlsplit(url).netloc.rpartition("@")[2] for url in self.sentinels)
+            return f"{parts.scheme}+sentinel://{sentinels}/{self.master}{parts.path}"
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def read_redis(table: Table) -> RedisServer:
@@ -39,18 +63,6 @@ def read_redis(table: Table) -> RedisServer:
         nodes=tuple((parts.hostname or "", parts.port or 0) for parts in nodes),
         **table.values_for(RedisServer),
     )
-
-
-def require_hash_tags(spiders: Table) -> None:
-    for name, table in spiders.tables().items():
-        for role in ("start_key", "queue_key", "dupefilter_key", "items_key"):
-            key = table.text(role)
-            if key and not re.match(r"[^{]*" + re.escape(f"{{{name}}}"), key):
-                raise table.error(
-                    role,
-                    f"lacks the hash tag {{{name}}}, which the spider's keys have on a Cluster",
-                    f'Name it like "{{{name}}}:{role.removesuffix("_key")}".',
-                )
 
 
 def _refuse_mixtures(table: Table, cluster: bool) -> None:
