@@ -17,7 +17,7 @@ from fleet.crawls.view import (
 )
 from fleet.crawls.warnings import warn_of
 from fleet.errors import UsageError
-from fleet.inventory.rates import require_domain
+from fleet.inventory.spiders import require_domain
 from fleet.redaction import redact
 from fleet.results import Result
 from fleet.store.crawl.exclusions import Matcher, Rule, SlowRuleError

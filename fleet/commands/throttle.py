@@ -1,15 +1,14 @@
 """Show and change how fast a spider's workers, all together, may send to each site."""
 
-from fleet.crawls.view import Mode
-from fleet.crawls.view import view_of
-from fleet.jobs.snapshot import take_snapshot
-from fleet.inventory.spiders import rate_and_site
 from dataclasses import dataclass
 from typing import Literal
+
 from fleet.context import Context
-from fleet.crawls.warnings import outdated_limits
-from fleet.crawls.warnings import warn_of
+from fleet.crawls.view import Mode, view_of
+from fleet.crawls.warnings import outdated_limits, warn_of
 from fleet.errors import UsageError
+from fleet.inventory.spiders import rate_and_site
+from fleet.jobs.snapshot import take_snapshot
 from fleet.results import Result
 from fleet.specs import configured_limits
 from fleet.store.crawl.politeness import EVERY_SITE

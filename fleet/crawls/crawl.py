@@ -1,40 +1,20 @@
 """The handle of a crawl: where its records are, and the changes that are made from outside it."""
 
-from fleet.jobs.snapshot import Snapshot
-from fleet.store.project.runs import Run
-from fleet.inventory.hosts import Workers
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
+
 from redis import ResponseError
+
 from fleet.context import Context
 from fleet.errors import UsageError
 from fleet.inventory import Spider
-from fleet.store.crawl.records import Counts
-from fleet.store.crawl.records import CrawlRecords
-from fleet.store.project.spiders import DesiredState
-from fleet.store.project.spiders import FeedOptions
-from fleet.store.project.spiders import Keys
-from fleet.store.project.spiders import SpiderInfo
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
-from typing import Literal
-from fleet.crawls.workers import Worker
-from fleet.inventory import Host
-from fleet.specs import inputs_of
-from fleet.specs import spec_for
-from fleet.store.crawl.coverage import Coverage
-from fleet.store.crawl.drops import FATAL_CLOSE_REASONS
-from fleet.store.crawl.exclusions import Matcher
-from fleet.store.crawl.peek import KeySize
-from fleet.store.crawl.records import SCRAPED_ITEMS
-from fleet.store.crawl.rests import Rest
-from fleet.store.project.jobs import SILENT_AFTER_SECONDS
-from fleet.store.project.jobs import JobSpec
-
+from fleet.jobs.snapshot import Snapshot
+from fleet.store.crawl.records import Counts, CrawlRecords
+from fleet.store.project.runs import Run
+from fleet.store.project.spiders import DesiredState, FeedOptions, Keys, SpiderInfo
 
 # No worker crawls this attempt. It holds the seeds, of which each real one gets a copy.
 SEEDS_ATTEMPT = 0

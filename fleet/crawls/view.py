@@ -9,7 +9,7 @@ from typing import Literal
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
 from fleet.inventory import Host, Inventory, Spider
-from fleet.inventory.workers import Workers
+from fleet.inventory.hosts import Workers
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.status import Slot, slots_of
 from fleet.jobs.workers import HostView, Worker

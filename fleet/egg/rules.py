@@ -10,7 +10,7 @@ from fleet.egg.contents import read_text
 from fleet.errors import UsageError
 from fleet.inventory.schema import schema
 from fleet.inventory.variables import MAX_BYTES as MAX_INVENTORY_BYTES
-from fleet.inventory.variables import Variables
+from fleet.inventory.variables import Variables, with_home
 
 _CONFIGURATION = re.compile(r"scrapy\.cfg|scrapyd\.conf")
 _TOP_CONFIGURATION = re.compile(r"setup\.py|inventory([._-].*)?\.toml")
@@ -119,8 +119,8 @@ def files_of(inventory: Path) -> set[Path]:
     variables = Variables([inventory.parent])
     for file in unread:
         for key, name in _FILE_KEY.findall(read_text(file)):
-            with suppress(UsageError):  # An unset variable.
-                named = file.parent / Path(variables.expand(name, key)).expanduser()
+            with suppress(UsageError, OSError):  # An unset variable, or a closed folder.
+                named = file.parent / with_home(variables.expand(name, key))
                 if named.is_file() and named.resolve() not in found:
                     found.add(named.resolve())
                     unread += [named] * (key == "extends")

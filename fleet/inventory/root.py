@@ -26,7 +26,7 @@ from fleet.inventory.supervision import (
     read_supervision,
 )
 from fleet.inventory.table import Flag, Part, Table, Text, Texts, choice, count
-from fleet.inventory.variables import variable_names
+from fleet.inventory.variables import variable_names, with_home
 from fleet.redaction import redact
 
 T = TypeVar("T")
@@ -149,7 +149,7 @@ class Inventory:
 def find_inventory(given: Path | None = None) -> Path:
     """The given file, else FLEET_INVENTORY, else inventory.toml in this folder or one above."""
     if named := given or os.environ.get("FLEET_INVENTORY"):
-        path = Path(named).expanduser().absolute()
+        path = with_home(named).absolute()
         return path / FILE_NAME if path.is_dir() else path
     here = Path.cwd()
     for folder in (here, *here.parents):

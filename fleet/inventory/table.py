@@ -19,6 +19,7 @@ from fleet.inventory.variables import (
     Variables,
     variable_names,
     variables_in,
+    with_home,
 )
 
 _MAX_NESTING = 20
@@ -232,7 +233,7 @@ class Table:
         """It is relative to the file that gave it."""
         name = self.text(key)
         folder = self._sources.folder / self._layer_of(key).file.parent
-        return folder / Path(name).expanduser() if name else None
+        return folder / with_home(name) if name else None
 
     def paths(self, key: str) -> tuple[str, ...] | None:
         """Made relative to the inventory, if another file gave them."""
@@ -241,11 +242,14 @@ class Table:
 
     def file(self, key: str) -> Path | None:
         file = self.path(key)
-        if file and not file.is_file():
-            raise self.error(
-                key, f"names {file}, which is not a file", "Create it, or correct the path."
-            )
-        return file
+        try:
+            if file is None or file.is_file():
+                return file
+        except OSError as error:
+            problem = f"names {file}, which can't be read: {error.strerror}"
+            raise self.error(key, problem, "Check the path and its permissions.") from None
+        problem = f"names {file}, which is not a file"
+        raise self.error(key, problem, "Create it, or correct the path.")
 
     def _layer_of(self, key: str) -> Layer:
         having = (layer for layer in reversed(self._layers) if key in layer.values)

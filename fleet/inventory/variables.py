@@ -1,4 +1,4 @@
-"""`${VAR}` in a text, the `.env` files that hold more variables, and reading such small files."""
+"""`${VAR}` in a text and `~` in a path, and reading `.env` and other small files."""
 
 import io
 import os
@@ -173,6 +173,11 @@ class Variables:
     def _files(self) -> list[EnvFile]:
         # A folder of this name is usually a virtual environment.
         return [EnvFile(path) for path in self._paths if path.exists() and not path.is_dir()]
+
+
+def with_home(path: str | Path) -> Path:
+    """A leading ~ is expanded. `Path.expanduser` would raise for a user who does not exist."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def read_text(file: Path, noun: str, if_unreadable: str, errors: str = "strict") -> str:

@@ -1,20 +1,15 @@
 """Choosing the destination that -o names."""
 
-from fleet.outputs import disk
-from fleet.outputs.address import Address
-from fleet.outputs.destination import Destination
-from fleet.outputs.destination import Options
-from fleet.outputs.file import File
-from fleet.outputs.layouts import Csv
-from fleet.outputs.layouts import JsonArray
-from fleet.outputs.layouts import JsonLines
 import os
 from pathlib import Path
+
 from fleet.errors import UsageError
 from fleet.inventory.variables import Variables
-from fleet.inventory.table import Sources
-from fleet.inventory.table import Table
-
+from fleet.outputs import disk
+from fleet.outputs.address import Address
+from fleet.outputs.destination import Destination, Options
+from fleet.outputs.file import File
+from fleet.outputs.layouts import Csv, JsonArray, JsonLines
 
 _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _LAYOUTS = dict.fromkeys(("jsonl", "jl", "ndjson", "jsonlines"), JsonLines)

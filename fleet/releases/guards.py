@@ -2,37 +2,28 @@
 run code on the hosts, and variables that the workers would lack or should not get."""
 
 import os
-from collections.abc import Iterator
-from pathlib import Path
-from pathlib import PurePosixPath
-from fleet.egg import Egg
-from fleet.egg.contents import some_of
-from fleet.egg.selection import NO_MATCH
-from fleet.egg.selection import Patterns
-from fleet.inventory import Inventory
-from fleet.inventory.variables import ENV_FILE
-from fleet.inventory.variables import EnvFile
-from fleet.inventory.hosts import addresses_of
-from collections.abc import Callable
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from urllib.parse import parse_qsl
-from urllib.parse import urlencode
-from urllib.parse import urlsplit
+from pathlib import Path, PurePosixPath
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
 from redis import RedisError
+
 from fleet.context import Context
+from fleet.egg import Egg
+from fleet.egg.contents import some_of
+from fleet.egg.selection import NO_MATCH, Patterns
 from fleet.errors import UsageError
 from fleet.fanout import fan_out
-from fleet.inventory import Host
+from fleet.inventory import Host, Inventory
+from fleet.inventory.hosts import addresses_of
+from fleet.inventory.variables import ENV_FILE, EnvFile
 from fleet.jobs.snapshot import Snapshot
-from fleet.redis_access import topology_of
-from fleet.redis_access import url_of
-from fleet.scrapyd import HostError
-from fleet.scrapyd import Scrapyd
+from fleet.redis_access import topology_of, url_of
+from fleet.scrapyd import HostError, Scrapyd
 from fleet.store.client.connection import connect
 from fleet.store.client.routing import RoutedRedis
-
 
 PROTECT_HOST = "Set username and password in scrapyd.conf, and in the inventory."
 PROTECT_REDIS = "Set requirepass, set password under [redis], and run `fleet deploy`."

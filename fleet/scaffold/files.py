@@ -15,7 +15,7 @@ import tomli_w
 from fleet.errors import FleetError, UsageError
 from fleet.inventory.root import FILE_NAME
 from fleet.inventory.schema import schema
-from fleet.inventory.variables import ENV_FILE
+from fleet.inventory.variables import ENV_FILE, with_home
 from fleet.scaffold.draft import Draft, literal
 
 _WIDTH = 96
@@ -42,7 +42,7 @@ def find_project(folder: Path) -> Path:
 
 
 def new_inventory_path(given: Path | None, folder: Path) -> Path:
-    file = given.expanduser().absolute() if given else folder / FILE_NAME
+    file = with_home(given).absolute() if given else folder / FILE_NAME
     file = file / FILE_NAME if given and file.is_dir() else file
     _refuse_existing(file, "Edit it, or write another one with -i FILE.")
     return file

@@ -1,15 +1,14 @@
 """A dupefilter's inventory keys, and a worker's cache of it."""
 
-from fleet.store.crawl.frontier import Dupefilter
-from fleet.inventory.spiders import MAX_BITS
 from types import SimpleNamespace
+
 import pytest
+
 from fleet.errors import UsageError
+from fleet.inventory.spiders import MAX_BITS
+from fleet.store.crawl.frontier import Dupefilter
 from fleet.worker.runtime import seen
-from tests.support.dupefilters import BLOOM
-from tests.support.dupefilters import HOURLY
-from tests.support.dupefilters import URL
-from tests.support.dupefilters import shape_of
+from tests.support.dupefilters import BLOOM, HOURLY, URL, shape_of
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,8 @@ def test_as_windows_saves_it(tmp_path, encoding):
         ("workers = 5", "workers = true", "hosts.b.workers must be a whole number"),
         ("workers = 5", "timeout = nan", "hosts.b.timeout must be a number of seconds"),
         ("workers = 5", 'ca_file = "none.pem"', "which is not a file"),
+        ("workers = 5", 'ca_file = "~.ssl/ca.pem"', "~.ssl/ca.pem, which is not a file"),
+        pytest.param("workers = 5", f'ca_file = "{"a" * 300}"', "can't be read", id="long name"),
         ("workers = 5", "settings = { REDIS_HOST = 'x' }", "Set url or worker_url"),
         ("workers = 5", "settings = { FLEET_RATE_LIMITS = 2 }", "Set rate_limit"),
         ("http://two.example", "two.example:6800", "hosts.b.url is not a URL"),

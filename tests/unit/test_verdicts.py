@@ -1,15 +1,11 @@
-from fleet.runs.verdict import describe_misses
-from fleet.runs.verdict import judged
-from fleet.runs.verdict import percent
-from fleet.runs.verdict import remembering
-from fleet.inventory.spiders import Expect
 import json
 from dataclasses import replace
-import pytest
-from fleet.store.project.runs import Baseline
-from fleet.store.project.runs import GoodRuns
-from fleet.store.project.runs import Run
 
+import pytest
+
+from fleet.inventory.spiders import Expect
+from fleet.runs.verdict import describe_misses, judged, percent, remembering
+from fleet.store.project.runs import Baseline, GoodRuns, Run
 
 GOOD = Run("1", "s", 0, outcome="done", pages=100, items=100, counted_items=100)
 GOOD = replace(GOOD, failed=0, failed_pages=0, fields={"price": 1, "note": 0.5})

@@ -1,24 +1,18 @@
-from fleet.commands.run import Ran
-from fleet.inventory.hosts import MAX_WORKERS
 import csv
 from typing import Any
+
 import click
+
 from fleet.api import Fleet
 from fleet.cli import completion
 from fleet.cli.commands.wait import timeout_option
-from fleet.cli.options import count_option
-from fleet.cli.options import example
-from fleet.cli.options import export_options
-from fleet.cli.options import fleet_command
-from fleet.cli.options import pairs_option
-from fleet.cli.run_view import RunProgress
-from fleet.cli.run_view import ended_runs
-from fleet.cli.run_view import runs_table
-from fleet.cli.seed_options import input_options
-from fleet.cli.seed_options import priority_option
-from fleet.cli.terminal import Lines
-from fleet.cli.terminal import Terminal
+from fleet.cli.options import count_option, example, export_options, fleet_command, pairs_option
+from fleet.cli.run_view import RunProgress, ended_runs, runs_table
+from fleet.cli.seed_options import input_options, priority_option
+from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted
+from fleet.commands.run import Ran
+from fleet.inventory.hosts import MAX_WORKERS
 from fleet.inventory.supervision import MAX_RETRIES
 
 

@@ -1,25 +1,19 @@
-from fleet.commands.seed import SeedPreview
-from fleet.crawls.seeding import as_json
-from fleet.local.process import unwinding_on_signals
 import sys
 from itertools import islice
 from typing import Any
-import click
-from fleet.api import Fleet
-from fleet.cli.options import count_option
-from fleet.cli.options import example
-from fleet.cli.options import fleet_command
-from fleet.cli.options import pairs_option
-from fleet.cli.options import spider_argument
-from fleet.cli.seed_options import left_out
-from fleet.cli.seed_options import seed_options
-from fleet.cli.terminal import Lines
-from fleet.cli.terminal import Terminal
-from fleet.cli.text import counted
-from fleet.crawls.seeding import Seeded
-from fleet.errors import UsageError
-from fleet.seeds import STDIN
 
+import click
+
+from fleet.api import Fleet
+from fleet.cli.options import count_option, example, fleet_command, pairs_option, spider_argument
+from fleet.cli.seed_options import left_out, seed_options
+from fleet.cli.terminal import Lines, Terminal
+from fleet.cli.text import counted
+from fleet.commands.seed import SeedPreview
+from fleet.crawls.seeding import Seeded, as_json
+from fleet.errors import UsageError
+from fleet.local.process import unwinding_on_signals
+from fleet.seeds import STDIN
 
 _PRINTED_AT_ONCE = 5000
 

@@ -1,29 +1,21 @@
-from fleet.commands.trial import Tried
-from fleet.control.trial import MAX_TRIAL_PAGES
-from fleet.control.trial import TRIAL_PAGES
-from fleet.outputs import Batch
-from fleet.runs.verdict import describe
-from fleet.local.process import unwinding_on_signals
 from typing import Any
+
 import click
 from rich.text import Text
+
 from fleet.api import Fleet
-from fleet.cli.check_view import check_results
-from fleet.cli.check_view import coverage
-from fleet.cli.check_view import repeats
+from fleet.cli.check_view import check_results, coverage, repeats
 from fleet.cli.commands.failed import by_reason
 from fleet.cli.item_view import ItemView
-from fleet.cli.options import count_option
-from fleet.cli.options import example
-from fleet.cli.options import fleet_command
-from fleet.cli.options import pairs_option
-from fleet.cli.options import spider_argument
-from fleet.cli.terminal import Lines
-from fleet.cli.terminal import Terminal
-from fleet.cli.text import counted
-from fleet.cli.text import plain
+from fleet.cli.options import count_option, example, fleet_command, pairs_option, spider_argument
+from fleet.cli.terminal import Lines, Terminal
+from fleet.cli.text import counted, plain
+from fleet.commands.trial import Tried
+from fleet.control.trial import MAX_TRIAL_PAGES, TRIAL_PAGES
 from fleet.jobs.logs.errors import abridge
-
+from fleet.local.process import unwinding_on_signals
+from fleet.outputs import Batch
+from fleet.runs.verdict import describe
 
 SHOWN_ITEMS = 20
 SHOWN_ERRORS = 3
