@@ -59,9 +59,8 @@ from fleet.errors import Exit, FleetError, UsageError
 from fleet.inventory import find_inventory, load_inventory
 from fleet.inventory.hosts import MAX_WORKERS, Workers
 from fleet.inventory.supervision import MAX_RETRIES
-from fleet.jobs.logs.errors import ErrorGroup
-from fleet.jobs.logs.records import LEVELS, Filter, Record
-from fleet.jobs.logs.selection import Query, Selection
+from fleet.jobs.log_reader import LEVELS, Filter, LogRecord
+from fleet.jobs.logs import ErrorGroup, Query, Selection
 from fleet.jobs.stopping import FORCE_SECONDS, STOP_SECONDS
 from fleet.listener import Agreeing, Listener
 from fleet.outputs import Batch
@@ -506,7 +505,7 @@ class Fleet(Context):
         *,
         errors: Literal[False] = False,
         **options: Unpack[LogOptions],
-    ) -> Logs[Record]: ...
+    ) -> Logs[LogRecord]: ...
     @overload
     def logs(
         self, spider: str | None = None, *, errors: bool, **options: Unpack[LogOptions]
@@ -527,7 +526,7 @@ class Fleet(Context):
         scan_mb: int = 16,
         hosts: Names = None,
         groups: Names = None,
-    ) -> Logs[Record] | Logs[ErrorGroup]:
+    ) -> Logs[LogRecord] | Logs[ErrorGroup]:
         """The workers' log records merged by time, or with `errors` grouped by kind."""
         level = str(level).upper() if level else "ERROR" if errors else None
         one_of(LEVELS, level=level)

@@ -23,7 +23,7 @@ from fleet.environment import (
 from fleet.errors import FleetError, LockedError, StoreError, UsageError, suggest
 from fleet.inventory import Host, Inventory
 from fleet.listener import Listener
-from fleet.naming import release_of
+from fleet.names import release_of
 from fleet.redis_access import EVICTION_FIX, evicts_any_key, explain_error, topology_of, url_of
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.store import NewerFormatError, Store

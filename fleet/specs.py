@@ -9,7 +9,7 @@ from fleet.inventory.settings import is_masked, masked_parts, stays_out_of_redis
 from fleet.inventory.spiders import bloom_shape
 from fleet.inventory.table import present
 from fleet.inventory.variables import variables_in
-from fleet.naming import fingerprint, is_trial
+from fleet.names import fingerprint, is_trial
 from fleet.redaction import is_secret
 from fleet.redis_access import for_workers
 from fleet.store.crawl import cookies

@@ -9,7 +9,7 @@ from redis import RedisError
 from fleet.context import Context
 from fleet.errors import FleetError
 from fleet.inventory import find_inventory, load_inventory
-from fleet.jobs.ids import short_id
+from fleet.names import short_id
 from fleet.store.project.jobs import JobRecord, Jobs
 
 _REDIS_SECONDS = 0.5

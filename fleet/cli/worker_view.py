@@ -8,7 +8,7 @@ from rich.text import Text
 
 from fleet.cli.text import UNKNOWN, number, plain, size, table
 from fleet.crawls.status import SpiderStatus, WorkerStatus
-from fleet.jobs.ids import short_id
+from fleet.names import short_id
 from fleet.store.project.jobs import Heartbeat
 
 _FIGURES = (">Pages", ">Items", ">Errors", ">Pages/s", ">In\nflight", ">CPU", ">Memory")

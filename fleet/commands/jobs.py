@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 from fleet.context import Context
 from fleet.errors import Exit, FleetError
-from fleet.jobs.history import read_history
-from fleet.jobs.listing import Job, describe_jobs
+from fleet.jobs.history import JobSummary, describe_jobs, read_history
 from fleet.results import Result
 
 
@@ -18,7 +17,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Jobs(Result):
-    jobs: list[Job]
+    jobs: list[JobSummary]
     older: int
     hosts: list[Source]
     redis: Source

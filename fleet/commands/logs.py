@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 from fleet.errors import Exit, FleetError
-from fleet.jobs.logs.errors import ErrorGroup, group_errors
-from fleet.jobs.logs.follow import follow as follow_logs
-from fleet.jobs.logs.records import Record
-from fleet.jobs.logs.selection import Selection
-from fleet.jobs.logs.tail import tail as tail_logs
+from fleet.jobs.log_reader import LogRecord
+from fleet.jobs.logs import ErrorGroup, Selection, group_errors
+from fleet.jobs.logs import follow as follow_logs
+from fleet.jobs.logs import tail as tail_logs
 from fleet.results import Result
 
 T = TypeVar("T")
@@ -32,7 +31,7 @@ class Logs(Result, Generic[T]):
         yield FleetError(f"The logs of {unread} could not be read.", "See `fleet jobs`.")
 
 
-def read_records(selection: Selection, count: int, *, follow: bool) -> Iterator[Record]:
+def read_records(selection: Selection, count: int, *, follow: bool) -> Iterator[LogRecord]:
     records, wanted = tail_logs(selection, count, to_follow=follow), selection.query.wanted
     yield from records
     if follow:

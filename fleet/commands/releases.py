@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fleet.context import Context
 from fleet.errors import Exit, FleetError
 from fleet.jobs.snapshot import take_snapshot
-from fleet.naming import release_of
+from fleet.names import release_of
 from fleet.results import Result
 from fleet.scrapyd import HostError
 from fleet.store.project.releases import Release

@@ -33,7 +33,7 @@ from fleet.inventory import Host
 from fleet.jobs.launch import await_start
 from fleet.jobs.snapshot import take_snapshot
 from fleet.jobs.stopping import STOP_SECONDS, Stopper
-from fleet.naming import new_run_id
+from fleet.names import new_run_id
 from fleet.results import Result
 from fleet.runs.record import prune, totals, with_counts
 from fleet.scrapyd import HostError, Scrapyd

@@ -12,11 +12,10 @@ from fleet.control.loop import record_endings
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.view import view_of
 from fleet.errors import Exit, FleetError, UsageError
-from fleet.jobs.ids import match_job
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.stopping import JobEnd, Stopper, snapshot_to_stop
 from fleet.jobs.workers import Worker
-from fleet.naming import release_of, run_of
+from fleet.names import match_job, release_of, run_of
 from fleet.results import Result
 from fleet.runs.record import ask_to_stop, chosen_crawl, find_run
 from fleet.scrapyd import HostError

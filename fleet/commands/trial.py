@@ -13,9 +13,8 @@ from fleet.crawls.failures import Reason, reasons_of
 from fleet.crawls.starting import refuse_reserved_settings
 from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError
-from fleet.jobs.logs.errors import ErrorGroup, group_errors
-from fleet.jobs.logs.records import Filter
-from fleet.jobs.logs.selection import Query, Selection
+from fleet.jobs.log_reader import Filter
+from fleet.jobs.logs import ErrorGroup, Query, Selection, group_errors
 from fleet.jobs.snapshot import take_snapshot
 from fleet.listener import Listener
 from fleet.outputs import Record

@@ -16,11 +16,11 @@ from fleet.crawls.view import CrawlView
 from fleet.errors import UsageError
 from fleet.fanout import fan_out
 from fleet.inventory import Host
-from fleet.jobs.ids import short_id
 from fleet.jobs.launch import await_start, ended_well
 from fleet.jobs.snapshot import take_snapshot
 from fleet.jobs.stopping import STOP_SECONDS, Stopper
 from fleet.jobs.workers import Worker
+from fleet.names import short_id
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.specs import wanted_dupefilter
 from fleet.store.crawl.coverage import Coverage

@@ -21,7 +21,7 @@ from fleet.errors import FleetError, UsageError, suggest
 from fleet.inventory import Host
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.stopping import Stopper
-from fleet.naming import new_run_id, new_trial_name, release_of
+from fleet.names import new_run_id, new_trial_name, release_of
 from fleet.runs.placement import FreeSlots
 from fleet.scrapyd import HostError, RejectedError, Scrapyd
 from fleet.specs import deployment_for, version_for

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fleet.context import Context
 from fleet.crawls.view import CrawlView
 from fleet.errors import FleetError, UsageError
-from fleet.naming import selector
+from fleet.names import selector
 
 # So many in a row, with none accepted, say more about the table than about the items.
 _SUSPECT_RUN = 10

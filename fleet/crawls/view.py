@@ -13,7 +13,7 @@ from fleet.inventory.hosts import Workers
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.status import Slot, slots_of
 from fleet.jobs.workers import HostView, Worker
-from fleet.naming import is_probe
+from fleet.names import is_probe
 from fleet.specs import inputs_of, spec_for
 from fleet.store.crawl.coverage import Coverage
 from fleet.store.crawl.exclusions import Matcher

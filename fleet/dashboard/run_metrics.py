@@ -4,7 +4,7 @@ import shlex
 
 from fleet.dashboard.run_history import Arguments, RunHistory
 from fleet.dashboard.runs import in_detail
-from fleet.naming import fingerprint
+from fleet.names import fingerprint
 from fleet.runs.report import RunStatus, shown_args
 
 ARGUMENT_SETS = 10

@@ -19,7 +19,7 @@ from fleet.egg.contents import some_of
 from fleet.egg.requirements import BUNDLED, ON_EVERY_HOST, Line, package_name, read_requirements
 from fleet.errors import UsageError
 from fleet.fanout import fan_out
-from fleet.naming import fingerprint
+from fleet.names import fingerprint
 from fleet.redaction import MASK
 from fleet.scrapyd import HostError, Scrapyd
 

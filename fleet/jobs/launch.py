@@ -6,7 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from fleet.context import Context
-from fleet.naming import new_job_id, release_of
+from fleet.names import new_job_id, release_of
 from fleet.redis_access import WIDEN_THE_ACL
 from fleet.scrapyd import HostError, ListedJob, NoAnswerError, Scrapyd, explain_traceback
 from fleet.store.project.jobs import Heartbeat, JobRecord, JobSpec

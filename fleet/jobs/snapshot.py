@@ -15,7 +15,7 @@ from fleet.errors import FleetError, UsageError, suggest
 from fleet.fanout import fan_out, in_background
 from fleet.inventory import Host
 from fleet.jobs.workers import HostView, Worker, find_workers, with_neighbours
-from fleet.naming import is_trial, release_of
+from fleet.names import is_trial, release_of
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.specs import version_for
 from fleet.store.project.jobs import SILENT_AFTER_SECONDS, Capacity, JobRecord

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from fleet.context import Context
 from fleet.fanout import fan_out
 from fleet.inventory import Host, Inventory
-from fleet.naming import is_probe, release_of, run_of
+from fleet.names import is_probe, release_of, run_of
 from fleet.scrapyd import HostError, ListedJob, Scrapyd
 from fleet.specs import version_for
 from fleet.store.project.jobs import Heartbeat, JobRecord, JobSpec

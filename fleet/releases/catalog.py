@@ -10,7 +10,7 @@ from fleet.errors import UsageError, suggest
 from fleet.inventory import Host
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.workers import own_releases
-from fleet.naming import new_release_name, release_of
+from fleet.names import new_release_name, release_of
 from fleet.scrapyd import HostError
 from fleet.store.project.releases import Release
 

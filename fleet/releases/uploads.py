@@ -10,7 +10,7 @@ from fleet.fanout import fan_out
 from fleet.inventory import Host
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.workers import is_shared, own_releases
-from fleet.naming import release_of
+from fleet.names import release_of
 from fleet.releases.catalog import releases_by_owner
 from fleet.scrapyd import HostError, NoAnswerError, RejectedError, Scrapyd
 from fleet.specs import deployment_for, version_for

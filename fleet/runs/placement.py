@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from fleet.inventory import Host
 from fleet.jobs.snapshot import Snapshot
-from fleet.naming import is_probe, run_of
+from fleet.names import is_probe, run_of
 from fleet.store.project.runs import Run
 
 # How long a retry waits for a host where it has not yet gone wrong.

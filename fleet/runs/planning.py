@@ -10,7 +10,7 @@ from pathlib import Path
 from fleet.context import Context
 from fleet.crawls.starting import refuse_reserved_settings
 from fleet.errors import UsageError
-from fleet.naming import fingerprint, new_run_id
+from fleet.names import fingerprint, new_run_id
 from fleet.outputs.choose import suffix_of
 from fleet.runs.destinations import destination, filled, is_file, placeholders
 from fleet.seeds import SeedInput, Spool

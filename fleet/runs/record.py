@@ -17,7 +17,7 @@ from fleet.crawls.view import (
 )
 from fleet.errors import LockedError, UsageError
 from fleet.jobs.snapshot import Snapshot, take_snapshot
-from fleet.naming import fingerprint
+from fleet.names import fingerprint
 from fleet.runs.verdict import judged, remembering
 from fleet.store import Store
 from fleet.store.crawl.failures import RETRIED

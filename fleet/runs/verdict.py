@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from fleet.inventory.spiders import Expect
-from fleet.naming import is_trial
+from fleet.names import is_trial
 from fleet.store.crawl.coverage import MAX_FIELDS
 from fleet.store.project.runs import Baseline, Check, GoodRuns, Run
 

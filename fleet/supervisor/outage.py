@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from fleet.inventory import Inventory
-from fleet.naming import fingerprint
+from fleet.names import fingerprint
 from fleet.supervisor.events import News
 
 

@@ -12,7 +12,7 @@ from fleet.crawls.view import find_crawl
 from fleet.errors import Exit, FleetError, StoreError
 from fleet.inventory import Schedule
 from fleet.listener import Listener
-from fleet.naming import new_run_id
+from fleet.names import new_run_id
 from fleet.runs.files import RunFile
 from fleet.runs.planning import Occasion, RunOptions, with_output
 from fleet.runs.submitting import check_outputs

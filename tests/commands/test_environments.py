@@ -6,7 +6,7 @@ import json
 import pytest
 import tomli_w
 
-from fleet.naming import release_of
+from fleet.names import release_of
 from tests.support.waiting import wait_for
 
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import requests
 
-from fleet.jobs.logs.records import Format
+from fleet.jobs.log_reader import Format
 from fleet.local.servers import free_port
 from fleet.store import Store
 from fleet.store.project.jobs import Heartbeat, JobSpec

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fleet import Fleet
 from fleet.inventory import load_inventory
-from fleet.naming import new_run_id
+from fleet.names import new_run_id
 from fleet.store import Store
 from fleet.store.crawl.history import TIERS, History
 from fleet.store.crawl.lease import Call, Lease

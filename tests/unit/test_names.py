@@ -3,8 +3,7 @@
 import pytest
 
 from fleet.errors import UsageError
-from fleet.jobs.ids import match_job, short_id
-from fleet.naming import new_release_name
+from fleet.names import match_job, new_release_name, short_id
 
 
 def test_release_names_sort_by_time_among_themselves_and_with_scrapyd_deploys():

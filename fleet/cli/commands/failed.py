@@ -8,7 +8,7 @@ from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain
 from fleet.commands.failed import Failed
 from fleet.crawls.failures import Reason
-from fleet.naming import selector
+from fleet.names import selector
 
 SHOWN_PER_REASON = 5
 reason_option = click.option(

@@ -13,8 +13,8 @@ from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, counted, duration, number, plain, problems, table
 from fleet.commands.jobs import Jobs
 from fleet.errors import Exit
-from fleet.jobs.ids import short_id
-from fleet.jobs.listing import Job
+from fleet.jobs.history import JobSummary
+from fleet.names import short_id
 
 _STATE_STYLES = {
     "pending": "yellow",
@@ -56,7 +56,7 @@ def render(result: Jobs, *, wide: bool) -> Lines:
     yield from problems((host.name, host.error) for host in result.hosts)
 
 
-def _row(job: Job, wide: bool) -> list[str | Text]:
+def _row(job: JobSummary, wide: bool) -> list[str | Text]:
     never_ran = job.state == "pending"
     figures = [
         _started(job),
@@ -73,7 +73,7 @@ def _row(job: Job, wide: bool) -> list[str | Text]:
     ]
 
 
-def _notes(jobs: list[Job]) -> Iterator[Text]:
+def _notes(jobs: list[JobSummary]) -> Iterator[Text]:
     by_reason: dict[tuple[str, str], list[str]] = defaultdict(list)
     for job in jobs:
         if job.reason:
@@ -91,7 +91,7 @@ def _notes(jobs: list[Job]) -> Iterator[Text]:
         yield plain("* On the host's clock, whose time zone is unknown.", "dim")
 
 
-def _started(job: Job) -> str:
+def _started(job: JobSummary) -> str:
     if job.started_at is not None:
         return time.strftime(_TIME_FORMAT, time.localtime(job.started_at))
     return f"{job.host_start_time:{_TIME_FORMAT}}*" if job.host_start_time else UNKNOWN

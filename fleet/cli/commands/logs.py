@@ -9,9 +9,9 @@ from fleet.cli.options import count_option, example, fleet_command, run_option, 
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import plain
 from fleet.commands.logs import Logs
-from fleet.jobs.ids import short_id
-from fleet.jobs.logs.errors import ErrorGroup
-from fleet.jobs.logs.records import LEVELS, Record
+from fleet.jobs.log_reader import LEVELS, LogRecord
+from fleet.jobs.logs import ErrorGroup
+from fleet.names import short_id
 
 _HOST_COLOURS = ("cyan", "green", "magenta", "blue", "bright_cyan", "bright_magenta")
 _LEVEL_COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
@@ -72,7 +72,7 @@ class Printer:
             name: _HOST_COLOURS[i % len(_HOST_COLOURS)] for i, name in enumerate(hosts)
         }
 
-    def records(self, records: Iterable[Record]) -> None:
+    def records(self, records: Iterable[LogRecord]) -> None:
         for record in records:
             if self._terminal.as_json:
                 self._terminal.print_json(record)

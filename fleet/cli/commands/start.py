@@ -19,7 +19,7 @@ from fleet.cli.text import counted, number, plain, problems, table
 from fleet.commands.start import Started, StartedAndWaited
 from fleet.crawls.outputs import FeedFile, host_list
 from fleet.errors import Exit
-from fleet.jobs.ids import short_id
+from fleet.names import short_id
 
 _LISTED_FEEDS = 12
 

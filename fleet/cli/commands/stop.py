@@ -11,7 +11,7 @@ from fleet.cli.text import UNKNOWN, counted, plain, problems, table
 from fleet.commands.stop import Stopped
 from fleet.errors import Exit
 from fleet.jobs.stopping import FORCE_SECONDS, STOP_SECONDS
-from fleet.naming import run_of
+from fleet.names import run_of
 
 
 @click.command("stop", epilog=example("fleet stop fbs --host a"))

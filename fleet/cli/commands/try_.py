@@ -12,7 +12,7 @@ from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain
 from fleet.commands.trial import Tried
 from fleet.control.trial import MAX_TRIAL_PAGES, TRIAL_PAGES
-from fleet.jobs.logs.errors import abridge
+from fleet.jobs.logs import abridge
 from fleet.local.process import unwinding_on_signals
 from fleet.outputs import Batch
 from fleet.runs.verdict import describe

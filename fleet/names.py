@@ -17,9 +17,12 @@ import re
 import secrets
 from collections.abc import Iterable
 
+from fleet.errors import UsageError
+
 _RELEASE = re.compile(r"(\d{10}-[0-9a-f]{10})(-[0-9a-z]+)?")
 _TRIAL = "0" * 10
 _RUN_JOB = re.compile(r"\d{10}-[0-9a-f]{10}-run([0-9a-f]{8})[0-9a-f]{8}")
+_LISTED_MATCHES = 5
 
 
 def new_release_name(digest: str, now: float, earlier: Iterable[str]) -> str:
@@ -68,3 +71,24 @@ def is_probe(job_id: str) -> bool:
 
 def fingerprint(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def short_id(job: str) -> str:
+    """Scrapyd's own ids are UUIDs that end in the host's MAC address, so their start tells."""
+    return job[:8] if re.fullmatch(r"[0-9a-f]{32}", job) else job[-8:]
+
+
+def match_job(typed: str, ids: Iterable[str]) -> str:
+    """The id that is `typed`, or the only one that ends with it or is shown as it."""
+    fitting = (job for job in ids if job.endswith(typed) or short_id(job) == typed)
+    matches = sorted(set(fitting)) if typed else []
+    if typed in matches:
+        return typed
+    if not matches:
+        raise UsageError(f"There is no job '{typed}'.", "`fleet jobs` lists them.")
+    if len(matches) > 1:
+        listed = ", ".join(matches[:_LISTED_MATCHES]) + ", ..." * (len(matches) > _LISTED_MATCHES)
+        raise UsageError(
+            f"{len(matches)} jobs end with '{typed}': {listed}.", "Give more of the id."
+        )
+    return matches[0]

@@ -1,1 +1,0 @@
-"""The workers' logs: merged, followed, or grouped by error."""
