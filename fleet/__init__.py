@@ -7,28 +7,16 @@ from fleet.errors import Exit, FleetError, LockedError, StoreError, UsageError
 
 if TYPE_CHECKING:
     from fleet.api import Fleet
-    from fleet.commands.deploy import Deployed
-    from fleet.commands.exclude import Excluded
-    from fleet.commands.failed import Failed
-    from fleet.commands.forget import Forgotten
-    from fleet.commands.jobs import Jobs
-    from fleet.commands.logs import Logs
-    from fleet.commands.queue import QueueReport
-    from fleet.commands.releases import ReleaseList
-    from fleet.commands.reset import Reset
-    from fleet.commands.restart import Restarted
-    from fleet.commands.retry import Retried
-    from fleet.commands.run import Ran
-    from fleet.commands.runs import RunList
-    from fleet.commands.schedules import ScheduleList
-    from fleet.commands.sites import Sites
-    from fleet.commands.start import Started
-    from fleet.commands.status import Status
-    from fleet.commands.stop import Stopped
-    from fleet.commands.throttle import Throttled
-    from fleet.commands.trial import Tried
-    from fleet.commands.undeploy import Undeployed
-    from fleet.commands.wait import Waited
+    from fleet.commands.failures import Failed, Retried
+    from fleet.commands.jobs import Jobs, Logs
+    from fleet.commands.queue import Excluded, Forgotten, QueueReport
+    from fleet.commands.releases import Deployed, ReleaseList, Undeployed
+    from fleet.commands.runs import Ran, RunList, Tried
+    from fleet.commands.sites import Sites, Throttled
+    from fleet.commands.start import Restarted, Started
+    from fleet.commands.status import Status, Waited
+    from fleet.commands.stop import Reset, Stopped
+    from fleet.commands.supervisor import ScheduleList
     from fleet.crawls.exporter import Exported
     from fleet.crawls.seeding import Seeded
     from fleet.doctor import Diagnosis

@@ -21,31 +21,54 @@ from fleet.arguments import (
     seed_input,
     texts,
 )
-from fleet.commands.deploy import Deployed, deploy, package, preview_deploy
-from fleet.commands.exclude import Excluded, exclude
-from fleet.commands.failed import Failed, failed
-from fleet.commands.forget import Forgotten, forget
+from fleet.commands.failures import Failed, Retried, failed, retry
 from fleet.commands.items import export, stream
-from fleet.commands.jobs import Jobs, list_jobs
-from fleet.commands.logs import Logs, read_errors, read_records
-from fleet.commands.queue import QueueReport, look_at_queue
-from fleet.commands.releases import ReleaseList, list_releases
-from fleet.commands.reset import ALL_PARTS, DEFAULT_PARTS, Reset, reset, reset_run
-from fleet.commands.restart import Restarted, restart
-from fleet.commands.retry import Retried, retry
-from fleet.commands.rollback import rollback
-from fleet.commands.run import Ran, run
-from fleet.commands.runs import RunList, accept_run, list_runs, show_run
-from fleet.commands.schedules import ScheduleList, list_schedules
-from fleet.commands.seed import SeedPreview, seed
-from fleet.commands.sites import MAX_SITES, Sites, list_sites
-from fleet.commands.start import Started, StartedAndWaited, start
-from fleet.commands.status import Status, status, watch
-from fleet.commands.stop import Stopped, stop, stop_run
-from fleet.commands.throttle import Throttled, throttle
-from fleet.commands.trial import Tried, try_spider
-from fleet.commands.undeploy import Undeployed, undeploy
-from fleet.commands.wait import Waited, wait, wait_for_run
+from fleet.commands.jobs import Jobs, Logs, list_jobs, read_errors, read_records
+from fleet.commands.queue import (
+    Excluded,
+    Forgotten,
+    QueueReport,
+    SeedPreview,
+    exclude,
+    forget,
+    look_at_queue,
+    seed,
+)
+from fleet.commands.releases import (
+    Deployed,
+    ReleaseList,
+    Undeployed,
+    deploy,
+    list_releases,
+    package,
+    preview_deploy,
+    rollback,
+    undeploy,
+)
+from fleet.commands.runs import (
+    Ran,
+    RunList,
+    Tried,
+    accept_run,
+    list_runs,
+    run,
+    show_run,
+    try_spider,
+)
+from fleet.commands.sites import MAX_SITES, Sites, Throttled, list_sites, throttle
+from fleet.commands.start import Restarted, Started, StartedAndWaited, restart, start
+from fleet.commands.status import Status, Waited, status, wait, wait_for_run, watch
+from fleet.commands.stop import (
+    ALL_PARTS,
+    DEFAULT_PARTS,
+    Reset,
+    Stopped,
+    reset,
+    reset_run,
+    stop,
+    stop_run,
+)
+from fleet.commands.supervisor import ScheduleList, list_schedules
 from fleet.context import Context
 from fleet.control.loop import OnProgress
 from fleet.control.rollout import RestartOptions

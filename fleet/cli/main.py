@@ -4,7 +4,6 @@ import io
 import os
 import sys
 from importlib import import_module
-from keyword import iskeyword
 from pathlib import Path
 
 import click
@@ -61,6 +60,22 @@ SECTIONS = {
     },
 }
 COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
+# Each module of `fleet.cli.commands`, and the commands that it defines as `NAME_command`.
+MODULES = {
+    "releases": ("deploy", "rollback", "releases", "undeploy"),
+    "runs": ("run", "runs", "try"),
+    "start": ("start", "restart"),
+    "stop": ("stop", "reset"),
+    "status": ("status", "wait"),
+    "queue": ("seed", "queue", "forget", "exclude"),
+    "failures": ("failed", "retry"),
+    "sites": ("sites", "throttle"),
+    "jobs": ("jobs", "logs"),
+    "supervisor": ("supervise", "schedules", "dashboard"),
+    "setup": ("init", "local", "demo", "completion"),
+    "items": ("items",),
+    "doctor": ("doctor",),
+}
 
 
 class LazyGroup(click.Group):
@@ -68,10 +83,11 @@ class LazyGroup(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name in COMMANDS:
-            module = cmd_name + "_" * iskeyword(cmd_name)
-            command: click.Command = import_module(f"fleet.cli.commands.{module}").command
-            return command
+        for noun, names in MODULES.items():
+            if cmd_name in names:
+                module = import_module(f"fleet.cli.commands.{noun}")
+                command: click.Command = getattr(module, f"{cmd_name}_command")
+                return command
         if ctx.resilient_parsing or cmd_name.startswith("-"):
             return None
         raise click.UsageError(f"There is no command '{cmd_name}'. {suggest(cmd_name, COMMANDS)}")

@@ -1,1 +1,1 @@
-"""One module for each command: its steps, and the data that it returns. None of them prints."""
+"""One module for each noun: its commands' steps, and the data they return. None of them prints."""

@@ -1,8 +1,21 @@
-"""Show the next requests, the top domains and each key's memory. Looking changes nothing."""
+"""`seed`, `queue`, `forget` and `exclude`: what a crawl is to fetch."""
 
-from dataclasses import dataclass
+import hashlib
+import json
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import metadata
+from typing import Self
+
+from w3lib.url import canonicalize_url, safe_url_string
 
 from fleet.context import Context
+from fleet.crawls.ownership import refuse_others_data
+from fleet.crawls.probe import crawl_to_seed, with_certain_keys
 from fleet.crawls.queue import (
     KeyUse,
     QueuedRequest,
@@ -10,14 +23,63 @@ from fleet.crawls.queue import (
     key_uses,
     next_work,
     parked_domains,
+    read_url,
     sample_domains,
 )
-from fleet.crawls.view import find_crawl
+from fleet.crawls.seeding import Seeded, Seeder, SeedingInterruptedError, target_for
+from fleet.crawls.sites import workers_without_site_rules
+from fleet.crawls.view import CrawlView, Mode, find_crawl
+from fleet.crawls.warnings import warn_of
+from fleet.errors import FleetError, UsageError
+from fleet.inventory.spiders import require_domain
+from fleet.redaction import redact
 from fleet.results import Result
-from fleet.store.crawl.frontier import KeySize, QueuePeek
+from fleet.seeds import SeedInput, Spool, read_seeds
+from fleet.seeds.urls import url_problem
+from fleet.store.crawl.exclusions import Matcher, Rule, SlowRuleError
+from fleet.store.crawl.frontier import KeySize, QueuePeek, size_keys
 
 _REQUEST_BYTES = 64_000
 _USUAL_ORDER = {"zset": "priority", "list": "fifo"}
+# By then, workers have the rule and have sent what they had queued before it.
+_WORKERS_FOLLOW_SECONDS = 0.5
+# What most often makes a pattern backtrack: a long word, a long number, and many parts.
+_TRIAL_URLS = [
+    f"https://www.example.com/{part * 40}~" for part in ("a", "1", "a/", "a-", "1/", "?a=1&")
+]
+_SHOWN_CHARACTERS = 80
+
+
+class SeedPreview:
+    """The seeds that would be added, to be iterated once."""
+
+    def __init__(self, fleet: Context, given: SeedInput) -> None:
+        self._open = ExitStack()
+        self._spool = spool = self._open.enter_context(read_seeds(given, fleet.operator))
+        self.count, self.repeats, self.invalid = spool.count, spool.repeats, spool.invalid
+
+    def __iter__(self) -> Iterator[str]:
+        with self._open:
+            for seeds in self._spool:
+                yield from seeds
+
+
+def seed(
+    fleet: Context,
+    spider: str,
+    spool: Spool,
+    *,
+    args: Mapping[str, str],
+    priority: int | None = None,
+    offset: int = 0,
+) -> Seeded:
+    """Add every seed but the first `offset`, which an earlier run has dealt with."""
+    fleet.require_own_project()
+    try:
+        target = target_for(crawl_to_seed(fleet, spider, args).crawl, spool, priority)
+    except KeyboardInterrupt:
+        raise SeedingInterruptedError("Interrupted. Nothing was added.", "Run it again.") from None
+    return Seeder(fleet, target, spool, once=False, offset=offset).run()
 
 
 @dataclass(frozen=True)
@@ -55,3 +117,227 @@ def look_at_queue(fleet: Context, spider: str, limit: int, sample_size: int) -> 
         keys=uses,
         keys_guessed=view.crawl.keys_guessed,
     )
+
+
+@dataclass(frozen=True)
+class Forgotten(Result):
+    spider: str
+    forgotten: list[str]
+    not_found: list[str]
+
+
+def forget(fleet: Context, spider: str, urls: Iterable[str]) -> Forgotten:
+    fingerprints = {url: checked_fingerprint(fleet, url) for url in map(str.strip, urls)}
+    fleet.require_own_project()
+    view = with_certain_keys(find_crawl(fleet, spider), ["dupefilter"])
+    refuse_others_data(view, ["dupefilter"])
+    refuse_other_dupefilters(view)
+    found = view.crawl.records.clearing.forget(fingerprints)
+
+    # Two spellings of one URL share a fingerprint, which only the first of them finds.
+    removed = {fingerprints[url] for url in found if found[url].in_dupefilter}
+    result = Forgotten(spider, [], [])
+    for url, places in found.items():
+        was_known = places.was_start_url or fingerprints[url] in removed
+        (result.forgotten if was_known else result.not_found).append(fleet.inventory.redact(url))
+    if result.not_found and not view.keys.dupefilter_type:
+        fleet.operator.warn(
+            f"{spider}'s dupefilter is not known to be Scrapy-Redis's own, so it may hold a URL "
+            "in a form that fleet cannot find."
+        )
+    warn_of(fleet, other_fingerprints(view, all_found=not result.not_found))
+    return result
+
+
+def fingerprint(url: str) -> str:
+    """What Scrapy-Redis keeps in the dupefilter for `Request(url)`."""
+    request = {"method": "GET", "url": canonicalize_url(safe_url_string(url)), "body": ""}
+    data = json.dumps(request, sort_keys=True).encode()
+    return hashlib.sha1(data, usedforsecurity=False).hexdigest()
+
+
+def checked_fingerprint(fleet: Context, url: str) -> str:
+    if not (problem := url_problem(url)):
+        try:
+            return fingerprint(url)
+        except ValueError:
+            problem = "it is malformed"
+    raise UsageError(
+        f"Cannot forget {fleet.inventory.redact(url)!r}: {problem}. Nothing was changed.",
+        "Give a whole URL, such as https://example.com/.",
+    )
+
+
+def other_fingerprints(view: CrawlView, *, all_found: bool) -> Iterator[str]:
+    """w3lib decides a URL's canonical form, and its releases differ on some URLs."""
+    jobs, own = view.crawl.fleet.store.jobs.history().values(), metadata.version("w3lib")
+    beats = (job.heartbeat for job in jobs if job.heartbeat and job.spider == view.name)
+    used = {beat.versions["w3lib"] for beat in beats if "w3lib" in beat.versions}
+    # With several in use, a URL that was found may be there under a second fingerprint too.
+    if (others := sorted(used - {own})) and (len(used) > 1 or not all_found):
+        yield (
+            f"{view.name} has run with w3lib {', '.join(others)}, and this machine has {own}. "
+            "They may give a URL different fingerprints, so one may be left in the dupefilter. "
+            f"To be sure, run pip install w3lib=={others[0]} here, and forget it again."
+        )
+
+
+def refuse_other_dupefilters(view: CrawlView) -> None:
+    spider, keys, shape = view.name, view.keys, view.counts.dupefilter_shape
+    instead = (
+        "Request those URLs with dont_filter=True, as seeds usually are (`fleet seed`), "
+        f"or forget everything with `fleet reset {spider} --dupefilter`."
+    )
+    if keys.dupefilter is None:
+        raise FleetError(
+            f"{spider} has no dupefilter in Redis that fleet knows of.",
+            f"If it keeps one there, set dupefilter_key under [spiders.{spider}].",
+        )
+    [found] = size_keys(view.crawl.fleet.store.client, [keys.dupefilter])
+    if found.type not in ("none", "zset" if shape.kind == "expiring" else "set"):
+        looks = "a Bloom filter or other bitmap" if found.type == "string" else f"a {found.type}"
+        raise FleetError(
+            f"The dupefilter {found.key} is {looks}, so one URL cannot be taken out of it.", instead
+        )
+    if view.info and view.info.own_fingerprint:
+        raise FleetError(
+            f"{spider}'s dupefilter computes its own fingerprints, so fleet cannot tell which one "
+            "is a URL's.",
+            instead,
+        )
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    """It has a `domain` or a `match`. `dropped` counts since the rule was added."""
+
+    domain: str | None
+    match: str | None
+    dropped: int
+
+
+@dataclass(frozen=True)
+class Excluded(Result):
+    """`dropped` is what the new rule dropped while the command ran. `undone` is for --undo."""
+
+    spider: str
+    rules: list[Exclusion]
+    dropped: int | None = None
+    undone: bool | None = None
+
+    @classmethod
+    def of(cls, spider: str, rules: dict[Rule, int]) -> Self:
+        listed = [
+            Exclusion(text if kind == "domain" else None, text if kind == "match" else None, count)
+            for (kind, text), count in rules.items()
+        ]
+        return cls(spider, listed)
+
+
+def exclude(
+    fleet: Context, spider: str, domain: str | None, match: str | None, *, undo: bool
+) -> Excluded:
+    rule = parse_rule(domain, match)
+    if undo and rule is None:
+        raise UsageError(
+            "--undo needs the rule's --domain or --match.", f"`fleet exclude {spider}` lists them."
+        )
+    view = find_crawl(fleet, spider)
+    stored = view.crawl.records.exclusions
+    before = stored.rules()
+    if rule is None:
+        return Excluded.of(spider, before)
+    fleet.require_own_project()
+    if undo:
+        if rule in before:
+            stored.remove(rule)
+        return replace(Excluded.of(spider, stored.rules()), undone=rule in before)
+
+    if view.mode is Mode.PLAIN:
+        raise UsageError(
+            f"{spider} runs without the worker runtime, so its workers would ignore the rule.",
+            f"`fleet status {spider}` says why.",
+        )
+    refuse_slow_rule(rule)
+    stored.add(rule)
+    if view.crawl.records.lease_deadlines():
+        time.sleep(_WORKERS_FOLLOW_SECONDS)
+    if view.info:  # fleet deletes nothing from keys whose names are a guess.
+        drop_waiting(view, rule)
+    warn_of(fleet, workers_without_site_rules(view))
+    after = stored.rules()
+    return replace(Excluded.of(spider, after), dropped=after.get(rule, 0) - before.get(rule, 0))
+
+
+def parse_rule(domain: str | None, match: str | None) -> Rule | None:
+    if domain is not None and match is not None:
+        raise UsageError("A rule has --domain or --match, not both.", "Add them one at a time.")
+    if domain is not None:
+        return Rule("domain", require_domain(domain))
+    if match is None:
+        return None
+    try:
+        match.encode()
+        matches_empty_text = re.search(match, "")
+    except (re.error, RecursionError, OverflowError, UnicodeError) as error:
+        raise UsageError(
+            f"--match is not a regular expression: {error}.",
+            r"Write .* for any text, and put a \ before any of . ? * + ( ) [ ] that is in the URL.",
+        ) from None
+    if matches_empty_text:
+        raise UsageError(
+            "--match matches even an empty text, so it could drop every request.",
+            "Look for an empty shell variable or a stray |. `fleet reset` clears a whole queue.",
+        )
+    return Rule("match", match)
+
+
+def refuse_slow_rule(rule: Rule) -> None:
+    matcher = Matcher([rule])
+    try:
+        for url in _TRIAL_URLS:
+            matcher.rule_for(url)
+    except SlowRuleError as error:
+        raise _too_slow(error, "The rule was not added.") from None
+
+
+def _too_slow(error: SlowRuleError, outcome: str) -> UsageError:
+    return UsageError(
+        f"--match takes too long on a URL such as {redact(error.url)[:_SHOWN_CHARACTERS]}, and "
+        f"would hold up the workers. {outcome}",
+        r"Avoid a repeat inside a repeat, such as (\w+/?)+. A rule need not match the whole URL.",
+    )
+
+
+def drop_waiting(view: CrawlView, rule: Rule) -> None:
+    """Workers move work from the spider's keys to the sites' lines, so those come last."""
+    done = 0
+    try:
+        for count in _sweep(view, rule):
+            done += count
+            total = max(done, view.counts.remaining)
+            view.crawl.fleet.operator.progress("Looking through the queue", done, total)
+    except SlowRuleError as error:
+        dropped = view.crawl.records.exclusions.rules().get(rule, 0)
+        view.crawl.records.exclusions.remove(rule)
+        outcome = f"The rule was removed, after it had dropped {dropped:,} request(s)."
+        raise _too_slow(error, outcome) from None
+
+
+def _sweep(view: CrawlView, rule: Rule) -> Iterator[int]:
+    keys, records, matcher = view.keys, view.crawl.records, Matcher([rule])
+
+    def matches(payload: bytes, *, is_seed: bool) -> bool:
+        url = read_url(payload, is_seed=is_seed)
+        return url is not None and matcher.rule_for(url) is not None
+
+    for key in filter(None, [*keys.starts, keys.queue]):
+        yield from records.exclusions.sweep(key, rule, partial(matches, is_seed=key != keys.queue))
+
+    def may_match(site: str) -> bool:
+        return rule.kind == "match" or matcher.rule_for_site(site) is not None
+
+    for batch in records.lines.scan(may_match):
+        if unwanted := [work for work in batch if matches(work.payload, is_seed=work.is_seed)]:
+            records.exclusions.count(rule, records.lines.remove(unwanted))
+        yield len(batch)

@@ -1,14 +1,129 @@
-"""List the releases, and which hosts have each."""
+"""`deploy`, `rollback`, `releases` and `undeploy`: the project's code on the hosts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 
 from fleet.context import Context
-from fleet.errors import Exit, FleetError
+from fleet.control.loop import record_endings
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.warnings import outdated_workers, unused_tables, warn_of
+from fleet.egg import Egg, adopt_egg, build_egg
+from fleet.egg.settings import SETTINGS_VARIABLE, chosen_settings
+from fleet.environment import as_deployed, is_own, refuse_inherited_redis
+from fleet.errors import Exit, FleetError, UsageError
+from fleet.fanout import fan_out
 from fleet.jobs.snapshot import take_snapshot
+from fleet.jobs.stopping import snapshot_without_workers
 from fleet.names import release_of
+from fleet.releases.catalog import find_release, name_release, new_release
+from fleet.releases.guards import (
+    overshared_passwords,
+    refuse_exposed_servers,
+    refuse_unpassed_variables,
+)
+from fleet.releases.uploads import HostDeploy, install, preview_install, prune, remove_all, withdraw
 from fleet.results import Result
+from fleet.runs.placement import possible_hosts
+from fleet.runs.record import ask_to_stop
 from fleet.scrapyd import HostError
 from fleet.store.project.releases import Release
+from fleet.store.project.runs import Run
+
+
+@dataclass(frozen=True)
+class Deployed(Result):
+    release: str
+    current: str | None
+    dry_run: bool
+    hosts: list[HostDeploy]
+
+    @property
+    def exit(self) -> Exit:
+        if self.current != self.release and not self.dry_run:
+            return Exit.FAILED
+        return Exit.across_hosts(host.ok for host in self.hosts)
+
+
+def package(fleet: Context, file: Path | None, *, include_dependencies: bool) -> Egg:
+    """Build the project's egg, or take a ready-made one from `file`."""
+    project = fleet.inventory.project
+    if file and include_dependencies:
+        raise UsageError("--include-dependencies cannot change a ready-made --egg.", "Drop one.")
+    fleet.operator.progress(f"Packaging {project.name}")
+    if file:
+        egg = adopt_egg(file, project)
+    else:
+        egg = build_egg(
+            project,
+            inventory_file=fleet.inventory.file,
+            include_dependencies=include_dependencies,
+            private_files=(*fleet.inventory.extended, *fleet.inventory.env_files),
+        )
+    refuse_unpassed_variables(fleet.inventory, egg)
+    if not project.settings_module and (module := chosen_settings(project)):
+        fleet.operator.tell(f"The settings module is {module}, as {SETTINGS_VARIABLE} says.")
+    warn_of(fleet, egg.notes, overshared_passwords(fleet.inventory))
+    return egg
+
+
+def preview_deploy(fleet: Context, egg: Egg, *, take_over: bool) -> Deployed:
+    refuse_inherited_redis(fleet.inventory)
+    if not take_over:
+        fleet.check_owner()
+    snapshot = take_snapshot(fleet)
+    refuse_exposed_servers(snapshot)
+    name = name_release(snapshot, egg)
+    rows = [preview_install(snapshot, host, name) for host in fleet.hosts]
+    return Deployed(name, snapshot.release.name if snapshot.release else None, True, rows)
+
+
+def deploy(fleet: Context, egg: Egg, *, take_over: bool) -> Deployed:
+    refuse_inherited_redis(fleet.inventory)
+    with fleet.locked("deploy", any_owner=take_over) as lock:
+        snapshot = take_snapshot(fleet)
+        refuse_exposed_servers(snapshot)
+        current = snapshot.release.name if snapshot.release else None
+        name = name_release(snapshot, egg)
+        rows = install(snapshot, fleet.hosts, name, egg.data)
+        if name != current and any(row.outcome == "rejected" for row in rows):
+            return Deployed(name, current, False, withdraw(fleet, name, rows))
+        if not (accepted := [row for row in rows if row.ok]):
+            return Deployed(name, current, False, rows)
+
+        if not lock.renew():
+            raise FleetError("The lock expired during the upload.", "Run `fleet deploy` again.")
+        release = new_release(snapshot, name, accepted[0].spiders)
+        fleet.store.releases.publish(release, egg.data)
+        owner = fleet.store.releases.environment()
+        # Other addresses of the same hosts would lock the owner's own out.
+        if take_over or owner is None or is_own(fleet.inventory, owner):
+            fleet.store.releases.save_environment(as_deployed(fleet.inventory, owner))
+        prune(snapshot, name, {row.name for row in accepted})
+        warn_of(
+            fleet,
+            outdated_workers(fleet.inventory, snapshot.workers, name),
+            unused_tables(fleet.inventory, release),
+        )
+        return Deployed(name, name, False, rows)
+
+
+def rollback(fleet: Context, typed: str | None) -> Deployed:
+    with fleet.locked("rollback"):
+        snapshot, releases = take_snapshot(fleet), fleet.store.releases
+        if snapshot.release is None:
+            raise UsageError("There is no release to go back from.", "Run `fleet deploy` first.")
+        target = find_release(releases.all(), snapshot.release.name, typed)
+        egg = releases.egg(target.name)
+        if egg is None:
+            raise FleetError(f"Redis has lost the egg of {target.name}.", "Deploy that code again.")
+        refuse_exposed_servers(snapshot)
+        rows = install(snapshot, fleet.hosts, target.name, egg)
+        if not any(row.ok for row in rows):
+            return Deployed(target.name, snapshot.release.name, False, rows)
+        releases.publish(target, egg)
+        warn_of(fleet, outdated_workers(fleet.inventory, snapshot.workers, target.name))
+        return Deployed(target.name, target.name, False, rows)
 
 
 @dataclass(frozen=True)
@@ -74,3 +189,61 @@ def list_releases(fleet: Context) -> ReleaseList:
         HostReleases(name, held.get(name), view.error) for name, view in snapshot.hosts.items()
     ]
     return ReleaseList(current, rows, hosts, snapshot.redis_error)
+
+
+@dataclass(frozen=True)
+class HostUndeploy:
+    name: str
+    removed: int
+    error: HostError | None
+
+
+@dataclass(frozen=True)
+class Undeployed(Result):
+    """`runs` were stopped, as no other host could run them."""
+
+    hosts: list[HostUndeploy]
+    runs: list[str] = field(default_factory=list)
+
+    @property
+    def exit(self) -> Exit:
+        return Exit.across_hosts(host.error is None for host in self.hosts)
+
+
+def undeploy(fleet: Context) -> Undeployed:
+    fleet.require_own_project()
+    snapshot_without_workers(fleet)
+    where = ", ".join(host.name for host in fleet.hosts) if fleet.narrowed else "every host"
+    count = len(_runs_that_need_the_hosts(fleet))
+    of_runs = f" It stops {count:,} run(s) that no other host can run." * bool(count)
+    fleet.confirm(
+        f"This removes every release of {fleet.inventory.project.name} from {where}, "
+        f"with any caches that it keeps there.{of_runs} Queues and items stay in Redis."
+    )
+    with fleet.locked("undeploy"):
+        snapshot = snapshot_without_workers(fleet)  # Again, as the answer may have taken long.
+        runs = ask_to_stop(fleet, _runs_that_need_the_hosts(fleet))
+        stopped = [run.id for run in record_endings(fleet, runs) if run.outcome == "stopped"]
+        removed = fan_out(fleet, fleet.hosts, partial(remove_all, fleet), "Removing")
+        rows = [
+            HostUndeploy(name, 0, result)
+            if isinstance(result, HostError)
+            else HostUndeploy(name, result, None)
+            for name, result in removed.items()
+        ]
+        cleared = {row.name for row in rows if row.error is None}
+        for spider in snapshot.desired:
+            Crawl.of(snapshot, spider).want_no_workers_on(cleared)
+        if len(cleared) == len(fleet.inventory.hosts):
+            fleet.store.releases.forget_all()
+    return Undeployed(rows, stopped)
+
+
+def _runs_that_need_the_hosts(fleet: Context) -> list[Run]:
+    runs = fleet.store.runs.going()
+    if not (runs and fleet.narrowed):
+        return runs
+    chosen, snapshot = {h.name for h in fleet.hosts}, take_snapshot(fleet, fleet.inventory.hosts)
+    at_work = {worker.run for worker in snapshot.workers}
+    options = ((run, possible_hosts(snapshot, run)) for run in runs if run.id not in at_work)
+    return [run for run, hosts in options if hosts and hosts <= chosen]

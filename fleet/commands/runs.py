@@ -1,20 +1,52 @@
-"""List runs, latest first, show one, or accept one. Looking changes nothing."""
+"""`run`, `runs` and `try`: crawls that have an end."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
 
-from fleet.context import Context
+from fleet.commands.items import exporter_for
+from fleet.context import LOCK_WAIT_SECONDS, Context
 from fleet.control.lasting import Lasting, settle
-from fleet.control.loop import record_endings, up_to_date
+from fleet.control.loop import (
+    OnProgress,
+    Rounds,
+    await_runs,
+    interruption,
+    record_endings,
+    up_to_date,
+)
+from fleet.control.trial import TrialOptions, crawl_to_the_end, least_busy_host, trial, upload
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.exporter import Request
+from fleet.crawls.failures import Reason, reasons_of
+from fleet.crawls.starting import refuse_reserved_settings
 from fleet.crawls.view import find_crawl, view_of_run
+from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError
+from fleet.jobs.log_reader import Filter
+from fleet.jobs.logs import ErrorGroup, Query, Selection, group_errors
 from fleet.jobs.snapshot import Snapshot, take_snapshot
+from fleet.listener import Listener
+from fleet.outputs import Record
+from fleet.releases.guards import refuse_exposed_servers
 from fleet.results import Result
 from fleet.runs.destinations import is_file
 from fleet.runs.files import RunFile
+from fleet.runs.planning import Occasion, RunOptions, plan_runs
 from fleet.runs.record import find_run, note_as_baseline, with_details_so_far
-from fleet.runs.report import RunStatus, report
-from fleet.store.project.runs import Output, Run
+from fleet.runs.report import RunStatus, report, rounded
+from fleet.runs.submitting import (
+    Submitted,
+    joinable,
+    refuse_without_hosts,
+    submit,
+    urls_with_passwords,
+)
+from fleet.runs.verdict import describe_misses
+from fleet.seeds import read_seeds
+from fleet.seeds.urls import url_problem
+from fleet.store.project.runs import Check, Output, Run, RunOutcome
 
 _WHY_NOT_ACCEPTED = {
     "queued": "has not begun",
@@ -22,6 +54,93 @@ _WHY_NOT_ACCEPTED = {
     "failed": "failed",
     "stopped": "was stopped",
 }
+MAX_ITEMS = 10_000
+_LOG_BYTES = 16_000_000
+
+
+@dataclass(frozen=True)
+class Ran(Result):
+    """`joined` of the runs had been begun by the same command before."""
+
+    runs: list[RunStatus]
+    joined: int = 0
+    detached: bool = False
+
+    @property
+    def exit(self) -> Exit:
+        if self.detached:
+            return Exit.OK
+        if any(run.is_going for run in self.runs):
+            return Exit.TIMEOUT
+        if any(run.rejected for run in self.runs):
+            return Exit.CHECK_FAILED
+        is_whole = all(run.is_whole for run in self.runs)
+        return Exit.across_hosts([run.is_done for run in self.runs] + [False] * (not is_whole))
+
+    def _errors(self) -> Iterator[FleetError]:
+        yield from filter(None, (run.problem for run in self.runs))
+
+
+def run(
+    fleet: Context,
+    options: RunOptions,
+    *,
+    detach: bool = False,
+    timeout: float | None = None,
+    on_progress: OnProgress | None = None,
+) -> Ran:
+    queued = queue_runs(
+        fleet, options, Occasion(fleet.store.now(), Path.cwd()), attended=not detach
+    )
+    if queued.joined:
+        fleet.operator.tell(f"Joining {queued.joined:,} run(s) that the same command began.")
+    if detach:
+        if not fleet.store.supervision.leader():
+            fleet.operator.warn(
+                "No supervisor is running, so nothing will start these runs. Run `fleet "
+                "supervise`, or this command without --detach."
+            )
+        return Ran(report(fleet, queued.runs), queued.joined, detached=True)
+    try:
+        ended = await_runs(
+            fleet, queued.runs, timeout=timeout, urls=queued.urls, on_progress=on_progress
+        )
+    except KeyboardInterrupt:
+        raise interruption(queued.runs, "Run the same command again") from None
+    return Ran(report(fleet, ended), queued.joined)
+
+
+def queue_runs(
+    fleet: Context, options: RunOptions, occasion: Occasion, *, attended: bool
+) -> Submitted:
+    with read_seeds(options.seeds, fleet.operator) as seeds:
+        fleet.require_own_project()
+        planned = plan_runs(fleet, options, seeds, occasion)
+        finish_earlier(fleet, planned, attended=attended)
+        if attended and not any(
+            run.command == planned[0].command for run in fleet.store.runs.open()
+        ):
+            refuse_without_hosts(take_snapshot(fleet), planned[0])
+        return submit(fleet, planned, seeds, attended=attended)
+
+
+def finish_earlier(fleet: Context, planned: Sequence[Run], *, attended: bool) -> None:
+    """Write what runs that are not to be joined still owe to this command, or to its files."""
+    first, files = planned[0], {r.output.to for r in planned if r.output and is_file(r.output)}
+
+    def in_the_way(run: Run) -> bool:
+        return run.command == first.command or bool(run.output and run.output.to in files)
+
+    if not any(map(in_the_way, fleet.store.runs.open())):
+        return
+    Rounds(fleet).step(LOCK_WAIT_SECONDS, starts=False)  # They may have ended unobserved.
+    is_joinable = joinable(fleet, first, attended=attended)
+    earlier = filter(in_the_way, fleet.store.runs.open())
+    if not (owing := [run for run in earlier if not (run.is_going or is_joinable(run))]):
+        return
+    for run in await_runs(fleet, owing, urls=urls_with_passwords(owing, planned)):
+        if (file := run.output and run.output.written) and not run.owes_output:
+            fleet.operator.tell(f"The earlier run {run.id} has now written its items to {file}.")
 
 
 @dataclass(frozen=True)
@@ -107,3 +226,78 @@ def snapshot_for(fleet: Context, runs: list[Run]) -> Snapshot:
     """The hosts are asked only if one of the runs is running."""
     hosts = fleet.hosts if any(run.outcome == "running" for run in runs) else ()
     return take_snapshot(fleet, hosts)
+
+
+@dataclass(frozen=True)
+class Tried(Result):
+    """`previous_fields` are those of the run `previous`. `errors` are the log's, by kind."""
+
+    spider: str
+    host: str
+    outcome: RunOutcome
+    detail: str | None
+    pages: int | None
+    items: list[dict[str, Any]]
+    items_total: int | None
+    repeated: int
+    fields: dict[str, float]
+    previous: str | None
+    previous_fields: dict[str, float]
+    checks: list[Check]
+    failed: int | None
+    failures: list[Reason]
+    errors: list[ErrorGroup]
+    warnings: list[str]
+
+    @classmethod
+    def of(cls, fleet: Context, run: Run, crawl: Crawl) -> Self:
+        items: list[Record] = []
+        if crawl.keys.items:
+            request = Request(
+                run.spider, lambda batch: items.extend(batch.records), limit=MAX_ITEMS
+            )
+            exporter_for(fleet, request, run).export()
+        query = Query(run.spider, None, True, Filter.parse("ERROR", None), _LOG_BYTES, run)
+        return cls(
+            spider=run.spider,
+            host=fleet.hosts[0].name,
+            outcome=run.outcome,
+            detail=run.detail,
+            pages=run.pages,
+            items=items,
+            items_total=run.items,
+            repeated=run.repeated,
+            fields=rounded(run.fields),
+            previous=run.previous.id if run.previous else None,
+            previous_fields=rounded(run.previous.fields) if run.previous else {},
+            checks=run.checks,
+            failed=run.failed,
+            failures=reasons_of(crawl),
+            errors=group_errors(Selection(fleet, query)),
+            warnings=run.warnings,
+        )
+
+    @property
+    def exit(self) -> Exit:
+        if self.outcome in ("failed", "stopped"):
+            return Exit.FAILED
+        return Exit.CHECK_FAILED if any(check.is_missed for check in self.checks) else Exit.OK
+
+    def _errors(self) -> Iterator[FleetError]:
+        cause = describe_misses(self.checks) or self.detail or f"The trial was {self.outcome}."
+        yield FleetError(cause, "See its `failures` and `errors`.")
+
+
+def try_spider(fleet: Context, spider: str, egg: Egg, options: TrialOptions) -> Tried:
+    refuse_reserved_settings(options.settings)
+    for url in options.urls:
+        if problem := url_problem(url):
+            raise UsageError(f"--url is not a start URL: {problem}.", "Give a whole URL.")
+    fleet.require_own_project()
+    snapshot = take_snapshot(fleet)
+    refuse_exposed_servers(snapshot)
+    host = least_busy_host(snapshot)
+    with trial(snapshot, host, spider, options) as run:
+        upload(fleet, host, run, egg.data)
+        run, crawl = crawl_to_the_end(snapshot, host, run)
+        return Tried.of(replace(fleet, hosts=(host,), operator=Listener()), run, crawl)

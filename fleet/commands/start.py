@@ -1,21 +1,17 @@
-"""Add start URLs and start workers on every host. Running it again doubles neither."""
+"""`start` and `restart`: workers of a lasting crawl, started or replaced."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self, cast
 
-from fleet.commands.wait import Waited
+from fleet.commands.status import Waited
 from fleet.context import LOCK_WAIT_SECONDS, Context
 from fleet.control.controller import Applied, step
 from fleet.control.lasting import Lasting, settle_locked
+from fleet.control.rollout import HostRestart, RestartOptions, Rollout
 from fleet.crawls.lapses import failed_self_tests
-from fleet.crawls.outputs import (
-    FeedFile,
-    disabled_components,
-    feed_files,
-    items_not_kept,
-)
+from fleet.crawls.outputs import FeedFile, disabled_components, feed_files, items_not_kept
 from fleet.crawls.probe import with_capacities, with_current_info
 from fleet.crawls.seeding import Seeded
 from fleet.crawls.starting import (
@@ -241,3 +237,36 @@ def record_failed_start(view: CrawlView, run: Run, error: FleetError) -> None:
     view.crawl.fleet.store.runs.update(
         run.id, lambda last: replace(failed, revision=last.revision, ended_at=last.started_at)
     )
+
+
+@dataclass(frozen=True)
+class Restarted(Result):
+    spider: str
+    release: str
+    halted: bool
+    retried: int
+    hosts: list[HostRestart]
+
+    @property
+    def exit(self) -> Exit:
+        return Exit.FAILED if self.halted else Exit.across_hosts(host.ok for host in self.hosts)
+
+
+def restart(fleet: Context, spider: str, options: RestartOptions) -> Restarted:
+    refuse_reserved_settings(options.settings)
+    with fleet.locked(f"restart {spider}", LOCK_WAIT_SECONDS):
+        release = fleet.release_with(spider).name
+        snapshot = take_snapshot(fleet, confirm=True)
+        rollout = Rollout(view := view_of(snapshot, spider), options)
+        if not rollout.hosts and any(worker.run for worker in snapshot.workers_of(spider)):
+            raise FleetError(
+                f"{spider} has only the workers of runs, which keep what they began with.",
+                "Stop a run with `fleet stop --run ID`, and run it again.",
+            )
+        # At its limit, new workers would close at once.
+        if not rollout.hosts or (view.counts.at_limit and not view.workers):
+            raise FleetError(f"{spider} has no workers.", f"Run `fleet start {spider}`.")
+        rollout.check()
+        halted = not rollout.run()
+        retried = rollout.retry_failures()
+        return Restarted(spider, release, halted, retried, list(rollout.hosts.values()))

@@ -1,24 +1,48 @@
-"""Show the fleet at one moment. Looking changes nothing, and what can't be known is None."""
+"""`status` and `wait`: how crawls and runs stand, now or once they are over."""
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Literal, Self, cast
 
 from redis import RedisError
 
 from fleet.context import Context
-from fleet.control.loop import up_to_date
+from fleet.control.controller import Ending, as_it_stands
+from fleet.control.lasting import Lasting, settle
+from fleet.control.loop import CrawlFollower, OnProgress, await_runs, interruption, up_to_date
 from fleet.crawls.fields import field_warnings
-from fleet.crawls.status import SpiderStatus, spider_status, with_item_rate, workers_only
-from fleet.crawls.view import view_of, view_of_run
+from fleet.crawls.losses import signs_of_loss
+from fleet.crawls.outputs import rows_lost
+from fleet.crawls.rests import current_rests
+from fleet.crawls.status import (
+    SpiderStatus,
+    describe_time,
+    spider_status,
+    time_left,
+    with_item_rate,
+    workers_only,
+)
+from fleet.crawls.view import CrawlView, find_crawl, view_of, view_of_run
+from fleet.crawls.warnings import warn_of
 from fleet.errors import Exit, FleetError
 from fleet.jobs.snapshot import Snapshot, snapshot_without_redis, take_snapshot
+from fleet.jobs.workers import total_over
 from fleet.releases.catalog import HostStatus, host_status
 from fleet.results import Result
 from fleet.runs.placement import in_turn
-from fleet.runs.report import RunStatus, report
-from fleet.store.project.runs import Run
+from fleet.runs.record import find_run, point_to_runs
+from fleet.runs.report import RunStatus, rejection, report, rounded
+from fleet.store.crawl.politeness import Rest
+from fleet.store.project.runs import Check, Run
+
+# Only a run ends as `stopped`.
+WaitOutcome = Literal[
+    "done", "page limit", "nothing succeeded", "no workers", "timeout", "failed", "stopped"
+]
+
+_EXITS: dict[WaitOutcome, Exit] = {"done": Exit.OK, "page limit": Exit.OK, "timeout": Exit.TIMEOUT}
 
 
 @dataclass(frozen=True)
@@ -101,3 +125,192 @@ def _with_warnings(snapshot: Snapshot, run: Run) -> Run:
     if run.outcome != "running" or not snapshot.fleet.inventory.spider(run.spider).expect.filled:
         return run
     return replace(run, warnings=[*run.warnings, *field_warnings(view_of_run(snapshot, run))])
+
+
+@dataclass(frozen=True)
+class Waited(Result):
+    """The counts are the whole crawl's, except that `fetched` is the pages since its last start."""
+
+    spider: str
+    outcome: WaitOutcome
+    seconds: float = 0
+    pages: int | None = None
+    items: int | None = None
+    failed: int | None = None
+    remaining: int | None = None
+    warnings: list[str] = field(default_factory=list)
+    fetched: int | None = None
+    seconds_left: int | None = None
+    resting: list[Rest] = field(default_factory=list)
+    fields: dict[str, float] = field(default_factory=dict)
+    checks: list[Check] = field(default_factory=list)
+    rejection: FleetError | None = None
+    repeated: int | None = None
+    may_lack_rows: list[str] = field(default_factory=list)
+    detail: str | None = None  # Why it has `failed`, or has `no workers`.
+
+    @property
+    def exit(self) -> Exit:
+        status = Exit.CHECK_FAILED if self.rejection else _EXITS.get(self.outcome, Exit.FAILED)
+        return status or (Exit.PARTIAL if self.may_lack_rows else Exit.OK)
+
+    @property
+    def was_already_done(self) -> bool:
+        return self.outcome == "done" and self.fetched == 0 and bool(self.pages)
+
+    @property
+    def summary(self) -> str:
+        name, left = self.spider, f"{self.remaining or 0:,}"
+        eta = f", which will take {describe_time(self.seconds_left)}" if self.seconds_left else ""
+        if self.was_already_done:
+            return (
+                f"{name} is done, but nothing was fetched since it was last started: an earlier "
+                "crawl had finished. --fresh starts over."
+            )
+        if self.outcome == "no workers" and self.detail:
+            work = f"{left} left to crawl, and " * bool(self.remaining)
+            return f"{name} has {work}no workers. {self.detail}"
+        if self.outcome == "no workers" and not self.remaining:
+            return f"{name}'s workers ended before they had finished. See `fleet jobs {name}`."
+        return {
+            "done": f"{name} is done.",
+            "page limit": f"{name} is paused at its page limit, with {left} left. "
+            f"`fleet start {name}` resumes it.",
+            "failed": f"{name} failed. {self.detail} See `fleet failed {name}`, and `fleet retry`.",
+            "nothing succeeded": f"{name} has no work, and no page succeeded.",
+            "no workers": f"{name} has {left} left to crawl, and no workers. "
+            f"Run `fleet start {name}`.",
+            "timeout": f"{name} is not done after {self.seconds:g} s: "
+            + (f"{left} left{eta}." if self.remaining else "nothing is queued, but more may come."),
+        }[self.outcome]
+
+    def _errors(self) -> Iterator[FleetError]:
+        cause = rows_lost(self.may_lack_rows) if self.exit is Exit.PARTIAL else self.summary
+        yield self.rejection or FleetError(cause, f"See `fleet status {self.spider}`.")
+
+
+@dataclass(frozen=True)
+class WaitedForRun(Waited):
+    run: RunStatus = field(kw_only=True)
+
+    @property
+    def exit(self) -> Exit:
+        if self.run.is_done:
+            return Exit.OK if self.run.is_whole else Exit.PARTIAL
+        return super().exit or Exit.FAILED
+
+    @property
+    def summary(self) -> str:
+        problem = self.run.problem
+        return str(problem) if problem else f"Run {self.run.id} of {self.run.label} is done."
+
+    def _errors(self) -> Iterator[FleetError]:
+        yield from filter(None, [self.run.problem])
+
+
+def wait_for_run(
+    fleet: Context,
+    spider: str | None,
+    typed: str,
+    timeout: float | None,
+    on_progress: OnProgress | None = None,
+) -> Waited:
+    began, run = time.monotonic(), find_run(fleet, spider, typed)
+    current = fleet.store.runs.of_crawl(run.spider)
+    if current and current.id == run.id:
+        return wait(fleet, run.spider, timeout)
+    if run.is_going:  # Waiting for it may mean starting its workers.
+        fleet.inventory.require("workers")
+    try:
+        runs = await_runs(fleet, [run], timeout=timeout, on_progress=on_progress)
+    except KeyboardInterrupt:
+        raise interruption([run], f"Run `fleet wait --run {run.id}` again") from None
+    [status] = report(fleet, runs)
+    outcome: WaitOutcome = "timeout" if status.outcome in ("queued", "running") else status.outcome
+    return WaitedForRun(
+        run.spider,
+        outcome,
+        round(time.monotonic() - began, 1),
+        status.pages,
+        status.items,
+        status.failed,
+        status.remaining,
+        status.warnings,
+        fetched=status.pages,
+        repeated=status.repeated,
+        may_lack_rows=status.may_lack_rows,
+        fields=status.fields,
+        checks=status.checks,
+        rejection=status.problem if status.rejected else None,
+        run=status,
+    )
+
+
+def wait(fleet: Context, spider: str, timeout: float | None = None) -> Waited:
+    began = time.monotonic()
+    with fleet.explaining_redis():
+        point_to_runs(fleet, spider)
+        follower = CrawlFollower(fleet, spider, _show_progress)
+    follower.follow(timeout)
+    waited = _waited(follower.view, follower.ending, round(time.monotonic() - began, 1))
+    with suppress(RedisError):
+        waited = replace(waited, warnings=list(signs_of_loss(follower.view)))
+        if follower.ending and (run := _judged_run(find_crawl(fleet, spider))):
+            missed = rejection(spider, run.id, run.checks) if run.is_rejected else None
+            waited = replace(
+                waited, fields=rounded(run.fields), checks=run.checks, rejection=missed
+            )
+    warn_of(fleet, waited.warnings, about=spider)
+    return waited
+
+
+def _waited(view: CrawlView, ending: Ending | None, seconds: float) -> Waited:
+    counts, pages, at_start = view.counts, view.pages, view.counts.pages_at_start
+    outcome = cast(WaitOutcome, ending.cause or ending.outcome if ending else "timeout")
+    is_explained = ending and ending.outcome == "failed" and outcome != "nothing succeeded"
+    return Waited(
+        view.name,
+        outcome,
+        seconds,
+        pages=pages,
+        items=view.items,
+        failed=counts.failed if view.mode.has_runtime else None,
+        remaining=counts.remaining,
+        resting=current_rests(view),
+        fetched=None if pages is None or at_start is None else max(0, pages - at_start),
+        seconds_left=time_left(view),
+        repeated=counts.repeated,
+        may_lack_rows=view.may_lack_rows,
+        detail=view.inventory.redact(ending.detail or "") if ending and is_explained else None,
+    )
+
+
+def _show_progress(view: CrawlView) -> None:
+    progress = view.crawl.fleet.operator.progress
+    done = view.items or 0 if view.pages is None else view.pages
+    if not (total := done + view.counts.remaining):
+        progress(f"Waiting for {view.name} to have work")
+        return
+    figures = {
+        "pages/s": total_over(view.started_workers, "pages_per_second", 0.0),
+        "items": view.items_total,
+        "failed": view.counts.failed if view.mode.has_runtime else None,
+    }
+    known = ", ".join(f"{n:,} {name}" for name, n in figures.items() if n is not None)
+    if seconds := time_left(view):
+        known += f", {describe_time(seconds)} left"
+    if current_rests(view):
+        known += f", {view.resting:,} resting"
+    progress(f"Crawling {view.name}", done, total, known)
+
+
+def _judged_run(view: CrawlView) -> Run | None:
+    """The run whose checks stand for the crawl. A start that fetched nothing changes no verdict."""
+    runs = view.crawl.fleet.store.runs
+    if (run := runs.of_crawl(view.name)) is None:
+        return None
+    policy = Lasting.observed(view, run)
+    run = settle(policy) or as_it_stands(policy, run)
+    if run.ended_well and not run.has_fetched and run.base.get("pages"):
+        run = next((r for r in runs.latest(view.name) if r.kind == "start" and r.has_fetched), None)
+    return run if run and run.ended_well and run.has_fetched else None

@@ -5,7 +5,7 @@ from itertools import takewhile
 from zoneinfo import ZoneInfo
 
 from fleet.api import Fleet
-from fleet.commands.run import queue_runs
+from fleet.commands.runs import queue_runs
 from fleet.commands.stop import stop
 from fleet.crawls.seeding import SeedingStoppedError
 from fleet.crawls.view import find_crawl

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleet.commands.forget import fingerprint
+from fleet.commands.queue import fingerprint
 from fleet.store import Store
 from fleet.store.project.spiders import DesiredState
 from tests.support.dupefilters import BLOOM, HOURLY, KEYS, URL, age, begin, report, shape_of

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from fleet.commands.forget import fingerprint
+from fleet.commands.queue import fingerprint
 from fleet.local.servers import free_port
 from fleet.store import Store
 from fleet.store.crawl.items import ItemList

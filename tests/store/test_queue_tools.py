@@ -8,7 +8,7 @@ import pytest
 from scrapy import Request
 from scrapy_redis.queue import FifoQueue, LifoQueue, PriorityQueue
 
-from fleet.commands.forget import fingerprint
+from fleet.commands.queue import fingerprint
 from tests.support.queues import URL, Touches, pickled, report
 from tests.support.servers import IS_KVROCKS
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from scrapy import Request
 
-from fleet.commands.forget import fingerprint
+from fleet.commands.queue import fingerprint
 from fleet.store import Store
 from fleet.store.project.spiders import Keys, SpiderInfo
 

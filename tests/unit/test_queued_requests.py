@@ -9,7 +9,7 @@ import pytest
 from scrapy import FormRequest, Request
 from scrapy_redis.dupefilter import RFPDupeFilter
 
-from fleet.commands.forget import fingerprint
+from fleet.commands.queue import fingerprint
 from fleet.crawls.queue import read_request
 from tests.support.queues import URL, Touches
 
@@ -40,6 +40,6 @@ def test_the_fingerprint_is_that_of_scrapy_redis():
 
 
 def test_the_tools_do_not_import_scrapy():
-    modules = ", ".join(f"fleet.cli.commands.{name}" for name in ("queue", "forget", "reset"))
+    modules = ", ".join(f"fleet.cli.commands.{name}" for name in ("queue", "stop"))
     code = f"import sys, {modules}; sys.exit('scrapy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

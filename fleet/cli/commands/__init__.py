@@ -1,1 +1,1 @@
-"""One module for each command, imported only when that command runs."""
+"""One module for each noun, imported only when one of its commands runs."""

@@ -21,7 +21,7 @@ _STYLES = {"problem": "bold red", "warning": "yellow"}
 @click.option("--strict", is_flag=True, help="Fail on warnings too.")
 @click.option("--no-probe", is_flag=True, help="Run no test job on the hosts.")
 @fleet_command()
-def command(fleet: Fleet, terminal: Terminal, strict: bool, **options: Any) -> Exit:
+def doctor_command(fleet: Fleet, terminal: Terminal, strict: bool, **options: Any) -> Exit:
     """Check the hosts, Redis and the crawls, and give a fix for each problem found.
 
     It checks every spider, or only SPIDER. It changes no crawl data. The exit status is 1 if

@@ -52,19 +52,21 @@ _COLLECT_AFTER = 500_000
 @click.option("--append", is_flag=True, help="Add to a file or table that has other content.")
 @click.option("--refused", is_flag=True, help="Take the items that a drain set aside as refused.")
 @fleet_command(hosts=False, asks=True)
-def command(fleet: Fleet, terminal: Terminal, output: str | None, **options: Any) -> Exported:
+def items_command(fleet: Fleet, terminal: Terminal, output: str | None, **options: Any) -> Exported:
     """Show SPIDER's latest items, or export them. A pipe, or --json, gets JSON Lines."""
     click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
     gc.set_threshold(_COLLECT_AFTER)
     export = partial(fleet.items, **options)
     if output not in (None, "-"):
-        return terminal.show(export(output=output), partial(render, of_refused=options["refused"]))
+        return terminal.show(
+            export(output=output), partial(render_items, of_refused=options["refused"])
+        )
     if output is None and sys.stdout.isatty() and not terminal.as_json:
         return _show_latest(terminal, partial(export, latest=options["limit"] or SHOWN, limit=None))
     return export(output=_write_lines)
 
 
-def render(result: Exported, of_refused: bool = False) -> Iterator[str]:
+def render_items(result: Exported, of_refused: bool = False) -> Iterator[str]:
     verb = "Drained" if result.drained else "Exported"
     yield f"{verb} {counted(result.items, 'item')} to {result.destination}."
     if result.repeats:

@@ -1,20 +1,87 @@
+"""`seed`, `queue`, `forget` and `exclude`: what a crawl is to fetch."""
+
+import sys
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import click
 from rich.console import RenderableType
 
 from fleet.api import Fleet
-from fleet.cli.options import count_option, example, fleet_command, spider_argument
+from fleet.cli.options import count_option, example, fleet_command, pairs_option, spider_argument
+from fleet.cli.seed_options import left_out, seed_options
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, counted, number, plain, size, table
-from fleet.commands.queue import QueueReport
+from fleet.commands.queue import Excluded, Forgotten, QueueReport, SeedPreview
 from fleet.crawls.queue import KeyUse, QueuedRequest
+from fleet.crawls.seeding import Seeded, as_json
+from fleet.errors import UsageError
+from fleet.local.process import unwinding_on_signals
+from fleet.seeds import STDIN
 
+_PRINTED_AT_ONCE = 5000
 _ORDERS = {"priority": "highest priority first", "fifo": "oldest first", "lifo": "newest first"}
 _WIDE = 100
 _LONGEST_URL = 300
 _LONGEST_NAME = 24
+
+
+@click.command(
+    "seed",
+    epilog=example(
+        "fleet seed fbs --file shops.csv --column homepage --meta-column country",
+        "grep /news/ urls.txt | fleet seed fbs --priority 5",
+    ),
+)
+@spider_argument()
+@seed_options
+@pairs_option("-a", "--arg", "args", help="A spider argument that its start key depends on.")
+@count_option("--offset", default=0, help="Skip the first N seeds, to resume after Ctrl-C.")
+@click.option("--dry-run", is_flag=True, help="Print the seeds, without touching Redis.")
+@fleet_command()
+def seed_command(
+    fleet: Fleet, terminal: Terminal, spider: str, dry_run: bool, **options: Any
+) -> Seeded | None:
+    """Add start URLs for SPIDER, whether or not workers run.
+
+    The whole input is checked before any of it is added. Without --url or --file, it is read
+    from standard input.
+    """
+    if not options["urls"] and not options["files"]:
+        if sys.stdin.isatty():
+            raise UsageError("No start URLs were given.", "Use --url or --file, or pipe them in.")
+        options["files"] = (STDIN,)
+    with unwinding_on_signals():
+        if not dry_run:
+            seeded: Seeded = fleet.seed(spider, **options)
+            return terminal.show(seeded, render_seed)
+        preview = fleet.seed(spider, dry_run=True, **options)
+        _preview(terminal, preview, options["offset"], raw=options["raw"])
+    return None
+
+
+def render_seed(result: Seeded) -> Lines:
+    yield f"Added {counted(result.added, 'start URL')} to {result.key}."
+    if result.skipped:
+        yield f"Passed over {result.skipped:,} for --offset."
+    yield from left_out(
+        already_waiting=result.already_waiting, repeats=result.repeats, invalid=result.invalid
+    )
+
+
+def _preview(terminal: Terminal, preview: SeedPreview, offset: int, *, raw: bool) -> None:
+    terminal.end_progress()
+    every = iter(preview)
+    while seeds := list(islice(every, _PRINTED_AT_ONCE)):
+        is_json = terminal.as_json and not raw
+        terminal.print_lines(as_json(seeds) if is_json else "\n".join(seeds), is_json=is_json)
+    # Which ones --offset passes over depends on the start key, which a dry run does not ask for.
+    passed = min(offset, preview.count)
+    after = f", after passing over {passed:,} of these" if passed else ""
+    terminal.tell(f"Would add {counted(preview.count - passed, 'start URL')}{after}.")
+    for line in left_out(already_waiting=0, repeats=preview.repeats, invalid=preview.invalid):
+        terminal.tell(line)
 
 
 @click.command("queue", epilog=example("fleet queue fbs --limit 50"))
@@ -24,12 +91,12 @@ _LONGEST_NAME = 24
     "--sample", low=1, high=10_000, default=1000, help="How many requests to count domains in."
 )
 @fleet_command(hosts=False)
-def command(fleet: Fleet, terminal: Terminal, **options: Any) -> QueueReport:
+def queue_command(fleet: Fleet, terminal: Terminal, **options: Any) -> QueueReport:
     """Show SPIDER's next requests, the top domains in its queue, and each key's memory."""
-    return terminal.show(fleet.queue(**options), partial(render, width=terminal.out.width))
+    return terminal.show(fleet.queue(**options), partial(render_queue, width=terminal.out.width))
 
 
-def render(report: QueueReport, width: int) -> Lines:
+def render_queue(report: QueueReport, width: int) -> Lines:
     yield plain(_headline(report), "bold")
     if report.next:
         yield _requests(report.next, is_wide=width >= _WIDE)
@@ -98,3 +165,64 @@ def _entries(use: KeyUse) -> str:
 def _cut(text: str, length: int) -> str:
     line = text.replace("\n", r"\n").replace("\t", r"\t")
     return line if len(line) <= length else line[: length - 1] + "…"
+
+
+@click.command("forget", epilog=example("fleet forget fbs https://example.com/news/1"))
+@spider_argument()
+@click.argument("urls", metavar="URL...", nargs=-1, required=True)
+@fleet_command(hosts=False)
+def forget_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Forgotten:
+    """Remove URLs from SPIDER's dupefilter, so that they can be crawled again.
+
+    It works while workers run. Nothing is queued: each URL is fetched when a page next links to
+    it, or when you seed it.
+    """
+    return terminal.show(fleet.forget(**options), render_forget)
+
+
+def render_forget(result: Forgotten) -> Lines:
+    if result.forgotten:
+        yield (
+            f"Forgot {counted(len(result.forgotten), 'URL')}. Each is crawled again when a page "
+            "links to it, or when it is seeded."
+        )
+    if result.not_found:
+        yield f"Not in the dupefilter, as a GET request: {counted(len(result.not_found), 'URL')}."
+        yield from (f"  {url}" for url in result.not_found)
+
+
+@click.command(
+    "exclude",
+    epilog=example(
+        "fleet exclude fbs --match '/calendar/'",
+        "fleet exclude fbs --domain example.com",
+        "fleet exclude fbs --domain example.com --undo",
+    ),
+)
+@spider_argument()
+@click.option("--domain", metavar="DOMAIN", help="Drop this domain and its subdomains.")
+@click.option("--match", metavar="REGEX", help="Drop the URLs that have this anywhere in them.")
+@click.option("--undo", is_flag=True, help="Remove that rule. What it dropped stays dropped.")
+@fleet_command(hosts=False)
+def exclude_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Excluded:
+    """Drop SPIDER's seeds and requests that match a rule, both queued and future.
+
+    Running workers follow within a second. The rule holds until --undo or `reset`. Without a rule,
+    the rules are only listed. Rules do not reach the runs of `fleet run`.
+    """
+    return terminal.show(fleet.exclude(**options), render_exclude)
+
+
+def render_exclude(result: Excluded) -> Lines:
+    if result.dropped is not None:
+        yield f"Dropped {counted(result.dropped, 'request')}. Later ones will be dropped too."
+    if result.undone is not None:
+        yield "Removed the rule." if result.undone else "There is no such rule."
+    if not result.rules:
+        yield f"{result.spider} excludes nothing."
+        return
+    rows = [
+        ("--domain" if r.domain else "--match", r.domain or r.match or "", number(r.dropped))
+        for r in result.rules
+    ]
+    yield table(("Rule", "Excludes", ">Dropped"), rows)

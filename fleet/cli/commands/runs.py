@@ -1,3 +1,6 @@
+"""`run`, `runs` and `try`: crawls that have an end."""
+
+import csv
 from typing import Any
 
 import click
@@ -6,15 +9,111 @@ from rich.text import Text
 
 from fleet.api import Fleet
 from fleet.cli import completion
-from fleet.cli.check_view import check_results, coverage
-from fleet.cli.options import count_option, example, fleet_command, run_option, spider_argument
-from fleet.cli.run_view import change, ended_runs, notes, outcome, runs_table, started
+from fleet.cli.check_view import check_results, coverage, repeats
+from fleet.cli.commands.failures import by_reason
+from fleet.cli.commands.status import timeout_option
+from fleet.cli.item_view import ItemView
+from fleet.cli.options import (
+    count_option,
+    example,
+    export_options,
+    fleet_command,
+    pairs_option,
+    run_option,
+    spider_argument,
+)
+from fleet.cli.run_view import RunProgress, change, ended_runs, notes, outcome, runs_table, started
+from fleet.cli.seed_options import input_options, priority_option
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, duration, number, plain, table
-from fleet.commands.runs import RunList
+from fleet.commands.runs import Ran, RunList, Tried
+from fleet.control.trial import MAX_TRIAL_PAGES, TRIAL_PAGES
+from fleet.inventory.hosts import MAX_WORKERS
+from fleet.inventory.supervision import MAX_RETRIES
+from fleet.jobs.logs import abridge
+from fleet.local.process import unwinding_on_signals
+from fleet.outputs import Batch
 from fleet.runs.report import RunStatus
+from fleet.runs.verdict import describe
 
-SHOWN = 20
+SHOWN_RUNS = 20
+SHOWN_ITEMS = 20
+SHOWN_ERRORS = 3
+
+
+def _values(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> Any:
+    each: dict[str, list[str]] = {}
+    for name, sign, text in (pair.partition("=") for pair in given):
+        if not (name and sign):
+            raise click.BadParameter("write it as NAME=A,B,C.")
+        rows = csv.reader(text.splitlines(), skipinitialspace=True)
+        each.setdefault(name, []).extend(value for row in rows for value in row if value)
+    return each
+
+
+@click.command(
+    "run",
+    epilog=example(
+        "fleet run books -o books.csv",
+        "fleet run --all -o 'out/{spider}/{date}.jsonl'",
+        "fleet run prices --each region=eu,us,jp --retries 2 -o '{region}.csv'",
+        "fleet run books --workers 6 -o books.csv",
+    ),
+)
+@click.argument("spiders", nargs=-1, metavar="[SPIDER]...", shell_complete=completion.spiders)
+@click.option("--all", is_flag=True, help="Run every spider of the project.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="DEST",
+    help="A file or a database, as for `fleet items`. It can have {spider}, {run}, {date}, {time} "
+    "and any argument's name in braces.",
+)
+@pairs_option("-a", "--arg", "args", help="Set a spider argument.")
+@click.option(
+    "--each",
+    multiple=True,
+    metavar="NAME=A,B",
+    callback=_values,
+    help="Make a run for each of these values of an argument.",
+)
+@pairs_option("-s", "--set", "settings", help="Set a Scrapy setting.")
+@count_option(
+    "--workers", low=1, high=MAX_WORKERS, default=1, help="Share each run among N workers in all."
+)
+@count_option("--max-pages", low=1, help="End each run after N pages.")
+@count_option(
+    "--retries",
+    high=MAX_RETRIES,
+    default=0,
+    help="Try again up to N times if a run crashes, loses its host or has no page succeed.",
+)
+@priority_option("Runs with a higher one get a slot first.", default=0)
+@click.option("--detach", is_flag=True, help="Return at once, and leave the runs to a supervisor.")
+@timeout_option
+@export_options
+@click.option("--overwrite", is_flag=True, help="Replace the file even if no run wrote it.")
+@click.option("--append", is_flag=True, help="Add to the file, once the run is done.")
+@input_options
+@fleet_command()
+def run_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Ran:
+    """Run each SPIDER to its end on the least busy host, and wait.
+
+    Any spider that works under `scrapy crawl` can be run. The exit status is 0 if all runs are
+    done, 3 if some are, and 1 if none is. It is 5 if one is rejected by a check. Ctrl-C
+    leaves them going, and the same command joins them again.
+    """
+    result = fleet.run(on_progress=RunProgress(terminal), **options)
+    return terminal.show(result, lambda ran: render_run(ran, terminal.out.width))
+
+
+def render_run(result: Ran, width: int) -> Lines:
+    if result.detached:
+        yield runs_table(result.runs, width)
+        which = result.runs[0].id if len(result.runs) == 1 else "ID"
+        yield f"Queued {counted(len(result.runs), 'run')}. `fleet wait --run {which}` waits."
+    else:
+        yield from ended_runs(result.runs, width)
 
 
 @click.command("runs", epilog=example("fleet runs books", "fleet runs books --run last"))
@@ -26,23 +125,25 @@ SHOWN = 20
     shell_complete=completion.runs,
     help="Publish this run's rejected output, and compare later runs with it.",
 )
-@count_option("-n", "--limit", low=1, help=f"Runs to list. Default: {SHOWN}; with --json, all.")
+@count_option(
+    "-n", "--limit", low=1, help=f"Runs to list. Default: {SHOWN_RUNS}; with --json, all."
+)
 @fleet_command(hosts=False)
-def command(fleet: Fleet, terminal: Terminal, limit: int | None, **options: Any) -> RunList:
+def runs_command(fleet: Fleet, terminal: Terminal, limit: int | None, **options: Any) -> RunList:
     """List the runs of SPIDER or of all spiders, latest first.
 
     Change is how many more items a run has than the last good one with the same spider and
     arguments.
     """
-    result = fleet.runs(limit=limit or (None if terminal.as_json else SHOWN), **options)
+    result = fleet.runs(limit=limit or (None if terminal.as_json else SHOWN_RUNS), **options)
     if options["accept"] is not None:
         return terminal.show(result, lambda listed: ended_runs(listed.runs, terminal.out.width))
     if options["run"] is not None:
         return terminal.show(result, lambda listed: render_one(listed.runs[0]))
-    return terminal.show(result, lambda listed: render(listed, terminal.out.width))
+    return terminal.show(result, lambda listed: render_runs(listed, terminal.out.width))
 
 
-def render(result: RunList, width: int) -> Lines:
+def render_runs(result: RunList, width: int) -> Lines:
     if result.runs:
         yield runs_table(result.runs, width, history=True)
     else:
@@ -87,3 +188,52 @@ def render_one(run: RunStatus) -> Lines:
 
 def _stat(value: object) -> str:
     return number(value) if type(value) is int or type(value) is float else str(value)
+
+
+@click.command("try", epilog=example("fleet try books --url https://example.com/book/1 --pages 1"))
+@spider_argument()
+@click.option(
+    "--url", "urls", multiple=True, metavar="URL", help="Start here, in place of its own start."
+)
+@count_option("--pages", low=1, high=MAX_TRIAL_PAGES, default=TRIAL_PAGES, help="Pages to crawl.")
+@pairs_option("-a", "--arg", "args", help="Set a spider argument.")
+@pairs_option("-s", "--set", "settings", help="Set a Scrapy setting.")
+@click.option("--pipelines", is_flag=True, help="Keep its pipelines, feeds and extensions on.")
+@fleet_command()
+def try_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Tried:
+    """Run SPIDER from the working folder for a few pages on one host, and show what it gave.
+
+    It makes no release, touches no crawl and leaves nothing behind. The exit status is 1 if no
+    page succeeded, and 5 if too many failed or a field is empty too often.
+    """
+    with unwinding_on_signals():
+        result = fleet.try_(**options)
+    terminal.end_progress()
+    if not terminal.as_json:
+        view = ItemView(terminal.out)
+        view.show(Batch("", result.items[:SHOWN_ITEMS]))
+        if view.hidden:
+            terminal.tell(f"No room for: {', '.join(view.hidden)}. --json has every field.")
+    return terminal.show(result, render_try)
+
+
+def render_try(result: Tried) -> Lines:
+    yield from coverage(result.fields, result.previous, result.previous_fields)
+    yield from check_results(result.checks)
+    if result.failures:
+        yield from (Text(), *by_reason(result.failures))
+    for group in result.errors[:SHOWN_ERRORS]:
+        yield from (Text(), plain(f"{group.count:,} x {group.summary}", "red"))
+        yield abridge(group.example.text)
+    if more := len(result.errors[SHOWN_ERRORS:]):
+        yield f"--json has {more:,} more kind(s) of error."
+    yield Text()
+    yield from (plain(warning, "yellow") for warning in result.warnings)
+    yield from (plain(describe(check), "red") for check in result.checks if check.is_missed)
+    if result.detail:
+        yield plain(result.detail, "red" if result.outcome == "failed" else "yellow")
+    yield from repeats(result.repeated)
+    figures = {"page": result.pages, "item": result.items_total, "failure": result.failed}
+    known = ", ".join(counted(count or 0, noun) for noun, count in figures.items())
+    first = f" The first {SHOWN_ITEMS} items are shown." * (len(result.items) > SHOWN_ITEMS)
+    yield f"Tried {result.spider} on {result.host}: {known}.{first}"

@@ -1,3 +1,5 @@
+"""`sites` and `throttle`: each site's figures, and its rate limit."""
+
 from typing import Any, get_args
 
 import click
@@ -7,10 +9,11 @@ from fleet.api import Fleet
 from fleet.cli.options import count_option, example, fleet_command, run_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, number, plain, table
-from fleet.commands.sites import MAX_SITES, Sites
+from fleet.commands.sites import MAX_SITES, Sites, Throttled
 from fleet.store.crawl.lines import Sort
 
 _STATE_STYLES = {"crawling": "green", "resting": "bold red", "paused": "yellow", "done": "cyan"}
+_PAUSES_SHOWN = 20
 
 
 @click.command("sites", epilog=example("fleet sites fbs --sort failed --limit 50"))
@@ -25,12 +28,12 @@ _STATE_STYLES = {"crawling": "green", "resting": "bold red", "paused": "yellow",
     help="List the sites with the most of this first.",
 )
 @fleet_command(hosts=False)
-def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Sites:
+def sites_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Sites:
     """Show each of SPIDER's sites: what it has queued, fetched and failed, and its state."""
-    return terminal.show(fleet.sites(**options), render)
+    return terminal.show(fleet.sites(**options), render_sites)
 
 
-def render(result: Sites) -> Lines:
+def render_sites(result: Sites) -> Lines:
     rows: list[list[str | Text]] = [
         [
             site.site,
@@ -49,3 +52,40 @@ def render(result: Sites) -> Lines:
         yield plain(f"These are the first {len(rows):,}. --limit shows more.", "dim")
     if result.unsorted:
         yield f"No worker has sorted {counted(result.unsorted, 'queued request')} by site yet."
+
+
+@click.command(
+    "throttle",
+    epilog=example(
+        "fleet throttle fbs 10",
+        "fleet throttle fbs 0.5 --domain example.com",
+        "fleet throttle fbs unlimited",
+    ),
+)
+@spider_argument()
+@click.argument("rate", required=False)
+@click.option("--domain", metavar="DOMAIN", help="Only this domain and its subdomains.")
+@click.option("--reset", is_flag=True, help="Go back to the inventory's limits.")
+@fleet_command(hosts=False)
+def throttle_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Throttled:
+    """Limit each site to RATE requests a second, across the workers that `start` began.
+
+    Running workers follow at once. A RATE of `unlimited` lifts the limit. Without RATE, the
+    limits are only shown. To pause a crawl, use `fleet stop`.
+    """
+    return terminal.show(fleet.throttle(**options), render_throttle)
+
+
+def render_throttle(result: Throttled) -> Lines:
+    general = "Each other site" if len(result.limits) > 1 else "Each site"
+    for limit in sorted(result.limits, key=lambda limit: limit.domain is None):
+        rate = f"{limit.rate:g} a second" if limit.rate else "no limit"
+        source = " (set by `fleet throttle`)" if limit.set_by == "throttle" else ""
+        yield f"{limit.domain or general}: {rate}{source}"
+    for pause in result.pauses[:_PAUSES_SHOWN]:
+        why = "by its Retry-After or an outage"
+        yield f"{pause.site} is paused for {pause.seconds_left:.0f} s more, {why}."
+    if more := result.pauses[_PAUSES_SHOWN:]:
+        yield f"And {counted(len(more), 'more site')}: --json lists all."
+    if result.parked:
+        yield f"Waiting in the sites' lines: {counted(result.parked, 'request')}."

@@ -1,22 +1,26 @@
+"""`start` and `restart`: workers of a lasting crawl, started or replaced."""
+
 from collections import defaultdict
 from typing import Any
 
 import click
 
 from fleet.api import Fleet
-from fleet.cli.commands import wait as wait_command
+from fleet.cli.commands.status import render_wait, timeout_option
 from fleet.cli.options import (
     WorkerCount,
     count_option,
     example,
     fleet_command,
     pairs_option,
+    seconds_option,
     spider_argument,
 )
 from fleet.cli.seed_options import left_out, seed_options
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, number, plain, problems, table
-from fleet.commands.start import Started, StartedAndWaited
+from fleet.commands.start import Restarted, Started, StartedAndWaited
+from fleet.control.rollout import RestartOptions
 from fleet.crawls.outputs import FeedFile, host_list
 from fleet.errors import Exit
 from fleet.names import short_id
@@ -40,10 +44,10 @@ _LISTED_FEEDS = 12
 @click.option("--close-when-done", is_flag=True, help="Have workers exit when the crawl is done.")
 @count_option("--max-pages", low=1, help="Pause after N more pages.")
 @click.option("--wait", is_flag=True, help="Return only when the crawl is done.")
-@wait_command.timeout_option
+@timeout_option
 @seed_options
 @fleet_command()
-def command(
+def start_command(
     fleet: Fleet, terminal: Terminal, wait: bool, timeout: float | None, **options: Any
 ) -> Started:
     """Add start URLs and start SPIDER's workers on every host.
@@ -53,16 +57,16 @@ def command(
     """
     terminal.repeats_warnings = False  # `wait` warns of much that `start` does.
     if terminal.as_json or not wait:
-        return terminal.show(fleet.start(wait=wait, timeout=timeout, **options), render)
+        return terminal.show(fleet.start(wait=wait, timeout=timeout, **options), render_start)
     # In two calls, to show the hosts before the wait begins.
-    started = terminal.show(fleet.start(**options), render)
+    started = terminal.show(fleet.start(**options), render_start)
     if started.exit is Exit.FAILED:
         return started
-    waited = terminal.show(fleet.wait(started.spider, timeout=timeout), wait_command.render)
+    waited = terminal.show(fleet.wait(started.spider, timeout=timeout), render_wait)
     return StartedAndWaited(**vars(started), wait=waited)
 
 
-def render(result: Started) -> Lines:
+def render_start(result: Started) -> Lines:
     rows = [
         (
             host.name,
@@ -105,3 +109,47 @@ def _feeds(feeds: list[FeedFile]) -> Lines:
         yield "The workers write their feeds to:"
     for uri, where in hosts.items():
         yield f"  {host_list(where)}: {uri}"
+
+
+@click.command("restart", epilog=example("fleet deploy && fleet restart fbs --batch 5"))
+@spider_argument()
+@pairs_option("-a", "--arg", "args", help="Change a spider argument.")
+@pairs_option("-s", "--set", "settings", help="Change a Scrapy setting.")
+@count_option("--batch", low=1, help="Hosts at a time. Default: a quarter.")
+@seconds_option(
+    "--observe", default=RestartOptions.observe, help="Seconds to watch new workers for, at most."
+)
+@seconds_option(
+    "--timeout", default=RestartOptions.timeout, help="Seconds to wait for old workers to stop."
+)
+@click.option("--force", is_flag=True, help="Kill old workers that run past the timeout.")
+@click.option("--all", is_flag=True, help="Restart up-to-date workers too.")
+@fleet_command()
+def restart_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Restarted:
+    """Move SPIDER's workers to the current release, a few hosts at a time.
+
+    The crawl goes on and loses nothing. If the new workers die, fail every page, or leave an
+    expected field empty, the restart halts and puts the old ones back on those hosts.
+    """
+    return terminal.show(fleet.restart(**options), render_restart)
+
+
+def render_restart(result: Restarted) -> Lines:
+    rows = [
+        (host.name, plain(host.outcome, "green" if host.ok else "red"), number(host.workers))
+        for host in result.hosts
+    ]
+    yield table(("Host", "Result", ">Workers"), rows)
+    yield from problems((host.name, host.error) for host in result.hosts)
+    if result.retried:
+        yield f"Put back {counted(result.retried, 'request')} that the new workers had failed."
+    if result.halted:
+        yield (
+            f"Halted. {result.release} is still current. "
+            "Fix the cause and restart again, or run `fleet rollback`."
+        )
+    elif all(host.outcome == "up to date" for host in result.hosts):
+        yield f"Every worker already runs {result.release}. --all restarts them anyway."
+    else:
+        moved = counted(sum(host.ok for host in result.hosts), "host")
+        yield f"{result.spider} runs {result.release} on {moved}."

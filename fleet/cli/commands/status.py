@@ -1,3 +1,5 @@
+"""`status` and `wait`: how crawls and runs stand, now or once they are over."""
+
 from typing import Any
 
 import click
@@ -5,10 +7,15 @@ from rich.console import Group
 from rich.live import Live
 
 from fleet.api import Fleet
-from fleet.cli.options import example, fleet_command, seconds_option, spider_argument
+from fleet.cli.check_view import repeats
+from fleet.cli.options import example, fleet_command, run_option, seconds_option, spider_argument
+from fleet.cli.run_view import RunProgress, ended_runs
 from fleet.cli.status_view import StatusView
-from fleet.cli.terminal import Terminal
-from fleet.commands.status import Status
+from fleet.cli.terminal import Lines, Terminal
+from fleet.cli.text import counted, plain
+from fleet.commands.status import Status, Waited, WaitedForRun
+
+timeout_option = seconds_option("--timeout", help="Give up waiting after this many seconds.")
 
 
 @click.command("status", epilog=example("fleet status fbs --watch"))
@@ -17,7 +24,7 @@ from fleet.commands.status import Status
 @seconds_option("--interval", low=0.1, default=1, help="Seconds between updates.")
 @click.option("--by-worker", is_flag=True, help="Add a row for each worker.")
 @fleet_command()
-def command(
+def status_command(
     fleet: Fleet, terminal: Terminal, watch: bool, interval: float, by_worker: bool, **options: Any
 ) -> Status | None:
     """Show hosts, workers, start URLs, queues, dupefilters and items.
@@ -41,3 +48,34 @@ def command(
                 view = StatusView(console.width, by_worker, console.height)
                 screen.update(Group(*view.render(result)), refresh=True)
     return None
+
+
+@click.command("wait", epilog=example("fleet wait fbs --timeout 3600 && fleet stop fbs"))
+@spider_argument(required=False)
+@run_option("Wait for this run, and start it if it is queued.")
+@timeout_option
+@fleet_command(hosts=False)
+def wait_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Waited:
+    """Wait until SPIDER has nothing seeded, queued or in flight on any host.
+
+    The exit status is 4 on timeout. It is 1 if no page succeeded, or if work is left and no
+    worker is running. It is 5 if the crawl is rejected by a check.
+    """
+    result = fleet.wait(on_progress=RunProgress(terminal), **options)
+    if isinstance(result, WaitedForRun):
+        return terminal.show(result, lambda waited: ended_runs([waited.run], terminal.out.width))
+    return terminal.show(result, render_wait)
+
+
+def render_wait(result: Waited) -> Lines:
+    yield result.summary
+    if result.rejection:
+        yield from (plain(result.rejection.cause, "red"), result.rejection.next_step)
+    if result.was_already_done and not result.failed:
+        return
+    figures = {"page": result.pages, "item": result.items, "failure": result.failed}
+    if known := [counted(count, noun) for noun, count in figures.items() if count is not None]:
+        yield ", ".join(known) + (
+            f". See `fleet failed {result.spider}`." if result.failed else "."
+        )
+    yield from repeats(result.repeated)

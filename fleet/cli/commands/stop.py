@@ -1,3 +1,5 @@
+"""`stop` and `reset`: the end of a crawl's workers, and of what it has stored."""
+
 from functools import partial
 from typing import Any
 
@@ -7,8 +9,8 @@ from fleet.api import Fleet
 from fleet.cli import completion
 from fleet.cli.options import example, fleet_command, run_option, seconds_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
-from fleet.cli.text import UNKNOWN, counted, plain, problems, table
-from fleet.commands.stop import Stopped
+from fleet.cli.text import UNKNOWN, counted, number, plain, problems, table
+from fleet.commands.stop import Reset, Stopped
 from fleet.errors import Exit
 from fleet.jobs.stopping import FORCE_SECONDS, STOP_SECONDS
 from fleet.names import run_of
@@ -28,17 +30,17 @@ from fleet.names import run_of
 )
 @click.option("--force", is_flag=True, help="Kill the jobs that still run after the timeout.")
 @fleet_command(asks=True)
-def command(fleet: Fleet, terminal: Terminal, **options: Any) -> Stopped:
+def stop_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Stopped:
     """Stop SPIDER's workers and runs, or all of the project's, and keep the crawl.
 
     Workers finish the pages that they have begun. `fleet start` resumes the crawl.
     """
     narrowed = fleet.select(options["hosts"], options["groups"]).narrowed
-    view = partial(render, one_job=options["job"] is not None, narrowed=narrowed)
+    view = partial(render_stop, one_job=options["job"] is not None, narrowed=narrowed)
     return terminal.show(fleet.stop(**options), view)
 
 
-def render(result: Stopped, *, one_job: bool = False, narrowed: bool = False) -> Lines:
+def render_stop(result: Stopped, *, one_job: bool = False, narrowed: bool = False) -> Lines:
     rows = [
         (
             end.host or UNKNOWN,
@@ -74,3 +76,32 @@ def _what_next(result: Stopped, one_job: bool, narrowed: bool) -> str:
     if one_job:
         return "`fleet start` replaces it."
     return "Any workers on other hosts go on." if narrowed else "`fleet start` resumes the crawl."
+
+
+@click.command("reset", epilog=example("fleet reset fbs", "fleet reset fbs --dupefilter --yes"))
+@spider_argument(required=False)
+@run_option("Discard this run, with its items.")
+@click.option("--seeds", is_flag=True, help="Clear the start URLs that still wait.")
+@click.option("--queue", is_flag=True, help="Clear the queued requests.")
+@click.option("--dupefilter", is_flag=True, help="Clear the dupefilter.")
+@click.option("--failed", is_flag=True, help="Clear the list of failures.")
+@click.option("--items", is_flag=True, help="Clear the scraped items.")
+@click.option("--all", is_flag=True, help="Clear all of these, items too.")
+@click.option("--ignore-unreachable", is_flag=True, help="Go on even if a host does not answer.")
+@fleet_command(hosts=False, asks=True)
+def reset_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Reset:
+    """Clear SPIDER's seeds, queue, dupefilter and failures, or only the parts that you name.
+
+    It shows the counts and asks first, and it refuses while workers run.
+    """
+    return terminal.show(fleet.reset(**options), render_reset)
+
+
+def render_reset(result: Reset) -> Lines:
+    outcomes = ((result.cleared, plain("cleared", "green")), (result.kept, plain("kept")))
+    rows = [
+        (size.part, number(size.count), outcome, size.key or "")
+        for sizes, outcome in outcomes
+        for size in sizes
+    ]
+    yield table(("Part", ">Entries", "Result", "Key"), rows)

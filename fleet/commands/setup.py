@@ -1,4 +1,4 @@
-"""`fleet init`: write a first inventory, for an existing project or for the sample."""
+"""`init`: the first steps with a fleet."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Show when each schedule was last due, and is next due. Looking changes nothing."""
+"""`schedules`: what keeps a fleet running unattended."""
 
 import time
 from dataclasses import dataclass

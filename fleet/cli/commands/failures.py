@@ -1,3 +1,5 @@
+"""`failed` and `retry`: the seeds and requests that failed."""
+
 from typing import Any
 
 import click
@@ -6,7 +8,7 @@ from fleet.api import Fleet
 from fleet.cli.options import count_option, example, fleet_command, run_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain
-from fleet.commands.failed import Failed
+from fleet.commands.failures import Failed, Retried
 from fleet.crawls.failures import Reason
 from fleet.names import selector
 
@@ -25,14 +27,14 @@ reason_option = click.option(
     help=f"Requests to list for each reason. Default: {SHOWN_PER_REASON}; with --json, all.",
 )
 @fleet_command(hosts=False)
-def command(fleet: Fleet, terminal: Terminal, limit: int | None, **options: Any) -> Failed:
+def failed_command(fleet: Fleet, terminal: Terminal, limit: int | None, **options: Any) -> Failed:
     """List SPIDER's failed seeds and requests, grouped by reason."""
     if limit is None and not terminal.as_json:
         limit = SHOWN_PER_REASON
-    return terminal.show(fleet.failed(limit=limit, **options), render)
+    return terminal.show(fleet.failed(limit=limit, **options), render_failed)
 
 
-def render(result: Failed) -> Lines:
+def render_failed(result: Failed) -> Lines:
     yield from by_reason(result.reasons)
     yield _summary(result) if result.total else "No failures are listed."
 
@@ -70,3 +72,27 @@ def _summary(result: Failed) -> str:
 
 def _one_line(text: str) -> str:
     return " ".join(text.split()) or repr(text)
+
+
+@click.command("retry", epilog=example("fleet retry fbs --reason Timeout"))
+@spider_argument(required=False)
+@run_option("The failures of this run.")
+@reason_option
+@fleet_command(hosts=False)
+def retry_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Retried:
+    """Put SPIDER's failed seeds and requests back in the queue."""
+    return terminal.show(fleet.retry(**options), render_retry)
+
+
+def render_retry(result: Retried) -> Lines:
+    yield f"Put back {counted(result.retried, 'request')}."
+    if result.not_retryable:
+        yield f"{result.not_retryable:,} stay listed: they are files, or could never be serialized."
+    if result.unlisted:
+        yield f"{result.unlisted:,} were only counted, as the list was full, and can't be put back."
+    if result.resumed > result.retried:
+        yield f"The run is resumed, with {counted(result.resumed, 'request')} in its queue."
+    if result.run and (result.retried or result.resumed):
+        yield f"`fleet wait --run {result.run}` fetches them, and so does a supervisor."
+    elif result.retried and not result.has_workers:
+        yield f"No worker is running: `fleet start {result.spider}` crawls them."

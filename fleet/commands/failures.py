@@ -1,19 +1,41 @@
-"""Put failed seeds and requests back in the queue."""
+"""`failed` and `retry`: the seeds and requests that failed."""
 
 from dataclasses import dataclass, replace
 
 from fleet.context import Context
 from fleet.control.loop import record_endings
 from fleet.crawls.crawl import Crawl, refuse_wrong_types
-from fleet.crawls.view import (
-    view_of_run,
-)
+from fleet.crawls.failures import Reason, reasons_of
+from fleet.crawls.view import view_of_run
 from fleet.errors import UsageError, suggest
 from fleet.results import Result
 from fleet.runs.files import RunFile
 from fleet.runs.record import chosen_crawl
 from fleet.store.crawl.failures import matches
 from fleet.store.project.runs import Run
+
+
+@dataclass(frozen=True)
+class Failed(Result):
+    spider: str
+    total: int
+    reasons: list[Reason]
+    retryable: int = 0
+    run: str | None = None
+
+
+def failed(
+    fleet: Context,
+    spider: str | None,
+    reason: str | None = None,
+    limit: int | None = None,
+    run: str | None = None,
+) -> Failed:
+    crawl = chosen_crawl(fleet, spider, run).crawl
+    reasons = reasons_of(crawl, reason, limit)
+    retryable = sum(group.retryable for group in reasons)
+    total = sum(group.count for group in reasons)
+    return Failed(crawl.name, total, reasons, retryable, crawl.run_id)
 
 
 @dataclass(frozen=True)
