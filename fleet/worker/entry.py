@@ -80,7 +80,7 @@ def _enter() -> None:
     import_module("_fleet.worker.startup.bundled").use_bundled_packages(
         manifest["bundled"], root / "_fleet" / "bundled", position=len(folders)
     )
-    import_module("_fleet.worker.compat.data_dir").default_data_dir(data_dir)
+    import_module("_fleet.worker.compat.engine").default_data_dir(data_dir)
     bootstrap = import_module("_fleet.worker.startup.bootstrap")
     globals().update(bootstrap.boot(manifest, deployment, project))
 

@@ -1,4 +1,4 @@
-"""This process as a job: its spec, its heartbeat, and how it ends."""
+"""This process as a job: its spec, its heartbeat, how it waits for Redis, and how it ends."""
 
 import atexit
 import logging
@@ -13,21 +13,27 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import redis
 from redis import RedisError
 
 from ..store import Store
 from ..store.client.connection import is_outage
 from ..store.crawl.history import History
 from ..store.project.jobs import BEAT_SECONDS, Heartbeat, JobSpec
-from .compat.crawler import got_stop_signal
-from .outage import NO_ANSWER, T, wait_for_redis
+from .compat.engine import got_stop_signal
+from .host import SystemMetrics, installed_versions
 from .secrets import Secrets
-from .system_metrics import SystemMetrics, installed_versions
 
 # If the signal that Scrapyd was asked to send has not come by then, the job signals itself.
 SIGNAL_TIMEOUT_SECONDS = 3
+
+T = TypeVar("T")
+
+NO_ANSWER = (redis.ConnectionError, redis.TimeoutError)
+_RETRY_SECONDS = 0.5
+
 
 logger = logging.getLogger("fleet")
 
@@ -156,3 +162,25 @@ class Job:
 
     def _is_closing(self) -> bool:
         return self._has_signalled or got_stop_signal()
+
+
+def wait_for_redis(
+    step: Callable[[], T], is_outage: Callable[[Exception], bool], log: Callable[[int, str], None]
+) -> T:
+    """Repeat `step` until it reaches Redis, or `is_outage` says that waiting won't help. This is
+    for a worker that starts. Once it runs, its syncer does the waiting."""
+    has_warned = False
+    while True:
+        try:
+            result = step()
+            break
+        except NO_ANSWER as error:
+            if isinstance(error, redis.AuthenticationError) or not is_outage(error):
+                raise
+            if not has_warned:
+                log(logging.WARNING, f"Waiting for Redis: {error}")
+            has_warned = True
+            time.sleep(_RETRY_SECONDS)
+    if has_warned:
+        log(logging.INFO, "Redis is back")
+    return result

@@ -6,7 +6,7 @@ import pytest
 from fleet.local.servers import free_port
 from fleet.store import Store
 from fleet.store.project.jobs import Capacity
-from fleet.worker.capacity import host_capacity
+from fleet.worker.host import host_capacity
 from tests.support.probes import usual_info
 from tests.support.waiting import wait_for
 

@@ -6,7 +6,7 @@ from fleet.inventory import load_inventory
 from fleet.jobs.workers import HostView
 from fleet.scrapyd import ListedJob
 from fleet.store.project.jobs import Capacity
-from fleet.worker.capacity import cpu_limits
+from fleet.worker.host import cpu_limits
 from tests.support.scenes import HOST, job, scene, with_snapshot, with_view
 
 

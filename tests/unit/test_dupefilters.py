@@ -7,7 +7,7 @@ import pytest
 from fleet.errors import UsageError
 from fleet.inventory.spiders import MAX_BITS
 from fleet.store.crawl.frontier import Dupefilter
-from fleet.worker.runtime import seen
+from fleet.worker.runtime import links
 from tests.support.dupefilters import BLOOM, HOURLY, URL, shape_of
 
 
@@ -40,8 +40,8 @@ def test_inventory_keys_give_a_shape(offline):
 @pytest.mark.parametrize(("recrawl_after", "life"), [(1000, 10), (86_400, 60), (0, None)])
 def test_a_workers_cache_is_short_lived_where_requests_expire(monkeypatch, recrawl_after, life):
     clock = SimpleNamespace(monotonic=lambda: 0)
-    monkeypatch.setattr(seen, "time", clock)
-    cache = seen.Seen()
+    monkeypatch.setattr(links, "time", clock)
+    cache = links.Seen()
     cache.add(URL)
     for now, is_kept in (((life or 1e6) - 1, True), ((life or 1e6) + 1, life is None)):
         clock.monotonic = lambda now=now: now

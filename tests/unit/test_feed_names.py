@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from fleet.worker.extensions.feed_names import own_uri
+from fleet.worker.startup.settings import own_uri
 
 JOB = "1798200000-3f9a1c27be-c81f02d4"
 

@@ -8,7 +8,7 @@ import scrapy
 
 from fleet.crawls.fields import regressions, shortfalls
 from fleet.store.crawl.coverage import MAX_FIELDS, Coverage
-from fleet.worker.extensions.item_fields import ItemFields
+from fleet.worker.extensions.items import ItemFields
 
 
 class Product(scrapy.Item):

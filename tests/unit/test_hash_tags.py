@@ -3,8 +3,8 @@ from types import SimpleNamespace
 from scrapy.settings import Settings
 
 from fleet.store.names import is_tagged
-from fleet.worker.compat.redis_spider import start_keys
-from fleet.worker.startup.hash_tags import tag_keys
+from fleet.worker.compat.redis_components import start_keys
+from fleet.worker.startup.settings import tag_keys
 
 
 def test_on_a_cluster_every_start_key_of_a_list_is_tagged():

@@ -4,7 +4,7 @@ from datetime import date
 from enum import Enum
 from uuid import UUID
 
-from fleet.worker.runtime.jar_names import _name, jar_name
+from fleet.worker.runtime.cookies import _name, jar_name
 
 
 @dataclass(frozen=True)

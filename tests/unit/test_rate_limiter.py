@@ -10,9 +10,8 @@ from scrapy.settings import Settings
 from fleet.store.crawl.politeness import Rules
 from fleet.store.project.allowances import Ask
 from fleet.worker.runtime import rate_limiter
-from fleet.worker.runtime.allowances import Grant, Lane, Permit
 from fleet.worker.runtime.rate_limiter import RateLimiter
-from fleet.worker.runtime.sites import Sites
+from fleet.worker.runtime.sites import Grant, Lane, Permit, Sites
 
 
 class Worker:

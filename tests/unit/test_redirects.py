@@ -1,7 +1,7 @@
 import pytest
 from scrapy import Request
 
-from fleet.worker.runtime.redirects import destination, was_sent_to_sign_in
+from fleet.worker.runtime.tracker import destination, was_sent_to_sign_in
 
 
 @pytest.mark.parametrize(

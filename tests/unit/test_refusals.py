@@ -15,8 +15,8 @@ from fleet.store.crawl.politeness import Rest
 from fleet.store.project.spiders import DesiredState
 from fleet.store.project.supervision import Memory
 from fleet.supervisor.alerts import review
-from fleet.worker.extensions.proxy_pool import ProxyPool
-from fleet.worker.runtime.pipeline_outages import means_bad_item
+from fleet.worker.extensions.proxy import ProxyPool
+from fleet.worker.runtime.outages import means_bad_item
 from fleet.worker.runtime.refusals import Refusals
 from tests.support.scenes import CURRENT, NOW, job, scene, with_view
 

@@ -41,16 +41,16 @@ runpy.run_module("fleet.worker.compat.trial", run_name="__main__", alter_sys=Tru
 # Older releases of Scrapy need these, and scripts/matrix runs the self-test on them.
 ONLY_ON_OLD_SCRAPY = {
     "scraper.py 'process_item'",
-    "start.py 'start_requests'",
-    "pipelines.py 'process_item'",
-    "pipelines.py 'close_spider'",
+    "engine.py 'start_requests'",
+    "items.py 'process_item'",
+    "items.py 'close_spider'",
 }
 # No guarantee rests on these, so they must not be able to switch the runtime off.
 ADVISORY = {
     "components.py name",
-    "data_dir.py 'project_data_dir'",
-    "start.py 'start_urls'",
-    "start.py name",
+    "engine.py 'project_data_dir'",
+    "engine.py 'start_urls'",
+    "engine.py name",
 }
 
 
@@ -66,7 +66,7 @@ def run_trial(reactor, folder):
 
 def compat_nodes():
     for file in sorted((WORKER / "compat").glob("*.py")):
-        if file.name != "hooks.py":
+        if file.name not in ("hooks.py", "shortcuts.py"):  # That has a self-test of its own.
             yield from ((file.name, node) for node in ast.walk(ast.parse(file.read_text())))
 
 

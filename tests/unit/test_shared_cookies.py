@@ -8,7 +8,7 @@ from scrapy.http import Response
 from scrapy.http.cookies import CookieJar
 
 from fleet.store.crawl.lease import CookieUpdate
-from fleet.worker.compat.cookies import Jars
+from fleet.worker.compat.downloader import Jars
 from fleet.worker.runtime.claims import Claim, Claims
 from fleet.worker.runtime.cookies import SharedCookies
 

@@ -16,7 +16,6 @@ from scrapy.spiders import CrawlSpider, Rule
 from w3lib.url import safe_url_string
 
 from fleet.worker.compat import shortcuts
-from fleet.worker.compat.shortcuts import urls
 
 SEEDED = settings(derandomize=True, database=None, deadline=None)
 HEADS = (
@@ -131,11 +130,13 @@ def response_of(url, body, encoding):
 @given(HREFS, PAGE_URLS | HREFS, ENCODINGS)
 def test_url_functions(url, base, encoding):
     joined = outcome(urljoin, base, url)
-    assert outcome(urls.faster_urljoin(urljoin), base, url) == joined
+    assert outcome(shortcuts.faster_urljoin(urljoin), base, url) == joined
     for each in (url, joined):
-        assert outcome(urls.faster_urlparse(urlparse), each) == outcome(urlparse, each)
+        assert outcome(shortcuts.faster_urlparse(urlparse), each) == outcome(urlparse, each)
         expected = outcome(safe_url_string, each, encoding)
-        assert outcome(urls.faster_safe_url_string(safe_url_string), each, encoding) == expected
+        assert (
+            outcome(shortcuts.faster_safe_url_string(safe_url_string), each, encoding) == expected
+        )
 
 
 @settings(SEEDED, max_examples=120)
@@ -206,7 +207,7 @@ def test_signal_handlers_get_the_arguments_that_they_name():
 
 def test_new_links_with_a_known_head_need_no_work():
     calls = []
-    join = urls.faster_urljoin(lambda *args: calls.append(args) or urljoin(*args))
+    join = shortcuts.faster_urljoin(lambda *args: calls.append(args) or urljoin(*args))
     joined = [join("http://h.test/a/b/", f"../{n}.html?page={n}#top") for n in range(100)]
     assert joined[7] == "http://h.test/a/7.html?page=7#top"
     assert len(calls) == 1

@@ -11,8 +11,7 @@ from scrapy import Request
 from scrapy.settings import Settings
 from scrapy.utils.request import request_from_dict
 
-from fleet.worker.probe.hazards import hazards
-from fleet.worker.probe.pipelines import Pipeline
+from fleet.worker.probe.hazards import Pipeline, hazards
 from fleet.worker.probe.source import Project
 from fleet.worker.probe.state import state_of
 from fleet.worker.runtime.claims import Claim, Claims

@@ -1,24 +1,40 @@
-"""The downloader's queues, the moment that a request is sent, and its middlewares' private meta."""
+"""The downloader: its slots, the moment that a request is sent, and its middlewares' own state."""
 
 from __future__ import annotations
 
+import json
+import logging
 import time
 from collections.abc import Callable, Container, Generator
 from functools import partial
+from http.cookiejar import Cookie
+from importlib import import_module
 from typing import Any
 
 from scrapy import Request
 from scrapy.core import downloader as downloader_module
 from scrapy.core.downloader.handlers import DownloadHandlers
+from scrapy.http.cookies import CookieJar
 from scrapy.http.request import NO_CALLBACK
+from scrapy.settings import BaseSettings
 from scrapy.utils.defer import maybe_deferred_to_future
+from scrapy.utils.misc import load_object
 from twisted.internet.defer import Deferred, inlineCallbacks
 
+from .components import components, parameters_of
 from .hooks import wrap
-from .introspection import parameters_of
 
 # The clock that a slot's `lastseen` is by, which newer releases have changed.
 _slot_clock: Callable[[], float] = getattr(downloader_module, "monotonic", time.time)
+# Cookies by path, and then by name.
+ByPath = dict[str, dict[str, Cookie]]
+
+# With the name, domain and path, these make a Cookie. Redis reads the first.
+_COOKIE_FIELDS = (
+    *("expires", "value", "secure", "version", "port", "port_specified", "domain_specified"),
+    *("domain_initial_dot", "path_specified", "discard", "comment", "comment_url", "rfc2109"),
+)
+_HTTPX_MODULE = "scrapy.core.downloader.handlers._httpx"
 
 
 class DownloadSlot:
@@ -173,3 +189,86 @@ def reset_attempts(request: Request) -> None:
     """Give a request its full number of retries and redirects again."""
     for counter in ("retry_times", "redirect_times", "redirect_ttl"):
         request.meta.pop(counter, None)
+
+
+def order_of_cookies_middleware(settings: BaseSettings) -> float | None:
+    """Of several, the last is the one that counts, as it replaces the Cookie header."""
+    enabled = list(filter(_is_cookies_middleware, components(settings, "DOWNLOADER_MIDDLEWARES")))
+    orders = settings.getwithbase("DOWNLOADER_MIDDLEWARES").items()
+    return max(
+        (n for path, n in orders if n is not None and load_object(path) in enabled), default=None
+    )
+
+
+def downloader_middlewares(crawler: Any) -> list[Any]:
+    return list(crawler.engine.downloader.middleware.middlewares)
+
+
+def _is_cookies_middleware(cls: Any) -> bool:
+    """By name, as importing it is slow for a project that has left it out."""
+    modules = (base.__module__ for base in getattr(cls, "__mro__", ()))
+    return "scrapy.downloadermiddlewares.cookies" in modules
+
+
+class Jars:
+    """Those of Scrapy's CookiesMiddleware. They are read and written in place and get no hooks, as
+    a project's subclass may replace or pickle them."""
+
+    def __init__(self, middleware: Any) -> None:
+        self._middleware = middleware
+
+    @classmethod
+    def among(cls, middlewares: list[Any]) -> Jars | None:
+        found = [each for each in middlewares if _is_cookies_middleware(type(each))]
+        return cls(found[-1]) if found else None
+
+    def domains(self, key: Any) -> dict[str, ByPath] | None:
+        """The jar's own dict. None if there is no such jar, or a subclass has its own storage."""
+        jars = getattr(self._middleware, "jars", None)
+        jar = jars.get(key) if isinstance(jars, dict) else None
+        return jar._cookies if isinstance(jar, CookieJar) else None
+
+    def open(self, key: Any) -> dict[str, ByPath] | None:
+        """The same, making the jar if need be."""
+        jars = getattr(self._middleware, "jars", None)
+        if isinstance(jars, dict) and key not in jars:
+            jars[key] = (getattr(jars, "default_factory", None) or CookieJar)()
+        return self.domains(key)
+
+
+def dump_cookie(cookie: Any) -> str:
+    fields = [*(getattr(cookie, name) for name in _COOKIE_FIELDS), cookie._rest]
+    return json.dumps(fields, separators=(",", ":"), default=str)
+
+
+def load_cookie(domain: str, path: str, name: str, fields: str) -> Cookie:
+    named = dict(zip((*_COOKIE_FIELDS, "rest"), json.loads(fields), strict=True))
+    return Cookie(name=name, domain=domain, path=path, **named)
+
+
+class NoSocksSupportError(Exception):
+    pass
+
+
+def use_socks_handler(settings: BaseSettings, priority: int) -> None:
+    """Scrapy's httpx handler is the only one of its own that can use a SOCKS proxy. Raises if this
+    worker can't, so that it never starts."""
+    if obstacle := _obstacle_to_socks():
+        raise NoSocksSupportError(f"A SOCKS proxy needs Scrapy's httpx handler. {obstacle}")
+    for scheme in ("http", "https"):
+        settings["DOWNLOAD_HANDLERS"].set(scheme, f"{_HTTPX_MODULE}.HttpxDownloadHandler", priority)
+    # Scrapy quiets these only under their old names. At DEBUG they print the proxy's login.
+    for library in ("httpx2", "httpcore2"):
+        logging.getLogger(library).setLevel(logging.WARNING)
+
+
+def _obstacle_to_socks() -> str | None:
+    try:
+        is_installed = getattr(import_module(_HTTPX_MODULE), "HAS_SOCKS", False)
+    except ImportError:
+        is_installed = False
+    if not is_installed:
+        return "Install it on this host: pip install 'scrapy>=2.17' 'httpx2[socks]'"
+    if not import_module("scrapy.utils.asyncio").is_asyncio_available():
+        return "That needs the asyncio reactor, so remove the TWISTED_REACTOR setting."
+    return None

@@ -1,17 +1,89 @@
-"""The state of Scrapy's engine, and the event loop that it runs on."""
+"""The crawler and its engine: how a crawl begins, starts its spider, runs and closes."""
 
 from __future__ import annotations
 
 import asyncio
+import inspect
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import scrapy
-from scrapy import Request
-from scrapy.utils.defer import deferred_from_coro
+import scrapy.crawler
+from scrapy import Request, Spider
+from scrapy.crawler import Crawler
+from scrapy.exceptions import NotConfigured
+from scrapy.utils import project
+from scrapy.utils.asyncgen import as_async_generator
+from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
+from scrapy.utils.misc import arg_to_iter
+from twisted.python.failure import Failure
 
-from .hooks import wrap
+from .components import overrides
+from .hooks import MissingHookError, wrap
+
+_stop_signals: list[int] = []
+
+
+def wrap_crawl(
+    prepare: Callable[[Crawler, dict[str, Any]], dict[str, Any]],
+    on_error: Callable[[BaseException], None],
+) -> None:
+    """Call `prepare` before the spider is built. It takes and returns the spider's arguments.
+
+    An add-on would run too late: a Scrapy-Redis spider connects to Redis as it is built.
+    """
+
+    def report(failure: Failure) -> Failure:
+        on_error(failure.value or failure.type())  # type: ignore[misc]
+        return failure
+
+    def wrapped(crawler: Crawler, /, *args: Any, **kwargs: Any) -> Any:
+        return crawl(crawler, *args, **prepare(crawler, kwargs)).addErrback(report)
+
+    async def wrapped_async(crawler: Crawler, /, *args: Any, **kwargs: Any) -> None:
+        try:
+            await crawl_async(crawler, *args, **prepare(crawler, kwargs))
+        except Exception as error:
+            on_error(error)
+            raise
+
+    crawl = wrap(Crawler, "crawl", wrapped)
+    if hasattr(Crawler, "crawl_async"):
+        crawl_async = wrap(Crawler, "crawl_async", wrapped_async)
+    _note_stop_signals()
+
+
+def _note_stop_signals() -> None:
+    def install_noting(handler: Any, *args: Any, **kwargs: Any) -> None:
+        def note(number: int, frame: Any) -> None:
+            _stop_signals.append(number)
+            handler(number, frame)
+
+        install(note if callable(handler) else handler, *args, **kwargs)
+
+    install = wrap(scrapy.crawler, "install_shutdown_handlers", install_noting)
+
+
+def got_stop_signal() -> bool:
+    """Whether Scrapy is closing for a signal, so that a second one would kill the crawl."""
+    return bool(_stop_signals)
+
+
+def default_data_dir(folder: Path) -> None:
+    """Use this folder, unless the host's own Scrapy configuration gives one."""
+
+    def project_data_dir(*args: Any, **kwargs: Any) -> str:
+        try:
+            return str(original(*args, **kwargs))
+        except NotConfigured:
+            folder.mkdir(mode=0o700, exist_ok=True)  # A cache holds cookies.
+            return str(folder)
+
+    with suppress(MissingHookError):  # `start` then names what switched itself off.
+        original = wrap(project, "project_data_dir", project_data_dir)
 
 
 class Engine:
@@ -74,3 +146,63 @@ def requests_in_progress(crawler: Any) -> int:
 
 def slot_of(engine: Any) -> Any:
     return getattr(engine, "_slot", None) or getattr(engine, "slot", None)
+
+
+class StartRequests:
+    """Takes the start requests away from the engine, so that the caller can run them instead."""
+
+    def __init__(self, crawler: Any) -> None:
+        self._spider, self._engine = crawler.spider, crawler.engine
+        # Before 2.13, Scrapy reads start requests only when it has nothing else to do.
+        self.are_lazy = not hasattr(self._engine.scraper.spidermw, "process_start")
+        if self.are_lazy:
+            wrap(slot_of(self._engine), "start_requests", None)
+        else:
+            wrap(self._engine, "_start", None)
+
+    async def outputs(self) -> Any:
+        """An async iterator of the start requests and items, after the spider middlewares."""
+        spider, middlewares = self._spider, self._engine.scraper.spidermw
+        if hasattr(self._engine, "close_spider_async"):  # Since 2.14.
+            return await middlewares.process_start()
+        if not self.are_lazy:
+            return await maybe_deferred_to_future(
+                deferred_from_coro(middlewares.process_start(spider))
+            )
+        # Before 2.13, `start` may be anything, such as a spider argument.
+        has_start = inspect.isasyncgenfunction(getattr(spider, "start", None))
+        if has_start and not overrides(spider, "start_requests"):
+            return spider.start()
+        requests = middlewares.process_start_requests(iter(spider.start_requests()), spider)
+        return as_async_generator(await maybe_deferred_to_future(requests))
+
+    async def process_item(self, item: Any) -> None:
+        scraper = self._engine.scraper
+        if hasattr(scraper, "start_itemproc_async"):
+            await scraper.start_itemproc_async(item, response=None)
+        elif hasattr(scraper, "start_itemproc"):
+            await maybe_deferred_to_future(scraper.start_itemproc(item, response=None))
+        else:
+            process = type(scraper)._process_spidermw_output
+            await maybe_deferred_to_future(process(scraper, item, None, None, self._spider))
+
+
+def start_from(spider: Any, urls: list[str]) -> None:
+    """In place of however the spider starts, as if these were its only `start_urls`."""
+    is_property = isinstance(getattr(type(spider), "start_urls", None), property)
+    wrap(type(spider) if is_property else spider, "start_urls", urls)
+    for name in ("start", "start_requests"):
+        if overrides(spider, name) and hasattr(Spider, name):
+            wrap(spider, name, getattr(Spider, name).__get__(spider))
+
+
+def support_start_requests(spider: Any) -> None:
+    """Recent Scrapy never calls `start_requests()`, so a spider with only that crawls nothing."""
+
+    async def start() -> Any:
+        for request in arg_to_iter(spider.start_requests()):
+            yield request
+
+    is_ignored = not hasattr(Spider, "start_requests")
+    if is_ignored and overrides(spider, "start_requests") and not overrides(spider, "start"):
+        wrap(spider, "start", start)

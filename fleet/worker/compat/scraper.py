@@ -1,24 +1,30 @@
-"""Hooks on the way from a response to its items and new requests.
+"""Hooks on the way from a response to its items, its files and new requests.
 
 Scrapy has no public way to tell which request an item or a redirect came from, or when it has
-finished with a request. So these wrap methods of the running engine and its scraper.
+finished with a request. It also drops requests and responses without a signal. So these wrap
+methods of the running engine, its scraper and their components.
 """
 
 import asyncio
 import sys
 from collections.abc import Callable, Generator
 from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import scrapy
 from scrapy import Request
+from scrapy.exceptions import CloseSpider
 from scrapy.http import Response
+from scrapy.http.request import NO_CALLBACK
 from scrapy.pipelines import ItemPipelineManager
+from scrapy.spiders import SitemapSpider
 from scrapy.utils.asyncgen import as_async_generator
 from twisted.internet.defer import inlineCallbacks
 from twisted.python.failure import Failure
 
+from ...store.crawl.failures import DropCause
 from . import shortcuts
 from .hooks import wrap
 
@@ -26,6 +32,18 @@ from .hooks import wrap
 item_source: ContextVar[object] = ContextVar("item_source", default=None)
 # A page with very many links lets the reactor run after each batch of this many.
 _OUTPUTS_PER_BATCH = 200
+_LINK_FILTER = "get_processed_request" if scrapy.version_info >= (2, 13) else "_filter"
+# By class name, as importing a deprecated one warns. Each method returns a false value to drop.
+_FILTERS: dict[str, tuple[DropCause, str]] = {
+    "OffsiteMiddleware": ("offsite", "should_follow"),
+    "DepthMiddleware": ("depth", _LINK_FILTER),
+    "UrlLengthMiddleware": ("url_length", _LINK_FILTER),
+}
+# Scrapy's own middlewares raise a plain IgnoreRequest for these, so only its text tells them apart.
+_IGNORED_FAILURES = {
+    "max redirections": "too many redirects",
+    "during decompression": "larger than DOWNLOAD_MAXSIZE",
+}
 
 
 def wrap_download_end(crawler: Any, around: Callable[[Any, Request, Any], Any]) -> None:
@@ -111,3 +129,106 @@ def _keep_context_in_pipelines(manager: Any) -> None:
 
     if type(manager) is ItemPipelineManager and not hasattr(manager, "process_item_async"):
         wrap(manager, "process_item", process_item)
+
+
+def watch_filters(crawler: Any, notify: Callable[[Request, DropCause], None]) -> None:
+    """Call `notify` for each page that one of Scrapy's filters, or a subclass of one, drops."""
+
+    def watch(middleware: Any, cause: DropCause, method: str) -> None:
+        def wrapped(request: Any, *args: Any, **kwargs: Any) -> Any:
+            kept = decide(request, *args, **kwargs)
+            if not kept and request.callback is not NO_CALLBACK:
+                notify(request, cause)
+            return kept
+
+        decide = wrap(middleware, method, wrapped)
+
+    engine = crawler.engine
+    for each in (*engine.scraper.spidermw.middlewares, *engine.downloader.middleware.middlewares):
+        for cls in type(each).__mro__:
+            if cls.__name__ in _FILTERS and cls.__module__.startswith("scrapy."):
+                watch(each, *_FILTERS[cls.__name__])
+
+
+def failure_behind(ignored: BaseException) -> str | None:
+    """The reason, if this IgnoreRequest is for a page that was wanted and could not be had."""
+    return next((why for text, why in _IGNORED_FAILURES.items() if text in str(ignored)), None)
+
+
+def drop_cause(ignored: BaseException) -> DropCause:
+    return "robots_txt" if "robots.txt" in str(ignored) else "middleware"
+
+
+def watch_close_spider(crawler: Any, notify: Callable[[str, object], None]) -> None:
+    """Call `notify(reason, source)` when a callback or errback raises CloseSpider."""
+
+    def wrapped(failure: Failure, request: Request, source: object, *spider: Any) -> Any:
+        if isinstance(failure.value, CloseSpider):
+            notify(failure.value.reason or "cancelled", source)
+        return handle(failure, request, source, *spider)
+
+    handle = wrap(crawler.engine.scraper, "handle_spider_error", wrapped)
+
+
+def watch_sitemaps(spider: Any, notify: Callable[[Response], None]) -> None:
+    """Call `notify` for each response that a SitemapSpider can't unpack or read."""
+
+    def wrapped(response: Response) -> Any:
+        if not (body := read(response)):
+            notify(response)
+        return body
+
+    if isinstance(spider, SitemapSpider):
+        read = wrap(spider, "_get_sitemap_body", wrapped)
+
+
+@dataclass
+class MediaDownload:
+    """`source` produced the item that named the file. `status` is None if nothing was received."""
+
+    request: Request
+    source: object
+    status: int | None = None
+    error: BaseException | None = None
+
+
+def watch_media_failures(crawler: Any, notify: Callable[[MediaDownload], None]) -> None:
+    """The downloads of FilesPipeline and ImagesPipeline pass neither scheduler nor spider."""
+    media = sys.modules.get("scrapy.pipelines.media")  # Imported only if the project uses it.
+    for pipeline in crawler.engine.scraper.itemproc.middlewares if media else ():
+        if media and isinstance(pipeline, media.MediaPipeline):
+            _watch_media(pipeline, crawler.request_fingerprinter.fingerprint, notify)
+
+
+def _watch_media(
+    pipeline: Any, fingerprint: Callable[[Request], bytes], notify: Callable[[MediaDownload], None]
+) -> None:
+    """The pipeline's own result has lost the cause, so that is noted on the way."""
+    by_fingerprint: dict[bytes, MediaDownload] = {}
+
+    def on_begin(request: Request, *args: Any, **kwargs: Any) -> Any:
+        by_fingerprint[fingerprint(request)] = MediaDownload(request, item_source.get())
+        return begin(request, *args, **kwargs)
+
+    def on_response(response: Response, request: Request, *args: Any, **kwargs: Any) -> Any:
+        if download := by_fingerprint.get(fingerprint(request)):
+            download.status = response.status
+        return downloaded(response, request, *args, **kwargs)
+
+    def on_error(failure: Failure, request: Request, *args: Any, **kwargs: Any) -> Any:
+        if download := by_fingerprint.get(fingerprint(request)):
+            download.error = failure.value
+        return failed(failure, request, *args, **kwargs)
+
+    def on_end(result: Any, key: bytes, *args: Any) -> Any:
+        if download := by_fingerprint.pop(key, None):
+            if download.error is None and isinstance(result, Failure):
+                download.error = result.value
+            if download.error is not None:
+                notify(download)
+        return end(result, key, *args)
+
+    begin = wrap(pipeline, "media_to_download", on_begin)
+    downloaded = wrap(pipeline, "media_downloaded", on_response)
+    failed = wrap(pipeline, "media_failed", on_error)
+    end = wrap(pipeline, "_cache_result_and_execute_waiters", on_end)

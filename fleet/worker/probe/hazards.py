@@ -1,12 +1,25 @@
-"""Why a spider would give other data on several workers than on one, going by its source."""
+"""What a project's source gives away: why a spider would give other data on several workers than
+on one, and what each pipeline does with its items."""
 
 import ast
+import inspect
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
-from .source import Place, Source, Variable, argument_of, line_of, name_of, signal_of
-from .state import Kind, State, given_to, is_report, sets_up, words
+from .source import (
+    Phase,
+    Place,
+    Project,
+    Source,
+    Variable,
+    argument_of,
+    line_of,
+    name_of,
+    signal_of,
+)
+from .state import MUTATORS, Kind, State, given_to, is_report, makes_container, sets_up, words
 
 _UNREPEATABLE = re.compile(
     r"\b(now|utcnow|datetime\.today|time\.strftime|time|time_ns|uuid[14]|token_hex|random|randint)$"
@@ -24,6 +37,19 @@ _WRITES = words("insert_one update_many write writerow writeheader CsvItemExport
 _WRITING_SQL = re.compile(r"\s*(update\s|insert\s+into(?!.*\son\s))", re.IGNORECASE | re.DOTALL)
 _MODE = re.compile("([rwax])[bt+]*")
 _OF_ONE_WORKER = words("getpid uuid1 uuid4 _job mkstemp mkdtemp")
+# A call whose result is used only computes that, unless its name says otherwise.
+_MAY_WRITE = re.compile(
+    r"(^|_)([sz]?add|commit|create|defer|emit|execute(many)?|export|hset|insert|(url)?open|post"
+    r"|publish|[lr]?push|put|request|run|save|send|store|submit|update|upload|upsert|write)"
+    r"(?![a-z])"
+)
+# When one of these returns, the database or the operating system has the row.
+_WRITES_AT_ONCE = words(
+    "insert_one insert_many update_one update_many replace_one post put lpush rpush hset sadd "
+    "publish execute executemany rollback index"
+)
+_QUEUES = words("Queue SimpleQueue")  # Their `put` only hands a row to another thread.
+_FLUSHES, _CLOSES = words("commit flush"), words("close disconnect dispose quit")
 
 
 def hazards(state: State) -> Iterator[str]:
@@ -101,7 +127,7 @@ def _is_a_moment(*parts: ast.AST) -> bool:
     return is_taken and not any(_ONLY_A_DATE.search(ast.unparse(part)) for part in parts)
 
 
-def sql_of(call: Place) -> list[str]:
+def _sql_of(call: Place) -> list[str]:
     is_sql = call.name.startswith("execute") and call.node.args
     return list(call.at(call.node.args[0]).texts()) if is_sql else []
 
@@ -110,14 +136,14 @@ def _deletes(call: Place) -> bool:
     code = ast.unparse(call.node)
     if call.name == "drop" and re.search(r"\b(axis|columns|index)=", code):  # Of a DataFrame.
         return False
-    is_sql = any(map(_DELETING_SQL.search, sql_of(call)))
+    is_sql = any(map(_DELETING_SQL.search, _sql_of(call)))
     is_pandas = call.name == "to_sql" and "'replace'" in code
     return is_sql or is_pandas or call.name in _DELETES or ast.unparse(call.node.func) in _MOVES
 
 
 def _writes_a_row(call: Place) -> bool:
     """Such as a header, or a record of the crawl. Not to a file that is this worker's own."""
-    is_write = call.name in _WRITES or any(map(_WRITING_SQL.match, sql_of(call)))
+    is_write = call.name in _WRITES or any(map(_WRITING_SQL.match, _sql_of(call)))
     is_own = _OF_ONE_WORKER.intersection(map(name_of, call.function.parents))
     return is_write and not (is_own or is_report(call.node))
 
@@ -137,3 +163,90 @@ def _overwritten_by(call: Place) -> set[str]:
         return set()
     is_of_path = call.name.startswith("write_") or _MODE.fullmatch(str(getattr(path, "value", "")))
     return call.at(node.func if is_of_path or not path else path).inputs()
+
+
+class Pipeline:
+    """It `stores` if it does more than change or drop items. It `holds_back` if rows that it has
+    been given could be lost when its process dies."""
+
+    def __init__(self, project: Project, cls: type) -> None:
+        self.name, self.stores, self.holds_back = cls.__name__, True, True
+        with suppress(Exception):  # It looks at any code that people write.
+            self._source = Source(project, {cls: "pipeline"})
+            self._state = State(self._source)
+            if not self._source.lacks_source:
+                self.stores = bool(self._effects("crawl") or self._effects("close"))
+                self.holds_back = self.stores and self._holds_back()
+
+    def _holds_back(self) -> bool:
+        source, state = self._source, self._state
+        kept = [variable for variable in source.places if state.is_container(variable)]
+        if any(state.changes(each) and state.is_handed_on(each) for each in kept):
+            return True
+        if any(map(source.mentions, _QUEUES)):
+            return True
+        crawling, closing = self._effects("crawl"), {call.name for call in self._effects("close")}
+        if any(call.name in _FLUSHES and not self._is_conditional(call) for call in crawling):
+            return bool(closing - _CLOSES - _FLUSHES)
+        on_lasting = {call.name for call in crawling if self._is_on_lasting_object(call)}
+        return bool(closing - _CLOSES or on_lasting - _WRITES_AT_ONCE)
+
+    def _effects(self, phase: Phase) -> list[Place]:
+        calls = (call for call in self._source.find(ast.Call) if phase in call.function.phases)
+        return [call for call in calls if not self._only_computes(call)]
+
+    def _only_computes(self, call: Place) -> bool:
+        """A function of the project is judged by the calls within it."""
+        source, callee, name = self._source, call.node.func, call.name
+        holder = call.at(getattr(callee, "value", callee))
+        if is_report(call.node) or holder.name == "super" or name in ("setattr", "validate"):
+            return True
+        is_own = source.named(name) or any(
+            f.node.name == name for f in call.function.find(ast.FunctionDef)
+        )
+        if is_own and (holder.node is callee or holder.name in ("self", "cls")):
+            return True
+        if name in MUTATORS:  # Of the item or a set, and not such as `session.add`.
+            variable = source.variable_at(holder)
+            is_of_item = not holder.inputs().isdisjoint(given_to(holder)) or any(
+                makes_container(each.node) for each in holder.assigned_to(holder.name)
+            )
+            return self._state.is_container(variable) if variable else is_of_item
+        user = call.parent.parent if isinstance(call.parent.node, ast.Await) else call.parent
+        return not (isinstance(user.node, ast.Expr) or _MAY_WRITE.search(name))
+
+    def _is_on_lasting_object(self, call: Place) -> bool:
+        """Not such as a file that is opened and closed for each item."""
+        callee = call.node.args[1] if call.name == "dump" and call.node.args[1:] else call.node.func
+        given = [callee, *(each.value for each in call.node.keywords if each.arg == "file")]
+        lasting = {v.name for v in self._source.places if v.owner} | {"self", "cls"}
+        value = call.function.value_of(getattr(callee, "value", callee))
+        is_global = value is not None and not (inspect.ismodule(value) or callable(value))
+        is_opened_here = any("open" in call.at(each).inputs() for each in given)
+        return is_global or (
+            not is_opened_here and any(call.at(each).inputs() & lasting for each in given)
+        )
+
+    def _is_conditional(self, flush: Place, has_written: bool = False) -> bool:
+        """Whether it may be left out for an item that has been written. It is a call or the name
+        of a helper, which `has_written` if it stores the item before it flushes."""
+        function, line = flush.function, flush.node.lineno
+        calls = (call for call in function.find(ast.Call) if call.node.func is not flush.node)
+        writes = (call.node.lineno for call in calls if self._may_write(call))
+        written = min((n for n in writes if n <= line), default=line if has_written else 0)
+        branches = [each for each in flush.ancestors if isinstance(each.node, ast.If)]
+        skips = [each for each in function.find(ast.Return) if each.node.lineno < line]
+        if any(each.node.lineno > written for each in (*branches, *skips)):
+            return True
+        name = function.node.name
+        callers = (m for m in self._source.mentions(name) if "crawl" in m.function.phases)
+        return name != "process_item" and any(
+            self._is_conditional(each, written > 0)
+            for each in callers
+            if each.function is not function
+        )
+
+    def _may_write(self, call: Place) -> bool:
+        is_query = any(sql.lstrip().lower().startswith("select") for sql in _sql_of(call))
+        is_effect = self._source.named(call.name) or not self._only_computes(call)
+        return bool(is_effect) and not is_query and call.name not in _FLUSHES

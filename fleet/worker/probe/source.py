@@ -1,5 +1,5 @@
 """The part of a project's source that a spider can reach: its functions, when each of them runs,
-and where they touch what outlives a request. hazards.py and pipelines.py draw the conclusions."""
+and where they touch what outlives a request. state.py and hazards.py draw the conclusions."""
 
 from __future__ import annotations
 

@@ -1,11 +1,17 @@
-"""Reads a built spider's real keys, which can come from its class, its constructor or a setting."""
+"""Describes a built spider: its Redis keys, which can come from its class, its constructor or a
+setting; the guarantees that it can have; and what becomes of its items."""
 
+import inspect
 import json
+import logging
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from scrapy import Request, Spider
+from scrapy import __version__ as scrapy_version
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import arg_to_iter, load_object
@@ -13,19 +19,24 @@ from scrapy_redis import defaults
 from scrapy_redis.dupefilter import RFPDupeFilter
 from scrapy_redis.queue import FifoQueue, LifoQueue, PriorityQueue
 from scrapy_redis.scheduler import Scheduler
+from scrapy_redis.spiders import RedisMixin
 
-from ...store.advice import USE_SHARED_DUPEFILTER
+from ...store.advice import USE_RUN, USE_SHARED_DUPEFILTER, USE_SHARED_SCHEDULER, failed_self_test
 from ...store.names import is_tagged
-from ...store.project.spiders import Keys, SpiderInfo
-from ..compat.exporters import feed_options
-from ..compat.introspection import overrides, own_download_handlers
-from ..compat.redis_pipeline import items_key
-from ..compat.redis_spider import start_keys
+from ...store.project.spiders import DELTAFETCH, KEEP_ITEMS, TRIAL, WATCHED, Keys, SpiderInfo
+from ..compat.components import components, item_pipelines, overrides, own_download_handlers
+from ..compat.items import feed_options
+from ..compat.redis_components import (
+    items_key,
+    pipelines_with_own_entry,
+    reads_its_own_seeds,
+    start_keys,
+    stores_items_as_stock,
+)
+from ..compat.self_test import broken_hooks
 from ..job import Job
-from .guarantees import with_guarantees
-from .runs import for_run
+from .hazards import Pipeline
 from .source import Project
-from .storage import with_storage
 
 _QUEUES = {
     PriorityQueue: ("zset", "priority"),
@@ -35,6 +46,32 @@ _QUEUES = {
 _TRIAL_HOST = "fleet-probe.invalid"
 # What the project's own SCHEDULER_PERSIST and SCHEDULER_FLUSH_ON_START come to.
 PERSISTS = "FLEET_PROJECT_PERSISTS"
+_PLAIN = (
+    "so it runs as plain Scrapy-Redis: a crash loses the pages in flight, failures are not kept, "
+    "each worker runs the spider's own start requests, and fleet can't be sure when it is done."
+)
+_LONE_AND_PLAIN = (
+    "The inventory says runtime = false, so it lists no failures and has no page limit."
+)
+_OWN_SEEDS = (
+    "It reads its start URLs from Redis with its own code, so they are taken only when the crawl "
+    "is idle, and a crash or one bad URL can lose them."
+)
+
+# A probe builds none of the project's extensions, and has their list under this name.
+UNBUILT_EXTENSIONS = "FLEET_UNBUILT_EXTENSIONS"
+_KEPT_DIRECTLY = "keep_items stores its items, but not exactly once: that needs the runtime."
+_CLOSE_LIMITS = (
+    "ITEMCOUNT",
+    "PAGECOUNT",
+    "ERRORCOUNT",
+    "TIMEOUT",
+    "PAGECOUNT_NO_ITEM",
+    "TIMEOUT_NO_ITEM",
+)
+
+
+logger = logging.getLogger("fleet")
 
 
 def publish_spider_info(spider: Spider, crawler: Crawler, job: Job, runtime: bool) -> SpiderInfo:
@@ -162,3 +199,144 @@ def _text(key: object) -> str | None:
     if isinstance(key, bytes):
         return key.decode()
     return key if isinstance(key, str) else None
+
+
+def with_guarantees(info: SpiderInfo, spider: Any, scheduler: Any, *, runtime: bool) -> SpiderInfo:
+    if obstacle := _obstacle_to_leases(scheduler, info, runtime=runtime):
+        return replace(info, warnings=[obstacle])
+    if broken := broken_hooks():
+        return _after_failed_self_test(info, broken)
+    warnings = [
+        f"{pipeline.__name__} writes to Redis directly, so a crash may store an item twice."
+        for pipeline in item_pipelines(spider.settings)
+        if not stores_items_as_stock(pipeline)
+    ]
+    has_own_reader = reads_its_own_seeds(spider)
+    start_urls = getattr(spider, "start_urls", None)  # Its constructor may skip Scrapy's.
+    has_start = any([start_urls, overrides(spider, "start"), overrides(spider, "start_requests")])
+    return replace(
+        info,
+        leases=True,
+        takes_seeds=isinstance(spider, RedisMixin) and not has_own_reader,
+        starts_once=has_start and not spider.settings.getbool("FLEET_START_PER_WORKER"),
+        warnings=[*warnings, _OWN_SEEDS] if has_own_reader else warnings,
+        doubted_pipelines=[each.__name__ for each in pipelines_with_own_entry(spider.settings)],
+    )
+
+
+def _after_failed_self_test(info: SpiderInfo, broken: list[str]) -> SpiderInfo:
+    logger.warning("The self-test failed: %s", "; ".join(broken))
+    warning = failed_self_test(scrapy_version, "it runs", broken[0])
+    return replace(info, warnings=[warning], untrusted_scrapy=scrapy_version)
+
+
+def _obstacle_to_leases(scheduler: Any, info: SpiderInfo, *, runtime: bool) -> str | None:
+    keys = info.keys
+    if info.own_scheduler:
+        return None if runtime else _LONE_AND_PLAIN
+    if scheduler is None:
+        return "It has no queue in Redis, so each worker crawls alone and no guarantee holds. " + (
+            USE_SHARED_SCHEDULER if keys.start else USE_RUN
+        )
+    if not runtime:
+        return f"The inventory says runtime = false, {_PLAIN}"
+    if type(scheduler) is not Scheduler:
+        return f"It has its own scheduler, {type(scheduler).__name__}, {_PLAIN}"
+    if keys.queue_order is None:
+        return f"It has its own queue, {type(scheduler.queue).__name__}, {_PLAIN}"
+    if keys.dupefilter_type is None:
+        return f"It has its own dupefilter, {type(scheduler.df).__name__}, {_PLAIN}"
+    return None
+
+
+def with_storage(
+    info: SpiderInfo, spider: Spider, project: Project, run_items: str | None = None
+) -> SpiderInfo:
+    """`run_items` is a run's item list. It also takes the items that nothing else stores, and a
+    copy of those that a RedisPipeline does."""
+    settings = spider.settings
+    delivers_items = bool(run_items and item_pipelines(settings) and not settings.get(TRIAL))
+    classes = filter(inspect.isclass, components(settings, "ITEM_PIPELINES"))
+    pipelines = [Pipeline(project, cls) for cls in classes]
+    storing = [each.name for each in pipelines if each.stores]
+    info = replace(
+        info,
+        unshared=dict(_unshared(settings, info.leases)),
+        delivers_items=delivers_items,
+        own_outputs=storing + ["its feeds"] * _has_feed(settings),
+        may_hold_back=[each.name for each in pipelines if each.holds_back],
+    )
+    if info.keys.items:  # A RedisPipeline keeps them already.
+        return info
+    is_kept_by_run = delivers_items or (run_items and not _stores_items(settings))
+    if not (settings.getbool(KEEP_ITEMS) or is_kept_by_run):
+        return replace(info, counts_items=info.leases)
+    key = (settings.get("REDIS_ITEMS_KEY") or "%(spider)s:items") % {"spider": spider.name}
+    if item_pipelines(settings):  # It chooses a key for each item, and may choose that one.
+        key += ":kept"
+    key = run_items or key
+    warnings = info.warnings if info.leases else [*info.warnings, _KEPT_DIRECTLY]
+    return replace(info, keys=replace(info.keys, items=key), keeps_items=True, warnings=warnings)
+
+
+def close_limits(settings: BaseSettings) -> dict[str, float]:
+    """The CLOSESPIDER_* settings that are on, each by the end of its name in lower case."""
+    limits = {name.lower(): settings.getfloat(f"CLOSESPIDER_{name}") for name in _CLOSE_LIMITS}
+    return {name: limit for name, limit in limits.items() if limit > 0}
+
+
+def _stores_items(settings: BaseSettings) -> bool:
+    return _has_feed(settings) or bool(components(settings, "ITEM_PIPELINES"))
+
+
+def _has_feed(settings: BaseSettings) -> bool:
+    return bool(settings.getdict("FEEDS") or settings.get("FEED_URI"))
+
+
+def _unshared(settings: BaseSettings, has_leases: bool) -> Iterator[tuple[str, str]]:
+    """Each setting or class that is not shared by the crawl's workers, with its kind."""
+    for name in ("FILES_STORE", "IMAGES_STORE"):
+        if (store := settings.get(name)) and _is_local(store):
+            yield name, "files"
+    is_stock_cache = _path_of(settings["HTTPCACHE_STORAGE"]).startswith("scrapy.")
+    if settings.getbool("HTTPCACHE_ENABLED") and is_stock_cache:
+        yield "HTTPCACHE_ENABLED", "cache"
+    if settings.getbool(DELTAFETCH):
+        yield DELTAFETCH, "cache"
+    if not has_leases:
+        yield from ((f"CLOSESPIDER_{name.upper()}", "limit") for name in close_limits(settings))
+    if _path_of(settings["STATS_CLASS"]).startswith("scrapy."):
+        yield from ((monitor, "stats") for monitor in _monitors(settings))
+
+
+def _monitors(settings: BaseSettings) -> Iterator[str]:
+    """Any code can read stats, so beyond these settings only a name gives a monitor away."""
+    if settings.getbool("SPIDERMON_ENABLED"):
+        yield "SPIDERMON_ENABLED"
+    if settings.getlist("STATSMAILER_RCPTS"):
+        yield "STATSMAILER_RCPTS"
+    extensions = settings.getdict("EXTENSIONS") or settings.getdict(UNBUILT_EXTENSIONS)
+    for extension, order in extensions.items():
+        path = _path_of(extension)
+        is_monitor = any(word in path.lower() for word in ("monitor", "stats"))
+        if is_monitor and order is not None and not path.startswith("scrapy."):
+            yield path
+
+
+def _is_local(store: str | Path) -> bool:
+    return "://" not in str(store) or str(store).startswith("file://")
+
+
+def _path_of(component: Any) -> str:
+    if isinstance(component, str):
+        return component
+    return f"{component.__module__}.{component.__name__}"
+
+
+def for_run(info: SpiderInfo, spider: Spider, job: Job) -> SpiderInfo:
+    # Its start URLs may be set as late as `spider_opened`.
+    is_ordinary = info.keys.start is None and not spider.settings.getbool("FLEET_START_PER_WORKER")
+    starts_once = info.leases and (info.starts_once or info.own_scheduler or is_ordinary)
+    unshared = {name: kind for name, kind in info.unshared.items() if kind != "limit"}
+    is_watched = spider.settings.getbool(WATCHED) and not job.is_lone
+    return replace(info, starts_once=starts_once, unshared=unshared, is_watched=is_watched)

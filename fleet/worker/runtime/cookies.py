@@ -4,11 +4,15 @@ A change enters the outbox before any request that follows from it, so Redis has
 starts a claim only once its copy has all that Redis had when it gave that claim.
 """
 
+import hashlib
 import json
+import pickle
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import lru_cache
 from http.cookiejar import Cookie
+from numbers import Real
 from typing import Any
 
 from scrapy import Request, signals
@@ -19,7 +23,7 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from ...store.crawl.cookies import PER_WORKER, SETTING, CookieReplica
 from ...store.crawl.results import Result
-from ..compat.cookies import (
+from ..compat.downloader import (
     ByPath,
     Jars,
     downloader_middlewares,
@@ -28,7 +32,6 @@ from ..compat.cookies import (
     order_of_cookies_middleware,
 )
 from .claims import Claim, Claims
-from .jar_names import jar_name
 from .syncer import RoundTrip
 from .tracker import Tracker
 
@@ -168,9 +171,9 @@ class SharedCookies:
         for name in agreed.keys() - shared.keys():
             del agreed[name]
             in_jar.pop(name, None)
-        for name, fields in shared.items():
-            if name not in agreed or dump_cookie(agreed[name]) != fields:
-                in_jar[name] = agreed[name] = load_cookie(scope.domain, path, name, fields)
+        for name, dumped in shared.items():
+            if name not in agreed or dump_cookie(agreed[name]) != dumped:
+                in_jar[name] = agreed[name] = load_cookie(scope.domain, path, name, dumped)
         if not in_jar and not agreed:
             del scope.agreed[path], domains[scope.domain][path]
             if not domains[scope.domain]:
@@ -215,3 +218,36 @@ def _changes(before: dict[str, Cookie], now: dict[str, Cookie]) -> dict[str, str
         if old is not cookie and (old is None or dump_cookie(old) != dump_cookie(cookie)):
             changes[name] = dump_cookie(cookie)
     return {json.dumps(name): each for name, each in changes.items()}
+
+
+def jar_name(key: Hashable) -> str | None:
+    """A name for a `meta["cookiejar"]` key, the same for equal keys in any process. None for a key
+    that no other process can equal."""
+    try:
+        return "" if key is None else _name(key)
+    except Exception:  # Hashing and pickling run the project's code.
+        return None
+
+
+@lru_cache(1000)
+def _name(key: Hashable) -> str:
+    """A digest, as a key may hold a password."""
+    return hashlib.blake2b(_spelled(key).encode(), digest_size=12).hexdigest()
+
+
+def _spelled(key: Any) -> str:
+    if isinstance(key, str | bytes):  # Also a subclass, such as an enum, which equals its value.
+        return str.__repr__(key) if isinstance(key, str) else bytes.__repr__(key)
+    if isinstance(key, Real):
+        return str(int(key) if key % 1 == 0 else float(key))  # type: ignore[call-overload]
+    if isinstance(key, tuple):
+        return f"({','.join(map(_spelled, key))})"
+    if isinstance(key, frozenset):
+        return f"{{{','.join(sorted(map(_spelled, key)))}}}"
+    if is_dataclass(key) and copy(key) == key:
+        values = tuple(getattr(key, each.name) for each in fields(key) if each.compare)
+        return type(key).__qualname__ + _spelled(values)
+    pickled = pickle.dumps(key, protocol=4)
+    if pickle.loads(pickled) != key:
+        raise ValueError("it equals only itself")
+    return repr(pickled)

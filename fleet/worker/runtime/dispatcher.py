@@ -1,26 +1,44 @@
-"""Turns a claim into a request for the engine. A bad seed or queue entry fails only itself."""
+"""Gives the engine its work: a request for each claim, the spider's own start requests, and
+`spider_idle` when the whole crawl has none."""
+
+from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from scrapy import Request
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
+from scrapy.exceptions import CloseSpider
+from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
+from twisted.internet.defer import Deferred
 
 from ...store.crawl.failures import SITE_BUDGET
+from ...store.crawl.records import START_ERRORS
+from ...store.crawl.results import Result
 from ..compat.downloader import reset_attempts
-from ..compat.redis_spider import decode_request
+from ..compat.engine import Engine, StartRequests
+from ..compat.redis_components import decode_request, guard_reading_seeds, restart_idle_timer
+from ..compat.scraper import item_source
 from .claims import STORED_BEFORE, Claim, Claims
-from .exclusions import Excluder
+from .links import Excluder
 from .pace import Pace
 from .sites import Sites, site_of
 from .tracker import Tracker
+
+# A long start() pauses after this many outputs until they are sent, which bounds memory.
+MAX_UNSENT = 2000
+
 
 logger = logging.getLogger("fleet")
 
 
 class Dispatcher:
-    """A seed usually makes one `dont_filter` request. That is the `lone_seed_request`, which skips
-    the queue and runs under the seed's claim. Any other requests from a seed are queued."""
+    """Turns a claim into a request. A bad seed or queue entry fails only itself.
+
+    A seed usually makes one `dont_filter` request. That is the `lone_seed_request`, which skips the
+    queue and runs under the seed's claim. Any other requests from a seed are queued.
+    """
 
     def __init__(
         self,
@@ -122,3 +140,104 @@ class Dispatcher:
             return False
         self._claims.hand_back(claim, park_for=site, slot="" if slot == site else slot)
         return True
+
+
+class Starter:
+    """Runs the spider's own start requests, on the one worker that Redis chose for that."""
+
+    def __init__(self, crawler: Crawler, engine: Engine, claims: Claims, tracker: Tracker) -> None:
+        self._engine, self._claims, self._tracker = engine, claims, tracker
+        self._requests = StartRequests(crawler)
+        self._waiting: list[Deferred[None]] = []
+        self.claim: Claim | None = None
+
+    def begin(self, claim_id: str) -> None:
+        self.claim = Claim(claim_id, url="start()")
+        self._claims.held.add(self.claim)
+        deferred_from_coro(self._run(self.claim))
+
+    def resume(self, *, work_is_waiting: bool) -> None:
+        is_due = not (work_is_waiting and self._requests.are_lazy)
+        if is_due and len(self._claims.outbox) < MAX_UNSENT:
+            waiting, self._waiting = self._waiting, []
+            for deferred in waiting:
+                deferred.callback(None)
+
+    async def _run(self, claim: Claim) -> None:
+        sent = 0
+        item_source.set(claim)
+        try:
+            async for output in await self._requests.outputs():
+                if claim not in self._claims.held or self._engine.is_closing:
+                    return  # Another worker will run start() again from the top.
+                if isinstance(output, Request):
+                    self._tracker.schedule(output, claim)
+                elif output is not None:
+                    await self._requests.process_item(output)
+                sent += 1
+                if sent % MAX_UNSENT == 0:
+                    self._waiting.append(Deferred())
+                    await maybe_deferred_to_future(self._waiting[-1])
+        except CloseSpider as closing:
+            self._claims.fail_as_closed(claim, closing.reason)
+            self._claims.finish(claim)  # First, as an older Scrapy may close at once.
+            self._engine.close(closing.reason)
+        except Exception as error:
+            logger.exception("Error while reading start requests")
+            self._claims.outbox.add(Result.increment(START_ERRORS).under(claim.id))
+            claim.fail(f"start raised {type(error).__name__}", error)
+        self._claims.finish(claim)
+
+
+class Idleness:
+    """Lets `spider_idle` fire only when the whole crawl is idle, and not just this worker.
+
+    A `spider_idle` handler may add work, so the worker tells Redis that it is *busy* until the
+    handlers have run after its latest result. A crawl is not done while any worker is busy.
+    """
+
+    def __init__(self, crawler: Crawler, engine: Engine, claims: Claims) -> None:
+        self._spider, self._engine, self._claims = crawler.spider, engine, claims
+        self._crawl_has_work = True
+        # How many results Redis has confirmed: by now, and by the last `spider_idle`.
+        self._confirmed = 0
+        self._confirmed_when_idle: int | None = None
+        crawler.signals.connect(self._spider_idle, signals.spider_idle)
+
+    @property
+    def has_work(self) -> bool:
+        claims = self._claims
+        return self._crawl_has_work or bool(claims.held) or claims.outbox.added > self._confirmed
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._claims.held) or self._confirmed_when_idle != self._claims.outbox.added
+
+    def update(self, *, crawl_has_work: bool, confirmed: int) -> None:
+        self._crawl_has_work, self._confirmed = crawl_has_work, confirmed
+
+    def tick(self, *, can_go_idle: bool) -> None:
+        if self.has_work:
+            restart_idle_timer(self._spider)
+        elif not can_go_idle:
+            self._confirmed_when_idle = self._confirmed
+        elif self.is_busy:
+            # Only once. Extensions count idle signals, and rely on Scrapy's 5 s between them.
+            self._engine.wake()
+
+    def stay_busy_while_reading_seeds(self, announce: Callable[[], bool]) -> None:
+        """For a spider that pops its own seeds: the crawl must not look done while it has them."""
+
+        def become_busy() -> bool:
+            self._confirmed_when_idle = None
+            return announce()
+
+        guard_reading_seeds(self._spider, become_busy)
+
+    def _spider_idle(self) -> None:
+        confirmed = self._confirmed
+
+        def after_all_handlers() -> None:
+            self._confirmed_when_idle = confirmed
+
+        self._engine.call_from_thread(after_all_handlers)

@@ -1,28 +1,86 @@
-"""Commits each item together with its request: its fields, and the item itself or its count."""
+"""Commits each item with its request, once it is in the feeds and known to be no repeat."""
 
 import hashlib
 import logging
-from typing import Any
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, ClassVar
 
+from scrapy import signals
 from scrapy.crawler import Crawler
+from scrapy.exceptions import DropItem
+from scrapy.settings import BaseSettings
+from scrapy.utils.misc import load_object
 
+from ...store.crawl.coverage import DROPPED_REPEATS
 from ...store.crawl.items import Delivery
 from ...store.crawl.records import SCRAPED_ITEMS
 from ...store.crawl.results import Result
 from ...store.project.spiders import SpiderInfo
-from ..compat.exporters import RowEncoder
-from ..compat.pipelines import watch_passed_items
+from ..compat.engine import Engine
+from ..compat.items import Feed, RowEncoder, open_feeds, watch_passed_items
+from ..compat.redis_components import ItemDiversion, pipelines_with_own_entry
 from ..compat.scraper import item_source
-from ..extensions.coverage import Inspector
-from .audit import Audit
+from ..extensions.items import Inspector
 from .claims import Claim, Claims
+from .tracker import Tracker
+
+_BEFORE_THE_FEEDS = 1_000_000
+# Each flush ends a compressed feed's stream, and short streams compress badly.
+COMPRESSED_FLUSH_SECONDS = 1
+
 
 logger = logging.getLogger("fleet")
 
 
+class Audit:
+    """Counts what happens outside the claims, so that a hook that fails quietly is still seen."""
+
+    def __init__(
+        self,
+        crawler: Crawler,
+        engine: Engine,
+        claims: Claims,
+        tracker: Tracker,
+        items: ItemDiversion,
+        starts_unclaimed: bool,
+    ) -> None:
+        self._outbox, self._tracker, self._items = claims.outbox, tracker, items
+        self._engine, self._starts_unclaimed = engine, starts_unclaimed
+        self._doubted = pipelines_with_own_entry(crawler.settings)
+        self._reported: set[Any] = set()
+        if self._doubted:
+            crawler.signals.connect(self._item_scraped, signals.item_scraped)
+
+    def claim_of_current_item(self, *, quietly: bool = False) -> Claim | None:
+        if claim := self._tracker.claim_of_current_item():
+            return claim
+        if self._engine.is_closing and not self._tracker.running:
+            return None  # It was sent as the spider closed, maybe with an old response.
+        # An item that has no source while no page is running comes from a signal's handler.
+        may_be_from_a_page = self._tracker.running and not self._starts_unclaimed
+        if not quietly and (item_source.get() is not None or may_be_from_a_page):
+            self._outbox.add(Result.increment("unclaimed"))
+        return None
+
+    def _item_scraped(self) -> None:
+        """Only running a subclass of RedisPipeline shows whether it hands its items on."""
+        for pipeline in list(self._doubted):
+            if pipeline in self._items.reached_by:
+                self._doubted.remove(pipeline)
+                self._outbox.add(Result.increment(f"handed_on:{pipeline.__name__}"))
+            elif pipeline not in self._reported:
+                self._reported.add(pipeline)
+                self._outbox.add(Result.increment(f"not_handed_on:{pipeline.__name__}"))
+
+
 class Items:
-    """An item from start() is sent at once, as start() may never end. Any other is one result of
-    its claim, so that a retry counts only those that are new."""
+    """Commits an item's fields, and the item itself or its count.
+
+    An item from start() is sent at once, as start() may never end. Any other is one result of its
+    claim, so that a retry counts only those that are new.
+    """
 
     def __init__(
         self,
@@ -78,3 +136,136 @@ class Items:
         else:
             result = Result.scraped(self._counter, scraped)
         self._claims.commit_with(claim, result)
+
+
+class Repeat(DropItem):
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.log_level = "DEBUG"
+
+
+class Unique:
+    """Keeps the items that `unique` calls repeats from the project's own pipelines and feeds.
+
+    Redis drops them from its own list, but gets an item only after those have. So a run's one
+    worker also remembers the values itself, in a pipeline before each that stores items, and before
+    the feeds. Each place in the chain has a subclass, as a pipeline may change an item's value.
+    """
+
+    places: ClassVar[list["Unique"]] = []
+    identity_of: Callable[[Any], bytes]
+    current_claim: Callable[[], Claim | None]
+    claims: Claims
+
+    @classmethod
+    def install(cls, settings: BaseSettings, outputs: Iterable[str], priority: int) -> None:
+        orders = settings.getwithbase("ITEM_PIPELINES").items()
+        storing = {
+            n for path, n in orders if n is not None and load_object(path).__name__ in outputs
+        }
+        for number, order in enumerate({*storing, _BEFORE_THE_FEEDS}):
+            place = type(f"{cls.__name__}{number}", (cls,), {"__module__": __name__})
+            settings["ITEM_PIPELINES_BASE"].set(place, order - 0.001, priority)
+
+    @classmethod
+    def open(
+        cls,
+        claims: Claims,
+        current_claim: Callable[[], Claim | None],
+        identity_of: Callable[[Any], bytes],
+        earlier: set[bytes],
+    ) -> None:
+        """`earlier` are the values that the run's earlier jobs stored."""
+        for place in cls.places:
+            place.claims, place.current_claim = claims, current_claim
+            place.identity_of, place.seen = identity_of, set(earlier)
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> "Unique":
+        cls.places.append(place := cls())
+        for signal in (signals.item_dropped, signals.item_error):
+            crawler.signals.connect(place._forget, signal)
+        return place
+
+    def __init__(self) -> None:
+        self.seen: set[bytes] = set()
+        self._under_way: dict[int, bytes] = {}
+
+    def process_item(self, item: Any, spider: Any = None) -> Any:
+        if not (identity := self.identity_of(item)):
+            return item
+        claim = self.current_claim()
+        if identity in self.seen:
+            self.claims.commit_with(claim, Result.increment(DROPPED_REPEATS))
+            raise Repeat("`unique` has seen its value before")
+        self.seen.add(identity)
+        if claim:
+            self._under_way[id(item)] = identity
+            claim.when_ended.append(partial(self._settle, item, identity))
+        return item
+
+    def _settle(self, item: Any, identity: bytes, is_finished: bool) -> None:
+        """A page that goes back to the queue will yield its items again."""
+        self._under_way.pop(id(item), None)
+        if not is_finished:
+            self.seen.discard(identity)
+
+    def _forget(self, item: Any, exception: Any = None) -> None:
+        """A later pipeline did not take it, so the next item with its value is no repeat."""
+        if not isinstance(exception, Repeat):
+            self.seen.discard(self._under_way.pop(id(item), b""))
+
+
+class FeedFlusher:
+    """Gets a request's rows into the local feeds before the request is committed. A claim that is
+    waiting for a flush is finished here, but still in flight to Redis."""
+
+    def __init__(self, crawler: Crawler, claims: Claims) -> None:
+        self._crawler, self._claims = crawler, claims
+        self._flushed_rows: dict[Feed, int] = {}
+        self._waiting: list[Claim] = []
+        self._due = self._interval = 0.0
+        crawler.signals.connect(self._spider_opened, signals.spider_opened)
+
+    def flush_if_due(self) -> None:
+        # With nothing else in flight, no more rows would come of waiting.
+        if self._waiting and (time.monotonic() >= self._due or not self._claims.held):
+            self.flush()
+
+    def flush(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        try:
+            for feed, rows in self._flushed_rows.items():
+                if feed.rows != rows:
+                    feed.flush()
+            self._flushed_rows = {feed: feed.rows for feed in self._local_feeds()}
+        except OSError as error:
+            logger.error("A feed could not be written: %s", error)
+            for claim in waiting:
+                claim.fail(f"feed raised {type(error).__name__}", error)
+        self._due = time.monotonic() + self._interval
+        for claim in waiting:
+            self._claims.commit(claim)
+
+    def _spider_opened(self) -> None:
+        self._note_feeds()
+        if any(feed.is_compressed for feed in self._flushed_rows):
+            self._interval = COMPRESSED_FLUSH_SECONDS
+        if self._flushed_rows:
+            self._claims.on_finish = self._commit_once_flushed
+            self._crawler.signals.connect(self._note_feeds, signals.item_scraped)
+
+    def _note_feeds(self) -> None:
+        """A full batch is replaced at once, but its file is closed a little later."""
+        for feed in self._local_feeds():
+            self._flushed_rows.setdefault(feed, 0)
+
+    def _local_feeds(self) -> list[Feed]:
+        return [feed for feed in open_feeds(self._crawler) if feed.is_local]
+
+    def _commit_once_flushed(self, claim: Claim) -> None:
+        if any(feed.rows != rows for feed, rows in self._flushed_rows.items()):
+            self._waiting.append(claim)
+            self.flush_if_due()
+        else:
+            self._claims.commit(claim)

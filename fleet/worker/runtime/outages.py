@@ -1,35 +1,29 @@
-"""Tells a site's outage or ban from a broken page, and has the site or the route to it rest.
-
-It goes only by the crawl's own requests. A refused one is kept back from its retry, callback and
-errback. An answer to a later request over the same route shows that the page is broken. If many
-more are refused first, or there is nothing else to try, Redis decides whether the route rests.
-"""
+"""Tells an outage or a ban from a broken page, and a pipeline that is down from a few bad items.
+The site, the route to it or the whole crawl then rests."""
 
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from scrapy import Request
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
 
-from ...store.crawl.politeness import PIPELINE_RAISED, Refusal, Verdict
+from ...store.crawl.politeness import PIPELINE_RAISED, WHOLE_CRAWL, Refusal, Verdict
 from ...store.crawl.results import Result
 from ..compat.engine import Engine
 from ..compat.scraper import wrap_download_end
-from .attempts import Attempt, Attempts, Route
+from .attempts import Attempt, Attempts, Reporter, Route
 from .claims import Claim, Claims
-from .errbacks import Errbacks
-from .evidence import IN_A_ROW, Evidence
-from .recent import Recent
-from .refusals import HttpCache, Refusals, is_unreachable
-from .reporter import Reporter
-from .sites import Sites, site_of
+from .refusals import IN_A_ROW, Errbacks, Evidence, HttpCache, Refusals, is_unreachable
+from .sites import Recent, Sites, site_of
 from .tracker import Tracker
 
 # How long a refused request waits for others to show whose fault it was, and if none is due.
@@ -44,6 +38,13 @@ MAX_RETURNS = 5
 MAX_RETURNS_FOR_RETRY_AFTER = 2
 # The meta key of a retry whose page was found to be at fault. It has the retry's number.
 _IS_BROKEN = "_fleet_is_broken"
+# How many pages in a row must fail, with no item passing, before the crawl rests.
+PAGES_IN_A_ROW, PAGES_IN_A_ROW_FOR_BAD_ITEMS = 5, 50
+# How long a failed page waits for other pages to show whose fault it was, and if none is due.
+PIPELINE_WAIT_SECONDS, PIPELINE_IDLE_SECONDS = 30, 1
+_BAD_ITEM_ERRORS = (LookupError, ValueError, TypeError, AttributeError, ArithmeticError)
+# What database drivers and validators call them.
+_BAD_ITEM_NAMES = {"IntegrityError", "DataError", "WriteError", "ValidationError", "AssertionError"}
 
 
 class _Refused(NamedTuple):
@@ -67,6 +68,10 @@ class _Doubt:
 
 
 class Outages:
+    """It goes only by the crawl's own requests. A refused one is kept back from its retry, callback
+    and errback. An answer to a later request over the same route shows that the page is broken. If
+    many more are refused first, or there is nothing else to try, Redis decides whether it rests."""
+
     def __init__(
         self,
         crawler: Crawler,
@@ -298,3 +303,88 @@ def _page(claim: Claim) -> tuple[int, str]:
 def _take_mark(request: Request) -> bool:
     """It is not for the spider to see, and `fleet retry` voids it by resetting the count."""
     return bool(request.meta.pop(_IS_BROKEN, None) == request.meta.get("retry_times", 0))
+
+
+def means_bad_item(error: BaseException) -> bool:
+    names = {cls.__name__ for cls in type(error).__mro__}
+    return isinstance(error, _BAD_ITEM_ERRORS) or not names.isdisjoint(_BAD_ITEM_NAMES)
+
+
+class PipelineOutages:
+    """A page whose item raised is kept back until an item passes, or enough other pages fail."""
+
+    def __init__(
+        self, crawler: Crawler, claims: Claims, tracker: Tracker, sites: Sites, reporter: Reporter
+    ) -> None:
+        self._claims, self._tracker = claims, tracker
+        self._sites, self._reporter = sites, reporter
+        # The pages with an item that raised since the last one passed, until they finish.
+        self._errors: dict[Claim, BaseException] = {}
+        self._kept: list[Claim] = []
+        self._kept_since = self._busy_at = 0.0
+        self._in_a_row: Counter[bool] = Counter()  # By whether the error means a bad item.
+        self._is_asking = False
+        tracker.finish = self._finish
+        crawler.signals.connect(self._item_error, signals.item_error)
+        crawler.signals.connect(self._item_scraped, signals.item_scraped)
+
+    def tick(self, *, more_may_come: bool) -> None:
+        now = time.monotonic()
+        if more_may_come:
+            self._busy_at = now
+        if not self._kept or self._is_asking:
+            return
+        if self._sites.pause_left(WHOLE_CRAWL):
+            self._settle("rest")
+        elif now > min(
+            self._busy_at + PIPELINE_IDLE_SECONDS, self._kept_since + PIPELINE_WAIT_SECONDS
+        ):
+            self._settle("proceed")
+
+    def hand_back(self) -> None:
+        self._settle("rest")
+
+    def _item_error(self, failure: Failure, response: object) -> None:
+        if (claim := self._tracker.claim_of(response)) and failure.value is not None:
+            self._errors.setdefault(claim, failure.value)
+
+    def _item_scraped(self, response: object) -> None:
+        if self._in_a_row or self._errors:
+            self._in_a_row.clear()
+            self._errors.clear()
+            if not self._is_asking:
+                self._settle("proceed")
+        if (claim := self._tracker.claim_of(response)) and claim.is_probe:
+            claim.is_probe = False  # Once is enough for a page with many items.
+            self._reporter.recovered(WHOLE_CRAWL)
+
+    def _finish(self, claim: Claim) -> None:
+        if (error := self._errors.pop(claim, None)) is None or claim not in self._claims.held:
+            self._claims.finish(claim)
+            return
+        is_bad_item = means_bad_item(error)
+        self._in_a_row[is_bad_item] += 1
+        enough = PAGES_IN_A_ROW_FOR_BAD_ITEMS if is_bad_item else PAGES_IN_A_ROW
+        is_confirmed = self._in_a_row[is_bad_item] >= enough
+        if is_bad_item and not is_confirmed:
+            self._claims.finish(claim)
+            return
+        if not self._kept:
+            self._kept_since = self._busy_at = time.monotonic()
+        self._kept.append(claim)
+        if (is_confirmed or claim.is_probe) and not self._is_asking:
+            self._is_asking = True
+            refusal = Refusal("pipeline", f"{PIPELINE_RAISED} {type(error).__name__}")
+            self._reporter.refused(WHOLE_CRAWL, refusal, self._decided, is_confirmed=is_confirmed)
+
+    def _decided(self, verdict: Verdict) -> None:
+        self._is_asking = False
+        self._settle(verdict)
+
+    def _settle(self, verdict: Verdict) -> None:
+        kept, self._kept = self._kept, []
+        for claim in kept:
+            if verdict == "rest":
+                self._claims.put_back_in_line(claim)
+            else:
+                self._claims.finish(claim)

@@ -1,11 +1,12 @@
-"""How many more requests this worker can send soon in each of Scrapy's download slots. Redis gives
-it no more than that, so the rest stays there for other workers, and blocks no other site."""
+"""How much this worker can send: soon in each of Scrapy's download slots, and at once in all."""
 
 from __future__ import annotations
 
 import heapq
 import math
 import time
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from scrapy import Request
@@ -19,6 +20,12 @@ AHEAD_SECONDS = 0.1
 # The room in a slot that Redis knows nothing of. The first request shows what the slot is like.
 DEFAULT_ROOM = 1
 _IDLE_SECONDS = 5
+# A site gets no more slots once it holds this many for each one that is free.
+HELD_PER_FREE_SLOT = 2
+# A site may have every slot once no other site has been seen for this long.
+SHARING_SECONDS = 60
+# A site that answers within this time frees its slots soon enough for the others.
+QUICK_SECONDS = 0.5
 
 
 @dataclass(eq=False)
@@ -37,6 +44,9 @@ class _Load:
 
 
 class Pace:
+    """How many more requests can be sent soon in each download slot. Redis gives the worker no more
+    than that, so the rest stays there for other workers, and blocks no other site."""
+
     def __init__(self, downloader: Downloader, concurrency: int) -> None:
         self._downloader, self._concurrency = downloader, concurrency
         self._loads: dict[str, _Load] = {}
@@ -170,3 +180,61 @@ class Pace:
 
 def _held(load: _Load) -> int:
     return load.coming + (load.slot.active if load.slot else 0)
+
+
+class Downloads(set[Request]):
+    """Replaces the downloader's set of active requests, whose length Scrapy limits. The length
+    leaves out those `waiting` for their site. `en_route` has when each request entered the
+    downloader, until it reaches its download slot."""
+
+    def __init__(self, on_end: Callable[[Request], None]) -> None:
+        self._on_end = on_end
+        self.waiting: set[Request] = set()
+        self.en_route: dict[Request, float] = {}
+
+    def __len__(self) -> int:
+        return max(0, super().__len__() - len(self.waiting))
+
+    def add(self, request: Request) -> None:
+        super().add(request)
+        self.en_route[request] = time.monotonic()
+
+    def remove(self, request: Request) -> None:
+        super().remove(request)
+        self.en_route.pop(request, None)
+        self.waiting.discard(request)
+        self._on_end(request)
+
+
+class Slots:
+    """Those that CONCURRENT_REQUESTS allows. Sites share them, so a slow one can't take all."""
+
+    def __init__(self, count: int) -> None:
+        self.count = self.free = count
+        self.held: Counter[str] = Counter()
+        self.quick: set[str] = set()
+        self._latest_site: str | None = None
+        self._shared_until = -math.inf
+
+    def note_site(self, site: str) -> None:
+        if self._latest_site not in (None, site):
+            self._shared_until = time.monotonic() + SHARING_SECONDS
+        self._latest_site = site
+
+    def has_its_share(self, site: str) -> bool:
+        held, is_shared = self.held[site], time.monotonic() < self._shared_until
+        return is_shared and held > 0 and held >= self.free * HELD_PER_FREE_SLOT
+
+    def take(self, site: str) -> None:
+        self.free -= 1
+        self.held[site] += 1
+
+    def release(self, site: str, seconds: float) -> None:
+        self.free += 1
+        self.held[site] -= 1
+        if self.held[site] and seconds < QUICK_SECONDS:
+            self.quick.add(site)
+        else:
+            self.quick.discard(site)
+        if not self.held[site]:
+            del self.held[site]

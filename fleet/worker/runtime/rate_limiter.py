@@ -10,19 +10,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from scrapy import Request
+from scrapy import Request, signals
+from scrapy.crawler import Crawler
 from scrapy.http import Response
 from twisted.internet.defer import Deferred
 
-from ...store.crawl.politeness import Demand
+from ...store.crawl.politeness import DELAYED, Demand
+from ...store.crawl.results import Result
 from ...store.project.allowances import Ask
-from ..compat.downloader import Downloader
+from ..compat.downloader import Downloader, DownloadSlot
 from ..compat.engine import Engine
-from .allowances import Lane, Permit
-from .delays import SharedDelays
-from .pace import Pace
-from .sites import Sites, site_of
-from .slots import Downloads, Slots
+from .claims import Outbox
+from .pace import Downloads, Pace, Slots
+from .sites import Lane, Permit, Recent, Sites, site_of
 from .syncer import RoundTrip
 from .tracker import HandedBack, Tracker
 
@@ -30,6 +30,40 @@ from .tracker import HandedBack, Tracker
 MAX_WAIT_SECONDS = 2
 # A request that takes longer to get here is stuck in a middleware, as when it awaits robots.txt.
 STUCK_SECONDS = 0.5
+
+
+class SharedDelays:
+    """An ordinary project was written for one process. So in a shared run, each slot's delay holds
+    for the run as a whole, unless the site has a rate limit to take its place."""
+
+    def __init__(
+        self, crawler: Crawler, downloader: Downloader, sites: Sites, outbox: Outbox, job: str
+    ) -> None:
+        self._downloader, self._sites, self._outbox = downloader, sites, outbox
+        self.job, settings = job, crawler.settings
+        of_spider = float(getattr(crawler.spider, "download_delay", 0))
+        self._default = max(settings.getfloat("DOWNLOAD_DELAY"), of_spider)
+        self._slots = settings.getdict("DOWNLOAD_SLOTS")
+        self._dropped: Recent[float] = Recent()
+        if sites.limits:
+            crawler.signals.connect(self._give_way_to_limit, signals.request_reached_downloader)
+            # AutoThrottle has just put the delay back.
+            crawler.signals.connect(self._give_way_to_limit, signals.response_downloaded)
+
+    def of(self, slot: DownloadSlot) -> float:
+        """As AutoThrottle has it now. It may have given way for another site in the same slot."""
+        return slot.delay or self._dropped.get(slot.name, 0)
+
+    def note_held(self, requests: int) -> None:
+        self._outbox.add(Result.increment(DELAYED, requests))
+
+    def _give_way_to_limit(self, request: Request) -> None:
+        """A delay that AutoThrottle has raised for a slow site stays."""
+        slot = self._downloader.slot_for(request)
+        configured = max(self._slots.get(slot.name, {}).get("delay", 0), self._default)
+        if 0 < slot.delay <= configured and self._sites.gap(site_of(request)):
+            self._dropped.put(slot.name, slot.delay)
+            slot.drop_delay()
 
 
 class _Waiter(NamedTuple):

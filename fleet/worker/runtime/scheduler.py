@@ -17,34 +17,25 @@ from ...store.crawl.lease import MAX_COOKIE_BYTES, Lease, WorkerState
 from ...store.crawl.politeness import SHARED_DELAY
 from ...store.crawl.script import MAX_FAILURES, CrawlScript
 from ...store.project.spiders import SpiderInfo
-from ..compat.cookies import downloader_middlewares
-from ..compat.downloader import Downloader
+from ..compat.downloader import Downloader, downloader_middlewares
 from ..compat.engine import Engine
-from ..compat.redis_pipeline import ItemDiversion
-from ..compat.redis_spider import stop_reading_seeds
-from ..extensions.coverage import Inspector
-from ..extensions.crawl_metrics import waiting_for_permit
+from ..compat.redis_components import ItemDiversion, stop_reading_seeds
+from ..extensions.items import Inspector
 from ..extensions.proxy import Proxy
+from ..extensions.reports import waiting_for_permit
 from ..job import Job
-from .allowances import AllowanceClient
-from .attempts import Attempts
-from .audit import Audit
-from .claims import Claim, Claims
-from .delays import SharedDelays
-from .dispatcher import Dispatcher
-from .exclusions import Excluder
-from .idleness import Idleness
-from .items import Items
+from .attempts import Attempts, Reporter
+from .claims import Claim, Claims, PrefetchQueue
+from .dispatcher import Dispatcher, Idleness
+from .items import Audit, Items, Unique
+from .links import Excluder
 from .outages import Outages
 from .pace import DEFAULT_ROOM, Pace
-from .prefetch import PrefetchQueue
-from .rate_limiter import RateLimiter
-from .reporter import Reporter
-from .robots import RobotsWatch
-from .sites import Sites
+from .rate_limiter import RateLimiter, SharedDelays
+from .refusals import RobotsWatch
+from .sites import AllowanceClient, Sites
 from .syncer import RoundTrip, Syncer
 from .tracker import Tracker
-from .unique import Unique
 
 # Short enough that other workers take over a dead one's requests well within 30 s.
 LEASE_SECONDS = 15

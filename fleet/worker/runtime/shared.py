@@ -14,25 +14,40 @@ from ...store.crawl.cookies import NOT_SHARED
 from ...store.crawl.lease import Lease, WorkerState
 from ...store.crawl.results import Result
 from ...store.project.spiders import SpiderInfo
-from ..compat.redis_spider import decode_request
+from ..compat.redis_components import decode_request
 from ..extensions.proxy import Proxy
 from ..job import Job
+from ..probe.spider_info import close_limits
 from ..probe.state import state_of
-from ..probe.storage import close_limits
 from .claims import Claim, Claims
-from .close_limits import CloseCounts
 from .cookies import CookieWatch, SharedCookies
-from .dispatcher import Dispatcher
-from .feeds import FeedFlusher
-from .outgoing import Outgoing
-from .pipeline_outages import PipelineOutages
+from .dispatcher import Dispatcher, Starter
+from .items import FeedFlusher
+from .links import EarlyDrop, Outgoing, take_shortcuts
+from .outages import PipelineOutages
 from .scheduler import RuntimeScheduler
-from .shortcuts import EarlyDrop, take_shortcuts
-from .starter import Starter
 from .syncer import RoundTrip
+from .tracker import Tracker
 from .watcher import Watcher
 
 logger = logging.getLogger("fleet")
+
+
+class CloseCounts:
+    """For the CLOSESPIDER_* settings of a whole crawl, which closing.lua applies. They are
+    committed with their page, so one that is fetched again counts once."""
+
+    def __init__(self, crawler: Crawler, claims: Claims, tracker: Tracker) -> None:
+        self._claims, self._tracker = claims, tracker
+        crawler.signals.connect(self._item_scraped, signals.item_scraped)
+        crawler.signals.connect(self._spider_error, signals.spider_error)
+
+    def _item_scraped(self, response: object) -> None:
+        self._claims.commit_with(self._tracker.claim_of(response), Result.increment("scraped"))
+
+    def _spider_error(self, response: object) -> None:
+        claim = self._tracker.claim_of(response)
+        self._claims.commit_with(claim, Result.increment("spider_errors"))
 
 
 class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]

@@ -16,14 +16,15 @@ from ...store.client.connection import is_outage
 from ...store.crawl.lease import Answer, Call, Lease, WorkerState
 from ...store.crawl.lines import Lines
 from ...store.project.allowances import Ask
-from .allowances import Grant, Lane
 from .claims import Outbox
+from .sites import Grant, Lane
 
 # An idle worker must see a seed within half a second.
 POLL_SECONDS = 0.15
 # Lets results gather, so that a busy worker makes a few large calls and not many small ones.
 MIN_GAP_SECONDS = 0.005
 RETRY_SECONDS = 0.5
+
 
 logger = logging.getLogger("fleet")
 

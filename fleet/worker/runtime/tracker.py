@@ -1,38 +1,48 @@
 """Follows each started request through Scrapy, until its callback and pipelines are done."""
 
+import re
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
+from scrapy.http import Response
 from scrapy.spidermiddlewares.httperror import HttpError
 from scrapy.utils.httpobj import urlparse_cached
 from twisted.internet.defer import maybeDeferred
 from twisted.python.failure import Failure
 
-from ...store.crawl.failures import DropCause
+from ...store.crawl.failures import FILE_PREFIX, DropCause
 from ...store.crawl.results import Result
 from ..compat.downloader import Downloader
-from ..compat.drops import (
+from ..compat.engine import Engine
+from ..compat.items import watch_export_errors
+from ..compat.scraper import (
+    MediaDownload,
     drop_cause,
     failure_behind,
+    item_source,
+    route_output,
     watch_close_spider,
+    watch_errbacks,
     watch_filters,
+    watch_media_failures,
     watch_sitemaps,
+    wrap_download_end,
 )
-from ..compat.engine import Engine
-from ..compat.feeds import watch_export_errors
-from ..compat.scraper import item_source, route_output, watch_errbacks, wrap_download_end
 from ..extensions.proxy import Proxy
 from .claims import STORED_BEFORE, Claim, Claims
-from .evidence import kind_of
-from .files import list_failed_files
-from .redirects import destination, was_sent_to_sign_in
+from .refusals import kind_of
 from .sites import referrer_of
 
 _MAX_DESTINATION_LENGTH = 150
+_SIGN_IN_PATH = re.compile(r"/(log|sign)[-_]?(in|on)(\.\w+)?/?$", re.IGNORECASE)
+# A session id or a token in a path: long, and with both letters and digits.
+_TOKEN = re.compile(r"(?=[\w=]*\d)(?=[\w=]*[a-z])[\w=]{20,}", re.IGNORECASE)
 
 
 class HandedBack(IgnoreRequest):
@@ -56,7 +66,7 @@ class Tracker:
         watch_filters(crawler, self._filtered)
         watch_close_spider(crawler, self._spider_closing)
         watch_sitemaps(crawler.spider, self._invalid_sitemap)
-        list_failed_files(crawler, claims)
+        watch_media_failures(crawler, partial(_list_failed_file, claims))
         crawler.signals.connect(self._spider_error, signals.spider_error)
         crawler.signals.connect(self._item_error, signals.item_error)
         crawler.signals.connect(self._item_ended, signals.item_scraped)
@@ -206,3 +216,43 @@ class Tracker:
 
 def _name(failure: Failure) -> str:
     return type(failure.value).__name__
+
+
+def _list_failed_file(claims: Claims, download: MediaDownload) -> None:
+    """Its page succeeds and its item is stored, as under Scrapy, so there is nothing to retry."""
+    error, source = download.error, download.source
+    details = [f"for an item of {source.url}"] if isinstance(source, Response) else []
+    if download.status not in (None, 200):
+        reason = f"HTTP {download.status}"
+    else:
+        details.insert(0, str(error))
+        if isinstance(error, IgnoreRequest):
+            reason = failure_behind(error) or "ignored"
+        else:
+            reason = "not stored" if download.status else type(error).__name__
+    url, detail = download.request.url, ", ".join(filter(None, details))
+    failure = claims.failure_record(url, FILE_PREFIX + reason, detail, retryable=False)
+    claims.outbox.add(Result.lost(failure))
+
+
+def destination(request: Request) -> str | None:
+    """Its URL without the parts that vary or may be secret.
+
+    None unless it was redirected to another page. A change of scheme, host or last slash is none.
+    """
+    if not (earlier := request.meta.get("redirect_urls")):
+        return None
+    first, last = urlsplit(earlier[0]), urlsplit(request.url)
+    if (first.path.rstrip("/"), first.query) == (last.path.rstrip("/"), last.query):
+        return None
+    path = _TOKEN.sub("***", last.path.partition(";")[0])
+    return f"{last.scheme}://{last.netloc.rpartition('@')[2]}{path}"
+
+
+def was_sent_to_sign_in(request: Request) -> bool:
+    """Going by the page's name, or by a query that leads back, such as `?next=/wanted`."""
+    if not (earlier := request.meta.get("redirect_urls")):
+        return False
+    wanted, last = unquote(urlsplit(earlier[0]).path), urlsplit(request.url)
+    leads_back = wanted.strip("/") != "" and wanted in unquote(unquote(last.query))
+    return leads_back or _SIGN_IN_PATH.search(last.path.partition(";")[0]) is not None

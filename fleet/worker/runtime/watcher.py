@@ -20,7 +20,7 @@ from scrapy.crawler import Crawler
 
 from ...store.advice import OVERRULE, on_one_worker
 from ...store.crawl.results import Result
-from ..compat.introspection import running_components
+from ..compat.components import running_components
 from ..probe.hazards import overwrites
 from ..probe.source import Project, Variable, own_bases
 from ..probe.state import State

@@ -1,13 +1,14 @@
-"""Turns the project's settings into those of a fleet worker."""
+"""Loads the project's settings and spiders, with the inventory's Redis and variables."""
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from scrapy.settings import BaseSettings, default_settings
 from scrapy.spiderloader import SpiderLoader
@@ -16,10 +17,10 @@ from scrapy.utils.misc import load_object
 from ..secrets import Secrets
 from . import working_dir
 from .connection import Connection
-from .crawler import attach
-from .load_job import load_job
-from .streams import keep_pipes_private
-from .variables import OWN_LOADER, BorrowingLoader, set_variables
+from .crawler import attach, load_job
+from .job_log import keep_pipes_private
+
+OWN_LOADER = "FLEET_SPIDER_LOADER_CLASS"
 
 
 def boot(
@@ -96,3 +97,36 @@ def _load_settings(
 def _command_line_options() -> dict[str, str]:
     pairs = zip(sys.argv, sys.argv[1:], strict=False)
     return dict(pair.partition("=")[::2] for flag, pair in pairs if flag in ("-a", "-s"))
+
+
+def set_variables(by_spider: Mapping[str, Mapping[str, str]], spider: str | None) -> None:
+    """Those under "" are for spiders that have none of their own. With no spider, all are set."""
+    own = by_spider.get(spider or "") or by_spider.get("", {})
+    os.environ.update(own)
+    others = {k: v for each in by_spider.values() for k, v in each.items() if k not in os.environ}
+    if spider is None:
+        os.environ.update(others)
+    else:
+        BorrowingLoader.variables = others
+
+
+class BorrowingLoader(SpiderLoader):
+    """Scrapy imports every spider to run one, and another's module may need its own variables.
+
+    They are set only if loading fails without them, and only while it is tried again.
+    """
+
+    variables: ClassVar[dict[str, str]] = {}
+
+    @classmethod
+    def from_settings(cls, settings: BaseSettings) -> Any:
+        loader = load_object(settings[OWN_LOADER])
+        try:
+            return loader.from_settings(settings)
+        except Exception:
+            os.environ.update(cls.variables)
+        try:
+            return loader.from_settings(settings)
+        finally:
+            for name in cls.variables:
+                os.environ.pop(name, None)

@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from .refusal import log, refuse
+from .job_log import log, refuse
 
 
 def use_bundled_packages(bundled: Mapping[str, str], folder: Path, position: int) -> None:

@@ -20,7 +20,7 @@ from ...store.client.connection import (
 )
 from ...store.client.routing import RoutedRedis, Topology
 from ...store.names import Names
-from ..compat.redis_spider import replace_client_class
+from ..compat.redis_components import replace_client_class
 
 TIMEOUT_SECONDS = 5
 _OTHER_SERVER_PARAMS = ("redis_cls", "connection_pool", "unix_socket_path", "username", "password")

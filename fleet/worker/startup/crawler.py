@@ -1,47 +1,53 @@
-"""Sets the crawler up for a job: before the spider is built, and again once it has been."""
+"""Sets a job up: fetches its spec, prepares its crawler, and once the spider is built, refuses it
+or gives it the parts that it is to crawl with."""
 
 import gc
+import json
 import logging
 import os
+import sys
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar
 
+from redis import BusyLoadingError, RedisError
 from scrapy import Spider, signals
 from scrapy.crawler import Crawler
 from scrapy.utils.misc import load_object
 
+from ...store import NewerFormatError, Store
 from ...store.advice import cannot_keep_unique, unenforceable
 from ...store.crawl.coverage import UNIQUE
+from ...store.crawl.frontier import TRIAL_URLS, Seeding
 from ...store.crawl.history import History
 from ...store.crawl.records import CrawlRecords
 from ...store.names import tagged
 from ...store.project.spiders import NO_PIPELINES, PROXY_SETTING, TRIAL, SpiderInfo
-from ..compat.crawler import wrap_crawl
-from ..compat.exporters import why_not_exportable
-from ..compat.introspection import parameters_of
-from ..compat.redis_pipeline import wrap_item_keys
-from ..compat.redis_spider import close_when_idle
-from ..compat.start import support_start_requests
-from ..extensions.close_reason import CloseReason
-from ..extensions.coverage import DirectItems
-from ..extensions.crawl_metrics import CrawlMetrics
-from ..extensions.disabled_components import DisabledComponents
-from ..extensions.feed_names import FeedNames
-from ..extensions.no_outputs import NoOutputs
-from ..extensions.outputs import Outputs
+from ..compat.components import parameters_of
+from ..compat.engine import start_from, support_start_requests, wrap_crawl
+from ..compat.items import why_not_exportable
+from ..compat.redis_components import close_when_idle, wrap_item_keys
+from ..extensions.items import DirectItems
 from ..extensions.proxy import Proxy
-from ..extensions.saved_stats import SavedStats
-from ..job import Job
-from ..probe.spider_info import PERSISTS, publish_spider_info
-from ..probe.storage import UNBUILT_EXTENSIONS, close_limits
-from .connection import Connection
-from .hash_tags import tag_keys
-from .job_dir import JobDir
-from .run_keys import use_run_keys
+from ..extensions.reports import CloseReason, CrawlMetrics, DisabledComponents, Outputs, SavedStats
+from ..host import host_capacity
+from ..job import Job, wait_for_redis
+from ..probe.spider_info import (
+    PERSISTS,
+    UNBUILT_EXTENSIONS,
+    close_limits,
+    publish_spider_info,
+    seed_format,
+)
+from .connection import TIMEOUT_SECONDS, Connection
+from .job_log import log, log_file, refuse
+from .settings import FeedNames, JobDir, NoOutputs, tag_keys, use_run_keys
 from .sharing import share_queue, why_alone
-from .trial_urls import use_trial_urls
 
+# A failover takes a little over 30 s with Sentinel's defaults, and `fleet start` waits 90 s.
+FAILOVER_SECONDS = 60
 # A settings priority above the command line's 40, so that nothing in the project can override it.
 FORCED = 100
 # Without these, any worker that starts or closes deletes the queue that all of them share.
@@ -49,7 +55,40 @@ KEEP_THE_QUEUE = {"SCHEDULER_PERSIST": True, "SCHEDULER_FLUSH_ON_START": False}
 SCRAPYD_ARGUMENTS = ("_job", "_version")
 _CLOSE_SPIDER = "scrapy.extensions.closespider.CloseSpider"
 
+
 logger = logging.getLogger("fleet")
+
+
+def load_job(job_id: str, deployment: Mapping[str, Any], connection: Connection) -> Job:
+    """Exits if the job can't run, with the reason in its log, where `fleet start` looks for it."""
+    deadline = time.monotonic() + FAILOVER_SECONDS
+
+    def look_up() -> tuple[Job, bool]:
+        url, topology = connection.url, connection.topology
+        store = Store.open(url, deployment["project"], TIMEOUT_SECONDS, topology)
+        record = store.jobs.get([job_id]).get(job_id)
+        spec, stop = (record.spec, record.stop) if record else (None, None)
+        return Job(job_id, deployment, store, spec), bool(spec and stop)
+
+    def is_outage(error: Exception) -> bool:
+        # A host that reaches no server at all is far more often misconfigured than unlucky.
+        is_reached = isinstance(error, BusyLoadingError) or connection.is_locatable()
+        return is_reached and time.monotonic() < deadline
+
+    try:
+        job, is_stopped = wait_for_redis(look_up, is_outage, log)
+    except (RedisError, NewerFormatError) as error:
+        refuse(f"This host cannot use Redis at {connection.address}: {error}")
+    if job.spec is None and job_id.startswith(deployment["release"]):
+        refuse("Redis has lost this job's arguments and settings.")
+    if is_stopped:
+        job.end(close_reason="shutdown")
+        sys.exit()
+    job.log_file = log_file()
+    if job.spec:
+        with suppress(RedisError):
+            job.store.slots.save_capacity(job.host, host_capacity())
+    return job
 
 
 def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
@@ -190,3 +229,16 @@ def _accepted_arguments(spider: type[Spider], arguments: Mapping[str, Any]) -> d
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
             break
     return {name: value for name, value in arguments.items() if name not in unwanted}
+
+
+def use_trial_urls(spider: Any, job: Job, info: SpiderInfo) -> None:
+    urls = json.loads(job.settings.get(TRIAL_URLS, "[]"))
+    if urls and info.keys.start:
+        is_json = seed_format(spider, may_try=True) == "json"
+        seeds = [
+            (json.dumps({"url": url}) if is_json else url).encode(info.encoding) for url in urls
+        ]
+        names = job.store.names.crawl(job.crawl_id(spider.name))
+        Seeding(job.store.client, names, info.keys.start, "list").add(seeds)
+    elif urls:
+        start_from(spider, urls)

@@ -14,8 +14,7 @@ from ...store.advice import OVERRULE, cannot_keep_unique, on_one_worker
 from ...store.crawl.coverage import UNIQUE
 from ...store.crawl.politeness import SHARED_DELAY
 from ...store.project.spiders import DELTAFETCH, SHARE, WATCHED, SpiderInfo
-from ..compat.components import build_component
-from ..compat.introspection import is_from_scrapy
+from ..compat.components import build_component, is_from_scrapy
 from ..job import Job
 from ..probe.hazards import hazards
 from ..probe.spider_info import has_stock_redis_queue

@@ -1,4 +1,4 @@
--- Scrapy's CLOSESPIDER_* settings, for a crawl as a whole. See close_limits.py.
+-- Scrapy's CLOSESPIDER_* settings, for a crawl as a whole. See the worker's CloseCounts.
 -- call.close_limits: those that are set, each by the end of its name in lower case
 local close_limits = call.close_limits or {}
 

@@ -9,8 +9,8 @@ import scrapy.crawler
 from redis import Redis
 from scrapy import signals
 
-from ..crawler import got_stop_signal, wrap_crawl
-from ..redis_spider import replace_client_class
+from ..engine import got_stop_signal, wrap_crawl
+from ..redis_components import replace_client_class
 from .base import NO_REDIS, SETTINGS, check, report, results
 from .claims import ClaimsTrial
 from .drops import DropsTrial, RobotsTrial, SitemapTrial

@@ -9,7 +9,7 @@ from scrapy import Request
 from scrapy.core.scheduler import Scheduler
 from scrapy.http import Response
 
-from ..start import support_start_requests
+from ..engine import support_start_requests
 
 SITE = "http://fleet-self-test.invalid"
 NO_REDIS = f"unix://{os.devnull}"

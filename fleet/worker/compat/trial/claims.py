@@ -15,7 +15,7 @@ from scrapy_redis.spiders import RedisSpider
 from twisted.internet.defer import Deferred, maybeDeferred
 from twisted.python.failure import Failure
 
-from .. import downloader, engine, redis_pipeline, redis_spider, scraper, start
+from .. import downloader, engine, redis_components, scraper
 from .base import SITE, Trial, check
 
 PAGE, QUEUED = "data:,page", "data:,queued"
@@ -59,8 +59,8 @@ class ClaimsTrial(Trial, RedisSpider):  # type: ignore[misc]
         spider = super().from_crawler(crawler, **arguments)
         check("building the spider", arguments.get("is_prepared"))
         spider.stored, spider.active = [], set()
-        redis_pipeline.wrap_item_keys(crawler.settings, lambda key, name: "changed")
-        redis_pipeline.ItemDiversion(spider.server).store = spider.store
+        redis_components.wrap_item_keys(crawler.settings, lambda key, name: "changed")
+        redis_components.ItemDiversion(spider.server).store = spider.store
         crawler.signals.connect(spider.run_start, signals.spider_opened)
         crawler.signals.connect(spider.reached_downloader, signals.request_reached_downloader)
         crawler.signals.connect(spider.finish, signals.spider_idle)
@@ -69,14 +69,14 @@ class ClaimsTrial(Trial, RedisSpider):  # type: ignore[misc]
     def install_hooks(self) -> None:
         crawler = self.crawler
         self.engine, self.downloader = engine.Engine(crawler), downloader.Downloader(crawler)
-        self.own_start = start.StartRequests(crawler)
+        self.own_start = engine.StartRequests(crawler)
         self.downloader.replace_active_set(self.active)
         downloader.wrap_sending(lambda request: check("the proxy"), lambda *_: None)
         self.downloader.wrap_sending(self.before_sending, self.after_sending)
         scraper.wrap_download_end(crawler, self.download_ended)
         scraper.watch_errbacks(crawler, self.request_failed)
         scraper.route_output(crawler, self.schedule)
-        redis_spider.stop_reading_seeds(self)
+        redis_components.stop_reading_seeds(self)
 
     def start_requests(self) -> Iterator[Request]:
         yield Request(PAGE, dont_filter=True, meta={"download_slot": "slow"})
@@ -153,18 +153,18 @@ class ClaimsTrial(Trial, RedisSpider):  # type: ignore[misc]
 
     def try_scrapy_redis(self) -> None:
         queue = PriorityQueue(self.server, self, "queue")
-        payload = redis_spider.encode_request(queue, Request(PAGE))
-        check("serializing requests", redis_spider.decode_request(queue, payload).url == PAGE)
-        redis_spider.rename_start_keys(self, str.upper)
-        check("start keys", redis_spider.start_keys(self) == ["CLAIMS:START_URLS"])
-        redis_spider.guard_reading_seeds(self, may_read)
+        payload = redis_components.encode_request(queue, Request(PAGE))
+        check("serializing requests", redis_components.decode_request(queue, payload).url == PAGE)
+        redis_components.rename_start_keys(self, str.upper)
+        check("start keys", redis_components.start_keys(self) == ["CLAIMS:START_URLS"])
+        redis_components.guard_reading_seeds(self, may_read)
         with patch("time.time", return_value=time.time() + 3600):
-            redis_spider.restart_idle_timer(self)
+            redis_components.restart_idle_timer(self)
             try:
                 self.spider_idle()  # Another error says that it has tried to reach Redis.
             except DontCloseSpider:
                 check("the idle timer")
-        redis_spider.close_when_idle(self)
+        redis_components.close_when_idle(self)
         with patch("time.time", return_value=time.time() + 3630):
             try:
                 self.spider_idle()

@@ -11,7 +11,7 @@ from scrapy.http import Response
 from scrapy.spiders import SitemapSpider
 from twisted.python.failure import Failure
 
-from .. import downloader, drops, media, scraper
+from .. import downloader, scraper
 from ..engine import watch_closing
 from .base import SITE, Trial, check
 
@@ -37,8 +37,8 @@ class DropsTrial(Trial, Spider):
 
     def install_hooks(self) -> None:
         scraper.route_output(self.crawler, lambda request, _: self.crawler.engine.crawl(request))
-        drops.watch_filters(self.crawler, lambda request, cause: check(f"{cause} links"))
-        media.watch_media_failures(self.crawler, self.file_failed)
+        scraper.watch_filters(self.crawler, lambda request, cause: check(f"{cause} links"))
+        scraper.watch_media_failures(self.crawler, self.file_failed)
 
     def start_requests(self) -> Iterator[Request]:
         yield Request(SITE, meta=_OK)
@@ -65,9 +65,9 @@ class DropsTrial(Trial, Spider):
         check("larger than DOWNLOAD_MAXSIZE", len(response.body) == _UNPACKED_BYTES)
 
     def failed(self, failure: Failure) -> None:
-        check(str(failure.value and drops.failure_behind(failure.value)))
+        check(str(failure.value and scraper.failure_behind(failure.value)))
 
-    def file_failed(self, download: media.MediaDownload) -> None:
+    def file_failed(self, download: scraper.MediaDownload) -> None:
         name = "missing files" if download.status == 404 else "unreachable files"
         check(name, isinstance(download.source, Response))
 
@@ -107,8 +107,10 @@ class SitemapTrial(Trial, SitemapSpider):
     sitemap_urls = ("data:,no-sitemap",)
 
     def install_hooks(self) -> None:
-        drops.watch_sitemaps(self, self.unreadable)
-        drops.watch_close_spider(self.crawler, lambda why, _: check("CloseSpider", why == "asked"))
+        scraper.watch_sitemaps(self, self.unreadable)
+        scraper.watch_close_spider(
+            self.crawler, lambda why, _: check("CloseSpider", why == "asked")
+        )
         watch_closing(self.crawler, lambda why: check("the reason for closing", why == "asked"))
 
     def unreadable(self, response: Response) -> None:

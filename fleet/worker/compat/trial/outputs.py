@@ -10,7 +10,7 @@ from scrapy import Request, Spider, signals
 from scrapy.downloadermiddlewares import cookies as scrapy_cookies
 from scrapy.http import Response
 
-from .. import cookies, feeds, pipelines, scraper
+from .. import downloader, items, scraper
 from ..hooks import MissingHookError, wrap
 from .base import SITE, Trial, check
 from .claims import Pause
@@ -42,9 +42,9 @@ class OutputsTrial(Trial, Spider):
         with suppress(MissingHookError):
             wrap(scrapy_cookies, "_is_public_domain", lambda domain: False)
         scraper.route_output(crawler, lambda request, _: crawler.engine.crawl(request))
-        pipelines.watch_passed_items(crawler, self.passed)
-        pipelines.watch_failure_to_close(crawler, lambda: check("closing pipelines"))
-        feeds.watch_export_errors(crawler, self.not_exported)
+        items.watch_passed_items(crawler, self.passed)
+        items.watch_failure_to_close(crawler, lambda: check("closing pipelines"))
+        items.watch_export_errors(crawler, self.not_exported)
         crawler.signals.connect(self.flush_feeds, signals.spider_idle)
 
     def start_requests(self) -> Iterator[Request]:
@@ -53,10 +53,10 @@ class OutputsTrial(Trial, Spider):
     def parse(self, response: Response) -> Iterator[Any]:
         yield {}
         yield {"not JSON": object()}
-        jars: Any = cookies.Jars.among(cookies.downloader_middlewares(self.crawler))
+        jars: Any = downloader.Jars.among(downloader.downloader_middlewares(self.crawler))
         for domain, by_path in jars.domains(None).items():
-            fields = cookies.dump_cookie(by_path["/"]["session"])
-            copy = cookies.load_cookie(domain, "/", "session", fields)
+            fields = downloader.dump_cookie(by_path["/"]["session"])
+            copy = downloader.load_cookie(domain, "/", "session", fields)
             jars.open("other")[domain] = {"/": {"session": copy}}
         yield Request(f"{SITE}/next", self.signed_in, meta={"cookiejar": "other", "answer": {}})
 
@@ -70,7 +70,7 @@ class OutputsTrial(Trial, Spider):
         check("feed errors", isinstance(response, Response))
 
     def flush_feeds(self) -> None:
-        for feed in feeds.open_feeds(self.crawler):
+        for feed in items.open_feeds(self.crawler):
             feed.flush()
             saved = Path(feed.location).read_bytes()
             rows = gzip.decompress(saved) if feed.is_compressed else saved

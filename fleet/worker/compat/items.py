@@ -1,0 +1,295 @@
+"""Where items go: the pipelines as a whole, the row that Scrapy's exporters make of an item, and
+the feeds' open files."""
+
+import json
+import lzma
+from collections.abc import Callable, Mapping
+from contextvars import copy_context
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import scrapy
+from itemadapter import ItemAdapter, is_item
+from pydispatch.robustapply import robustApply
+from scrapy import exporters, signals
+from scrapy.extensions.feedexport import FeedExporter, FileFeedStorage
+from scrapy.extensions.postprocessing import Bz2Plugin, GzipPlugin, LZMAPlugin
+from scrapy.settings import BaseSettings
+from scrapy.utils.conf import feed_complete_default_values_from_settings
+from scrapy.utils.misc import load_object
+from scrapy.utils.serialize import ScrapyJSONEncoder
+from scrapy_redis.pipelines import RedisPipeline
+
+from ...store.project.spiders import OUTPUT, FeedOptions, RowFormat
+from .hooks import wrap
+
+_STOCK = {"csv": exporters.CsvItemExporter, "json": exporters.JsonItemExporter}
+_SAME_IN_CSV = {str, int, type(None)}
+# These are not valid until the exporter has written their ending.
+_FORMATS_WITH_ENDING = ("json", "xml")
+
+
+class ItemEncoder(ScrapyJSONEncoder):
+    """RedisPipeline's JSON. The project never had to suit that, so other values and keys
+    become text."""
+
+    def encode(self, o: Any) -> str:
+        try:
+            return json.JSONEncoder.encode(self, o)
+        except TypeError:  # Going through every item's keys would double the cost.
+            return json.JSONEncoder.encode(self, self._with_text_keys(o))
+
+    def default(self, o: Any) -> Any:
+        if isinstance(o, bytes):
+            return o.decode(errors="backslashreplace")
+        try:
+            return super().default(o)
+        except TypeError:
+            return str(o)
+
+    def _with_text_keys(self, value: Any) -> Any:
+        if isinstance(value, list | tuple | set):
+            return [self._with_text_keys(each) for each in value]
+        if not is_item(value):
+            return value
+        renamed: dict[str, Any] = {}
+        adapter = ItemAdapter(value)
+        texts = {key for key in adapter if isinstance(key, str)}
+        for key, inner in adapter.items():
+            name = self._as_key(key)
+            is_taken = key not in texts and (name in texts or name in renamed)
+            renamed[repr(key) if is_taken else name] = self._with_text_keys(inner)
+        return renamed
+
+    def _as_key(self, key: Any) -> str:
+        if key is None or isinstance(key, int | float):
+            return json.dumps(key)
+        return key if isinstance(key, str) else str(self.default(key))
+
+
+def watch_passed_items(crawler: Any, notify: Callable[[Any], object]) -> None:
+    """Call `notify` with each item that no pipeline dropped, while `item_source` is still set.
+
+    The `item_scraped` signal would not do: it gives None if a pipeline does not return its item,
+    and it swallows errors.
+    """
+    manager = crawler.engine.scraper.itemproc
+
+    def passed(output: Any, item: Any) -> Any:
+        notify(output if output is item or is_item(output) else item)
+        return output
+
+    async def process_async(item: Any) -> Any:
+        return passed(await original(item), item)
+
+    def process(item: Any, spider: Any) -> Any:
+        variables = copy_context()
+        return original(item, spider).addCallback(lambda out: variables.run(passed, out, item))
+
+    if scrapy.version_info >= (2, 14):
+        original = wrap(manager, "process_item_async", process_async)
+    else:
+        original = wrap(manager, "process_item", process)
+
+
+def watch_failure_to_close(crawler: Any, notify: Callable[[], object]) -> None:
+    """Call `notify` if a pipeline's `close_spider` raises, which Scrapy only logs."""
+    manager = crawler.engine.scraper.itemproc
+
+    def failed(failure: Any) -> Any:
+        notify()
+        return failure
+
+    async def close_async() -> None:
+        try:
+            await original()
+        except Exception:
+            notify()
+            raise
+
+    def close(*args: Any) -> Any:
+        return original(*args).addErrback(failed)
+
+    if scrapy.version_info >= (2, 14):
+        original = wrap(manager, "close_spider_async", close_async)
+    else:
+        original = wrap(manager, "close_spider", close)
+
+
+def own_pipelines(crawler: Any) -> list[str]:
+    """The class names of the running pipelines that are neither Scrapy's nor a RedisPipeline."""
+    return [
+        type(pipeline).__name__
+        for pipeline in getattr(crawler.engine.scraper.itemproc, "middlewares", ())
+        if not isinstance(pipeline, RedisPipeline)
+        and not type(pipeline).__module__.startswith(("scrapy.", "_fleet."))
+    ]
+
+
+def feed_options(settings: BaseSettings) -> FeedOptions:
+    options = feed_complete_default_values_from_settings({}, settings)
+    fields = options["fields"] or {}
+    names = dict(fields) if isinstance(fields, Mapping) else {name: name for name in fields}
+    return FeedOptions.from_fields(options | {"fields": names})
+
+
+def why_not_exportable(settings: BaseSettings, feed: FeedOptions) -> str | None:
+    """If the job's items are for an output that can't be what the project's settings ask for."""
+    wanted = _row_format(settings)
+    if suffix := wanted.suffix:
+        exporter = settings.getwithbase("FEED_EXPORTERS").get(suffix)
+        stock = _STOCK.get(suffix, exporters.JsonLinesItemExporter)
+        if exporter and load_object(exporter) is not stock:
+            return (
+                f"FEED_EXPORTERS has its own exporter for {suffix}, which -o can't use. Name the "
+                "file in FEEDS instead, or do without it by passing -s FEED_EXPORTERS={}."
+            )
+        if settings.getint("FEED_EXPORT_BATCH_ITEM_COUNT"):
+            return (
+                "FEED_EXPORT_BATCH_ITEM_COUNT asks for many files, and -o writes one. Name them "
+                "in FEEDS instead, or pass -s FEED_EXPORT_BATCH_ITEM_COUNT=0."
+            )
+    feed = replace(feed, fields={}) if wanted.fields else feed
+    problem = feed.problem(wanted.key, is_file=bool(suffix))
+    return " ".join(problem) if problem else None
+
+
+class RowEncoder(exporters.JsonLinesItemExporter):
+    """Makes an entry of an item list. It keeps every field, as each export makes its own choice."""
+
+    def __init__(self, settings: BaseSettings, feed: FeedOptions) -> None:
+        super().__init__(None, encoding=feed.encoding)  # type: ignore[arg-type]
+        wanted = _row_format(settings)
+        self._exported = wanted.fields or feed.fields
+        self._is_csv = wanted.suffix == "csv"
+        self._encode = ItemEncoder(ensure_ascii=not feed.encoding).encode
+        # Older releases of Scrapy have only the private name.
+        self._fields_of = getattr(self, "get_serialized_fields", None) or getattr(  # noqa: B009
+            self, "_get_serialized_fields"
+        )
+
+    def encode(self, item: Any) -> bytes:
+        if not isinstance(item, dict) and is_item(item):
+            item = dict(self._fields_of(item, include_empty=self._is_csv))
+        if self._is_csv and isinstance(item, dict):
+            item = {
+                name: value if type(value) in _SAME_IN_CSV else self._cell(value)
+                for name, value in item.items()
+            }
+        return self._encode(item).encode(errors="backslashreplace")
+
+    def serialize_field(self, field: Any, name: str, value: Any) -> Any:
+        try:
+            return super().serialize_field(field, name, value)
+        except Exception:
+            if not self._exported or name in self._exported:
+                raise
+            return value  # Scrapy would not have called this serializer.
+
+    def _cell(self, value: Any) -> Any:
+        """As in Scrapy's CSV. But what that writes as Python source stays nested, to be JSON."""
+        if isinstance(value, list | tuple):
+            return ",".join(value) if all(isinstance(each, str) for each in value) else value
+        if isinstance(value, bytes):
+            return value.decode(self.encoding or "utf-8", "backslashreplace")
+        if type(value) is float and abs(value) < float("inf"):
+            return value
+        return value if isinstance(value, str | set) or is_item(value) else str(value)
+
+
+def _row_format(settings: BaseSettings) -> RowFormat:
+    return RowFormat.load(settings.get(OUTPUT) or "{}")
+
+
+def open_feeds(crawler: Any) -> list["Feed"]:
+    """Each feed's current file. With batches, a new one follows each that is full."""
+    return [Feed(slot) for exporter in _exporters(crawler) for slot in exporter.slots]
+
+
+def watch_export_errors(crawler: Any, notify: Callable[[Exception, object], object]) -> None:
+    """Call `notify` with the error and the response of an item that a feed could not take.
+
+    Scrapy only logs that, as it does for any handler of a signal.
+    """
+
+    def watch(exporter: FeedExporter) -> None:
+        def item_scraped(response: object, **named: Any) -> Any:
+            try:
+                return robustApply(export, response=response, **named)
+            except Exception as error:
+                notify(error, response)
+                raise
+
+        export = wrap(exporter, "item_scraped", item_scraped)
+        crawler.signals.disconnect(export, signals.item_scraped)
+        crawler.signals.connect(item_scraped, signals.item_scraped)
+
+    for exporter in _exporters(crawler):
+        watch(exporter)
+
+
+def has_failed_upload(crawler: Any) -> bool:
+    return any(name.startswith("feedexport/failed_count/") for name in crawler.stats.get_stats())
+
+
+def _exporters(crawler: Any) -> list[FeedExporter]:
+    return [each for each in crawler.extensions.middlewares if isinstance(each, FeedExporter)]
+
+
+class Feed:
+    def __init__(self, slot: Any) -> None:
+        self._slot = slot
+        self.is_local = isinstance(slot.storage, FileFeedStorage)
+
+    def __hash__(self) -> int:
+        return id(self._slot)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Feed) and other._slot is self._slot
+
+    @property
+    def location(self) -> str:
+        return str(Path(self._slot.storage.path).absolute() if self.is_local else self._slot.uri)
+
+    @property
+    def batch_location(self) -> str | None:
+        """If it has batches, the URI with the placeholders that tell them apart."""
+        if not self._slot.feed_options["batch_item_count"]:
+            return None
+        template: str = self._slot.uri_template
+        return str(Path(template).absolute()) if self.is_local and ":" not in template else template
+
+    @property
+    def rows(self) -> int:
+        return int(self._slot.itemcount)
+
+    @property
+    def is_compressed(self) -> bool:
+        """In a format that allows one stream after another in a file."""
+        options = self._slot.feed_options
+        plugins = [load_object(plugin) for plugin in options.get("postprocessing", ())]
+        if plugins == [LZMAPlugin]:
+            return options.get("lzma_format") in (None, lzma.FORMAT_XZ)
+        return plugins in ([GzipPlugin], [Bz2Plugin])
+
+    @property
+    def is_whole_once_flushed(self) -> bool:
+        is_plain = not self._slot.feed_options.get("postprocessing")
+        has_ending = self._slot.format in _FORMATS_WITH_ENDING
+        return self.is_local and (is_plain or self.is_compressed) and not has_ending
+
+    def flush(self) -> None:
+        """A compressed stream is ended, and a new one begun, so that the file is valid as it is."""
+        outer = self._slot.file
+        file = outer.file if "postprocessing" in self._slot.feed_options else outer
+        if file.closed:
+            return
+        if not self.is_compressed:
+            file.flush()
+            return
+        try:
+            outer.head_plugin.close()
+            file.flush()
+        finally:  # Only now, as the next stream's header must not be flushed alone.
+            wrap(outer, "head_plugin", outer.plugins[0](file, outer.feed_options))
