@@ -54,7 +54,8 @@ def unenforceable(
             "Take that out of DOWNLOAD_HANDLERS. Or remove the inventory's proxy, and give the "
             "handler one in its own way, as with https_proxy in the spider's env.",
         )
-    if settings.get(PROXY_SETTING) and (scrapy := info.untrusted_scrapy):
+    scrapy = info.untrusted_scrapy
+    if settings.get(PROXY_SETTING) and "sending" in info.failed_hooks:
         return (
             f"fleet's self-test fails on Scrapy {scrapy}, so requests might bypass the proxy.",
             f"Install Scrapy {NEWEST_TESTED_SCRAPY} on the hosts, or upgrade fleet.",

@@ -4,6 +4,7 @@ It unpacks the egg and puts it first on the path. The egg's code then wins over 
 same name on the host, and files can be opened beside `__file__`.
 """
 
+import gc
 import json
 import shutil
 import sys
@@ -58,6 +59,7 @@ def _lock(folder: Path, *, exclusive: bool) -> bool:
 
 
 def _enter() -> None:
+    gc.disable()  # Imports make no garbage. It is enabled as the engine starts, or else by `boot`.
     egg = Path(__file__).absolute().parent
     is_new = not egg.with_suffix(_suffix).is_dir()
     root = _unpack(egg)

@@ -5,7 +5,17 @@ from importlib import metadata
 
 import pytest
 
-from tests.support.other_scrapy import RENAMED, changed_scrapy, scrapy_version
+from tests.guarantees import test_sign_ins as sign_ins
+from tests.support.other_scrapy import (
+    OTHER_JARS,
+    OTHER_QUEUES,
+    OTHER_SENDING,
+    RENAMED,
+    changed_scrapy,
+    scrapy_version,
+    without_pydispatcher,
+)
+from tests.support.runs import Run
 from tests.support.servers import HOST_PYTHON
 from tests.support.waiting import wait_for
 
@@ -17,7 +27,7 @@ def test_a_scrapy_with_renamed_methods_is_named_whether_or_not_it_is_probed(
     rig, site, servers, tmp_path
 ):
     site.grow(6)
-    changed = changed_scrapy(tmp_path / "changed", RENAMED, HOST_PYTHON)
+    changed = changed_scrapy(tmp_path / "changed", RENAMED | OTHER_SENDING, HOST_PYTHON)
     rig.add_host(servers.host("c", env={"PYTHONPATH": str(changed)}))
     rig.keep_hosts("a", "c")
     rig.run("deploy")
@@ -51,6 +61,49 @@ def test_a_scrapy_with_renamed_methods_is_named_whether_or_not_it_is_probed(
     rig.config["hosts"]["c"]["proxy"] = site.url
     said = rig.run("start", "tree", "--host", "c", exit=2, **WIDE).output
     assert "might bypass the proxy" in said
+
+
+@pytest.mark.slow
+def test_a_later_scrapy_costs_only_what_needs_its_changes(rig, site, servers, tmp_path):
+    site.grow(12)
+    changed = without_pydispatcher(tmp_path / "changed", OTHER_JARS | OTHER_QUEUES, HOST_PYTHON)
+    rig.add_host(servers.host("c", env={"PYTHONPATH": str(changed)}))
+    rig.keep_hosts("c")
+    sign_ins.set_up(rig, site)
+    rig.write("lab/spiders/members.py", sign_ins.SPIDER.replace("self.jars", "0"))
+    rig.run("deploy")
+
+    started = rig.json("start", "tree", "--url", site.seed, "--wait")
+    assert rig.crawled() == site.pages
+    [warning] = rig.spider()["warnings"]
+    assert "still sent after `stop`" in warning
+    assert [worker["heartbeat"]["leases"] for worker in rig.spider()["by_worker"]] == [True]
+    assert "cookie" not in str(started)
+    rig.run("stop")
+
+    run = Run(rig, "members", "--workers=2")
+    run.wait()
+    assert "one worker, as it has cookies" in run.result["warnings"][0]
+    expected = sign_ins.cookies_by_page(sign_ins.under_scrapy(rig, site))
+    assert sign_ins.cookies_by_page(rig.items("members")) == expected
+
+    # A lasting crawl: the worker that can't pass a sign-in on leaves it to one that can.
+    rig.redis.delete("members:items")
+    rig.run("start", "members", exit=None)
+    wait_for(lambda: not rig.jobs("c"))
+    assert 'Set cookies = "per_worker"' in rig.run("logs", "members", **WIDE).output
+    assert not rig.items("members")
+    rig.add_host(rig.servers["a"])
+    rig.run("deploy")
+    site.hold("/ann/leaf0")
+    rig.run("start", "members", "--host", "a")
+    wait_for(lambda: site.waiting)
+    site.hold_after(0)
+    rig.kill_workers("a")
+    asked = len(site.requests)
+    rig.run("start", "members", "--host", "c", exit=None)  # It gets pages that need a's cookies.
+    wait_for(lambda: not rig.jobs("c"))
+    assert not set(site.requests[asked:]) - {"/login"}
 
 
 def test_only_results_that_lost_their_page_count_as_unclaimed(lab, site):

@@ -14,7 +14,7 @@ WORKER = Path(fleet.__file__).parent / "worker"
 LIBRARIES = {"pydispatch", "scrapy", "scrapy_redis", "twisted"}
 PUBLIC_MODULES = {
     *("scrapy", "scrapy.crawler", "scrapy.exceptions", "scrapy.http", "scrapy.settings"),
-    *("scrapy.spiderloader", "scrapy.spidermiddlewares.httperror"),
+    *("scrapy.spiderloader", "scrapy.spiders", "scrapy.spidermiddlewares.httperror"),
     *("scrapy.utils.defer", "scrapy.utils.httpobj", "scrapy.utils.misc"),
     *("scrapy_redis", "scrapy_redis.dupefilter", "scrapy_redis.queue"),
     *("scrapy_redis.scheduler", "scrapy_redis.spiders"),

@@ -12,7 +12,7 @@ def test_on_a_cluster_every_start_key_of_a_list_is_tagged():
     built = SimpleNamespace(name="walk", redis_key="urgent", _redis_keys=["urgent", "backlog"])
     settings = Settings({"REDIS_START_URLS_KEY": ["urgent", "backlog"]})
     for spider in (unbuilt, built):
-        tag_keys(spider, settings, 100)
+        tag_keys(spider, settings)
     for keys in (start_keys(unbuilt), start_keys(built), settings["REDIS_START_URLS_KEY"]):
         assert [is_tagged(key, "walk") for key in keys] == [True, True]
     assert built.redis_key == start_keys(built)[0]

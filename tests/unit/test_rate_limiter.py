@@ -21,8 +21,8 @@ class Worker:
         self.limiter = RateLimiter(
             engine, downloader, sites, Mock(), Mock(running={}), 2, Mock(), "crawl", None
         )
-        [self.downloads] = downloader.replace_active_set.call_args.args
-        self.arrive, self.sent = downloader.wrap_sending.call_args.args
+        self.downloads = self.limiter.downloads
+        self.arrive, self.sent = self.limiter.before_sending, self.limiter.after_sending
 
     def begin(self, url, **meta):
         self.downloads.add(request := Request(url, meta=meta))

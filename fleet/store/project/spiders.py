@@ -111,6 +111,7 @@ class SpiderInfo(Record):
     counts_items: bool = False
     unshared: dict[str, str] = field(default_factory=dict)
     untrusted_scrapy: str | None = None  # The version that failed the self-test.
+    failed_hooks: list[str] = field(default_factory=list)  # Groups, also those it has no use for.
     doubted_pipelines: list[str] = field(default_factory=list)
     own_scheduler: bool = False  # A run's lone worker keeps its requests in the project's.
     delivers_items: bool = False  # A run's RedisPipeline fills the spider's own lists.

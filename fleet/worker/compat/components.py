@@ -4,19 +4,23 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import scrapy
-from pydispatch import dispatcher
 from scrapy import addons, middleware
 from scrapy.exceptions import NotConfigured
 from scrapy.settings import BaseSettings
 from scrapy.utils import misc
+from scrapy.utils import signal as signal_utils
 from scrapy.utils.conf import build_component_list
 from scrapy.utils.misc import load_object
 from scrapy_redis.pipelines import RedisPipeline
 
 from .hooks import MissingHookError, wrap
+
+# A settings priority above the command line's 40, so that nothing in the project can override it.
+FORCED = 100
 
 
 def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
@@ -37,6 +41,30 @@ def is_from_scrapy(class_or_method: object) -> bool:
     return getattr(class_or_method, "__module__", "").startswith("scrapy.")
 
 
+@cache
+def extends(cls: Any, name: str) -> bool:
+    """Whether it is Scrapy's class of that name, or a subclass. Importing that class may be slow,
+    or warn that it is deprecated."""
+    bases = getattr(cls, "__mro__", ())
+    return any(base.__name__ == name and is_from_scrapy(base) for base in bases)
+
+
+def path_of(component: Any) -> str:
+    is_path = isinstance(component, str)
+    return component if is_path else f"{component.__module__}.{component.__name__}"
+
+
+def add_component(settings: BaseSettings, setting: str, component: type, order: float) -> None:
+    """Among Scrapy's own, which stay when a project replaces the whole of its setting."""
+    settings[f"{setting}_BASE"].set(path_of(component), order, FORCED)
+
+
+def orders_of(settings: BaseSettings, setting: str) -> list[tuple[Any, float]]:
+    """Each enabled component, with its order."""
+    orders = settings.getwithbase(setting).items()
+    return [(load_object(path), order) for path, order in orders if order is not None]
+
+
 def components(settings: BaseSettings, setting: str) -> list[Any]:
     return [load_object(path) for path in build_component_list(settings.getwithbase(setting))]
 
@@ -48,10 +76,14 @@ def running_components(crawler: Any) -> list[Any]:
     return [each for manager in managers for each in getattr(manager, "middlewares", ())]
 
 
-def listeners(crawler: Any, signal: object) -> list[Any]:
-    """The functions that are connected to a signal, or for methods, their objects."""
-    receivers = dispatcher.liveReceivers(dispatcher.getAllReceivers(crawler, signal))
-    return [getattr(receiver, "__self__", receiver) for receiver in receivers]
+def may_be_heard(crawler: Any, signal: object) -> bool:
+    """Whether anything but Scrapy listens to a signal. It may, if this Scrapy can't list them."""
+    dispatcher: Any = signal_utils
+    try:
+        receivers = list(dispatcher.liveReceivers(dispatcher.getAllReceivers(crawler, signal)))
+    except (AttributeError, TypeError):
+        return True
+    return not all(is_from_scrapy(getattr(each, "__self__", each)) for each in receivers)
 
 
 def item_pipelines(settings: BaseSettings) -> list[Any]:
@@ -60,15 +92,17 @@ def item_pipelines(settings: BaseSettings) -> list[Any]:
     return [each for each in enabled if inspect.isclass(each) and issubclass(each, RedisPipeline)]
 
 
-def own_download_handlers(settings: BaseSettings) -> dict[str, str]:
-    """The path of each HTTP download handler that is not Scrapy's, by scheme. None is imported."""
-    chosen = settings.getdict("DOWNLOAD_HANDLERS")
-    paths = {
-        scheme: each if isinstance(each, str) else f"{each.__module__}.{each.__name__}"
-        for scheme in ("http", "https")
-        if (each := chosen.get(scheme))
-    }
-    return {scheme: path for scheme, path in paths.items() if not path.startswith("scrapy.")}
+def has_media_pipeline(settings: BaseSettings) -> bool:
+    enabled = components(settings, "ITEM_PIPELINES")
+    bases = (base for each in enabled for base in getattr(each, "__mro__", ()))
+    return any(base.__module__.startswith("scrapy.pipelines.") for base in bases)
+
+
+def own_download_handler(settings: BaseSettings) -> str | None:
+    """The path of an HTTP download handler that is not Scrapy's. None is imported."""
+    chosen = map(settings.getdict("DOWNLOAD_HANDLERS").get, ("http", "https"))
+    paths = map(path_of, filter(None, chosen))
+    return max((path for path in paths if not path.startswith("scrapy.")), default=None)
 
 
 def build_component(component: Any, crawler: Any) -> Any:

@@ -5,23 +5,21 @@ from __future__ import annotations
 import json
 import logging
 import time
-from collections.abc import Callable, Container, Generator
+from collections.abc import Callable, Container, Generator, Sequence
 from functools import partial
 from http.cookiejar import Cookie
 from importlib import import_module
-from typing import Any
+from typing import Any, Protocol
 
 from scrapy import Request
 from scrapy.core import downloader as downloader_module
 from scrapy.core.downloader.handlers import DownloadHandlers
-from scrapy.http.cookies import CookieJar
 from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
 from scrapy.utils.defer import maybe_deferred_to_future
-from scrapy.utils.misc import load_object
 from twisted.internet.defer import Deferred, inlineCallbacks
 
-from .components import components, parameters_of
+from .components import FORCED, extends, orders_of, parameters_of
 from .hooks import wrap
 
 # The clock that a slot's `lastseen` is by, which newer releases have changed.
@@ -53,7 +51,7 @@ class DownloadSlot:
 
     @property
     def queued(self) -> int:
-        return len(self._slot.queue)
+        return len(getattr(self._slot, "queue", ()))
 
     @property
     def active(self) -> int:
@@ -71,7 +69,7 @@ class DownloadSlot:
         """Whether a request that joins it now may have to wait."""
         slot = self._slot
         is_delayed = slot.delay > 0 and _slot_clock() < slot.lastseen + 2 * slot.delay
-        return bool(is_delayed or slot.queue or slot.free_transfer_slots() <= 0)
+        return bool(is_delayed or self.queued or slot.free_transfer_slots() <= 0)
 
     def restart_delay(self) -> None:
         wrap(self._slot, "lastseen", _slot_clock())
@@ -103,45 +101,52 @@ class Downloader:
                 taken.append(entry)
         return taken
 
-    def wrap_sending(self, before: Callable[..., Any], after: Callable[..., None]) -> None:
-        wrap_sending(before, after, self._downloader.handlers)
+
+class SendingStage(Protocol):
+    def before_sending(self, request: Request) -> Deferred[None] | None:
+        """The request waits for the Deferred, and is not sent if that fails."""
+
+    def after_sending(self, request: Request, response: Any) -> None:
+        """For each request that passed this stage. With no response, its error is being raised."""
 
 
 def wrap_sending(
-    before: Callable[[Request], Deferred[None] | None],
-    after: Callable[[Request, Any], None],
-    handlers: Any = DownloadHandlers,
+    crawler: Any, stages: Sequence[SendingStage], elsewhere: Sequence[SendingStage]
 ) -> None:
-    """Call `before` past every middleware and delay, and `after` with the response or None.
+    """Past every middleware and delay, take a request through the stages, and back in reverse.
 
-    The request waits for the Deferred that `before` may return. Wrapping the class, which is the
-    default, works before there is an engine, and runs inside any wrapping of an instance.
+    `elsewhere` are the stages for any other crawler that the project runs in this process.
     """
-    is_async = hasattr(handlers, "download_request_async")  # Since Scrapy 2.14.
-    name = "download_request_async" if is_async else "download_request"
-    position = int(isinstance(handlers, type))
 
-    async def send_async(*args: Any) -> Any:
-        response = None
-        if (wait := before(args[position])) is not None:
-            await maybe_deferred_to_future(wait)
+    async def send_async(handlers: Any, request: Request) -> Any:
+        response, passed = None, []
         try:
-            response = await send(*args)
+            for stage in stages if handlers._crawler is crawler else elsewhere:
+                if (wait := stage.before_sending(request)) is not None:
+                    await maybe_deferred_to_future(wait)
+                passed.append(stage)
+            response = await send(handlers, request)
             return response
         finally:
-            after(args[position], response)
+            for stage in reversed(passed):
+                stage.after_sending(request, response)
 
     @inlineCallbacks
-    def send_deferred(*args: Any) -> Generator[Any, Any, Any]:
-        response = None
-        yield before(args[position])
+    def send_deferred(handlers: Any, request: Request, spider: Any) -> Generator[Any, Any, Any]:
+        response, passed = None, []
         try:
-            response = yield send(*args)
+            for stage in stages if handlers._crawler is crawler else elsewhere:
+                yield stage.before_sending(request)
+                passed.append(stage)
+            response = yield send(handlers, request, spider)
             return response
         finally:
-            after(args[position], response)
+            for stage in reversed(passed):
+                stage.after_sending(request, response)
 
-    send = wrap(handlers, name, send_async if is_async else send_deferred)
+    is_async = hasattr(DownloadHandlers, "download_request_async")  # Since Scrapy 2.14.
+    name = "download_request_async" if is_async else "download_request"
+    send = wrap(DownloadHandlers, name, send_async if is_async else send_deferred)
 
 
 def wrap_cache_store(crawler: Any, around: Callable[[Request, Any, Any], None]) -> None:
@@ -170,14 +175,12 @@ def forget_robots_txt(crawler: Any, netloc: str) -> None:
             middleware._parsers.pop(netloc, None)
 
 
+def downloader_middlewares(crawler: Any) -> list[Any]:
+    return list(crawler.engine.downloader.middleware.middlewares)
+
+
 def _middlewares(crawler: Any, name: str) -> list[Any]:
-    """Scrapy's class of that name, and its subclasses."""
-
-    def is_it(cls: type) -> bool:
-        return cls.__name__ == name and cls.__module__.startswith("scrapy.")
-
-    found = crawler.engine.downloader.middleware.middlewares
-    return [each for each in found if any(map(is_it, type(each).__mro__))]
+    return [each for each in downloader_middlewares(crawler) if extends(each.__class__, name)]
 
 
 def has_own_proxy(request: Request) -> bool:
@@ -193,21 +196,8 @@ def reset_attempts(request: Request) -> None:
 
 def order_of_cookies_middleware(settings: BaseSettings) -> float | None:
     """Of several, the last is the one that counts, as it replaces the Cookie header."""
-    enabled = list(filter(_is_cookies_middleware, components(settings, "DOWNLOADER_MIDDLEWARES")))
-    orders = settings.getwithbase("DOWNLOADER_MIDDLEWARES").items()
-    return max(
-        (n for path, n in orders if n is not None and load_object(path) in enabled), default=None
-    )
-
-
-def downloader_middlewares(crawler: Any) -> list[Any]:
-    return list(crawler.engine.downloader.middleware.middlewares)
-
-
-def _is_cookies_middleware(cls: Any) -> bool:
-    """By name, as importing it is slow for a project that has left it out."""
-    modules = (base.__module__ for base in getattr(cls, "__mro__", ()))
-    return "scrapy.downloadermiddlewares.cookies" in modules
+    orders = orders_of(settings, "DOWNLOADER_MIDDLEWARES")
+    return max((n for cls, n in orders if extends(cls, "CookiesMiddleware")), default=None)
 
 
 class Jars:
@@ -218,20 +208,22 @@ class Jars:
         self._middleware = middleware
 
     @classmethod
-    def among(cls, middlewares: list[Any]) -> Jars | None:
-        found = [each for each in middlewares if _is_cookies_middleware(type(each))]
+    def of(cls, crawler: Any) -> Jars | None:
+        found = _middlewares(crawler, "CookiesMiddleware")
         return cls(found[-1]) if found else None
 
     def domains(self, key: Any) -> dict[str, ByPath] | None:
         """The jar's own dict. None if there is no such jar, or a subclass has its own storage."""
         jars = getattr(self._middleware, "jars", None)
-        jar = jars.get(key) if isinstance(jars, dict) else None
-        return jar._cookies if isinstance(jar, CookieJar) else None
+        jar: Any = jars.get(key) if isinstance(jars, dict) else None
+        return jar._cookies if extends(jar.__class__, "CookieJar") else None
 
     def open(self, key: Any) -> dict[str, ByPath] | None:
         """The same, making the jar if need be."""
         jars = getattr(self._middleware, "jars", None)
         if isinstance(jars, dict) and key not in jars:
+            from scrapy.http.cookies import CookieJar  # If it moves, only cookies must be lost.
+
             jars[key] = (getattr(jars, "default_factory", None) or CookieJar)()
         return self.domains(key)
 
@@ -250,13 +242,13 @@ class NoSocksSupportError(Exception):
     pass
 
 
-def use_socks_handler(settings: BaseSettings, priority: int) -> None:
+def use_socks_handler(settings: BaseSettings) -> None:
     """Scrapy's httpx handler is the only one of its own that can use a SOCKS proxy. Raises if this
     worker can't, so that it never starts."""
     if obstacle := _obstacle_to_socks():
         raise NoSocksSupportError(f"A SOCKS proxy needs Scrapy's httpx handler. {obstacle}")
     for scheme in ("http", "https"):
-        settings["DOWNLOAD_HANDLERS"].set(scheme, f"{_HTTPX_MODULE}.HttpxDownloadHandler", priority)
+        settings["DOWNLOAD_HANDLERS"].set(scheme, f"{_HTTPX_MODULE}.HttpxDownloadHandler", FORCED)
     # Scrapy quiets these only under their old names. At DEBUG they print the proxy's login.
     for library in ("httpx2", "httpcore2"):
         logging.getLogger(library).setLevel(logging.WARNING)

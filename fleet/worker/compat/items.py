@@ -3,25 +3,26 @@ the feeds' open files."""
 
 import json
 import lzma
-from collections.abc import Callable, Mapping
-from contextvars import copy_context
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import scrapy
 from itemadapter import ItemAdapter, is_item
-from pydispatch.robustapply import robustApply
 from scrapy import exporters, signals
 from scrapy.extensions.feedexport import FeedExporter, FileFeedStorage
 from scrapy.extensions.postprocessing import Bz2Plugin, GzipPlugin, LZMAPlugin
+from scrapy.pipelines import ItemPipelineManager
 from scrapy.settings import BaseSettings
 from scrapy.utils.conf import feed_complete_default_values_from_settings
 from scrapy.utils.misc import load_object
 from scrapy.utils.serialize import ScrapyJSONEncoder
 from scrapy_redis.pipelines import RedisPipeline
+from twisted.internet.defer import inlineCallbacks
 
 from ...store.project.spiders import OUTPUT, FeedOptions, RowFormat
+from .components import parameters_of
 from .hooks import wrap
 
 _STOCK = {"csv": exporters.CsvItemExporter, "json": exporters.JsonItemExporter}
@@ -83,9 +84,13 @@ def watch_passed_items(crawler: Any, notify: Callable[[Any], object]) -> None:
     async def process_async(item: Any) -> Any:
         return passed(await original(item), item)
 
-    def process(item: Any, spider: Any) -> Any:
-        variables = copy_context()
-        return original(item, spider).addCallback(lambda out: variables.run(passed, out, item))
+    @inlineCallbacks
+    def process(item: Any, spider: Any) -> Generator[Any, Any, Any]:
+        # Before Scrapy 2.14, pipelines are chained by callbacks, which lose `item_source`.
+        is_stock, output = type(manager) is ItemPipelineManager, item
+        for method in manager.methods["process_item"] if is_stock else [original]:
+            output = yield method(output, spider)
+        return passed(output, item)
 
     if scrapy.version_info >= (2, 14):
         original = wrap(manager, "process_item_async", process_async)
@@ -214,14 +219,16 @@ def watch_export_errors(crawler: Any, notify: Callable[[Exception, object], obje
     """
 
     def watch(exporter: FeedExporter) -> None:
-        def item_scraped(response: object, **named: Any) -> Any:
+        def item_scraped(**named: Any) -> Any:
             try:
-                return robustApply(export, response=response, **named)
+                return export(**{n: v for n, v in named.items() if takes_all or n in taken})
             except Exception as error:
-                notify(error, response)
+                notify(error, named.get("response"))
                 raise
 
         export = wrap(exporter, "item_scraped", item_scraped)
+        taken = parameters_of(export)  # A handler gets only the arguments that it names.
+        takes_all = any(each.kind is each.VAR_KEYWORD for each in taken.values())
         crawler.signals.disconnect(export, signals.item_scraped)
         crawler.signals.connect(item_scraped, signals.item_scraped)
 

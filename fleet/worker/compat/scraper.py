@@ -7,7 +7,7 @@ methods of the running engine, its scraper and their components.
 
 import asyncio
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from functools import partial
@@ -18,14 +18,13 @@ from scrapy import Request
 from scrapy.exceptions import CloseSpider
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
-from scrapy.pipelines import ItemPipelineManager
 from scrapy.spiders import SitemapSpider
 from scrapy.utils.asyncgen import as_async_generator
-from twisted.internet.defer import inlineCallbacks
 from twisted.python.failure import Failure
 
 from ...store.crawl.failures import DropCause
 from . import shortcuts
+from .components import extends
 from .hooks import wrap
 
 # What produced the item that is in the pipelines: a response, a failure or the claim on start().
@@ -33,7 +32,7 @@ item_source: ContextVar[object] = ContextVar("item_source", default=None)
 # A page with very many links lets the reactor run after each batch of this many.
 _OUTPUTS_PER_BATCH = 200
 _LINK_FILTER = "get_processed_request" if scrapy.version_info >= (2, 13) else "_filter"
-# By class name, as importing a deprecated one warns. Each method returns a false value to drop.
+# By class name. Each method returns a false value to drop.
 _FILTERS: dict[str, tuple[DropCause, str]] = {
     "OffsiteMiddleware": ("offsite", "should_follow"),
     "DepthMiddleware": ("depth", _LINK_FILTER),
@@ -46,12 +45,18 @@ _IGNORED_FAILURES = {
 }
 
 
-def wrap_download_end(crawler: Any, around: Callable[[Any, Request, Any], Any]) -> None:
-    """Call `around(result, request, proceed)` when a download ends. It must call `proceed()`,
-    whose Deferred fires once the callback and the pipelines have finished."""
+def wrap_download_end(crawler: Any, stages: Sequence[Callable[[Any, Request, Any], Any]]) -> None:
+    """When a download ends, call the first `stage(result, request, proceed)`.
+
+    `proceed()` calls the next, and last Scrapy, whose Deferred fires once the callback and the
+    pipelines have finished.
+    """
 
     def wrapped(result: Any, request: Request) -> Any:
-        return around(result, request, lambda: handle(result, request))
+        proceed = partial(handle, result, request)
+        for stage in reversed(stages):
+            proceed = partial(stage, result, request, proceed)
+        return proceed()
 
     handle = wrap(crawler.engine, "_handle_downloader_output", wrapped)
 
@@ -96,7 +101,6 @@ def route_output(crawler: Any, schedule: Callable[[Request, object], None]) -> N
     has_tasks = is_async and asyncio_support and asyncio_support.is_asyncio_available()
     if has_tasks and shortcuts.are_wanted(crawler.settings):
         wrap(scraper, "handle_spider_output_async", partial(_handle_output, scraper, route_async))
-    _keep_context_in_pipelines(scraper.itemproc)
 
 
 async def _handle_output(scraper: Any, route: Any, outputs: Any, request: Any, source: Any) -> None:
@@ -118,19 +122,6 @@ async def _handle_output(scraper: Any, route: Any, outputs: Any, request: Any, s
     await asyncio.gather(*items)
 
 
-def _keep_context_in_pipelines(manager: Any) -> None:
-    """Before Scrapy 2.14, pipelines are chained by callbacks, which lose `item_source`."""
-
-    @inlineCallbacks
-    def process_item(item: Any, spider: Any) -> Generator[Any, Any, Any]:
-        for method in manager.methods["process_item"]:
-            item = yield method(item, spider)
-        return item
-
-    if type(manager) is ItemPipelineManager and not hasattr(manager, "process_item_async"):
-        wrap(manager, "process_item", process_item)
-
-
 def watch_filters(crawler: Any, notify: Callable[[Request, DropCause], None]) -> None:
     """Call `notify` for each page that one of Scrapy's filters, or a subclass of one, drops."""
 
@@ -145,9 +136,9 @@ def watch_filters(crawler: Any, notify: Callable[[Request, DropCause], None]) ->
 
     engine = crawler.engine
     for each in (*engine.scraper.spidermw.middlewares, *engine.downloader.middleware.middlewares):
-        for cls in type(each).__mro__:
-            if cls.__name__ in _FILTERS and cls.__module__.startswith("scrapy."):
-                watch(each, *_FILTERS[cls.__name__])
+        for name, (cause, method) in _FILTERS.items():
+            if extends(each.__class__, name):
+                watch(each, cause, method)
 
 
 def failure_behind(ignored: BaseException) -> str | None:
@@ -194,9 +185,8 @@ class MediaDownload:
 
 def watch_media_failures(crawler: Any, notify: Callable[[MediaDownload], None]) -> None:
     """The downloads of FilesPipeline and ImagesPipeline pass neither scheduler nor spider."""
-    media = sys.modules.get("scrapy.pipelines.media")  # Imported only if the project uses it.
-    for pipeline in crawler.engine.scraper.itemproc.middlewares if media else ():
-        if media and isinstance(pipeline, media.MediaPipeline):
+    for pipeline in getattr(crawler.engine.scraper.itemproc, "middlewares", ()):
+        if extends(pipeline.__class__, "MediaPipeline"):
             _watch_media(pipeline, crawler.request_fingerprinter.fingerprint, notify)
 
 

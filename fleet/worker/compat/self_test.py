@@ -1,7 +1,7 @@
-"""Finds out whether the hooks work with this host's Scrapy, by running `trial/`.
+"""Finds out which hooks work with this host's Scrapy, by running hook_tests.py.
 
 That takes a process of its own, as it needs a reactor and patches classes. It takes about a
-second, so a pass is remembered on the host until Scrapy, Scrapy-Redis or this package changes.
+second, so its result is remembered on the host until Scrapy, Scrapy-Redis or this package changes.
 """
 
 import hashlib
@@ -10,26 +10,40 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal, get_args
 
 import scrapy
 import scrapy_redis
 import twisted
 
+# Hooks pass or fail in these groups. "requests" has those that follow a request to its items.
+Group = Literal[
+    "requests", "sending", "start", "scrapy-redis", "feeds", "cookies",
+    "queues", "filters", "media", "sitemaps", "robots", "cache",
+]  # fmt: skip
 TIMEOUT_SECONDS = 45
+# A group may fail by accident, as on a full disk, so it is tried again after this long.
+FAILURE_SECONDS = 3600
 
 
-def broken_hooks() -> list[str]:
-    """What is wrong, in a few words for each hook. Call it once any reactor is installed."""
+def broken_hooks() -> dict[Group, list[str]]:
+    """What is wrong in each group that fails. Call it once any reactor is installed."""
     reactor = sys.modules.get("twisted.internet.reactor")
     reactor_path = f"{type(reactor).__module__}.{type(reactor).__name__}" if reactor else ""
-    passed = Path(tempfile.gettempdir(), f"fleet-self-test-{_digest(reactor_path)}")
-    if passed.exists():
-        return []
-    if not (broken := _run_trial(reactor_path)):
+    saved = Path(tempfile.gettempdir(), f"fleet-self-test-{_digest(reactor_path)}")
+    with suppress(OSError, ValueError):
+        broken: dict[Group, list[str]] = json.loads(saved.read_bytes())
+        if not broken or time.time() - saved.stat().st_mtime < FAILURE_SECONDS:
+            return broken
+    broken = _run_tests(reactor_path)
+    if "requests" not in broken:  # That is also how a busy host's timeout shows.
         with suppress(OSError):
-            passed.touch(exist_ok=False)
+            saved.unlink(missing_ok=True)
+            with saved.open("x") as file:  # Never through a link that another user has put there.
+                json.dump(broken, file)
     return broken
 
 
@@ -41,12 +55,12 @@ def _digest(reactor: str) -> str:
     return digest.hexdigest()[:32]
 
 
-def _run_trial(reactor: str) -> list[str]:
-    command = [sys.executable, "-m", f"{__package__}.trial", reactor]
+def _run_tests(reactor: str) -> dict[Group, list[str]]:
+    command = [sys.executable, "-m", f"{__package__}.hook_tests", reactor]
     env = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     try:
         with tempfile.TemporaryDirectory() as folder:
-            trial = subprocess.run(
+            ran = subprocess.run(
                 command,
                 cwd=folder,
                 env=env,
@@ -55,8 +69,9 @@ def _run_trial(reactor: str) -> list[str]:
                 timeout=TIMEOUT_SECONDS,
                 check=False,
             )
+        if not ran.returncode:
+            return dict(json.loads(ran.stdout.splitlines()[-1]))
+        cause = ran.stderr.strip().splitlines()[-1:] or ["its crawls were killed"]
     except subprocess.TimeoutExpired:
-        return [f"its trial crawl did not end in {TIMEOUT_SECONDS} s"]
-    if trial.returncode:
-        return trial.stderr.strip().splitlines()[-1:] or ["its trial crawl was killed"]
-    return list(json.loads(trial.stdout.splitlines()[-1]))
+        cause = [f"its crawls did not end in {TIMEOUT_SECONDS} s"]
+    return dict.fromkeys(get_args(Group), cause)

@@ -233,7 +233,7 @@ def install() -> ExitStack:
     with ExitStack() as undo:
         for path, name, faster in STAND_INS:
             owner = resolve_name(path)
-            if _is_stock(original := getattr(owner, name)):
+            if _is_stock(original := getattr(owner, name, None)):
                 wrap(owner, name, faster(original))
                 undo.callback(wrap, owner, name, original)
         if _sample_results() != expected:
@@ -242,7 +242,8 @@ def install() -> ExitStack:
 
 
 def _is_stock(function: Any) -> bool:
-    """Some projects patch these names themselves, as to keep Scrapy from escaping their URLs."""
+    """Some projects patch these names themselves, as to keep Scrapy from escaping their URLs. And a
+    later Scrapy may not have them all."""
     if isinstance(function, XPath):
         return bool(function.path == "string()")
     defined_in: str = getattr(function, "__globals__", {}).get("__name__", "")

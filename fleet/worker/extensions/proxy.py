@@ -15,10 +15,9 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
 from ...store.crawl.politeness import FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS
-from ..compat.downloader import has_own_proxy, use_socks_handler, wrap_sending
+from ..compat.downloader import has_own_proxy, use_socks_handler
 
 _HEADER = b"Proxy-Authorization"
-_ABOVE_ANY_SETTING = 100
 _MAX_SITES = 10_000
 # A proxy is in doubt until its first answer, and after this many failures with none from any site.
 _FAILURES_TO_DOUBT = 5
@@ -33,12 +32,9 @@ class Proxy:
         self.addresses = [_without_login(url) for url in self._urls]
         self.pool = ProxyPool(len(self._urls))
         if any(map(_is_socks, self._urls)):
-            use_socks_handler(settings, _ABOVE_ANY_SETTING)
+            use_socks_handler(settings)
         self._replaced: dict[Request, tuple[Any, Any]] = {}
         self._used: WeakKeyDictionary[Request, int] = WeakKeyDictionary()
-
-    def install(self) -> None:
-        wrap_sending(self._apply, self._restore)
 
     def used_for(self, request: Request) -> int | None:
         """The position in the list of the proxy that the request was sent through, if any."""
@@ -47,7 +43,7 @@ class Proxy:
     def address_for(self, request: Request) -> str | None:
         return None if (used := self.used_for(request)) is None else self.addresses[used]
 
-    def _apply(self, request: Request) -> None:
+    def before_sending(self, request: Request) -> None:
         if has_own_proxy(request) or request in self._replaced:
             return
         parts = urlparse_cached(request)
@@ -60,7 +56,7 @@ class Proxy:
         else:
             _route(request, self.addresses[chosen], _authorization(url))
 
-    def _restore(self, request: Request, response: object) -> None:
+    def after_sending(self, request: Request, response: object) -> None:
         if request in self._replaced:
             _route(request, *self._replaced.pop(request))
 

@@ -7,6 +7,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from scrapy import Request, Spider
 from scrapy import __version__ as scrapy_version
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
+from scrapy.spiders import SitemapSpider
 from scrapy.utils.misc import arg_to_iter, load_object
 from scrapy_redis import defaults
 from scrapy_redis.dupefilter import RFPDupeFilter
@@ -21,10 +23,23 @@ from scrapy_redis.queue import FifoQueue, LifoQueue, PriorityQueue
 from scrapy_redis.scheduler import Scheduler
 from scrapy_redis.spiders import RedisMixin
 
-from ...store.advice import USE_RUN, USE_SHARED_DUPEFILTER, USE_SHARED_SCHEDULER, failed_self_test
+from ...store.advice import (
+    NEWEST_TESTED_SCRAPY,
+    USE_RUN,
+    USE_SHARED_DUPEFILTER,
+    USE_SHARED_SCHEDULER,
+    failed_self_test,
+)
 from ...store.names import is_tagged
 from ...store.project.spiders import DELTAFETCH, KEEP_ITEMS, TRIAL, WATCHED, Keys, SpiderInfo
-from ..compat.components import components, item_pipelines, overrides, own_download_handlers
+from ..compat.components import (
+    components,
+    has_media_pipeline,
+    item_pipelines,
+    overrides,
+    own_download_handler,
+    path_of,
+)
 from ..compat.items import feed_options
 from ..compat.redis_components import (
     items_key,
@@ -33,7 +48,7 @@ from ..compat.redis_components import (
     start_keys,
     stores_items_as_stock,
 )
-from ..compat.self_test import broken_hooks
+from ..compat.self_test import Group, broken_hooks
 from ..job import Job
 from .hazards import Pipeline
 from .source import Project
@@ -88,17 +103,16 @@ def publish_spider_info(spider: Spider, crawler: Crawler, job: Job, runtime: boo
         seed_format=seed_format(spider, may_try=job.is_probe),
         encoding=getattr(spider, "redis_encoding", None) or defaults.REDIS_ENCODING,
         own_fingerprint=dupefilter is not None and not _has_stock_fingerprint(dupefilter),
-        own_download_handler=max(own_download_handlers(settings).values(), default=None),
+        own_download_handler=own_download_handler(settings),
         own_scheduler=keeps_scheduler,
         feed=feed_options(settings),
+        is_watched=job.is_shared_run and settings.getbool(WATCHED),
         persists=settings.getbool(PERSISTS) or not isinstance(scheduler, Scheduler),
     )
     if job.is_lone or not keeps_scheduler:  # Any other is about to be refused.
-        info = with_guarantees(info, spider, scheduler, runtime=runtime)
-    if run_keys:
-        info = for_run(with_storage(info, spider, Project(job.folder), run_keys.items), spider, job)
-    else:
-        info = with_storage(info, spider, Project(job.folder))
+        obstacle = _obstacle_to_leases(scheduler, info, runtime=runtime)
+        info = replace(info, warnings=[obstacle]) if obstacle else _with_leases(info, spider, job)
+    info = _with_storage(info, spider, Project(job.folder), run_keys.items if run_keys else None)
     shelf, crawl = store.runs if job.run else store.spiders, job.crawl_id(spider.name)
     saved = shelf.info(crawl)
     if not job.is_probe:
@@ -120,7 +134,7 @@ def has_stock_redis_queue(settings: BaseSettings) -> bool:
 
 
 def _within_run(found: Keys, run: Keys) -> Keys:
-    """Only a spider that reads seeds has a start key. `with_storage` decides on the items key."""
+    """Only a spider that reads seeds has a start key. `_with_storage` decides on the items key."""
     keys = run if found.start else replace(run, start=None, start_type=None)
     if found.queue_order:
         keys = replace(keys, queue_type=found.queue_type, queue_order=found.queue_order)
@@ -201,35 +215,6 @@ def _text(key: object) -> str | None:
     return key if isinstance(key, str) else None
 
 
-def with_guarantees(info: SpiderInfo, spider: Any, scheduler: Any, *, runtime: bool) -> SpiderInfo:
-    if obstacle := _obstacle_to_leases(scheduler, info, runtime=runtime):
-        return replace(info, warnings=[obstacle])
-    if broken := broken_hooks():
-        return _after_failed_self_test(info, broken)
-    warnings = [
-        f"{pipeline.__name__} writes to Redis directly, so a crash may store an item twice."
-        for pipeline in item_pipelines(spider.settings)
-        if not stores_items_as_stock(pipeline)
-    ]
-    has_own_reader = reads_its_own_seeds(spider)
-    start_urls = getattr(spider, "start_urls", None)  # Its constructor may skip Scrapy's.
-    has_start = any([start_urls, overrides(spider, "start"), overrides(spider, "start_requests")])
-    return replace(
-        info,
-        leases=True,
-        takes_seeds=isinstance(spider, RedisMixin) and not has_own_reader,
-        starts_once=has_start and not spider.settings.getbool("FLEET_START_PER_WORKER"),
-        warnings=[*warnings, _OWN_SEEDS] if has_own_reader else warnings,
-        doubted_pipelines=[each.__name__ for each in pipelines_with_own_entry(spider.settings)],
-    )
-
-
-def _after_failed_self_test(info: SpiderInfo, broken: list[str]) -> SpiderInfo:
-    logger.warning("The self-test failed: %s", "; ".join(broken))
-    warning = failed_self_test(scrapy_version, "it runs", broken[0])
-    return replace(info, warnings=[warning], untrusted_scrapy=scrapy_version)
-
-
 def _obstacle_to_leases(scheduler: Any, info: SpiderInfo, *, runtime: bool) -> str | None:
     keys = info.keys
     if info.own_scheduler:
@@ -249,8 +234,75 @@ def _obstacle_to_leases(scheduler: Any, info: SpiderInfo, *, runtime: bool) -> s
     return None
 
 
-def with_storage(
-    info: SpiderInfo, spider: Spider, project: Project, run_items: str | None = None
+def _with_leases(info: SpiderInfo, spider: Any, job: Job) -> SpiderInfo:
+    """Unless a hook that the runtime needs for this spider fails the self-test."""
+    settings, broken = spider.settings, broken_hooks()
+    start_urls = getattr(spider, "start_urls", None)  # Its constructor may skip Scrapy's.
+    has_start = any([start_urls, overrides(spider, "start"), overrides(spider, "start_requests")])
+    # Start URLs may be set as late as `spider_opened`, and an ordinary run has nothing else.
+    has_start |= bool(job.run) and info.keys.start is None
+    shares_start = has_start and not settings.getbool("FLEET_START_PER_WORKER")
+    info = replace(info, failed_hooks=list(broken))
+    if broken:
+        logger.info("The self-test failed: %s", "; ".join(chain(*broken.values())))
+    for group in _needed_hooks(spider, info, shares_start=shares_start):
+        if group in broken:
+            warning = failed_self_test(scrapy_version, "it runs", broken[group][0])
+            return replace(info, warnings=[warning], untrusted_scrapy=scrapy_version)
+    has_own_reader = reads_its_own_seeds(spider)
+    warnings = [
+        f"{pipeline.__name__} writes to Redis directly, so a crash may store an item twice."
+        for pipeline in item_pipelines(settings)
+        if not stores_items_as_stock(pipeline)
+    ]
+    warnings += [_OWN_SEEDS] if has_own_reader else []
+    warnings += [
+        f"A part of fleet's self-test fails on Scrapy {scrapy_version}, so {loss}. "
+        f"Install Scrapy {NEWEST_TESTED_SCRAPY} on the hosts, or upgrade fleet."
+        for group, loss in _optional_hooks(spider)
+        if group in broken
+    ]
+    return replace(
+        info,
+        leases=True,
+        takes_seeds=isinstance(spider, RedisMixin) and not has_own_reader,
+        starts_once=shares_start or info.own_scheduler,
+        warnings=warnings,
+        doubted_pipelines=[each.__name__ for each in pipelines_with_own_entry(settings)],
+    )
+
+
+def _needed_hooks(spider: Spider, info: SpiderInfo, *, shares_start: bool) -> Iterator[Group]:
+    """Without any of these, the runtime would lose or repeat this spider's data. Whether it needs
+    "cookies" shows only as it crawls: see CookieGuard."""
+    yield from ("requests", "sending")
+    if isinstance(spider, RedisMixin) or item_pipelines(spider.settings):
+        yield "scrapy-redis"
+    if shares_start and not info.own_scheduler:
+        yield "start"
+    if _has_feed(spider.settings) and not info.own_scheduler:
+        yield "feeds"
+
+
+def _optional_hooks(spider: Spider) -> Iterator[tuple[Group, str]]:
+    """The others that it uses, and what it loses with each. It then gets what Scrapy alone does."""
+    settings = spider.settings
+    yield "queues", "requests in Scrapy's downloader are still sent after `stop` or `exclude`"
+    yield "filters", "links that are offsite, too deep or too long are not counted as such"
+    if _has_feed(settings):
+        yield "feeds", "an item that a feed can't take is only logged"
+    if has_media_pipeline(settings):
+        yield "media", "files that can't be downloaded are only logged"
+    if isinstance(spider, SitemapSpider):
+        yield "sitemaps", "a sitemap that can't be read is only logged"
+    if settings.getbool("ROBOTSTXT_OBEY"):
+        yield "robots", "a robots.txt that can't be fetched is not asked for again"
+    if settings.getbool("HTTPCACHE_ENABLED"):
+        yield "cache", "the HTTP cache also stores the answers of a site that is down"
+
+
+def _with_storage(
+    info: SpiderInfo, spider: Spider, project: Project, run_items: str | None
 ) -> SpiderInfo:
     """`run_items` is a run's item list. It also takes the items that nothing else stores, and a
     copy of those that a RedisPipeline does."""
@@ -261,7 +313,7 @@ def with_storage(
     storing = [each.name for each in pipelines if each.stores]
     info = replace(
         info,
-        unshared=dict(_unshared(settings, info.leases)),
+        unshared=dict(_unshared(settings, info.leases or bool(run_items))),
         delivers_items=delivers_items,
         own_outputs=storing + ["its feeds"] * _has_feed(settings),
         may_hold_back=[each.name for each in pipelines if each.holds_back],
@@ -293,19 +345,19 @@ def _has_feed(settings: BaseSettings) -> bool:
     return bool(settings.getdict("FEEDS") or settings.get("FEED_URI"))
 
 
-def _unshared(settings: BaseSettings, has_leases: bool) -> Iterator[tuple[str, str]]:
+def _unshared(settings: BaseSettings, shares_limits: bool) -> Iterator[tuple[str, str]]:
     """Each setting or class that is not shared by the crawl's workers, with its kind."""
     for name in ("FILES_STORE", "IMAGES_STORE"):
         if (store := settings.get(name)) and _is_local(store):
             yield name, "files"
-    is_stock_cache = _path_of(settings["HTTPCACHE_STORAGE"]).startswith("scrapy.")
+    is_stock_cache = path_of(settings["HTTPCACHE_STORAGE"]).startswith("scrapy.")
     if settings.getbool("HTTPCACHE_ENABLED") and is_stock_cache:
         yield "HTTPCACHE_ENABLED", "cache"
     if settings.getbool(DELTAFETCH):
         yield DELTAFETCH, "cache"
-    if not has_leases:
+    if not shares_limits:
         yield from ((f"CLOSESPIDER_{name.upper()}", "limit") for name in close_limits(settings))
-    if _path_of(settings["STATS_CLASS"]).startswith("scrapy."):
+    if path_of(settings["STATS_CLASS"]).startswith("scrapy."):
         yield from ((monitor, "stats") for monitor in _monitors(settings))
 
 
@@ -317,7 +369,7 @@ def _monitors(settings: BaseSettings) -> Iterator[str]:
         yield "STATSMAILER_RCPTS"
     extensions = settings.getdict("EXTENSIONS") or settings.getdict(UNBUILT_EXTENSIONS)
     for extension, order in extensions.items():
-        path = _path_of(extension)
+        path = path_of(extension)
         is_monitor = any(word in path.lower() for word in ("monitor", "stats"))
         if is_monitor and order is not None and not path.startswith("scrapy."):
             yield path
@@ -325,18 +377,3 @@ def _monitors(settings: BaseSettings) -> Iterator[str]:
 
 def _is_local(store: str | Path) -> bool:
     return "://" not in str(store) or str(store).startswith("file://")
-
-
-def _path_of(component: Any) -> str:
-    if isinstance(component, str):
-        return component
-    return f"{component.__module__}.{component.__name__}"
-
-
-def for_run(info: SpiderInfo, spider: Spider, job: Job) -> SpiderInfo:
-    # Its start URLs may be set as late as `spider_opened`.
-    is_ordinary = info.keys.start is None and not spider.settings.getbool("FLEET_START_PER_WORKER")
-    starts_once = info.leases and (info.starts_once or info.own_scheduler or is_ordinary)
-    unshared = {name: kind for name, kind in info.unshared.items() if kind != "limit"}
-    is_watched = spider.settings.getbool(WATCHED) and not job.is_lone
-    return replace(info, starts_once=starts_once, unshared=unshared, is_watched=is_watched)

@@ -25,7 +25,7 @@ from ...store.crawl.politeness import (
     Rests,
     Verdict,
 )
-from ..compat.downloader import Downloader, has_own_proxy
+from ..compat.downloader import has_own_proxy
 from ..compat.engine import Engine
 from ..extensions.proxy import Proxy
 from ..job import Job
@@ -151,22 +151,14 @@ class Attempt(NamedTuple):
 
 
 class Attempts:
-    """Build it before the rate limiter, so that it sees a request only once that is really sent."""
-
     def __init__(
-        self,
-        downloader: Downloader,
-        running: Container[Request],
-        sites: Sites,
-        reporter: Reporter,
-        proxy: Proxy | None,
+        self, running: Container[Request], sites: Sites, reporter: Reporter, proxy: Proxy | None
     ) -> None:
         self._running, self._sites, self._reporter = running, sites, reporter
         self._proxy = proxy if proxy and len(proxy.pool) > 1 else None
         self.proxy_count = len(self._proxy.pool) if self._proxy else 0
         self._sent_at: dict[Request, float] = {}
         self._ended: dict[Request, Attempt] = {}
-        downloader.wrap_sending(self._sending, self._sent)
 
     def take(self, request: Request) -> Attempt | None:
         return self._ended.pop(request, None)
@@ -208,10 +200,10 @@ class Attempts:
     def wait_for_a_proxy(self, site: str) -> float:
         return self._proxy.pool.wait_for_any(site) if self._proxy else 0
 
-    def _sending(self, request: Request) -> None:
+    def before_sending(self, request: Request) -> None:
         self._sent_at[request] = time.monotonic()
 
-    def _sent(self, request: Request, response: Response | None) -> None:
+    def after_sending(self, request: Request, response: Response | None) -> None:
         route = self._route_of(request)
         wait = self._sites.asked_to_wait(response) if route and response is not None else 0
         if route and wait:

@@ -7,8 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ...store.crawl.drops import DROPPED
-from ...store.crawl.failures import MAX_REASON_LENGTH, DropCause, Failure
+from ...store.crawl.failures import DROPPED, MAX_REASON_LENGTH, DropCause, Failure
 from ...store.crawl.lease import Work
 from ...store.crawl.results import (
     BYTES_PER_CALL,
@@ -29,7 +28,7 @@ PREFETCH_SECONDS = 0.1
 _RATE_WINDOW_SECONDS = 0.5
 
 
-class Kind(NamedTuple):
+class RequestKind(NamedTuple):
     """Requests that a site may be expected to treat alike: those with the same credentials, headers
     and callback, in one `broad` part of it. The `narrow` kind also has one folder and query."""
 
@@ -61,7 +60,7 @@ class Claim:
     stored_early: list[str] = field(default_factory=list)
     url: str = ""
     referrer: str | None = None
-    kind: Kind = field(default_factory=Kind)
+    kind: RequestKind = field(default_factory=RequestKind)
     results: list[Result] = field(default_factory=list)
     failure: tuple[str, str] | None = None
     outcome: ClaimOutcome = "passed"

@@ -15,7 +15,7 @@ from http.cookiejar import Cookie
 from numbers import Real
 from typing import Any
 
-from scrapy import Request, signals
+from scrapy import Request
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy.settings import BaseSettings
@@ -23,6 +23,7 @@ from scrapy.utils.httpobj import urlparse_cached
 
 from ...store.crawl.cookies import PER_WORKER, SETTING, CookieReplica
 from ...store.crawl.results import Result
+from ..compat.components import add_component
 from ..compat.downloader import (
     ByPath,
     Jars,
@@ -33,7 +34,7 @@ from ..compat.downloader import (
 )
 from .claims import Claim, Claims
 from .syncer import RoundTrip
-from .tracker import Tracker
+from .tracker import HandedBack, Tracker
 
 
 class CookieWatch:
@@ -42,10 +43,21 @@ class CookieWatch:
     cookies: "SharedCookies | None" = None
 
     @classmethod
-    def install(cls, settings: BaseSettings, priority: int) -> None:
+    def install(cls, settings: BaseSettings) -> None:
         if _is_wanted(settings) and (order := order_of_cookies_middleware(settings)) is not None:
-            path = f"{__name__}.CookieWatch"
-            settings["DOWNLOADER_MIDDLEWARES_BASE"].set(path, order - 0.001, priority)
+            add_component(settings, "DOWNLOADER_MIDDLEWARES", cls, order - 0.001)
+
+    @classmethod
+    def of(cls, crawler: Crawler, not_shared: Callable[[], None]) -> "CookieWatch | None":
+        """`not_shared` is called if some other middleware seems to keep the project's cookies."""
+        middlewares = downloader_middlewares(crawler) if _is_wanted(crawler.settings) else []
+        watch = next((each for each in middlewares if isinstance(each, cls)), None)
+        others = (type(each).__name__ for each in middlewares if each is not watch)
+        if watch and Jars.of(crawler):
+            return watch
+        if any("cookie" in name.lower() for name in others):
+            not_shared()
+        return None
 
     def process_request(self, request: Request, spider: Any = None) -> None:
         if self.cookies:
@@ -78,24 +90,6 @@ class SharedCookies:
         self._scopes: dict[str, _Scope] = {}
         self._has_said_not_shared = False
         self.replica = CookieReplica(self._send)
-
-    @classmethod
-    def open(
-        cls, crawler: Crawler, claims: Claims, tracker: Tracker, not_shared: Callable[[], None]
-    ) -> "SharedCookies | None":
-        """`not_shared` is called if the project has cookies that can't be."""
-        if not _is_wanted(crawler.settings):
-            return None
-        middlewares = downloader_middlewares(crawler)
-        watch = next((each for each in middlewares if isinstance(each, CookieWatch)), None)
-        if watch and (jars := Jars.among(middlewares)):
-            watch.cookies = cookies = cls(jars, claims, tracker, not_shared)
-            crawler.signals.connect(cookies._sending, signals.request_reached_downloader)
-            return cookies
-        others = (type(each).__name__ for each in middlewares if each is not watch)
-        if any("cookie" in name.lower() for name in others):
-            not_shared()
-        return None
 
     def follow(self, trip: RoundTrip) -> None:
         changed = self.replica.follow(
@@ -147,7 +141,7 @@ class SharedCookies:
             if scope is new and self.replica.paths(scope.name):
                 self._keep_fresh(scope)
 
-    def _sending(self, request: Request) -> None:
+    def sending(self, request: Request) -> None:
         signs_in = _signs_in(request)
         self.share_changes(request, self._tracker.running.get(request), signs_in)
         for scope in _scopes_of(request) if self.replica else ():
@@ -182,6 +176,43 @@ class SharedCookies:
     def _send(self, result: Result) -> int:
         self._claims.outbox.add(result)
         return self._claims.outbox.added
+
+
+class CookieGuard(SharedCookies):
+    """For a Scrapy whose jars fail the self-test. It shares nothing, and costs nothing until there
+    are cookies that other workers need, or that they have set. The page then goes back to Redis,
+    and it calls `leave`.
+
+    A run needs all of them, to match `scrapy crawl`. A lasting crawl needs those of a sign-in, and
+    each worker keeps the others, as under plain Scrapy-Redis.
+    """
+
+    def __init__(
+        self,
+        claims: Claims,
+        tracker: Tracker,
+        not_shared: Callable[[], None],
+        leave: Callable[[], None],
+        *,
+        is_run: bool,
+    ) -> None:
+        super().__init__(Jars(None), claims, tracker, not_shared)
+        self._leave, self._is_run = leave, is_run
+
+    def fill_jar(self, request: Request) -> None:
+        if self.replica and any(self.replica.paths(scope.name) for scope in _scopes_of(request)):
+            self._leave()
+            self._tracker.hand_back(request)
+            raise HandedBack
+
+    def response_received(self, request: Request, response: Response) -> None:
+        has_cookies = request.cookies or "Set-Cookie" in response.headers
+        is_needed = has_cookies and (self._is_run or _signs_in(request))
+        if is_needed and not request.meta.get("dont_merge_cookies"):
+            self._leave()
+            self._tracker.hand_back(request)
+        else:
+            super().response_received(request, response)
 
 
 def _is_wanted(settings: BaseSettings) -> bool:

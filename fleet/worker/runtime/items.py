@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container
 from functools import partial
 from typing import Any, ClassVar
 
@@ -11,15 +11,15 @@ from scrapy import signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import DropItem
 from scrapy.settings import BaseSettings
-from scrapy.utils.misc import load_object
 
 from ...store.crawl.coverage import DROPPED_REPEATS
 from ...store.crawl.items import Delivery
 from ...store.crawl.records import SCRAPED_ITEMS
 from ...store.crawl.results import Result
 from ...store.project.spiders import SpiderInfo
+from ..compat.components import FORCED, orders_of
 from ..compat.engine import Engine
-from ..compat.items import Feed, RowEncoder, open_feeds, watch_passed_items
+from ..compat.items import Feed, RowEncoder, open_feeds
 from ..compat.redis_components import ItemDiversion, pipelines_with_own_entry
 from ..compat.scraper import item_source
 from ..extensions.items import Inspector
@@ -96,7 +96,6 @@ class Items:
         self._key = (info.keeps_items and info.keys.items) or ""
         self._counter = SCRAPED_ITEMS if info.counts_items else ""
         self._encode = RowEncoder(crawler.settings, info.feed).encode
-        watch_passed_items(crawler, self._passed)
 
     def store(self, key: str, data: bytes, item: Any) -> None:
         """For a RedisPipeline. The item is counted once it has passed the later pipelines too."""
@@ -114,7 +113,7 @@ class Items:
         source = item_source.get()
         return source if isinstance(source, Claim) and self._claims.fence(source) else None
 
-    def _passed(self, item: Any) -> None:
+    def passed(self, item: Any) -> None:
         start = self._current_start()
         is_only_inspected = not (self._key or self._counter)
         claim = None if start else self._audit.claim_of_current_item(quietly=is_only_inspected)
@@ -158,14 +157,13 @@ class Unique:
     claims: Claims
 
     @classmethod
-    def install(cls, settings: BaseSettings, outputs: Iterable[str], priority: int) -> None:
-        orders = settings.getwithbase("ITEM_PIPELINES").items()
+    def install(cls, settings: BaseSettings, outputs: Container[str]) -> None:
         storing = {
-            n for path, n in orders if n is not None and load_object(path).__name__ in outputs
+            n for each, n in orders_of(settings, "ITEM_PIPELINES") if each.__name__ in outputs
         }
         for number, order in enumerate({*storing, _BEFORE_THE_FEEDS}):
             place = type(f"{cls.__name__}{number}", (cls,), {"__module__": __name__})
-            settings["ITEM_PIPELINES_BASE"].set(place, order - 0.001, priority)
+            settings["ITEM_PIPELINES_BASE"].set(place, order - 0.001, FORCED)
 
     @classmethod
     def open(

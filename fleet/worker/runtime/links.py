@@ -1,28 +1,31 @@
 """New requests on their way to the queue, and what drops them early: exclusions and duplicates."""
 
+from __future__ import annotations
+
 import gc
 import logging
 import re
 import time
 from collections import Counter
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Hashable, Iterable, Iterator
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
-from scrapy.utils.misc import load_object
 from scrapy_redis.dupefilter import RFPDupeFilter
 
 from ...store.advice import PLAIN_REQUESTS
 from ...store.crawl.exclusions import Matcher, Rule, RuleSet, SlowRuleError
 from ...store.crawl.results import Result
 from ..compat import shortcuts
-from ..compat.components import is_from_scrapy, listeners
+from ..compat.components import add_component, is_from_scrapy, may_be_heard, orders_of
 from ..compat.redis_components import encode_request
 from .claims import Claim, Claims
 from .sites import referrer_of
-from .watcher import Watcher
+
+if TYPE_CHECKING:  # A lone worker has none.
+    from .watcher import Watcher
 
 _MAX_REFUSAL_LENGTH = 1000
 
@@ -235,15 +238,13 @@ class EarlyDrop:
     is_duplicate: ClassVar[Callable[[Request], bool] | None] = None
 
     @classmethod
-    def install(cls, settings: BaseSettings, priority: int) -> None:
+    def install(cls, settings: BaseSettings) -> None:
         """It goes just behind the project's own middlewares, which must see every link."""
         if shortcuts.are_wanted(settings):
-            orders = settings.getwithbase("SPIDER_MIDDLEWARES").items()
-            own = [
-                n for path, n in orders if n is not None and not is_from_scrapy(load_object(path))
-            ]
+            orders = orders_of(settings, "SPIDER_MIDDLEWARES")
+            own = [order for each, order in orders if not is_from_scrapy(each)]
             order = min(own) - 0.5 if own else _NEAREST_THE_SPIDER
-            settings["SPIDER_MIDDLEWARES_BASE"].set(f"{__name__}.EarlyDrop", order, priority)
+            add_component(settings, "SPIDER_MIDDLEWARES", cls, order)
 
     def process_spider_output(
         self, response: Any, result: Iterable[Any], spider: Any = None
@@ -276,13 +277,11 @@ def take_shortcuts(crawler: Crawler, is_duplicate: Callable[[Request], bool] | N
             "Links are read at Scrapy's own speed, as fleet's self-test failed: %s", error
         )
     if gc.get_threshold()[0] in _PYTHONS_GC_THRESHOLDS:
-        gc.freeze()  # Modules and settings live as long as the process.
         gc.set_threshold(GC_THRESHOLD)
 
 
 def _project_sees_duplicates(crawler: Crawler) -> bool:
     """Whether the project might count a duplicate that has passed its middlewares."""
-    handlers = listeners(crawler, signals.request_scheduled)
-    handlers += listeners(crawler, signals.request_dropped)
-    is_watched = any(map(crawler.settings.getbool, ("DUPEFILTER_DEBUG", "DEPTH_STATS_VERBOSE")))
-    return is_watched or not all(map(is_from_scrapy, handlers))
+    is_logged = any(map(crawler.settings.getbool, ("DUPEFILTER_DEBUG", "DEPTH_STATS_VERBOSE")))
+    about_requests = (signals.request_scheduled, signals.request_dropped)
+    return is_logged or any(may_be_heard(crawler, signal) for signal in about_requests)

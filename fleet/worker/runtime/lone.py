@@ -28,7 +28,7 @@ from ...store.crawl.lease import WorkerState
 from ...store.crawl.records import START_ERRORS
 from ...store.crawl.results import Result
 from ...store.project.spiders import SpiderInfo
-from ..compat.components import build_component
+from ..compat.components import add_component, build_component
 from ..compat.engine import got_stop_signal
 from ..compat.redis_components import encode_request
 from ..extensions.proxy import Proxy
@@ -225,11 +225,11 @@ class LoneScheduler(RuntimeScheduler):
 
     @classmethod
     def install(
-        cls, settings: BaseSettings, job: Job, info: SpiderInfo, proxy: Proxy | None, priority: int
+        cls, settings: BaseSettings, job: Job, info: SpiderInfo, proxy: Proxy | None
     ) -> None:
         cls.own_class = load_object(settings["SCHEDULER"])
-        super().install(settings, job, info, proxy, priority)
-        settings["SPIDER_MIDDLEWARES_BASE"].set(f"{__name__}.StartOnce", -100_000, priority)
+        super().install(settings, job, info, proxy)
+        add_component(settings, "SPIDER_MIDDLEWARES", StartOnce, -100_000)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "LoneScheduler":
@@ -251,8 +251,8 @@ class LoneScheduler(RuntimeScheduler):
 
     def open(self, spider: Any) -> Any:
         self.spider, crawler, job = spider, spider.crawler, self.job
-        self._queue = PriorityQueue(job.store.client, spider, "")  # Only to serialize requests.
-        self._assemble(spider, claims := OwnClaims(job, self._queue))
+        queue = PriorityQueue(job.store.client, spider, "")  # Only to serialize requests.
+        self._assemble(claims := OwnClaims(job, queue), queue, OwnDispatcher)
         key = job.store.names.crawl(self._crawl).fetched
         self._fetched = Fetched(crawler, job, key, claims.outbox)
         counts = job.despite_outage(self._records.measure)
@@ -299,9 +299,6 @@ class LoneScheduler(RuntimeScheduler):
             self._syncer.hurry()
         self._is_held_up = True
         return None
-
-    def _new_dispatcher(self, *parts: Any) -> OwnDispatcher:
-        return OwnDispatcher(self._queue, *parts)
 
     def _enqueue(self, request: Request, parent: Claim | None) -> bool:
         self._has_own_work = True

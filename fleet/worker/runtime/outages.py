@@ -19,7 +19,6 @@ from twisted.python.failure import Failure
 from ...store.crawl.politeness import PIPELINE_RAISED, WHOLE_CRAWL, Refusal, Verdict
 from ...store.crawl.results import Result
 from ..compat.engine import Engine
-from ..compat.scraper import wrap_download_end
 from .attempts import Attempt, Attempts, Reporter, Route
 from .claims import Claim, Claims
 from .refusals import IN_A_ROW, Errbacks, Evidence, HttpCache, Refusals, is_unreachable
@@ -86,13 +85,12 @@ class Outages:
         self._engine, self._claims, self._tracker = engine, claims, tracker
         self._sites, self._attempts, self._reporter = sites, attempts, reporter
         self._refusals = Refusals(crawler.settings, crawler.spider)
-        self._cache = HttpCache(crawler, engine, tracker.running, self._refusals)
+        self.cache = HttpCache(engine, tracker.running, self._refusals)
         self._errbacks, self._evidence = Errbacks(), Evidence()
         self._doubts: dict[Route, _Doubt] = {}
         self._returns: Recent[int] = Recent()
         self._passed_over: Recent[set[tuple[int, str]]] = Recent()  # By site.
         self._busy_at = 0.0
-        wrap_download_end(crawler, self._download_ended)
 
     def tick(self, *, work_is_waiting: bool) -> None:
         kept = sum(len(doubt.refused) for doubt in self._doubts.values())
@@ -132,14 +130,14 @@ class Outages:
     def _ask_for_next_probe(self, claim: Claim) -> None:
         self._claims.outbox.add(Result.next_probe(claim.site, claim.own_slot))
 
-    def _download_ended(self, result: Any, request: Request, proceed: Callable[[], Any]) -> Any:
+    def download_ended(self, result: Any, request: Request, proceed: Callable[[], Any]) -> Any:
         claim, attempt = self._tracker.running.get(request), self._attempts.take(request)
         # What the middlewares made of it comes first: they unpack it, and may have mended it.
         outcome = result if isinstance(result, Response) else attempt.outcome if attempt else None
         refusal = self._refusals.of(outcome)
         is_ban = refusal is not None and refusal.kind == "ban"
         is_handled = not is_ban and self._refusals.is_handled(request, outcome)
-        self._cache.download_ended(request, may_store=is_handled or not refusal)
+        self.cache.download_ended(request, may_store=is_handled or not refusal)
         if claim is None or claim not in self._claims.held:
             return proceed()
         is_broken = _take_mark(request)

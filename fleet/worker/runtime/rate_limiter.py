@@ -113,8 +113,6 @@ class RateLimiter:
         self._parked_work_waits = False
         self.demand = Demand(limits=sites.limits)
         self.asks: dict[Lane, Ask] = {}
-        downloader.replace_active_set(self.downloads)
-        downloader.wrap_sending(self._arrive, self._sent)
 
     @property
     def is_only_waiting(self) -> bool:
@@ -161,7 +159,7 @@ class RateLimiter:
                 if self._tracker.hand_back(request) or is_idle_robots:
                     self._cancel(queue, waiter)
 
-    def _arrive(self, request: Request) -> Deferred[None] | None:
+    def before_sending(self, request: Request) -> Deferred[None] | None:
         lane = self._lane_of(request)
         site, has_claim = lane.site, request in self._tracker.running
         self._pace.sending(request)
@@ -186,7 +184,7 @@ class RateLimiter:
         self._hurry()
         return waiter.may_go
 
-    def _sent(self, request: Request, response: Response | None) -> None:
+    def after_sending(self, request: Request, response: Response | None) -> None:
         now = time.monotonic()
         seconds = now - self._sent_at.pop(request, now)
         self._slots.release(site_of(request), seconds)

@@ -16,9 +16,9 @@ from scrapy.utils.misc import load_object
 from twisted.internet.defer import Deferred
 
 from ...store.crawl.politeness import BAN_SETTING, GRACE_SECONDS, Refusal
-from ..compat.downloader import forget_robots_txt, is_for_robots_txt, wrap_cache_store
+from ..compat.downloader import forget_robots_txt, is_for_robots_txt
 from ..compat.engine import Engine
-from .claims import Claim, Kind
+from .claims import Claim, RequestKind
 from .sites import Recent, referrer_of, site_of
 
 _BLOCKS = (403, 407, 429)
@@ -89,25 +89,22 @@ class HttpCache:
     """Keeps refusals out of Scrapy's HTTP cache, which would give them to every later attempt. A
     page is stored only once its download has ended, as a ban can't be seen until it is unpacked."""
 
-    def __init__(
-        self, crawler: Crawler, engine: Engine, running: Container[Request], refusals: Refusals
-    ) -> None:
+    def __init__(self, engine: Engine, running: Container[Request], refusals: Refusals) -> None:
         self._engine, self._running, self._refusals = engine, running, refusals
         self._unstored: dict[Request, Callable[[], None]] = {}
-        wrap_cache_store(crawler, self._storing)
 
     def download_ended(self, request: Request, *, may_store: bool) -> None:
         if (store := self._unstored.pop(request, None)) and may_store:
             self._engine.call_later(0, store)  # A full disk must not keep the claim from ending.
 
-    def _storing(self, request: Request, response: Response, store: Callable[[], None]) -> None:
+    def storing(self, request: Request, response: Response, store: Callable[[], None]) -> None:
         if request in self._running:
             self._unstored[request] = store
         elif not self._refusals.of(response):
             store()
 
 
-def kind_of(request: Request) -> Kind:
+def kind_of(request: Request) -> RequestKind:
     """Ask before the downloader's middlewares add their headers."""
     url, meta = urlparse_cached(request), request.meta
     folders = url.path.strip("/").split("/")[:-1]
@@ -116,7 +113,7 @@ def kind_of(request: Request) -> Kind:
     callback = getattr(request.callback, "__name__", "")
     broad = hash(repr((url.scheme, url.netloc, folders[:1], request.method, callback, identity)))
     parameters = _LAST_NUMBER.sub("", url.query), request.body
-    return Kind(broad, hash((broad, *folders, parameters)))
+    return RequestKind(broad, hash((broad, *folders, parameters)))
 
 
 class Evidence:
@@ -129,14 +126,14 @@ class Evidence:
         # By route and by kind: when each page was refused, since the last answer.
         self._refused: Recent[dict[str, float]] = Recent()
 
-    def note_answer(self, site: str, route: Hashable, kind: Kind, sent_at: float) -> None:
+    def note_answer(self, site: str, route: Hashable, kind: RequestKind, sent_at: float) -> None:
         for key in (site, route):
             self._answered.put(key, max(sent_at, self._answered.get(key, 0)))
         self._working_kinds.put(kind.broad, True)
         for key in (route, kind):
             self._refused.pop(key, None)
 
-    def note_refusal(self, route: Hashable, kind: Kind, url: str, *, is_new: bool) -> None:
+    def note_refusal(self, route: Hashable, kind: RequestKind, url: str, *, is_new: bool) -> None:
         """A page that an earlier rest put back may be broken, so it says nothing of its route."""
         for key in (route, kind) if is_new else (kind,):
             self._refused.put(key, pages := self._refused.get(key, {}))
@@ -149,11 +146,11 @@ class Evidence:
     def in_a_row(self, route_or_kind: Hashable) -> int:
         return len(self._refused.get(route_or_kind, ()))
 
-    def may_have_worked(self, site: str, kind: Kind) -> bool:
+    def may_have_worked(self, site: str, kind: RequestKind) -> bool:
         """A worker that has had no answer from the site can't tell."""
         return kind.broad in self._working_kinds or not self.has_answered(site)
 
-    def is_broken(self, route: Hashable, kind: Kind) -> bool:
+    def is_broken(self, route: Hashable, kind: RequestKind) -> bool:
         """Whether many of this kind were refused in a row, and the route has worked since."""
         times = list(self._refused.get(kind, {}).values())
         return len(times) >= IN_A_ROW and self._answered.get(route, 0) > times[IN_A_ROW - 1]
@@ -203,11 +200,6 @@ class RobotsWatch:
     """
 
     hand_back_queued: Callable[[str], None]
-
-    @classmethod
-    def install(cls, settings: BaseSettings, priority: int) -> None:
-        if settings.getbool("ROBOTSTXT_OBEY"):
-            settings["DOWNLOADER_MIDDLEWARES_BASE"].set(f"{__name__}.RobotsWatch", -1000, priority)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "RobotsWatch":

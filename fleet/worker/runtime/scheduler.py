@@ -17,9 +17,21 @@ from ...store.crawl.lease import MAX_COOKIE_BYTES, Lease, WorkerState
 from ...store.crawl.politeness import SHARED_DELAY
 from ...store.crawl.script import MAX_FAILURES, CrawlScript
 from ...store.project.spiders import SpiderInfo
-from ..compat.downloader import Downloader, downloader_middlewares
+from ..compat.components import FORCED, add_component, path_of
+from ..compat.downloader import Downloader, downloader_middlewares, wrap_cache_store, wrap_sending
 from ..compat.engine import Engine
+from ..compat.items import watch_export_errors, watch_passed_items
 from ..compat.redis_components import ItemDiversion, stop_reading_seeds
+from ..compat.scraper import (
+    route_output,
+    watch_close_spider,
+    watch_errbacks,
+    watch_filters,
+    watch_media_failures,
+    watch_sitemaps,
+    wrap_download_end,
+)
+from ..compat.self_test import Group
 from ..extensions.items import Inspector
 from ..extensions.proxy import Proxy
 from ..extensions.reports import waiting_for_permit
@@ -50,78 +62,142 @@ class RuntimeScheduler:
 
     job: ClassVar[Job]
     info: ClassVar[SpiderInfo]
-    items: ClassVar[ItemDiversion]
+    diversion: ClassVar[ItemDiversion]
     proxy: ClassVar[Proxy | None]
     spider: Any
 
     @classmethod
     def install(
-        cls, settings: BaseSettings, job: Job, info: SpiderInfo, proxy: Proxy | None, priority: int
+        cls, settings: BaseSettings, job: Job, info: SpiderInfo, proxy: Proxy | None
     ) -> None:
-        cls.job, cls.info, cls.items = job, info, ItemDiversion(job.store.client)
-        cls.proxy = proxy
+        """Before the engine is built. What needs an engine is in `_install_hooks`."""
+        cls.job, cls.info, cls.proxy = job, info, proxy
+        cls.diversion = ItemDiversion(job.store.client)
+        settings.set("SCHEDULER", path_of(cls), FORCED)
         if settings.get(UNIQUE) and info.own_outputs:
-            Unique.install(settings, info.own_outputs, priority)
-        settings.set("SCHEDULER", f"{cls.__module__}.{cls.__name__}", priority)
-        RobotsWatch.install(settings, priority)
+            Unique.install(settings, info.own_outputs)
+        if settings.getbool("ROBOTSTXT_OBEY") and cls._works("robots"):
+            add_component(settings, "DOWNLOADER_MIDDLEWARES", RobotsWatch, -1000)
 
-    def _assemble(self, spider: Any, claims: Claims) -> None:
-        crawler: Crawler = spider.crawler
-        settings, info = crawler.settings, self.info
-        self._crawl = self.job.crawl_id(spider.name)
-        self._records = self.job.store.crawl(self._crawl, info.keys)
+    @classmethod
+    def _works(cls, hooks: Group) -> bool:
+        return hooks not in cls.info.failed_hooks
+
+    def _assemble(self, claims: Claims, queue: Any, dispatcher: type[Dispatcher]) -> None:
+        job, info, crawler = self.job, self.info, self.spider.crawler
+        settings = crawler.settings
+        concurrency = settings.getint("CONCURRENT_REQUESTS") or UNLIMITED_CONCURRENCY
+        self._max_hold = settings.getfloat("FLEET_MAX_HOLD_SECONDS", MAX_HOLD_SECONDS)
+        self._crawl = crawl = job.crawl_id(self.spider.name)
+        self._records = records = job.store.crawl(crawl, info.keys)
+        delivery = Delivery(job.store.client, job.store.names, crawl)
+        self._delivery = delivery if info.delivers_items else None
         self._engine = engine = Engine(crawler)
         self._downloader = downloader = Downloader(crawler)
-        self._claims = claims
-        concurrency = settings.getint("CONCURRENT_REQUESTS") or UNLIMITED_CONCURRENCY
-        self._prefetch = PrefetchQueue(claims, concurrency)
+        self._work_is_waiting, self._announced_isolated = True, ""
+
+        # From Redis to the engine
+        self._claims, self._prefetch = claims, PrefetchQueue(claims, concurrency)
         self._tracker = tracker = Tracker(crawler, engine, claims, self.proxy)
-        self._excluder = Excluder(claims)
         self._idleness = Idleness(crawler, engine, claims)
-        self._work_is_waiting = True
-        self._announced_isolated = ""
-        self._max_hold = settings.getfloat("FLEET_MAX_HOLD_SECONDS", MAX_HOLD_SECONDS)
-        client, names = self.job.store.client, self.job.store.names
-        self._delivery = Delivery(client, names, self._crawl) if info.delivers_items else None
+        self._excluder = Excluder(claims)
         self._pace = pace = Pace(downloader, concurrency)
-        self._sites = sites = Sites(settings, claims.outbox, self.job.host)
-        self._syncer = Syncer(
-            self._lease(crawler),
-            claims.outbox,
-            self._state,
-            pace.take_changes,
-            lambda: self._limiter.asks,
-            AllowanceClient(self.job, sites, engine).exchange,
-            lambda: engine.call_from_thread(self._tick),
-            self.job.fail,
-            self._max_hold,
-        )
-        self._watch_for_outages(crawler, sites)
-        self._dispatcher = self._new_dispatcher(claims, tracker, sites, pace, self._excluder)
-        delays, hurry = None, self._syncer.hurry
+        self._sites = sites = Sites(settings, claims.outbox, job.host)
+        self._dispatcher = dispatcher(queue, claims, tracker, sites, pace, self._excluder)
+        self._syncer = self._new_syncer(crawler)
+
+        # To the site and back
+        hurry, delays = self._syncer.hurry, None
         if settings.getbool(SHARED_DELAY):
-            delays = SharedDelays(crawler, downloader, sites, claims.outbox, self.job.id)
+            delays = SharedDelays(crawler, downloader, sites, claims.outbox, job.id)
         self._limiter = RateLimiter(
-            engine, downloader, sites, pace, tracker, concurrency, hurry, self._crawl, delays
+            engine, downloader, sites, pace, tracker, concurrency, hurry, crawl, delays
         )
-        crawler.signals.connect(self._limiter.reached_slot, signals.request_reached_downloader)
+        reporter = Reporter(job, self.spider.name, records.rests, settings, engine, hurry)
+        self._reporter = reporter
+        self._attempts = Attempts(tracker.running, sites, reporter, self.proxy)
+        self._outages = Outages(crawler, engine, claims, tracker, sites, self._attempts, reporter)
+
+        # Items
         starts_unclaimed = info.own_scheduler or settings.getbool("FLEET_START_PER_WORKER")
-        audit = Audit(crawler, engine, claims, tracker, self.items, starts_unclaimed)
-        inspector = Inspector(crawler, self.job, self._records.coverage)
-        self.items.store = Items(crawler, claims, audit, info, inspector, self._delivery).store
-        crawler.signals.connect(self._send_last_results, signals.engine_stopped)
+        audit = Audit(crawler, engine, claims, tracker, self.diversion, starts_unclaimed)
+        inspector = Inspector(crawler, job, records.coverage)
+        self._items = Items(crawler, claims, audit, info, inspector, self._delivery)
         if Unique.places:
-            earlier = self.job.despite_outage(self._records.coverage.identities)
+            earlier = job.despite_outage(records.coverage.identities)
             identity_of = partial(inspector.identity_of, key=info.keys.items or "")
             Unique.open(claims, tracker.claim_of_current_item, identity_of, earlier)
-        self.job.metrics.append(self._metrics)
-        if info.takes_seeds:
-            stop_reading_seeds(spider)
+
+        self._install_hooks(crawler)
+        job.metrics.append(self._metrics)
+
+    def _install_hooks(self, crawler: Crawler) -> None:
+        """Each hook is installed once, here, in the order that a request meets them."""
+        tracker, limiter, outages = self._tracker, self._limiter, self._outages
+        if self.info.takes_seeds:
+            stop_reading_seeds(self.spider)
         else:
             self._idleness.stay_busy_while_reading_seeds(self._syncer.announce)
+        self._downloader.replace_active_set(limiter.downloads)
+        for middleware in downloader_middlewares(crawler):
+            if isinstance(middleware, RobotsWatch):
+                middleware.hand_back_queued = self._hand_back_queued
+        crawler.signals.connect(limiter.reached_slot, signals.request_reached_downloader)
+        # An attempt begins only when its permit has come, and a proxy is chosen only then.
+        proxy = [self.proxy] if self.proxy else []
+        wrap_sending(crawler, [limiter, self._attempts, *proxy], elsewhere=proxy)
+        if self._works("cache"):
+            wrap_cache_store(crawler, outages.cache.storing)
+        # A refused request may go back to Redis, and its callback must then never run.
+        wrap_download_end(crawler, [outages.download_ended, tracker.download_ended])
+        watch_errbacks(crawler, tracker.request_failed)
+        if self._works("sitemaps"):
+            watch_sitemaps(self.spider, tracker.invalid_sitemap)
+        watch_close_spider(crawler, tracker.spider_closing)
+        if self._works("filters"):
+            watch_filters(crawler, tracker.filtered)
+        route_output(crawler, tracker.schedule_output)
+        if self._works("media"):
+            watch_media_failures(crawler, tracker.media_failed)
+        self.diversion.store = self._items.store
+        watch_passed_items(crawler, self._items.passed)
+        if self._works("feeds"):
+            watch_export_errors(crawler, tracker.feed_error)
+        crawler.signals.connect(self._send_last_results, signals.engine_stopped)
 
-    def _new_dispatcher(self, *parts: Any) -> Dispatcher:
-        raise NotImplementedError
+    def _new_syncer(self, crawler: Crawler) -> Syncer:
+        job, engine = self.job, self._engine
+        return Syncer(
+            self._lease(crawler),
+            self._claims.outbox,
+            self._state,
+            self._pace.take_changes,
+            lambda: self._limiter.asks,
+            AllowanceClient(job, self._sites, engine).exchange,
+            lambda: engine.call_from_thread(self._tick),
+            job.fail,
+            self._max_hold,
+        )
+
+    def _lease(self, crawler: Crawler) -> Lease:
+        store, info, settings = self.job.store, self.info, crawler.settings
+        max_failures = settings.getint("FLEET_MAX_FAILURES", MAX_FAILURES)
+        names = store.names.crawl(self._crawl)
+        seconds = max(settings.getfloat("FLEET_LEASE_SECONDS", LEASE_SECONDS), MIN_LEASE_SECONDS)
+        script = CrawlScript(store.client, names, info.keys, max_failures)
+        # A job that was scheduled with curl may share its id with another.
+        holder = self.job.id if self.job.spec else f"{self.job.id}~{uuid.uuid4().hex[:8]}"
+        dupefilter = self.job.spec.dupefilter if self.job.spec else None
+        has_start = info.starts_once and not info.own_scheduler
+        lease = Lease(script, holder, seconds, info.takes_seeds, has_start, dupefilter)
+        return replace(
+            lease,
+            host=self.job.host,
+            site_budget=settings.getint(SITE_BUDGET),
+            max_cookie_bytes=settings.getint("FLEET_MAX_COOKIE_BYTES", MAX_COOKIE_BYTES),
+            closes_when_done=bool(self.job.run and info.keys.start),
+            delivery=self._delivery,
+        )
 
     def _enqueue(self, request: Request, parent: Claim | None) -> bool:
         raise NotImplementedError
@@ -157,37 +233,6 @@ class RuntimeScheduler:
                 request = None
             self._pace.started(claim.slot, request)
         return request
-
-    def _watch_for_outages(self, crawler: Crawler, sites: Sites) -> None:
-        job, engine, claims, tracker = self.job, self._engine, self._claims, self._tracker
-        name, hurry = self.spider.name, self._syncer.hurry
-        rests = self._records.rests
-        self._reporter = reporter = Reporter(job, name, rests, crawler.settings, engine, hurry)
-        attempts = Attempts(self._downloader, tracker.running, sites, reporter, self.proxy)
-        self._outages = Outages(crawler, engine, claims, tracker, sites, attempts, reporter)
-        for middleware in downloader_middlewares(crawler):
-            if isinstance(middleware, RobotsWatch):
-                middleware.hand_back_queued = partial(tracker.hand_back_queued, self._downloader)
-
-    def _lease(self, crawler: Crawler) -> Lease:
-        store, info, settings = self.job.store, self.info, crawler.settings
-        max_failures = settings.getint("FLEET_MAX_FAILURES", MAX_FAILURES)
-        names = store.names.crawl(self._crawl)
-        seconds = max(settings.getfloat("FLEET_LEASE_SECONDS", LEASE_SECONDS), MIN_LEASE_SECONDS)
-        script = CrawlScript(store.client, names, info.keys, max_failures)
-        # A job that was scheduled with curl may share its id with another.
-        holder = self.job.id if self.job.spec else f"{self.job.id}~{uuid.uuid4().hex[:8]}"
-        dupefilter = self.job.spec.dupefilter if self.job.spec else None
-        has_start = info.starts_once and not info.own_scheduler
-        lease = Lease(script, holder, seconds, info.takes_seeds, has_start, dupefilter)
-        return replace(
-            lease,
-            host=self.job.host,
-            site_budget=settings.getint(SITE_BUDGET),
-            max_cookie_bytes=settings.getint("FLEET_MAX_COOKIE_BYTES", MAX_COOKIE_BYTES),
-            closes_when_done=bool(self.job.run and info.keys.start),
-            delivery=self._delivery,
-        )
 
     def _metrics(self) -> dict[str, Any]:
         outcomes = self._claims.outcomes
@@ -262,6 +307,10 @@ class RuntimeScheduler:
 
     def _hand_back_unsent(self) -> None:
         self._prefetch.hand_back()
-        self._tracker.hand_back_queued(self._downloader)
+        self._hand_back_queued()
         self._limiter.hand_back()
         self._outages.hand_back()
+
+    def _hand_back_queued(self, server: str = "") -> None:
+        if self._works("queues"):
+            self._tracker.hand_back_queued(self._downloader, server)

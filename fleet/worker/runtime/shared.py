@@ -6,21 +6,24 @@ from functools import partial
 from typing import Any
 
 from scrapy import Request, signals
+from scrapy import __version__ as scrapy_version
 from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 from scrapy_redis.scheduler import Scheduler
 
-from ...store.crawl.cookies import NOT_SHARED
+from ...store.advice import NEWEST_TESTED_SCRAPY, on_one_worker
+from ...store.crawl.cookies import NOT_SHARED, PER_WORKER
 from ...store.crawl.lease import Lease, WorkerState
 from ...store.crawl.results import Result
 from ...store.project.spiders import SpiderInfo
+from ..compat.downloader import Jars
 from ..compat.redis_components import decode_request
 from ..extensions.proxy import Proxy
 from ..job import Job
 from ..probe.spider_info import close_limits
 from ..probe.state import state_of
 from .claims import Claim, Claims
-from .cookies import CookieWatch, SharedCookies
+from .cookies import CookieGuard, CookieWatch, SharedCookies
 from .dispatcher import Dispatcher, Starter
 from .items import FeedFlusher
 from .links import EarlyDrop, Outgoing, take_shortcuts
@@ -53,11 +56,11 @@ class CloseCounts:
 class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
     @classmethod
     def install(
-        cls, settings: BaseSettings, job: Job, info: SpiderInfo, proxy: Proxy | None, priority: int
+        cls, settings: BaseSettings, job: Job, info: SpiderInfo, proxy: Proxy | None
     ) -> None:
-        super().install(settings, job, info, proxy, priority)
-        EarlyDrop.install(settings, priority)
-        CookieWatch.install(settings, priority)
+        super().install(settings, job, info, proxy)
+        EarlyDrop.install(settings)
+        CookieWatch.install(settings)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> Any:
@@ -66,10 +69,10 @@ class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
     def open(self, spider: Any) -> None:
         self.job.despite_outage(partial(super().open, spider))
         crawler, claims = spider.crawler, Claims(self.job)
-        self._assemble(spider, claims)
+        self._assemble(claims, self.queue, Dispatcher)
         engine, tracker, sites = self._engine, self._tracker, self._sites
         self._watcher = watcher = self._new_watcher(crawler, claims)
-        self._cookies = SharedCookies.open(crawler, claims, tracker, self._cookies_not_shared)
+        self._cookies = self._open_cookies(crawler)
         self._outgoing = Outgoing(claims, self.queue, self.df, watcher, self.job.is_shared_run)
         self._starter = Starter(crawler, engine, claims, tracker) if self.info.starts_once else None
         self._pipeline_outages = PipelineOutages(crawler, claims, tracker, sites, self._reporter)
@@ -97,14 +100,34 @@ class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
             self._syncer.hurry()
         return request
 
-    def _new_dispatcher(self, *parts: Any) -> Dispatcher:
-        return Dispatcher(self.queue, *parts)
-
     def _new_watcher(self, crawler: Crawler, claims: Claims) -> Watcher | None:
         if not self.info.is_watched:
             return None
         state = state_of(self.spider, self.job.folder)
         return Watcher(crawler, state, claims, partial(decode_request, self.queue))
+
+    def _open_cookies(self, crawler: Crawler) -> SharedCookies | None:
+        parts = self._claims, self._tracker, self._cookies_not_shared
+        if not (watch := CookieWatch.of(crawler, self._cookies_not_shared)):
+            return None
+        if self._works("cookies") and (jars := Jars.of(crawler)):
+            watch.cookies = SharedCookies(jars, *parts)
+            crawler.signals.connect(watch.cookies.sending, signals.request_reached_downloader)
+        elif not self.job.is_lone:
+            watch.cookies = CookieGuard(*parts, self._leave_for_cookies, is_run=bool(self.job.run))
+        return watch.cookies
+
+    def _leave_for_cookies(self) -> None:
+        why = f"it has cookies, which fleet can't share on Scrapy {scrapy_version}"
+        install = f"install Scrapy {NEWEST_TESTED_SCRAPY} on the hosts, or upgrade fleet."
+        if self.job.run:
+            sentence = on_one_worker(self.spider.name, why, f"To share it, {install}")
+            self._claims.outbox.add(Result.run_alone(sentence))
+        elif not self._engine.is_closing:
+            error = f'This worker left, as {why}. Set cookies = "{PER_WORKER}", {install}'
+            logger.critical(error)
+            self.job.update(error=error)
+            self._engine.close("shutdown")
 
     def _cookies_not_shared(self) -> None:
         if self._watcher:

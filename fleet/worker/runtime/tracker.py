@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -20,19 +19,11 @@ from ...store.crawl.failures import FILE_PREFIX, DropCause
 from ...store.crawl.results import Result
 from ..compat.downloader import Downloader
 from ..compat.engine import Engine
-from ..compat.items import watch_export_errors
 from ..compat.scraper import (
     MediaDownload,
     drop_cause,
     failure_behind,
     item_source,
-    route_output,
-    watch_close_spider,
-    watch_errbacks,
-    watch_filters,
-    watch_media_failures,
-    watch_sitemaps,
-    wrap_download_end,
 )
 from ..extensions.proxy import Proxy
 from .claims import STORED_BEFORE, Claim, Claims
@@ -60,18 +51,10 @@ class Tracker:
         self._by_source: dict[int, Claim] = {}  # By the id of a response or a failure.
         self.running: dict[Request, Claim] = {}
         self.parent: Claim | None = None
-        wrap_download_end(crawler, self._download_ended)
-        watch_errbacks(crawler, self._request_failed)
-        route_output(crawler, self._schedule_output)
-        watch_filters(crawler, self._filtered)
-        watch_close_spider(crawler, self._spider_closing)
-        watch_sitemaps(crawler.spider, self._invalid_sitemap)
-        watch_media_failures(crawler, partial(_list_failed_file, claims))
         crawler.signals.connect(self._spider_error, signals.spider_error)
         crawler.signals.connect(self._item_error, signals.item_error)
         crawler.signals.connect(self._item_ended, signals.item_scraped)
         crawler.signals.connect(self._item_ended, signals.item_dropped)
-        watch_export_errors(crawler, self._feed_error)
 
     def begin(self, claim: Claim, request: Request) -> None:
         claim.url, claim.referrer, claim.kind = request.url, referrer_of(request), kind_of(request)
@@ -112,7 +95,7 @@ class Tracker:
                 claim.fail("held too long", f"its callback or items took over {max_hold:g} s")
                 self._claims.finish(self.running.pop(request))
 
-    def _download_ended(self, result: Any, request: Request, proceed: Callable[[], Any]) -> Any:
+    def download_ended(self, result: Any, request: Request, proceed: Callable[[], Any]) -> Any:
         claim = self.running.get(request)
         if claim is None:
             return proceed()
@@ -156,7 +139,7 @@ class Tracker:
         finally:
             self.parent = outer
 
-    def _schedule_output(self, request: Request, source: object) -> None:
+    def schedule_output(self, request: Request, source: object) -> None:
         claim = self._by_source.get(id(source))
         if claim is None:
             self._claims.outbox.add(Result.increment("unclaimed"))
@@ -164,7 +147,7 @@ class Tracker:
             claim.failure, claim.outcome = None, "passed"  # The errback is retrying it.
         self.schedule(request, claim)
 
-    def _request_failed(self, request: Request, failure: Failure) -> None:
+    def request_failed(self, request: Request, failure: Failure) -> None:
         claim, error = self.running.get(request), failure.value
         if claim is None:
             return
@@ -187,52 +170,51 @@ class Tracker:
         if (claim := self.claim_of(response)) and claim.awaits_errback:
             claim.failure = None
 
-    def _filtered(self, request: Request, cause: DropCause) -> None:
+    def filtered(self, request: Request, cause: DropCause) -> None:
         if claim := self.running.get(request):  # Its errback is next.
             claim.filtered_as = cause
         else:
             self._claims.drops[cause] += 1
 
-    def _spider_closing(self, reason: str, source: object) -> None:
-        if claim := self._by_source.get(id(source)):
+    def spider_closing(self, reason: str, source: object) -> None:
+        if claim := self.claim_of(source):
             self._claims.fail_as_closed(claim, reason)
 
-    def _invalid_sitemap(self, response: object) -> None:
-        if claim := self._by_source.get(id(response)):
+    def invalid_sitemap(self, response: object) -> None:
+        if claim := self.claim_of(response):
             claim.fail("invalid sitemap", "it is no sitemap, or unpacks past DOWNLOAD_MAXSIZE")
 
-    def _spider_error(self, failure: Failure, response: object) -> None:
-        if claim := self._by_source.get(id(response)):
-            claim.fail(f"callback raised {_name(failure)}", failure.value)
-
-    def _feed_error(self, error: Exception, response: object) -> None:
-        if claim := self._by_source.get(id(response)):
+    def feed_error(self, error: Exception, response: object) -> None:
+        if claim := self.claim_of(response):
             claim.fail(f"feed raised {type(error).__name__}", error)
 
+    def media_failed(self, download: MediaDownload) -> None:
+        """Its page succeeds and its item is stored, as under Scrapy, so it can't be retried."""
+        claims, error, source = self._claims, download.error, download.source
+        details = [f"for an item of {source.url}"] if isinstance(source, Response) else []
+        if download.status not in (None, 200):
+            reason = f"HTTP {download.status}"
+        else:
+            details.insert(0, str(error))
+            if isinstance(error, IgnoreRequest):
+                reason = failure_behind(error) or "ignored"
+            else:
+                reason = "not stored" if download.status else type(error).__name__
+        url, detail = download.request.url, ", ".join(filter(None, details))
+        failure = claims.failure_record(url, FILE_PREFIX + reason, detail, retryable=False)
+        claims.outbox.add(Result.lost(failure))
+
+    def _spider_error(self, failure: Failure, response: object) -> None:
+        if claim := self.claim_of(response):
+            claim.fail(f"callback raised {_name(failure)}", failure.value)
+
     def _item_error(self, failure: Failure, response: object) -> None:
-        if claim := self._by_source.get(id(response)):
+        if claim := self.claim_of(response):
             claim.fail(f"pipeline raised {_name(failure)}", failure.value)
 
 
 def _name(failure: Failure) -> str:
     return type(failure.value).__name__
-
-
-def _list_failed_file(claims: Claims, download: MediaDownload) -> None:
-    """Its page succeeds and its item is stored, as under Scrapy, so there is nothing to retry."""
-    error, source = download.error, download.source
-    details = [f"for an item of {source.url}"] if isinstance(source, Response) else []
-    if download.status not in (None, 200):
-        reason = f"HTTP {download.status}"
-    else:
-        details.insert(0, str(error))
-        if isinstance(error, IgnoreRequest):
-            reason = failure_behind(error) or "ignored"
-        else:
-            reason = "not stored" if download.status else type(error).__name__
-    url, detail = download.request.url, ", ".join(filter(None, details))
-    failure = claims.failure_record(url, FILE_PREFIX + reason, detail, retryable=False)
-    claims.outbox.add(Result.lost(failure))
 
 
 def destination(request: Request) -> str | None:

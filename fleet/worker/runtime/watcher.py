@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from types import MethodType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from scrapy import Item, Request, Spider
 from scrapy.crawler import Crawler
@@ -137,6 +137,15 @@ class Variables:
                 yield made, None, _kept_by(made)
 
 
+class _Carried(NamedTuple):
+    """A mutable value in a request, with its digest down to `depth` when it was first seen."""
+
+    name: str
+    value: Any
+    depth: int
+    digest: Any
+
+
 class Watcher:
     def __init__(
         self, crawler: Crawler, state: State, claims: Claims, decode: Callable[[bytes], Request]
@@ -145,7 +154,7 @@ class Watcher:
         self._variables: Variables | None = None
         self._due = 0.0
         self._has_found = False
-        self._sent: dict[Claim | None, dict[int, tuple[str, Any, Any]]] = {}
+        self._sent: dict[Claim | None, dict[int, _Carried]] = {}
         self._told: set[tuple[str, str]] = set()
 
     def begin(self) -> None:
@@ -176,14 +185,15 @@ class Watcher:
         if lost := self._lost_by(request, payload):
             self.found(f"its request for {request.url[:200]} loses {lost} on its way through Redis")
         lasting = self._variables.contents.seen if self._variables else {}
-        for name, value, digest in self._carried_by(request):
+        for carried in self._carried_by(request):
             if parent not in self._sent:
                 self._sent[parent] = {}
                 if parent:
                     parent.when_ended.append(partial(self._compare_sent, parent))
-            if id(value) in (sent := self._sent[parent]) or id(value) in lasting:
-                self._tell(name, "shared")
-            sent.setdefault(id(value), (name, value, digest))
+            sent, identity = self._sent[parent], id(carried.value)
+            if identity in sent or identity in lasting:
+                self._tell(carried.name, "shared")
+            sent.setdefault(identity, carried)
             if len(sent) >= MAX_ELEMENTS:
                 self._compare_sent(parent)
 
@@ -193,50 +203,48 @@ class Watcher:
 
     def _compare_sent(self, parent: Claim | None, is_finished: bool = True) -> None:
         for name in self._changed(self._sent.pop(parent, {}).values()):
-            self.found(f"it changes {_spelled(name)} after yielding the request that carries it")
+            self.found(f"it changes {name} after yielding the request that carries it")
 
-    def _compare_received(self, carried: list[tuple[str, Any, Any]], is_finished: bool) -> None:
+    def _compare_received(self, carried: list[_Carried], is_finished: bool) -> None:
         for name in self._changed(carried):
             self._tell(name, "changed")
 
     def _tell(self, name: str, fact: str) -> None:
         """Only both facts together do harm, and each may show on another worker."""
-        name = name if len(self._told) < _MAX_NAMES else "..."
+        name = name if len(self._told) < _MAX_NAMES else _in_request("value")
         if (name, fact) not in self._told:
             self._told.add((name, fact))
-            hazard = f"several requests carry one {_spelled(name)}, which a callback changes"
+            hazard = f"several requests carry one {name}, which a callback changes"
             self._claims.outbox.add(Result.carried(name, fact, self._sentence(hazard, OVERRULE)))
 
-    def _carried_by(self, request: Request) -> Iterator[tuple[str, Any, Any]]:
-        """Each mutable value and those just within it, with a name and a digest."""
+    def _carried_by(self, request: Request) -> Iterator[_Carried]:
+        """Each mutable value, and apart from it those just within it: an outer value may be a fresh
+        one, though what is within it is shared, or the reverse."""
         for key, value in (*request.meta.items(), *request.cb_kwargs.items()):
             if type(value) in _PLAIN:
                 continue
             if isinstance(value, MethodType | Spider) or type(value) is object:
-                self.found(f"a request carries {_spelled(repr(key))}, of which a copy is no use")
+                self.found(f"a request carries {_in_request(repr(key))}, of which a copy is no use")
             contents = Contents(self._state.source.project)
             if (parts := contents.parts_of(value)) is not None:
-                name = self._claims.excerpt(repr(key), 100)
-                yield name, value, self._digest(name, value)
+                name = _in_request(self._claims.excerpt(repr(key), 100))
+                yield _Carried(name, value, 1, self._digest(value, 1))
                 for part in itertools.islice(parts, MAX_ELEMENTS):
                     if type(part) not in _PLAIN and contents.parts_of(part) is not None:
-                        yield f"{name}.", part, self._digest(".", part)
+                        yield _Carried(
+                            f"what is within {name}", part, MAX_DEPTH, self._digest(part)
+                        )
 
-    def _changed(self, carried: Iterable[tuple[str, Any, Any]]) -> list[str]:
-        return [name for name, value, was in carried if [self._digest(name, value)] != [was]]
+    def _changed(self, carried: Iterable[_Carried]) -> list[str]:
+        return [c.name for c in carried if [self._digest(c.value, c.depth)] != [c.digest]]
 
-    def _digest(self, name: str, value: Any) -> Any:
-        """An outer value may be a fresh one, though what is within it is shared, or the reverse."""
-        return Contents(self._state.source.project).digest(
-            value, MAX_DEPTH if name[-1] == "." else 1
-        )
+    def _digest(self, value: Any, depth: int = MAX_DEPTH) -> Any:
+        return Contents(self._state.source.project).digest(value, depth)
 
     def _lost_by(self, request: Request, payload: bytes) -> str | None:
         for name in ("callback", "errback"):
-            if getattr(getattr(request, name), "__self__", None) not in (
-                None,
-                self._crawler.spider,
-            ):
+            bound_to = getattr(getattr(request, name), "__self__", None)
+            if bound_to not in (None, self._crawler.spider):
                 return f"the object that its {name} is bound to"
         extra = {n: v for n, v in attributes_of(request).items() if n not in _OF_ANY_REQUEST}
         if not extra and type(request).__module__.startswith("scrapy."):
@@ -245,11 +253,7 @@ class Watcher:
             copy = attributes_of(self._decode(payload))
         except Exception as error:
             return f"its class ({type(error).__name__})"
-        lost = (
-            n
-            for n, v in extra.items()
-            if self._digest(".", [v]) != self._digest(".", [copy.get(n)])
-        )
+        lost = (n for n, v in extra.items() if self._digest([v]) != self._digest([copy.get(n)]))
         return next((f"the attribute {name}" for name in lost), None)
 
     def _sentence(self, hazard: str, way_out: str) -> str:
@@ -281,6 +285,5 @@ def _is_written_anew(value: Any) -> bool:
     )
 
 
-def _spelled(name: str) -> str:
-    within = "what is within " if name[-1] == "." else ""
-    return f"{within}{name.removesuffix('.')} in meta or cb_kwargs"
+def _in_request(name: str) -> str:
+    return f"{name} in meta or cb_kwargs"

@@ -17,7 +17,6 @@ from scrapy.utils.misc import load_object
 from ..secrets import Secrets
 from . import working_dir
 from .connection import Connection
-from .crawler import attach, load_job
 from .job_log import keep_pipes_private
 
 OWN_LOADER = "FLEET_SPIDER_LOADER_CLASS"
@@ -36,8 +35,9 @@ def boot(
         return _load_settings(module, connection, overrides)
 
     if "_job" in (options := _command_line_options()):
-        gc.disable()  # Imports make no garbage. JobExtension enables it as the engine starts.
         _keep_bytecode()
+        from .crawler import attach, load_job  # A deploy needs none of its hooks.
+
         job = load_job(options["_job"], deployment, connection)
         job.folder = folder
         job.start_heartbeat()
@@ -54,7 +54,10 @@ def boot(
     Secrets(deployment).keep_out_of(sys.stderr)
     # Scrapyd takes each line that `scrapy list` prints for a spider's name.
     with redirect_stdout(sys.stderr):
-        return _with_loader(load_project(None, {}), QuietLoader)
+        settings = load_project(None, {})
+    gc.freeze()
+    gc.enable()
+    return _with_loader(settings, QuietLoader)
 
 
 def _with_loader(settings: dict[str, Any], loader: type[SpiderLoader]) -> dict[str, Any]:

@@ -10,11 +10,12 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from redis import BusyLoadingError, RedisError
 from scrapy import Spider, signals
 from scrapy.crawler import Crawler
+from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
 from ...store import NewerFormatError, Store
@@ -25,7 +26,8 @@ from ...store.crawl.history import History
 from ...store.crawl.records import CrawlRecords
 from ...store.names import tagged
 from ...store.project.spiders import NO_PIPELINES, PROXY_SETTING, TRIAL, SpiderInfo
-from ..compat.components import parameters_of
+from ..compat.components import FORCED, add_component, parameters_of
+from ..compat.downloader import wrap_sending
 from ..compat.engine import start_from, support_start_requests, wrap_crawl
 from ..compat.items import why_not_exportable
 from ..compat.redis_components import close_when_idle, wrap_item_keys
@@ -43,13 +45,11 @@ from ..probe.spider_info import (
 )
 from .connection import TIMEOUT_SECONDS, Connection
 from .job_log import log, log_file, refuse
-from .settings import FeedNames, JobDir, NoOutputs, tag_keys, use_run_keys
+from .settings import NoOutputs, OwnFiles, tag_keys, use_run_keys
 from .sharing import share_queue, why_alone
 
 # A failover takes a little over 30 s with Sentinel's defaults, and `fleet start` waits 90 s.
 FAILOVER_SECONDS = 60
-# A settings priority above the command line's 40, so that nothing in the project can override it.
-FORCED = 100
 # Without these, any worker that starts or closes deletes the queue that all of them share.
 KEEP_THE_QUEUE = {"SCHEDULER_PERSIST": True, "SCHEDULER_FLUSH_ON_START": False}
 SCRAPYD_ARGUMENTS = ("_job", "_version")
@@ -107,19 +107,14 @@ def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
             settings.set(UNBUILT_EXTENSIONS, settings["EXTENSIONS"], FORCED)
             settings.setdict({"EXTENSIONS": {}, "EXTENSIONS_BASE": {}}, FORCED)
         elif job.spec:  # Nothing would tell whoever used curl of a feed's new name.
-            if not job.spec.keeps_feed_names:
-                FeedNames.install(settings, job.id, FORCED)
-            JobDir.install(settings, FORCED)
+            OwnFiles.install(settings, job)
             job.metrics.append(DisabledComponents(settings, job).read)
         if job.shares_limits:  # The runtime applies them to the crawl as a whole.
             settings["EXTENSIONS_BASE"].set(_CLOSE_SPIDER, None, FORCED)
         if job.settings.get(TRIAL) == NO_PIPELINES:
-            NoOutputs.install(settings, FORCED)
-        settings["EXTENSIONS_BASE"].set(f"{__name__}.JobExtension", 10_000, FORCED)
-        if job.run:
-            use_run_keys(crawler.spidercls, settings, job.store.names.crawl(job.run), FORCED)
-        elif connection.topology.cluster:
-            tag_keys(crawler.spidercls, settings, FORCED)
+            NoOutputs.install(settings)
+        add_component(settings, "EXTENSIONS", JobExtension, 10_000)
+        _choose_keys(job, crawler.spidercls, settings)
         return _accepted_arguments(crawler.spidercls, arguments) | job.args
 
     wrap_crawl(prepare, on_error=job.fail)
@@ -134,60 +129,23 @@ class JobExtension:
     def __init__(self, crawler: Crawler) -> None:
         job, spider, settings = self.job, crawler.spider, crawler.settings
         assert spider is not None
-        self._crawler = crawler
         persists = all(settings.getbool(name) == on for name, on in KEEP_THE_QUEUE.items())
         settings.setdict(KEEP_THE_QUEUE | {PERSISTS: persists}, FORCED)
-        names = job.store.names.crawl(crawl := job.crawl_id(spider.name))
-        alone = share_queue(spider, FORCED) if job.is_shared_run else None
-        if job.run:
-            use_run_keys(spider, settings, names, FORCED)
-        elif job.store.names.is_cluster:
-            tag_keys(spider, settings, FORCED)
-        if TRIAL in job.settings:  # Nothing delivers them, and they are removed with the trial.
-            settings.set("REDIS_ITEMS_KEY", names.undelivered, FORCED)
-            wrap_item_keys(settings, lambda key, spider: names.undelivered)
-        elif job.store.names.is_cluster:  # A pipeline may choose a key for each item.
-            wrap_item_keys(settings, tagged, only_in=job.store.client)
+        unshareable = share_queue(spider) if job.is_shared_run else None
+        _choose_keys(job, spider, settings)
+        _choose_item_keys(job, spider)
         info = job.despite_outage(lambda: publish_spider_info(spider, crawler, job, self.runtime))
-        records = job.store.crawl(crawl, info.keys)
-        refusal = why_not_exportable(settings, info.feed)
-        if job.is_shared_run and not (refusal or job.is_probe):
-            alone = alone or why_alone(spider, info, job)
-        if not (refusal or alone or job.is_probe):
-            refusal = _why_unenforceable(job, spider, info, records)
-        if refusal and not job.run:
-            raise ValueError(refusal)
-        if refusal := refusal or alone:
-            logger.log(logging.INFO if refusal is alone else logging.ERROR, refusal)
-            job.despite_outage(partial(records.refuse_run, refusal, runs_alone=refusal is alone))
-        if job.is_probe or refusal:
-            job.end(close_reason="probed" if job.is_probe else "refused")
-            os._exit(0)  # Before the engine builds or opens any pipeline.
-
-        if job.spec and job.spec.dupefilter and not (info.leases or job.run):
-            # The supervisor starts jobs without a probe, and this job would drop every link.
-            raise ValueError(f"This crawl's dupefilter needs the runtime. {info.warnings[0]}")
-
-        if scrapy := info.untrusted_scrapy:
-            job.despite_outage(lambda: records.increment(f"failed_self_test:{scrapy}"))
-
+        records = job.store.crawl(job.crawl_id(spider.name), info.keys)
+        _leave_unless_fit(job, spider, info, records, unshareable)
         support_start_requests(spider)
-        use_trial_urls(spider, job, info)
+        _use_trial_urls(spider, job, info)
         proxy = Proxy(urls, settings) if (urls := settings.get(PROXY_SETTING)) else None
-        if proxy:
-            proxy.install()
         if info.leases:
-            from ..runtime import lone, shared  # Absent with `runtime = false`.
-
-            scheduler = lone.LoneScheduler if info.own_scheduler else shared.LeasingScheduler
-            scheduler.install(settings, job, info, proxy, FORCED)
+            _scheduler_for(info).install(settings, job, info, proxy)
             job.update(leases=True, follows_site_rules=True)
         else:
-            job.metrics.append(DirectItems(crawler, job, info, records.coverage).read)
-            if job.run:
-                close_when_idle(spider)
-            elif job.shares_limits and close_limits(settings):  # It can't, without the runtime.
-                self._close_spider = load_object(_CLOSE_SPIDER).from_crawler(crawler)
+            self._do_without_runtime(spider, info, records, proxy)
+        names = job.store.names.crawl(job.crawl_id(spider.name))
         job.metrics.append(CrawlMetrics(crawler).read)
         job.metrics.append(Outputs(crawler, job, info, names).read)
         job.metrics.append(CloseReason(crawler, job, records).read)
@@ -200,12 +158,76 @@ class JobExtension:
     def from_crawler(cls, crawler: Crawler) -> "JobExtension":
         return cls(crawler)
 
+    def _do_without_runtime(
+        self, spider: Spider, info: SpiderInfo, records: CrawlRecords, proxy: Proxy | None
+    ) -> None:
+        job, crawler = self.job, spider.crawler
+        if scrapy := info.untrusted_scrapy:
+            logger.warning(info.warnings[0])
+            job.despite_outage(lambda: records.increment(f"failed_self_test:{scrapy}"))
+        if proxy:
+            wrap_sending(crawler, [proxy], elsewhere=[proxy])
+        job.metrics.append(DirectItems(crawler, job, info, records.coverage).read)
+        if job.run:
+            close_when_idle(spider)
+        elif job.shares_limits and close_limits(crawler.settings):  # Then each worker has its own.
+            self._close_spider = load_object(_CLOSE_SPIDER).from_crawler(crawler)
+
     def _engine_started(self) -> None:
+        gc.freeze()  # Or the first collection would go through every module.
         gc.enable()
         self.job.update(phase="running")
 
     def _spider_closed(self, reason: str) -> None:
         self.job.update(phase="closing", close_reason=reason)
+
+
+def _choose_keys(job: Job, spider: Any, settings: BaseSettings) -> None:
+    """Call it with the spider's class, and again with the spider: its constructor may set a key."""
+    if job.run:
+        use_run_keys(spider, settings, job.store.names.crawl(job.run))
+    elif job.store.names.is_cluster:
+        tag_keys(spider, settings)
+
+
+def _choose_item_keys(job: Job, spider: Spider) -> None:
+    settings, names = spider.settings, job.store.names.crawl(job.crawl_id(spider.name))
+    if TRIAL in job.settings:  # Nothing delivers them, and they are removed with the trial.
+        settings.set("REDIS_ITEMS_KEY", names.undelivered, FORCED)
+        wrap_item_keys(settings, lambda key, spider: names.undelivered)
+    elif job.store.names.is_cluster:  # A pipeline may choose a key for each item.
+        wrap_item_keys(settings, tagged, only_in=job.store.client)
+
+
+def _leave_unless_fit(
+    job: Job, spider: Spider, info: SpiderInfo, records: CrawlRecords, unshareable: str | None
+) -> None:
+    """The job ends here if it is a probe or is refused, before any pipeline is built or opened."""
+
+    def leave() -> NoReturn:
+        job.end(close_reason="probed" if job.is_probe else "refused")
+        os._exit(0)
+
+    def refuse_job(cause: str, *, runs_alone: bool = False) -> NoReturn:
+        if not job.run:
+            raise ValueError(cause)
+        logger.log(logging.INFO if runs_alone else logging.ERROR, cause)
+        job.despite_outage(partial(records.refuse_run, cause, runs_alone=runs_alone))
+        leave()
+
+    if cause := why_not_exportable(spider.settings, info.feed):
+        refuse_job(cause)
+    if unshareable:
+        refuse_job(unshareable, runs_alone=True)
+    if job.is_probe:
+        leave()
+    if job.is_shared_run and (cause := why_alone(spider, info, job)):
+        refuse_job(cause, runs_alone=True)
+    if cause := _why_unenforceable(job, spider, info, records):
+        refuse_job(cause)
+    if job.spec and job.spec.dupefilter and not (info.leases or job.run):
+        # The supervisor starts jobs without a probe, and this job would drop every link.
+        refuse_job(f"This crawl's dupefilter needs the runtime. {info.warnings[0]}")
 
 
 def _why_unenforceable(
@@ -215,6 +237,17 @@ def _why_unenforceable(
         return f"{cannot_keep_unique(exposed)} in this job. Remove unique from the inventory."
     steered_by = () if info.leases else job.despite_outage(records.steered_by)
     return " ".join(unenforceable(spider.name, info, spider.settings, steered_by) or ())
+
+
+def _scheduler_for(info: SpiderInfo) -> Any:
+    """Only the one is imported, and the egg has neither with `runtime = false`."""
+    if info.own_scheduler:
+        from ..runtime.lone import LoneScheduler
+
+        return LoneScheduler
+    from ..runtime.shared import LeasingScheduler
+
+    return LeasingScheduler
 
 
 def _accepted_arguments(spider: type[Spider], arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -231,7 +264,8 @@ def _accepted_arguments(spider: type[Spider], arguments: Mapping[str, Any]) -> d
     return {name: value for name, value in arguments.items() if name not in unwanted}
 
 
-def use_trial_urls(spider: Any, job: Job, info: SpiderInfo) -> None:
+def _use_trial_urls(spider: Any, job: Job, info: SpiderInfo) -> None:
+    """A trial begins at the URLs that it was given. That spares it a probe for the seeds' form."""
     urls = json.loads(job.settings.get(TRIAL_URLS, "[]"))
     if urls and info.keys.start:
         is_json = seed_format(spider, may_try=True) == "json"

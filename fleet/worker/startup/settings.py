@@ -15,7 +15,9 @@ from scrapy.settings import BaseSettings
 from scrapy_redis import defaults
 
 from ...store.names import CrawlNames, tagged
+from ..compat.components import FORCED, add_component, path_of
 from ..compat.redis_components import rename_start_keys
+from ..job import Job
 from ..probe.spider_info import has_stock_redis_queue
 from .working_dir import lock
 
@@ -31,7 +33,7 @@ _REMOTE = re.compile(r"(?P<scheme>\w[\w+.-]+)://[^/]*(?P<path>[^?#]*)")
 _EXTENSION = re.compile(r"(\.[a-z]\w*(\.(gz|bz2|xz|lzma|zst))?)?$", re.IGNORECASE)
 # As long as the ids that `fleet jobs` shows.
 _TAG_LENGTH = 8
-_OFF: dict[str, object] = {
+_NO_OUTPUTS: dict[str, object] = {
     "ITEM_PIPELINES": {},
     "ITEM_PIPELINES_BASE": {},
     "FEEDS": {},
@@ -42,8 +44,8 @@ _OFF: dict[str, object] = {
 _KEPT_PACKAGES = ("scrapy", __name__.partition(".")[0])
 
 
-def use_run_keys(spider: Any, settings: BaseSettings, names: CrawlNames, priority: int) -> None:
-    """Call it with the spider's class, and again with the spider: its constructor may set a key."""
+def use_run_keys(spider: Any, settings: BaseSettings, names: CrawlNames) -> None:
+    """Point a spider's Scrapy-Redis keys at those of its run, except where its items go."""
     is_stock = has_stock_redis_queue(settings)
     keys = {
         "REDIS_START_URLS_KEY": names.seeds,
@@ -53,12 +55,12 @@ def use_run_keys(spider: Any, settings: BaseSettings, names: CrawlNames, priorit
         "SCHEDULER_DUPEFILTER_KEY": names.dupefilter if is_stock else names.own_dupefilter,
         "STATS_KEY": names.own_stats,
     }
-    settings.setdict(keys, priority)
+    settings.setdict(keys, FORCED)
     rename_start_keys(spider, lambda key: [names.seeds] if isinstance(key, list) else names.seeds)
 
 
-def tag_keys(spider: Any, settings: BaseSettings, priority: int) -> None:
-    """Call it with the spider's class, and again with the spider: its constructor may set a key."""
+def tag_keys(spider: Any, settings: BaseSettings) -> None:
+    """On a Cluster, give all of a spider's keys one hash tag, so that one script can reach them."""
 
     def tag(template: Any) -> Any:
         if isinstance(template, list):
@@ -67,29 +69,43 @@ def tag_keys(spider: Any, settings: BaseSettings, priority: int) -> None:
         return tagged(key, spider.name)
 
     for name, default in _KEY_SETTINGS.items():
-        settings.set(name, tag(settings.get(name) or default), priority)
+        settings.set(name, tag(settings.get(name) or default), FORCED)
     rename_start_keys(spider, tag)
 
 
-class JobDir:
-    """An extension, to be built before any that reads JOBDIR: the settings are final by then."""
+class OwnFiles:
+    """Keeps jobs from sharing a JOBDIR or a feed's file, in which they would overwrite each other.
 
-    priority: ClassVar[int]
+    It is the first extension: the settings are final by then, and no other has read them.
+    """
+
+    job: ClassVar[Job]
 
     @classmethod
-    def install(cls, settings: BaseSettings, priority: int) -> None:
-        cls.priority = priority
-        settings["EXTENSIONS_BASE"].set(f"{__name__}.JobDir", -10_001, priority)
+    def install(cls, settings: BaseSettings, job: Job) -> None:
+        cls.job = job
+        add_component(settings, "EXTENSIONS", cls, -10_000)
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> None:
-        if named := crawler.settings.get("JOBDIR"):
-            crawler.settings.set("JOBDIR", _new_folder(Path(named, "fleet-jobs")), cls.priority)
+        settings, job = crawler.settings, cls.job
+        if named := settings.get("JOBDIR"):
+            settings.set("JOBDIR", _new_job_dir(Path(named, "fleet-jobs")), FORCED)
+        if job.spec and not job.spec.keeps_feed_names:
+            if feeds := settings.getdict("FEEDS"):
+                renamed = {own_uri(uri, job.id): options for uri, options in feeds.items()}
+                settings.set("FEEDS", renamed, FORCED)
+            if uri := settings.get("FEED_URI"):
+                settings.set("FEED_URI", own_uri(uri, job.id), FORCED)
         raise NotConfigured
 
 
-def _new_folder(parent: Path) -> str:
-    """It goes when this process ends, or after kill -9, when a later job finds no other running."""
+def _new_job_dir(parent: Path) -> str:
+    """What another job left in a JOBDIR would make this one skip pages. Switching it off would not
+    do: a project may need `spider.state`, or a queue that is too large for memory.
+
+    It goes when this process ends, or after kill -9, when a later job finds no other running.
+    """
     parent.mkdir(parents=True, exist_ok=True)
     in_use = os.open(parent / ".in-use", os.O_RDWR | os.O_CREAT)  # Never closed.
     if lock(in_use, exclusive=True):
@@ -99,28 +115,6 @@ def _new_folder(parent: Path) -> str:
     folder = tempfile.mkdtemp(prefix="job-", dir=parent.absolute())
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
-
-
-class FeedNames:
-    """An extension, to be built before Scrapy's FeedExporter: the settings are final by then."""
-
-    job_id: ClassVar[str]
-    priority: ClassVar[int]
-
-    @classmethod
-    def install(cls, settings: BaseSettings, job_id: str, priority: int) -> None:
-        cls.job_id, cls.priority = job_id, priority
-        settings["EXTENSIONS_BASE"].set(f"{__name__}.FeedNames", -10_000, priority)
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> None:
-        settings = crawler.settings
-        if feeds := settings.getdict("FEEDS"):
-            renamed = {own_uri(uri, cls.job_id): options for uri, options in feeds.items()}
-            settings.set("FEEDS", renamed, cls.priority)
-        if uri := settings.get("FEED_URI"):
-            settings.set("FEED_URI", own_uri(uri, cls.job_id), cls.priority)
-        raise NotConfigured
 
 
 def own_uri(uri: str | Path, job_id: str) -> str | Path:
@@ -140,19 +134,16 @@ def own_uri(uri: str | Path, job_id: str) -> str | Path:
 
 
 class NoOutputs:
-    """The last add-on. The spider and the others have had their say, and no extension is built."""
-
-    priority: int
+    """Switches the project's item pipelines, feeds and extensions off, for a trial. It is the last
+    add-on: the spider and the others have had their say, and no extension is built."""
 
     @classmethod
-    def install(cls, settings: BaseSettings, priority: int) -> None:
-        cls.priority = priority
-        settings.set("ADDONS", {**settings["ADDONS"], f"{__name__}.NoOutputs": 10**9}, priority)
+    def install(cls, settings: BaseSettings) -> None:
+        settings.set("ADDONS", {**settings["ADDONS"], path_of(cls): 10**9}, FORCED)
 
     def update_settings(self, settings: BaseSettings) -> None:
-        settings.setdict(_OFF, self.priority)
+        settings.setdict(_NO_OUTPUTS, FORCED)
         for extensions in (settings["EXTENSIONS"], settings["EXTENSIONS_BASE"]):
             for extension in list(extensions):
-                path = extension if isinstance(extension, str) else extension.__module__
-                if path.partition(".")[0] not in _KEPT_PACKAGES:
-                    extensions.set(extension, None, self.priority)
+                if path_of(extension).partition(".")[0] not in _KEPT_PACKAGES:
+                    extensions.set(extension, None, FORCED)

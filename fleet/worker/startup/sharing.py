@@ -14,7 +14,7 @@ from ...store.advice import OVERRULE, cannot_keep_unique, on_one_worker
 from ...store.crawl.coverage import UNIQUE
 from ...store.crawl.politeness import SHARED_DELAY
 from ...store.project.spiders import DELTAFETCH, SHARE, WATCHED, SpiderInfo
-from ..compat.components import build_component, is_from_scrapy
+from ..compat.components import FORCED, build_component, is_from_scrapy
 from ..job import Job
 from ..probe.hazards import hazards
 from ..probe.spider_info import has_stock_redis_queue
@@ -55,7 +55,7 @@ class StockDupeFilter(SharedDupeFilter):
         return str(RFPDupeFilter.request_fingerprint(self, request))
 
 
-def share_queue(spider: Spider, priority: int) -> str | None:
+def share_queue(spider: Spider) -> str | None:
     """Returns why the spider can't be shared, if its scheduler or dupefilter is the reason."""
     settings, alone = spider.settings, partial(on_one_worker, spider.name)
     if has_stock_redis_queue(settings):
@@ -75,7 +75,7 @@ def share_queue(spider: Spider, priority: int) -> str | None:
         why = f"its dupefilter, {dupefilter.__name__}, filters nothing"
         return alone(why, "To share it, use dont_filter in place of DUPEFILTER_CLASS.")
     if not is_in_redis:
-        settings.set(_OWN_DUPEFILTER, dupefilter, priority)
+        settings.set(_OWN_DUPEFILTER, dupefilter, FORCED)
         fingerprinter = load_object(settings["REQUEST_FINGERPRINTER_CLASS"])
         is_stock = is_from_scrapy(dupefilter) and is_from_scrapy(fingerprinter)
         dupefilter = StockDupeFilter if is_stock else SharedDupeFilter
@@ -83,7 +83,7 @@ def share_queue(spider: Spider, priority: int) -> str | None:
     # Only a project that uses Scrapy-Redis's scheduler was written with many workers in mind.
     is_ordinary = scheduler is not Scheduler
     shared |= {SHARED_DELAY: is_ordinary, WATCHED: is_ordinary and not settings.getbool(SHARE)}
-    settings.setdict(shared, priority)
+    settings.setdict(shared, FORCED)
     return None
 
 
