@@ -27,6 +27,7 @@ from fleet.scrapyd.errors import PROJECT_FRAME
 from fleet.store.project.runs import Run
 
 T = TypeVar("T")
+
 _POLL_SECONDS = 0.5
 # A job opens its log only once Scrapy and the project are imported.
 _FIRST_LOG_SECONDS = 30

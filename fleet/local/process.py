@@ -24,12 +24,12 @@ CLOCK_SLACK_SECONDS = 2
 LOG_TAIL_LINES = 15
 # Inherited by a server's children, so that they can be recognised once it is gone.
 OWNER_VARIABLE = "FLEET_LOCAL_OWNER"
-
-_children: dict[int, subprocess.Popen[bytes]] = {}
 # Windows has no SIGHUP.
 _SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)
 ]
+
+_children: dict[int, subprocess.Popen[bytes]] = {}
 
 
 @dataclass(frozen=True)

@@ -24,12 +24,13 @@ from fleet.scaffold.settings import UNKNOWN, Settings, files_that_set, read_sett
 
 _SAMPLE_REDIS = "redis://127.0.0.1:6390/0"
 _SAMPLE_PORTS = {"a": 6801, "b": 6802, "c": 6803}
-Target = dict[str, str]
-
 _PLACEHOLDER = DraftHost("local", "http://127.0.0.1:6800")
 _PARTS = {"REDIS_HOST": "host", "REDIS_PORT": "port", "REDIS_DB": "db"}
 _SETTINGS = ("REDIS_URL", *_PARTS, "REDIS_PASSWORD", "REDIS_PARAMS")
 _PARAMS = ("url", "host", "port", "db", "username", "password", "ssl")
+
+# The keys of a [deploy] section of scrapy.cfg.
+Target = dict[str, str]
 
 
 def draft_for_project(folder: Path) -> Draft:

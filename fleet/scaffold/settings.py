@@ -16,13 +16,13 @@ from fleet.errors import UsageError
 from fleet.inventory import Project
 from fleet.scaffold.draft import has_variables, is_variable, literal, variable
 
-_MOST_FILES = 2000
 UNKNOWN: Any = object()
 
 # With python-decouple's, django-environ's and environs' ways to read the environment.
 _READS_ENVIRONMENT = re.compile(r"(\w+\.)?(getenv|environ\.get)|config|env(\.(str|int))?")
 _KEEPS_VALUE = re.compile(r"int|str|([\w.]+\.)?quote(_plus)?")
 _LONGEST_TEXT = 10_000
+_MOST_FILES = 2000
 
 
 @dataclass

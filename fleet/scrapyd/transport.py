@@ -25,9 +25,10 @@ from urllib3.util import create_urllib3_context
 from fleet.inventory import Host
 from fleet.scrapyd.errors import HostError, NoAnswerError, RejectedError
 
+_USUAL_OPEN_FILES = 1024
+_AMPLE_OPEN_FILES = 16_384
+
 _loading_authorities = Lock()
-_USUAL_LIMIT = 1024
-_AMPLE_LIMIT = 16_384
 
 
 class Transport:
@@ -214,9 +215,9 @@ def _open_files_allowed() -> int:
     try:
         import resource
     except ImportError:  # Windows
-        return _USUAL_LIMIT
+        return _USUAL_OPEN_FILES
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return _AMPLE_LIMIT if limit == resource.RLIM_INFINITY else limit
+    return _AMPLE_OPEN_FILES if limit == resource.RLIM_INFINITY else limit
 
 
 # A third of the files is left for Redis and all else.

@@ -31,18 +31,17 @@ _URL_NAME = re.compile(
 )
 _DOMAIN_NAME = re.compile(r"#?\s*(domain|host)([ _-]?name)?s?|sites?")
 _ADDRESS = re.compile(r"\w\.\w\w|/\w|^[\d.,-]+$")
-
-Rows = list[list[str]]
 _DELIMITERS = "\t,;|"
 _COMMENTED_URL = re.compile(r"^(https?://[^\s,;]+) +# .*")
 _TITLED_URL = re.compile(r"^(https?://[^\s,;|]+) +[^\s,;|][^\t\n]*$")
 _SAMPLE_ROWS = 200
 # Far above any real cell, and still a bound on what an unclosed quote can swallow.
 _MAX_CELL_CHARACTERS = 1 << 24
-
-Row = tuple[int, list[str]]
 # A full sheet of a million URLs unpacks to about a fifth of this.
 _MAX_UNPACKED_BYTES = 1_000_000_000
+
+Rows = list[list[str]]
+NumberedRow = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def read_table(source: Source, delimiter: str, options: SeedInput) -> Iterator[F
 
 
 def _read_rows(
-    rows: Iterator[Row | Problem], delimiter: str | None, options: SeedInput
+    rows: Iterator[NumberedRow | Problem], delimiter: str | None, options: SeedInput
 ) -> Iterator[Found]:
     """The rows of a sheet have no delimiter, so their cells can't slip into the wrong column."""
     unit = "line" if delimiter else "row"
@@ -103,7 +102,7 @@ def _read_rows(
         )
 
 
-def _csv_rows(source: Source, delimiter: str) -> Iterator[Row | Problem]:
+def _csv_rows(source: Source, delimiter: str) -> Iterator[NumberedRow | Problem]:
     """The rows that are not empty, each with the line that it starts on."""
     csv.field_size_limit(_MAX_CELL_CHARACTERS)
     reader = csv.reader(source.text, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -327,7 +326,7 @@ def _has_urls(sheet: Any, scheme: str | None) -> bool:
     return any(has_scheme(with_scheme(cell, scheme)) for cell in cells)
 
 
-def _sheet_rows(sheet: Any) -> Iterator[Row]:
+def _sheet_rows(sheet: Any) -> Iterator[NumberedRow]:
     sheet.reset_dimensions()  # Some programs write a size that is too small.
     with _refusing_other_files():
         for number, values in enumerate(sheet.iter_rows(values_only=True), 1):

@@ -62,6 +62,14 @@ filled = { price = 0.98, "seller.name" = 1, seller.city = 0.5, offers = { price 
     assert not inventory.spider("other").expect.can_be_missed
 
 
+def test_an_heir_overrides_expectations_one_by_one_but_filled_as_a_whole(tmp_path):
+    base = "[spiders.s.expect]\nmin_items = 5\nfilled = { price = 1 }"
+    (tmp_path / "base.toml").write_text(CLEAN + base, encoding="utf-8")
+    heir = load(tmp_path, "extends = 'base.toml'\nspiders.s.expect.filled.sku = 0.5")
+    expect = heir.spider("s").expect
+    assert (expect.min_items, expect.filled) == (5, {"sku": 0.5})
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
