@@ -10,7 +10,7 @@ from redis import RedisError
 
 from fleet.api import Fleet
 from fleet.commands.status import status_in
-from fleet.dashboard.run_history import KnownArguments, RunHistory
+from fleet.dashboard.runs import KnownArguments, RunHistory
 from fleet.errors import FleetError
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 

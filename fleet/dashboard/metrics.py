@@ -1,5 +1,6 @@
 """A status and runs as Prometheus metrics. A figure that can't be known has no sample."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import get_args
@@ -9,13 +10,18 @@ from prometheus_client.registry import Collector
 
 from fleet.crawls.sites import SiteState
 from fleet.crawls.view import CrawlState
-from fleet.dashboard.activity import machines
 from fleet.dashboard.feed import Reading
-from fleet.dashboard.page import all_crawls, crawl_sites
-from fleet.dashboard.run_metrics import args_label, coverage, measured, short
+from fleet.dashboard.page import all_crawls, crawl_sites, machines
+from fleet.dashboard.runs import Arguments, RunHistory, in_detail
+from fleet.names import fingerprint
+from fleet.runs.report import RunStatus, shown_args
 
 # Each site is a dozen time series, and a broad crawl has 100,000 sites.
 SITES = 50
+# Arguments and field names can be anything, so both are cut.
+ARGUMENT_SETS = 10
+FIELDS = 50
+_LABEL_CHARACTERS = 100
 # Each metric's name, with the field that it comes from and its help text.
 _HOST = {
     "up": ("reachable", "1 if the host's Scrapyd answers."),
@@ -145,3 +151,40 @@ class StatusCollector(Collector):
             if figure is not None:
                 family.add_metric([self._status.project, *values], float(figure))
         return family
+
+
+def measured(history: RunHistory, spider: str) -> list[RunStatus]:
+    """For each of the latest sets of arguments, the last run that ended and the one running."""
+
+    def latest(arguments: dict[str, Arguments]) -> list[str]:
+        by_label: dict[str, str] = {}
+        for run_id, args in arguments.items():
+            by_label.setdefault(args_label(shown_args(history.snapshot.fleet, args)), run_id)
+            if len(by_label) == ARGUMENT_SETS:
+                break
+        return list(by_label.values())
+
+    running = {r.id: r.args for r in reversed(history.going(spider)) if r.outcome == "running"}
+    ended = [run for run in history.get(latest(history.arguments(spider))) if not run.is_going]
+    return in_detail(history, [*ended, *history.get(latest(running))])
+
+
+def args_label(args: Arguments) -> str:
+    text = " ".join(f"{name}={shlex.quote(value)}" for name, value in sorted(args.items()))
+    return short(text)
+
+
+def coverage(run: RunStatus) -> list[tuple[str, float]]:
+    """Those that are checked come first, then the least nested. One that has vanished is 0."""
+    checked = {c.name.removeprefix("filled.") for c in run.checks if c.name.startswith("filled.")}
+    names = {*run.fields, *run.previous_fields, *checked} if run.fields else set()
+    first = sorted(names, key=lambda name: (name not in checked, name.count("."), name))
+    return [(short(name), run.fields.get(name, 0)) for name in first[:FIELDS]]
+
+
+def short(text: str) -> str:
+    """Texts that differ stay different. Half of a surrogate pair could not be sent."""
+    text = text.encode(errors="backslashreplace").decode()
+    if len(text) <= _LABEL_CHARACTERS:
+        return text
+    return f"{text[:_LABEL_CHARACTERS]}…{fingerprint(text)[:8]}"

@@ -1,6 +1,6 @@
 """What the page is sent, for the spider, run, time span and order that its reader chose."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import get_args
@@ -8,7 +8,7 @@ from typing import get_args
 from fleet.commands.sites import Sites, list_sites
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.status import SpiderStatus
-from fleet.dashboard.activity import activity, machines
+from fleet.dashboard.activity import activity
 from fleet.dashboard.feed import Reading
 from fleet.dashboard.runs import SpiderRuns, overview, runs_view, shown_run
 from fleet.store.crawl.lines import Sort
@@ -36,6 +36,16 @@ def all_crawls(reading: Reading) -> list[SpiderStatus]:
     """Each spider's own, and those of the runs that are running."""
     of_runs = (crawl for runs in _overview(reading).values() for crawl in runs.running.values())
     return [*reading.status.spiders, *of_runs]
+
+
+def machines(crawls: Iterable[SpiderStatus]) -> dict[str, dict[str, float | None]]:
+    """Scrapyd tells nothing of its machine, so only hosts with a live worker are here."""
+    return {
+        worker.host: worker.heartbeat.machine
+        for crawl in crawls
+        for worker in crawl.by_worker
+        if worker.host and worker.heartbeat and worker.state != "silent"
+    }
 
 
 def crawl_sites(reading: Reading, spider: SpiderStatus, limit: int, sort: Sort) -> Sites | None:

@@ -11,11 +11,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from fleet.dashboard import PASSWORD_VARIABLE
-from fleet.dashboard.access import Access
-from fleet.dashboard.activity import ITEM_BYTES, activity
-from fleet.dashboard.app import create_app
-from fleet.dashboard.chart import MAX_POINTS, chart
+from fleet.dashboard.activity import ITEM_BYTES, MAX_POINTS, activity, chart
 from fleet.dashboard.feed import Feed
+from fleet.dashboard.server import Access, create_app
 from fleet.local.servers import free_port
 from fleet.store import Store
 from fleet.store.crawl.failures import Failure

@@ -16,13 +16,13 @@ export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? 
 export const percent = (value) => (value == null ? UNKNOWN : `${whole(value)}%`);
 export const change = (value) => (value == null ? "" : `${value > 0 ? "+" : ""}${count(value)}`);
 
-// As `percent` in runs/checks.py: only all is 100%, and only none is 0%.
+// As `percent` in runs/verdict.py: only all is 100%, and only none is 0%.
 export function share(value) {
   if (value > 0 && value < 0.001) return "<0.1%";
   return value > 0.999 && value < 1 ? ">99.9%" : `${Number((value * 100).toFixed(1))}%`;
 }
 
-// As `short_id` in operations/job_ids.py.
+// As `short_id` in names.py.
 export const shortId = (job) => (/^[0-9a-f]{32}$/.test(job) ? job.slice(0, 8) : job.slice(-8));
 
 export function size(bytes) {
