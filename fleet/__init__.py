@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from fleet.commands.status import Status, Waited
     from fleet.commands.stop import Reset, Stopped
     from fleet.commands.supervisor import ScheduleList
-    from fleet.crawls.exporter import Exported
     from fleet.crawls.seeding import Seeded
     from fleet.doctor import Diagnosis
     from fleet.listener import Listener
+    from fleet.outputs.exporter import Exported
     from fleet.scrapyd import HostError
 
 __all__ = [

@@ -73,7 +73,6 @@ from fleet.context import Context
 from fleet.control.loop import OnProgress
 from fleet.control.rollout import RestartOptions
 from fleet.control.trial import MAX_TRIAL_PAGES, TRIAL_PAGES, TrialOptions
-from fleet.crawls.exporter import Exported, Request
 from fleet.crawls.seeding import Seeded
 from fleet.crawls.starting import StartOptions
 from fleet.doctor import Diagnosis, doctor
@@ -86,7 +85,8 @@ from fleet.jobs.log_reader import LEVELS, Filter, LogRecord
 from fleet.jobs.logs import ErrorGroup, Query, Selection
 from fleet.jobs.stopping import FORCE_SECONDS, STOP_SECONDS
 from fleet.listener import Agreeing, Listener
-from fleet.outputs import Batch
+from fleet.outputs.batch import Batch
+from fleet.outputs.exporter import Export, Exported
 from fleet.runs.planning import RunOptions
 from fleet.runs.record import find_run, required
 from fleet.seeds import read_seeds
@@ -499,7 +499,7 @@ class Fleet(Context):
         fields = tuple(dict.fromkeys(texts(fields)))
         found = None if run is None else find_run(self, spider, run)
         spider = found.spider if found else required(spider)
-        request = Request(
+        request = Export(
             spider, to, latest, limit, fields, key, table, drain, follow, overwrite, append, refused
         )
         return (stream if output is None else export)(self._agreeing(yes), request, found)

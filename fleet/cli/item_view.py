@@ -5,8 +5,7 @@ from rich.console import Console
 from rich.text import Text
 
 from fleet.cli.text import plain
-from fleet.outputs import Batch, Record
-from fleet.outputs.records import to_text
+from fleet.outputs.batch import Batch, Item, to_text
 
 _GAP = "  "
 # A column is cut no narrower than this to make room for another.
@@ -57,7 +56,7 @@ class ItemView:
         line.rstrip()
         self._console.print(line, style=style, no_wrap=True)
 
-    def _cells(self, record: Record) -> dict[str, Text]:
+    def _cells(self, record: Item) -> dict[str, Text]:
         return {
             name: self._cell("" if value is None else to_text(value))
             for name, value in record.items()

@@ -9,9 +9,7 @@ from redis import RedisError
 
 from fleet.context import Context
 from fleet.control.loop import CrawlFollower, up_to_date
-from fleet.crawls.crawl import Crawl
-from fleet.crawls.exporter import Exported, Exporter, Request, refuse_contradictions
-from fleet.crawls.items import item_list
+from fleet.crawls.crawl import Crawl, refuse_wrong_types
 from fleet.crawls.ownership import others_data, refuse_others_data
 from fleet.crawls.probe import with_certain_keys
 from fleet.crawls.view import find_crawl
@@ -19,25 +17,29 @@ from fleet.crawls.warnings import warn_of
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.fanout import in_background
 from fleet.jobs.snapshot import take_snapshot
-from fleet.outputs import Batch, Record
+from fleet.outputs.batch import Batch, Item
+from fleet.outputs.exporter import Export, Exported, Exporter, refuse_contradictions
 from fleet.runs.record import chosen_crawl
+from fleet.store.advice import how_to_keep_items
+from fleet.store.crawl.items import ItemList
 from fleet.store.project.runs import Run
+from fleet.store.project.spiders import Keys
 
 _LOOK_SECONDS = 1
 
 
-def export(fleet: Context, request: Request, run: Run | None = None) -> Exported:
+def export(fleet: Context, request: Export, run: Run | None = None) -> Exported:
     result = exporter_for(fleet, request, run).export()
     note_export(fleet, run, request, result)
     return result
 
 
-def stream(fleet: Context, request: Request, run: Run | None = None) -> Iterator[Record]:
+def stream(fleet: Context, request: Export, run: Run | None = None) -> Iterator[Item]:
     """The request is checked at once. Items are read a batch at a time, as they are asked for."""
     ready: list[Batch] = []
     exporter = exporter_for(fleet, replace(request, output=ready.append), run)
 
-    def records() -> Iterator[Record]:
+    def records() -> Iterator[Item]:
         with fleet.explaining_redis():
             for _ in exporter.batches():
                 yield from ready.pop().records if ready else ()
@@ -48,7 +50,7 @@ def stream(fleet: Context, request: Request, run: Run | None = None) -> Iterator
     return records()
 
 
-def exporter_for(fleet: Context, request: Request, run: Run | None) -> Exporter:
+def exporter_for(fleet: Context, request: Export, run: Run | None) -> Exporter:
     refuse_contradictions(request)
     if request.drain or run:  # A run that was exported may be pruned.
         fleet.require_own_project()
@@ -68,7 +70,31 @@ def exporter_for(fleet: Context, request: Request, run: Run | None) -> Exporter:
     return Exporter(fleet, request, items, watcher.is_over)
 
 
-def _exporter_of_run(fleet: Context, run: Run, request: Request) -> Exporter:
+def item_list(crawl: Crawl, *, may_guess: bool) -> ItemList:
+    spider, store = crawl.name, crawl.fleet.store
+    key = crawl.keys.items if crawl.info or crawl.config.items_key else None
+    if key is None:
+        key = store.names.spider_key(f"{spider}:items", spider)
+        if not may_guess:
+            raise UsageError(
+                f"{spider} has not reported a key for its items, and a drain does not guess.",
+                f"{how_to_keep_items(spider)} If a pipeline of yours fills a list, name it there: "
+                f'items_key = "{key}".',
+            )
+        crawl.fleet.operator.tell(f"{spider} has not reported a key for its items: assuming {key}.")
+        if not store.client.exists(key):
+            crawl.fleet.operator.warn(_why_no_items(crawl))
+    refuse_wrong_types(store.crawl(crawl.id, Keys(items=key)).measure())
+    return crawl.records.item_list(key)
+
+
+def _why_no_items(crawl: Crawl) -> str:
+    if crawl.config.keep_items:
+        return f"Redis holds no items: no worker of {crawl.name} has run with keep_items yet."
+    return f"Redis holds no items. Without a RedisPipeline, {how_to_keep_items(crawl.name)}"
+
+
+def _exporter_of_run(fleet: Context, run: Run, request: Export) -> Exporter:
     if run.kind == "start":
         raise UsageError(
             f"Run {run.id} was begun by `fleet start`, whose crawls share one list of items.",
@@ -98,7 +124,7 @@ def _exporter_of_run(fleet: Context, run: Run, request: Request) -> Exporter:
     return Exporter(fleet, request, crawl.records.item_list(crawl.keys.items), is_over)
 
 
-def note_export(fleet: Context, run: Run | None, request: Request, result: Exported) -> None:
+def note_export(fleet: Context, run: Run | None, request: Export, result: Exported) -> None:
     """Once all of its items have been copied, pruning may delete them."""
     is_whole = not (request.refused or request.latest) and result.items >= result.in_redis
     if run and is_whole and result.exit is Exit.OK and (request.follow or not run.is_going):

@@ -18,7 +18,6 @@ from fleet.control.loop import (
 )
 from fleet.control.trial import TrialOptions, crawl_to_the_end, least_busy_host, trial, upload
 from fleet.crawls.crawl import Crawl
-from fleet.crawls.exporter import Request
 from fleet.crawls.failures import Reason, reasons_of
 from fleet.crawls.starting import refuse_reserved_settings
 from fleet.crawls.view import find_crawl, view_of_run
@@ -28,11 +27,12 @@ from fleet.jobs.log_reader import Filter
 from fleet.jobs.logs import ErrorGroup, Query, Selection, group_errors
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.listener import Listener
-from fleet.outputs import Record
+from fleet.outputs.batch import Item
+from fleet.outputs.exporter import Export
 from fleet.releases.guards import refuse_exposed_servers
 from fleet.results import Result
-from fleet.runs.destinations import is_file
 from fleet.runs.files import RunFile
+from fleet.runs.output import is_file
 from fleet.runs.planning import Occasion, RunOptions, plan_runs
 from fleet.runs.record import find_run, note_as_baseline, with_details_so_far
 from fleet.runs.report import RunStatus, report, rounded
@@ -251,11 +251,9 @@ class Tried(Result):
 
     @classmethod
     def of(cls, fleet: Context, run: Run, crawl: Crawl) -> Self:
-        items: list[Record] = []
+        items: list[Item] = []
         if crawl.keys.items:
-            request = Request(
-                run.spider, lambda batch: items.extend(batch.records), limit=MAX_ITEMS
-            )
+            request = Export(run.spider, lambda batch: items.extend(batch.records), limit=MAX_ITEMS)
             exporter_for(fleet, request, run).export()
         query = Query(run.spider, None, True, Filter.parse("ERROR", None), _LOG_BYTES, run)
         return cls(

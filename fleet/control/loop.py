@@ -26,7 +26,7 @@ from fleet.runs.losses import refreshed
 from fleet.runs.placement import FreeSlots
 from fleet.runs.record import prune, runs_locked, with_counts
 from fleet.runs.report import RunStatus, report
-from fleet.runs.writer_pool import WriterPool
+from fleet.runs.writer import WriterPool
 from fleet.scrapyd import HostError, ListedJob
 from fleet.store.project.jobs import SILENT_AFTER_SECONDS
 from fleet.store.project.runs import Run

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from fleet.crawls.cookies import lost_cookies
 from fleet.crawls.drops import close_reasons, common_redirects, drops_of_tiny_crawl
 from fleet.crawls.lapses import abandoned_rules, failed_self_tests, unclaimed_results
-from fleet.crawls.outputs import deaths_with_open_pipelines, items_not_kept
-from fleet.crawls.refusals import refused_items
+from fleet.crawls.outputs import deaths_with_open_pipelines, items_not_kept, refused_items
 from fleet.crawls.rests import rest_warnings
 from fleet.crawls.view import CrawlView
 from fleet.crawls.warnings import missing_guarantees, pages_that_raised

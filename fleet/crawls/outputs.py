@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from fleet.crawls.view import CrawlView
 from fleet.crawls.warnings import way_to_move
+from fleet.names import selector
+from fleet.outputs.exporter import how_to_get_refused
 from fleet.store.advice import how_to_keep_items
 from fleet.store.crawl.records import SCRAPED_ITEMS
 from fleet.store.project.jobs import JobRecord
@@ -49,6 +51,15 @@ def items_not_kept(view: CrawlView) -> Iterator[str]:
         yield "keep_items has no effect, as an older fleet built this release. Run `fleet deploy`."
     if counted := view.counts.counters.get(SCRAPED_ITEMS):
         yield f"{counted:,} item(s) were scraped without keep_items, so `fleet items` lacks them."
+
+
+def refused_items(view: CrawlView) -> Iterator[str]:
+    if not view.counts.drained:  # They count as drained, so most crawls need no call to Redis.
+        return
+    if count := view.crawl.records.refused_items().count():
+        yield f"A database refused {count:,} item(s), which a drain set aside. " + (
+            how_to_get_refused(selector(view.name, view.crawl.run_id))
+        )
 
 
 def feed_files(records: list[JobRecord]) -> list[FeedFile]:

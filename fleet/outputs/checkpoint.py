@@ -3,9 +3,10 @@
 import json
 import secrets
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -99,3 +100,93 @@ def checksum(path: Path, start: int, end: int) -> int | None:
         for offset in range(start, end, _CHUNK_BYTES):
             crc = zlib.crc32(file.read(min(_CHUNK_BYTES, end - offset)), crc)
     return crc
+
+
+class Writer:
+    """Keeps `closing` at the end of the file, after the `length` bytes that it has written."""
+
+    def __init__(self, path: Path, closing: bytes) -> None:
+        self.path = path
+        self._closing = closing
+        self._new = disk.beside(path, "new")
+        self._length = 0
+
+    def replace(self, chunks: Iterable[bytes]) -> None:
+        try:
+            size = disk.write_from(self._new, 0, chain(chunks, [self._closing]), sync=False)
+            self._install(size - len(self._closing))
+        finally:
+            self._new.unlink(missing_ok=True)
+
+    def append(self, data: bytes, batch: str) -> None:
+        self._require_unchanged()
+        try:
+            self._write_at_end(data)
+        except BaseException:
+            with suppress(OSError):
+                self._write_at_end(b"")
+            raise
+        self._length += len(data)
+
+    def _install(self, length: int) -> None:
+        disk.move(self._new, self.path)
+        self._length = length
+
+    def _require_unchanged(self) -> None:
+        if self.path.stat().st_size != self._length + len(self._closing):
+            raise OSError("something else has changed it")
+
+    def _write_at_end(self, data: bytes) -> None:
+        disk.write_from(self.path, self._length, [data, self._closing], sync=False)
+
+
+class CheckpointedWriter(Writer):
+    def __init__(self, path: Path, closing: bytes, source: str, checkpoint: Checkpoint) -> None:
+        super().__init__(path, closing)
+        self._source = source
+        self.checkpoint = checkpoint
+
+    def recover(self) -> bool:
+        """Finish or undo an interrupted change. False if the file is not as a drain left it."""
+        self._new.unlink(missing_ok=True)
+        committed, pending = self.checkpoint.committed, self.checkpoint.pending
+        if pending and self._ends_at(pending):
+            disk.sync(self.path)
+            disk.sync(self.path.parent)
+            self.checkpoint.commit(committed := pending)
+        elif pending and committed and self._is_between(committed, pending):
+            disk.write_from(self.path, committed.length, [self._closing], sync=True)
+            self.checkpoint.commit(committed)
+        elif pending or (committed and committed.length and not self.path.stat().st_size):
+            # There is no telling where the latest batch went, so this is a new destination.
+            self.checkpoint = Checkpoint(self.checkpoint.file, self.checkpoint.style)
+            return False
+        if committed and self._ends_at(committed):
+            self._length = committed.length
+            return True
+        return False
+
+    def has(self, batch: str) -> bool:
+        return self.checkpoint.batches.get(self._source) == batch
+
+    def append(self, data: bytes, batch: str) -> None:
+        self._require_unchanged()
+        batches = self.checkpoint.batches | {self._source: batch}
+        mark = Mark(self._length, self._length + len(data), zlib.crc32(data), batches)
+        with self.checkpoint.changing_to(mark):
+            super().append(data, batch)
+            disk.sync(self.path)
+
+    def _install(self, length: int) -> None:
+        mark = Mark(0, length, checksum(self._new, 0, length), self.checkpoint.batches)
+        with self.checkpoint.changing_to(mark):
+            super()._install(length)
+
+    def _ends_at(self, mark: Mark) -> bool:
+        with self.path.open("rb") as file:
+            file.seek(mark.length)
+            return file.read(len(self._closing) + 1) == self._closing and mark.is_in(self.path)
+
+    def _is_between(self, committed: Mark, pending: Mark) -> bool:
+        longest = max(committed.length, pending.length) + len(self._closing)
+        return self.path.stat().st_size <= longest and committed.is_in(self.path)

@@ -1,13 +1,13 @@
 """The interface of a destination, and the options of an export."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fleet.errors import FleetError
-from fleet.outputs.records import Batch
+from fleet.outputs.batch import Batch, SeenKeys
 from fleet.store.project.spiders import FeedOptions
 
 CHECKPOINT_FORMAT = 1
@@ -94,3 +94,25 @@ class Destination(ABC):
         In a drain the batch is then durable, and writing the latest batch again changes nothing.
         A database raises RefusedError for records that it won't take.
         """
+
+
+class Stream(Destination):
+    name = id = "standard output"
+
+    def __init__(self, emit: Callable[[Batch], None], key: str | None) -> None:
+        self._emit, self._has_key = emit, bool(key)
+        self._seen = SeenKeys(key)
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        with closing(self._seen):
+            yield
+
+    def drops_repeats(self) -> bool:
+        return self._has_key
+
+    def write(self, batch: Batch) -> int:
+        new = self._seen.keep_new(batch)
+        if new:
+            self._emit(new)
+        return len(batch) - len(new)

@@ -14,12 +14,10 @@ from typing import IO, cast
 
 from fleet.errors import FleetError, UsageError
 from fleet.outputs import disk
-from fleet.outputs.checkpoint import Checkpoint
+from fleet.outputs.batch import Batch, Item, SeenKeys
+from fleet.outputs.checkpoint import Checkpoint, CheckpointedWriter, Writer
 from fleet.outputs.destination import Destination, Options
 from fleet.outputs.layouts import ESCAPE, JsonLines
-from fleet.outputs.records import Batch, Record
-from fleet.outputs.seen import SeenKeys
-from fleet.outputs.writers import CheckpointedWriter, Writer
 from fleet.store.project.spiders import FeedOptions
 
 _GZIP_LEVEL = 4
@@ -81,7 +79,7 @@ class File(Destination):
         """Where what has been written is, until the file is closed."""
         return self._writer.path
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[Item]:
         """Those of a file that fleet wrote, which need not be open."""
         with self._explaining():
             yield from self._records(self._path)
@@ -149,7 +147,7 @@ class File(Destination):
             for record in self._records(self._writer.path):
                 self._seen.add(record)
 
-    def _records(self, path: Path) -> Iterator[Record]:
+    def _records(self, path: Path) -> Iterator[Item]:
         with self._reading(path) as own:
             yield from self._layout.records(own)
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import IO, Any
 
+from fleet.outputs.batch import Batch, Item, encode, parse_entry, to_text
 from fleet.outputs.destination import Options
-from fleet.outputs.records import Batch, Record, encode, parse_entry, to_text
 
 _CHUNK_BYTES = 1 << 20
 _CHUNK_ROWS = 200
@@ -57,7 +57,7 @@ class JsonLines:
     def encode(self, batch: Batch) -> bytes:
         return self._escaped(b"\n".join(batch.lines()) + b"\n")
 
-    def records(self, own: IO[bytes]) -> Iterator[Record]:
+    def records(self, own: IO[bytes]) -> Iterator[Item]:
         return map(parse_entry, own)
 
     def _escaped(self, data: bytes) -> bytes:
@@ -90,7 +90,7 @@ class JsonArray(JsonLines):
         texts = map(self._text, batch.records) if self._encoder.indent else batch.lines()
         return self._escaped(comma + self._newline + (b"," + self._newline).join(texts))
 
-    def records(self, own: IO[bytes]) -> Iterator[Record]:
+    def records(self, own: IO[bytes]) -> Iterator[Item]:
         if self._encoder.indent or not self._newline:
             return (value for value in json.load(own) if isinstance(value, dict))
         return (parse_entry(line.rstrip(b",\n")) for line in own if line not in (b"[\n", b"]\n"))
@@ -136,7 +136,7 @@ class Csv(JsonLines):
         fields = [by_column.get(column, column) for column in self._columns]
         return _csv([_cell(record.get(name)) for name in fields] for record in batch.records)
 
-    def records(self, own: IO[bytes]) -> Iterator[Record]:
+    def records(self, own: IO[bytes]) -> Iterator[Item]:
         rows = _rows(own)
         columns = [_unguard(name) for name in next(rows, [])]
         for row in rows:

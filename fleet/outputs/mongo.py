@@ -11,10 +11,9 @@ from pymongo.errors import BulkWriteError, InvalidName, PyMongoError
 import bson  # isort: skip  # It comes with pymongo, which is the name to report as missing.
 
 from fleet.errors import UsageError
-from fleet.outputs.address import Address
+from fleet.outputs.batch import EXTRA, Batch, Item, key_digest
+from fleet.outputs.database import SAMPLED_RECORDS, Address, keys_behind
 from fleet.outputs.destination import Destination, Options, RefusedError
-from fleet.outputs.earlier_keys import SAMPLED_RECORDS, keys_behind
-from fleet.outputs.records import EXTRA, Batch, Record, key_digest
 from fleet.store.crawl.items import batch_prefix
 
 _CONNECT_MILLISECONDS = 5000
@@ -36,7 +35,7 @@ class Mongo(Destination):
         if "serverselectiontimeoutms=" in url.lower():
             timeout = {}
         try:
-            self._client: MongoClient[Record] = MongoClient(url, connect=False, **timeout)
+            self._client: MongoClient[Item] = MongoClient(url, connect=False, **timeout)
             database = self._client.get_default_database()
         except (PyMongoError, ValueError):
             raise address.malformed() from None
@@ -76,7 +75,7 @@ class Mongo(Destination):
             raise RefusedError(self.name, reasons, is_rest_written=True, repeats=repeats)
         return repeats
 
-    def _put(self, documents: dict[str, Record]) -> tuple[int, dict[str, str]]:
+    def _put(self, documents: dict[str, Item]) -> tuple[int, dict[str, str]]:
         """Returns how many were new, and why any was refused, by its _id."""
         refused = {
             id: "it is larger than the 16 MB that MongoDB allows"
@@ -123,7 +122,7 @@ class Mongo(Destination):
             raise self._address.failure(Exception(brief)) from None
 
 
-def _document(record: Record) -> Record:
+def _document(record: Item) -> Item:
     document, extra = {}, {}
     for name, value in record.items():
         if name in ("_id", EXTRA) or not _is_storable({name: value}):
@@ -133,7 +132,7 @@ def _document(record: Record) -> Record:
     return document | {EXTRA: json.dumps(extra)} if extra else document
 
 
-def _is_storable(field: Record) -> bool:
+def _is_storable(field: Item) -> bool:
     try:
         bson.encode(field)
     except (bson.InvalidDocument, OverflowError, ValueError, RecursionError):

@@ -1,21 +1,21 @@
 """A table in SQLite, PostgreSQL or MySQL as a destination."""
 
+import json
 import logging
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError, SQLAlchemyError
 
 from fleet.errors import FleetError, UsageError
-from fleet.outputs.address import Address
+from fleet.outputs.batch import Batch, key_digest
+from fleet.outputs.database import Address
 from fleet.outputs.destination import CHECKPOINT_FORMAT, Destination, Options, RefusedError
-from fleet.outputs.records import Batch, key_digest
-from fleet.outputs.sql_refusals import is_refusal, oversized_rows, refused_rows
-from fleet.outputs.sql_table import MYSQL_OPTIONS, ItemTable
+from fleet.outputs.sql_table import MYSQL_OPTIONS, ItemTable, Row
 
 _DRIVERS = {"sqlite": "pysqlite", "postgresql": "psycopg", "mysql": "pymysql"}
 _CONNECT_SECONDS = 10
@@ -30,6 +30,15 @@ _CHECKPOINTS = sa.Table(
     sa.Column("batch", sa.String(32), nullable=False),
     **MYSQL_OPTIONS,
 )
+# SQLSTATE classes: bad data, a constraint, a view's check, a limit of size or depth, and a trigger.
+_POSTGRESQL_CLASSES = ("22", "23", "44", "54", "P0")
+# Those that drivers don't class as bad data: a row too large, a bad date, a missing value, bad
+# text, no partition, a trigger, a value out of range, bad or deep JSON, and checks.
+_MYSQL_CODES = (1118, 1292, 1364, 1366, 1526, 1644, 1690, 3140, 3157, 3819, 4025)
+_MYSQL_ESCAPED = (b"\\", b"'", b'"', b"\n", b"\r", b"\x1a")
+# For a column's name, quotes and commas, and once for the rest of the statement.
+_SYNTAX_BYTES = 200
+
 # Without a handler, Python would print psycopg's warning about each statement that is refused.
 logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
@@ -87,14 +96,14 @@ class Sql(Destination):
                 with self._engine.begin() as connection:
                     if self._options.drain and not self._advance(connection, batch.id):
                         return 0
-                    if not (refused := oversized_rows(connection, rows)):
+                    if not (refused := _oversized_rows(connection, rows)):
                         return len(ids) - len(latest) + self._table.put(connection, rows)
                     connection.rollback()
             except Exception as error:
-                if not (is_refusal(error) and self._table.has_transactions):
+                if not (_is_refusal(error) and self._table.has_transactions):
                     raise
                 with self._engine.connect() as connection:
-                    refused = refused_rows(connection, partial(self._table.put, connection), rows)
+                    refused = _refused_rows(connection, partial(self._table.put, connection), rows)
                 if not refused:
                     raise
         # Earlier records with a refused one's key go with it, so that they stay in order.
@@ -138,7 +147,7 @@ class Sql(Destination):
             connection.execute(_CHECKPOINTS.insert(), place | state)
 
     def _advance(self, connection: sa.Connection, batch: str) -> bool:
-        """Record the batch in this transaction. False if an earlier one has written it."""
+        """Item the batch in this transaction. False if an earlier one has written it."""
         owned = self._ours & (_CHECKPOINTS.c.owner == self._owner)
         update = _CHECKPOINTS.update().where(owned, _CHECKPOINTS.c.batch != batch)
         if connection.execute(update.values(batch=batch)).rowcount:
@@ -186,3 +195,72 @@ def _engine(address: Address) -> sa.Engine:
         return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True)
     except (ArgumentError, ValueError):
         raise address.malformed() from None
+
+
+def _is_refusal(error: BaseException) -> bool:
+    """Whether the error is about what a row holds. Any other is about the table or the server."""
+    if isinstance(error, DataError | IntegrityError | UnicodeEncodeError):
+        return True
+    if not isinstance(error, DBAPIError) or error.orig is None or error.connection_invalidated:
+        return False
+    cause = error.orig
+    state = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None) or ""
+    return state.startswith(_POSTGRESQL_CLASSES) or next(iter(cause.args), 0) in _MYSQL_CODES
+
+
+def _refused_rows(
+    connection: sa.Connection, put: Callable[[list[Row]], object], rows: list[Row]
+) -> dict[int, BaseException]:
+    """Find them by halving, and write none. Each is tried after the rows before it that pass."""
+
+    def search(start: int, end: int) -> Iterator[tuple[int, BaseException]]:
+        try:
+            with _savepoint(connection):
+                put(rows[start:end])
+            return
+        except Exception as error:
+            if not _is_refusal(error):
+                raise
+            if end - start == 1:
+                yield start, getattr(error, "orig", error).with_traceback(None)
+                return
+        yield from search(start, middle := (start + end) // 2)
+        yield from search(middle, end)
+
+    trial = connection.begin_nested()
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET CONSTRAINTS ALL IMMEDIATE")
+    refused = dict(search(0, len(rows)))
+    trial.rollback()
+    return refused
+
+
+@contextmanager
+def _savepoint(connection: sa.Connection) -> Iterator[None]:
+    """SQLAlchemy's own are kept after a rollback, and PostgreSQL has no room for thousands."""
+    connection.exec_driver_sql("SAVEPOINT fleet_rows")
+    try:
+        yield
+    except Exception as error:
+        if _is_refusal(error):
+            connection.exec_driver_sql("ROLLBACK TO SAVEPOINT fleet_rows")
+            connection.exec_driver_sql("RELEASE SAVEPOINT fleet_rows")
+        raise
+    connection.exec_driver_sql("RELEASE SAVEPOINT fleet_rows")
+
+
+def _oversized_rows(connection: sa.Connection, rows: Sequence[Row]) -> dict[int, BaseException]:
+    """MySQL hangs up on a statement that is too long, which would look like an outage."""
+    if connection.dialect.name != "mysql":
+        return {}
+    limit = connection.scalar(sa.text("SELECT @@max_allowed_packet"))
+    error = ValueError(f"the row is larger than the max_allowed_packet of {limit:,} bytes")
+    return {index: error for index, row in enumerate(rows) if _exceeds(row, limit)}
+
+
+def _exceeds(row: Row, limit: int) -> bool:
+    values = [(v if isinstance(v, str) else json.dumps(v)).encode() for v in row.values()]
+    size = sum(map(len, values)) + _SYNTAX_BYTES * (len(row) + 1)
+    if size * 2 <= limit:
+        return False
+    return size + sum(value.count(byte) for value in values for byte in _MYSQL_ESCAPED) > limit

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 import unicodedata
 from collections import defaultdict
@@ -9,14 +10,15 @@ from itertools import groupby
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.mysql import LONGTEXT
 from sqlalchemy.schema import CreateColumn
 
 from fleet.errors import UsageError
-from fleet.outputs import sql_values
-from fleet.outputs.earlier_keys import SAMPLED_RECORDS, keys_behind
-from fleet.outputs.records import EXTRA, Record
+from fleet.outputs.batch import EXTRA, Item, NonFinite, to_text
+from fleet.outputs.database import SAMPLED_RECORDS, keys_behind
 
 Row = dict[str, Any]
+Type = sa.types.TypeEngine[Any]
 
 MYSQL_OPTIONS: dict[str, Any] = {"mysql_engine": "InnoDB", "mysql_charset": "utf8mb4"}
 _ROW, _KEY = "_row", "_key"
@@ -28,6 +30,10 @@ _NAME_BYTES = 63
 # MySQL's rows have room for about 190 text columns.
 _MAX_COLUMNS = 150
 _KEYS_AT_ONCE = 500
+_TEXT: Type = sa.Text().with_variant(LONGTEXT, "mysql")
+_EXACT_IN_FLOAT = 2**53
+_INTEGERS = range(-(2**63), 2**63)
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 class ItemTable:
@@ -54,7 +60,7 @@ class ItemTable:
         def adjust(inspector: object, table: sa.Table, column: Any) -> None:
             # Parameters are named after keys, which keeps field names out of them.
             column.update(key=f"c{len(table.columns)}", quote=True)
-            column["type"] = sql_values.for_writing(column["type"])
+            column["type"] = _for_writing(column["type"])
 
         metadata = sa.MetaData()
         sa.event.listen(metadata, "column_reflect", adjust)
@@ -82,14 +88,12 @@ class ItemTable:
         rows = [dict(zip(self._columns, row, strict=True)) for row in connection.execute(sample)]
         return keys_behind((row[_KEY], row) for row in rows)
 
-    def prepare(
-        self, connection: sa.Connection, keyed: list[tuple[str | None, Record]]
-    ) -> list[Row]:
+    def prepare(self, connection: sa.Connection, keyed: list[tuple[str | None, Item]]) -> list[Row]:
         """Give the table the columns that these records need, and return them as rows."""
         self._make_room(connection, [record for _, record in keyed])
         rows = [self._row(record) | ({_KEY: key} if key else {}) for key, record in keyed]
         if EXTRA not in self._columns and any(EXTRA in row for row in rows):
-            self._add(connection, EXTRA, sql_values.TEXT)
+            self._add(connection, EXTRA, _TEXT)
         if any(key for key, _ in keyed):
             self._index_keys(connection)
         return rows
@@ -109,20 +113,20 @@ class ItemTable:
             connection.execute(self._table.insert(), values)
         return replaced
 
-    def _row(self, record: Record) -> Row:
+    def _row(self, record: Item) -> Row:
         row, extra = {}, {}
         for name, value in record.items():
             if value is None:
                 continue
             column = None if name in _RESERVED else self._columns.get(name)
-            stored = None if column is None else sql_values.stored(value, column.type)
+            stored = None if column is None else _stored(value, column.type)
             if stored is None:
                 extra[name] = value
             else:
                 row[name] = stored
         return row | {EXTRA: json.dumps(extra)} if extra else row
 
-    def _make_room(self, connection: sa.Connection, records: list[Record]) -> None:
+    def _make_room(self, connection: sa.Connection, records: list[Item]) -> None:
         by_field = defaultdict(list)
         for record in records:
             for name, value in record.items():
@@ -134,8 +138,8 @@ class ItemTable:
             column = self._columns.get(name)
             if column is None:
                 if self._can_be_column(name):
-                    self._add(connection, name, sql_values.type_for(values, connection.dialect))
-            elif name not in _RESERVED and sql_values.needs_fractions(column.type, values):
+                    self._add(connection, name, _type_for(values, connection.dialect))
+            elif name not in _RESERVED and _needs_fractions(column.type, values):
                 self._allow_fractions(connection, column)
 
     def _can_be_column(self, name: str) -> bool:
@@ -143,14 +147,14 @@ class ItemTable:
             return False
         return _folded(name) not in {*_RESERVED, *map(_folded, self._columns)}
 
-    def _add(self, connection: sa.Connection, name: str, kind: sql_values.Type) -> None:
+    def _add(self, connection: sa.Connection, name: str, kind: Type) -> None:
         column = sa.Column(name, kind, quote=True)
         sa.Table(self._name, sa.MetaData(), column)
         self._alter(connection, f"ADD COLUMN {CreateColumn(column).compile(connection)}")
 
     def _allow_fractions(self, connection: sa.Connection, column: sa.Column[Any]) -> None:
         """Only in a table that fleet made, and only if no number in it would be rounded."""
-        exact = column.between(-sql_values.EXACT_IN_FLOAT, sql_values.EXACT_IN_FLOAT)
+        exact = column.between(-_EXACT_IN_FLOAT, _EXACT_IN_FLOAT)
         if _ROW not in self._columns or connection.scalar(sa.select(1).where(~exact).limit(1)):
             return
         name = connection.dialect.identifier_preparer.quote_identifier(column.name)
@@ -183,3 +187,50 @@ def _folded(name: str) -> str:
     """Some databases see no difference of case or accents in names."""
     letters = unicodedata.normalize("NFKD", name.casefold())
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
+
+
+def _type_for(values: list[Any], dialect: sa.Dialect) -> Type:
+    kinds = {float if kind is NonFinite else kind for kind in set(map(type, values))}
+    if kinds == {bool}:
+        return sa.Boolean()
+    if kinds <= {int, float}:
+        if dialect.name == "sqlite":  # It holds both kinds as they are.
+            return sa.Numeric()
+        return sa.Double() if float in kinds else sa.BigInteger()
+    return _TEXT
+
+
+def _for_writing(reflected: Type) -> Type:
+    """The type to write a column with. Dates and the like go as text, for the database to parse."""
+    if isinstance(reflected, sa.JSON):
+        return sa.JSON(none_as_null=True)
+    if isinstance(reflected, sa.Integer) and getattr(reflected, "display_width", None) == 1:
+        return sa.Boolean()  # As MySQL has it.
+    if isinstance(reflected, sa.Boolean | sa.Integer | sa.Float | sa.String):
+        return reflected
+    return _Number() if isinstance(reflected, sa.Numeric) else sa.types.NullType()
+
+
+def _needs_fractions(column: Type, values: list[Any]) -> bool:
+    return isinstance(column, sa.Integer) and float in map(type, values)
+
+
+def _stored(value: Any, column: Type) -> Any:
+    """What to put in the column, or None if it can't hold the value."""
+    kind = type(value)
+    if isinstance(column, sa.Boolean):
+        return value if kind is bool else None
+    if isinstance(column, sa.Integer | sa.Float | _Number):
+        if kind is float:
+            return value if math.isfinite(value) and not isinstance(column, sa.Integer) else None
+        if kind is int and isinstance(column, sa.Float):
+            return value if abs(value) <= _EXACT_IN_FLOAT else None
+        return value if kind is int and value in _INTEGERS else None
+    text = to_text(value)
+    if _UNSTORABLE.search(text):
+        return None
+    return value if isinstance(column, sa.JSON) else text
+
+
+class _Number(sa.types.NullType):
+    """A NUMERIC column. SQLAlchemy's own type would turn SQLite's integers into floats."""

@@ -14,9 +14,12 @@ from itertools import islice
 from pathlib import Path
 
 from fleet.errors import FleetError, UsageError
-from fleet.outputs import Batch, File, Options, disk
-from fleet.outputs.choose import file_at
-from fleet.runs.destinations import is_file, local_file
+from fleet.outputs import disk
+from fleet.outputs.batch import Batch
+from fleet.outputs.destination import Options
+from fleet.outputs.file import File
+from fleet.outputs.formats import file_at
+from fleet.runs.output import is_file, local_file
 from fleet.store.project.runs import Output, Run, Runs
 from fleet.store.project.spiders import FeedOptions
 

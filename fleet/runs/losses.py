@@ -7,10 +7,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from fleet.context import Context
-from fleet.crawls.items import HOW_WRITES_ARE_LOST
 from fleet.crawls.view import CrawlView, Mode
 from fleet.jobs.snapshot import take_snapshot
 from fleet.jobs.stopping import FORCE_SECONDS, Stopper
+from fleet.outputs.sources import HOW_WRITES_ARE_LOST
 from fleet.store.project.runs import Run
 from fleet.store.project.spiders import DELTAFETCH
 

@@ -11,8 +11,8 @@ from fleet.context import Context
 from fleet.crawls.starting import refuse_reserved_settings
 from fleet.errors import UsageError
 from fleet.names import fingerprint, new_run_id
-from fleet.outputs.choose import suffix_of
-from fleet.runs.destinations import destination, filled, is_file, placeholders
+from fleet.outputs.formats import suffix_of
+from fleet.runs.output import destination, filled, is_file, placeholders
 from fleet.seeds import SeedInput, Spool
 from fleet.store.project.releases import Release
 from fleet.store.project.runs import Output, Run

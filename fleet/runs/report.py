@@ -6,8 +6,8 @@ from typing import Any
 
 from fleet.context import Context
 from fleet.crawls.outputs import rows_lost
-from fleet.crawls.refusals import how_to_get_refused
 from fleet.errors import FleetError
+from fleet.outputs.exporter import how_to_get_refused
 from fleet.redaction import MASK, is_secret
 from fleet.runs.verdict import describe_misses
 from fleet.store.project.runs import Check, Run, RunKind, RunOutcome

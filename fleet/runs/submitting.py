@@ -14,12 +14,12 @@ from fleet.crawls.view import (
 )
 from fleet.errors import FleetError, UsageError
 from fleet.jobs.snapshot import Snapshot, take_snapshot
-from fleet.outputs.address import Address
-from fleet.runs.destinations import has_password, is_delivered, is_file, refuse_clashes
+from fleet.outputs.database import Address
 from fleet.runs.files import RunFile
-from fleet.runs.output_writer import check_output
+from fleet.runs.output import has_password, is_delivered, is_file, refuse_clashes
 from fleet.runs.placement import FreeSlots, fit_hosts
 from fleet.runs.record import like, runs_locked
+from fleet.runs.writer import check_output
 from fleet.seeds import Spool
 from fleet.store.project.runs import Run
 from fleet.store.project.spiders import Keys, SpiderInfo

@@ -7,7 +7,7 @@ from fleet.crawls.fields import Shortfall, examples, recent_shortfalls
 from fleet.crawls.outputs import rows_lost
 from fleet.crawls.rests import current_rests, describe
 from fleet.crawls.view import CrawlView
-from fleet.runs.destinations import is_file
+from fleet.runs.output import is_file
 from fleet.runs.record import with_counts
 from fleet.runs.report import label, rejection
 from fleet.store.crawl.politeness import Rest

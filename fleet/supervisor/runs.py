@@ -11,7 +11,7 @@ from fleet.control.loop import Rounds
 from fleet.fanout import in_background
 from fleet.runs.losses import refreshed
 from fleet.runs.record import prune
-from fleet.runs.writer_pool import WriterPool
+from fleet.runs.writer import WriterPool
 from fleet.store.client.connection import is_outage
 from fleet.store.project.runs import Run
 

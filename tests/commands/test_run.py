@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from fleet import Fleet
-from fleet.runs.writer_pool import WriterPool
+from fleet.runs.writer import WriterPool
 from tests.commands.test_supervisor import come_due, once
 from tests.support.waiting import wait_for
 from tests.support.web import Reply

@@ -7,7 +7,9 @@ import pytest
 import sqlalchemy as sa
 
 from fleet.errors import FleetError
-from fleet.outputs import Batch, Options, destination_for
+from fleet.outputs.batch import Batch
+from fleet.outputs.destination import Options
+from fleet.outputs.formats import destination_for
 from tests.support import item_rig
 from tests.support.databases import PASSWORD, Mongodb, Mysql, Postgresql, Sqlite, running
 from tests.support.item_rig import numbered, numbers

@@ -16,7 +16,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet.outputs import Entries, Options, destination_for
+from fleet.outputs.batch import Entries
+from fleet.outputs.destination import Options
+from fleet.outputs.formats import destination_for
 from fleet.store.project.spiders import FeedOptions
 
 seeded = settings(max_examples=15, derandomize=True, database=None, deadline=None)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fleet.outputs import Entries
+from fleet.outputs.batch import Entries
 
 
 def test_every_line_is_valid_whatever_happened_to_the_entry():

@@ -18,9 +18,9 @@ from fleet.cli.options import (
 )
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, plain_json
-from fleet.crawls.exporter import Exported
 from fleet.errors import FleetError
-from fleet.outputs import Batch
+from fleet.outputs.batch import Batch
+from fleet.outputs.exporter import Exported
 
 SHOWN = 20
 # More objects than a batch has. Searching them for cycles takes longer than parsing them.

@@ -32,7 +32,7 @@ from fleet.inventory.hosts import MAX_WORKERS
 from fleet.inventory.supervision import MAX_RETRIES
 from fleet.jobs.logs import abridge
 from fleet.local.process import unwinding_on_signals
-from fleet.outputs import Batch
+from fleet.outputs.batch import Batch
 from fleet.runs.report import RunStatus
 from fleet.runs.verdict import describe
 

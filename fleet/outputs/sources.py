@@ -13,11 +13,9 @@ import psutil
 import redis
 
 from fleet.context import Context, this_process, whoami
-from fleet.crawls.crawl import Crawl, refuse_wrong_types
-from fleet.errors import FleetError, LockedError, UsageError
+from fleet.errors import FleetError, LockedError
 from fleet.fanout import in_background
-from fleet.outputs import Destination, RefusedError
-from fleet.store.advice import how_to_keep_items
+from fleet.outputs.destination import Destination, RefusedError
 from fleet.store.crawl.items import (
     BehindError,
     Cursor,
@@ -28,7 +26,6 @@ from fleet.store.crawl.items import (
     Staged,
 )
 from fleet.store.lock import EXPIRY_SECONDS
-from fleet.store.project.spiders import Keys
 
 T = TypeVar("T")
 Write = Callable[[str, list[bytes]], None]
@@ -41,30 +38,6 @@ _WENT_BACK = f"Redis has lost writes, {HOW_WRITES_ARE_LOST}"
 
 class WentBackError(FleetError):
     """To go on would write some items twice."""
-
-
-def item_list(crawl: Crawl, *, may_guess: bool) -> ItemList:
-    spider, store = crawl.name, crawl.fleet.store
-    key = crawl.keys.items if crawl.info or crawl.config.items_key else None
-    if key is None:
-        key = store.names.spider_key(f"{spider}:items", spider)
-        if not may_guess:
-            raise UsageError(
-                f"{spider} has not reported a key for its items, and a drain does not guess.",
-                f"{how_to_keep_items(spider)} If a pipeline of yours fills a list, name it there: "
-                f'items_key = "{key}".',
-            )
-        crawl.fleet.operator.tell(f"{spider} has not reported a key for its items: assuming {key}.")
-        if not store.client.exists(key):
-            crawl.fleet.operator.warn(_why_no_items(crawl))
-    refuse_wrong_types(store.crawl(crawl.id, Keys(items=key)).measure())
-    return crawl.records.item_list(key)
-
-
-def _why_no_items(crawl: Crawl) -> str:
-    if crawl.config.keep_items:
-        return f"Redis holds no items: no worker of {crawl.name} has run with keep_items yet."
-    return f"Redis holds no items. Without a RedisPipeline, {how_to_keep_items(crawl.name)}"
 
 
 class Retrying:

@@ -1,19 +1,26 @@
 """Writing one run's items to its output: as they come, and only those of its last attempt."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
 from threading import Event, Lock
 
+from redis import RedisError
+
 from fleet.context import Context, this_process
-from fleet.crawls.exporter import Exporter, Request, refuse_contradictions
-from fleet.crawls.items import WentBackError
 from fleet.crawls.view import CrawlView, view_of_run
+from fleet.errors import FleetError
+from fleet.fanout import Pool, in_background
 from fleet.jobs.snapshot import take_snapshot
 from fleet.listener import Agreeing, Listener, OnlyWarnings
-from fleet.runs.destinations import is_file, local_file
+from fleet.outputs.exporter import Export, Exporter, refuse_contradictions
+from fleet.outputs.sources import WentBackError
 from fleet.runs.files import RunFile
 from fleet.runs.losses import give_up_attempt
+from fleet.runs.output import is_delivered, is_file, local_file
+from fleet.store.client.connection import is_outage
 from fleet.store.crawl.items import ItemList
 from fleet.store.project.runs import Output, Run
 from fleet.store.project.spiders import FeedOptions, Keys
@@ -24,6 +31,11 @@ _FIRST_ITEM_SECONDS = 0.2
 _FULL_BATCH = 1000
 # Runs may share a table, whose columns are added as they are needed.
 _one_database_at_a_time = Lock()
+_RETRY_SECONDS = 5
+# Enough to finish a batch and release the locks, so that the next command need not wait for them.
+_CLOSING_SECONDS = 3
+# For runs that have ended. One that is running has its own, and the hosts' slots bound those.
+_THREADS = 4
 
 
 def check_output(fleet: Context, run: Run, output: Output, *, connect: bool) -> None:
@@ -179,7 +191,7 @@ class OutputWriter:
         own = self._fleet.store.names.crawl(view.crawl.id).items
         return view, view.crawl.records.item_list(view.keys.items or own)
 
-    def _request(self, run: Run, output: Output) -> Request:
+    def _request(self, run: Run, output: Output) -> Export:
         request = _request(run, replace(output, to=self._url or output.to))
         return replace(request, feed=partial(self._feed, run))
 
@@ -207,7 +219,7 @@ class OutputWriter:
         )
 
 
-def _of_started_crawl(request: Request, run: Run, earlier: int, in_list: int) -> Request:
+def _of_started_crawl(request: Export, run: Run, earlier: int, in_list: int) -> Export:
     """Its list may also hold items of `earlier` crawls, and of later ones. Those stay."""
     if run.is_going:
         return request
@@ -217,11 +229,11 @@ def _of_started_crawl(request: Request, run: Run, earlier: int, in_list: int) ->
     return replace(request, drain=False, latest=max(0, in_list - earlier), limit=left)
 
 
-def _request(run: Run, output: Output) -> Request:
+def _request(run: Run, output: Output) -> Export:
     # A path's variables have been expanded already.
     to = output.to.replace("${", "$${") if local_file(output) else output.to
     file = RunFile.of(run)
-    return Request(
+    return Export(
         run.spider,
         to,
         fields=tuple(output.fields),
@@ -232,3 +244,78 @@ def _request(run: Run, output: Output) -> Request:
         hidden_as=file.role if file else None,
         is_feed=True,
     )
+
+
+class WriterPool:
+    """`urls` are those with a password, by run."""
+
+    def __init__(self, fleet: Context, urls: Mapping[str, str] | None = None) -> None:
+        self._fleet, self._urls = fleet, urls or {}
+        self._writers: dict[str, Future[None]] = {}
+        self._retry_at: dict[str, float] = {}
+        self._closing, self._for_ended = Event(), Pool(_THREADS)
+        self._problems: dict[str, str] = {}
+        self._failed_at_end: set[str] = set()
+
+    def attend_to(self, runs: Iterable[Run]) -> None:
+        for run_id in [run_id for run_id, writer in self._writers.items() if writer.done()]:
+            self._writers.pop(run_id).result()
+        for run in runs:
+            is_due = time.monotonic() >= self._retry_at.get(run.id, 0)
+            is_idle = run.owes_output and run.outcome != "queued" and run.id not in self._writers
+            if is_idle and is_due and self._can_write(run):
+                start = in_background if run.is_going else self._for_ended.submit
+                self._writers[run.id] = start(self._write, run)
+
+    def will_finish(self, run: Run) -> bool:
+        """Whether its output is worth waiting for. One that failed in mid-run gets another try."""
+        if not run.owes_output or run.id in self._failed_at_end:
+            return False
+        try:  # The hidden file also goes when it gets its name, which only a later record tells.
+            return self._can_write(run) or self._is_outdated(run)
+        except RedisError:
+            return True
+
+    def await_writers(self, seconds: float | None) -> None:
+        wait(self._writers.values(), seconds)
+
+    def close(self) -> None:
+        self._closing.set()
+        self._for_ended.close()
+        self.await_writers(_CLOSING_SECONDS)
+
+    def _can_write(self, run: Run) -> bool:
+        if run.output is None or is_delivered(run.output):
+            return True
+        if file := RunFile.of(run):
+            return file.is_here
+        return run.id in self._urls or not run.output.needs_password
+
+    def _is_outdated(self, run: Run) -> bool:
+        return (self._fleet.store.runs.find(run.id) or run).revision != run.revision
+
+    def _write(self, run: Run) -> None:
+        try:
+            if not (run.attempts or run.is_going):
+                close_unused_output(self._fleet, run)
+            elif not self._closing.is_set():
+                OutputWriter(self._fleet, run, self._urls.get(run.id), self._closing).write()
+        except RedisError as error:
+            if is_outage(error):
+                self._retry_at[run.id] = time.monotonic() + 1
+            else:
+                self._failed(run, self._fleet.explain(error))
+        except FleetError as error:
+            self._failed(run, error)
+        else:
+            self._retry_at.pop(run.id, None)
+            self._problems.pop(run.id, None)
+            self._failed_at_end.discard(run.id)
+
+    def _failed(self, run: Run, error: FleetError) -> None:
+        if str(error) != self._problems.get(run.id):
+            self._fleet.operator.warn(f"Run {run.id} of {run.spider}: {error.cause}")
+        self._retry_at[run.id] = time.monotonic() + _RETRY_SECONDS
+        self._problems[run.id] = str(error)
+        if not run.is_going:
+            self._failed_at_end.add(run.id)

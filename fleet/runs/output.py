@@ -8,8 +8,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from fleet.errors import UsageError, suggest
-from fleet.outputs.address import Address
-from fleet.outputs.choose import expanded, is_database
+from fleet.outputs.database import Address
+from fleet.outputs.formats import expanded, is_database
 from fleet.redaction import is_secret
 from fleet.store.project.runs import Output, Run
 

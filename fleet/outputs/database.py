@@ -1,12 +1,16 @@
 """A database's URL, whose password must never be shown."""
 
+import json
 import re
 import shlex
 import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, unquote
 
 from fleet.errors import FleetError, UsageError
+from fleet.outputs.batch import EXTRA, Item, key_digest
 from fleet.redaction import is_secret, redact
 
 # Up to the last @, as people leave @, / and # in passwords unescaped. The lookahead spares
@@ -20,6 +24,8 @@ _PACKAGES = {
 }
 _ALIASES = {"postgres": "postgresql", "mariadb": "mysql"}
 _SAID_CHARACTERS = 300
+# Digests sort at random, so the first few are a fair sample.
+SAMPLED_RECORDS = 50
 
 
 @dataclass(frozen=True)
@@ -86,3 +92,15 @@ class Address:
 
 def _escaped(part: str) -> str:
     return quote(unquote(part), safe="")
+
+
+def keys_behind(sample: Iterable[tuple[str, Item]]) -> set[str]:
+    """The fields whose hash is their record's digest. It misses a value that a column altered."""
+    keys = set()
+    for digest, stored in sample:
+        # Through JSON, so that a date or a decimal is text again.
+        record = json.loads(json.dumps(stored, default=str))
+        with suppress(KeyError, TypeError, ValueError):
+            record |= json.loads(record[EXTRA])
+        keys |= {name for name in record if key_digest(record, name) == digest}
+    return keys

@@ -2,37 +2,32 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import partial
 
 from fleet.context import Context
-from fleet.crawls.items import Copy, Drain, Retrying, drain_lock
-from fleet.crawls.refusals import Refusal, Refusals, how_to_get_refused
 from fleet.errors import Exit, FleetError, UsageError
-from fleet.outputs import (
-    Batch,
-    Destination,
-    Entries,
-    File,
-    Options,
-    RefusedError,
-    Stream,
-    destination_for,
-)
-from fleet.outputs.choose import is_database
-from fleet.outputs.records import WRAPPERS
+from fleet.outputs.batch import WRAPPERS, Batch, Entries
+from fleet.outputs.destination import Destination, Options, RefusedError, Stream
+from fleet.outputs.file import File
+from fleet.outputs.formats import destination_for, is_database
+from fleet.outputs.sources import Copy, Drain, Retrying, drain_lock
 from fleet.results import Result
 from fleet.store.crawl.items import ItemList, Place
 from fleet.store.project.spiders import FeedOptions
 
 _POLL_SECONDS = 0.2
+# So many in a row, with none accepted, say more about the table than about the items.
+_SUSPECT_RUN = 10
+_LISTED = 100
+_SHOWN_CHARACTERS = 120
 
 
 @dataclass(frozen=True)
-class Request:
+class Export:
     """`output` is a file, a URL, or a function to call with each batch.
 
     `latest` starts that many items from the end, and `limit` stops after that many. `refused`
@@ -56,6 +51,14 @@ class Request:
     hidden_as: str | None = None
     feed: Callable[[], FeedOptions] = FeedOptions
     is_feed: bool = False
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """`item` is the beginning of the item."""
+
+    item: str
+    reason: str
 
 
 @dataclass
@@ -101,7 +104,7 @@ class Exporter:
     def __init__(
         self,
         fleet: Context,
-        request: Request,
+        request: Export,
         items: ItemList,
         is_over: Callable[[int], bool] = lambda _: True,
     ) -> None:
@@ -283,7 +286,7 @@ def _ask(fleet: Context, question: str, next_step: str) -> None:
         raise UsageError(refusal.cause, next_step) from None
 
 
-def refuse_contradictions(request: Request) -> None:
+def refuse_contradictions(request: Export) -> None:
     if request.drain and not isinstance(request.output, str):
         raise UsageError(
             "--drain needs -o: a pipe can't confirm that items are safely stored.",
@@ -297,3 +300,53 @@ def refuse_contradictions(request: Request) -> None:
         raise UsageError("--refused can't go with --follow.", "Leave --follow out.")
     if request.key and request.fields and request.key not in request.fields:
         raise UsageError(f"--key {request.key} is not among --fields.", "Add it to them.")
+
+
+class Refusals:
+    """Those of one export. The first few are added to `listed`."""
+
+    def __init__(self, fleet: Context, destination: str, listed: list[Refusal]) -> None:
+        self._fleet = fleet
+        self._destination = destination
+        self._listed = listed
+        self._run = 0
+        self._has_agreed = False
+
+    def note_accepted(self) -> None:
+        self._run = 0
+
+    def ask_if_all(self, reasons: Mapping[int, str], tried: int) -> None:
+        """Raise if the destination seems to refuse everything, unless the user agrees to go on."""
+        self._run = self._run + tried if len(reasons) == tried else 0
+        if self._run < _SUSPECT_RUN or self._has_agreed:
+            return
+        cause = f"{self._destination} refused {self._run:,} items in a row: {reasons[0]}."
+        try:
+            self._fleet.confirm(f"{cause} All that it refuses would be left out.")
+        except UsageError:
+            raise FleetError(
+                cause,
+                "No item was lost. Correct the table, and run the command again. "
+                "To go on without the items that it refuses, add --yes.",
+            ) from None
+        self._has_agreed = True
+
+    def report(self, reasons: Mapping[int, str], entries: Sequence[bytes]) -> None:
+        for index in sorted(reasons)[: _LISTED - len(self._listed)]:
+            # Masked before it is cut, as half of a secret would not be recognized.
+            item = self._fleet.inventory.redact(entries[index].decode(errors="replace"))
+            refusal = Refusal(
+                item[:_SHOWN_CHARACTERS], self._fleet.inventory.redact(reasons[index])
+            )
+            self._listed.append(refusal)
+            cut = "..." * (len(item) > _SHOWN_CHARACTERS)
+            self._fleet.operator.warn(
+                f"The database refused {refusal.item}{cut}: {refusal.reason}."
+            )
+
+
+def how_to_get_refused(spider: str) -> str:
+    return (
+        f"`fleet items {spider} --refused` shows them. "
+        "Add --drain and -o to move them to a file, or to the table once it takes them."
+    )

@@ -6,13 +6,14 @@ from pathlib import Path
 from fleet.errors import UsageError
 from fleet.inventory.variables import Variables
 from fleet.outputs import disk
-from fleet.outputs.address import Address
+from fleet.outputs.database import Address
 from fleet.outputs.destination import Destination, Options
 from fleet.outputs.file import File
 from fleet.outputs.layouts import Csv, JsonArray, JsonLines
 
 _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _LAYOUTS = dict.fromkeys(("jsonl", "jl", "ndjson", "jsonlines"), JsonLines)
+
 _LAYOUTS |= {"json": JsonArray, "csv": Csv}
 
 

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import math
+import sqlite3
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import compress
@@ -11,7 +12,9 @@ from typing import Any
 
 import orjson
 
-Record = dict[str, Any]
+from fleet.errors import FleetError
+
+Item = dict[str, Any]
 
 # The fields that hold an entry which is not a JSON object.
 WRAPPERS = ("_value", "_raw", "_raw_base64")
@@ -28,7 +31,7 @@ class NonFinite(str):
 class Batch:
     """Records that are written together."""
 
-    def __init__(self, id: str, records: list[Record]) -> None:
+    def __init__(self, id: str, records: list[Item]) -> None:
         self.id = id
         self.records = records
 
@@ -69,7 +72,7 @@ class Entries(Batch):
         return len(self._entries)
 
     @cached_property
-    def records(self) -> list[Record]:  # type: ignore[override]
+    def records(self) -> list[Item]:  # type: ignore[override]
         return [parse_entry(entry) for entry in self._entries]
 
     def lines(self) -> list[bytes]:
@@ -81,7 +84,7 @@ class Entries(Batch):
         return Entries(self.id, list(compress(self._entries, kept)))
 
 
-def parse_entry(entry: bytes) -> Record:
+def parse_entry(entry: bytes) -> Item:
     try:
         text = entry.decode()
     except UnicodeDecodeError:
@@ -106,7 +109,7 @@ def encode(text: str) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
-def key_digest(record: Record, key: str | None) -> str | None:
+def key_digest(record: Item, key: str | None) -> str | None:
     """A hash of the record's --key field. None if it has none: such a record is never a repeat."""
     if key is None or record.get(key) in (None, ""):
         return None
@@ -124,7 +127,7 @@ def _are_plain_objects(entries: list[bytes]) -> bool:
         return False
 
 
-def _line(record: Record) -> bytes:
+def _line(record: Item) -> bytes:
     return encode(to_json(record))
 
 
@@ -134,3 +137,32 @@ def _finite(text: str) -> float | str:
 
 _DECODER = json.JSONDecoder(parse_constant=NonFinite, parse_float=_finite, strict=False)
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
+
+
+class SeenKeys:
+    def __init__(self, key: str | None) -> None:
+        self._key = key
+        self._database = sqlite3.connect("", check_same_thread=False)
+        self._database.execute("CREATE TABLE seen (digest BLOB PRIMARY KEY) WITHOUT ROWID")
+
+    def add(self, record: Item) -> bool:
+        """False if an earlier record had the same key."""
+        digest = key_digest(record, self._key)
+        if digest is None:
+            return True
+        try:
+            row = [bytes.fromhex(digest[:32])]
+            return self._database.execute("INSERT OR IGNORE INTO seen VALUES (?)", row).rowcount > 0
+        except sqlite3.Error as error:
+            raise FleetError(
+                f"Cannot keep track of the --key values: {error}.",
+                "Make room in the temporary folder.",
+            ) from None
+
+    def keep_new(self, batch: Batch) -> Batch:
+        if self._key is None:
+            return batch
+        return batch.only([self.add(record) for record in batch.records])
+
+    def close(self) -> None:
+        self._database.close()
