@@ -1,8 +1,8 @@
 """The names of releases, of their uploads, and of jobs.
 
-    release   1798200000-3f9a1c27be          epoch seconds, and a hash of the code
-    version   1798200000-3f9a1c27be-5d0e7a   the release with one set of secrets, on a host
-    job       1798200000-3f9a1c27be-c81f02d4 the release again: Scrapyd doesn't tell a job's version
+    release   1798200000-3f9a1c27be                epoch seconds, and a hash of the project's files
+    version   1798200000-3f9a1c27be-5d0e7a91b4c6   on a host, with hashes of secrets and worker code
+    job       1798200000-3f9a1c27be-c81f02d4       as Scrapyd doesn't tell a job's version
 
 The last part of a job's name begins with "probe" for a probe, and with "run" and the run's id for
 a worker of a run. Scrapyd's listing alone then tells them from a crawl's workers.

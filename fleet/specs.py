@@ -4,12 +4,13 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from fleet.egg import worker_digest
 from fleet.inventory import Host, Inventory, Spider
 from fleet.inventory.settings import is_masked, masked_parts, stays_out_of_redis
 from fleet.inventory.spiders import bloom_shape
 from fleet.inventory.table import present
 from fleet.inventory.variables import variables_in
-from fleet.names import fingerprint, is_trial
+from fleet.names import fingerprint, is_trial, release_of
 from fleet.redaction import is_secret
 from fleet.redis_access import for_workers
 from fleet.store.crawl import cookies
@@ -50,8 +51,8 @@ def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, 
                 masked.update(part for part in parts if part != value)
                 if isinstance(value, str) and value not in parts:
                     readable.append(f"{layer}.{name}")
-    working_dir = inventory.project.working_dir  # Without one, the egg has the default.
-    # What is not in use is left out, so that an upload by an earlier fleet keeps its name.
+    working_dir = inventory.project.working_dir  # Without one, the worker has the default.
+    # A key that is not in use must not change the hash, by which uploads are known without Redis.
     optional = present(
         env=envs or None,
         masked=sorted(masked) or None,
@@ -69,8 +70,23 @@ def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, 
 
 
 def version_for(inventory: Inventory, host: Host, release: str) -> str:
-    """The upload's name. New secrets get a new one, as overwriting an egg breaks its jobs."""
+    """The upload's name. New secrets or worker code get a new one, as overwriting an egg breaks
+    its jobs."""
+    return version_prefix(inventory, host, release) + worker_digest()
+
+
+def version_prefix(inventory: Inventory, host: Host, release: str) -> str:
+    """How the name of an upload with today's secrets begins, whatever worker code it has."""
     return f"{release}-{fingerprint(deployment_for(inventory, host, release))[:6]}"
+
+
+def holds_release(inventory: Inventory, host: Host, release: str, versions: list[str]) -> bool:
+    """With today's secrets, where that can be told. Another fleet may pack them another way."""
+    uploads = [version for version in versions if release_of(version) == release]
+    if not (inventory.knows_secrets and any(v.endswith(worker_digest()) for v in uploads)):
+        return bool(uploads)
+    prefix = version_prefix(inventory, host, release)
+    return any(version.startswith(prefix) for version in uploads)
 
 
 def spec_for(
@@ -134,14 +150,15 @@ def has_current_limits(
 
 
 def inputs_of(inventory: Inventory, spider: str, release: str, desired: DesiredState) -> str:
-    """A hash of the code, settings and arguments, any of which can change the spider's keys."""
+    """A hash of the code, settings and arguments, any of which can change the spider's info."""
     of_settings = _setting_layers(inventory, spider, None)
     settings, _ = _merge(of_settings, desired.settings)
     args, _ = _merge(_argument_layers(inventory, spider), desired.args)
     from_variables = list(variables_in([*of_settings.values(), inventory.spider(spider).args]))
     # Too little of a hash to check guesses of a password against.
     secrets = filter(None, (_env_for(inventory, spider, None), from_variables))
-    return fingerprint([release, settings, args, *(fingerprint(s)[:6] for s in secrets)])[:16]
+    code = [release, worker_digest()]
+    return fingerprint([code, settings, args, *(fingerprint(s)[:6] for s in secrets)])[:16]
 
 
 def _env_for(inventory: Inventory, spider: str, host: Host | None) -> dict[str, str]:

@@ -27,7 +27,6 @@ from fleet.crawls.queue import (
     sample_domains,
 )
 from fleet.crawls.seeding import Seeded, Seeder, SeedingInterruptedError, target_for
-from fleet.crawls.sites import workers_without_site_rules
 from fleet.crawls.view import CrawlView, Mode, find_crawl
 from fleet.crawls.warnings import warn_of
 from fleet.errors import FleetError, UsageError
@@ -264,7 +263,6 @@ def exclude(
         time.sleep(_WORKERS_FOLLOW_SECONDS)
     if view.info:  # fleet deletes nothing from keys whose names are a guess.
         drop_waiting(view, rule)
-    warn_of(fleet, workers_without_site_rules(view))
     after = stored.rules()
     return replace(Excluded.of(spider, after), dropped=after.get(rule, 0) - before.get(rule, 0))
 

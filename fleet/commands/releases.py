@@ -22,7 +22,15 @@ from fleet.releases.guards import (
     refuse_exposed_servers,
     refuse_unpassed_variables,
 )
-from fleet.releases.uploads import HostDeploy, install, preview_install, prune, remove_all, withdraw
+from fleet.releases.uploads import (
+    HostDeploy,
+    install,
+    preview_install,
+    prune,
+    remove_all,
+    stored_egg,
+    withdraw,
+)
 from fleet.results import Result
 from fleet.runs.placement import possible_hosts
 from fleet.runs.record import ask_to_stop
@@ -114,9 +122,7 @@ def rollback(fleet: Context, typed: str | None) -> Deployed:
         if snapshot.release is None:
             raise UsageError("There is no release to go back from.", "Run `fleet deploy` first.")
         target = find_release(releases.all(), snapshot.release.name, typed)
-        egg = releases.egg(target.name)
-        if egg is None:
-            raise FleetError(f"Redis has lost the egg of {target.name}.", "Deploy that code again.")
+        egg = stored_egg(fleet, target.name)
         refuse_exposed_servers(snapshot)
         rows = install(snapshot, fleet.hosts, target.name, egg)
         if not any(row.ok for row in rows):

@@ -25,6 +25,7 @@ from fleet.jobs.launch import schedule
 from fleet.jobs.status import JobStatus, Slot, status_in_log
 from fleet.jobs.stopping import JobEnd, Stopper
 from fleet.jobs.workers import Worker
+from fleet.releases.uploads import ensure_uploaded
 from fleet.runs.record import note_as_baseline, with_counts, with_verdict
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.store.crawl.records import START_ERRORS, Counts
@@ -260,7 +261,9 @@ def refill(
 def apply_change(change: Change, stopper: Stopper) -> Applied:
     view, host = change.view, change.host.name
     crawl, fleet = view.crawl, view.crawl.fleet
-    # First, so that dying halfway leaves a vacancy, and never a job that looks stopped on purpose.
+    if change.start:  # While the workers that it replaces still run, in case this fails.
+        ensure_uploaded(view.snapshot, change.host, change.start[0].version)
+    # Before any stop, so that dying halfway leaves a vacancy, not a job stopped on purpose.
     fleet.store.slots.leave(crawl.id, host, change.vacated)
     ends = stopper.on_host(fleet.apis[host], change.stop)
     # Only these: on other hosts, workers that the snapshot doesn't know may be starting.

@@ -26,7 +26,6 @@ from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.status import Slot, describe_deaths
 from fleet.runs.losses import give_up_attempt, has_lost_results
 from fleet.runs.placement import FreeSlots, in_turn, is_stranded
-from fleet.runs.planning import release_for_runs
 from fleet.scrapyd import HostError
 from fleet.specs import wanted_dupefilter
 from fleet.store.lock import Lock
@@ -234,9 +233,9 @@ def _intact(snapshot: Snapshot, run: Run) -> CrawlView | None:
 def _admitted(snapshot: Snapshot, run: Run, free: FreeSlots) -> Run | None:
     """The run as it is once it has begun, if it can begin now. It is saved with its first slot."""
     fleet, release = snapshot.fleet, snapshot.release
-    if not (release and release.supports_runs and run.spider in release.spiders):
+    if not (release and run.spider in release.spiders):
         try:  # The project was undeployed, or a release came that can't run it.
-            release_for_runs(fleet, run.spider)
+            fleet.release_with(run.spider)
         except FleetError as error:
             failed = replace(run, outcome="failed", detail=error.cause, ended_at=snapshot.now)
             fleet.store.runs.save(failed)

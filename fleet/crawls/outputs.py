@@ -47,8 +47,6 @@ def items_not_kept(view: CrawlView) -> Iterator[str]:
     if earlier := sum(not (w.spec and w.spec.settings.get(KEEP_ITEMS)) for w in workers):
         cause = f"{earlier} worker(s) were started without keep_items."
         yield f"{cause} {way_to_move(view.name, workers, view.snapshot)} applies it."
-    if not info.keeps_items and view.is_deployed and view.has_current_info:
-        yield "keep_items has no effect, as an older fleet built this release. Run `fleet deploy`."
     if counted := view.counts.counters.get(SCRAPED_ITEMS):
         yield f"{counted:,} item(s) were scraped without keep_items, so `fleet items` lacks them."
 

@@ -12,6 +12,7 @@ from fleet.fanout import fan_out
 from fleet.inventory import Host
 from fleet.jobs.launch import WorkerDiedError, await_start, schedule
 from fleet.jobs.snapshot import take_snapshot
+from fleet.releases.uploads import ensure_uploaded
 from fleet.scrapyd import HostError
 from fleet.store.crawl.clearing import Part
 
@@ -60,14 +61,9 @@ def with_capacities(view: CrawlView) -> CrawlView:
     in_use = {worker.host for worker in snapshot.workers} & snapshot.capacities.keys()
     unsure = [host for host in hosts if host.name not in in_use]
     # Whatever keeps a probe from running is reported when the host's first worker meets it too.
-    probes = fan_out(fleet, unsure, lambda api: probe(view, api.host)[1], "Counting cores")
+    fan_out(fleet, unsure, lambda api: probe(view, api.host), "Counting cores")
     snapshot = replace(snapshot, capacities=fleet.store.slots.capacities())
     view = replace(view, snapshot=snapshot)
-    if silent := [n for n, error in probes.items() if not error and n not in snapshot.capacities]:
-        fleet.operator.warn(
-            f"Release {view.release} is from a fleet that does not count cores, so auto means "
-            f"one worker on {', '.join(silent)}. Run `fleet deploy`."
-        )
     counts = {h.name: view.wanted_on(h) for h in fleet.hosts if h.name in view.desired.auto_hosts}
     desired = replace(view.desired, workers=view.desired.workers | counts)
     return replace(view, desired=desired)
@@ -123,7 +119,9 @@ def crawl_to_seed(fleet: Context, spider: str, args: Mapping[str, str]) -> Crawl
 def probe(view: CrawlView, host: Host) -> tuple[str, HostError | None]:
     """Run one probe. Returns its job id, and why it failed if it did."""
     fleet, api = view.crawl.fleet, view.crawl.fleet.apis[host.name]
-    job = schedule(fleet, api, replace(view.spec_for(host), probe=True))
+    spec = replace(view.spec_for(host), probe=True)
+    ensure_uploaded(view.snapshot, host, spec.version)
+    job = schedule(fleet, api, spec)
     if error := await_start(fleet, api, view.name, [job])[job]:
         with suppress(HostError):
             api.cancel(job)

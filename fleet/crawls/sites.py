@@ -1,7 +1,6 @@
 """Each site's share of a crawl, and the rules and the budget that keep a crawl off a site."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,7 +9,6 @@ from fleet.crawls.view import (
     CrawlView,
     excluded_domains,
 )
-from fleet.crawls.warnings import way_to_move
 from fleet.store.crawl.exclusions import host_of
 from fleet.store.crawl.frontier import QueuePeek, size_keys
 from fleet.store.crawl.lines import SiteCounts, Sort
@@ -69,16 +67,3 @@ def _state(view: CrawlView, row: SiteCounts) -> SiteState:
         return "crawling" if view.workers else "paused"
     # Requests in flight are not counted by site, and any page may yet link to this one.
     return "crawling" if view.workers and row.pages_per_second else "idle"
-
-
-def workers_without_site_rules(view: CrawlView) -> Iterator[str]:
-    beats = (worker.heartbeat for worker in view.workers if not worker.stopping)
-    count = sum(not beat.follows_site_rules for beat in beats if beat and beat.phase == "running")
-    if count and (view.config.max_pages_per_site or view.crawl.records.exclusions.rules()):
-        fix = f"Run `fleet deploy`, and then {way_to_move(view.name, view.workers)}."
-        cause = f"{count} worker(s) ignore max_pages_per_site and `fleet exclude`, as they run"
-        yield (
-            f"{cause} an earlier fleet's code. {fix}"
-            if view.mode.has_runtime
-            else f"{cause} without the worker runtime."
-        )

@@ -9,7 +9,6 @@ from fleet.crawls.fields import field_warnings
 from fleet.crawls.losses import signs_of_loss
 from fleet.crawls.ownership import others_data
 from fleet.crawls.rests import current_rests
-from fleet.crawls.sites import workers_without_site_rules
 from fleet.crawls.view import CrawlState, CrawlView
 from fleet.crawls.warnings import obstacles, outdated_limits, outdated_workers
 from fleet.jobs.snapshot import Snapshot
@@ -78,7 +77,6 @@ def spider_status(view: CrawlView) -> SpiderStatus:
                 else ()
             ),
             *outdated_limits(view, workers),
-            *workers_without_site_rules(view),
             *obstacles(view),
             *map(str, dupefilter_concerns(view)),
         ],

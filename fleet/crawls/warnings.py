@@ -14,7 +14,7 @@ from fleet.errors import suggest
 from fleet.inventory import Inventory
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.workers import Worker
-from fleet.specs import has_current_limits, version_for
+from fleet.specs import has_current_limits, version_prefix
 from fleet.store.crawl.politeness import DELAYED, WHOLE_CRAWL
 from fleet.store.project.releases import Release
 
@@ -98,11 +98,11 @@ def _outdated_secrets(
         w.spec for w in workers if w.release == current and w.spec and not (w.run or w.stopping)
     ]
     in_use = {spec.host for spec in specs}
-    versions = {
-        h.name: version_for(inventory, h, current) for h in inventory.hosts if h.name in in_use
+    prefixes = {
+        h.name: version_prefix(inventory, h, current) for h in inventory.hosts if h.name in in_use
     }
     outdated = Counter(
-        spec.spider for spec in specs if spec.version != versions.get(spec.host, spec.version)
+        spec.spider for spec in specs if not spec.version.startswith(prefixes.get(spec.host, ""))
     )
     for spider, count in sorted(outdated.items()):
         cause = f"{count} worker(s) still have earlier variables or secrets"

@@ -17,16 +17,11 @@ _OLDEST = {
     "scrapy-redis": OLDEST_SCRAPY_REDIS,
     "scrapyd": "1.4.3",
 }
-# An egg that an earlier fleet built gives the bare error.
-_RELEASED_DUPEFILTER_ERROR = re.compile("DupeFilter' has no attribute 'from_(settings|spider)'")
-_DEPLOY_AGAIN = "Run `fleet deploy`: its egg carries redis-py and Scrapy-Redis."
 # Combinations that fail as they are imported, so that no version is ever reported.
 _IMPORT_FAILURES = {
     "_safe_chars": "This Scrapy needs an older w3lib. Upgrade Scrapy, or pip install 'w3lib<2.5'.",
     "pkg_resources": INSTALL_PKG_RESOURCES,
     "does not run on its Python": "Install the package on that host, or upgrade its Python.",
-    "No module named 'redis'": _DEPLOY_AGAIN,
-    "No module named 'scrapy_redis'": _DEPLOY_AGAIN,
 }
 
 
@@ -59,7 +54,7 @@ def unsupported_versions(evidence: Evidence) -> Findings:
             version, title = trial.versions.get(package), _NAMES[package]
             if version and as_numbers(version) < as_numbers(oldest):
                 cause = f"It has {title} {version}, and fleet needs {oldest} or later."
-                fix = _DEPLOY_AGAIN if package == "scrapy-redis" else f"Upgrade {title}."
+                fix = f"Upgrade {title}."
                 yield Finding("problem", "versions-bad", f"host {host}", cause, fix)
 
 
@@ -102,7 +97,7 @@ def failed_trials(evidence: Evidence) -> Findings:
             yield Finding("problem", "worker-redis", on_host, cause, fix)
         elif known := [fix for name, fix in _IMPORT_FAILURES.items() if name in cause]:
             yield Finding("problem", "versions-bad", on_host, cause, known[0])
-        elif USE_SHARED_DUPEFILTER in cause or _RELEASED_DUPEFILTER_ERROR.search(cause):
+        elif USE_SHARED_DUPEFILTER in cause:
             cause = cause.removesuffix(USE_SHARED_DUPEFILTER).strip()
             subject = f"spider {trial.spider}"
             yield Finding("problem", "dupefilter-not-shared", subject, cause, USE_SHARED_DUPEFILTER)

@@ -1,7 +1,7 @@
 """A Scrapy project, as one reproducible egg. The project is read, never imported."""
 
-from fleet.egg.archive import with_deployment
+from fleet.egg.archive import rewrap, with_deployment, worker_digest
 from fleet.egg.build import adopt_egg, build_egg
 from fleet.egg.contents import Egg
 
-__all__ = ["Egg", "adopt_egg", "build_egg", "with_deployment"]
+__all__ = ["Egg", "adopt_egg", "build_egg", "rewrap", "with_deployment", "worker_digest"]

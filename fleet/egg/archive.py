@@ -1,5 +1,7 @@
-"""The zip file: writing the project, fleet's code for the hosts and what Scrapyd reads, and
-reading one that something else built."""
+"""The zip file: the project's files, wrapped in fleet's code for the hosts and what Scrapyd reads.
+
+A release is the project's files. The code around them is that of whichever fleet uploads it.
+"""
 
 import configparser
 import hashlib
@@ -43,27 +45,28 @@ def is_reserved(path: str) -> bool:
 
 
 def pack(contents: Contents, settings: str, paths: list[str], *, runtime: bool) -> Egg:
-    manifest = {
-        "format": 1,
-        "settings": settings,
-        "paths": paths,
-        "runtime": runtime,
-        "bundled": BUNDLED,
-    }
-    members = {
-        **contents.files,
-        **_worker_code(runtime=runtime),
-        MANIFEST: json.dumps(manifest).encode(),
-        **_egg_info(ENTRY_MODULE),
-    }
-    bundled, bundled_digest = _bundled_archive()
+    manifest = {"format": 1, "settings": settings, "paths": paths, "runtime": runtime}
     return Egg(
-        data=_append(bundled, members),
-        digest=hashlib.sha256(bundled_digest + _digest(members)).hexdigest()[:10],
+        data=_wrap(contents.files, manifest),
+        digest=_digest({**contents.files, MANIFEST: json.dumps(manifest).encode()})[:10],
         files=tuple(sorted(contents.files)),
         left_out=dict(sorted(contents.left_out.items())),
         notes=tuple(contents.notes),
     )
+
+
+def rewrap(data: bytes) -> bytes:
+    """An egg that any fleet packed, with this one's worker code in place of what it had."""
+    with ZipFile(io.BytesIO(data)) as archive:
+        files = {name: archive.read(name) for name in archive.namelist() if not is_reserved(name)}
+        return _wrap(files, json.loads(archive.read(MANIFEST)))
+
+
+@cache
+def worker_digest() -> str:
+    """It tells the code that this fleet gives the hosts from any other fleet's."""
+    versions = {module: each.version.encode() for module, each in _installed_packages()}
+    return _digest(_worker_code() | versions)[:6]
 
 
 def with_deployment(data: bytes, deployment: Mapping[str, Any]) -> bytes:
@@ -75,89 +78,6 @@ def script_egg(name: Literal["package_list", "sweep_trial"]) -> bytes:
     """One that runs this module of `worker` when Scrapyd lists its spiders."""
     module, code = f"_fleet_{name}", (_FLEET_PACKAGE / f"worker/{name}.py").read_bytes()
     return _append(b"", {f"{module}.py": code, **_egg_info(module)})
-
-
-def _egg_info(settings: str) -> dict[str, bytes]:
-    return {
-        ENTRY_POINTS: f"[scrapy]\nsettings = {settings}\n".encode(),
-        "EGG-INFO/PKG-INFO": b"Metadata-Version: 1.0\nName: project\nVersion: 1.0\n",
-    }
-
-
-@cache
-def _bundled_archive() -> tuple[bytes, bytes]:
-    """What every egg begins with, and its digest. Compressing it takes longer than the rest."""
-    members = bundled_packages()
-    return _append(b"", members), _digest(members)
-
-
-def _digest(members: Mapping[str, bytes]) -> bytes:
-    digest = hashlib.sha256()
-    for name, content in sorted(members.items()):
-        digest.update(f"{name}\0{len(content)}\0".encode())
-        digest.update(content)
-    return digest.digest()
-
-
-def _append(data: bytes, members: Mapping[str, bytes]) -> bytes:
-    buffer = io.BytesIO(data)
-    with ZipFile(buffer, "a") as archive:
-        for name, content in sorted(members.items()):
-            _write(archive, name, content)
-    return buffer.getvalue()
-
-
-def _write(archive: ZipFile, name: str, content: bytes) -> None:
-    member = ZipInfo(name, date_time=(1980, 1, 1, 0, 0, 0))
-    member.create_system = 3  # Unix, wherever the egg is built
-    member.external_attr = 0o100644 << 16
-    archive.writestr(member, content, ZIP_DEFLATED)
-
-
-def _worker_code(*, runtime: bool) -> dict[str, bytes]:
-    # Read as files: importing them would import Scrapy.
-    code = {
-        "_fleet/__init__.py": b"",
-        "_fleet/redaction.py": (_FLEET_PACKAGE / "redaction.py").read_bytes(),
-        f"{ENTRY_MODULE}.py": (_FLEET_PACKAGE / "worker/entry.py").read_bytes(),
-    }
-    for package in ("store", "worker"):
-        for file in (_FLEET_PACKAGE / package).rglob("[!.]*"):
-            path = file.relative_to(_FLEET_PACKAGE).as_posix()
-            if file.suffix not in {".py", ".lua"} or path == "worker/entry.py":
-                continue
-            if runtime or not path.startswith("worker/runtime/"):
-                code[f"_fleet/{path}"] = file.read_bytes()
-    return code
-
-
-def bundled_packages() -> dict[str, bytes]:
-    """Each has a folder of its own, so that a host can take one and keep its own of another."""
-    files: dict[str, bytes] = {}
-    for module in BUNDLED:
-        with suppress(metadata.PackageNotFoundError):
-            for path, content in _files(module, metadata.distribution(module)):
-                files[f"_fleet/bundled/{module}/{path}"] = content
-    return files
-
-
-def _files(module: str, installed: metadata.Distribution) -> Iterator[tuple[str, bytes]]:
-    """Only what is the same on every machine: no bytecode, and none of the installer's records."""
-    site = Path(str(installed.locate_file("")))
-    for file in (*site.glob(f"{module}.py"), *site.glob(f"{module}/**/*.py")):
-        yield file.relative_to(site).as_posix(), file.read_bytes()
-
-    info = f"{module}-{installed.version}.dist-info"
-    yield f"{info}/METADATA", _metadata(installed).encode()
-    for entry in installed.files or ():
-        if _LICENCE.fullmatch(entry.as_posix()):
-            yield f"{info}/{entry.name}", entry.read_binary()
-
-
-def _metadata(installed: metadata.Distribution) -> str:
-    fields = installed.metadata
-    names = ("Metadata-Version", "Name", "Version", "Requires-Python")
-    return "".join(f"{name}: {fields[name]}\n" for name in names if name in fields)
 
 
 def read_egg(file: Path, if_too_large: str) -> dict[str, bytes]:
@@ -182,3 +102,86 @@ def scrapy_entry_point(members: Mapping[str, bytes]) -> str | None:
     except configparser.Error:
         return None
     return config.get("scrapy", "settings", fallback="").partition(":")[0].strip() or None
+
+
+def _wrap(files: Mapping[str, bytes], manifest: Mapping[str, Any]) -> bytes:
+    described = {MANIFEST: json.dumps({**manifest, "bundled": BUNDLED}).encode()}
+    return _append(_wrapper(runtime=manifest["runtime"]), {**files, **described})
+
+
+@cache
+def _wrapper(*, runtime: bool) -> bytes:
+    """What every egg begins with. Compressing it takes longer than most projects do."""
+    code = {
+        name: content
+        for name, content in _worker_code().items()
+        if runtime or not name.startswith("_fleet/worker/runtime/")
+    }
+    return _append(b"", code | bundled_packages() | _egg_info(ENTRY_MODULE))
+
+
+@cache
+def _worker_code() -> dict[str, bytes]:
+    """Read as files, as importing them would import Scrapy. Read once, so that the digest stays
+    true if fleet is upgraded under a supervisor."""
+    found = [*_FLEET_PACKAGE.glob("store/**/[!.]*"), *_FLEET_PACKAGE.glob("worker/**/[!.]*")]
+    files = [_FLEET_PACKAGE / "redaction.py", *(f for f in found if f.suffix in (".py", ".lua"))]
+    code = {f"_fleet/{f.relative_to(_FLEET_PACKAGE).as_posix()}": f.read_bytes() for f in files}
+    code[f"{ENTRY_MODULE}.py"] = code.pop("_fleet/worker/entry.py")
+    return code | {"_fleet/__init__.py": b""}
+
+
+def bundled_packages() -> dict[str, bytes]:
+    """Copies of those that are installed here, for hosts that lack them. Each has a folder of its
+    own, so that a host can take one and keep its own of another."""
+    return {
+        f"_fleet/bundled/{module}/{path}": content
+        for module, installed in _installed_packages()
+        for path, content in _package_files(module, installed)
+    }
+
+
+def _installed_packages() -> Iterator[tuple[str, metadata.Distribution]]:
+    for module in BUNDLED:
+        with suppress(metadata.PackageNotFoundError):
+            yield module, metadata.distribution(module)
+
+
+def _package_files(module: str, installed: metadata.Distribution) -> Iterator[tuple[str, bytes]]:
+    """Only what is the same on every machine: no bytecode, and none of the installer's records."""
+    site = Path(str(installed.locate_file("")))
+    for file in (*site.glob(f"{module}.py"), *site.glob(f"{module}/**/*.py")):
+        yield file.relative_to(site).as_posix(), file.read_bytes()
+
+    info, fields = f"{module}-{installed.version}.dist-info", installed.metadata
+    names = ("Metadata-Version", "Name", "Version", "Requires-Python")
+    yield f"{info}/METADATA", "".join(f"{n}: {fields[n]}\n" for n in names if n in fields).encode()
+    for entry in installed.files or ():
+        if _LICENCE.fullmatch(entry.as_posix()):
+            yield f"{info}/{entry.name}", entry.read_binary()
+
+
+def _egg_info(settings: str) -> dict[str, bytes]:
+    return {
+        ENTRY_POINTS: f"[scrapy]\nsettings = {settings}\n".encode(),
+        "EGG-INFO/PKG-INFO": b"Metadata-Version: 1.0\nName: project\nVersion: 1.0\n",
+    }
+
+
+def _digest(members: Mapping[str, bytes]) -> str:
+    digest = hashlib.sha256()
+    for name, content in sorted(members.items()):
+        digest.update(f"{name}\0{len(content)}\0".encode())
+        digest.update(content)
+    return digest.hexdigest()
+
+
+def _append(data: bytes, members: Mapping[str, bytes]) -> bytes:
+    buffer = io.BytesIO(data)
+    with ZipFile(buffer, "a") as archive:
+        for name, content in sorted(members.items()):
+            member = ZipInfo(name, date_time=(1980, 1, 1, 0, 0, 0))
+            member.create_system = 3  # Unix, wherever the egg is built
+            member.external_attr = 0o100644 << 16
+            archive.writestr(member, content, ZIP_DEFLATED)
+    return buffer.getvalue()

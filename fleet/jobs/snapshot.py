@@ -17,7 +17,7 @@ from fleet.inventory import Host
 from fleet.jobs.workers import HostView, Worker, find_workers, with_neighbours
 from fleet.names import is_trial, release_of
 from fleet.scrapyd import HostError, Scrapyd
-from fleet.specs import version_for
+from fleet.specs import holds_release
 from fleet.store.project.jobs import SILENT_AFTER_SECONDS, Capacity, JobRecord
 from fleet.store.project.releases import Release
 from fleet.store.project.spiders import DesiredState, SpiderInfo
@@ -62,11 +62,8 @@ class Snapshot:
         return {name: self.fleet.apis[name].host for name, v in self.hosts.items() if not v.error}
 
     def has_release(self, host: Host, release: str) -> bool:
-        """With today's secrets, if this machine knows them."""
-        inventory, versions = self.fleet.inventory, self.hosts[host.name].versions
-        if not inventory.knows_secrets:
-            return release in map(release_of, versions)
-        return version_for(inventory, host, release) in versions
+        """In any fleet's worker code, as `ensure_uploaded` sees to that."""
+        return holds_release(self.fleet.inventory, host, release, self.hosts[host.name].versions)
 
     def why_unfit(self, host: Host, release: str) -> HostError | None:
         """What keeps this host from running the release, if anything."""

@@ -14,7 +14,7 @@ from fleet.fanout import fan_out
 from fleet.inventory import Host, Inventory
 from fleet.names import is_probe, release_of, run_of
 from fleet.scrapyd import HostError, ListedJob, Scrapyd
-from fleet.specs import version_for
+from fleet.specs import version_prefix
 from fleet.store.project.jobs import Heartbeat, JobRecord, JobSpec
 
 
@@ -117,7 +117,9 @@ def own_releases(
     if not inventory.knows_secrets:
         return set(recorded)
     unrecorded = set(filter(None, map(release_of, versions))).difference(recorded)
-    return {*recorded, *(r for r in unrecorded if version_for(inventory, host, r) in versions)}
+    prefixes = tuple(version_prefix(inventory, host, release) for release in unrecorded)
+    named = (release_of(version) for version in versions if version.startswith(prefixes))
+    return {*recorded, *filter(None, named)}
 
 
 def is_shared(versions: Collection[str], own: Collection[str]) -> bool:

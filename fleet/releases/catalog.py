@@ -40,7 +40,7 @@ def new_release(snapshot: Snapshot, name: str, spiders: tuple[str, ...]) -> Rele
     fleet, replaced = snapshot.fleet, snapshot.release.name if snapshot.release else None
     commit = _commit_of(fleet.inventory.project.path)
     now = fleet.store.now()
-    return Release(name, list(spiders), now, whoami(), commit, replaced, supports_runs=True)
+    return Release(name, list(spiders), now, whoami(), commit, replaced)
 
 
 def find_release(stored: dict[str, Release], current: str, typed: str | None) -> Release:

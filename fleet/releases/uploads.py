@@ -1,24 +1,35 @@
-"""Putting a release on hosts, and taking off what is rejected or no longer needed."""
+"""Putting a release on hosts, and taking off what is rejected or no longer needed.
 
+A stored release holds the project's files. Each upload wraps them in today's worker code, so new
+jobs get that with no new deploy, and running jobs keep the upload that they began with.
+"""
+
+import threading
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal
 
-from fleet.context import Context
-from fleet.egg import with_deployment
+from fleet.context import Context, this_process
+from fleet.egg import rewrap, with_deployment
 from fleet.fanout import fan_out
 from fleet.inventory import Host
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.workers import is_shared, own_releases
 from fleet.names import release_of
 from fleet.releases.catalog import releases_by_owner
+from fleet.releases.guards import PROTECT_HOST, exposed_hosts
 from fleet.scrapyd import HostError, NoAnswerError, RejectedError, Scrapyd
-from fleet.specs import deployment_for, version_for
+from fleet.specs import deployment_for, version_for, version_prefix
+from fleet.store.project.releases import Releases
 
 DeployOutcome = Literal[
     "uploaded", "unchanged", "would upload", "rejected", "removed", "unreachable", "unknown"
 ]
 _FIND_THE_SPIDERS = "Check SPIDER_MODULES, and what `fleet deploy --dry-run` leaves out."
+_LOCK_POLL_SECONDS = 0.2
+_REWRAPPING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -36,7 +47,8 @@ class HostDeploy:
 def preview_install(snapshot: Snapshot, host: Host, release: str) -> HostDeploy:
     if error := snapshot.hosts[host.name].error:
         return HostDeploy(host.name, "unreachable", error)
-    has_it = snapshot.has_release(host, release)
+    version = version_for(snapshot.fleet.inventory, host, release)
+    has_it = version in snapshot.hosts[host.name].versions
     return HostDeploy(host.name, "unchanged" if has_it else "would upload")
 
 
@@ -48,26 +60,70 @@ def install(
     in_use = {(worker.host, worker.release) for worker in snapshot.workers}
 
     def install_on(api: Scrapyd) -> HostDeploy:
-        host, view = api.host, snapshot.hosts[api.host.name]
-        if view.error:
-            return HostDeploy(host.name, "unreachable", view.error)
-        version = version_for(fleet.inventory, host, release)
-        present = version in view.versions
-        try:
-            if not present:
-                deployment = deployment_for(fleet.inventory, host, release)
-                api.upload(version, with_deployment(egg, deployment))
-            # A copy that is there already may be a rejected one, from an upload that timed out.
-            spiders = api.spiders(version, timeout=host.upload_timeout)
-            if not spiders:
-                raise RejectedError("The release has no spiders", _FIND_THE_SPIDERS)
-        except RejectedError:
-            if not present or (host.name, release) not in in_use:
-                _remove(fleet, api, version)
-            raise
-        return HostDeploy(host.name, "unchanged" if present else "uploaded", None, tuple(spiders))
+        host = api.host.name
+        if error := snapshot.hosts[host].error:
+            return HostDeploy(host, "unreachable", error)
+        return _install_on(fleet, api, release, egg, is_in_use=(host, release) in in_use)
 
     return _rows(fan_out(fleet, hosts, install_on, f"Uploading {release}"))
+
+
+def ensure_uploaded(snapshot: Snapshot, host: Host, version: str) -> None:
+    """Before a job of this version is scheduled. A host that has its release only in another
+    fleet's worker code gets it in today's. One that lacks the release is left without."""
+    fleet, release = snapshot.fleet, release_of(version)
+    if not release or version in snapshot.hosts[host.name].versions:
+        return
+    if snapshot.has_release(host, release):
+        fleet.operator.progress(f"Uploading {release} to {host.name} with today's worker code")
+        upload_stored(fleet, fleet.apis[host.name], release)
+
+
+def upload_stored(fleet: Context, api: Scrapyd, release: str) -> None:
+    if exposed_hosts(fleet, [api.host]):
+        raise HostError("exposed", "It has a public address and no password.", PROTECT_HOST)
+    _install_on(fleet, api, release, stored_egg(fleet, release), is_in_use=True)
+
+
+def stored_egg(fleet: Context, release: str) -> bytes:
+    """In today's worker code. Each host's thread may ask for it, and only the first makes it."""
+    with _REWRAPPING:
+        return _rewrapped(fleet.store.releases, release)
+
+
+@lru_cache(maxsize=1)
+def _rewrapped(releases: Releases, name: str) -> bytes:
+    if (egg := releases.egg(name)) is None:
+        raise HostError(
+            "no release", f"Redis has lost the egg of {name}.", "Deploy that code again."
+        )
+    return rewrap(egg)
+
+
+def _install_on(
+    fleet: Context, api: Scrapyd, release: str, egg: bytes, *, is_in_use: bool
+) -> HostDeploy:
+    host, version = api.host, version_for(fleet.inventory, api.host, release)
+    # Two commands that both found it missing would overwrite it under the first one's jobs.
+    lock = fleet.store.releases.upload_lock(host.name, this_process())
+    while lock.acquire():
+        time.sleep(_LOCK_POLL_SECONDS)
+    present = True
+    try:
+        if not (present := version in api.versions()):
+            deployment = deployment_for(fleet.inventory, host, release)
+            api.upload(version, with_deployment(egg, deployment))
+        # A copy that is there already may be a rejected one, from an upload that timed out.
+        spiders = api.spiders(version, timeout=host.upload_timeout)
+        if not spiders:
+            raise RejectedError("The release has no spiders", _FIND_THE_SPIDERS)
+    except RejectedError:
+        if not (present and is_in_use):
+            _remove(fleet, api, version)
+        raise
+    finally:
+        lock.release()
+    return HostDeploy(host.name, "unchanged" if present else "uploaded", None, tuple(spiders))
 
 
 def withdraw(fleet: Context, release: str, rows: list[HostDeploy]) -> list[HostDeploy]:
@@ -136,11 +192,13 @@ def prune(snapshot: Snapshot, current: str, hosts: set[str]) -> None:
         }
         for version in versions:
             release = release_of(version)
-            if release and release in unused:
-                with_todays_secrets = version_for(inventory, api.host, release)
-                superseded = version != with_todays_secrets and with_todays_secrets in versions
-                if release not in kept or superseded:
-                    api.delete(version)
+            if not release or release not in unused:
+                continue
+            todays = version_for(inventory, api.host, release)
+            # Another fleet may be about to start jobs on its own upload of the current release.
+            wanted = version_prefix(inventory, api.host, release) if release == current else todays
+            if release not in kept or (todays in versions and not version.startswith(wanted)):
+                api.delete(version)
 
     fan_out(fleet, [host for host in fleet.hosts if host.name in hosts], prune_host)
     for name in recorded - kept - of_runs - {worker.release for worker in snapshot.workers}:

@@ -14,7 +14,6 @@ from fleet.names import fingerprint, new_run_id
 from fleet.outputs.formats import suffix_of
 from fleet.runs.output import destination, filled, is_file, placeholders
 from fleet.seeds import SeedInput, Spool
-from fleet.store.project.releases import Release
 from fleet.store.project.runs import Output, Run
 from fleet.store.project.spiders import KEEP_ITEMS, OUTPUT, RowFormat
 
@@ -54,7 +53,7 @@ def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occas
     refuse_reserved_settings(options.settings)
     spiders = list(dict.fromkeys(options.spiders)) or fleet.require_release().spiders
     for spider in spiders:
-        release_for_runs(fleet, spider)
+        fleet.release_with(spider)
     combinations = _combinations(options, len(spiders))
     whole = fleet.whole_pools  # By name, so that the run may use a host that joins one.
     names = (host.pool if host.pool in whole else host.name for host in fleet.hosts)
@@ -107,16 +106,6 @@ def with_output(fleet: Context, run: Run, typed: Output | None, occasion: Occasi
     rows = RowFormat(suffix_of(to) if is_file(output) else None, output.fields, output.key)
     settings = run.settings | {KEEP_ITEMS: "True", OUTPUT: rows.dump()}
     return replace(run, output=output, settings=settings)
-
-
-def release_for_runs(fleet: Context, spider: str) -> Release:
-    release = fleet.release_with(spider)
-    if not release.supports_runs:
-        raise UsageError(
-            f"An earlier fleet built release {release.name}, whose workers know nothing of runs.",
-            "Run `fleet deploy`.",
-        )
-    return release
 
 
 def _combinations(options: RunOptions, spiders: int) -> list[dict[str, str]]:

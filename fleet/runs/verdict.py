@@ -124,8 +124,6 @@ def _max_failed(run: Run, failed: int | None, most: float) -> Check:
 
 
 def _filled(run: Run, name: str, least: float, lacking: Lacking) -> Check:
-    if run.items and not run.counted_items:  # An earlier fleet built the release.
-        return Check(f"filled.{name}", None, least, None)
     share = run.fields.get(name, 0.0)
     urls = lacking(name)[:_SHOWN_URLS] if share < least else []
     return _share(f"filled.{name}", share >= least, least, share, *urls)

@@ -47,6 +47,9 @@ class Names:
     def egg(self, release: str) -> str:
         return f"{self._prefix}egg:{release}"
 
+    def upload_lock(self, host: str) -> str:
+        return f"{self._prefix}upload-lock:{host}"
+
     def job(self, job_id: str) -> str:
         return f"{self._prefix}job:{job_id}"
 

@@ -5,20 +5,19 @@ The next round tells how new workers fared.
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import partial
 
 from fleet.control.controller import step
 from fleet.control.lasting import Repair
 from fleet.crawls.view import CrawlView, given_count
+from fleet.fanout import fan_out
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.stopping import Stopper
-from fleet.releases.guards import PROTECT_HOST, exposed_hosts
-from fleet.releases.uploads import install
+from fleet.releases.uploads import upload_stored
 from fleet.scrapyd import HostError
 from fleet.store.project.spiders import DesiredState
 from fleet.supervisor.events import News
 from fleet.supervisor.state import UPLOADS, SupervisorState, confirmed, read_state
-
-_EXPOSED = f"It has a public address and no password. {PROTECT_HOST}"
 
 
 def repair_crawls(state: SupervisorState, patience: float) -> Iterator[News]:
@@ -58,18 +57,13 @@ def upload(snapshot: Snapshot, repairs: list[Repair]) -> list[News]:
     for release in sorted({repair.release for repair in repairs}):
         due = [repair for repair in repairs if repair.release == release]
         hosts = {repair.host.name: repair.host for repair in due}
-        problems = dict.fromkeys(hosts, "Redis has lost its egg.")
-        if egg := fleet.store.releases.egg(release):
-            problems = dict.fromkeys(exposed_hosts(fleet, hosts.values()), _EXPOSED)
-            rows = install(snapshot, [hosts[n] for n in hosts if n not in problems], release, egg)
-            problems |= {row.name: row.error.cause for row in rows if row.error}
-        for repair in due:
-            if repair.host.name in problems:
-                repair.count_attempt(fleet.store)
-        for name in hosts:
-            if name in problems:
-                message = f"Could not upload {release} to {name}. {problems[name]}"
-                news.append(News("repair_failed", name, message))
+        errors = fan_out(fleet, hosts.values(), partial(upload_stored, fleet, release=release))
+        for name, error in errors.items():
+            if error:
+                for repair in (repair for repair in due if repair.host.name == name):
+                    repair.count_attempt(fleet.store)
+                message = f"Could not upload {release} to {name}. {error.cause} {error.next_step}"
+                news.append(News("repair_failed", name, message.rstrip()))
             else:
                 fleet.store.slots.clear_backoff(UPLOADS, name)
                 news.append(News("uploaded", name, f"Uploaded {release} to {name}."))

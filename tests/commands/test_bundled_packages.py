@@ -82,7 +82,7 @@ def test_a_python_that_is_too_old_for_the_eggs_copy(bare_python, tmp_path, monke
     info = f"_fleet/bundled/redis/redis-{metadata.version('redis')}.dist-info/METADATA"
     files[info] = b"Name: redis\nVersion: 99\nRequires-Python: >=4\n"
     monkeypatch.setattr(archive, "bundled_packages", lambda: files)
-    monkeypatch.setattr(archive, "_bundled_archive", archive._bundled_archive.__wrapped__)
+    monkeypatch.setattr(archive, "_wrapper", archive._wrapper.__wrapped__)
     said = load(bare_python, tmp_path).stderr
     assert said.startswith("This host has no redis, and the egg's redis 99 does not run on its")
     assert said.endswith("Run pip install --upgrade redis there.\n")

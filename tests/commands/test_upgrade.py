@@ -83,13 +83,15 @@ def test_a_crawl_that_a_release_left_running(rig, web, tmp_path):
     assert running(rig) == on_both_hosts(old)
     [row] = rig.json("releases")["releases"]
     assert (row["name"], row["current"], row["stored"], row["workers"]) == (old, True, True, 2)
-    assert "an earlier fleet's code" in rig.run("exclude", "tree", "--match", "/trap").stderr
+
+    rig.run("restart", "tree", "--observe", 1)
+    assert running(rig) == on_both_hosts(old)
+    wait_for(lambda: made_by(rig.items()[-1], TODAY))
 
     new = rig.json("deploy")["release"]
     assert new != old
     rig.run("restart", "tree", "--observe", 1)
     assert running(rig) == on_both_hosts(new)
-    wait_for(lambda: made_by(rig.items()[-1], TODAY))
 
     site.end()
     finished = rig.json("wait", "tree", "--timeout", 60)
@@ -108,4 +110,4 @@ def test_a_crawl_that_a_release_left_running(rig, web, tmp_path):
     rig.run(*drain)
     *earlier, last = read(file)
     assert (earlier, last["url"]) == (items, f"{site.url}/later")
-    assert made_by(last, released.package)
+    assert made_by(last, TODAY)

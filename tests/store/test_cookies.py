@@ -116,13 +116,3 @@ def test_cookies_go_when_the_whole_crawl_does(store, clear, is_kept):
     clear(store.crawl("s", KEYS))
     assert bool(store.client.keys("*cookie*")) == is_kept
     assert bool(Worker(store, "b").sync().get("site")) == is_kept
-
-
-def test_an_earlier_releases_fresh_start_clears_them_too(store):
-    before, after = Worker(store, "a"), Worker(store, "b")
-    before.set("site", session="1")
-    before.sync()
-    store.client.delete(*store.names.crawl("s").for_scripts)
-    assert not after.sync().get("site")
-    after.set("site", theme="dark")
-    assert after.sync().get("site") == {"theme": "dark"}

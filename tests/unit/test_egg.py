@@ -7,7 +7,7 @@ from importlib import metadata
 import pytest
 from packaging.requirements import Requirement
 
-from fleet.egg import adopt_egg, archive, build_egg, with_deployment
+from fleet.egg import adopt_egg, archive, build_egg, rewrap, with_deployment
 from fleet.egg.archive import BUNDLED, bundled_packages
 from fleet.errors import UsageError
 from fleet.inventory import Project
@@ -55,6 +55,8 @@ def test_worker_code_ships_under_a_private_name(tmp_path, monkeypatch, runtime):
     paths = ["worker/entry.py", "worker/runtime/a.py", "store/lua/b.lua", "store/c.pyc", "cli.py"]
     paths.append("redaction.py")
     monkeypatch.setattr(archive, "_FLEET_PACKAGE", write(tmp_path / "f", dict.fromkeys(paths, "")))
+    for name in ("_worker_code", "_wrapper"):
+        monkeypatch.setattr(archive, name, getattr(archive, name).__wrapped__)
     egg = build(tmp_path / "p", runtime=runtime)
     names = members(egg.data).keys() - bundled_packages().keys()
     assert {name for name in names if name.startswith("_fleet")} == {
@@ -83,6 +85,18 @@ def test_a_bundled_package_has_its_licence_and_what_it_needs(tmp_path, module):
             assert BUNDLED[need.name.replace("-", "_")] in need.specifier
 
 
+def test_another_fleets_egg_has_the_same_digest_and_is_wrapped_anew(tmp_path, monkeypatch):
+    files = {"shop/data.txt": "é"}
+    todays = build(tmp_path, files, runtime=False)
+    with monkeypatch.context() as other_fleet:
+        wrapper = zipped(tmp_path / "w.egg", {"_fleet/gone.py": "", "_fleet_entry.py": "old"})
+        other_fleet.setattr(archive, "_wrapper", lambda runtime: wrapper.read_bytes())
+        other_fleet.setattr(archive, "BUNDLED", {})
+        others = build(tmp_path, files, runtime=False)
+    assert others.digest == todays.digest and others.data != todays.data
+    assert rewrap(others.data) == todays.data
+
+
 def test_a_deployment_is_appended(tmp_path):
     egg = build(tmp_path)
     uploaded = members(with_deployment(egg.data, {"redis": "é"}))
@@ -106,7 +120,7 @@ def test_forms_of_scrapy_cfg(tmp_path, cfg):
 @pytest.mark.parametrize(
     ("cfg", "message"),
     [
-        (None, "no scrapy.cfg"),
+        (None, "names no settings module, and none there sets SPIDER_MODULES"),
         ("[deploy]\n", "names no settings module"),
         ("[deploy]\npassword hunter2\n", "Line 2 "),
         ("password = hunter2\n", "Line 1 "),
@@ -118,6 +132,53 @@ def test_bad_scrapy_cfg(tmp_path, cfg, message):
     with pytest.raises(UsageError, match=message) as raised:
         build(tmp_path, {"scrapy.cfg": cfg})
     assert "hunter2" not in str(raised.value)
+
+
+PYPROJECT = '[tool.scrapy.settings]\ndefault = "shop.settings"\n'
+SPIDERS = 'SPIDER_MODULES = ["shop.spiders"]\n'
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"pyproject.toml": "\ufeff" + PYPROJECT.replace("\n", "\r\n")},
+        {"pyproject.toml": PYPROJECT, "scrapy.cfg": "[deploy]\nurl = http://a/\n"},
+        {"pyproject.toml": PYPROJECT.replace("shop", "a"), "scrapy.cfg": BASIC["scrapy.cfg"]},
+        {"pyproject.toml": "[tool.scrapy", "scrapy.cfg": BASIC["scrapy.cfg"]},
+        {"pyproject.toml": "[tool.scrapy]\n", "shop/settings.py": SPIDERS},
+        {"shop/settings.py": SPIDERS, "shop/local_settings.py": "", "web/settings.py": "DEBUG = 1"},
+        UNDER_SRC | {"src/shop/settings.py": SPIDERS},
+    ],
+)
+def test_a_project_whose_settings_scrapy_cfg_may_not_name(tmp_path, files):
+    assert manifest(build(tmp_path, {"scrapy.cfg": None} | files))["settings"] == "shop.settings"
+
+
+def test_settings_that_are_in_doubt_must_be_named(tmp_path):
+    files = {"scrapy.cfg": None, "shop/settings.py": SPIDERS}
+    files["shop/settings_prod.py"] = "from .settings import *\n"
+    with pytest.raises(UsageError, match=r"any of shop.settings, shop.settings_prod") as raised:
+        build(tmp_path, files)
+    assert "settings_module under [project]" in raised.value.next_step
+    named = build(tmp_path, files, settings_module="shop.settings_prod")
+    assert manifest(named)["settings"] == "shop.settings_prod"
+
+
+def test_a_folder_beside_the_projects_is_not_searched(tmp_path):
+    write(tmp_path / "crawler", {"pyproject.toml": PYPROJECT, "shop/settings.py": SPIDERS})
+    for folder in (tmp_path, tmp_path / "crawler/shop"):
+        with pytest.raises(UsageError, match=r"no scrapy\.cfg") as raised:
+            build_egg(Project("shop", folder))
+        assert raised.value.next_step.endswith("crawler.")
+
+
+@pytest.mark.parametrize(
+    ("target", "ships"),
+    [('url = "http://a/"', True), ('password = "x"', False), ('url = "http://u:x@a/"', False)],
+)
+def test_a_pyproject_with_a_deploy_password_stays_behind(tmp_path, target, ships):
+    egg = build(tmp_path, {"pyproject.toml": f"{PYPROJECT}[tool.scrapy.deploy]\n{target}\n"})
+    assert ("pyproject.toml" in egg.files) == ships
 
 
 def test_a_project_under_src_without_init_files(tmp_path):

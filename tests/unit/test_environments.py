@@ -6,6 +6,7 @@ from urllib.parse import quote, urlencode
 import pytest
 
 from fleet import Fleet
+from fleet.egg import worker_digest
 from fleet.environment import as_deployed, is_own
 from fleet.errors import UsageError
 from fleet.inventory import load_inventory
@@ -346,9 +347,9 @@ def test_bad_variables_are_refused(load, tmp_path, keys, message):
     assert message in refusal(lambda: load(text).require("workers"))
 
 
-def test_an_upload_by_the_released_fleet_keeps_its_name(load):
+def test_an_upload_by_the_released_fleet_has_the_same_hash_of_secrets(load):
     inventory = load()
-    assert version_for(inventory, inventory.hosts[0], "1") == "1-c4018b"
+    assert version_for(inventory, inventory.hosts[0], "1") == f"1-c4018b{worker_digest()}"
 
 
 def test_an_undefined_name_matters_only_to_the_variables_that_use_it(load, tmp_path):

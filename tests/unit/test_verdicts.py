@@ -42,7 +42,6 @@ def nights(*runs):
         (Expect(max_failed=0.05), {"failed": 6}, [(False, 0.06)]),
         (Expect(max_failed=0.5), {"failed": 80, "retried": 80, "pages": 180}, [(False, 0.8)]),
         (Expect(filled={"price": 1, "sku": 0.1}), {}, [(True, 1), (False, 0)]),
-        (Expect(filled={"price": 1}), {"fields": {}, "counted_items": 0}, [(None, None)]),
         (Expect(filled={"price": 1}), {"fields": {"price": 0.99999}}, [(False, 0.99999)]),
     ],
 )

@@ -90,7 +90,6 @@ class Heartbeat(Record):
     feeds: list[str] = field(default_factory=list)
     open_pipelines: list[str] = field(default_factory=list)
     disabled_components: dict[str, str] = field(default_factory=dict)
-    follows_site_rules: bool = False
 
     @property
     def pages_ok(self) -> int:

@@ -7,6 +7,7 @@ from typing import Any, cast
 from redis import Redis
 
 from ..client.connection import await_replica
+from ..lock import Lock
 from ..names import Names
 from ..record import Record
 
@@ -19,8 +20,6 @@ class Release(Record):
     deployed_by: str | None = None
     commit: str | None = None
     replaced: str | None = None
-    # The workers of an earlier fleet would take a run's job for one of the spider's own crawl.
-    supports_runs: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,9 @@ class Releases:
     def egg(self, name: str) -> bytes | None:
         return cast("bytes | None", self._client.get(self._names.egg(name)))
 
+    def upload_lock(self, host: str, holder: str) -> Lock:
+        return Lock(self._client, self._names.upload_lock(host), holder)
+
     def publish(self, release: Release, egg: bytes) -> None:
         """Make a release current. One that is already kept keeps its record."""
         with self._client.pipeline() as transaction:
@@ -61,7 +63,7 @@ class Releases:
         await_replica(self._client, self._names.current)
 
     def environment(self) -> Environment | None:
-        """An earlier fleet records only the hosts."""
+        """Of one that an earlier fleet recorded, only the hosts are known."""
         hosts, stored = cast(Any, self._client.mget(self._environment_keys))
         if not hosts:
             return None

@@ -142,7 +142,7 @@ class JobExtension:
         proxy = Proxy(urls, settings) if (urls := settings.get(PROXY_SETTING)) else None
         if info.leases:
             _scheduler_for(info).install(settings, job, info, proxy)
-            job.update(leases=True, follows_site_rules=True)
+            job.update(leases=True)
         else:
             self._do_without_runtime(spider, info, records, proxy)
         names = job.store.names.crawl(job.crawl_id(spider.name))

@@ -65,10 +65,7 @@ local function apply_call(is_void)
   note_progress(call.sequence == 1)
   note_close_limit()
   redis.call('ZADD', workers, now + call.lease_ms, job)
-  if is_void then
-    redis.call('ZREM', expiries, lease)
-    redis.call('PERSIST', lease) -- An earlier release may have revoked it.
-  end
+  if is_void then redis.call('ZREM', expiries, lease) end
   if call.may_take_over then
     for _, dead in ipairs(redis.call('ZRANGEBYSCORE', workers, '-inf', now)) do revoke(dead, true) end
   end

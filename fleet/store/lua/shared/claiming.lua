@@ -6,7 +6,7 @@
 -- call.demand: see Demand in politeness.py
 -- call.room: the slots whose room has changed, where a negative room stands for `call.default_room`
 local demand = call.demand
-local throttle = call.prefix .. 'throttle'
+local throttle, rules_version = call.prefix .. 'throttle', call.prefix .. 'rules-version'
 -- As in give_permits.lua.
 local AHEAD_MS = 500
 local LINES_PER_READ, READS_PER_CALL, LINES_OPENED_PER_CALL = 128, 8, 256
@@ -14,8 +14,6 @@ local LINES_PER_READ, READS_PER_CALL, LINES_OPENED_PER_CALL = 128, 8, 256
 local ADMISSION_MS = 1000
 -- Nothing can wake a line that is named after a download slot, so it waits no longer than this.
 local SLOT_LINE_WAIT_MS = 5000
--- Only matters if an earlier release revokes the lease, as that does not delete the key.
-local ROOM_SECONDS = 86400
 
 local function last_permit_of(site) return call.prefix .. 'turn:' .. site end
 local function version() return redis.call('GET', rules_version) or '' end
@@ -56,7 +54,6 @@ local function note_room()
   end
   write_all('HSET', key, changed)
   write_all('HDEL', key, dropped)
-  if next(call.room) then redis.call('EXPIRE', key, ROOM_SECONDS) end
 end
 
 -- Work whose site is unknown needs no room, as the worker has to look at it first.
@@ -241,7 +238,7 @@ local function claim_work(slots)
     if slots > 0 and demand.version == version() then serve_lines(slots, origins, claim) end
     save_counts()
     if not origins.is_sorting and redis.call('EXISTS', parked_sites) == 0 then
-      redis.call('UNLINK', given_up, site_queued) -- Earlier releases leave its counts too high.
+      redis.call('UNLINK', given_up, site_queued) -- An earlier release may have left its counts too high.
     end
   elseif slots > 0 then
     take_from_intake(math.min(slots, room), false, function(...) claim(pack_work(...), site, site) end)

@@ -44,8 +44,6 @@ end
 
 -- Without changes, this only records that the group is in use.
 local function change_cookies(id, signs_in, changes)
-  -- An older fleet starts a crawl over by deleting its state, and knows nothing of these keys.
-  if counter('cookie_version') == 0 then redis.call('UNLINK', cookie_groups, cookie_versions) end
   local before = redis.call('HGET', cookie_groups, id)
   if not before and changes == '' then return end
   local kind = (signs_in == '1' or before and is_sign_in(before)) and 's' or '-'

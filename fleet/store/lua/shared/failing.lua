@@ -41,7 +41,7 @@ local function make_room_for(size)
   for _ = 1, MAX_EVICTIONS do
     local id = not has_room_for(size) and redis.call('SPOP', lasting_failures)
     if not id then return end
-    -- An earlier release does not update the set, so the failure may have gone or changed.
+    -- An earlier release did not update the set, so the failure may have gone or changed.
     local description = redis.call('HGET', failures, id)
     local failure = description and cjson.decode(description)
     if failure and is_lasting(failure) then

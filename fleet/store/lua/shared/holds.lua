@@ -3,7 +3,7 @@
 -- `pauses` scores each by its end. `probes` has "<ms between probes> <time of the next>" for those
 -- that let only single requests through after that. `given_up` has why a site's work is to fail.
 local pauses, probes, given_up = call.prefix .. 'pauses', call.prefix .. 'probes', call.prefix .. 'given-up'
-local pause_changes, rules_version = call.prefix .. 'pause-changes', call.prefix .. 'rules-version'
+local pause_changes = call.prefix .. 'pause-changes'
 local HOLDS_PER_CALL = 500
 -- An ended hold is kept this long, so that every worker hears if it was lifted early.
 local ENDED_HOLD_MS = 20000
@@ -34,22 +34,9 @@ local function allow_probe(site, host)
   wake(site)
 end
 
--- Workers of earlier releases hear of pauses only when the rules' version changes.
-local has_told_earlier_releases = false
-local function tell_earlier_releases()
-  if has_told_earlier_releases then return end
-  has_told_earlier_releases = true
-  for _, job in ipairs(redis.call('ZRANGE', workers, 0, -1)) do
-    if redis.call('HEXISTS', lease_of(job), 'origins') == 0 then
-      return redis.call('SET', rules_version, now .. call.job .. (call.sequence or ''))
-    end
-  end
-end
-
 local function announce_hold(name)
   local latest = tonumber(redis.call('ZREVRANGE', pause_changes, 0, 0, 'WITHSCORES')[2]) or 0
   redis.call('ZADD', pause_changes, whole(math.max(latest + 1, now * 1000)), name)
-  tell_earlier_releases()
 end
 
 local function hold(site, host, ms, probe_ms)
@@ -100,5 +87,5 @@ local function changed_holds(since)
   return #changes > 0 and {tonumber(changes[#changes]), found}
 end
 
-return pauses, probes, given_up, rules_version, ENDED_HOLD_MS, hold_name, is_anything_held, hold_on,
+return pauses, probes, given_up, ENDED_HOLD_MS, hold_name, is_anything_held, hold_on,
   failure_reason, note_probe, allow_probe, hold, lift, give_up, forget_ended_holds, changed_holds
