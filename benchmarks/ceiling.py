@@ -19,7 +19,7 @@ from fleet.inventory import Spider
 from fleet.specs import wanted_dupefilter
 from fleet.store import Store
 from fleet.store.crawl import lease
-from fleet.store.crawl.results import Result as CrawlResult
+from fleet.store.crawl.results import WorkResult
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
 
@@ -87,8 +87,8 @@ class Worker:
         for work in self._work:
             item, links = self._pages.parse(work.payload)
             results += _requests(links)
-            results.append(CrawlResult.item(self._crawl.keys.items, item).under(work.claim))
-            results.append(CrawlResult.finish(work.claim, "succeeded", site=work.site))
+            results.append(WorkResult.item(self._crawl.keys.items, item).under(work.claim))
+            results.append(WorkResult.finish(work.claim, "succeeded", site=work.site))
         # A real worker reports the room in each download slot that it has used.
         room = {work.site: slots for work in self._work}
         state = lease.WorkerState(slots, room=room, default_room=slots)
@@ -96,7 +96,7 @@ class Worker:
 
 
 def _requests(links):
-    return [CrawlResult.request(fingerprint, 0, payload) for fingerprint, payload in links]
+    return [WorkResult.request(fingerprint, 0, payload) for fingerprint, payload in links]
 
 
 class BareWorker:

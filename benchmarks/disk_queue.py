@@ -16,7 +16,7 @@ from benchmarks.harness import Result, fleet, url_of
 from benchmarks.site import Shape, Site
 from fleet.store import Store
 from fleet.store.crawl import lease
-from fleet.store.crawl.results import Result as CrawlResult
+from fleet.store.crawl.results import WorkResult
 from fleet.store.crawl.script import CrawlScript
 from tests.support.waiting import wait_for
 
@@ -59,13 +59,13 @@ class Caller:
             hashlib.sha1(url.encode()).hexdigest(): queued_request(url, noise.randbytes(1000))
             for url in urls
         }
-        return timed(self.call, [CrawlResult.request(f, 0, r) for f, r in requests.items()])
+        return timed(self.call, [WorkResult.request(f, 0, r) for f, r in requests.items()])
 
     def take(self):
         finished = []
         for _ in range(TAKEN // ROOM):
             work = self.call(finished, ROOM).work
-            finished = [CrawlResult.finish(each.claim, "passed") for each in work]
+            finished = [WorkResult.finish(each.claim, "passed") for each in work]
         self.call(finished, is_leaving=True)
 
 

@@ -11,7 +11,7 @@ from fleet.inventory import Spider
 from fleet.specs import wanted_dupefilter
 from fleet.store import Store
 from fleet.store.crawl import lease
-from fleet.store.crawl.results import Result as CrawlResult
+from fleet.store.crawl.results import WorkResult
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
 
@@ -42,7 +42,7 @@ class Sender:
     def send(self, first):
         """One batch of URLs. Returns how many were queued."""
         urls = (f"https://example.com/page/{n}".encode() for n in range(first, first + BATCH))
-        results = [CrawlResult.request(hashlib.sha1(u).hexdigest(), 0, "") for u in urls]
+        results = [WorkResult.request(hashlib.sha1(u).hexdigest(), 0, "") for u in urls]
         call = lease.Call(next(self._sequence), results)
         self._lease.sync(call)
         queued = self.client.llen(KEYS.queue)

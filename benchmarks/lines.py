@@ -13,7 +13,7 @@ from benchmarks.harness import Result, compare, fleet, fleet_command, redis_cpu_
 from fleet.store import Store
 from fleet.store.crawl import lease
 from fleet.store.crawl.politeness import Demand, Refusal
-from fleet.store.crawl.results import Result as CrawlResult
+from fleet.store.crawl.results import WorkResult
 from fleet.store.crawl.script import CrawlScript
 
 PER_SITE = 10
@@ -57,7 +57,7 @@ class Worker:
         """Requests for each second of Redis's CPU. Each call also starts one of the `pauses`."""
         first, taken, work, pauses = len(self._client.cpu_seconds), 0, [], iter(pauses)
         for _ in range(CALLS):
-            results = [CrawlResult.finish(w.claim, "succeeded", site=w.site) for w in work]
+            results = [WorkResult.finish(w.claim, "succeeded", site=w.site) for w in work]
             results += filter(None, [next(pauses, None)])
             work = self.sync(results, TAKEN_PER_CALL).work
             taken += len(work)
@@ -119,7 +119,7 @@ def _lines(bench, site_count):
     for site in resting[CALLS:]:
         rests.report(site, "", RETRY_AFTER, is_confirmed=True)
     worker.hear_of_holds()
-    most_resting = worker.take_and_finish(CrawlResult.pause(site, 600) for site in resting[:CALLS])
+    most_resting = worker.take_and_finish(WorkResult.pause(site, 600) for site in resting[:CALLS])
     work = f"{size}: taking requests with 90% of them resting"
     yield compare(work, "none resting", most_resting, all_ready, "requests/s", 0.5)
 

@@ -38,7 +38,7 @@ def test_two_fleets_each_keep_an_upload_until_the_next_release(rig, monkeypatch)
 
     uploads, upload = [], Scrapyd.upload
     monkeypatch.setattr(Scrapyd, "upload", lambda *args: (uploads.append(args[1]), upload(*args)))
-    fleet = Fleet.load(rig.inventory)._context
+    fleet = Fleet.load(rig.inventory)
     snapshot, (a, b) = take_snapshot(fleet), fleet.hosts
     ours = version_for(fleet.inventory, a, release)
     with ThreadPoolExecutor() as commands:

@@ -18,7 +18,7 @@ from fleet.dashboard.feed import Feed
 from fleet.inventory import load_inventory
 from fleet.store import Store
 from fleet.store.crawl.lease import Call, Lease
-from fleet.store.crawl.results import Result
+from fleet.store.crawl.results import WorkResult
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
 from tests.guarantees.test_politeness import assert_one_allowance
@@ -350,7 +350,7 @@ def test_a_call_that_the_server_dies_in_is_applied_whole_or_not_at_all(rig, serv
         """Returns the server's CPU time for it."""
         before = process.cpu_times().user
         names = [f"{sequence}:{n}" for n in range(CALL_SIZE)]
-        results = [Result.request(name, 0, name) for name in names]
+        results = [WorkResult.request(name, 0, name) for name in names]
         lease.sync(Call(sequence, results))
         return process.cpu_times().user - before
 

@@ -6,7 +6,7 @@ import pytest
 from redis import ResponseError
 
 from fleet.store import Store
-from fleet.store.crawl.results import BYTES_PER_CALL, RESULTS_PER_CALL, Result, TooLarge
+from fleet.store.crawl.results import BYTES_PER_CALL, RESULTS_PER_CALL, TooLarge, WorkResult
 from fleet.worker.runtime.claims import Claim, Claims
 from fleet.worker.secrets import Secrets
 from tests.store.test_lease import KEYS, Worker
@@ -25,7 +25,7 @@ def calls_for(worker, items):
     claims, claim = Claims(job), Claim(work.claim)
     claims.held.add(claim)
     for item in items:
-        claims.commit_with(claim, Result.item("s:items", item))
+        claims.commit_with(claim, WorkResult.item("s:items", item))
     claims.finish(claim)
     return list(iter(claims.outbox.take, []))
 
@@ -74,13 +74,13 @@ def test_a_committed_part_waits_for_a_key_of_the_right_type(store):
 
 def test_an_item_from_start_has_its_key_checked_too(store):
     store.client.set("s:items", "theirs")
-    item = Result.item("s:items", b"{}").from_start("start:1")
+    item = WorkResult.item("s:items", b"{}").from_start("start:1")
     with pytest.raises(ResponseError, match="s:items is a string"):
-        Worker(store, "w").sync(Result.request("fingerprint", 0, b"child"), item)
+        Worker(store, "w").sync(WorkResult.request("fingerprint", 0, b"child"), item)
     assert not store.client.exists("s:seen")
 
 
 def test_an_item_that_redis_would_refuse_never_reaches_the_outbox(monkeypatch):
     monkeypatch.setattr("fleet.store.crawl.results.MAX_RESULT_BYTES", 10)
     with pytest.raises(TooLarge, match="11 bytes"):
-        Result.item("s:items", b"x" * 11)
+        WorkResult.item("s:items", b"x" * 11)

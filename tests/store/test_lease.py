@@ -7,7 +7,7 @@ import pytest
 
 from fleet.store import Store
 from fleet.store.crawl.lease import Call, Lease, WorkerState
-from fleet.store.crawl.results import Result
+from fleet.store.crawl.results import WorkResult
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
 
@@ -39,8 +39,8 @@ def store(rig):
 
 
 def results_of(work):
-    item = Result.item("s:items", work.payload).under(work.claim)
-    return item, Result.finish(work.claim, "succeeded")
+    item = WorkResult.item("s:items", work.payload).under(work.claim)
+    return item, WorkResult.finish(work.claim, "succeeded")
 
 
 def test_a_repeat_gets_the_same_answer_and_is_applied_once(store):
@@ -76,7 +76,7 @@ def test_a_key_of_the_wrong_type_refuses_the_whole_call(store):
     [first] = worker.sync(free_slots=1).work
     store.client.set("s:items", "theirs")
     with pytest.raises(Exception, match="s:items is a string"):
-        worker.sync(Result.request("fingerprint", 0, "child"), *results_of(first))
+        worker.sync(WorkResult.request("fingerprint", 0, "child"), *results_of(first))
     assert not store.client.exists("s:seen")
     store.client.delete("s:items")
     worker.repeat()
@@ -84,7 +84,10 @@ def test_a_key_of_the_wrong_type_refuses_the_whole_call(store):
 
 
 def test_digests_match_those_in_failures_that_the_first_release_stored():
-    results = [Result.item("s:items", b"{}").under("1:1"), Result.request("", -1, b"payload")]
+    results = [
+        WorkResult.item("s:items", b"{}").under("1:1"),
+        WorkResult.request("", -1, b"payload"),
+    ]
     assert [result.digest() for result in results] == ["8e7f83776a8f4c3e", "3fcefbbaaef6acc7"]
 
 

@@ -11,7 +11,7 @@ from fleet.store import Store
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.lease import Call, Lease, WorkerState
 from fleet.store.crawl.politeness import Demand
-from fleet.store.crawl.results import Result
+from fleet.store.crawl.results import WorkResult
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
 
@@ -48,7 +48,7 @@ class Worker:
 
 
 def requests(site, number, priority=0):
-    return [Result.request("", -priority, f"http://{site}/{n}".encode()) for n in range(number)]
+    return [WorkResult.request("", -priority, f"http://{site}/{n}".encode()) for n in range(number)]
 
 
 @pytest.fixture
@@ -89,7 +89,7 @@ def test_a_seed_that_shows_no_site_is_not_stuck_behind_a_site_without_room(crawl
 
 def test_priority_holds_within_a_site_and_decides_between_those_with_room(crawl):
     worker = crawl.worker()
-    urgent = Result.request("", -5, b"http://y/urgent")
+    urgent = WorkResult.request("", -5, b"http://y/urgent")
     worker.sync(*requests("x", 3), *requests("y", 2), urgent, *requests("z", 2, priority=10**9))
     assert worker.take(slots=5, z=1) == ["z/0", "y/urgent", "x/0", "y/0", "x/1"]
     assert worker.take(z=0) == ["y/1", "x/2"]
@@ -100,7 +100,7 @@ def test_a_list_queues_order_holds_in_a_line_and_after_a_stop(redis_client, orde
     crawl = Crawl(redis_client, order)
     worker = crawl.worker()
     [first] = worker.sync(*requests("x", 4), *requests("y", 1), slots=9, x=1, y=0)
-    worker.sync(Result.finish(first.claim, "passed"))
+    worker.sync(WorkResult.finish(first.claim, "passed"))
     crawl.records.hand_back(["a"])
     assert crawl.sites() == [("x", 3, 0, 0), ("y", 1, 0, 0)]
     left = [url[-1:].decode() for url in redis_client.lrange("s:queue", 0, -1) if b"x" in url]
@@ -111,7 +111,7 @@ def test_a_list_queues_order_holds_in_a_line_and_after_a_stop(redis_client, orde
 def test_a_call_of_thousands_of_links_queues_each_new_one_once(redis_client, order):
     crawl = Crawl(redis_client, order)
     worker, pages = crawl.worker(), [f"{'xy'[n % 2]}/{n:04}" for n in range(4500)]
-    links = [Result.request(page, 0, f"http://{page}".encode()) for page in pages]
+    links = [WorkResult.request(page, 0, f"http://{page}".encode()) for page in pages]
     worker.sync(*links[:10])
     worker.sync(links[-1].under("0:0"), *links[:4400], *links[4000:4400])
     worker.sync(*links[4300:])  # While thousands are still to be sorted.
@@ -144,7 +144,8 @@ def test_a_download_slot_has_its_own_line_and_its_room_is_shared_by_its_sites(cr
     worker = crawl.worker()
     work = worker.sync(*requests("x", 3), *requests("y", 3), slots=6)
     parks = [
-        Result.park(each.claim, each.site, "one" if n < 4 else "") for n, each in enumerate(work)
+        WorkResult.park(each.claim, each.site, "one" if n < 4 else "")
+        for n, each in enumerate(work)
     ]
     assert Counter(w.slot for w in worker.sync(*parks, slots=9, one=1)) == {
         "one": 1,
@@ -155,18 +156,18 @@ def test_a_download_slot_has_its_own_line_and_its_room_is_shared_by_its_sites(cr
 
 def test_holds_probes_and_giving_up(crawl):
     one, other = crawl.worker("a"), crawl.worker("b")
-    assert one.take(*requests("x", 6), Result.pause("x", 600, host="a")) == []
+    assert one.take(*requests("x", 6), WorkResult.pause("x", 600, host="a")) == []
     assert one.answer.parked_work_waits
     assert list(one.answer.holds.seconds_left) == [("x", True)]
     assert (other.take(slots=1), other.answer.holds.seconds_left) == (["x/0"], {})
 
-    [probe] = other.sync(Result.pause("x", 0, probe_seconds=600), slots=9)
+    [probe] = other.sync(WorkResult.pause("x", 0, probe_seconds=600), slots=9)
     assert probe.is_probe
     assert other.take() == []
-    assert other.take(Result.lift("x"), slots=1) == ["x/2"]
+    assert other.take(WorkResult.lift("x"), slots=1) == ["x/2"]
 
-    other.sync(Result.pause("x", 600), slots=1)
-    doomed = one.sync(Result.give_up("x", "down"), slots=9, x=0)
+    other.sync(WorkResult.pause("x", 600), slots=1)
+    doomed = one.sync(WorkResult.give_up("x", "down"), slots=9, x=0)
     assert [work.fails_as for work in doomed] == ["down"] * 3
     assert [work.fails_as for work in other.sync(*requests("x", 1), slots=9)] == [""]
 
@@ -174,15 +175,15 @@ def test_holds_probes_and_giving_up(crawl):
 def test_one_call_reaches_a_ready_site_behind_any_number_that_rest(crawl):
     worker, resting = crawl.worker(), [f"s{n}" for n in range(400)]
     worker.sync(*(r for site in resting for r in requests(site, 1, 1)), *requests("x", 1))
-    assert worker.take(*(Result.pause(site, 600) for site in resting)) == ["x/0"]
-    assert worker.take(Result.lift("s7")) == ["s7/0"]
+    assert worker.take(*(WorkResult.pause(site, 600) for site in resting)) == ["x/0"]
+    assert worker.take(WorkResult.lift("s7")) == ["s7/0"]
 
 
 def test_a_resting_sites_work_is_dropped_as_soon_as_its_budget_is_spent(crawl):
     worker = Worker(Lease(crawl.script, "a", 60, True, False, site_budget=1))
     [last] = worker.sync(*requests("x", 3), slots=1)
-    worker.sync(Result.pause("x", 600), slots=1)
-    worker.sync(Result.finish(last.claim, "succeeded", site="x"), slots=1)
+    worker.sync(WorkResult.pause("x", 600), slots=1)
+    worker.sync(WorkResult.finish(last.claim, "succeeded", site="x"), slots=1)
     assert not worker.answer.crawl_has_work
 
 
@@ -196,9 +197,9 @@ def test_a_limited_sites_work_is_given_out_as_its_permits_come_due(crawl):
 
 def test_a_worker_hears_of_each_hold_once(crawl):
     worker = crawl.worker()
-    worker.sync(*(Result.pause(f"s{n}", 600) for n in range(700)))
+    worker.sync(*(WorkResult.pause(f"s{n}", 600) for n in range(700)))
     heard = [len(worker.answer.holds.seconds_left)]
-    for results in ([], [Result.pause("new", 600)], [Result.lift("s1")]):
+    for results in ([], [WorkResult.pause("new", 600)], [WorkResult.lift("s1")]):
         worker.sync(*results)
         heard.append(len(worker.answer.holds.seconds_left))
     assert (heard, worker.answer.holds.seconds_left) == ([500, 200, 1, 1], {("s1", False): 0})
@@ -209,8 +210,8 @@ def test_a_finished_site_leaves_only_its_counters_and_a_new_crawl_not_even_those
     worker = crawl.worker()
     *good, bad = worker.sync(*requests("x", 2), *requests("y", 1), slots=9)
     failure = Failure(bad.payload.decode(), "HTTP 500", "", "a", "a", 0).dump()
-    results = [Result.finish(work.claim, "succeeded", site=work.site) for work in good]
-    worker.sync(*results, Result.finish(bad.claim, "failed", failure, bad.site))
+    results = [WorkResult.finish(work.claim, "succeeded", site=work.site) for work in good]
+    worker.sync(*results, WorkResult.finish(bad.claim, "failed", failure, bad.site))
     assert crawl.sites("pages") == [("x", 0, 2, 1), ("y", 0, 1, 0)]
     assert crawl.records.lines.top("pages", 1, time.time())[0].pages_per_second > 0
     assert not crawl.client.keys("*parked*") + crawl.client.keys("*site-queued")

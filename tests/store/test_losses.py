@@ -7,7 +7,7 @@ import pytest
 from fleet.crawls.drops import common_redirects, drops_of_tiny_crawl
 from fleet.store import Store
 from fleet.store.crawl.failures import Failure
-from fleet.store.crawl.results import Result
+from fleet.store.crawl.results import WorkResult
 from tests.store.test_lease import KEYS, Worker
 
 
@@ -21,7 +21,7 @@ def fail(store, worker, reason, count, size=10):
     store.client.lpush(KEYS.queue, *payloads)
     failure = Failure("http://a.test/", reason, "", "host", "job", 0).dump()
     claimed = worker.sync(free_slots=count).work
-    worker.sync(*(Result.finish(work.claim, "failed", failure) for work in claimed))
+    worker.sync(*(WorkResult.finish(work.claim, "failed", failure) for work in claimed))
     return payloads
 
 
@@ -63,7 +63,7 @@ def test_a_failure_that_an_earlier_release_listed_anew_is_not_evicted(store):
 def test_clearing_leaves_nothing_of_them(store, how):
     worker, records = Worker(store, "w"), store.crawl("s", KEYS)
     fail(store, worker, "HTTP 404", 1)
-    worker.sync(Result.dropped("duplicate_redirect", "http://a.test/login"))
+    worker.sync(WorkResult.dropped("duplicate_redirect", "http://a.test/login"))
     if how == "fresh":
         records.start_over()
     else:
@@ -74,8 +74,8 @@ def test_clearing_leaves_nothing_of_them(store, how):
 
 def test_a_late_sign_in_page_stands_out_among_countless_redirects(store):
     def redirect(url):
-        dropped = Result.dropped("duplicate_redirect", url)
-        return Result.request(url, 0, b"request").or_else(dropped)
+        dropped = WorkResult.dropped("duplicate_redirect", url)
+        return WorkResult.request(url, 0, b"request").or_else(dropped)
 
     worker, login = Worker(store, "w"), "http://a.test/login"
     worker.sync(*(redirect(f"http://a.test/{n // 3}") for n in range(3000)))
@@ -92,13 +92,13 @@ def test_a_late_sign_in_page_stands_out_among_countless_redirects(store):
     [(1, 0, 3, True), (0, 0, 1, True), (10, 0, 1, False), (1, 5, 3, False), (500, 0, 9000, False)],
 )
 def test_drops_are_named_only_if_they_explain_a_tiny_crawl(store, pages, queued, dropped, is_told):
-    Worker(store, "w").sync(Result.increment("dropped:depth", dropped))
+    Worker(store, "w").sync(WorkResult.increment("dropped:depth", dropped))
     counts = replace(store.crawl("s", KEYS).measure(), pages=pages, queue=queued)
     assert any("DEPTH_LIMIT" in warning for warning in drops_of_tiny_crawl(counts)) == is_told
 
 
 @pytest.mark.parametrize(("pages", "is_told"), [(2, True), (30, False)])
 def test_a_footer_link_to_another_site_explains_only_the_tiniest_crawl(store, pages, is_told):
-    Worker(store, "w").sync(Result.increment("dropped:offsite", 60))
+    Worker(store, "w").sync(WorkResult.increment("dropped:offsite", 60))
     counts = replace(store.crawl("s", KEYS).measure(), pages=pages)
     assert any(drops_of_tiny_crawl(counts)) == is_told

@@ -12,7 +12,7 @@ from fleet.store.crawl.clearing import FRONTIER
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.lease import Call, Lease, WorkerState
 from fleet.store.crawl.politeness import Refusal
-from fleet.store.crawl.results import Result
+from fleet.store.crawl.results import WorkResult
 from fleet.store.crawl.script import CrawlScript
 from tests.support.queues import KEYS, pickled, report
 
@@ -31,7 +31,7 @@ class Worker:
 def finish(work, outcome="succeeded"):
     url = read_url(work.payload, is_seed=work.is_seed)
     failure = Failure(url, "HTTP 500", "", "host", "job", 0).dump() if outcome == "failed" else ""
-    return Result.finish(work.claim, outcome, failure, work.site)
+    return WorkResult.finish(work.claim, outcome, failure, work.site)
 
 
 def enqueue(rig, **sizes):
@@ -51,7 +51,7 @@ def test_sites_and_queue_show_work_before_and_after_it_is_parked(rig):
     rig.redis.rpush(KEYS.start, "http://A.test/seed")
     before = [("b.test", 30, 0, 0), ("a.test", 4, 0, 0), ("c.test", 1, 0, 0)]
     assert sites(rig) == before
-    worker.sync(*(Result.park(work.claim, work.site) for work in worker.sync(slots=1)))
+    worker.sync(*(WorkResult.park(work.claim, work.site) for work in worker.sync(slots=1)))
     assert (rig.redis.exists(KEYS.queue), sites(rig)) == (0, before)
 
     seen = rig.json("queue", "tree", "--limit", 20)
@@ -61,7 +61,7 @@ def test_sites_and_queue_show_work_before_and_after_it_is_parked(rig):
 
     claimed = worker.sync(slots=8)
     worker.sync(*(finish(w, "failed" if w.site == "c.test" else "succeeded") for w in claimed))
-    worker.sync(Result.pause("b.test", 60))
+    worker.sync(WorkResult.pause("b.test", 60))
     assert sites(rig, "--sort", "failed", "--limit", 1) == [("c.test", 0, 1, 1)]
     top = rig.json("sites", "tree")["sites"][0]
     assert (top["site"], top["state"], top["pages_per_second"] > 0) == ("b.test", "resting", True)
@@ -92,7 +92,7 @@ def test_exclude_drops_queued_and_parked_requests_and_counts_them(rig):
     store = report(rig)
     enqueue(rig, a=700, b=20)
     worker = Worker(store, "w")
-    worker.sync(*(Result.release(work.claim) for work in worker.sync(slots=1)))
+    worker.sync(*(WorkResult.release(work.claim) for work in worker.sync(slots=1)))
     enqueue(rig, c=20)
     records = store.crawl("tree", KEYS)
     assert 0 < records.measure().parked < 740
@@ -107,7 +107,7 @@ def test_exclude_drops_queued_and_parked_requests_and_counts_them(rig):
     assert sites(rig) == [("b.test", 10, 0, 0), ("c.test", 10, 0, 0)]
     assert (records.measure().queue, records.measure().counters["dropped:excluded"]) == (20, 720)
 
-    worker.sync(*(Result.release(work.claim) for work in worker.sync(slots=1)))
+    worker.sync(*(WorkResult.release(work.claim) for work in worker.sync(slots=1)))
     records.hand_back(["w"])  # As `stop` does, which returns parked work to the shared queue.
     rig.run("exclude", "tree", "--domain", "c.test")
     assert (records.measure().parked, sites(rig)) == (0, [("b.test", 10, 0, 0)])
@@ -147,7 +147,9 @@ def test_a_rule_that_runs_away_on_a_queued_url_is_removed(rig):
 def test_status_tells_pauses_from_rests_and_leaves_out_an_excluded_site(rig):
     store = report(rig)
     enqueue(rig, a=5, b=5, c=5)
-    Worker(store, "w").sync(Result.pause("a.test", 90, "", 0), Result.pause("c.test", 99, "x", 0))
+    Worker(store, "w").sync(
+        WorkResult.pause("a.test", 90, "", 0), WorkResult.pause("c.test", 99, "x", 0)
+    )
     down = Refusal("outage", "HTTP 503")
     store.crawl("tree", KEYS).rests.report("b.test", "", down, is_confirmed=True)
     warnings = "\n".join(rig.spider(exit=None)["warnings"])
@@ -169,7 +171,9 @@ def test_the_budget_is_exact_however_claims_end(rig):
         while held and dice.random() < 0.8:
             work, end = held.pop(), dice.choice(["succeeded", "failed", "passed", "release"])
             end = "succeeded" if end == "passed" and work.site != "a.test" else end
-            results.append(Result.release(work.claim) if end == "release" else finish(work, end))
+            results.append(
+                WorkResult.release(work.claim) if end == "release" else finish(work, end)
+            )
             pages[work.site] += end in ("succeeded", "failed")
             passed += end == "passed"
         held += worker.sync(*results, slots=8)

@@ -21,7 +21,7 @@ from fleet.store import Store
 from fleet.store.crawl.cookies import CookieReplica
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.lease import Call, Lease, WorkerState
-from fleet.store.crawl.results import Result, commit_groups
+from fleet.store.crawl.results import WorkResult, commit_groups
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
 
@@ -71,24 +71,26 @@ class Worker:
         self.cookies.change(name, "/", {"session": "x" * size}, claim, signs_in=False)
         self.cookies.change("all", "/", {"latest": name, "gone": ""}, claim, signs_in=True)
         link = f"after-{name}"
-        self.send(Result.request(link, 0, link.encode()).under(claim))
+        self.send(WorkResult.request(link, 0, link.encode()).under(claim))
 
     def end(self, claim, ending):
         name = self.held.pop(claim)
         if ending in ("succeed", "large"):
-            results = [Result.item("s:items", name)]
+            results = [WorkResult.item("s:items", name)]
             if ending == "large":
-                results += [Result.item("s:more", b"%d:%b" % (n, name)) for n in (1, 2)]
+                results += [WorkResult.item("s:more", b"%d:%b" % (n, name)) for n in (1, 2)]
             if name.startswith(b"seed"):  # A dont_filter request, which must not be queued twice.
-                results.append(Result.request("", 0, b"child-of-" + name))
+                results.append(WorkResult.request("", 0, b"child-of-" + name))
             results = [result.under(claim) for result in results]
-            self.outbox += commit_groups(results, Result.finish(claim, "succeeded"), per_call=2)
+            self.outbox += commit_groups(results, WorkResult.finish(claim, "succeeded"), per_call=2)
         elif ending == "fail":
-            self.outbox.append([Result.finish(claim, "failed", FAILURE)])
+            self.outbox.append([WorkResult.finish(claim, "failed", FAILURE)])
         elif ending == "release":
-            self.outbox.append([Result.release(claim)])
+            self.outbox.append([WorkResult.release(claim)])
         else:
-            self.outbox.append([Result.park(claim, ending, "slot" if name.endswith(b"1") else "")])
+            self.outbox.append(
+                [WorkResult.park(claim, ending, "slot" if name.endswith(b"1") else "")]
+            )
 
     def take(self):
         """A part fills a call, so any fault can come between two of them."""
@@ -167,7 +169,7 @@ class Crawl(RuleBasedStateMachine):
     )
     def work_and_sync(self, index, endings, links, network, slots, isolates, was_cut_off):
         worker = self.workers[index]
-        worker.outbox += [[Result.request(link.decode(), len(link), link)] for link in links]
+        worker.outbox += [[WorkResult.request(link.decode(), len(link), link)] for link in links]
         for claim, ending in zip(list(worker.held), endings, strict=False):
             if ending != "keep":
                 worker.end(claim, ending)
@@ -227,11 +229,11 @@ class Crawl(RuleBasedStateMachine):
     def change_a_hold(self, index, site, how, network):
         worker = self.workers[index]
         result = {
-            "hold": Result.pause(site, 600),
-            "hold here": Result.pause(site, 600, worker.lease.host),
-            "probe": Result.pause(site, 0, probe_seconds=600),
-            "lift": Result.lift(site),
-            "give up": Result.give_up(site, "down"),
+            "hold": WorkResult.pause(site, 600),
+            "hold here": WorkResult.pause(site, 600, worker.lease.host),
+            "probe": WorkResult.pause(site, 0, probe_seconds=600),
+            "lift": WorkResult.lift(site),
+            "give up": WorkResult.give_up(site, "down"),
         }[how]
         worker.send(result)
         worker.sync(network, slots=3)
@@ -364,8 +366,8 @@ class Crawl(RuleBasedStateMachine):
         for worker in self.workers:
             worker.room = dict.fromkeys(SITES, -1)
             for site in (*SITES, "*"):
-                worker.send(Result.lift(site))
-                worker.send(Result.lift(site, worker.lease.host))
+                worker.send(WorkResult.lift(site))
+                worker.send(WorkResult.lift(site, worker.lease.host))
         for attempt in count():
             assert attempt < 50, f"the crawl does not end: {self.places()}"
             for worker in self.workers:

@@ -9,7 +9,7 @@ from fleet.names import new_run_id
 from fleet.store import Store
 from fleet.store.crawl.history import TIERS, History
 from fleet.store.crawl.lease import Call, Lease
-from fleet.store.crawl.results import Result
+from fleet.store.crawl.results import WorkResult
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.runs import Run
 from fleet.store.project.spiders import Keys
@@ -34,7 +34,7 @@ def beat(rig, report):
 def fail(rig, failures):
     script = CrawlScript(rig.redis, Store(rig.redis, rig.name).names.crawl("tree"), KEYS)
     lease = Lease(script, "job", 60, takes_seeds=False, has_start=False)
-    lease.sync(Call(1, [Result.lost(failure.dump()) for failure in failures]))
+    lease.sync(Call(1, [WorkResult.lost(failure.dump()) for failure in failures]))
 
 
 def count_sites(rig, pages):

@@ -4,7 +4,7 @@ from fleet.inventory import load_inventory
 from fleet.specs import wanted_dupefilter
 from fleet.store import Store
 from fleet.store.crawl.lease import Call, Lease
-from fleet.store.crawl.results import Result
+from fleet.store.crawl.results import WorkResult
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
 from tests.support.probes import skip_probe
@@ -33,7 +33,7 @@ class Sender:
     def send(self, *fingerprints):
         """Returns those that were queued."""
         self.sequence += 1
-        results = [Result.request(text, 0, text) for text in map(str, fingerprints)]
+        results = [WorkResult.request(text, 0, text) for text in map(str, fingerprints)]
         self.call = Call(self.sequence, results)
         return self.repeat()
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .lease import CookieUpdate
-from .results import Result
+from .results import WorkResult
 
 SETTING, PER_WORKER = "FLEET_COOKIES", "per_worker"
 # The crawl's counters. Redis adds to all but the last.
@@ -43,7 +43,7 @@ class CookieReplica:
     started only while `is_current`: the copy then has all that Redis had when it gave the claim.
     """
 
-    def __init__(self, send: Callable[[Result], int]) -> None:
+    def __init__(self, send: Callable[[WorkResult], int]) -> None:
         self._send = send
         self._scopes: dict[str, dict[str, _Group]] = {}
         self._oldest_first: OrderedDict[GroupId, _Group] = OrderedDict()
@@ -71,7 +71,7 @@ class CookieReplica:
         """Empty fields delete a cookie. Redis refuses the change if `claim` has been lost."""
         self._scopes.setdefault(scope, {}).setdefault(path, _Group()).is_sign_in |= signs_in
         lines = "".join(f"{name}\t{fields}\n" for name, fields in cookies.items())
-        position = self._send(Result.cookies(f"{scope}\t{path}", signs_in, lines).under(claim))
+        position = self._send(WorkResult.cookies(f"{scope}\t{path}", signs_in, lines).under(claim))
         self._unconfirmed.setdefault((scope, path), []).append(_Change(position, claim, lines))
 
     def use(self, scope: str, path: str, *, signs_in: bool) -> None:

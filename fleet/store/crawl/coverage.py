@@ -105,7 +105,7 @@ class CoverageRecords:
         self._client.hset(self._names.worker_coverage, job, latest.dump())
 
     def count(self, items: Counter[Scraped]) -> None:
-        """This and `store` are for a worker without a lease, which sends no `Result`."""
+        """This and `store` are for a worker without a lease, which sends no `WorkResult`."""
         values = [value for item, amount in items.items() for value in (amount, "", "", *item)]
         self._script.run("crawl/add_items", values)
 

@@ -10,7 +10,7 @@ from .exclusions import RuleSet
 from .failures import Failure
 from .items import Delivery
 from .politeness import Demand, HoldChanges, Rules
-from .results import Result, flattened, key_types_of
+from .results import WorkResult, flattened, key_types_of
 from .script import CrawlScript
 
 # About 50,000 sites with one cookie each.
@@ -92,7 +92,7 @@ class WorkerState:
 @dataclass(frozen=True)
 class Call:
     sequence: int
-    results: Sequence[Result]
+    results: Sequence[WorkResult]
     state: WorkerState = field(default_factory=WorkerState)
     is_leaving: bool = False
 

@@ -181,7 +181,7 @@ class CrawlRecords:
         return [command for command, each in rules.items() if any(each)]
 
     def increment(self, counter: str) -> None:
-        """For what can't wait for, or do without, the runtime's `Result.increment`."""
+        """For what can't wait for, or do without, the runtime's `WorkResult.increment`."""
         self._client.hincrby(self._names.state, f"count:{counter}", 1)
 
     def close_run(self, reason: str) -> None:

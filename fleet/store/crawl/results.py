@@ -26,7 +26,7 @@ class TooLarge(ValueError):
     pass
 
 
-class Result(NamedTuple):
+class WorkResult(NamedTuple):
     """One change to the crawl. Each constructor matches an action in lua/shared/results.lua.
 
     If it names a claim, Redis ignores it unless the worker still holds that claim.
@@ -37,135 +37,141 @@ class Result(NamedTuple):
     claim: str = ""
 
     @classmethod
-    def request(cls, fingerprint: str, score: int, payload: bytes) -> Result:
+    def request(cls, fingerprint: str, score: int, payload: bytes) -> WorkResult:
         """Queue a request. With an empty fingerprint, it bypasses the dupefilter."""
         return cls("request", (fingerprint, score, _limited(payload)))
 
     @classmethod
-    def item(cls, key: str, data: bytes, *scraped: bytes | str) -> Result:
+    def item(cls, key: str, data: bytes, *scraped: bytes | str) -> WorkResult:
         """Store an item. `scraped` is only its identity, or all of a Scraped to count it too."""
         return cls("item", (key, _limited(data), *scraped))
 
     @classmethod
-    def scraped(cls, counter: str, scraped: Scraped) -> Result:
+    def scraped(cls, counter: str, scraped: Scraped) -> WorkResult:
         """Count an item's fields. Unless it is a repeat, it also adds to `counter`, if named."""
         return cls("count", (counter, 1, *scraped))
 
     @classmethod
-    def finish(cls, claim: str, outcome: ClaimOutcome, failure: str = "", site: str = "") -> Result:
+    def finish(
+        cls, claim: str, outcome: ClaimOutcome, failure: str = "", site: str = ""
+    ) -> WorkResult:
         """End a claim. A failed one needs `failure`, which is a dumped Failure."""
         return cls("finish", (outcome, failure, site), claim)
 
     @classmethod
-    def finish_own(cls, outcome: ClaimOutcome, failure: str, site: str, payload: bytes) -> Result:
+    def finish_own(
+        cls, outcome: ClaimOutcome, failure: str, site: str, payload: bytes
+    ) -> WorkResult:
         """Count a request from a lone worker's own scheduler. `payload` is for retrying it."""
         return cls("finish_own", (outcome, failure, site, payload))
 
     @classmethod
-    def park_own(cls, site: str, slot: str, score: int, ticket: bytes) -> Result:
+    def park_own(cls, site: str, slot: str, score: int, ticket: bytes) -> WorkResult:
         """Put a ticket for such a request in its site's line."""
         return cls("park_own", (site, slot, score, ticket))
 
     @classmethod
-    def discard(cls, claim: str) -> Result:
+    def discard(cls, claim: str) -> WorkResult:
         """End a claim without counting it."""
         return cls("discard", (), claim)
 
     @classmethod
-    def begun(cls) -> Result:
+    def begun(cls) -> WorkResult:
         """A lone worker makes the start requests itself, and no later worker is to."""
         return cls("begun", ())
 
     @classmethod
-    def refusal(cls, sentence: str) -> Result:
+    def refusal(cls, sentence: str) -> WorkResult:
         """End a run, as its spider can't be shared."""
         return cls("refusal", (sentence,))
 
     @classmethod
-    def run_alone(cls, sentence: str) -> Result:
+    def run_alone(cls, sentence: str) -> WorkResult:
         """Have a shared run begin again on one worker."""
         return cls("run_alone", (sentence,))
 
     @classmethod
-    def carried(cls, name: str, fact: str, sentence: str) -> Result:
+    def carried(cls, name: str, fact: str, sentence: str) -> WorkResult:
         """The same, once what requests carry under this name is both "shared" and "changed"."""
         return cls("carried", (name, fact, sentence))
 
     @classmethod
-    def release(cls, claim: str) -> Result:
+    def release(cls, claim: str) -> WorkResult:
         """Put a claim's work back at the front of the queue that it came from."""
         return cls("release", (), claim)
 
     @classmethod
-    def park(cls, claim: str, site: str, slot: str = "") -> Result:
+    def park(cls, claim: str, site: str, slot: str = "") -> WorkResult:
         """Put a claim's work in its site's line. `slot` is its download slot, if not the site."""
         return cls("park", (site, slot), claim)
 
     @classmethod
-    def lost(cls, failure: str) -> Result:
+    def lost(cls, failure: str) -> WorkResult:
         """List a failure that has no work to retry."""
         return cls("lost", (failure,))
 
     @classmethod
-    def increment(cls, name: str, amount: int = 1) -> Result:
+    def increment(cls, name: str, amount: int = 1) -> WorkResult:
         """Add to one of the crawl's counters. Every status reads them all, so names must be few."""
         return cls("count", (name, amount))
 
     @classmethod
-    def dropped(cls, cause: DropCause, redirected_to: str = "") -> Result:
+    def dropped(cls, cause: DropCause, redirected_to: str = "") -> WorkResult:
         return cls("dropped", (cause, redirected_to))
 
     @classmethod
-    def excluded(cls, rule: Rule) -> Result:
+    def excluded(cls, rule: Rule) -> WorkResult:
         return cls("excluded", (rule.field,))
 
     @classmethod
-    def sent_to_sign_in(cls, url: str) -> Result:
+    def sent_to_sign_in(cls, url: str) -> WorkResult:
         """Count a request that was redirected to what looks like a sign-in page, and got it."""
         return cls("sent_to_sign_in", (url,))
 
     @classmethod
-    def count_from_start(cls, claim: str, name: str, digest: bytes, scraped: Scraped) -> Result:
+    def count_from_start(cls, claim: str, name: str, digest: bytes, scraped: Scraped) -> WorkResult:
         """Count an item of start(), unless an earlier run counted one with this digest."""
         return cls("start_count", (name, digest, *scraped), claim)
 
     @classmethod
-    def pause(cls, site: str, seconds: float, host: str = "", probe_seconds: float = 0) -> Result:
+    def pause(
+        cls, site: str, seconds: float, host: str = "", probe_seconds: float = 0
+    ) -> WorkResult:
         """Have every worker, or one host's, stop sending to a site for a while. The site "*" is the
         whole crawl. With `probe_seconds`, only one request in each such time goes out after that,
         until the hold is lifted."""
         return cls("pause", (site, int(seconds * 1000), host, int(probe_seconds * 1000)))
 
     @classmethod
-    def lift(cls, site: str, host: str = "") -> Result:
+    def lift(cls, site: str, host: str = "") -> WorkResult:
         return cls("lift", (site, host))
 
     @classmethod
-    def next_probe(cls, site: str, slot: str = "") -> Result:
+    def next_probe(cls, site: str, slot: str = "") -> WorkResult:
         """The last probe was not sent, so let another go at once, from elsewhere in its line."""
         return cls("next_probe", (site, slot))
 
     @classmethod
-    def give_up(cls, site: str, reason: str) -> Result:
+    def give_up(cls, site: str, reason: str) -> WorkResult:
         """Let workers fail what is queued for a site, without sending it."""
         return cls("give_up", (site, reason))
 
     @classmethod
-    def cookies(cls, group: str, signs_in: bool, changes: str) -> Result:
+    def cookies(cls, group: str, signs_in: bool, changes: str) -> WorkResult:
         """See CookieReplica in cookies.py."""
         return cls("cookies", (group, int(signs_in), changes))
 
-    def under(self, claim: str) -> Result:
+    def under(self, claim: str) -> WorkResult:
         """This request or item, to take effect only if the worker still holds the claim."""
-        return Result(self.action, self.arguments, claim)
+        return WorkResult(self.action, self.arguments, claim)
 
-    def or_else(self, dropped: Result) -> Result:
+    def or_else(self, dropped: WorkResult) -> WorkResult:
         """This request, or if it is a duplicate, that drop."""
-        return Result("request_or_dropped", (*self.arguments, *dropped.arguments))
+        return WorkResult("request_or_dropped", (*self.arguments, *dropped.arguments))
 
-    def from_start(self, claim: str) -> Result:
+    def from_start(self, claim: str) -> WorkResult:
         """This request or item as output of start(). Redis skips it if an earlier run sent it."""
-        return Result(f"start_{self.action}", self.arguments, claim)
+        return WorkResult(f"start_{self.action}", self.arguments, claim)
 
     @property
     def size(self) -> int:
@@ -185,7 +191,7 @@ def _limited(data: bytes) -> bytes:
     return data
 
 
-def flattened(results: Iterable[Result]) -> list[str | bytes | int]:
+def flattened(results: Iterable[WorkResult]) -> list[str | bytes | int]:
     """Each argument costs Redis time, so a run of requests states what they share only once."""
     values: list[str | bytes | int] = []
     for shared, run in groupby(
@@ -200,14 +206,14 @@ def flattened(results: Iterable[Result]) -> list[str | bytes | int]:
     return values
 
 
-def key_types_of(results: Iterable[Result]) -> dict[Any, Any]:
+def key_types_of(results: Iterable[WorkResult]) -> dict[Any, Any]:
     """The Redis type of each key that the results name."""
     return {r.arguments[0]: "list" for r in results if r.action in ("item", "start_item")}
 
 
 def commit_groups(
-    results: Sequence[Result], finish: Result, per_call: int = RESULTS_PER_CALL
-) -> Iterator[Sequence[Result]]:
+    results: Sequence[WorkResult], finish: WorkResult, per_call: int = RESULTS_PER_CALL
+) -> Iterator[Sequence[WorkResult]]:
     """A claim's results and its end, in groups that each fit a call. Send them in this order, with
     no other claim's parts between them. All take effect, or none. See shared/parts.lua."""
     batches = list(_batches(results, per_call))
@@ -215,11 +221,11 @@ def commit_groups(
         yield [*results, finish]
         return
     for batch in batches:
-        yield [Result("stage", (_packed(batch),), finish.claim)]
-    yield [Result("commit", (), finish.claim), finish]
+        yield [WorkResult("stage", (_packed(batch),), finish.claim)]
+    yield [WorkResult("commit", (), finish.claim), finish]
 
 
-def _batches(results: Sequence[Result], per_call: int) -> Iterator[Sequence[Result]]:
+def _batches(results: Sequence[WorkResult], per_call: int) -> Iterator[Sequence[WorkResult]]:
     first = size = 0
     for i, result in enumerate(results):
         size += result.size
@@ -229,7 +235,7 @@ def _batches(results: Sequence[Result], per_call: int) -> Iterator[Sequence[Resu
     yield results[first:]
 
 
-def _packed(results: Sequence[Result]) -> bytes:
+def _packed(results: Sequence[WorkResult]) -> bytes:
     """They name no claim, as that has ended by the time that they are applied."""
     values = [json.dumps(key_types_of(results)), *flattened(r.under("") for r in results)]
     encoded = (v if isinstance(v, bytes) else str(v).encode(errors=ENCODING_ERRORS) for v in values)

@@ -13,7 +13,7 @@ from ...store.crawl.results import (
     BYTES_PER_CALL,
     RESULTS_PER_CALL,
     ClaimOutcome,
-    Result,
+    WorkResult,
     commit_groups,
 )
 from ..job import Job
@@ -61,13 +61,13 @@ class Claim:
     url: str = ""
     referrer: str | None = None
     kind: RequestKind = field(default_factory=RequestKind)
-    results: list[Result] = field(default_factory=list)
+    results: list[WorkResult] = field(default_factory=list)
     failure: tuple[str, str] | None = None
     outcome: ClaimOutcome = "passed"
     has_children: bool = False
     awaits_errback: bool = False
     scraping_since: float | None = None
-    if_duplicate: Result | None = None
+    if_duplicate: WorkResult | None = None
     filtered_as: DropCause | None = None
     is_void: bool = False
     when_ended: list[Callable[[bool], None]] = field(default_factory=list)
@@ -86,7 +86,7 @@ class Claim:
         self.failure = self.failure or (reason, str(detail))
         self.awaits_errback = False
 
-    def new_results(self) -> list[Result]:
+    def new_results(self) -> list[WorkResult]:
         unmatched, new = Counter(self.stored_before), []
         for result in self.results:
             if unmatched and unmatched[digest := result.digest()] > 0:
@@ -100,7 +100,7 @@ class Outbox:
     """The reactor fills it and the syncer empties it. Results added together are sent together."""
 
     def __init__(self) -> None:
-        self._groups: deque[tuple[Result, ...]] = deque()
+        self._groups: deque[tuple[WorkResult, ...]] = deque()
         self.added = self.taken = 0
         self._was_full = False
 
@@ -111,13 +111,13 @@ class Outbox:
     def is_backed_up(self) -> bool:
         return len(self) >= (1 if self._was_full else RESULTS_PER_CALL)
 
-    def add(self, *group: Result) -> None:
+    def add(self, *group: WorkResult) -> None:
         self.added += len(group)  # First, or the syncer could take more than was added.
         self._groups.append(group)
 
-    def take(self) -> list[Result]:
+    def take(self) -> list[WorkResult]:
         """As many groups as fit in one call, and at least one."""
-        results: list[Result] = []
+        results: list[WorkResult] = []
         size = 0
         while self._groups:
             group = self._groups[0]
@@ -141,7 +141,7 @@ class Claims:
         self.excerpt = job.secrets.excerpt
         self.on_finish: Callable[[Claim], None] = self.commit
 
-    def commit_with(self, claim: Claim | None, result: Result) -> None:
+    def commit_with(self, claim: Claim | None, result: WorkResult) -> None:
         """Keep back a result that must not happen twice, until its claim is finished."""
         if claim is None:
             self.outbox.add(result)
@@ -171,16 +171,16 @@ class Claims:
         self.outcomes[claim.outcome] += 1
         while self.drops:
             cause, count = self.drops.popitem()
-            self.outbox.add(Result.increment(DROPPED + cause, count))
+            self.outbox.add(WorkResult.increment(DROPPED + cause, count))
         self._send(claim, results)
 
-    def _send(self, claim: Claim, results: list[Result]) -> None:
+    def _send(self, claim: Claim, results: list[WorkResult]) -> None:
         failure = self._failure_of(claim, results)
-        finish = Result.finish(claim.id, claim.outcome, failure, claim.site)
+        finish = WorkResult.finish(claim.id, claim.outcome, failure, claim.site)
         for group in commit_groups(with_counts_summed(results), finish):
             self.outbox.add(*group)
 
-    def _failure_of(self, claim: Claim, results: list[Result], **fields: Any) -> str:
+    def _failure_of(self, claim: Claim, results: list[WorkResult], **fields: Any) -> str:
         if claim.failure is None:
             return ""
         stored = claim.stored_before + claim.stored_early + [result.digest() for result in results]
@@ -203,9 +203,9 @@ class Claims:
             self.held.remove(claim)
             claim.end(is_finished=False)
             self.outbox.add(
-                Result.release(claim.id)
+                WorkResult.release(claim.id)
                 if park_for is None
-                else Result.park(claim.id, park_for, slot)
+                else WorkResult.park(claim.id, park_for, slot)
             )
 
     def put_back_in_line(self, claim: Claim) -> None:
@@ -221,7 +221,7 @@ class Claims:
         return Failure(url, reason, detail, job.host, job.id, time.time(), **fields).dump()
 
 
-def with_counts_summed(results: list[Result]) -> list[Result]:
+def with_counts_summed(results: list[WorkResult]) -> list[WorkResult]:
     """A page's many items cost Redis one count for each shape that they have."""
     others = []
     counts: dict[tuple[Any, ...], int] = defaultdict(int)
@@ -231,11 +231,11 @@ def with_counts_summed(results: list[Result]) -> list[Result]:
             counts[claim, arguments[0], arguments[2:]] += int(arguments[1])
         elif action == "item" and len(arguments) > 3 and not arguments[2]:  # It is no repeat.
             counts[claim, "", arguments[2:]] += 1
-            others.append(Result(action, arguments[:2], claim))
+            others.append(WorkResult(action, arguments[:2], claim))
         else:
             others.append(result)
     return others + [
-        Result("count", (name, amount, *scraped), claim)
+        WorkResult("count", (name, amount, *scraped), claim)
         for (claim, name, scraped), amount in counts.items()
     ]
 

@@ -22,7 +22,7 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
 from ...store.crawl.cookies import PER_WORKER, SETTING, CookieReplica
-from ...store.crawl.results import Result
+from ...store.crawl.results import WorkResult
 from ..compat.components import add_component
 from ..compat.downloader import (
     ByPath,
@@ -173,7 +173,7 @@ class SharedCookies:
             if not domains[scope.domain]:
                 del domains[scope.domain]
 
-    def _send(self, result: Result) -> int:
+    def _send(self, result: WorkResult) -> int:
         self._claims.outbox.add(result)
         return self._claims.outbox.added
 

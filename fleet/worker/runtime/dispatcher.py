@@ -15,7 +15,7 @@ from twisted.internet.defer import Deferred
 
 from ...store.crawl.failures import SITE_BUDGET
 from ...store.crawl.records import START_ERRORS
-from ...store.crawl.results import Result
+from ...store.crawl.results import WorkResult
 from ..compat.downloader import reset_attempts
 from ..compat.engine import Engine, StartRequests
 from ..compat.redis_components import decode_request, guard_reading_seeds, restart_idle_timer
@@ -184,7 +184,7 @@ class Starter:
             self._engine.close(closing.reason)
         except Exception as error:
             logger.exception("Error while reading start requests")
-            self._claims.outbox.add(Result.increment(START_ERRORS).under(claim.id))
+            self._claims.outbox.add(WorkResult.increment(START_ERRORS).under(claim.id))
             claim.fail(f"start raised {type(error).__name__}", error)
         self._claims.finish(claim)
 

@@ -15,7 +15,7 @@ from scrapy.settings import BaseSettings
 from ...store.crawl.coverage import DROPPED_REPEATS
 from ...store.crawl.items import Delivery
 from ...store.crawl.records import SCRAPED_ITEMS
-from ...store.crawl.results import Result
+from ...store.crawl.results import WorkResult
 from ...store.project.spiders import SpiderInfo
 from ..compat.components import FORCED, orders_of
 from ..compat.engine import Engine
@@ -61,7 +61,7 @@ class Audit:
         # An item that has no source while no page is running comes from a signal's handler.
         may_be_from_a_page = self._tracker.running and not self._starts_unclaimed
         if not quietly and (item_source.get() is not None or may_be_from_a_page):
-            self._outbox.add(Result.increment("unclaimed"))
+            self._outbox.add(WorkResult.increment("unclaimed"))
         return None
 
     def _item_scraped(self) -> None:
@@ -69,10 +69,10 @@ class Audit:
         for pipeline in list(self._doubted):
             if pipeline in self._items.reached_by:
                 self._doubted.remove(pipeline)
-                self._outbox.add(Result.increment(f"handed_on:{pipeline.__name__}"))
+                self._outbox.add(WorkResult.increment(f"handed_on:{pipeline.__name__}"))
             elif pipeline not in self._reported:
                 self._reported.add(pipeline)
-                self._outbox.add(Result.increment(f"not_handed_on:{pipeline.__name__}"))
+                self._outbox.add(WorkResult.increment(f"not_handed_on:{pipeline.__name__}"))
 
 
 class Items:
@@ -102,7 +102,7 @@ class Items:
         identity = self._inspector.identity_of(item, key)
         if self._delivery:
             key, data = self._delivery.key, self._delivery.entry(key, data)
-        result = Result.item(key, data, identity)
+        result = WorkResult.item(key, data, identity)
         if start := self._current_start():
             self._claims.outbox.add(result.from_start(start.id))
         else:
@@ -127,13 +127,13 @@ class Items:
             return
         scraped = self._inspector.inspect(item, claim.url if claim else "", self._key)
         if self._key:
-            result = Result.item(self._key, data, *scraped)
+            result = WorkResult.item(self._key, data, *scraped)
             result = result.from_start(start.id) if start else result
         elif start:
             digest = hashlib.blake2b(ascii(item).encode(), digest_size=16).digest()
-            result = Result.count_from_start(start.id, self._counter, digest, scraped)
+            result = WorkResult.count_from_start(start.id, self._counter, digest, scraped)
         else:
-            result = Result.scraped(self._counter, scraped)
+            result = WorkResult.scraped(self._counter, scraped)
         self._claims.commit_with(claim, result)
 
 
@@ -194,7 +194,7 @@ class Unique:
             return item
         claim = self.current_claim()
         if identity in self.seen:
-            self.claims.commit_with(claim, Result.increment(DROPPED_REPEATS))
+            self.claims.commit_with(claim, WorkResult.increment(DROPPED_REPEATS))
             raise Repeat("`unique` has seen its value before")
         self.seen.add(identity)
         if claim:

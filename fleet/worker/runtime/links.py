@@ -17,7 +17,7 @@ from scrapy_redis.dupefilter import RFPDupeFilter
 
 from ...store.advice import PLAIN_REQUESTS
 from ...store.crawl.exclusions import Matcher, Rule, RuleSet, SlowRuleError
-from ...store.crawl.results import Result
+from ...store.crawl.results import WorkResult
 from ..compat import shortcuts
 from ..compat.components import add_component, is_from_scrapy, may_be_heard, orders_of
 from ..compat.redis_components import encode_request
@@ -112,7 +112,7 @@ class Outgoing:
         fingerprint = "" if key is None else self._dupefilter.request_fingerprint(request)
         try:
             payload = encode_request(self._queue, request)
-            result = Result.request(fingerprint, -request.priority, payload)
+            result = WorkResult.request(fingerprint, -request.priority, payload)
         except Exception as error:
             self._refuse(request, error)
             return False
@@ -137,13 +137,13 @@ class Outgoing:
         failure = claims.failure_record(
             request.url, "cannot be serialized", cause, referrer_of(request), retryable=False
         )
-        claims.outbox.add(Result.lost(failure))
+        claims.outbox.add(WorkResult.lost(failure))
         why = f"its request for {request.url[:200]} can't be serialized ({cause[:300]})"
         if self._watcher:
             self._watcher.found(why, PLAIN_REQUESTS)
         elif self._may_refuse:
             sentence = f"The spider can't be shared by workers, as {why}. {PLAIN_REQUESTS}"
-            claims.outbox.add(Result.refusal(claims.excerpt(sentence, _MAX_REFUSAL_LENGTH)))
+            claims.outbox.add(WorkResult.refusal(claims.excerpt(sentence, _MAX_REFUSAL_LENGTH)))
 
     def _unfit_part(self, request: Request) -> str | None:
         """The serializer's own error names whatever it met last, deep within the value."""
@@ -194,7 +194,7 @@ class Excluder:
 
     def drops_claimed(self, claim: Claim, request: Request) -> bool:
         if rule := self._rule_for(request):
-            self._claims.commit_with(claim, Result.excluded(rule))
+            self._claims.commit_with(claim, WorkResult.excluded(rule))
         return rule is not None
 
     def drops_new(self, request: Request) -> bool:
@@ -202,7 +202,7 @@ class Excluder:
         rule = self._rule_for(request)
         if rule and request.url not in self._counted:
             self._counted.add(request.url)
-            self._claims.outbox.add(Result.excluded(rule))
+            self._claims.outbox.add(WorkResult.excluded(rule))
         return rule is not None
 
     def _rule_for(self, request: Request) -> Rule | None:
@@ -217,7 +217,7 @@ class Excluder:
         self._overruns[rule] += 1
         if self._overruns[rule] >= MAX_OVERRUNS:
             logger.error("No longer excluding %r, as it takes too long on %s", rule.text, url)
-            self._claims.outbox.add(Result.increment(f"slow_rule:{rule.text}"))
+            self._claims.outbox.add(WorkResult.increment(f"slow_rule:{rule.text}"))
             self._rules.remove(rule)
             self._matcher = Matcher(self._rules)
 

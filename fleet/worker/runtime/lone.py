@@ -26,7 +26,7 @@ from twisted.internet.defer import maybeDeferred
 
 from ...store.crawl.lease import WorkerState
 from ...store.crawl.records import START_ERRORS
-from ...store.crawl.results import Result
+from ...store.crawl.results import WorkResult
 from ...store.project.spiders import SpiderInfo
 from ..compat.components import add_component, build_component
 from ..compat.engine import got_stop_signal
@@ -73,7 +73,7 @@ class OwnClaims(Claims):
         self.waiting: dict[str, _Waiting] = {}
         self.last_parked = 0  # How many results the outbox had taken, up to the latest ticket.
 
-    def commit_with(self, claim: Claim | None, result: Result) -> None:
+    def commit_with(self, claim: Claim | None, result: WorkResult) -> None:
         super().commit_with(claim, result)
         is_first_attempt = claim in self.requests and not claim.stored_before
         if claim and is_first_attempt and len(claim.results) >= MAX_KEPT_RESULTS:
@@ -91,11 +91,11 @@ class OwnClaims(Claims):
             request.meta[STORED_BEFORE] = claim.stored_before
         self.waiting[ticket] = _Waiting(request, was_started=bool(claim.url))
         payload = self._queue.serializer.dumps({"url": request.url, _TICKET: ticket})
-        parked = Result.park_own(site_of(request), slot, -request.priority, payload)
+        parked = WorkResult.park_own(site_of(request), slot, -request.priority, payload)
         self.outbox.add(*self._discard(claim), parked)
         self.last_parked = self.outbox.added
 
-    def _send(self, claim: Claim, results: list[Result]) -> None:
+    def _send(self, claim: Claim, results: list[WorkResult]) -> None:
         if (request := self.requests.pop(claim, None)) is None:
             super()._send(claim, results)
             return
@@ -109,16 +109,16 @@ class OwnClaims(Claims):
                 claim.failure = reason, f"{note}: {detail}" if detail else note
         failure = self._failure_of(claim, results, retryable=bool(payload))
         self._add(results)
-        finish = Result.finish_own(claim.outcome, failure, claim.site, payload)
+        finish = WorkResult.finish_own(claim.outcome, failure, claim.site, payload)
         self.outbox.add(finish, *self._discard(claim))
 
-    def _add(self, results: list[Result]) -> None:
+    def _add(self, results: list[WorkResult]) -> None:
         """One by one, as they need not be atomic: if this worker dies, its run starts over."""
         for result in with_counts_summed(results):
             self.outbox.add(result)
 
-    def _discard(self, claim: Claim) -> list[Result]:
-        return [Result.discard(claim.id)] if claim.id else []
+    def _discard(self, claim: Claim) -> list[WorkResult]:
+        return [WorkResult.discard(claim.id)] if claim.id else []
 
 
 class OwnDispatcher(Dispatcher):
@@ -183,7 +183,7 @@ class Fetched:
 
     def flush(self) -> None:
         if self._unsent:
-            self._outbox.add(Result.item(self._key, bytes(self._unsent)))
+            self._outbox.add(WorkResult.item(self._key, bytes(self._unsent)))
             self._unsent.clear()
 
     def _digest(self, request: Request) -> bytes:
@@ -261,7 +261,7 @@ class LoneScheduler(RuntimeScheduler):
         StartOnce.is_due, StartOnce.on_error = not counts.has_begun, self._start_failed
         if counts.has_begun:
             job.despite_outage(self._fetched.load)
-        claims.outbox.add(Result.begun())
+        claims.outbox.add(WorkResult.begun())
         crawler.signals.connect(self._engine_started, signals.engine_started)
         self._is_open = True
         self._syncer.start()
@@ -315,7 +315,7 @@ class LoneScheduler(RuntimeScheduler):
     def _start_failed(self, error: Exception) -> None:
         reason = f"start raised {type(error).__name__}"
         failure = self._claims.failure_record("start()", reason, str(error), retryable=False)
-        self._claims.outbox.add(Result.lost(failure), Result.increment(START_ERRORS))
+        self._claims.outbox.add(WorkResult.lost(failure), WorkResult.increment(START_ERRORS))
 
     def _note_own_work(self) -> None:
         self._own_requests = len(self) + sum(not claim.id for claim in self._claims.held)

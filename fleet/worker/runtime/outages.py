@@ -17,7 +17,7 @@ from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from ...store.crawl.politeness import PIPELINE_RAISED, WHOLE_CRAWL, Refusal, Verdict
-from ...store.crawl.results import Result
+from ...store.crawl.results import WorkResult
 from ..compat.engine import Engine
 from .attempts import Attempt, Attempts, Reporter, Route
 from .claims import Claim, Claims
@@ -128,7 +128,7 @@ class Outages:
         return True
 
     def _ask_for_next_probe(self, claim: Claim) -> None:
-        self._claims.outbox.add(Result.next_probe(claim.site, claim.own_slot))
+        self._claims.outbox.add(WorkResult.next_probe(claim.site, claim.own_slot))
 
     def download_ended(self, result: Any, request: Request, proceed: Callable[[], Any]) -> Any:
         claim, attempt = self._tracker.running.get(request), self._attempts.take(request)

@@ -16,7 +16,7 @@ from scrapy.http import Response
 from twisted.internet.defer import Deferred
 
 from ...store.crawl.politeness import DELAYED, Demand
-from ...store.crawl.results import Result
+from ...store.crawl.results import WorkResult
 from ...store.project.allowances import Ask
 from ..compat.downloader import Downloader, DownloadSlot
 from ..compat.engine import Engine
@@ -55,7 +55,7 @@ class SharedDelays:
         return slot.delay or self._dropped.get(slot.name, 0)
 
     def note_held(self, requests: int) -> None:
-        self._outbox.add(Result.increment(DELAYED, requests))
+        self._outbox.add(WorkResult.increment(DELAYED, requests))
 
     def _give_way_to_limit(self, request: Request) -> None:
         """A delay that AutoThrottle has raised for a slow site stays."""

@@ -14,7 +14,7 @@ from scrapy_redis.scheduler import Scheduler
 from ...store.advice import NEWEST_TESTED_SCRAPY, on_one_worker
 from ...store.crawl.cookies import NOT_SHARED, PER_WORKER
 from ...store.crawl.lease import Lease, WorkerState
-from ...store.crawl.results import Result
+from ...store.crawl.results import WorkResult
 from ...store.project.spiders import SpiderInfo
 from ..compat.downloader import Jars
 from ..compat.redis_components import decode_request
@@ -46,11 +46,11 @@ class CloseCounts:
         crawler.signals.connect(self._spider_error, signals.spider_error)
 
     def _item_scraped(self, response: object) -> None:
-        self._claims.commit_with(self._tracker.claim_of(response), Result.increment("scraped"))
+        self._claims.commit_with(self._tracker.claim_of(response), WorkResult.increment("scraped"))
 
     def _spider_error(self, response: object) -> None:
         claim = self._tracker.claim_of(response)
-        self._claims.commit_with(claim, Result.increment("spider_errors"))
+        self._claims.commit_with(claim, WorkResult.increment("spider_errors"))
 
 
 class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
@@ -122,7 +122,7 @@ class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
         install = f"install Scrapy {NEWEST_TESTED_SCRAPY} on the hosts, or upgrade fleet."
         if self.job.run:
             sentence = on_one_worker(self.spider.name, why, f"To share it, {install}")
-            self._claims.outbox.add(Result.run_alone(sentence))
+            self._claims.outbox.add(WorkResult.run_alone(sentence))
         elif not self._engine.is_closing:
             error = f'This worker left, as {why}. Set cookies = "{PER_WORKER}", {install}'
             logger.critical(error)
@@ -133,7 +133,7 @@ class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
         if self._watcher:
             self._watcher.found("it keeps cookies where other workers can't get them")
         else:
-            self._claims.outbox.add(Result.increment(NOT_SHARED))
+            self._claims.outbox.add(WorkResult.increment(NOT_SHARED))
 
     def _lease(self, crawler: Crawler) -> Lease:
         lease = super()._lease(crawler)

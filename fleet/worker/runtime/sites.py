@@ -21,7 +21,7 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
 from ...store.crawl.politeness import LIMITS_SETTING, HoldChanges, Rules, rate_for
-from ...store.crawl.results import Result
+from ...store.crawl.results import WorkResult
 from ...store.project.allowances import NO_PAUSE_YET, Ask
 from ..compat.engine import Engine
 from ..job import Job
@@ -101,10 +101,10 @@ class Sites:
     def hold(
         self, site: str, seconds: float, *, only_here: bool = False, probe_seconds: float = 0
     ) -> None:
-        """See Result.pause. This worker obeys at once."""
+        """See WorkResult.pause. This worker obeys at once."""
         self._extend((site, only_here), seconds)
         self._outbox.add(
-            Result.pause(site, seconds, self._host if only_here else "", probe_seconds)
+            WorkResult.pause(site, seconds, self._host if only_here else "", probe_seconds)
         )
 
     def hear_of(self, pauses: Mapping[str, float]) -> None:

@@ -16,7 +16,7 @@ from twisted.internet.defer import maybeDeferred
 from twisted.python.failure import Failure
 
 from ...store.crawl.failures import FILE_PREFIX, DropCause
-from ...store.crawl.results import Result
+from ...store.crawl.results import WorkResult
 from ..compat.downloader import Downloader
 from ..compat.engine import Engine
 from ..compat.scraper import (
@@ -119,15 +119,17 @@ class Tracker:
             claim.if_duplicate = self._drop_of(result, request)
             return maybeDeferred(self._as_parent, claim, proceed).addBoth(finish)
         if was_sent_to_sign_in(request) and (url := self._destination(request)):
-            self._claims.outbox.add(Result.sent_to_sign_in(url).under(claim.id))
+            self._claims.outbox.add(WorkResult.sent_to_sign_in(url).under(claim.id))
         self._by_source[id(result)] = claim
         claim.outcome, claim.scraping_since = "succeeded", time.monotonic()
         return maybeDeferred(proceed).addBoth(finish)
 
-    def _drop_of(self, successor: Request, request: Request) -> Result:
+    def _drop_of(self, successor: Request, request: Request) -> WorkResult:
         if successor.meta.get("redirect_urls") == request.meta.get("redirect_urls"):
-            return Result.dropped("middleware")  # It sent the request again without dont_filter.
-        return Result.dropped("duplicate_redirect", self._destination(successor))
+            return WorkResult.dropped(
+                "middleware"
+            )  # It sent the request again without dont_filter.
+        return WorkResult.dropped("duplicate_redirect", self._destination(successor))
 
     def _destination(self, request: Request) -> str:
         return self._claims.excerpt(destination(request) or "", _MAX_DESTINATION_LENGTH)
@@ -142,7 +144,7 @@ class Tracker:
     def schedule_output(self, request: Request, source: object) -> None:
         claim = self._by_source.get(id(source))
         if claim is None:
-            self._claims.outbox.add(Result.increment("unclaimed"))
+            self._claims.outbox.add(WorkResult.increment("unclaimed"))
         elif claim.awaits_errback and request.dont_filter and request.url == claim.url:
             claim.failure, claim.outcome = None, "passed"  # The errback is retrying it.
         self.schedule(request, claim)
@@ -202,7 +204,7 @@ class Tracker:
                 reason = "not stored" if download.status else type(error).__name__
         url, detail = download.request.url, ", ".join(filter(None, details))
         failure = claims.failure_record(url, FILE_PREFIX + reason, detail, retryable=False)
-        claims.outbox.add(Result.lost(failure))
+        claims.outbox.add(WorkResult.lost(failure))
 
     def _spider_error(self, failure: Failure, response: object) -> None:
         if claim := self.claim_of(response):

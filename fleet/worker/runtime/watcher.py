@@ -19,7 +19,7 @@ from scrapy import Item, Request, Spider
 from scrapy.crawler import Crawler
 
 from ...store.advice import OVERRULE, on_one_worker
-from ...store.crawl.results import Result
+from ...store.crawl.results import WorkResult
 from ..compat.components import running_components
 from ..probe.hazards import overwrites
 from ..probe.source import Project, Variable, own_bases
@@ -178,7 +178,7 @@ class Watcher:
     def found(self, hazard: str, way_out: str = OVERRULE) -> None:
         if not self._has_found:
             self._has_found = True
-            self._claims.outbox.add(Result.run_alone(self._sentence(hazard, way_out)))
+            self._claims.outbox.add(WorkResult.run_alone(self._sentence(hazard, way_out)))
 
     def queued(self, request: Request, payload: bytes, parent: Claim | None) -> None:
         """In one process, the callback would get these very objects, and not copies of them."""
@@ -215,7 +215,9 @@ class Watcher:
         if (name, fact) not in self._told:
             self._told.add((name, fact))
             hazard = f"several requests carry one {name}, which a callback changes"
-            self._claims.outbox.add(Result.carried(name, fact, self._sentence(hazard, OVERRULE)))
+            self._claims.outbox.add(
+                WorkResult.carried(name, fact, self._sentence(hazard, OVERRULE))
+            )
 
     def _carried_by(self, request: Request) -> Iterator[_Carried]:
         """Each mutable value, and apart from it those just within it: an outer value may be a fresh

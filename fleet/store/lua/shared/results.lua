@@ -11,7 +11,7 @@ local function count_pages(by_site)
   if next(by_site) then redis.call('PEXPIRE', bucket, 2 * RATE_BUCKET_MS) end
 end
 
--- Applying a worker's results. Result in results.py has a constructor for each action below.
+-- Applying a worker's results. WorkResult in results.py has a constructor for each action below.
 -- From `values[2]` on, each is: action, claim id (or ''), number of arguments, then those arguments.
 -- `requests` stands for several in a row: their score, and then each one's fingerprint and payload.
 -- A result that names a claim is ignored unless the worker still holds that claim.
