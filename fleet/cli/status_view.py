@@ -8,14 +8,17 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from fleet.cli.run_view import runs_table, tally
-from fleet.cli.text import UNKNOWN, WIDE, counted, number, plain, problems, table
+from fleet.cli.run_view import OUTCOME_STYLES, runs_table, tally
+from fleet.cli.text import UNKNOWN, WIDE, counted, duration, number, plain, problems, table
 from fleet.cli.worker_view import worker_tables
 from fleet.commands.status import Status
-from fleet.crawls.status import SpiderStatus, describe_time
+from fleet.crawls.status import LatestRuns, SpiderStatus, describe_time
 from fleet.releases.catalog import HostStatus
+from fleet.runs.report import VERDICTS
 
 _STATE_STYLES = {"crawling": "green", "stalled": "bold red", "paused": "yellow", "done": "cyan"}
+_RATES = {"pages_per_second": "Pages/s", "items_per_second": "Items/s"}
+_BAD = {"failed", "rejected"}
 # The host table's header, its rule, its summary, and the cursor's line.
 _HOST_FRAME_LINES = 4
 _SHOWN_RUNS = 10
@@ -47,7 +50,7 @@ class StatusView:
             yield plain(f"{cause}: repeat the last deploy or rollback.", "yellow")
         yield Text()
         if status.spiders:
-            yield self._spiders(status.spiders)
+            yield from self._tables(status.spiders, status.time)
             yield from self._notes(status.spiders)
             if self.by_worker:
                 yield from worker_tables(status.spiders, wide=self.width >= WIDE)
@@ -80,7 +83,44 @@ class StatusView:
             up, running = sum(h.reachable for h in hidden), sum(h.running or 0 for h in hidden)
             yield plain(f"and {len(hidden)} more: {up} up, {running} running", "dim")
 
-    def _spiders(self, spiders: list[SpiderStatus]) -> Table:
+    def _tables(self, spiders: list[SpiderStatus], now: float) -> Iterator[RenderableType]:
+        """Once there are runs, a spider that has nothing to show gets no row of zeros."""
+        runs = {spider.name: spider.latest_runs for spider in spiders if spider.latest_runs}
+        if not runs:
+            yield self._crawls(spiders)
+            return
+        crawls = [s for s in spiders if s.has_lasting_crawl or (s.items and s.name not in runs)]
+        if crawls:
+            yield from (self._crawls(crawls), Text())
+        yield self._runs(runs, now)
+        if unused := [s.name for s in spiders if s.name not in runs and s not in crawls]:
+            yield plain(f"Not run yet: {_names(unused)}.", "dim")
+        if bad := [name for name, each in runs.items() if each.outcomes.keys() & _BAD]:
+            yield plain(f"`fleet runs {bad[0] if len(bad) == 1 else 'SPIDER'}` lists each run.")
+
+    def _runs(self, by_spider: dict[str, LatestRuns], now: float) -> Table:
+        wide = self.width >= WIDE
+        figures = {
+            "workers": "Workers",
+            "remaining": "Left",
+            "pages": "Pages",
+            "items": "Items",
+            "failed": "Failed",
+        } | (_RATES if wide else {})
+        rows: list[list[str | Text]] = [
+            [
+                spider,
+                _outcomes(runs),
+                f"{duration(now - runs.ended_at).split()[0]} ago" if runs.ended_at else "",
+                *(number(getattr(runs, name), compact=not wide) for name in figures),
+            ]
+            for spider, runs in sorted(by_spider.items(), key=lambda e: VERDICTS.index(e[1].state))
+        ]
+        return table(
+            ["Spider", "Latest runs", ">Ended", *(f">{t}" for t in figures.values())], rows
+        )
+
+    def _crawls(self, spiders: list[SpiderStatus]) -> Table:
         wide = self.width >= WIDE
         figures = {
             "workers": "Workers",
@@ -92,7 +132,7 @@ class StatusView:
             "failed": "Failed",
         }
         if wide:
-            figures |= {"pages_per_second": "Pages/s", "items_per_second": "Items/s"}
+            figures |= _RATES
         rows: list[list[str | Text]] = [
             [
                 spider.name,
@@ -117,11 +157,20 @@ class StatusView:
             if known:
                 yield plain(f"{spider.name}: {', '.join(known)}")
             yield from (plain(f"{spider.name}: {text}", "yellow") for text in spider.warnings)
-        if guessed := [spider.name for spider in spiders if spider.keys_guessed]:
-            names = ", ".join(guessed) if len(guessed) <= 3 else f"{len(guessed)} spiders"
-            yield plain(f"Default key names assumed for {names}.", "dim")
-        if spiders and all(spider.state == "idle" for spider in spiders):
-            yield plain("These figures leave out runs, which `fleet runs` lists.", "dim")
+        if guessed := [s.name for s in spiders if s.keys_guessed and s.has_lasting_crawl]:
+            yield plain(f"Default key names assumed for {_names(guessed)}.", "dim")
+
+
+def _names(spiders: list[str]) -> str:
+    return ", ".join(spiders) if len(spiders) <= 3 else f"{len(spiders)} spiders"
+
+
+def _outcomes(runs: LatestRuns) -> Text:
+    is_one = sum(runs.outcomes.values()) == 1
+    return Text(", ").join(
+        plain(verdict if is_one else f"{count:,} {verdict}", OUTCOME_STYLES[verdict])
+        for verdict, count in runs.outcomes.items()
+    )
 
 
 def _figure(spider: SpiderStatus, name: str, *, compact: bool) -> str:

@@ -17,17 +17,17 @@ _FIGURES = (">Pages", ">Items", ">Errors", ">Pages/s", ">In\nflight", ">CPU", ">
 def worker_tables(spiders: list[SpiderStatus], *, wide: bool) -> Iterator[RenderableType]:
     machines: dict[str, Heartbeat] = {}
     for spider in spiders:
-        if spider.by_worker:
+        if workers := spider.all_workers:
             yield Text()
             yield plain(f"Workers of {spider.name}", "bold")
             figures = [title.replace("\n", " ") if wide else title for title in _FIGURES]
             headers = ["Host", "Job", "State", *figures] + ["Statuses"] * wide
-            yield table(headers, (_row(worker)[: len(headers)] for worker in spider.by_worker))
+            yield table(headers, (_row(worker)[: len(headers)] for worker in workers))
             if not wide:
-                beats = (worker.heartbeat for worker in spider.by_worker if worker.heartbeat)
+                beats = (worker.heartbeat for worker in workers if worker.heartbeat)
                 total = sum((Counter(beat.statuses) for beat in beats), Counter[str]())
                 yield plain(f"Status codes: {_statuses(total) or 'none yet'}")
-        machines |= {_host(w): w.heartbeat for w in spider.by_worker if w.heartbeat}
+        machines |= {_host(w): w.heartbeat for w in workers if w.heartbeat}
     if machines:
         yield Text()
         headers = ["Host", ">Load", ">CPUs", ">Free memory", ">Free disk"]

@@ -18,6 +18,7 @@ from fleet.crawls.outputs import rows_lost
 from fleet.crawls.rests import current_rests
 from fleet.crawls.status import (
     SpiderStatus,
+    crawl_figures,
     describe_time,
     spider_status,
     time_left,
@@ -32,8 +33,8 @@ from fleet.jobs.workers import total_over
 from fleet.releases.catalog import HostStatus, host_status
 from fleet.results import Result
 from fleet.runs.placement import in_turn
-from fleet.runs.record import find_run, point_to_runs
-from fleet.runs.report import RunStatus, rejection, report, rounded
+from fleet.runs.record import find_run, latest_runs, point_to_runs
+from fleet.runs.report import RunStatus, rejection, report, rounded, summed
 from fleet.store.crawl.politeness import Rest
 from fleet.store.project.runs import Check, Run
 
@@ -66,14 +67,15 @@ class Status(Result):
     def of(cls, snapshot: Snapshot, spider: str | None) -> Self:
         fleet, error = snapshot.fleet, snapshot.redis_error
         spiders = [snapshot.require_spider(spider)] if spider else snapshot.spiders
+        runs = [] if error else _unfinished_runs(snapshot, spider)
         return cls(
             project=fleet.inventory.project.name,
             time=time.time(),
             release=snapshot.release.name if snapshot.release else None,
             redis=RedisStatus(fleet.inventory.redis.address, error is None, error),
             hosts=[host_status(snapshot, host, spider) for host in fleet.hosts],
-            spiders=[_spider_status(snapshot, name) for name in spiders],
-            runs=[] if error else report(fleet, _going_runs(snapshot, spider)),
+            spiders=[_spider_status(snapshot, name, runs) for name in spiders],
+            runs=[] if error else report(fleet, in_turn(run for run in runs if run.is_going)),
         )
 
     @property
@@ -108,17 +110,20 @@ def watch(fleet: Context, spider: str | None, interval: float) -> Iterator[Statu
         earlier = latest
 
 
-def _spider_status(snapshot: Snapshot, spider: str) -> SpiderStatus:
+def _spider_status(snapshot: Snapshot, spider: str, unfinished: list[Run]) -> SpiderStatus:
     if snapshot.redis_error:
         return workers_only(snapshot, spider, snapshot.lasting_workers(spider))
-    return spider_status(view_of(snapshot, spider))
+    view = view_of(snapshot, spider)
+    runs = latest_runs(view, unfinished)
+    running = [run for run in runs if run.outcome == "running"]
+    crawls = {run.id: crawl_figures(view_of_run(snapshot, run)) for run in running}
+    return replace(spider_status(view), latest_runs=summed(runs, crawls) if runs else None)
 
 
-def _going_runs(snapshot: Snapshot, spider: str | None) -> list[Run]:
-    """A crawl that `start` began has its row among the spiders."""
+def _unfinished_runs(snapshot: Snapshot, spider: str | None) -> list[Run]:
+    """Those of `fleet run` that are on record as going, as they stand now."""
     runs = [run for run in snapshot.fleet.store.runs.going() if spider in (None, run.spider)]
-    going = [_with_warnings(snapshot, run) for run in up_to_date(snapshot, runs) if run.is_going]
-    return in_turn(going)
+    return [_with_warnings(snapshot, run) for run in up_to_date(snapshot, runs)]
 
 
 def _with_warnings(snapshot: Snapshot, run: Run) -> Run:

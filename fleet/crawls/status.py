@@ -38,7 +38,33 @@ class WorkerStatus:
 
 
 @dataclass(frozen=True)
+class LatestRuns:
+    """A spider's latest runs, summed. `state` is the most pressing of their `outcomes`.
+
+    The figures from `workers` on are of those that are running.
+    """
+
+    state: str
+    outcomes: dict[str, int]
+    ended_at: float | None
+    pages: int | None
+    items: int | None
+    failed: int | None
+    remaining: int | None
+    workers: int | None
+    start_urls: int | None
+    queue: int | None
+    in_flight: int | None
+    dupefilter: int | None
+    pages_per_second: float | None
+    items_per_second: float | None
+    workers_by_run: dict[str, list[WorkerStatus]]
+
+
+@dataclass(frozen=True)
 class SpiderStatus:
+    """All but `latest_runs` is of the spider's lasting crawl."""
+
     name: str
     workers: int | None
     state: CrawlState = "unknown"
@@ -62,6 +88,13 @@ class SpiderStatus:
     resting: list[Rest] = field(default_factory=list)
     fields: dict[str, float] | None = None
     repeated: int | None = None
+    has_lasting_crawl: bool | None = None
+    latest_runs: LatestRuns | None = None
+
+    @property
+    def all_workers(self) -> list[WorkerStatus]:
+        of_runs = self.latest_runs.workers_by_run.values() if self.latest_runs else ()
+        return [worker for workers in (self.by_worker, *of_runs) for worker in workers]
 
 
 def spider_status(view: CrawlView) -> SpiderStatus:
@@ -110,6 +143,7 @@ def crawl_figures(view: CrawlView) -> SpiderStatus:
         seconds_left=time_left(view),
         fields=view.crawl.records.coverage.whole().shares,
         repeated=counts.repeated,
+        has_lasting_crawl=not view.is_vacant,
         keys=view.keys,
         keys_guessed=view.crawl.keys_guessed,
     )

@@ -113,6 +113,17 @@ class CrawlView:
         return self.name in self.snapshot.desired or bool(self.workers)
 
     @property
+    def is_vacant(self) -> bool:
+        """The spider has no lasting crawl: none was begun or seeded, or `reset` has cleared it.
+
+        Items are no sign of one. They outlive a reset, and runs can add to the spider's list.
+        """
+        counts = self.counts
+        is_wanted = self.desired.started_hosts and counts.pages_at_start is not None
+        has_data = counts.remaining or self._has_crawled or self._is_unclear
+        return not (self.crawl.run or self.workers or is_wanted or has_data)
+
+    @property
     def is_only_for_runs(self) -> bool:
         """An ordinary spider that nobody has started needs no queue in Redis."""
         return self.is_ordinary and not (self.crawl.run or self.was_started)
@@ -259,16 +270,21 @@ class CrawlView:
             if not workers:
                 return "paused"
             return "stalled" if all(map(self._is_stuck, workers)) else "crawling"
-        is_unclear = counts.wrong_types or counts.has_saved_frontier
-        if is_unclear or not all(self.mode_of(worker).has_runtime for worker in workers):
+        if self._is_unclear or not all(self.mode_of(worker).has_runtime for worker in workers):
             return "unknown"
         # Items outlive a reset, so they are a sign of a crawl only where there is no other.
-        items = None if self.mode.has_runtime else counts.items
-        if not (
-            counts.finished or counts.dupefilter or counts.failed or items or any(counts.by_workers)
-        ):
+        if not (self._has_crawled or (counts.items and not self.mode.has_runtime)):
             return "idle"
         return "crawling" if workers and counts.is_anyone_busy else "done"
+
+    @property
+    def _has_crawled(self) -> bool:
+        counts = self.counts
+        return any([counts.finished, counts.dupefilter, counts.failed, *counts.by_workers])
+
+    @property
+    def _is_unclear(self) -> bool:
+        return bool(self.counts.wrong_types) or self.counts.has_saved_frontier
 
     def _is_stuck(self, worker: Worker) -> bool:
         if (beat := worker.heartbeat) is None:

@@ -11,10 +11,10 @@ from prometheus_client.registry import Collector
 from fleet.crawls.sites import SiteState
 from fleet.crawls.view import CrawlState
 from fleet.dashboard.feed import Reading
-from fleet.dashboard.page import all_crawls, crawl_sites, machines
+from fleet.dashboard.page import crawl_sites, machines
 from fleet.dashboard.runs import Arguments, RunHistory, in_detail
 from fleet.names import fingerprint
-from fleet.runs.report import RunStatus, shown_args
+from fleet.runs.report import VERDICTS, RunStatus, shown_args
 
 # Each site is a dozen time series, and a broad crawl has 100,000 sites.
 SITES = 50
@@ -63,7 +63,7 @@ _RUN = {
     "items": ("items", "Its items."),
     "failed_requests": ("failed", "Its requests that failed."),
 }
-_VERDICTS = ("done", "page limit", "rejected", "failed", "stopped")
+_ENDINGS = [verdict for verdict in VERDICTS if verdict not in ("queued", "running")]
 
 Sample = tuple[Sequence[str], float | None]
 
@@ -81,7 +81,7 @@ class StatusCollector(Collector):
         for name, (field, text) in _HOST.items():
             samples = [([host.name], getattr(host, field)) for host in status.hosts]
             yield family(f"host_{name}", text, ["host"], samples)
-        by_host = machines(all_crawls(self._reading))
+        by_host = machines(status.spiders)
         for name, (field, text) in _MACHINE.items():
             samples = [([host], machine.get(field)) for host, machine in by_host.items()]
             yield family(f"host_{name}", text, ["host"], samples)
@@ -94,6 +94,14 @@ class StatusCollector(Collector):
             for state in get_args(CrawlState)
         ]
         yield family("spider_state", "1 for the spider's verdict.", ["spider", "state"], samples)
+        samples = [
+            ([spider.name, verdict], spider.latest_runs.outcomes.get(verdict, 0))
+            for spider in status.spiders
+            if spider.latest_runs
+            for verdict in VERDICTS
+        ]
+        text = "How many of the spider's latest runs have this outcome."
+        yield family("spider_latest_runs", text, ["spider", "outcome"], samples)
         yield from self._of_sites()
         yield from self._of_runs()
 
@@ -138,7 +146,7 @@ class StatusCollector(Collector):
             ]
             text = "The share of items in which the field is filled."
             yield self._family(f"{prefix}_field_filled_ratio", text, [*labels, "field"], samples)
-        samples = [([*own, each], run.verdict == each) for own, run in last for each in _VERDICTS]
+        samples = [([*own, each], run.verdict == each) for own, run in last for each in _ENDINGS]
         yield self._family("last_run_outcome", "1 for how it ended.", [*labels, "outcome"], samples)
         samples = [([*own, short(c.name)], c.passed) for own, run in last for c in run.checks]
         text = "1 if the run passed this check."

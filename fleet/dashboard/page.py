@@ -10,7 +10,7 @@ from fleet.crawls.crawl import Crawl
 from fleet.crawls.status import SpiderStatus
 from fleet.dashboard.activity import activity
 from fleet.dashboard.feed import Reading
-from fleet.dashboard.runs import SpiderRuns, overview, runs_view, shown_run
+from fleet.dashboard.runs import last_runs, runs_view, shown_run
 from fleet.store.crawl.lines import Sort
 from fleet.store.project.runs import Run
 
@@ -22,28 +22,23 @@ SITES = 10
 def page_view(reading: Reading, asked: Mapping[str, str]) -> dict[str, object]:
     spider = _choose(reading, asked.get("spider"))
     warned = [run for run in reading.status.runs if run.warnings]  # A thousand can be queued.
+    last = reading.runs and reading.once("last runs", partial(last_runs, reading.runs))
     return {
         "status": replace(reading.status, runs=warned),
-        "machines": machines(all_crawls(reading)),
-        "runs_by_spider": _overview(reading),
+        "machines": machines(reading.status.spiders),
+        "last_runs": last or {},
         "spider": spider.name if spider else None,
         **(_of_spider(reading, spider, asked) if spider else {}),
         "age": reading.age,
     }
 
 
-def all_crawls(reading: Reading) -> list[SpiderStatus]:
-    """Each spider's own, and those of the runs that are running."""
-    of_runs = (crawl for runs in _overview(reading).values() for crawl in runs.running.values())
-    return [*reading.status.spiders, *of_runs]
-
-
-def machines(crawls: Iterable[SpiderStatus]) -> dict[str, dict[str, float | None]]:
+def machines(spiders: Iterable[SpiderStatus]) -> dict[str, dict[str, float | None]]:
     """Scrapyd tells nothing of its machine, so only hosts with a live worker are here."""
     return {
         worker.host: worker.heartbeat.machine
-        for crawl in crawls
-        for worker in crawl.by_worker
+        for spider in spiders
+        for worker in spider.all_workers
         if worker.host and worker.heartbeat and worker.state != "silent"
     }
 
@@ -56,20 +51,17 @@ def crawl_sites(reading: Reading, spider: SpiderStatus, limit: int, sort: Sort) 
     return reading.once(("sites", spider.name, limit, sort), read)
 
 
-def _overview(reading: Reading) -> dict[str, SpiderRuns]:
-    return (reading.runs and reading.once("overview", partial(overview, reading.runs))) or {}
-
-
 def _choose(reading: Reading, asked: str | None) -> SpiderStatus | None:
     """The one that was asked for. If none was, one with something to show."""
-    spiders, by_spider = reading.status.spiders, _overview(reading)
+    spiders = reading.status.spiders
     if asked:
         return next((spider for spider in spiders if spider.name == asked), None)
 
     def dullness(spider: SpiderStatus) -> tuple[bool, bool, float]:
-        runs = by_spider.get(spider.name, SpiderRuns({}, 0, None))
-        last_began = (runs.last and runs.last.started_at) or 0
-        return not (spider.workers or runs.running), spider.state == "idle", -last_began
+        runs = spider.latest_runs
+        has_workers = spider.workers or (runs and runs.workers)
+        ended_at = (runs.ended_at or reading.status.time) if runs else 0
+        return not has_workers, not spider.has_lasting_crawl, -ended_at
 
     return min(spiders, key=dullness, default=None)
 

@@ -4,8 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from fleet.control.loop import up_to_date
-from fleet.crawls.status import SpiderStatus, crawl_figures
-from fleet.crawls.view import view_of_run
 from fleet.jobs.snapshot import Snapshot
 from fleet.runs.placement import in_turn
 from fleet.runs.record import with_details_so_far
@@ -91,15 +89,6 @@ class RunRow:
 
 
 @dataclass(frozen=True)
-class SpiderRuns:
-    """`running` has the crawls of the runs that `fleet run` began, by id."""
-
-    running: dict[str, SpiderStatus]
-    queued: int
-    last: RunRow | None
-
-
-@dataclass(frozen=True)
 class RunsView:
     """`alike` are the ended runs with the arguments of `run`, the oldest first."""
 
@@ -109,18 +98,10 @@ class RunsView:
     alike: list[RunRow]
 
 
-def overview(history: RunHistory) -> dict[str, SpiderRuns]:
-    snapshot = history.snapshot
-    ids = [each for spider in snapshot.spiders for each in history.ended_ids(spider, 1)]
-    last = {row.spider: row for row in _rows(history, history.get(ids))}
-
-    def of_spider(spider: str) -> SpiderRuns:
-        going = [run for run in history.going(spider) if run.kind == "run"]
-        running = [run for run in going if run.outcome == "running"]
-        crawls = {run.id: crawl_figures(view_of_run(snapshot, run)) for run in running}
-        return SpiderRuns(crawls, len(going) - len(running), last.get(spider))
-
-    return {spider: of_spider(spider) for spider in snapshot.spiders}
+def last_runs(history: RunHistory) -> dict[str, RunRow]:
+    """Each spider's latest that has ended, whether `run` or `start` began it."""
+    ids = [each for spider in history.snapshot.spiders for each in history.ended_ids(spider, 1)]
+    return {row.spider: row for row in _rows(history, history.get(ids))}
 
 
 def shown_run(history: RunHistory, spider: str, asked: str | None) -> Run | None:

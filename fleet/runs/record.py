@@ -52,6 +52,22 @@ def find_run(fleet: Context, spider: str | None, typed: str) -> Run:
     return run
 
 
+def latest_runs(view: CrawlView, going: Iterable[Run]) -> list[Run]:
+    """Those that the last `fleet run` of the view's spider made, and those of its that are `going`.
+
+    The oldest is first. A `start` puts the ones that have ended in the past, until it is reset.
+    """
+    stored, spider = view.crawl.fleet.store.runs, view.name
+    newest = stored.latest(spider, 1)
+    if newest and newest[0].kind == "start" and view.is_vacant:
+        newest = stored.latest(spider)
+    runs = [run for run in newest if run.kind == "run"][:1]
+    if runs and runs[0].siblings:
+        runs = stored.of_batch(runs[0].command, runs[0].batch, spider)
+    by_id = {run.id: run for run in (*runs, *going) if run.spider == spider}
+    return sorted(by_id.values(), key=lambda run: run.created_at)
+
+
 def chosen_crawl(fleet: Context, spider: str | None, run: str | None) -> CrawlView:
     """What SPIDER and --run name, as Redis alone shows it."""
     if run is None:
@@ -220,7 +236,9 @@ def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[str]:
     for spider in dict.fromkeys(spiders):
         keep = fleet.inventory.spider(spider).keep_runs or fleet.inventory.project.keep_runs
         old = runs.get(runs.ids(spider)[keep:]).values()
-        over = [run for run in old if (run.command, run.batch) not in unfinished]
+        # So does `status` on those of the last command, however many it made.
+        last = {(run.command, run.batch) for run in runs.latest(spider, 1) if run.siblings}
+        over = [run for run in old if (run.command, run.batch) not in unfinished | last]
         kept = [r for r in over if r.kind == "run" and unexported_items(Crawl.of_run(fleet, r), r)]
         for run in over:
             if run not in kept:

@@ -1,16 +1,26 @@
 """A run as commands report it. What can't be known is None."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from fleet.context import Context
 from fleet.crawls.outputs import rows_lost
+from fleet.crawls.status import LatestRuns, SpiderStatus
 from fleet.errors import FleetError
 from fleet.outputs.exporter import how_to_get_refused
 from fleet.redaction import MASK, is_secret
 from fleet.runs.verdict import describe_misses
 from fleet.store.project.runs import Check, Run, RunKind, RunOutcome
+
+# The most pressing first.
+VERDICTS = ("running", "queued", "failed", "rejected", "stopped", "page limit", "done")
+_OF_ALL = ("pages", "items", "failed", "remaining")
+_OF_RUNNING = (
+    *("workers", "start_urls", "queue", "in_flight", "dupefilter"),
+    *("pages_per_second", "items_per_second"),
+)
 
 
 @dataclass(frozen=True)
@@ -185,3 +195,25 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
         if with_stats
         else None,
     )
+
+
+def summed(runs: Sequence[Run], crawls: Mapping[str, SpiderStatus]) -> LatestRuns:
+    """`crawls` has the figures of those that are running, by id."""
+    counts = Counter(run.verdict for run in runs)
+    outcomes = {verdict: counts[verdict] for verdict in VERDICTS if verdict in counts}
+    begun = [run for run in runs if run.started_at]
+    ends = (run.ended_at or run.created_at for run in runs)
+    return LatestRuns(
+        state=next(iter(outcomes)),
+        outcomes=outcomes,
+        ended_at=None if any(run.is_going for run in runs) else round(max(ends), 3),
+        **{name: _total(begun, name) for name in _OF_ALL},
+        **{name: _total(crawls.values(), name) for name in _OF_RUNNING},
+        workers_by_run={run: crawl.by_worker for run, crawl in crawls.items()},
+    )
+
+
+def _total(parts: Collection[object], figure: str) -> Any:
+    """A run whose worker never reported, as it could not start, does not hide what others did."""
+    known = [value for part in parts if (value := getattr(part, figure)) is not None]
+    return round(sum(known), 2) if known or not parts else None

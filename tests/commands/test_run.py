@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -95,7 +96,7 @@ def test_a_run_writes_its_file_and_is_compared_with_the_last(plain, site):
     }
     assert len(jobs) == 1
     assert "-3" in plain.run("runs").stdout
-    assert "leave out runs, which `fleet runs` lists" in plain.run("status").stdout
+    assert re.search(r"^walk +done +\d+s ago +0 +0 +9 +9 +0$", plain.run("status").stdout, re.M)
 
 
 def test_some_runs_fail_and_leave_good_files_alone(plain, site):

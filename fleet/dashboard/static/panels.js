@@ -2,7 +2,7 @@
 
 import { div, html, span } from "./dom.js";
 import { count, counted, duration, percent, rate, shortId, size, UNKNOWN } from "./format.js";
-import { badge, bar, empty, footnote, heading, link, NO_REDIS, note, prose, table } from "./parts.js";
+import { badge, bar, empty, footnote, heading, link, NO_REDIS, note, prose, table, toneOf } from "./parts.js";
 
 const SPIDER_FIGURES = {
   Workers: (s) => count(s.workers),
@@ -16,7 +16,6 @@ const SPIDER_FIGURES = {
   "Pages/s": (s) => rate(s.pages_per_second),
   "Items/s": (s) => rate(s.items_per_second),
 };
-const SUMMED = ["workers", "start_urls", "queue", "in_flight", "dupefilter", "pages", "items", "failed", "pages_per_second", "items_per_second"];
 const WORKER_FIGURES = {
   Pages: (beat) => count(beat.pages),
   Items: (beat) => count(beat.items),
@@ -53,48 +52,50 @@ export const problems = ({ status, spider }, choice) => [
     run.warnings.map((warning) => note("amber", html("b", {}, `${run.spider}, run ${run.id}: `), prose(warning)))),
 ];
 
-export function spiders({ status, runs_by_spider, spider: chosen }, { run, ...choice }) {
+export function spiders({ status, last_runs, spider: chosen }, { run, ...choice }) {
   if (!status.spiders.length) {
     return [heading("Spiders"), empty(status.redis.reachable ? "None yet: run `fleet deploy`." : NO_REDIS)];
   }
-  const runsOf = new Map(Object.entries(runs_by_spider));
-  const rank = ({ name, workers, state }) => {
-    const last = runsOf.get(name)?.last;
-    return [workers, state !== "idle", ["rejected", "failed"].includes(last?.verdict), last, true].findIndex(Boolean);
-  };
-  const shown = status.spiders.map((spider) => withRuns(spider, runsOf.get(spider.name)));
-  const rows = shown.toSorted((a, b) => rank(a) - rank(b)).map((spider) => ({
-    classes: `spider choice ${spider.state} ${spider.name === chosen ? "chosen" : ""}`,
+  const lastOf = new Map(Object.entries(last_runs));
+  const rank = ({ spider, shown, last }) =>
+    [shown.workers, spider.has_lasting_crawl, [shown.state, last?.verdict].some(wentWrong), shown !== spider || last, true].findIndex(Boolean);
+  const all = status.spiders.map((spider) => ({ spider, shown: shownOf(spider), last: lastOf.get(spider.name) }));
+  const rows = all.toSorted((a, b) => rank(a) - rank(b)).map(({ spider, shown, last }) => ({
+    classes: `spider choice ${shown.state} ${spider.name === chosen ? "chosen" : ""}`,
     lead: [
       link({ ...choice, spider: spider.name }, spider.name === chosen, spider.name),
-      badge(spider.state),
-      lastRun(runsOf.get(spider.name)?.last, status.time),
+      badge(shown.state),
+      shown === spider ? lastRun(last, status.time) : latestRuns(shown, last, status.time),
     ],
-    values: Object.values(SPIDER_FIGURES).map((figure) => figure(spider)),
+    values: Object.values(SPIDER_FIGURES).map((figure) => figure(shown)),
   }));
-  // A run has keys of its own.
-  const hasOnlyRuns = ({ name, state }) => state === "idle" && runsOf.get(name)?.last;
-  const guessed = shown.filter((spider) => spider.keys_guessed && !hasOnlyRuns(spider)).map((spider) => spider.name);
+  const guessed = status.spiders.filter((spider) => spider.keys_guessed && spider.has_lasting_crawl).map((spider) => spider.name);
   const names = guessed.length > 3 ? counted(guessed.length, "spider") : guessed.join(", ");
   return [
     heading("Spiders"),
-    table(["Spider", "State", "Last run"], Object.keys(SPIDER_FIGURES), rows),
+    table(["Spider", "State", "Latest runs"], Object.keys(SPIDER_FIGURES), rows),
     names && footnote(`Default key names assumed for ${names}.`),
   ];
 }
 
-// While a spider has runs going and its own crawl has no workers, its row is the sum of those runs.
-function withRuns(spider, runs) {
-  const crawls = Object.values(runs?.running ?? {}).map((crawl) => ({ ...crawl, items: crawl.items_total }));
-  if (spider.workers || !(crawls.length || (runs?.queued && spider.state === "idle"))) return spider;
-  const sum = (name) => (crawls.some((crawl) => crawl[name] == null) ? null : crawls.reduce((total, crawl) => total + crawl[name], 0));
-  return { name: spider.name, state: crawls.length ? "running" : "queued", ...Object.fromEntries(SUMMED.map((name) => [name, sum(name)])) };
+const wentWrong = (verdict) => verdict === "failed" || verdict === "rejected";
+
+// A spider's row is the sum of its latest runs if it has no lasting crawl, or while only they have workers.
+function shownOf(spider) {
+  const runs = spider.latest_runs;
+  return runs && (!spider.has_lasting_crawl || (runs.state === "running" && !spider.workers)) ? runs : spider;
 }
 
-const lastRun = (run, now) => run && [
-  run.verdict === "done" && run.warnings ? badge(counted(run.warnings, "warning"), "amber") : badge(run.verdict),
-  run.started_at && span("muted", ` ${duration(now - run.started_at - run.seconds)} ago`),
-];
+const ago = (time, now) => time && span("muted", ` ${duration(now - time)} ago`);
+const warned = (run) => run?.verdict === "done" && run.warnings > 0 && badge(counted(run.warnings, "warning"), "amber");
+const lastRun = (run, now) => run && [warned(run) || badge(run.verdict), ago(run.started_at && run.started_at + run.seconds, now)];
+
+// The row's state says all there is to say of a single run's outcome.
+function latestRuns({ outcomes, ended_at }, last, now) {
+  const isOne = Object.values(outcomes).reduce((sum, number) => sum + number) === 1;
+  const tally = Object.entries(outcomes).map(([verdict, number]) => [badge(`${count(number)} ${verdict}`, toneOf(verdict)), " "]);
+  return [isOne ? ended_at && warned(last) : tally, ago(ended_at, now)];
+}
 
 export function hosts({ status, machines }) {
   const byName = new Map(Object.entries(machines));
@@ -133,8 +134,9 @@ function gauge(label, share, text) {
   ];
 }
 
-export function workers({ status, runs_by_spider }) {
-  const ofRuns = Object.values(runs_by_spider).flatMap(({ running }) => Object.entries(running).map(([run, crawl]) => ({ ...crawl, run })));
+export function workers({ status }) {
+  const ofRuns = status.spiders.flatMap(({ name, latest_runs }) =>
+    Object.entries(latest_runs?.workers_by_run ?? {}).map(([run, by_worker]) => ({ name, run, by_worker })));
   const rows = [...status.spiders, ...ofRuns].flatMap((spider) =>
     spider.by_worker.map(({ job, host, state, heartbeat }) => ({
       lead: [

@@ -220,6 +220,10 @@ class Run(Record):
         return bool(self.missed) and not (self.is_going or self.is_accepted)
 
     @property
+    def verdict(self) -> str:
+        return "rejected" if self.is_rejected else self.outcome
+
+    @property
     def withholds_rows(self) -> bool:
         """Only `expect` keeps rows from a database. A built-in check does not."""
         return self.is_rejected and not self.missed.issubset(self.built_in)
@@ -287,7 +291,7 @@ class Runs:
         self, spider: str | None = None, limit: int | None = None, until: float = math.inf
     ) -> list[str]:
         """Of those created by `until`. The latest first."""
-        index = self._names.runs_of(spider) if spider else self._names.runs
+        index = self._index(spider)
         ids: Any = self._client.zrevrangebyscore(index, until, 0, 0, -1 if limit is None else limit)
         return [run_id.decode() for run_id in ids]
 
@@ -298,9 +302,9 @@ class Runs:
         """A pruned run can still be read for a while."""
         return self._client.zscore(self._names.runs, run.id) is not None
 
-    def of_batch(self, command: str, batch: float) -> list[Run]:
+    def of_batch(self, command: str, batch: float, spider: str | None = None) -> list[Run]:
         """In the order in which they were asked for. All were created within a second."""
-        ids: Any = self._client.zrangebyscore(self._names.runs, batch, batch + 1)
+        ids: Any = self._client.zrangebyscore(self._index(spider), batch, batch + 1)
         runs = self.get(run_id.decode() for run_id in ids).values()
         return [run for run in runs if (run.command, run.batch) == (command, batch)]
 
@@ -409,6 +413,9 @@ class Runs:
     def save_info(self, crawl: str, info: SpiderInfo) -> None:
         self._client.set(key := self._names.crawl(crawl).spider_info, info.dump())
         await_replica(self._client, key)
+
+    def _index(self, spider: str | None) -> str:
+        return self._names.runs_of(spider) if spider else self._names.runs
 
     def _keep(self, key: str, value: str) -> None:
         """For later runs to go by."""
