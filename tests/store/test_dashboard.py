@@ -20,6 +20,7 @@ from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.history import TIERS
 from fleet.store.project.jobs import Heartbeat
 from fleet.store.project.runs import Baseline, Check, Run
+from fleet.store.project.spiders import SpiderInfo
 from tests.support.dashboard import (
     KEYS,
     beat,
@@ -166,7 +167,7 @@ def test_metrics_have_the_sites_with_the_most_pages(rig, stand_in):
     assert metrics["fleet_site_failed_requests", "60.test", "tree"] == 1
     assert metrics["fleet_site_state", "60.test", "tree", "done"] == 1
 
-    rig.config["project"]["runtime"] = False
+    report(rig).spiders.save_info("tree", SpiderInfo("", KEYS, leases=False))
     assert "60.test" not in client_of(rig).get("/metrics").text
 
 

@@ -28,9 +28,9 @@ def deploy(rig, project, spider="walk", **keys):
 def start(rig, project, spider="walk"):
     """What `start` records."""
     rig.config["project"]["name"] = project
-    crawl = find_crawl(Fleet.load(rig.inventory), spider)
-    claim_keys(crawl)
-    crawl.save_desired()
+    view = find_crawl(Fleet.load(rig.inventory), spider)
+    claim_keys(view)
+    view.crawl.save_desired(view.desired)
 
 
 def warnings_in_status(rig):
