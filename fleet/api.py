@@ -5,17 +5,28 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar, Unpack, cast, get_args, overload
+from typing import Annotated, Any, Literal, Self, Unpack, cast, get_args, overload
 
 from fleet.arguments import (
-    ItemOptions,
-    LogOptions,
+    PRIORITY,
+    Count,
+    F,
+    File,
+    HostArguments,
+    InputArguments,
+    ItemArguments,
+    Limit,
+    LogArguments,
     Names,
+    OneOf,
     Pairs,
-    Paths,
-    SeedOptions,
-    in_range,
-    one_of,
+    RunArguments,
+    Seconds,
+    SeedArguments,
+    Timeout,
+    build,
+    checked,
+    field_names,
     pairs,
     run_output,
     seed_input,
@@ -81,7 +92,7 @@ from fleet.errors import Exit, FleetError, UsageError
 from fleet.inventory import find_inventory, load_inventory
 from fleet.inventory.hosts import MAX_WORKERS, Workers
 from fleet.inventory.supervision import MAX_RETRIES
-from fleet.jobs.log_reader import LEVELS, Filter, LogRecord
+from fleet.jobs.log_reader import Filter, LogRecord
 from fleet.jobs.logs import ErrorGroup, Query, Selection
 from fleet.jobs.stopping import FORCE_SECONDS, STOP_SECONDS
 from fleet.listener import Agreeing, Listener
@@ -90,16 +101,13 @@ from fleet.outputs.exporter import Export, Exported
 from fleet.runs.planning import RunOptions
 from fleet.runs.record import find_run, required
 from fleet.seeds import read_seeds
-from fleet.store.crawl.frontier import MAX_PRIORITY
 from fleet.store.crawl.lines import Sort
 
-F = TypeVar("F", bound=Callable[..., Any])
-File = str | os.PathLike[str]
 Output = File | Callable[[Batch], None]
 
 
 def _command(method: F) -> F:
-    """Turns Redis's errors into FleetErrors, and leaves Ctrl-C a KeyboardInterrupt."""
+    """Checks the arguments, makes FleetErrors of Redis's, and leaves Ctrl-C a KeyboardInterrupt."""
 
     @functools.wraps(method)
     def run(self: Context, *args: Any, **options: Any) -> Any:
@@ -111,7 +119,7 @@ def _command(method: F) -> F:
                 raise KeyboardInterrupt from error
             raise
 
-    return cast(F, run)
+    return checked(cast(F, run))
 
 
 def _needs_secrets(method: F) -> F:
@@ -162,11 +170,10 @@ class Fleet(Context):
         egg: Egg | File | None = None,
         include_dependencies: bool = False,
         take_over: bool = False,
-        hosts: Names = None,
-        groups: Names = None,
+        **given: Unpack[HostArguments],
     ) -> Deployed:
         """Build the project once, upload it to every host, and make it the current release."""
-        fleet = self.select(hosts, groups)
+        fleet = self._on_hosts(given)
         if not isinstance(egg, Egg):
             egg = self.package(egg=egg, include_dependencies=include_dependencies)
         return (preview_deploy if dry_run else deploy)(fleet, egg, take_over=take_over)
@@ -177,63 +184,31 @@ class Fleet(Context):
         self,
         spider: str,
         *,
-        workers_per_host: Workers | None = None,
+        workers_per_host: Annotated[Workers | None, Count(0, MAX_WORKERS, "auto")] = None,
         args: Pairs = None,
         settings: Pairs = None,
         fresh: bool = False,
         close_when_done: bool = False,
-        max_pages: int | None = None,
+        max_pages: Limit = None,
         wait: bool = False,
-        timeout: float | None = None,
-        priority: int | None = None,
-        hosts: Names = None,
-        groups: Names = None,
-        urls: Names = (),
-        files: Paths = (),
-        format: str | None = None,
-        encoding: str | None = None,
-        column: str | int | None = None,
-        meta: Pairs = None,
-        meta_columns: Names = (),
-        columns_to_meta: bool = False,
-        raw: bool = False,
-        skip_invalid: bool = False,
-        scheme: str | None = None,
+        timeout: Timeout = None,
+        priority: Annotated[int | None, PRIORITY] = None,
+        **given: Unpack[InputArguments],
     ) -> Started:
         """Add start URLs and start workers on every host."""
-        if workers_per_host != "auto":
-            in_range(0, MAX_WORKERS, workers_per_host=workers_per_host)
-        in_range(1, max_pages=max_pages)
-        in_range(0, timeout=timeout, whole=False)
-        in_range(-MAX_PRIORITY, MAX_PRIORITY, priority=priority)
         if timeout is not None and not wait:
             raise UsageError("--timeout is how long --wait waits.", "Add --wait.")
-        given = seed_input(
-            urls,
-            files,
-            format,
-            encoding,
-            column,
-            meta,
-            meta_columns,
-            columns_to_meta,
-            raw,
-            skip_invalid,
-            scheme=scheme,
-        )
         options = StartOptions(
-            **vars(given),
+            seeds=seed_input(given),
             priority=priority,
             workers_per_host=workers_per_host,
-            args=pairs(args),
-            settings=pairs(settings),
+            args=None if args is None else pairs(args),
+            settings=None if settings is None else pairs(settings),
             fresh=fresh,
             close_when_done=close_when_done,
             max_pages=max_pages,
-            keep_args=args is None,
-            keep_settings=settings is None,
         )
-        started = start(self.select(hosts, groups), spider, options)
+        started = start(self._on_hosts(given), spider, options)
         if not wait or started.exit is Exit.FAILED:
             return started
         return StartedAndWaited(**vars(started), wait=self.wait(spider, timeout=timeout))
@@ -248,44 +223,21 @@ class Fleet(Context):
         args: Pairs = None,
         settings: Pairs = None,
         each: Mapping[str, Iterable[object]] | None = None,
-        workers: int = 1,
-        max_pages: int | None = None,
-        retries: int = 0,
-        priority: int = 0,
+        workers: Annotated[int, Count(1, MAX_WORKERS)] = 1,
+        max_pages: Limit = None,
+        retries: Annotated[int, Count(0, MAX_RETRIES)] = 0,
+        priority: Annotated[int, PRIORITY] = 0,
         output: File | None = None,
-        fields: Names = (),
-        key: str | None = None,
-        table: str | None = None,
-        overwrite: bool = False,
-        append: bool = False,
         detach: bool = False,
-        timeout: float | None = None,
+        timeout: Timeout = None,
         on_progress: OnProgress | None = None,
-        hosts: Names = None,
-        groups: Names = None,
-        urls: Names = (),
-        files: Paths = (),
-        format: str | None = None,
-        encoding: str | None = None,
-        column: str | int | None = None,
-        meta: Pairs = None,
-        meta_columns: Names = (),
-        columns_to_meta: bool = False,
-        raw: bool = False,
-        skip_invalid: bool = False,
-        scheme: str | None = None,
+        **given: Unpack[RunArguments],
     ) -> Ran:
         """Make a run of each spider for each combination of `each`, and wait for them all."""
-        in_range(1, MAX_WORKERS, workers=workers)
-        in_range(1, max_pages=max_pages)
-        in_range(0, MAX_RETRIES, retries=retries)
-        in_range(-MAX_PRIORITY, MAX_PRIORITY, priority=priority)
-        in_range(0, timeout=timeout, whole=False)
         if bool(names := texts(spiders)) == all:
             raise UsageError("Name the spiders to run, or give --all, but not both.")
         if detach and timeout is not None:
             raise UsageError("--timeout is how long to wait, and --detach does not.", "Drop one.")
-        how = (format, encoding, column, meta, meta_columns, columns_to_meta, raw, skip_invalid)
         options = RunOptions(
             spiders=names,
             args=pairs(args),
@@ -295,10 +247,10 @@ class Fleet(Context):
             max_pages=max_pages,
             retries=retries,
             priority=priority,
-            output=run_output(output, fields, key, table, overwrite=overwrite, append=append),
-            seeds=seed_input(urls, files, *how, scheme=scheme),
+            output=run_output(output, given),
+            seeds=seed_input(given),
         )
-        fleet = self.select(hosts, groups)
+        fleet = self._on_hosts(given)
         return run(fleet, options, detach=detach, timeout=timeout, on_progress=on_progress)
 
     @_command
@@ -308,10 +260,9 @@ class Fleet(Context):
         *,
         run: str | None = None,
         accept: str | None = None,
-        limit: int | None = None,
+        limit: Limit = None,
     ) -> RunList:
         """The runs, latest first, or the one named by `run`. `accept` publishes a rejected one."""
-        in_range(1, limit=limit)
         if accept is not None and run is not None:
             raise UsageError("--accept names the run itself.", "Leave --run out.")
         if accept is not None:
@@ -325,48 +276,42 @@ class Fleet(Context):
         spider: str,
         *,
         urls: Names = (),
-        pages: int = TRIAL_PAGES,
+        pages: Annotated[int, Count(1, MAX_TRIAL_PAGES)] = TRIAL_PAGES,
         args: Pairs = None,
         settings: Pairs = None,
         pipelines: bool = False,
-        hosts: Names = None,
-        groups: Names = None,
+        **given: Unpack[HostArguments],
     ) -> Tried:
         """Run the working folder's code for a few pages on one host, and leave nothing behind."""
-        in_range(1, MAX_TRIAL_PAGES, pages=pages)
         options = TrialOptions(texts(urls), pages, pairs(args), pairs(settings), pipelines)
-        return try_spider(self.select(hosts, groups), spider, self.package(), options)
+        return try_spider(self._on_hosts(given), spider, self.package(), options)
 
     @_command
-    def status(
-        self, spider: str | None = None, *, hosts: Names = None, groups: Names = None
-    ) -> Status:
+    def status(self, spider: str | None = None, **given: Unpack[HostArguments]) -> Status:
         """Hosts, workers, queues and items, of one spider or of all."""
-        return status(self.select(hosts, groups), spider)
+        return status(self._on_hosts(given), spider)
 
+    @_command
     def watch(
         self,
         spider: str | None = None,
         *,
-        interval: float = 1,
-        hosts: Names = None,
-        groups: Names = None,
+        interval: Annotated[float, Seconds(0.1)] = 1,
+        **given: Unpack[HostArguments],
     ) -> Iterator[Status]:
         """A status every `interval` seconds, without end."""
-        in_range(0.1, interval=interval, whole=False)
-        return watch(self.select(hosts, groups), spider, interval)
+        return watch(self._on_hosts(given), spider, interval)
 
     @_command
     def wait(
         self,
         spider: str | None = None,
         *,
-        timeout: float | None = None,
+        timeout: Timeout = None,
         run: str | None = None,
         on_progress: OnProgress | None = None,
     ) -> Waited:
         """Wait until the crawl or the run is done. The result's `outcome` says whether it is."""
-        in_range(0, timeout=timeout, whole=False)
         self.require_own_project()  # Waiting starts runs, and records verdicts.
         if run is not None:
             return wait_for_run(self, spider, run, timeout, on_progress)
@@ -389,137 +334,83 @@ class Fleet(Context):
         self,
         spider: str | None = None,
         *,
-        timeout: float | None = None,
+        timeout: Timeout = None,
         job: str | None = None,
         run: str | None = None,
         force: bool = False,
         yes: bool = False,
-        hosts: Names = None,
-        groups: Names = None,
+        **given: Unpack[HostArguments],
     ) -> Stopped:
         """Stop one run, one spider's workers and runs, or all of them. A crawl is kept."""
-        in_range(0, timeout=timeout, whole=False)
         if timeout is None:
             timeout = FORCE_SECONDS if force else STOP_SECONDS
-        if run is not None and (job or hosts or groups):
+        if run is not None and (job or given["hosts"] or given["groups"]):
             raise UsageError("--run stops a whole run.", "Leave out --job, --host and --group.")
         if run is not None:
             return stop_run(self, spider, run, timeout, force=force)
-        return stop(
-            self.select(hosts, groups)._agreeing(yes), spider, timeout, job=job, force=force
-        )
+        return stop(self._on_hosts(given)._agreeing(yes), spider, timeout, job=job, force=force)
 
     @overload
     def seed(
-        self, spider: str, *, dry_run: Literal[True], **options: Unpack[SeedOptions]
+        self, spider: str, *, dry_run: Literal[True], **given: Unpack[SeedArguments]
     ) -> SeedPreview: ...
     @overload
     def seed(
-        self, spider: str, *, dry_run: Literal[False] = False, **options: Unpack[SeedOptions]
+        self, spider: str, *, dry_run: Literal[False] = False, **given: Unpack[SeedArguments]
     ) -> Seeded: ...
     @overload
     def seed(
-        self, spider: str, *, dry_run: bool, **options: Unpack[SeedOptions]
+        self, spider: str, *, dry_run: bool, **given: Unpack[SeedArguments]
     ) -> Seeded | SeedPreview: ...
     @_command
     def seed(
-        self,
-        spider: str,
-        *,
-        args: Pairs = None,
-        priority: int | None = None,
-        offset: int = 0,
-        dry_run: bool = False,
-        hosts: Names = None,
-        groups: Names = None,
-        urls: Names = (),
-        files: Paths = (),
-        format: str | None = None,
-        encoding: str | None = None,
-        column: str | int | None = None,
-        meta: Pairs = None,
-        meta_columns: Names = (),
-        columns_to_meta: bool = False,
-        raw: bool = False,
-        skip_invalid: bool = False,
-        scheme: str | None = None,
+        self, spider: str, *, dry_run: bool = False, **given: Unpack[SeedArguments]
     ) -> Seeded | SeedPreview:
         """Add start URLs, whether or not workers run. A dry run returns them instead."""
-        in_range(-MAX_PRIORITY, MAX_PRIORITY, priority=priority)
-        in_range(0, offset=offset)
-        fleet = self.select(hosts, groups)
-        given = seed_input(
-            urls,
-            files,
-            format,
-            encoding,
-            column,
-            meta,
-            meta_columns,
-            columns_to_meta,
-            raw,
-            skip_invalid,
-            scheme=scheme,
-        )
+        fleet, seeds = self._on_hosts(given), seed_input(given)
         if dry_run:
-            return SeedPreview(self, given)
-        with read_seeds(given, self.operator) as spool:
-            return seed(fleet, spider, spool, args=pairs(args), priority=priority, offset=offset)
+            return SeedPreview(self, seeds)
+        args, priority, offset = pairs(given["args"]), given["priority"], given["offset"]
+        with read_seeds(seeds, self.operator) as spool:
+            return seed(fleet, spider, spool, args=args, priority=priority, offset=offset)
 
     @overload
     def items(
-        self, spider: str | None = None, *, output: Output, **options: Unpack[ItemOptions]
+        self, spider: str | None = None, *, output: Output, **given: Unpack[ItemArguments]
     ) -> Exported: ...
     @overload
     def items(
-        self, spider: str | None = None, **options: Unpack[ItemOptions]
+        self, spider: str | None = None, **given: Unpack[ItemArguments]
     ) -> Iterator[dict[str, Any]]: ...
     @_command
     def items(
         self,
         spider: str | None = None,
         *,
-        run: str | None = None,
         output: Output | None = None,
-        limit: int | None = None,
-        latest: int | None = None,
-        drain: bool = False,
-        follow: bool = False,
-        fields: Names = (),
-        key: str | None = None,
-        table: str | None = None,
-        overwrite: bool = False,
-        append: bool = False,
-        refused: bool = False,
-        yes: bool = False,
+        **given: Unpack[ItemArguments],
     ) -> Exported | Iterator[dict[str, Any]]:
         """Stream the items as dicts, or export them to `output`: a file or a database's URL."""
-        in_range(1, limit=limit, latest=latest)
         to = output if callable(output) else os.fspath(output or "")
-        fields = tuple(dict.fromkeys(texts(fields)))
-        found = None if run is None else find_run(self, spider, run)
+        found = None if given["run"] is None else find_run(self, spider, given["run"])
         spider = found.spider if found else required(spider)
-        request = Export(
-            spider, to, latest, limit, fields, key, table, drain, follow, overwrite, append, refused
-        )
-        return (stream if output is None else export)(self._agreeing(yes), request, found)
+        request = build(Export, given, spider=spider, output=to, fields=field_names(given))
+        return (stream if output is None else export)(self._agreeing(given["yes"]), request, found)
 
     @_command
     def jobs(
         self,
         spider: str | None = None,
         *,
-        limit: int = 20,
-        hosts: Names = None,
-        groups: Names = None,
+        limit: Annotated[int, Count()] = 20,
+        **given: Unpack[HostArguments],
     ) -> Jobs:
         """The pending and running jobs, and how the latest `limit` ended."""
-        in_range(0, limit=limit)
-        return list_jobs(self.select(hosts, groups), spider, limit)
+        return list_jobs(self._on_hosts(given), spider, limit)
 
     @overload
     def logs(
-        self, spider: str | None = None, *, errors: Literal[True], **options: Unpack[LogOptions]
+        self, spider: str | None = None, *, errors: Literal[True], **given: Unpack[LogArguments]
     ) -> Logs[ErrorGroup]: ...
     @overload
     def logs(
@@ -527,44 +418,29 @@ class Fleet(Context):
         spider: str | None = None,
         *,
         errors: Literal[False] = False,
-        **options: Unpack[LogOptions],
+        **given: Unpack[LogArguments],
     ) -> Logs[LogRecord]: ...
     @overload
     def logs(
-        self, spider: str | None = None, *, errors: bool, **options: Unpack[LogOptions]
+        self, spider: str | None = None, *, errors: bool, **given: Unpack[LogArguments]
     ) -> Logs[Any]: ...
     @_command
     def logs(
-        self,
-        spider: str | None = None,
-        *,
-        lines: int = 50,
-        follow: bool = False,
-        level: str | None = None,
-        grep: str | None = None,
-        job: str | None = None,
-        run: str | None = None,
-        all: bool = False,
-        errors: bool = False,
-        scan_mb: int = 16,
-        hosts: Names = None,
-        groups: Names = None,
+        self, spider: str | None = None, *, errors: bool = False, **given: Unpack[LogArguments]
     ) -> Logs[LogRecord] | Logs[ErrorGroup]:
         """The workers' log records merged by time, or with `errors` grouped by kind."""
-        level = str(level).upper() if level else "ERROR" if errors else None
-        one_of(LEVELS, level=level)
-        in_range(0, lines=lines)
-        in_range(1, scan_mb=scan_mb)
-        if errors and follow:
+        if errors and given["follow"]:
             raise UsageError("--errors can't be followed.", "Use `fleet logs -f --level error`.")
-        wanted = Filter.parse(level, grep)
-        found = None if run is None else find_run(self, spider, run)
+        wanted = Filter.parse(given["level"] or ("ERROR" if errors else None), given["grep"])
+        found = None if given["run"] is None else find_run(self, spider, given["run"])
         spider = found.spider if found else spider
-        query = Query(spider, job, all, wanted, scan_mb * 1_000_000, found)
-        selection = Selection(self.select(hosts, groups), query)
+        query = Query(
+            spider, given["job"], given["all"], wanted, given["scan_mb"] * 1_000_000, found
+        )
+        selection = Selection(self._on_hosts(given), query)
         if errors:
-            return Logs(selection, read_errors(selection, lines))
-        return Logs(selection, read_records(selection, lines, follow=follow))
+            return Logs(selection, read_errors(selection, given["lines"]))
+        return Logs(selection, read_records(selection, given["lines"], follow=given["follow"]))
 
     @_command
     def failed(
@@ -573,10 +449,9 @@ class Fleet(Context):
         *,
         run: str | None = None,
         reason: str | None = None,
-        limit: int | None = None,
+        limit: Annotated[int | None, Count()] = None,
     ) -> Failed:
         """The failed seeds and requests, by reason."""
-        in_range(0, limit=limit)
         return failed(self, spider, reason, limit, run)
 
     @_command
@@ -587,10 +462,14 @@ class Fleet(Context):
         return retry(self, spider, reason, run)
 
     @_command
-    def queue(self, spider: str, *, limit: int = 10, sample: int = 1000) -> QueueReport:
+    def queue(
+        self,
+        spider: str,
+        *,
+        limit: Annotated[int, Count(0, 1000)] = 10,
+        sample: Annotated[int, Count(1, 10_000)] = 1000,
+    ) -> QueueReport:
         """The next requests, the top domains and each key's memory."""
-        in_range(0, 1000, limit=limit)
-        in_range(1, 10_000, sample=sample)
         return look_at_queue(self, spider, limit, sample)
 
     @_command
@@ -599,12 +478,10 @@ class Fleet(Context):
         spider: str | None = None,
         *,
         run: str | None = None,
-        limit: int = 50,
-        sort: Sort = "queued",
+        limit: Annotated[int, Count(1, MAX_SITES)] = 50,
+        sort: Annotated[Sort, OneOf(get_args(Sort))] = "queued",
     ) -> Sites:
         """What each site has queued, fetched and failed, for those with the most of `sort`."""
-        in_range(1, MAX_SITES, limit=limit)
-        one_of(get_args(Sort), sort=sort)
         return list_sites(self, spider, limit, sort, run)
 
     @_command
@@ -650,9 +527,9 @@ class Fleet(Context):
         return reset(self._agreeing(yes), spider, parts, ignore_unreachable=ignore_unreachable)
 
     @_command
-    def releases(self, *, hosts: Names = None, groups: Names = None) -> ReleaseList:
+    def releases(self, **given: Unpack[HostArguments]) -> ReleaseList:
         """The releases, newest first, and which hosts have each."""
-        return list_releases(self.select(hosts, groups))
+        return list_releases(self._on_hosts(given))
 
     @_command
     @_needs_secrets
@@ -662,34 +539,27 @@ class Fleet(Context):
         *,
         args: Pairs = None,
         settings: Pairs = None,
-        batch: int | None = None,
-        observe: float = RestartOptions.observe,
-        timeout: float = STOP_SECONDS,
+        batch: Limit = None,
+        observe: Annotated[float, Seconds()] = 15,
+        timeout: Annotated[float, Seconds()] = STOP_SECONDS,
         force: bool = False,
         all: bool = False,
-        hosts: Names = None,
-        groups: Names = None,
+        **given: Unpack[HostArguments],
     ) -> Restarted:
         """Move running workers to the current release, a few hosts at a time."""
-        in_range(1, batch=batch)
-        in_range(0, observe=observe, timeout=timeout, whole=False)
         options = RestartOptions(pairs(args), pairs(settings), batch, observe, timeout, force, all)
-        return restart(self.select(hosts, groups), spider, options)
+        return restart(self._on_hosts(given), spider, options)
 
     @_command
     @_needs_secrets
-    def rollback(
-        self, release: str | None = None, *, hosts: Names = None, groups: Names = None
-    ) -> Deployed:
+    def rollback(self, release: str | None = None, **given: Unpack[HostArguments]) -> Deployed:
         """Make a release current, or else the one that the current one replaced."""
-        return rollback(self.select(hosts, groups), release)
+        return rollback(self._on_hosts(given), release)
 
     @_command
-    def undeploy(
-        self, *, yes: bool = False, hosts: Names = None, groups: Names = None
-    ) -> Undeployed:
+    def undeploy(self, *, yes: bool = False, **given: Unpack[HostArguments]) -> Undeployed:
         """Remove the project from hosts. It needs `yes`."""
-        return undeploy(self.select(hosts, groups)._agreeing(yes))
+        return undeploy(self._on_hosts(given)._agreeing(yes))
 
     @_command
     def schedules(self) -> ScheduleList:
@@ -699,15 +569,13 @@ class Fleet(Context):
     @_command
     @_needs_secrets
     def doctor(
-        self,
-        spider: str | None = None,
-        *,
-        no_probe: bool = False,
-        hosts: Names = None,
-        groups: Names = None,
+        self, spider: str | None = None, *, no_probe: bool = False, **given: Unpack[HostArguments]
     ) -> Diagnosis:
         """Check the hosts, Redis and the crawls."""
-        return doctor(self.select(hosts, groups), spider, probe=not no_probe)
+        return doctor(self._on_hosts(given), spider, probe=not no_probe)
+
+    def _on_hosts(self, given: HostArguments) -> Self:
+        return self.select(given["hosts"], given["groups"])
 
     def _agreeing(self, yes: bool) -> Self:
         return replace(self, operator=Agreeing(self.operator)) if yes else self

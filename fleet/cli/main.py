@@ -71,8 +71,10 @@ MODULES = {
     "failures": ("failed", "retry"),
     "sites": ("sites", "throttle"),
     "jobs": ("jobs", "logs"),
-    "supervisor": ("supervise", "schedules", "dashboard"),
-    "setup": ("init", "local", "demo", "completion"),
+    "supervisor": ("supervise", "schedules"),
+    "dashboard": ("dashboard",),
+    "setup": ("init", "local", "demo"),
+    "completion": ("completion",),
     "items": ("items",),
     "doctor": ("doctor",),
 }
@@ -120,6 +122,11 @@ class LazyGroup(click.Group):
 @click.version_option(package_name="scrapyd-fleet", prog_name="fleet")
 def cli(inventory: Path | None) -> None:
     """Run Scrapy crawls on many Scrapyd hosts."""
+
+
+def example(*lines: str) -> str:
+    """An epilog that click does not rewrap."""
+    return "\b\nExample:\n" + "\n".join(f"  {line}" for line in lines)
 
 
 def main() -> None:

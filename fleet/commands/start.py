@@ -82,9 +82,9 @@ class StartedAndWaited(Started):
 
 
 def start(fleet: Context, spider: str, options: StartOptions) -> Started:
-    refuse_reserved_settings(options.settings)
+    refuse_reserved_settings(options.settings or {})
     with (
-        read_seeds(options, fleet.operator) as seeds,
+        read_seeds(options.seeds, fleet.operator) as seeds,
         fleet.locked(f"start {spider}", LOCK_WAIT_SECONDS) as lock,
     ):
         fleet.require_fit_redis()

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from fleet.control.controller import Change, apply_change, plan_change
@@ -18,7 +18,7 @@ from fleet.fanout import fan_out
 from fleet.inventory import Host
 from fleet.jobs.launch import await_start, ended_well
 from fleet.jobs.snapshot import take_snapshot
-from fleet.jobs.stopping import STOP_SECONDS, Stopper
+from fleet.jobs.stopping import Stopper
 from fleet.jobs.workers import Worker
 from fleet.names import short_id
 from fleet.scrapyd import HostError, Scrapyd
@@ -38,13 +38,13 @@ _POLL_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class RestartOptions:
-    args: Mapping[str, str] = field(default_factory=dict)
-    settings: Mapping[str, str] = field(default_factory=dict)
-    batch: int | None = None
-    observe: float = 15
-    timeout: float = STOP_SECONDS
-    force: bool = False
-    even_if_current: bool = False
+    args: Mapping[str, str]
+    settings: Mapping[str, str]
+    batch: int | None
+    observe: float
+    timeout: float
+    force: bool
+    even_if_current: bool
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Getting a crawl ready for its workers: its desired state, its dupefilter and its seeds."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from fleet.crawls.crawl import refuse_wrong_types
 from fleet.crawls.dupefilters import dupefilter_concerns, refuse_unfit_dupefilter
@@ -21,18 +21,17 @@ from fleet.store.project.spiders import DesiredState
 
 
 @dataclass(frozen=True)
-class StartOptions(SeedInput):
-    """With `keep_args`, empty `args` stand for those of the last start. So for settings."""
+class StartOptions:
+    """None for the workers, the arguments or the settings stands for those of the last start."""
 
-    priority: int | None = None
-    workers_per_host: Workers | None = None
-    args: Mapping[str, str] = field(default_factory=dict)
-    settings: Mapping[str, str] = field(default_factory=dict)
-    fresh: bool = False
-    close_when_done: bool = False
-    max_pages: int | None = None
-    keep_args: bool = True
-    keep_settings: bool = True
+    seeds: SeedInput
+    priority: int | None
+    workers_per_host: Workers | None
+    args: Mapping[str, str] | None
+    settings: Mapping[str, str] | None
+    fresh: bool
+    close_when_done: bool
+    max_pages: int | None
 
 
 def refuse_reserved_settings(settings: Mapping[str, str]) -> None:
@@ -51,8 +50,8 @@ def as_asked(view: CrawlView, options: StartOptions) -> CrawlView:
             f"Run `fleet stop {view.name}` first.",
         )
     last = DesiredState() if options.fresh else before
-    kept_args = last.args if options.keep_args and not options.args else {}
-    kept_settings = last.settings if options.keep_settings and not options.settings else {}
+    kept_args = last.args if options.args is None else {}
+    kept_settings = last.settings if options.settings is None else {}
     hosts, count = [host.name for host in view.crawl.fleet.hosts], options.workers_per_host
     pools = {
         pool: sorted({*members, *before.pools.get(pool, ())})
@@ -61,8 +60,8 @@ def as_asked(view: CrawlView, options: StartOptions) -> CrawlView:
     last_counts: dict[str, Workers] = {**before.workers, **dict.fromkeys(before.auto_hosts, "auto")}
     counts = last_counts | ({} if count is None else dict.fromkeys([*hosts, *pools], count))
     desired = DesiredState(
-        args=kept_args or dict(options.args),
-        settings=kept_settings or dict(options.settings),
+        args=dict(options.args or kept_args),
+        settings=dict(options.settings or kept_settings),
         workers=before.workers | {host: n for host, n in counts.items() if n != "auto"},
         started_hosts=sorted({*before.started_hosts, *hosts}),
         auto_hosts=sorted(host for host, n in counts.items() if n == "auto"),

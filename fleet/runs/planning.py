@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 from itertools import product
 from pathlib import Path
@@ -36,16 +36,16 @@ class Occasion:
 class RunOptions:
     """No `spiders` stands for all. `output` is as it was typed, with its placeholders."""
 
-    spiders: Sequence[str] = ()
-    args: Mapping[str, str] = field(default_factory=dict)
-    settings: Mapping[str, str] = field(default_factory=dict)
-    each: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    workers: int = 1
-    max_pages: int | None = None
-    retries: int = 0
-    priority: int = 0
-    output: Output | None = None
-    seeds: SeedInput = field(default_factory=SeedInput)
+    spiders: Sequence[str]
+    args: Mapping[str, str]
+    settings: Mapping[str, str]
+    each: Mapping[str, Sequence[str]]
+    workers: int
+    max_pages: int | None
+    retries: int
+    priority: int
+    output: Output | None
+    seeds: SeedInput
 
 
 def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occasion) -> list[Run]:

@@ -24,8 +24,7 @@ class SeedInput:
     columns_to_meta: bool = False
     raw: bool = False
     skip_invalid: bool = False
-    # By keyword only, so that it does not move the fields of a subclass.
-    scheme: str | None = field(default=None, kw_only=True)
+    scheme: str | None = None
 
 
 class Entry(NamedTuple):

@@ -58,7 +58,7 @@ def test_a_redis_that_is_down_is_a_fleet_error(fleet, name):
         ("start", {"args": ["a=b"]}, "Give a dict"),
         ("wait", {"timeout": float("nan")}, "timeout cannot be nan"),
         ("seed", {"format": "jsonlines"}, "Did you mean 'jsonl'?"),
-        ("logs", {"level": "loud"}, "level cannot be 'LOUD'"),
+        ("logs", {"level": "loud"}, "level cannot be 'loud'"),
         ("items", {"drain": True}, "--drain needs -o"),
     ],
 )
@@ -66,6 +66,19 @@ def test_a_bad_argument_is_refused_before_anything_is_asked(fleet, name, options
     with pytest.raises(UsageError) as error:
         getattr(fleet, name)("s", **options)
     assert message in str(error.value)
+
+
+def test_an_unknown_argument_is_refused_with_its_name(fleet):
+    with pytest.raises(TypeError, match=r"Fleet\.seed\(\) got an unexpected keyword .* 'url'"):
+        fleet.seed("s", url="https://example.com/")
+
+
+def test_the_command_line_has_the_defaults_and_ranges_of_the_api(fleet):
+    [sample] = (p for p in cli.get_command(None, "queue").params if p.name == "sample")
+    assert (sample.default, sample.type.min, sample.type.max) == (1000, 1, 10_000)
+    with pytest.raises(UsageError, match="from 1 to 10,000"):
+        fleet.queue("s", sample=0)
+    assert inspect.signature(Fleet.logs).parameters["lines"].default == 50
 
 
 def test_a_dry_run_gives_the_seeds(fleet, tmp_path):
@@ -116,5 +129,8 @@ def test_every_exported_name_exists():
 
 
 def test_importing_the_command_line_leaves_the_slow_libraries_alone():
-    code = "import sys, fleet.cli.main; print({'redis', 'requests', 'rich'} & sys.modules.keys())"
+    code = (
+        "import sys, fleet.cli.main, fleet.cli.commands.completion;"
+        "print({'redis', 'requests', 'rich'} & sys.modules.keys())"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

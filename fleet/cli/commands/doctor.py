@@ -7,7 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from fleet.api import Fleet
-from fleet.cli.options import example, fleet_command, spider_argument
+from fleet.cli.main import example
+from fleet.cli.options import fleet_command, option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain
 from fleet.doctor import Diagnosis, Finding
@@ -17,10 +18,10 @@ _STYLES = {"problem": "bold red", "warning": "yellow"}
 
 
 @click.command("doctor", epilog=example("fleet doctor", "fleet doctor fbs --strict --json"))
-@spider_argument(required=False)
-@click.option("--strict", is_flag=True, help="Fail on warnings too.")
-@click.option("--no-probe", is_flag=True, help="Run no test job on the hosts.")
-@fleet_command()
+@spider_argument
+@option("--strict", help="Fail on warnings too.")
+@option("--no-probe", help="Run no test job on the hosts.")
+@fleet_command(Fleet.doctor)
 def doctor_command(fleet: Fleet, terminal: Terminal, strict: bool, **options: Any) -> Exit:
     """Check the hosts, Redis and the crawls, and give a fix for each problem found.
 

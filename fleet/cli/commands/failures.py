@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from fleet.api import Fleet
-from fleet.cli.options import count_option, example, fleet_command, run_option, spider_argument
+from fleet.cli.main import example
+from fleet.cli.options import fleet_command, option, run_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain
 from fleet.commands.failures import Failed, Retried
@@ -13,20 +14,20 @@ from fleet.crawls.failures import Reason
 from fleet.names import selector
 
 SHOWN_PER_REASON = 5
-reason_option = click.option(
+reason_option = option(
     "--reason", metavar="TEXT", help="Only failures whose reason has this text in it."
 )
 
 
 @click.command("failed", epilog=example("fleet failed fbs --reason 'HTTP 5' --limit 100"))
-@spider_argument(required=False)
+@spider_argument
 @run_option("The failures of this run.")
 @reason_option
-@count_option(
+@option(
     "--limit",
     help=f"Requests to list for each reason. Default: {SHOWN_PER_REASON}; with --json, all.",
 )
-@fleet_command(hosts=False)
+@fleet_command(Fleet.failed)
 def failed_command(fleet: Fleet, terminal: Terminal, limit: int | None, **options: Any) -> Failed:
     """List SPIDER's failed seeds and requests, grouped by reason."""
     if limit is None and not terminal.as_json:
@@ -75,10 +76,10 @@ def _one_line(text: str) -> str:
 
 
 @click.command("retry", epilog=example("fleet retry fbs --reason Timeout"))
-@spider_argument(required=False)
+@spider_argument
 @run_option("The failures of this run.")
 @reason_option
-@fleet_command(hosts=False)
+@fleet_command(Fleet.retry)
 def retry_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Retried:
     """Put SPIDER's failed seeds and requests back in the queue."""
     return terminal.show(fleet.retry(**options), render_retry)

@@ -8,14 +8,8 @@ import click
 
 from fleet.api import Fleet
 from fleet.cli.item_view import ItemView
-from fleet.cli.options import (
-    count_option,
-    example,
-    export_options,
-    fleet_command,
-    run_option,
-    spider_argument,
-)
+from fleet.cli.main import example
+from fleet.cli.options import export_options, fleet_command, option, run_option, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import counted, plain_json
 from fleet.errors import FleetError
@@ -34,24 +28,22 @@ _COLLECT_AFTER = 500_000
         "fleet items fbs --drain --follow -o 'postgresql://me:${PASSWORD}@db/shop'",
     ),
 )
-@spider_argument(required=False)
+@spider_argument
 @run_option("The items of this run.")
-@click.option(
+@option(
     "-o",
     "--output",
     metavar="DEST",
     help="A .jsonl, .json or .csv file (also .gz), or a sqlite, postgresql, mysql or mongodb URL.",
 )
-@count_option(
-    "--limit", low=1, help=f"Only the oldest N. On a terminal, the latest N (default: {SHOWN})."
-)
-@click.option("--drain", is_flag=True, help="Remove items from Redis once they are safely written.")
-@click.option("-f", "--follow", is_flag=True, help="Keep going until the crawl is done, or Ctrl-C.")
+@option("--limit", help=f"Only the oldest N. On a terminal, the latest N (default: {SHOWN}).")
+@option("--drain", help="Remove items from Redis once they are safely written.")
+@option("-f", "--follow", help="Keep going until the crawl is done, or Ctrl-C.")
 @export_options
-@click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
-@click.option("--append", is_flag=True, help="Add to a file or table that has other content.")
-@click.option("--refused", is_flag=True, help="Take the items that a drain set aside as refused.")
-@fleet_command(hosts=False, asks=True)
+@option("--overwrite", help="Replace the file if it exists.")
+@option("--append", help="Add to a file or table that has other content.")
+@option("--refused", help="Take the items that a drain set aside as refused.")
+@fleet_command(Fleet.items)
 def items_command(fleet: Fleet, terminal: Terminal, output: str | None, **options: Any) -> Exported:
     """Show SPIDER's latest items, or export them. A pipe, or --json, gets JSON Lines."""
     click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))

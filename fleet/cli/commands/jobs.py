@@ -11,13 +11,14 @@ from rich.text import Text
 
 from fleet.api import Fleet
 from fleet.cli import completion
-from fleet.cli.options import count_option, example, fleet_command, run_option, spider_argument
+from fleet.cli.main import example
+from fleet.cli.options import fleet_command, option, run_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, counted, duration, number, plain, problems, table
 from fleet.commands.jobs import Jobs, Logs
 from fleet.errors import Exit
 from fleet.jobs.history import JobSummary
-from fleet.jobs.log_reader import LEVELS, LogRecord
+from fleet.jobs.log_reader import LogRecord
 from fleet.jobs.logs import ErrorGroup
 from fleet.names import short_id
 
@@ -35,9 +36,9 @@ _LEVEL_COLOURS = {"WARNING": "yellow", "ERROR": "red", "CRITICAL": "red"}
 
 
 @click.command("jobs", epilog=example("fleet jobs fbs --limit 50"))
-@spider_argument(required=False)
-@count_option("-n", "--limit", default=20, help="How many ended jobs to list.")
-@fleet_command()
+@spider_argument
+@option("-n", "--limit", help="How many ended jobs to list.")
+@fleet_command(Fleet.jobs)
 def jobs_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Jobs:
     """List pending and running jobs, and how the latest ones ended.
 
@@ -110,31 +111,26 @@ def _started(job: JobSummary) -> str:
         "fleet logs fbs -f --level warning", "fleet logs --errors", "fleet logs --job c81f02d4"
     ),
 )
-@spider_argument(required=False)
+@spider_argument
 @run_option("The logs of this run.")
-@count_option(
-    "-n", "--lines", high=10**9, default=50, help="How many log records to show, or kinds of error."
-)
-@click.option("-f", "--follow", is_flag=True, help="Keep printing, new workers' logs too.")
-@click.option(
+@option("-n", "--lines", help="How many log records to show, or kinds of error.")
+@option("-f", "--follow", help="Keep printing, new workers' logs too.")
+@option(
     "--level",
-    type=click.Choice(LEVELS, case_sensitive=False),
     metavar="LEVEL",
     help="Only this level and above: debug, info, warning, error or critical.",
 )
-@click.option("--grep", metavar="REGEX", help="Only records with a match, in any of their lines.")
-@click.option(
+@option("--grep", metavar="REGEX", help="Only records with a match, in any of their lines.")
+@option(
     "--job",
     metavar="ID",
     shell_complete=completion.jobs,
     help="Only this job: its id, or a unique ending of it.",
 )
-@click.option("--all", is_flag=True, help="Read the logs of all ended jobs too.")
-@click.option("--errors", is_flag=True, help="Group equal errors, with counts.")
-@count_option(
-    "--scan-mb", low=1, default=16, metavar="MB", help="How far back to read in each log, at most."
-)
-@fleet_command()
+@option("--all", help="Read the logs of all ended jobs too.")
+@option("--errors", help="Group equal errors, with counts.")
+@option("--scan-mb", metavar="MB", help="How far back to read in each log, at most.")
+@fleet_command(Fleet.logs)
 def logs_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Logs[Any]:
     """Show the workers' logs, merged by time.
 

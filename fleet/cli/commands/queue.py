@@ -1,6 +1,7 @@
 """`seed`, `queue`, `forget` and `exclude`: what a crawl is to fetch."""
 
 import sys
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -9,8 +10,8 @@ import click
 from rich.console import RenderableType
 
 from fleet.api import Fleet
-from fleet.cli.options import count_option, example, fleet_command, pairs_option, spider_argument
-from fleet.cli.seed_options import left_out, seed_options
+from fleet.cli.main import example
+from fleet.cli.options import fleet_command, option, pairs_option, seed_options, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, counted, number, plain, size, table
 from fleet.commands.queue import Excluded, Forgotten, QueueReport, SeedPreview
@@ -34,12 +35,12 @@ _LONGEST_NAME = 24
         "grep /news/ urls.txt | fleet seed fbs --priority 5",
     ),
 )
-@spider_argument()
+@spider_argument
 @seed_options
 @pairs_option("-a", "--arg", "args", help="A spider argument that its start key depends on.")
-@count_option("--offset", default=0, help="Skip the first N seeds, to resume after Ctrl-C.")
-@click.option("--dry-run", is_flag=True, help="Print the seeds, without touching Redis.")
-@fleet_command()
+@option("--offset", help="Skip the first N seeds, to resume after Ctrl-C.")
+@option("--dry-run", help="Print the seeds, without touching Redis.")
+@fleet_command(Fleet.seed)
 def seed_command(
     fleet: Fleet, terminal: Terminal, spider: str, dry_run: bool, **options: Any
 ) -> Seeded | None:
@@ -70,6 +71,15 @@ def render_seed(result: Seeded) -> Lines:
     )
 
 
+def left_out(*, already_waiting: int, repeats: int, invalid: int) -> Iterator[str]:
+    if already_waiting:
+        yield f"Found {counted(already_waiting, 'start URL')} already waiting."
+    if repeats:
+        yield f"Dropped {counted(repeats, 'repeat')}."
+    if invalid:
+        yield f"Skipped {invalid:,} invalid."
+
+
 def _preview(terminal: Terminal, preview: SeedPreview, offset: int, *, raw: bool) -> None:
     terminal.end_progress()
     every = iter(preview)
@@ -85,12 +95,10 @@ def _preview(terminal: Terminal, preview: SeedPreview, offset: int, *, raw: bool
 
 
 @click.command("queue", epilog=example("fleet queue fbs --limit 50"))
-@spider_argument()
-@count_option("-n", "--limit", high=1000, default=10, help="How many requests to list.")
-@count_option(
-    "--sample", low=1, high=10_000, default=1000, help="How many requests to count domains in."
-)
-@fleet_command(hosts=False)
+@spider_argument
+@option("-n", "--limit", help="How many requests to list.")
+@option("--sample", help="How many requests to count domains in.")
+@fleet_command(Fleet.queue)
 def queue_command(fleet: Fleet, terminal: Terminal, **options: Any) -> QueueReport:
     """Show SPIDER's next requests, the top domains in its queue, and each key's memory."""
     return terminal.show(fleet.queue(**options), partial(render_queue, width=terminal.out.width))
@@ -168,9 +176,9 @@ def _cut(text: str, length: int) -> str:
 
 
 @click.command("forget", epilog=example("fleet forget fbs https://example.com/news/1"))
-@spider_argument()
+@spider_argument
 @click.argument("urls", metavar="URL...", nargs=-1, required=True)
-@fleet_command(hosts=False)
+@fleet_command(Fleet.forget)
 def forget_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Forgotten:
     """Remove URLs from SPIDER's dupefilter, so that they can be crawled again.
 
@@ -199,11 +207,11 @@ def render_forget(result: Forgotten) -> Lines:
         "fleet exclude fbs --domain example.com --undo",
     ),
 )
-@spider_argument()
-@click.option("--domain", metavar="DOMAIN", help="Drop this domain and its subdomains.")
-@click.option("--match", metavar="REGEX", help="Drop the URLs that have this anywhere in them.")
-@click.option("--undo", is_flag=True, help="Remove that rule. What it dropped stays dropped.")
-@fleet_command(hosts=False)
+@spider_argument
+@option("--domain", metavar="DOMAIN", help="Drop this domain and its subdomains.")
+@option("--match", metavar="REGEX", help="Drop the URLs that have this anywhere in them.")
+@option("--undo", help="Remove that rule. What it dropped stays dropped.")
+@fleet_command(Fleet.exclude)
 def exclude_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Excluded:
     """Drop SPIDER's seeds and requests that match a rule, both queued and future.
 

@@ -9,7 +9,8 @@ import click
 
 from fleet.api import Fleet
 from fleet.cli import completion
-from fleet.cli.options import example, fleet_command
+from fleet.cli.main import example
+from fleet.cli.options import fleet_command, option
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, counted, number, plain, problems, table
 from fleet.commands.releases import Deployed, ReleaseList, ReleaseRow, Undeployed
@@ -18,17 +19,15 @@ from fleet.errors import Exit
 
 
 @click.command("deploy", epilog=example("fleet deploy --group eu"))
-@click.option("--dry-run", is_flag=True, help="Show what would ship and where, and change nothing.")
-@click.option(
+@option("--dry-run", help="Show what would ship and where, and change nothing.")
+@option(
     "--egg",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Deploy this egg instead of building one.",
 )
-@click.option("--include-dependencies", is_flag=True, help="Add the project's requirements.")
-@click.option(
-    "--take-over", is_flag=True, help="Deploy although another environment has this Redis."
-)
-@fleet_command()
+@option("--include-dependencies", help="Add the project's requirements.")
+@option("--take-over", help="Deploy although another environment has this Redis.")
+@fleet_command(Fleet.deploy)
 def deploy_command(
     fleet: Fleet, terminal: Terminal, egg: Path | None, include_dependencies: bool, **options: Any
 ) -> Deployed:
@@ -80,7 +79,7 @@ def _render_contents(egg: Egg) -> Lines:
 
 @click.command("rollback", epilog=example("fleet rollback && fleet restart fbs"))
 @click.argument("release", required=False, shell_complete=completion.releases)
-@fleet_command()
+@fleet_command(Fleet.rollback)
 def rollback_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Deployed:
     """Make RELEASE current, or else the release that the current one replaced.
 
@@ -100,7 +99,7 @@ def render_rollback(result: Deployed) -> Lines:
 
 
 @click.command("releases", epilog=example("fleet releases --group eu"))
-@fleet_command()
+@fleet_command(Fleet.releases)
 def releases_command(fleet: Fleet, terminal: Terminal, **options: Any) -> ReleaseList:
     """List the releases, who deployed each, and which hosts have it. * marks the current one."""
     return terminal.show(fleet.releases(**options), partial(render_releases, wide=terminal.is_wide))
@@ -142,7 +141,7 @@ def _holders(holders: list[str], answered: list[str]) -> str:
 
 
 @click.command("undeploy", epilog=example("fleet undeploy --host c --yes"))
-@fleet_command(asks=True)
+@fleet_command(Fleet.undeploy)
 def undeploy_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Undeployed:
     """Remove the project from hosts. It asks first, and it refuses while jobs run there."""
     return terminal.show(fleet.undeploy(**options), render_undeploy)

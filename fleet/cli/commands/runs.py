@@ -11,25 +11,22 @@ from fleet.api import Fleet
 from fleet.cli import completion
 from fleet.cli.check_view import check_results, coverage, repeats
 from fleet.cli.commands.failures import by_reason
-from fleet.cli.commands.status import timeout_option
 from fleet.cli.item_view import ItemView
+from fleet.cli.main import example
 from fleet.cli.options import (
-    count_option,
-    example,
     export_options,
     fleet_command,
-    pairs_option,
+    input_options,
+    option,
     run_option,
+    scrapy_options,
     spider_argument,
+    timeout_option,
 )
 from fleet.cli.run_view import RunProgress, change, ended_runs, notes, outcome, runs_table, started
-from fleet.cli.seed_options import input_options, priority_option
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, duration, number, plain, table
 from fleet.commands.runs import Ran, RunList, Tried
-from fleet.control.trial import MAX_TRIAL_PAGES, TRIAL_PAGES
-from fleet.inventory.hosts import MAX_WORKERS
-from fleet.inventory.supervision import MAX_RETRIES
 from fleet.jobs.logs import abridge
 from fleet.local.process import unwinding_on_signals
 from fleet.outputs.batch import Batch
@@ -61,41 +58,36 @@ def _values(context: click.Context, option: click.Parameter, given: tuple[str, .
     ),
 )
 @click.argument("spiders", nargs=-1, metavar="[SPIDER]...", shell_complete=completion.spiders)
-@click.option("--all", is_flag=True, help="Run every spider of the project.")
-@click.option(
+@option("--all", help="Run every spider of the project.")
+@option(
     "-o",
     "--output",
     metavar="DEST",
     help="A file or a database, as for `fleet items`. It can have {spider}, {run}, {date}, {time} "
     "and any argument's name in braces.",
 )
-@pairs_option("-a", "--arg", "args", help="Set a spider argument.")
-@click.option(
+@scrapy_options()
+@option(
     "--each",
     multiple=True,
     metavar="NAME=A,B",
     callback=_values,
     help="Make a run for each of these values of an argument.",
 )
-@pairs_option("-s", "--set", "settings", help="Set a Scrapy setting.")
-@count_option(
-    "--workers", low=1, high=MAX_WORKERS, default=1, help="Share each run among N workers in all."
-)
-@count_option("--max-pages", low=1, help="End each run after N pages.")
-@count_option(
+@option("--workers", help="Share each run among N workers in all.")
+@option("--max-pages", help="End each run after N pages.")
+@option(
     "--retries",
-    high=MAX_RETRIES,
-    default=0,
     help="Try again up to N times if a run crashes, loses its host or has no page succeed.",
 )
-@priority_option("Runs with a higher one get a slot first.", default=0)
-@click.option("--detach", is_flag=True, help="Return at once, and leave the runs to a supervisor.")
+@option("--priority", help="Runs with a higher one get a slot first.")
+@option("--detach", help="Return at once, and leave the runs to a supervisor.")
 @timeout_option
 @export_options
-@click.option("--overwrite", is_flag=True, help="Replace the file even if no run wrote it.")
-@click.option("--append", is_flag=True, help="Add to the file, once the run is done.")
+@option("--overwrite", help="Replace the file even if no run wrote it.")
+@option("--append", help="Add to the file, once the run is done.")
 @input_options
-@fleet_command()
+@fleet_command(Fleet.run)
 def run_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Ran:
     """Run each SPIDER to its end on the least busy host, and wait.
 
@@ -117,18 +109,16 @@ def render_run(result: Ran, width: int) -> Lines:
 
 
 @click.command("runs", epilog=example("fleet runs books", "fleet runs books --run last"))
-@spider_argument(required=False)
+@spider_argument
 @run_option("Show this run, with its coverage, checks and stats.")
-@click.option(
+@option(
     "--accept",
     metavar="ID",
     shell_complete=completion.runs,
     help="Publish this run's rejected output, and compare later runs with it.",
 )
-@count_option(
-    "-n", "--limit", low=1, help=f"Runs to list. Default: {SHOWN_RUNS}; with --json, all."
-)
-@fleet_command(hosts=False)
+@option("-n", "--limit", help=f"Runs to list. Default: {SHOWN_RUNS}; with --json, all.")
+@fleet_command(Fleet.runs)
 def runs_command(fleet: Fleet, terminal: Terminal, limit: int | None, **options: Any) -> RunList:
     """List the runs of SPIDER or of all spiders, latest first.
 
@@ -191,15 +181,14 @@ def _stat(value: object) -> str:
 
 
 @click.command("try", epilog=example("fleet try books --url https://example.com/book/1 --pages 1"))
-@spider_argument()
-@click.option(
+@spider_argument
+@option(
     "--url", "urls", multiple=True, metavar="URL", help="Start here, in place of its own start."
 )
-@count_option("--pages", low=1, high=MAX_TRIAL_PAGES, default=TRIAL_PAGES, help="Pages to crawl.")
-@pairs_option("-a", "--arg", "args", help="Set a spider argument.")
-@pairs_option("-s", "--set", "settings", help="Set a Scrapy setting.")
-@click.option("--pipelines", is_flag=True, help="Keep its pipelines, feeds and extensions on.")
-@fleet_command()
+@option("--pages", help="Pages to crawl.")
+@scrapy_options()
+@option("--pipelines", help="Keep its pipelines, feeds and extensions on.")
+@fleet_command(Fleet.try_)
 def try_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Tried:
     """Run SPIDER from the working folder for a few pages on one host, and show what it gave.
 

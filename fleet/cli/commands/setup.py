@@ -1,24 +1,25 @@
-"""`init`, `local`, `demo` and `completion`: the first steps with a fleet."""
+"""`init`, `local` and `demo`: the first steps with a fleet."""
 
 import os
 import shlex
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
 from urllib.parse import urlsplit
 
 import click
-from click.shell_completion import BashComplete, FishComplete, ZshComplete
 from rich.console import RenderableType
 
 from fleet.api import Fleet
+from fleet.arguments import Count
 from fleet.cli.commands.releases import render_deploy
 from fleet.cli.commands.runs import render_run
 from fleet.cli.commands.start import render_start
 from fleet.cli.commands.status import render_wait
 from fleet.cli.commands.stop import render_stop
-from fleet.cli.options import count_option, example, fleet_command, json_option, reporting
+from fleet.cli.main import example
+from fleet.cli.options import fleet_command, json_option, option, reporting
 from fleet.cli.status_view import StatusView
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain, table
@@ -32,7 +33,6 @@ _STEPS = "`fleet deploy`, `fleet doctor`, then `fleet run SPIDER -o items.csv`"
 T = TypeVar("T", bound=Result)
 ORDINARY_SPIDER, SPIDER = "prices", "fbs"
 CRAWL_SECONDS = 120
-SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
 
 
 @click.command("init", epilog=example("fleet init", "fleet init --sample playground"))
@@ -91,23 +91,18 @@ def local_command() -> None:
 
 
 @local_command.command("up", epilog=example("fleet local up --site-port 8000"))
-@count_option(
-    "--site-port",
-    low=1,
-    high=65535,
-    default=SITE_PORT,
-    metavar="PORT",
-    help="The demo site's port.",
-)
-@fleet_command(hosts=False)
-def up_command(fleet: Fleet, terminal: Terminal, site_port: int) -> None:
+@option("--site-port", metavar="PORT", help="The demo site's port.")
+@fleet_command()
+def up_command(
+    fleet: Fleet, terminal: Terminal, site_port: Annotated[int, Count(1, 65535)] = SITE_PORT
+) -> None:
     """Start Redis, the hosts and the demo site, unless they are running."""
     terminal.progress("Starting servers")
     terminal.show(up(fleet.inventory, site_port), _render_up)
 
 
 @local_command.command("down", epilog=example("fleet local down"))
-@fleet_command(hosts=False)
+@fleet_command()
 def down_command(fleet: Fleet, terminal: Terminal) -> None:
     """Stop the servers that `up` started. Redis's data is kept."""
     terminal.progress("Ending servers")
@@ -166,9 +161,9 @@ def _run(fleet: Fleet, terminal: Terminal, url: str) -> None:
         terminal.end_progress()
         terminal.err.print(f"\n$ fleet {command_line}", style="bold")
 
-    def show(result: T, render_demo: Callable[[T], Iterable[RenderableType]]) -> None:
+    def show(result: T, render: Callable[[T], Iterable[RenderableType]]) -> None:
         if not terminal.as_json:
-            terminal.show(result, render_demo)
+            terminal.show(result, render)
         if result.exit is not Exit.OK:
             raise FleetError("The demo could not go on.", "The lines above say why.")
 
@@ -184,17 +179,3 @@ def _run(fleet: Fleet, terminal: Terminal, url: str) -> None:
     terminal.show(fleet.status(), StatusView(terminal.out.width).render)
     announce("stop")
     show(fleet.stop(), render_stop)
-
-
-@click.command(
-    "completion",
-    epilog=example(
-        'eval "$(fleet completion bash)"     # in ~/.bashrc',
-        "fleet completion fish | source      # in ~/.config/fish/config.fish",
-    ),
-)
-@click.argument("shell", type=click.Choice(list(SHELLS)))
-@click.pass_context
-def completion_command(context: click.Context, shell: str) -> None:
-    """Print the script that completes commands, spiders, hosts, groups and releases."""
-    click.echo(SHELLS[shell](context.find_root().command, {}, "fleet", "_FLEET_COMPLETE").source())

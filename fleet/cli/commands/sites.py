@@ -1,33 +1,27 @@
 """`sites` and `throttle`: each site's figures, and its rate limit."""
 
-from typing import Any, get_args
+from typing import Any
 
 import click
 from rich.text import Text
 
 from fleet.api import Fleet
-from fleet.cli.options import count_option, example, fleet_command, run_option, spider_argument
+from fleet.cli.main import example
+from fleet.cli.options import fleet_command, option, run_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, number, plain, table
-from fleet.commands.sites import MAX_SITES, Sites, Throttled
-from fleet.store.crawl.lines import Sort
+from fleet.commands.sites import Sites, Throttled
 
 _STATE_STYLES = {"crawling": "green", "resting": "bold red", "paused": "yellow", "done": "cyan"}
 _PAUSES_SHOWN = 20
 
 
 @click.command("sites", epilog=example("fleet sites fbs --sort failed --limit 50"))
-@spider_argument(required=False)
+@spider_argument
 @run_option("The sites of this run.")
-@count_option("-n", "--limit", low=1, high=MAX_SITES, default=50, help="How many sites to list.")
-@click.option(
-    "--sort",
-    type=click.Choice(get_args(Sort)),
-    default="queued",
-    show_default=True,
-    help="List the sites with the most of this first.",
-)
-@fleet_command(hosts=False)
+@option("-n", "--limit", help="How many sites to list.")
+@option("--sort", help="List the sites with the most of this first.")
+@fleet_command(Fleet.sites)
 def sites_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Sites:
     """Show each of SPIDER's sites: what it has queued, fetched and failed, and its state."""
     return terminal.show(fleet.sites(**options), render_sites)
@@ -62,11 +56,11 @@ def render_sites(result: Sites) -> Lines:
         "fleet throttle fbs unlimited",
     ),
 )
-@spider_argument()
+@spider_argument
 @click.argument("rate", required=False)
-@click.option("--domain", metavar="DOMAIN", help="Only this domain and its subdomains.")
-@click.option("--reset", is_flag=True, help="Go back to the inventory's limits.")
-@fleet_command(hosts=False)
+@option("--domain", metavar="DOMAIN", help="Only this domain and its subdomains.")
+@option("--reset", help="Go back to the inventory's limits.")
+@fleet_command(Fleet.throttle)
 def throttle_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Throttled:
     """Limit each site to RATE requests a second, across the workers that `start` began.
 

@@ -6,21 +6,20 @@ from typing import Any
 import click
 
 from fleet.api import Fleet
-from fleet.cli.commands.status import render_wait, timeout_option
+from fleet.cli.commands.queue import left_out
+from fleet.cli.commands.status import render_wait
+from fleet.cli.main import example
 from fleet.cli.options import (
-    WorkerCount,
-    count_option,
-    example,
     fleet_command,
-    pairs_option,
-    seconds_option,
+    option,
+    scrapy_options,
+    seed_options,
     spider_argument,
+    timeout_option,
 )
-from fleet.cli.seed_options import left_out, seed_options
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, number, plain, problems, table
 from fleet.commands.start import Restarted, Started, StartedAndWaited
-from fleet.control.rollout import RestartOptions
 from fleet.crawls.outputs import FeedFile, host_list
 from fleet.errors import Exit
 from fleet.names import short_id
@@ -29,24 +28,21 @@ _LISTED_FEEDS = 12
 
 
 @click.command("start", epilog=example("fleet start fbs --url https://example.com/ -n 2"))
-@spider_argument()
-@click.option(
+@spider_argument
+@option(
     "-n",
     "--workers-per-host",
-    type=WorkerCount(),
-    metavar="N",
     help="Workers on each host, or auto for one per core. Default: as at the last start, or else "
     "as in the inventory.",
 )
-@pairs_option("-a", "--arg", "args", help="Set a spider argument.")
-@pairs_option("-s", "--set", "settings", help="Set a Scrapy setting.")
-@click.option("--fresh", is_flag=True, help="Clear the queue and the dupefilter first.")
-@click.option("--close-when-done", is_flag=True, help="Have workers exit when the crawl is done.")
-@count_option("--max-pages", low=1, help="Pause after N more pages.")
-@click.option("--wait", is_flag=True, help="Return only when the crawl is done.")
+@scrapy_options()
+@option("--fresh", help="Clear the queue and the dupefilter first.")
+@option("--close-when-done", help="Have workers exit when the crawl is done.")
+@option("--max-pages", help="Pause after N more pages.")
+@option("--wait", help="Return only when the crawl is done.")
 @timeout_option
 @seed_options
-@fleet_command()
+@fleet_command(Fleet.start)
 def start_command(
     fleet: Fleet, terminal: Terminal, wait: bool, timeout: float | None, **options: Any
 ) -> Started:
@@ -112,19 +108,14 @@ def _feeds(feeds: list[FeedFile]) -> Lines:
 
 
 @click.command("restart", epilog=example("fleet deploy && fleet restart fbs --batch 5"))
-@spider_argument()
-@pairs_option("-a", "--arg", "args", help="Change a spider argument.")
-@pairs_option("-s", "--set", "settings", help="Change a Scrapy setting.")
-@count_option("--batch", low=1, help="Hosts at a time. Default: a quarter.")
-@seconds_option(
-    "--observe", default=RestartOptions.observe, help="Seconds to watch new workers for, at most."
-)
-@seconds_option(
-    "--timeout", default=RestartOptions.timeout, help="Seconds to wait for old workers to stop."
-)
-@click.option("--force", is_flag=True, help="Kill old workers that run past the timeout.")
-@click.option("--all", is_flag=True, help="Restart up-to-date workers too.")
-@fleet_command()
+@spider_argument
+@scrapy_options("Change")
+@option("--batch", help="Hosts at a time. Default: a quarter.")
+@option("--observe", help="Seconds to watch new workers for, at most.")
+@option("--timeout", help="Seconds to wait for old workers to stop.")
+@option("--force", help="Kill old workers that run past the timeout.")
+@option("--all", help="Restart up-to-date workers too.")
+@fleet_command(Fleet.restart)
 def restart_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Restarted:
     """Move SPIDER's workers to the current release, a few hosts at a time.
 

@@ -8,22 +8,21 @@ from rich.live import Live
 
 from fleet.api import Fleet
 from fleet.cli.check_view import repeats
-from fleet.cli.options import example, fleet_command, run_option, seconds_option, spider_argument
+from fleet.cli.main import example
+from fleet.cli.options import fleet_command, option, run_option, spider_argument, timeout_option
 from fleet.cli.run_view import RunProgress, ended_runs
 from fleet.cli.status_view import StatusView
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import counted, plain
 from fleet.commands.status import Status, Waited, WaitedForRun
 
-timeout_option = seconds_option("--timeout", help="Give up waiting after this many seconds.")
-
 
 @click.command("status", epilog=example("fleet status fbs --watch"))
-@spider_argument(required=False)
-@click.option("-w", "--watch", is_flag=True, help="Keep it up to date, until Ctrl-C.")
-@seconds_option("--interval", low=0.1, default=1, help="Seconds between updates.")
-@click.option("--by-worker", is_flag=True, help="Add a row for each worker.")
-@fleet_command()
+@spider_argument
+@option("-w", "--watch", help="Keep it up to date, until Ctrl-C.")
+@option("--interval", help="Seconds between updates.")
+@option("--by-worker", help="Add a row for each worker.")
+@fleet_command(Fleet.status, Fleet.watch)
 def status_command(
     fleet: Fleet, terminal: Terminal, watch: bool, interval: float, by_worker: bool, **options: Any
 ) -> Status | None:
@@ -51,10 +50,10 @@ def status_command(
 
 
 @click.command("wait", epilog=example("fleet wait fbs --timeout 3600 && fleet stop fbs"))
-@spider_argument(required=False)
+@spider_argument
 @run_option("Wait for this run, and start it if it is queued.")
 @timeout_option
-@fleet_command(hosts=False)
+@fleet_command(Fleet.wait)
 def wait_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Waited:
     """Wait until SPIDER has nothing seeded, queued or in flight on any host.
 

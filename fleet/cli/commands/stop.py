@@ -7,7 +7,8 @@ import click
 
 from fleet.api import Fleet
 from fleet.cli import completion
-from fleet.cli.options import example, fleet_command, run_option, seconds_option, spider_argument
+from fleet.cli.main import example
+from fleet.cli.options import fleet_command, option, run_option, spider_argument
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, counted, number, plain, problems, table
 from fleet.commands.stop import Reset, Stopped
@@ -17,19 +18,19 @@ from fleet.names import run_of
 
 
 @click.command("stop", epilog=example("fleet stop fbs --host a"))
-@spider_argument(required=False)
+@spider_argument
 @run_option("Only this run.")
-@seconds_option(
+@option(
     "--timeout", help=f"Seconds to wait. Default: {STOP_SECONDS}; with --force, {FORCE_SECONDS}."
 )
-@click.option(
+@option(
     "--job",
     metavar="ID",
     shell_complete=completion.open_jobs,
     help="Only this job. The end of its id is enough.",
 )
-@click.option("--force", is_flag=True, help="Kill the jobs that still run after the timeout.")
-@fleet_command(asks=True)
+@option("--force", help="Kill the jobs that still run after the timeout.")
+@fleet_command(Fleet.stop)
 def stop_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Stopped:
     """Stop SPIDER's workers and runs, or all of the project's, and keep the crawl.
 
@@ -79,16 +80,16 @@ def _what_next(result: Stopped, one_job: bool, narrowed: bool) -> str:
 
 
 @click.command("reset", epilog=example("fleet reset fbs", "fleet reset fbs --dupefilter --yes"))
-@spider_argument(required=False)
+@spider_argument
 @run_option("Discard this run, with its items.")
-@click.option("--seeds", is_flag=True, help="Clear the start URLs that still wait.")
-@click.option("--queue", is_flag=True, help="Clear the queued requests.")
-@click.option("--dupefilter", is_flag=True, help="Clear the dupefilter.")
-@click.option("--failed", is_flag=True, help="Clear the list of failures.")
-@click.option("--items", is_flag=True, help="Clear the scraped items.")
-@click.option("--all", is_flag=True, help="Clear all of these, items too.")
-@click.option("--ignore-unreachable", is_flag=True, help="Go on even if a host does not answer.")
-@fleet_command(hosts=False, asks=True)
+@option("--seeds", help="Clear the start URLs that still wait.")
+@option("--queue", help="Clear the queued requests.")
+@option("--dupefilter", help="Clear the dupefilter.")
+@option("--failed", help="Clear the list of failures.")
+@option("--items", help="Clear the scraped items.")
+@option("--all", help="Clear all of these, items too.")
+@option("--ignore-unreachable", help="Go on even if a host does not answer.")
+@fleet_command(Fleet.reset)
 def reset_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Reset:
     """Clear SPIDER's seeds, queue, dupefilter and failures, or only the parts that you name.
 

@@ -1,28 +1,23 @@
-"""`supervise`, `schedules` and `dashboard`: what keeps a fleet running unattended."""
+"""`supervise` and `schedules`: what keeps a fleet running unattended."""
 
-import os
 import signal
 import sys
 import time
 from dataclasses import replace
-from typing import Any
 
 import click
 
 from fleet.api import Fleet
-from fleet.arguments import Names
-from fleet.cli.options import count_option, example, fleet_command, seconds_option
+from fleet.cli.main import example
+from fleet.cli.options import fleet_command, option
 from fleet.cli.terminal import Lines, Terminal
 from fleet.cli.text import UNKNOWN, plain, problems, table
 from fleet.commands.supervisor import ScheduleList
-from fleet.dashboard import PASSWORD_VARIABLE, Dashboard
 from fleet.errors import Exit
 from fleet.listener import Listener
 from fleet.supervisor.events import Event
 from fleet.supervisor.loop import Supervisor
 from fleet.supervisor.targets import try_targets
-
-PORT = 8800
 
 
 class TimedLines(Listener):
@@ -46,9 +41,9 @@ class TimedLines(Listener):
 
 
 @click.command("supervise", epilog=example("fleet supervise", "fleet supervise --once"))
-@click.option("--once", is_flag=True, help="Check and repair once, and exit, as from cron.")
-@click.option("--test-alerts", is_flag=True, help="Only send each target a test alert.")
-@fleet_command(hosts=False)
+@option("--once", help="Check and repair once, and exit, as from cron.")
+@option("--test-alerts", help="Only send each target a test alert.")
+@fleet_command()
 def supervise_command(fleet: Fleet, terminal: Terminal, once: bool, test_alerts: bool) -> Exit:
     """Replace crashed workers, start queued runs, carry out schedules and send alerts.
 
@@ -77,7 +72,7 @@ def _now() -> str:
 
 
 @click.command("schedules", epilog=example("fleet schedules --json"))
-@fleet_command(hosts=False)
+@fleet_command(Fleet.schedules)
 def schedules_command(fleet: Fleet, terminal: Terminal) -> ScheduleList:
     """Show when each schedule was last due and is next due, in its own time zone."""
     result = terminal.show(fleet.schedules(), render_schedules)
@@ -114,41 +109,3 @@ def render_schedules(result: ScheduleList) -> Lines:
 def _short(moment: str) -> str:
     """On two lines, which leaves room at 80 columns for long names and time zones."""
     return moment[:19].replace("T", "\n").removesuffix(":00")
-
-
-@click.command("dashboard", epilog=example("fleet dashboard --port 8080"))
-@click.option(
-    "--bind", default="127.0.0.1", metavar="ADDRESS", help="Where to listen. Default: 127.0.0.1."
-)
-@count_option("--port", high=65535, default=PORT, metavar="PORT", help="0 takes any free one.")
-@click.option(
-    "--allow-host",
-    "allowed_hosts",
-    multiple=True,
-    metavar="NAME",
-    help="Accept this Host header too, as behind a proxy.",
-)
-@seconds_option("--interval", low=0.1, high=3600, default=2, help="Seconds between updates.")
-@fleet_command()
-def dashboard_command(
-    fleet: Fleet,
-    terminal: Terminal,
-    hosts: Names,
-    groups: Names,
-    **options: Any,
-) -> Exit:
-    """Serve a read-only page with charts, /api/status and /metrics, until Ctrl-C.
-
-    FLEET_DASHBOARD_PASSWORD sets a password. Any address but loopback needs one.
-    """
-    password = os.environ.get(PASSWORD_VARIABLE)
-    dashboard = Dashboard(fleet.select(hosts, groups), password=password, **options)
-    if terminal.as_json:
-        terminal.print_json({"url": dashboard.url})
-    else:
-        terminal.show(dashboard.url, lambda url: [f"The dashboard is at {url}"])
-    if not dashboard.is_loopback:
-        terminal.warn("Plain HTTP shows the password to the network. Put a TLS proxy in front.")
-    terminal.tell("Ctrl-C ends it.")
-    dashboard.serve()
-    return Exit.INTERRUPTED
