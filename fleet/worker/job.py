@@ -34,7 +34,6 @@ T = TypeVar("T")
 NO_ANSWER = (redis.ConnectionError, redis.TimeoutError)
 _RETRY_SECONDS = 0.5
 
-
 logger = logging.getLogger("fleet")
 
 

@@ -25,7 +25,7 @@ from ...store.project.spiders import OUTPUT, FeedOptions, RowFormat
 from .components import parameters_of
 from .hooks import wrap
 
-_STOCK = {"csv": exporters.CsvItemExporter, "json": exporters.JsonItemExporter}
+_STOCK_EXPORTERS = {"csv": exporters.CsvItemExporter, "json": exporters.JsonItemExporter}
 _SAME_IN_CSV = {str, int, type(None)}
 # These are not valid until the exporter has written their ending.
 _FORMATS_WITH_ENDING = ("json", "xml")
@@ -144,7 +144,7 @@ def why_not_exportable(settings: BaseSettings, feed: FeedOptions) -> str | None:
     wanted = _row_format(settings)
     if suffix := wanted.suffix:
         exporter = settings.getwithbase("FEED_EXPORTERS").get(suffix)
-        stock = _STOCK.get(suffix, exporters.JsonLinesItemExporter)
+        stock = _STOCK_EXPORTERS.get(suffix, exporters.JsonLinesItemExporter)
         if exporter and load_object(exporter) is not stock:
             return (
                 f"FEED_EXPORTERS has its own exporter for {suffix}, which -o can't use. Name the "

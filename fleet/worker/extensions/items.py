@@ -44,7 +44,6 @@ _NUMBERS = {int, float, bool}
 
 Pairs = Callable[[Any], Iterable[tuple[Any, Any]]]
 
-
 logger = logging.getLogger("fleet")
 
 

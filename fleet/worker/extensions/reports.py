@@ -36,10 +36,16 @@ from ..job import Job
 RATE_WINDOW_SECONDS = 5
 # A signal that the worker is waiting for the rate limiter, and so has not stalled.
 waiting_for_permit = object()
-SAVE_SECONDS = 5
+STATS_SECONDS = 5
 _ORDINARY_REASONS = ("finished", "shutdown", "page_limit")
 _LOGIN_OR_QUERY = re.compile(r"(?<=://)[^/]*@|\?.*")
-_LISTS = ("ADDONS", "EXTENSIONS", "DOWNLOADER_MIDDLEWARES", "SPIDER_MIDDLEWARES", "ITEM_PIPELINES")
+_COMPONENTS = (
+    "ADDONS",
+    "EXTENSIONS",
+    "DOWNLOADER_MIDDLEWARES",
+    "SPIDER_MIDDLEWARES",
+    "ITEM_PIPELINES",
+)
 # Scrapy lists these itself, and a project enables them with a setting.
 _SWITCHES = {"HttpCacheMiddleware": "HTTPCACHE_ENABLED", "MemoryUsage": "MEMUSAGE_LIMIT_MB"}
 _FEEDS_FAILED = "a feed's storage or format can't be used, so no feed is written"
@@ -118,14 +124,14 @@ class SavedStats:
 
     def __init__(self, crawler: Crawler, job: Job, record: Stats) -> None:
         self._crawler, self._job, self._record = crawler, job, record
-        self._due = time.monotonic() + SAVE_SECONDS
+        self._due = time.monotonic() + STATS_SECONDS
         self._is_closed = False
         # Scrapy adds the finish time and reason at `spider_closed`.
         crawler.signals.connect(self._engine_stopped, signals.engine_stopped)
 
     def read(self) -> dict[str, Any]:
         if not self._is_closed and time.monotonic() >= self._due:
-            self._due = time.monotonic() + SAVE_SECONDS
+            self._due = time.monotonic() + STATS_SECONDS
             self._save()
         return {}
 
@@ -249,7 +255,7 @@ class DisabledComponents:
         return any(
             entry is component
             or (str(entry).endswith(f".{component.__name__}") and load_object(entry) is component)
-            for setting in _LISTS
+            for setting in _COMPONENTS
             for entry, order in self._settings.getdict(setting).items()
             if order is not None
         )

@@ -85,7 +85,6 @@ _CLOSE_LIMITS = (
     "TIMEOUT_NO_ITEM",
 )
 
-
 logger = logging.getLogger("fleet")
 
 

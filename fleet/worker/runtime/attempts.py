@@ -36,7 +36,6 @@ _STARTING_SECONDS = 15
 # A worker may be cut off until its first answer, and after this many refusals with none.
 _REFUSALS_TO_DOUBT = 20
 
-
 logger = logging.getLogger("fleet")
 
 

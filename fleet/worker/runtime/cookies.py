@@ -48,16 +48,8 @@ class CookieWatch:
             add_component(settings, "DOWNLOADER_MIDDLEWARES", cls, order - 0.001)
 
     @classmethod
-    def of(cls, crawler: Crawler, not_shared: Callable[[], None]) -> "CookieWatch | None":
-        """`not_shared` is called if some other middleware seems to keep the project's cookies."""
-        middlewares = downloader_middlewares(crawler) if _is_wanted(crawler.settings) else []
-        watch = next((each for each in middlewares if isinstance(each, cls)), None)
-        others = (type(each).__name__ for each in middlewares if each is not watch)
-        if watch and Jars.of(crawler):
-            return watch
-        if any("cookie" in name.lower() for name in others):
-            not_shared()
-        return None
+    def of(cls, crawler: Crawler) -> "CookieWatch | None":
+        return next((each for each in downloader_middlewares(crawler) if type(each) is cls), None)
 
     def process_request(self, request: Request, spider: Any = None) -> None:
         if self.cookies:
@@ -213,6 +205,13 @@ class CookieGuard(SharedCookies):
             self._tracker.hand_back(request)
         else:
             super().response_received(request, response)
+
+
+def may_keep_other_cookies(crawler: Crawler) -> bool:
+    """For a project without Scrapy's jars, going by the names of its middlewares."""
+    others = (type(each) for each in downloader_middlewares(crawler))
+    names = (cls.__name__.lower() for cls in others if cls is not CookieWatch)
+    return _is_wanted(crawler.settings) and any("cookie" in name for name in names)
 
 
 def _is_wanted(settings: BaseSettings) -> bool:

@@ -29,7 +29,6 @@ from .tracker import Tracker
 # A long start() pauses after this many outputs until they are sent, which bounds memory.
 MAX_UNSENT = 2000
 
-
 logger = logging.getLogger("fleet")
 
 

@@ -30,7 +30,6 @@ _BEFORE_THE_FEEDS = 1_000_000
 # Each flush ends a compressed feed's stream, and short streams compress badly.
 COMPRESSED_FLUSH_SECONDS = 1
 
-
 logger = logging.getLogger("fleet")
 
 

@@ -44,7 +44,6 @@ _NEAREST_THE_SPIDER = 100_000
 GC_THRESHOLD = 20_000
 _PYTHONS_GC_THRESHOLDS = (700, 2000)
 
-
 logger = logging.getLogger("fleet")
 
 
@@ -277,6 +276,7 @@ def take_shortcuts(crawler: Crawler, is_duplicate: Callable[[Request], bool] | N
             "Links are read at Scrapy's own speed, as fleet's self-test failed: %s", error
         )
     if gc.get_threshold()[0] in _PYTHONS_GC_THRESHOLDS:
+        gc.freeze()  # Modules and settings live as long as the process.
         gc.set_threshold(GC_THRESHOLD)
 
 

@@ -55,7 +55,6 @@ _TICKET = "fleet_ticket"
 DIGEST_BYTES = 8
 _BYTES_PER_ENTRY = 10_000 * DIGEST_BYTES
 
-
 logger = logging.getLogger("fleet")
 
 

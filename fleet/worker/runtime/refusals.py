@@ -31,7 +31,7 @@ _MOST_COUNTED = 50
 _IDENTITY_IN_META = ("cookiejar", "dont_merge_cookies", "proxy", "http_user")
 _LAST_NUMBER = re.compile(r"\d+(?=\D*$)")
 _FORBIDDEN = 403
-_RETRY_SECONDS = 2
+_ROBOTS_RETRY_SECONDS = 2
 # The meta key of a request for robots.txt: its server, and whether that was known to be up.
 _ASKED = "_fleet_robots"
 
@@ -252,7 +252,7 @@ class RobotsWatch:
     async def _ask_again(self, request: Request) -> Request:
         engine = Engine(self._crawler)
         later: Deferred[None] = Deferred()
-        engine.call_later(_RETRY_SECONDS, lambda: later.callback(None))
+        engine.call_later(_ROBOTS_RETRY_SECONDS, lambda: later.callback(None))
         await maybe_deferred_to_future(later)
         if engine.is_closing:
             self._wait_until.clear()

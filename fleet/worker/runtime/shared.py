@@ -23,7 +23,7 @@ from ..job import Job
 from ..probe.spider_info import close_limits
 from ..probe.state import state_of
 from .claims import Claim, Claims
-from .cookies import CookieGuard, CookieWatch, SharedCookies
+from .cookies import CookieGuard, CookieWatch, SharedCookies, may_keep_other_cookies
 from .dispatcher import Dispatcher, Starter
 from .items import FeedFlusher
 from .links import EarlyDrop, Outgoing, take_shortcuts
@@ -108,9 +108,11 @@ class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
 
     def _open_cookies(self, crawler: Crawler) -> SharedCookies | None:
         parts = self._claims, self._tracker, self._cookies_not_shared
-        if not (watch := CookieWatch.of(crawler, self._cookies_not_shared)):
+        if not ((watch := CookieWatch.of(crawler)) and (jars := Jars.of(crawler))):
+            if may_keep_other_cookies(crawler):
+                self._cookies_not_shared()
             return None
-        if self._works("cookies") and (jars := Jars.of(crawler)):
+        if self._works("cookies"):
             watch.cookies = SharedCookies(jars, *parts)
             crawler.signals.connect(watch.cookies.sending, signals.request_reached_downloader)
         elif not self.job.is_lone:

@@ -41,7 +41,6 @@ LATE_SECONDS = 0.25
 # Below the timeout of a worker's connections.
 _LISTEN_SECONDS = 3
 
-
 logger = logging.getLogger("fleet")
 
 

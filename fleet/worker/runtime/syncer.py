@@ -25,7 +25,6 @@ POLL_SECONDS = 0.15
 MIN_GAP_SECONDS = 0.005
 RETRY_SECONDS = 0.5
 
-
 logger = logging.getLogger("fleet")
 
 

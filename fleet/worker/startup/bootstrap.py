@@ -29,6 +29,7 @@ def boot(
     module, connection = manifest["settings"], Connection(deployment)
 
     def load_project(spider: str | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
+        gc.freeze()  # Or the first collection would go through all of Scrapy's modules, and ours.
         set_variables(deployment.get("env", {}), spider)
         if deployment.get("runs_in_project", True):
             working_dir.enter(folder)
@@ -55,7 +56,6 @@ def boot(
     # Scrapyd takes each line that `scrapy list` prints for a spider's name.
     with redirect_stdout(sys.stderr):
         settings = load_project(None, {})
-    gc.freeze()
     gc.enable()
     return _with_loader(settings, QuietLoader)
 

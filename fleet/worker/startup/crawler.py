@@ -55,7 +55,6 @@ KEEP_THE_QUEUE = {"SCHEDULER_PERSIST": True, "SCHEDULER_FLUSH_ON_START": False}
 SCRAPYD_ARGUMENTS = ("_job", "_version")
 _CLOSE_SPIDER = "scrapy.extensions.closespider.CloseSpider"
 
-
 logger = logging.getLogger("fleet")
 
 
@@ -106,7 +105,7 @@ def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
         if job.is_probe:
             settings.set(UNBUILT_EXTENSIONS, settings["EXTENSIONS"], FORCED)
             settings.setdict({"EXTENSIONS": {}, "EXTENSIONS_BASE": {}}, FORCED)
-        elif job.spec:  # Nothing would tell whoever used curl of a feed's new name.
+        elif job.spec:  # Nothing would tell whoever used curl of a file's new name.
             OwnFiles.install(settings, job)
             job.metrics.append(DisabledComponents(settings, job).read)
         if job.shares_limits:  # The runtime applies them to the crawl as a whole.
@@ -174,7 +173,6 @@ class JobExtension:
             self._close_spider = load_object(_CLOSE_SPIDER).from_crawler(crawler)
 
     def _engine_started(self) -> None:
-        gc.freeze()  # Or the first collection would go through every module.
         gc.enable()
         self.job.update(phase="running")
 
