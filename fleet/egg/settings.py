@@ -68,7 +68,7 @@ def settings_modules_in(folder: Path) -> list[str]:
     """Those that set SPIDER_MODULES, with any beside them that take in another module's names."""
     found = set()
     for root in (folder, folder / "src"):
-        if (root / "__init__.py").is_file():  # Its modules' names begin further up.
+        if os.path.lexists(root / "__init__.py"):  # Its modules' names begin further up.
             continue
         for place in (root, *root.glob("*/")):
             files = (file for pattern in _SETTINGS_FILES for file in place.glob(pattern))

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import tomli_w
 
+from fleet.egg.settings import SETTINGS_VARIABLE, is_configured, settings_modules_in
 from fleet.errors import FleetError, UsageError
 from fleet.inventory.root import FILE_NAME
 from fleet.inventory.schema import schema
@@ -22,23 +23,29 @@ _WIDTH = 96
 
 
 def find_project(folder: Path) -> Path:
+    """By its Scrapy configuration, or without any, by its settings module."""
     if not folder.is_dir():
-        raise UsageError(f"There is no folder {folder}.", "Name the one that has scrapy.cfg.")
-    for candidate in (folder, *folder.parents):
-        if (candidate / "scrapy.cfg").is_file():
-            return candidate
-    below = sorted(file.parent for file in folder.glob("*/scrapy.cfg"))
-    if len(below) > 1:
+        raise UsageError(f"There is no folder {folder}.", "Name your project's folder.")
+    above, below = [folder, *folder.parents], sorted(folder.glob("*/"))
+    outside_packages = [path for path in above if not (path / "__init__.py").exists()][:1]
+    found = (
+        list(filter(is_configured, above))[:1]
+        or list(filter(is_configured, below))
+        or list(filter(settings_modules_in, outside_packages))
+        or list(filter(settings_modules_in, below))
+        or (outside_packages if os.environ.get(SETTINGS_VARIABLE) else [])
+    )
+    if len(found) > 1:
         raise UsageError(
-            f"There are several projects in {folder}: {', '.join(path.name for path in below)}.",
-            f"Name one, as in `fleet init {below[0].name}`.",
+            f"There are several projects in {folder}: {', '.join(path.name for path in found)}.",
+            f"Name one, as in `fleet init {found[0].name}`.",
         )
-    if not below:
+    if not found:
         raise UsageError(
-            f"There is no scrapy.cfg in {folder}, above it or just below it.",
+            f"There is no Scrapy project in {folder}, above it or just below it.",
             "Name your project's folder, or get a project with `fleet init --sample`.",
         )
-    return below[0]
+    return found[0]
 
 
 def new_inventory_path(given: Path | None, folder: Path) -> Path:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from fleet.egg.settings import chosen_settings, read_config
+from fleet.egg.settings import chosen_settings, read_config, settings_modules_in
 from fleet.errors import UsageError
 from fleet.inventory import Project
 from fleet.scaffold.draft import (
@@ -37,10 +37,11 @@ def draft_for_project(folder: Path) -> Draft:
     """Take the name and hosts from scrapy.cfg, and the Redis URL from the project's settings."""
     config = read_config(folder)
     targets = _read_targets(config)
-    module = config.get("settings", "default", fallback="")
+    source = "scrapy.cfg" if (folder / "scrapy.cfg").is_file() else "Scrapy's configuration"
+    module = config.get("settings", "default", fallback="") or [*settings_modules_in(folder), ""][0]
     draft = Draft()
-    _add_name(draft, _project_name(targets), module.partition(".")[0] or folder.name)
-    _add_hosts(draft, targets)
+    _add_name(draft, _project_name(targets), module.partition(".")[0] or folder.name, source)
+    _add_hosts(draft, targets, source)
     project = Project(draft.name, folder)
     draft.settings_module = chosen_settings(project)
     try:
@@ -55,13 +56,13 @@ def draft_for_sample() -> Draft:
     return Draft(name="sample", redis_url=_SAMPLE_REDIS, hosts=hosts)
 
 
-def _add_name(draft: Draft, given: str | None, fallback: str) -> None:
+def _add_name(draft: Draft, given: str | None, fallback: str, source: str) -> None:
     name = given or fallback
     valid = re.sub(r"[^\w.-]+", "_", name).lstrip(".-") or "project"
     draft.name = name if has_variables(name) else valid
     if draft.name != given:
         why = "The project's name has characters that fleet can't use"
-        reason = why if given else "scrapy.cfg names no project"
+        reason = why if given else f"{source} names no project"
         draft.note("project", f"{reason}, so it is called {draft.name}.")
 
 
@@ -83,7 +84,7 @@ def _project_name(targets: dict[str, Target]) -> str | None:
     return names.most_common(1)[0][0] if names else None
 
 
-def _add_hosts(draft: Draft, targets: dict[str, Target]) -> None:
+def _add_hosts(draft: Draft, targets: dict[str, Target], source: str) -> None:
     project = _project_name(targets)
     by_url: dict[str, DraftHost] = {}
     for name, target in targets.items():
@@ -104,11 +105,11 @@ def _add_hosts(draft: Draft, targets: dict[str, Target]) -> None:
                 by_url[host.url] = host
     draft.hosts = _without_passwords(draft, list(by_url.values())) or [_PLACEHOLDER]
     if not by_url:
-        draft.note("hosts", "scrapy.cfg gives no host, so hosts.local is a placeholder. Edit it.")
+        draft.note("hosts", f"{source} gives no host, so hosts.local is a placeholder. Edit it.")
     if len(by_url) > 1:
         draft.note("hosts", "All these hosts share each crawl. Remove any that is only for tests.")
     if any(target.get("version") for target in targets.values()):
-        draft.note("project", "scrapy.cfg's version is not used: fleet names each release itself.")
+        draft.note("project", f"{source}'s version is not used: fleet names each release itself.")
 
 
 def _cfg_value(config: ConfigParser, section: str, key: str) -> str:

@@ -39,9 +39,7 @@ def read_settings(project: Project) -> Settings:
     for root in (folder, folder / "src", *sorted(folder.glob("*/"))):
         if file := _module_file(root, module):
             return _Reader(root).read(file)
-    raise UsageError(
-        f"The settings module '{module}' is not in {folder}.", "Check its name in scrapy.cfg."
-    )
+    raise UsageError(f"The settings module '{module}' is not in {folder}.", "Check its name.")
 
 
 def files_that_set(package: Path, names: set[str]) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 import json
 import tomllib
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -8,7 +9,7 @@ from fleet.cli.main import cli
 from fleet.egg import build_egg
 from fleet.inventory import load_inventory
 from fleet.local.lifecycle import server_specs
-from tests.support.egg_projects import write
+from tests.support.egg_projects import manifest, write
 
 SETTINGS = "[settings]\ndefault = shop.settings\n"
 DEFAULT_REDIS = "redis://127.0.0.1:6379/0"
@@ -180,6 +181,20 @@ def test_it_finds_the_project_and_never_overwrites(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "my shop" / "shop")
     run("init")
     assert load_inventory(tmp_path / "my shop" / "inventory.toml").project.name == "shop"
+
+
+@pytest.mark.parametrize("start", [".", "crawler", "crawler/shop"])
+@pytest.mark.parametrize("pyproject", [None, '[tool.scrapy.settings]\ndefault = "shop.settings"'])
+def test_a_project_without_a_scrapy_cfg(tmp_path, start, pyproject):
+    settings = 'SPIDER_MODULES = ["shop.spiders"]\nREDIS_URL = "redis://cache:6379/2"\n'
+    files = {"pyproject.toml": pyproject, "shop/__init__.py": "", "shop/settings.py": settings}
+    write(tmp_path / "crawler", files)
+    result = json.loads(run("init", start, "--json"))
+    inventory = load_inventory(Path(result["inventory"]))
+    assert (inventory.project.name, inventory.project.path) == ("shop", tmp_path / "crawler")
+    assert inventory.redis.url == "redis://cache:6379/2"
+    assert "scrapy.cfg" not in str(result["notes"])
+    assert manifest(build_egg(inventory.project))["settings"] == "shop.settings"
 
 
 def test_the_sample_can_be_built_and_run_locally(tmp_path):
