@@ -1,9 +1,9 @@
 """What a command's result has besides its fields, and its JSON, the same wherever it is shown."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import fields, is_dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from fleet.errors import Exit, FleetError, StoreError
 
@@ -35,9 +35,24 @@ class Result(Data):
         raise failure
 
     def _errors(self) -> Iterator[FleetError]:
-        redis_error = getattr(getattr(self, "redis", None), "error", None)
-        yield from filter(None, [redis_error, getattr(self, "redis_error", None)])
-        for host in getattr(self, "hosts", ()):
+        """Why `exit` is not 0."""
+        yield from ()
+
+
+class HostResult(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def error(self) -> FleetError | None: ...
+
+
+class ResultOnHosts(Result):
+    """A host that fails does not undo the work on the others, so its error is in its row."""
+
+    hosts: Sequence[HostResult]
+
+    def _errors(self) -> Iterator[FleetError]:
+        for host in self.hosts:
             if host.error:
                 yield FleetError(f"{host.name}: {host.error.cause}", host.error.next_step)
 

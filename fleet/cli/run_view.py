@@ -1,19 +1,20 @@
-"""Tables of runs: live, at their end, and in the history."""
+"""Runs as text: their tables, live and at their end, with their coverage and their checks."""
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from rich.cells import set_cell_size
-from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.console import Console, ConsoleOptions, Group, RenderResult
 from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
-from fleet.cli.check_view import repeats
-from fleet.cli.terminal import Lines, Terminal
-from fleet.cli.text import WIDE, counted, duration, number, plain, table
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import WIDE, Cell, Lines, counted, duration, note, number, plain, table, warning
 from fleet.runs.report import RunStatus
+from fleet.runs.verdict import percent
+from fleet.store.project.runs import Check
 
 OUTCOME_STYLES = {
     "queued": "dim",
@@ -30,29 +31,30 @@ _FRAME_LINES = 4
 _LISTED = 10
 # A shorter run's warnings can wait for its end.
 _LONG_SECONDS = 15
+# A fall of this much is picked out.
+_NOTABLE = 0.1
+_RESULTS = {True: ("passed", "green"), False: ("missed", "bold red"), None: ("not judged", "dim")}
 
 
 def runs_table(runs: Sequence[RunStatus], width: int, *, history: bool = False) -> Table:
     """The `history` has when each began and how its items changed. Otherwise it has the hosts."""
     wide = width >= WIDE
-    columns: dict[str, Callable[[RunStatus], RenderableType]] = {
+    columns: dict[str, Callable[[RunStatus], Cell]] = {
         "Run": lambda run: run.id,
         "Spider": _Label,
         "Outcome": outcome,
         "Host": lambda run: run.hosts[0] if len(run.hosts) == 1 else _count_of_hosts(run),
         "Started": lambda run: started(run, "%b %d %H:%M" if wide else None),
         ">Time": lambda run: "" if run.seconds is None else duration(run.seconds),
-        ">Pages": lambda run: _figure(run, run.pages, wide=wide),
-        ">Items": lambda run: _figure(run, run.items, wide=wide),
+        ">Pages": lambda run: _figure(run, run.pages),
+        ">Items": lambda run: _figure(run, run.items),
         ">Change": change,
-        ">Failed": lambda run: _figure(run, run.failed, wide=wide),
+        ">Failed": lambda run: _figure(run, run.failed),
     }
     left_out = ["Host"] * (not wide) if history else ["Started", ">Change"]
     shown = {header: cell for header, cell in columns.items() if header not in left_out}
-    built = table(list(shown), ([cell(run) for cell in shown.values()] for run in runs))
-    for column, header in zip(built.columns, shown, strict=True):
-        column.no_wrap = header not in ("Spider", "Host")
-    return built
+    rows = ([cell(run) for cell in shown.values()] for run in runs)
+    return table(list(shown), rows, unwrapped=("Run", "Outcome", "Started"), compact=not wide)
 
 
 def outcome(run: RunStatus) -> Text:
@@ -118,9 +120,9 @@ def notes(runs: Sequence[RunStatus]) -> Iterator[Text]:
             by_text[text].append(run)
     for text, having in list(by_text.items())[:_LISTED]:
         who = having[0].label if len(having) == 1 else f"{len(having):,} runs"
-        yield plain(f"{who}: {text}", "yellow")
+        yield warning(f"{who}: {text}")
     if len(by_text) > _LISTED:
-        yield plain("`fleet runs --run ID` has each run's further warnings.", "yellow")
+        yield warning("`fleet runs --run ID` has each run's further warnings.")
 
 
 class RunProgress:
@@ -134,9 +136,9 @@ class RunProgress:
     def __call__(self, runs: list[RunStatus]) -> None:
         console = self._terminal.err
         long = [run for run in runs if run.is_going and (run.seconds or 0) > _LONG_SECONDS]
-        for warning in {f"{r.spider}: {text}" for r in long for text in r.warnings} - self._warned:
-            self._warned.add(warning)
-            self._terminal.warn(warning)
+        for line in {f"{r.spider}: {text}" for r in long for text in r.warnings} - self._warned:
+            self._warned.add(line)
+            self._terminal.warn(line)
         if console.is_terminal:
             ranked = sorted(runs, key=lambda run: (*_LIVE_ORDER, run.outcome).index(run.outcome))
             room = max(1, console.height - _FRAME_LINES)
@@ -157,7 +159,7 @@ class _Label:
 
     def __init__(self, run: RunStatus) -> None:
         self._spider = plain(run.spider)
-        self._args = plain(" ".join(run.label.removeprefix(run.spider).splitlines()), "dim")
+        self._args = note(" ".join(run.label.removeprefix(run.spider).splitlines()))
 
     def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
         return Measurement(1, self._spider.cell_len + self._args.cell_len)
@@ -166,7 +168,7 @@ class _Label:
         args, room = self._args, options.max_width - self._spider.cell_len
         if args and args.cell_len > room:
             end = set_cell_size(args.plain[::-1], max(0, room - 2))[::-1]
-            args = plain(f" …{end}", "dim")
+            args = note(f" …{end}")
         yield Text.assemble(self._spider, args, no_wrap=True, overflow="ellipsis")
 
 
@@ -174,5 +176,37 @@ def _count_of_hosts(run: RunStatus) -> str:
     return counted(len(run.hosts), "host") if run.hosts else ""
 
 
-def _figure(run: RunStatus, value: int | None, *, wide: bool) -> str:
-    return "" if run.started_at is None else number(value, compact=not wide)
+def _figure(run: RunStatus, value: int | None) -> Cell:
+    return "" if run.started_at is None else value
+
+
+def coverage(
+    fields: Mapping[str, float], previous: str | None, before: Mapping[str, float]
+) -> Lines:
+    def row(name: str) -> list[Cell]:
+        share = fields.get(name, 0)
+        now = plain(percent(share), "bold red" if before.get(name, 0) - share >= _NOTABLE else "")
+        return [name, now, *([percent(before.get(name, 0))] if before else [])]
+
+    if fields:
+        headers = ["Field", ">Filled", *([f">In run {previous}"] if before else [])]
+        yield from (Text(), table(headers, map(row, sorted({*fields, *before}))))
+
+
+def repeats(dropped: int | None) -> Lines:
+    if dropped:
+        yield f"`unique` dropped {counted(dropped, 'repeated item')}."
+
+
+def check_results(checks: Sequence[Check]) -> Lines:
+    def row(check: Check) -> list[Cell]:
+        figures = (check.expected, check.got)
+        is_count = check.name == "min_items"
+        return [
+            check.name,
+            plain(*_RESULTS[check.passed]),
+            *("" if n is None else n if is_count else percent(n) for n in figures),
+        ]
+
+    if checks:
+        yield from (Text(), table(("Check", "Result", ">Expected", ">Got"), map(row, checks)))

@@ -42,9 +42,9 @@ class StatusView:
         yield from (*above, *self._hosts(status.hosts, room), *below)
 
     def _below_hosts(self, status: Status) -> Iterator[RenderableType]:
-        yield from problems([("Redis", status.redis.error)])
+        yield from problems(redis=status.redis.error)
         if self.height is None:
-            yield from problems((host.name, host.error) for host in status.hosts)
+            yield from problems(status.hosts)
         if any(host.drift for host in status.hosts) and status.release:
             cause = "Hosts with drift lack the current release or today's secrets"
             yield plain(f"{cause}: repeat the last deploy or rollback.", "yellow")

@@ -2,8 +2,8 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterable
+from typing import Concatenate, ParamSpec, TypeVar
 
 import click
 from rich.console import Console, RenderableType
@@ -12,14 +12,13 @@ from rich.status import Status
 from rich.table import Table
 from rich.text import Text
 
-from fleet.cli.text import WIDE, plain, plain_json
+from fleet.cli.text import plain, plain_json, warning
 from fleet.errors import FleetError, UsageError
 from fleet.listener import Listener
 from fleet.results import to_json
 
 T = TypeVar("T")
-# What a command's `render` yields: lines of text, and tables.
-Lines = Iterator[RenderableType]
+P = ParamSpec("P")
 _BAR_WIDTH = 24
 
 
@@ -35,14 +34,21 @@ class Terminal(Listener):
         self._lock = threading.Lock()
 
     @property
-    def is_wide(self) -> bool:
-        return self.out.width >= WIDE
+    def width(self) -> int:
+        return self.out.width
 
-    def show(self, result: T, render: Callable[[T], Iterable[RenderableType]]) -> T:
+    def show(
+        self,
+        result: T,
+        render: Callable[Concatenate[T, P], Iterable[RenderableType]],
+        *args: P.args,
+        **options: P.kwargs,
+    ) -> T:
+        """Print the result as JSON, or else what `render` makes of it and the other arguments."""
         self.end_progress()
         if self.as_json:
             self.print_json(result, indent=2)
-        for part in () if self.as_json else render(result):
+        for part in () if self.as_json else render(result, *args, **options):
             self.out.print(plain(part) if isinstance(part, str) else part, soft_wrap=_is_line(part))
         return result
 
@@ -64,7 +70,7 @@ class Terminal(Listener):
             if message in self._warnings:
                 return
             self._warnings.add(message)
-        self.err.print(plain("Warning: ", "yellow") + plain(message), soft_wrap=True)
+        self.err.print(warning("Warning: ") + plain(message), soft_wrap=True)
 
     def fail(self, error: FleetError) -> None:
         self.end_progress()

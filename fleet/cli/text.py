@@ -1,8 +1,9 @@
 """Building tables and lines in which outside text can only be text."""
 
 import re
+import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import RenderableType
@@ -11,7 +12,12 @@ from rich.table import Table
 from rich.text import Text
 
 from fleet.errors import FleetError
+from fleet.results import HostResult
 
+# What a command's `render` yields: lines of text, and tables.
+Lines = Iterator[RenderableType]
+# A number is a figure, and None is a figure that is not known.
+Cell = RenderableType | float | None
 UNKNOWN = "?"
 # From this many columns, tables spell everything out.
 WIDE = 110
@@ -23,6 +29,18 @@ _SHOWN_PER_KIND = 3
 def plain(text: str, style: str = "") -> Text:
     escaped = _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
     return Text.assemble((escaped, style))
+
+
+def note(text: str) -> Text:
+    return plain(text, "dim")
+
+
+def warning(text: str) -> Text:
+    return plain(text, "yellow")
+
+
+def green_or_red(text: str, *, ok: bool) -> Text:
+    return plain(text, "green" if ok else "red")
 
 
 def plain_json(text: str) -> str:
@@ -54,30 +72,46 @@ def duration(seconds: float | None) -> str:
     return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
 
 
+def moment(timestamp: float | None, form: str) -> str:
+    return UNKNOWN if timestamp is None else time.strftime(form, time.localtime(timestamp))
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[RenderableType]]) -> Table:
-    """A header that starts with > is a column of figures."""
+def table(
+    headers: Sequence[str],
+    rows: Iterable[Sequence[Cell]],
+    *,
+    unwrapped: Collection[str] = (),
+    compact: bool = False,
+) -> Table:
+    """A header that starts with > is a column of figures, which `compact` rounds, as in 1.2M."""
+
+    def shown(cell: Cell) -> RenderableType:
+        if isinstance(cell, int | float | None):
+            cell = number(cell, compact=compact)
+        return plain(cell) if isinstance(cell, str) else cell
+
     built = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for header in headers:
         figures = header.startswith(">")
         built.add_column(
             plain(header.removeprefix(">")),
             justify="right" if figures else "left",
-            no_wrap=figures,
+            no_wrap=figures or header in unwrapped,
             overflow="fold",
         )
     for row in rows:
-        built.add_row(*(plain(cell) if isinstance(cell, str) else cell for cell in row))
+        built.add_row(*map(shown, row))
     return built
 
 
-def problems(errors: Iterable[tuple[str, FleetError | None]]) -> Iterator[Text]:
-    """Each host's error, with the next step once for all hosts that share it."""
+def problems(hosts: Iterable[HostResult] = (), *, redis: FleetError | None = None) -> Lines:
+    """Redis's error and each host's, with the next step once for all hosts that share it."""
     by_step: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for name, error in errors:
+    for name, error in [("Redis", redis), *((host.name, host.error) for host in hosts)]:
         if error:
             by_step[error.next_step][error.cause].append(name)
     for next_step, by_cause in by_step.items():

@@ -11,7 +11,7 @@ from fleet.jobs.log_reader import LogRecord
 from fleet.jobs.logs import ErrorGroup, Selection, group_errors
 from fleet.jobs.logs import follow as follow_logs
 from fleet.jobs.logs import tail as tail_logs
-from fleet.results import Result
+from fleet.results import Result, ResultOnHosts
 
 T = TypeVar("T")
 
@@ -24,7 +24,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Jobs(Result):
+class Jobs(ResultOnHosts):
     jobs: list[JobSummary]
     older: int
     hosts: list[Source]
@@ -33,6 +33,9 @@ class Jobs(Result):
     @property
     def exit(self) -> Exit:
         return Exit.across_hosts(source.reachable for source in (*self.hosts, self.redis))
+
+    def _errors(self) -> Iterator[FleetError]:
+        yield from filter(None, [self.redis.error, *super()._errors()])
 
 
 def list_jobs(fleet: Context, spider: str | None, limit: int) -> Jobs:

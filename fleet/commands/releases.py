@@ -1,5 +1,6 @@
 """`deploy`, `rollback`, `releases` and `undeploy`: the project's code on the hosts."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -31,7 +32,7 @@ from fleet.releases.uploads import (
     stored_egg,
     withdraw,
 )
-from fleet.results import Result
+from fleet.results import ResultOnHosts
 from fleet.runs.placement import possible_hosts
 from fleet.runs.record import ask_to_stop
 from fleet.scrapyd import HostError
@@ -40,7 +41,7 @@ from fleet.store.project.runs import Run
 
 
 @dataclass(frozen=True)
-class Deployed(Result):
+class Deployed(ResultOnHosts):
     release: str
     current: str | None
     dry_run: bool
@@ -154,7 +155,7 @@ class HostReleases:
 
 
 @dataclass(frozen=True)
-class ReleaseList(Result):
+class ReleaseList(ResultOnHosts):
     current: str | None
     releases: list[ReleaseRow]
     hosts: list[HostReleases]
@@ -164,6 +165,9 @@ class ReleaseList(Result):
     def exit(self) -> Exit:
         unanswered = self.redis_error or any(host.error for host in self.hosts)
         return Exit.PARTIAL if unanswered else Exit.OK
+
+    def _errors(self) -> Iterator[FleetError]:
+        yield from filter(None, [self.redis_error, *super()._errors()])
 
 
 def list_releases(fleet: Context) -> ReleaseList:
@@ -205,7 +209,7 @@ class HostUndeploy:
 
 
 @dataclass(frozen=True)
-class Undeployed(Result):
+class Undeployed(ResultOnHosts):
     """`runs` were stopped, as no other host could run them."""
 
     hosts: list[HostUndeploy]

@@ -30,7 +30,7 @@ from fleet.jobs.launch import await_start
 from fleet.jobs.snapshot import take_snapshot
 from fleet.jobs.stopping import STOP_SECONDS, Stopper
 from fleet.names import new_run_id
-from fleet.results import Result
+from fleet.results import ResultOnHosts
 from fleet.runs.record import prune, totals, with_counts
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.seeds import Spool, read_seeds
@@ -50,7 +50,7 @@ class HostStart:
 
 
 @dataclass(frozen=True)
-class Started(Result):
+class Started(ResultOnHosts):
     spider: str
     release: str
     hosts: list[HostStart]
@@ -240,7 +240,7 @@ def record_failed_start(view: CrawlView, run: Run, error: FleetError) -> None:
 
 
 @dataclass(frozen=True)
-class Restarted(Result):
+class Restarted(ResultOnHosts):
     spider: str
     release: str
     halted: bool

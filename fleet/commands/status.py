@@ -31,7 +31,7 @@ from fleet.errors import Exit, FleetError
 from fleet.jobs.snapshot import Snapshot, snapshot_without_redis, take_snapshot
 from fleet.jobs.workers import total_over
 from fleet.releases.catalog import HostStatus, host_status
-from fleet.results import Result
+from fleet.results import Result, ResultOnHosts
 from fleet.runs.placement import in_turn
 from fleet.runs.record import find_run, latest_runs, point_to_runs
 from fleet.runs.report import RunStatus, rejection, report, rounded, summed
@@ -54,7 +54,7 @@ class RedisStatus:
 
 
 @dataclass(frozen=True)
-class Status(Result):
+class Status(ResultOnHosts):
     project: str
     time: float
     release: str | None
@@ -82,6 +82,9 @@ class Status(Result):
     def exit(self) -> Exit:
         answered = self.redis.reachable and all(host.reachable for host in self.hosts)
         return Exit.OK if answered else Exit.PARTIAL
+
+    def _errors(self) -> Iterator[FleetError]:
+        yield from filter(None, [self.redis.error, *super()._errors()])
 
 
 def status(fleet: Context, spider: str | None = None) -> Status:

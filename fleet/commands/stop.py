@@ -18,7 +18,7 @@ from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.stopping import JobEnd, Stopper, snapshot_to_stop
 from fleet.jobs.workers import Worker
 from fleet.names import match_job, release_of, run_of
-from fleet.results import Result
+from fleet.results import Result, ResultOnHosts
 from fleet.runs.files import RunFile
 from fleet.runs.record import ask_to_stop, chosen_crawl, find_run, forget_run
 from fleet.scrapyd import HostError
@@ -38,7 +38,7 @@ class HostStop:
 
 
 @dataclass(frozen=True)
-class Stopped(Result):
+class Stopped(ResultOnHosts):
     """`not_resumable` are the spiders that have no queue in Redis."""
 
     jobs: list[JobEnd]

@@ -1,6 +1,7 @@
 """`schedules`: what keeps a fleet running unattended."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -55,6 +56,9 @@ class ScheduleList(Result):
     @property
     def exit(self) -> Exit:
         return Exit.PARTIAL if self.redis_error else Exit.OK
+
+    def _errors(self) -> Iterator[FleetError]:
+        yield from filter(None, [self.redis_error])
 
 
 def list_schedules(fleet: Context) -> ScheduleList:

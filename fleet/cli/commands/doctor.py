@@ -9,8 +9,8 @@ from rich.text import Text
 from fleet.api import Fleet
 from fleet.cli.main import example
 from fleet.cli.options import fleet_command, option, spider_argument
-from fleet.cli.terminal import Lines, Terminal
-from fleet.cli.text import counted, plain
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import Lines, counted, note, plain
 from fleet.doctor import Diagnosis, Finding
 from fleet.errors import Exit
 
@@ -37,7 +37,7 @@ def render(result: Diagnosis) -> Lines:
         subjects[replace(finding, subject="")].append(finding.subject)
     for finding, names in subjects.items():
         label = plain(finding.severity.capitalize(), _STYLES[finding.severity])
-        yield label + plain(f": {', '.join(names)}", "bold") + plain(f" ({finding.check})", "dim")
+        yield label + plain(f": {', '.join(names)}", "bold") + note(f" ({finding.check})")
         yield _hanging(plain("  "), finding.cause)
         advice, colon, command = finding.fix.partition(", run: ")
         yield _hanging(plain("  Fix: ", "green"), advice + colon.rstrip())

@@ -7,8 +7,8 @@ import click
 from fleet.api import Fleet
 from fleet.cli.main import example
 from fleet.cli.options import fleet_command, option, run_option, spider_argument
-from fleet.cli.terminal import Lines, Terminal
-from fleet.cli.text import counted, plain
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import Lines, counted, note, plain
 from fleet.commands.failures import Failed, Retried
 from fleet.crawls.failures import Reason
 from fleet.names import selector
@@ -44,11 +44,11 @@ def by_reason(reasons: list[Reason]) -> Lines:
     for group in reasons:
         yield plain(f"{group.reason}: {group.count:,}", "bold")
         for request in group.requests:
-            yield plain(f"  {_one_line(request.url)}") + plain(f"  on {request.host}", "dim")
+            yield plain(f"  {_one_line(request.url)}") + note(f"  on {request.host}")
             if request.detail:
-                yield plain(f"    {_one_line(request.detail)}", "dim")
+                yield note(f"    {_one_line(request.detail)}")
             if request.referrer:
-                yield plain(f"    linked from {_one_line(request.referrer)}", "dim")
+                yield note(f"    linked from {_one_line(request.referrer)}")
         if more := group.count - group.unlisted - len(group.requests):
             yield f"  and {more:,} more (see --limit)"
         if group.unlisted:

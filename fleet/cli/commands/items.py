@@ -50,9 +50,7 @@ def items_command(fleet: Fleet, terminal: Terminal, output: str | None, **option
     gc.set_threshold(_COLLECT_AFTER)
     export = partial(fleet.items, **options)
     if output not in (None, "-"):
-        return terminal.show(
-            export(output=output), partial(render_items, of_refused=options["refused"])
-        )
+        return terminal.show(export(output=output), render_items, of_refused=options["refused"])
     if output is None and sys.stdout.isatty() and not terminal.as_json:
         return _show_latest(terminal, partial(export, latest=options["limit"] or SHOWN, limit=None))
     return export(output=_write_lines)

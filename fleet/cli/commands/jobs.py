@@ -1,9 +1,7 @@
 """`jobs` and `logs`: Scrapyd's processes, and what they wrote."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import Any
 
 import click
@@ -13,8 +11,20 @@ from fleet.api import Fleet
 from fleet.cli import completion
 from fleet.cli.main import example
 from fleet.cli.options import fleet_command, option, run_option, spider_argument
-from fleet.cli.terminal import Lines, Terminal
-from fleet.cli.text import UNKNOWN, counted, duration, number, plain, problems, table
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import (
+    UNKNOWN,
+    WIDE,
+    Cell,
+    Lines,
+    counted,
+    duration,
+    moment,
+    note,
+    plain,
+    problems,
+    table,
+)
 from fleet.commands.jobs import Jobs, Logs
 from fleet.errors import Exit
 from fleet.jobs.history import JobSummary
@@ -45,33 +55,25 @@ def jobs_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Jobs:
     An ended job has finished, was stopped, has crashed, or is lost, which means that neither it
     nor Scrapyd said what became of it. The exit status is 3 if a host or Redis does not answer.
     """
-    return terminal.show(fleet.jobs(**options), partial(render_jobs, wide=terminal.is_wide))
+    return terminal.show(fleet.jobs(**options), render_jobs, terminal.width)
 
 
-def render_jobs(result: Jobs, *, wide: bool) -> Lines:
-    jobs = result.jobs
+def render_jobs(result: Jobs, width: int) -> Lines:
+    jobs, wide = result.jobs, width >= WIDE
     if jobs:
-        built = table(_HEADERS, (_row(job, wide) for job in jobs))
-        for column in built.columns[3:5]:
-            column.no_wrap = True
-        yield built
+        rows = (_row(job, wide) for job in jobs)
+        yield table(_HEADERS, rows, unwrapped=("State", "Started"), compact=not wide)
         yield from _notes(jobs)
     elif not result.older:
         yield "No jobs." if result.exit == Exit.OK else "No jobs are known."
     if result.older:
-        yield plain(f"{counted(result.older, 'ended job')} not shown (see --limit).", "dim")
-    yield from problems([("Redis", result.redis.error)])
-    yield from problems((host.name, host.error) for host in result.hosts)
+        yield note(f"{counted(result.older, 'ended job')} not shown (see --limit).")
+    yield from problems(result.hosts, redis=result.redis.error)
 
 
-def _row(job: JobSummary, wide: bool) -> list[str | Text]:
+def _row(job: JobSummary, wide: bool) -> list[Cell]:
     never_ran = job.state == "pending"
-    figures = [
-        _started(job),
-        duration(job.duration_seconds),
-        number(job.pages, compact=not wide),
-        number(job.items, compact=not wide),
-    ]
+    figures: list[Cell] = [_started(job), duration(job.duration_seconds), job.pages, job.items]
     return [
         job.id if wide else short_id(job.id),
         job.host or UNKNOWN,
@@ -92,17 +94,17 @@ def _notes(jobs: list[JobSummary]) -> Iterator[Text]:
         label = plain(f"{', '.join(ids)} {state}: ", _STATE_STYLES.get(state, ""))
         yield label + plain(reason)
     if failed := next((job for job in jobs if job.state in ("crashed", "lost")), None):
-        yield plain(f"To read a log: fleet logs --job {short_id(failed.id)}", "dim")
+        yield note(f"To read a log: fleet logs --job {short_id(failed.id)}")
     if any(job.state == "ended" for job in jobs):
-        yield plain("ended: neither Redis nor its log says how.", "dim")
+        yield note("ended: neither Redis nor its log says how.")
     if any(job.started_at is None and job.host_start_time for job in jobs):
-        yield plain("* On the host's clock, whose time zone is unknown.", "dim")
+        yield note("* On the host's clock, whose time zone is unknown.")
 
 
 def _started(job: JobSummary) -> str:
-    if job.started_at is not None:
-        return time.strftime(_TIME_FORMAT, time.localtime(job.started_at))
-    return f"{job.host_start_time:{_TIME_FORMAT}}*" if job.host_start_time else UNKNOWN
+    if job.started_at is None and job.host_start_time:
+        return f"{job.host_start_time:{_TIME_FORMAT}}*"
+    return moment(job.started_at, _TIME_FORMAT)
 
 
 @click.command(

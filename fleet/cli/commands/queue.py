@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -12,8 +11,8 @@ from rich.console import RenderableType
 from fleet.api import Fleet
 from fleet.cli.main import example
 from fleet.cli.options import fleet_command, option, pairs_option, seed_options, spider_argument
-from fleet.cli.terminal import Lines, Terminal
-from fleet.cli.text import UNKNOWN, counted, number, plain, size, table
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import UNKNOWN, Cell, Lines, counted, note, number, plain, size, table, warning
 from fleet.commands.queue import Excluded, Forgotten, QueueReport, SeedPreview
 from fleet.crawls.queue import KeyUse, QueuedRequest
 from fleet.crawls.seeding import Seeded, as_json
@@ -101,7 +100,7 @@ def _preview(terminal: Terminal, preview: SeedPreview, offset: int, *, raw: bool
 @fleet_command(Fleet.queue)
 def queue_command(fleet: Fleet, terminal: Terminal, **options: Any) -> QueueReport:
     """Show SPIDER's next requests, the top domains in its queue, and each key's memory."""
-    return terminal.show(fleet.queue(**options), partial(render_queue, width=terminal.out.width))
+    return terminal.show(fleet.queue(**options), render_queue, terminal.width)
 
 
 def render_queue(report: QueueReport, width: int) -> Lines:
@@ -116,9 +115,9 @@ def render_queue(report: QueueReport, width: int) -> Lines:
         rows = [(use.role, use.key, _entries(use), size(use.bytes)) for use in report.keys]
         yield table(("Role", "Key", ">Entries", ">Memory"), rows)
     if any(use.bytes is None for use in report.keys):
-        yield plain("Memory is unknown: this Redis refuses MEMORY USAGE.", "dim")
+        yield note("Memory is unknown: this Redis refuses MEMORY USAGE.")
     if report.keys_guessed:
-        yield plain(f"Default key names assumed: {report.spider} has not reported its own.", "dim")
+        yield note(f"Default key names assumed: {report.spider} has not reported its own.")
 
 
 def _headline(report: QueueReport) -> str:
@@ -134,18 +133,18 @@ def _headline(report: QueueReport) -> str:
 
 
 def _requests(requests: list[QueuedRequest], *, is_wide: bool) -> RenderableType:
-    rows = []
+    rows: list[list[Cell]] = []
     for request in requests:
         method = (
             "" if request.method == "GET" or request.is_seed else f"{request.method or UNKNOWN} "
         )
         target = _cut(method + request.url, _LONGEST_URL) if request.url else None
-        details = [
-            "" if request.depth is None else number(request.depth),
+        details: list[Cell] = [
+            "" if request.depth is None else request.depth,
             _cut(request.callback or "", _LONGEST_NAME),
         ]
-        priority = "seed" if request.is_seed else number(request.priority)
-        rows.append([priority, *details * is_wide, target or plain("unreadable", "yellow")])
+        priority = "seed" if request.is_seed else request.priority
+        rows.append([priority, *details * is_wide, target or warning("unreadable")])
     return table([">Priority", *[">Depth", "Callback"] * is_wide, "Request"], rows)
 
 
@@ -161,7 +160,7 @@ def _domains(report: QueueReport) -> Lines:
         counts.append((f"({counted(others, 'other')})", rest))
     if sample.unreadable:
         counts.append(("(unreadable)", sample.unreadable))
-    rows = [(name, number(count), f"{count / sample.size:.1%}") for name, count in counts]
+    rows = [(name, count, f"{count / sample.size:.1%}") for name, count in counts]
     yield table(("Domain", ">Requests", ">Share"), rows)
 
 
@@ -230,7 +229,7 @@ def render_exclude(result: Excluded) -> Lines:
         yield f"{result.spider} excludes nothing."
         return
     rows = [
-        ("--domain" if r.domain else "--match", r.domain or r.match or "", number(r.dropped))
+        ("--domain" if r.domain else "--match", r.domain or r.match or "", r.dropped)
         for r in result.rules
     ]
     yield table(("Rule", "Excludes", ">Dropped"), rows)

@@ -1,7 +1,5 @@
 """`deploy`, `rollback`, `releases` and `undeploy`: the project's code on the hosts."""
 
-import time
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +9,13 @@ from fleet.api import Fleet
 from fleet.cli import completion
 from fleet.cli.main import example
 from fleet.cli.options import fleet_command, option
-from fleet.cli.terminal import Lines, Terminal
-from fleet.cli.text import UNKNOWN, counted, number, plain, problems, table
-from fleet.commands.releases import Deployed, ReleaseList, ReleaseRow, Undeployed
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import WIDE, Lines, counted, green_or_red, moment, plain, problems, table
+from fleet.commands.releases import Deployed, ReleaseList, Undeployed
 from fleet.egg import Egg
 from fleet.errors import Exit
+
+_TIME_FORMAT = "%Y-%m-%d %H:%M"
 
 
 @click.command("deploy", epilog=example("fleet deploy --group eu"))
@@ -48,13 +48,13 @@ def render_deploy(result: Deployed) -> Lines:
     rows = [
         (
             host.name,
-            plain(host.outcome, "green" if host.ok else "red"),
+            green_or_red(host.outcome, ok=host.ok),
             host.error.summary if host.error and host.outcome != "rejected" else "",
         )
         for host in result.hosts
     ]
     yield table(("Host", "Result", ""), rows)
-    yield from problems((host.name, host.error) for host in result.hosts)
+    yield from problems(result.hosts)
     holders = f"{sum(host.ok for host in result.hosts)} of {counted(len(result.hosts), 'host')}"
     if result.dry_run:
         yield f"Release {result.release} would be current. Nothing was changed."
@@ -102,35 +102,29 @@ def render_rollback(result: Deployed) -> Lines:
 @fleet_command(Fleet.releases)
 def releases_command(fleet: Fleet, terminal: Terminal, **options: Any) -> ReleaseList:
     """List the releases, who deployed each, and which hosts have it. * marks the current one."""
-    return terminal.show(fleet.releases(**options), partial(render_releases, wide=terminal.is_wide))
+    return terminal.show(fleet.releases(**options), render_releases, terminal.width)
 
 
-def render_releases(result: ReleaseList, *, wide: bool) -> Lines:
+def render_releases(result: ReleaseList, width: int) -> Lines:
+    wide = width >= WIDE
     answered = [host.name for host in result.hosts if host.error is None]
     separator = "  " if wide else "\n"
     rows = [
         (
             plain(f"* {row.name}", "bold green") if row.current else f"  {row.name}",
-            separator.join(filter(None, (_when(row), row.deployed_by))),
+            separator.join(filter(None, (moment(row.deployed_at, _TIME_FORMAT), row.deployed_by))),
             (row.commit or "").replace("-", "-" if wide else "\n"),
             _holders(row.hosts, answered),
-            number(row.workers),
+            row.workers,
         )
         for row in result.releases
     ]
     if rows:
-        built = table(("  Release", "Deployed", "Commit", "Hosts", ">Workers"), rows)
-        built.columns[0].no_wrap = built.columns[2].no_wrap = True
-        yield built
+        headers = ("  Release", "Deployed", "Commit", "Hosts", ">Workers")
+        yield table(headers, rows, unwrapped=("  Release", "Commit"))
     else:
         yield "There are no releases. `fleet deploy` makes one."
-    yield from problems([("Redis", result.redis_error), *((h.name, h.error) for h in result.hosts)])
-
-
-def _when(row: ReleaseRow) -> str:
-    if row.deployed_at is None:
-        return UNKNOWN
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(row.deployed_at))
+    yield from problems(result.hosts, redis=result.redis_error)
 
 
 def _holders(holders: list[str], answered: list[str]) -> str:
@@ -160,4 +154,4 @@ def render_undeploy(result: Undeployed) -> Lines:
     yield table(("Host", "Result"), rows)
     if result.runs:
         yield f"Stopped {counted(len(result.runs), 'run')}."
-    yield from problems((host.name, host.error) for host in result.hosts)
+    yield from problems(result.hosts)

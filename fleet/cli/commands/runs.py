@@ -9,7 +9,6 @@ from rich.text import Text
 
 from fleet.api import Fleet
 from fleet.cli import completion
-from fleet.cli.check_view import check_results, coverage, repeats
 from fleet.cli.commands.failures import by_reason
 from fleet.cli.item_view import ItemView
 from fleet.cli.main import example
@@ -23,9 +22,20 @@ from fleet.cli.options import (
     spider_argument,
     timeout_option,
 )
-from fleet.cli.run_view import RunProgress, change, ended_runs, notes, outcome, runs_table, started
-from fleet.cli.terminal import Lines, Terminal
-from fleet.cli.text import counted, duration, number, plain, table
+from fleet.cli.run_view import (
+    RunProgress,
+    change,
+    check_results,
+    coverage,
+    ended_runs,
+    notes,
+    outcome,
+    repeats,
+    runs_table,
+    started,
+)
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import Lines, counted, duration, note, number, plain, table, warning
 from fleet.commands.runs import Ran, RunList, Tried
 from fleet.jobs.logs import abridge
 from fleet.local.process import unwinding_on_signals
@@ -96,7 +106,7 @@ def run_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Ran:
     leaves them going, and the same command joins them again.
     """
     result = fleet.run(on_progress=RunProgress(terminal), **options)
-    return terminal.show(result, lambda ran: render_run(ran, terminal.out.width))
+    return terminal.show(result, render_run, terminal.width)
 
 
 def render_run(result: Ran, width: int) -> Lines:
@@ -127,10 +137,10 @@ def runs_command(fleet: Fleet, terminal: Terminal, limit: int | None, **options:
     """
     result = fleet.runs(limit=limit or (None if terminal.as_json else SHOWN_RUNS), **options)
     if options["accept"] is not None:
-        return terminal.show(result, lambda listed: ended_runs(listed.runs, terminal.out.width))
+        return terminal.show(result, lambda listed: ended_runs(listed.runs, terminal.width))
     if options["run"] is not None:
-        return terminal.show(result, lambda listed: render_one(listed.runs[0]))
-    return terminal.show(result, lambda listed: render_runs(listed, terminal.out.width))
+        return terminal.show(result, lambda listed: render_one_run(listed.runs[0]))
+    return terminal.show(result, render_runs, terminal.width)
 
 
 def render_runs(result: RunList, width: int) -> Lines:
@@ -139,10 +149,10 @@ def render_runs(result: RunList, width: int) -> Lines:
     else:
         yield "There are no runs yet. Begin one with `fleet run`."
     if result.older:
-        yield plain(f"{counted(result.older, 'older run')} not shown (see --limit).", "dim")
+        yield note(f"{counted(result.older, 'older run')} not shown (see --limit).")
 
 
-def render_one(run: RunStatus) -> Lines:
+def render_one_run(run: RunStatus) -> Lines:
     since = f" ({change(run)} since run {run.previous})" if run.items_change is not None else ""
     has_begun = run.started_at is not None
     facts: dict[str, str | Text | None] = {
@@ -215,9 +225,9 @@ def render_try(result: Tried) -> Lines:
         yield from (Text(), plain(f"{group.count:,} x {group.summary}", "red"))
         yield abridge(group.example.text)
     if more := len(result.errors[SHOWN_ERRORS:]):
-        yield f"--json has {more:,} more kind(s) of error."
+        yield f"--json has {counted(more, 'more kind')} of error."
     yield Text()
-    yield from (plain(warning, "yellow") for warning in result.warnings)
+    yield from map(warning, result.warnings)
     yield from (plain(describe(check), "red") for check in result.checks if check.is_missed)
     if result.detail:
         yield plain(result.detail, "red" if result.outcome == "failed" else "yellow")

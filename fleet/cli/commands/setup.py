@@ -3,7 +3,6 @@
 import os
 import shlex
 from collections.abc import Callable, Iterable
-from functools import partial
 from pathlib import Path
 from typing import Annotated, TypeVar
 from urllib.parse import urlsplit
@@ -21,8 +20,8 @@ from fleet.cli.commands.stop import render_stop
 from fleet.cli.main import example
 from fleet.cli.options import fleet_command, json_option, option, reporting
 from fleet.cli.status_view import StatusView
-from fleet.cli.terminal import Lines, Terminal
-from fleet.cli.text import counted, plain, table
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import Lines, counted, plain, table
 from fleet.commands.setup import Initialised, init_project, init_sample
 from fleet.errors import Exit, FleetError
 from fleet.local import LocalFleet, LocalServer, down, sample_project_path, temporary_fleet, up
@@ -58,7 +57,7 @@ def init_command(folder: Path, sample: bool, as_json: bool, inventory: Path | No
             result = init_sample(folder, file, sample_project_path())
         else:
             result = init_project(folder, file)
-        terminal.show(result, partial(render_init, sample=sample))
+        terminal.show(result, render_init, sample=sample)
 
 
 def render_init(result: Initialised, *, sample: bool) -> Lines:
@@ -68,7 +67,7 @@ def render_init(result: Initialised, *, sample: bool) -> Lines:
     yield f"Wrote {_short(result.inventory)}: project {result.project}, {hosts}."
     if result.notes:
         yield plain("\nCheck:", "bold")
-        yield from (f"  - {note}" for note in result.notes)
+        yield from (f"  - {text}" for text in result.notes)
     if result.variables:
         yield plain("\nSet these environment variables, or put them in .env:", "bold")
         for name, meaning in result.variables.items():
@@ -81,8 +80,8 @@ def render_init(result: Initialised, *, sample: bool) -> Lines:
     yield f"\nNext{where}: {steps}."
 
 
-def _short(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+def _short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
 @click.group("local", epilog=example("fleet local up"))
@@ -128,17 +127,13 @@ def _ways_in(local: LocalFleet) -> Lines:
     command += ["--user", redis.username] if redis.username else []
     yield "fleet knows their passwords. To look at Redis yourself, run:"
     if file:
-        yield f'  REDISCLI_AUTH="$(cat {shlex.quote(_short_file(file))})" {shlex.join(command)}'
+        yield f'  REDISCLI_AUTH="$(cat {shlex.quote(_short(file))})" {shlex.join(command)}'
     else:
         yield f"  {shlex.join(command)} --askpass"
     yield "To look at a host, open its URL in a browser and sign in:"
     for username, file in dict.fromkeys((host.username, host.password_file) for host in hosts):
-        where = _short_file(file) if file else "the inventory"
+        where = _short(file) if file else "the inventory"
         yield f"  as {username}, with the password in {where}"
-
-
-def _short_file(file: Path) -> str:
-    return str(file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file)
 
 
 def _render_down(servers: list[LocalServer]) -> Lines:
@@ -152,11 +147,12 @@ def demo_command(as_json: bool) -> None:
     with reporting(as_json=as_json) as terminal:
         terminal.progress("Starting Redis, three Scrapyd hosts and a site to crawl")
         with temporary_fleet() as (inventory, site):
-            _run(Fleet(inventory, inventory.hosts, terminal), terminal, f"{site.rstrip('/')}/")
+            fleet = Fleet(inventory, inventory.hosts, terminal)
+            _demonstrate(fleet, terminal, f"{site.rstrip('/')}/")
         terminal.tell("Cleaned up. `fleet local up` starts a fleet that stays.")
 
 
-def _run(fleet: Fleet, terminal: Terminal, url: str) -> None:
+def _demonstrate(fleet: Fleet, terminal: Terminal, url: str) -> None:
     def announce(command_line: str) -> None:
         terminal.end_progress()
         terminal.err.print(f"\n$ fleet {command_line}", style="bold")
@@ -171,11 +167,11 @@ def _run(fleet: Fleet, terminal: Terminal, url: str) -> None:
     show(fleet.deploy(), render_deploy)
     announce(f"run {ORDINARY_SPIDER} -a site={url}")
     ran = fleet.run(ORDINARY_SPIDER, args={"site": url}, timeout=CRAWL_SECONDS)
-    show(ran, lambda result: render_run(result, terminal.out.width))
+    show(ran, lambda result: render_run(result, terminal.width))
     announce(f"start {SPIDER} --url {url} --wait")
     show(fleet.start(SPIDER, urls=[url]), render_start)
     show(fleet.wait(SPIDER, timeout=CRAWL_SECONDS), render_wait)
     announce("status")
-    terminal.show(fleet.status(), StatusView(terminal.out.width).render)
+    terminal.show(fleet.status(), StatusView(terminal.width).render)
     announce("stop")
     show(fleet.stop(), render_stop)

@@ -3,13 +3,12 @@
 from typing import Any
 
 import click
-from rich.text import Text
 
 from fleet.api import Fleet
 from fleet.cli.main import example
 from fleet.cli.options import fleet_command, option, run_option, spider_argument
-from fleet.cli.terminal import Lines, Terminal
-from fleet.cli.text import counted, number, plain, table
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import Cell, Lines, counted, note, plain, table
 from fleet.commands.sites import Sites, Throttled
 
 _STATE_STYLES = {"crawling": "green", "resting": "bold red", "paused": "yellow", "done": "cyan"}
@@ -28,22 +27,21 @@ def sites_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Sites:
 
 
 def render_sites(result: Sites) -> Lines:
-    rows: list[list[str | Text]] = [
+    rows: list[list[Cell]] = [
         [
             site.site,
             plain(site.state, _STATE_STYLES.get(site.state, "")),
-            *map(number, (site.queued, site.pages, site.failed, site.pages_per_second)),
+            *(site.queued, site.pages, site.failed, site.pages_per_second),
         ]
         for site in result.sites
     ]
     if rows:
-        built = table(("Site", "State", ">Queued", ">Pages", ">Failed", ">Pages/s"), rows)
-        built.columns[1].no_wrap = True
-        yield built
+        headers = ("Site", "State", ">Queued", ">Pages", ">Failed", ">Pages/s")
+        yield table(headers, rows, unwrapped=["State"])
     elif not result.unsorted:
         yield f"{result.spider} has no sites yet."
     if result.has_more:
-        yield plain(f"These are the first {len(rows):,}. --limit shows more.", "dim")
+        yield note(f"These are the first {len(rows):,}. --limit shows more.")
     if result.unsorted:
         yield f"No worker has sorted {counted(result.unsorted, 'queued request')} by site yet."
 

@@ -17,8 +17,8 @@ from fleet.cli.options import (
     spider_argument,
     timeout_option,
 )
-from fleet.cli.terminal import Lines, Terminal
-from fleet.cli.text import counted, number, plain, problems, table
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import Lines, counted, green_or_red, plain, problems, table
 from fleet.commands.start import Restarted, Started, StartedAndWaited
 from fleet.crawls.outputs import FeedFile, host_list
 from fleet.errors import Exit
@@ -67,15 +67,15 @@ def render_start(result: Started) -> Lines:
         (
             host.name,
             plain(host.error.summary, "red") if host.error else plain("ok", "green"),
-            number(host.wanted),
-            number(host.workers),
-            number(host.started),
-            number(host.stopped),
+            host.wanted,
+            host.workers,
+            host.started,
+            host.stopped,
         )
         for host in result.hosts
     ]
     yield table(("Host", "Result", ">Wanted", ">Alive", ">Started", ">Stopped"), rows)
-    yield from problems((host.name, host.error) for host in result.hosts)
+    yield from problems(result.hosts)
     if result.seeded:
         yield f"Added {counted(result.seeded, 'start URL')}."
     if result.skipped:
@@ -127,11 +127,10 @@ def restart_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Restart
 
 def render_restart(result: Restarted) -> Lines:
     rows = [
-        (host.name, plain(host.outcome, "green" if host.ok else "red"), number(host.workers))
-        for host in result.hosts
+        (host.name, green_or_red(host.outcome, ok=host.ok), host.workers) for host in result.hosts
     ]
     yield table(("Host", "Result", ">Workers"), rows)
-    yield from problems((host.name, host.error) for host in result.hosts)
+    yield from problems(result.hosts)
     if result.retried:
         yield f"Put back {counted(result.retried, 'request')} that the new workers had failed."
     if result.halted:

@@ -7,13 +7,12 @@ from rich.console import Group
 from rich.live import Live
 
 from fleet.api import Fleet
-from fleet.cli.check_view import repeats
 from fleet.cli.main import example
 from fleet.cli.options import fleet_command, option, run_option, spider_argument, timeout_option
-from fleet.cli.run_view import RunProgress, ended_runs
+from fleet.cli.run_view import RunProgress, ended_runs, repeats
 from fleet.cli.status_view import StatusView
-from fleet.cli.terminal import Lines, Terminal
-from fleet.cli.text import counted, plain
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import Lines, counted, plain
 from fleet.commands.status import Status, Waited, WaitedForRun
 
 
@@ -62,7 +61,7 @@ def wait_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Waited:
     """
     result = fleet.wait(on_progress=RunProgress(terminal), **options)
     if isinstance(result, WaitedForRun):
-        return terminal.show(result, lambda waited: ended_runs([waited.run], terminal.out.width))
+        return terminal.show(result, lambda waited: ended_runs([waited.run], terminal.width))
     return terminal.show(result, render_wait)
 
 

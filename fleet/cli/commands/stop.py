@@ -1,6 +1,5 @@
 """`stop` and `reset`: the end of a crawl's workers, and of what it has stored."""
 
-from functools import partial
 from typing import Any
 
 import click
@@ -9,8 +8,8 @@ from fleet.api import Fleet
 from fleet.cli import completion
 from fleet.cli.main import example
 from fleet.cli.options import fleet_command, option, run_option, spider_argument
-from fleet.cli.terminal import Lines, Terminal
-from fleet.cli.text import UNKNOWN, counted, number, plain, problems, table
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import UNKNOWN, Lines, counted, green_or_red, plain, problems, table
 from fleet.commands.stop import Reset, Stopped
 from fleet.errors import Exit
 from fleet.jobs.stopping import FORCE_SECONDS, STOP_SECONDS
@@ -37,23 +36,18 @@ def stop_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Stopped:
     Workers finish the pages that they have begun. `fleet start` resumes the crawl.
     """
     narrowed = fleet.select(options["hosts"], options["groups"]).narrowed
-    view = partial(render_stop, one_job=options["job"] is not None, narrowed=narrowed)
-    return terminal.show(fleet.stop(**options), view)
+    one_job = options["job"] is not None
+    return terminal.show(fleet.stop(**options), render_stop, one_job=one_job, narrowed=narrowed)
 
 
 def render_stop(result: Stopped, *, one_job: bool = False, narrowed: bool = False) -> Lines:
     rows = [
-        (
-            end.host or UNKNOWN,
-            end.spider,
-            end.job,
-            plain(end.outcome, "green" if end.gone else "red"),
-        )
+        (end.host or UNKNOWN, end.spider, end.job, green_or_red(end.outcome, ok=end.gone))
         for end in result.jobs
     ]
     if rows:
         yield table(("Host", "Spider", "Job", "Result"), rows)
-    yield from problems((host.name, host.error) for host in result.hosts)
+    yield from problems(result.hosts)
     if late := sum(end.outcome == "still running" for end in result.jobs):
         yield (
             f"Still running: {counted(late, 'job')}. Run `fleet stop` again to wait longer, "
@@ -101,7 +95,7 @@ def reset_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Reset:
 def render_reset(result: Reset) -> Lines:
     outcomes = ((result.cleared, plain("cleared", "green")), (result.kept, plain("kept")))
     rows = [
-        (size.part, number(size.count), outcome, size.key or "")
+        (size.part, size.count, outcome, size.key or "")
         for sizes, outcome in outcomes
         for size in sizes
     ]

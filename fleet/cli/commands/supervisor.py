@@ -10,8 +10,8 @@ import click
 from fleet.api import Fleet
 from fleet.cli.main import example
 from fleet.cli.options import fleet_command, option
-from fleet.cli.terminal import Lines, Terminal
-from fleet.cli.text import UNKNOWN, plain, problems, table
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import UNKNOWN, Lines, green_or_red, plain, problems, table
 from fleet.commands.supervisor import ScheduleList
 from fleet.errors import Exit
 from fleet.listener import Listener
@@ -51,9 +51,9 @@ def supervise_command(fleet: Fleet, terminal: Terminal, once: bool, test_alerts:
     run several supervisors: one acts, and another takes over if it dies.
     """
     if test_alerts:
-        problems = try_targets(fleet.inventory)
-        terminal.show(problems, render_trial)
-        return Exit.across_hosts(problem is None for problem in problems.values())
+        errors = try_targets(fleet.inventory)
+        terminal.show(errors, render_test_alerts)
+        return Exit.across_hosts(error is None for error in errors.values())
     lines = TimedLines(terminal)
     supervisor = Supervisor(replace(fleet, operator=lines), lines.show)
     if not once:
@@ -62,9 +62,9 @@ def supervise_command(fleet: Fleet, terminal: Terminal, once: bool, test_alerts:
     return supervisor.run_once()
 
 
-def render_trial(problems: dict[str, str | None]) -> Lines:
-    for name, problem in problems.items():
-        yield plain(f"{name}: ") + plain(problem or "sent", "red" if problem else "green")
+def render_test_alerts(errors: dict[str, str | None]) -> Lines:
+    for name, error in errors.items():
+        yield plain(f"{name}: ") + green_or_red(error or "sent", ok=not error)
 
 
 def _now() -> str:
@@ -76,8 +76,8 @@ def _now() -> str:
 def schedules_command(fleet: Fleet, terminal: Terminal) -> ScheduleList:
     """Show when each schedule was last due and is next due, in its own time zone."""
     result = terminal.show(fleet.schedules(), render_schedules)
-    for warning in result.warnings:
-        terminal.warn(warning)
+    for text in result.warnings:
+        terminal.warn(text)
     return result
 
 
@@ -99,7 +99,7 @@ def render_schedules(result: ScheduleList) -> Lines:
     for row in result.schedules:
         if row.detail and row.outcome != "started":
             yield f"{row.name}: {row.detail}"
-    yield from problems([("Redis", result.redis_error)])
+    yield from problems(redis=result.redis_error)
     if result.supervisor:
         yield f"{result.supervisor} is supervising."
     elif result.schedules and not result.redis_error:
