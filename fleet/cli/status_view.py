@@ -1,20 +1,36 @@
-"""The status tables."""
+"""The tables of `status`: hosts, lasting crawls, runs, and with --by-worker each worker."""
 
-import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
 from fleet.cli.run_view import OUTCOME_STYLES, runs_table, tally
-from fleet.cli.text import UNKNOWN, WIDE, counted, duration, number, plain, problems, table
-from fleet.cli.worker_view import worker_tables
+from fleet.cli.text import (
+    UNKNOWN,
+    WIDE,
+    Cell,
+    Lines,
+    counted,
+    duration,
+    moment,
+    note,
+    number,
+    plain,
+    problems,
+    size,
+    table,
+    warning,
+)
 from fleet.commands.status import Status
-from fleet.crawls.status import LatestRuns, SpiderStatus, describe_time
+from fleet.crawls.status import LatestRuns, SpiderStatus, WorkerStatus, describe_time
+from fleet.names import short_id
 from fleet.releases.catalog import HostStatus
 from fleet.runs.report import VERDICTS
+from fleet.store.project.jobs import Heartbeat
 
 _STATE_STYLES = {"crawling": "green", "stalled": "bold red", "paused": "yellow", "done": "cyan"}
 _RATES = {"pages_per_second": "Pages/s", "items_per_second": "Items/s"}
@@ -22,6 +38,7 @@ _BAD = {"failed", "rejected"}
 # The host table's header, its rule, its summary, and the cursor's line.
 _HOST_FRAME_LINES = 4
 _SHOWN_RUNS = 10
+_WORKER_FIGURES = (">Pages", ">Items", ">Errors", ">Pages/s", ">In\nflight", ">CPU", ">Memory")
 
 
 @dataclass(frozen=True)
@@ -32,7 +49,11 @@ class StatusView:
     by_worker: bool = False
     height: int | None = None
 
-    def render(self, status: Status) -> Iterator[RenderableType]:
+    @property
+    def wide(self) -> bool:
+        return self.width >= WIDE
+
+    def render(self, status: Status) -> Lines:
         above = [self._heading(status), Text()]
         below = list(self._below_hosts(status))
         room = len(status.hosts)
@@ -41,27 +62,27 @@ class StatusView:
             room = max(1, self.height - used - _HOST_FRAME_LINES)
         yield from (*above, *self._hosts(status.hosts, room), *below)
 
-    def _below_hosts(self, status: Status) -> Iterator[RenderableType]:
+    def _below_hosts(self, status: Status) -> Lines:
         yield from problems(redis=status.redis.error)
         if self.height is None:
             yield from problems(status.hosts)
         if any(host.drift for host in status.hosts) and status.release:
             cause = "Hosts with drift lack the current release or today's secrets"
-            yield plain(f"{cause}: repeat the last deploy or rollback.", "yellow")
+            yield warning(f"{cause}: repeat the last deploy or rollback.")
         yield Text()
         if status.spiders:
             yield from self._tables(status.spiders, status.time)
             yield from self._notes(status.spiders)
             if self.by_worker:
-                yield from worker_tables(status.spiders, wide=self.width >= WIDE)
+                yield from _worker_tables(status.spiders, wide=self.wide)
         elif status.redis.reachable and any(host.reachable for host in status.hosts):
             yield plain("No spiders yet: run `fleet deploy`.")
         if status.runs:
             yield from (Text(), runs_table(status.runs[:_SHOWN_RUNS], self.width))
         for run in status.runs[:_SHOWN_RUNS]:
-            yield from (plain(f"{run.id}: {text}", "yellow") for text in run.warnings)
+            yield from (warning(f"{run.id}: {text}") for text in run.warnings)
         if hidden := status.runs[_SHOWN_RUNS:]:
-            yield plain(f"and {len(hidden):,} more: {tally(hidden)}", "dim")
+            yield note(f"and {len(hidden):,} more: {tally(hidden)}")
 
     def _heading(self, status: Status) -> Text:
         up = sum(host.reachable for host in status.hosts)
@@ -70,20 +91,20 @@ class StatusView:
                 plain(status.project, "bold"),
                 plain(f"{up}/{len(status.hosts)} hosts up"),
                 plain("Redis up") if status.redis.reachable else plain("Redis down", "bold red"),
-                plain(time.strftime("%H:%M:%S", time.localtime(status.time)), "dim"),
+                note(moment(status.time, "%H:%M:%S")),
             ]
         )
 
-    def _hosts(self, hosts: list[HostStatus], room: int) -> Iterator[RenderableType]:
+    def _hosts(self, hosts: list[HostStatus], room: int) -> Lines:
         if len(hosts) > room:
             hosts = sorted(hosts, key=lambda host: (host.reachable, not host.drift))
         headers = ("Host", "State", "Release", ">Running", ">Pending")
         yield table(headers, map(_host_row, hosts[:room]))
         if hidden := hosts[room:]:
             up, running = sum(h.reachable for h in hidden), sum(h.running or 0 for h in hidden)
-            yield plain(f"and {len(hidden)} more: {up} up, {running} running", "dim")
+            yield note(f"and {len(hidden)} more: {up} up, {running} running")
 
-    def _tables(self, spiders: list[SpiderStatus], now: float) -> Iterator[RenderableType]:
+    def _tables(self, spiders: list[SpiderStatus], now: float) -> Lines:
         """Once there are runs, a spider that has nothing to show gets no row of zeros."""
         runs = {spider.name: spider.latest_runs for spider in spiders if spider.latest_runs}
         if not runs:
@@ -94,71 +115,67 @@ class StatusView:
             yield from (self._crawls(crawls), Text())
         yield self._runs(runs, now)
         if unused := [s.name for s in spiders if s.name not in runs and s not in crawls]:
-            yield plain(f"Not run yet: {_names(unused)}.", "dim")
+            yield note(f"Not run yet: {_names(unused)}.")
         if bad := [name for name, each in runs.items() if each.outcomes.keys() & _BAD]:
             yield plain(f"`fleet runs {bad[0] if len(bad) == 1 else 'SPIDER'}` lists each run.")
 
     def _runs(self, by_spider: dict[str, LatestRuns], now: float) -> Table:
-        wide = self.width >= WIDE
         figures = {
             "workers": "Workers",
             "remaining": "Left",
             "pages": "Pages",
             "items": "Items",
             "failed": "Failed",
-        } | (_RATES if wide else {})
-        rows: list[list[str | Text]] = [
+        } | (_RATES if self.wide else {})
+        rows: list[list[Cell]] = [
             [
                 spider,
                 _outcomes(runs),
                 f"{duration(now - runs.ended_at).split()[0]} ago" if runs.ended_at else "",
-                *(number(getattr(runs, name), compact=not wide) for name in figures),
+                *(getattr(runs, name) for name in figures),
             ]
             for spider, runs in sorted(by_spider.items(), key=lambda e: VERDICTS.index(e[1].state))
         ]
-        return table(
-            ["Spider", "Latest runs", ">Ended", *(f">{t}" for t in figures.values())], rows
-        )
+        headers = ["Spider", "Latest runs", ">Ended", *(f">{title}" for title in figures.values())]
+        return table(headers, rows, compact=not self.wide)
 
     def _crawls(self, spiders: list[SpiderStatus]) -> Table:
-        wide = self.width >= WIDE
         figures = {
             "workers": "Workers",
-            "start_urls": "Start URLs" if wide else "Start\nURLs",
+            "start_urls": "Start URLs" if self.wide else "Start\nURLs",
             "queue": "Queue",
-            "in_flight": "In flight" if wide else "In\nflight",
+            "in_flight": "In flight" if self.wide else "In\nflight",
             "dupefilter": "Dupefilter",
             "items": "Items",
             "failed": "Failed",
         }
-        if wide:
+        if self.wide:
             figures |= _RATES
-        rows: list[list[str | Text]] = [
+        rows: list[list[Cell]] = [
             [
                 spider.name,
                 plain(spider.state, _STATE_STYLES.get(spider.state, "")),
-                *(_figure(spider, name, compact=not wide) for name in figures),
+                *(_figure(spider, name, compact=not self.wide) for name in figures),
             ]
             for spider in sorted(spiders, key=lambda s: (not s.workers, s.state == "idle"))
         ]
-        built = table(["Spider", "State", *(f">{title}" for title in figures.values())], rows)
-        built.columns[1].no_wrap = True
-        return built
+        headers = ["Spider", "State", *(f">{title}" for title in figures.values())]
+        return table(headers, rows, unwrapped=["State"])
 
     def _notes(self, spiders: list[SpiderStatus]) -> Iterator[Text]:
         for spider in spiders:
             rates = {"pages": spider.pages_per_second, "items": spider.items_per_second}
             known = [f"{number(rate)} {unit}/s" for unit, rate in rates.items() if rate is not None]
-            known = known if self.width < WIDE and spider.workers else []
+            known = known if spider.workers and not self.wide else []
             if spider.seconds_left:
                 known.append(f"{describe_time(spider.seconds_left)} left")
             if spider.repeated:
                 known.append(f"{counted(spider.repeated, 'repeated item')} dropped")
             if known:
                 yield plain(f"{spider.name}: {', '.join(known)}")
-            yield from (plain(f"{spider.name}: {text}", "yellow") for text in spider.warnings)
+            yield from (warning(f"{spider.name}: {text}") for text in spider.warnings)
         if guessed := [s.name for s in spiders if s.keys_guessed and s.has_lasting_crawl]:
-            yield plain(f"Default key names assumed for {_names(guessed)}.", "dim")
+            yield note(f"Default key names assumed for {_names(guessed)}.")
 
 
 def _names(spiders: list[str]) -> str:
@@ -179,8 +196,62 @@ def _figure(spider: SpiderStatus, name: str, *, compact: bool) -> str:
     return ("~" if is_estimate else "") + number(value, compact=compact)
 
 
-def _host_row(host: HostStatus) -> list[str | Text]:
+def _host_row(host: HostStatus) -> list[Cell]:
     if host.error:
         return [host.name, plain(host.error.summary, "bold red"), UNKNOWN, UNKNOWN, UNKNOWN]
-    release = plain(host.release or "none") + plain(" (drift)" if host.drift else "", "yellow")
-    return [host.name, plain("up", "green"), release, number(host.running), number(host.pending)]
+    release = plain(host.release or "none") + warning(" (drift)" if host.drift else "")
+    return [host.name, plain("up", "green"), release, host.running, host.pending]
+
+
+def _worker_tables(spiders: list[SpiderStatus], *, wide: bool) -> Lines:
+    machines: dict[str, Heartbeat] = {}
+    for spider in spiders:
+        if workers := spider.all_workers:
+            yield Text()
+            yield plain(f"Workers of {spider.name}", "bold")
+            figures = [title.replace("\n", " ") if wide else title for title in _WORKER_FIGURES]
+            headers = ["Host", "Job", "State", *figures] + ["Statuses"] * wide
+            rows = (_worker_row(worker)[: len(headers)] for worker in workers)
+            yield table(headers, rows, compact=True)
+            if not wide:
+                beats = (worker.heartbeat for worker in workers if worker.heartbeat)
+                total = sum((Counter(beat.statuses) for beat in beats), Counter[str]())
+                yield plain(f"Status codes: {_statuses(total) or 'none yet'}")
+        machines |= {_host(w): w.heartbeat for w in workers if w.heartbeat}
+    if machines:
+        yield Text()
+        headers = ["Host", ">Load", ">CPUs", ">Free memory", ">Free disk"]
+        yield table(headers, map(_machine_row, machines, machines.values()))
+
+
+def _host(worker: WorkerStatus) -> str:
+    return worker.host or (worker.heartbeat.hostname if worker.heartbeat else UNKNOWN)
+
+
+def _worker_row(worker: WorkerStatus) -> list[Cell]:
+    state = plain(worker.state, "green" if worker.state == "running" else "yellow")
+    known: list[Cell] = [_host(worker), short_id(worker.job), state]
+    heartbeat = worker.heartbeat
+    if heartbeat is None:
+        return [*known, *[UNKNOWN] * (len(_WORKER_FIGURES) + 1)]
+    return [
+        *known,
+        heartbeat.pages,
+        heartbeat.items,
+        heartbeat.errors,
+        heartbeat.pages_per_second,
+        heartbeat.in_flight,
+        UNKNOWN if heartbeat.cpu_percent is None else f"{heartbeat.cpu_percent:.0f}%",
+        size(heartbeat.memory_bytes),
+        _statuses(heartbeat.statuses),
+    ]
+
+
+def _statuses(counts: Mapping[str, int]) -> str:
+    return " ".join(f"{status}:{count}" for status, count in sorted(counts.items()))
+
+
+def _machine_row(name: str, heartbeat: Heartbeat) -> list[Cell]:
+    machine = heartbeat.machine
+    free = (size(machine.get(f"{part}_free_bytes")) for part in ("memory", "disk"))
+    return [name, machine.get("load"), machine.get("cpus"), *free]
