@@ -1,13 +1,15 @@
-"""Today's fleet takes over a crawl that a released one left running."""
+"""Today's fleet takes over the crawls and runs that a released one left."""
 
-import json
+import sqlite3
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from tests.support.item_rig import read
 from tests.support.released import Released
+from tests.support.rig import Rig
 from tests.support.site import links
 from tests.support.waiting import wait_for
 
@@ -68,7 +70,7 @@ def test_a_crawl_that_a_release_left_running(rig, web, tmp_path):
     rig.write("lab/spiders/tree.py", spider.replace('"pid": os.getpid()', reveal))
     drain = ("items", "tree", "--drain", "-o", file)
 
-    old = json.loads(released.run(rig, "deploy", "--json"))["release"]
+    old = released.json(rig, "deploy")["release"]
     options = ("-a", "colour=red", "-s", "CONCURRENT_REQUESTS=2")
     released.run(rig, "start", "tree", "--url", f"{site.url}/0", *options)
     rig.await_items(11)
@@ -111,3 +113,76 @@ def test_a_crawl_that_a_release_left_running(rig, web, tmp_path):
     *earlier, last = read(file)
     assert (earlier, last["url"]) == (items, f"{site.url}/later")
     assert made_by(last, TODAY)
+
+
+def urls_in(file):
+    if file.suffix != ".db":
+        return sorted(item["url"] for item in read(file))
+    with closing(sqlite3.connect(file)) as database:
+        database.row_factory = sqlite3.Row
+        return sorted(row["url"] for row in database.execute("SELECT * FROM walk"))
+
+
+@pytest.mark.slow
+def test_the_runs_that_a_release_left(shared, rig, site, tmp_path):
+    released = Released(tmp_path / "released", "4c110f4")
+    plain = Rig(tmp_path / "plain", rig.name, *shared, project="plain")
+    site.grow(60)
+
+    def command(name):
+        return "run", "walk", "-a", f"url={site.seed}", "-a", f"label={name}"
+
+    def leave(name, *options, exit=0):
+        """A run by the release. A name with a suffix is also the name of its output."""
+        output = ("-o", tmp_path / name) if "." in name else ()
+        return released.json(plain, *command(name), *output, *options, exit=exit)["runs"][0]["id"]
+
+    released.run(plain, "deploy")
+    finished, unexported = leave("finished.jsonl"), leave("unexported")
+    plain.config["spiders"]["walk"] = {"expect": {"min_items": 1000}}
+    rejected = {name: leave(name, exit=5) for name in ("rejected.csv", "rejected.db")}
+    del plain.config["spiders"]["walk"]
+
+    site.hold_after(len(site.requests) + 20)
+    stopped = leave("stopped.jsonl", "--workers", 2, "--timeout", 0, exit=4)
+    wait_for(lambda: site.waiting)
+    released.run(plain, "stop", "--run", stopped, "--force", "--timeout", 1)
+    site.release()
+    halfway = (tmp_path / f"stopped.jsonl.partial-{stopped}").read_text().splitlines()
+    assert 0 < len(halfway) < site.size
+
+    # Nobody waits for these two: one crawls to its end unseen, and one stays queued.
+    unwritten = leave("unwritten.jsonl", "--timeout", 0, exit=4)
+    wait_for(lambda: not any(plain.jobs(h, s) for h in "ab" for s in ("pending", "running")))
+    queued = leave("queued.jsonl", "--detach")
+
+    then = {run["id"]: run for run in released.json(plain, "runs")["runs"]}
+    now = {run["id"]: run for run in plain.json("runs")["runs"]}
+    assert list(now) == list(then) and len(now) == 7
+    facts = ("args", "outcome", "release", "pages", "items", "output", "rejected", "kept_items")
+    for run in (finished, unexported, stopped, *rejected.values()):
+        assert [now[run][fact] for fact in facts] == [then[run][fact] for fact in facts]
+    [shown] = plain.json("runs", "--run", finished)["runs"]
+    assert shown["stats"]["item_scraped_count"] == site.size
+
+    plain.run("items", "--run", unexported, "--drain", "-o", tmp_path / "unexported.jsonl")
+    for name, run in rejected.items():
+        assert now[run]["rejected"]
+        assert not (tmp_path / name).exists() or not urls_in(tmp_path / name)
+        plain.run("runs", "--accept", run)
+    plain.run("retry", "--run", stopped)
+    for run in (stopped, unwritten, queued):
+        plain.run("wait", "--run", run, "--timeout", 60)
+    for name in ("finished", "unexported", "stopped", "unwritten", "queued"):
+        assert urls_in(tmp_path / f"{name}.jsonl") == site.pages, name
+    assert [urls_in(tmp_path / name) for name in rejected] == [site.pages] * 2
+    assert not [*tmp_path.glob("*.partial-*"), *tmp_path.glob("*.rejected-*")]
+    endings = {(r["outcome"], r["rejected"], r["kept_items"]) for r in plain.json("runs")["runs"]}
+    assert endings == {("done", False, False)}
+
+    # The next night's run is compared with the release's, and may replace the file that it wrote.
+    site.grow(70)
+    plain.run("deploy")
+    [run] = plain.json(*command("finished.jsonl"), "-o", tmp_path / "finished.jsonl")["runs"]
+    assert (run["previous"], run["items_change"]) == (finished, 10)
+    assert urls_in(tmp_path / "finished.jsonl") == site.pages

@@ -1,5 +1,6 @@
 """A released fleet, unpacked from tests/released and run in processes of its own."""
 
+import json
 import os
 import subprocess
 import sys
@@ -15,13 +16,7 @@ class Released:
         with tarfile.open(ARCHIVES / f"{commit}.tar.xz") as archive:
             archive.extractall(folder, filter="data")
 
-    @property
-    def modules(self):
-        """The dotted name of each of its modules and packages."""
-        files = (file.relative_to(self.package.parent) for file in self.package.rglob("*.py"))
-        return sorted(".".join(f.with_suffix("").parts).removesuffix(".__init__") for f in files)
-
-    def python(self, *args):
+    def python(self, *args, exit=0):
         """What Python prints, when `import fleet` gives this release."""
         done = subprocess.run(
             [sys.executable, *map(str, args)],
@@ -31,9 +26,12 @@ class Released:
             text=True,
             timeout=120,
         )
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.returncode == exit, done.stdout + done.stderr
         return done.stdout
 
-    def run(self, rig, *args):
+    def run(self, rig, *args, exit=0):
         """What one of its commands prints, given the rig's inventory."""
-        return self.python("-m", "fleet", "-i", rig.inventory, *args)
+        return self.python("-m", "fleet", "-i", rig.inventory, *args, exit=exit)
+
+    def json(self, rig, *args, exit=0):
+        return json.loads(self.run(rig, *args, "--json", exit=exit))
