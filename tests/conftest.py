@@ -11,7 +11,7 @@ import redis
 
 from fleet.local.servers import free_port
 from tests.support.rig import Rig
-from tests.support.servers import Servers, clear_jobs, warm_runner
+from tests.support.servers import Servers, clear_shared_host
 from tests.support.site import Site
 from tests.support.web import WebServer
 
@@ -32,8 +32,8 @@ def shared_redis(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shared_hosts(tmp_path_factory):
-    with warm_runner() as options, closing(Servers(tmp_path_factory.mktemp("hosts"))) as servers:
-        yield servers.hosts("a", "b", **options)
+    with closing(Servers(tmp_path_factory.mktemp("hosts"))) as servers:
+        yield servers.shared_hosts("a", "b")
 
 
 @pytest.fixture(scope="session")
@@ -68,11 +68,12 @@ def servers(tmp_path):
 def rig(shared, redis_client, tmp_path):
     """The lab project, under a name that no host has seen."""
     redis_server, hosts = shared
-    rig = Rig(tmp_path, f"lab{secrets.token_hex(3)}", redis_server, hosts)
+    name = f"lab{secrets.token_hex(3)}"
+    rig = Rig(tmp_path, name, redis_server, hosts)
     yield rig
     rig.end_commands()
     for host in hosts:
-        clear_jobs(host)
+        clear_shared_host(host, name)
 
 
 @pytest.fixture

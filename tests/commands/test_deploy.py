@@ -78,7 +78,6 @@ def test_a_rejected_copy_left_on_a_host_is_not_taken_for_a_good_one(rig):
     assert outcomes(rig.json("deploy", exit=1)) == {"a": "unknown"}
 
     del rig.config["hosts"]["a"]["upload_timeout"]
-    rig.config["hosts"]["a"]["timeout"] = 30
     assert rig.versions("a")[0].split("-")[1] == release.split("-")[1]
     assert "ZeroDivisionError" in rig.run("deploy", exit=1).stdout
     assert not rig.versions("a")

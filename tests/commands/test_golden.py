@@ -1,7 +1,6 @@
 """The JSON of every command, against tests/golden. The README there says how to change it."""
 
 import json
-import secrets
 from urllib.parse import urlsplit
 
 import pytest
@@ -20,7 +19,7 @@ def shop(shared, rig, site, tmp_path):
     """The shop project, and a site of five pages, of which one is broken."""
     site.routes = {f"/{page}": links() for page in (1, 2, 3)}
     site.routes |= {"/0": links("/1", "/2", "/3", "/broken"), "/broken": Reply(status=404)}
-    shop = Rig(tmp_path / "shop", f"shop{secrets.token_hex(3)}", *shared, project="shop")
+    shop = Rig(tmp_path / "shop", rig.name, *shared, project="shop")
     yield shop
     shop.end_commands()
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
 import redis
@@ -17,9 +18,17 @@ from click.testing import CliRunner
 from fleet.cli.main import cli
 from tests.support.probes import skip_probe
 from tests.support.servers import HOST_PYTHON
+from tests.support.startup import forks
 from tests.support.waiting import wait_for
 
 PROJECTS = Path(__file__).parents[1] / "projects"
+# Seconds for a server to answer, which load alone must not use up. A test of timeouts sets its own.
+PATIENCE = 30
+
+
+@cache
+def command_template():
+    return forks.Template.importing("fleet.api", "fleet.cli.main", "fleet.cli.terminal")
 
 
 class Rig:
@@ -31,6 +40,7 @@ class Rig:
         self.servers = {}
         self._spawned = []
         self.use_redis(redis_server)
+        self.config["redis"]["timeout"] = PATIENCE
         for server in hosts:
             self.add_host(server)
 
@@ -41,7 +51,8 @@ class Rig:
 
     def add_host(self, server, **keys):
         self.servers[server.name] = server
-        self.config["hosts"][server.name] = {"url": f"http://127.0.0.1:{server.port}", **keys}
+        url = f"http://127.0.0.1:{server.port}"
+        self.config["hosts"][server.name] = {"url": url, "timeout": PATIENCE, **keys}
 
     def keep_hosts(self, *names):
         self.config["hosts"] = {name: self.config["hosts"][name] for name in names}
@@ -80,7 +91,8 @@ class Rig:
         """The command in a process of its own, to run beside the test or to be signalled."""
         command = [sys.executable, "-m", "fleet", "-i", str(self.inventory), *map(str, args)]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        self._spawned.append(subprocess.Popen(command, text=True, **(pipes | options)))
+        start = partial(forks.Popen, command_template()) if forks.ARE_POSSIBLE else subprocess.Popen
+        self._spawned.append(start(command, text=True, **(pipes | options)))
         return self._spawned[-1]
 
     def scrapy_crawl(self, spider, *options):

@@ -1,13 +1,12 @@
 """Real servers on free loopback ports, which end with the test or the session that asked."""
 
 import os
+import shlex
 import signal
-import socket
-import subprocess
+import sqlite3
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
@@ -17,7 +16,7 @@ from packaging.version import Version
 from fleet.local.process import launch
 from fleet.local.servers import free_port, start_redis, start_scrapyd
 from tests.support.other_scrapy import scrapy_version
-from tests.support.startup.warm_runner import SOCKET_VARIABLE
+from tests.support.startup import forks
 from tests.support.waiting import wait_for
 
 # scripts/matrix points this at older Scrapy and Scrapyd releases.
@@ -83,6 +82,16 @@ class Servers:
     def host(self, name, **options):
         return self.hosts(name, **options)[0]
 
+    def shared_hosts(self, *names):
+        """For `clear_shared_host`. They are warm (startup/warm_host.py), but in scripts/matrix."""
+        python = HOST_PYTHON
+        if forks.ARE_POSSIBLE and python == sys.executable:
+            python = self._folder / "python"
+            python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m warm_host "$@"\n')
+            python.chmod(0o700)
+        options = {"jobstorage": "scrapyd.jobstorage.SqliteJobStorage"}
+        return self.hosts(*names, python=python, options=options)
+
     def adopt(self, server):
         return self._ready(server)[0]
 
@@ -99,38 +108,29 @@ class Servers:
         return servers
 
 
-@contextmanager
-def warm_runner():
-    """Options for hosts that use startup/warm_runner.py. Those of scripts/matrix do without."""
-    if sys.executable != HOST_PYTHON:
-        yield {}
-        return
-    with TemporaryDirectory() as folder:
-        path = f"{folder}/socket"
-        with socket.create_server(path, family=socket.AF_UNIX) as listener:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "warm_runner", "serve", str(listener.fileno())],
-                cwd=folder,
-                env=os.environ | {"PYTHONIOENCODING": "UTF-8"},
-                pass_fds=[listener.fileno()],
-            )
-        try:
-            yield {"options": {"runner": "warm_runner"}, "env": {SOCKET_VARIABLE: path}}
-        finally:
-            process.kill()
-            process.wait()
-
-
 def clear_jobs(host):
+    """End its jobs. Returns when it lists none as pending or running."""
+
     def cleared():
         url = f"http://127.0.0.1:{host.port}"
         jobs = requests.get(f"{url}/listjobs.json", timeout=60).json()
         for job in jobs["pending"]:
             data = {"project": job["project"], "job": job["id"]}
             requests.post(f"{url}/cancel.json", data=data, timeout=60)
-        for crawl in psutil.Process(host.pid).children():
-            with suppress(psutil.NoSuchProcess):
-                crawl.kill()
+        running = {job["pid"] for job in jobs["running"]}
+        for child in psutil.Process(host.pid).children() if running else ():
+            if child.pid in running:
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
         return not jobs["pending"] and not jobs["running"]
 
     wait_for(cleared)
+
+
+def clear_shared_host(host, project):
+    """Leave the next test no job of this one, not even an ended one, and no project to poll."""
+    clear_jobs(host)
+    with closing(sqlite3.connect(host.log.parent / "dbs/jobs.db", timeout=60)) as jobs, jobs:
+        jobs.execute("DELETE FROM finished_jobs")
+    url = f"http://127.0.0.1:{host.port}/delproject.json"
+    requests.post(url, data={"project": project}, timeout=60)
