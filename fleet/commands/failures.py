@@ -9,7 +9,7 @@ from fleet.crawls.failures import Reason, reasons_of
 from fleet.crawls.view import view_of_run
 from fleet.errors import UsageError, suggest
 from fleet.results import Result
-from fleet.runs.files import RunFile
+from fleet.runs.output import resumed_output
 from fleet.runs.record import chosen_crawl
 from fleet.store.crawl.failures import matches
 from fleet.store.project.runs import Run
@@ -93,18 +93,10 @@ def refuse_unless_resumable(run: Run) -> None:
 
 def resume(crawl: Crawl, run: Run) -> int:
     """Queue an attempt that has ended again, if it has requests left. Returns how many."""
-    fleet, file = crawl.fleet, RunFile.of(run)
     if run.is_going or not (remaining := crawl.records.measure().remaining):
         return 0
-    output = run.output and replace(run.output, step="open", written=None, stamp=None)
-    fleet.store.runs.note_stamp(run)
-    if output and (output.needs_password or (file and not file.reopen())):
-        fleet.operator.warn(
-            f"{output.to} can't be added to from here, so the new items stay in Redis for "
-            f"`fleet items --run {run.id}`."
-        )
-        output = None
-    fleet.store.runs.update(
+    output = resumed_output(crawl.fleet, run)
+    crawl.fleet.store.runs.update(
         run.id,
         lambda latest: replace(
             latest,

@@ -18,7 +18,7 @@ from fleet.errors import Exit, FleetError, UsageError
 from fleet.fanout import in_background
 from fleet.jobs.snapshot import take_snapshot
 from fleet.outputs.batch import Batch, Item
-from fleet.outputs.exporter import Export, Exported, Exporter, refuse_contradictions
+from fleet.outputs.exporter import Export, Exported, Exporter
 from fleet.runs.record import chosen_crawl
 from fleet.store.advice import how_to_keep_items
 from fleet.store.crawl.items import ItemList
@@ -51,26 +51,25 @@ def stream(fleet: Context, request: Export, run: Run | None = None) -> Iterator[
 
 
 def exporter_for(fleet: Context, request: Export, run: Run | None) -> Exporter:
-    refuse_contradictions(request)
     if request.drain or run:  # A run that was exported may be pruned.
         fleet.require_own_project()
     if run:
         return _exporter_of_run(fleet, run, request)
     view = chosen_crawl(fleet, request.spider, None)
-    request = replace(request, feed=view.crawl.latest_feed)
+    feed = view.crawl.latest_feed
     watcher = _CrawlWatcher(fleet, view.name, drains=request.drain)
     if request.refused:
-        return Exporter(fleet, request, view.crawl.records.refused_items(), watcher.is_over)
+        return Exporter(fleet, request, view.crawl.records.refused_items(), feed, watcher.is_over)
     if request.drain and view.is_deployed:
         view = with_certain_keys(view, ["items"])
     if request.drain:
         refuse_others_data(view, ["items"])
     warn_of(fleet, others_data(view), about=view.name)
-    items = item_list(view.crawl, may_guess=not request.drain)
-    return Exporter(fleet, request, items, watcher.is_over)
+    items = _item_list(view.crawl, may_guess=not request.drain)
+    return Exporter(fleet, request, items, feed, watcher.is_over)
 
 
-def item_list(crawl: Crawl, *, may_guess: bool) -> ItemList:
+def _item_list(crawl: Crawl, *, may_guess: bool) -> ItemList:
     spider, store = crawl.name, crawl.fleet.store
     key = crawl.keys.items if crawl.info or crawl.config.items_key else None
     if key is None:
@@ -101,9 +100,8 @@ def _exporter_of_run(fleet: Context, run: Run, request: Export) -> Exporter:
             f"Use `fleet items {run.spider}`.",
         )
     crawl = Crawl.of_run(fleet, run)
-    request = replace(request, feed=crawl.latest_feed)
     if request.refused:
-        return Exporter(fleet, request, crawl.records.refused_items())
+        return Exporter(fleet, request, crawl.records.refused_items(), crawl.latest_feed)
     if crawl.keys.items is None:
         raise UsageError(
             f"Run {run.id} kept no items, as the project has pipelines or feeds to store them.",
@@ -121,7 +119,8 @@ def _exporter_of_run(fleet: Context, run: Run, request: Export) -> Exporter:
         latest = up_to_date(take_snapshot(fleet, ()), fleet.store.runs.get([run.id]).values())
         return not any(each.is_going and each.crawl == crawl.id for each in latest)
 
-    return Exporter(fleet, request, crawl.records.item_list(crawl.keys.items), is_over)
+    items = crawl.records.item_list(crawl.keys.items)
+    return Exporter(fleet, request, items, crawl.latest_feed, is_over)
 
 
 def note_export(fleet: Context, run: Run | None, request: Export, result: Exported) -> None:

@@ -20,7 +20,7 @@ from fleet.control.trial import TrialOptions, crawl_to_the_end, least_busy_host,
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.failures import Reason, reasons_of
 from fleet.crawls.starting import refuse_reserved_settings
-from fleet.crawls.view import find_crawl, view_of_run
+from fleet.crawls.view import find_crawl
 from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.jobs.log_reader import Filter
@@ -31,8 +31,7 @@ from fleet.outputs.batch import Item
 from fleet.outputs.exporter import Export
 from fleet.releases.guards import refuse_exposed_servers
 from fleet.results import Result
-from fleet.runs.files import RunFile
-from fleet.runs.output import is_file
+from fleet.runs.output import accepted_output, own_file
 from fleet.runs.planning import Occasion, RunOptions, plan_runs
 from fleet.runs.record import find_run, note_as_baseline, with_details_so_far
 from fleet.runs.report import RunStatus, report, rounded
@@ -46,7 +45,7 @@ from fleet.runs.submitting import (
 from fleet.runs.verdict import describe_misses
 from fleet.seeds import read_seeds
 from fleet.seeds.urls import url_problem
-from fleet.store.project.runs import Check, Output, Run, RunOutcome
+from fleet.store.project.runs import Check, Run, RunOutcome
 
 _WHY_NOT_ACCEPTED = {
     "queued": "has not begun",
@@ -126,7 +125,7 @@ def queue_runs(
 
 def finish_earlier(fleet: Context, planned: Sequence[Run], *, attended: bool) -> None:
     """Write what runs that are not to be joined still owe to this command, or to its files."""
-    first, files = planned[0], {r.output.to for r in planned if r.output and is_file(r.output)}
+    first, files = planned[0], set(filter(None, map(own_file, planned)))
 
     def in_the_way(run: Run) -> bool:
         return run.command == first.command or bool(run.output and run.output.to in files)
@@ -193,33 +192,9 @@ def accept(fleet: Context, run: Run) -> None:
         raise UsageError(
             f"Run {run.id} {state}, so it can't be accepted.", f"See `fleet runs --run {run.id}`."
         )
-    accepted = replace(run, is_accepted=True)
-    if run.output and (run.is_rejected if is_file(run.output) else run.withholds_rows):
-        accepted = replace(accepted, output=_to_publish(fleet, accepted, run.output))
+    accepted = replace(run, is_accepted=True, output=accepted_output(fleet, run))
     fleet.store.runs.update(run.id, lambda latest: replace(accepted, revision=latest.revision))
     note_as_baseline(fleet.store, accepted)
-
-
-def _to_publish(fleet: Context, run: Run, output: Output) -> Output:
-    file = RunFile.of(run)
-    if is_file(output) and not output.written:  # It had no items, and FEED_STORE_EMPTY is off.
-        return output
-    if run.items and not (is_file(output) or view_of_run(take_snapshot(fleet, ()), run).items):
-        fleet.operator.warn(f"Its items are no longer in Redis, so {output.to} gets no rows.")
-        return output
-    if output.needs_password:
-        raise UsageError(
-            f"The password for {output.to} was not stored, so run {run.id} can't be written there.",
-            f"Write its items with `fleet items --run {run.id} -o URL`.",
-        )
-    if file and not file.reopen():
-        raise UsageError(
-            f"{output.written} is not here, or has been changed.",
-            "Accept the run on the machine that wrote that file.",
-        )
-    if file and is_file(output):
-        return replace(file.as_drained(), step="drained")
-    return replace(output, step="open")
 
 
 def snapshot_for(fleet: Context, runs: list[Run]) -> Snapshot:

@@ -18,8 +18,8 @@ from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.stopping import JobEnd, Stopper, snapshot_to_stop
 from fleet.jobs.workers import Worker
 from fleet.names import match_job, release_of, run_of
+from fleet.outputs.formats import destination_of
 from fleet.results import Result, ResultOnHosts
-from fleet.runs.files import RunFile
 from fleet.runs.record import ask_to_stop, chosen_crawl, find_run, forget_run
 from fleet.scrapyd import HostError
 from fleet.store.crawl.clearing import FRONTIER, Part, keys_by_part
@@ -278,8 +278,8 @@ def reset_run(fleet: Context, spider: str | None, typed: str) -> Reset:
     unwritten = "\nIts output will never be written." * run.owes_output
     fleet.confirm(f"{question_for(result)}\nRun {run.id} is forgotten.{unwritten}")
     forget_run(fleet, run)
-    if file := RunFile.of(run):
-        file.remove()
+    if to := destination_of(run):
+        to.release()
     return result
 
 

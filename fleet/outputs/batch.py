@@ -1,11 +1,12 @@
-"""Turning the entries of a Redis item list, whatever they hold, into records and lines of JSON."""
+"""Batches of items: parsing a Redis list's entries, whatever they hold, and finding their keys."""
 
 import base64
 import hashlib
 import json
 import math
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import compress
 from typing import Any
@@ -20,6 +21,8 @@ Item = dict[str, Any]
 WRAPPERS = ("_value", "_raw", "_raw_base64")
 # The field in which a database keeps, as JSON, what it could not store in place.
 EXTRA = "_extra"
+# For `keys_behind`. Digests sort at random, so the first few are a fair sample.
+SAMPLED_RECORDS = 50
 
 
 class NonFinite(str):
@@ -84,6 +87,37 @@ class Entries(Batch):
         return Entries(self.id, list(compress(self._entries, kept)))
 
 
+class SeenKeys:
+    """The --key values written to a file or pipe. There may be millions, so they go to disk."""
+
+    def __init__(self, key: str | None) -> None:
+        self._key = key
+        self._database = sqlite3.connect("", check_same_thread=False)
+        self._database.execute("CREATE TABLE seen (digest BLOB PRIMARY KEY) WITHOUT ROWID")
+
+    def add(self, record: Item) -> bool:
+        """False if an earlier record had the same key."""
+        digest = key_digest(record, self._key)
+        if digest is None:
+            return True
+        try:
+            row = [bytes.fromhex(digest[:32])]
+            return self._database.execute("INSERT OR IGNORE INTO seen VALUES (?)", row).rowcount > 0
+        except sqlite3.Error as error:
+            raise FleetError(
+                f"Cannot keep track of the --key values: {error}.",
+                "Make room in the temporary folder.",
+            ) from None
+
+    def keep_new(self, batch: Batch) -> Batch:
+        if self._key is None:
+            return batch
+        return batch.only([self.add(record) for record in batch.records])
+
+    def close(self) -> None:
+        self._database.close()
+
+
 def parse_entry(entry: bytes) -> Item:
     try:
         text = entry.decode()
@@ -116,6 +150,21 @@ def key_digest(record: Item, key: str | None) -> str | None:
     return hashlib.sha256(encode(f"{key}\n{to_text(record[key])}")).hexdigest()
 
 
+def keys_behind(sample: Iterable[tuple[str, Item]]) -> set[str]:
+    """The --key fields that a database's records were written with, going by their digests.
+
+    It misses a value that a column altered.
+    """
+    keys = set()
+    for digest, stored in sample:
+        # Through JSON, so that a date or a decimal is text again.
+        record = json.loads(json.dumps(stored, default=str))
+        with suppress(KeyError, TypeError, ValueError):
+            record |= json.loads(record[EXTRA])
+        keys |= {name for name in record if key_digest(record, name) == digest}
+    return keys
+
+
 def _are_plain_objects(entries: list[bytes]) -> bool:
     """Whether each is a valid JSON object on one line. This check is most of an export's work."""
     text = b"".join(entries)
@@ -137,32 +186,3 @@ def _finite(text: str) -> float | str:
 
 _DECODER = json.JSONDecoder(parse_constant=NonFinite, parse_float=_finite, strict=False)
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
-
-
-class SeenKeys:
-    def __init__(self, key: str | None) -> None:
-        self._key = key
-        self._database = sqlite3.connect("", check_same_thread=False)
-        self._database.execute("CREATE TABLE seen (digest BLOB PRIMARY KEY) WITHOUT ROWID")
-
-    def add(self, record: Item) -> bool:
-        """False if an earlier record had the same key."""
-        digest = key_digest(record, self._key)
-        if digest is None:
-            return True
-        try:
-            row = [bytes.fromhex(digest[:32])]
-            return self._database.execute("INSERT OR IGNORE INTO seen VALUES (?)", row).rowcount > 0
-        except sqlite3.Error as error:
-            raise FleetError(
-                f"Cannot keep track of the --key values: {error}.",
-                "Make room in the temporary folder.",
-            ) from None
-
-    def keep_new(self, batch: Batch) -> Batch:
-        if self._key is None:
-            return batch
-        return batch.only([self.add(record) for record in batch.records])
-
-    def close(self) -> None:
-        self._database.close()

@@ -1,4 +1,7 @@
-"""What a drained file holds, recorded beside it before and after each change."""
+"""Appending to a file: plainly for a copy, and for a drain with a checkpoint beside it.
+
+The checkpoint records what the file holds, before and after each change.
+"""
 
 import json
 import secrets
@@ -32,7 +35,7 @@ class Mark:
     batches: dict[str, str]
 
     def is_in(self, path: Path) -> bool:
-        return checksum(path, self.start, self.length) == self.crc32
+        return _checksum(path, self.start, self.length) == self.crc32
 
 
 @dataclass
@@ -84,22 +87,6 @@ class Checkpoint:
         finally:
             new.unlink(missing_ok=True)
         self.committed, self.pending = committed, pending
-
-
-def _style(feed: FeedOptions) -> dict[str, Any]:
-    return {"encoding": feed.encoding, "indent": feed.indent}
-
-
-def checksum(path: Path, start: int, end: int) -> int | None:
-    """None if the file is too short."""
-    if path.stat().st_size < end:
-        return None
-    crc = 0
-    with path.open("rb") as file:
-        file.seek(start)
-        for offset in range(start, end, _CHUNK_BYTES):
-            crc = zlib.crc32(file.read(min(_CHUNK_BYTES, end - offset)), crc)
-    return crc
 
 
 class Writer:
@@ -178,7 +165,7 @@ class CheckpointedWriter(Writer):
             disk.sync(self.path)
 
     def _install(self, length: int) -> None:
-        mark = Mark(0, length, checksum(self._new, 0, length), self.checkpoint.batches)
+        mark = Mark(0, length, _checksum(self._new, 0, length), self.checkpoint.batches)
         with self.checkpoint.changing_to(mark):
             super()._install(length)
 
@@ -190,3 +177,19 @@ class CheckpointedWriter(Writer):
     def _is_between(self, committed: Mark, pending: Mark) -> bool:
         longest = max(committed.length, pending.length) + len(self._closing)
         return self.path.stat().st_size <= longest and committed.is_in(self.path)
+
+
+def _style(feed: FeedOptions) -> dict[str, Any]:
+    return {"encoding": feed.encoding, "indent": feed.indent}
+
+
+def _checksum(path: Path, start: int, end: int) -> int | None:
+    """None if the file is too short."""
+    if path.stat().st_size < end:
+        return None
+    crc = 0
+    with path.open("rb") as file:
+        file.seek(start)
+        for offset in range(start, end, _CHUNK_BYTES):
+            crc = zlib.crc32(file.read(min(_CHUNK_BYTES, end - offset)), crc)
+    return crc

@@ -1,106 +1,63 @@
-"""A database's URL, whose password must never be shown."""
+"""A database as a destination. Only a sink imports its driver, which may not be installed."""
 
-import json
-import re
-import shlex
-import sys
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass, field
-from urllib.parse import parse_qsl, quote, unquote
+from pathlib import Path
+from threading import Lock
 
-from fleet.errors import FleetError, UsageError
-from fleet.outputs.batch import EXTRA, Item, key_digest
-from fleet.redaction import is_secret, redact
-
-# Up to the last @, as people leave @, / and # in passwords unescaped. The lookahead spares
-# host:5432/db?user=a@b.
-_CREDENTIALS = re.compile(r"([^:/]*):(?!\d+/[^@]*\?[^@]*=)(.*)@(.*)", re.DOTALL)
-_PACKAGES = {
-    "sqlite": ["sqlalchemy"],
-    "postgresql": ["sqlalchemy", "psycopg[binary]"],
-    "mysql": ["sqlalchemy", "pymysql"],
-    "mongodb": ["pymongo"],
-}
-_ALIASES = {"postgres": "postgresql", "mariadb": "mysql"}
-_SAID_CHARACTERS = 300
-# Digests sort at random, so the first few are a fair sample.
-SAMPLED_RECORDS = 50
+from fleet.errors import UsageError
+from fleet.inventory.spiders import Expect
+from fleet.outputs.address import Address
+from fleet.outputs.destination import Destination, Options, Sink, expanded
+from fleet.outputs.disk import OnDisk
+from fleet.store.project.runs import Run, Runs
+from fleet.store.project.spiders import SpiderInfo
 
 
-@dataclass(frozen=True)
-class Address:
-    """`name` is the URL without its credentials and options."""
+class Database(Destination):
+    is_shared = True
+    turn = Lock()  # Runs may share a table, whose columns are added as they are needed.
 
-    kind: str
-    driver: str
-    name: str
-    rest: str = field(repr=False)
-    passwords: list[str] = field(repr=False)
-    file: str | None = None
-
-    @classmethod
-    def of_sqlite(cls, file: str) -> "Address":
-        """A path is not a URL: ? and % mean nothing in it."""
-        return cls("sqlite", "", file, "", [], file)
-
-    @classmethod
-    def parse(cls, url: str) -> "Address":
-        scheme, _, rest = url.partition("://")
-        kind, _, driver = scheme.lower().partition("+")
-        kind = _ALIASES.get(kind, kind)
-        if kind not in _PACKAGES:
+    def sink(self, options: Options) -> Sink:
+        address = self._address(options.inventory)
+        if options.overwrite:
             raise UsageError(
-                "-o is not the URL of a database that fleet knows.",
-                f"Start it with one of: {', '.join(f'{known}://' for known in _PACKAGES)}.",
+                "--overwrite is for files: fleet never empties a table.",
+                "Choose another with --table, or update records with --key.",
             )
-        place, passwords = rest, []
-        if kind != "sqlite" and (match := _CREDENTIALS.fullmatch(rest)):
-            user, password, place = match.groups()
-            passwords = [password, unquote(password)]
-            rest = f"{_escaped(user)}:{_escaped(password)}@{place}"
-        place, _, query = place.partition("?")
-        passwords += [value for name, value in parse_qsl(query) if is_secret(name, value)]
-        return cls(kind, driver, f"{kind}://{place}", rest, passwords)
+        try:
+            if address.kind == "mongodb":
+                from fleet.outputs.mongo import MongoSink
 
-    def said(self, error: object) -> str:
-        return " ".join(redact(str(error), self.passwords).split())[:_SAID_CHARACTERS].rstrip(".")
+                return MongoSink(address, options)
+            from fleet.outputs.sql import SqlSink
 
-    def failure(self, error: BaseException) -> FleetError:
-        return FleetError(
-            f"Cannot write to {self.name}: {self.said(error)}.",
-            "No item was lost. Check the database and the URL, then run the command again.",
-        )
+            return SqlSink(address, options)
+        except ImportError as error:
+            raise address.missing(error) from None
 
-    def malformed(self) -> UsageError:
-        return UsageError(
-            f"-o is not a valid {self.kind} URL.",
-            "Write it as sqlite:///items.db."
-            if self.kind == "sqlite"
-            else f"Write it as {self.kind}://user:${{PASSWORD}}@host:port/database.",
-        )
+    def holds_back(self, run: Run, expect: Expect, info: SpiderInfo | None) -> bool:
+        """Rows can't be taken back, so it takes none that may yet be discarded."""
+        if run.ended_well:
+            return run.withholds_rows
+        is_shared = run.is_going and run.workers > 1 and not run.resumes
+        may_begin_again = is_shared and (info is None or info.is_watched)
+        return bool(run.retries) or expect.can_be_missed or may_begin_again
 
-    def missing(self, error: ImportError) -> UsageError:
-        packages = _PACKAGES[self.kind]
-        if self.driver and self.kind != "mongodb":
-            packages = ["sqlalchemy", "mysqlclient" if self.driver == "mysqldb" else self.driver]
-        return UsageError(
-            f"Exporting to {self.kind} needs {error.name or packages[-1]}, which is not installed.",
-            f"Install it: {shlex.join([sys.executable, '-m', 'pip', 'install', *packages])}",
-        )
+    def withholds(self, run: Run) -> bool:
+        return run.withholds_rows
+
+    def _address(self, inventory: Path | None) -> Address:
+        return Address.parse(expanded(self.named, inventory))
 
 
-def _escaped(part: str) -> str:
-    return quote(unquote(part), safe="")
+class SqliteFile(OnDisk, Database):
+    """Its hidden file stays empty. The variables in its name have been expanded already."""
 
+    @property
+    def path(self) -> Path:
+        return Path(self.output.to.removeprefix("sqlite:///"))
 
-def keys_behind(sample: Iterable[tuple[str, Item]]) -> set[str]:
-    """The fields whose hash is their record's digest. It misses a value that a column altered."""
-    keys = set()
-    for digest, stored in sample:
-        # Through JSON, so that a date or a decimal is text again.
-        record = json.loads(json.dumps(stored, default=str))
-        with suppress(KeyError, TypeError, ValueError):
-            record |= json.loads(record[EXTRA])
-        keys |= {name for name in record if key_digest(record, name) == digest}
-    return keys
+    def check(self, run: Run, runs: Runs) -> None:
+        self._make_folder()
+
+    def _address(self, inventory: Path | None) -> Address:
+        return Address.parse(self.named) if "://" in self.named else Address.of_sqlite(self.named)

@@ -1,25 +1,29 @@
-"""The interface of a destination, and the options of an export."""
+"""What every destination does: for an export, and for the output of a run."""
+
+# ruff: noqa: B027  # A destination overrides only the steps that mean something for it.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fleet.errors import FleetError
+from fleet.inventory.spiders import Expect
+from fleet.inventory.variables import Variables
 from fleet.outputs.batch import Batch, SeenKeys
-from fleet.store.project.spiders import FeedOptions
+from fleet.store.project.runs import Output, Run, Runs
+from fleet.store.project.spiders import FeedOptions, RowFormat, SpiderInfo
 
 CHECKPOINT_FORMAT = 1
 
 
 @dataclass(frozen=True)
 class Options:
-    """`source` names the crawl, as several may share a destination.
+    """Those of a sink. `source` names the crawl, as several may share a destination.
 
     `consent(question, flags)` asks the user, and raises unless they agree. `flags` are the options
-    that agree in advance, such as "--append". With `hidden_as`, a file is written under a hidden
-    name beside its own.
+    that agree in advance, such as "--append".
     """
 
     source: str
@@ -31,7 +35,6 @@ class Options:
     follow: bool = False
     overwrite: bool = False
     append: bool = False
-    hidden_as: str | None = None
     inventory: Path | None = None
     feed: FeedOptions = field(default_factory=FeedOptions)
 
@@ -69,9 +72,10 @@ class RefusedError(FleetError):
         self.repeats = repeats
 
 
-class Destination(ABC):
-    """`name` is for people, and has no password. `id` tells one destination from another.
+class Sink(ABC):
+    """One export's way into a destination.
 
+    `name` is for people, and has no password. `id` tells one destination from another.
     Once a drain has opened it, `latest_batch` is the id of the last that it had from this source.
     """
 
@@ -96,12 +100,92 @@ class Destination(ABC):
         """
 
 
-class Stream(Destination):
+class Destination(ABC):
+    """A place that -o names. To make one touches nothing, and imports no driver.
+
+    An export needs only its `sink`. As the output of the run `run_id`, it is checked and reserved
+    before the run is queued, and sealed, published and released once the run has ended. A process
+    may die at any point, so each of those is safe to repeat. The methods here suit a place that
+    keeps each row as it comes.
+
+    `named` is what -o said, if that tells more than `output.to`: it may be a URL with its password,
+    or a link whose own name gives the format.
+    """
+
+    # Whether a run's rows stay out of sight until they are published, and so can be discarded.
+    is_staged = False
+    # Whether several runs may write there. Each then keeps its sink open only for a short `turn`.
+    is_shared = False
+    turn: AbstractContextManager[object] = nullcontext()
+
+    def __init__(self, output: Output, run_id: str = "", named: str | None = None) -> None:
+        self.output = output
+        self.run_id = run_id
+        self.named = named or output.to
+
+    @abstractmethod
+    def sink(self, options: Options) -> Sink:
+        """Refuses options that don't suit it, but touches nothing until it is opened."""
+
+    @property
+    def suffix(self) -> str | None:
+        """The format of a file, as in "csv"."""
+        return None
+
+    @property
+    def row_format(self) -> RowFormat:
+        return RowFormat(self.suffix, self.output.fields, self.output.key)
+
+    @property
+    def is_here(self) -> bool:
+        """Whether this machine can go on with what the run has written so far."""
+        return True
+
+    def check(self, run: Run, runs: Runs) -> None:
+        """Refuse if to publish the run would do harm."""
+
+    def reserve(self) -> None:
+        """Make a place for the run's rows."""
+
+    def holds_back(self, run: Run, expect: Expect, info: SpiderInfo | None) -> bool:
+        """Whether the run's items must stay in Redis for now."""
+        return False
+
+    def withholds(self, run: Run) -> bool:
+        """Whether a run that has ended gets its rows published only by being accepted."""
+        return run.is_rejected
+
+    def discard(self) -> None:
+        """Drop the staged rows, as they are those of an abandoned attempt."""
+
+    def sealed(self, run: Run, sink: str | None, *, store_empty: bool = True) -> Output:
+        """With where the rows are to be found. `sink` is the name of the one that they went to."""
+        return replace(self.output, written=sink)
+
+    def publish(self, run: Run, runs: Runs, feed: FeedOptions) -> None:
+        """Put the staged rows where the sealed output says that they are."""
+
+    def release(self) -> None:
+        """Remove what was reserved, with any rows that are still staged."""
+
+    def reopen(self) -> bool:
+        """Take the published rows back, to add to them or to seal them anew. False if it can't."""
+        self.reserve()
+        return True
+
+
+class Stream(Destination, Sink):
+    """Passes batches on: to a pipe, or to the screen."""
+
     name = id = "standard output"
 
-    def __init__(self, emit: Callable[[Batch], None], key: str | None) -> None:
-        self._emit, self._has_key = emit, bool(key)
-        self._seen = SeenKeys(key)
+    def __init__(self, emit: Callable[[Batch], None]) -> None:
+        super().__init__(Output(self.name))
+        self._emit = emit
+
+    def sink(self, options: Options) -> Sink:
+        self._has_key, self._seen = bool(options.key), SeenKeys(options.key)
+        return self
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -116,3 +200,8 @@ class Stream(Destination):
         if new:
             self._emit(new)
         return len(batch) - len(new)
+
+
+def expanded(output: str, inventory: Path | None) -> str:
+    """With the value of each ${VARIABLE}, which may be in the `.env` beside the inventory."""
+    return Variables([inventory.parent] if inventory else []).expand(output, "fleet: -o")

@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves them in a known state."""
+"""Writing files so that a crash leaves them in a known state, and a destination that is one."""
 
 import os
 import shutil
@@ -8,11 +8,82 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fleet.errors import FleetError
+from fleet.errors import FleetError, UsageError
+from fleet.outputs.destination import Destination
+
+# File systems allow 255 bytes, and the hidden files beside it need some of those.
+_LONGEST_NAME = 200
+
+
+class OnDisk(Destination):
+    """A run has a hidden file beside it, and only a machine that sees that file writes the run."""
+
+    @property
+    def path(self) -> Path:
+        return Path(self.output.to)
+
+    @property
+    def hidden(self) -> Path:
+        return beside(self.path, f"run-{self.run_id}")
+
+    @property
+    def is_here(self) -> bool:
+        try:
+            return self.hidden.exists()
+        except OSError:  # As in a folder that only another user may enter.
+            return False
+
+    def reserve(self) -> None:
+        path = self.path
+        if len(os.fsencode(path.name)) > _LONGEST_NAME:
+            raise UsageError(
+                f"The name {path.name} is too long.", f"Keep it within {_LONGEST_NAME} bytes."
+            )
+        with explaining(path):
+            require_regular(path)
+            self._refuse_if_drained()
+            self._make_folder()
+            self.hidden.touch()
+
+    def release(self) -> None:
+        with explaining(self.path):
+            beside(self.hidden, "checkpoint").unlink(missing_ok=True)
+            self.hidden.unlink(missing_ok=True)
+
+    def _make_folder(self) -> None:
+        with explaining(self.path):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+
+    def _refuse_if_drained(self) -> None:
+        if self.path.exists() and beside(self.path, "checkpoint").exists():
+            raise UsageError(
+                f"{self.path} holds drained items, which are no longer in Redis.",
+                "Only drains may change it, so choose another name.",
+            )
 
 
 def beside(path: Path, role: str) -> Path:
     return path.with_name(f".{path.name}.fleet-{role}")
+
+
+def has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
+def require_regular(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        raise UsageError(f"{path} is not a regular file.", "Choose another name.")
+
+
+@contextmanager
+def explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FleetError(
+            f"Cannot write {path}: {error.strerror or error}.",
+            "No item was lost. Check the file, its folder and the free space, then try again.",
+        ) from None
 
 
 def write_from(path: Path, offset: int, chunks: Iterable[bytes], *, sync: bool) -> int:

@@ -1,23 +1,23 @@
-"""Move a spider's items to a destination, a batch at a time."""
+"""Moving a list of items to a destination, a batch at a time, past any that a database refuses."""
 
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import partial
 
 from fleet.context import Context
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.outputs.batch import WRAPPERS, Batch, Entries
+from fleet.outputs.database import Database
 from fleet.outputs.destination import Destination, Options, RefusedError, Stream
-from fleet.outputs.file import File
-from fleet.outputs.formats import destination_for, is_database
+from fleet.outputs.formats import destination_for
 from fleet.outputs.sources import Copy, Drain, Retrying, drain_lock
 from fleet.results import Result
 from fleet.store.crawl.items import ItemList, Place
-from fleet.store.project.spiders import FeedOptions
+from fleet.store.project.spiders import FeedOptions, RowFormat
 
 _POLL_SECONDS = 0.2
 # So many in a row, with none accepted, say more about the table than about the items.
@@ -28,16 +28,14 @@ _SHOWN_CHARACTERS = 120
 
 @dataclass(frozen=True)
 class Export:
-    """`output` is a file, a URL, or a function to call with each batch.
+    """What to export. `output` is a file, a URL, or a function to call with each batch.
 
     `latest` starts that many items from the end, and `limit` stops after that many. `refused`
-    takes the items that drains have set aside, in place of the spider's list. `hidden_as` is as in
-    the export's `Options`. `fields` win over those of the spider's `feed`. A run's own output
-    `is_feed`, and so discards what the feed leaves out without asking.
+    takes the items that drains have set aside, in place of the spider's list.
     """
 
     spider: str
-    output: str | Callable[[Batch], None]
+    output: str | Callable[[Batch], None] | Destination
     latest: int | None = None
     limit: int | None = None
     fields: tuple[str, ...] = ()
@@ -48,9 +46,22 @@ class Export:
     overwrite: bool = False
     append: bool = False
     refused: bool = False
-    hidden_as: str | None = None
-    feed: Callable[[], FeedOptions] = FeedOptions
-    is_feed: bool = False
+
+    def __post_init__(self) -> None:
+        if self.drain and callable(self.output):
+            raise UsageError(
+                "--drain needs -o: a pipe can't confirm that items are safely stored.",
+                f"For example: fleet items {self.spider} --drain -o items.jsonl",
+            )
+        if self.overwrite and (self.drain or self.append):
+            raise UsageError(
+                "--overwrite can't go with --drain or --append, which add to a file.",
+                "Leave it out.",
+            )
+        if self.refused and self.follow:
+            raise UsageError("--refused can't go with --follow.", "Leave --follow out.")
+        if self.key and self.fields and self.key not in self.fields:
+            raise UsageError(f"--key {self.key} is not among --fields.", "Add it to them.")
 
 
 @dataclass(frozen=True)
@@ -99,36 +110,42 @@ class Exported(Result):
 
 
 class Exporter:
-    """An export that follows goes on until `is_over`, which is told how many items it has moved."""
+    """`feed` gives the spider's export settings as they are now.
+
+    An export that follows goes on until `is_over`, which is told how many items it has moved.
+    """
 
     def __init__(
         self,
         fleet: Context,
-        request: Export,
+        export: Export,
         items: ItemList,
+        feed: Callable[[], FeedOptions] = FeedOptions,
         is_over: Callable[[int], bool] = lambda _: True,
     ) -> None:
-        self._fleet = fleet
-        self._is_over = is_over
-        self._request = request
-        self._items = items
-        self._retrying = Retrying(fleet, endless=request.follow)
+        to = _destination(fleet, export)
+        self._fleet, self._export, self._items = fleet, export, items
+        self._latest_feed, self._is_over = feed, is_over
+        self._retrying = Retrying(fleet, endless=export.follow)
+        self._rows = RowFormat(to.suffix, list(export.fields), export.key)
         self._feed, self._key = self._settings()
-        self._asks_to_discard = request.drain and not request.is_feed
-        self._to = self._destination()
-        if request.table is not None and isinstance(self._to, File | Stream):
+        # A run's own output stands for the spider's feed, and has nobody to ask.
+        self._asks = not to.run_id
+        self._asks_to_discard = export.drain and self._asks
+        self._sink = to.sink(self._options())
+        if export.table is not None and not isinstance(to, Database):
             raise UsageError(
-                f"--table is for databases, and these items would go to {self._to.name}.",
+                f"--table is for databases, and these items would go to {to.output.to}.",
                 "Leave it out, or give -o a database's URL or a .db file.",
             )
-        self.result = Exported(request.spider, self._to.name, request.drain)
-        self._refusals = Refusals(fleet, self._to.name, self.result.refusals)
-        self._unseen = {*request.fields, *filter(None, [request.key])}
+        self.result = Exported(export.spider, self._sink.name, export.drain)
+        self._refusals = _Refusals(fleet, self._sink.name, self.result.refusals)
+        self._unseen = {*export.fields, *filter(None, [export.key])}
 
     @property
     def found_at(self) -> Place:
         """How far earlier drains had got, going by the destination."""
-        return Place.of(self._to.latest_batch)
+        return Place.of(self._sink.latest_batch)
 
     def export(self) -> Exported:
         for _ in self.batches():
@@ -137,35 +154,33 @@ class Exporter:
 
     def batches(self) -> Iterator[None]:
         """Move the items, pausing after each batch."""
-        fleet, request, items = self._fleet, self._request, self._items
+        fleet, export, items = self._fleet, self._export, self._items
         with ExitStack() as stack:
             # The lock, then the destination, then a batch: each fences off earlier drains.
-            lock = stack.enter_context(drain_lock(fleet, items)) if request.drain else None
-            stack.enter_context(self._to.opened())
+            lock = stack.enter_context(drain_lock(fleet, items)) if export.drain else None
+            stack.enter_context(self._sink.opened())
             if staged := items.count_staged():
                 verb = "Finishing" if lock else "Including"
                 fleet.operator.tell(f"{verb} {staged:,} items that a drain had begun to write.")
             count = items.count()
-            start = 0 if request.latest is None else max(0, count - request.latest)
+            start = 0 if export.latest is None else max(0, count - export.latest)
             if lock:
-                drain = Drain(
-                    fleet, items, self._retrying, lock, self._to, asks=not request.is_feed
-                )
+                drain = Drain(fleet, items, self._retrying, lock, self._sink, asks=self._asks)
                 yield from self._pump(drain, count)
             else:
-                yield from self._pump(Copy(items, self._retrying, start, self._to), count - start)
+                yield from self._pump(Copy(items, self._retrying, start, self._sink), count - start)
         self.result.in_redis = items.count()
 
     def _pump(self, source: Copy | Drain, present: int) -> Iterator[None]:
-        request, result = self._request, self.result
-        limit = sys.maxsize if request.limit is None else request.limit
-        goal = limit if request.follow else min(limit, present)
-        is_last_round = not request.follow
+        export, result = self._export, self.result
+        limit = sys.maxsize if export.limit is None else export.limit
+        goal = limit if export.follow else min(limit, present)
+        is_last_round = not export.follow
         try:
             while (done := result.items + result.refused) < goal:
-                if not isinstance(self._to, Stream):
-                    activity = f"{'Draining' if request.drain else 'Exporting'} {self._items.key}"
-                    total = None if request.follow else goal
+                if not isinstance(self._sink, Stream):
+                    activity = f"{'Draining' if export.drain else 'Exporting'} {self._items.key}"
+                    total = None if export.follow else goal
                     self._fleet.operator.progress(activity, done, total)
                 moved = source.feed(goal - done, partial(self._write_accepted, source))
                 yield
@@ -175,7 +190,7 @@ class Exporter:
                     if not (is_last_round := self._is_over(result.items)):
                         time.sleep(_POLL_SECONDS)
         except KeyboardInterrupt:
-            if not (request.follow or request.drain):
+            if not (export.follow or export.drain):
                 raise
             result.interrupted = True
 
@@ -186,7 +201,7 @@ class Exporter:
                 self._refusals.note_accepted()
                 break
             except RefusedError as refused:
-                if not self._request.refused:  # Those are set aside already.
+                if not self._export.refused:  # Those are set aside already.
                     self._refusals.ask_if_all(refused.reasons, len(entries))
                 source.set_aside(id, len(entries), refused)
                 self._refusals.report(refused.reasons, entries)
@@ -199,19 +214,19 @@ class Exporter:
 
     def _write(self, id: str, entries: list[bytes]) -> None:
         batch: Batch = Entries(id, entries)
-        if self._request.follow and not self.result.items:  # The spider may just have been built.
+        if self._export.follow and not self.result.items:  # The spider may just have been built.
             self._feed, key = self._settings()
             if key != self._key:
                 raise UsageError(f"FEED_EXPORT_FIELDS now renames {self._key}.", "Run this again.")
         if self._unseen:
             self._warn_of_unseen(batch)
-        if self._request.fields:
-            batch = batch.with_fields(self._request.fields)
+        if self._export.fields:
+            batch = batch.with_fields(self._export.fields)
         elif self._feed.fields:
             if self._asks_to_discard:
                 self._confirm_discarding(batch)
             batch = batch.as_named(self._feed.fields)
-        self.result.repeats += self._to.write(batch)
+        self.result.repeats += self._sink.write(batch)
 
     def _confirm_discarding(self, batch: Batch) -> None:
         if lost := sorted(set().union(*batch.records).difference(self._feed.fields, WRAPPERS)):
@@ -229,10 +244,10 @@ class Exporter:
         if not unseen:
             return
         message = f"The first {len(first):,} items have no {' or '.join(sorted(unseen))}."
-        fields = self._request.fields
-        discarded = present.difference(fields) if self._request.drain and fields else ()
+        fields = self._export.fields
+        discarded = present.difference(fields) if self._export.drain and fields else ()
         alike = {match for name in unseen for match in _alike(name, discarded)}
-        if self._request.drain and fields and present.isdisjoint(fields):
+        if self._export.drain and fields and present.isdisjoint(fields):
             self._fleet.confirm(f"{message} Draining them would keep nothing.")
         elif alike:
             lost = " and ".join(sorted(alike))
@@ -242,67 +257,29 @@ class Exporter:
 
     def _settings(self) -> tuple[FeedOptions, str | None]:
         """Those of the spider that apply, and the name that the key has under them."""
-        request, feed = self._request, self._retrying(self._request.feed)
-        feed = replace(feed, fields={}) if request.fields else feed
-        is_file = isinstance(request.output, str) and not is_database(request.output)
-        if problem := feed.problem(request.key, is_file=is_file):
+        rows, feed = self._rows, self._retrying(self._latest_feed)
+        if problem := rows.problem(feed):
             raise UsageError(*problem)
-        return feed, request.key and feed.fields.get(request.key, request.key)
+        return rows.applied(feed), rows.key_under(feed)
 
-    def _destination(self) -> Destination:
-        request = self._request
-        if not isinstance(request.output, str):
-            return Stream(request.output, self._key)
-        options = Options(
+    def _options(self) -> Options:
+        export = self._export
+        return Options(
             source=self._items.source,
-            table=request.table or request.spider,
+            table=export.table or export.spider,
             consent=partial(_consent, self._fleet),
-            fields=request.fields,
+            fields=export.fields,
             key=self._key,
-            drain=request.drain,
-            follow=request.follow,
-            overwrite=request.overwrite,
-            append=request.append,
-            hidden_as=request.hidden_as,
+            drain=export.drain,
+            follow=export.follow,
+            overwrite=export.overwrite,
+            append=export.append,
             inventory=self._fleet.inventory.file,
             feed=self._feed,
         )
-        return destination_for(request.output, options)
 
 
-def _alike(name: str, names: Iterable[str]) -> list[str]:
-    folded = {other.casefold(): other for other in names}
-    return [folded[match] for match in get_close_matches(name.casefold(), folded, n=1)]
-
-
-def _consent(fleet: Context, question: str, flags: str) -> None:
-    _ask(fleet, question, f"Choose another destination, or pass {flags}.")
-
-
-def _ask(fleet: Context, question: str, next_step: str) -> None:
-    try:
-        fleet.confirm(question)
-    except UsageError as refusal:
-        raise UsageError(refusal.cause, next_step) from None
-
-
-def refuse_contradictions(request: Export) -> None:
-    if request.drain and not isinstance(request.output, str):
-        raise UsageError(
-            "--drain needs -o: a pipe can't confirm that items are safely stored.",
-            f"For example: fleet items {request.spider} --drain -o items.jsonl",
-        )
-    if request.overwrite and (request.drain or request.append):
-        raise UsageError(
-            "--overwrite can't go with --drain or --append, which add to a file.", "Leave it out."
-        )
-    if request.refused and request.follow:
-        raise UsageError("--refused can't go with --follow.", "Leave --follow out.")
-    if request.key and request.fields and request.key not in request.fields:
-        raise UsageError(f"--key {request.key} is not among --fields.", "Add it to them.")
-
-
-class Refusals:
+class _Refusals:
     """Those of one export. The first few are added to `listed`."""
 
     def __init__(self, fleet: Context, destination: str, listed: list[Refusal]) -> None:
@@ -350,3 +327,25 @@ def how_to_get_refused(spider: str) -> str:
         f"`fleet items {spider} --refused` shows them. "
         "Add --drain and -o to move them to a file, or to the table once it takes them."
     )
+
+
+def _destination(fleet: Context, export: Export) -> Destination:
+    if isinstance(output := export.output, str):
+        return destination_for(output, fleet.inventory.file)
+    return output if isinstance(output, Destination) else Stream(output)
+
+
+def _alike(name: str, names: Iterable[str]) -> list[str]:
+    folded = {other.casefold(): other for other in names}
+    return [folded[match] for match in get_close_matches(name.casefold(), folded, n=1)]
+
+
+def _consent(fleet: Context, question: str, flags: str) -> None:
+    _ask(fleet, question, f"Choose another destination, or pass {flags}.")
+
+
+def _ask(fleet: Context, question: str, next_step: str) -> None:
+    try:
+        fleet.confirm(question)
+    except UsageError as refusal:
+        raise UsageError(refusal.cause, next_step) from None

@@ -1,13 +1,16 @@
-"""A file as a destination."""
+"""A JSON Lines, JSON or CSV file as a destination."""
 
 import codecs
 import csv
 import gzip
+import hashlib
 import io
+import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, cast
@@ -16,16 +19,156 @@ from fleet.errors import FleetError, UsageError
 from fleet.outputs import disk
 from fleet.outputs.batch import Batch, Item, SeenKeys
 from fleet.outputs.checkpoint import Checkpoint, CheckpointedWriter, Writer
-from fleet.outputs.destination import Destination, Options
-from fleet.outputs.layouts import ESCAPE, JsonLines
+from fleet.outputs.destination import Options, Sink
+from fleet.outputs.layouts import ESCAPE, LAYOUTS, JsonLines
+from fleet.store.project.runs import Output, Run, Runs
 from fleet.store.project.spiders import FeedOptions
 
 _GZIP_LEVEL = 4
+_RECORDS_AT_ONCE = 2000
 _UTF8 = "utf-8"
 _UNREADABLE = (ValueError, EOFError, RecursionError, csv.Error, zlib.error, gzip.BadGzipFile)
 
 
-class File(Destination):
+class File(disk.OnDisk):
+    """A run's rows are staged in the hidden file, which gets a name once the run has ended.
+
+    The output's `stamp` tells that file from any other that has the name.
+    """
+
+    is_staged = True
+
+    def sink(self, options: Options) -> Sink:
+        return self._sink_at(self.hidden if self.run_id else self.path, options)
+
+    @property
+    def suffix(self) -> str:
+        _, dot, suffix = Path(self.named).name.lower().removesuffix(".gz").rpartition(".")
+        return suffix if dot else ""
+
+    @property
+    def hidden(self) -> Path:
+        """A fleet that can't append would replace the file, so it must not know this name."""
+        return (
+            disk.beside(self.path, f"add-{self.run_id}") if self.output.append else super().hidden
+        )
+
+    @property
+    def is_here(self) -> bool:
+        """Between the rename and its record, the new name stands in for the hidden one."""
+        return super().is_here or self._is_as_written
+
+    def check(self, run: Run, runs: Runs) -> None:
+        """A file is replaced unasked only if it is just as a run wrote it."""
+        path, output = self.path, self.output
+        with disk.explaining(path):
+            self._refuse_if_drained()
+            if output.overwrite or not disk.has_content(path):
+                return
+            if output.append:
+                self._appender(path, FeedOptions()).refuse_if_malformed()
+                return
+            if runs.has_written(output.to, {self._stamp(path), _digest(path)}, run.spider):
+                return
+        cause = f"{path} has content that no run wrote, which this one would destroy."
+        if run.attempts:
+            raise FleetError(f"{cause} Move it away, and the run's items take its place.")
+        raise UsageError(
+            cause,
+            "Pass --overwrite to replace it, or --append to add to it. A schedule has keys of "
+            "the same names.",
+        )
+
+    def discard(self) -> None:
+        with disk.explaining(self.path):
+            self.hidden.write_bytes(b"")
+            disk.beside(self.hidden, "checkpoint").unlink(missing_ok=True)
+
+    def sealed(self, run: Run, sink: str | None, *, store_empty: bool = True) -> Output:
+        """The name that the file is to get is its own only if the run is good."""
+        name = str(self.path)
+        if not run.is_good:
+            name += f".{'rejected' if run.is_rejected else 'partial'}-{self.run_id}"
+        written = name if run.items or (run.ended_well and store_empty) else None
+        with disk.explaining(self.path):
+            return replace(self.output, written=written, stamp=self._stamp(self.hidden))
+
+    def publish(self, run: Run, runs: Runs, feed: FeedOptions) -> None:
+        output = self.output
+        with disk.explaining(self.path):
+            if output.written != output.to:
+                if output.written and self.hidden.exists():
+                    disk.move(self.hidden, Path(output.written))
+            elif not output.append:
+                self._replace(run, runs)
+            elif self.hidden.exists() and not self._is_as_written:
+                self._append(runs, feed)
+
+    def reopen(self) -> bool:
+        output = self.output
+        has_own_name = output.written == output.to
+        if not output.written or (output.append and has_own_name):  # Appended rows stay there.
+            return super().reopen()
+        if not self._is_as_written:  # Unless a process that died had moved it back, it is gone.
+            return self._has_stamp(self.hidden)
+        self.reserve()
+        with disk.explaining(self.path):
+            (shutil.copyfile if has_own_name else shutil.move)(output.written, self.hidden)
+        return True
+
+    def _replace(self, run: Run, runs: Runs) -> None:
+        if self.hidden.exists():
+            self.check(run, runs)  # Again, as the run may have taken hours.
+            disk.move(self.hidden, self.path)
+        if self._is_as_written:
+            runs.note_written(self.output.to, _digest(self.path), alone=True)
+
+    def _append(self, runs: Runs, feed: FeedOptions) -> None:
+        """The file is replaced in one step, by a copy that has the new rows too."""
+        path = self.path
+        file, records = self._appender(path, feed), self._appender(self.hidden, feed).records()
+        before = path.exists() and self._stamp(path)
+        with file.opened():
+            while batch := list(islice(records, _RECORDS_AT_ONCE)):
+                file.write(Batch("", batch))
+            stamp = self._stamp(file.draft)
+            runs.update_output(self.run_id, lambda latest: replace(latest, stamp=stamp))
+            if before != (path.exists() and self._stamp(path)):
+                raise OSError("something else is writing to it")
+
+    def _appender(self, path: Path, feed: FeedOptions) -> "FileSink":
+        key = self.row_format.key_under(feed)
+        feed = replace(feed, fields={})  # The hidden file has them picked and named already.
+        return self._sink_at(
+            path, Options("", "", lambda *_: None, key=key, append=True, feed=feed)
+        )
+
+    def _sink_at(self, path: Path, options: Options) -> "FileSink":
+        if (layout := LAYOUTS.get(self.suffix)) is None:
+            # Not quoted, as it may be a mistyped URL with a password in it.
+            raise UsageError(
+                "-o does not say which format to write.",
+                "End it in .jsonl, .json or .csv (add .gz to compress), or give a database's URL.",
+            )
+        return FileSink(path, layout, self.named.lower().endswith(".gz"), options)
+
+    @property
+    def _is_as_written(self) -> bool:
+        return self.output.written is not None and self._has_stamp(Path(self.output.written))
+
+    def _has_stamp(self, path: Path) -> bool:
+        try:
+            return self._stamp(path) == self.output.stamp
+        except OSError:
+            return False
+
+    def _stamp(self, path: Path) -> str:
+        """The + keeps a fleet that can't append from taking the file for one to replace."""
+        status = path.stat()
+        return f"{'+' * self.output.append}{status.st_size} {status.st_mtime_ns}"
+
+
+class FileSink(Sink):
     """Layouts read and write UTF-8. The file's own encoding and compression are applied here."""
 
     _writer: Writer
@@ -45,8 +188,7 @@ class File(Destination):
     def opened(self) -> Iterator[None]:
         if not self._path.parent.is_dir():
             raise UsageError(f"There is no folder {self._path.parent}.", "Create it first.")
-        if self._path.exists() and not self._path.is_file():
-            raise UsageError(f"{self._path} is not a regular file.", "Choose another name.")
+        disk.require_regular(self._path)
         with closing(self._seen), ExitStack() as stack:
             with self._explaining():
                 stack.enter_context(disk.locked(self._path))
@@ -105,32 +247,33 @@ class File(Destination):
             with self._reading(self._path) as own:
                 self._layout.resume(own)
         else:
-            if self._has_content() and not options.append:
+            if disk.has_content(self._path) and not options.append:
                 repeats = "" if options.key else ", even those that it already has"
                 options.consent(
                     f"{self._path} has content that no drain wrote. "
                     f"Items would be added after it{repeats}.",
                     "--append",
                 )
-            self._rewrite(self._path if self._has_content() else None)
+            self._rewrite(self._path if disk.has_content(self._path) else None)
         self.id = writer.checkpoint.id
         self.latest_batch = writer.checkpoint.batches.get(self._options.source)
 
     def _open_for_copy(self, stack: ExitStack) -> None:
         options, checkpoint = self._options, disk.beside(self._path, "checkpoint")
-        if self._has_content() and checkpoint.exists():
+        has_content = disk.has_content(self._path)
+        if has_content and checkpoint.exists():
             raise UsageError(
                 f"{self._path} holds drained items, which are no longer in Redis.",
                 "Add to it with --drain, or choose another file.",
             )
-        if self._has_content() and not (options.overwrite or options.append):
+        if has_content and not (options.overwrite or options.append):
             options.consent(f"{self._path} exists, and would be replaced.", "--overwrite")
         checkpoint.unlink(missing_ok=True)
         # A copy replaces the file only once it is complete. With --follow it is written in place.
         partial = disk.beside(self._path, "partial")
         stack.callback(partial.unlink, missing_ok=True)
         self._writer = Writer(self._path if options.follow else partial, self._closing)
-        self._rewrite(self._path if options.append and self._has_content() else None)
+        self._rewrite(self._path if options.append and has_content else None)
 
     def _rewrite(self, old: Path | None) -> None:
         def chunks() -> Iterator[bytes]:
@@ -150,9 +293,6 @@ class File(Destination):
     def _records(self, path: Path) -> Iterator[Item]:
         with self._reading(path) as own:
             yield from self._layout.records(own)
-
-    def _has_content(self) -> bool:
-        return self._path.exists() and self._path.stat().st_size > 0
 
     @contextmanager
     def _reading(self, path: Path | None) -> Iterator[IO[bytes]]:
@@ -187,14 +327,16 @@ class File(Destination):
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except _UNREADABLE as error:
-            raise FleetError(
-                f"Cannot add to {self._path}: {error}.", "Repair it, or choose another file."
-            ) from None
-        except OSError as error:
-            raise FleetError(
-                f"Cannot write {self._path}: {error.strerror or error}.",
-                "No item was lost. Check the file and the free space, then run the command again.",
-            ) from None
+        with disk.explaining(self._path):
+            try:
+                yield
+            except _UNREADABLE as error:
+                raise FleetError(
+                    f"Cannot add to {self._path}: {error}.", "Repair it, or choose another file."
+                ) from None
+
+
+def _digest(path: Path) -> str:
+    """Unlike a stamp, it outlasts a checkout or a restore of the same content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

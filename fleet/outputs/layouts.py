@@ -143,6 +143,11 @@ class Csv(JsonLines):
             yield dict(zip(columns, map(_unguard, row), strict=False))
 
 
+# By a file's suffix.
+LAYOUTS = dict.fromkeys(("jsonl", "jl", "ndjson", "jsonlines"), JsonLines)
+LAYOUTS |= {"json": JsonArray, "csv": Csv}
+
+
 def _cell(value: Any) -> str:
     if isinstance(value, str):
         return f"'{value}" if _FORMULA.match(value) and not _NO_FORMULA.match(value) else value

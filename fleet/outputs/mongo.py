@@ -1,4 +1,4 @@
-"""A MongoDB collection as a destination. A document's _id makes writing it again harmless."""
+"""The sink of a MongoDB collection. A document's _id makes writing it again harmless."""
 
 import json
 from collections.abc import Iterator
@@ -11,9 +11,9 @@ from pymongo.errors import BulkWriteError, InvalidName, PyMongoError
 import bson  # isort: skip  # It comes with pymongo, which is the name to report as missing.
 
 from fleet.errors import UsageError
-from fleet.outputs.batch import EXTRA, Batch, Item, key_digest
-from fleet.outputs.database import SAMPLED_RECORDS, Address, keys_behind
-from fleet.outputs.destination import Destination, Options, RefusedError
+from fleet.outputs.address import Address
+from fleet.outputs.batch import EXTRA, SAMPLED_RECORDS, Batch, Item, key_digest, keys_behind
+from fleet.outputs.destination import Options, RefusedError, Sink
 from fleet.store.crawl.items import batch_prefix
 
 _CONNECT_MILLISECONDS = 5000
@@ -25,7 +25,7 @@ _REFUSAL_CODES = (2, 15, 121, 11000, 171, 16755, 16766, 17261, 17262, 17280, 103
 _COPY_PREFIX = "copy-"
 
 
-class Mongo(Destination):
+class MongoSink(Sink):
     def __init__(self, address: Address, options: Options) -> None:
         self._address = address
         self._options = options

@@ -15,7 +15,7 @@ import redis
 from fleet.context import Context, this_process, whoami
 from fleet.errors import FleetError, LockedError
 from fleet.fanout import in_background
-from fleet.outputs.destination import Destination, RefusedError
+from fleet.outputs.destination import RefusedError, Sink
 from fleet.store.crawl.items import (
     BehindError,
     Cursor,
@@ -61,7 +61,7 @@ class Retrying:
 
 
 class Copy:
-    def __init__(self, items: ItemList, retrying: Retrying, start: int, to: Destination) -> None:
+    def __init__(self, items: ItemList, retrying: Retrying, start: int, to: Sink) -> None:
         self._items = items
         self._retrying = retrying
         self._cursor, self._to = Cursor(start), to
@@ -101,7 +101,7 @@ class Drain:
         items: ItemList,
         retrying: Retrying,
         lock: DrainLock,
-        to: Destination,
+        to: Sink,
         *,
         asks: bool,
     ) -> None:

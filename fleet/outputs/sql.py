@@ -1,4 +1,4 @@
-"""A table in SQLite, PostgreSQL or MySQL as a destination."""
+"""The sink of a table in SQLite, PostgreSQL or MySQL, and finding the rows that it refuses."""
 
 import json
 import logging
@@ -12,9 +12,9 @@ import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError, SQLAlchemyError
 
 from fleet.errors import FleetError, UsageError
+from fleet.outputs.address import Address
 from fleet.outputs.batch import Batch, key_digest
-from fleet.outputs.database import Address
-from fleet.outputs.destination import CHECKPOINT_FORMAT, Destination, Options, RefusedError
+from fleet.outputs.destination import CHECKPOINT_FORMAT, Options, RefusedError, Sink
 from fleet.outputs.sql_table import MYSQL_OPTIONS, ItemTable, Row
 
 _DRIVERS = {"sqlite": "pysqlite", "postgresql": "psycopg", "mysql": "pymysql"}
@@ -43,7 +43,7 @@ _SYNTAX_BYTES = 200
 logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 
-class Sql(Destination):
+class SqlSink(Sink):
     def __init__(self, address: Address, options: Options) -> None:
         if options.table.casefold() == _CHECKPOINTS.name:
             raise UsageError(

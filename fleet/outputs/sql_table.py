@@ -1,4 +1,4 @@
-"""A table of items, which gains a column for each new field."""
+"""A table of items, which gains a column of a suitable type for each new field."""
 
 import hashlib
 import json
@@ -14,8 +14,7 @@ from sqlalchemy.dialects.mysql import LONGTEXT
 from sqlalchemy.schema import CreateColumn
 
 from fleet.errors import UsageError
-from fleet.outputs.batch import EXTRA, Item, NonFinite, to_text
-from fleet.outputs.database import SAMPLED_RECORDS, keys_behind
+from fleet.outputs.batch import EXTRA, SAMPLED_RECORDS, Item, NonFinite, keys_behind, to_text
 
 Row = dict[str, Any]
 Type = sa.types.TypeEngine[Any]

@@ -1,17 +1,24 @@
-"""Turning what -o says into the destination of one run."""
+"""A run's output: naming it, checking it before the run is queued, and opening it again."""
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from urllib.parse import quote
 
+from fleet.context import Context
+from fleet.crawls.crawl import Crawl
 from fleet.errors import UsageError, suggest
-from fleet.outputs.database import Address
-from fleet.outputs.formats import expanded, is_database
+from fleet.listener import Listener
+from fleet.outputs.address import Address
+from fleet.outputs.destination import Destination, expanded
+from fleet.outputs.exporter import Export, Exporter
+from fleet.outputs.formats import destination_of
 from fleet.redaction import is_secret
 from fleet.store.project.runs import Output, Run
+from fleet.store.project.spiders import Keys
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]*)\}")
 _VARIABLE = re.compile(r"\$\{\w+\}")
@@ -32,7 +39,7 @@ def placeholders(run: Run, args: Mapping[str, str], moment: datetime) -> dict[st
     return own | {name: value for name, value in args.items() if not is_secret(name, value)}
 
 
-def destination(template: str, values: Mapping[str, str], folder: Path, inventory: Path) -> str:
+def resolved(template: str, values: Mapping[str, str], folder: Path, inventory: Path) -> str:
     """A file's whole path, or a database's URL whose variables are left for later."""
 
     def path(text: str) -> str:
@@ -65,47 +72,6 @@ def filled(template: str, values: Mapping[str, str], fit: Callable[[str, str], s
     return _PLACEHOLDER.sub(value_of, template)
 
 
-def has_password(to: str) -> bool:
-    """Whether the URL spells one out, rather than naming the variable that holds it."""
-    passwords = Address.parse(to).passwords if "://" in to and not to.startswith("$") else ()
-    return not all(_VARIABLE.fullmatch(password) for password in passwords)
-
-
-def local_file(output: Output) -> Path | None:
-    """The file that it writes, which may be a SQLite database."""
-    to = output.to.removeprefix("sqlite:///")
-    return Path(to) if Path(to).is_absolute() else None
-
-
-def is_file(output: Output) -> bool:
-    return Path(output.to).is_absolute() and not is_database(output.to)
-
-
-def is_delivered(output: Output) -> bool:
-    """Whether its items are where they go and no file awaits its name, so anyone can close it."""
-    return output.step == "drained" and not (is_file(output) and output.written)
-
-
-def refuse_clashes(new: Iterable[Run], going: Iterable[Run]) -> None:
-    """Letter case is ignored, as many file systems ignore it."""
-    writers = {run.output.to.casefold(): run for run in going if run.output}
-    own: set[str] = set()
-    for run in new:
-        if run.output and is_file(run.output):
-            path = run.output.to.casefold()
-            if path in own:
-                raise UsageError(
-                    f"Two runs would write {run.output.to}.",
-                    "Put {spider}, {run} or the name of an argument, in braces, in its name.",
-                )
-            if other := writers.get(path):
-                raise UsageError(
-                    f"Run {other.id} of {other.spider} has yet to write {run.output.to}.",
-                    f"Choose another name, or first run `fleet wait --run {other.id}`.",
-                )
-            own.add(path)
-
-
 def _as_part_of_a_name(name: str, value: str) -> str:
     if _UNFIT_FOR_A_NAME.search(value):
         raise UsageError(
@@ -113,3 +79,129 @@ def _as_part_of_a_name(name: str, value: str) -> str:
             "It must not be empty or only dots, or have a slash. {run} names any run.",
         )
     return value.replace("${", "$${")
+
+
+def has_password(to: str) -> bool:
+    """Whether the URL spells one out, rather than naming the variable that holds it."""
+    passwords = Address.parse(to).passwords if "://" in to and not to.startswith("$") else ()
+    return not all(_VARIABLE.fullmatch(password) for password in passwords)
+
+
+def without_password(run: Run) -> Run:
+    if run.output and has_password(run.output.to):
+        name = Address.parse(run.output.to).name
+        return replace(run, output=replace(run.output, to=name, needs_password=True))
+    return run
+
+
+def check_outputs(fleet: Context, planned: Sequence[Run], *, attended: bool) -> None:
+    """Refuse now what could not be written later. It creates a database's table."""
+    refuse_clashes(planned, ())
+    quiet, tried = replace(fleet, operator=Listener()), set()
+    for run in planned:
+        if not (to := destination_of(run)):
+            continue
+        output = to.output
+        if not attended and has_password(output.to):
+            raise UsageError(
+                "The output's URL has a password, which must not be stored in Redis.",
+                "Write it as ${PASSWORD}, and set that variable for the supervisor.",
+            )
+        overwrite, nothing = output.overwrite, fleet.store.crawl(run.crawl, Keys()).refused_items()
+        copy = replace(export_of(run, to), drain=False, append=not overwrite, overwrite=overwrite)
+        exporter = Exporter(quiet, copy, nothing)
+        to.check(run, fleet.store.runs)
+        if to.is_shared and (table := (output.to, output.table or run.spider)) not in tried:
+            tried.add(table)
+            exporter.export()
+
+
+def refuse_clashes(new: Iterable[Run], going: Iterable[Run]) -> None:
+    """Letter case is ignored, as many file systems ignore it."""
+    writers = {run.output.to.casefold(): run for run in going if run.output}
+    own: set[str] = set()
+    for run in new:
+        if file := own_file(run):
+            path = file.casefold()
+            if path in own:
+                raise UsageError(
+                    f"Two runs would write {file}.",
+                    "Put {spider}, {run} or the name of an argument, in braces, in its name.",
+                )
+            if other := writers.get(path):
+                raise UsageError(
+                    f"Run {other.id} of {other.spider} has yet to write {file}.",
+                    f"Choose another name, or first run `fleet wait --run {other.id}`.",
+                )
+            own.add(path)
+
+
+def own_file(run: Run) -> str | None:
+    """Its output, if no other run may write there at the same time."""
+    to = destination_of(run)
+    return to.output.to if to and not to.is_shared else None
+
+
+def export_of(run: Run, to: Destination) -> Export:
+    fields, key, table = tuple(to.output.fields), to.output.key, to.output.table
+    return Export(run.spider, to, fields=fields, key=key, table=table, drain=True, append=True)
+
+
+def is_within_reach(run: Run, *, with_password: bool) -> bool:
+    """Whether this process could finish its output. Anyone can close one that is delivered."""
+    if not (to := destination_of(run)):
+        return True
+    output = to.output
+    is_delivered = output.step == "drained" and not (to.is_staged and output.written)
+    return is_delivered or (to.is_here and (with_password or not output.needs_password))
+
+
+def is_withheld(run: Run) -> bool:
+    to = destination_of(run)
+    return to is not None and to.withholds(run)
+
+
+def attach_output(fleet: Context, run: Run) -> None:
+    """Store the output of a run that `start` has recorded without one."""
+    if to := destination_of(run):
+        to.reserve()
+        fleet.store.runs.update(run.id, lambda latest: replace(latest, output=run.output))
+
+
+def accepted_output(fleet: Context, run: Run) -> Output | None:
+    """As it is to be once the run is accepted: ready to publish the rows that it withheld."""
+    if not (to := destination_of(run)) or not to.withholds(run):
+        return run.output
+    output = to.output
+    if to.is_staged and not output.written:  # It had no items, and FEED_STORE_EMPTY is off.
+        return output
+    if not to.is_staged and run.items and not Crawl.of_run(fleet, run).records.measure().items:
+        fleet.operator.warn(f"Its items are no longer in Redis, so {output.to} gets no rows.")
+        return output
+    if output.needs_password:
+        raise UsageError(
+            f"The password for {output.to} was not stored, so run {run.id} can't be written there.",
+            f"Write its items with `fleet items --run {run.id} -o URL`.",
+        )
+    if not to.reopen():
+        raise UsageError(
+            f"{output.written} is not here, or has been changed.",
+            "Accept the run on the machine that wrote that file.",
+        )
+    if to.is_staged:
+        return replace(to.sealed(replace(run, is_accepted=True), None), step="drained")
+    return replace(output, step="open")
+
+
+def resumed_output(fleet: Context, run: Run) -> Output | None:
+    """As it is to be once the run is queued again: open for more items, or else given up."""
+    if not (to := destination_of(run)):
+        return None
+    fleet.store.runs.note_stamp(run)
+    if not to.output.needs_password and to.reopen():
+        return replace(to.output, step="open", written=None, stamp=None)
+    fleet.operator.warn(
+        f"{to.output.to} can't be added to from here, so the new items stay in Redis for "
+        f"`fleet items --run {run.id}`."
+    )
+    return None

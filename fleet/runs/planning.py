@@ -11,11 +11,11 @@ from fleet.context import Context
 from fleet.crawls.starting import refuse_reserved_settings
 from fleet.errors import UsageError
 from fleet.names import fingerprint, new_run_id
-from fleet.outputs.formats import suffix_of
-from fleet.runs.output import destination, filled, is_file, placeholders
+from fleet.outputs.formats import destination_at
+from fleet.runs.output import filled, placeholders, resolved
 from fleet.seeds import SeedInput, Spool
 from fleet.store.project.runs import Output, Run
-from fleet.store.project.spiders import KEEP_ITEMS, OUTPUT, RowFormat
+from fleet.store.project.spiders import KEEP_ITEMS, OUTPUT
 
 MAX_RUNS = 5000
 # Keeps a batch in the order that it was asked for, and within one second.
@@ -101,11 +101,12 @@ def with_output(fleet: Context, run: Run, typed: Output | None, occasion: Occasi
     args = {**fleet.inventory.spider(run.spider).args, **run.args}
     values = placeholders(run, args, datetime.fromtimestamp(occasion.time, occasion.zone))
     table = typed.table and filled(typed.table, values, lambda _, value: value)
-    to = destination(typed.to, values, occasion.folder, fleet.inventory.file)
+    to = resolved(typed.to, values, occasion.folder, fleet.inventory.file)
     output = replace(typed, to=to, table=table)
-    rows = RowFormat(suffix_of(to) if is_file(output) else None, output.fields, output.key)
-    settings = run.settings | {KEEP_ITEMS: "True", OUTPUT: rows.dump()}
-    return replace(run, output=output, settings=settings)
+    rows = destination_at(output).row_format
+    return replace(
+        run, output=output, settings=run.settings | {KEEP_ITEMS: "True", OUTPUT: rows.dump()}
+    )
 
 
 def _combinations(options: RunOptions, spiders: int) -> list[dict[str, str]]:

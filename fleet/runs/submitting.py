@@ -14,12 +14,16 @@ from fleet.crawls.view import (
 )
 from fleet.errors import FleetError, UsageError
 from fleet.jobs.snapshot import Snapshot, take_snapshot
-from fleet.outputs.database import Address
-from fleet.runs.files import RunFile
-from fleet.runs.output import has_password, is_delivered, is_file, refuse_clashes
+from fleet.outputs.formats import destination_of
+from fleet.runs.output import (
+    check_outputs,
+    has_password,
+    is_within_reach,
+    refuse_clashes,
+    without_password,
+)
 from fleet.runs.placement import FreeSlots, fit_hosts
 from fleet.runs.record import like, runs_locked
-from fleet.runs.writer import check_output
 from fleet.seeds import Spool
 from fleet.store.project.runs import Run
 from fleet.store.project.spiders import Keys, SpiderInfo
@@ -72,23 +76,6 @@ def refuse_without_hosts(snapshot: Snapshot, run: Run) -> None:
         raise FleetError(f"No host can run {run.spider}.{causes}", " ".join(steps))
 
 
-def check_outputs(fleet: Context, planned: Sequence[Run], *, attended: bool) -> None:
-    refuse_clashes(planned, ())
-    tables = set()
-    for run in planned:
-        if output := run.output:
-            if not attended and has_password(output.to):
-                raise UsageError(
-                    "The output's URL has a password, which must not be stored in Redis.",
-                    "Write it as ${PASSWORD}, and set that variable for the supervisor.",
-                )
-            table = (output.to, output.table or run.spider)
-            if not is_file(output) and table not in tables and (file := RunFile.of(run)):
-                file.make_folder()
-            check_output(fleet, run, output, connect=not is_file(output) and table not in tables)
-            tables.add(table)
-
-
 def urls_with_passwords(runs: Sequence[Run], planned: Sequence[Run]) -> dict[str, str]:
     """By run. Only the command that planned them has these."""
     urls = {like(r): r.output.to for r in planned if r.output and has_password(r.output.to)}
@@ -98,8 +85,7 @@ def urls_with_passwords(runs: Sequence[Run], planned: Sequence[Run]) -> dict[str
 def _within_reach(fleet: Context, command: str) -> Iterator[Run]:
     """The open runs, but none that only owes a file that this machine can never finish."""
     for run in fleet.store.runs.open():
-        file = RunFile.of(run)
-        if run.is_going or not (run.output and file) or file.is_here or is_delivered(run.output):
+        if run.is_going or is_within_reach(run, with_password=True):
             yield run
         elif run.command == command and not run.is_exported:
             fleet.operator.warn(
@@ -135,16 +121,16 @@ def _store(
     """Every file and seed is in place before any run can start."""
     with ExitStack() as undo:
         for run in runs:
-            if file := RunFile.of(run):
-                file.create()
-                undo.callback(file.remove)
+            if to := destination_of(run):
+                to.reserve()
+                undo.callback(to.release)
             if info := infos.get(run.spider):
                 holder, first = (_with_info(fleet, run, n, info) for n in (SEEDS_ATTEMPT, 1))
                 undo.callback(holder.delete)
                 undo.callback(first.delete)
                 Seeder(fleet, target_for(holder, seeds, None), seeds, once=False).run()
         undo.pop_all()
-    saved = [fleet.store.runs.save(_without_password(run)) or run for run in runs]
+    saved = [fleet.store.runs.save(without_password(run)) or run for run in runs]
     fleet.store.runs.make_durable()
     return saved
 
@@ -154,13 +140,6 @@ def _with_info(fleet: Context, run: Run, attempt: int, info: SpiderInfo) -> Craw
     store, crawl = fleet.store, run.crawl_of(attempt)
     store.runs.save_info(crawl, replace(info, keys=Keys.of_run(store.names.crawl(crawl))))
     return Crawl.of_run(fleet, run, attempt)
-
-
-def _without_password(run: Run) -> Run:
-    if run.output and has_password(run.output.to):
-        name = Address.parse(run.output.to).name
-        return replace(run, output=replace(run.output, to=name, needs_password=True))
-    return run
 
 
 def _seed_formats(fleet: Context, planned: Sequence[Run]) -> dict[str, SpiderInfo]:

@@ -1,36 +1,31 @@
-"""Writing one run's items to its output: as they come, and only those of its last attempt."""
+"""Writing each run's items to its output: as they come, and only those of its last attempt."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import replace
-from functools import partial
-from threading import Event, Lock
+from threading import Event
 
 from redis import RedisError
 
 from fleet.context import Context, this_process
-from fleet.crawls.view import CrawlView, view_of_run
+from fleet.crawls.crawl import Crawl
 from fleet.errors import FleetError
 from fleet.fanout import Pool, in_background
-from fleet.jobs.snapshot import take_snapshot
-from fleet.listener import Agreeing, Listener, OnlyWarnings
-from fleet.outputs.exporter import Export, Exporter, refuse_contradictions
+from fleet.listener import Agreeing, OnlyWarnings
+from fleet.outputs.destination import Destination
+from fleet.outputs.exporter import Export, Exporter
+from fleet.outputs.formats import destination_of
 from fleet.outputs.sources import WentBackError
-from fleet.runs.files import RunFile
 from fleet.runs.losses import give_up_attempt
-from fleet.runs.output import is_delivered, is_file, local_file
+from fleet.runs.output import export_of, is_within_reach
 from fleet.store.client.connection import is_outage
 from fleet.store.crawl.items import ItemList
-from fleet.store.project.runs import Output, Run
-from fleet.store.project.spiders import FeedOptions, Keys
+from fleet.store.project.runs import Run
 
 # Each batch costs a file several syncs, so a slow run's items are left to gather.
 _GATHER_SECONDS = 0.5
-_FIRST_ITEM_SECONDS = 0.2
 _FULL_BATCH = 1000
-# Runs may share a table, whose columns are added as they are needed.
-_one_database_at_a_time = Lock()
 _RETRY_SECONDS = 5
 # Enough to finish a batch and release the locks, so that the next command need not wait for them.
 _CLOSING_SECONDS = 3
@@ -38,29 +33,11 @@ _CLOSING_SECONDS = 3
 _THREADS = 4
 
 
-def check_output(fleet: Context, run: Run, output: Output, *, connect: bool) -> None:
-    """Refuse now what could not be written later. It creates a database's table."""
-    request = _request(run, output)
-    request = replace(request, drain=False, append=not output.overwrite, overwrite=output.overwrite)
-    refuse_contradictions(request)
-    nothing = fleet.store.crawl(run.crawl, Keys()).refused_items()
-    exporter = Exporter(replace(fleet, operator=Listener()), request, nothing)
-    if connect:
-        exporter.export()
-    if is_file(output) and (file := RunFile.of(run)):
-        file.refuse_to_harm(fleet.store.runs)
-
-
-def close_unused_output(fleet: Context, run: Run) -> None:
-    """For a run that ended before it began. It needs no lock, as there is nothing to write."""
-    output = run.output and replace(run.output, step="closed")
-    if file := RunFile.of(run):
-        file.remove()
-    fleet.store.runs.change(run, lambda latest: replace(latest, output=output))
-
-
 class OutputWriter:
-    """`url` is the database's URL with a password that Redis must not have."""
+    """Each step goes by the run's record, so another process can take over after any of them.
+
+    `url` is the database's URL with a password that Redis must not have.
+    """
 
     def __init__(self, fleet: Context, run: Run, url: str | None, closing: Event) -> None:
         self._fleet, self._runs = fleet, fleet.store.runs
@@ -73,76 +50,97 @@ class OutputWriter:
         if self._lock.acquire():
             return
         try:
-            while (run := self._latest()) and run.output and not self._closing.is_set():
-                if not run.owes_output or run.outcome == "queued" or not self._lock.renew():
+            while (run := self._runs.find(self._id)) and (to := destination_of(run, self._url)):
+                if self._closing.is_set() or not (_is_ready(run, self._url) and self._lock.renew()):
                     return
-                file = RunFile.of(run)
-                if file and run.output.step == "open" and not file.is_here:
-                    return  # A new file would lack the items that it had.
                 try:
-                    self._take_next_step(run, run.output, file)
+                    self._take_next_step(run, Crawl.of_run(self._fleet, run), to)
                 except WentBackError:
-                    self._give_up(run, run.output)
+                    self._give_up(run, to)
         finally:
             self._lock.release()
 
-    def _take_next_step(self, run: Run, output: Output, file: RunFile | None) -> None:
-        if output.step == "drained":
-            if file:
-                file.publish(self._runs, self._feed(run), self._note_stamp)
-            self._change(lambda latest: replace(latest, step="closed"))
-        elif output.attempt != run.attempts:
+    def _take_next_step(self, run: Run, crawl: Crawl, to: Destination) -> None:
+        if to.output.step == "drained":
+            to.publish(run, self._runs, crawl.latest_feed())
+            to.release()
+            self._runs.update_output(run.id, lambda output: replace(output, step="closed"))
+        elif to.output.attempt != run.attempts:
             # On a Cluster, the record may have gone back without the attempt's own keys.
-            if file and not (run.kind == "run" and self._items_of(run)[0].counts.drained):
-                file.empty()
-            self._change(lambda latest: replace(latest, attempt=run.attempts))
+            if not (run.kind == "run" and crawl.records.measure().drained):
+                to.discard()
+            self._runs.update_output(run.id, lambda output: replace(output, attempt=run.attempts))
         elif run.is_going:
-            if is_file(output) or not (self._holds_back(run) or self._may_begin_again(run)):
-                self._drain(run, output)
-            if not is_file(output):
+            # Until there is an item, the spider's export settings may not be known.
+            if _items_of(crawl).count() and not to.holds_back(run, crawl.config.expect, crawl.info):
+                self._drain(run, crawl, to)
+            if not self._is_over(run):
                 self._closing.wait(_GATHER_SECONDS)
         else:
-            self._finish(run, output, file)
+            self._finish(run, crawl, to)
 
-    def _give_up(self, run: Run, output: Output) -> None:
-        if (latest := self._latest()) is None or latest.is_lost:
-            return
-        if latest.output and latest.output.attempt == latest.attempts == run.attempts:
-            give_up_attempt(self._fleet, latest, may_retry=is_file(output))
-
-    def _finish(self, run: Run, output: Output, file: RunFile | None) -> None:
-        is_held = run.withholds_rows if run.ended_well else self._holds_back(run)
-        is_wanted = (run.ended_well or run.items) and (is_file(output) or not is_held)
+    def _finish(self, run: Run, crawl: Crawl, to: Destination) -> None:
+        sink, is_wanted = None, run.ended_well or run.items
         if run.is_lost:
-            name, run = self._take_stock(run, output)
-            file = RunFile.of(run)
-        else:
-            name = self._drain(run, output) if is_wanted else None
+            sink, run = self._take_stock(run, crawl, to)
+        elif is_wanted and not to.holds_back(run, crawl.config.expect, crawl.info):
+            sink = self._drain(run, crawl, to)
         if self._closing.is_set():
             return
-        named = file.as_drained() if file and is_file(output) else replace(output, written=name)
-        if is_file(output) and not (run.items or self._feed(run).store_empty):
-            named = replace(named, written=None)
-        drained = replace(named, step="drained")
-        # Unless it has been reopened meanwhile.
-        self._runs.update(
-            run.id,
-            lambda latest: (
-                latest
-                if latest.is_going or not latest.output
-                else replace(
-                    latest,
-                    items=run.items if run.is_lost else latest.items,
-                    output=replace(drained, refused=latest.output.refused),
-                )
-            ),
-        )
+        sealed = to.sealed(run, sink, store_empty=crawl.latest_feed().store_empty)
+        # A drain that was cut short has not counted those that it set aside.
+        set_aside = crawl.records.refused_items().count() if run.kind == "run" else 0
 
-    def _take_stock(self, run: Run, output: Output) -> tuple[str | None, Run]:
-        """The destination's name, and the run with as many items as that has had."""
-        _, items = self._items_of(run)
-        exporter = Exporter(self._quiet, replace(self._request(run, output), limit=0), items)
-        with _one_database_at_a_time:
+        def drained(latest: Run) -> Run:
+            if latest.is_going or not latest.output:  # It has been reopened meanwhile.
+                return latest
+            output = replace(sealed, step="drained", refused=max(latest.output.refused, set_aside))
+            return replace(latest, items=run.items if run.is_lost else latest.items, output=output)
+
+        self._runs.update(run.id, drained)
+
+    def _drain(self, run: Run, crawl: Crawl, to: Destination) -> str | None:
+        """Returns the sink's name."""
+        items, counts = _items_of(crawl), crawl.records.measure()
+        has_ended = run.kind == "run" and not run.is_going
+        if has_ended and (counts.items_total or 0) < (run.items or 0):
+            raise WentBackError("Redis has lost items that the run had counted.")
+        export = replace(export_of(run, to), follow=run.is_going and not to.is_shared)
+        if (
+            run.kind == "start"
+        ):  # Its list may also hold items of earlier crawls, and of later ones.
+            earlier = run.base.get("items", 0) - counts.drained
+            if not run.is_going:
+                export = _own_share(export, run.items or 0, earlier, items.count())
+            elif earlier > 0:
+                return None
+        if not export.drain:  # A copy begins anew each time.
+            to.discard()
+        exporter = Exporter(
+            self._quiet, export, items, crawl.latest_feed, lambda _: self._is_over(run)
+        )
+        # With no item left, staged rows must still be completed, and a failed run's be compared.
+        if items.count() or to.is_staged or (has_ended and not run.ended_well):
+            with to.turn:
+                for _ in exporter.batches():
+                    is_slow = (
+                        export.follow and items.count() < _FULL_BATCH and not self._is_over(run)
+                    )
+                    if export.drain and self._closing.wait(_GATHER_SECONDS * is_slow):
+                        break
+        if refused := exporter.result.refused:
+            self._runs.update_output(
+                run.id, lambda old: replace(old, refused=old.refused + refused)
+            )
+        if has_ended and exporter.found_at.drained > (run.items or 0):
+            raise WentBackError("The destination has items that the run has not counted.")
+        return exporter.result.destination
+
+    def _take_stock(self, run: Run, crawl: Crawl, to: Destination) -> tuple[str, Run]:
+        """The sink's name, and the lost run with as many items as that has had."""
+        items, export = _items_of(crawl), replace(export_of(run, to), limit=0)
+        exporter = Exporter(self._quiet, export, items, crawl.latest_feed)
+        with to.turn:
             name, place = exporter.export().destination, exporter.found_at
         if run.kind == "start":  # Its list is also that of the schedule's later crawls.
             items.move_past(place)
@@ -150,104 +148,23 @@ class OutputWriter:
             return name, replace(run, items=max(0, place.drained - run.base.get("items", 0)))
         return name, run if run.resumes else replace(run, items=None)
 
-    def _drain(self, run: Run, output: Output) -> str:
-        """Returns the destination's name."""
-        view, items = self._items_of(run)
-        counts, has_ended = view.counts, run.kind == "run" and not run.is_going
-        if has_ended and (view.items_total or 0) < (run.items or 0):
-            raise WentBackError("Redis has lost items that the run had counted.")
-        request = replace(self._request(run, output), follow=run.is_going and is_file(output))
-        if run.kind == "start":
-            if (earlier := run.base.get("items", 0) - counts.drained) > 0 and run.is_going:
-                self._closing.wait(_GATHER_SECONDS)
-                return ""
-            request = _of_started_crawl(request, run, earlier, items.count())
-            if not request.drain and (file := RunFile.of(run)):
-                file.empty()  # A copy begins anew each time.
+    def _give_up(self, run: Run, to: Destination) -> None:
+        if (latest := self._runs.find(run.id)) is None or latest.is_lost:
+            return
+        if latest.output and latest.output.attempt == latest.attempts == run.attempts:
+            give_up_attempt(self._fleet, latest, may_retry=to.is_staged)
 
-        def is_over(_moved: int = 0) -> bool:
-            latest = self._latest()
-            return not latest or (latest.outcome, latest.attempts) != ("running", run.attempts)
-
-        while request.follow and not items.count():  # Until then, its encoding may not be known.
-            if is_over() or self._closing.wait(_FIRST_ITEM_SECONDS):
-                return ""
-        exporter = Exporter(self._quiet, request, items, is_over)
-        if is_file(output):
-            for _ in exporter.batches():
-                is_slow = request.follow and items.count() < _FULL_BATCH and not is_over()
-                if self._closing.wait(_GATHER_SECONDS * is_slow):
-                    break
-        elif items.count() or (has_ended and not run.ended_well):
-            with _one_database_at_a_time:
-                refused = exporter.export().refused
-            self._change(lambda latest: replace(latest, refused=latest.refused + refused))
-        if has_ended and exporter.found_at.drained > (run.items or 0):
-            raise WentBackError("The destination has items that the run has not counted.")
-        return exporter.result.destination
-
-    def _items_of(self, run: Run) -> tuple[CrawlView, ItemList]:
-        view = view_of_run(take_snapshot(self._fleet, ()), run)
-        own = self._fleet.store.names.crawl(view.crawl.id).items
-        return view, view.crawl.records.item_list(view.keys.items or own)
-
-    def _request(self, run: Run, output: Output) -> Export:
-        request = _request(run, replace(output, to=self._url or output.to))
-        return replace(request, feed=partial(self._feed, run))
-
-    def _holds_back(self, run: Run) -> bool:
-        """Rows can't be taken back, so a database gets none while they may yet be discarded."""
-        return bool(run.retries) or self._fleet.inventory.spider(run.spider).expect.can_be_missed
-
-    def _feed(self, run: Run) -> FeedOptions:
-        info = (self._runs if run.kind == "run" else self._fleet.store.spiders).info(run.crawl)
-        return info.feed if info else FeedOptions()
-
-    def _note_stamp(self, stamp: str) -> None:
-        self._change(lambda latest: replace(latest, stamp=stamp))
-
-    def _may_begin_again(self, run: Run) -> bool:
-        info = self._runs.info(run.crawl)
-        return run.workers > 1 and not run.resumes and (info is None or info.is_watched)
-
-    def _latest(self) -> Run | None:
-        return self._runs.find(self._id)
-
-    def _change(self, change: Callable[[Output], Output]) -> None:
-        self._runs.update(
-            self._id, lambda run: replace(run, output=run.output and change(run.output))
-        )
-
-
-def _of_started_crawl(request: Export, run: Run, earlier: int, in_list: int) -> Export:
-    """Its list may also hold items of `earlier` crawls, and of later ones. Those stay."""
-    if run.is_going:
-        return request
-    left = max(0, (run.items or 0) + min(0, earlier))
-    if earlier <= 0:
-        return replace(request, limit=left)
-    return replace(request, drain=False, latest=max(0, in_list - earlier), limit=left)
-
-
-def _request(run: Run, output: Output) -> Export:
-    # A path's variables have been expanded already.
-    to = output.to.replace("${", "$${") if local_file(output) else output.to
-    file = RunFile.of(run)
-    return Export(
-        run.spider,
-        to,
-        fields=tuple(output.fields),
-        key=output.key,
-        table=output.table,
-        drain=True,
-        append=True,
-        hidden_as=file.role if file else None,
-        is_feed=True,
-    )
+    def _is_over(self, run: Run) -> bool:
+        """Whether the attempt that it was at is."""
+        latest = self._runs.find(run.id)
+        return not latest or (latest.outcome, latest.attempts) != ("running", run.attempts)
 
 
 class WriterPool:
-    """`urls` are those with a password, by run."""
+    """Keeps a writer at work for each run that owes its output.
+
+    `urls` are those with a password, by run.
+    """
 
     def __init__(self, fleet: Context, urls: Mapping[str, str] | None = None) -> None:
         self._fleet, self._urls = fleet, urls or {}
@@ -262,8 +179,7 @@ class WriterPool:
             self._writers.pop(run_id).result()
         for run in runs:
             is_due = time.monotonic() >= self._retry_at.get(run.id, 0)
-            is_idle = run.owes_output and run.outcome != "queued" and run.id not in self._writers
-            if is_idle and is_due and self._can_write(run):
+            if is_due and run.id not in self._writers and _is_ready(run, self._urls.get(run.id)):
                 start = in_background if run.is_going else self._for_ended.submit
                 self._writers[run.id] = start(self._write, run)
 
@@ -272,7 +188,9 @@ class WriterPool:
         if not run.owes_output or run.id in self._failed_at_end:
             return False
         try:  # The hidden file also goes when it gets its name, which only a later record tells.
-            return self._can_write(run) or self._is_outdated(run)
+            return is_within_reach(run, with_password=run.id in self._urls) or self._is_outdated(
+                run
+            )
         except RedisError:
             return True
 
@@ -284,20 +202,13 @@ class WriterPool:
         self._for_ended.close()
         self.await_writers(_CLOSING_SECONDS)
 
-    def _can_write(self, run: Run) -> bool:
-        if run.output is None or is_delivered(run.output):
-            return True
-        if file := RunFile.of(run):
-            return file.is_here
-        return run.id in self._urls or not run.output.needs_password
-
     def _is_outdated(self, run: Run) -> bool:
         return (self._fleet.store.runs.find(run.id) or run).revision != run.revision
 
     def _write(self, run: Run) -> None:
         try:
             if not (run.attempts or run.is_going):
-                close_unused_output(self._fleet, run)
+                self._close_unused(run)
             elif not self._closing.is_set():
                 OutputWriter(self._fleet, run, self._urls.get(run.id), self._closing).write()
         except RedisError as error:
@@ -312,6 +223,13 @@ class WriterPool:
             self._problems.pop(run.id, None)
             self._failed_at_end.discard(run.id)
 
+    def _close_unused(self, run: Run) -> None:
+        """For a run that ended before it began. It needs no lock, as there is nothing to write."""
+        if to := destination_of(run):
+            to.release()
+            closed = replace(to.output, step="closed")
+            self._fleet.store.runs.change(run, lambda latest: replace(latest, output=closed))
+
     def _failed(self, run: Run, error: FleetError) -> None:
         if str(error) != self._problems.get(run.id):
             self._fleet.operator.warn(f"Run {run.id} of {run.spider}: {error.cause}")
@@ -319,3 +237,25 @@ class WriterPool:
         self._problems[run.id] = str(error)
         if not run.is_going:
             self._failed_at_end.add(run.id)
+
+
+def _is_ready(run: Run, url: str | None) -> bool:
+    """Whether a writer here has work to do for it."""
+    is_owed = run.owes_output and run.outcome != "queued"
+    return is_owed and is_within_reach(run, with_password=url is not None)
+
+
+def _items_of(crawl: Crawl) -> ItemList:
+    return crawl.records.item_list(
+        crawl.keys.items or crawl.fleet.store.names.crawl(crawl.id).items
+    )
+
+
+def _own_share(export: Export, own: int, earlier: int, in_list: int) -> Export:
+    """Its `own` items in a list that begins with `earlier` ones of other crawls, which must stay.
+
+    That is less than 0 once some of its own have been drained.
+    """
+    if earlier <= 0:
+        return replace(export, limit=max(0, own + earlier))
+    return replace(export, drain=False, latest=max(0, in_list - earlier), limit=own)

@@ -7,7 +7,7 @@ from fleet.crawls.fields import Shortfall, examples, recent_shortfalls
 from fleet.crawls.outputs import rows_lost
 from fleet.crawls.rests import current_rests, describe
 from fleet.crawls.view import CrawlView
-from fleet.runs.output import is_file
+from fleet.runs.output import is_withheld
 from fleet.runs.record import with_counts
 from fleet.runs.report import label, rejection
 from fleet.store.crawl.politeness import Rest
@@ -158,8 +158,7 @@ class _Review:
             message = f"Run {run.id} of {label(run)} is done, but {rows_lost(run.may_lack_rows)}"
             self.news.append(News("run_failed", run.spider, message))
         elif run.is_rejected and not run.missed.issubset(told):
-            is_held = run.output and (is_file(run.output) or run.withholds_rows)
-            held = "Its output is held back." if is_held else ""
+            held = "Its output is held back." if is_withheld(run) else ""
             kept = rejection(f"Run {run.id} of {label(run)}", run.id, run.checks, held)
             self.news.append(News("check_failed", run.spider, str(kept)))
 

@@ -13,9 +13,8 @@ from fleet.errors import Exit, FleetError, StoreError
 from fleet.inventory import Schedule
 from fleet.listener import Listener
 from fleet.names import new_run_id
-from fleet.runs.files import RunFile
+from fleet.runs.output import attach_output, check_outputs
 from fleet.runs.planning import Occasion, RunOptions, with_output
-from fleet.runs.submitting import check_outputs
 from fleet.seeds import SeedInput, read_seeds
 from fleet.store.project.runs import Output, Run
 from fleet.store.project.supervision import ScheduleState
@@ -111,12 +110,13 @@ def run(fleet: Fleet, schedule: Schedule, state: ScheduleState, on_event: EventH
         if schedule.command == "run":
             record(fleet, schedule, _queue_runs(fleet, schedule, owned), on_event)
             return
+        planned = _planned(fleet, schedule, owned)
         if owned.outcome == "claimed":
-            _prepare(fleet, schedule, owned)
+            _prepare(fleet, schedule, planned)
             if (prepared := save(schedule.name, replace(owned, outcome="prepared"))) is None:
                 return
             owned = prepared
-        ended = replace(owned, outcome="started", detail=_start(fleet, schedule, owned))
+        ended = replace(owned, outcome="started", detail=_start(fleet, schedule, owned, planned))
     except (SeedingStoppedError, StoreError):
         raise  # The run stays unfinished, so the next round does the rest.
     except FleetError as error:
@@ -152,10 +152,9 @@ def _occasion(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> Occasio
     return Occasion(state.due or 0, folder, ZoneInfo(schedule.timezone), schedule.name)
 
 
-def _prepare(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> None:
+def _prepare(fleet: Fleet, schedule: Schedule, planned: Run) -> None:
     fleet.release_with(schedule.spider)
     fleet.require_fit_redis()
-    planned = _planned(fleet, schedule, state)
     check_outputs(fleet, [planned], attended=False)
     # A bad file must fail the run before any worker is stopped.
     with read_seeds(SeedInput(schedule.urls, _files(fleet, schedule)), Listener()) as spool:
@@ -171,7 +170,7 @@ def _prepare(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> None:
         fleet.store.supervision.accept_seeds_again(schedule.spider)
 
 
-def _start(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> str:
+def _start(fleet: Fleet, schedule: Schedule, state: ScheduleState, planned: Run) -> str:
     # `start` records its hosts once it has cleared and seeded, so this never clears twice.
     has_begun = find_crawl(fleet, schedule.spider).desired.started_hosts
     started = fleet.start(
@@ -180,7 +179,7 @@ def _start(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> str:
         files=_files(fleet, schedule),
         workers_per_host=schedule.workers,
         args=schedule.args,
-        settings=_planned(fleet, schedule, state).settings,
+        settings=planned.settings,
         fresh=schedule.fresh and not has_begun,
         close_when_done=schedule.close_when_done,
         max_pages=schedule.max_pages,
@@ -190,8 +189,13 @@ def _start(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> str:
     problems = " ".join(f"{host.name}: {host.error.cause}" for host in started.hosts if host.error)
     if started.exit is Exit.FAILED:
         raise FleetError(problems, "See `fleet doctor`.")
-    if schedule.output and (run := fleet.store.runs.of_crawl(schedule.spider)):
-        _attach_output(fleet, _with_output(fleet, schedule, state, run))
+    # Its name may have the run's id. A run that is resumed while it owes an output keeps that one.
+    if (
+        schedule.output
+        and (run := fleet.store.runs.of_crawl(schedule.spider))
+        and not run.owes_output
+    ):
+        attach_output(fleet, _with_output(fleet, schedule, state, run))
     summary = f"Added {started.seeded:,} start URL(s) for {schedule.spider}. {problems}"
     return fleet.inventory.redact(summary.strip())
 
@@ -210,16 +214,7 @@ def _planned(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> Run:
 
 
 def _with_output(fleet: Fleet, schedule: Schedule, state: ScheduleState, run: Run) -> Run:
-    """A run that is resumed while it owes an output keeps that one."""
-    if run.owes_output:
-        return run
     return with_output(fleet, run, _output(schedule), _occasion(fleet, schedule, state))
-
-
-def _attach_output(fleet: Fleet, run: Run) -> None:
-    if file := RunFile.of(run):
-        file.create()
-    fleet.store.runs.update(run.id, lambda latest: replace(latest, output=run.output))
 
 
 def _files(fleet: Fleet, schedule: Schedule) -> tuple[str, ...]:

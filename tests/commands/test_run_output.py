@@ -222,7 +222,7 @@ def test_only_a_good_run_appends(plain, site):
 
 
 @slow
-@pytest.mark.parametrize("step", ["fleet.outputs.disk.move", "fleet.runs.files.RunFile.remove"])
+@pytest.mark.parametrize("step", ["fleet.outputs.disk.move", "fleet.outputs.file.File.release"])
 def test_rows_are_appended_once_though_that_is_cut_short(plain, site, step):
     def fail(*args):
         if len(args) == 1 or args[1].name == "a.json":

@@ -154,7 +154,7 @@ def survives_kills(shop, database):
 
 def fences_off_an_earlier_drain(database):
     options = Options("source", "fenced", pytest.fail, drain=True)
-    earlier, later = (destination_for(database.url, options) for _ in range(2))
+    earlier, later = (destination_for(database.url).sink(options) for _ in range(2))
     with earlier.opened(), later.opened():
         for n in (0, 1):
             later.write(Batch(f"batch{n}", [{"n": n}]))

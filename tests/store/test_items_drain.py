@@ -8,7 +8,7 @@ import pytest
 import redis
 
 from fleet.outputs import disk
-from fleet.outputs.file import File
+from fleet.outputs.file import FileSink
 from fleet.store.crawl import items as store
 from tests.support import item_rig
 from tests.support.item_rig import KEY, PREFIX, interrupting, numbered, numbers, read
@@ -87,7 +87,7 @@ def test_a_full_redis_can_be_drained(shop, servers, tmp_path):
     shop.redis.config_set("maxmemory", 1)
     with pytest.raises(redis.ResponseError):
         shop.push(numbered(1))
-    with interrupting(File, "write"):
+    with interrupting(FileSink, "write"):
         shop.drain(tmp_path / "a.jsonl", exit=130)
     shop.drain(tmp_path / "b.jsonl", "--yes")
     assert (read(tmp_path / "b.jsonl"), shop.left) == (numbered(100), 0)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fleet.outputs.sql import Sql
+from fleet.outputs.sql import SqlSink
 from fleet.store.crawl.items import ItemList, LockLostError
 from fleet.store.names import Names
 from tests.support import item_rig
@@ -51,7 +51,7 @@ def test_they_are_listed_until_they_are_drained_or_reset(shop, database):
 @pytest.mark.parametrize("step", ["set_aside", "rest", "release"])
 def test_a_crash_at_each_step(shop, database, monkeypatch, step):
     shop.push(numbered(20))
-    write = Sql.write
+    write = SqlSink.write
 
     def write_but_not_the_rest(self, batch):
         if len(batch) < 20:
@@ -60,7 +60,7 @@ def test_a_crash_at_each_step(shop, database, monkeypatch, step):
 
     if step == "rest":
         with monkeypatch.context() as patch:
-            patch.setattr(Sql, "write", write_but_not_the_rest)
+            patch.setattr(SqlSink, "write", write_but_not_the_rest)
             shop.drain(database.url, exit=130)
     else:
         with interrupting(ItemList, step):

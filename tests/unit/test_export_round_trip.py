@@ -38,9 +38,9 @@ def exported(name, batches, drain, read, feeds=(), **options):
         for number, batch in enumerate(batches):
             entries = [json.dumps(item, ensure_ascii=number == 1).encode() for item in batch]
             options = replace(options, feed=feeds[number]) if feeds else options
-            destination = destination_for(f"{folder}/{name}", options)
-            with destination.opened():
-                destination.write(Entries(str(number), entries))
+            sink = destination_for(f"{folder}/{name}").sink(options)
+            with sink.opened():
+                sink.write(Entries(str(number), entries))
         return read(Path(folder, name))
 
 

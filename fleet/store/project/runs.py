@@ -32,8 +32,8 @@ _BASELINE_SECONDS = 400 * 86_400
 class Output(Record):
     """Where a run's items go. `to` is a file's whole path, or a URL that has no password.
 
-    A hidden file holds the items of `attempt`. Once that is `drained` it only needs its name,
-    and `written` is then where the items are.
+    While it is `open`, it takes the items of `attempt`. Once it is `drained` it has them all, and
+    only needs to be published. `written` is then where the items are.
     """
 
     to: str
@@ -276,6 +276,9 @@ class Runs:
         """Like `update`, but one call fewer if `run` is still the latest."""
         return self.save(change(run)) or self.update(run.id, change)
 
+    def update_output(self, run_id: str, change: Callable[[Output], Output]) -> None:
+        self.update(run_id, lambda run: replace(run, output=run.output and change(run.output)))
+
     def make_durable(self) -> None:
         await_replica(self._client, self._names.runs)
 
@@ -325,10 +328,20 @@ class Runs:
         runs = self.get(run_id.decode() for run_id, _ in found)
         return list(runs.values()), found[-1][1] if found else moment
 
-    def written(self, path: str) -> set[str]:
-        """The digests or stamps by which a file that a run wrote there is known."""
-        marks: Any = self._client.smembers(self._names.written(path))
-        return {mark.decode() for mark in marks}
+    def has_written(self, path: str, marks: set[str], spider: str) -> bool:
+        """Whether a run wrote the file that is known by one of these digests or stamps."""
+
+        def is_noted() -> bool:
+            noted: Any = self._client.smembers(self._names.written(path))
+            return any(mark.decode() in marks for mark in noted)
+
+        for whose in (spider, None):  # All of its spider's are noted, which spares its other runs.
+            if is_noted():
+                return True
+            for run in self.latest(whose):
+                if whose or (run.output and run.output.to == path):
+                    self.note_stamp(run)
+        return is_noted()
 
     def note_written(self, path: str, mark: str, *, alone: bool) -> None:
         key = self._names.written(path)

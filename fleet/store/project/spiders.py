@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from redis import Redis
@@ -71,18 +71,6 @@ class FeedOptions(Record):
     indent: int | None = 0
     store_empty: bool = True
 
-    def problem(self, key: str | None, *, is_file: bool) -> tuple[str, str] | None:
-        """Why an export can't follow them, and what to do about that."""
-        if key and self.fields and key not in self.fields:
-            cause = f"--key {key} is not among FEED_EXPORT_FIELDS ({', '.join(self.fields)})."
-            return cause, "Choose one of those, or name the fields to keep with --fields."
-        try:
-            "".encode(self.encoding if is_file and self.encoding else "utf-8")
-        except LookupError:
-            cause = f"FEED_EXPORT_ENCODING is {self.encoding!r}, which Python does not know."
-            return cause, "Set it to a text encoding, such as utf-8."
-        return None
-
 
 @dataclass(frozen=True)
 class RowFormat(Record):
@@ -91,6 +79,27 @@ class RowFormat(Record):
     suffix: str | None = None
     fields: list[str] = field(default_factory=list)
     key: str | None = None
+
+    def applied(self, feed: FeedOptions) -> FeedOptions:
+        """--fields wins over FEED_EXPORT_FIELDS."""
+        return replace(feed, fields={}) if self.fields else feed
+
+    def key_under(self, feed: FeedOptions) -> str | None:
+        """FEED_EXPORT_FIELDS may rename it."""
+        return self.key and self.applied(feed).fields.get(self.key, self.key)
+
+    def problem(self, feed: FeedOptions) -> tuple[str, str] | None:
+        """Why an export can't follow the spider's settings, and what to do about that."""
+        feed, key = self.applied(feed), self.key
+        if key and feed.fields and key not in feed.fields:
+            cause = f"--key {key} is not among FEED_EXPORT_FIELDS ({', '.join(feed.fields)})."
+            return cause, "Choose one of those, or name the fields to keep with --fields."
+        try:
+            "".encode(feed.encoding if self.suffix and feed.encoding else "utf-8")
+        except LookupError:
+            cause = f"FEED_EXPORT_ENCODING is {feed.encoding!r}, which Python does not know."
+            return cause, "Set it to a text encoding, such as utf-8."
+        return None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ the feeds' open files."""
 import json
 import lzma
 from collections.abc import Callable, Generator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -155,8 +154,7 @@ def why_not_exportable(settings: BaseSettings, feed: FeedOptions) -> str | None:
                 "FEED_EXPORT_BATCH_ITEM_COUNT asks for many files, and -o writes one. Name them "
                 "in FEEDS instead, or pass -s FEED_EXPORT_BATCH_ITEM_COUNT=0."
             )
-    feed = replace(feed, fields={}) if wanted.fields else feed
-    problem = feed.problem(wanted.key, is_file=bool(suffix))
+    problem = wanted.problem(feed)
     return " ".join(problem) if problem else None
 
 
