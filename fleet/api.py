@@ -315,19 +315,21 @@ class Fleet(Context):
         self.require_own_project()  # Waiting starts runs, and records verdicts.
         if run is not None:
             return wait_for_run(self, spider, run, timeout, on_progress)
-        return wait(self, required(spider), timeout)
+        return wait(self, required(spider), timeout, on_progress)
 
     @_command
     def throttle(
         self,
-        spider: str,
+        spider: str | None = None,
         rate: float | str | None = None,
         *,
+        run: str | None = None,
         domain: str | None = None,
         reset: bool = False,
     ) -> Throttled:
         """Limit each site to `rate` requests a second. Without a rate, only return the limits."""
-        return throttle(self, spider, None if rate is None else str(rate), domain, reset=reset)
+        typed = None if rate is None else str(rate)
+        return throttle(self, spider, typed, domain, reset=reset, run=run)
 
     @_command
     def stop(
@@ -464,13 +466,14 @@ class Fleet(Context):
     @_command
     def queue(
         self,
-        spider: str,
+        spider: str | None = None,
         *,
+        run: str | None = None,
         limit: Annotated[int, Count(0, 1000)] = 10,
         sample: Annotated[int, Count(1, 10_000)] = 1000,
     ) -> QueueReport:
         """The next requests, the top domains and each key's memory."""
-        return look_at_queue(self, spider, limit, sample)
+        return look_at_queue(self, spider, limit, sample, run)
 
     @_command
     def sites(
@@ -487,14 +490,15 @@ class Fleet(Context):
     @_command
     def exclude(
         self,
-        spider: str,
+        spider: str | None = None,
         *,
+        run: str | None = None,
         domain: str | None = None,
         match: str | None = None,
         undo: bool = False,
     ) -> Excluded:
         """Drop matching requests, both queued and future. Without a rule, only return the rules."""
-        return exclude(self, spider, domain, match, undo=undo)
+        return exclude(self, spider, domain, match, undo=undo, run=run)
 
     @_command
     def forget(self, spider: str, urls: Names) -> Forgotten:

@@ -115,7 +115,7 @@ class StatusView:
             yield from (self._crawls(crawls), Text())
         yield self._runs(runs, now)
         if unused := [s.name for s in spiders if s.name not in runs and s not in crawls]:
-            yield note(f"Not run yet: {_names(unused)}.")
+            yield note(f"No crawl and no runs: {_names(unused)}.")
         if bad := [name for name, each in runs.items() if each.outcomes.keys() & _BAD]:
             yield plain(f"`fleet runs {bad[0] if len(bad) == 1 else 'SPIDER'}` lists each run.")
 

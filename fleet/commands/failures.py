@@ -10,7 +10,7 @@ from fleet.crawls.view import view_of_run
 from fleet.errors import UsageError, suggest
 from fleet.results import Result
 from fleet.runs.output import resumed_output
-from fleet.runs.record import chosen_crawl
+from fleet.runs.record import chosen_crawl, refuse_without_run, shown_crawl
 from fleet.store.crawl.failures import matches
 from fleet.store.project.runs import Run
 
@@ -31,7 +31,7 @@ def failed(
     limit: int | None = None,
     run: str | None = None,
 ) -> Failed:
-    crawl = chosen_crawl(fleet, spider, run).crawl
+    crawl = shown_crawl(fleet, spider, run).crawl
     reasons = reasons_of(crawl, reason, limit)
     retryable = sum(group.retryable for group in reasons)
     total = sum(group.count for group in reasons)
@@ -56,6 +56,7 @@ def retry(
 ) -> Retried:
     fleet.require_own_project()
     view = chosen_crawl(fleet, spider, run)
+    refuse_without_run(view, f"retry {view.name}")
     if latest := view.crawl.run:
         [latest] = record_endings(fleet, [latest])
         refuse_unless_resumable(latest)

@@ -12,14 +12,14 @@ from fleet.control.loop import CrawlFollower, up_to_date
 from fleet.crawls.crawl import Crawl, refuse_wrong_types
 from fleet.crawls.ownership import others_data, refuse_others_data
 from fleet.crawls.probe import with_certain_keys
-from fleet.crawls.view import find_crawl
+from fleet.crawls.view import CrawlView, find_crawl
 from fleet.crawls.warnings import warn_of
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.fanout import in_background
 from fleet.jobs.snapshot import take_snapshot
 from fleet.outputs.batch import Batch, Item
 from fleet.outputs.exporter import Export, Exported, Exporter
-from fleet.runs.record import chosen_crawl
+from fleet.runs.record import chosen_crawl, latest_runs, refuse_without_run, run_to_show
 from fleet.store.advice import how_to_keep_items
 from fleet.store.crawl.items import ItemList
 from fleet.store.project.runs import Run
@@ -56,6 +56,8 @@ def exporter_for(fleet: Context, request: Export, run: Run | None) -> Exporter:
     if run:
         return _exporter_of_run(fleet, run, request)
     view = chosen_crawl(fleet, request.spider, None)
+    if latest := _run_in_place_of(view, request):
+        return _exporter_of_run(fleet, latest, request)
     feed = view.crawl.latest_feed
     watcher = _CrawlWatcher(fleet, view.name, drains=request.drain)
     if request.refused:
@@ -91,6 +93,29 @@ def _why_no_items(crawl: Crawl) -> str:
     if crawl.config.keep_items:
         return f"Redis holds no items: no worker of {crawl.name} has run with keep_items yet."
     return f"Redis holds no items. Without a RedisPipeline, {how_to_keep_items(crawl.name)}"
+
+
+def _run_in_place_of(view: CrawlView, request: Export) -> Run | None:
+    """For a copy, if the spider has only runs. As nobody named it, it is not noted as exported."""
+    fleet, name = view.crawl.fleet, view.name
+    if not (runs := latest_runs(view)) or view.workers:
+        return None
+    # A drain may have to finish an earlier one, and refused items were drained too.
+    has_items = view.counts.items_total if request.drain or request.refused else view.counts.items
+    # Runs with a RedisPipeline fill the spider's list.
+    is_filled = (info := Crawl.of_run(fleet, runs[-1]).info) and info.delivers_items
+    if not view.is_vacant or has_items or (is_filled and (request.drain or request.follow)):
+        fleet.operator.tell(f"This is {name}'s own list. Add --run last for its last run's items.")
+    elif request.follow and (request.drain or not any(run.is_going for run in runs)):
+        fleet.operator.warn(
+            f"{name} has only runs, so this waits for `fleet start {name}`. "
+            "For the items of its last run, add --run last."
+        )
+    elif request.drain:
+        refuse_without_run(view, f"items {name} --drain")
+    else:
+        return run_to_show(fleet, runs)
+    return None
 
 
 def _exporter_of_run(fleet: Context, run: Run, request: Export) -> Exporter:

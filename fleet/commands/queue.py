@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ from fleet.crawls.queue import (
     Sample,
     key_uses,
     next_work,
+    own_requests,
     parked_domains,
     read_url,
     sample_domains,
@@ -31,17 +33,23 @@ from fleet.crawls.view import CrawlView, Mode, find_crawl
 from fleet.crawls.warnings import warn_of
 from fleet.errors import FleetError, UsageError
 from fleet.inventory.spiders import require_domain
+from fleet.names import selector
 from fleet.redaction import redact
 from fleet.results import Result
+from fleet.runs.record import latest_runs, shown_crawl
+from fleet.runs.rules import crawl_to_steer, exclusions_of, pass_on_rules, who_must_follow
 from fleet.seeds import SeedInput, Spool, read_seeds
 from fleet.seeds.urls import url_problem
 from fleet.store.crawl.exclusions import Matcher, Rule, SlowRuleError
 from fleet.store.crawl.frontier import KeySize, QueuePeek, size_keys
+from fleet.store.project.runs import Run
 
 _REQUEST_BYTES = 64_000
 _USUAL_ORDER = {"zset": "priority", "list": "fifo"}
 # By then, workers have the rule and have sent what they had queued before it.
 _WORKERS_FOLLOW_SECONDS = 0.5
+# One may call Redis only once a second, and then has to report what it has dropped.
+_LONE_WORKERS_FOLLOW_SECONDS = 1.5
 # What most often makes a pattern backtrack: a long word, a long number, and many parts.
 _TRIAL_URLS = [
     f"https://www.example.com/{part * 40}~" for part in ("a", "1", "a/", "a-", "1/", "?a=1&")
@@ -83,6 +91,8 @@ def seed(
 
 @dataclass(frozen=True)
 class QueueReport(Result):
+    """`in_worker` of the `queue` are with a run's lone worker, which tells only of the newest."""
+
     spider: str
     queue: int | None
     parked: int
@@ -92,11 +102,15 @@ class QueueReport(Result):
     sample: Sample
     keys: list[KeyUse]
     keys_guessed: bool
+    run: str | None = None
+    in_worker: int = 0
 
 
-def look_at_queue(fleet: Context, spider: str, limit: int, sample_size: int) -> QueueReport:
-    view = find_crawl(fleet, spider)
-    keys, uses = view.keys, key_uses(view)
+def look_at_queue(
+    fleet: Context, spider: str | None, limit: int, sample_size: int, run: str | None = None
+) -> QueueReport:
+    view = shown_crawl(fleet, spider, run)
+    keys, counts, uses = view.keys, view.counts, key_uses(view)
     queue = next(
         (KeySize(use.key, use.type, use.entries) for use in uses if use.role == "queue"),
         KeySize("", "none", None),
@@ -104,17 +118,26 @@ def look_at_queue(fleet: Context, spider: str, limit: int, sample_size: int) -> 
     as_reported = keys.queue_order is not None and queue.type in ("none", keys.queue_type)
     order = keys.queue_order if as_reported else _USUAL_ORDER.get(queue.type)
     peek = QueuePeek(fleet.store.client, queue)
-    is_mostly_parked = view.counts.parked > (queue.entries or 0)
+    own = own_requests(view)
+    sample = parked_domains(view) if counts.parked > (queue.entries or 0) + len(own) else None
+    is_known = queue.entries is not None
+    if shown := view.crawl.run:  # Its key in Redis proves nothing until its worker has reported.
+        has_reported = counts.remaining or counts.finished or not shown.is_going
+        is_known = is_known and view.mode.has_runtime and bool(has_reported)
+        if counts.own_requests and not shown.is_going:
+            fleet.operator.tell(f"Run {shown.id} has ended, and what its worker had left is gone.")
     return QueueReport(
-        spider=spider,
-        queue=queue.entries,
-        parked=view.counts.parked,
+        spider=view.name,
+        queue=(queue.entries or 0) + counts.own_requests if is_known else None,
+        parked=counts.parked,
         order=order,
         order_guessed=order is not None and not as_reported,
-        next=next_work(view, peek, order, limit, _REQUEST_BYTES),
-        sample=parked_domains(view) if is_mostly_parked else sample_domains(peek, sample_size),
+        next=next_work(view, peek, order, limit, _REQUEST_BYTES, own),
+        sample=sample or sample_domains(peek, sample_size, own),
         keys=uses,
         keys_guessed=view.crawl.keys_guessed,
+        run=view.crawl.run_id,
+        in_worker=counts.own_requests,
     )
 
 
@@ -128,7 +151,13 @@ class Forgotten(Result):
 def forget(fleet: Context, spider: str, urls: Iterable[str]) -> Forgotten:
     fingerprints = {url: checked_fingerprint(fleet, url) for url in map(str.strip, urls)}
     fleet.require_own_project()
-    view = with_certain_keys(find_crawl(fleet, spider), ["dupefilter"])
+    view = find_crawl(fleet, spider)
+    if view.is_vacant and latest_runs(view):
+        raise UsageError(
+            f"{spider} has only runs, and no lasting crawl. Nothing was changed.",
+            f"Each run begins with an empty dupefilter, so `fleet run {spider}` fetches all.",
+        )
+    view = with_certain_keys(view, ["dupefilter"])
     refuse_others_data(view, ["dupefilter"])
     refuse_other_dupefilters(view)
     found = view.crawl.records.clearing.forget(fingerprints)
@@ -208,11 +237,15 @@ def refuse_other_dupefilters(view: CrawlView) -> None:
 
 @dataclass(frozen=True)
 class Exclusion:
-    """It has a `domain` or a `match`. `dropped` counts since the rule was added."""
+    """It has a `domain` or a `match`, and a `run` if it is for that one alone.
+
+    `dropped` counts since the rule was added.
+    """
 
     domain: str | None
     match: str | None
     dropped: int
+    run: str | None = None
 
 
 @dataclass(frozen=True)
@@ -223,48 +256,101 @@ class Excluded(Result):
     rules: list[Exclusion]
     dropped: int | None = None
     undone: bool | None = None
+    run: str | None = None
 
     @classmethod
-    def of(cls, spider: str, rules: dict[Rule, int]) -> Self:
+    def of(cls, views: list[CrawlView]) -> Self:
+        """The rules of the first crawl, with what they have dropped from all of them."""
+        crawl, dropped = views[0].crawl, _dropped(views)
         listed = [
-            Exclusion(text if kind == "domain" else None, text if kind == "match" else None, count)
-            for (kind, text), count in rules.items()
+            Exclusion(
+                rule.text if rule.kind == "domain" else None,
+                rule.text if rule.kind == "match" else None,
+                dropped[rule],
+                crawl.run_id if crawl.run and rule.field in crawl.run.own_exclusions else None,
+            )
+            for rule in sorted(exclusions_of(crawl))
         ]
-        return cls(spider, listed)
+        return cls(crawl.name, listed, run=crawl.run_id)
 
 
 def exclude(
-    fleet: Context, spider: str, domain: str | None, match: str | None, *, undo: bool
+    fleet: Context,
+    spider: str | None,
+    domain: str | None,
+    match: str | None,
+    *,
+    undo: bool,
+    run: str | None = None,
 ) -> Excluded:
     rule = parse_rule(domain, match)
     if undo and rule is None:
         raise UsageError(
-            "--undo needs the rule's --domain or --match.", f"`fleet exclude {spider}` lists them."
+            "--undo needs the rule's --domain or --match.",
+            f"`fleet exclude {selector(spider or 'SPIDER', run)}` lists them.",
         )
-    view = find_crawl(fleet, spider)
-    stored = view.crawl.records.exclusions
-    before = stored.rules()
     if rule is None:
-        return Excluded.of(spider, before)
-    fleet.require_own_project()
-    if undo:
-        if rule in before:
-            stored.remove(rule)
-        return replace(Excluded.of(spider, stored.rules()), undone=rule in before)
+        return Excluded.of([shown_crawl(fleet, spider, run)])
+    view = crawl_to_steer(fleet, spider, run)
+    return _undo_rule(view, rule) if undo else _add_rule(view, rule)
 
-    if view.mode is Mode.PLAIN:
+
+def _add_rule(view: CrawlView, rule: Rule) -> Excluded:
+    followers = who_must_follow(view)
+    if any(each.lacks_runtime or each.plain_workers for each in followers):
         raise UsageError(
-            f"{spider} runs without the worker runtime, so its workers would ignore the rule.",
-            f"`fleet status {spider}` says why.",
+            f"{view.name} runs without the worker runtime, so its workers would ignore the rule.",
+            f"`fleet status {view.name}` says why.",
         )
     refuse_slow_rule(rule)
-    stored.add(rule)
-    if view.crawl.records.lease_deadlines():
-        time.sleep(_WORKERS_FOLLOW_SECONDS)
-    if view.info:  # fleet deletes nothing from keys whose names are a guess.
-        drop_waiting(view, rule)
-    after = stored.rules()
-    return replace(Excluded.of(spider, after), dropped=after.get(rule, 0) - before.get(rule, 0))
+    before = {each.crawl.id: _dropped([each])[rule] for each in (view, *followers)}
+    views = _change_rule(view, rule, is_wanted=True)
+    if modes := [each.mode for each in views if each.crawl.records.lease_deadlines()]:
+        time.sleep(_LONE_WORKERS_FOLLOW_SECONDS if Mode.LONE in modes else _WORKERS_FOLLOW_SECONDS)
+
+    def dropped() -> int:
+        return _dropped(views)[rule] - sum(before.get(each.crawl.id, 0) for each in views)
+
+    try:
+        for each in views:
+            if each.info:  # fleet deletes nothing from keys whose names are a guess.
+                drop_waiting(each, rule)
+    except SlowRuleError as error:
+        outcome = f"The rule was removed, after it had dropped {dropped():,} request(s)."
+        _change_rule(view, rule, is_wanted=False)
+        raise _too_slow(error, outcome) from None
+    return replace(Excluded.of(views), dropped=dropped())
+
+
+def _undo_rule(view: CrawlView, rule: Rule) -> Excluded:
+    crawl = view.crawl
+    was_set = rule in exclusions_of(crawl)
+    if was_set and crawl.run and rule.field not in crawl.run.own_exclusions:
+        raise UsageError(
+            f"That rule is for all of {view.name}'s runs.", f"Name {view.name} in place of --run."
+        )
+    return replace(Excluded.of(_change_rule(view, rule, is_wanted=False)), undone=was_set)
+
+
+def _change_rule(view: CrawlView, rule: Rule, *, is_wanted: bool) -> list[CrawlView]:
+    """Returns the crawls that it is for."""
+
+    def changed(run: Run) -> Run:
+        others = [field for field in run.own_exclusions if field != rule.field]
+        return replace(run, own_exclusions=others + [rule.field] * is_wanted)
+
+    crawl, stored = view.crawl, view.crawl.records.exclusions
+    if crawl.run:
+        crawl.fleet.store.runs.update(crawl.run.id, changed)
+    elif is_wanted:
+        stored.add(rule)
+    elif rule in stored.rules():
+        stored.remove(rule)
+    return pass_on_rules(view)
+
+
+def _dropped(views: list[CrawlView]) -> Counter[Rule]:
+    return sum((Counter(each.crawl.records.exclusions.rules()) for each in views), Counter())
 
 
 def parse_rule(domain: str | None, match: str | None) -> Rule | None:
@@ -310,16 +396,10 @@ def _too_slow(error: SlowRuleError, outcome: str) -> UsageError:
 def drop_waiting(view: CrawlView, rule: Rule) -> None:
     """Workers move work from the spider's keys to the sites' lines, so those come last."""
     done = 0
-    try:
-        for count in _sweep(view, rule):
-            done += count
-            total = max(done, view.counts.remaining)
-            view.crawl.fleet.operator.progress("Looking through the queue", done, total)
-    except SlowRuleError as error:
-        dropped = view.crawl.records.exclusions.rules().get(rule, 0)
-        view.crawl.records.exclusions.remove(rule)
-        outcome = f"The rule was removed, after it had dropped {dropped:,} request(s)."
-        raise _too_slow(error, outcome) from None
+    for count in _sweep(view, rule):
+        done += count
+        total = max(done, view.counts.remaining)
+        view.crawl.fleet.operator.progress("Looking through the queue", done, total)
 
 
 def _sweep(view: CrawlView, rule: Rule) -> Iterator[int]:

@@ -19,8 +19,9 @@ from fleet.control.loop import (
 from fleet.control.trial import TrialOptions, crawl_to_the_end, least_busy_host, trial, upload
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.failures import Reason, reasons_of
-from fleet.crawls.starting import refuse_reserved_settings
+from fleet.crawls.starting import refuse_reserved_settings, rules_in_force
 from fleet.crawls.view import find_crawl
+from fleet.crawls.warnings import warn_of
 from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.jobs.log_reader import Filter
@@ -91,6 +92,8 @@ def run(
     queued = queue_runs(
         fleet, options, Occasion(fleet.store.now(), Path.cwd()), attended=not detach
     )
+    for spider in dict.fromkeys(run.spider for run in queued.runs):
+        warn_of(fleet, rules_in_force(Crawl(fleet, spider)))
     if queued.joined:
         fleet.operator.tell(f"Joining {queued.joined:,} run(s) that the same command began.")
     if detach:
@@ -270,6 +273,7 @@ def try_spider(fleet: Context, spider: str, egg: Egg, options: TrialOptions) -> 
     snapshot = take_snapshot(fleet)
     refuse_exposed_servers(snapshot)
     host = least_busy_host(snapshot)
+    warn_of(fleet, rules_in_force(Crawl(fleet, spider)))
     with trial(snapshot, host, spider, options) as run:
         upload(fleet, host, run, egg.data)
         run, crawl = crawl_to_the_end(snapshot, host, run)

@@ -1,20 +1,22 @@
 """`sites` and `throttle`: each site's figures, and its rate limit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from fleet.context import Context
+from fleet.crawls.crawl import Crawl
 from fleet.crawls.sites import Site, top_sites
-from fleet.crawls.view import Mode, view_of
+from fleet.crawls.view import CrawlView
 from fleet.crawls.warnings import outdated_limits, warn_of
 from fleet.errors import UsageError
 from fleet.inventory.spiders import rate_and_site
-from fleet.jobs.snapshot import take_snapshot
 from fleet.results import Result
-from fleet.runs.record import chosen_crawl
+from fleet.runs.record import shown_crawl
+from fleet.runs.rules import crawl_to_steer, limits_of, pass_on_rules, who_must_follow
 from fleet.specs import configured_limits
 from fleet.store.crawl.lines import Sort
 from fleet.store.crawl.politeness import EVERY_SITE
+from fleet.store.project.runs import Run
 
 MAX_SITES = 1_000_000
 
@@ -27,29 +29,37 @@ class Sites(Result):
     sites: list[Site]
     has_more: bool
     unsorted: int
+    run: str | None = None
 
 
 def list_sites(
     fleet: Context, spider: str | None, limit: int, sort: Sort, run: str | None = None
 ) -> Sites:
-    view = chosen_crawl(fleet, spider, run)
+    return sites_of(shown_crawl(fleet, spider, run), limit, sort)
+
+
+def sites_of(view: CrawlView, limit: int, sort: Sort) -> Sites:
     spider = view.name
-    if view.mode is Mode.PLAIN:
+    if view.lacks_runtime:
         raise UsageError(
             f"{spider} runs without the worker runtime, which is what counts each site's pages.",
             f"`fleet queue {spider}` shows the top domains in its queue.",
         )
     sites, unsorted = top_sites(view, sort, limit + 1)
-    return Sites(spider, sites[:limit], len(sites) > limit, unsorted)
+    return Sites(spider, sites[:limit], len(sites) > limit, unsorted, view.crawl.run_id)
 
 
 @dataclass(frozen=True)
 class Limit:
-    """`domain` is None for every other site, and `rate` is None for no limit."""
+    """`domain` is None for every other site, and `rate` is None for no limit.
+
+    With a `run`, it was set for that one alone.
+    """
 
     domain: str | None
     rate: float | None
     set_by: Literal["inventory", "throttle"]
+    run: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,45 +74,75 @@ class Throttled(Result):
     limits: list[Limit]
     pauses: list[Pause]
     parked: int
+    run: str | None = None
 
 
 def throttle(
-    fleet: Context, spider: str, rate: str | None, domain: str | None, *, reset: bool
+    fleet: Context,
+    spider: str | None,
+    rate: str | None,
+    domain: str | None,
+    *,
+    reset: bool,
+    run: str | None = None,
 ) -> Throttled:
     new_rate, site = rate_and_site(rate, domain, reset=reset)
-    if reset or new_rate is not None:
-        fleet.require_own_project()
-    view = view_of(take_snapshot(fleet, ()), spider)
-    if view.snapshot.release:
-        fleet.release_with(spider)
-    if view.is_only_for_runs and not reset:
-        raise UsageError(
-            f"{spider} is an ordinary spider, and `throttle` does not reach its runs.",
-            f"Set rate_limit under [spiders.{spider}], or give `fleet run` -s DOWNLOAD_DELAY=N.",
-        )
-    some_lack_it = view.mode.has_runtime and view.plain_workers
-    if (view.mode is Mode.PLAIN and not reset) or (some_lack_it and new_rate):
-        raise UsageError(
-            f"{spider} runs without the worker runtime, so no fleet-wide limit can hold.",
-            f"`fleet status {spider}` says why. DOWNLOAD_DELAY slows each worker.",
-        )
-    stored = view.crawl.records.rate_limits
-    if reset:
-        stored.unthrottle(site)
-    elif new_rate is not None:
-        stored.throttle(site or EVERY_SITE, new_rate)
+    if new_rate is None and not reset:
+        return _limits([shown_crawl(fleet, spider, run)])
+    view = crawl_to_steer(fleet, spider, run)
+    if view.snapshot.release and run is None:
+        fleet.release_with(view.name)
+    for each in () if reset else who_must_follow(view):
+        if each.lacks_runtime or (each.plain_workers and new_rate):
+            raise UsageError(
+                f"{view.name} runs without the worker runtime, so no fleet-wide limit can hold.",
+                f"`fleet status {view.name}` says why. DOWNLOAD_DELAY slows each worker.",
+            )
+    _change_limit(view.crawl, site, new_rate)
+    views = pass_on_rules(view)
+    for own in (each.crawl.run for each in views[1:]):
+        if own and own.own_limits:
+            fleet.operator.warn(
+                f"Run {own.id} keeps its own limits. `fleet throttle --run {own.id}` shows them."
+            )
+    return _limits(views)
 
-    warn_of(fleet, outdated_limits(view, view.workers))
-    throttled = stored.throttled()
+
+def _change_limit(crawl: Crawl, site: str | None, rate: float | None) -> None:
+    """No `rate` removes the site's limit, or with no `site`, all of them."""
+
+    def changed(run: Run) -> Run:
+        if rate is not None:
+            return replace(run, own_limits=run.own_limits | {site or EVERY_SITE: rate})
+        kept = {name: each for name, each in run.own_limits.items() if site not in (None, name)}
+        return replace(run, own_limits=kept)
+
+    if crawl.run:
+        crawl.fleet.store.runs.update(crawl.run.id, changed)
+    elif rate is None:
+        crawl.records.rate_limits.unthrottle(site)
+    else:
+        crawl.records.rate_limits.throttle(site or EVERY_SITE, rate)
+
+
+def _limits(views: list[CrawlView]) -> Throttled:
+    """Those of the first crawl, with the pauses and the parked work of them all."""
+    view, run = views[0], views[0].crawl.run
+    if not run:
+        warn_of(view.crawl.fleet, outdated_limits(view, view.workers))
+    throttled = limits_of(view.crawl)
     rates = {EVERY_SITE: 0.0} | configured_limits(view.config) | throttled
     limits = [
         Limit(
             None if name == EVERY_SITE else name,
             rates[name] or None,
             "throttle" if name in throttled else "inventory",
+            run.id if run and name in run.own_limits else None,
         )
         for name in sorted(rates)
     ]
-    left = stored.pauses(view.snapshot.now)
-    pauses = [Pause(name, round(seconds, 1)) for name, seconds in sorted(left.items())]
-    return Throttled(spider, limits, pauses, view.counts.parked)
+    now = view.snapshot.now
+    left = dict(sorted(p for v in views for p in v.crawl.records.rate_limits.pauses(now).items()))
+    pauses = [Pause(name, round(seconds, 1)) for name, seconds in left.items()]
+    parked = sum(each.counts.parked for each in views)
+    return Throttled(view.name, limits, pauses, parked, view.crawl.run_id)

@@ -199,7 +199,10 @@ class Waited(Result):
 
 @dataclass(frozen=True)
 class WaitedForRun(Waited):
+    """Of several runs that were waited for, `run` is the one that went worst."""
+
     run: RunStatus = field(kw_only=True)
+    others: list[RunStatus] = field(default_factory=list)
 
     @property
     def exit(self) -> Exit:
@@ -223,20 +226,33 @@ def wait_for_run(
     timeout: float | None,
     on_progress: OnProgress | None = None,
 ) -> Waited:
-    began, run = time.monotonic(), find_run(fleet, spider, typed)
+    run = find_run(fleet, spider, typed)
     current = fleet.store.runs.of_crawl(run.spider)
     if current and current.id == run.id:
         return wait(fleet, run.spider, timeout)
-    if run.is_going:  # Waiting for it may mean starting its workers.
+    return _wait_for_runs(fleet, [run], f"--run {run.id}", timeout, on_progress)
+
+
+def _wait_for_runs(
+    fleet: Context,
+    runs: list[Run],
+    named: str,
+    timeout: float | None,
+    on_progress: OnProgress | None,
+) -> Waited:
+    began = time.monotonic()
+    if any(run.is_going for run in runs):  # Waiting for one may mean starting its workers.
         fleet.inventory.require("workers")
     try:
-        runs = await_runs(fleet, [run], timeout=timeout, on_progress=on_progress)
+        runs = await_runs(fleet, runs, timeout=timeout, on_progress=on_progress)
     except KeyboardInterrupt:
-        raise interruption([run], f"Run `fleet wait --run {run.id}` again") from None
-    [status] = report(fleet, runs)
+        raise interruption(runs, f"Run `fleet wait {named}` again") from None
+    *others, status = sorted(
+        report(fleet, runs), key=lambda r: (r.is_going, r.rejected, not r.is_done, not r.is_whole)
+    )
     outcome: WaitOutcome = "timeout" if status.outcome in ("queued", "running") else status.outcome
     return WaitedForRun(
-        run.spider,
+        status.spider,
         outcome,
         round(time.monotonic() - began, 1),
         status.pages,
@@ -251,15 +267,25 @@ def wait_for_run(
         checks=status.checks,
         rejection=status.problem if status.rejected else None,
         run=status,
+        others=others,
     )
 
 
-def wait(fleet: Context, spider: str, timeout: float | None = None) -> Waited:
+def wait(
+    fleet: Context, spider: str, timeout: float | None = None, on_progress: OnProgress | None = None
+) -> Waited:
+    """For its lasting crawl, or if it has none, for all of its latest runs."""
     began = time.monotonic()
     with fleet.explaining_redis():
-        point_to_runs(fleet, spider)
         follower = CrawlFollower(fleet, spider, _show_progress)
-    follower.follow(timeout)
+    runs = latest_runs(follower.view)
+    if not follower.view.is_vacant:
+        point_to_runs(follower.view, runs)
+    if not (follower.view.is_vacant and any(run.is_going for run in runs)):
+        follower.follow(timeout)  # Which allows a moment for a `start` that is just beginning.
+    if follower.view.is_vacant and (runs := latest_runs(follower.view)):
+        left = timeout and max(0, timeout - (time.monotonic() - began))
+        return _wait_for_runs(fleet, runs, spider, left, on_progress)
     waited = _waited(follower.view, follower.ending, round(time.monotonic() - began, 1))
     with suppress(RedisError):
         waited = replace(waited, warnings=list(signs_of_loss(follower.view)))

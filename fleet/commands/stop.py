@@ -20,7 +20,14 @@ from fleet.jobs.workers import Worker
 from fleet.names import match_job, release_of, run_of
 from fleet.outputs.formats import destination_of
 from fleet.results import Result, ResultOnHosts
-from fleet.runs.record import ask_to_stop, chosen_crawl, find_run, forget_run
+from fleet.runs.record import (
+    ask_to_stop,
+    chosen_crawl,
+    find_run,
+    forget_run,
+    latest_runs,
+    refuse_without_run,
+)
 from fleet.scrapyd import HostError
 from fleet.store.crawl.clearing import FRONTIER, Part, keys_by_part
 from fleet.store.crawl.frontier import size_keys
@@ -241,7 +248,7 @@ class Reset(Result):
 def reset(
     fleet: Context, spider: str, parts: Collection[Part], *, ignore_unreachable: bool = False
 ) -> Reset:
-    find_crawl(fleet, spider)  # A misspelled name need not wait for the lock or the hosts.
+    _spare_runs(find_crawl(fleet, spider), parts)  # Before any wait for the lock or the hosts.
     with fleet.locked(f"reset {spider}", SHORT_LOCK_WAIT_SECONDS) as lock:
         stopped = stopped_crawl(fleet, spider, ignore_unreachable=ignore_unreachable)
         view = with_certain_keys(stopped, parts)
@@ -259,6 +266,15 @@ def reset(
             result = size_up(view, parts)
             view.crawl.records.clearing.clear(parts)
             return result
+
+
+def _spare_runs(view: CrawlView, parts: Collection[Part]) -> None:
+    """A reset can be repeated, and it clears items and rules, which need no lasting crawl."""
+    has_items = "items" in parts and view.counts.items_total
+    if not (view.was_started or has_items or view.crawl.records.exclusions.rules()):
+        refuse_without_run(view, f"reset {view.name}")
+    elif view.is_vacant and latest_runs(view):
+        view.crawl.fleet.operator.warn(f"This leaves {view.name}'s runs alone. --run discards one.")
 
 
 def reset_run(fleet: Context, spider: str | None, typed: str) -> Reset:

@@ -26,6 +26,7 @@ from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.status import Slot, describe_deaths
 from fleet.runs.losses import give_up_attempt, has_lost_results
 from fleet.runs.placement import FreeSlots, in_turn, is_stranded
+from fleet.runs.rules import copy_rules
 from fleet.scrapyd import HostError
 from fleet.specs import wanted_dupefilter
 from fleet.store.lock import Lock
@@ -270,5 +271,6 @@ def _prepared(snapshot: Snapshot, before: Run, run: Run) -> Crawl:
             replace(crawl, run=replace(run, placement=dict.fromkeys(fleet.apis, 0))).delete()
         fleet.store.runs.copy_seeds(run.crawl_of(SEEDS_ATTEMPT), crawl.id)
         crawl.records.use_dupefilter(wanted_dupefilter(crawl.config))
+    copy_rules(crawl)
     crawl.records.end_when(done=True, more_pages=run.max_pages)
     return crawl

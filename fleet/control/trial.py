@@ -23,6 +23,7 @@ from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.stopping import Stopper
 from fleet.names import new_run_id, new_trial_name, release_of
 from fleet.runs.placement import FreeSlots
+from fleet.runs.rules import copy_rules
 from fleet.scrapyd import HostError, RejectedError, Scrapyd
 from fleet.specs import deployment_for, version_for
 from fleet.store.client.connection import drop_idle_connections
@@ -102,6 +103,7 @@ def upload(fleet: Context, host: Host, run: Run, egg: bytes) -> None:
 def crawl_to_the_end(snapshot: Snapshot, host: Host, run: Run) -> tuple[Run, Crawl]:
     """Returns the run with its outcome and findings, and its crawl."""
     fleet, view = snapshot.fleet, view_of_run(snapshot, run)
+    copy_rules(view.crawl)
     view.crawl.records.end_when(done=True, more_pages=run.max_pages)
     apply_change(plan_change(view, host), Stopper(fleet, 0))
     has_started = False

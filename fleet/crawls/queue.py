@@ -5,6 +5,7 @@ import math
 import pickletools
 import re
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -74,7 +75,7 @@ class KeyUse:
 
 def key_uses(view: CrawlView) -> list[KeyUse]:
     """The spider's keys, then those of fleet's that can grow large and exist."""
-    client, names = view.crawl.fleet.store.client, view.crawl.fleet.store.names.crawl(view.name)
+    client, names = view.crawl.fleet.store.client, view.crawl.fleet.store.names.crawl(view.crawl.id)
     growing = [key for key in names.for_scripts if key not in (names.state, names.workers)]
     growing += [names.accepted, names.saved_queue, names.saved_dupefilter, *names.cookies]
     roles = [*every_key(view.keys), *(("fleet", key) for key in growing)]
@@ -87,12 +88,23 @@ def key_uses(view: CrawlView) -> list[KeyUse]:
     ]
 
 
+def own_requests(view: CrawlView) -> list[Entry]:
+    """The newest of those that a run's lone worker keeps in the project's scheduler."""
+    lines = view.crawl.records.own_sample() if view.counts.own_requests else []
+    return [Entry(line, -(_whole(read_request(line).get("priority")) or 0)) for line in lines]
+
+
 def next_work(
-    view: CrawlView, peek: QueuePeek, order: str | None, count: int, max_bytes: int
+    view: CrawlView,
+    peek: QueuePeek,
+    order: str | None,
+    count: int,
+    max_bytes: int,
+    own: Sequence[Entry] = (),
 ) -> list[QueuedRequest]:
     """Among equals, parked work is first, as the rest has yet to be parked behind it."""
     entries = view.crawl.records.lines.next(count, max_bytes) if view.counts.parked else []
-    entries += [(entry, False) for entry in peek.next(count, order, max_bytes)]
+    entries += [(entry, False) for entry in (*peek.next(count, order, max_bytes), *own)]
     entries.sort(key=lambda each: each[0].score or 0)
     return [
         (_describe_seed if is_seed else describe_request)(view.crawl.fleet, entry)
@@ -120,15 +132,15 @@ def describe_request(fleet: Context, entry: Entry) -> QueuedRequest:
     )
 
 
-def sample_domains(peek: QueuePeek, size: int) -> Sample:
-    entries = peek.sample(size, URL_BYTES)
+def sample_domains(peek: QueuePeek, size: int, own: Sequence[Entry] = ()) -> Sample:
+    entries = [*peek.sample(size, URL_BYTES), *own][:size]
     counts = Counter(filter(None, map(_domain, entries)))
     ranked = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
     return Sample(
         size=len(entries),
         unreadable=len(entries) - counts.total(),
         only_ends=peek.reaches_only_ends,
-        only_front=peek.reaches_only_front,
+        only_front=peek.reaches_only_front or bool(own),
         distinct_domains=len(counts),
         domains=[Domain(*pair) for pair in ranked[:TOP_DOMAINS]],
     )

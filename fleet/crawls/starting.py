@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from fleet.crawls.crawl import refuse_wrong_types
+from fleet.crawls.crawl import Crawl, refuse_wrong_types
 from fleet.crawls.dupefilters import dupefilter_concerns, refuse_unfit_dupefilter
 from fleet.crawls.ownership import claim_keys, shares_frontier
 from fleet.crawls.seeding import Seeded, Seeder, Target, target_for
@@ -118,7 +118,7 @@ def prepare(
             f"{pipeline} stores exactly once the items that it passes to super().process_item(). "
             "If it writes to Redis directly, a crash may store an item twice."
         )
-    warn_of(fleet, _steering(view))
+    warn_of(fleet, rules_in_force(view.crawl))
 
     if options.fresh:
         records.start_over()
@@ -166,12 +166,12 @@ def unenforceable_rules(view: CrawlView) -> Iterator[tuple[str, str]]:
             yield refusal
 
 
-def _steering(view: CrawlView) -> Iterator[str]:
-    """The rules and limits that were set by hand outlive even --fresh."""
-    if count := len(view.crawl.records.exclusions.rules()):
-        yield f"{count:,} rule(s) set by `fleet exclude {view.name}` are still in force."
-    if view.crawl.records.rate_limits.throttled():
-        yield f"Limits set by `fleet throttle {view.name}` are still in force."
+def rules_in_force(crawl: Crawl) -> Iterator[str]:
+    """The rules and limits that were set by hand outlive even --fresh, and hold for every run."""
+    if count := len(crawl.records.exclusions.rules()):
+        yield f"{count:,} rule(s) set by `fleet exclude {crawl.name}` are still in force."
+    if crawl.records.rate_limits.throttled():
+        yield f"Limits set by `fleet throttle {crawl.name}` are still in force."
 
 
 def _refuse_unfit(view: CrawlView, options: StartOptions) -> None:

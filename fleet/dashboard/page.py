@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import get_args
 
-from fleet.commands.sites import Sites, list_sites
+from fleet.commands.sites import Sites, list_sites, sites_of
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.status import SpiderStatus
+from fleet.crawls.view import find_crawl
 from fleet.dashboard.activity import activity
 from fleet.dashboard.feed import Reading
 from fleet.dashboard.runs import last_runs, runs_view, shown_run
@@ -47,7 +48,10 @@ def crawl_sites(reading: Reading, spider: SpiderStatus, limit: int, sort: Sort) 
     """Only the worker runtime counts by site, and only it knows how many requests `failed`."""
     if spider.failed is None:
         return None
-    read = partial(list_sites, reading.fleet, spider.name, limit, sort)
+
+    def read() -> Sites:
+        return sites_of(find_crawl(reading.fleet, spider.name), limit, sort)
+
     return reading.once(("sites", spider.name, limit, sort), read)
 
 

@@ -155,6 +155,10 @@ class Selection:
         if running := [job for job in jobs if job.live]:
             self.skips_ended_jobs = len(running) < len(jobs)
             return running
+        last = max(jobs, key=lambda job: history.span(job)[0])
+        if self.query.spider and (run := run_of(last.id)):
+            tell(f"No worker is running. These are the logs of run {run}. --all reads every run's.")
+            return [job for job in jobs if run_of(job.id) == run]
         tell("No worker is running. These are the logs of the last to end.")
         return _last_to_end(history, jobs)
 

@@ -18,6 +18,7 @@ from fleet.crawls.view import (
 from fleet.errors import LockedError, UsageError
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.names import fingerprint
+from fleet.runs.report import label, outcomes_of
 from fleet.runs.verdict import judged, remembering
 from fleet.store import Store
 from fleet.store.crawl.failures import RETRIED
@@ -52,7 +53,7 @@ def find_run(fleet: Context, spider: str | None, typed: str) -> Run:
     return run
 
 
-def latest_runs(view: CrawlView, going: Iterable[Run]) -> list[Run]:
+def latest_runs(view: CrawlView, going: Iterable[Run] | None = None) -> list[Run]:
     """Those that the last `fleet run` of the view's spider made, and those of its that are `going`.
 
     The oldest is first. A `start` puts the ones that have ended in the past, until it is reset.
@@ -64,15 +65,15 @@ def latest_runs(view: CrawlView, going: Iterable[Run]) -> list[Run]:
     runs = [run for run in newest if run.kind == "run"][:1]
     if runs and runs[0].siblings:
         runs = stored.of_batch(runs[0].command, runs[0].batch, spider)
-    by_id = {run.id: run for run in (*runs, *going) if run.spider == spider}
+    runs += stored.going() if going is None else going
+    by_id = {run.id: run for run in runs if run.spider == spider}
     return sorted(by_id.values(), key=lambda run: run.created_at)
 
 
 def chosen_crawl(fleet: Context, spider: str | None, run: str | None) -> CrawlView:
     """What SPIDER and --run name, as Redis alone shows it."""
     if run is None:
-        point_to_runs(fleet, spider := required(spider))
-        return find_crawl(fleet, spider)
+        return find_crawl(fleet, required(spider))
     found = find_run(fleet, spider, run)
     if found.kind == "run":
         return view_of_run(take_snapshot(fleet, ()), found)
@@ -85,11 +86,40 @@ def chosen_crawl(fleet: Context, spider: str | None, run: str | None) -> CrawlVi
     return find_crawl(fleet, found.spider)
 
 
-def point_to_runs(fleet: Context, spider: str) -> None:
-    """Without --run, a command looks at the spider's own crawl, which its runs leave empty."""
-    if fleet.store.runs.ids(spider, 1) and spider not in fleet.store.spiders.desired_states():
-        fleet.operator.warn(
-            f"`fleet start` has begun no crawl of {spider}. For its latest run, add --run last."
+def shown_crawl(fleet: Context, spider: str | None, run: str | None) -> CrawlView:
+    """For a command that only looks. A spider with no lasting crawl stands for its latest run."""
+    view = chosen_crawl(fleet, spider, run)
+    runs = latest_runs(view) if run is None else []
+    if runs and view.is_vacant:
+        return view_of_run(view.snapshot, run_to_show(fleet, runs))
+    point_to_runs(view, runs)
+    return view
+
+
+def point_to_runs(view: CrawlView, runs: Sequence[Run]) -> None:
+    """A lasting crawl that has no workers can be mistaken for the later `runs`."""
+    if runs and not view.workers:
+        told = f"This is {view.name}'s lasting crawl. For its latest run, add --run last."
+        view.crawl.fleet.operator.tell(told)
+
+
+def run_to_show(fleet: Context, runs: Sequence[Run]) -> Run:
+    """Of a spider's latest, preferably one that has something to show. The operator is told."""
+    run = max(runs, key=lambda run: (run.outcome == "running", run.attempts > 0, run.created_at))
+    others = ""
+    if len(runs) > 1:
+        tally = ", ".join(f"{count:,} {name}" for name, count in outcomes_of(runs).items())
+        others = f" `fleet runs {run.spider}` lists its {len(runs):,} latest: {tally}."
+    fleet.operator.tell(f"This is run {run.id} of {fleet.inventory.redact(label(run))}.{others}")
+    return run
+
+
+def refuse_without_run(view: CrawlView, command: str) -> None:
+    """For a command that removes or changes data, which never takes a spider to mean a run."""
+    if view.is_vacant and latest_runs(view):
+        raise UsageError(
+            f"{view.name} has only runs, and no lasting crawl. Nothing was changed.",
+            f"Name a run, as in `fleet {command} --run last`.",
         )
 
 

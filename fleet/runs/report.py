@@ -1,7 +1,7 @@
 """A run as commands report it. What can't be known is None."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -197,10 +197,14 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
     )
 
 
+def outcomes_of(runs: Iterable[Run | RunStatus]) -> dict[str, int]:
+    counts = Counter(run.verdict for run in runs)
+    return {verdict: counts[verdict] for verdict in VERDICTS if verdict in counts}
+
+
 def summed(runs: Sequence[Run], crawls: Mapping[str, SpiderStatus]) -> LatestRuns:
     """`crawls` has the figures of those that are running, by id."""
-    counts = Counter(run.verdict for run in runs)
-    outcomes = {verdict: counts[verdict] for verdict in VERDICTS if verdict in counts}
+    outcomes = outcomes_of(runs)
     begun = [run for run in runs if run.started_at]
     ends = (run.ended_at or run.created_at for run in runs)
     return LatestRuns(

@@ -243,11 +243,13 @@ def test_ordinary_spiders_need_no_shared_queue_until_they_are_started(plain, sit
     assert "default names" not in Found(plain, "--no-probe", exit=0).unchecked
     assert not Found(plain, "walk", exit=0)("scheduler-not-shared")
     assert plain.spider("walk")["warnings"] == []
-    assert "rate_limit" in plain.run("throttle", "walk", 5, exit=2).stderr
+    plain.run("throttle", "walk", 5)
 
-    plain.run("run", "walk")
+    [run] = plain.json("run", "walk")["runs"]
     for command in ("items", "failed", "wait"):
-        assert "--run last" in plain.run(command, "walk", exit=None).stderr
+        assert run["id"] in plain.run(command, "walk").output
+    assert "can't be enforced" in plain.run("start", "walk", exit=2, columns=500).stderr
+    plain.run("throttle", "walk", "--reset")
 
     plain.run("start", "walk", "-n", 1, "--wait")
     findings = plain.json("doctor", "walk", exit=1)["findings"]

@@ -189,8 +189,8 @@ def test_a_throttled_site_is_parked_and_the_site_behind_it_goes_on(lab, site):
         assert not lab.redis.keys("*parked*")
         assert crawl.measure().queue == 0
     assert lab.json("throttle", "tree")["limits"] == [
-        {"domain": None, "rate": None, "set_by": "inventory"},
-        {"domain": "127.0.0.1", "rate": 0.001, "set_by": "throttle"},
+        {"domain": None, "rate": None, "set_by": "inventory", "run": None},
+        {"domain": "127.0.0.1", "rate": 0.001, "set_by": "throttle", "run": None},
     ]
 
 

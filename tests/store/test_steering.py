@@ -101,8 +101,8 @@ def test_exclude_drops_queued_and_parked_requests_and_counts_them(rig):
     assert "Dropped 690 requests" in rig.run("exclude", "tree", "--domain", "a.test").stdout
     assert rig.json("exclude", "tree", "--domain", "a.test")["dropped"] == 0
     assert rig.json("exclude", "tree")["rules"] == [
-        {"domain": "a.test", "match": None, "dropped": 690},
-        {"domain": None, "match": r"/1\d$", "dropped": 30},
+        {"domain": "a.test", "match": None, "dropped": 690, "run": None},
+        {"domain": None, "match": r"/1\d$", "dropped": 30, "run": None},
     ]
     assert sites(rig) == [("b.test", 10, 0, 0), ("c.test", 10, 0, 0)]
     assert (records.measure().queue, records.measure().counters["dropped:excluded"]) == (20, 720)

@@ -45,12 +45,12 @@ def record_run(rig, days_ago, spider="tree", **values):
     began = time.time() - days_ago * 86_400
     ended = {"outcome": "done", "attempts": 1, "started_at": began, "ended_at": began + 60}
     counts = {"pages": 10, "items": 10, "failed": 0}
-    run = Run(new_run_id(), spider, began, **(ended | counts | values))
+    run = Run(new_run_id(), spider, **({"created_at": began} | ended | counts | values))
     return Store(rig.redis, rig.name).runs.save(run).id
 
 
 def queue_run(rig, spider="tree", **values):
-    run = Run(new_run_id(), spider, time.time(), **values)
+    run = Run(new_run_id(), spider, **({"created_at": time.time()} | values))
     return Store(rig.redis, rig.name).runs.save(run).id
 
 

@@ -10,10 +10,17 @@ from rich.console import RenderableType
 
 from fleet.api import Fleet
 from fleet.cli.main import example
-from fleet.cli.options import fleet_command, option, pairs_option, seed_options, spider_argument
+from fleet.cli.options import (
+    fleet_command,
+    option,
+    pairs_option,
+    run_option,
+    seed_options,
+    spider_argument,
+)
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import UNKNOWN, Cell, Lines, counted, note, number, plain, size, table, warning
-from fleet.commands.queue import Excluded, Forgotten, QueueReport, SeedPreview
+from fleet.commands.queue import Excluded, Exclusion, Forgotten, QueueReport, SeedPreview
 from fleet.crawls.queue import KeyUse, QueuedRequest
 from fleet.crawls.seeding import Seeded, as_json
 from fleet.errors import UsageError
@@ -95,6 +102,7 @@ def _preview(terminal: Terminal, preview: SeedPreview, offset: int, *, raw: bool
 
 @click.command("queue", epilog=example("fleet queue fbs --limit 50"))
 @spider_argument
+@run_option("The queue of this run.")
 @option("-n", "--limit", help="How many requests to list.")
 @option("--sample", help="How many requests to count domains in.")
 @fleet_command(Fleet.queue)
@@ -107,6 +115,8 @@ def render_queue(report: QueueReport, width: int) -> Lines:
     yield plain(_headline(report), "bold")
     if report.next:
         yield _requests(report.next, is_wide=width >= _WIDE)
+    if report.next and report.in_worker:
+        yield note("The worker tells of its newest requests. Its scheduler sets the order.")
     if report.sample.size:
         yield ""
         yield from _domains(report)
@@ -121,11 +131,16 @@ def render_queue(report: QueueReport, width: int) -> Lines:
 
 
 def _headline(report: QueueReport) -> str:
+    if report.in_worker:
+        total = counted(report.parked + (report.queue or 0), "request")
+        return f"{total} left, of which {report.in_worker:,} in the memory of the run's one worker."
     if report.parked:
         total = counted(report.parked + (report.queue or 0), "request")
         return f"{total} queued, of which {report.parked:,} parked in their sites' lines."
     if report.queue == 0:
         return "The queue is empty."
+    if report.queue is None and report.run:
+        return f"The queue is unknown: no worker of run {report.run} has reported on it."
     if report.queue is None or report.order is None:
         return f"{report.spider} has no list or sorted set in Redis as its queue."
     assumed = " (assumed)" if report.order_guessed else ""
@@ -207,6 +222,7 @@ def render_forget(result: Forgotten) -> Lines:
     ),
 )
 @spider_argument
+@run_option("Only for this run.")
 @option("--domain", metavar="DOMAIN", help="Drop this domain and its subdomains.")
 @option("--match", metavar="REGEX", help="Drop the URLs that have this anywhere in them.")
 @option("--undo", help="Remove that rule. What it dropped stays dropped.")
@@ -214,8 +230,8 @@ def render_forget(result: Forgotten) -> Lines:
 def exclude_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Excluded:
     """Drop SPIDER's seeds and requests that match a rule, both queued and future.
 
-    Running workers follow within a second. The rule holds until --undo or `reset`. Without a rule,
-    the rules are only listed. Rules do not reach the runs of `fleet run`.
+    Running workers follow within a second. The rule holds for the lasting crawl and for every run,
+    until --undo or `reset`. Without a rule, the rules are only listed.
     """
     return terminal.show(fleet.exclude(**options), render_exclude)
 
@@ -228,8 +244,10 @@ def render_exclude(result: Excluded) -> Lines:
     if not result.rules:
         yield f"{result.spider} excludes nothing."
         return
-    rows = [
-        ("--domain" if r.domain else "--match", r.domain or r.match or "", r.dropped)
-        for r in result.rules
-    ]
-    yield table(("Rule", "Excludes", ">Dropped"), rows)
+    headers = ["Rule", "Excludes", ">Dropped"] + ["For"] * bool(result.run)
+    yield table(headers, (_rule(rule, result.spider)[: len(headers)] for rule in result.rules))
+
+
+def _rule(rule: Exclusion, spider: str) -> list[Cell]:
+    flag, text = ("--domain", rule.domain) if rule.domain else ("--match", rule.match or "")
+    return [flag, text, rule.dropped, f"run {rule.run}" if rule.run else spider]

@@ -10,6 +10,7 @@ from fleet.cli.options import fleet_command, option, run_option, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import Cell, Lines, counted, note, plain, table
 from fleet.commands.sites import Sites, Throttled
+from fleet.inventory.spiders import parse_rate
 
 _STATE_STYLES = {"crawling": "green", "resting": "bold red", "paused": "yellow", "done": "cyan"}
 _PAUSES_SHOWN = 20
@@ -52,19 +53,24 @@ def render_sites(result: Sites) -> Lines:
         "fleet throttle fbs 10",
         "fleet throttle fbs 0.5 --domain example.com",
         "fleet throttle fbs unlimited",
+        "fleet throttle --run last 2",
     ),
 )
 @spider_argument
 @click.argument("rate", required=False)
+@run_option("Only for this run.")
 @option("--domain", metavar="DOMAIN", help="Only this domain and its subdomains.")
 @option("--reset", help="Go back to the inventory's limits.")
 @fleet_command(Fleet.throttle)
 def throttle_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Throttled:
-    """Limit each site to RATE requests a second, across the workers that `start` began.
+    """Limit each site to RATE requests a second, across all of SPIDER's workers and runs.
 
-    Running workers follow at once. A RATE of `unlimited` lifts the limit. Without RATE, the
-    limits are only shown. To pause a crawl, use `fleet stop`.
+    Running workers follow at once, and so do later runs. A RATE of `unlimited` lifts the limit.
+    Without RATE, the limits are only shown. To pause a crawl, use `fleet stop`.
     """
+    only = options["spider"] if options["run"] and options["rate"] is None else None
+    if only and parse_rate(only) is not None:  # With --run, SPIDER can be left out.
+        options |= {"spider": None, "rate": only}
     return terminal.show(fleet.throttle(**options), render_throttle)
 
 
@@ -72,7 +78,8 @@ def render_throttle(result: Throttled) -> Lines:
     general = "Each other site" if len(result.limits) > 1 else "Each site"
     for limit in sorted(result.limits, key=lambda limit: limit.domain is None):
         rate = f"{limit.rate:g} a second" if limit.rate else "no limit"
-        source = " (set by `fleet throttle`)" if limit.set_by == "throttle" else ""
+        only = f" --run {limit.run}" if limit.run else ""
+        source = f" (set by `fleet throttle{only}`)" if limit.set_by == "throttle" else ""
         yield f"{limit.domain or general}: {rate}{source}"
     for pause in result.pauses[:_PAUSES_SHOWN]:
         why = "by its Retry-After or an outage"

@@ -56,12 +56,15 @@ def status_command(
 def wait_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Waited:
     """Wait until SPIDER has nothing seeded, queued or in flight on any host.
 
+    For a spider with no lasting crawl, it waits for all of its latest runs.
+
     The exit status is 4 on timeout. It is 1 if no page succeeded, or if work is left and no
     worker is running. It is 5 if the crawl is rejected by a check.
     """
     result = fleet.wait(on_progress=RunProgress(terminal), **options)
     if isinstance(result, WaitedForRun):
-        return terminal.show(result, lambda waited: ended_runs([waited.run], terminal.width))
+        runs = [*result.others, result.run]
+        return terminal.show(result, lambda _: ended_runs(runs, terminal.width))
     return terminal.show(result, render_wait)
 
 

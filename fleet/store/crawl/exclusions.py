@@ -29,6 +29,11 @@ class Rule(NamedTuple):
     def field(self) -> str:
         return f"{self.kind}:{self.text}"
 
+    @classmethod
+    def of_field(cls, field: str) -> Rule:
+        parts: Any = field.split(":", 1)
+        return cls(*parts)
+
 
 class RuleSet(NamedTuple):
     """`dropped` has each rule, with how many seeds and requests it has dropped."""
@@ -38,9 +43,8 @@ class RuleSet(NamedTuple):
 
     @classmethod
     def from_hash(cls, stored: dict[bytes, bytes]) -> RuleSet:
-        fields = {name: count for name, count in stored.items() if name != _VERSION}
-        split: Any = {name: name.decode().split(":", 1) for name in sorted(fields)}
-        dropped = {Rule(*parts): int(fields[name]) for name, parts in split.items()}
+        fields = sorted(name for name in stored if name != _VERSION)
+        dropped = {Rule.of_field(name.decode()): int(stored[name]) for name in fields}
         return cls(stored.get(_VERSION, b"").decode(), dropped)
 
     @classmethod
@@ -121,6 +125,11 @@ class Exclusions:
 
     def remove(self, rule: Rule) -> None:
         self._change(rule, is_wanted=False)
+
+    def replace(self, rules: set[Rule]) -> None:
+        """Those that stay keep their counts."""
+        for rule in rules.symmetric_difference(self.rules()):
+            self._change(rule, is_wanted=rule in rules)
 
     def count(self, rule: Rule, dropped: int) -> None:
         self._script.run("crawl/drop_excluded", rule=rule.field, dropped=dropped)

@@ -74,7 +74,8 @@ class WorkerState:
     the dumped Failure to list for that suspect if the worker then crashes. `cookies_since` asks
     for the cookies that changed after that version. `room` has the download slots in which the
     room for more requests has changed, where -1 stands for `default_room`. `own_requests` is
-    how many a lone worker has queued or in flight, unknown to Redis.
+    how many a lone worker has queued or in flight, unknown to Redis. `own_sample` has the newest
+    that are queued, as lines of JSON, or is None if Redis has that already.
     """
 
     free_slots: int = 0
@@ -87,6 +88,7 @@ class WorkerState:
     default_room: int = 1_000_000
     exclusions_version: str = ""
     own_requests: int | None = None
+    own_sample: str | None = None
 
 
 @dataclass(frozen=True)

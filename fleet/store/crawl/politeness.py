@@ -102,6 +102,13 @@ class RateLimits:
     def unthrottle(self, domain: str | None = None) -> None:
         self._change(domain or "", "")
 
+    def replace(self, limits: Mapping[str, float]) -> None:
+        before = self.throttled()
+        for domain, rate in limits.items() - before.items():
+            self.throttle(domain, rate)
+        for domain in before.keys() - limits.keys():
+            self.unthrottle(domain)
+
     def pauses(self, now: float) -> dict[str, float]:
         """How many seconds each paused site has left."""
         ends = self._client.zscan_iter(self._names.pauses, count=_HOLDS_PER_CALL)

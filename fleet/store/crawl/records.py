@@ -260,6 +260,12 @@ class CrawlRecords:
         leases: Any = self._client.zrange(self._names.workers, 0, -1, withscores=True)
         return {job.decode(): deadline / 1000 for job, deadline in leases}
 
+    def own_sample(self) -> list[bytes]:
+        """See `WorkerState.own_sample`."""
+        leases = (self._names.of_lease(job)[0] for job in self.lease_deadlines())
+        samples: Any = [self._client.hget(lease, "own_sample") for lease in leases]
+        return [line for sample in samples if sample for line in sample.splitlines()]
+
     def hand_back(self, jobs: Collection[str]) -> int:
         """Put back what these workers hold. Returns how many seeds and requests that was."""
         count = int(self._script.run("crawl/hand_back", jobs=list(jobs))) if jobs else 0
@@ -296,7 +302,7 @@ class CrawlRecords:
         self.start_over()
         history = [names.history(tier.step) for tier in TIERS]
         of_items = (*self.item_list(names.items).keys, *self.refused_items().keys)
-        self._client.unlink(names.undelivered)
+        self._client.unlink(names.undelivered, names.throttle, names.exclusions)
         self.drop_frontier()
         expiring: Any = self._client.zrange(names.expiries, 0, -1)
         self._client.unlink(names.expiries, *expiring)

@@ -127,6 +127,9 @@ class Run(Record):
     siblings: int = 0  # Other runs of its spider in its batch.
     seeded_from: str = ""  # A hash of its --url values and the names of its --file values.
     output: Output | None = None
+    # What `throttle` and `exclude` have set for this run alone.
+    own_limits: dict[str, float] = field(default_factory=dict)
+    own_exclusions: list[str] = field(default_factory=list)
 
     outcome: RunOutcome = "queued"
     detail: str | None = None

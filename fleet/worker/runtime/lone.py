@@ -8,13 +8,16 @@ site's line. So rate limits, rests and budgets work as they do for a shared queu
 """
 
 import hashlib
+import json
 import logging
 import math
+import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary, WeakSet
 
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
@@ -46,6 +49,8 @@ REPORT_SECONDS = 1
 MAX_UNSENT = 20_000
 # Beyond this many, requests stay in the project's scheduler, which may keep them on disk.
 MAX_TICKETS = 10_000
+# What `fleet queue` is told of the project's scheduler.
+SAMPLED_REQUESTS, SAMPLED_CHARACTERS = 100, 2_000
 _LOST_RESULTS = "Redis has lost some of this run's results, or took its worker for dead."
 
 # A callback may go on for hours, so its results are sent once it has this many.
@@ -217,6 +222,62 @@ class StartOnce:
             raise
 
 
+class OwnQueue:
+    """The project's scheduler, which can't be looked into, and the requests that it was given.
+
+    It refers to them weakly, so it knows nothing of those that the scheduler keeps on disk.
+    """
+
+    def __init__(self, scheduler: Any) -> None:
+        self._scheduler = scheduler
+        self._count = 0
+        self._queued: WeakKeyDictionary[Request, None] = WeakKeyDictionary()
+        self._dropped: WeakSet[Request] = WeakSet()
+
+    def __len__(self) -> int:
+        count = len(self._scheduler) if hasattr(self._scheduler, "__len__") else self._count
+        return max(count - len(self._dropped), 0)
+
+    def push(self, request: Request) -> bool:
+        if is_new := bool(self._scheduler.enqueue_request(request)):
+            self._count += 1
+            self._queued[request] = None
+        return is_new
+
+    def pop(self) -> Request | None:
+        while True:
+            request: Request | None = self._scheduler.next_request()
+            if request is None:
+                return None
+            self._count = max(self._count - 1, 0)
+            self._queued.pop(request, None)
+            if request not in self._dropped:
+                return request
+            self._dropped.remove(request)
+
+    def drop(self, is_unwanted: Callable[[Request], bool]) -> None:
+        """They stay in the scheduler until their turn comes, and are then passed over."""
+        for request in list(filter(is_unwanted, self._queued)):
+            del self._queued[request]
+            self._dropped.add(request)
+
+    def sample(self) -> str:
+        """The newest first, as Scrapy's own scheduler takes them."""
+        newest = (ref() for ref in self._queued.keyrefs()[: -SAMPLED_REQUESTS - 1 : -1])
+        return "\n".join(_as_json(request) for request in newest if request is not None)
+
+
+def _as_json(request: Request) -> str:
+    fields = {
+        "url": request.url[:SAMPLED_CHARACTERS],
+        "method": request.method,
+        "callback": getattr(request.callback, "__name__", None),
+        "priority": request.priority,
+        "meta": {"depth": request.meta.get("depth")},
+    }
+    return json.dumps(fields, default=str)
+
+
 class LoneScheduler(RuntimeScheduler):
     own_class: ClassVar[Any]
     _claims: OwnClaims
@@ -235,18 +296,19 @@ class LoneScheduler(RuntimeScheduler):
         return cls(build_component(cls.own_class, crawler))
 
     def __init__(self, own: Any) -> None:
-        self._own = own
-        self._queued = 0
+        self._own, self._own_queue = own, OwnQueue(own)
+        self._sample_at = 0.0
         self._is_open = self._has_lease = self._is_held_up = False
         # For the syncer's thread, which must not call the project's scheduler.
         self._has_own_work, self._own_requests = True, 0
+        self._unsent_sample: str | None = None
 
     def __getattr__(self, name: str) -> Any:
         """Projects reach into their scheduler through the engine."""
         return getattr(self._own, name)
 
     def __len__(self) -> int:
-        return len(self._own) if hasattr(self._own, "__len__") else self._queued
+        return len(self._own_queue)
 
     def open(self, spider: Any) -> Any:
         self.spider, crawler, job = spider, spider.crawler, self.job
@@ -289,9 +351,8 @@ class LoneScheduler(RuntimeScheduler):
 
     def _next_own(self) -> Request | None:
         while len(self._claims.waiting) < MAX_TICKETS and not self._limiter.reserves_last_slot:
-            if (request := self._own.next_request()) is None:
+            if (request := self._own_queue.pop()) is None:
                 return None
-            self._queued = max(self._queued - 1, 0)
             self._fetched.add(request)
             if started := self._dispatcher.start_own(request):
                 return started
@@ -301,8 +362,7 @@ class LoneScheduler(RuntimeScheduler):
 
     def _enqueue(self, request: Request, parent: Claim | None) -> bool:
         self._has_own_work = True
-        if not self._fetched.by_earlier_job(request) and self._own.enqueue_request(request):
-            self._queued += 1
+        if not self._fetched.by_earlier_job(request) and self._own_queue.push(request):
             return True
         if parent and parent.if_duplicate:
             self._claims.outbox.add(parent.if_duplicate)
@@ -323,7 +383,8 @@ class LoneScheduler(RuntimeScheduler):
     def _state(self) -> WorkerState:
         has_own_work, state = self._has_own_work, super()._state()
         is_busy = has_own_work or state.is_busy or self._has_own_work
-        return replace(state, is_busy=is_busy, own_requests=self._own_requests)
+        own, sample = self._own_requests, self._unsent_sample
+        return replace(state, is_busy=is_busy, own_requests=own, own_sample=sample)
 
     def _wind_down(self) -> None:
         if got_stop_signal():
@@ -335,6 +396,8 @@ class LoneScheduler(RuntimeScheduler):
 
     def _advance(self) -> None:
         self._note_own_work()
+        if (now := time.monotonic()) >= self._sample_at:
+            self._unsent_sample, self._sample_at = self._own_queue.sample(), now + REPORT_SECONDS
         super()._advance()
         if self._is_held_up:
             self._engine.wake()
@@ -349,4 +412,11 @@ class LoneScheduler(RuntimeScheduler):
             self._claims.waiting.clear()  # Redis dropped their tickets, as for a spent budget.
         is_expecting = trip.answer.crawl_has_work or self._sites.any_limited
         self._syncer.poll_seconds = POLL_SECONDS if is_expecting else REPORT_SECONDS
+        if trip.state.own_sample is self._unsent_sample:
+            self._unsent_sample = None
         super()._apply(trip)
+        if trip.answer.exclusions and trip.answer.exclusions.dropped:
+            self._own_queue.drop(self._excluder.drops_new)
+            self._note_own_work()
+            self._sample_at = 0
+            self._syncer.hurry()

@@ -55,6 +55,7 @@ local function apply_call(is_void)
   save_parked()
   trim_cookies()
   if tonumber(call.own_requests) then redis.call('HSET', state, 'own_requests', call.own_requests) end
+  if type(call.own_sample) == 'string' then redis.call('HSET', lease, 'own_sample', call.own_sample) end
   if call.is_leaving then
     redis.call('HSET', lease, 'claimed', 0)
     revoke(job, false)
