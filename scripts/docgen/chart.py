@@ -13,10 +13,9 @@ WIDTH, LEFT, LONGEST_BAR, LINE = 640, 140, 420, 22
 
 
 def crawl_spider_rows() -> list[dict[str, str]]:
-    lines = PAGE.read_text(encoding="utf-8").splitlines()
-    rows = [line.strip("| ").split(" | ") for line in lines if line.startswith("| ")]
-    header = next(row for row in rows if "Parsing alone" in row)
-    return [dict(zip(header, row, strict=True)) for row in rows if row[1] == "`CrawlSpider`"]
+    lines = PAGE.read_text(encoding="utf-8").split("\n## ")[1].splitlines()
+    header, *rows = [line.strip("| ").split(" | ") for line in lines if line.startswith("| ")]
+    return [dict(zip(header, row, strict=True)) for row in rows]
 
 
 def page() -> str:
@@ -25,7 +24,7 @@ def page() -> str:
     for row in crawl_spider_rows():
         y += LINE
         shapes.append(f'<text x="16" y="{y}" font-weight="bold">{row["Manual"]} manual</text>')
-        times = {name: float(row[name].split()[0]) for name in BARS}
+        times = {name: float(row[name]) for name in BARS}
         for name, time in times.items():
             y += LINE
             length = round(time / max(times.values()) * LONGEST_BAR)

@@ -17,19 +17,42 @@ INTRODUCTION = """\
 
 ```sh
 fleet --help          # lists the commands
-fleet start --help    # prints what this page says about one of them
+fleet run --help      # prints what this page says about one of them
 ```
 
 This page lists every command and option. The [how-to pages](../README.md#how-to) show them at
 work, and [JSON and exit statuses](json.md) describes their results."""
+COMMON = """\
+## Shared options
+
+`fleet --version` prints the version. Every command that has a result takes `--json`, and every one
+that reads the inventory takes `-i`, which may also go before the command."""
+
+# Options of `fleet run` that other commands have too, and that the page describes only once.
+EVERYWHERE = ("--json", "--inventory")
+SHARED = {
+    "hosts": ("--host", "--group"),
+    "Scrapy": ("--arg", "--set"),
+    "output": ("--fields", "--key", "--table"),
+    "seeds": (
+        *("--url", "--file", "--format", "--encoding", "--column", "--scheme"),
+        *("--meta", "--meta-column", "--columns-to-meta", "--raw", "--skip-invalid"),
+    ),
+}
+HEADER = ("Option", "Meaning")
+
+Row = tuple[str, str]
 
 
 def page() -> str:
     root = click.Context(cli, info_name="fleet")
-    blocks = [INTRODUCTION, _index(), "These options go before the command:", _options(root)]
+    blocks = [INTRODUCTION, _index()]
     for title, names in SECTIONS.items():
         blocks.append(f"## {title}")
         blocks.extend(block for name in names for block in _command(cli, name, root))
+    blocks += [COMMON, table(HEADER, _shared(EVERYWHERE))]
+    for title, flags in SHARED.items():
+        blocks += [f"### Options for {title}", table(HEADER, _shared(flags))]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -41,28 +64,51 @@ def _index() -> str:
     return table(("Task", "Commands"), rows)
 
 
-def _command(group: click.Group, name: str, parent: click.Context) -> Iterator[str]:
+def _context(group: click.Group, name: str, parent: click.Context) -> click.Context:
     command = group.get_command(parent, name)
     assert command is not None
-    context = click.Context(command, info_name=name, parent=parent)
+    return click.Context(command, info_name=name, parent=parent)
+
+
+def _command(group: click.Group, name: str, parent: click.Context) -> Iterator[str]:
+    context = _context(group, name, parent)
+    command = context.command
     examples = textwrap.dedent((command.epilog or "").partition(":\n")[2])
     yield f"### {context.command_path}"
     yield f"`{' '.join([context.command_path, *command.collect_usage_pieces(context)])}`"
     yield inspect.cleandoc(command.help or "").replace("\b\n", "")
     yield examples and f"```sh\n{examples}\n```"
-    yield _options(context)
+    yield from _options(context)
     if isinstance(command, click.Group):
         for subcommand in command.commands:
             yield from _command(command, subcommand, context)
 
 
-def _options(context: click.Context) -> str:
+def _options(context: click.Context) -> Iterator[str]:
+    """A group counts as shared only where all of its options read as they do for `run`."""
+    rows = _rows(context).values()
+    titles = [title for title, flags in SHARED.items() if set(_shared(flags)) <= set(rows)]
+    described = _shared(sum((SHARED[title] for title in titles), EVERYWHERE))
+    own = [row for row in rows if row not in described]
+    if own:
+        yield table(HEADER, own)
+    if titles:
+        *first, last = (f"[{title}](#options-for-{title.lower()})" for title in titles)
+        listed = f"{', '.join(first)} and {last}" if first else last
+        yield f"It {'also ' if own else ''}takes the options for {listed}."
+
+
+def _shared(flags: tuple[str, ...]) -> list[Row]:
+    rows = _rows(_context(cli, "run", click.Context(cli)))
+    return [rows[flag] for flag in flags]
+
+
+def _rows(context: click.Context) -> dict[str, Row]:
     options = [p for p in context.command.params if isinstance(p, click.Option) and not p.hidden]
-    rows = [_option(option, context) for option in options]
-    return table(("Option", "Meaning"), rows) if rows else ""
+    return {max(option.opts, key=len): _option(option, context) for option in options}
 
 
-def _option(option: click.Option, context: click.Context) -> tuple[str, str]:
+def _option(option: click.Option, context: click.Context) -> Row:
     names = ", ".join(sorted(option.opts + option.secondary_opts, key=len))
     value = "" if option.is_flag else f" {option.make_metavar(context)}"
     sentences = [option.help or ""]
@@ -71,7 +117,10 @@ def _option(option: click.Option, context: click.Context) -> tuple[str, str]:
         sentences.append(f"Default: {default}.")
     if isinstance(option.type, click.IntRange | click.FloatRange):
         low, high = option.type.min, option.type.max
-        sentences.append(f"At least {low:,}." if high is None else f"From {low:,} to {high:,}.")
+        if high is not None:
+            sentences.append(f"From {low:,} to {high:,}.")
+        elif low:
+            sentences.append(f"At least {low:,}.")
     if option.multiple:
         sentences.append("Can be repeated.")
     return f"`{names}{value}`", " ".join(sentences)

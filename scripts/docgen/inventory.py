@@ -42,76 +42,38 @@ workers = 4
 ```
 
 The inventory is a TOML file that names your project, its Redis and its Scrapyd hosts.
-[`fleet init`](init.md) writes a first one. Only the project's `name`, Redis's `url` and one host's
-`url` are required. An unknown key is an error.
+[`fleet init`](../how-to/adopt-a-project.md) writes a first one. fleet uses the file that `-i` or
+`FLEET_INVENTORY` names, or else the nearest `inventory.toml` in this folder or above it.
 
-fleet uses the file that `-i` names, or else the one that `FLEET_INVENTORY` names, or else the
-nearest `inventory.toml` in this folder or above it. The fleet's state is in Redis and on the hosts,
-so two people with the same inventory see and steer the same fleet.
-
-- Paths are relative to the file that gives them.
-- `${VAR}` and `${VAR:-default}` in a string are filled in from the environment, or else from a
-  [`.env` file](../how-to/environments.md#keep-passwords-in-env) beside the inventory. Write `$${`
-  for a literal `${`. A number may be quoted, so that it can come from a variable. A variable in a
-  setting, argument, proxy, `env`, schedule or alert is needed only by the commands that use those.
+- An unknown key is an error, and paths are relative to the file that gives them.
+- `${VAR}` and `${VAR:-default}` are filled in from the environment, or else from a `.env` beside
+  the inventory or a file that it extends. A number may be quoted, so that it can come from a
+  variable. Write `$${` for a literal `${`, or in a `.env`, `${:-$}{`.
 - A number of seconds must be above 0, and at most a day.
 - The file may be up to 5 MB, in UTF-8, or in UTF-16 or UTF-32 with a byte order mark."""
 
 CONCLUSION = """\
-## Settings
-
-A Scrapy setting can be given in five places. Each of these wins over those before it:
-
-1. your project, including a spider's `custom_settings`
-2. `[defaults]`
-3. the spider's table
-4. the host's table
-5. `-s` on the command line
-
-fleet forces the following settings before the spider is built.
-
-| Setting | Value |
-|---|---|
-| `REDIS_URL`, `REDIS_HOST`, `REDIS_PORT`, `REDIS_DB`, `REDIS_PASSWORD`, `REDIS_PARAMS` | \
-These name the inventory's Redis, also for code that imports the project's settings module. |
-| `SCHEDULER_PERSIST` | It is on. Otherwise any worker that closes would delete the shared queue. |
-| `SCHEDULER_FLUSH_ON_START` | It is off. Otherwise any worker that joins would delete that queue. |
-| `REDIS_START_URLS_KEY`, `SCHEDULER_QUEUE_KEY`, `SCHEDULER_DUPEFILTER_KEY`, `REDIS_ITEMS_KEY`, \
-`redis_key` | On a Cluster only, the project's key names get the spider's \
-[hash tag](../how-to/set-up-redis.md#cluster). |
-
-It is an error to give `REDIS_URL`, `REDIS_HOST`, `REDIS_PORT`, `REDIS_DB` or `REDIS_PASSWORD` in
-the inventory or with `-s`. The same goes for the settings in which fleet passes the inventory's
-keys to the workers, such as `FLEET_RATE_LIMITS`, `FLEET_PROXY` and `FLEET_BAN`.
-
 ## Secrets
 
-Scrapyd shows a job's settings in its API, in its log and in `ps`, so fleet passes none that way. A
-worker reads its arguments and settings from Redis.
+Scrapyd shows a job's settings in its API, its log and `ps`, so fleet passes none that way. Ordinary
+settings and arguments reach a worker through Redis. Secrets are instead added to the egg as it is
+uploaded, so run `fleet deploy` after you change one.
 
-Secrets are not stored in Redis. The Redis connection with its TLS files, the variables of `env` and
-`env_file`, and any setting or argument in the inventory that is a secret, are added to the egg as
-it is uploaded, and are masked in the workers' logs. So after you change one, run `fleet deploy`.
+The Redis connection, `env` and `env_file` are secrets. So is a setting or argument in the inventory
+if, in any letter case:
 
-A setting or argument is a secret if any of these holds, in upper or lower case:
+- its value has a `${VAR}`, a URL with a password, or a proxy's URL with any login
+- its name has `PASSWORD`, `PASSWD`, `PASSPHRASE`, `SECRET`, `CREDENTIAL` or `AUTHORIZATION` in it
+- its name has `PASS`, `DBPASS`, `PWD`, `TOKEN`, `AUTHTOKEN`, `DSN`, `API_KEY`, `ACCESS_KEY` or
+  `PRIVATE_KEY` as whole words, as `accessToken` does and `maxTokens` does not
 
-- Any part of its value comes from a `${VAR}`.
-- Its value holds a URL with a password, or a proxy's URL with any login.
-- Its name has `PASSWORD`, `PASSWD`, `PASSPHRASE`, `SECRET`, `CREDENTIAL` or `AUTHORIZATION` in it.
-- Its name has `PASS`, `DBPASS`, `PWD`, `TOKEN`, `AUTHTOKEN`, `DSN`, `API_KEY`, `ACCESS_KEY` or
-  `PRIVATE_KEY` as whole words. So `accessToken` and `X-Api-Key` are secrets, but not `maxTokens`.
+In logs and errors, a value is masked if it has 8 characters or more, or 4 under such a name. That
+does not cover a log level, a date, a site's bare address, or a value in Base64.
 
-In logs, errors and what a spider prints, a variable's value shows as `***` if it has 8 characters
-or more, or 4 or more under a name that marks a secret. A log level, a date and a site's bare
-address stay readable. A value is also masked where it is percent-encoded or escaped, but not in
-Base64. Items and requests are never changed, so a secret that your spider puts in one, such as a
-key in a URL, is in Redis with it. A schedule's `args`, `settings` and `each` are stored in Redis,
-so they can't hold a value that would be masked.
-
-All other values are stored in Redis as they are. That includes whatever you give with `-a` and
-`-s`, though a secret among those is masked in logs, and any password in the project's own files.
-
-The URLs of alert targets are secrets too. They go neither to the hosts nor into Redis."""
+**Some values are in Redis all the same:** whatever you give with `-a` and `-s`, a password in the
+project's own files, and a secret that your spider puts in an item or a request. A schedule's
+values are stored there too, so they can't be secrets. The URLs of alert targets go neither to Redis
+nor to the hosts."""
 
 
 def page() -> str:
@@ -135,7 +97,7 @@ def _row(line: Line) -> tuple[str, str]:
         if field.name == line.key:
             reader = getattr(field.type, "__metadata__", [None])[0]
             if "maximum" in (limits := getattr(reader, "keywords", {})):
-                sentences.append("It can be from {minimum:,} to {maximum:,}.".format(**limits))
+                sentences.append("From {minimum:,} to {maximum:,}.".format(**limits))
             if isinstance(field.default, str | int | float):
-                sentences.append(f"The default is `{json.dumps(field.default)}`.")
+                sentences.append(f"Default: `{json.dumps(field.default)}`.")
     return f"`{line.code}`", " ".join(sentences)
