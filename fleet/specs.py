@@ -81,12 +81,15 @@ def version_prefix(inventory: Inventory, host: Host, release: str) -> str:
 
 
 def holds_release(inventory: Inventory, host: Host, release: str, versions: list[str]) -> bool:
-    """With today's secrets, where that can be told. Another fleet may pack them another way."""
+    """With today's secrets, where that can be told."""
     uploads = [version for version in versions if release_of(version) == release]
-    if not (inventory.knows_secrets and any(v.endswith(worker_digest()) for v in uploads)):
+    if not (uploads and inventory.knows_secrets):
         return bool(uploads)
     prefix = version_prefix(inventory, host, release)
-    return any(version.startswith(prefix) for version in uploads)
+    if any(version.startswith(prefix) for version in uploads):
+        return True
+    # Another fleet may hash the same secrets another way.
+    return not any(version.endswith(worker_digest()) for version in uploads)
 
 
 def spec_for(

@@ -21,7 +21,7 @@ from fleet.crawls.warnings import limited_by_delay
 from fleet.errors import LockedError
 from fleet.fanout import fan_out
 from fleet.inventory import Host
-from fleet.jobs.launch import schedule
+from fleet.jobs.launch import record_job, schedule
 from fleet.jobs.status import JobStatus, Slot, status_in_log
 from fleet.jobs.stopping import JobEnd, Stopper
 from fleet.jobs.workers import Worker
@@ -262,7 +262,7 @@ def apply_change(change: Change, stopper: Stopper) -> Applied:
     view, host = change.view, change.host.name
     crawl, fleet = view.crawl, view.crawl.fleet
     if change.start:  # While the workers that it replaces still run, in case this fails.
-        ensure_uploaded(view.snapshot, change.host, change.start[0].version)
+        _upload_for(change)
     # Before any stop, so that dying halfway leaves a vacancy, not a job stopped on purpose.
     fleet.store.slots.leave(crawl.id, host, change.vacated)
     ends = stopper.on_host(fleet.apis[host], change.stop)
@@ -274,6 +274,16 @@ def apply_change(change: Change, stopper: Stopper) -> Applied:
     is_alone = len(change.start) == 1 and _begins_with_one_worker(view)
     specs = [replace(spec, keeps_feed_names=is_alone) for spec in change.start]
     return Applied(change, ends, [schedule(fleet, fleet.apis[host], spec) for spec in specs])
+
+
+def _upload_for(change: Change) -> None:
+    fleet, spec = change.view.crawl.fleet, change.start[0]
+    try:
+        ensure_uploaded(change.view.snapshot, change.host, spec.version)
+    except HostError:
+        if spec.run:  # It counts as a false start, or the run would try for ever.
+            fleet.store.jobs.mark_stop(record_job(fleet, spec), "withdrawn")
+        raise
 
 
 def _begins_with_one_worker(view: CrawlView) -> bool:

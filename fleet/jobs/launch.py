@@ -29,11 +29,17 @@ class WorkerDiedError(HostError):
         self.reported = reported
 
 
-def schedule(fleet: Context, api: Scrapyd, spec: JobSpec) -> str:
+def record_job(fleet: Context, spec: JobSpec) -> str:
+    """A new job, in its slot. Returns its id."""
     job = new_job_id(spec.version, probe=spec.probe, run=spec.run_id)
     if not spec.probe:
         fleet.store.slots.take(spec.crawl, spec.host, job, fleet.store.now())
     fleet.store.jobs.create(job, spec)
+    return job
+
+
+def schedule(fleet: Context, api: Scrapyd, spec: JobSpec) -> str:
+    job = record_job(fleet, spec)
     try:
         api.schedule(spec.spider, spec.version, job)
     except HostError as error:

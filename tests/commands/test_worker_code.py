@@ -64,6 +64,7 @@ def test_no_job_starts_in_other_code_when_todays_cannot_be_uploaded(rig, monkeyp
         assert "public address and no password" in rig.run("start", "tree", exit=1).stderr
     rig.redis.delete(f"fleet:{rig.name}:egg:{release}")
     assert "Redis has lost the egg" in rig.run("start", "tree", exit=1).stderr
+    assert "Redis has lost the egg" in rig.run("run", "tree", "--timeout", 60, exit=1).stderr
     assert (rig.versions("a"), rig.jobs("a"), rig.jobs("a", "pending")) == (before, [], [])
 
 
