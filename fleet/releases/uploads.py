@@ -6,7 +6,8 @@ jobs get that with no new deploy, and running jobs keep the upload that they beg
 
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
@@ -104,26 +105,33 @@ def _install_on(
     fleet: Context, api: Scrapyd, release: str, egg: bytes, *, is_in_use: bool
 ) -> HostDeploy:
     host, version = api.host, version_for(fleet.inventory, api.host, release)
-    # Two commands that both found it missing would overwrite it under the first one's jobs.
+    with _sole_uploader(fleet, host):
+        present = version in api.versions()
+        try:
+            if not present:
+                deployment = deployment_for(fleet.inventory, host, release)
+                api.upload(version, with_deployment(egg, deployment))
+            # A copy that is there already may be a rejected one, from an upload that timed out.
+            spiders = api.spiders(version, timeout=host.upload_timeout)
+            if not spiders:
+                raise RejectedError("The release has no spiders", _FIND_THE_SPIDERS)
+        except RejectedError:
+            if not (present and is_in_use):
+                _remove(fleet, api, version)
+            raise
+    return HostDeploy(host.name, "unchanged" if present else "uploaded", None, tuple(spiders))
+
+
+@contextmanager
+def _sole_uploader(fleet: Context, host: Host) -> Iterator[None]:
+    """Of two commands that found an egg missing, one would overwrite it under the other's jobs."""
     lock = fleet.store.releases.upload_lock(host.name, this_process())
     while lock.acquire():
         time.sleep(_LOCK_POLL_SECONDS)
-    present = True
     try:
-        if not (present := version in api.versions()):
-            deployment = deployment_for(fleet.inventory, host, release)
-            api.upload(version, with_deployment(egg, deployment))
-        # A copy that is there already may be a rejected one, from an upload that timed out.
-        spiders = api.spiders(version, timeout=host.upload_timeout)
-        if not spiders:
-            raise RejectedError("The release has no spiders", _FIND_THE_SPIDERS)
-    except RejectedError:
-        if not (present and is_in_use):
-            _remove(fleet, api, version)
-        raise
+        yield
     finally:
         lock.release()
-    return HostDeploy(host.name, "unchanged" if present else "uploaded", None, tuple(spiders))
 
 
 def withdraw(fleet: Context, release: str, rows: list[HostDeploy]) -> list[HostDeploy]:
