@@ -7,6 +7,7 @@ from fleet.errors import Exit, FleetError, LockedError, StoreError, UsageError
 
 if TYPE_CHECKING:
     from fleet.api import Fleet
+    from fleet.commands.doctor import Diagnosis
     from fleet.commands.failures import Failed, Retried
     from fleet.commands.jobs import Jobs, Logs
     from fleet.commands.queue import Excluded, Forgotten, QueueReport
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from fleet.commands.stop import Reset, Stopped
     from fleet.commands.supervisor import ScheduleList
     from fleet.crawls.seeding import Seeded
-    from fleet.doctor import Diagnosis
     from fleet.listener import Listener
     from fleet.outputs.exporter import Exported
     from fleet.scrapyd import HostError

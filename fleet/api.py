@@ -32,6 +32,7 @@ from fleet.arguments import (
     seed_input,
     texts,
 )
+from fleet.commands.doctor import Diagnosis, doctor
 from fleet.commands.failures import Failed, Retried, failed, retry
 from fleet.commands.items import export, stream
 from fleet.commands.jobs import Jobs, Logs, list_jobs, read_errors, read_records
@@ -86,7 +87,6 @@ from fleet.control.rollout import RestartOptions
 from fleet.control.trial import MAX_TRIAL_PAGES, TRIAL_PAGES, TrialOptions
 from fleet.crawls.seeding import Seeded
 from fleet.crawls.starting import StartOptions
-from fleet.doctor import Diagnosis, doctor
 from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.inventory import find_inventory, load_inventory

@@ -1,11 +1,32 @@
 """What a command's result has besides its fields, and its JSON, the same wherever it is shown."""
 
 import json
-from collections.abc import Iterator, Sequence
-from dataclasses import fields, is_dataclass
-from typing import Any, Protocol, Self
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, Literal, Protocol, Self
 
 from fleet.errors import Exit, FleetError, StoreError
+
+# A problem stops a crawl or endangers it now. A warning may, later. A note needs no action.
+Severity = Literal["problem", "warning", "note"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that a check, or the supervisor, has noticed. `check` is its code."""
+
+    severity: Severity
+    check: str
+    subject: str
+    cause: str
+    fix: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.fix}".rstrip()
+
+
+def as_warnings(findings: Iterable[Finding]) -> list[str]:
+    return [str(finding) for finding in findings if finding.severity != "note"]
 
 
 class Data:

@@ -125,20 +125,22 @@ def notes(runs: Sequence[RunStatus]) -> Iterator[Text]:
         yield warning("`fleet runs --run ID` has each run's further warnings.")
 
 
+def live_warnings(runs: Sequence[RunStatus]) -> Iterator[Text]:
+    for run in runs:
+        yield from (warning(f"{run.id}: {text}") for text in run.warnings if run.is_going)
+
+
 class RunProgress:
     """A live table on a terminal. Anything else gets a line when a run begins or ends."""
 
     def __init__(self, terminal: Terminal) -> None:
         self._terminal = terminal
         self._told: dict[str, tuple[str, int]] = {}
-        self._warned: set[str] = set()
+        self._warned: set[tuple[str, str]] = set()
 
     def __call__(self, runs: list[RunStatus]) -> None:
         console = self._terminal.err
-        long = [run for run in runs if run.is_going and (run.seconds or 0) > _LONG_SECONDS]
-        for line in {f"{r.spider}: {text}" for r in long for text in r.warnings} - self._warned:
-            self._warned.add(line)
-            self._terminal.warn(line)
+        self._warn(runs)
         if console.is_terminal:
             ranked = sorted(runs, key=lambda run: (*_LIVE_ORDER, run.outcome).index(run.outcome))
             room = max(1, console.height - _FRAME_LINES)
@@ -152,6 +154,15 @@ class RunProgress:
                 self._told[run.id] = run.outcome, run.attempts
                 where = f" on {', '.join(run.hosts)}" * (run.outcome == "running")
                 self._terminal.tell(f"Run {run.id} of {run.label}: {run.verdict}{where}.")
+
+    def _warn(self, runs: list[RunStatus]) -> None:
+        """Once for each spider and code, as the figures keep changing."""
+        for run in (run for run in runs if run.is_going and (run.seconds or 0) > _LONG_SECONDS):
+            for finding in run.findings:
+                # The command has announced each rest as it began.
+                if finding.check != "resting" and (run.spider, finding.check) not in self._warned:
+                    self._warned.add((run.spider, finding.check))
+                    self._terminal.warn(f"{run.spider}: {finding}")
 
 
 class _Label:

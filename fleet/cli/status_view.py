@@ -8,7 +8,7 @@ from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
-from fleet.cli.run_view import OUTCOME_STYLES, runs_table, tally
+from fleet.cli.run_view import OUTCOME_STYLES, live_warnings, runs_table, tally
 from fleet.cli.text import (
     UNKNOWN,
     WIDE,
@@ -79,8 +79,7 @@ class StatusView:
             yield plain("No spiders yet: run `fleet deploy`.")
         if status.runs:
             yield from (Text(), runs_table(status.runs[:_SHOWN_RUNS], self.width))
-        for run in status.runs[:_SHOWN_RUNS]:
-            yield from (warning(f"{run.id}: {text}") for text in run.warnings)
+            yield from live_warnings(status.runs[:_SHOWN_RUNS])
         if hidden := status.runs[_SHOWN_RUNS:]:
             yield note(f"and {len(hidden):,} more: {tally(hidden)}")
 
@@ -174,8 +173,6 @@ class StatusView:
             if known:
                 yield plain(f"{spider.name}: {', '.join(known)}")
             yield from (warning(f"{spider.name}: {text}") for text in spider.warnings)
-        if guessed := [s.name for s in spiders if s.keys_guessed and s.has_lasting_crawl]:
-            yield note(f"Default key names assumed for {_names(guessed)}.")
 
 
 def _names(spiders: list[str]) -> str:

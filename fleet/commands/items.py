@@ -10,12 +10,12 @@ from redis import RedisError
 from fleet.context import Context
 from fleet.control.loop import CrawlFollower, up_to_date
 from fleet.crawls.crawl import Crawl, refuse_wrong_types
-from fleet.crawls.ownership import others_data, refuse_others_data
+from fleet.crawls.ownership import refuse_others_data
 from fleet.crawls.probe import with_certain_keys
 from fleet.crawls.view import CrawlView, find_crawl
-from fleet.crawls.warnings import warn_of
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.fanout import in_background
+from fleet.findings.table import Shown, warn_of_crawl
 from fleet.jobs.snapshot import take_snapshot
 from fleet.outputs.batch import Batch, Item
 from fleet.outputs.exporter import Export, Exported, Exporter
@@ -66,7 +66,7 @@ def exporter_for(fleet: Context, request: Export, run: Run | None) -> Exporter:
         view = with_certain_keys(view, ["items"])
     if request.drain:
         refuse_others_data(view, ["items"])
-    warn_of(fleet, others_data(view), about=view.name)
+    warn_of_crawl(view, Shown.ITEMS)
     items = _item_list(view.crawl, may_guess=not request.drain)
     return Exporter(fleet, request, items, feed, watcher.is_over)
 

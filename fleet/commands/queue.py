@@ -30,8 +30,8 @@ from fleet.crawls.queue import (
 )
 from fleet.crawls.seeding import Seeded, Seeder, SeedingInterruptedError, target_for
 from fleet.crawls.view import CrawlView, Mode, find_crawl
-from fleet.crawls.warnings import warn_of
 from fleet.errors import FleetError, UsageError
+from fleet.findings.table import warn_of
 from fleet.inventory.spiders import require_domain
 from fleet.names import selector
 from fleet.redaction import redact

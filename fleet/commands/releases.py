@@ -1,20 +1,21 @@
 """`deploy`, `rollback`, `releases` and `undeploy`: the project's code on the hosts."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from fleet.context import Context
 from fleet.control.loop import record_endings
 from fleet.crawls.crawl import Crawl
-from fleet.crawls.warnings import outdated_workers, unused_tables, warn_of
+from fleet.crawls.view import view_of
 from fleet.egg import Egg, adopt_egg, build_egg
 from fleet.egg.settings import SETTINGS_VARIABLE, chosen_settings
 from fleet.environment import as_deployed, is_own, refuse_inherited_redis
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.fanout import fan_out
-from fleet.jobs.snapshot import take_snapshot
+from fleet.findings.table import Shown, of_inventory, warn_of, warn_of_crawl
+from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.stopping import snapshot_without_workers
 from fleet.names import release_of
 from fleet.releases.catalog import find_release, name_release, new_release
@@ -72,7 +73,7 @@ def package(fleet: Context, file: Path | None, *, include_dependencies: bool) ->
     refuse_unpassed_variables(fleet.inventory, egg)
     if not project.settings_module and (module := chosen_settings(project)):
         fleet.operator.tell(f"The settings module is {module}, as {SETTINGS_VARIABLE} says.")
-    warn_of(fleet, egg.notes, overshared_passwords(fleet.inventory))
+    warn_of(fleet, [*egg.notes, *overshared_passwords(fleet.inventory)])
     return egg
 
 
@@ -109,11 +110,7 @@ def deploy(fleet: Context, egg: Egg, *, take_over: bool) -> Deployed:
         if take_over or owner is None or is_own(fleet.inventory, owner):
             fleet.store.releases.save_environment(as_deployed(fleet.inventory, owner))
         prune(snapshot, name, {row.name for row in accepted})
-        warn_of(
-            fleet,
-            outdated_workers(fleet.inventory, snapshot.workers, name),
-            unused_tables(fleet.inventory, release),
-        )
+        _warn_after_publishing(snapshot, release)
         return Deployed(name, name, False, rows)
 
 
@@ -129,8 +126,16 @@ def rollback(fleet: Context, typed: str | None) -> Deployed:
         if not any(row.ok for row in rows):
             return Deployed(target.name, snapshot.release.name, False, rows)
         releases.publish(target, egg)
-        warn_of(fleet, outdated_workers(fleet.inventory, snapshot.workers, target.name))
+        _warn_after_publishing(snapshot, target)
         return Deployed(target.name, target.name, False, rows)
+
+
+def _warn_after_publishing(before: Snapshot, release: Release) -> None:
+    # What the hosts had before the upload no longer holds.
+    snapshot = replace(before, release=release, hosts={})
+    for spider in sorted({worker.spider for worker in snapshot.workers if not worker.run}):
+        warn_of_crawl(view_of(snapshot, spider), Shown.DEPLOY)
+    warn_of(snapshot.fleet, of_inventory(snapshot.fleet, Shown.DEPLOY))
 
 
 @dataclass(frozen=True)

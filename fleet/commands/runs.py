@@ -21,9 +21,9 @@ from fleet.crawls.crawl import Crawl
 from fleet.crawls.failures import Reason, reasons_of
 from fleet.crawls.starting import refuse_reserved_settings, rules_in_force
 from fleet.crawls.view import find_crawl
-from fleet.crawls.warnings import warn_of
 from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError
+from fleet.findings.table import warn_of
 from fleet.jobs.log_reader import Filter
 from fleet.jobs.logs import ErrorGroup, Query, Selection, group_errors
 from fleet.jobs.snapshot import Snapshot, take_snapshot
@@ -31,11 +31,11 @@ from fleet.listener import Listener
 from fleet.outputs.batch import Item
 from fleet.outputs.exporter import Export
 from fleet.releases.guards import refuse_exposed_servers
-from fleet.results import Result
+from fleet.results import Finding, Result
 from fleet.runs.output import accepted_output, own_file
 from fleet.runs.planning import Occasion, RunOptions, plan_runs
 from fleet.runs.record import find_run, note_as_baseline, with_details_so_far
-from fleet.runs.report import RunStatus, report, rounded
+from fleet.runs.report import RunStatus, report, rounded, shown_findings
 from fleet.runs.submitting import (
     Submitted,
     joinable,
@@ -226,6 +226,7 @@ class Tried(Result):
     failures: list[Reason]
     errors: list[ErrorGroup]
     warnings: list[str]
+    findings: list[Finding]
 
     @classmethod
     def of(cls, fleet: Context, run: Run, crawl: Crawl) -> Self:
@@ -251,6 +252,7 @@ class Tried(Result):
             failures=reasons_of(crawl),
             errors=group_errors(Selection(fleet, query)),
             warnings=run.warnings,
+            findings=shown_findings(run),
         )
 
     @property

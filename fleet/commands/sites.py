@@ -7,8 +7,8 @@ from fleet.context import Context
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.sites import Site, top_sites
 from fleet.crawls.view import CrawlView
-from fleet.crawls.warnings import outdated_limits, warn_of
 from fleet.errors import UsageError
+from fleet.findings.table import Shown, warn_of_crawl
 from fleet.inventory.spiders import rate_and_site
 from fleet.results import Result
 from fleet.runs.record import shown_crawl
@@ -129,7 +129,7 @@ def _limits(views: list[CrawlView]) -> Throttled:
     """Those of the first crawl, with the pauses and the parked work of them all."""
     view, run = views[0], views[0].crawl.run
     if not run:
-        warn_of(view.crawl.fleet, outdated_limits(view, view.workers))
+        warn_of_crawl(view, Shown.THROTTLE)
     throttled = limits_of(view.crawl)
     rates = {EVERY_SITE: 0.0} | configured_limits(view.config) | throttled
     limits = [

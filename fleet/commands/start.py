@@ -10,30 +10,34 @@ from fleet.context import LOCK_WAIT_SECONDS, Context
 from fleet.control.controller import Applied, step
 from fleet.control.lasting import Lasting, settle_locked
 from fleet.control.rollout import HostRestart, RestartOptions, Rollout
-from fleet.crawls.lapses import failed_self_tests
-from fleet.crawls.outputs import FeedFile, disabled_components, feed_files, items_not_kept
+from fleet.crawls.crawl import refuse_wrong_types
+from fleet.crawls.ownership import claim_keys
 from fleet.crawls.probe import with_capacities, with_current_info
-from fleet.crawls.seeding import Seeded
+from fleet.crawls.seeding import Seeded, Seeder, Target, target_for
 from fleet.crawls.starting import (
     StartOptions,
     as_asked,
     begins_anew,
-    prepare,
     refuse_reserved_settings,
+    rules_in_force,
 )
-from fleet.crawls.view import CrawlView, look_again, view_of
-from fleet.crawls.warnings import outdated_limits, outdated_workers, unused_tables, warn_of
-from fleet.errors import Exit, FleetError
+from fleet.crawls.view import CrawlView, given_count, look_again, view_of
+from fleet.errors import Exit, FleetError, UsageError
 from fleet.fanout import fan_out
+from fleet.findings.keys import earlier_crawl
+from fleet.findings.table import Shown, of_inventory, refuse_unfit, warn_of, warn_of_crawl
 from fleet.inventory import Host
 from fleet.jobs.launch import await_start
 from fleet.jobs.snapshot import take_snapshot
 from fleet.jobs.stopping import STOP_SECONDS, Stopper
+from fleet.jobs.workers import FeedFile, feed_files
 from fleet.names import new_run_id
 from fleet.results import ResultOnHosts
 from fleet.runs.record import prune, totals, with_counts
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.seeds import Spool, read_seeds
+from fleet.specs import wanted_dupefilter
+from fleet.store.advice import cannot_keep_unique
 from fleet.store.project.runs import Run
 
 _POLL_SECONDS = 0.2
@@ -88,7 +92,8 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
         fleet.locked(f"start {spider}", LOCK_WAIT_SECONDS) as lock,
     ):
         fleet.require_fit_redis()
-        warn_of(fleet, unused_tables(fleet.inventory, fleet.release_with(spider)))
+        fleet.release_with(spider)
+        warn_of(fleet, of_inventory(fleet, Shown.START))
         # --fresh must know of workers on every host, chosen or not.
         hosts = fleet.inventory.hosts if options.fresh else fleet.hosts
         view = as_asked(before := _once_closed(fleet, spider, hosts), options)
@@ -103,15 +108,8 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
 
         after = look_again(view)
         jobs = [s.record for s in after.slots if s.record and s.host in {r.name for r in rows}]
-        in_slots = {job.id for job in jobs}
-        kept = [worker for worker in view.workers if worker.job in in_slots]
-        warn_of(
-            fleet,
-            outdated_workers(fleet.inventory, kept, view.release, view.snapshot),
-            outdated_limits(view, kept),
-        )
-        warn_of(fleet, disabled_components(jobs), items_not_kept(after), about=spider)
-        warn_of(fleet, failed_self_tests(after), about=spider)
+        others = {worker.job for worker in view.workers} - {job.id for job in jobs}
+        warn_of_crawl(replace(after, snapshot=after.snapshot.after_stopping(others)), Shown.START)
 
         counts = (
             seeded.added,
@@ -153,11 +151,99 @@ def _begin(
         fleet.operator.tell("A new crawl begins, as its project does not persist the last one.")
         options = replace(options, fresh=True)
     run = next_run(view, earlier, fresh=options.fresh)
-    seeded, resumes = prepare(view, options, seeds, is_new_run=not run.revision)
+    seeded, resumes = _prepare(view, options, seeds, is_new_run=not run.revision)
     run = replace(run, is_resumed=run.is_resumed or resumes)
     record_start(view, run)
     warn_of(fleet, prune(fleet, [view.name]))
     return run, seeded
+
+
+def _prepare(
+    view: CrawlView, options: StartOptions, seeds: Spool, *, is_new_run: bool
+) -> tuple[Seeded, bool]:
+    """Check everything first, and then clear, seed and set the crawl's end as asked.
+
+    Also returns whether this resumes a crawl that had paused or ended.
+    """
+    fleet, records = view.crawl.fleet, view.crawl.records
+    target = target_for(view.crawl, seeds, options.priority) if seeds.count else None
+    _refuse(view, options)
+    claim_keys(view)
+    for pipeline in view.info.doubted_pipelines if view.info else ():
+        fleet.operator.tell(
+            f"{pipeline} stores exactly once the items that it passes to super().process_item(). "
+            "If it writes to Redis directly, a crash may store an item twice."
+        )
+    warn_of(fleet, rules_in_force(view.crawl))
+
+    if options.fresh:
+        records.start_over()
+    elif not any(worker.foreign for worker in view.workers):
+        records.restore_frontier()  # After a `stop` that was interrupted.
+    records.use_dupefilter(wanted_dupefilter(view.config))
+    view = look_again(view)
+
+    reopened = not view.has_work and _reopen(view, target)
+    is_at_work = view.workers and view.has_work
+    resumes = not (reopened or is_at_work) and records.skips_earlier_pages(view.counts)
+    if not view.workers:
+        records.never_end()
+        records.forget_close_reasons(view.counts)
+    if view.counts.close_limit or not view.workers:
+        records.restart_close_limits(view.counts)
+    records.note_start(view.counts)
+    if is_new_run:  # Before the seeds, as idle workers take them at once.
+        records.coverage.clear()
+    seeded = Seeder(fleet, target, seeds, once=True).run() if target else Seeded(view.name)
+    starts_over = not (view.keys.queue or view.workers)  # Its queue ended with its workers.
+    if reopened or starts_over or (seeded.added and not view.has_work):
+        records.begin_round(view.counts)
+        records.forget_deaths(view.counts, [worker.job for worker in view.workers])
+    # After the seeds, or workers that are idle now would close at once.
+    records.end_when(done=options.close_when_done, more_pages=options.max_pages)
+    view.crawl.save_desired(view.desired)
+    return seeded, resumes
+
+
+def _refuse(view: CrawlView, options: StartOptions) -> None:
+    if view.info and not view.mode.has_runtime and (options.close_when_done or options.max_pages):
+        raise UsageError(
+            f"--close-when-done and --max-pages need the worker runtime. {view.info.warnings[0]}",
+            f"Use `fleet wait {view.name} && fleet stop {view.name}`.",
+        )
+    if view.config.unique and view.info and (exposed := view.info.gets_repeats(is_lone=False)):
+        raise UsageError(
+            f"{cannot_keep_unique(exposed)} in a lasting crawl.",
+            f"Use `fleet run {view.name}`, or remove unique under [spiders.{view.name}].",
+        )
+    _refuse_repeated_crawl(view)
+    refuse_wrong_types(view.counts)
+    refuse_unfit(view, fresh=options.fresh)
+
+
+def _refuse_repeated_crawl(view: CrawlView) -> None:
+    hosts = [host for host in view.crawl.fleet.hosts if view.wanted_on(host)]
+    count = len({*(host.name for host in hosts), *(worker.host for worker in view.workers)})
+    is_asked_for = view.crawl.fleet.are_hosts_named or all(
+        given_count(view.desired, h) for h in hosts
+    )
+    if view.is_ordinary and count > 1 and not is_asked_for:
+        raise UsageError(
+            f"{view.name} has no queue in Redis, so each of {count} hosts would crawl all of it.",
+            f"`fleet run {view.name}` crawls it once, and can share it with --workers. To start "
+            "it anyway, name its hosts with --host, or give -n.",
+        )
+
+
+def _reopen(view: CrawlView, target: Target | None) -> bool:
+    """Begin a new round of a finished crawl if recrawl_after allows it, and otherwise warn."""
+    fleet, age = view.crawl.fleet, view.config.recrawl_after
+    if age and (target or (view.info and view.info.starts_once)) and view.crawl.records.reopen(age):
+        fleet.operator.tell("Its last round is older than recrawl_after, so a new one begins.")
+        return True
+    if target or not view.workers:
+        warn_of(fleet, earlier_crawl(view), view.name)
+    return False
 
 
 def _once_alive(view: CrawlView, by_host: dict[str, list[Applied] | HostError]) -> list[HostStart]:

@@ -12,29 +12,24 @@ from fleet.context import Context
 from fleet.control.controller import Ending, as_it_stands
 from fleet.control.lasting import Lasting, settle
 from fleet.control.loop import CrawlFollower, OnProgress, await_runs, interruption, up_to_date
-from fleet.crawls.fields import field_warnings
-from fleet.crawls.losses import signs_of_loss
-from fleet.crawls.outputs import rows_lost
-from fleet.crawls.rests import current_rests
 from fleet.crawls.status import (
     SpiderStatus,
     crawl_figures,
     describe_time,
-    spider_status,
     time_left,
     with_item_rate,
     workers_only,
 )
 from fleet.crawls.view import CrawlView, find_crawl, view_of, view_of_run
-from fleet.crawls.warnings import warn_of
 from fleet.errors import Exit, FleetError
+from fleet.findings.table import Shown, of_crawl, warn_of
 from fleet.jobs.snapshot import Snapshot, snapshot_without_redis, take_snapshot
 from fleet.jobs.workers import total_over
 from fleet.releases.catalog import HostStatus, host_status
-from fleet.results import Result, ResultOnHosts
+from fleet.results import Finding, Result, ResultOnHosts, as_warnings
 from fleet.runs.placement import in_turn
 from fleet.runs.record import find_run, latest_runs, point_to_runs
-from fleet.runs.report import RunStatus, rejection, report, rounded, summed
+from fleet.runs.report import RunStatus, rejection, report, rounded, rows_lost, summed
 from fleet.store.crawl.politeness import Rest
 from fleet.store.project.runs import Check, Run
 
@@ -120,19 +115,19 @@ def _spider_status(snapshot: Snapshot, spider: str, unfinished: list[Run]) -> Sp
     runs = latest_runs(view, unfinished)
     running = [run for run in runs if run.outcome == "running"]
     crawls = {run.id: crawl_figures(view_of_run(snapshot, run)) for run in running}
-    return replace(spider_status(view), latest_runs=summed(runs, crawls) if runs else None)
+    findings = of_crawl(view, Shown.STATUS)
+    return replace(
+        crawl_figures(view),
+        warnings=as_warnings(findings),
+        findings=findings,
+        latest_runs=summed(runs, crawls) if runs else None,
+    )
 
 
 def _unfinished_runs(snapshot: Snapshot, spider: str | None) -> list[Run]:
     """Those of `fleet run` that are on record as going, as they stand now."""
     runs = [run for run in snapshot.fleet.store.runs.going() if spider in (None, run.spider)]
-    return [_with_warnings(snapshot, run) for run in up_to_date(snapshot, runs)]
-
-
-def _with_warnings(snapshot: Snapshot, run: Run) -> Run:
-    if run.outcome != "running" or not snapshot.fleet.inventory.spider(run.spider).expect.filled:
-        return run
-    return replace(run, warnings=[*run.warnings, *field_warnings(view_of_run(snapshot, run))])
+    return up_to_date(snapshot, runs)
 
 
 @dataclass(frozen=True)
@@ -156,6 +151,7 @@ class Waited(Result):
     repeated: int | None = None
     may_lack_rows: list[str] = field(default_factory=list)
     detail: str | None = None  # Why it has `failed`, or has `no workers`.
+    findings: list[Finding] = field(default_factory=list)
 
     @property
     def exit(self) -> Exit:
@@ -260,6 +256,7 @@ def _wait_for_runs(
         status.failed,
         status.remaining,
         status.warnings,
+        findings=status.findings,
         fetched=status.pages,
         repeated=status.repeated,
         may_lack_rows=status.may_lack_rows,
@@ -288,13 +285,12 @@ def wait(
         return _wait_for_runs(fleet, runs, spider, left, on_progress)
     waited = _waited(follower.view, follower.ending, round(time.monotonic() - began, 1))
     with suppress(RedisError):
-        waited = replace(waited, warnings=list(signs_of_loss(follower.view)))
         if follower.ending and (run := _judged_run(find_crawl(fleet, spider))):
             missed = rejection(spider, run.id, run.checks) if run.is_rejected else None
             waited = replace(
                 waited, fields=rounded(run.fields), checks=run.checks, rejection=missed
             )
-    warn_of(fleet, waited.warnings, about=spider)
+    warn_of(fleet, waited.findings, spider)
     return waited
 
 
@@ -302,6 +298,7 @@ def _waited(view: CrawlView, ending: Ending | None, seconds: float) -> Waited:
     counts, pages, at_start = view.counts, view.pages, view.counts.pages_at_start
     outcome = cast(WaitOutcome, ending.cause or ending.outcome if ending else "timeout")
     is_explained = ending and ending.outcome == "failed" and outcome != "nothing succeeded"
+    findings = of_crawl(view, Shown.WAIT)
     return Waited(
         view.name,
         outcome,
@@ -310,7 +307,9 @@ def _waited(view: CrawlView, ending: Ending | None, seconds: float) -> Waited:
         items=view.items,
         failed=counts.failed if view.mode.has_runtime else None,
         remaining=counts.remaining,
-        resting=current_rests(view),
+        warnings=as_warnings(findings),
+        findings=findings,
+        resting=view.current_rests,
         fetched=None if pages is None or at_start is None else max(0, pages - at_start),
         seconds_left=time_left(view),
         repeated=counts.repeated,
@@ -333,7 +332,7 @@ def _show_progress(view: CrawlView) -> None:
     known = ", ".join(f"{n:,} {name}" for name, n in figures.items() if n is not None)
     if seconds := time_left(view):
         known += f", {describe_time(seconds)} left"
-    if current_rests(view):
+    if view.current_rests:
         known += f", {view.resting:,} resting"
     progress(f"Crawling {view.name}", done, total, known)
 

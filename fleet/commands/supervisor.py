@@ -8,10 +8,11 @@ from typing import Self
 from redis import RedisError
 
 from fleet.context import Context
-from fleet.crawls.schedule_checks import check_urls, unknown_spiders
-from fleet.errors import Exit, FleetError
-from fleet.inventory import Schedule
-from fleet.results import Result
+from fleet.errors import Exit, FleetError, UsageError
+from fleet.findings.table import Shown, of_inventory
+from fleet.inventory import Inventory, Schedule
+from fleet.results import Finding, Result, as_warnings
+from fleet.seeds.urls import trimmed, url_problem
 from fleet.store.project.supervision import ScheduleState
 
 
@@ -52,6 +53,7 @@ class ScheduleList(Result):
     schedules: list[ScheduleRow]
     redis_error: FleetError | None
     warnings: list[str]
+    findings: list[Finding]
 
     @property
     def exit(self) -> Exit:
@@ -71,12 +73,25 @@ def list_schedules(fleet: Context) -> ScheduleList:
             fleet.store.now(),
             None,
         )
-        warnings = unknown_spiders(fleet)
+        findings = of_inventory(fleet, Shown.SCHEDULES)
     except RedisError as error:
         states, leader, now, problem = {}, None, time.time(), fleet.explain(error)
-        warnings = []
+        findings = []
     rows = [
         ScheduleRow.of(s, states.get(name, ScheduleState()), now)
         for name, s in fleet.inventory.schedules.items()
     ]
-    return ScheduleList(leader, rows, problem, warnings)
+    return ScheduleList(leader, rows, problem, as_warnings(findings), findings)
+
+
+def check_urls(inventory: Inventory) -> None:
+    """Now, rather than at night when a schedule is due."""
+    inventory.require("schedules")
+    for name, schedule in inventory.schedules.items():
+        for number, url in enumerate(schedule.urls, start=1):
+            if problem := url_problem(trimmed(url)):
+                raise UsageError(
+                    f"{inventory.file.name}: URL {number} of schedules.{name}.urls is not a start "
+                    f"URL: {problem}.",
+                    "Give a whole URL, such as https://example.com/.",
+                )

@@ -14,12 +14,10 @@ from functools import cached_property
 from typing import Literal
 
 from fleet.context import Context
-from fleet.crawls.losses import signs_of_loss
-from fleet.crawls.outputs import disabled_components
 from fleet.crawls.view import CrawlView
-from fleet.crawls.warnings import limited_by_delay
 from fleet.errors import LockedError
 from fleet.fanout import fan_out
+from fleet.findings.table import Shown, of_crawl
 from fleet.inventory import Host
 from fleet.jobs.launch import record_job, schedule
 from fleet.jobs.status import JobStatus, Slot, status_in_log
@@ -27,6 +25,7 @@ from fleet.jobs.stopping import JobEnd, Stopper
 from fleet.jobs.workers import Worker
 from fleet.releases.uploads import ensure_uploaded
 from fleet.runs.record import note_as_baseline, with_counts, with_verdict
+from fleet.runs.report import with_findings
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.store.crawl.records import START_ERRORS, Counts
 from fleet.store.lock import Lock
@@ -172,17 +171,21 @@ def as_it_stands(policy: Policy, run: Run) -> Run:
     policy = _told_by_logs(policy)
     view, redact = policy.view, policy.view.inventory.redact
     if (ending := policy.ending()) is None:
-        return replace(with_counts(run, view), outcome="running", detail=None, ended_at=None)
+        return replace(so_far(run, view), outcome="running", detail=None, ended_at=None)
     ended = replace(
         with_counts(run, view),
         outcome=ending.outcome,
         detail=ending.detail and redact(ending.detail),
         can_resume=ending.can_resume,
     )
-    jobs = [slot.record for slot in view.slots if slot.record and slot.host in run.placement]
-    signs = (*signs_of_loss(view), *disabled_components(jobs), *limited_by_delay(view))
-    ended = replace(with_verdict(ended, view), warnings=list(map(redact, signs)))
-    return policy.after(ended, ending)
+    return policy.after(
+        with_findings(with_verdict(ended, view), of_crawl(view, Shown.RECORD)), ending
+    )
+
+
+def so_far(run: Run, view: CrawlView) -> Run:
+    """Of one that is running."""
+    return with_findings(with_counts(run, view), of_crawl(view, Shown.RUNNING))
 
 
 def record(policy: Policy) -> Run | None:

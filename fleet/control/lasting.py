@@ -25,9 +25,10 @@ from fleet.control.controller import (
     verdict,
 )
 from fleet.crawls.view import CrawlView
+from fleet.findings.crawl import deaths
 from fleet.inventory import Host
 from fleet.jobs.snapshot import Snapshot
-from fleet.jobs.status import Slot, describe_deaths
+from fleet.jobs.status import Slot
 from fleet.jobs.workers import Worker
 from fleet.runs.record import with_counts
 from fleet.store import Store
@@ -153,9 +154,8 @@ class Lasting(Policy):
         view, name = self.view, self.view.name
         if not view.desired.started_hosts:
             return Ending("stopped", cause="no workers")
-        if dead := [slot for slot in self._started_slots if slot.has_died]:
-            step = f"See `fleet logs {name} --errors`. `fleet start {name}` resumes it."
-            return Ending("failed", f"{describe_deaths(dead)} {step}", "no workers")
+        for finding in deaths(view, self.slots):
+            return Ending("failed", str(finding), "no workers")
         if view.counts.remaining:
             detail = f"Its workers ended with work left. `fleet start {name}` resumes it."
             return Ending("stopped", detail, "no workers")

@@ -10,21 +10,20 @@ from dataclasses import replace
 from redis import RedisError
 
 from fleet.context import SHORT_LOCK_WAIT_SECONDS, Context
-from fleet.control.controller import Ending, as_it_stands, step
+from fleet.control.controller import Ending, as_it_stands, so_far, step
 from fleet.control.finite import Finite, attempts
 from fleet.control.lasting import Lasting
 from fleet.crawls.crawl import Crawl
-from fleet.crawls.rests import RestAnnouncer
 from fleet.crawls.view import CrawlView, look, view_of, view_of_run
-from fleet.crawls.warnings import limited_by_delay, warn_of
 from fleet.errors import Exit, FleetError, LockedError
 from fleet.fanout import in_background
+from fleet.findings.table import Shown, of_crawl, warn_of
 from fleet.inventory import Host
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.stopping import Stopper
 from fleet.runs.losses import refreshed
 from fleet.runs.placement import FreeSlots
-from fleet.runs.record import prune, runs_locked, with_counts
+from fleet.runs.record import prune, runs_locked
 from fleet.runs.report import RunStatus, report
 from fleet.runs.writer import WriterPool
 from fleet.scrapyd import HostError, ListedJob
@@ -40,6 +39,7 @@ _CRAWL_PAUSE = 0.1
 _SNAPSHOT_SECONDS = 1
 # Workers are missed for a moment after an outage, until their next heartbeat.
 _NO_WORKERS_SECONDS = 3
+_MOST_ANNOUNCED = 20
 
 
 def up_to_date(snapshot: Snapshot, runs: Iterable[Run]) -> list[Run]:
@@ -128,20 +128,27 @@ class Follower(ABC):
 
     def __init__(self, fleet: Context) -> None:
         self._fleet = fleet
-        self._announcer = RestAnnouncer()
+        self._announced: set[tuple[str, str]] = set()
 
     def follow(self, timeout: float | None) -> None:
         deadline = None if timeout is None else time.monotonic() + timeout
         while True:
             try:
                 for view in self.advance():
-                    self._announcer.tell(view)
+                    self._announce(view)
             except RedisError as error:
                 self._fleet.wait_out(error)
             pause = self.pause()
             if pause is None or (deadline is not None and time.monotonic() >= deadline):
                 return
             time.sleep(pause)
+
+    def _announce(self, view: CrawlView) -> None:
+        for finding in of_crawl(view, Shown.AT_ONCE):
+            key = view.name, finding.cause
+            if key not in self._announced and len(self._announced) < _MOST_ANNOUNCED:
+                self._announced.add(key)
+                warn_of(self._fleet, [finding], view.name)
 
     @abstractmethod
     def advance(self) -> list[CrawlView]:
@@ -170,9 +177,9 @@ class RunsFollower(Follower):
 
     @property
     def runs(self) -> list[Run]:
-        """With the counts so far of those that are running."""
+        """With the counts and findings so far of those that are running."""
         return [
-            replace(with_counts(run, view), warnings=list(limited_by_delay(view)))
+            so_far(run, view)
             if run.outcome == "running" and (view := self._live.get(run.id))
             else run
             for run in self._runs.values()

@@ -7,14 +7,13 @@ from typing import Literal
 
 from fleet.control.controller import Change, apply_change, plan_change
 from fleet.control.lasting import reset_slots
-from fleet.crawls.dupefilters import refuse_unfit_dupefilter
-from fleet.crawls.fields import examples, regressions
+from fleet.crawls.fields import regressions, with_examples
 from fleet.crawls.ownership import claim_keys
 from fleet.crawls.probe import with_current_info
-from fleet.crawls.starting import refuse_unenforceable
 from fleet.crawls.view import CrawlView
 from fleet.errors import UsageError
 from fleet.fanout import fan_out
+from fleet.findings.table import refuse_unfit
 from fleet.inventory import Host
 from fleet.jobs.launch import await_start, ended_well
 from fleet.jobs.snapshot import take_snapshot
@@ -88,8 +87,7 @@ class Rollout:
             return
         try:
             _refuse_moved_keys(before.keys if before else view.info.keys, view.info.keys)
-            refuse_unenforceable(view)
-            refuse_unfit_dupefilter(view, fresh=False)
+            refuse_unfit(view, fresh=False)
             claim_keys(view)
         except UsageError:  # The probe has overwritten the info of the workers that go on.
             self._fleet.store.spiders.save_info(view.name, before or view.info)
@@ -279,7 +277,8 @@ def watch_new_workers(
             return HostError("only fails", cause, next_step)
         if (is_over or has_sample) and (found := regressions(old, new, expected)):
             cause = " ".join(shortfall.describe("the new workers' latest") for shortfall in found)
-            next_step = f"Those items are stored. Correct the spider.{examples(view, found[0])}"
+            examples = with_examples(view.crawl, found[0]).examples
+            next_step = f"Those items are stored. Correct the spider.{examples}"
             return HostError("empty fields", cause, next_step)
         if is_over:
             return None

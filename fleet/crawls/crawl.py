@@ -170,8 +170,12 @@ def refuse_wrong_types(counts: Counts) -> None:
 
 
 def wrong_type_error(key: str, found: str | None, expected: str) -> UsageError:
-    return UsageError(
-        f"The Redis key {key} is a {found}, and the spider needs a {expected} there. "
-        "Nothing was written.",
+    cause, fix = describe_wrong_type(key, found, expected)
+    return UsageError(f"{cause} Nothing was written.", fix)
+
+
+def describe_wrong_type(key: str, found: str | None, expected: str) -> tuple[str, str]:
+    return (
+        f"The Redis key {key} is a {found}, and the spider needs a {expected} there.",
         "Rename or delete that key, or change the spider's settings to match it.",
     )

@@ -1,10 +1,10 @@
 """Watching `expect.filled` while a crawl goes on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import log
 
-from fleet.crawls.view import CrawlView
+from fleet.crawls.crawl import Crawl
 from fleet.store.crawl.coverage import Coverage
 
 # The latest items are only a sample, and it is looked at again and again.
@@ -17,6 +17,12 @@ class Shortfall:
     filled: int
     items: int
     expected: float
+    urls: tuple[str, ...] = ()
+
+    @property
+    def examples(self) -> str:
+        """To end a message with. It has no full stop, which would be taken for part of a URL."""
+        return f" Pages that lack it: {' '.join(self.urls)}" if self.urls else ""
 
     def describe(self, whose: str = "the latest") -> str:
         return (
@@ -51,16 +57,6 @@ def _is_too_few(filled: int, items: int, share: float) -> bool:
     return items * divergence > -log(_MAX_CHANCE)
 
 
-def recent_shortfalls(view: CrawlView) -> list[Shortfall]:
-    expected = view.config.expect.filled
-    return shortfalls(view.recent_coverage, expected) if expected else []
-
-
-def examples(view: CrawlView, shortfall: Shortfall) -> str:
-    """To end a message with. It has no full stop, which would be taken for part of a URL."""
-    urls = view.crawl.records.coverage.lacking(shortfall.field)
-    return view.inventory.redact(f" Pages that lack it: {' '.join(urls)}") if urls else ""
-
-
-def field_warnings(view: CrawlView) -> list[str]:
-    return [each.describe() + examples(view, each) for each in recent_shortfalls(view)]
+def with_examples(crawl: Crawl, shortfall: Shortfall) -> Shortfall:
+    urls = crawl.records.coverage.lacking(shortfall.field)
+    return replace(shortfall, urls=tuple(map(crawl.fleet.inventory.redact, urls)))

@@ -38,14 +38,9 @@ def refuse_others_data(view: CrawlView, parts: Collection[Part]) -> None:
     _refuse(view, _other_users(view, parts))
 
 
-def others_data(view: CrawlView) -> Iterator[str]:
-    """For a spider that this project has never started, whose keys are full all the same."""
-    counts = view.counts
-    is_meant = view.inventory.project.shared_keys or view.config.shared_keys
-    has_data = counts.queue or counts.dupefilter or counts.items
-    if has_data and not is_meant and view.name not in view.snapshot.desired:
-        for project in sorted({owner.project for owner in _other_users(view, OWNED)}):
-            yield f"What is in its keys comes from project {project}, which uses the same Redis."
+def other_projects(view: CrawlView) -> list[str]:
+    """Those that have workers or data in its keys."""
+    return sorted({owner.project for owner in _other_users(view, OWNED)})
 
 
 def _other_users(view: CrawlView, parts: Collection[Part]) -> dict[Owner, str]:

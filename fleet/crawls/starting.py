@@ -1,21 +1,16 @@
-"""Getting a crawl ready for its workers: its desired state, its dupefilter and its seeds."""
+"""What a `start` asks of a crawl, and whether it begins a new one."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from fleet.crawls.crawl import Crawl, refuse_wrong_types
-from fleet.crawls.dupefilters import dupefilter_concerns, refuse_unfit_dupefilter
-from fleet.crawls.ownership import claim_keys, shares_frontier
-from fleet.crawls.seeding import Seeded, Seeder, Target, target_for
-from fleet.crawls.view import CrawlView, given_count, look_again
-from fleet.crawls.warnings import missing_guarantees, warn_of
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.ownership import shares_frontier
+from fleet.crawls.view import CrawlView
 from fleet.errors import UsageError
 from fleet.inventory.hosts import Workers
 from fleet.inventory.settings import RESERVED_SETTINGS
 from fleet.redaction import MASK, is_secret
-from fleet.seeds import SeedInput, Spool
-from fleet.specs import wanted_dupefilter
-from fleet.store.advice import cannot_keep_unique, unenforceable
+from fleet.seeds import SeedInput
 from fleet.store.project.runs import Run
 from fleet.store.project.spiders import DesiredState
 
@@ -101,127 +96,12 @@ def begins_anew(view: CrawlView, earlier: Run | None, *, has_seeds: bool) -> boo
     return was_done and 0 < counts.remaining == counts.seeds
 
 
-def prepare(
-    view: CrawlView, options: StartOptions, seeds: Spool, *, is_new_run: bool
-) -> tuple[Seeded, bool]:
-    """Check everything first, and then clear, seed and set the crawl's end as asked.
-
-    Also returns whether this resumes a crawl that had paused or ended.
-    """
-    fleet, records = view.crawl.fleet, view.crawl.records
-    target = target_for(view.crawl, seeds, options.priority) if seeds.count else None
-    _refuse_unfit(view, options)
-    claim_keys(view)
-    warn_of(fleet, missing_guarantees(view, view.workers), about=view.name)
-    for pipeline in view.info.doubted_pipelines if view.info else ():
-        fleet.operator.tell(
-            f"{pipeline} stores exactly once the items that it passes to super().process_item(). "
-            "If it writes to Redis directly, a crash may store an item twice."
-        )
-    warn_of(fleet, rules_in_force(view.crawl))
-
-    if options.fresh:
-        records.start_over()
-    elif not any(worker.foreign for worker in view.workers):
-        records.restore_frontier()  # After a `stop` that was interrupted.
-    records.use_dupefilter(wanted_dupefilter(view.config))
-    view = look_again(view)
-    warn_of(fleet, dupefilter_concerns(view), about=view.name)
-
-    reopened = not view.has_work and _reopen(view, target)
-    is_at_work = view.workers and view.has_work
-    resumes = not (reopened or is_at_work) and records.skips_earlier_pages(view.counts)
-    if not view.workers:
-        records.never_end()
-        records.forget_close_reasons(view.counts)
-    if view.counts.close_limit or not view.workers:
-        records.restart_close_limits(view.counts)
-    records.note_start(view.counts)
-    if is_new_run:  # Before the seeds, as idle workers take them at once.
-        records.coverage.clear()
-    seeded = Seeder(fleet, target, seeds, once=True).run() if target else Seeded(view.name)
-    starts_over = not (view.keys.queue or view.workers)  # Its queue ended with its workers.
-    if reopened or starts_over or (seeded.added and not view.has_work):
-        records.begin_round(view.counts)
-        records.forget_deaths(view.counts, [worker.job for worker in view.workers])
-    # After the seeds, or workers that are idle now would close at once.
-    records.end_when(done=options.close_when_done, more_pages=options.max_pages)
-    view.crawl.save_desired(view.desired)
-    return seeded, resumes
-
-
-def refuse_unenforceable(view: CrawlView) -> None:
-    for refusal in unenforceable_rules(view):
-        raise UsageError(*refusal)
-
-
-def unenforceable_rules(view: CrawlView) -> Iterator[tuple[str, str]]:
-    """For each host. A worker checks too, as its host may differ from the one that was probed."""
-    if view.info is None:
-        return
-    steered_by = view.crawl.records.steered_by()
-    for spec in map(view.spec_for, view.crawl.fleet.hosts):
-        settings = spec.settings | spec.secret_settings
-        if refusal := unenforceable(view.name, view.info, settings, steered_by):
-            yield refusal
-
-
 def rules_in_force(crawl: Crawl) -> Iterator[str]:
     """The rules and limits that were set by hand outlive even --fresh, and hold for every run."""
     if count := len(crawl.records.exclusions.rules()):
         yield f"{count:,} rule(s) set by `fleet exclude {crawl.name}` are still in force."
     if crawl.records.rate_limits.throttled():
         yield f"Limits set by `fleet throttle {crawl.name}` are still in force."
-
-
-def _refuse_unfit(view: CrawlView, options: StartOptions) -> None:
-    if view.info and not view.mode.has_runtime and (options.close_when_done or options.max_pages):
-        raise UsageError(
-            f"--close-when-done and --max-pages need the worker runtime. {view.info.warnings[0]}",
-            f"Use `fleet wait {view.name} && fleet stop {view.name}`.",
-        )
-    refuse_unenforceable(view)
-    if view.config.unique and view.info and (exposed := view.info.gets_repeats(is_lone=False)):
-        raise UsageError(
-            f"{cannot_keep_unique(exposed)} in a lasting crawl.",
-            f"Use `fleet run {view.name}`, or remove unique under [spiders.{view.name}].",
-        )
-    _refuse_repeated_crawl(view)
-    refuse_wrong_types(view.counts)
-    refuse_unfit_dupefilter(view, fresh=options.fresh)
-
-
-def _refuse_repeated_crawl(view: CrawlView) -> None:
-    hosts = [host for host in view.crawl.fleet.hosts if view.wanted_on(host)]
-    count = len({*(host.name for host in hosts), *(worker.host for worker in view.workers)})
-    is_asked_for = view.crawl.fleet.are_hosts_named or all(
-        given_count(view.desired, h) for h in hosts
-    )
-    if view.is_ordinary and count > 1 and not is_asked_for:
-        raise UsageError(
-            f"{view.name} has no queue in Redis, so each of {count} hosts would crawl all of it.",
-            f"`fleet run {view.name}` crawls it once, and can share it with --workers. To start "
-            "it anyway, name its hosts with --host, or give -n.",
-        )
-
-
-def _reopen(view: CrawlView, target: Target | None) -> bool:
-    """Begin a new round of a finished crawl if recrawl_after allows it, and otherwise warn."""
-    operator, counts, age = view.crawl.fleet.operator, view.counts, view.config.recrawl_after
-    if age and (target or (view.info and view.info.starts_once)) and view.crawl.records.reopen(age):
-        operator.tell("Its last round is older than recrawl_after, so a new one begins.")
-        return True
-    if view.workers and not target:
-        return False
-    if counts.dupefilter != 0 and view.keys.dupefilter:
-        held = f"{counts.dupefilter:,} request(s)" if counts.dupefilter else "the requests"
-        operator.warn(
-            f"The dupefilter {view.keys.dupefilter} holds {held} of an earlier crawl and the "
-            "queue is empty, so this crawl may fetch almost nothing. --fresh starts over."
-        )
-    elif counts.has_begun:
-        operator.warn("Its start requests have already run. --fresh starts over.")
-    return False
 
 
 def _as_flags(args: Mapping[str, str], settings: Mapping[str, str]) -> str:

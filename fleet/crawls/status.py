@@ -4,15 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
-from fleet.crawls.dupefilters import dupefilter_concerns
-from fleet.crawls.fields import field_warnings
-from fleet.crawls.losses import signs_of_loss
-from fleet.crawls.ownership import others_data
-from fleet.crawls.rests import current_rests
 from fleet.crawls.view import CrawlState, CrawlView
-from fleet.crawls.warnings import obstacles, outdated_limits, outdated_workers
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.workers import Worker, total_over
+from fleet.results import Finding
 from fleet.store.crawl.failures import drops_in
 from fleet.store.crawl.frontier import Dupefilter
 from fleet.store.crawl.history import MAX_BACKLOG_GAP_SECONDS, Backlog
@@ -88,6 +83,7 @@ class SpiderStatus:
     resting: list[Rest] = field(default_factory=list)
     fields: dict[str, float] | None = None
     repeated: int | None = None
+    findings: list[Finding] = field(default_factory=list)
     has_lasting_crawl: bool | None = None
     latest_runs: LatestRuns | None = None
 
@@ -97,27 +93,8 @@ class SpiderStatus:
         return [worker for workers in (self.by_worker, *of_runs) for worker in workers]
 
 
-def spider_status(view: CrawlView) -> SpiderStatus:
-    snapshot, workers = view.snapshot, view.started_workers
-    return replace(
-        crawl_figures(view),
-        warnings=[
-            *(() if view.is_only_for_runs else _warnings_of_results(view)),
-            *others_data(view),
-            *(
-                outdated_workers(view.inventory, workers, view.release, snapshot)
-                if snapshot.release
-                else ()
-            ),
-            *outdated_limits(view, workers),
-            *obstacles(view),
-            *map(str, dupefilter_concerns(view)),
-        ],
-    )
-
-
 def crawl_figures(view: CrawlView) -> SpiderStatus:
-    """Without warnings, whose advice does not suit the crawl of a run."""
+    """Without its findings."""
     workers, known = view.started_workers, workers_only(view.snapshot, view.name, view.workers)
     counts, shape = view.counts, view.counts.dupefilter_shape
     plain = view.plain_workers
@@ -139,7 +116,7 @@ def crawl_figures(view: CrawlView) -> SpiderStatus:
         pages=counts.all_pages if counted or any(counts.by_workers) else None,
         pages_per_second=total_over(workers, "pages_per_second", 0.0),
         items_per_second=total_over(workers, "items_per_second", 0.0),
-        resting=current_rests(view),
+        resting=view.current_rests,
         seconds_left=time_left(view),
         fields=view.crawl.records.coverage.whole().shares,
         repeated=counts.repeated,
@@ -155,10 +132,6 @@ def workers_only(snapshot: Snapshot, spider: str, workers: list[Worker]) -> Spid
     all_seen = snapshot.release is not None or not snapshot.host_errors
     count = sum(worker.state != "pending" for worker in workers) if all_seen else None
     return SpiderStatus(spider, count, by_worker=list(map(_worker_status, workers)))
-
-
-def _warnings_of_results(view: CrawlView) -> list[str]:
-    return [*signs_of_loss(view), *field_warnings(view)]
 
 
 def _worker_status(worker: Worker) -> WorkerStatus:

@@ -8,18 +8,20 @@ from typing import Literal
 
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
+from fleet.crawls.fields import Shortfall, shortfalls, with_examples
 from fleet.inventory import Host, Inventory, Spider
 from fleet.inventory.hosts import Workers
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.status import Slot, slots_of
 from fleet.jobs.workers import HostView, Worker
-from fleet.names import is_probe
+from fleet.names import is_probe, selector
 from fleet.specs import inputs_of, spec_for
 from fleet.store.crawl.coverage import Coverage
-from fleet.store.crawl.exclusions import Matcher
+from fleet.store.crawl.exclusions import Matcher, Rule
 from fleet.store.crawl.failures import FATAL_CLOSE_REASONS
 from fleet.store.crawl.frontier import KeySize
-from fleet.store.crawl.politeness import Rest
+from fleet.store.crawl.lines import Hold
+from fleet.store.crawl.politeness import WHOLE_CRAWL, Rest
 from fleet.store.crawl.records import SCRAPED_ITEMS, Counts
 from fleet.store.project.jobs import SILENT_AFTER_SECONDS, JobSpec
 from fleet.store.project.runs import Run
@@ -47,9 +49,10 @@ class Mode(Enum):
 class CrawlView:
     """Decide from this, act through its `crawl`, and look again to see what that did.
 
-    `rests` are up to `MAX_RESTS` of the `resting` sites and routes. `may_lack_rows` are the
-    pipelines and feeds that may have held rows when a worker died, or failed to close.
-    `recent_coverage` is read only for a spider with `expect.filled`.
+    `rests` are up to `MAX_RESTS` of the `resting` sites and routes. `pauses` are the sites that
+    only a Retry-After holds, among as many of all `holds`. `may_lack_rows` are the pipelines and
+    feeds that may have held rows when a worker died, or failed to close. `recent_coverage` is read
+    only for a spider with `expect.filled`, whose `shortfalls` it shows.
     """
 
     crawl: Crawl
@@ -59,12 +62,22 @@ class CrawlView:
     slots: list[Slot] = field(default_factory=list)
     resting: int = 0
     rests: list[Rest] = field(default_factory=list)
+    holds: int = 0
+    pauses: list[Hold] = field(default_factory=list)
+    abandoned_patterns: list[str] = field(default_factory=list)
     may_lack_rows: list[str] = field(default_factory=list)
+    refused_items: int = 0
     recent_coverage: Coverage = field(default_factory=Coverage)
+    shortfalls: list[Shortfall] = field(default_factory=list)
 
     @property
     def name(self) -> str:
         return self.crawl.name
+
+    @property
+    def selector(self) -> str:
+        """What names it on the command line."""
+        return selector(self.name, self.crawl.run_id)
 
     @property
     def info(self) -> SpiderInfo | None:
@@ -114,8 +127,8 @@ class CrawlView:
 
     @property
     def was_started(self) -> bool:
-        """By `start`, or by hand."""
-        return self.name in self.snapshot.desired or bool(self.workers)
+        """By `start`, which may be this command, or by hand."""
+        return self.name in self.snapshot.desired or any((self.desired.started_hosts, self.workers))
 
     @property
     def is_vacant(self) -> bool:
@@ -132,6 +145,12 @@ class CrawlView:
     def is_only_for_runs(self) -> bool:
         """An ordinary spider that nobody has started needs no queue in Redis."""
         return self.is_ordinary and not (self.crawl.run or self.was_started)
+
+    @property
+    def needs_keep_items(self) -> bool:
+        """The inventory asks for that, and no RedisPipeline keeps them anyway."""
+        info = self.info
+        return bool(self.config.keep_items and info and (info.keeps_items or not info.keys.items))
 
     @property
     def is_deployed(self) -> bool:
@@ -250,6 +269,10 @@ class CrawlView:
         return self.counts.remaining > 0 or must_begin
 
     @property
+    def current_rests(self) -> list[Rest]:
+        return self.rests if self.has_work else []
+
+    @property
     def was_cut_short(self) -> bool:
         """Without a queue in Redis, work that is left shows only in how the workers ended."""
         if self.mode is not Mode.PLAIN or self.keys.queue:
@@ -309,11 +332,18 @@ def look(crawl: Crawl, snapshot: Snapshot, desired: DesiredState | None = None) 
     # First, so that the counts have all that was done by a job that has ended.
     slots = slots_of(snapshot, crawl.id, hosts)
     counts, records = crawl.records.measure(), crawl.records
+    # Each further read is made only where the counts show that it can find something.
     resting, rests = _rests(crawl, snapshot.now) if counts.has_rested else (0, [])
-    lacking = _outputs_lacking_rows(snapshot, counts)
-    coverage = records.coverage.recent() if crawl.config.expect.filled else Coverage()
+    holds, pauses = _pauses(crawl, snapshot.now, rests) if counts.parked else (0, [])
+    expected = crawl.config.expect.filled
+    coverage = records.coverage.recent() if expected else Coverage()
     return CrawlView(
-        crawl, snapshot, desired or stored, counts, slots, resting, rests, lacking, coverage
+        *(crawl, snapshot, desired or stored, counts, slots, resting, rests, holds, pauses),
+        abandoned_patterns=_abandoned_patterns(crawl, counts),
+        may_lack_rows=_outputs_lacking_rows(snapshot, counts),
+        refused_items=records.refused_items().count() if counts.drained else 0,
+        recent_coverage=coverage,
+        shortfalls=[with_examples(crawl, each) for each in shortfalls(coverage, expected)],
     )
 
 
@@ -357,6 +387,23 @@ def _rests(crawl: Crawl, now: float) -> tuple[int, list[Rest]]:
     (count, found), excluded = crawl.records.rests.current(now, MAX_RESTS), excluded_domains(crawl)
     rests = [rest for rest in found if excluded.rule_for_site(rest.site or "") is None]
     return count - len(found) + len(rests), rests
+
+
+def _pauses(crawl: Crawl, now: float, rests: list[Rest]) -> tuple[int, list[Hold]]:
+    """Rests are holds too, and so is each host's turn to probe."""
+    count, holds = crawl.records.lines.held(now, MAX_RESTS)
+    resting = {rest.site or WHOLE_CRAWL for rest in rests if not rest.has_retry_after}
+    if not (pauses := [hold for hold in holds if not (hold.host or hold.site in resting)]):
+        return count, []
+    excluded = excluded_domains(crawl)
+    return count, [pause for pause in pauses if not excluded.rule_for_site(pause.site)]
+
+
+def _abandoned_patterns(crawl: Crawl, counts: Counts) -> list[str]:
+    """Those of `fleet exclude --match` that workers found too slow, unless they were undone."""
+    slow = counts.counters_of("slow_rule")
+    rules = crawl.records.exclusions.rules() if slow else {}
+    return [pattern for pattern in slow if Rule("match", pattern) in rules]
 
 
 def _outputs_lacking_rows(snapshot: Snapshot, counts: Counts) -> list[str]:

@@ -169,3 +169,19 @@ def with_neighbours(
         else replace(views[name], of_others=ids)
         for name, ids in found.items()
     }
+
+
+@dataclass(frozen=True)
+class FeedFile:
+    host: str
+    job: str
+    uri: str
+
+
+def feed_files(records: list[JobRecord]) -> list[FeedFile]:
+    return [
+        FeedFile(record.spec.host, record.id, uri)
+        for record in records
+        if record.spec and record.heartbeat
+        for uri in record.heartbeat.feeds
+    ]

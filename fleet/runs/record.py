@@ -9,7 +9,6 @@ from typing import Any
 
 from fleet.context import Context, this_process
 from fleet.crawls.crawl import Crawl
-from fleet.crawls.outputs import feed_files
 from fleet.crawls.view import (
     CrawlView,
     find_crawl,
@@ -17,6 +16,7 @@ from fleet.crawls.view import (
 )
 from fleet.errors import LockedError, UsageError
 from fleet.jobs.snapshot import Snapshot, take_snapshot
+from fleet.jobs.workers import feed_files
 from fleet.names import fingerprint
 from fleet.runs.report import label, outcomes_of
 from fleet.runs.verdict import judged, remembering

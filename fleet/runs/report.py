@@ -2,15 +2,15 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from fleet.context import Context
-from fleet.crawls.outputs import rows_lost
 from fleet.crawls.status import LatestRuns, SpiderStatus
 from fleet.errors import FleetError
 from fleet.outputs.exporter import how_to_get_refused
 from fleet.redaction import MASK, is_secret
+from fleet.results import Finding, as_warnings
 from fleet.runs.verdict import describe_misses
 from fleet.store.project.runs import Check, Run, RunKind, RunOutcome
 
@@ -58,6 +58,7 @@ class RunStatus:
     rejected: bool = False
     stats: dict[str, Any] | None = None
     may_lack_rows: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
 
     @property
     def label(self) -> str:
@@ -117,6 +118,28 @@ class RunStatus:
         return None
 
 
+def rows_lost(outputs: list[str]) -> str:
+    cause = "a worker died with its pipelines open, or failed to close them"
+    return f"{', '.join(outputs)} may lack rows, as {cause}."
+
+
+def with_findings(run: Run, findings: list[Finding]) -> Run:
+    return replace(run, warnings=as_warnings(findings), findings=list(map(vars, findings)))
+
+
+def recorded_findings(run: Run) -> list[Finding]:
+    names = [each.name for each in fields(Finding)]
+    return [Finding(*(stored[name] for name in names)) for stored in run.findings]
+
+
+def shown_findings(run: Run) -> list[Finding]:
+    """Its record may have only sentences, as one from an earlier fleet does."""
+    subject = f"spider {run.spider}"
+    alone = [Finding("warning", "one-worker", subject, run.why_alone)] if run.why_alone else []
+    uncoded = [Finding("warning", "uncoded", subject, warning) for warning in run.warnings]
+    return [*alone, *(f for f in recorded_findings(run) or uncoded if f.severity != "note")]
+
+
 def rejection(name: str, run_id: str, checks: list[Check], of_output: str = "") -> FleetError:
     return FleetError(
         f"{name} missed its expectations. {describe_misses(checks)}",
@@ -153,7 +176,7 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
     is_written = output is not None and output.step == "closed"
     end = now if run.is_going else run.ended_at or now
     is_in_redis = output is None or (is_written and not output.written)
-    change = None
+    change, findings = None, shown_findings(run)
     is_comparable = run.has_fetched and not run.is_going
     if previous and previous.items is not None and run.items is not None and is_comparable:
         change = run.items - previous.items
@@ -181,7 +204,8 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
         key=output.key if output else None,
         refused=output.refused if output else 0,
         feeds=run.feeds,
-        warnings=[*filter(None, [run.why_alone]), *run.warnings],
+        warnings=as_warnings(findings),
+        findings=findings,
         may_lack_rows=run.may_lack_rows,
         fields=rounded(run.fields),
         previous_fields=rounded(previous.fields) if previous else {},

@@ -10,6 +10,7 @@ from .project.spiders import PROXY_SETTING, SpiderInfo
 
 OLDEST_SCRAPY_REDIS = "0.9.1"
 NEWEST_TESTED_SCRAPY = "2.19"
+USE_TESTED_SCRAPY = f"Install Scrapy {NEWEST_TESTED_SCRAPY} on the hosts, or upgrade fleet."
 _DUPEFILTER = 'DUPEFILTER_CLASS = "scrapy_redis.dupefilter.RFPDupeFilter"'
 USE_SHARED_DUPEFILTER = f"Set {_DUPEFILTER}."
 # Scrapy-Redis's scheduler can't build the default dupefilter of a recent Scrapy.
@@ -17,8 +18,6 @@ USE_SHARED_SCHEDULER = f'Set SCHEDULER = "scrapy_redis.scheduler.Scheduler" and 
 USE_RUN = (
     "`fleet run` crawls it once, on one worker or shared by several, and needs no change to it."
 )
-
-
 OVERRULE = "If that changes no data, set share = true under [spiders.{spider}]."
 PLAIN_REQUESTS = (
     "To share it, make each callback a method of the spider, and put only plain data in meta and "
@@ -39,7 +38,7 @@ def failed_self_test(scrapy: str, who: str, cause: str = "see the job's log") ->
         f"fleet's self-test fails on Scrapy {scrapy} ({cause}), so {who} as plain Scrapy-Redis. "
         "These guarantees are off: recovery of the pages in flight at a crash, items exactly once, "
         "the list of failures, start requests once, and knowing when it is done. "
-        f"Install Scrapy {NEWEST_TESTED_SCRAPY} on the hosts, or upgrade fleet."
+        f"{USE_TESTED_SCRAPY}"
     )
 
 
@@ -58,7 +57,7 @@ def unenforceable(
     if settings.get(PROXY_SETTING) and "sending" in info.failed_hooks:
         return (
             f"fleet's self-test fails on Scrapy {scrapy}, so requests might bypass the proxy.",
-            f"Install Scrapy {NEWEST_TESTED_SCRAPY} on the hosts, or upgrade fleet.",
+            USE_TESTED_SCRAPY,
         )
     limits = settings.get(LIMITS_SETTING) or {}
     is_set = {

@@ -1,219 +1,182 @@
-"""Deciding what to alert on. Each problem is reported once, however often it is seen."""
+"""Alerts follow changes: what is found, and has lasted, is said once until it has cleared."""
 
-from dataclasses import replace
+import os
+import socket
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from fleet.control.lasting import Repair
-from fleet.crawls.fields import Shortfall, examples, recent_shortfalls
-from fleet.crawls.outputs import rows_lost
-from fleet.crawls.rests import current_rests, describe
 from fleet.crawls.view import CrawlView
+from fleet.findings.crawl import describe_rest, stalled
+from fleet.findings.losses import empty_field
+from fleet.inventory import Inventory
+from fleet.names import fingerprint
+from fleet.results import Finding
 from fleet.runs.output import is_withheld
 from fleet.runs.record import with_counts
-from fleet.runs.report import label, rejection
+from fleet.runs.report import label, rejection, rows_lost
 from fleet.store.crawl.politeness import Rest
 from fleet.store.project.runs import Run
 from fleet.store.project.supervision import Memory
-from fleet.supervisor.events import News
 from fleet.supervisor.state import STUCK, SupervisorState
 
 # Enough that a few dead links in a row are not taken for a failing crawl.
 RATE_PAGES = 50
+_NAMED_CAUSES = 3
 
 
-def review(state: SupervisorState, patience: float) -> tuple[Memory, list[News]]:
-    """Returns the new memory and the alerts. A problem must last `patience` seconds first."""
-    checks = _Review(state, patience)
-    for name in state.snapshot.hosts:
-        checks.on_host(name)
+@dataclass(frozen=True)
+class Sighting:
+    """What one look has `found` of the trouble that the memory knows by this `key`.
+
+    Each finding is under a mark, and is said if the last sighting lacked that mark. None is
+    remembered without being said. Finding nothing clears the trouble, and with no sighting at all
+    it stays as it was. Keys and marks are stored, so other ones would repeat old alerts.
+    """
+
+    key: str
+    found: Mapping[str, Finding | None] = field(default_factory=dict)
+    about: str = ""  # To begin the alert with.
+    must_last: bool = False
+    when_cleared: Finding | None = None
+
+
+def review(state: SupervisorState, patience: float) -> tuple[Memory, list[Finding]]:
+    """Returns the new memory and the alerts. Some troubles must last `patience` seconds first."""
+    now, earlier = state.snapshot.now, state.memory.since
+    stuck = (STUCK + w.job for crawl in state.crawls.values() for w in crawl.stuck_workers())
+    since = {key: earlier.get(key, now) for key in stuck}
+    said, alerts = dict(state.memory.said), []
+    for sighting in _sightings(state, patience):
+        key, found = sighting.key, sighting.found
+        if found and sighting.must_last:
+            since[key] = earlier.get(key, now)
+            if now - since[key] < patience:
+                continue
+        known = said.pop(key).split("\n") if key in said else []
+        if found:
+            said[key] = "\n".join(found)
+        if new := [finding for mark, finding in found.items() if finding and mark not in known]:
+            alerts.append(_as_one(new, sighting.about))
+        elif known and not found and sighting.when_cleared:
+            alerts.append(sighting.when_cleared)
+    return replace(_with_observations(state), since=since, said=said), alerts
+
+
+def _sightings(state: SupervisorState, patience: float) -> Iterator[Sighting]:
+    yield from _hosts(state)
     for view in state.views.values():
-        checks.on_stall(view)
-        checks.on_rests(view)
-    checks.on_fields([*state.views.values(), *state.running])
+        yield from _stall(state, view)
+        yield from _rests(view, patience)
+    yield from _fields(state)
     for run in state.ended:
-        checks.on_run(run)
+        yield Sighting(_told_key(run), _bad_ending(run))
+        yield Sighting(_told_key(run))
     if not state.is_locked:  # Halfway through a command, a crawl can look like anything.
         for view in state.views.values():
-            checks.on_failures(view)
-            checks.on_end(view)
+            yield from _failures(state, view)
+            yield from _end(state, view)
         for repair in state.repairs:
-            checks.on_repair(repair)
-    return checks.memory(), checks.news
+            if repair.when(state.snapshot) == "never":
+                yield _given_up(repair)
 
 
-class _Review:
-    def __init__(self, state: SupervisorState, patience: float) -> None:
-        self._snapshot, self._state, self._patience = state.snapshot, state, patience
-        self._since: dict[str, float] = {}
-        self._said = dict(state.memory.said)
-        self._windows = dict(state.memory.windows)
-        self.news: list[News] = []
+def _as_one(findings: list[Finding], about: str) -> Finding:
+    """Sites go down together when the network does, and fields when a page's layout changes."""
+    causes = list(dict.fromkeys(finding.cause for finding in findings))
+    more = f" In all, there are {len(causes):,}." * (len(causes) > _NAMED_CAUSES)
+    cause = " ".join(causes[:_NAMED_CAUSES]) + more
+    return replace(findings[0], cause=f"{about}: {cause}" if about else cause)
 
-    def memory(self) -> Memory:
-        snapshot, state, release = self._snapshot, self._state, self._snapshot.release
-        behind = {
-            name
-            for name, host in snapshot.answering.items()
-            if release and not snapshot.has_release(host, release.name)
+
+def _with_observations(state: SupervisorState) -> Memory:
+    """What is remembered besides the alerts."""
+    snapshot, memory, release = state.snapshot, state.memory, state.snapshot.release
+    behind = {
+        name
+        for name, host in snapshot.answering.items()
+        if release and not snapshot.has_release(host, release.name)
+    }
+    known, pooled = set(memory.pooled), _pooled(state)
+    # At the first look, a host with an older release may have been left out on purpose.
+    new = {name for name in pooled - known if known or not snapshot.hosts[name].versions}
+    windows = {
+        name: [state.crawl_ids[name], view.counts.pages, view.counts.succeeded]
+        for name, view in state.views.items()
+        if not state.is_locked and _latest_pages(state, view)
+    }
+    return replace(
+        memory,
+        windows=memory.windows | windows,
+        watched=state.still_watched,
+        away=sorted(snapshot.host_errors.keys() | (behind & {*memory.away, *new})),
+        pooled=sorted(pooled),
+    )
+
+
+def _pooled(state: SupervisorState) -> set[str]:
+    return {host.name for host in state.snapshot.fleet.inventory.hosts if host.pool}
+
+
+def _hosts(state: SupervisorState) -> Iterator[Sighting]:
+    for name, host in state.snapshot.hosts.items():
+        if host.error:
+            down = Finding("problem", "host_down", name, f"Host {name} is down. {host.error.cause}")
+            yield Sighting(f"host:{name}", {"down": down}, must_last=True)
+        else:
+            back = Finding("note", "host_up", name, f"Host {name} is back.")
+            yield Sighting(f"host:{name}", when_cleared=back)
+    for name in set(state.memory.pooled) - _pooled(state):
+        yield Sighting(f"host:{name}")
+
+
+def _stall(state: SupervisorState, view: CrawlView) -> Iterator[Sighting]:
+    """It never clears, so it is told again only after progress."""
+    for finding in stalled(view) if state.crawls[view.name].stuck_workers() else ():
+        found = {_progress(state, view): replace(finding, check="stalled", subject=view.name)}
+        yield Sighting(f"stalled:{view.name}", found, view.name, must_last=True)
+
+
+def _rests(view: CrawlView, patience: float) -> Iterator[Sighting]:
+    found: dict[str, dict[str, Finding]] = {"site_down": {}, "banned": {}}
+    for rest in view.current_rests:
+        if rest.kind == "ban" or view.snapshot.now - rest.since >= patience:
+            event, fix = _event_for(rest), f"See `fleet status {view.name}`."
+            alert = Finding("warning", event, view.name, describe_rest(rest), fix)
+            found[event][f"{rest.site}/{rest.host}/{rest.proxy}"] = alert
+    for event, routes in found.items():
+        yield Sighting(f"{event}:{view.name}", routes, view.name)
+
+
+def _event_for(rest: Rest) -> str:
+    """A site that fails only one host or proxy is not down: it refuses that route."""
+    is_refused = rest.kind in ("ban", "block") or (rest.site and (rest.host or rest.proxy))
+    return "banned" if is_refused else "site_down"
+
+
+def _fields(state: SupervisorState) -> Iterator[Sighting]:
+    """A field's trouble lasts until it is filled as expected again, or its crawl ends."""
+    said, views = state.memory.said, [*state.views.values(), *state.running]
+    watched = {f"filled:{view.crawl.id}": view for view in views if view.config.expect.filled}
+    yield from (Sighting(key) for key in said if key.startswith("filled:") and key not in watched)
+    for key, view in watched.items():
+        recent, expected = view.recent_coverage, view.config.expect.filled
+        known = said.get(key, "").split("\n") if recent.items else []
+        lasting = [f for f in expected if f in known and recent.shares.get(f, 0) < expected[f]]
+        # A crawl that has ended is judged as a whole.
+        is_going = view.crawl.run or (view.workers and view.state() != "done")
+        new = {
+            each.field: replace(empty_field(view, each), check="check_failed", subject=view.name)
+            for each in view.shortfalls
+            if is_going and each.field not in lasting
         }
-        known = set(state.memory.pooled)
-        pooled = {host.name for host in snapshot.fleet.inventory.hosts if host.pool}
-        # At the first look, a host with an older release may have been left out on purpose.
-        new = {name for name in pooled - known if known or not snapshot.hosts[name].versions}
-        of_those_gone = {f"host:{name}" for name in known - pooled}
-        return replace(
-            state.memory,
-            since=self._since,
-            said={key: about for key, about in self._said.items() if key not in of_those_gone},
-            windows=self._windows,
-            watched=state.still_watched,
-            away=sorted(snapshot.host_errors.keys() | (behind & {*state.memory.away, *new})),
-            pooled=sorted(pooled),
-        )
-
-    def on_host(self, name: str) -> None:
-        key, error = f"host:{name}", self._snapshot.hosts[name].error
-        if error and self._has_lasted(key):
-            self._say(key, "down", News("host_down", name, f"Host {name} is down. {error.cause}"))
-        elif not error and key in self._said:
-            del self._said[key]
-            self.news.append(News("host_up", name, f"Host {name} is back."))
-
-    def on_stall(self, view: CrawlView) -> None:
-        spider, stuck = view.name, self._state.crawls[view.name].stuck_workers()
-        for worker in stuck:
-            self._has_lasted(STUCK + worker.job)
-        key = f"stalled:{spider}"
-        if stuck and view.state() == "stalled" and self._has_lasted(key):
-            message = f"{spider} has work and workers, but no progress. See `fleet logs {spider}`."
-            self._say(key, self._progress(view), News("stalled", spider, message))
-
-    def on_rests(self, view: CrawlView) -> None:
-        """Sites that go down together, as when the network does, make one alert."""
-        spider, now = view.name, self._snapshot.now
-        lasting = [
-            rest
-            for rest in current_rests(view)
-            if rest.kind == "ban" or now - rest.since >= self._patience
-        ]
-        for event in ("site_down", "banned"):
-            key = f"{event}:{spider}"
-            routes = {
-                f"{rest.site}/{rest.host}/{rest.proxy}": rest
-                for rest in lasting
-                if _event_for(rest) == event
-            }
-            known = self._said.pop(key, "").split("\n")
-            if routes:
-                self._said[key] = "\n".join(routes)
-            if new := [rest for route, rest in routes.items() if route not in known]:
-                more = f" In all, {len(new):,} began to rest." if len(new) > 1 else ""
-                message = f"{spider}: {describe(new[0])}{more} See `fleet status {spider}`."
-                self.news.append(News(event, spider, message))
-
-    def on_fields(self, views: list[CrawlView]) -> None:
-        """A field's problem lasts until it is filled as expected again, or its crawl ends."""
-        said = {key: self._said.pop(key) for key in list(self._said) if key.startswith("filled:")}
-        for view in views:
-            if not (expected := view.config.expect.filled):
-                continue
-            key, shares = f"filled:{view.crawl.id}", view.recent_coverage.shares
-            known = said.get(key, "").split("\n") if view.recent_coverage.items else []
-            lasting = [
-                f for f, share in expected.items() if f in known and shares.get(f, 0) < share
-            ]
-            # A crawl that has ended is judged as a whole.
-            is_going = view.crawl.run or (view.workers and view.state() != "done")
-            new = [s for s in recent_shortfalls(view) if is_going and s.field not in lasting]
-            if fields := [*lasting, *(shortfall.field for shortfall in new)]:
-                self._said[key] = "\n".join(fields)
-            if new:
-                self.news.append(_fields_alert(view, new))
-            run = view.crawl.run or self._state.started.get(view.name)
-            if run and (new or _told_key(run) in self._said):
-                self._said[_told_key(run)] = "\n".join(f"filled.{field}" for field in fields)
-
-    def on_end(self, view: CrawlView) -> None:
-        spider, counts, key = view.name, view.counts, f"finished:{view.name}"
-        is_done = view.state() == "done"
-        is_history = is_done and not view.desired.started_hosts
-        self._said.setdefault(key, self._progress(view) if is_history else "")
-        if is_done:
-            figures = {"pages": counts.pages, "items": view.items_total, "failed": counts.failed}
-            if run := self._state.started.get(spider):
-                run = with_counts(run, view)
-                figures = {"pages": run.pages, "items": run.items, "failed": run.failed}
-            known = "".join(f" {name.title()}: {n:,}." for name, n in figures.items() if n)
-            self._say(
-                key, self._progress(view), News("finished", spider, f"{spider} is done.{known}")
-            )
-
-    def on_run(self, run: Run) -> None:
-        """A crawl that `start` began has alerts of its own, but none tells of its output."""
-        told = self._said.pop(_told_key(run), "").split("\n")
-        if run.outcome == "failed" and (run.kind == "run" or run.output):
-            cause = f"Run {run.id} of {label(run)} failed. {run.detail}"
-            message = f"{cause} See `fleet runs --run {run.id}`."
-            self.news.append(News("run_failed", run.spider, message))
-        elif run.may_lack_rows and not run.is_rejected:
-            message = f"Run {run.id} of {label(run)} is done, but {rows_lost(run.may_lack_rows)}"
-            self.news.append(News("run_failed", run.spider, message))
-        elif run.is_rejected and not run.missed.issubset(told):
-            held = "Its output is held back." if is_withheld(run) else ""
-            kept = rejection(f"Run {run.id} of {label(run)}", run.id, run.checks, held)
-            self.news.append(News("check_failed", run.spider, str(kept)))
-
-    def on_failures(self, view: CrawlView) -> None:
-        inventory, spider, counts = view.inventory, view.name, view.counts
-        crawl_id = self._state.crawl_ids[spider]
-        identity, pages, succeeded = self._windows.get(spider, (None, 0, 0))
-        if identity != crawl_id or pages > counts.pages:
-            pages = succeeded = 0
-        taken = counts.pages - pages
-        is_whole_crawl = taken and not pages and view.state() == "done"
-        if taken < RATE_PAGES and not is_whole_crawl:
-            return
-        self._windows[spider] = [crawl_id, counts.pages, counts.succeeded]
-        failed = taken - (counts.succeeded - succeeded)
-        own = view.config.max_failure_rate
-        limit = inventory.supervisor.max_failure_rate if own is None else own
-        key = f"failing:{spider}"
-        if failed / taken > limit:
-            message = (
-                f"{failed:,} of {spider}'s last {taken:,} pages failed, which is more than "
-                f"{limit:.0%}. See `fleet failed {spider}`."
-            )
-            self._say(key, crawl_id, News("failing", spider, message))
-        elif failed / taken <= limit / 2:  # A rate that hovers at the limit is one problem.
-            self._said.pop(key, None)
-
-    def on_repair(self, repair: Repair) -> None:
-        if repair.when(self._snapshot) != "never":
-            return
-        spider, host, tried = repair.spider, repair.host.name, repair.tried
-        what, remedy = spider, f"`fleet start {spider}` or a new release"
-        if not repair.change:
-            what, remedy = f"uploading {repair.release}", "`fleet deploy`"
-        message = (
-            f"Gave up on {what} on {host} after {tried.attempts} attempt(s). {repair.reason} "
-            f"It takes {remedy} to try again."
-        )
-        about = f"{tried.release} {tried.last_at or repair.reason}"
-        self._say(f"loop:{spider}/{host}", about, News("crash_loop", spider or host, message))
-
-    def _progress(self, view: CrawlView) -> str:
-        """Only the runtime counts finished requests."""
-        done = view.counts.finished or view.counts.dupefilter
-        return f"{self._state.crawl_ids[view.name]} {done}"
-
-    def _has_lasted(self, key: str) -> bool:
-        now = self._snapshot.now
-        self._since[key] = self._state.memory.since.get(key, now)
-        return now - self._since[key] >= self._patience
-
-    def _say(self, key: str, about: str, news: News) -> None:
-        if self._said.get(key) != about:
-            self._said[key] = about
-            self.news.append(news)
+        found, run = dict.fromkeys(lasting) | new, view.crawl.run
+        yield Sighting(key, found, _name_of(run) if run else view.name)
+        run = run or state.started.get(view.name)
+        if run and (new or _told_key(run) in said):
+            yield Sighting(_told_key(run), {f"filled.{name}": None for name in found})
 
 
 def _told_key(run: Run) -> str:
@@ -221,19 +184,132 @@ def _told_key(run: Run) -> str:
     return f"told:{run.id}"
 
 
-def _fields_alert(view: CrawlView, shortfalls: list[Shortfall]) -> News:
-    """Fields that go together, as when a page's layout changes, make one alert."""
-    first, *others = shortfalls
-    run = view.crawl.run
-    name = f"Run {run.id} of {label(run)}" if run else view.name
-    more = f" Also too seldom filled: {', '.join(s.field for s in others)}." if others else ""
-    more += " If it ends so, it is rejected." * bool(run)
-    return News(
-        "check_failed", view.name, f"{name}: {first.describe()}{more}{examples(view, first)}"
+def _bad_ending(run: Run) -> dict[str, Finding]:
+    """A crawl that `start` began has alerts of its own, but none tells of its output."""
+    name = _name_of(run)
+    if run.outcome == "failed" and (run.kind == "run" or run.output):
+        cause, fix = f"{name} failed. {run.detail}", f"See `fleet runs --run {run.id}`."
+        return {"failed": Finding("problem", "run_failed", run.spider, cause, fix)}
+    if run.is_rejected:
+        error = rejection(name, run.id, run.checks, "Its output is held back." * is_withheld(run))
+        rejected = Finding("problem", "check_failed", run.spider, error.cause, error.next_step)
+        return dict.fromkeys(run.missed, rejected)
+    if run.may_lack_rows:
+        cause = f"{name} is done, but {rows_lost(run.may_lack_rows)}"
+        return {"failed": Finding("problem", "run_failed", run.spider, cause)}
+    return {}
+
+
+def _failures(state: SupervisorState, view: CrawlView) -> Iterator[Sighting]:
+    if (latest := _latest_pages(state, view)) is None:
+        return
+    (pages, failed), spider, own = latest, view.name, view.config.max_failure_rate
+    limit = view.inventory.supervisor.max_failure_rate if own is None else own
+    if failed / pages > limit:
+        cause = f"{failed:,} of {spider}'s last {pages:,} pages failed, which is more than "
+        fix = f"See `fleet failed {spider}`."
+        failing = Finding("problem", "failing", spider, f"{cause}{limit:.0%}.", fix)
+        yield Sighting(f"failing:{spider}", {state.crawl_ids[spider]: failing})
+    elif failed / pages <= limit / 2:  # A rate that hovers at the limit is one problem.
+        yield Sighting(f"failing:{spider}")
+
+
+def _latest_pages(state: SupervisorState, view: CrawlView) -> tuple[int, int] | None:
+    """Those since its failure rate was last taken and how many failed, once they are enough."""
+    counts = view.counts
+    crawl_id, pages, succeeded = state.memory.windows.get(view.name, (None, 0, 0))
+    if crawl_id != state.crawl_ids[view.name] or pages > counts.pages:
+        pages = succeeded = 0
+    taken = counts.pages - pages
+    is_whole_crawl = taken and not pages and view.state() == "done"
+    if taken < RATE_PAGES and not is_whole_crawl:
+        return None
+    return taken, taken - (counts.succeeded - succeeded)
+
+
+def _end(state: SupervisorState, view: CrawlView) -> Iterator[Sighting]:
+    spider, key = view.name, f"finished:{view.name}"
+    is_first_look = key not in state.memory.said
+    if view.state() != "done":
+        if is_first_look:
+            yield Sighting(key, {"": None})
+    elif is_first_look and not view.desired.started_hosts:  # It may have ended long ago.
+        yield Sighting(key, {_progress(state, view): None})
+    else:
+        figures = view.counts.pages, view.items_total, view.counts.failed
+        if run := state.started.get(spider):
+            run = with_counts(run, view)
+            figures = run.pages or 0, run.items, run.failed or 0
+        named = zip(("Pages", "Items", "Failed"), figures, strict=True)
+        cause = f"{spider} is done." + "".join(f" {name}: {n:,}." for name, n in named if n)
+        yield Sighting(key, {_progress(state, view): Finding("note", "finished", spider, cause)})
+
+
+def _given_up(repair: Repair) -> Sighting:
+    spider, host, tried = repair.spider, repair.host.name, repair.tried
+    what, remedy = spider, f"`fleet start {spider}` or a new release"
+    if not repair.change:
+        what, remedy = f"uploading {repair.release}", "`fleet deploy`"
+    cause = f"Gave up on {what} on {host} after {tried.attempts} attempt(s). {repair.reason}"
+    alert = Finding(
+        "problem", "crash_loop", spider or host, cause, f"It takes {remedy} to try again."
     )
+    mark = f"{tried.release} {tried.last_at or repair.reason}".partition("\n")[0]
+    return Sighting(f"loop:{spider}/{host}", {mark: alert})
 
 
-def _event_for(rest: Rest) -> str:
-    """A site that fails only one host or proxy is not down: it refuses that route."""
-    is_refused = rest.kind in ("ban", "block") or (rest.site and (rest.host or rest.proxy))
-    return "banned" if is_refused else "site_down"
+def _name_of(run: Run) -> str:
+    return f"Run {run.id} of {label(run)}"
+
+
+def _progress(state: SupervisorState, view: CrawlView) -> str:
+    """Only the runtime counts finished requests."""
+    return f"{state.crawl_ids[view.name]} {view.counts.finished or view.counts.dupefilter}"
+
+
+class Outage:
+    """Alerts once that Redis is down, and once that it is back.
+
+    This is the one thing that can't be remembered in Redis. An empty file stands for "alerted", so
+    that neither `--once` nor a restart during the outage alerts again.
+    """
+
+    def __init__(self) -> None:
+        self._since: float | None = None
+        self._told_without_file = False
+
+    def goes_on(self, inventory: Inventory, cause: str, patience: float) -> list[Finding]:
+        self._since = self._since or time.monotonic()
+        if self._told_without_file or time.monotonic() - self._since < patience:
+            return []
+        file = _file_for(inventory)
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.touch(exist_ok=False)
+        except OSError:
+            if os.path.lexists(file):
+                return []
+            self._told_without_file = True
+        return [Finding("problem", "redis_down", "redis", f"{cause} {_witness()}")]
+
+    def is_over(self, inventory: Inventory) -> list[Finding]:
+        was_told, self._told_without_file, self._since = self._told_without_file, False, None
+        try:
+            _file_for(inventory).unlink()
+        except OSError:
+            if not was_told:
+                return []
+        message = f"Redis at {inventory.redis.address} is back. {_witness()}"
+        return [Finding("note", "redis_up", "redis", message)]
+
+
+def _witness() -> str:
+    """Each supervisor's machine alerts, and one may be alone in being cut off."""
+    return f"Seen from {socket.gethostname()}."
+
+
+def _file_for(inventory: Inventory) -> Path:
+    # Unlike Path.home(), this does not raise for a user who has no home.
+    default = os.path.expanduser("~/.local/state")  # noqa: PTH111
+    name = fingerprint([inventory.project.name, inventory.redis.address])[:16]
+    return Path(os.environ.get("XDG_STATE_HOME") or default, "fleet", f"redis-down-{name}")

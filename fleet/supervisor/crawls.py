@@ -14,46 +14,51 @@ from fleet.fanout import fan_out
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.stopping import Stopper
 from fleet.releases.uploads import upload_stored
+from fleet.results import Finding
 from fleet.scrapyd import HostError
 from fleet.store.project.spiders import DesiredState
-from fleet.supervisor.events import News
 from fleet.supervisor.state import UPLOADS, SupervisorState, confirmed, read_state
 
 
-def repair_crawls(state: SupervisorState, patience: float) -> Iterator[News]:
+def repair_crawls(state: SupervisorState, patience: float) -> Iterator[Finding]:
     """Waits up to `patience` seconds for the project's lock, if there is anything to do."""
     if any(_joined(view) or _left(view) for view in state.views.values()):
         with confirmed(state, patience) as (latest, _):
-            news = [item for view in latest.views.values() for item in _update_pools(view)]
-        yield from news
+            done = [item for view in latest.views.values() for item in _update_pools(view)]
+        yield from done
         state = read_state(state.snapshot.fleet, state.snapshot.answering.values())
     if state.due:
         yield from _replace_workers(state, patience)
     if any(not repair.change for repair in state.due):
         with confirmed(state, patience) as (latest, _):
-            news = upload(latest.snapshot, [repair for repair in latest.due if not repair.change])
-        yield from news
+            done = upload(latest.snapshot, [repair for repair in latest.due if not repair.change])
+        yield from done
         yield from _replace_workers(state, patience)
 
 
-def _replace_workers(earlier: SupervisorState, patience: float) -> Iterator[News]:
+def _replace_workers(earlier: SupervisorState, patience: float) -> Iterator[Finding]:
     fleet = earlier.snapshot.fleet
     with confirmed(earlier, patience) as (state, lock):
         by_host = step(fleet, state.crawls.values(), Stopper(fleet, 0, force=True), lock)
     reasons = {(repair.spider, repair.host.name): repair.reason for repair in state.due}
     for host, result in by_host.items():
         if isinstance(result, HostError):
-            yield News("repair_failed", host, f"Could not start workers on {host}. {result.cause}")
+            yield Finding(
+                "problem",
+                "repair_failed",
+                host,
+                f"Could not start workers on {host}. {result.cause}",
+            )
             continue
         for applied in result:
             spider = applied.change.view.name
             started = f"Started {len(applied.new)} worker(s) of {spider} on {host}."
-            yield News("replaced", spider, f"{started} {reasons[spider, host]}")
+            yield Finding("note", "replaced", spider, f"{started} {reasons[spider, host]}")
 
 
-def upload(snapshot: Snapshot, repairs: list[Repair]) -> list[News]:
+def upload(snapshot: Snapshot, repairs: list[Repair]) -> list[Finding]:
     """From the egg in Redis."""
-    fleet, news = snapshot.fleet, []
+    fleet, done = snapshot.fleet, []
     for release in sorted({repair.release for repair in repairs}):
         due = [repair for repair in repairs if repair.release == release]
         hosts = {repair.host.name: repair.host for repair in due}
@@ -63,11 +68,11 @@ def upload(snapshot: Snapshot, repairs: list[Repair]) -> list[News]:
                 for repair in (repair for repair in due if repair.host.name == name):
                     repair.count_attempt(fleet.store)
                 message = f"Could not upload {release} to {name}. {error.cause} {error.next_step}"
-                news.append(News("repair_failed", name, message.rstrip()))
+                done.append(Finding("problem", "repair_failed", name, message.rstrip()))
             else:
                 fleet.store.slots.clear_backoff(UPLOADS, name)
-                news.append(News("uploaded", name, f"Uploaded {release} to {name}."))
-    return news
+                done.append(Finding("note", "uploaded", name, f"Uploaded {release} to {name}."))
+    return done
 
 
 def _joined(view: CrawlView) -> dict[str, str]:
@@ -88,16 +93,18 @@ def _left(view: CrawlView) -> set[str]:
     return known - present - {worker.host for worker in view.workers}
 
 
-def _update_pools(view: CrawlView) -> Iterator[News]:
+def _update_pools(view: CrawlView) -> Iterator[Finding]:
     gone, latest = _handed_back(view, _left(view)), view.crawl.latest_desired()
     new = _joined(replace(view, desired=latest))
     if new or gone:
         view.crawl.save_desired(_changed(latest, new, gone))
     for name in new:
-        yield News("host_joined", name, f"Host {name} has joined {view.name}.")
+        yield Finding("note", "host_joined", name, f"Host {name} has joined {view.name}.")
     for name in gone:
         _forget(view, name)
-        yield News("host_left", name, f"Host {name} has left {view.name}, and holds no work.")
+        yield Finding(
+            "note", "host_left", name, f"Host {name} has left {view.name}, and holds no work."
+        )
 
 
 def _handed_back(view: CrawlView, hosts: set[str]) -> list[str]:

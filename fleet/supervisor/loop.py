@@ -9,19 +9,19 @@ from typing import NoReturn
 from redis import RedisError
 
 from fleet.api import Fleet
+from fleet.commands.supervisor import check_urls
 from fleet.context import SHORT_LOCK_WAIT_SECONDS, this_process
-from fleet.crawls.schedule_checks import check_urls, unknown_spiders
 from fleet.errors import Exit, FleetError, LockedError, UsageError
 from fleet.fanout import in_background
+from fleet.findings.table import Shown, of_inventory
 from fleet.inventory import Inventory, load_inventory
+from fleet.results import Finding, as_warnings
 from fleet.store.client.connection import is_outage
 from fleet.store.lock import Lock
 from fleet.store.project.jobs import SILENT_AFTER_SECONDS
-from fleet.supervisor.alerts import review
+from fleet.supervisor.alerts import Outage, review
 from fleet.supervisor.crawls import repair_crawls
-from fleet.supervisor.delivery import Delivery
-from fleet.supervisor.events import EventHandler, News, for_targets, stamp
-from fleet.supervisor.outage import Outage
+from fleet.supervisor.events import Delivery, EventHandler, for_targets, stamp
 from fleet.supervisor.runs import RunKeeper
 from fleet.supervisor.schedules import follow_schedules
 from fleet.supervisor.state import SupervisorState, read_state, with_endings
@@ -90,8 +90,8 @@ class Supervisor:
 
     def _act(self, fleet: Fleet, state: SupervisorState, patience: float) -> None:
         with suppress(LockedError):  # An operator's command wins. The next round sees its result.
-            for news in repair_crawls(state, patience):
-                self._listener(stamp(fleet.inventory, news, fleet.store.now()))
+            for finding in repair_crawls(state, patience):
+                self._listener(stamp(fleet.inventory, finding, fleet.store.now()))
             follow_schedules(fleet, state, patience, self._listener)
 
     def _act_or_warn(self, fleet: Fleet, seen: SupervisorState) -> None:
@@ -109,7 +109,8 @@ class Supervisor:
             fleet.require_own_project()
             fleet.store.supervision.check_writable(time.time())
             seen = self._review(patience) if self._leads() else None
-            self._warn_once("schedules", " ".join(unknown_spiders(fleet)))
+            mistakes = of_inventory(fleet, Shown.SCHEDULES)
+            self._warn_once("schedules", " ".join(as_warnings(mistakes)))
         except UsageError:
             self._resign()  # To the supervisor of the environment that has taken over.
             raise
@@ -126,17 +127,17 @@ class Supervisor:
     def _review(self, patience: float) -> SupervisorState | None:
         fleet, inventory = self._fleet, self._fleet.inventory
         state = with_endings(read_state(fleet, inventory.hosts))
-        memory, news = review(state, patience)
-        events = [stamp(inventory, item, state.snapshot.now) for item in news]
+        memory, alerts = review(state, patience)
+        events = [stamp(inventory, alert, state.snapshot.now) for alert in alerts]
         if not fleet.store.supervision.remember(memory, for_targets(inventory, events)):
             return None
         for event in events:
             self._listener(event)
         return replace(state, memory=memory)
 
-    def _tell_directly(self, news: list[News]) -> None:
-        for item in news:
-            event = stamp(self._fleet.inventory, item, time.time())
+    def _tell_directly(self, alerts: list[Finding]) -> None:
+        for alert in alerts:
+            event = stamp(self._fleet.inventory, alert, time.time())
             self._delivery.hand_over(for_targets(self._fleet.inventory, [event]))
             self._listener(event)
 

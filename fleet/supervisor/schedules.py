@@ -13,12 +13,13 @@ from fleet.errors import Exit, FleetError, StoreError
 from fleet.inventory import Schedule
 from fleet.listener import Listener
 from fleet.names import new_run_id
+from fleet.results import Finding, Severity
 from fleet.runs.output import attach_output, check_outputs
 from fleet.runs.planning import Occasion, RunOptions, with_output
 from fleet.seeds import SeedInput, read_seeds
 from fleet.store.project.runs import Output, Run
 from fleet.store.project.supervision import ScheduleState
-from fleet.supervisor.events import EventHandler, News, for_targets, stamp
+from fleet.supervisor.events import EventHandler, for_targets, stamp
 from fleet.supervisor.state import SupervisorState, confirmed
 
 # Two of Scrapy's idle ticks, at each of which a worker without the runtime looks for work.
@@ -94,8 +95,9 @@ def record(fleet: Fleet, schedule: Schedule, state: ScheduleState, on_event: Eve
     """Store what became of a run, and report it."""
     due = schedule.local(state.due or 0)
     message = f"Schedule {schedule.name}, due {due}: {state.outcome}. {state.detail}"
-    news = News(f"schedule_{state.outcome}", schedule.name, message)
-    event = stamp(fleet.inventory, news, fleet.store.now())
+    severity: Severity = "note" if state.outcome == "started" else "problem"
+    finding = Finding(severity, f"schedule_{state.outcome}", schedule.name, message)
+    event = stamp(fleet.inventory, finding, fleet.store.now())
     alerts = for_targets(fleet.inventory, [event])
     if fleet.store.supervision.save_schedule(schedule.name, state, alerts):
         on_event(event)

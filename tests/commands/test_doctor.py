@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from fleet.doctor import seeds
+from fleet.findings import keys
 from fleet.jobs import launch
 from fleet.local.servers import free_port
 from fleet.store import Store
@@ -32,8 +32,8 @@ class Found:
         return [finding for finding in self.result["findings"] if finding["check"] == check]
 
 
-def report_keys(rig, spider, **keys):
-    profile = SpiderInfo("", replace(Keys.default(spider), start_type="list", **keys))
+def report_keys(rig, spider, **names):
+    profile = SpiderInfo("", replace(Keys.default(spider), start_type="list", **names))
     Store(rig.redis, rig.name).spiders.save_info(spider, profile)
 
 
@@ -187,8 +187,8 @@ def test_wrong_types_stray_seeds_and_an_unfinished_stop(lab, monkeypatch):
     assert "database 1" in found.text("stray-seeds")
     assert found("wrong-type") == found("unfinished-stop") == {"spider twin": "problem"}
 
-    lab.redis.mset({f"filler:{n}": "" for n in range(3 * seeds.SCAN_BATCH)})
-    monkeypatch.setattr(seeds, "SCAN_CALLS", 1)
+    lab.redis.mset({f"filler:{n}": "" for n in range(3 * keys.SCAN_BATCH)})
+    monkeypatch.setattr(keys, "SCAN_CALLS", 1)
     found = Found(lab, "as_set", "--no-probe")
     assert "key as_set:start_urls" in found("stray-seeds") and "too many" in found.unchecked
 

@@ -6,6 +6,7 @@ from fleet.commands.queue import fingerprint
 from fleet.store import Store
 from fleet.store.project.spiders import DesiredState
 from tests.support.dupefilters import BLOOM, HOURLY, KEYS, URL, age, begin, report, shape_of
+from tests.support.findings import codes
 from tests.support.probes import skip_probe
 from tests.support.waiting import wait_for
 
@@ -59,8 +60,7 @@ def test_changing_the_kind_takes_fresh(lab, old, new):
         assert "--fresh" in lab.run(*command, exit=2).stderr
         assert sender.crawl.measure() == before
     status = lab.spider()
-    [warning] = status["warnings"]
-    assert (status["dupefilter"], "the inventory asks for" in warning) == (2, True)
+    assert (status["dupefilter"], codes(status)) == (2, ["dupefilter-changed"])
 
     lab.run("start", "tree", "--fresh", "-n", 0)
     after = sender.crawl.measure()

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from fleet.scrapyd import Scrapyd
+from tests.support.findings import said
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
@@ -58,8 +59,7 @@ def test_an_ordinary_spider_is_judged_by_its_latest_start_and_is_pointed_to_run(
     site.routes["/0"] = Reply("raise")
     wait_for(lambda: not plain.jobs("a"))
     assert plain.json("start", "touchy", "--wait", exit=1)["wait"]["outcome"] == "nothing succeeded"
-    warnings = " ".join(plain.spider("touchy")["warnings"])
-    assert "No page succeeded. 1 of 1 page(s) raised" in warnings
+    assert "No page succeeded. 1 of 1 " in said(plain.spider("touchy"), "pages-raised")
     wait_for(lambda: not plain.jobs("a"))
     assert "No page succeeded." in [job["reason"] for job in plain.json("jobs", "touchy")["jobs"]]
 

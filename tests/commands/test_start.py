@@ -47,11 +47,9 @@ def test_a_stale_dupefilter_is_named_and_fresh_clears_it(lab, site):
     lab.start("tree", "--url", site.seed)
     lab.await_items(10)
     lab.run("stop")
-    assert "may fetch almost nothing" in lab.run("start", "tree", "-n", 0).stderr
-    assert (
-        "almost nothing"
-        not in lab.run("start", "tree", "-n", 1, "--fresh", "--url", site.seed).stderr
-    )
+    stale = "tree:dupefilter still holds"
+    assert stale in lab.run("start", "tree", "-n", 0).stderr
+    assert stale not in lab.run("start", "tree", "-n", 1, "--fresh", "--url", site.seed).stderr
     lab.await_items(20)
     assert lab.crawled() == sorted(site.pages * 2)
 

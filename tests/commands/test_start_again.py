@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.findings import said
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
@@ -76,7 +77,7 @@ def test_a_closespider_limit_holds_for_the_crawl_until_the_next_start(lab, site)
     assert (waited["outcome"], waited["pages"], len(site.requests)) == ("done", 25, 25)
     lab.run("supervise", "--once")
     assert not lab.pids("a", "b") + lab.jobs("a", "pending") + lab.jobs("b", "pending")
-    assert "CLOSESPIDER_PAGECOUNT" in str(lab.spider()["warnings"])
+    assert "CLOSESPIDER_PAGECOUNT" in said(lab.spider(), "no-workers")
     assert "fleet start tree" in lab.run("restart", "tree", exit=1).stderr
 
     assert start_and_wait(lab, "tree")["pages"] == len(set(lab.crawled())) == 50

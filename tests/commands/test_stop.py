@@ -70,7 +70,7 @@ def test_jobs_that_fleet_did_not_start_are_shown_and_their_queue_is_guarded(rig,
     status = rig.json("status")
     assert status["hosts"][0]["release"] == rig.versions("a")[0]
     assert "printed at import" not in [spider["name"] for spider in status["spiders"]]
-    assert "Default key names assumed" in rig.run("status", "tree").stdout
+    assert rig.spider()["keys_guessed"]
     rig.config["spiders"]["tree"] = {"queue_key": "theirs"}
     assert (rig.spider()["state"], rig.spider()["workers"]) == ("crawling", 1)
 

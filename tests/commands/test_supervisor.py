@@ -11,8 +11,9 @@ from redis import TimeoutError as RedisTimeout
 from fleet import Fleet
 from fleet.jobs.snapshot import take_snapshot
 from fleet.local.servers import free_port
+from fleet.results import Finding
 from fleet.store.crawl.frontier import Seeding
-from fleet.supervisor.events import News, for_targets, stamp
+from fleet.supervisor.events import for_targets, stamp
 from tests.support.probes import skip_probe
 from tests.support.rig import Rig
 from tests.support.waiting import wait_for
@@ -271,7 +272,8 @@ def test_an_alert_that_is_always_refused_blocks_no_other(rig, web, kind, status)
     fleet = Fleet.load(rig.inventory)
     records = fleet.store.supervision
     messages = [f"Run failed. {'x' * 3000} See the log.", "rude", "more rude", "fine"]
-    events = [stamp(fleet.inventory, News("stalled", "a", m), time.time() - 60) for m in messages]
+    findings = [Finding("problem", "stalled", "a", message) for message in messages]
+    events = [stamp(fleet.inventory, finding, time.time() - 60) for finding in findings]
     records.remember(records.memory(), for_targets(fleet.inventory, events))
     assert "set aside" not in rig.run("supervise", "--once").stderr
     assert len(records.outbox("to")) == 4

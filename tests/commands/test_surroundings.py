@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.findings import codes, said
 from tests.support.waiting import wait_for
 
 SPIDER = """
@@ -113,11 +114,11 @@ def test_a_changed_variable_is_deployed_and_then_restarted_into(rig):
     rig.run("deploy")
     rig.start("one")
     rig.config["defaults"] = {"env": {"SHOP_TOKEN": "second"}}
-    assert "`fleet deploy && fleet restart one` gives" in rig.run("status").output
-    assert "earlier variables or secrets: `fleet restart one`" in rig.run("deploy").stderr
+    assert "`fleet deploy && fleet restart one`" in said(rig.spider("one"), "older-secrets")
+    assert "earlier variables or secrets. `fleet restart one`" in rig.run("deploy").stderr
     rig.run("restart", "one")
     assert json.loads(report.read_text()) == {"SHOP_TOKEN": "second"}
-    assert "earlier variables" not in rig.run("status").output
+    assert "older-secrets" not in codes(rig.spider("one"))
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import pytest
 
 from fleet.store import Store
 from fleet.store.crawl.coverage import Coverage
+from tests.support.findings import said
 from tests.support.runs import Run
 from tests.support.servers import host_has_start
 from tests.support.waiting import wait_for
@@ -184,7 +185,7 @@ def test_a_field_that_empties_in_mid_crawl_is_told_of_once(lab, site):
     assert len(crawl(range(300, 320), "sold out")[1]) == 1
 
     lab.config["spiders"]["goods"]["unique"] = "sku"
-    assert "or unique. `fleet restart goods` applies them." in lab.spider("goods")["warnings"][-1]
+    assert "or unique. `fleet restart goods`" in said(lab.spider("goods"), "older-settings")
 
 
 @pytest.mark.slow

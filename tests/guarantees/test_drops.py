@@ -3,6 +3,7 @@
 import gzip
 import json
 
+from tests.support.findings import codes, said
 from tests.support.site import links, redirect
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -94,7 +95,7 @@ def test_every_request_is_a_page_a_failure_or_a_counted_drop(lab, site, tmp_path
         "excluded": 0,
         "max_pages_per_site": 0,
     }
-    for told in (waited.stderr, " ".join(status["warnings"])):
+    for told in (waited.stderr, said(status, "redirected") + said(status, "links-dropped")):
         assert f"11 requests were redirected to {site.url}/wall and dropped" in told
         assert f"11 requests were redirected to {site.url}/account." in told
         assert "20 by depth (DEPTH_LIMIT), 3 as offsite" in told
@@ -106,7 +107,8 @@ def test_a_page_that_closes_the_spider_is_listed_and_its_links_are_not_lost(lab,
     options = ("--host", "a", "--wait", "--json")
     waited = json.loads(lab.start("lossy", "--url", site.seed, *options).stdout)["wait"]
     assert waited["failed"] == 1
-    assert waited["warnings"] == ["1 worker(s) closed with the reason 'banned'."]
+    assert codes(waited) == ["closed-early"]
+    assert said(waited, "closed-early").startswith("1 worker(s) closed with the reason 'banned'.")
     assert failures(lab, site) == {"banned": ["/1"]}
 
     wait_for(lambda: not lab.pids("a"))

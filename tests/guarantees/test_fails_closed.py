@@ -6,6 +6,7 @@ from importlib import metadata
 import pytest
 
 from tests.guarantees import test_sign_ins as sign_ins
+from tests.support.findings import codes, said
 from tests.support.other_scrapy import (
     OTHER_JARS,
     OTHER_QUEUES,
@@ -51,7 +52,7 @@ def test_a_scrapy_with_renamed_methods_is_named_whether_or_not_it_is_probed(
     assert {w["host"]: w["heartbeat"]["leases"] for w in workers} == {"a": True, "c": False}
     rig.run("stop")
     rig.run("start", "twin", "--host", "a")
-    assert any(named in warning for warning in rig.spider("twin")["warnings"])
+    assert named in said(rig.spider("twin"), "guarantee-off")
 
     rig.config["spiders"]["twin"] = {"rate_limit": 1}  # Again only the worker finds out.
     said = rig.run("start", "twin", "--host", "c", exit=None, **WIDE).output
@@ -75,15 +76,15 @@ def test_a_later_scrapy_costs_only_what_needs_its_changes(rig, site, servers, tm
 
     started = rig.json("start", "tree", "--url", site.seed, "--wait")
     assert rig.crawled() == site.pages
-    [warning] = rig.spider()["warnings"]
-    assert "still sent after `stop`" in warning
+    assert codes(rig.spider()) == ["guarantee-off"]
+    assert "still sent after `stop`" in said(rig.spider(), "guarantee-off")
     assert [worker["heartbeat"]["leases"] for worker in rig.spider()["by_worker"]] == [True]
     assert "cookie" not in str(started)
     rig.run("stop")
 
     run = Run(rig, "members", "--workers=2")
     run.wait()
-    assert "one worker, as it has cookies" in run.result["warnings"][0]
+    assert "it has cookies" in said(run.result, "one-worker")
     expected = sign_ins.cookies_by_page(sign_ins.under_scrapy(rig, site))
     assert sign_ins.cookies_by_page(rig.items("members")) == expected
 
@@ -111,7 +112,9 @@ def test_only_results_that_lost_their_page_count_as_unclaimed(lab, site):
     late = f"{site.url}/3"
     options = ("--host", "a", "-a", f"late={late}", "--url", site.seed)
     assert "WritesItself stores exactly once" in lab.run("start", "side_doors", *options).output
-    unclaimed, direct = lab.json("wait", "side_doors", "--timeout", 30)["warnings"]
+    waited = lab.json("wait", "side_doors", "--timeout", 30)
+    assert codes(waited) == ["unclaimed"] * 2
+    unclaimed, direct = waited["warnings"]
     assert lab.crawled("side_doors") == sorted([*site.pages, late, "summary"])
     assert unclaimed.startswith("1 item(s) or request(s) arrived with no claim")
     assert direct.startswith("WritesItself has passed no item")

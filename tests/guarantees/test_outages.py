@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 from fleet.local.servers import free_port
+from tests.support.findings import codes, said
 from tests.support.runs import Run
 from tests.support.site import links
 from tests.support.waiting import wait_for
@@ -67,17 +68,45 @@ def test_an_outage_costs_no_page_and_no_retry(lab, web):
     wait_for(lambda: time.time() > rest["since"] + 0.7)
     before = len(refused)
     waited = lab.json("wait", "tree", "--timeout", 5, exit=4)
-    assert "127.0.0.1 is resting: HTTP 503." in waited["warnings"][0]
+    assert "127.0.0.1 is resting: HTTP 503." in said(waited, "resting")
     assert (waited["failed"], len(waited["resting"]), lab.spider()["state"]) == (0, 1, "crawling")
     assert len(refused) - before <= 3
     supervised = lab.run("supervise", "--once", "--json").stdout
-    assert "Retry-After" not in str(lab.spider()["warnings"])
+    assert "retry-after" not in codes(lab.spider())
     assert "site_down" in supervised
     assert "stalled" not in supervised
 
     is_down[0] = False
     assert (finish(lab)["failed"], lab.spider()["resting"]) == (0, [])
     assert lab.crawled() == pages(url, 200)
+
+
+def test_a_rest_is_shown_wherever_a_run_is_and_a_note_only_by_doctor(plain, web):
+    def respond(request):
+        if len(answered) >= 20 and is_down[0]:
+            return Reply(status=503)
+        answered.append(request.path)
+        return flat(request, 60)
+
+    answered, is_down = [], [True]
+    url = web(respond).url
+    plain.keep_hosts("a")
+    switched_off = ("-s", "MEMUSAGE_LIMIT_MB=999", "-s", "MEMUSAGE_ENABLED=0")
+    command = plain.spawn("run", "walk", "-a", f"url={url}/0", *switched_off)
+    notice = "127.0.0.1 is resting: HTTP 503."
+    [run] = wait_for(lambda: [r for r in plain.json("status")["runs"] if r["findings"]])
+    assert (codes(run), notice in run["warnings"][0]) == (["resting"], True)
+    for looking in (["status"], ["runs"], ["runs", "--run", run["id"]], ["doctor", "--no-probe"]):
+        assert notice in plain.run(*looking, columns=200).stdout
+    assert any(notice in line for line in command.stderr)
+
+    is_down[0] = False
+    assert "switched itself off" not in "".join(command.communicate(timeout=60))
+    [run] = plain.json("runs")["runs"]
+    assert (run["outcome"], run["warnings"], run["findings"]) == ("done", [], [])
+    found = plain.json("doctor", "--no-probe")
+    assert "MemoryUsage" in said(found, "component-off")
+    assert (found["findings"][-1]["severity"], found["warnings"]) == ("note", len(codes(found)) - 1)
 
 
 def test_a_url_with_state_is_fetched_only_for_the_spider(plain, site):
@@ -287,7 +316,7 @@ def test_a_host_that_is_refused_or_banned_leaves_the_site_to_the_other(lab, web)
     assert await_rest(lab)["reason"] == 'banned: "verify you are human"'
     assert "banned" in lab.run("supervise", "--once", "--json").stdout
     lab.start("tree", "--url", f"{other}/0")
-    wait_for(lambda: "Host b is resting for localhost: HTTP 403." in str(lab.spider()["warnings"]))
+    wait_for(lambda: "Host b is resting for localhost: HTTP 403." in said(lab.spider(), "resting"))
     assert finish(lab)["failed"] == 0
     assert lab.crawled() == sorted(pages(url, 100) + pages(other, 100))
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.findings import codes, said
 from tests.support.site import links
 from tests.support.waiting import wait_for
 
@@ -50,7 +51,7 @@ def test_keep_items_has_what_a_killed_workers_pipeline_lost(lab, site, tmp_path)
 
     # The worker that was stopped is not counted.
     [warning] = lab.spider("batching")["warnings"]
-    assert waited["warnings"] == [warning]
+    assert (codes(waited), waited["warnings"]) == (["may-lack-rows"], [warning])
     assert f"Batches may lack rows, as a worker {DIED}" in warning
     assert waited["may_lack_rows"] == ["Batches"]
     assert "keep_items" in warning
@@ -118,8 +119,7 @@ def test_a_row_that_a_feed_refuses_and_a_failure_to_close_are_reported(lab, site
     listed = lab.run("failed", "unwritable", "--json").stdout
     assert "feed raised TypeError" in listed
     assert f"{site.url}/2" in listed
-    [warning] = lab.spider("unwritable")["warnings"]
-    assert "failed to close them" in warning
+    assert codes(lab.spider("unwritable")) == ["may-lack-rows"]
     reason = lab.json("jobs", "unwritable")["jobs"][0]["reason"]
     assert "met an error as it closed, so FailsToClose may lack rows" in reason
 
@@ -137,11 +137,11 @@ def test_items_are_counted_once_when_start_runs_again(lab, site):
     assert lab.json("start", "from_long_start", "--wait", "--timeout", 60)["wait"]["items"] == 5
 
     lab.config["spiders"]["from_long_start"]["keep_items"] = True
-    late, lacking = lab.spider("from_long_start")["warnings"][:2]
-    assert "without keep_items. `fleet restart from_long_start`" in late
-    assert "5 item(s) were scraped without keep_items" in lacking
+    status = lab.spider("from_long_start")
+    assert "without keep_items. `fleet restart from_long_start`" in said(status, "older-settings")
+    assert said(status, "items-not-kept").startswith("5 item(s)")
     lab.run("restart", "from_long_start")
-    assert lab.spider("from_long_start")["warnings"] == [lacking]
+    assert codes(lab.spider("from_long_start")) == ["items-not-kept"]
 
 
 @pytest.mark.slow
@@ -167,19 +167,20 @@ def test_a_cache_outlives_its_release_and_what_is_unshared_or_off_is_named(rig, 
     for release in (1, 2):
         rig.append("lab/settings.py", f"RELEASE = {release}")
         rig.run("deploy")
-        said = rig.run(*crawl, columns=300).stderr
+        told = rig.run(*crawl, columns=300).stderr
         wait_for(lambda: not rig.pids("a"))
     first, second = rig.items("caching")
     assert (first["cached"], second["cached"], site.hits) == (False, True, {"/0": 1})
     assert first["folder"] == second["folder"]
     assert Path(first["folder"]).parent.name == f"{rig.name}.fleet-data"
 
-    off = [line for line in said.splitlines() if "switched itself off on a" in line]
-    assert len(off) == 2
-    assert any("ItemMonitor" in line and "it needs a webhook" in line for line in off)
-    assert any("FeedExporter" in line for line in off)
+    [off] = [line for line in told.splitlines() if "switched itself off on a" in line]
+    assert "FeedExporter" in off
 
-    findings = rig.json("doctor", "caching")["findings"]
+    found = rig.json("doctor", "caching")
+    assert "FeedExporter" in said(found, "output-off")
+    assert all(text in said(found, "component-off") for text in ("ItemMonitor", "needs a webhook"))
+    findings = found["findings"]
     unshared = [(f["check"], f["cause"]) for f in findings if f["check"].startswith("per-")]
     assert [check for check, _ in unshared] == ["per-host"] * 2 + ["per-worker"]
     names = ("FILES_STORE", "HTTPCACHE_ENABLED", "ItemMonitor")

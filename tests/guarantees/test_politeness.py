@@ -8,6 +8,7 @@ from collections import defaultdict
 import pytest
 
 from fleet.store import Store
+from tests.support.findings import codes, said
 from tests.support.runs import Run
 from tests.support.site import links
 from tests.support.waiting import wait_for
@@ -131,14 +132,15 @@ def test_a_delay_holds_for_a_shared_run_until_a_limit_takes_its_place(
         plain.config["spiders"]["walk"] = {"settings": settings, **keys}
         options = ("--workers=3", f"--max-pages={pages}", "-a", f"url={site.seed('p')}")
         [run] = plain.json("run", "walk", *options)["runs"]
-        return site.since(0, *site.times), run["warnings"]
+        return site.since(0, *site.times), run
 
-    times, [said] = crawl(12)
+    times, run = crawl(12)
     assert most_within(2, times) <= 2.25 / 0.3 + 1
-    assert "rate_limit under [spiders.walk]" in said
-    times, warnings = crawl(60, rate_limit=30)
+    assert codes(run) == ["download-delay"]
+    assert "rate_limit under [spiders.walk]" in said(run, "download-delay")
+    times, run = crawl(60, rate_limit=30)
     assert 15 < most_within(1, times) <= 30 * 1.25 + 1  # The workers' own delays would allow 10.
-    assert warnings == []
+    assert codes(run) == []
 
 
 @pytest.mark.slow
@@ -216,7 +218,7 @@ def test_a_site_that_hangs_or_pauses_its_robots_txt_leaves_places_to_the_others(
     lab.await_items(51)
 
     seed(*(f"{busy}/{n}" for n in range(30)))
-    wait_for(lambda: "localhost is paused by its Retry-After" in str(lab.spider()["warnings"]))
+    wait_for(lambda: "localhost" in said(lab.spider(), "retry-after"))
     seed(*(f"{quick}/later/{n}" for n in range(20)))
     lab.await_items(71)
 
@@ -227,8 +229,7 @@ def test_a_changed_limit_takes_a_restart_and_then_applies_at_once(lab, site):
     lab.config["spiders"] = {"tree": {"rate_limit": 0.001}, "tre": {"rate_limit": 1}}
     assert "[spiders.tre] has no effect" in lab.start("tree", "--url", site.seed).stderr
     assert "Did you mean 'tree'" in lab.run("throttle", "tre", 1, exit=2).stderr
-    checks = [finding["check"] for finding in lab.json("doctor", "--no-probe")["findings"]]
-    assert "unknown-spider" in checks
+    assert "unknown-spider" in codes(lab.json("doctor", "--no-probe"))
     wait_for(lambda: lab.json("throttle", "tree")["parked"] == 5)
     assert lab.spider()["warnings"] == []
 

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from fleet import Fleet
+from tests.support.findings import said
 from tests.support.probes import skip_probe
 from tests.support.relay import Relay
 from tests.support.runs import Run
@@ -115,7 +116,7 @@ def test_at_maxmemory(rig, site, own_redis):
     rig.redis.config_set("maxmemory", 1)
     site.release()
     spider = wait_for(lambda: (s := rig.spider())["state"] == "stalled" and s)
-    assert "Redis is full" in spider["warnings"][0]
+    assert "Redis is full" in said(spider, "stalled")
     rig.run("wait", "tree", "--timeout", 3, exit=4)
     rig.redis.config_set("maxmemory", 0)
     assert_whole(rig, site, jobs)

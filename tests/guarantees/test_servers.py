@@ -22,6 +22,7 @@ from fleet.store.crawl.results import WorkResult
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
 from tests.guarantees.test_politeness import assert_one_allowance
+from tests.support.findings import said
 from tests.support.servers import IS_KVROCKS
 from tests.support.topologies import SENTINEL_PASSWORD, Secured, kill
 from tests.support.waiting import wait_for
@@ -278,7 +279,7 @@ def test_cluster_counts_each_item_once(rig, site, secured, shards):
     rig.run("wait", "goods", "--timeout", 60, exit=None)
     status = rig.spider("goods")
     assert (status["items"], status["repeated"], status["fields"]["sku"]) == (410, 390, 210 / 410)
-    assert any("seller.name is filled in 0 of" in warning for warning in status["warnings"])
+    assert "seller.name is filled in 0 of" in said(status, "empty-field")
     rig.run("stop")
     rig.run("reset", "goods", "--yes")
     assert (rig.spider("goods")["fields"], rig.spider("goods")["repeated"]) == ({}, 0)

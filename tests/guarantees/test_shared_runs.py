@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.findings import said
 from tests.support.runs import Run
 from tests.support.site import links
 from tests.support.waiting import wait_for
@@ -95,5 +96,5 @@ def test_a_spider_that_cannot_be_shared_runs_on_one_worker(plain, site, spider, 
     site.grow(6)
     run = Run(plain, spider, "--workers=2", url=site.seed)
     run.wait()
-    assert cause in run.result["warnings"][0]
+    assert cause in said(run.result, "one-worker")
     assert (run.result["outcome"], run.result["items"], len(run.result["hosts"])) == ("done", 6, 1)

@@ -4,6 +4,7 @@ from http.cookies import SimpleCookie
 
 import pytest
 
+from tests.support.findings import said
 from tests.support.probes import skip_probe
 from tests.support.site import links, redirect
 from tests.support.waiting import wait_for
@@ -157,7 +158,7 @@ def test_per_worker_keeps_them_out_of_redis_and_other_storage_is_reported(rig, s
     rig.keep_hosts("a")
     set_up(rig, site, middleware="OwnStorage")
     start(rig)
-    assert "not shared" in str(rig.json("wait", "members", "--timeout", 60)["warnings"])
+    assert "not shared" in said(rig.json("wait", "members", "--timeout", 60), "cookies-lost")
     rig.run("stop", "members")
 
     rig.append("lab/settings.py", SETTINGS % "Saving")

@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.findings import codes, said
 from tests.support.runs import Run
 from tests.support.site import links
 from tests.support.waiting import wait_for
@@ -60,8 +61,8 @@ def test_a_run_gives_what_scrapy_crawl_gives(plain, arguments, tmp_path, spider,
     assert not has_file or rows_in(own) == expected
     assert (run["outcome"], run["attempts"]) == ("done", 1)
     if reason:
-        assert run["warnings"][0].startswith("It runs on one worker, as ")
-        assert reason in run["warnings"][0]
+        assert codes(run)[0] == "one-worker"
+        assert reason in said(run, "one-worker")
     else:
         assert (run["warnings"], run["hosts"]) == ([], ["a", "b"])
 
@@ -72,8 +73,8 @@ def test_a_finding_in_mid_run_costs_no_retry_and_no_row_and_is_remembered(plain,
     [run] = plain.json(*command, "-o", database)["runs"]
     with closing(sqlite3.connect(database)) as rows:
         assert rows.execute("SELECT price FROM secretive").fetchall() == [(30,)] * 20
-    assert "Secretive.rate changed as it crawled" in run["warnings"][0]
-    assert "share = true under [spiders.secretive]" in run["warnings"][0]
+    assert "Secretive.rate changed as it crawled" in said(run, "one-worker")
+    assert "share = true under [spiders.secretive]" in said(run, "one-worker")
 
     site.requests.clear()
     [again] = plain.json(*command)["runs"]
@@ -126,7 +127,7 @@ def test_unique_holds_for_the_projects_own_pipelines_and_feeds(plain, arguments,
     expected = tally({"id": str(number), "tags": ["shared"]} for number in range(5))
     assert rows_in(output) == rows_in(feed) == rows_in(arguments["file"]) == expected
     assert (run["items"], run["repeated"]) == (5, 15)
-    assert "repeated items from Batches and its feeds" in run["warnings"][0]
+    assert "repeated items from Batches and its feeds" in said(run, "one-worker")
 
     refused = plain.run("start", "harmless", "--host=a", *flags(arguments), exit=2, columns=300)
     assert "`unique` can't keep repeated items from Batches and its feeds" in refused.stderr
@@ -136,7 +137,7 @@ def test_a_spider_with_deltafetch_has_one_worker_and_one_attempt(plain, argument
     arguments |= {"pages": 3, "error": "no such file"}
     options = ("--workers=2", "--retries=1", "-s", "DELTAFETCH_ENABLED=1", *flags(arguments))
     [run] = plain.json("run", "long_start", *options, exit=1)["runs"]
-    assert "one worker, as scrapy-deltafetch" in run["warnings"][0]
+    assert "one worker, as scrapy-deltafetch" in said(run, "one-worker")
     assert (run["attempts"], "It is not retried" in run["detail"]) == (1, True)
 
 

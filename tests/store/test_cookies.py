@@ -11,6 +11,7 @@ from fleet.store.crawl.lease import Call, Lease, WorkerState
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import SpiderInfo
 from tests.store.test_lease import KEYS
+from tests.support.findings import said
 
 ROOM = 20_000
 
@@ -45,7 +46,7 @@ def store(rig):
 
 
 def warnings(rig):
-    return " ".join(rig.json("status", "s", exit=None)["spiders"][0]["warnings"])
+    return said(rig.spider("s", exit=None), "cookies-lost")
 
 
 def test_changes_to_different_cookies_merge_and_the_later_of_the_same_wins(store):
@@ -80,10 +81,10 @@ def test_a_broad_crawl_drops_idle_sites_and_keeps_sign_ins_and_busy_ones(store, 
         kept = [n for n in range(1000) if worker.replica.paths(f"site{n}")]
         assert kept == list(range(1000 - len(kept), 1000))
         assert len(kept) + 2 == store.client.hlen(store.names.crawl("s").cookies[0]) < ROOM / 150
-    said = warnings(rig)
-    assert f"cookies of {1000 - len(kept)} site(s)" in said
-    assert "none of them looked like a sign-in" in said
-    assert "SECRET" not in said
+    told = warnings(rig)
+    assert f"cookies of {1000 - len(kept)} site(s)" in told
+    assert "none of them looked like a sign-in" in told
+    assert "SECRET" not in told
 
 
 def test_too_many_sign_ins_and_too_large_a_cookie_are_reported(store, rig):

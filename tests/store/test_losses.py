@@ -4,16 +4,21 @@ from dataclasses import replace
 
 import pytest
 
-from fleet.crawls.drops import common_redirects, drops_of_tiny_crawl
+from fleet.findings.losses import common_redirects, drops_of_tiny_crawl
 from fleet.store import Store
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.results import WorkResult
 from tests.store.test_lease import KEYS, Worker
+from tests.support.scenes import scene, with_view
 
 
 @pytest.fixture
 def store(redis_client):
     return Store(redis_client, "p")
+
+
+def view_with(counts):
+    return with_view(scene(), counts=counts).views["s"]
 
 
 def fail(store, worker, reason, count, size=10):
@@ -83,8 +88,8 @@ def test_a_late_sign_in_page_stands_out_among_countless_redirects(store):
         worker.sync(redirect(login), *(redirect(f"http://a.test/{n}/{m // 2}") for m in range(4)))
     counts = store.crawl("s", KEYS).measure()
     assert len(counts.redirect_ends) <= 48
-    [warning] = common_redirects(counts)
-    assert warning.startswith(f"99 requests were redirected to {login} and dropped")
+    [finding] = common_redirects(view_with(counts))
+    assert finding.cause.startswith(f"99 requests were redirected to {login} and dropped")
 
 
 @pytest.mark.parametrize(
@@ -94,11 +99,11 @@ def test_a_late_sign_in_page_stands_out_among_countless_redirects(store):
 def test_drops_are_named_only_if_they_explain_a_tiny_crawl(store, pages, queued, dropped, is_told):
     Worker(store, "w").sync(WorkResult.increment("dropped:depth", dropped))
     counts = replace(store.crawl("s", KEYS).measure(), pages=pages, queue=queued)
-    assert any("DEPTH_LIMIT" in warning for warning in drops_of_tiny_crawl(counts)) == is_told
+    assert any("DEPTH_LIMIT" in f.cause for f in drops_of_tiny_crawl(view_with(counts))) == is_told
 
 
 @pytest.mark.parametrize(("pages", "is_told"), [(2, True), (30, False)])
 def test_a_footer_link_to_another_site_explains_only_the_tiniest_crawl(store, pages, is_told):
     Worker(store, "w").sync(WorkResult.increment("dropped:offsite", 60))
     counts = replace(store.crawl("s", KEYS).measure(), pages=pages)
-    assert any(drops_of_tiny_crawl(counts)) == is_told
+    assert any(drops_of_tiny_crawl(view_with(counts))) == is_told

@@ -9,6 +9,7 @@ from fleet.store import Store
 from fleet.store.project.jobs import Heartbeat, JobSpec
 from fleet.store.project.releases import Release
 from fleet.store.project.spiders import DesiredState
+from tests.support.findings import codes, said
 from tests.support.probes import usual_info
 
 DESTRUCTIVE = (
@@ -33,8 +34,8 @@ def start(rig, project, spider="walk"):
     view.crawl.save_desired(view.desired)
 
 
-def warnings_in_status(rig):
-    return rig.json("status", "walk", exit=None)["spiders"][0]["warnings"]
+def status(rig):
+    return rig.json("status", "walk", exit=None)["spiders"][0]
 
 
 def fill(rig):
@@ -59,9 +60,9 @@ def test_another_projects_data_is_not_shown_as_ours(rig, theirs):
     fill(rig)
     rig.config["project"]["name"] = "other"
     assert "comes from project shop" in rig.run("items", "walk", columns=200).stderr
-    assert "comes from project shop" in warnings_in_status(rig)[0]
+    assert "project shop" in said(status(rig), "others-data")
     rig.config["project"]["name"] = "shop"
-    assert warnings_in_status(rig) == []
+    assert codes(status(rig)) == []
 
 
 def test_another_projects_data_is_safe_from_every_command(rig, theirs):

@@ -14,6 +14,7 @@ from fleet.store.crawl.lease import Call, Lease, WorkerState
 from fleet.store.crawl.politeness import Refusal
 from fleet.store.crawl.results import WorkResult
 from fleet.store.crawl.script import CrawlScript
+from tests.support.findings import said
 from tests.support.queues import KEYS, pickled, report
 
 
@@ -152,9 +153,9 @@ def test_status_tells_pauses_from_rests_and_leaves_out_an_excluded_site(rig):
     )
     down = Refusal("outage", "HTTP 503")
     store.crawl("tree", KEYS).rests.report("b.test", "", down, is_confirmed=True)
-    warnings = "\n".join(rig.spider(exit=None)["warnings"])
-    assert re.search(r"a.test is paused by its Retry-After for \d+ s more\.", warnings)
-    assert "b.test is resting" in warnings
+    status = rig.spider(exit=None)
+    assert re.match(r"a.test is .* for \d+ s more\.", said(status, "retry-after"))
+    assert "b.test" in said(status, "resting")
     rig.run("exclude", "tree", "--domain", "b.test")
     assert rig.spider(exit=None)["resting"] == []
 

@@ -1,9 +1,9 @@
 import pytest
 
 from fleet import Fleet
-from fleet.doctor import exposure, software
-from fleet.doctor.evidence import Evidence, Trial
 from fleet.errors import UsageError
+from fleet.findings import hosts
+from fleet.findings.evidence import Evidence, HostReport
 from fleet.inventory import load_inventory
 from fleet.jobs.snapshot import Snapshot
 from fleet.releases.guards import is_exposed, refuse
@@ -14,11 +14,11 @@ def test_what_cannot_be_set_up_on_loopback(offline):
     offline.config["hosts"] = {"far": {"url": "http://far.invalid:6800"}}
     inventory = load_inventory(offline.inventory)
     evidence = Evidence(Snapshot(Fleet(inventory, inventory.hosts), {}, [], now=0))
-    assert exposure.severity_when_open(inventory.hosts[0].url) == "problem"
-    assert [finding.subject for finding in exposure.redis_on_loopback(evidence)] == ["host far"]
-    evidence.trials["far"] = Trial(versions={"scrapy": "2.11.2", "twisted": "26.4.0"})
-    assert "twisted<26" in next(software.clashing_versions(evidence)).fix
-    assert not list(exposure.redis_on_loopback(evidence))
+    assert not hosts.is_loopback(inventory.hosts[0].url)
+    assert [finding.subject for finding in hosts.redis_on_loopback(evidence)] == ["host far"]
+    evidence.reports["far"] = HostReport(versions={"scrapy": "2.11.2", "twisted": "26.4.0"})
+    assert "twisted<26" in next(hosts.unusable_versions(evidence)).fix
+    assert not list(hosts.redis_on_loopback(evidence))
 
 
 @pytest.mark.parametrize(

@@ -119,8 +119,8 @@ def test_each_rest_is_told_of_once_and_a_blip_never():
     def told(*rests):
         nonlocal memory
         state = with_view(scene(job(), memory=memory), resting=len(rests), rests=rests)
-        memory, news = review(state, 10)
-        return [item.event for item in news]
+        memory, alerts = review(state, 10)
+        return [alert.check for alert in alerts]
 
     down = Rest("a.example", None, None, "outage", "HTTP 503", NOW - 20, NOW + 5)
     other, blip = replace(down, site="b.example"), replace(down, since=NOW - 2)

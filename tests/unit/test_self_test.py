@@ -16,8 +16,8 @@ from scrapy.settings import Settings
 
 import fleet
 from fleet import Fleet
-from fleet.doctor import software
-from fleet.doctor.evidence import Evidence, Trial
+from fleet.findings import hosts
+from fleet.findings.evidence import Evidence, HostReport
 from fleet.inventory import load_inventory
 from fleet.jobs.snapshot import Snapshot
 from fleet.store.advice import NEWEST_TESTED_SCRAPY, unenforceable
@@ -178,8 +178,8 @@ def test_doctor_warns_only_of_a_scrapy_past_the_one_that_these_tests_use(offline
     inventory = load_inventory(offline.inventory)
     evidence = Evidence(Snapshot(Fleet(inventory, inventory.hosts), {}, [], now=0))
     for version in (f"{NEWEST_TESTED_SCRAPY}.9", "2.9.0", "2.100.0", "3.0.0rc1", ""):
-        evidence.trials[version] = Trial(versions={"scrapy": version})
-    warned = [finding.subject for finding in software.untested_versions(evidence)]
+        evidence.reports[version] = HostReport(versions={"scrapy": version})
+    warned = [finding.subject for finding in hosts.untested_versions(evidence)]
     assert warned == ["host 2.100.0", "host 3.0.0rc1"]
-    installed = software.as_numbers(metadata.version("scrapy"))
-    assert software.as_numbers(NEWEST_TESTED_SCRAPY) <= installed
+    installed = hosts.as_numbers(metadata.version("scrapy"))
+    assert hosts.as_numbers(NEWEST_TESTED_SCRAPY) <= installed

@@ -5,11 +5,12 @@ import pytest
 
 from fleet.errors import UsageError
 from fleet.inventory import Schedule
+from fleet.store.crawl.politeness import Rest
 from fleet.store.project.jobs import Backoff, Rejection
 from fleet.store.project.supervision import Memory, ScheduleState
 from fleet.supervisor.alerts import review
 from fleet.supervisor.schedules import next_state
-from tests.support.scenes import CURRENT, DONE, NOW, OLD, job, scene, with_snapshot
+from tests.support.scenes import CURRENT, DONE, NOW, OLD, job, scene, with_snapshot, with_view
 from tests.unit.test_inventory import CLEAN, load
 
 FIRST = f"{CURRENT}-0"
@@ -89,8 +90,8 @@ def told(*scenes, patience=10):
     memory, events = Memory(), []
     for number, state in enumerate(scenes):
         state = with_snapshot(state, now=NOW + 10 * number)
-        memory, news = review(replace(state, memory=memory), patience)
-        events.append(" ".join(item.event for item in news))
+        memory, alerts = review(replace(state, memory=memory), patience)
+        events.append(" ".join(alert.check for alert in alerts))
     return events
 
 
@@ -122,6 +123,27 @@ def test_failures_are_judged_by_the_latest_pages():
     looks = [scene(job(), counts={"pages": p, "succeeded": s}) for p, s in [*figures, (1500, 1170)]]
     assert told(*looks) == ["", "", "failing", "", "", "", "failing"]
     assert told(scene(job(), counts=DONE | {"succeeded": 0})) == ["failing finished"]
+
+
+def test_what_release_4c110f4_has_told_is_not_told_again():
+    rest = Rest("a.test", None, None, "outage", "HTTP 503", NOW - 20, NOW + 5)
+    said = {
+        "host:a": "down",
+        "stalled:s": "first 9",
+        "site_down:s": "b.test/None/None\na.test/None/None",
+        "finished:s": "first 9",
+        "failing:s": "first",
+        "loop:s/a": f"{CURRENT} {NOW - 1}",
+    }
+    for state in (
+        scene(down=True),
+        with_view(scene(HUNG, counts={"finished": 9}), resting=1, rests=[rest]),
+        scene(job(), counts=DONE | {"succeeded": 0}),
+        scene(KILLED, backoffs={"a": Backoff(CURRENT, 5, NOW - 1)}),
+    ):
+        assert review(state, 0)[1]
+        _, alerts = review(replace(state, memory=Memory(said=said)), 0)
+        assert {alert.check for alert in alerts} <= {"host_up"}
 
 
 def test_a_cancelled_job_stays_cancelled_when_scrapyd_forgets_it():

@@ -11,10 +11,11 @@ from fleet.cli.main import example
 from fleet.cli.options import fleet_command, option, spider_argument
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import Lines, counted, note, plain
-from fleet.doctor import Diagnosis, Finding
+from fleet.commands.doctor import Diagnosis
 from fleet.errors import Exit
+from fleet.results import Finding
 
-_STYLES = {"problem": "bold red", "warning": "yellow"}
+_STYLES = {"problem": "bold red", "warning": "yellow", "note": "cyan"}
 
 
 @click.command("doctor", epilog=example("fleet doctor", "fleet doctor fbs --strict --json"))
@@ -50,7 +51,8 @@ def render(result: Diagnosis) -> Lines:
         yield ""
     problems = counted(result.problems, "problem") if result.problems else "No problems"
     warnings = counted(result.warnings, "warning") if result.warnings else "no warnings"
-    yield f"{problems}, {warnings}."
+    notes = len(result.findings) - result.problems - result.warnings
+    yield f"{problems}, {warnings}" + (f", {counted(notes, 'note')}." if notes else ".")
 
 
 def _hanging(label: Text, text: str) -> Table:

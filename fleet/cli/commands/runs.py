@@ -28,6 +28,7 @@ from fleet.cli.run_view import (
     check_results,
     coverage,
     ended_runs,
+    live_warnings,
     notes,
     outcome,
     repeats,
@@ -146,6 +147,7 @@ def runs_command(fleet: Fleet, terminal: Terminal, limit: int | None, **options:
 def render_runs(result: RunList, width: int) -> Lines:
     if result.runs:
         yield runs_table(result.runs, width, history=True)
+        yield from live_warnings(result.runs)
     else:
         yield "There are no runs yet. Begin one with `fleet run`."
     if result.older:
@@ -177,8 +179,7 @@ def render_one_run(run: RunStatus) -> Lines:
         if fact:
             grid.add_row(name, plain(fact) if isinstance(fact, str) else fact)
     yield grid
-    if not run.is_going:
-        yield from notes([run])
+    yield from live_warnings([run]) if run.is_going else notes([run])
     yield from check_results(run.checks)
     yield from coverage(run.fields, run.previous, run.previous_fields)
     if run.stats:

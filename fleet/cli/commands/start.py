@@ -20,8 +20,9 @@ from fleet.cli.options import (
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import Lines, counted, green_or_red, plain, problems, table
 from fleet.commands.start import Restarted, Started, StartedAndWaited
-from fleet.crawls.outputs import FeedFile, host_list
+from fleet.egg.contents import some_of
 from fleet.errors import Exit
+from fleet.jobs.workers import FeedFile
 from fleet.names import short_id
 
 _LISTED_FEEDS = 12
@@ -104,7 +105,7 @@ def _feeds(feeds: list[FeedFile]) -> Lines:
     if hosts:
         yield "The workers write their feeds to:"
     for uri, where in hosts.items():
-        yield f"  {host_list(where)}: {uri}"
+        yield f"  {some_of(sorted(where))}: {uri}"
 
 
 @click.command("restart", epilog=example("fleet deploy && fleet restart fbs --batch 5"))

@@ -15,9 +15,8 @@ from fleet.cli.text import UNKNOWN, Lines, green_or_red, plain, problems, table
 from fleet.commands.supervisor import ScheduleList
 from fleet.errors import Exit
 from fleet.listener import Listener
-from fleet.supervisor.events import Event
+from fleet.supervisor.events import Event, try_targets
 from fleet.supervisor.loop import Supervisor
-from fleet.supervisor.targets import try_targets
 
 
 class TimedLines(Listener):

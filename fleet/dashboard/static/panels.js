@@ -2,7 +2,7 @@
 
 import { div, html, span } from "./dom.js";
 import { count, counted, duration, percent, rate, shortId, size, UNKNOWN } from "./format.js";
-import { badge, bar, empty, footnote, heading, link, NO_REDIS, note, prose, table, toneOf } from "./parts.js";
+import { badge, bar, empty, heading, link, NO_REDIS, note, prose, table, toneOf } from "./parts.js";
 
 const SPIDER_FIGURES = {
   Workers: (s) => count(s.workers),
@@ -69,12 +69,9 @@ export function spiders({ status, last_runs, spider: chosen }, { run, ...choice 
     ],
     values: Object.values(SPIDER_FIGURES).map((figure) => figure(shown)),
   }));
-  const guessed = status.spiders.filter((spider) => spider.keys_guessed && spider.has_lasting_crawl).map((spider) => spider.name);
-  const names = guessed.length > 3 ? counted(guessed.length, "spider") : guessed.join(", ");
   return [
     heading("Spiders"),
     table(["Spider", "State", "Latest runs"], Object.keys(SPIDER_FIGURES), rows),
-    names && footnote(`Default key names assumed for ${names}.`),
   ];
 }
 

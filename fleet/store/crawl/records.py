@@ -105,6 +105,11 @@ class Counts:
         """Its workers close, and only `start` has others go on."""
         return self.at_page_limit or bool(self.close_limit)
 
+    def counters_of(self, kind: str) -> dict[str, int]:
+        """Those that are named `kind:subject`, by subject."""
+        named = ((*name.partition(":"), count) for name, count in self.counters.items())
+        return {subject: count for found, _, subject, count in named if found == kind}
+
 
 class CrawlRecords:
     def __init__(self, client: Redis, names: CrawlNames, keys: Keys) -> None:

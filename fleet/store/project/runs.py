@@ -156,6 +156,7 @@ class Run(Record):
     is_resumed: bool = False
     previous: Baseline | None = None
     warnings: list[str] = field(default_factory=list)
+    findings: list[dict[str, Any]] = field(default_factory=list)  # Of the warnings, and notes.
     feeds: list[str] = field(default_factory=list)
     may_lack_rows: list[str] = field(default_factory=list)  # The project's pipelines and feeds.
     stats: dict[str, Any] = field(default_factory=dict)

@@ -24,10 +24,10 @@ from scrapy_redis.scheduler import Scheduler
 from scrapy_redis.spiders import RedisMixin
 
 from ...store.advice import (
-    NEWEST_TESTED_SCRAPY,
     USE_RUN,
     USE_SHARED_DUPEFILTER,
     USE_SHARED_SCHEDULER,
+    USE_TESTED_SCRAPY,
     failed_self_test,
 )
 from ...store.names import is_tagged
@@ -257,7 +257,7 @@ def _with_leases(info: SpiderInfo, spider: Any, job: Job) -> SpiderInfo:
     warnings += [_OWN_SEEDS] if has_own_reader else []
     warnings += [
         f"A part of fleet's self-test fails on Scrapy {scrapy_version}, so {loss}. "
-        f"Install Scrapy {NEWEST_TESTED_SCRAPY} on the hosts, or upgrade fleet."
+        f"{USE_TESTED_SCRAPY}"
         for group, loss in _optional_hooks(spider)
         if group in broken
     ]

@@ -1,0 +1,38 @@
+"""docs/reference/findings.md, from the table of checks."""
+
+from collections import defaultdict
+
+from fleet.findings import table as checks
+from fleet.findings.table import Shown
+
+from .markdown import table
+
+_INTRODUCTION = """\
+# Findings
+
+Every warning about a crawl, a host or Redis is a finding, with a code, a cause and a fix.
+`fleet doctor` shows all of them. Other commands show those that concern them, and `--json` lists
+these under `findings`, with the code as `check`.
+
+A **problem** stops a crawl or endangers it now. A **warning** may do so later, or may be what you
+intend. A **note** needs no action, so only `doctor` shows it, and it never fails `--strict`.
+"""
+_OF_RUNS = """\
+Two more codes come only from a run's record. `one-worker` says why a run has one worker where more
+were asked for, and `uncoded` is any warning that an earlier fleet recorded.
+"""
+_SECTIONS = {
+    "Crawls and runs": (*checks.CRAWL, *checks.ALL_CRAWLS, *checks.INVENTORY),
+    "Hosts and Redis": (*checks.HOSTS, *checks.REDIS, *checks.EACH_MASTER),
+}
+
+
+def page() -> str:
+    parts = [_INTRODUCTION]
+    for title, rows in _SECTIONS.items():
+        finds, is_refused = defaultdict(list), Shown.REFUSED | Shown.REFUSED_UNLESS_FRESH
+        for code, check, shown in rows:
+            finds[code] += [check.__doc__ or "", "`start` refuses it." * bool(shown & is_refused)]
+        lines = ((f"`{code}`", " ".join(sentences)) for code, sentences in finds.items())
+        parts += [f"## {title}\n", table(("Code", "Finds"), lines) + "\n"]
+    return "\n".join([*parts, _OF_RUNS])
