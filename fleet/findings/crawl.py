@@ -20,7 +20,7 @@ _DESCRIBED_RESTS = 5
 
 
 def stalled(view: CrawlView) -> Findings:
-    """There are work and workers, but no progress."""
+    """There are work and workers, but no progress. It is a problem."""
     if view.state() == "stalled" and not all(worker.stopping for worker in view.workers):
         reasons = "; ".join(_reasons_for_waiting(view))
         why = f" They are waiting: {reasons}." if reasons else ""
@@ -111,7 +111,7 @@ def deaths(view: CrawlView, slots: Iterable[Slot]) -> Findings:
 
 
 def reached_limit(view: CrawlView) -> Findings:
-    """It has reached `--max-pages` or a `CLOSESPIDER_*` limit."""
+    """A crawl has reached `--max-pages` or a `CLOSESPIDER_*` limit."""
     start = f"`fleet start {view.name}`"
     if view.counts.at_page_limit:
         yield warning("It has reached its --max-pages.", f"{start} resumes it.")
@@ -120,7 +120,7 @@ def reached_limit(view: CrawlView) -> Findings:
 
 
 def unattended_work(view: CrawlView) -> Findings:
-    """It was stopped, or never started, and has work."""
+    """A crawl has work, but was stopped or never started."""
     snapshot, left = view.snapshot, view.counts.remaining
     # Only fleet's workers are heard from on a host that was not asked, or did not answer.
     all_seen = snapshot.release or not (snapshot.fleet.narrowed or snapshot.host_errors)
@@ -198,7 +198,7 @@ def older_limits(view: CrawlView) -> Findings:
 
 
 def started_without_keep_items(view: CrawlView) -> Findings:
-    """Or they lack `keep_items`."""
+    """Workers lack `keep_items`."""
     # One with no record has ended, though Scrapyd still lists it.
     workers = [worker for worker in view.workers if worker.record and not worker.stopping]
     count = sum(not (worker.spec and worker.spec.settings.get(KEEP_ITEMS)) for worker in workers)

@@ -31,13 +31,13 @@ _IMPORT_FAILURES = {
 
 
 def unreachable(evidence: Evidence) -> Findings:
-    """A host does not answer, or refuses the credentials."""
+    """A host does not answer, or refuses the credentials. It is a problem."""
     for name, error in evidence.snapshot.host_errors.items():
         yield problem(error.cause, error.next_step or _SEE_SCRAPYD, f"host {name}")
 
 
 def open_hosts(evidence: Evidence) -> Findings:
-    """Scrapyd answers without credentials. On loopback it is a warning."""
+    """Scrapyd answers without credentials. It is a problem, except on loopback."""
     answering = evidence.snapshot.answering
     cause = "Scrapyd answers without credentials, so whoever reaches it can run code there."
     for name, is_open in fan_out(evidence.fleet, answering.values(), host_is_open).items():
@@ -55,7 +55,7 @@ def is_loopback(url: str) -> bool:
 
 
 def release_drift(evidence: Evidence) -> Findings:
-    """A host lacks the current release, or has it with other secrets."""
+    """A host lacks the current release, or has it with other secrets. It is a problem."""
     snapshot, deploy = evidence.snapshot, "Run `fleet deploy`."
     latest = {name: snapshot.hosts[name].versions[-1:] for name in snapshot.answering}
     newest = max(latest.values(), default=[])
@@ -101,7 +101,7 @@ def full_slots(evidence: Evidence) -> Findings:
 
 
 def silent_workers(evidence: Evidence) -> Findings:
-    """A probe can't reach Redis, or a worker's heartbeats have stopped."""
+    """A probe can't reach Redis, or a worker's heartbeats have stopped. It is a problem."""
     for worker in evidence.snapshot.workers_of(evidence.spider):
         record = worker.record
         is_silent = record and record.heartbeat and not (record.beating or record.ended)
@@ -115,7 +115,7 @@ def silent_workers(evidence: Evidence) -> Findings:
 
 
 def redis_on_loopback(evidence: Evidence) -> Findings:
-    """It is a warning if a remote host is given a loopback address for Redis."""
+    """A remote host is given a loopback address for Redis."""
     server = evidence.fleet.inventory.redis
     if not is_loopback((*server.sentinels, server.worker_url)[0]):
         return
@@ -159,7 +159,7 @@ def failed_probes(evidence: Evidence) -> Findings:
 
 
 def unusable_versions(evidence: Evidence) -> Findings:
-    """A host's software is too old for fleet, or its packages don't work together."""
+    """A host's software is too old for fleet, or its packages clash. It is a problem."""
     for host, report in evidence.reports.items():
         for package, oldest in _OLDEST.items():
             version, title = report.versions.get(package), _NAMES[package]

@@ -35,7 +35,7 @@ _SEEDS = re.compile(r"start.?urls?", re.IGNORECASE)
 
 
 def wrong_types(view: CrawlView) -> Findings:
-    """A key holds another Redis type than the spider needs."""
+    """A key holds another Redis type than the spider needs. It is a problem."""
     for wrong in view.counts.wrong_types:
         yield problem(*describe_wrong_type(wrong.key, wrong.found, wrong.expected))
 
@@ -99,7 +99,7 @@ def earlier_crawl(view: CrawlView) -> Findings:
 
 
 def dupefilter_without_runtime(view: CrawlView) -> Findings:
-    """`"bloom"` or `recrawl_after` is set for a spider without the runtime."""
+    """`"bloom"` or `recrawl_after` is set for a spider without the runtime. It is a problem."""
     kind = wanted_dupefilter(view.config).kind
     if kind != "set" and view.info and not view.mode.has_runtime:
         key = 'dupefilter = "bloom"' if kind == "bloom" else "recrawl_after"
@@ -111,7 +111,7 @@ def dupefilter_without_runtime(view: CrawlView) -> Findings:
 
 
 def shared_dupefilter(view: CrawlView) -> Findings:
-    """`"bloom"` or `recrawl_after` is set on a key that two spiders use."""
+    """`"bloom"` or `recrawl_after` is set on a key that two spiders use. It is a problem."""
     # Each crawl keeps its own record of the kind, so two could disagree about one key.
     key, inventory = view.info and view.info.keys.dupefilter, view.inventory
     for name, other in view.snapshot.infos.items():
@@ -198,7 +198,7 @@ def stray_seeds(evidence: Evidence) -> Findings:
 
 
 def seeds_in_another_database(evidence: Evidence) -> Findings:
-    """They may also be in another database."""
+    """Seeds wait in another database."""
     server, crawls = evidence.fleet.inventory.redis, evidence.crawls
     own = int(urlsplit(server.url).path.strip("/") or 0)
     starved = [c for c in crawls if c.name in evidence.examined and not c.counts.remaining]

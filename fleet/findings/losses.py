@@ -46,7 +46,7 @@ _DROP_CAUSES = {
 
 
 def unshared_scheduler(view: CrawlView) -> Findings:
-    """A spider that `start` was used on has no queue in Redis."""
+    """A spider that `start` was used on has no queue in Redis. It is a problem."""
     if view.info and not (view.keys.queue or view.crawl.run or view.is_only_for_runs):
         yield problem(
             "It has no queue in Redis, so each worker crawls alone and repeats the others, and no "
@@ -56,7 +56,7 @@ def unshared_scheduler(view: CrawlView) -> Findings:
 
 
 def unshared_dupefilter(view: CrawlView) -> Findings:
-    """Each worker has a dupefilter of its own."""
+    """Each worker has a dupefilter of its own. It is a problem."""
     if view.info and view.keys.queue and not view.keys.dupefilter:
         cause = "It has no dupefilter in Redis, so workers fetch pages that others have fetched."
         yield problem(cause, USE_SHARED_DUPEFILTER)
@@ -251,7 +251,7 @@ def outputs_off(view: CrawlView) -> Findings:
 
 
 def components_off(view: CrawlView) -> Findings:
-    """Another component has switched itself off. This is a note."""
+    """Any other component has switched itself off. It is a note."""
     for name, cause in _switched_off(view):
         if not _loses_items(view, name):
             yield note(cause, "None, unless you want it on.")

@@ -44,7 +44,7 @@ def tables_without_a_spider(fleet: Context) -> Findings:
 
 
 def schedules_without_a_spider(fleet: Context) -> Findings:
-    """Or it has a schedule for one."""
+    """A schedule names a spider that the release lacks."""
     # Only a warning, as the next deploy may bring the spider.
     release = fleet.store.releases.current() if fleet.inventory.schedules else None
     for name, schedule in fleet.inventory.schedules.items():
@@ -58,7 +58,7 @@ def schedules_without_a_spider(fleet: Context) -> Findings:
 
 
 def unenforceable_rules(view: CrawlView) -> Findings:
-    """A rate limit, proxy or other rule can't be enforced."""
+    """A rate limit, proxy or other rule can't be enforced. It is a problem."""
     if view.info is None or view.is_only_for_runs or not view.is_deployed:
         return
     steered_by = view.crawl.records.steered_by()
@@ -110,7 +110,7 @@ def _unshared(view: CrawlView, kind: str) -> list[str]:
 
 
 def unshared_settings(evidence: Evidence) -> Findings:
-    """It is a warning if only the settings file suggests that."""
+    """The settings file suggests that, and no probe has told."""
     # The file only hints at what a probe shows for certain.
     was_probed = any(report.spider and report.versions for report in evidence.reports.values())
     has_reported = any(name in evidence.snapshot.infos for name in evidence.examined)

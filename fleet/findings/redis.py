@@ -15,7 +15,7 @@ _FULL = 0.95
 
 
 def unreachable(evidence: Evidence) -> Findings:
-    """Redis does not answer, or refuses the credentials."""
+    """Redis does not answer, or refuses the credentials. It is a problem."""
     if error := evidence.snapshot.redis_error:
         yield problem(error.cause, error.next_step, "redis")
     for subject in evidence.silent_masters:
@@ -23,7 +23,7 @@ def unreachable(evidence: Evidence) -> Findings:
 
 
 def other_environment(evidence: Evidence) -> Findings:
-    """The project in this Redis belongs to another environment."""
+    """The project in this Redis belongs to another environment. It is a problem."""
     try:
         evidence.fleet.check_owner()
     except UsageError as error:
@@ -31,7 +31,7 @@ def other_environment(evidence: Evidence) -> Findings:
 
 
 def open_redis(evidence: Evidence) -> Findings:
-    """Redis answers without a password. On loopback it is a warning."""
+    """Redis answers without a password. It is a problem, except on loopback."""
     server = evidence.fleet.inventory.redis
     if redis_is_open(evidence.fleet):
         yield problem_if(
@@ -43,7 +43,7 @@ def open_redis(evidence: Evidence) -> Findings:
 
 
 def undeclared_keys(evidence: Evidence) -> Findings:
-    """Redis keeps scripts from undeclared keys. A Dragonfly that allows them is a warning."""
+    """Redis is Dragonfly. It is a problem if a server keeps scripts from undeclared keys."""
     if evidence.redis_info.get("role") == "slave":  # It would refuse the script for that.
         return
     try:
@@ -71,7 +71,7 @@ def one_way_in(evidence: Evidence) -> Findings:
 
 
 def unfit_server(evidence: Evidence) -> Findings:
-    """A replica, or a Redis older than 6.2, is a problem too."""
+    """Redis is a replica, or is older than 6.2. It is a problem."""
     info = evidence.redis_info
     # Kvrocks calls itself Redis 4, whatever it can do.
     version = "6.2" if "kvrocks_version" in info else str(info.get("redis_version", "6.2"))
@@ -137,7 +137,7 @@ def persistence(evidence: Evidence) -> Findings:
 
 
 def no_replica(evidence: Evidence) -> Findings:
-    """Or one of its masters has no replica."""
+    """A master under Sentinel or Cluster has no replica."""
     server = evidence.fleet.inventory.redis
     if (server.master or server.cluster) and evidence.redis_info.get("connected_slaves") == 0:
         cause = "It has no replica, so nothing can take over if it fails."

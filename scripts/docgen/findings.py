@@ -15,12 +15,14 @@ Every warning about a crawl, a host or Redis is a finding, with a code, a cause 
 these under `findings`, with the code as `check`.
 
 A **problem** stops a crawl or endangers it now. A **warning** may do so later, or may be what you
-intend. A **note** needs no action, so only `doctor` shows it, and it never fails `--strict`.
+intend. A **note** needs no action, so only `doctor` shows it, and it never fails `--strict`. What
+the tables below do not call a problem or a note is a warning.
 """
 _OF_RUNS = """\
 Two more codes come only from a run's record. `one-worker` says why a run has one worker where more
 were asked for, and `uncoded` is any warning that an earlier fleet recorded.
 """
+_REFUSED = Shown.REFUSED | Shown.REFUSED_UNLESS_FRESH
 _SECTIONS = {
     "Crawls and runs": (*checks.CRAWL, *checks.ALL_CRAWLS, *checks.INVENTORY),
     "Hosts and Redis": (*checks.HOSTS, *checks.REDIS, *checks.EACH_MASTER),
@@ -30,9 +32,10 @@ _SECTIONS = {
 def page() -> str:
     parts = [_INTRODUCTION]
     for title, rows in _SECTIONS.items():
-        finds, is_refused = defaultdict(list), Shown.REFUSED | Shown.REFUSED_UNLESS_FRESH
+        finds = defaultdict(list)
         for code, check, shown in rows:
-            finds[code] += [check.__doc__ or "", "`start` refuses it." * bool(shown & is_refused)]
-        lines = ((f"`{code}`", " ".join(sentences)) for code, sentences in finds.items())
+            if check.__doc__:
+                finds[code].append(check.__doc__ + " `start` refuses it." * bool(shown & _REFUSED))
+        lines = ((f"`{code}`", " Or: ".join(cases)) for code, cases in finds.items())
         parts += [f"## {title}\n", table(("Code", "Finds"), lines) + "\n"]
     return "\n".join([*parts, _OF_RUNS])
