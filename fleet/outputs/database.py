@@ -38,8 +38,8 @@ class Database(Destination):
         """Rows can't be taken back, so it takes none that may yet be discarded."""
         if run.ended_well:
             return run.withholds_rows
-        is_shared = run.is_going and run.workers > 1 and not run.resumes
-        may_begin_again = is_shared and (info is None or info.is_watched)
+        is_spread = run.is_going and run.workers > 1 and not run.resumes
+        may_begin_again = is_spread and (info is None or info.is_watched)
         return bool(run.retries) or expect.can_be_missed or may_begin_again
 
     def withholds(self, run: Run) -> bool:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import replace
+from functools import partial
 from threading import Event
 
 from redis import RedisError
@@ -106,9 +107,8 @@ class OutputWriter:
         if has_ended and (counts.items_total or 0) < (run.items or 0):
             raise WentBackError("Redis has lost items that the run had counted.")
         export = replace(export_of(run, to), follow=run.is_going and not to.is_shared)
-        if (
-            run.kind == "start"
-        ):  # Its list may also hold items of earlier crawls, and of later ones.
+        if run.kind == "start":
+            # Its list may also hold items of earlier crawls, and of later ones.
             earlier = run.base.get("items", 0) - counts.drained
             if not run.is_going:
                 export = _own_share(export, run.items or 0, earlier, items.count())
@@ -116,22 +116,17 @@ class OutputWriter:
                 return None
         if not export.drain:  # A copy begins anew each time.
             to.discard()
-        exporter = Exporter(
-            self._quiet, export, items, crawl.latest_feed, lambda _: self._is_over(run)
-        )
+        is_over = partial(self._is_over, run)
+        exporter = Exporter(self._quiet, export, items, crawl.latest_feed, lambda _: is_over())
         # With no item left, staged rows must still be completed, and a failed run's be compared.
         if items.count() or to.is_staged or (has_ended and not run.ended_well):
             with to.turn:
                 for _ in exporter.batches():
-                    is_slow = (
-                        export.follow and items.count() < _FULL_BATCH and not self._is_over(run)
-                    )
+                    is_slow = export.follow and items.count() < _FULL_BATCH and not is_over()
                     if export.drain and self._closing.wait(_GATHER_SECONDS * is_slow):
                         break
-        if refused := exporter.result.refused:
-            self._runs.update_output(
-                run.id, lambda old: replace(old, refused=old.refused + refused)
-            )
+        if more := exporter.result.refused:
+            self._runs.update_output(run.id, lambda old: replace(old, refused=old.refused + more))
         if has_ended and exporter.found_at.drained > (run.items or 0):
             raise WentBackError("The destination has items that the run has not counted.")
         return exporter.result.destination
@@ -155,7 +150,7 @@ class OutputWriter:
             give_up_attempt(self._fleet, latest, may_retry=to.is_staged)
 
     def _is_over(self, run: Run) -> bool:
-        """Whether the attempt that it was at is."""
+        """Whether the attempt that `run` shows has ended since."""
         latest = self._runs.find(run.id)
         return not latest or (latest.outcome, latest.attempts) != ("running", run.attempts)
 
@@ -188,9 +183,7 @@ class WriterPool:
         if not run.owes_output or run.id in self._failed_at_end:
             return False
         try:  # The hidden file also goes when it gets its name, which only a later record tells.
-            return is_within_reach(run, with_password=run.id in self._urls) or self._is_outdated(
-                run
-            )
+            return _is_ready(run, self._urls.get(run.id)) or self._is_outdated(run)
         except RedisError:
             return True
 
@@ -246,15 +239,14 @@ def _is_ready(run: Run, url: str | None) -> bool:
 
 
 def _items_of(crawl: Crawl) -> ItemList:
-    return crawl.records.item_list(
-        crawl.keys.items or crawl.fleet.store.names.crawl(crawl.id).items
-    )
+    own = crawl.fleet.store.names.crawl(crawl.id).items
+    return crawl.records.item_list(crawl.keys.items or own)
 
 
 def _own_share(export: Export, own: int, earlier: int, in_list: int) -> Export:
     """Its `own` items in a list that begins with `earlier` ones of other crawls, which must stay.
 
-    That is less than 0 once some of its own have been drained.
+    `earlier` is negative once some of its own have been drained.
     """
     if earlier <= 0:
         return replace(export, limit=max(0, own + earlier))

@@ -191,13 +191,10 @@ def _start(fleet: Fleet, schedule: Schedule, state: ScheduleState, planned: Run)
     problems = " ".join(f"{host.name}: {host.error.cause}" for host in started.hosts if host.error)
     if started.exit is Exit.FAILED:
         raise FleetError(problems, "See `fleet doctor`.")
-    # Its name may have the run's id. A run that is resumed while it owes an output keeps that one.
-    if (
-        schedule.output
-        and (run := fleet.store.runs.of_crawl(schedule.spider))
-        and not run.owes_output
-    ):
-        attach_output(fleet, _with_output(fleet, schedule, state, run))
+    run = fleet.store.runs.of_crawl(schedule.spider)
+    # A run that is resumed while it owes an output keeps that one.
+    if run and planned.output and not run.owes_output:
+        attach_output(fleet, _with_output(fleet, schedule, state, run))  # {run} is known only now.
     summary = f"Added {started.seeded:,} start URL(s) for {schedule.spider}. {problems}"
     return fleet.inventory.redact(summary.strip())
 
