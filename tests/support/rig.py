@@ -91,7 +91,8 @@ class Rig:
         """The command in a process of its own, to run beside the test or to be signalled."""
         command = [sys.executable, "-m", "fleet", "-i", str(self.inventory), *map(str, args)]
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        start = partial(forks.Popen, command_template()) if forks.ARE_POSSIBLE else subprocess.Popen
+        is_fork = forks.ARE_POSSIBLE and "preexec_fn" not in options  # A fork would ignore that.
+        start = partial(forks.Popen, command_template()) if is_fork else subprocess.Popen
         self._spawned.append(start(command, text=True, **(pipes | options)))
         return self._spawned[-1]
 
