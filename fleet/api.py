@@ -1,8 +1,7 @@
 """The Python API: one method for each command, with its flags as keyword arguments."""
 
 import functools
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, Unpack, cast, get_args, overload
@@ -24,9 +23,7 @@ from fleet.arguments import (
     Seconds,
     SeedArguments,
     Timeout,
-    build,
     checked,
-    field_names,
     pairs,
     run_output,
     seed_input,
@@ -34,8 +31,8 @@ from fleet.arguments import (
 )
 from fleet.commands.doctor import Diagnosis, doctor
 from fleet.commands.failures import Failed, Retried, failed, retry
-from fleet.commands.items import export, stream
-from fleet.commands.jobs import Jobs, Logs, list_jobs, read_errors, read_records
+from fleet.commands.items import ItemOutput, read_items
+from fleet.commands.jobs import Jobs, Logs, list_jobs, read_logs
 from fleet.commands.queue import (
     Excluded,
     Forgotten,
@@ -92,18 +89,15 @@ from fleet.errors import Exit, FleetError, UsageError
 from fleet.inventory import find_inventory, load_inventory
 from fleet.inventory.hosts import MAX_WORKERS, Workers
 from fleet.inventory.supervision import MAX_RETRIES
-from fleet.jobs.log_reader import Filter, LogRecord
-from fleet.jobs.logs import ErrorGroup, Query, Selection
+from fleet.jobs.log_reader import LogRecord
+from fleet.jobs.logs import ErrorGroup
 from fleet.jobs.stopping import FORCE_SECONDS, STOP_SECONDS
 from fleet.listener import Agreeing, Listener
-from fleet.outputs.batch import Batch
-from fleet.outputs.exporter import Export, Exported
+from fleet.outputs.exporter import Exported
 from fleet.runs.planning import RunOptions
-from fleet.runs.record import find_run, required
+from fleet.runs.record import required
 from fleet.seeds import read_seeds
 from fleet.store.crawl.lines import Sort
-
-Output = File | Callable[[Batch], None]
 
 
 def _command(method: F) -> F:
@@ -372,13 +366,12 @@ class Fleet(Context):
         fleet, seeds = self._on_hosts(given), seed_input(given)
         if dry_run:
             return SeedPreview(self, seeds)
-        args, priority, offset = pairs(given["args"]), given["priority"], given["offset"]
         with read_seeds(seeds, self.operator) as spool:
-            return seed(fleet, spider, spool, args=args, priority=priority, offset=offset)
+            return seed(fleet, spider, spool, given)
 
     @overload
     def items(
-        self, spider: str | None = None, *, output: Output, **given: Unpack[ItemArguments]
+        self, spider: str | None = None, *, output: ItemOutput, **given: Unpack[ItemArguments]
     ) -> Exported: ...
     @overload
     def items(
@@ -389,15 +382,11 @@ class Fleet(Context):
         self,
         spider: str | None = None,
         *,
-        output: Output | None = None,
+        output: ItemOutput | None = None,
         **given: Unpack[ItemArguments],
     ) -> Exported | Iterator[dict[str, Any]]:
         """Stream the items as dicts, or export them to `output`: a file or a database's URL."""
-        to = output if callable(output) else os.fspath(output or "")
-        found = None if given["run"] is None else find_run(self, spider, given["run"])
-        spider = found.spider if found else required(spider)
-        request = build(Export, given, spider=spider, output=to, fields=field_names(given))
-        return (stream if output is None else export)(self._agreeing(given["yes"]), request, found)
+        return read_items(self._agreeing(given["yes"]), spider, output, given)
 
     @_command
     def jobs(
@@ -431,18 +420,7 @@ class Fleet(Context):
         self, spider: str | None = None, *, errors: bool = False, **given: Unpack[LogArguments]
     ) -> Logs[LogRecord] | Logs[ErrorGroup]:
         """The workers' log records merged by time, or with `errors` grouped by kind."""
-        if errors and given["follow"]:
-            raise UsageError("--errors can't be followed.", "Use `fleet logs -f --level error`.")
-        wanted = Filter.parse(given["level"] or ("ERROR" if errors else None), given["grep"])
-        found = None if given["run"] is None else find_run(self, spider, given["run"])
-        spider = found.spider if found else spider
-        query = Query(
-            spider, given["job"], given["all"], wanted, given["scan_mb"] * 1_000_000, found
-        )
-        selection = Selection(self._on_hosts(given), query)
-        if errors:
-            return Logs(selection, read_errors(selection, given["lines"]))
-        return Logs(selection, read_records(selection, given["lines"], follow=given["follow"]))
+        return read_logs(self._on_hosts(given), spider, given, errors=errors)
 
     @_command
     def failed(

@@ -1,12 +1,14 @@
-"""Stream, copy or drain a spider's items."""
+"""`items`: what a spider has scraped, streamed, copied or drained."""
 
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import replace
 
 from redis import RedisError
 
+from fleet.arguments import File, ItemArguments, build, field_names
 from fleet.context import Context
 from fleet.control.loop import CrawlFollower, up_to_date
 from fleet.crawls.crawl import Crawl, refuse_wrong_types
@@ -19,22 +21,40 @@ from fleet.findings.table import Shown, warn_of_crawl
 from fleet.jobs.snapshot import take_snapshot
 from fleet.outputs.batch import Batch, Item
 from fleet.outputs.exporter import Export, Exported, Exporter
-from fleet.runs.record import chosen_crawl, latest_runs, refuse_without_run, run_to_show
+from fleet.runs.record import (
+    chosen_crawl,
+    find_run,
+    latest_runs,
+    refuse_without_run,
+    required,
+    run_to_show,
+)
 from fleet.store.advice import how_to_keep_items
 from fleet.store.crawl.items import ItemList
 from fleet.store.project.runs import Run
 from fleet.store.project.spiders import Keys
 
+ItemOutput = File | Callable[[Batch], None]
 _LOOK_SECONDS = 1
 
 
-def export(fleet: Context, request: Export, run: Run | None = None) -> Exported:
+def read_items(
+    fleet: Context, spider: str | None, output: ItemOutput | None, given: ItemArguments
+) -> Exported | Iterator[Item]:
+    to = output if callable(output) else os.fspath(output or "")
+    run = None if given["run"] is None else find_run(fleet, spider, given["run"])
+    spider = run.spider if run else required(spider)
+    request = build(Export, given, spider=spider, output=to, fields=field_names(given))
+    return (_stream if output is None else _export)(fleet, request, run)
+
+
+def _export(fleet: Context, request: Export, run: Run | None) -> Exported:
     result = exporter_for(fleet, request, run).export()
     note_export(fleet, run, request, result)
     return result
 
 
-def stream(fleet: Context, request: Export, run: Run | None = None) -> Iterator[Item]:
+def _stream(fleet: Context, request: Export, run: Run | None) -> Iterator[Item]:
     """The request is checked at once. Items are read a batch at a time, as they are asked for."""
     ready: list[Batch] = []
     exporter = exporter_for(fleet, replace(request, output=ready.append), run)

@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from fleet.arguments import LogArguments
 from fleet.context import Context
-from fleet.errors import Exit, FleetError
+from fleet.errors import Exit, FleetError, UsageError
 from fleet.jobs.history import JobSummary, describe_jobs, read_history
-from fleet.jobs.log_reader import LogRecord
-from fleet.jobs.logs import ErrorGroup, Selection, group_errors
+from fleet.jobs.log_reader import Filter, LogRecord
+from fleet.jobs.logs import ErrorGroup, Query, Selection, group_errors
 from fleet.jobs.logs import follow as follow_logs
 from fleet.jobs.logs import tail as tail_logs
 from fleet.results import Result, ResultOnHosts
+from fleet.runs.record import find_run
 
 T = TypeVar("T")
 
@@ -73,7 +75,21 @@ class Logs(Result, Generic[T]):
         yield FleetError(f"The logs of {unread} could not be read.", "See `fleet jobs`.")
 
 
-def read_records(selection: Selection, count: int, *, follow: bool) -> Iterator[LogRecord]:
+def read_logs(
+    fleet: Context, spider: str | None, given: LogArguments, *, errors: bool
+) -> Logs[LogRecord] | Logs[ErrorGroup]:
+    if errors and given["follow"]:
+        raise UsageError("--errors can't be followed.", "Use `fleet logs -f --level error`.")
+    wanted = Filter.parse(given["level"] or ("ERROR" if errors else None), given["grep"])
+    run = None if given["run"] is None else find_run(fleet, spider, given["run"])
+    spider, bound = run.spider if run else spider, given["scan_mb"] * 1_000_000
+    selection = Selection(fleet, Query(spider, given["job"], given["all"], wanted, bound, run))
+    if errors:
+        return Logs(selection, _error_groups(selection, given["lines"]))
+    return Logs(selection, _records(selection, given["lines"], follow=given["follow"]))
+
+
+def _records(selection: Selection, count: int, *, follow: bool) -> Iterator[LogRecord]:
     records, wanted = tail_logs(selection, count, to_follow=follow), selection.query.wanted
     yield from records
     if follow:
@@ -82,7 +98,7 @@ def read_records(selection: Selection, count: int, *, follow: bool) -> Iterator[
         selection.tell_none_found("Nothing matches")
 
 
-def read_errors(selection: Selection, count: int) -> Iterator[ErrorGroup]:
+def _error_groups(selection: Selection, count: int) -> Iterator[ErrorGroup]:
     groups = group_errors(selection)
     yield from groups[:count]
     if left := len(groups[count:]):

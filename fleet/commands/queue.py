@@ -5,7 +5,7 @@ import json
 import re
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +14,7 @@ from typing import Self
 
 from w3lib.url import canonicalize_url, safe_url_string
 
+from fleet.arguments import SeedArguments, pairs
 from fleet.context import Context
 from fleet.crawls.ownership import refuse_others_data
 from fleet.crawls.probe import crawl_to_seed, with_certain_keys
@@ -71,22 +72,15 @@ class SeedPreview:
                 yield from seeds
 
 
-def seed(
-    fleet: Context,
-    spider: str,
-    spool: Spool,
-    *,
-    args: Mapping[str, str],
-    priority: int | None = None,
-    offset: int = 0,
-) -> Seeded:
+def seed(fleet: Context, spider: str, spool: Spool, given: SeedArguments) -> Seeded:
     """Add every seed but the first `offset`, which an earlier run has dealt with."""
+    args = pairs(given["args"])
     fleet.require_own_project()
     try:
-        target = target_for(crawl_to_seed(fleet, spider, args).crawl, spool, priority)
+        target = target_for(crawl_to_seed(fleet, spider, args).crawl, spool, given["priority"])
     except KeyboardInterrupt:
         raise SeedingInterruptedError("Interrupted. Nothing was added.", "Run it again.") from None
-    return Seeder(fleet, target, spool, once=False, offset=offset).run()
+    return Seeder(fleet, target, spool, once=False, offset=given["offset"]).run()
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,5 @@
+"""`items`: what a spider has scraped, shown or exported."""
+
 import gc
 import sys
 from collections.abc import Iterator
