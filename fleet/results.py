@@ -78,11 +78,18 @@ class ResultOnHosts(Result):
                 yield FleetError(f"{host.name}: {host.error.cause}", host.error.next_step)
 
 
+def values_of(kind: Any, source: object) -> dict[str, Any]:
+    """What `source` has in the fields of a dataclass that it shares with another."""
+    return {field.name: getattr(source, field.name) for field in fields(kind)}
+
+
 def to_json(result: object, indent: int | None = None) -> str:
     return json.dumps(result, default=_as_json, indent=indent)
 
 
 def _as_json(value: Any) -> Any:
     if is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in fields(value)}
+        # As in the constructor, so that what a result is about comes before its inherited totals.
+        in_order = sorted(fields(value), key=lambda field: bool(field.kw_only))
+        return {field.name: getattr(value, field.name) for field in in_order}
     return str(value)

@@ -26,12 +26,12 @@ from fleet.findings.table import Shown, of_crawl, warn_of
 from fleet.jobs.snapshot import Snapshot, snapshot_without_redis, take_snapshot
 from fleet.jobs.workers import total_over
 from fleet.releases.catalog import HostStatus, host_status
-from fleet.results import Finding, Result, ResultOnHosts, as_warnings
+from fleet.results import Result, ResultOnHosts, as_warnings, values_of
 from fleet.runs.placement import in_turn
 from fleet.runs.record import find_run, latest_runs, point_to_runs
-from fleet.runs.report import RunStatus, rejection, report, rounded, rows_lost, summed
+from fleet.runs.report import Assessment, RunStatus, rejection, report, rounded, rows_lost, summed
 from fleet.store.crawl.politeness import Rest
-from fleet.store.project.runs import Check, Run
+from fleet.store.project.runs import Run
 
 # Only a run ends as `stopped`.
 WaitOutcome = Literal[
@@ -131,27 +131,17 @@ def _unfinished_runs(snapshot: Snapshot, spider: str | None) -> list[Run]:
 
 
 @dataclass(frozen=True)
-class Waited(Result):
+class Waited(Assessment, Result):
     """The counts are the whole crawl's, except that `fetched` is the pages since its last start."""
 
     spider: str
     outcome: WaitOutcome
     seconds: float = 0
-    pages: int | None = None
-    items: int | None = None
-    failed: int | None = None
-    remaining: int | None = None
-    warnings: list[str] = field(default_factory=list)
     fetched: int | None = None
     seconds_left: int | None = None
     resting: list[Rest] = field(default_factory=list)
-    fields: dict[str, float] = field(default_factory=dict)
-    checks: list[Check] = field(default_factory=list)
     rejection: FleetError | None = None
-    repeated: int | None = None
-    may_lack_rows: list[str] = field(default_factory=list)
     detail: str | None = None  # Why it has `failed`, or has `no workers`.
-    findings: list[Finding] = field(default_factory=list)
 
     @property
     def exit(self) -> Exit:
@@ -251,17 +241,8 @@ def _wait_for_runs(
         status.spider,
         outcome,
         round(time.monotonic() - began, 1),
-        status.pages,
-        status.items,
-        status.failed,
-        status.remaining,
-        status.warnings,
-        findings=status.findings,
+        **values_of(Assessment, status),
         fetched=status.pages,
-        repeated=status.repeated,
-        may_lack_rows=status.may_lack_rows,
-        fields=status.fields,
-        checks=status.checks,
         rejection=status.problem if status.rejected else None,
         run=status,
         others=others,

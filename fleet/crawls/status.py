@@ -13,6 +13,7 @@ from fleet.store.crawl.frontier import Dupefilter
 from fleet.store.crawl.history import MAX_BACKLOG_GAP_SECONDS, Backlog
 from fleet.store.crawl.politeness import Rest
 from fleet.store.project.jobs import Heartbeat
+from fleet.store.project.runs import Totals
 from fleet.store.project.spiders import Keys
 
 _MIN_SECONDS = 3
@@ -33,7 +34,7 @@ class WorkerStatus:
 
 
 @dataclass(frozen=True)
-class LatestRuns:
+class LatestRuns(Totals):
     """A spider's latest runs, summed. `state` is the most pressing of their `outcomes`.
 
     The figures from `workers` on are of those that are running.
@@ -42,10 +43,6 @@ class LatestRuns:
     state: str
     outcomes: dict[str, int]
     ended_at: float | None
-    pages: int | None
-    items: int | None
-    failed: int | None
-    remaining: int | None
     workers: int | None
     start_urls: int | None
     queue: int | None

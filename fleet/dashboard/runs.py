@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from fleet.control.loop import up_to_date
 from fleet.jobs.snapshot import Snapshot
+from fleet.results import values_of
 from fleet.runs.placement import in_turn
 from fleet.runs.record import with_details_so_far
 from fleet.runs.report import RunStatus, report
-from fleet.store.project.runs import Run
+from fleet.store.project.runs import Run, Totals
 
 # How far back a spider's runs are searched for those with certain arguments.
 SEARCHED_RUNS = 1000
@@ -63,7 +64,7 @@ class RunHistory:
 
 
 @dataclass(frozen=True)
-class RunRow:
+class RunRow(Totals):
     """A run without its checks and fields. Its `verdict` is its outcome, or "rejected"."""
 
     id: str
@@ -72,19 +73,16 @@ class RunRow:
     verdict: str
     started_at: float | None
     seconds: float | None
-    pages: int | None
-    items: int | None
     items_change: int | None
-    failed: int | None
-    remaining: int | None
     warnings: int
 
     @classmethod
     def of(cls, run: RunStatus) -> "RunRow":
         return cls(
             *(run.id, run.spider, run.args, run.verdict, run.started_at, run.seconds),
-            *(run.pages, run.items, run.items_change, run.failed, run.remaining),
+            items_change=run.items_change,
             warnings=len(run.warnings),
+            **values_of(Totals, run),
         )
 
 

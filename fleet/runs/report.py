@@ -10,21 +10,32 @@ from fleet.crawls.status import LatestRuns, SpiderStatus
 from fleet.errors import FleetError
 from fleet.outputs.exporter import how_to_get_refused
 from fleet.redaction import MASK, is_secret
-from fleet.results import Finding, as_warnings
+from fleet.results import Finding, as_warnings, values_of
 from fleet.runs.verdict import describe_misses
-from fleet.store.project.runs import Check, Run, RunKind, RunOutcome
+from fleet.store.project.runs import Check, Run, RunKind, RunOutcome, Totals
 
 # The most pressing first.
 VERDICTS = ("running", "queued", "failed", "rejected", "stopped", "page limit", "done")
-_OF_ALL = ("pages", "items", "failed", "remaining")
 _OF_RUNNING = (
     *("workers", "start_urls", "queue", "in_flight", "dupefilter"),
     *("pages_per_second", "items_per_second"),
 )
 
 
+@dataclass(frozen=True, kw_only=True)
+class Assessment(Totals):
+    """A crawl's totals, and what is known of the quality of its items."""
+
+    repeated: int = 0
+    fields: dict[str, float] = field(default_factory=dict)
+    checks: list[Check] = field(default_factory=list)
+    may_lack_rows: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
-class RunStatus:
+class RunStatus(Assessment):
     """`output` is where the items are to go, or once `is_written`, where they are."""
 
     id: str
@@ -33,16 +44,12 @@ class RunStatus:
     release: str | None
     outcome: RunOutcome
     attempts: int
-    pages: int | None
-    items: int | None
-    failed: int | None
     started_at: float | None
     seconds: float | None
     output: str | None
     command: RunKind = "run"
     detail: str | None = None
     hosts: list[str] = field(default_factory=list)
-    remaining: int | None = None
     items_change: int | None = None
     previous: str | None = None
     is_written: bool = False
@@ -50,15 +57,9 @@ class RunStatus:
     key: str | None = None
     refused: int = 0
     feeds: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    fields: dict[str, float] = field(default_factory=dict)
     previous_fields: dict[str, float] = field(default_factory=dict)
-    repeated: int = 0
-    checks: list[Check] = field(default_factory=list)
     rejected: bool = False
     stats: dict[str, Any] | None = None
-    may_lack_rows: list[str] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
 
     @property
     def label(self) -> str:
@@ -187,16 +188,13 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
         release=run.release,
         outcome=run.outcome,
         attempts=run.counted_attempts,
-        pages=run.pages,
-        items=run.items,
-        failed=run.failed,
+        **values_of(Totals, run),
         started_at=run.started_at and round(run.started_at, 3),
         seconds=run.started_at and round(max(0, end - run.started_at), 1),
         output=(output.written if is_written else output.to) if output else None,
         command=run.kind,
         detail=run.detail,
         hosts=sorted(run.placement),
-        remaining=run.remaining,
         items_change=change,
         previous=previous.id if previous else None,
         is_written=is_written,
@@ -235,7 +233,7 @@ def summed(runs: Sequence[Run], crawls: Mapping[str, SpiderStatus]) -> LatestRun
         state=next(iter(outcomes)),
         outcomes=outcomes,
         ended_at=None if any(run.is_going for run in runs) else round(max(ends), 3),
-        **{name: _total(begun, name) for name in _OF_ALL},
+        **{each.name: _total(begun, each.name) for each in fields(Totals)},
         **{name: _total(crawls.values(), name) for name in _OF_RUNNING},
         workers_by_run={run: crawl.by_worker for run, crawl in crawls.items()},
     )

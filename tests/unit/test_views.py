@@ -36,7 +36,7 @@ def test_start_explains_workers_that_closed_before_it_returned():
 
 def test_runs_with_long_arguments_can_be_told_apart():
     urls = [f"https://example.com/{'long/' * 20}{end}" for end in ("books", "games")]
-    runs = [RunStatus("1a2b3c4d", "s", {"url": u}, "r", "queued", 0, *[None] * 6) for u in urls]
+    runs = [RunStatus("1a2b3c4d", "s", {"url": u}, "r", "queued", 0, *[None] * 3) for u in urls]
     _, _, first, second = on_80_columns([runs_table(runs, 80)]).splitlines()
     assert first.startswith("1a2b3c4d  s …")
     assert "long/books  queued" in first

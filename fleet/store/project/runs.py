@@ -99,8 +99,18 @@ class Check(Record):
         return self.passed is False
 
 
+@dataclass(frozen=True, kw_only=True)
+class Totals:
+    """How far a crawl has got. What can't be known is None."""
+
+    pages: int | None = None
+    items: int | None = None
+    failed: int | None = None
+    remaining: int | None = None
+
+
 @dataclass(frozen=True)
-class Run(Record):
+class Run(Record, Totals):
     """The runs that one command made have its hash as `command`, and its time as `batch`.
 
     `placement` is how many workers the current attempt has been given on each host. `avoided` are
@@ -146,12 +156,8 @@ class Run(Record):
     started_at: float | None = None
     ended_at: float | None = None
 
-    pages: int | None = None
-    items: int | None = None
-    failed: int | None = None
     failed_pages: int | None = None  # Without the files and images that are among `failed`.
     retried: int = 0  # Failed pages that were put back, and so count in `pages` again.
-    remaining: int | None = None
     base: dict[str, int] = field(default_factory=dict)
     is_resumed: bool = False
     previous: Baseline | None = None
