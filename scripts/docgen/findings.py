@@ -10,6 +10,10 @@ from .markdown import table
 _INTRODUCTION = """\
 # Findings
 
+```sh
+fleet doctor --strict --json   # for CI or a monitor: a warning fails it too
+```
+
 Every warning about a crawl, a host or Redis is a finding, with a code, a cause and a fix.
 `fleet doctor` shows all of them. Other commands show those that concern them, and `--json` lists
 these under `findings`, with the code as `check`.

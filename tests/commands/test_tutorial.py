@@ -87,6 +87,7 @@ def test_the_tutorial_leads_to_exported_items(tmp_path, monkeypatch):
     products = sorted(PRODUCTS.values())
     assert column("prices.csv", "name") == column("shop/names.csv", "name") == products
     assert f"{len(products)} items" in page
-    assert re.search(r"prices .*done.*\n.* fbs +done", printed["fleet runs"])
+    assert re.search(r"fbs +done.*\n.* prices .*done", printed["fleet runs"])
+    assert re.search(r"nightly .*\n.*prices .* 02:30", printed["fleet schedules"])
     assert "`fleet run SPIDER" in printed["fleet init"]
     assert re.findall(r"\(([\w-]+)\)$", printed["fleet doctor"], re.MULTILINE) == []
