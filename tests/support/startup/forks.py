@@ -60,6 +60,7 @@ class Template:
 
 class Popen(subprocess.Popen):
     def __init__(self, template, command, **options):
+        assert options.keys() <= {"stdin", "stdout", "stderr", "env", "cwd", "text"}
         self._template = template
         super().__init__(command, **options)
 
