@@ -31,7 +31,7 @@ def failed(
     limit: int | None = None,
     run: str | None = None,
 ) -> Failed:
-    crawl = shown_crawl(fleet, spider, run).crawl
+    crawl = shown_crawl(fleet, spider, run, for_failures=True).crawl
     reasons = reasons_of(crawl, reason, limit)
     retryable = sum(group.retryable for group in reasons)
     total = sum(group.count for group in reasons)

@@ -38,7 +38,13 @@ from fleet.names import selector
 from fleet.redaction import redact
 from fleet.results import Result
 from fleet.runs.record import latest_runs, shown_crawl
-from fleet.runs.rules import crawl_to_steer, exclusions_of, pass_on_rules, who_must_follow
+from fleet.runs.rules import (
+    crawl_to_steer,
+    exclusions_of,
+    pass_on_rules,
+    who_must_follow,
+    would_ignore_rules,
+)
 from fleet.seeds import SeedInput, Spool, read_seeds
 from fleet.seeds.urls import url_problem
 from fleet.store.crawl.exclusions import Matcher, Rule, SlowRuleError
@@ -291,7 +297,7 @@ def exclude(
 
 def _add_rule(view: CrawlView, rule: Rule) -> Excluded:
     followers = who_must_follow(view)
-    if any(each.lacks_runtime or each.plain_workers for each in followers):
+    if any(map(would_ignore_rules, followers)):
         raise UsageError(
             f"{view.name} runs without the worker runtime, so its workers would ignore the rule.",
             f"`fleet status {view.name}` says why.",

@@ -12,7 +12,13 @@ from fleet.findings.table import Shown, warn_of_crawl
 from fleet.inventory.spiders import rate_and_site
 from fleet.results import Result
 from fleet.runs.record import shown_crawl
-from fleet.runs.rules import crawl_to_steer, limits_of, pass_on_rules, who_must_follow
+from fleet.runs.rules import (
+    crawl_to_steer,
+    limits_of,
+    pass_on_rules,
+    who_must_follow,
+    would_ignore_rules,
+)
 from fleet.specs import configured_limits
 from fleet.store.crawl.lines import Sort
 from fleet.store.crawl.politeness import EVERY_SITE
@@ -92,12 +98,12 @@ def throttle(
     view = crawl_to_steer(fleet, spider, run)
     if view.snapshot.release and run is None:
         fleet.release_with(view.name)
-    for each in () if reset else who_must_follow(view):
-        if each.lacks_runtime or (each.plain_workers and new_rate):
-            raise UsageError(
-                f"{view.name} runs without the worker runtime, so no fleet-wide limit can hold.",
-                f"`fleet status {view.name}` says why. DOWNLOAD_DELAY slows each worker.",
-            )
+    followers = [] if reset else who_must_follow(view)
+    if new_rate and any(map(would_ignore_rules, followers)):
+        raise UsageError(
+            f"{view.name} runs without the worker runtime, so no fleet-wide limit can hold.",
+            f"`fleet status {view.name}` says why. DOWNLOAD_DELAY slows each worker.",
+        )
     _change_limit(view.crawl, site, new_rate)
     views = pass_on_rules(view)
     for own in (each.crawl.run for each in views[1:]):

@@ -269,9 +269,9 @@ def reset(
 
 
 def _spare_runs(view: CrawlView, parts: Collection[Part]) -> None:
-    """A reset can be repeated, and it clears items and rules, which need no lasting crawl."""
+    """A reset can be repeated, and it clears items, which need no lasting crawl."""
     has_items = "items" in parts and view.counts.items_total
-    if not (view.was_started or has_items or view.crawl.records.exclusions.rules()):
+    if not (view.was_started or has_items):
         refuse_without_run(view, f"reset {view.name}")
     elif view.is_vacant and latest_runs(view):
         view.crawl.fleet.operator.warn(f"This leaves {view.name}'s runs alone. --run discards one.")

@@ -86,12 +86,14 @@ def chosen_crawl(fleet: Context, spider: str | None, run: str | None) -> CrawlVi
     return find_crawl(fleet, found.spider)
 
 
-def shown_crawl(fleet: Context, spider: str | None, run: str | None) -> CrawlView:
+def shown_crawl(
+    fleet: Context, spider: str | None, run: str | None, *, for_failures: bool = False
+) -> CrawlView:
     """For a command that only looks. A spider with no lasting crawl stands for its latest run."""
     view = chosen_crawl(fleet, spider, run)
     runs = latest_runs(view) if run is None else []
     if runs and view.is_vacant:
-        return view_of_run(view.snapshot, run_to_show(fleet, runs))
+        return view_of_run(view.snapshot, run_to_show(fleet, runs, for_failures=for_failures))
     point_to_runs(view, runs)
     return view
 
@@ -103,9 +105,10 @@ def point_to_runs(view: CrawlView, runs: Sequence[Run]) -> None:
         view.crawl.fleet.operator.tell(told)
 
 
-def run_to_show(fleet: Context, runs: Sequence[Run]) -> Run:
+def run_to_show(fleet: Context, runs: Sequence[Run], *, for_failures: bool = False) -> Run:
     """Of a spider's latest, preferably one that has something to show. The operator is told."""
-    run = max(runs, key=lambda run: (run.outcome == "running", run.attempts > 0, run.created_at))
+    among = [run for run in runs if for_failures and run.failed] or runs
+    run = max(among, key=lambda run: (run.outcome == "running", run.attempts > 0, run.created_at))
     others = ""
     if len(runs) > 1:
         tally = ", ".join(f"{count:,} {name}" for name, count in outcomes_of(runs).items())

@@ -16,10 +16,8 @@ from fleet.store.project.runs import Check, Run, RunKind, RunOutcome, Totals
 
 # The most pressing first.
 VERDICTS = ("running", "queued", "failed", "rejected", "stopped", "page limit", "done")
-_OF_RUNNING = (
-    *("workers", "start_urls", "queue", "in_flight", "dupefilter"),
-    *("pages_per_second", "items_per_second"),
-)
+_OF_RUNNING = ("workers", "start_urls", "queue", "in_flight", "dupefilter")
+_RATES = ("pages_per_second", "items_per_second")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -235,11 +233,12 @@ def summed(runs: Sequence[Run], crawls: Mapping[str, SpiderStatus]) -> LatestRun
         ended_at=None if any(run.is_going for run in runs) else round(max(ends), 3),
         **{each.name: _total(begun, each.name) for each in fields(Totals)},
         **{name: _total(crawls.values(), name) for name in _OF_RUNNING},
+        **{name: _total(crawls.values(), name, 0.0) for name in _RATES},
         workers_by_run={run: crawl.by_worker for run, crawl in crawls.items()},
     )
 
 
-def _total(parts: Collection[object], figure: str) -> Any:
+def _total(parts: Collection[object], figure: str, zero: float = 0) -> Any:
     """A run whose worker never reported, as it could not start, does not hide what others did."""
     known = [value for part in parts if (value := getattr(part, figure)) is not None]
-    return round(sum(known), 2) if known or not parts else None
+    return round(sum(known, zero), 2) if known or not parts else None

@@ -57,6 +57,11 @@ def who_must_follow(view: CrawlView) -> list[CrawlView]:
     return [view, *views] if view.workers or not (runs or view.is_only_for_runs) else views
 
 
+def would_ignore_rules(view: CrawlView) -> bool:
+    """A worker that has yet to load its spider finds out for itself, and then fetches nothing."""
+    return view.lacks_runtime or (view.mode.has_runtime and bool(view.plain_workers))
+
+
 def pass_on_rules(view: CrawlView) -> list[CrawlView]:
     """Once the rules of the view's spider or run have changed. Returns every crawl that has them.
 

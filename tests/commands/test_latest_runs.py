@@ -3,11 +3,12 @@
 import json
 import re
 import time
+from dataclasses import replace
 from functools import partial
 
 import pytest
 
-from fleet import UsageError
+from fleet import Listener, UsageError
 from fleet.store import Store
 from fleet.store.project.spiders import DesiredState
 from tests.support.dashboard import fleet_of, queue_run, record_run
@@ -40,11 +41,18 @@ def test_a_spider_stands_for_its_latest_runs_while_it_has_no_lasting_crawl(lab):
     shown = lab.run("failed", "tree", "--json")
     assert json.loads(shown.stdout)["run"] == ids[-1]
     assert ids[-1] in shown.stderr and "3 failed, 14 done" in shown.stderr
+    store.runs.update(ids[1], lambda run: replace(run, failed=7))
+    assert (fleet.failed("tree").run, fleet.sites("tree").run) == (ids[1], ids[-1])
     for change in (fleet.retry, fleet.reset, partial(fleet.items, drain=True, output="a.jsonl")):
         with pytest.raises(UsageError, match="--run last"):
             change("tree")
     with pytest.raises(UsageError, match="empty dupefilter"):
         fleet.forget("tree", "http://a.test/")
+
+    lab.config["project"]["runtime"] = False
+    for steer in (("throttle", "tree", 1), ("exclude", "tree", "--domain=a.test")):
+        assert "without the worker runtime" in lab.run(*steer, exit=2).stderr
+    del lab.config["project"]["runtime"]
 
     # Waiting reports the worst of them, and prunes none.
     lab.config["project"]["keep_runs"] = 2
@@ -65,6 +73,19 @@ def test_a_spider_stands_for_its_latest_runs_while_it_has_no_lasting_crawl(lab):
     assert fleet.failed("tree").run == last[-1]
     lab.redis.rpush("tree:items", "{}")
     assert list(fleet.items("tree")) == [{}]
+
+
+def test_waiting_or_following_just_before_a_first_start_is_not_taken_for_an_old_run(lab, caplog):
+    class CrawlsMeanwhile(Listener):
+        def progress(self, *_):
+            lab.redis.sadd("tree:dupefilter", "seen")
+
+    report(lab)
+    record_run(lab, 1, outcome="failed")
+    fleet = replace(fleet_of(lab), operator=CrawlsMeanwhile())
+    fleet.items("tree", follow=True)
+    assert "waits for `fleet start tree`" in caplog.text
+    assert fleet.wait("tree", timeout=30).outcome == "done"
 
 
 @pytest.mark.slow

@@ -190,6 +190,8 @@ def test_metrics_have_the_last_run_with_each_of_the_latest_arguments(rig, stand_
     filled = family("field_filled_ratio")
     assert (len(filled), filled["", "price"], filled["", "a"]) == (50, 0.25, 0)
     assert metrics["fleet_spider_runs", "queued", "tree"] == 1
+    latest = [metrics["fleet_spider_latest_runs", each, "tree"] for each in ("queued", "done")]
+    assert latest == [1, 0]
 
 
 def test_arguments_make_short_distinct_labels_and_show_no_secret(rig, stand_in):

@@ -94,7 +94,8 @@ class OwnClaims(Claims):
         if claim.stored_before:
             request.meta[STORED_BEFORE] = claim.stored_before
         self.waiting[ticket] = _Waiting(request, was_started=bool(claim.url))
-        payload = self._queue.serializer.dumps({"url": request.url, _TICKET: ticket})
+        fields = {"url": request.url, "method": request.method, _TICKET: ticket}
+        payload = self._queue.serializer.dumps(fields)
         parked = WorkResult.park_own(site_of(request), slot, -request.priority, payload)
         self.outbox.add(*self._discard(claim), parked)
         self.last_parked = self.outbox.added
