@@ -34,10 +34,10 @@ def test_a_scrapy_with_renamed_methods_is_named_whether_or_not_it_is_probed(
     rig.run("deploy")
     named = f"self-test fails on Scrapy {scrapy_version(HOST_PYTHON)}"
 
-    said = rig.run("start", "tree", "--host", "c", "--url", site.seed, **WIDE).stderr
-    assert said.count(named) == 1
-    assert "is missing" in said
-    assert "items exactly once" in said
+    printed = rig.run("start", "tree", "--host", "c", "--url", site.seed, **WIDE).stderr
+    assert printed.count(named) == 1
+    assert "is missing" in printed
+    assert "items exactly once" in printed
     rig.await_items(6)
     assert rig.crawled() == site.pages
     status = rig.spider()
@@ -55,13 +55,13 @@ def test_a_scrapy_with_renamed_methods_is_named_whether_or_not_it_is_probed(
     assert named in said(rig.spider("twin"), "guarantee-off")
 
     rig.config["spiders"]["twin"] = {"rate_limit": 1}  # Again only the worker finds out.
-    said = rig.run("start", "twin", "--host", "c", exit=None, **WIDE).output
-    assert "rate_limit can't be enforced" in said
+    printed = rig.run("start", "twin", "--host", "c", exit=None, **WIDE).output
+    assert "rate_limit can't be enforced" in printed
     wait_for(lambda: not rig.jobs("c"))
 
     rig.config["hosts"]["c"]["proxy"] = site.url
-    said = rig.run("start", "tree", "--host", "c", exit=2, **WIDE).output
-    assert "might bypass the proxy" in said
+    printed = rig.run("start", "tree", "--host", "c", exit=2, **WIDE).output
+    assert "might bypass the proxy" in printed
 
 
 @pytest.mark.slow
@@ -72,6 +72,10 @@ def test_a_later_scrapy_costs_only_what_needs_its_changes(rig, site, servers, tm
     rig.keep_hosts("c")
     sign_ins.set_up(rig, site)
     rig.write("lab/spiders/members.py", sign_ins.SPIDER.replace("self.jars", "0"))
+    config = (rig.project / "scrapy.cfg").rename(tmp_path / "set-aside.cfg")
+    rig.servers["c"].log.with_name("scrapy.cfg").unlink()  # A stock host has none either.
+    rig.write("pyproject.toml", '[tool.scrapy.settings]\ndefault = "lab.settings"')
+    rig.config["spiders"]["tree"] = {"settings": {"HTTPCACHE_ENABLED": True}}  # It uses data_path.
     rig.run("deploy")
 
     started = rig.json("start", "tree", "--url", site.seed, "--wait")
@@ -80,11 +84,13 @@ def test_a_later_scrapy_costs_only_what_needs_its_changes(rig, site, servers, tm
     assert "still sent after `stop`" in said(rig.spider(), "guarantee-off")
     assert [worker["heartbeat"]["leases"] for worker in rig.spider()["by_worker"]] == [True]
     assert "cookie" not in str(started)
+    assert any((rig.servers["c"].log.parent / "eggs").glob("*/*.fleet-data/httpcache/tree/*"))
     rig.run("stop")
 
     run = Run(rig, "members", "--workers=2")
     run.wait()
     assert "it has cookies" in said(run.result, "one-worker")
+    config.rename(rig.project / "scrapy.cfg")  # Today's `scrapy crawl` needs it.
     expected = sign_ins.cookies_by_page(sign_ins.under_scrapy(rig, site))
     assert sign_ins.cookies_by_page(rig.items("members")) == expected
 
@@ -99,8 +105,8 @@ def test_a_later_scrapy_costs_only_what_needs_its_changes(rig, site, servers, tm
     site.hold("/ann/leaf0")
     rig.run("start", "members", "--host", "a")
     wait_for(lambda: site.waiting)
-    site.hold_after(0)
     rig.kill_workers("a")
+    site.release()
     asked = len(site.requests)
     rig.run("start", "members", "--host", "c", exit=None)  # It gets pages that need a's cookies.
     wait_for(lambda: not rig.jobs("c"))
