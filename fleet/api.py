@@ -81,9 +81,9 @@ from fleet.commands.supervisor import ScheduleList, list_schedules
 from fleet.context import Context
 from fleet.control.loop import OnProgress
 from fleet.control.rollout import RestartOptions
+from fleet.control.start import StartOptions
 from fleet.control.trial import MAX_TRIAL_PAGES, TRIAL_PAGES, TrialOptions
 from fleet.crawls.seeding import Seeded
-from fleet.crawls.starting import StartOptions
 from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.inventory import find_inventory, load_inventory
@@ -94,8 +94,8 @@ from fleet.jobs.logs import ErrorGroup
 from fleet.jobs.stopping import FORCE_SECONDS, STOP_SECONDS
 from fleet.listener import Agreeing, Listener
 from fleet.outputs.exporter import Exported
-from fleet.runs.planning import RunOptions
-from fleet.runs.record import required
+from fleet.runs.lookup import required
+from fleet.runs.queue import RunOptions
 from fleet.seeds import read_seeds
 from fleet.store.crawl.lines import Sort
 

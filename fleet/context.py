@@ -151,15 +151,13 @@ class Context:
             self.require_own_project()
         since = time.strftime("%H:%M:%S %Z")
         lock = self.store.lock(f"{whoami()} (pid {os.getpid()}, `fleet {command}` since {since})")
-        deadline = time.monotonic() + patience
-        while holder := lock.acquire():
-            if time.monotonic() >= deadline:
-                raise LockedError(
-                    f"The project is locked by {holder}.",
-                    f"Try again later. If its holder dies, it expires in {EXPIRY_SECONDS} s.",
-                )
-            self.operator.progress(f"Waiting for {holder}")
-            time.sleep(0.2)
+        if holder := lock.acquire(
+            patience, lambda who: self.operator.progress(f"Waiting for {who}")
+        ):
+            raise LockedError(
+                f"The project is locked by {holder}.",
+                f"Try again later. If its holder dies, it expires in {EXPIRY_SECONDS} s.",
+            )
         try:
             self.store.mark_format()
             yield lock

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from fleet.egg import worker_digest
+from fleet.errors import UsageError
 from fleet.inventory import Host, Inventory, Spider
-from fleet.inventory.settings import is_masked, masked_parts, stays_out_of_redis
+from fleet.inventory.settings import RESERVED_SETTINGS, is_masked, masked_parts, stays_out_of_redis
 from fleet.inventory.spiders import bloom_shape
 from fleet.inventory.table import present
 from fleet.inventory.variables import variables_in
@@ -204,3 +205,10 @@ def _merge(layers: Layers, flags: Mapping[str, str]) -> tuple[dict[str, Any], di
         else:
             plain[name] = value
     return plain, secret
+
+
+def refuse_reserved_settings(settings: Mapping[str, str]) -> None:
+    for name in settings.keys() & RESERVED_SETTINGS:
+        raise UsageError(
+            f"-s {name} is refused: fleet sets it from the inventory.", RESERVED_SETTINGS[name]
+        )

@@ -9,8 +9,8 @@ from fleet.crawls.failures import Reason, reasons_of
 from fleet.crawls.view import view_of_run
 from fleet.errors import UsageError, suggest
 from fleet.results import Result
+from fleet.runs.lookup import chosen_crawl, refuse_without_run, shown_crawl
 from fleet.runs.output import resumed_output
-from fleet.runs.record import chosen_crawl, refuse_without_run, shown_crawl
 from fleet.store.crawl.failures import matches
 from fleet.store.project.runs import Run
 

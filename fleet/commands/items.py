@@ -21,7 +21,7 @@ from fleet.findings.table import Shown, warn_of_crawl
 from fleet.jobs.snapshot import take_snapshot
 from fleet.outputs.batch import Batch, Item
 from fleet.outputs.exporter import Export, Exported, Exporter
-from fleet.runs.record import (
+from fleet.runs.lookup import (
     chosen_crawl,
     find_run,
     latest_runs,

@@ -13,7 +13,7 @@ from fleet.jobs.logs import ErrorGroup, Query, Selection, group_errors
 from fleet.jobs.logs import follow as follow_logs
 from fleet.jobs.logs import tail as tail_logs
 from fleet.results import Result, ResultOnHosts
-from fleet.runs.record import find_run
+from fleet.runs.lookup import find_run
 
 T = TypeVar("T")
 

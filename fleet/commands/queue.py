@@ -37,7 +37,7 @@ from fleet.inventory.spiders import require_domain
 from fleet.names import selector
 from fleet.redaction import redact
 from fleet.results import Result
-from fleet.runs.record import latest_runs, shown_crawl
+from fleet.runs.lookup import latest_runs, shown_crawl
 from fleet.runs.rules import (
     crawl_to_steer,
     exclusions_of,

@@ -19,7 +19,6 @@ from fleet.control.loop import (
 from fleet.control.trial import TrialOptions, crawl_to_the_end, least_busy_host, trial, upload
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.failures import Reason, reasons_of
-from fleet.crawls.starting import refuse_reserved_settings, rules_in_force
 from fleet.crawls.view import find_crawl
 from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError
@@ -32,20 +31,25 @@ from fleet.outputs.batch import Item
 from fleet.outputs.exporter import Export
 from fleet.releases.guards import refuse_exposed_servers
 from fleet.results import Finding, Result
+from fleet.runs.lookup import find_run
 from fleet.runs.output import accepted_output, own_file
-from fleet.runs.planning import Occasion, RunOptions, plan_runs
-from fleet.runs.record import find_run, note_as_baseline, with_details_so_far
-from fleet.runs.report import RunStatus, report, rounded, shown_findings
-from fleet.runs.submitting import (
+from fleet.runs.queue import (
+    Occasion,
+    RunOptions,
     Submitted,
     joinable,
+    plan_runs,
     refuse_without_hosts,
     submit,
     urls_with_passwords,
 )
+from fleet.runs.record import note_as_baseline, with_details_so_far
+from fleet.runs.report import RunStatus, report, rounded, shown_findings
+from fleet.runs.rules import rules_in_force
 from fleet.runs.verdict import describe_misses
 from fleet.seeds import read_seeds
 from fleet.seeds.urls import url_problem
+from fleet.specs import refuse_reserved_settings
 from fleet.store.project.runs import Check, Run, RunOutcome
 
 _WHY_NOT_ACCEPTED = {

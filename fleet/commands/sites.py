@@ -6,12 +6,12 @@ from typing import Literal
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.sites import Site, top_sites
-from fleet.crawls.view import CrawlView
+from fleet.crawls.view import CrawlView, Mode
 from fleet.errors import UsageError
 from fleet.findings.table import Shown, warn_of_crawl
 from fleet.inventory.spiders import rate_and_site
 from fleet.results import Result
-from fleet.runs.record import shown_crawl
+from fleet.runs.lookup import shown_crawl
 from fleet.runs.rules import (
     crawl_to_steer,
     limits_of,
@@ -46,7 +46,7 @@ def list_sites(
 
 def sites_of(view: CrawlView, limit: int, sort: Sort) -> Sites:
     spider = view.name
-    if view.lacks_runtime:
+    if view.mode is Mode.PLAIN:
         raise UsageError(
             f"{spider} runs without the worker runtime, which is what counts each site's pages.",
             f"`fleet queue {spider}` shows the top domains in its queue.",

@@ -27,8 +27,8 @@ from fleet.jobs.snapshot import Snapshot, snapshot_without_redis, take_snapshot
 from fleet.jobs.workers import total_over
 from fleet.releases.catalog import HostStatus, host_status
 from fleet.results import Result, ResultOnHosts, as_warnings, values_of
+from fleet.runs.lookup import find_run, latest_runs, point_to_runs
 from fleet.runs.placement import in_turn
-from fleet.runs.record import find_run, latest_runs, point_to_runs
 from fleet.runs.report import Assessment, RunStatus, rejection, report, rounded, rows_lost, summed
 from fleet.store.crawl.politeness import Rest
 from fleet.store.project.runs import Run

@@ -20,14 +20,8 @@ from fleet.jobs.workers import Worker
 from fleet.names import match_job, release_of, run_of
 from fleet.outputs.formats import destination_of
 from fleet.results import Result, ResultOnHosts
-from fleet.runs.record import (
-    ask_to_stop,
-    chosen_crawl,
-    find_run,
-    forget_run,
-    latest_runs,
-    refuse_without_run,
-)
+from fleet.runs.lookup import chosen_crawl, find_run, latest_runs, refuse_without_run
+from fleet.runs.record import ask_to_stop, forget_run
 from fleet.scrapyd import HostError
 from fleet.store.crawl.clearing import FRONTIER, Part, keys_by_part
 from fleet.store.crawl.frontier import size_keys

@@ -190,10 +190,10 @@ def so_far(run: Run, view: CrawlView) -> Run:
 
 def record(policy: Policy) -> Run | None:
     """Save how the crawl's run has ended, or that it goes again. Returns it if that was news."""
-    if (run := policy.open_run()) is None:
+    if (run := policy.open_run()) is None or (run.is_going and not policy.ending()):
         return None
     latest, store = as_it_stands(policy, run), policy.view.crawl.fleet.store
-    if latest == run or latest.outcome == run.outcome == "running":
+    if latest == run:
         return None
     if saved := store.runs.save(latest):
         note_as_baseline(store, saved)

@@ -43,7 +43,7 @@ _PLAIN_IDLE_SECONDS = 7
 
 
 @dataclass(frozen=True)
-class Supervision:
+class Watch:
     """What only a supervisor knows of a crawl, as it has watched it for a while.
 
     The `watched` jobs were alive when it last saw them, and the `suspected` ones have looked stuck
@@ -88,12 +88,12 @@ class Repair:
 class Lasting(Policy):
     """`run` is the crawl's latest. It `expects_workers` if someone else may be about to start one.
 
-    Without `supervision`, it is an operator who asks for workers, and gets them all at once.
+    Without a supervisor's `watch`, an operator is asking for workers, and gets them all at once.
     """
 
     run: Run | None = None
     expects_workers: bool = False
-    supervision: Supervision | None = None
+    watch: Watch | None = None
 
     @classmethod
     def observed(cls, view: CrawlView, run: Run | None) -> Self:
@@ -103,19 +103,19 @@ class Lasting(Policy):
         return cls(view, run, bool(is_supervised or store.is_locked()))
 
     def why_lost(self, slot: Slot) -> str | None:
-        if self.supervision is None:
+        if self.watch is None:
             return None
         # A cancel and a reboot send the same signal, but Scrapyd goes on listing what it cancelled.
-        if slot.is_forgotten and slot.job in self.supervision.watched:
+        if slot.is_forgotten and slot.job in self.watch.watched:
             return SHUT_DOWN
         # It must have been seen stuck before: just after an outage of Redis, every worker looks so.
         now, stuck = self.view.snapshot.now, self.stuck_workers(STALLS_BEFORE_REPLACING)
-        is_old = now - self.supervision.suspected.get(slot.job, now) >= self.view.config.stall_after
+        is_old = now - self.watch.suspected.get(slot.job, now) >= self.view.config.stall_after
         return "It has stalled." if is_old and any(w.job == slot.job for w in stuck) else None
 
     def stuck_workers(self, stalls: int = 1) -> list[Worker]:
         """Those that have done nothing for `stalls` times stall_after, though they could have."""
-        view, cut_off = self.view, self.supervision.cut_off if self.supervision else ()
+        view, cut_off = self.view, self.watch.cut_off if self.watch else ()
         workers = [worker for worker in view.workers if worker.job not in cut_off]
         return [w for w in workers if _stuck_seconds(view, w) > view.config.stall_after * stalls]
 
@@ -175,7 +175,7 @@ class Lasting(Policy):
 
     def place(self) -> list[Change]:
         view, fleet = self.view, self.view.crawl.fleet
-        if self.supervision is None:
+        if self.watch is None:
             changes, fit = [plan_change(view, host) for host in fleet.hosts], view.fit_hosts
             fleet.store.slots.accept_release(view.name)
             for change in changes:  # Also for hosts that are down, as they may come back.
@@ -198,9 +198,9 @@ class Lasting(Policy):
         """What a supervisor owes it, whether or not that is due yet."""
         view, slots, snapshot = self.view, self._started_slots, self.view.snapshot
         is_over = view.counts.closes_when_done and view.state_in_redis() == "done"
-        if self.supervision is None or is_over or view.counts.at_limit:
+        if self.watch is None or is_over or view.counts.at_limit:
             return []
-        release = _release_for(view, self.supervision.rejection)
+        release = _release_for(view, self.watch.rejection)
         has_wound_down = not view.workers and any(s.status.state == "finished" for s in slots)
         if release is None or (has_wound_down and not view.has_work):
             return []
@@ -213,7 +213,7 @@ class Lasting(Policy):
                 reason = "It has fewer workers than were asked for."
                 if dead:
                     reason = f"Job {dead[-1].job}: {dead[-1].status.reason}"
-                tried = attempts_so_far(self.supervision.backoffs.get(name), release, dead)
+                tried = attempts_so_far(self.watch.backoffs.get(name), release, dead)
                 has_release = snapshot.has_release(host, release)
                 repairs.append(
                     Repair(view.name, host, reason, tried, change if has_release else None)

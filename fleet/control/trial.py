@@ -12,9 +12,7 @@ from fleet.context import Context, this_process
 from fleet.control.controller import apply_change, as_it_stands, plan_change
 from fleet.control.finite import Finite
 from fleet.crawls.crawl import Crawl
-from fleet.crawls.view import (
-    view_of_run,
-)
+from fleet.crawls.view import view_of_run
 from fleet.egg import with_deployment
 from fleet.egg.archive import script_egg
 from fleet.errors import FleetError, UsageError, suggest

@@ -13,6 +13,7 @@ from fleet.crawls.view import CrawlView
 from fleet.errors import UsageError
 from fleet.store import Store
 from fleet.store.crawl.clearing import Part, every_key
+from fleet.store.project.runs import Run
 from fleet.store.project.spiders import Keys, Owner
 
 OWNED: tuple[Part, ...] = ("queue", "dupefilter", "items")
@@ -139,3 +140,23 @@ def _other_spiders(view: CrawlView) -> Iterator[tuple[str, Keys]]:
     deployed = snapshot.release.spiders if snapshot.release else ()
     for name in sorted({*snapshot.infos, *deployed, *inventory.spiders} - {view.name}):
         yield name, Crawl.of(snapshot, name).keys
+
+
+def begins_anew(view: CrawlView, earlier: Run | None, *, has_seeds: bool) -> bool:
+    """Whether this start follows a crawl that is over, of a project that keeps none.
+
+    Scrapy-Redis would have cleared it as it closed. fleet leaves that until there is something new
+    to crawl, so that the failures can still be listed and retried.
+    """
+    info, counts = view.info, view.counts
+    if info is None or info.persists or view.workers or view.config.recrawl_after:
+        return False
+    if not (counts.finished or counts.all_pages):  # Its dupefilter is then someone else's work.
+        return False
+    if view.crawl.records.failures.are_being_retried() or shares_frontier(view):
+        return False
+    if counts.close_limit or view.state() == "done":
+        return has_seeds or info.starts_once
+    # Start URLs may have been added since it was done.
+    was_done = earlier is not None and earlier.outcome == "done"
+    return was_done and 0 < counts.remaining == counts.seeds

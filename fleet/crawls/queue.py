@@ -14,9 +14,7 @@ from urllib.parse import urlsplit
 from w3lib.url import safe_url_string
 
 from fleet.context import Context
-from fleet.crawls.view import (
-    CrawlView,
-)
+from fleet.crawls.view import CrawlView
 from fleet.seeds.urls import has_scheme, is_ordinary_url
 from fleet.store.crawl.clearing import every_key
 from fleet.store.crawl.frontier import Entry, QueuePeek, memory_of, size_keys

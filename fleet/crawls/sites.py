@@ -5,10 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fleet.crawls.queue import URL_BYTES, read_url
-from fleet.crawls.view import (
-    CrawlView,
-    excluded_domains,
-)
+from fleet.crawls.view import CrawlView, excluded_domains
 from fleet.store.crawl.exclusions import host_of
 from fleet.store.crawl.frontier import QueuePeek, size_keys
 from fleet.store.crawl.lines import SiteCounts, Sort

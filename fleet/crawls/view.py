@@ -103,11 +103,6 @@ class CrawlView:
             return Mode.FOREIGN if self.inventory.project.runtime else Mode.PLAIN
         return self._with_runtime if self.info.leases else Mode.PLAIN
 
-    @property
-    def lacks_runtime(self) -> bool:
-        """Its workers do, or the next ones will."""
-        return self.mode is Mode.PLAIN or not self.inventory.project.runtime
-
     def mode_of(self, worker: Worker) -> Mode:
         """Its host may differ from the one that the spider info is from."""
         if worker.foreign:

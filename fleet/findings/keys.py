@@ -11,8 +11,7 @@ from urllib.parse import urlsplit
 from redis import ResponseError
 
 from fleet.crawls.crawl import describe_wrong_type
-from fleet.crawls.ownership import other_projects
-from fleet.crawls.starting import begins_anew
+from fleet.crawls.ownership import begins_anew, other_projects
 from fleet.crawls.view import CrawlView
 from fleet.findings.evidence import Evidence, Findings, problem, problem_if, warning
 from fleet.inventory.table import SECONDS_IN

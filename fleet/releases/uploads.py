@@ -4,8 +4,8 @@ A stored release holds the project's files. Each upload wraps them in today's wo
 jobs get that with no new deploy, and running jobs keep the upload that they began with.
 """
 
+import math
 import threading
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -29,7 +29,6 @@ DeployOutcome = Literal[
     "uploaded", "unchanged", "would upload", "rejected", "removed", "unreachable", "unknown"
 ]
 _FIND_THE_SPIDERS = "Check SPIDER_MODULES, and what `fleet deploy --dry-run` leaves out."
-_LOCK_POLL_SECONDS = 0.2
 _REWRAPPING = threading.Lock()
 
 
@@ -126,8 +125,7 @@ def _install_on(
 def _sole_uploader(fleet: Context, host: Host) -> Iterator[None]:
     """Of two commands that found an egg missing, one would overwrite it under the other's jobs."""
     lock = fleet.store.releases.upload_lock(host.name, this_process())
-    while lock.acquire():
-        time.sleep(_LOCK_POLL_SECONDS)
+    lock.acquire(patience=math.inf)
     try:
         yield
     finally:

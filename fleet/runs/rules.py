@@ -5,11 +5,14 @@ Workers follow only their crawl's, and on a Cluster each attempt is in another s
 gets a copy of both as it begins, and again whenever either changes.
 """
 
+from collections.abc import Iterator
+
 from fleet.context import LOCK_WAIT_SECONDS, Context
 from fleet.crawls.crawl import Crawl
-from fleet.crawls.view import CrawlView, view_of_run
+from fleet.crawls.view import CrawlView, Mode, view_of_run
 from fleet.errors import UsageError
-from fleet.runs.record import chosen_crawl, find_run, latest_runs, runs_locked
+from fleet.runs.lookup import chosen_crawl, find_run, latest_runs
+from fleet.runs.record import runs_locked
 from fleet.store.crawl.exclusions import Rule
 from fleet.store.project.runs import Run
 
@@ -59,7 +62,8 @@ def who_must_follow(view: CrawlView) -> list[CrawlView]:
 
 def would_ignore_rules(view: CrawlView) -> bool:
     """A worker that has yet to load its spider finds out for itself, and then fetches nothing."""
-    return view.lacks_runtime or (view.mode.has_runtime and bool(view.plain_workers))
+    lacks_it = view.mode is Mode.PLAIN or not view.inventory.project.runtime
+    return lacks_it or (view.mode.has_runtime and bool(view.plain_workers))
 
 
 def pass_on_rules(view: CrawlView) -> list[CrawlView]:
@@ -84,3 +88,11 @@ def pass_on_rules(view: CrawlView) -> list[CrawlView]:
     if views:
         fleet.operator.tell(f"This holds at once for {len(views):,} running run(s) of {view.name}.")
     return [view, *views]
+
+
+def rules_in_force(crawl: Crawl) -> Iterator[str]:
+    """The rules and limits that were set by hand outlive even --fresh, and hold for every run."""
+    if count := len(crawl.records.exclusions.rules()):
+        yield f"{count:,} rule(s) set by `fleet exclude {crawl.name}` are still in force."
+    if crawl.records.rate_limits.throttled():
+        yield f"Limits set by `fleet throttle {crawl.name}` are still in force."

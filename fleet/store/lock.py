@@ -2,6 +2,8 @@
 
 import secrets
 import threading
+import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from redis import Redis, RedisError
@@ -11,6 +13,7 @@ from .client import scripts
 EXPIRY_SECONDS = 10
 # Three renewals in a row can fail before the lock lapses.
 _RENEW_SECONDS = 2
+_POLL_SECONDS = 0.05
 
 
 class Lock:
@@ -21,10 +24,18 @@ class Lock:
         self._token = f"{secrets.token_hex(8)} {holder}"
         self._released = threading.Event()
 
-    def acquire(self) -> str | None:
-        """Take the lock and keep it renewed, or return who holds it."""
-        if token := self._held_by(self._token, EXPIRY_SECONDS):
-            return token.partition(" ")[2]
+    def acquire(
+        self, patience: float = 0, on_wait: Callable[[str], None] | None = None
+    ) -> str | None:
+        """Take the lock and keep it renewed, or after `patience` seconds return who holds it."""
+        deadline = time.monotonic() + patience
+        while token := self._held_by(self._token, EXPIRY_SECONDS):
+            holder = token.partition(" ")[2]
+            if time.monotonic() >= deadline:
+                return holder
+            if on_wait:
+                on_wait(holder)
+            time.sleep(_POLL_SECONDS)
         threading.Thread(target=self._keep_renewing, daemon=True).start()
         return None
 

@@ -15,7 +15,7 @@ from fleet.listener import Listener
 from fleet.names import new_run_id
 from fleet.results import Finding, Severity
 from fleet.runs.output import attach_output, check_outputs
-from fleet.runs.planning import Occasion, RunOptions, with_output
+from fleet.runs.queue import Occasion, RunOptions, with_output
 from fleet.seeds import SeedInput, read_seeds
 from fleet.store.project.runs import Output, Run
 from fleet.store.project.supervision import ScheduleState

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from fleet.context import Context
 from fleet.control.controller import require_lock
-from fleet.control.lasting import Lasting, Repair, Supervision, attempts_so_far, settle
+from fleet.control.lasting import Lasting, Repair, Watch, attempts_so_far, settle
 from fleet.crawls.view import CrawlView, view_of, view_of_run
 from fleet.fanout import fan_out
 from fleet.inventory import Host
@@ -48,12 +48,12 @@ class SupervisorState:
     @cached_property
     def crawls(self) -> dict[str, Lasting]:
         suspected = {key.removeprefix(STUCK): at for key, at in self.memory.since.items()}
-        known = Supervision(self.memory.watched, suspected, self.cut_off)
+        known = Watch(self.memory.watched, suspected, self.cut_off)
         return {
             name: Lasting(
                 view,
                 self.started.get(name),
-                supervision=replace(
+                watch=replace(
                     known, backoffs=self.backoffs[name], rejection=self.rejections.get(name)
                 ),
             )

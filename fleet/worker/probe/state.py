@@ -20,16 +20,7 @@ from scrapy import Spider
 from scrapy.exceptions import CloseSpider, DropItem, IgnoreRequest
 from scrapy.utils.misc import load_object
 
-from .source import (
-    Function,
-    Place,
-    Project,
-    Role,
-    Source,
-    Variable,
-    name_of,
-    own_bases,
-)
+from .source import Function, Place, Project, Role, Source, Variable, name_of, own_bases
 
 # What a value is to the code that reads it. `rows` are a pipeline's batch, and `size` is how many
 # those are. `count` is a pipeline's counter. `plumbing` is such as the proxy whose turn it is.

@@ -19,12 +19,7 @@ from ...store.crawl.failures import FILE_PREFIX, DropCause
 from ...store.crawl.results import WorkResult
 from ..compat.downloader import Downloader
 from ..compat.engine import Engine
-from ..compat.scraper import (
-    MediaDownload,
-    drop_cause,
-    failure_behind,
-    item_source,
-)
+from ..compat.scraper import MediaDownload, drop_cause, failure_behind, item_source
 from ..extensions.proxy import Proxy
 from .claims import STORED_BEFORE, Claim, Claims
 from .refusals import kind_of
