@@ -123,9 +123,7 @@ def queue_runs(
         fleet.require_own_project()
         planned = plan_runs(fleet, options, seeds, occasion)
         finish_earlier(fleet, planned, attended=attended)
-        if attended and not any(
-            run.command == planned[0].command for run in fleet.store.runs.open()
-        ):
+        if attended and planned[0].command not in {run.command for run in fleet.store.runs.open()}:
             refuse_without_hosts(take_snapshot(fleet), planned[0])
         return submit(fleet, planned, seeds, attended=attended)
 

@@ -92,13 +92,12 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
         view, stopper = look_again(view), Stopper(fleet, STOP_SECONDS)
         rows = _once_alive(view, step(fleet, [Lasting(view)], stopper, lock, f"Starting {spider}"))
 
-        after = look_again(view)
-        jobs = [s.record for s in after.slots if s.record and s.host in {r.name for r in rows}]
-        others = {worker.job for worker in view.workers} - {job.id for job in jobs}
-        warn_of_crawl(replace(after, snapshot=after.snapshot.after_stopping(others)), Shown.START)
+        after = _on_chosen_hosts(look_again(view))
+        warn_of_crawl(after, Shown.START)
 
         counts = (seeded.added, seeded.skipped, seeded.already_waiting, seeds.repeats)
-        started = Started(spider, view.release, rows, *counts, seeds.invalid, feed_files(jobs))
+        feeds = feed_files([slot.record for slot in after.slots if slot.record])
+        started = Started(spider, view.release, rows, *counts, seeds.invalid, feeds)
         if started.exit is Exit.FAILED and not view.workers:
             view.crawl.save_desired(before.desired)  # Or a supervisor would keep trying the same.
             record_failed_start(after, run, next(row.error for row in rows if row.error))
@@ -116,6 +115,14 @@ def _once_closed(fleet: Context, spider: str, hosts: Sequence[Host]) -> CrawlVie
             return view
         fleet.operator.progress("Waiting for the last crawl's workers to close")
         time.sleep(_POLL_SECONDS)
+
+
+def _on_chosen_hosts(view: CrawlView) -> CrawlView:
+    """With only the jobs that this start has left in their slots."""
+    chosen = {host.name for host in view.crawl.fleet.hosts}
+    slots = [slot for slot in view.slots if slot.host in chosen]
+    others = {worker.job for worker in view.workers} - {slot.job for slot in slots}
+    return replace(view, slots=slots, snapshot=view.snapshot.after_stopping(others))
 
 
 def _once_alive(view: CrawlView, by_host: dict[str, list[Applied] | HostError]) -> list[HostStart]:

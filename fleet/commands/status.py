@@ -110,7 +110,7 @@ def watch(fleet: Context, spider: str | None, interval: float) -> Iterator[Statu
 
 def _spider_status(snapshot: Snapshot, spider: str, unfinished: list[Run]) -> SpiderStatus:
     if snapshot.redis_error:
-        return workers_only(snapshot, spider, snapshot.lasting_workers(spider))
+        return workers_only(snapshot, spider, snapshot.workers_for(spider))
     view = view_of(snapshot, spider)
     runs = latest_runs(view, unfinished)
     running = [run for run in runs if run.outcome == "running"]

@@ -153,7 +153,7 @@ def choose_workers(snapshot: Snapshot, spider: str | None, job: str | None) -> l
 
 def withdraw_spider(snapshot: Snapshot, spider: str | None) -> None:
     """On the snapshot's hosts. Pending jobs on one that is down would start when it is back."""
-    workers = {worker.job for worker in snapshot.workers}
+    workers = snapshot.workers_by_job
     for job, record in snapshot.jobs.items():
         spec = record.spec
         is_chosen = spec and spec.host in snapshot.hosts and spider in (None, spec.spider)
@@ -170,9 +170,8 @@ def withdraw_spider(snapshot: Snapshot, spider: str | None) -> None:
 def withdraw_jobs(snapshot: Snapshot, workers: list[Worker]) -> None:
     """A host stays in the desired state while it has another worker of that spider."""
     for worker in (worker for worker in workers if not worker.run):
-        if [w for w in snapshot.lasting_workers(worker.spider) if w.host == worker.host] == [
-            worker
-        ]:
+        on_its_host = [w for w in snapshot.workers_for(worker.spider) if w.host == worker.host]
+        if on_its_host == [worker]:
             Crawl.of(snapshot, worker.spider).want_no_workers_on([worker.host])
 
 
@@ -213,7 +212,7 @@ def back_up_queues(snapshot: Snapshot, workers: list[Worker]) -> None:
 
 def restore_queue(snapshot: Snapshot, spider: str, gone: Collection[str]) -> None:
     """Once the signalled jobs are gone, also if an earlier `stop` signalled them."""
-    crawl, workers = Crawl.of(snapshot, spider), snapshot.lasting_workers(spider)
+    crawl, workers = Crawl.of(snapshot, spider), snapshot.workers_for(spider)
     left = [worker for worker in workers if worker.foreign and worker.job not in gone]
     records = crawl.fleet.store.jobs.get(worker.job for worker in left)
     is_closing = any(replace(w, record=records.get(w.job)).stopping for w in left)

@@ -66,17 +66,11 @@ class ScheduleList(Result):
 def list_schedules(fleet: Context) -> ScheduleList:
     check_urls(fleet.inventory)
     try:
-        records = fleet.store.supervision
-        states, leader, now, problem = (
-            records.schedules(),
-            records.leader(),
-            fleet.store.now(),
-            None,
-        )
-        findings = of_inventory(fleet, Shown.SCHEDULES)
+        states, leader = fleet.store.supervision.schedules(), fleet.store.supervision.leader()
+        now, findings, problem = fleet.store.now(), of_inventory(fleet, Shown.SCHEDULES), None
     except RedisError as error:
-        states, leader, now, problem = {}, None, time.time(), fleet.explain(error)
-        findings = []
+        states, leader = {}, None
+        now, findings, problem = time.time(), [], fleet.explain(error)
     rows = [
         ScheduleRow.of(s, states.get(name, ScheduleState()), now)
         for name, s in fleet.inventory.schedules.items()

@@ -168,7 +168,8 @@ def as_it_stands(policy: Policy, run: Run) -> Run:
     """The run's record, with what nobody has written into it yet."""
     if policy.open_run() is None:
         return run
-    policy = _told_by_logs(policy)
+    if policy.ending():
+        policy = _told_by_log(policy)
     view, redact = policy.view, policy.view.inventory.redact
     if (ending := policy.ending()) is None:
         return replace(so_far(run, view), outcome="running", detail=None, ended_at=None)
@@ -201,22 +202,20 @@ def record(policy: Policy) -> Run | None:
     return saved
 
 
-def _told_by_logs(policy: Policy) -> Policy:
-    """Only for a better reason: without its last heartbeat, a job's counts may not be whole."""
-    view = policy.view
+def _told_by_log(policy: Policy) -> Policy:
+    """With the reason that its log gives for the latest crash, which an ending quotes.
 
-    def told(slot: Slot) -> Slot:
-        status = slot.status
-        if status.state == "crashed" and status.ask_log and slot.host in view.snapshot.answering:
-            with suppress(HostError):
-                tail = view.crawl.fleet.apis[slot.host].log_tail(view.name, slot.job)
-                if (status := status_in_log(tail or "", status)).state == "crashed":
-                    return replace(slot, status=status)
-        return slot
-
-    if any(slot.is_live for slot in policy.slots):
-        return policy
-    return replace(policy, view=replace(view, slots=list(map(told, view.slots))))
+    A log can't make a clean end of it: without its last heartbeat, a job's counts may not be whole.
+    """
+    view, crashed = policy.view, (s for s in policy.slots if s.status.state == "crashed")
+    last = max(crashed, key=lambda slot: slot.since, default=None)
+    if last and last.status.ask_log and last.host in view.snapshot.answering:
+        with suppress(HostError):
+            tail = view.crawl.fleet.apis[last.host].log_tail(view.name, last.job)
+            if (told := status_in_log(tail or "", last.status)).state == "crashed":
+                slots = [replace(s, status=told) if s.job == last.job else s for s in view.slots]
+                return replace(policy, view=replace(view, slots=slots))
+    return policy
 
 
 # Workers
@@ -239,13 +238,13 @@ def plan_change(
     keep = staying[:wanted]
     # A job that fleet did not deploy may wipe the queue as it closes, so only `stop` ends one.
     surplus = [worker for worker in staying[wanted:] if not worker.foreign]
-    filled = {*(worker.job for worker in keep), *occupied} - set(replacing)
+    missing = wanted - len({*(worker.job for worker in keep), *occupied} - set(replacing))
     return Change(
         view,
         host,
         keep,
         stop=[worker for worker in here if worker.job in replacing] + surplus,
-        start=[view.spec_for(host, release)] * (wanted - len(filled)),
+        start=[view.spec_for(host, release)] * missing if missing > 0 else [],
         vacated=[*replacing, *(worker.job for worker in surplus)],
     )
 

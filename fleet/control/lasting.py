@@ -109,15 +109,17 @@ class Lasting(Policy):
         if slot.is_forgotten and slot.job in self.watch.watched:
             return SHUT_DOWN
         # It must have been seen stuck before: just after an outage of Redis, every worker looks so.
-        now, stuck = self.view.snapshot.now, self.stuck_workers(STALLS_BEFORE_REPLACING)
-        is_old = now - self.watch.suspected.get(slot.job, now) >= self.view.config.stall_after
-        return "It has stalled." if is_old and any(w.job == slot.job for w in stuck) else None
+        now, stall_after = self.view.snapshot.now, self.view.config.stall_after
+        is_old = now - self.watch.suspected.get(slot.job, now) >= stall_after
+        has_stalled = self.stuck.get(slot.job, 0) > stall_after * STALLS_BEFORE_REPLACING
+        return "It has stalled." if is_old and has_stalled else None
 
-    def stuck_workers(self, stalls: int = 1) -> list[Worker]:
-        """Those that have done nothing for `stalls` times stall_after, though they could have."""
+    @cached_property
+    def stuck(self) -> dict[str, float]:
+        """For how long each job has done nothing though it could have, if past stall_after."""
         view, cut_off = self.view, self.watch.cut_off if self.watch else ()
-        workers = [worker for worker in view.workers if worker.job not in cut_off]
-        return [w for w in workers if _stuck_seconds(view, w) > view.config.stall_after * stalls]
+        idle = {w.job: _stuck_seconds(view, w) for w in view.workers if w.job not in cut_off}
+        return {job: seconds for job, seconds in idle.items() if seconds > view.config.stall_after}
 
     # Its end
 
@@ -196,18 +198,19 @@ class Lasting(Policy):
     @cached_property
     def repairs(self) -> list[Repair]:
         """What a supervisor owes it, whether or not that is due yet."""
-        view, slots, snapshot = self.view, self._started_slots, self.view.snapshot
+        view, snapshot = self.view, self.view.snapshot
         is_over = view.counts.closes_when_done and view.state_in_redis() == "done"
         if self.watch is None or is_over or view.counts.at_limit:
             return []
-        release = _release_for(view, self.watch.rejection)
+        release, started = _release_for(view, self.watch.rejection), set(view.desired.started_hosts)
+        slots = [slot for slot in self.slots if slot.host in started]
         has_wound_down = not view.workers and any(s.status.state == "finished" for s in slots)
         if release is None or (has_wound_down and not view.has_work):
             return []
         repairs = []
         for name, host in snapshot.answering.items():
             dead = [slot for slot in slots if slot.host == name and slot.has_died]
-            if name not in view.desired.started_hosts or (has_wound_down and not dead):
+            if name not in started or (has_wound_down and not dead):
                 continue
             if (change := refill(view, host, slots, dead, release)).start:
                 reason = "It has fewer workers than were asked for."
@@ -219,10 +222,6 @@ class Lasting(Policy):
                     Repair(view.name, host, reason, tried, change if has_release else None)
                 )
         return repairs
-
-    @property
-    def _started_slots(self) -> list[Slot]:
-        return [slot for slot in self.slots if slot.host in self.view.desired.started_hosts]
 
 
 def settle(policy: Lasting) -> Run | None:

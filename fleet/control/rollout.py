@@ -92,9 +92,8 @@ class Rollout:
         except UsageError:  # The probe has overwritten the info of the workers that go on.
             self._fleet.store.spiders.save_info(view.name, before or view.info)
             raise
-        view.crawl.records.use_dupefilter(
-            wanted_dupefilter(view.config)
-        )  # recrawl_after may differ.
+        # recrawl_after may differ.
+        view.crawl.records.use_dupefilter(wanted_dupefilter(view.config))
 
     def run(self) -> bool:
         """Take the hosts batch by batch. False if one failed, which halts the rest."""

@@ -125,7 +125,7 @@ class Crawl:
         if self.info is None:
             return
         store, deadlines = self.fleet.store, self.records.lease_deadlines()
-        alive = {worker.job for worker in snapshot.workers} - set(ended)
+        alive = snapshot.workers_by_job.keys() - set(ended)
         records, answering = store.jobs.get(map(_job_of, deadlines)), snapshot.answering
         # A host that answered has listed its live jobs, but not one that has started since.
         unlisted = {

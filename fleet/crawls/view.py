@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum
-from functools import cached_property
 from typing import Literal
 
 from fleet.context import Context
@@ -177,12 +176,9 @@ class CrawlView:
 
     # The workers that it has, and should have
 
-    @cached_property
+    @property
     def workers(self) -> list[Worker]:
-        if not (run := self.crawl.run):
-            return self.snapshot.lasting_workers(self.name)
-        own = (worker for worker in self.snapshot.workers if worker.run == run.id)
-        return [worker for worker in own if worker.spec and worker.spec.run == self.crawl.id]
+        return self.snapshot.workers_for(self.crawl.id)
 
     @property
     def started_workers(self) -> list[Worker]:
@@ -272,7 +268,7 @@ class CrawlView:
         """Without a queue in Redis, work that is left shows only in how the workers ended."""
         if self.mode is not Mode.PLAIN or self.keys.queue:
             return False
-        alive = {worker.job for worker in self.workers}
+        alive = self.snapshot.workers_by_job
         ended = [slot.record for slot in self.slots if slot.record and slot.job not in alive]
         reasons = [record.heartbeat and record.heartbeat.close_reason for record in ended]
         return any(reason in (None, "shutdown", *FATAL_CLOSE_REASONS) for reason in reasons)
@@ -333,7 +329,15 @@ def look(crawl: Crawl, snapshot: Snapshot, desired: DesiredState | None = None) 
     expected = crawl.config.expect.filled
     coverage = records.coverage.recent() if expected else Coverage()
     return CrawlView(
-        *(crawl, snapshot, desired or stored, counts, slots, resting, rests, holds, pauses),
+        crawl,
+        snapshot,
+        desired or stored,
+        counts,
+        slots,
+        resting=resting,
+        rests=rests,
+        holds=holds,
+        pauses=pauses,
         abandoned_patterns=_abandoned_patterns(crawl, counts),
         may_lack_rows=_outputs_lacking_rows(snapshot, counts),
         refused_items=records.refused_items().count() if counts.drained else 0,
@@ -402,7 +406,7 @@ def _abandoned_patterns(crawl: Crawl, counts: Counts) -> list[str]:
 
 
 def _outputs_lacking_rows(snapshot: Snapshot, counts: Counts) -> list[str]:
-    alive, opened = {worker.job for worker in snapshot.workers}, counts.open_pipelines
+    alive, opened = snapshot.workers_by_job, counts.open_pipelines
     # The counts can be newer than the snapshot, which knows of no worker that began after it.
     if not (dead := [job for job, at in opened.items() if job not in alive and at < snapshot.now]):
         return []

@@ -172,13 +172,12 @@ def older_secrets(view: CrawlView) -> Findings:
     if not (release and inventory.knows_secrets):
         return
     # New secrets make no new release, but another upload of the same one.
-    count = sum(
-        not worker.spec.version.startswith(version_prefix(inventory, host, release.name))
-        for host in inventory.hosts
-        for worker in view.workers_on(host)
-        if worker.spec and worker.release == release.name and not worker.stopping
-    )
-    if count:
+    current = (w for w in view.workers if w.release == release.name and not w.stopping)
+    specs = [worker.spec for worker in current if worker.spec]
+    in_use = {spec.host for spec in specs}
+    hosts = (host for host in inventory.hosts if host.name in in_use)
+    todays = {host.name: version_prefix(inventory, host, release.name) for host in hosts}
+    if count := sum(not spec.version.startswith(todays.get(spec.host, "")) for spec in specs):
         cause = f"{count} worker(s) still have earlier variables or secrets."
         yield _outdated(view, cause, "gives them today's")
 

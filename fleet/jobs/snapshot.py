@@ -1,6 +1,7 @@
 """One look at the hosts and Redis. A command takes one, and decides from it."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -34,20 +35,31 @@ class Snapshot:
     hosts: dict[str, HostView]
     workers: list[Worker]
     now: float
+    began: float = 0
     jobs: dict[str, JobRecord] = field(default_factory=dict)
     release: Release | None = None
     infos: dict[str, SpiderInfo] = field(default_factory=dict)
     desired: dict[str, DesiredState] = field(default_factory=dict)
-    redis_error: FleetError | None = None
-    began: float = 0
     capacities: dict[str, Capacity] = field(default_factory=dict)
+    redis_error: FleetError | None = None
 
     def workers_of(self, spider: str | None) -> list[Worker]:
         return [worker for worker in self.workers if spider in (None, worker.spider)]
 
-    def lasting_workers(self, spider: str) -> list[Worker]:
-        """Those that work for no finite run."""
-        return [worker for worker in self.workers_of(spider) if not worker.run]
+    def workers_for(self, crawl: str) -> list[Worker]:
+        """By a crawl's id. A spider's name is that of its lasting crawl."""
+        return self._workers_by_crawl.get(crawl, [])
+
+    @cached_property
+    def _workers_by_crawl(self) -> dict[str | None, list[Worker]]:
+        by_crawl = defaultdict(list)
+        for worker in self.workers:
+            by_crawl[worker.crawl].append(worker)
+        return by_crawl
+
+    @cached_property
+    def workers_by_job(self) -> dict[str, Worker]:
+        return {worker.job: worker for worker in self.workers}
 
     def after_stopping(self, jobs: set[str]) -> Self:
         workers = [worker for worker in self.workers if worker.job not in jobs]
@@ -57,7 +69,7 @@ class Snapshot:
     def host_errors(self) -> dict[str, HostError]:
         return {name: view.error for name, view in self.hosts.items() if view.error}
 
-    @property
+    @cached_property
     def answering(self) -> dict[str, Host]:
         return {name: self.fleet.apis[name].host for name, v in self.hosts.items() if not v.error}
 
@@ -127,8 +139,9 @@ def take_snapshot(
         # Read last, as `stop` changes the desired state before it ends any worker.
         infos, desired = store.spiders.infos(), store.spiders.desired_states()
         release, capacities = store.releases.current(), store.slots.capacities()
-        known = (jobs, release, infos, desired)
-        return Snapshot(fleet, views, workers, store.now(), *known, None, began, capacities)
+        return Snapshot(
+            fleet, views, workers, store.now(), began, jobs, release, infos, desired, capacities
+        )
     except RedisError as error:
         if not redis_optional:
             raise

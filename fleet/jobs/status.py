@@ -54,7 +54,7 @@ class Slot:
         has_exited = record and record.ended and (record.silent_seconds or 0) > _EXIT_SECONDS
         if since >= snapshot.began:
             status = JobStatus("pending")
-        elif not has_exited and any(worker.job == job for worker in snapshot.workers):
+        elif not has_exited and job in snapshot.workers_by_job:
             status = JobStatus("running")
         elif record is None:
             status = JobStatus("unknown")
@@ -97,7 +97,8 @@ def slots_of(snapshot: Snapshot, crawl: str, hosts: Collection[str]) -> list[Slo
     store = snapshot.fleet.store
     by_host = store.slots.of(crawl, hosts) if hosts else {}
     taken = [(job, host, since) for host, jobs in by_host.items() for job, since in jobs.items()]
-    records = {worker.job: worker.record for worker in snapshot.workers if worker.record}
+    workers = (snapshot.workers_by_job.get(job) for job, _, _ in taken)
+    records = {worker.job: worker.record for worker in workers if worker and worker.record}
     # A job may have sent its last heartbeat after the snapshot read its record.
     if others := [job for job, _, _ in taken if job not in records]:
         records |= store.jobs.get(others)

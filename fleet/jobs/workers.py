@@ -66,6 +66,13 @@ class Worker:
         return run_of(self.job)
 
     @property
+    def crawl(self) -> str | None:
+        """The id of the crawl that it works for. Only its spec tells which attempt at a run."""
+        if self.run:
+            return self.spec.run if self.spec else None
+        return self.spider
+
+    @property
     def beating(self) -> bool:
         return self.record is not None and self.record.beating
 

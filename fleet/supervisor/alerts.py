@@ -46,7 +46,7 @@ class Sighting:
 def review(state: SupervisorState, patience: float) -> tuple[Memory, list[Finding]]:
     """Returns the new memory and the alerts. Some troubles must last `patience` seconds first."""
     now, earlier = state.snapshot.now, state.memory.since
-    stuck = (STUCK + w.job for crawl in state.crawls.values() for w in crawl.stuck_workers())
+    stuck = (STUCK + job for crawl in state.crawls.values() for job in crawl.stuck)
     since = {key: earlier.get(key, now) for key in stuck}
     said, alerts = dict(state.memory.said), []
     for sighting in _sightings(state, patience):
@@ -134,7 +134,7 @@ def _hosts(state: SupervisorState) -> Iterator[Sighting]:
 
 def _stall(state: SupervisorState, view: CrawlView) -> Iterator[Sighting]:
     """It never clears, so it is told again only after progress."""
-    for finding in stalled(view) if state.crawls[view.name].stuck_workers() else ():
+    for finding in stalled(view) if state.crawls[view.name].stuck else ():
         found = {_progress(state, view): replace(finding, check="stalled", subject=view.name)}
         yield Sighting(f"stalled:{view.name}", found, view.name, must_last=True)
 

@@ -83,7 +83,7 @@ def next_state(schedule: Schedule, state: SupervisorState) -> ScheduleState | No
 
 def _is_going(spider: str, state: SupervisorState) -> bool:
     if (crawl := state.crawls.get(spider)) is None:
-        return bool(state.snapshot.lasting_workers(spider))
+        return bool(state.snapshot.workers_for(spider))
     if not (workers := crawl.view.workers):
         return crawl.awaits_repair
     if crawl.view.state() == "unknown":

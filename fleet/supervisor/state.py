@@ -83,8 +83,8 @@ class SupervisorState:
     def still_watched(self) -> list[str]:
         in_slots = {slot.job for view in self.views.values() for slot in view.slots}
         listed = {job.id for host in self.snapshot.hosts.values() for job in host.jobs}
-        alive = {worker.job for worker in self.snapshot.workers}
-        return sorted(in_slots & (alive | (set(self.memory.watched) - listed)))
+        unlisted = set(self.memory.watched) - listed
+        return sorted(in_slots & (self.snapshot.workers_by_job.keys() | unlisted))
 
 
 def read_state(fleet: Context, hosts: Iterable[Host]) -> SupervisorState:
