@@ -305,7 +305,7 @@ class Fleet(Context):
         run: str | None = None,
         on_progress: OnProgress | None = None,
     ) -> Waited:
-        """Wait until the crawl or the run is done. The result's `outcome` says whether it is."""
+        """Wait for a lasting crawl or for runs. The result's `outcome` says how that ended."""
         self.require_own_project()  # Waiting starts runs, and records verdicts.
         if run is not None:
             return wait_for_run(self, spider, run, timeout, on_progress)
@@ -337,7 +337,7 @@ class Fleet(Context):
         yes: bool = False,
         **given: Unpack[HostArguments],
     ) -> Stopped:
-        """Stop one run, one spider's workers and runs, or all of them. A crawl is kept."""
+        """Stop one run, one spider's workers and runs, or all of them. A lasting crawl is kept."""
         if timeout is None:
             timeout = FORCE_SECONDS if force else STOP_SECONDS
         if run is not None and (job or given["hosts"] or given["groups"]):

@@ -12,41 +12,41 @@ from click.shell_completion import CompletionItem
 from fleet.errors import Exit, suggest
 
 SECTIONS = {
-    "Run spiders": {
+    "Run any spider to its end": {
         "deploy": "Build the project once and upload it to every host.",
         "try": "Try the working folder's code on a few pages.",
         "run": "Run spiders to their end, and write their items.",
         "runs": "List runs, or show one.",
     },
-    "Keep a Scrapy-Redis crawl going": {
+    "Keep a lasting Scrapy-Redis crawl": {
         "start": "Add start URLs and start workers on every host.",
-        "status": "Show hosts, workers, queues and items.",
-        "wait": "Wait until the crawl is done.",
-        "throttle": "Show or change the fleet-wide rate limit for each site.",
-        "stop": "Stop workers and keep the crawl.",
-    },
-    "Get URLs in and items out": {
         "seed": "Add start URLs from flags, files or standard input.",
-        "items": "Show items, or export them to a file or a database.",
+        "restart": "Move running workers to the current release.",
+        "forget": "Let some URLs be crawled again.",
     },
-    "Inspect and repair a crawl": {
+    "Follow a run or a lasting crawl": {
+        "status": "Show hosts, runs, queues and items.",
+        "wait": "Wait until runs or a lasting crawl are done.",
+        "stop": "Stop runs, and pause lasting crawls.",
+        "items": "Show items, or export them to a file or a database.",
         "jobs": "List pending, running and ended jobs, and how they ended.",
         "logs": "Show or follow the workers' logs, merged.",
+    },
+    "Inspect, steer and repair": {
         "failed": "List failed requests, by reason.",
         "retry": "Put failed requests back in the queue.",
         "queue": "Show the next requests, top domains and memory.",
         "sites": "Show each site's queue, pages, failures and state.",
+        "throttle": "Show or change the fleet-wide rate limit for each site.",
         "exclude": "Drop a domain or a pattern of URLs, queued and future.",
-        "forget": "Let some URLs be crawled again.",
-        "reset": "Clear the seeds, the queue and the dupefilter.",
+        "reset": "Clear a lasting crawl, or discard a run.",
     },
     "Manage deployed code": {
         "releases": "List the releases, and which hosts have them.",
-        "restart": "Move running workers to the current release.",
         "rollback": "Make an earlier release current.",
         "undeploy": "Remove the project from hosts.",
     },
-    "Keep it running": {
+    "Work unattended": {
         "supervise": "Replace crashed workers, start what is due, send alerts.",
         "schedules": "Show when each schedule was last due, and is next due.",
         "dashboard": "Serve a read-only page with charts, and metrics.",

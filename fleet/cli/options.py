@@ -168,8 +168,7 @@ def reporting(*, as_json: bool) -> Iterator[Terminal]:
 
 
 def run_option(help: str) -> Decorator:
-    help = f"{help} Give its id, or last."
-    return click.option("--run", metavar="ID", shell_complete=completion.runs, help=help)
+    return click.option("--run", metavar="ID|last", shell_complete=completion.runs, help=help)
 
 
 def _field_names(context: click.Context, param: click.Parameter, given: tuple[str, ...]) -> Any:
@@ -236,5 +235,5 @@ input_options = with_options(
     option("--skip-invalid", help="Add the good entries despite bad ones."),
 )
 seed_options = with_options(
-    input_options, option("--priority", help="Above 0, these are taken before other seeds.")
+    input_options, option("--priority", help="Above 0, these seeds are taken before others.")
 )

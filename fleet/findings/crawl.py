@@ -98,7 +98,7 @@ def limited_by_delay(view: CrawlView) -> Findings:
 
 
 def crashed_workers(view: CrawlView) -> Findings:
-    """A crawl's workers have crashed."""
+    """A lasting crawl's workers have crashed."""
     if not (view.workers or view.counts.at_limit) and (view.has_work or view.was_cut_short):
         yield from deaths(view, view.slots)
 
@@ -111,7 +111,7 @@ def deaths(view: CrawlView, slots: Iterable[Slot]) -> Findings:
 
 
 def reached_limit(view: CrawlView) -> Findings:
-    """A crawl has reached `--max-pages` or a `CLOSESPIDER_*` limit."""
+    """A lasting crawl has reached `--max-pages` or a `CLOSESPIDER_*` limit."""
     start = f"`fleet start {view.name}`"
     if view.counts.at_page_limit:
         yield warning("It has reached its --max-pages.", f"{start} resumes it.")
@@ -120,7 +120,7 @@ def reached_limit(view: CrawlView) -> Findings:
 
 
 def unattended_work(view: CrawlView) -> Findings:
-    """A crawl has work, but was stopped or never started."""
+    """A lasting crawl has work, but was stopped or never started."""
     snapshot, left = view.snapshot, view.counts.remaining
     # Only fleet's workers are heard from on a host that was not asked, or did not answer.
     all_seen = snapshot.release or not (snapshot.fleet.narrowed or snapshot.host_errors)
@@ -131,7 +131,7 @@ def unattended_work(view: CrawlView) -> Findings:
 
 
 def abandoned_runs(evidence: Evidence) -> Findings:
-    """Nobody replaces a run's workers."""
+    """A run has lost its workers, and nothing is replacing them."""
     for view in evidence.running:
         if not any(slot.is_live for slot in view.slots):
             yield warning(

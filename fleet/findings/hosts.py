@@ -130,7 +130,7 @@ def redis_on_loopback(evidence: Evidence) -> Findings:
 
 
 def failed_probes(evidence: Evidence) -> Findings:
-    """A probe fails for a reason with no code of its own. It is a problem for a spider in use."""
+    """A probe can't build the spider. It is a problem for a spider in use."""
     for host, report in evidence.reports.items():
         error, spider = report.error, report.spider
         if error is None or error.summary == "slots full":

@@ -46,7 +46,7 @@ _DROP_CAUSES = {
 
 
 def unshared_scheduler(view: CrawlView) -> Findings:
-    """A spider that `start` was used on has no queue in Redis. It is a problem."""
+    """A lasting crawl has no queue in Redis. It is a problem."""
     if view.info and not (view.keys.queue or view.crawl.run or view.is_only_for_runs):
         yield problem(
             "It has no queue in Redis, so each worker crawls alone and repeats the others, and no "
@@ -251,7 +251,7 @@ def outputs_off(view: CrawlView) -> Findings:
 
 
 def components_off(view: CrawlView) -> Findings:
-    """Any other component has switched itself off. It is a note."""
+    """A component has switched itself off, and no items are lost by it. It is a note."""
     for name, cause in _switched_off(view):
         if not _loses_items(view, name):
             yield note(cause, "None, unless you want it on.")

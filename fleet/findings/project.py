@@ -87,7 +87,7 @@ def kept_by_each_host(view: CrawlView) -> Findings:
 
 
 def kept_by_each_worker(view: CrawlView) -> Findings:
-    """Each worker of `start` has its own stats for a monitor, or its own `CLOSESPIDER_*` count."""
+    """Each worker of a lasting crawl has its own stats for a monitor, or `CLOSESPIDER_*` count."""
     if view.is_only_for_runs:
         return
     for name in _unshared(view, "limit"):
@@ -110,7 +110,7 @@ def _unshared(view: CrawlView, kind: str) -> list[str]:
 
 
 def unshared_settings(evidence: Evidence) -> Findings:
-    """The settings file suggests that, and no probe has told."""
+    """Before any probe, the settings file seems to give each worker its own queue."""
     # The file only hints at what a probe shows for certain.
     was_probed = any(report.spider and report.versions for report in evidence.reports.values())
     has_reported = any(name in evidence.snapshot.infos for name in evidence.examined)

@@ -43,7 +43,7 @@ def open_redis(evidence: Evidence) -> Findings:
 
 
 def undeclared_keys(evidence: Evidence) -> Findings:
-    """Redis is Dragonfly. It is a problem if a server keeps scripts from undeclared keys."""
+    """Redis keeps scripts from undeclared keys, which is a problem, or is Dragonfly."""
     if evidence.redis_info.get("role") == "slave":  # It would refuse the script for that.
         return
     try:

@@ -1,7 +1,6 @@
 """The command reference, from click's definitions."""
 
 import inspect
-import textwrap
 from collections.abc import Iterator
 
 import click
@@ -17,11 +16,11 @@ INTRODUCTION = """\
 
 ```sh
 fleet --help          # lists the commands
-fleet run --help      # prints what this page says about one of them
+fleet run --help      # describes one, with more examples
 ```
 
-This page lists every command and option. The [how-to pages](../README.md#how-to) show them at
-work, and [JSON and exit statuses](json.md) describes their results."""
+The [how-to pages](../README.md#how-to) show these commands at work, and
+[JSON and exit statuses](json.md) describes their results."""
 COMMON = """\
 ## Shared options
 
@@ -73,11 +72,13 @@ def _context(group: click.Group, name: str, parent: click.Context) -> click.Cont
 def _command(group: click.Group, name: str, parent: click.Context) -> Iterator[str]:
     context = _context(group, name, parent)
     command = context.command
-    examples = textwrap.dedent((command.epilog or "").partition(":\n")[2])
+    examples = map(str.strip, (command.epilog or "").partition(":\n")[2].splitlines())
+    example = next((line for line in examples if line != context.command_path), "")
     yield f"### {context.command_path}"
-    yield f"`{' '.join([context.command_path, *command.collect_usage_pieces(context)])}`"
+    if arguments := command.collect_usage_pieces(context)[1:]:  # The first is [OPTIONS].
+        yield f"`{' '.join([context.command_path, *arguments])}`"
     yield inspect.cleandoc(command.help or "").replace("\b\n", "")
-    yield examples and f"```sh\n{examples}\n```"
+    yield example and f"```sh\n{example}\n```"
     yield from _options(context)
     if isinstance(command, click.Group):
         for subcommand in command.commands:

@@ -1,7 +1,5 @@
 """docs/reference/findings.md, from the table of checks."""
 
-from collections import defaultdict
-
 from fleet.findings import table as checks
 from fleet.findings.table import Shown
 
@@ -15,16 +13,15 @@ fleet doctor --strict --json   # for CI or a monitor: a warning fails it too
 ```
 
 Every warning about a crawl, a host or Redis is a finding, with a code, a cause and a fix.
-`fleet doctor` shows all of them. Other commands show those that concern them, and `--json` lists
-these under `findings`, with the code as `check`.
+`fleet doctor` shows all of them, and other commands show those that concern them.
 
 A **problem** stops a crawl or endangers it now. A **warning** may do so later, or may be what you
-intend. A **note** needs no action, so only `doctor` shows it, and it never fails `--strict`. What
-the tables below do not call a problem or a note is a warning.
+intend. A **note** needs no action, so only `doctor` shows it, and it never fails `--strict`. A
+finding below is a warning unless it says otherwise.
 """
 _OF_RUNS = """\
-Two more codes come only from a run's record. `one-worker` says why a run has one worker where more
-were asked for, and `uncoded` is any warning that an earlier fleet recorded.
+Two more codes come only from a run's record, and have an empty `fix`. `one-worker` says why a run
+was not shared, and `uncoded` is any warning that an earlier fleet recorded.
 """
 _REFUSED = Shown.REFUSED | Shown.REFUSED_UNLESS_FRESH
 _SECTIONS = {
@@ -36,10 +33,10 @@ _SECTIONS = {
 def page() -> str:
     parts = [_INTRODUCTION]
     for title, rows in _SECTIONS.items():
-        finds = defaultdict(list)
-        for code, check, shown in rows:
-            if check.__doc__:
-                finds[code].append(check.__doc__ + " `start` refuses it." * bool(shown & _REFUSED))
-        lines = ((f"`{code}`", " Or: ".join(cases)) for code, cases in finds.items())
+        lines = (
+            (f"`{code}`", check.__doc__ + " `start` refuses it." * bool(shown & _REFUSED))
+            for code, check, shown in sorted(rows, key=lambda row: row[0])
+            if check.__doc__
+        )
         parts += [f"## {title}\n", table(("Code", "Finds"), lines) + "\n"]
     return "\n".join([*parts, _OF_RUNS])

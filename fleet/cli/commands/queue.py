@@ -50,7 +50,7 @@ _LONGEST_NAME = 24
 def seed_command(
     fleet: Fleet, terminal: Terminal, spider: str, dry_run: bool, **options: Any
 ) -> Seeded | None:
-    """Add start URLs for SPIDER, whether or not workers run.
+    """Add start URLs to SPIDER's lasting crawl, whether or not workers run.
 
     The whole input is checked before any of it is added. Without --url or --file, it is read
     from standard input.
@@ -194,7 +194,7 @@ def _cut(text: str, length: int) -> str:
 @click.argument("urls", metavar="URL...", nargs=-1, required=True)
 @fleet_command(Fleet.forget)
 def forget_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Forgotten:
-    """Remove URLs from SPIDER's dupefilter, so that they can be crawled again.
+    """Remove URLs from the dupefilter of SPIDER's lasting crawl.
 
     It works while workers run. Nothing is queued: each URL is fetched when a page next links to
     it, or when you seed it.

@@ -121,7 +121,7 @@ def render_run(result: Ran, width: int) -> Lines:
 
 @click.command("runs", epilog=example("fleet runs books", "fleet runs books --run last"))
 @spider_argument
-@run_option("Show this run, with its coverage, checks and stats.")
+@run_option("Show this run, with its fields, checks and stats.")
 @option(
     "--accept",
     metavar="ID",
@@ -133,8 +133,7 @@ def render_run(result: Ran, width: int) -> Lines:
 def runs_command(fleet: Fleet, terminal: Terminal, limit: int | None, **options: Any) -> RunList:
     """List the runs of SPIDER or of all spiders, latest first.
 
-    Change is how many more items a run has than the last good one with the same spider and
-    arguments.
+    The Change column compares a run's items with the last good run of that spider and arguments.
     """
     result = fleet.runs(limit=limit or (None if terminal.as_json else SHOWN_RUNS), **options)
     if options["accept"] is not None:
@@ -203,8 +202,8 @@ def _stat(value: object) -> str:
 def try_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Tried:
     """Run SPIDER from the working folder for a few pages on one host, and show what it gave.
 
-    It makes no release, touches no crawl and leaves nothing behind. The exit status is 1 if no
-    page succeeded, and 5 if too many failed or a field is empty too often.
+    It makes no release and touches no other crawl. The exit status is 1 if no page succeeded, and
+    5 if too many failed or a field is empty too often.
     """
     with unwinding_on_signals():
         result = fleet.try_(**options)

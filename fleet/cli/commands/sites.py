@@ -66,7 +66,7 @@ def throttle_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Thrott
     """Limit each site to RATE requests a second, across all of SPIDER's workers and runs.
 
     Running workers follow at once, and so do later runs. A RATE of `unlimited` lifts the limit.
-    Without RATE, the limits are only shown. To pause a crawl, use `fleet stop`.
+    Without RATE, the limits are only shown. To pause a lasting crawl, use `fleet stop`.
     """
     only = options["spider"] if options["run"] and options["rate"] is None else None
     if only and parse_rate(only) is not None:  # With --run, SPIDER can be left out.

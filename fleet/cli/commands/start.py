@@ -47,10 +47,9 @@ _LISTED_FEEDS = 12
 def start_command(
     fleet: Fleet, terminal: Terminal, wait: bool, timeout: float | None, **options: Any
 ) -> Started:
-    """Add start URLs and start SPIDER's workers on every host.
+    """Begin or resume a Scrapy-Redis SPIDER's lasting crawl, with workers on every host.
 
-    It returns once the workers are alive. Running it again doubles neither workers nor start
-    URLs. After `fleet stop`, it resumes the crawl.
+    It returns once the workers are alive. Running it again doubles neither workers nor start URLs.
     """
     terminal.repeats_warnings = False  # `wait` warns of much that `start` does.
     if terminal.as_json or not wait:
@@ -118,7 +117,7 @@ def _feeds(feeds: list[FeedFile]) -> Lines:
 @option("--all", help="Restart up-to-date workers too.")
 @fleet_command(Fleet.restart)
 def restart_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Restarted:
-    """Move SPIDER's workers to the current release, a few hosts at a time.
+    """Move SPIDER's lasting crawl to the current release, a few hosts at a time.
 
     The crawl goes on and loses nothing. If the new workers die, fail every page, or leave an
     expected field empty, the restart halts and puts the old ones back on those hosts.

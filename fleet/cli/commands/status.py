@@ -25,7 +25,7 @@ from fleet.commands.status import Status, Waited, WaitedForRun
 def status_command(
     fleet: Fleet, terminal: Terminal, watch: bool, interval: float, by_worker: bool, **options: Any
 ) -> Status | None:
-    """Show hosts, workers, start URLs, queues, dupefilters and items.
+    """Show the hosts, and each spider's latest runs or lasting crawl.
 
     The exit status is 3 if a host or Redis does not answer.
     """
@@ -54,12 +54,10 @@ def status_command(
 @timeout_option
 @fleet_command(Fleet.wait)
 def wait_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Waited:
-    """Wait until SPIDER has nothing seeded, queued or in flight on any host.
+    """Wait until SPIDER's lasting crawl is done, or if it has none, its latest runs.
 
-    For a spider with no lasting crawl, it waits for all of its latest runs.
-
-    The exit status is 4 on timeout. It is 1 if no page succeeded, or if work is left and no
-    worker is running. It is 5 if the crawl is rejected by a check.
+    The exit status is 1 if the crawl has failed, or has work left and no workers. It is 4 on
+    timeout, and 5 if a check rejects the crawl.
     """
     result = fleet.wait(on_progress=RunProgress(terminal), **options)
     if isinstance(result, WaitedForRun):

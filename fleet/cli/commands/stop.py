@@ -31,9 +31,9 @@ from fleet.names import run_of
 @option("--force", help="Kill the jobs that still run after the timeout.")
 @fleet_command(Fleet.stop)
 def stop_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Stopped:
-    """Stop SPIDER's workers and runs, or all of the project's, and keep the crawl.
+    """Stop SPIDER's runs and lasting crawl, or those of all spiders.
 
-    Workers finish the pages that they have begun. `fleet start` resumes the crawl.
+    Workers finish the pages that they have begun. `fleet start` resumes a lasting crawl.
     """
     narrowed = fleet.select(options["hosts"], options["groups"]).narrowed
     one_job = options["job"] is not None
@@ -85,9 +85,9 @@ def _what_next(result: Stopped, one_job: bool, narrowed: bool) -> str:
 @option("--ignore-unreachable", help="Go on even if a host does not answer.")
 @fleet_command(Fleet.reset)
 def reset_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Reset:
-    """Clear SPIDER's seeds, queue, dupefilter and failures, or only the parts that you name.
+    """Clear SPIDER's lasting crawl: its seeds, queue, dupefilter and failures.
 
-    It shows the counts and asks first, and it refuses while workers run.
+    Options choose other parts. It shows the counts and asks first, and refuses while workers run.
     """
     return terminal.show(fleet.reset(**options), render_reset)
 

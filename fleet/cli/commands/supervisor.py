@@ -46,8 +46,8 @@ class TimedLines(Listener):
 def supervise_command(fleet: Fleet, terminal: Terminal, once: bool, test_alerts: bool) -> Exit:
     """Replace crashed workers, start queued runs, carry out schedules and send alerts.
 
-    It never restarts a crawl that was stopped, has finished or is paused at a page limit. You can
-    run several supervisors: one acts, and another takes over if it dies.
+    It never restarts a lasting crawl that was stopped, has finished or is paused at a page limit.
+    You can run several supervisors: one acts, and another takes over if it dies.
     """
     if test_alerts:
         errors = try_targets(fleet.inventory)
