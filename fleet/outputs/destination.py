@@ -16,6 +16,8 @@ from fleet.store.project.runs import Output, Run, Runs
 from fleet.store.project.spiders import FeedOptions, RowFormat, SpiderInfo
 
 CHECKPOINT_FORMAT = 1
+# Begins the id of a batch whose items stay in Redis, and so may be exported again.
+COPY_PREFIX = "copy-"
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from fleet.outputs.batch import WRAPPERS, Batch, Entries
 from fleet.outputs.database import Database
 from fleet.outputs.destination import Destination, Options, RefusedError, Stream
 from fleet.outputs.formats import destination_for
-from fleet.outputs.sources import Copy, Drain, Retrying, drain_lock
+from fleet.outputs.sources import Copy, Drain, Excerpt, Retrying, drain_lock
 from fleet.results import Result
 from fleet.store.crawl.items import ItemList, Place
 from fleet.store.project.spiders import FeedOptions, RowFormat
@@ -31,7 +31,8 @@ class Export:
     """What to export. `output` is a file, a URL, or a function to call with each batch.
 
     `latest` starts that many items from the end, and `limit` stops after that many. `refused`
-    takes the items that drains have set aside, in place of the spider's list.
+    takes the items that drains have set aside, in place of the spider's list. A run's drain of
+    only a `part` of the list leaves those items there, as Redis gives up only a list's first ones.
     """
 
     spider: str
@@ -46,6 +47,7 @@ class Export:
     overwrite: bool = False
     append: bool = False
     refused: bool = False
+    part: range | None = None
 
     def __post_init__(self) -> None:
         if self.drain and callable(self.output):
@@ -132,6 +134,7 @@ class Exporter:
         # A run's own output stands for the spider's feed, and has nobody to ask.
         self._asks = not to.run_id
         self._asks_to_discard = export.drain and self._asks
+        self._source = items.source if export.part is None else f"{items.source}@{to.run_id}"
         self._sink = to.sink(self._options())
         if export.table is not None and not isinstance(to, Database):
             raise UsageError(
@@ -163,11 +166,14 @@ class Exporter:
                 verb = "Finishing" if lock else "Including"
                 fleet.operator.tell(f"{verb} {staged:,} items that a drain had begun to write.")
             count = items.count()
-            start = 0 if export.latest is None else max(0, count - export.latest)
-            if lock:
+            if export.part is not None:
+                excerpt = Excerpt(items, self._retrying, export.part, self._sink, self._source)
+                yield from self._pump(excerpt, count)
+            elif lock:
                 drain = Drain(fleet, items, self._retrying, lock, self._sink, asks=self._asks)
                 yield from self._pump(drain, count)
             else:
+                start = 0 if export.latest is None else max(0, count - export.latest)
                 yield from self._pump(Copy(items, self._retrying, start, self._sink), count - start)
         self.result.in_redis = items.count()
 
@@ -265,7 +271,7 @@ class Exporter:
     def _options(self) -> Options:
         export = self._export
         return Options(
-            source=self._items.source,
+            source=self._source,
             table=export.table or export.spider,
             consent=partial(_consent, self._fleet),
             fields=export.fields,

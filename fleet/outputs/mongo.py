@@ -13,7 +13,7 @@ import bson  # isort: skip  # It comes with pymongo, which is the name to report
 from fleet.errors import UsageError
 from fleet.outputs.address import Address
 from fleet.outputs.batch import EXTRA, SAMPLED_RECORDS, Batch, Item, key_digest, keys_behind
-from fleet.outputs.destination import Options, RefusedError, Sink
+from fleet.outputs.destination import COPY_PREFIX, Options, RefusedError, Sink
 from fleet.store.crawl.items import batch_prefix
 
 _CONNECT_MILLISECONDS = 5000
@@ -21,8 +21,6 @@ _MAX_DEPTH = 90
 _MAX_BYTES = 16 * 1024 * 1024
 # A bad value, too deep, the validator, a unique index, what an index can't hold, and too large.
 _REFUSAL_CODES = (2, 15, 121, 11000, 171, 16755, 16766, 17261, 17262, 17280, 10334, 17419, 17420)
-# Marks documents written without --drain. Their items stay in Redis, and may be exported again.
-_COPY_PREFIX = "copy-"
 
 
 class MongoSink(Sink):
@@ -61,9 +59,8 @@ class MongoSink(Sink):
 
     def write(self, batch: Batch) -> int:
         key = self._options.key
-        prefix = "" if self._options.drain else _COPY_PREFIX
         ids = [
-            key_digest(record, key) or f"{prefix}{batch.id}-{index:05}"
+            key_digest(record, key) or f"{batch.id}-{index:05}"
             for index, record in enumerate(batch.records)
         ]
         documents = {id: _document(record) for id, record in zip(ids, batch.records, strict=True)}
@@ -97,7 +94,8 @@ class MongoSink(Sink):
             return error.details["nUpserted"], refused
 
     def _find_latest_batch(self) -> str | None:
-        ours = {"_id": {"$regex": f"^{batch_prefix(self._options.source)}"}}
+        prefix = batch_prefix(self._options.source)
+        ours = {"_id": {"$in": [bson.Regex(f"^{prefix}"), bson.Regex(f"^{COPY_PREFIX}{prefix}")]}}
         latest = self._collection.find_one(ours, ["_id"], sort=[("_id", -1)])
         return latest["_id"].rpartition("-")[0] if latest else None
 
@@ -107,7 +105,7 @@ class MongoSink(Sink):
             return keys_behind((document["_id"], document) for document in documents)
 
     def _has_unkeyed(self) -> bool:
-        key, copied = self._options.key, {"_id": {"$regex": f"^{_COPY_PREFIX}"}}
+        key, copied = self._options.key, {"_id": {"$regex": f"^{COPY_PREFIX}"}}
         if key:
             with self._collection.find(copied) as documents:
                 return any(doc.get(key) not in (None, "") for doc in documents)

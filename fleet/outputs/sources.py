@@ -15,7 +15,7 @@ import redis
 from fleet.context import Context, this_process, whoami
 from fleet.errors import FleetError, LockedError
 from fleet.fanout import in_background
-from fleet.outputs.destination import RefusedError, Sink
+from fleet.outputs.destination import COPY_PREFIX, RefusedError, Sink
 from fleet.store.crawl.items import (
     BehindError,
     Cursor,
@@ -24,6 +24,7 @@ from fleet.store.crawl.items import (
     LockLostError,
     Place,
     Staged,
+    batch_prefix,
 )
 from fleet.store.lock import EXPIRY_SECONDS
 
@@ -75,11 +76,14 @@ class Copy:
         # Redis gathers the next batch while this one is written.
         self._ahead = in_background(self._read, remaining) if entries and remaining else None
         if entries:
-            write(secrets.token_hex(16), entries)
+            write(COPY_PREFIX + self._name_batch(len(entries)), entries)
         return len(entries)
 
     def set_aside(self, id: str, length: int, refused: RefusedError) -> None:
         """Does nothing: a copy leaves every item where it is."""
+
+    def _name_batch(self, length: int) -> str:
+        return secrets.token_hex(16)
 
     def _read(self, limit: int) -> tuple[list[bytes], Cursor]:
         entries, cursor = self._retrying(lambda: self._items.read(self._cursor, limit))
@@ -90,6 +94,37 @@ class Copy:
                 f"{_WENT_BACK}, so the export has lost its place.", "Run it again from the start."
             )
         return entries, cursor
+
+
+class Excerpt(Copy):
+    """A copy of `part` of the list, which a sink takes as it does a drain: each item once.
+
+    A batch's id says which items of the part it has, so the sink's latest tells where to go on.
+    That batch is passed on again first, as MongoDB may have only some of it.
+    """
+
+    def __init__(
+        self, items: ItemList, retrying: Retrying, part: range, to: Sink, source: str
+    ) -> None:
+        self._prefix, self._length = batch_prefix(source), len(part)
+        first, length = (int(n, 16) for n in (to.latest_batch or "0-0").split("-")[-2:])
+        # A part begins before the list does if another drain has taken some of it since.
+        self._latest = range(part.start + first, part.start + first + length)
+        start = max(self._latest.stop, 0)
+        self._passed = start - part.start
+        super().__init__(items, retrying, start, to)
+
+    def feed(self, limit: int, write: Write) -> int:
+        latest, self._latest = self._latest, range(0)
+        if self._to.latest_batch and latest and latest.start >= 0:
+            entries, _ = self._retrying(lambda: self._items.read(Cursor(latest.start), len(latest)))
+            write(self._to.latest_batch, entries)
+        left = self._length - self._passed
+        return super().feed(left, write) if left > 0 else 0
+
+    def _name_batch(self, length: int) -> str:
+        first, self._passed = self._passed, self._passed + length
+        return f"{self._prefix}{first:010x}-{length:04x}"
 
 
 class Drain:

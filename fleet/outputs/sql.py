@@ -14,7 +14,7 @@ from sqlalchemy.exc import ArgumentError, DataError, DBAPIError, IntegrityError,
 from fleet.errors import FleetError, UsageError
 from fleet.outputs.address import Address
 from fleet.outputs.batch import Batch, key_digest
-from fleet.outputs.destination import CHECKPOINT_FORMAT, Options, RefusedError, Sink
+from fleet.outputs.destination import CHECKPOINT_FORMAT, COPY_PREFIX, Options, RefusedError, Sink
 from fleet.outputs.sql_table import MYSQL_OPTIONS, ItemTable, Row
 
 _DRIVERS = {"sqlite": "pysqlite", "postgresql": "psycopg", "mysql": "pymysql"}
@@ -114,8 +114,8 @@ class SqlSink(Sink):
     def _has_unkeyed(self, connection: sa.Connection) -> bool:
         """Whether rows may be repeated. After an export without --drain, the first drain would."""
         if self._options.drain and sa.inspect(connection).has_table(_CHECKPOINTS.name):
-            written = _CHECKPOINTS.select().where(self._in_table, _CHECKPOINTS.c.batch != "")
-            if connection.execute(written).first():
+            batches = connection.scalars(sa.select(_CHECKPOINTS.c.batch).where(self._in_table))
+            if any(batch and not batch.startswith(COPY_PREFIX) for batch in batches.all()):
                 return False
         if self._options.key:
             return self._table.has_unkeyed_rows(connection, self._options.key)
@@ -147,7 +147,7 @@ class SqlSink(Sink):
             connection.execute(_CHECKPOINTS.insert(), place | state)
 
     def _advance(self, connection: sa.Connection, batch: str) -> bool:
-        """Item the batch in this transaction. False if an earlier one has written it."""
+        """Record the batch in this transaction. False if an earlier one has written it."""
         owned = self._ours & (_CHECKPOINTS.c.owner == self._owner)
         update = _CHECKPOINTS.update().where(owned, _CHECKPOINTS.c.batch != batch)
         if connection.execute(update.values(batch=batch)).rowcount:

@@ -111,11 +111,9 @@ class OutputWriter:
             # Its list may also hold items of earlier crawls, and of later ones.
             earlier = run.base.get("items", 0) - counts.drained
             if not run.is_going:
-                export = _own_share(export, run.items or 0, earlier, items.count())
-            elif earlier > 0:
+                export = self._own_share(export, run, to, earlier)
+            elif earlier > 0 or to.output.is_copy:
                 return None
-        if not export.drain:  # A copy begins anew each time.
-            to.discard()
         is_over = partial(self._is_over, run)
         exporter = Exporter(self._quiet, export, items, crawl.latest_feed, lambda _: is_over())
         # With no item left, staged rows must still be completed, and a failed run's be compared.
@@ -123,13 +121,27 @@ class OutputWriter:
             with to.turn:
                 for _ in exporter.batches():
                     is_slow = export.follow and items.count() < _FULL_BATCH and not is_over()
-                    if export.drain and self._closing.wait(_GATHER_SECONDS * is_slow):
+                    if self._closing.wait(_GATHER_SECONDS * is_slow):
                         break
         if more := exporter.result.refused:
             self._runs.update_output(run.id, lambda old: replace(old, refused=old.refused + more))
         if has_ended and exporter.found_at.drained > (run.items or 0):
             raise WentBackError("The destination has items that the run has not counted.")
         return exporter.result.destination
+
+    def _own_share(self, export: Export, run: Run, to: Destination, earlier: int) -> Export:
+        """Its items in a list that begins with `earlier` ones of other crawls, which must stay.
+
+        `earlier` is negative once some of its own have been drained.
+        """
+        end = earlier + (run.items or 0)
+        if not to.output.is_copy:
+            if earlier <= 0:
+                return replace(export, limit=max(0, end))
+            to.discard()  # An earlier fleet may have copied some, with no checkpoint.
+            # It must stay a copy, as a drain would not know what has been written.
+            self._runs.update_output(run.id, lambda output: replace(output, is_copy=True))
+        return replace(export, part=range(earlier, end))
 
     def _take_stock(self, run: Run, crawl: Crawl, to: Destination) -> tuple[str, Run]:
         """The sink's name, and the lost run with as many items as that has had."""
@@ -241,13 +253,3 @@ def _is_ready(run: Run, url: str | None) -> bool:
 def _items_of(crawl: Crawl) -> ItemList:
     own = crawl.fleet.store.names.crawl(crawl.id).items
     return crawl.records.item_list(crawl.keys.items or own)
-
-
-def _own_share(export: Export, own: int, earlier: int, in_list: int) -> Export:
-    """Its `own` items in a list that begins with `earlier` ones of other crawls, which must stay.
-
-    `earlier` is negative once some of its own have been drained.
-    """
-    if earlier <= 0:
-        return replace(export, limit=max(0, own + earlier))
-    return replace(export, drain=False, latest=max(0, in_list - earlier), limit=own)

@@ -4,17 +4,24 @@ import json
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from threading import Event
 
+import pymongo
 import pytest
 
 from fleet import Fleet
 from fleet.control.loop import record_endings
 from fleet.outputs.formats import destination_of
+from fleet.outputs.mongo import MongoSink
+from fleet.outputs.sql import SqlSink
+from fleet.runs.writer import OutputWriter
 from fleet.store.project.runs import Check, Output, Run
 from tests.support import item_rig
+from tests.support.databases import Mongodb, Sqlite, running
 from tests.support.item_rig import numbered, numbers, read
 from tests.support.released import Released
 
@@ -143,3 +150,44 @@ def test_accepting_can_be_repeated(outputs):
     for run, folder in outputs.each_kill(rejected, "accept"):
         outputs.fleet.runs(accept=run.id).check()
         assert (numbers(read(folder / "a.csv")), files_in(folder)) == ([0, 1, 2], ["a.csv"])
+
+
+@pytest.mark.parametrize(
+    ("kind", "sink"), [(Sqlite, SqlSink), pytest.param(Mongodb, MongoSink, marks=pytest.mark.slow)]
+)
+def test_items_behind_an_earlier_crawls_are_copied_once(shop, kind, sink, monkeypatch):
+    """The list has 3 items of an earlier crawl, the run's 7, and 2 of a later crawl."""
+
+    def write(*, dies_after=None):
+        def write_and_die(self, batch):
+            repeats = write_batch(self, batch)
+            if dies_after in numbers(batch.records):
+                sys.exit()
+            return repeats
+
+        monkeypatch.setattr(sink, "write", write_and_die)
+        with suppress(SystemExit):
+            OutputWriter(fleet, run, None, Event()).write()
+        return numbers(database.rows("shop"))
+
+    monkeypatch.setattr("fleet.store.crawl.items.BATCH_ENTRIES", 2)
+    shop.push(numbered(12))
+    fleet, write_batch = Fleet.load(shop.inventory), sink.write
+    with running(kind) as database:
+        fields = {"outcome": "done", "items": 7, "base": {"items": 3}}
+        run = Run("0000000a", "shop", 0, "start", output=Output(database.url), **fields)
+        destination_of(fleet.store.runs.save(run)).reserve()
+        assert write(dies_after=6) == [3, 4, 5, 6]
+        if kind is Mongodb:  # It can die in the middle of a batch.
+            with pymongo.MongoClient(database.url) as client:
+                client.shop.shop.delete_one({"n": 6})
+        shop.drain(shop.folder / "earlier.jsonl", "--limit=3")
+        assert write(dies_after=9) == write() == [3, 4, 5, 6, 7, 8, 9]
+        assert not fleet.store.runs.find(run.id).owes_output
+
+        resumed = replace(run.output, is_copy=True)
+        fleet.store.runs.update(run.id, lambda ended: replace(ended, items=8, output=resumed))
+        destination_of(run).reserve()
+        assert write() == [3, 4, 5, 6, 7, 8, 9, 10]
+        assert shop.left == 9
+        assert "would be added again" in shop.drain(database.url, exit=2, columns=500).stderr

@@ -48,6 +48,7 @@ class Output(Record):
     refused: int = 0
     overwrite: bool = False
     append: bool = False
+    is_copy: bool = False  # Its items stay in Redis, behind those of earlier crawls.
 
 
 @dataclass(frozen=True)
