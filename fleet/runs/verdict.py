@@ -30,8 +30,8 @@ def judged(run: Run, expect: Expect, good: GoodRuns, lacking: Lacking) -> Run:
     counts = _comparable_counts(run, earlier)
     asked, built_in = [], []
     if expect.min_items is not None and _is_whole(run):
-        items = run.items or 0
-        asked.append(Check("min_items", items >= expect.min_items, expect.min_items, items))
+        is_enough = None if run.items is None else run.items >= expect.min_items
+        asked.append(Check("min_items", is_enough, expect.min_items, run.items))
     if expect.max_drop is None:
         built_in.append(_max_drop(run, _smallest_usual(counts), _HALF))
     else:
@@ -124,6 +124,8 @@ def _max_failed(run: Run, failed: int | None, most: float) -> Check:
 
 
 def _filled(run: Run, name: str, least: float, lacking: Lacking) -> Check:
+    if run.items != 0 and not run.counted_items:  # Its workers counted no fields.
+        return Check(f"filled.{name}", None, least, None)
     share = run.fields.get(name, 0.0)
     urls = lacking(name)[:_SHOWN_URLS] if share < least else []
     return _share(f"filled.{name}", share >= least, least, share, *urls)

@@ -12,6 +12,7 @@ GOOD = replace(GOOD, failed=0, failed_pages=0, fields={"price": 1, "note": 0.5})
 BEFORE = GoodRuns([Baseline("0", 100, GOOD.fields)])
 LIMITED = {"outcome": "page limit", "max_pages": 5}
 NO_PRICE = {"fields": {"price": 0.1}}
+UNCOUNTED = {"fields": {}, "counted_items": 0}
 NO_EXPECT = Expect()
 
 
@@ -43,6 +44,9 @@ def nights(*runs):
         (Expect(max_failed=0.5), {"failed": 80, "retried": 80, "pages": 180}, [(False, 0.8)]),
         (Expect(filled={"price": 1, "sku": 0.1}), {}, [(True, 1), (False, 0)]),
         (Expect(filled={"price": 1}), {"fields": {"price": 0.99999}}, [(False, 0.99999)]),
+        (Expect(filled={"price": 1}), UNCOUNTED, [(None, None)]),
+        (Expect(filled={"price": 1}), UNCOUNTED | {"items": 0}, [(False, 0)]),
+        (Expect(min_items=1, filled={"price": 1}), UNCOUNTED | {"items": None}, [(None, None)] * 2),
     ],
 )
 def test_expectations(expect, run, results):
