@@ -18,6 +18,7 @@ from fleet.egg.requirements import ON_EVERY_HOST, Line, package_name, read_requi
 from fleet.egg.selection import SHRINK
 from fleet.egg.setup_build import build_requirements, copying
 from fleet.errors import UsageError
+from fleet.inventory.variables import with_home
 
 _INSTALLER_RECORDS = {"RECORD", "INSTALLER", "REQUESTED", "direct_url.json"}
 _STALE = shutil.ignore_patterns(".venv", ".tox", "*.egg-info", "__pycache__")
@@ -74,9 +75,7 @@ def _copy(place: Path, scratch: Path) -> Path:
 
 
 def _cache_folder() -> Path:
-    return Path(
-        os.environ.get("XDG_CACHE_HOME") or "~/.cache", "fleet", "dependencies"
-    ).expanduser()
+    return with_home(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "fleet" / "dependencies"
 
 
 def _digest(lines: list[Line]) -> str:
@@ -99,6 +98,8 @@ def _files_at(place: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _keep(egg: Path, cached: Path) -> None:
+    if not cached.is_absolute():  # The user has no home, as in some containers.
+        return
     cached.parent.mkdir(parents=True, exist_ok=True)
     with NamedTemporaryFile(dir=cached.parent, delete=False) as staged:
         staged.write(egg.read_bytes())

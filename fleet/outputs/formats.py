@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from fleet.inventory.variables import with_home
 from fleet.outputs.database import Database, SqliteFile
 from fleet.outputs.destination import Destination, expanded
 from fleet.outputs.file import File
@@ -16,7 +17,7 @@ def destination_for(typed: str, inventory: Path | None = None) -> Destination:
     named = expanded(typed, inventory)
     if "://" in named:
         return Database(Output(typed))
-    output = Output(os.path.realpath(Path(named).expanduser()))
+    output = Output(os.path.realpath(with_home(named)))
     return SqliteFile(output) if _is_sqlite(named) else File(output, named=named)
 
 

@@ -11,6 +11,7 @@ from urllib.parse import quote
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
 from fleet.errors import UsageError, suggest
+from fleet.inventory.variables import with_home
 from fleet.listener import Listener
 from fleet.outputs.address import Address
 from fleet.outputs.destination import Destination, expanded
@@ -48,7 +49,7 @@ def resolved(template: str, values: Mapping[str, str], folder: Path, inventory: 
                 f"Only Scrapy's own feeds fill in {parameter[0]}.",
                 "Write {spider}, {date}, {time}, {run} or the name of an argument, in braces.",
             )
-        named = filled(str(Path(text).expanduser()), values, _as_part_of_a_name)
+        named = filled(str(with_home(text)), values, _as_part_of_a_name)
         return os.path.realpath(folder / expanded(named, inventory))
 
     if sqlite := _SQLITE_URL.fullmatch(template):

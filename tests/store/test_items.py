@@ -10,6 +10,8 @@ from contextlib import suppress
 
 import pytest
 
+from fleet.outputs.formats import destination_for
+from fleet.runs.output import resolved
 from fleet.store.crawl import items as store
 from tests.support import item_rig
 from tests.support.item_rig import KEY, PREFIX, numbered, numbers, read
@@ -53,6 +55,12 @@ def test_a_copy_has_every_item_and_changes_nothing(shop, tmp_path):
     assert shop.json("items", "shop", "-o", tmp_path / "b.jsonl")["in_redis"] == 8
     assert count_writes(shop.redis) == changes
     assert not list(tmp_path.glob(".*"))
+
+
+def test_a_tilde_before_no_users_name_is_part_of_the_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    of_run = resolved("~items.csv", {}, tmp_path, tmp_path / "inventory.toml")
+    assert destination_for("~items.csv").output.to == of_run == str(tmp_path / "~items.csv")
 
 
 def test_odd_entries_are_kept(shop, tmp_path):
