@@ -36,6 +36,7 @@ from ..compat.engine import got_stop_signal
 from ..compat.redis_components import encode_request
 from ..extensions.proxy import Proxy
 from ..job import Job
+from ..secrets import Secrets
 from .claims import STORED_BEFORE, Claim, Claims, Outbox, with_counts_summed
 from .dispatcher import Dispatcher
 from .links import take_shortcuts
@@ -262,15 +263,15 @@ class OwnQueue:
             del self._queued[request]
             self._dropped.add(request)
 
-    def sample(self) -> str:
+    def sample(self, secrets: Secrets) -> str:
         """The newest first, as Scrapy's own scheduler takes them."""
         newest = (ref() for ref in self._queued.keyrefs()[: -SAMPLED_REQUESTS - 1 : -1])
-        return "\n".join(_as_json(request) for request in newest if request is not None)
+        return "\n".join(_as_json(request, secrets) for request in newest if request is not None)
 
 
-def _as_json(request: Request) -> str:
+def _as_json(request: Request, secrets: Secrets) -> str:
     fields = {
-        "url": request.url[:SAMPLED_CHARACTERS],
+        "url": secrets.excerpt(request.url, SAMPLED_CHARACTERS),
         "method": request.method,
         "callback": getattr(request.callback, "__name__", None),
         "priority": request.priority,
@@ -398,7 +399,8 @@ class LoneScheduler(RuntimeScheduler):
     def _advance(self) -> None:
         self._note_own_work()
         if (now := time.monotonic()) >= self._sample_at:
-            self._unsent_sample, self._sample_at = self._own_queue.sample(), now + REPORT_SECONDS
+            self._unsent_sample = self._own_queue.sample(self.job.secrets)
+            self._sample_at = now + REPORT_SECONDS
         super()._advance()
         if self._is_held_up:
             self._engine.wake()
