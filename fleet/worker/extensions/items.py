@@ -7,7 +7,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -96,8 +96,8 @@ class Inspector:
 
 
 class DirectItems:
-    """For a worker without a lease. It stores each item at once. It counts them with its next
-    heartbeat, so a crash loses the counts of its last second, and then also delivers a run's."""
+    """For a worker without a lease. It stores and delivers each item at once, as nobody would
+    after a crash. It counts them with its next heartbeat, so a crash loses a second's counts."""
 
     def __init__(
         self, crawler: Crawler, job: Job, info: SpiderInfo, records: CoverageRecords
@@ -106,23 +106,18 @@ class DirectItems:
         self._inspector = Inspector(crawler, job, records)
         self._new: deque[Scraped] = deque()
         self._unsent: Counter[Scraped] = Counter()
-        self._delivery: Delivery | None = None
         if crawler.settings.get(UNIQUE) and not info.untrusted_scrapy:
-            ItemDiversion(job.store.client).store = self._divert
-            if info.delivers_items:
-                self._delivery = Delivery(job.store.client, job.store.names, str(job.run))
-                crawler.signals.connect(self._deliver_the_rest, signals.engine_stopped)
+            diversion = ItemDiversion(job.store.client)
+            diversion.store = self._deliver if info.delivers_items else self._store
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
         crawler.signals.connect(self._item_scraped, signals.item_scraped)
 
     def read(self) -> dict[str, Any]:
         self._unsent.update(self._new.popleft() for _ in range(len(self._new)))
-        with suppress(RedisError):
-            if self._unsent:
+        if self._unsent:
+            with suppress(RedisError):
                 self._records.count(self._unsent)
                 self._unsent.clear()
-            if self._delivery:
-                self._delivery.deliver(at_once=False)
         return {}
 
     def _spider_opened(self) -> None:
@@ -130,19 +125,11 @@ class DirectItems:
             encode = RowEncoder(self._crawler.settings, self._info.feed).encode
             watch_passed_items(self._crawler, lambda i: self._store(key, encode(i), i))
 
-    def _divert(self, key: str, data: bytes, item: Any) -> None:
-        if delivery := self._delivery:
-            identity = self._inspector.identity_of(item, key)
-            self._records.store(delivery.key, delivery.entry(key, data), identity)
-        else:
-            self._store(key, data, item)
-
-    def _deliver_the_rest(self) -> None:
-        assert self._delivery
-        try:
-            self._job.despite_outage(partial(self._delivery.deliver, at_once=True))
-        except RedisError as error:  # Scrapy would only log it.
-            self._job.fail(error)
+    def _deliver(self, key: str, data: bytes, item: Any) -> None:
+        store, identity = self._job.store, self._inspector.identity_of(item, key)
+        delivery = Delivery(store.client, store.names, str(self._job.run))
+        self._records.store(delivery.key, delivery.entry(key, data), identity)
+        delivery.deliver(at_once=True)
 
     def _store(self, key: str, data: bytes, item: Any) -> None:
         if identity := self._inspector.identity_of(item, key):
