@@ -97,15 +97,7 @@ def spec_for(
     inventory: Inventory, host: Host, spider: str, release: str, desired: DesiredState
 ) -> JobSpec:
     settings, secret_settings = _merge(_setting_layers(inventory, spider, host), desired.settings)
-    if limits := configured_limits(inventory.spider(spider)):
-        settings[LIMITS_SETTING] = json.dumps(limits)
-    if budget := inventory.spider(spider).max_pages_per_site:
-        settings[SITE_BUDGET] = budget
-    if inventory.spider(spider).share:
-        settings[SHARE] = True
-    if inventory.spider(spider).cookies == cookies.PER_WORKER:
-        settings[cookies.SETTING] = cookies.PER_WORKER
-    settings |= _rest_settings(inventory.spider(spider)) | _item_settings(inventory.spider(spider))
+    settings |= _worker_settings(inventory.spider(spider))
     args, secret_args = _merge(_argument_layers(inventory, spider), desired.args)
     return JobSpec(
         spider=spider,
@@ -140,17 +132,12 @@ def has_current_limits(
 ) -> bool:
     """Whether a job was started with the limits and the proxy that the inventory has now."""
     plain, secret = _merge(_setting_layers(inventory, spider, host), {})
+    config = inventory.spider(spider)
+    wanted = plain | secret | _worker_settings(config)
     given = spec.settings | spec.secret_settings if spec else {}
-    has_limits = json.loads(given.get(LIMITS_SETTING, "{}")) == configured_limits(
-        inventory.spider(spider)
-    )
-    wanted = _rest_settings(inventory.spider(spider))
-    has_limits &= all(
-        given.get(name) == wanted.get(name) for name in (GIVE_UP_SETTING, BAN_SETTING)
-    )
-    has_limits &= given.get(SITE_BUDGET) == inventory.spider(spider).max_pages_per_site
-    has_limits &= given.get(UNIQUE) == _item_settings(inventory.spider(spider)).get(UNIQUE)
-    return has_limits and given.get(PROXY_SETTING, "") == (plain | secret).get(PROXY_SETTING, "")
+    has_rates = json.loads(given.get(LIMITS_SETTING, "{}")) == configured_limits(config)
+    others = (GIVE_UP_SETTING, BAN_SETTING, SITE_BUDGET, UNIQUE, PROXY_SETTING)
+    return has_rates and all(given.get(name, "") == wanted.get(name, "") for name in others)
 
 
 def inputs_of(inventory: Inventory, spider: str, release: str, desired: DesiredState) -> str:
@@ -169,16 +156,20 @@ def _env_for(inventory: Inventory, spider: str, host: Host | None) -> dict[str, 
     return {**inventory.default_env, **inventory.spider(spider).env, **(host.env if host else {})}
 
 
-def _rest_settings(spider: Spider) -> dict[str, str]:
-    settings = {BAN_SETTING: json.dumps(vars(spider.ban))} if spider.ban else {}
-    if spider.give_up_after != GIVE_UP_SECONDS:
-        settings[GIVE_UP_SETTING] = str(spider.give_up_after)
-    return settings
-
-
-def _item_settings(spider: Spider) -> dict[str, str]:
-    paths = {UNIQUE: spider.unique, EXPECTED_FIELDS: spider.expect.filled}
-    return {name: json.dumps(sorted(fields)) for name, fields in paths.items() if fields}
+def _worker_settings(spider: Spider) -> dict[str, Any]:
+    """Those by which the spider's keys reach its workers. A key at its default has none."""
+    limits, filled = configured_limits(spider), spider.expect.filled
+    settings = {
+        LIMITS_SETTING: limits and json.dumps(limits),
+        SITE_BUDGET: spider.max_pages_per_site,
+        SHARE: spider.share,
+        cookies.SETTING: spider.cookies == cookies.PER_WORKER and spider.cookies,
+        BAN_SETTING: spider.ban and json.dumps(vars(spider.ban)),
+        GIVE_UP_SETTING: spider.give_up_after != GIVE_UP_SECONDS and str(spider.give_up_after),
+        UNIQUE: spider.unique and json.dumps(sorted(spider.unique)),
+        EXPECTED_FIELDS: filled and json.dumps(sorted(filled)),
+    }
+    return {name: value for name, value in settings.items() if value}
 
 
 def _setting_layers(inventory: Inventory, spider: str, host: Host | None) -> Layers:

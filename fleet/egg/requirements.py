@@ -73,11 +73,48 @@ def package_name(requirement: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
+def _lines(file: Path, project: Path, within: tuple[Path, ...]) -> Iterator[Line]:
+    if file in within:
+        return
+    for raw in read_text(file).replace("\\\n", " ").splitlines():
+        line = re.sub(r"(^|\s)#.*", "", raw).strip()
+        if option := _OPTION.fullmatch(line):
+            flag, value = option[1], option[2].strip("\"'")
+            place = (file.parent / value).resolve()
+            if flag in {"-e", "--editable"}:
+                line = value  # An editable install would only leave a link in the egg.
+            elif "://" in value:
+                yield Line(line)
+                continue
+            elif flag in {"-r", "--requirement"}:
+                yield from _lines(place, project, (*within, file))
+                continue
+            else:
+                yield Line(flag, place)
+                continue
+        local = _LOCAL.fullmatch(line)
+        if local and _is_path(local["path"]) and (project / local["path"]).exists():
+            if (place := (project / local["path"]).resolve()) != project:
+                yield Line("", place, local["rest"] or "")
+        elif line:
+            yield Line(line)
+
+
+def _is_path(text: str) -> bool:
+    return "://" not in text and bool(re.search(r"^\.|/|\.(whl|zip|tar\.gz)$", text))
+
+
 def _read_toml(file: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(file))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{file} is not valid TOML: {error}.", "Correct that line.") from None
+
+
+def _value(table: Any, *keys: str) -> Any:
+    for key in keys:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table
 
 
 def _in_pipfile(file: Path) -> Iterator[Line]:
@@ -145,43 +182,6 @@ def _from_poetry(file: Path, entries: dict[str, Any]) -> Iterator[str]:
             if (text := _poetry_entry(name, entry)) is None:
                 raise UsageError(f"{file} gives {name} in a form that only Poetry reads.", _EXPORT)
             yield text
-
-
-def _value(table: Any, *keys: str) -> Any:
-    for key in keys:
-        table = table.get(key) if isinstance(table, dict) else None
-    return table
-
-
-def _lines(file: Path, project: Path, within: tuple[Path, ...]) -> Iterator[Line]:
-    if file in within:
-        return
-    for raw in read_text(file).replace("\\\n", " ").splitlines():
-        line = re.sub(r"(^|\s)#.*", "", raw).strip()
-        if option := _OPTION.fullmatch(line):
-            flag, value = option[1], option[2].strip("\"'")
-            place = (file.parent / value).resolve()
-            if flag in {"-e", "--editable"}:
-                line = value  # An editable install would only leave a link in the egg.
-            elif "://" in value:
-                yield Line(line)
-                continue
-            elif flag in {"-r", "--requirement"}:
-                yield from _lines(place, project, (*within, file))
-                continue
-            else:
-                yield Line(flag, place)
-                continue
-        local = _LOCAL.fullmatch(line)
-        if local and _is_path(local["path"]) and (project / local["path"]).exists():
-            if (place := (project / local["path"]).resolve()) != project:
-                yield Line("", place, local["rest"] or "")
-        elif line:
-            yield Line(line)
-
-
-def _is_path(text: str) -> bool:
-    return "://" not in text and bool(re.search(r"^\.|/|\.(whl|zip|tar\.gz)$", text))
 
 
 def _poetry_entry(name: str, entry: Any) -> str | None:

@@ -10,7 +10,6 @@ import shutil
 import sys
 import tempfile
 import zipfile
-from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -33,29 +32,7 @@ def _unpack(egg: Path) -> Path:
             shutil.rmtree(staging, ignore_errors=True)
     with suppress(OSError):  # Scrapyd saves an egg for all to read, each time that it gets it.
         egg.chmod(0o600)
-    _lock(folder, exclusive=False)
     return folder
-
-
-def _remove_abandoned(parent: Path, rescue_written_files: Callable[[Path], None]) -> None:
-    for folder in parent.glob(f"*{_suffix}"):
-        if not folder.with_suffix(".egg").exists() and _lock(folder, exclusive=True):
-            with suppress(OSError):  # Then it stays.
-                rescue_written_files(folder)
-                shutil.rmtree(folder, ignore_errors=True)
-
-
-def _lock(folder: Path, *, exclusive: bool) -> bool:
-    """Lock a folder until this process ends, so that it outlives its egg while a job uses it."""
-    try:
-        import fcntl
-        import os
-
-        mode = fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH
-        fcntl.flock(os.open(folder, os.O_RDONLY), mode | fcntl.LOCK_NB)
-    except (ImportError, OSError):
-        return False
-    return True
 
 
 def _enter() -> None:
@@ -69,8 +46,9 @@ def _enter() -> None:
     )
     sys.path.insert(0, str(root))
     working_dir = import_module("_fleet.worker.startup.working_dir")
+    working_dir.lock_unpacked(root, exclusive=False)
     if is_new:
-        _remove_abandoned(egg.parent, working_dir.rescue_written_files)
+        working_dir.remove_abandoned(egg.parent.glob(f"*{_suffix}"))
     # Beside the eggs, so that it outlives them.
     project, data_dir = root, root.with_name(f"{deployment['project']}.fleet-data")
     if deployment.get("is_trial"):  # All that it writes goes when it is swept away.

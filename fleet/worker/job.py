@@ -21,6 +21,7 @@ from redis import RedisError
 from ..store import Store
 from ..store.client.connection import is_outage
 from ..store.crawl.history import History
+from ..store.names import CrawlNames
 from ..store.project.jobs import BEAT_SECONDS, Heartbeat, JobSpec
 from .compat.engine import got_stop_signal
 from .host import SystemMetrics, installed_versions
@@ -76,6 +77,9 @@ class Job:
     def crawl_id(self, spider: str) -> str:
         return self.run or spider
 
+    def names(self, spider: str) -> CrawlNames:
+        return self.store.names.crawl(self.crawl_id(spider))
+
     def start_heartbeat(self) -> None:
         """Send one every second from now on, and report an uncaught error and the exit."""
         previous_hook = sys.excepthook
@@ -108,14 +112,13 @@ class Job:
     def despite_outage(self, step: Callable[[], T]) -> T:
         """Repeat a start-up step while fleet's Redis is down. If that Redis answers, the error
         came from another one that the project uses, and is raised."""
-        names, answered = self.store.names, 0
-        crawl = names.crawl(self.crawl_id(self._heartbeat.spider))
+        crawl, answered = self.names(self._heartbeat.spider), 0
 
         def is_ours_down(error: Exception) -> bool:
             nonlocal answered
             try:
                 # On a Cluster, the project's keys and the crawl's may be on different nodes.
-                for key in (names.format, crawl.state):
+                for key in (self.store.names.format, crawl.state):
                     self.store.client.exists(key)
                 answered += 1
             except NO_ANSWER:

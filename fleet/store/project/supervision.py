@@ -16,7 +16,7 @@ KEPT_ALERTS = 200
 KEPT_SECONDS = 86_400
 
 # claimed: this run is to happen. prepared: the crawl is ready for its `start`.
-RunOutcome = Literal["claimed", "prepared", "started", "skipped", "missed", "failed"]
+ScheduleOutcome = Literal["claimed", "prepared", "started", "skipped", "missed", "failed"]
 # A target's name, and an alert as JSON.
 Outgoing = tuple[str, str]
 
@@ -49,7 +49,7 @@ class ScheduleState(Record):
     rule: str = ""
     through: float = 0
     due: float | None = None
-    outcome: RunOutcome | None = None
+    outcome: ScheduleOutcome | None = None
     detail: str | None = None
 
     @property

@@ -93,9 +93,7 @@ def item_pipelines(settings: BaseSettings) -> list[Any]:
 
 
 def has_media_pipeline(settings: BaseSettings) -> bool:
-    enabled = components(settings, "ITEM_PIPELINES")
-    bases = (base for each in enabled for base in getattr(each, "__mro__", ()))
-    return any(base.__module__.startswith("scrapy.pipelines.") for base in bases)
+    return any(extends(each, "MediaPipeline") for each in components(settings, "ITEM_PIPELINES"))
 
 
 def own_download_handler(settings: BaseSettings) -> str | None:

@@ -316,8 +316,7 @@ class LoneScheduler(RuntimeScheduler):
         self.spider, crawler, job = spider, spider.crawler, self.job
         queue = PriorityQueue(job.store.client, spider, "")  # Only to serialize requests.
         self._assemble(claims := OwnClaims(job, queue), queue, OwnDispatcher)
-        key = job.store.names.crawl(self._crawl).fetched
-        self._fetched = Fetched(crawler, job, key, claims.outbox)
+        self._fetched = Fetched(crawler, job, job.names(spider.name).fetched, claims.outbox)
         counts = job.despite_outage(self._records.measure)
         limit = math.inf if counts.page_limit is None else counts.page_limit
         self._pages_allowed = limit - counts.pages

@@ -2,7 +2,6 @@
 
 import time
 import uuid
-from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -88,7 +87,7 @@ class RuntimeScheduler:
         settings = crawler.settings
         concurrency = settings.getint("CONCURRENT_REQUESTS") or UNLIMITED_CONCURRENCY
         self._max_hold = settings.getfloat("FLEET_MAX_HOLD_SECONDS", MAX_HOLD_SECONDS)
-        self._crawl = crawl = job.crawl_id(self.spider.name)
+        crawl = job.crawl_id(self.spider.name)
         self._records = records = job.store.crawl(crawl, info.keys)
         delivery = Delivery(job.store.client, job.store.names, crawl)
         self._delivery = delivery if info.delivers_items else None
@@ -183,22 +182,20 @@ class RuntimeScheduler:
         )
 
     def _lease(self, crawler: Crawler) -> Lease:
-        store, info, settings = self.job.store, self.info, crawler.settings
+        job, info, settings = self.job, self.info, crawler.settings
         max_failures = settings.getint("FLEET_MAX_FAILURES", MAX_FAILURES)
-        names = store.names.crawl(self._crawl)
-        seconds = max(settings.getfloat("FLEET_LEASE_SECONDS", LEASE_SECONDS), MIN_LEASE_SECONDS)
-        script = CrawlScript(store.client, names, info.keys, max_failures)
-        # A job that was scheduled with curl may share its id with another.
-        holder = self.job.id if self.job.spec else f"{self.job.id}~{uuid.uuid4().hex[:8]}"
-        dupefilter = self.job.spec.dupefilter if self.job.spec else None
-        has_start = info.starts_once and not info.own_scheduler
-        lease = Lease(script, holder, seconds, info.takes_seeds, has_start, dupefilter)
-        return replace(
-            lease,
-            host=self.job.host,
-            site_budget=settings.getint(SITE_BUDGET),
+        return Lease(
+            CrawlScript(job.store.client, job.names(self.spider.name), info.keys, max_failures),
+            # A job that was scheduled with curl may share its id with another.
+            job=job.id if job.spec else f"{job.id}~{uuid.uuid4().hex[:8]}",
+            seconds=max(settings.getfloat("FLEET_LEASE_SECONDS", LEASE_SECONDS), MIN_LEASE_SECONDS),
+            takes_seeds=info.takes_seeds,
+            has_start=info.starts_once and not info.own_scheduler,
+            dupefilter=job.spec.dupefilter if job.spec else None,
             max_cookie_bytes=settings.getint("FLEET_MAX_COOKIE_BYTES", MAX_COOKIE_BYTES),
-            closes_when_done=bool(self.job.run and info.keys.start),
+            host=job.host,
+            site_budget=settings.getint(SITE_BUDGET),
+            closes_when_done=bool(job.run and info.keys.start),
             delivery=self._delivery,
         )
 

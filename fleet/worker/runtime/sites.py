@@ -97,14 +97,10 @@ class Sites:
         latest = max(ends.get((site, False), 0), ends.get((site, True), 0))
         return max(latest - time.monotonic(), 0)
 
-    def hold(
-        self, site: str, seconds: float, *, only_here: bool = False, probe_seconds: float = 0
-    ) -> None:
+    def hold(self, site: str, seconds: float, *, only_here: bool = False) -> None:
         """See WorkResult.pause. This worker obeys at once."""
         self._extend((site, only_here), seconds)
-        self._outbox.add(
-            WorkResult.pause(site, seconds, self._host if only_here else "", probe_seconds)
-        )
+        self._outbox.add(WorkResult.pause(site, seconds, self._host if only_here else ""))
 
     def hear_of(self, pauses: Mapping[str, float]) -> None:
         for site, seconds in pauses.items():

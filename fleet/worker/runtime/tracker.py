@@ -121,9 +121,7 @@ class Tracker:
 
     def _drop_of(self, successor: Request, request: Request) -> WorkResult:
         if successor.meta.get("redirect_urls") == request.meta.get("redirect_urls"):
-            return WorkResult.dropped(
-                "middleware"
-            )  # It sent the request again without dont_filter.
+            return WorkResult.dropped("middleware")  # It sent it again without dont_filter.
         return WorkResult.dropped("duplicate_redirect", self._destination(successor))
 
     def _destination(self, request: Request) -> str:

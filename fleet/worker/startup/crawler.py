@@ -144,7 +144,7 @@ class JobExtension:
             job.update(leases=True)
         else:
             self._do_without_runtime(spider, info, records, proxy)
-        names = job.store.names.crawl(job.crawl_id(spider.name))
+        names = job.names(spider.name)
         job.metrics.append(CrawlMetrics(crawler).read)
         job.metrics.append(Outputs(crawler, job, info, names).read)
         job.metrics.append(CloseReason(crawler, job, records).read)
@@ -189,7 +189,7 @@ def _choose_keys(job: Job, spider: Any, settings: BaseSettings) -> None:
 
 
 def _choose_item_keys(job: Job, spider: Spider) -> None:
-    settings, names = spider.settings, job.store.names.crawl(job.crawl_id(spider.name))
+    settings, names = spider.settings, job.names(spider.name)
     if TRIAL in job.settings:  # Nothing delivers them, and they are removed with the trial.
         settings.set("REDIS_ITEMS_KEY", names.undelivered, FORCED)
         wrap_item_keys(settings, lambda key, spider: names.undelivered)
@@ -270,7 +270,6 @@ def _use_trial_urls(spider: Any, job: Job, info: SpiderInfo) -> None:
         seeds = [
             (json.dumps({"url": url}) if is_json else url).encode(info.encoding) for url in urls
         ]
-        names = job.store.names.crawl(job.crawl_id(spider.name))
-        Seeding(job.store.client, names, info.keys.start, "list").add(seeds)
+        Seeding(job.store.client, job.names(spider.name), info.keys.start, "list").add(seeds)
     elif urls:
         start_from(spider, urls)

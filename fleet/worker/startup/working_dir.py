@@ -145,7 +145,22 @@ def enter(folder: Path) -> None:
     os.chdir(folder)
 
 
-def rescue_written_files(unpacked: Path) -> None:
+def lock_unpacked(unpacked: Path, *, exclusive: bool) -> bool:
+    """Until this process ends, so that the folder outlives its egg while a job uses it."""
+    with suppress(OSError):
+        return lock(os.open(unpacked, os.O_RDONLY), exclusive=exclusive)
+    return False
+
+
+def remove_abandoned(folders: Iterable[Path]) -> None:
+    for unpacked in folders:
+        if not unpacked.with_suffix(".egg").exists() and lock_unpacked(unpacked, exclusive=True):
+            with suppress(OSError):  # Then it stays.
+                _rescue_written_files(unpacked)
+                shutil.rmtree(unpacked, ignore_errors=True)
+
+
+def _rescue_written_files(unpacked: Path) -> None:
     """Before an unpacked egg is removed, move out what workers wrote beside `__file__`."""
     last_unpacked = unpacked / "_fleet" / "deployment.json"
     unpacked_at = last_unpacked.stat().st_mtime_ns if last_unpacked.exists() else float("inf")
