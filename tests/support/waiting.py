@@ -5,10 +5,12 @@ import psutil
 
 def wait_for(condition, timeout=45):
     """Poll until `condition()` is truthy, and return what it gave."""
-    deadline = time.monotonic() + timeout
+    deadline, spent = time.monotonic() + timeout, time.thread_time()
     while not (result := condition()):
         assert time.monotonic() < deadline, f"Still false after {timeout} s: {condition}"
-        time.sleep(0.05)
+        # A costly one, such as a command, is asked less often, or it would starve what it awaits.
+        time.sleep(min(max(0.05, 4 * (time.thread_time() - spent)), 0.3))
+        spent = time.thread_time()
     return result
 
 

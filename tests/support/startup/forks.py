@@ -5,6 +5,7 @@ fork is a true child of the process that asked for it, with the arguments, envir
 pipes that it asked for, so signals and exit statuses are as ever. That takes Linux.
 """
 
+import atexit
 import ctypes
 import gc
 import io
@@ -75,6 +76,7 @@ class Popen(subprocess.Popen):
 
 def serve(asker):
     """Be a template for as long as the asker is there. In each fork, run what it asked for."""
+    atexit.register(_keep_at_exit, dict(sys.modules))
     gc.freeze()
     while True:
         request, pipes, *_ = socket.recv_fds(asker, MAX_REQUEST_BYTES, len(PIPES))
@@ -110,6 +112,13 @@ def become(command, env, cwd, pipes):
         sys.path[0] = os.fspath(cwd)
     _, _, module, *sys.argv[1:] = command
     runpy.run_module(module, run_name="__main__", alter_sys=True)
+
+
+def _keep_at_exit(modules):
+    """Python would take the template's modules apart, and so copy most of its memory."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(modules))
+    for name in modules.keys() - {"builtins", "sys"}:
+        sys.modules.pop(name, None)
 
 
 def _stream(old, mode, **options):

@@ -1,10 +1,11 @@
 """Stands in for a host's Python, and makes its jobs and `scrapy list` forks (see forks.py)."""
 
 import _imp
+import dataclasses
 import os
 import sys
-from functools import partial
-from importlib import import_module
+from functools import cache, partial
+from importlib import import_module, metadata
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +16,7 @@ import forks
 # What every job imports before it has a reactor. Scrapy's default components are added to these.
 IMPORTS = """
     scrapyd.runner scrapyd.eggstorage scrapy.cmdline scrapy.pqueues scrapy.robotstxt scrapy.squeues
-    scrapy_redis.pipelines scrapy_redis.scheduler scrapy_redis.spiders protego
+    scrapy_redis.pipelines scrapy_redis.scheduler scrapy_redis.spiders packaging.specifiers protego
 """
 COMPONENTS = """
     DOWNLOAD_HANDLERS DOWNLOADER_MIDDLEWARES EXTENSIONS FEED_EXPORTERS FEED_STORAGES
@@ -34,6 +35,7 @@ def import_scrapy():
         for pair in getattr(default_settings, f"{setting}_BASE").items():
             for path in (each for each in pair if isinstance(each, str) and "." in each):
                 import_module(path.rpartition(".")[0])
+    metadata.entry_points()  # This lists the installed packages, and Python remembers them.
     assert "twisted.internet.reactor" not in sys.modules, "Each job must choose its own reactor."
 
 
@@ -52,6 +54,13 @@ def reuse_bytecode():
     SourceFileLoader.source_to_code = source_to_code
 
 
+def reuse_dataclass_methods():
+    """Python compiles each from a string, and fleet's store has dozens of dataclasses."""
+    compiled = cache(lambda source: compile(source, "<string>", "exec"))
+    dataclasses.exec = lambda source, *scopes: exec(compiled(source), *scopes)
+    import_module("fleet.store")
+
+
 def start_processes_from(template):
     from scrapyd import webservice
     from twisted.internet.process import Process
@@ -67,6 +76,7 @@ template = forks.Template()
 if not os.fork():
     template.close()
     reuse_bytecode()
+    reuse_dataclass_methods()
     forks.serve(template.other_end)
 template.other_end.close()
 start_processes_from(template)
