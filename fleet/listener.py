@@ -1,12 +1,14 @@
 """How an operation tells its caller what is happening, and asks before it destroys data."""
 
 import logging
+import time
 
 from fleet.errors import UsageError
 
 log = logging.getLogger("fleet")
 # Without a handler, Python would print warnings for a program that has not set up logging.
 log.addHandler(logging.NullHandler())
+_REMINDER_SECONDS = 86_400
 
 
 class Listener:
@@ -58,3 +60,21 @@ class OnlyWarnings(Listener):
 
     def warn(self, message: str) -> None:
         self._listener.warn(message)
+
+
+class Reminders:
+    """The warnings of a loop, which meets the same trouble every round. Each comes once a day."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._said: dict[str, tuple[str, float]] = {}
+
+    def warn(self, message: str, topic: str | None = None) -> None:
+        """One with a `topic` also comes again after another about it, or after `clear`."""
+        last, due = self._said.get(topic or message, ("", 0))
+        if message != last or time.monotonic() >= due:
+            self._said[topic or message] = message, time.monotonic() + _REMINDER_SECONDS
+            self._listener.warn(message)
+
+    def clear(self, topic: str) -> None:
+        self._said.pop(topic, None)

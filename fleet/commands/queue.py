@@ -32,7 +32,7 @@ from fleet.crawls.queue import (
 from fleet.crawls.seeding import Seeded, Seeder, SeedingInterruptedError, target_for
 from fleet.crawls.view import CrawlView, Mode, find_crawl
 from fleet.errors import FleetError, UsageError
-from fleet.findings.table import warn_of
+from fleet.findings.table import Shown, warn_of, warn_of_crawl
 from fleet.inventory.spiders import require_domain
 from fleet.names import selector
 from fleet.redaction import redact
@@ -319,6 +319,8 @@ def _add_rule(view: CrawlView, rule: Rule) -> Excluded:
         outcome = f"The rule was removed, after it had dropped {dropped():,} request(s)."
         _change_rule(view, rule, is_wanted=False)
         raise _too_slow(error, outcome) from None
+    for each in views:
+        warn_of_crawl(each, Shown.EXCLUDE)
     return replace(Excluded.of(views), dropped=dropped())
 
 

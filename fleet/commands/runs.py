@@ -19,10 +19,10 @@ from fleet.control.loop import (
 from fleet.control.trial import TrialOptions, crawl_to_the_end, least_busy_host, trial, upload
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.failures import Reason, reasons_of
-from fleet.crawls.view import find_crawl
+from fleet.crawls.view import find_crawl, view_of
 from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError
-from fleet.findings.table import warn_of
+from fleet.findings.table import Shown, warn_of_crawl
 from fleet.jobs.log_reader import Filter
 from fleet.jobs.logs import ErrorGroup, Query, Selection, group_errors
 from fleet.jobs.snapshot import Snapshot, take_snapshot
@@ -45,7 +45,6 @@ from fleet.runs.queue import (
 )
 from fleet.runs.record import note_as_baseline, with_details_so_far
 from fleet.runs.report import RunStatus, report, rounded, shown_findings
-from fleet.runs.rules import rules_in_force
 from fleet.runs.verdict import describe_misses
 from fleet.seeds import read_seeds
 from fleet.seeds.urls import url_problem
@@ -96,8 +95,9 @@ def run(
     queued = queue_runs(
         fleet, options, Occasion(fleet.store.now(), Path.cwd()), attended=not detach
     )
+    snapshot = take_snapshot(fleet, ())
     for spider in dict.fromkeys(run.spider for run in queued.runs):
-        warn_of(fleet, rules_in_force(Crawl(fleet, spider)))
+        warn_of_crawl(view_of(snapshot, spider), Shown.RUN)
     if queued.joined:
         fleet.operator.tell(f"Joining {queued.joined:,} run(s) that the same command began.")
     if detach:
@@ -277,7 +277,7 @@ def try_spider(fleet: Context, spider: str, egg: Egg, options: TrialOptions) -> 
     snapshot = take_snapshot(fleet)
     refuse_exposed_servers(snapshot)
     host = least_busy_host(snapshot)
-    warn_of(fleet, rules_in_force(Crawl(fleet, spider)))
+    warn_of_crawl(view_of(snapshot, spider), Shown.RUN)
     with trial(snapshot, host, spider, options) as run:
         upload(fleet, host, run, egg.data)
         run, crawl = crawl_to_the_end(snapshot, host, run)

@@ -121,8 +121,9 @@ def _on_chosen_hosts(view: CrawlView) -> CrawlView:
     """With only the jobs that this start has left in their slots."""
     chosen = {host.name for host in view.crawl.fleet.hosts}
     slots = [slot for slot in view.slots if slot.host in chosen]
-    others = {worker.job for worker in view.workers} - {slot.job for slot in slots}
-    return replace(view, slots=slots, snapshot=view.snapshot.after_stopping(others))
+    jobs = {slot.job for slot in slots}
+    kept = [worker for worker in view.workers if worker.job in jobs]
+    return replace(view, slots=slots, snapshot=replace(view.snapshot, workers=kept))
 
 
 def _once_alive(view: CrawlView, by_host: dict[str, list[Applied] | HostError]) -> list[HostStart]:

@@ -94,7 +94,8 @@ def stop(
             for name in [spider] if spider else sorted({*snapshot.spiders, *snapshot.infos}):
                 restore_queue(snapshot, name, gone)
                 Crawl.of(snapshot, name).recover_work(snapshot, gone)
-            after = snapshot.after_stopping(gone)
+            left = [worker for worker in snapshot.workers if worker.job not in gone]
+            after = replace(snapshot, workers=left, desired=fleet.store.spiders.desired_states())
             for name in (name for name in after.desired if spider in (None, name)):
                 settle_locked(view_of(after, name))
             of_workers = fleet.store.runs.get({w.run for w in workers if w.run})

@@ -21,6 +21,7 @@ from fleet.findings.table import Shown, of_crawl, warn_of
 from fleet.inventory import Host
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.stopping import Stopper
+from fleet.listener import Reminders
 from fleet.runs.losses import refreshed
 from fleet.runs.placement import FreeSlots
 from fleet.runs.record import prune, runs_locked
@@ -60,25 +61,37 @@ def up_to_date(snapshot: Snapshot, runs: Iterable[Run]) -> list[Run]:
     return list(map(as_now, runs))
 
 
+class Grace:
+    """After an outage, workers that Scrapyd does not list look dead until they find Redis again."""
+
+    def __init__(self) -> None:
+        self._until = 0.0
+
+    def begin(self) -> None:
+        self._until = time.monotonic() + SILENT_AFTER_SECONDS
+
+    @property
+    def is_over(self) -> bool:
+        return time.monotonic() >= self._until
+
+
 class Rounds:
     """Steps for all of the project's finite runs, taken by one process at a time under a lock."""
 
     def __init__(self, fleet: Context) -> None:
         self._fleet = fleet
         self._down: dict[str, Future[list[ListedJob]]] = {}
-        self._hands_off_until = 0.0
-        self._warned_of: set[str] = set()
+        self._grace, self._reminders = Grace(), Reminders(fleet.operator)
 
     def take(self, patience: float = 0) -> None:
         """Does nothing if another's round lasts for longer than `patience` seconds."""
-        if time.monotonic() < self._hands_off_until:
+        if not self._grace.is_over:
             return
         try:
             with suppress(LockedError):
                 self.step(patience, starts=True)
         except RedisError:
-            # Workers that Scrapyd does not list look dead until they have found Redis again.
-            self._hands_off_until = time.monotonic() + SILENT_AFTER_SECONDS
+            self._grace.begin()
             raise
 
     def step(self, patience: float, *, starts: bool) -> None:
@@ -94,9 +107,7 @@ class Rounds:
             by_host = step(fleet, policies, Stopper(fleet, 0, force=True), lock)
         errors = [f"{name}: {r.cause}" for name, r in by_host.items() if isinstance(r, HostError)]
         for problem in (*free.shortages, *errors):
-            if problem not in self._warned_of:
-                self._warned_of.add(problem)
-                fleet.operator.warn(problem)
+            self._reminders.warn(problem)
 
     def _hosts_to_ask(self) -> list[Host]:
         """A frozen host would make every round wait for its timeout."""

@@ -15,7 +15,6 @@ from fleet.inventory.hosts import Workers
 from fleet.names import new_run_id
 from fleet.redaction import MASK, is_secret
 from fleet.runs.record import prune, totals, with_counts
-from fleet.runs.rules import rules_in_force
 from fleet.seeds import SeedInput, Spool
 from fleet.specs import wanted_dupefilter
 from fleet.store.advice import cannot_keep_unique
@@ -113,7 +112,6 @@ def _prepare(
             f"{pipeline} stores exactly once the items that it passes to super().process_item(). "
             "If it writes to Redis directly, a crash may store an item twice."
         )
-    warn_of(fleet, rules_in_force(view.crawl))
 
     if options.fresh:
         records.start_over()

@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Iterable
 
 from fleet.crawls.view import MAX_RESTS, CrawlView
-from fleet.findings.evidence import Evidence, Findings, problem, warning
+from fleet.egg import worker_digest
+from fleet.findings.evidence import Evidence, Findings, note, problem, warning
 from fleet.jobs.status import Slot, describe_deaths
+from fleet.names import short_id
 from fleet.results import Finding
 from fleet.specs import has_current_limits, version_prefix
 from fleet.store.crawl.politeness import DELAYED, Rest
@@ -42,12 +44,12 @@ def _reasons_for_waiting(view: CrawlView) -> list[str]:
 def rests(view: CrawlView) -> Findings:
     """A site, a host or a proxy is resting after an outage or a ban."""
     for rest in view.current_rests[:_DESCRIBED_RESTS]:
-        yield warning(describe_rest(rest), _outlook(view, rest))
+        yield warning(_describe_rest(rest), _outlook(view, rest))
     if view.current_rests and (more := view.resting - _DESCRIBED_RESTS) > 0:
         yield warning(f"{more:,} more are resting.", f"See `fleet sites {view.selector}`.")
 
 
-def describe_rest(rest: Rest) -> str:
+def _describe_rest(rest: Rest) -> str:
     if rest.proxy:
         return (
             f"The proxy {rest.proxy} of host {rest.host} is resting for {rest.site}: {rest.reason}."
@@ -92,6 +94,17 @@ def limited_by_delay(view: CrawlView) -> Findings:
             f"To go faster, set rate_limit under [spiders.{view.name}], which takes the place of "
             "DOWNLOAD_DELAY.",
         )
+
+
+def rules_in_force(view: CrawlView) -> Findings:
+    """`exclude` or `throttle` has set rules. It is a note, which `start`, `run` and `try` show."""
+    records, name = view.crawl.records, view.name
+    if count := len(records.exclusions.rules()):
+        cause = f"{count:,} rule(s) set by `fleet exclude {name}` are still in force."
+        yield note(cause, "Its --undo ends one.")
+    if records.rate_limits.throttled():
+        cause = f"Limits set by `fleet throttle {name}` are still in force."
+        yield note(cause, "Its --reset ends them.")
 
 
 # Workers that it lacks
@@ -153,7 +166,19 @@ def orphans(view: CrawlView) -> Findings:
         )
 
 
-# Workers that are out of date. Only a lasting crawl has those: a run keeps what it began with.
+def orphans_of_ended_runs(evidence: Evidence) -> Findings:
+    at_work = {view.crawl.id for view in evidence.running}
+    for worker in evidence.snapshot.workers_of(evidence.spider):
+        if worker.state == "orphaned" and worker.run and worker.crawl not in at_work:
+            yield warning(
+                f"A worker of run {worker.run} outlived its attempt, and the Scrapyd of "
+                f"{worker.host}, which no longer lists it.",
+                f"`fleet stop --job {short_id(worker.job)}` still ends it.",
+                f"host {worker.host}",
+            )
+
+
+# Workers that are out of date. Only a lasting crawl's can be replaced: a run keeps what it has.
 
 
 def older_code(view: CrawlView) -> Findings:
@@ -164,6 +189,19 @@ def older_code(view: CrawlView) -> Findings:
     ages = Counter("newer" if other > release.name else "older" for other in others)
     for age, count in sorted(ages.items()):
         yield _outdated(view, f"{count} worker(s) still run {age} code.", "moves them")
+
+
+def other_worker_code(view: CrawlView) -> Findings:
+    """Workers were started by another version of fleet. It is a note, which `exclude` shows."""
+    # No warning, or two operators with different versions would be urged to restart in turn.
+    specs = (worker.spec for worker in view.workers if worker.spec and not worker.stopping)
+    if count := sum(not spec.version.endswith(worker_digest()) for spec in specs):
+        way = "A new run has" if view.crawl.run else f"`fleet restart {view.name}` starts"
+        yield note(
+            f"{count} worker(s) were started by another version of fleet. An older one's workers "
+            "may ignore `fleet exclude`, and whatever else is newer than they are.",
+            f"{way} workers of this version.",
+        )
 
 
 def older_secrets(view: CrawlView) -> Findings:

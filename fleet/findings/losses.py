@@ -4,7 +4,6 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fleet.crawls.fields import Shortfall
 from fleet.crawls.view import CrawlView
 from fleet.egg.contents import some_of
 from fleet.findings.evidence import Findings, note, problem, warning
@@ -235,12 +234,9 @@ def refused_items(view: CrawlView) -> Findings:
 
 def empty_fields(view: CrawlView) -> Findings:
     """The latest items fall short of `expect.filled`."""
-    return (empty_field(view, shortfall) for shortfall in view.shortfalls)
-
-
-def empty_field(view: CrawlView, shortfall: Shortfall) -> Finding:
     outlook = "If it ends so, it is rejected. " * bool(view.crawl.run)
-    return warning(shortfall.describe(), f"{outlook}Correct the spider.{shortfall.examples}")
+    for shortfall in view.shortfalls:
+        yield warning(shortfall.describe(), f"{outlook}Correct the spider.{shortfall.examples}")
 
 
 def outputs_off(view: CrawlView) -> Findings:

@@ -24,11 +24,14 @@ class Shown(Flag):
     AT_ONCE = auto()  # By any command that waits, as soon as it sees it.
     RUNNING = auto()  # Of a run that goes on, wherever that is shown.
     RECORD = auto()  # Kept with a run that has ended. Only `doctor` shows the notes among them.
+    ALERT = auto()  # By a supervisor, once. `supervisor/alerts.py` says when that is news.
+    RUN = auto()  # And `try`, as they begin, of the spider's lasting crawl.
     START = auto()
     REFUSED = auto()  # By `start` and `restart`, before they change anything.
     REFUSED_UNLESS_FRESH = auto()
     DEPLOY = auto()  # And `rollback`.
     THROTTLE = auto()
+    EXCLUDE = auto()
     ITEMS = auto()
     SCHEDULES = auto()  # And the supervisor.
 
@@ -45,7 +48,7 @@ CRAWL: Table[CrawlView] = (
     ("scheduler-not-shared", losses.unshared_scheduler, _ALWAYS | Shown.START),
     ("dupefilter-not-shared", losses.unshared_dupefilter, Shown.DOCTOR),
     ("guarantee-off", losses.guarantees_off, _ALWAYS | Shown.START),
-    ("guarantee-off", losses.plain_workers, _ALWAYS | Shown.START),
+    ("guarantee-off", losses.plain_workers, _ALWAYS | Shown.START | Shown.AT_ONCE),
     ("guarantee-off", losses.failed_self_tests, _ALWAYS | Shown.START),
     ("unclaimed", losses.unclaimed_results, _ALWAYS),
     ("pages-raised", losses.pages_that_raised, _ALWAYS),
@@ -57,19 +60,20 @@ CRAWL: Table[CrawlView] = (
     ("may-lack-rows", losses.rows_of_dead_workers, _ALWAYS),
     ("items-not-kept", losses.items_not_kept, _ALWAYS | Shown.START),
     ("items-refused", losses.refused_items, _ALWAYS),
-    ("empty-field", losses.empty_fields, _LIVE),
+    ("empty-field", losses.empty_fields, _LIVE | Shown.ALERT),
     ("output-off", losses.outputs_off, _ALWAYS | Shown.START),
     ("component-off", losses.components_off, Shown.RECORD),
-    ("resting", crawl.rests, _LIVE | Shown.WAIT | Shown.AT_ONCE),
+    ("resting", crawl.rests, _LIVE | Shown.WAIT | Shown.AT_ONCE | Shown.ALERT),
     ("retry-after", crawl.paused_sites, _LIVE),
     ("download-delay", crawl.limited_by_delay, Shown.RUNNING | Shown.RECORD),
-    ("stalled", crawl.stalled, _LIVE),
+    ("stalled", crawl.stalled, _LIVE | Shown.ALERT),
     ("waiting", crawl.waiting_workers, _LIVE),
     ("no-workers", crawl.crashed_workers, Shown.STATUS),
     ("no-workers", crawl.reached_limit, Shown.STATUS),
     ("no-workers", crawl.unattended_work, Shown.DOCTOR),
     ("orphan", crawl.orphans, _LIVE),
     ("older-code", crawl.older_code, _LASTING | Shown.DEPLOY),
+    ("other-version", crawl.other_worker_code, Shown.EXCLUDE),
     ("older-secrets", crawl.older_secrets, _LASTING | Shown.DEPLOY),
     ("older-settings", crawl.older_limits, _LASTING | Shown.THROTTLE),
     ("older-settings", crawl.started_without_keep_items, _LASTING | Shown.WAIT),
@@ -85,6 +89,7 @@ CRAWL: Table[CrawlView] = (
     ("wrong-type", keys.unusable_types, Shown.DOCTOR),
     ("others-data", keys.others_data, Shown.STATUS | Shown.ITEMS),
     ("stale-dupefilter", keys.stale_dupefilter, Shown.DOCTOR),
+    ("rules-in-force", crawl.rules_in_force, Shown.RUN | Shown.START),
     ("unenforceable", project.unenforceable_rules, Shown.REFUSED),
 )
 INVENTORY: Table[Context] = (
@@ -123,6 +128,7 @@ EACH_MASTER: Table[Evidence] = (
 ALL_CRAWLS: Table[Evidence] = (
     ("scheduler-not-shared", project.unshared_settings, Shown.DOCTOR),
     ("no-workers", crawl.abandoned_runs, Shown.DOCTOR),
+    ("orphan", crawl.orphans_of_ended_runs, Shown.DOCTOR),
     ("stray-seeds", keys.stray_seeds, Shown.DOCTOR),
     ("stray-seeds", keys.seeds_in_another_database, Shown.DOCTOR),
 )
@@ -153,7 +159,7 @@ def of_everything(evidence: Evidence) -> Findings:
             if view.name in evidence.examined:
                 yield from of_crawl(view, Shown.DOCTOR)
         for view in evidence.running:
-            yield from of_crawl(view, Shown.RUNNING | Shown.RECORD)
+            yield from of_crawl(view, Shown.RUNNING | Shown.RECORD | Shown.EXCLUDE)
         for run in evidence.latest_runs:
             yield from recorded_findings(run)
         yield from of_inventory(fleet, Shown.DOCTOR)

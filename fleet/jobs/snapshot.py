@@ -4,10 +4,9 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from threading import Semaphore
-from typing import Self
 
 from redis import RedisError
 
@@ -60,10 +59,6 @@ class Snapshot:
     @cached_property
     def workers_by_job(self) -> dict[str, Worker]:
         return {worker.job: worker for worker in self.workers}
-
-    def after_stopping(self, jobs: set[str]) -> Self:
-        workers = [worker for worker in self.workers if worker.job not in jobs]
-        return replace(self, workers=workers, desired=self.fleet.store.spiders.desired_states())
 
     @property
     def host_errors(self) -> dict[str, HostError]:

@@ -13,6 +13,7 @@ from fleet.errors import LockedError
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.workers import feed_files
 from fleet.names import fingerprint
+from fleet.results import Finding
 from fleet.runs.verdict import judged, remembering
 from fleet.store import Store
 from fleet.store.crawl.failures import RETRIED
@@ -151,7 +152,7 @@ def _combined(name: str, values: list[Any]) -> Any:
     return distinct[0] if len(distinct) == 1 else distinct
 
 
-def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[str]:
+def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[Finding]:
     """Yields a warning for each spider that keeps more runs than it should."""
     runs = fleet.store.runs
     # Running the same command again reports on all of its runs.
@@ -167,10 +168,14 @@ def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[str]:
             if run not in kept:
                 forget_run(fleet, run)
         if kept:
-            yield (
+            yield Finding(
+                "warning",
+                "unexported-runs",
+                f"spider {spider}",
                 f"{len(kept):,} old run(s) of {spider} are kept beyond keep_runs, as nobody has "
-                f"exported their items. Export the oldest with `fleet items --run {kept[-1].id} "
-                f"-o FILE`, or discard them with `fleet reset --run {kept[-1].id}`."
+                "exported their items.",
+                f"Export the oldest with `fleet items --run {kept[-1].id} -o FILE`, or discard "
+                f"them with `fleet reset --run {kept[-1].id}`.",
             )
 
 

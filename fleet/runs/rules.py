@@ -5,8 +5,6 @@ Workers follow only their crawl's, and on a Cluster each attempt is in another s
 gets a copy of both as it begins, and again whenever either changes.
 """
 
-from collections.abc import Iterator
-
 from fleet.context import LOCK_WAIT_SECONDS, Context
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.view import CrawlView, Mode, view_of_run
@@ -88,11 +86,3 @@ def pass_on_rules(view: CrawlView) -> list[CrawlView]:
     if views:
         fleet.operator.tell(f"This holds at once for {len(views):,} running run(s) of {view.name}.")
     return [view, *views]
-
-
-def rules_in_force(crawl: Crawl) -> Iterator[str]:
-    """The rules and limits that were set by hand outlive even --fresh, and hold for every run."""
-    if count := len(crawl.records.exclusions.rules()):
-        yield f"{count:,} rule(s) set by `fleet exclude {crawl.name}` are still in force."
-    if crawl.records.rate_limits.throttled():
-        yield f"Limits set by `fleet throttle {crawl.name}` are still in force."

@@ -13,7 +13,7 @@ from fleet.context import Context, this_process
 from fleet.crawls.crawl import Crawl
 from fleet.errors import FleetError
 from fleet.fanout import Pool, in_background
-from fleet.listener import Agreeing, OnlyWarnings
+from fleet.listener import Agreeing, OnlyWarnings, Reminders
 from fleet.outputs.destination import Destination
 from fleet.outputs.exporter import Export, Exporter
 from fleet.outputs.formats import destination_of
@@ -178,7 +178,7 @@ class WriterPool:
         self._writers: dict[str, Future[None]] = {}
         self._retry_at: dict[str, float] = {}
         self._closing, self._for_ended = Event(), Pool(_THREADS)
-        self._problems: dict[str, str] = {}
+        self._reminders = Reminders(fleet.operator)
         self._failed_at_end: set[str] = set()
 
     def attend_to(self, runs: Iterable[Run]) -> None:
@@ -225,7 +225,7 @@ class WriterPool:
             self._failed(run, error)
         else:
             self._retry_at.pop(run.id, None)
-            self._problems.pop(run.id, None)
+            self._reminders.clear(run.id)
             self._failed_at_end.discard(run.id)
 
     def _close_unused(self, run: Run) -> None:
@@ -236,10 +236,8 @@ class WriterPool:
             self._fleet.store.runs.change(run, lambda latest: replace(latest, output=closed))
 
     def _failed(self, run: Run, error: FleetError) -> None:
-        if str(error) != self._problems.get(run.id):
-            self._fleet.operator.warn(f"Run {run.id} of {run.spider}: {error.cause}")
+        self._reminders.warn(f"Run {run.id} of {run.spider}: {error.cause}", run.id)
         self._retry_at[run.id] = time.monotonic() + _RETRY_SECONDS
-        self._problems[run.id] = str(error)
         if not run.is_going:
             self._failed_at_end.add(run.id)
 

@@ -3,14 +3,14 @@
 import os
 import socket
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fleet.control.lasting import Repair
 from fleet.crawls.view import CrawlView
-from fleet.findings.crawl import describe_rest, stalled
-from fleet.findings.losses import empty_field
+from fleet.findings.table import Shown, of_crawl
 from fleet.inventory import Inventory
 from fleet.names import fingerprint
 from fleet.results import Finding
@@ -69,7 +69,7 @@ def _sightings(state: SupervisorState, patience: float) -> Iterator[Sighting]:
     yield from _hosts(state)
     for view in state.views.values():
         yield from _stall(state, view)
-        yield from _rests(view, patience)
+    yield from _rests(state, patience)
     yield from _fields(state)
     for run in state.ended:
         yield Sighting(_told_key(run), _bad_ending(run))
@@ -132,22 +132,37 @@ def _hosts(state: SupervisorState) -> Iterator[Sighting]:
         yield Sighting(f"host:{name}")
 
 
+def _alerts(view: CrawlView, code: str, event: str) -> list[Finding]:
+    """What the table of checks finds with this code, under the name that targets know it by."""
+    found = (finding for finding in of_crawl(view, Shown.ALERT) if finding.check == code)
+    return [replace(finding, check=event, subject=view.name) for finding in found]
+
+
 def _stall(state: SupervisorState, view: CrawlView) -> Iterator[Sighting]:
     """It never clears, so it is told again only after progress."""
-    for finding in stalled(view) if state.crawls[view.name].stuck else ():
-        found = {_progress(state, view): replace(finding, check="stalled", subject=view.name)}
+    for alert in _alerts(view, "stalled", "stalled") if state.crawls[view.name].stuck else ():
+        found = {_progress(state, view): alert}
         yield Sighting(f"stalled:{view.name}", found, view.name, must_last=True)
 
 
-def _rests(view: CrawlView, patience: float) -> Iterator[Sighting]:
-    found: dict[str, dict[str, Finding]] = {"site_down": {}, "banned": {}}
-    for rest in view.current_rests:
-        if rest.kind == "ban" or view.snapshot.now - rest.since >= patience:
-            event, fix = _event_for(rest), f"See `fleet status {view.name}`."
-            alert = Finding("warning", event, view.name, describe_rest(rest), fix)
-            found[event][f"{rest.site}/{rest.host}/{rest.proxy}"] = alert
-    for event, routes in found.items():
-        yield Sighting(f"{event}:{view.name}", routes, view.name)
+def _rests(state: SupervisorState, patience: float) -> Iterator[Sighting]:
+    """A spider's lasting crawl and all of its runs share their alerts."""
+    found: dict[str, dict[str, Finding]] = defaultdict(dict)
+    for view in (*state.views.values(), *state.running):
+        for rest in view.current_rests:
+            if rest.kind == "ban" or view.snapshot.now - rest.since >= patience:
+                # One at a time, as the check sums up all but the first few.
+                [alert] = _alerts(
+                    replace(view, rests=[rest], resting=1), "resting", _event_for(rest)
+                )
+                found[f"{alert.check}:{view.name}"][f"{rest.site}/{rest.host}/{rest.proxy}"] = alert
+    # Each run finds out anew that a site is down, so only one that gets pages shows it to be up.
+    at_work = (view for view in state.running if view.counts.succeeded and not view.current_rests)
+    undecided = state.with_runs - {view.name for view in at_work}
+    for key in sorted({*found, *state.memory.said}):
+        event, _, spider = key.partition(":")
+        if key in found or (event in ("site_down", "banned") and spider not in undecided):
+            yield Sighting(key, found[key], spider)
 
 
 def _event_for(rest: Rest) -> str:
@@ -167,10 +182,9 @@ def _fields(state: SupervisorState) -> Iterator[Sighting]:
         lasting = [f for f in expected if f in known and recent.shares.get(f, 0) < expected[f]]
         # A crawl that has ended is judged as a whole.
         is_going = view.crawl.run or (view.workers and view.state() != "done")
+        alerts = zip(view.shortfalls, _alerts(view, "empty-field", "check_failed"), strict=True)
         new = {
-            each.field: replace(empty_field(view, each), check="check_failed", subject=view.name)
-            for each in view.shortfalls
-            if is_going and each.field not in lasting
+            each.field: alert for each, alert in alerts if is_going and each.field not in lasting
         }
         found, run = dict.fromkeys(lasting) | new, view.crawl.run
         yield Sighting(key, found, _name_of(run) if run else view.name)

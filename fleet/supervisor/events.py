@@ -64,7 +64,7 @@ def for_targets(inventory: Inventory, events: Iterable[Event]) -> list[Outgoing]
     ]
 
 
-class Failure(NamedTuple):
+class Undelivered(NamedTuple):
     """A target that `is_busy` says nothing of the alert, and one that `objects` blames it."""
 
     cause: str
@@ -72,39 +72,39 @@ class Failure(NamedTuple):
     objects: bool = False
 
 
-def send(target: AlertTarget, event: Event) -> Failure | None:
+def send(target: AlertTarget, event: Event) -> Undelivered | None:
     sending = in_background(_post if target.kind == "webhook" else _notify, target, event)
     try:
         return sending.result(target.timeout)
     except (TimeoutError, requests.Timeout):
-        return Failure(f"no answer in {target.timeout:g} s", is_busy=True)
+        return Undelivered(f"no answer in {target.timeout:g} s", is_busy=True)
     except Exception as error:  # Apprise has many plugins, and none may end supervision.
-        return Failure(type(error).__name__)
+        return Undelivered(type(error).__name__)
 
 
-def _post(target: AlertTarget, event: Event) -> Failure | None:
+def _post(target: AlertTarget, event: Event) -> Undelivered | None:
     # A redirect would turn the POST into a GET, and the alert would seem to have arrived.
     with requests.post(
         target.url, json=vars(event), timeout=target.timeout, allow_redirects=False, stream=True
     ) as reply:
         status = reply.status_code
-    failure = Failure(f"HTTP {status}", status in _BUSY, status in _OBJECTIONS)
+    failure = Undelivered(f"HTTP {status}", status in _BUSY, status in _OBJECTIONS)
     return None if status < 300 else failure
 
 
-def _notify(target: AlertTarget, event: Event) -> Failure | None:
+def _notify(target: AlertTarget, event: Event) -> Undelivered | None:
     import apprise  # Slow to import, and most runs send nothing.
 
     services = apprise.Apprise()
     if not services.add(target.url):
-        return Failure("Apprise does not accept its URL")
+        return Undelivered("Apprise does not accept its URL")
     sent = services.notify(
         title=f"{event.project}: {event.event.replace('_', ' ')} ({event.subject})",
         body=event.message,
         body_format=apprise.NotifyFormat.TEXT,  # So that it is escaped for services that take HTML.
         notify_type=apprise.NotifyType("success" if event.event in _GOOD_NEWS else "failure"),
     )
-    return None if sent else Failure("the service refused it, or could not be reached")
+    return None if sent else Undelivered("the service refused it, or could not be reached")
 
 
 def try_targets(inventory: Inventory) -> dict[str, str | None]:
@@ -118,7 +118,7 @@ def try_targets(inventory: Inventory) -> dict[str, str | None]:
     return {name: failure.cause if failure else None for name, failure in failures.items()}
 
 
-class Delivery:
+class Sender:
     """Empties each target's outbox in a thread of its own, so that a bad one delays only itself.
 
     Few targets say why they refuse an alert. So one is given up only if another gets through.
@@ -191,7 +191,7 @@ class Delivery:
         return True
 
 
-def _send_to_fit(target: AlertTarget, event: Event) -> Failure | None:
+def _send_to_fit(target: AlertTarget, event: Event) -> Undelivered | None:
     failure = send(target, event)
     for length in _LENGTHS:
         if failure and _may_be_at_fault(event, failure) and len(event.message) > length:
@@ -201,7 +201,7 @@ def _send_to_fit(target: AlertTarget, event: Event) -> Failure | None:
     return failure
 
 
-def _may_be_at_fault(event: Event, failure: Failure) -> bool:
+def _may_be_at_fault(event: Event, failure: Undelivered) -> bool:
     is_overdue = time.time() - event.time > _PATIENCE_SECONDS
     return failure.objects or (is_overdue and not failure.is_busy)
 

@@ -11,17 +11,18 @@ from redis import RedisError
 from fleet.api import Fleet
 from fleet.commands.supervisor import check_urls
 from fleet.context import SHORT_LOCK_WAIT_SECONDS, this_process
+from fleet.control.loop import Grace
 from fleet.errors import Exit, FleetError, LockedError, UsageError
 from fleet.fanout import in_background
 from fleet.findings.table import Shown, of_inventory
 from fleet.inventory import Inventory, load_inventory
-from fleet.results import Finding, as_warnings
+from fleet.listener import Reminders
+from fleet.results import Finding
 from fleet.store.client.connection import is_outage
 from fleet.store.lock import Lock
-from fleet.store.project.jobs import SILENT_AFTER_SECONDS
 from fleet.supervisor.alerts import Outage, review
 from fleet.supervisor.crawls import repair_crawls
-from fleet.supervisor.events import Delivery, EventHandler, for_targets, stamp
+from fleet.supervisor.events import EventHandler, Sender, for_targets, stamp
 from fleet.supervisor.runs import RunKeeper
 from fleet.supervisor.schedules import follow_schedules
 from fleet.supervisor.state import SupervisorState, read_state, with_endings
@@ -34,12 +35,11 @@ class Supervisor:
         self._listener = listener
         self._lead: Lock | None = None
         self._other_leader: str | None = None
-        self._delivery = Delivery()
+        self._sender = Sender()
         self._outage = Outage()
         self._runs: RunKeeper | None = None
         self._acting: Future[None] | None = None
-        self._hands_off_until = 0.0
-        self._warned_of: dict[str, str] = {}
+        self._grace, self._reminders = Grace(), Reminders(fleet.operator)
 
     def run_once(self) -> Exit:
         try:
@@ -50,8 +50,8 @@ class Supervisor:
                 with self._fleet.explaining_redis():
                     RunKeeper(self._fleet).once()
         finally:
-            self._delivery.begin(self._fleet, from_redis=self._lead is not None)
-            self._delivery.finish()
+            self._sender.begin(self._fleet, from_redis=self._lead is not None)
+            self._sender.finish()
             self._resign()
         return Exit.PARTIAL if seen and seen.snapshot.host_errors else Exit.OK
 
@@ -72,12 +72,11 @@ class Supervisor:
         seen = None
         try:
             seen = self._look(self._fleet.inventory.supervisor.down_after)
-            self._warn_once("look", None)
+            self._reminders.clear("look")
         except FleetError as error:
-            self._warn_once("look", str(error))
-            # Workers that Scrapyd does not list look dead until they have found Redis again.
-            self._hands_off_until = time.monotonic() + SILENT_AFTER_SECONDS
-        self._delivery.begin(self._fleet, from_redis=seen is not None)
+            self._warn(str(error), "look")
+            self._grace.begin()
+        self._sender.begin(self._fleet, from_redis=seen is not None)
         if seen:
             self._runs = self._runs or RunKeeper(self._fleet)
             self._runs.keep_going()
@@ -85,7 +84,7 @@ class Supervisor:
             self._acting.result()
             self._acting = None
         # In the background, as an upload or a scheduled start can take minutes.
-        if seen and not self._acting and time.monotonic() >= self._hands_off_until:
+        if seen and not self._acting and self._grace.is_over:
             self._acting = in_background(self._act_or_warn, self._fleet, seen)
 
     def _act(self, fleet: Fleet, state: SupervisorState, patience: float) -> None:
@@ -98,9 +97,9 @@ class Supervisor:
         try:
             with fleet.explaining_redis():
                 self._act(fleet, seen, patience=0)
-            self._warn_once("act", None)
+            self._reminders.clear("act")
         except FleetError as error:
-            self._warn_once("act", str(error))
+            self._warn(str(error), "act")
 
     def _look(self, patience: float) -> SupervisorState | None:
         """Take a snapshot and alert, if this is the supervisor that leads."""
@@ -109,8 +108,8 @@ class Supervisor:
             fleet.require_own_project()
             fleet.store.supervision.check_writable(time.time())
             seen = self._review(patience) if self._leads() else None
-            mistakes = of_inventory(fleet, Shown.SCHEDULES)
-            self._warn_once("schedules", " ".join(as_warnings(mistakes)))
+            for mistake in of_inventory(fleet, Shown.SCHEDULES):
+                self._warn(str(mistake))
         except UsageError:
             self._resign()  # To the supervisor of the environment that has taken over.
             raise
@@ -138,7 +137,7 @@ class Supervisor:
     def _tell_directly(self, alerts: list[Finding]) -> None:
         for alert in alerts:
             event = stamp(self._fleet.inventory, alert, time.time())
-            self._delivery.hand_over(for_targets(self._fleet.inventory, [event]))
+            self._sender.hand_over(for_targets(self._fleet.inventory, [event]))
             self._listener(event)
 
     def _leads(self) -> bool:
@@ -173,9 +172,9 @@ class Supervisor:
             new = load_inventory(old.file)
             _check(new)
         except FleetError as error:
-            self._warn_once("inventory", f"{error} Going on with the inventory as it was.")
+            self._warn(f"{error} Going on with the inventory as it was.", "inventory")
             return
-        self._warn_once("inventory", None)
+        self._reminders.clear("inventory")
         if new != old:
             if _home(new) != _home(old):
                 self._resign()
@@ -184,10 +183,8 @@ class Supervisor:
             if new != old.rediscovered():
                 self._fleet.operator.tell(f"Read {new.file.name} again.")
 
-    def _warn_once(self, topic: str, problem: str | None) -> None:
-        if problem and self._warned_of.get(topic) != problem:
-            self._fleet.operator.warn(self._fleet.inventory.redact(problem))
-        self._warned_of[topic] = problem or ""
+    def _warn(self, problem: str, topic: str | None = None) -> None:
+        self._reminders.warn(self._fleet.inventory.redact(problem), topic)
 
 
 def _check(inventory: Inventory) -> None:

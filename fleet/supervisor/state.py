@@ -29,7 +29,7 @@ class SupervisorState:
     """The dicts but `schedules` are by spider. `cut_off` are silent jobs that wait for Redis.
 
     `started` is the run of each crawl that `start` began. `ended` runs are not yet alerted on.
-    `running` has the runs whose fields are watched.
+    Of the finite runs, `running` has the attempts, and `with_runs` the spiders that have any going.
     """
 
     snapshot: Snapshot
@@ -44,6 +44,7 @@ class SupervisorState:
     started: dict[str, Run] = field(default_factory=dict)
     ended: list[Run] = field(default_factory=list)
     running: list[CrawlView] = field(default_factory=list)
+    with_runs: frozenset[str] = frozenset()
 
     @cached_property
     def crawls(self) -> dict[str, Lasting]:
@@ -126,14 +127,14 @@ def with_endings(state: SupervisorState) -> SupervisorState:
         settle(crawl)
     after = state.memory.runs_through or snapshot.now - _FIRST_LOOK_BACK_SECONDS
     ended, through = fleet.store.runs.ended_after(after)
-    watched = {name for name, spider in fleet.inventory.spiders.items() if spider.expect.filled}
-    running = [
-        view_of_run(snapshot, run)
-        for run in (fleet.store.runs.going() if watched else ())
-        if run.outcome == "running" and run.spider in watched
-    ]
-    memory = replace(state.memory, runs_through=through)
-    return replace(state, memory=memory, ended=ended, running=running)
+    going = fleet.store.runs.going()
+    return replace(
+        state,
+        memory=replace(state.memory, runs_through=through),
+        ended=ended,
+        running=[view_of_run(snapshot, run) for run in going if run.outcome == "running"],
+        with_runs=frozenset(run.spider for run in going),
+    )
 
 
 def _cut_off(snapshot: Snapshot) -> frozenset[str]:

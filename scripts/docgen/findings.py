@@ -16,8 +16,8 @@ Every warning about a crawl, a host or Redis is a finding, with a code, a cause 
 `fleet doctor` shows all of them, and other commands show those that concern them.
 
 A **problem** stops a crawl or endangers it now. A **warning** may do so later, or may be what you
-intend. A **note** needs no action, so only `doctor` shows it, and it never fails `--strict`. A
-finding below is a warning unless it says otherwise.
+intend. A **note** needs no action, so it never fails `--strict`, and only `doctor` shows it unless
+its line names another command. A finding below is a warning unless it says otherwise.
 """
 _OF_RUNS = """\
 Two more codes come only from a run's record, and have an empty `fix`. `one-worker` says why a run

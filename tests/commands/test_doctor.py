@@ -230,9 +230,16 @@ def test_a_redis_that_refuses_writes(rig, servers):
 def test_an_orphan(lab):
     store = Store(lab.redis, lab.name)
     release = store.releases.current().name
-    store.jobs.create(f"{release}-1", jobs.JobSpec("tree", "a", version=release, inputs=""))
-    store.jobs.beat(f"{release}-1", jobs.Heartbeat("tree", release, "a", 1, 0, "running"))
-    assert Found(lab, "--no-probe")("orphan") == {"host a": "warning"}
+    of_ended_run = f"{release}-run1a2b3c4d00000001", "b", "tree@1a2b3c4d.1"
+    for job, host, run in ((f"{release}-1", "a", None), of_ended_run):
+        store.jobs.create(job, jobs.JobSpec("tree", host, version=release, inputs="", run=run))
+        store.jobs.beat(job, jobs.Heartbeat("tree", release, host, 1, 0, "running", leases=True))
+    found = Found(lab, "--no-probe")
+    assert found("orphan") == {"host a": "warning", "host b": "warning"}
+    assert found("other-version") == {"spider tree": "note"}
+    told = lab.run("exclude", "tree", "--domain", "a.test").stderr
+    assert "may ignore `fleet exclude`" in told
+    assert Found(lab, "--no-probe")("rules-in-force") == {"spider tree": "note"}
 
 
 @pytest.mark.slow

@@ -193,6 +193,16 @@ def test_auto_gives_a_worker_per_core_within_the_free_slots(rig, servers):
     assert len(rig.pids("a")) == 1
 
 
+def test_a_job_that_fleet_did_not_deploy_is_kept_and_warned_of(rig):
+    rig.deploy_without_fleet("a")
+    rig.api("a", "schedule", post=True, spider="tree")
+    wait_for(lambda: rig.jobs("a"))
+    rig.run("deploy", "--host", "a")
+    told = rig.start("tree", "--host", "a", "-n", 1).stderr
+    assert "`fleet stop tree && fleet start tree` moves them" in told
+    assert "1 worker(s) run without fleet's runtime" in told
+
+
 def test_a_spider_with_only_start_requests_crawls(lab, site):
     site.grow(6)
     assert "reads no start URLs" in lab.run("start", "old_style", "--url", site.seed, exit=2).stderr

@@ -146,6 +146,22 @@ def test_what_release_4c110f4_has_told_is_not_told_again():
         assert {alert.check for alert in alerts} <= {"host_up"}
 
 
+def test_a_site_that_rests_under_runs_is_told_of_once_for_them_all():
+    rest, idle = Rest("a.test", None, None, "outage", "HTTP 503", NOW - 20, NOW + 5), scene()
+
+    def runs(*views):
+        return replace(idle, running=list(views), with_runs=frozenset(["s"]))
+
+    beginning = idle.views["s"]
+    resting = replace(beginning, resting=1, rests=[rest])
+    at_work = scene(counts={"succeeded": 1}).views["s"]
+    down, between = runs(resting, resting), [runs(), runs(beginning)]
+    assert told(down, *between, down) == ["site_down", "", "", ""]
+    assert (
+        told(down, runs(at_work), down) == told(down, idle, down) == ["site_down", "", "site_down"]
+    )
+
+
 def test_a_cancelled_job_stays_cancelled_when_scrapyd_forgets_it():
     memory = Memory()
     for seen in (job(), CANCELLED):
