@@ -29,7 +29,7 @@ from fleet.runs.report import with_findings
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.store.crawl.records import START_ERRORS, Counts
 from fleet.store.lock import Lock
-from fleet.store.project.jobs import JobSpec
+from fleet.store.project.jobs import Backoff, JobSpec
 from fleet.store.project.runs import Run, RunOutcome
 
 # At the default stall_after, this outlasts Scrapy's own DOWNLOAD_TIMEOUT of 180 s.
@@ -61,7 +61,10 @@ START_RAISED = Ending(
 
 @dataclass(frozen=True)
 class Change:
-    """What a crawl needs on one host. `vacated` are the jobs, alive or not, that give up slots."""
+    """What a crawl needs on one host. `vacated` are the jobs, alive or not, that give up slots.
+
+    A supervisor's repair has how often it was `tried`, which counts once it is really tried again.
+    """
 
     view: CrawlView
     host: Host
@@ -69,6 +72,7 @@ class Change:
     stop: Sequence[Worker] = ()
     start: Sequence[JobSpec] = ()
     vacated: Collection[str] = ()
+    tried: Backoff | None = None
 
 
 @dataclass(frozen=True)
@@ -263,6 +267,8 @@ def refill(
 def apply_change(change: Change, stopper: Stopper) -> Applied:
     view, host = change.view, change.host.name
     crawl, fleet = view.crawl, view.crawl.fleet
+    if change.tried:
+        count_attempt(fleet, view.name, host, change.tried)
     if change.start:  # While the workers that it replaces still run, in case this fails.
         _upload_for(change)
     # Before any stop, so that dying halfway leaves a vacancy, not a job stopped on purpose.
@@ -276,6 +282,11 @@ def apply_change(change: Change, stopper: Stopper) -> Applied:
     is_alone = len(change.start) == 1 and _begins_with_one_worker(view)
     specs = [replace(spec, keeps_feed_names=is_alone) for spec in change.start]
     return Applied(change, ends, [schedule(fleet, fleet.apis[host], spec) for spec in specs])
+
+
+def count_attempt(fleet: Context, spider: str, host: str, tried: Backoff) -> None:
+    counted = replace(tried, attempts=tried.attempts + 1, last_at=fleet.store.now())
+    fleet.store.slots.save_backoff(spider, host, counted)
 
 
 def _upload_for(change: Change) -> None:

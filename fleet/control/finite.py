@@ -35,7 +35,7 @@ from fleet.store.project.spiders import DELTAFETCH
 
 # Several of Scrapyd's polls, and a slow import.
 _UNHEARD_SECONDS = 20
-_FALSE_STARTS_PER_WORKER = 2
+FALSE_STARTS_PER_WORKER = 2
 _NOT_RETRIED = "It is not retried, as scrapy-deltafetch would skip the pages that it has had."
 
 
@@ -87,7 +87,7 @@ class Finite(Policy):
             return self._as_finished(next(filter(None, (s.status.reason for s in finished)), None))
         if run.stop_asked or (staying and not self.vacated and not staying[0].has_died):
             return Ending("stopped", can_resume=is_shared)
-        keeps_dying = self._false_starts > _FALSE_STARTS_PER_WORKER * run.workers
+        keeps_dying = self._false_starts > FALSE_STARTS_PER_WORKER * run.workers
         if keeps_dying or (staying and not is_shared):
             detail = "Its workers kept dying before their first page."
             detail = describe_deaths(self.slots) if self.slots else detail

@@ -31,7 +31,6 @@ from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.status import Slot
 from fleet.jobs.workers import Worker
 from fleet.runs.record import with_counts
-from fleet.store import Store
 from fleet.store.project.jobs import Backoff, Rejection
 from fleet.store.project.runs import Run
 
@@ -78,10 +77,6 @@ class Repair:
         longest = max(MAX_BACKOFF_SECONDS, limits.backoff)
         pause = min(limits.backoff * 2 ** (tried.attempts - 1), longest)
         return "later" if tried.attempts and snapshot.now < tried.last_at + pause else "now"
-
-    def count_attempt(self, store: Store) -> None:
-        tried = replace(self.tried, attempts=self.tried.attempts + 1, last_at=store.now())
-        store.slots.save_backoff(self.spider, self.host.name, tried)
 
 
 @dataclass(frozen=True)
@@ -183,12 +178,10 @@ class Lasting(Policy):
             for change in changes:  # Also for hosts that are down, as they may come back.
                 reset_slots(change)
             return [change for change in changes if change.host in fit]
-        due = [r for r in self.repairs if r.change and r.when(view.snapshot) == "now"]
-        if due:
+        due = (repair for repair in self.repairs if repair.when(view.snapshot) == "now")
+        if changes := [replace(r.change, tried=r.tried) for r in due if r.change]:
             view.crawl.recover_work(view.snapshot)
-        for repair in due:
-            repair.count_attempt(fleet.store)
-        return [repair.change for repair in due if repair.change]
+        return changes
 
     @property
     def awaits_repair(self) -> bool:

@@ -10,7 +10,7 @@ from redis import RedisError
 
 from fleet.context import Context, this_process
 from fleet.control.controller import apply_change, as_it_stands, plan_change
-from fleet.control.finite import Finite
+from fleet.control.finite import FALSE_STARTS_PER_WORKER, Finite
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.view import view_of_run
 from fleet.egg import with_deployment
@@ -75,6 +75,7 @@ def trial(snapshot: Snapshot, host: Host, spider: str, options: TrialOptions) ->
         outcome="running",
         attempts=1,
         placement={host.name: 1},
+        false_starts=FALSE_STARTS_PER_WORKER,  # Nothing would replace a job that never begins.
         started_at=snapshot.now,
     )
     _remove_abandoned(fleet)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
-from fleet.control.controller import step
+from fleet.control.controller import count_attempt, step
 from fleet.control.lasting import Repair
 from fleet.crawls.view import CrawlView, given_count
 from fleet.fanout import fan_out
@@ -43,12 +43,8 @@ def _replace_workers(earlier: SupervisorState, patience: float) -> Iterator[Find
     reasons = {(repair.spider, repair.host.name): repair.reason for repair in state.due}
     for host, result in by_host.items():
         if isinstance(result, HostError):
-            yield Finding(
-                "problem",
-                "repair_failed",
-                host,
-                f"Could not start workers on {host}. {result.cause}",
-            )
+            cause = f"Could not start workers on {host}. {result.cause}"
+            yield Finding("problem", "repair_failed", host, cause)
             continue
         for applied in result:
             spider = applied.change.view.name
@@ -66,7 +62,7 @@ def upload(snapshot: Snapshot, repairs: list[Repair]) -> list[Finding]:
         for name, error in errors.items():
             if error:
                 for repair in (repair for repair in due if repair.host.name == name):
-                    repair.count_attempt(fleet.store)
+                    count_attempt(fleet, repair.spider, name, repair.tried)
                 message = f"Could not upload {release} to {name}. {error.cause} {error.next_step}"
                 done.append(Finding("problem", "repair_failed", name, message.rstrip()))
             else:
@@ -102,9 +98,8 @@ def _update_pools(view: CrawlView) -> Iterator[Finding]:
         yield Finding("note", "host_joined", name, f"Host {name} has joined {view.name}.")
     for name in gone:
         _forget(view, name)
-        yield Finding(
-            "note", "host_left", name, f"Host {name} has left {view.name}, and holds no work."
-        )
+        cause = f"Host {name} has left {view.name}, and holds no work."
+        yield Finding("note", "host_left", name, cause)
 
 
 def _handed_back(view: CrawlView, hosts: set[str]) -> list[str]:

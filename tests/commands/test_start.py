@@ -193,6 +193,7 @@ def test_auto_gives_a_worker_per_core_within_the_free_slots(rig, servers):
     assert len(rig.pids("a")) == 1
 
 
+@pytest.mark.slow
 def test_a_job_that_fleet_did_not_deploy_is_kept_and_warned_of(rig):
     rig.deploy_without_fleet("a")
     rig.api("a", "schedule", post=True, spider="tree")

@@ -75,6 +75,14 @@ def test_back_off(release, attempts, ago, when):
     assert [repair.when(seen.snapshot) for repair in seen.repairs] == [when]
 
 
+def test_a_repair_that_is_only_planned_is_not_counted(monkeypatch):
+    """Another spider's may fail first on that host. Counting would need Redis, which this lacks."""
+    monkeypatch.setattr("fleet.crawls.crawl.Crawl.recover_work", lambda *_: None)
+    tried = Backoff(CURRENT, 1, NOW - 10)
+    [change] = scene(KILLED, backoffs={"a": tried}).crawls["s"].place()
+    assert change.tried == tried
+
+
 def test_which_release_goes_where():
     def planned(*jobs, **options):
         return [(r.release, not r.change) for r in scene(*jobs, has=[OLD], **options).repairs]
