@@ -101,10 +101,10 @@ def rules_in_force(view: CrawlView) -> Findings:
     records, name = view.crawl.records, view.name
     if count := len(records.exclusions.rules()):
         cause = f"{count:,} rule(s) set by `fleet exclude {name}` are still in force."
-        yield note(cause, "Its --undo ends one.")
+        yield note(cause, "To end one, give it again with --undo.")
     if records.rate_limits.throttled():
         cause = f"Limits set by `fleet throttle {name}` are still in force."
-        yield note(cause, "Its --reset ends them.")
+        yield note(cause, f"`fleet throttle {name} --reset` ends them.")
 
 
 # Workers that it lacks
