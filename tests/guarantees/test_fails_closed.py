@@ -10,7 +10,6 @@ from tests.support.findings import codes, said
 from tests.support.other_scrapy import (
     OTHER_JARS,
     OTHER_QUEUES,
-    OTHER_ROBOTS,
     OTHER_SENDING,
     RENAMED,
     changed_scrapy,
@@ -20,7 +19,6 @@ from tests.support.other_scrapy import (
 from tests.support.runs import Run
 from tests.support.servers import HOST_PYTHON
 from tests.support.waiting import wait_for
-from tests.support.web import Reply
 
 WIDE = {"columns": 1000}
 
@@ -113,21 +111,6 @@ def test_a_later_scrapy_costs_only_what_needs_its_changes(rig, site, servers, tm
     rig.run("start", "members", "--host", "c", exit=None)  # It gets pages that need a's cookies.
     wait_for(lambda: not rig.jobs("c"))
     assert not set(site.requests[asked:]) - {"/login"}
-
-
-@pytest.mark.slow
-def test_a_site_is_not_waited_for_if_its_robots_txt_would_be_ignored(rig, site, servers, tmp_path):
-    changed = changed_scrapy(tmp_path / "changed", OTHER_ROBOTS, HOST_PYTHON)
-    rig.add_host(servers.host("c", env={"PYTHONPATH": str(changed)}))
-    rig.keep_hosts("c")
-    rig.run("deploy")
-    site.routes = {
-        "/robots.txt": Reply(status=503),
-        "/0": lambda _: Reply(status=503 if site.hits["/0"] <= 3 else 200),
-    }
-    run = Run(rig, "tree", "--url", site.seed, settings={"ROBOTSTXT_OBEY": True})
-    assert (run.wait(exit=None).failed, site.hits["/0"]) == (1, 3)  # As under Scrapy alone.
-    assert run.info.failed_hooks == ["robots"]
 
 
 def test_only_results_that_lost_their_page_count_as_unclaimed(lab, site):

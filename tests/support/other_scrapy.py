@@ -19,7 +19,6 @@ OTHER_SENDING = {
 }
 OTHER_JARS = {"downloadermiddlewares/cookies.py": [(r"self\.jars\b", "self._sessions")]}
 OTHER_QUEUES = {"core/downloader/__init__.py": [(r"\bqueue\b", "pending")]}
-OTHER_ROBOTS = {"downloadermiddlewares/robotstxt.py": [(r"\b_parsers\b", "_by_server")]}
 OTHER_SIGNALS = {
     "signalmanager.py": [(r"from pydispatch", "from scrapy._events")],
     "utils/signal.py": [

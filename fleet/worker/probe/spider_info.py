@@ -295,7 +295,7 @@ def _optional_hooks(spider: Spider) -> Iterator[tuple[Group, str]]:
     if isinstance(spider, SitemapSpider):
         yield "sitemaps", "a sitemap that can't be read is only logged"
     if settings.getbool("ROBOTSTXT_OBEY"):
-        yield "robots", "a refused robots.txt is not asked for again, nor its site waited for"
+        yield "robots", "a robots.txt that can't be fetched is not asked for again"
     if settings.getbool("HTTPCACHE_ENABLED"):
         yield "cache", "the HTTP cache also stores the answers of a site that is down"
 

@@ -69,11 +69,7 @@ class _Doubt:
 class Outages:
     """It goes only by the crawl's own requests. A refused one is kept back from its retry, callback
     and errback. An answer to a later request over the same route shows that the page is broken. If
-    many more are refused first, or there is nothing else to try, Redis decides whether it rests.
-
-    If it `needs_first_answer`, a site that has never answered gets no rest. Scrapy has taken its
-    robots.txt for "allow all", and would keep to that once the site is back.
-    """
+    many more are refused first, or there is nothing else to try, Redis decides whether it rests."""
 
     def __init__(
         self,
@@ -84,10 +80,8 @@ class Outages:
         sites: Sites,
         attempts: Attempts,
         reporter: Reporter,
-        needs_first_answer: bool,
     ) -> None:
         assert crawler.spider
-        self._needs_first_answer = needs_first_answer
         self._engine, self._claims, self._tracker = engine, claims, tracker
         self._sites, self._attempts, self._reporter = sites, attempts, reporter
         self._refusals = Refusals(crawler.settings, crawler.spider)
@@ -200,7 +194,6 @@ class Outages:
         if route is None:  # Over the project's own proxy, the next attempt may take another.
             self._act(refused, "rest" if is_ban and may_return else "proceed")
             return
-        may_return &= self._evidence.has_answered(route.site) or not self._needs_first_answer
         is_broken = is_broken or self._evidence.is_broken(route, claim.kind)
         self._evidence.note_refusal(route, claim.kind, claim.url, is_new=not (returns or is_broken))
         # What failed while its site was well is no sign of an outage by itself.

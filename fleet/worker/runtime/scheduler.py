@@ -115,10 +115,7 @@ class RuntimeScheduler:
         reporter = Reporter(job, self.spider.name, records.rests, settings, engine, hurry)
         self._reporter = reporter
         self._attempts = Attempts(tracker.running, sites, reporter, self.proxy)
-        keeps_robots_txt = settings.getbool("ROBOTSTXT_OBEY") and not self._works("robots")
-        self._outages = Outages(
-            crawler, engine, claims, tracker, sites, self._attempts, reporter, keeps_robots_txt
-        )
+        self._outages = Outages(crawler, engine, claims, tracker, sites, self._attempts, reporter)
 
         # Items
         starts_unclaimed = info.own_scheduler or settings.getbool("FLEET_START_PER_WORKER")
