@@ -3,6 +3,7 @@
 import pytest
 
 from fleet.outputs.sql import SqlSink
+from fleet.store.client import scripts
 from fleet.store.crawl.items import ItemList, LockLostError
 from fleet.store.names import Names
 from tests.support import item_rig
@@ -74,7 +75,7 @@ def test_lost_replies(shop, database, shared_redis):
     relay = Relay(shared_redis.port)
     shop.use_redis(relay)
     shop.drain(database.url, "--limit", 4, exit=3)  # Redis now knows the script.
-    relay.lose_replies(2, b"drain-refused")
+    relay.lose_replies(2, scripts._load("items/refuse_items")[1].encode())
     shop.drain(database.url, exit=3)
     assert relay.lost == 2
     assert_each_is_in_one_place(shop, database, 20)

@@ -8,6 +8,8 @@ from contextlib import closing
 
 import pytest
 
+from fleet.worker.startup import working_dir
+
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs flock and links")
 
 JOB = """
@@ -98,3 +100,13 @@ def test_of_two_files_with_one_name_neither_is_lost_or_mixed(host):
     host.prune(1)
     assert contents(host.start(2)) == {"shop.db": second.name}
     assert contents(first) == {"shop.db": first.name, "shop.db-wal": first.name}
+
+
+def test_an_unpacked_egg_stays_while_it_has_its_egg_or_a_job(tmp_path):
+    folders = [tmp_path / f"{name}.fleet-unpacked" for name in ("kept", "used", "abandoned")]
+    for folder in folders:
+        folder.mkdir()
+    (tmp_path / "kept.egg").touch()
+    assert working_dir.lock_unpacked(folders[1], exclusive=False)
+    working_dir.remove_abandoned(folders)
+    assert [folder.exists() for folder in folders] == [True, True, False]
