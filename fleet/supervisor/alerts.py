@@ -151,11 +151,9 @@ def _rests(state: SupervisorState, patience: float) -> Iterator[Sighting]:
     for view in (*state.views.values(), *state.running):
         for rest in view.current_rests:
             if rest.kind == "ban" or view.snapshot.now - rest.since >= patience:
-                # One at a time, as the check sums up all but the first few.
-                [alert] = _alerts(
-                    replace(view, rests=[rest], resting=1), "resting", _event_for(rest)
-                )
-                found[f"{alert.check}:{view.name}"][f"{rest.site}/{rest.host}/{rest.proxy}"] = alert
+                event, route = _event_for(rest), f"{rest.site}/{rest.host}/{rest.proxy}"
+                alone = replace(view, rests=[rest], resting=1)  # The check names only a few.
+                found[f"{event}:{view.name}"][route] = _alerts(alone, "resting", event)[0]
     # Each run finds out anew that a site is down, so only one that gets pages shows it to be up.
     at_work = (view for view in state.running if view.counts.succeeded and not view.current_rests)
     undecided = state.with_runs - {view.name for view in at_work}
@@ -182,10 +180,9 @@ def _fields(state: SupervisorState) -> Iterator[Sighting]:
         lasting = [f for f in expected if f in known and recent.shares.get(f, 0) < expected[f]]
         # A crawl that has ended is judged as a whole.
         is_going = view.crawl.run or (view.workers and view.state() != "done")
-        alerts = zip(view.shortfalls, _alerts(view, "empty-field", "check_failed"), strict=True)
-        new = {
-            each.field: alert for each, alert in alerts if is_going and each.field not in lasting
-        }
+        fields = (shortfall.field for shortfall in view.shortfalls)
+        alerts = zip(fields, _alerts(view, "empty-field", "check_failed"), strict=True)
+        new = {name: alert for name, alert in alerts if is_going and name not in lasting}
         found, run = dict.fromkeys(lasting) | new, view.crawl.run
         yield Sighting(key, found, _name_of(run) if run else view.name)
         run = run or state.started.get(view.name)
