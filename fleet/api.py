@@ -366,7 +366,7 @@ class Fleet(Context):
         fleet, seeds = self._on_hosts(given), seed_input(given)
         if dry_run:
             return SeedPreview(self, seeds)
-        with read_seeds(seeds, self.operator) as spool:
+        with read_seeds(seeds, self.listener) as spool:
             return seed(fleet, spider, spool, given)
 
     @overload
@@ -560,4 +560,4 @@ class Fleet(Context):
         return self.select(given["hosts"], given["groups"])
 
     def _agreeing(self, yes: bool) -> Self:
-        return replace(self, operator=Agreeing(self.operator)) if yes else self
+        return replace(self, listener=Agreeing(self.listener)) if yes else self

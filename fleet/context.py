@@ -1,4 +1,4 @@
-"""What every operation works with: the inventory, the chosen hosts, Redis and a listener."""
+"""What every command works with: the inventory, the chosen hosts, Redis and a listener."""
 
 import getpass
 import os
@@ -40,11 +40,11 @@ _HOSTS_ASKED = 3
 
 @dataclass(frozen=True)
 class Context:
-    """`held` is the project's lock, for a caller that runs several operations under it."""
+    """`held` is the project's lock, for a caller that runs several commands under it."""
 
     inventory: Inventory
     hosts: tuple[Host, ...]
-    operator: Listener = field(default_factory=Listener)
+    listener: Listener = field(default_factory=Listener)
     held: Lock | None = None
     are_hosts_named: bool = False
 
@@ -63,7 +63,7 @@ class Context:
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """A pickled copy opens its own connections."""
-        return type(self), (self.inventory, self.hosts, self.operator)
+        return type(self), (self.inventory, self.hosts, self.listener)
 
     @property
     def narrowed(self) -> bool:
@@ -87,7 +87,7 @@ class Context:
 
     def confirm(self, question: str) -> None:
         """Ask before destroying something, so that production is not mistaken for staging."""
-        self.operator.confirm(f"{question}\nThe inventory is {self.inventory.file}.")
+        self.listener.confirm(f"{question}\nThe inventory is {self.inventory.file}.")
 
     def require_release(self) -> Release:
         """The current release, of which there must be one."""
@@ -152,7 +152,7 @@ class Context:
         since = time.strftime("%H:%M:%S %Z")
         lock = self.store.lock(f"{whoami()} (pid {os.getpid()}, `fleet {command}` since {since})")
         if holder := lock.acquire(
-            patience, lambda who: self.operator.progress(f"Waiting for {who}")
+            patience, lambda who: self.listener.progress(f"Waiting for {who}")
         ):
             raise LockedError(
                 f"The project is locked by {holder}.",
@@ -172,7 +172,7 @@ class Context:
         """For a command that will try again. It raises an error that waiting would not mend."""
         if not is_outage(error):
             raise self.explain(error) from None
-        self.operator.progress("Waiting for Redis")
+        self.listener.progress("Waiting for Redis")
 
     @contextmanager
     def explaining_redis(self) -> Iterator[None]:

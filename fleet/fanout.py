@@ -28,9 +28,9 @@ def fan_out(
     apis = fleet.apis
     futures = {host.name: in_background(attempt, apis[host.name]) for host in hosts}
     if activity and futures:
-        fleet.operator.progress(activity, 0, len(futures))
+        fleet.listener.progress(activity, 0, len(futures))
         for done, _ in enumerate(as_completed(futures.values()), start=1):
-            fleet.operator.progress(activity, done, len(futures))
+            fleet.listener.progress(activity, done, len(futures))
     return {name: future.result() for name, future in futures.items()}
 
 

@@ -1,4 +1,4 @@
-"""How an operation tells its caller what is happening, and asks before it destroys data."""
+"""How a command tells its caller what is happening, and asks before it destroys data."""
 
 import logging
 import time

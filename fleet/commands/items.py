@@ -102,9 +102,9 @@ def _item_list(crawl: Crawl, *, may_guess: bool) -> ItemList:
                 f"{how_to_keep_items(spider)} If a pipeline of yours fills a list, name it there: "
                 f'items_key = "{key}".',
             )
-        crawl.fleet.operator.tell(f"{spider} has not reported a key for its items: assuming {key}.")
+        crawl.fleet.listener.tell(f"{spider} has not reported a key for its items: assuming {key}.")
         if not store.client.exists(key):
-            crawl.fleet.operator.warn(_why_no_items(crawl))
+            crawl.fleet.listener.warn(_why_no_items(crawl))
     refuse_wrong_types(store.crawl(crawl.id, Keys(items=key)).measure())
     return crawl.records.item_list(key)
 
@@ -125,9 +125,9 @@ def _run_in_place_of(view: CrawlView, request: Export) -> Run | None:
     # Runs with a RedisPipeline fill the spider's list.
     is_filled = (info := Crawl.of_run(fleet, runs[-1]).info) and info.delivers_items
     if not view.is_vacant or has_items or (is_filled and (request.drain or request.follow)):
-        fleet.operator.tell(f"This is {name}'s own list. Add --run last for its last run's items.")
+        fleet.listener.tell(f"This is {name}'s own list. Add --run last for its last run's items.")
     elif request.follow and (request.drain or not any(run.is_going for run in runs)):
-        fleet.operator.warn(
+        fleet.listener.warn(
             f"{name} has only runs, so this waits for `fleet start {name}`. "
             "For the items of its last run, add --run last."
         )
@@ -158,7 +158,7 @@ def _exporter_of_run(fleet: Context, run: Run, request: Export) -> Exporter:
             "Leave --drain out.",
         )
     if run.output and (where := run.output.to if run.owes_output else run.output.written):
-        fleet.operator.tell(f"Run {run.id} moves its items from Redis to {where}.")
+        fleet.listener.tell(f"Run {run.id} moves its items from Redis to {where}.")
 
     def is_over(_moved: int) -> bool:
         latest = up_to_date(take_snapshot(fleet, ()), fleet.store.runs.get([run.id]).values())
@@ -183,7 +183,7 @@ class _CrawlWatcher:
     """
 
     def __init__(self, fleet: Context, spider: str, *, drains: bool) -> None:
-        self._operator, self._drains = fleet.operator, drains
+        self._operator, self._drains = fleet.listener, drains
         self._has_seen_it_go = self._has_told = False
         self._fleet = Context(fleet.inventory, fleet.inventory.hosts)  # It shows no progress.
         self._spider = spider

@@ -103,6 +103,6 @@ def _error_groups(selection: Selection, count: int) -> Iterator[ErrorGroup]:
     yield from groups[:count]
     if left := len(groups[count:]):
         kinds = "kind" if left == 1 else "kinds"
-        selection.fleet.operator.tell(f"{left:,} rarer {kinds} of error not shown (see -n).")
+        selection.fleet.listener.tell(f"{left:,} rarer {kinds} of error not shown (see -n).")
     elif not groups:
         selection.tell_none_found("No errors")

@@ -69,7 +69,7 @@ class SeedPreview:
 
     def __init__(self, fleet: Context, given: SeedInput) -> None:
         self._open = ExitStack()
-        self._spool = spool = self._open.enter_context(read_seeds(given, fleet.operator))
+        self._spool = spool = self._open.enter_context(read_seeds(given, fleet.listener))
         self.count, self.repeats, self.invalid = spool.count, spool.repeats, spool.invalid
 
     def __iter__(self) -> Iterator[str]:
@@ -125,7 +125,7 @@ def look_at_queue(
         has_reported = counts.remaining or counts.finished or not shown.is_going
         is_known = is_known and view.mode.has_runtime and bool(has_reported)
         if counts.own_requests and not shown.is_going:
-            fleet.operator.tell(f"Run {shown.id} has ended, and what its worker had left is gone.")
+            fleet.listener.tell(f"Run {shown.id} has ended, and what its worker had left is gone.")
     return QueueReport(
         spider=view.name,
         queue=(queue.entries or 0) + counts.own_requests if is_known else None,
@@ -169,7 +169,7 @@ def forget(fleet: Context, spider: str, urls: Iterable[str]) -> Forgotten:
         was_known = places.was_start_url or fingerprints[url] in removed
         (result.forgotten if was_known else result.not_found).append(fleet.inventory.redact(url))
     if result.not_found and not view.keys.dupefilter_type:
-        fleet.operator.warn(
+        fleet.listener.warn(
             f"{spider}'s dupefilter is not known to be Scrapy-Redis's own, so it may hold a URL "
             "in a form that fleet cannot find."
         )
@@ -401,7 +401,7 @@ def drop_waiting(view: CrawlView, rule: Rule) -> None:
     for count in _sweep(view, rule):
         done += count
         total = max(done, view.counts.remaining)
-        view.crawl.fleet.operator.progress("Looking through the queue", done, total)
+        view.crawl.fleet.listener.progress("Looking through the queue", done, total)
 
 
 def _sweep(view: CrawlView, rule: Rule) -> Iterator[int]:

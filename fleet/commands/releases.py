@@ -60,7 +60,7 @@ def package(fleet: Context, file: Path | None, *, include_dependencies: bool) ->
     project = fleet.inventory.project
     if file and include_dependencies:
         raise UsageError("--include-dependencies cannot change a ready-made --egg.", "Drop one.")
-    fleet.operator.progress(f"Packaging {project.name}")
+    fleet.listener.progress(f"Packaging {project.name}")
     if file:
         egg = adopt_egg(file, project)
     else:
@@ -72,7 +72,7 @@ def package(fleet: Context, file: Path | None, *, include_dependencies: bool) ->
         )
     refuse_unpassed_variables(fleet.inventory, egg)
     if not project.settings_module and (module := chosen_settings(project)):
-        fleet.operator.tell(f"The settings module is {module}, as {SETTINGS_VARIABLE} says.")
+        fleet.listener.tell(f"The settings module is {module}, as {SETTINGS_VARIABLE} says.")
     warn_of(fleet, [*egg.notes, *overshared_passwords(fleet.inventory)])
     return egg
 

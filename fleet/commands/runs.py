@@ -99,10 +99,10 @@ def run(
     for spider in dict.fromkeys(run.spider for run in queued.runs):
         warn_of_crawl(view_of(snapshot, spider), Shown.RUN)
     if queued.joined:
-        fleet.operator.tell(f"Joining {queued.joined:,} run(s) that the same command began.")
+        fleet.listener.tell(f"Joining {queued.joined:,} run(s) that the same command began.")
     if detach:
         if not fleet.store.supervision.leader():
-            fleet.operator.warn(
+            fleet.listener.warn(
                 "No supervisor is running, so nothing will start these runs. Run `fleet "
                 "supervise`, or this command without --detach."
             )
@@ -119,7 +119,7 @@ def run(
 def queue_runs(
     fleet: Context, options: RunOptions, occasion: Occasion, *, attended: bool
 ) -> Submitted:
-    with read_seeds(options.seeds, fleet.operator) as seeds:
+    with read_seeds(options.seeds, fleet.listener) as seeds:
         fleet.require_own_project()
         planned = plan_runs(fleet, options, seeds, occasion)
         finish_earlier(fleet, planned, attended=attended)
@@ -144,7 +144,7 @@ def finish_earlier(fleet: Context, planned: Sequence[Run], *, attended: bool) ->
         return
     for run in await_runs(fleet, owing, urls=urls_with_passwords(owing, planned)):
         if (file := run.output and run.output.written) and not run.owes_output:
-            fleet.operator.tell(f"The earlier run {run.id} has now written its items to {file}.")
+            fleet.listener.tell(f"The earlier run {run.id} has now written its items to {file}.")
 
 
 @dataclass(frozen=True)
@@ -281,4 +281,4 @@ def try_spider(fleet: Context, spider: str, egg: Egg, options: TrialOptions) -> 
     with trial(snapshot, host, spider, options) as run:
         upload(fleet, host, run, egg.data)
         run, crawl = crawl_to_the_end(snapshot, host, run)
-        return Tried.of(replace(fleet, hosts=(host,), operator=Listener()), run, crawl)
+        return Tried.of(replace(fleet, hosts=(host,), listener=Listener()), run, crawl)

@@ -108,7 +108,7 @@ def throttle(
     views = pass_on_rules(view)
     for own in (each.crawl.run for each in views[1:]):
         if own and own.own_limits:
-            fleet.operator.warn(
+            fleet.listener.warn(
                 f"Run {own.id} keeps its own limits. `fleet throttle --run {own.id}` shows them."
             )
     return _limits(views)

@@ -74,7 +74,7 @@ class StartedAndWaited(Started):
 def start(fleet: Context, spider: str, options: StartOptions) -> Started:
     refuse_reserved_settings(options.settings or {})
     with (
-        read_seeds(options.seeds, fleet.operator) as seeds,
+        read_seeds(options.seeds, fleet.listener) as seeds,
         fleet.locked(f"start {spider}", LOCK_WAIT_SECONDS) as lock,
     ):
         fleet.require_fit_redis()
@@ -107,13 +107,13 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
 def _once_closed(fleet: Context, spider: str, hosts: Sequence[Host]) -> CrawlView:
     """Workers that are about to exit would be taken for those of a crawl that goes on."""
     deadline = time.monotonic() + STOP_SECONDS
-    fleet.operator.progress("Looking at the hosts")
+    fleet.listener.progress("Looking at the hosts")
     while True:
         view = view_of(take_snapshot(fleet, hosts, confirm=True), spider)
         is_over = view.counts.at_limit or view.state() == "done"
         if not (is_over and view.has_closing_workers) or time.monotonic() >= deadline:
             return view
-        fleet.operator.progress("Waiting for the last crawl's workers to close")
+        fleet.listener.progress("Waiting for the last crawl's workers to close")
         time.sleep(_POLL_SECONDS)
 
 

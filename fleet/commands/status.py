@@ -300,7 +300,7 @@ def _waited(view: CrawlView, ending: Ending | None, seconds: float) -> Waited:
 
 
 def _show_progress(view: CrawlView) -> None:
-    progress = view.crawl.fleet.operator.progress
+    progress = view.crawl.fleet.listener.progress
     done = view.items or 0 if view.pages is None else view.pages
     if not (total := done + view.counts.remaining):
         progress(f"Waiting for {view.name} to have work")

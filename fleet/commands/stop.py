@@ -79,7 +79,7 @@ def stop(
         workers = [w for w in choose_workers(snapshot, spider, job) if with_runs or not w.run]
         with_redis = snapshot.redis_error is None
         if error := snapshot.redis_error:
-            fleet.operator.warn(f"{error.cause} Stopping the jobs that Scrapyd lists.")
+            fleet.listener.warn(f"{error.cause} Stopping the jobs that Scrapyd lists.")
         back_up_queues(snapshot, workers)
         if with_redis and job is None:
             withdraw_spider(snapshot, spider)
@@ -143,12 +143,12 @@ def choose_workers(snapshot: Snapshot, spider: str | None, job: str | None) -> l
             )
         workers = [worker for worker in workers + others if worker.job == job]
     elif doubted := [w.job for w in others if snapshot.redis_error or not release_of(w.job)]:
-        snapshot.fleet.operator.warn(
+        snapshot.fleet.listener.warn(
             f"{len(doubted):,} job(s) may be another environment's, and are left running. If "
             f"not, stop each as in `fleet stop --job {doubted[0]}`."
         )
     elif others:
-        snapshot.fleet.operator.tell(f"{len(others):,} job(s) of another environment go on.")
+        snapshot.fleet.listener.tell(f"{len(others):,} job(s) of another environment go on.")
     return [w for w in workers if not snapshot.fleet.narrowed or w.host in snapshot.hosts]
 
 
@@ -218,7 +218,7 @@ def restore_queue(snapshot: Snapshot, spider: str, gone: Collection[str]) -> Non
     records = crawl.fleet.store.jobs.get(worker.job for worker in left)
     is_closing = any(replace(w, record=records.get(w.job)).stopping for w in left)
     if not is_closing and crawl.records.restore_frontier():
-        crawl.fleet.operator.warn(
+        crawl.fleet.listener.warn(
             f"A closing {crawl.name} job deleted the queue. The copy was put back."
         )
 
@@ -249,7 +249,7 @@ def reset(
         refuse_shared_keys(view, parts)
         refuse_others_data(view, parts)
         if unreachable := stopped.snapshot.host_errors:
-            fleet.operator.warn(f"No answer from {', '.join(unreachable)}. Going on, as asked.")
+            fleet.listener.warn(f"No answer from {', '.join(unreachable)}. Going on, as asked.")
         with no_drain(view.crawl, parts):
             fleet.confirm(question_for(size_up(view, parts)))
             # The answer may have taken long, and anyone can have Scrapyd start a job.
@@ -268,7 +268,7 @@ def _spare_runs(view: CrawlView, parts: Collection[Part]) -> None:
     if not (view.was_started or has_items):
         refuse_without_run(view, f"reset {view.name}")
     elif view.is_vacant and latest_runs(view):
-        view.crawl.fleet.operator.warn(f"This leaves {view.name}'s runs alone. --run discards one.")
+        view.crawl.fleet.listener.warn(f"This leaves {view.name}'s runs alone. --run discards one.")
 
 
 def reset_run(fleet: Context, spider: str | None, typed: str) -> Reset:
@@ -294,7 +294,7 @@ def reset_run(fleet: Context, spider: str | None, typed: str) -> Reset:
 
 
 def stopped_crawl(fleet: Context, spider: str, *, ignore_unreachable: bool) -> CrawlView:
-    fleet.operator.progress("Looking at the hosts")
+    fleet.listener.progress("Looking at the hosts")
     view = view_of(take_snapshot(fleet, fleet.inventory.hosts, confirm=True), spider)
     if workers := view.workers:
         hosts = ", ".join(sorted({worker.host or "an unknown host" for worker in workers}))

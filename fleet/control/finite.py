@@ -155,7 +155,7 @@ class Finite(Policy):
                     run.spider, self.view.release, run.why_alone or ""
                 )
         elif run.is_going:
-            fleet.operator.warn(f"Run {run.id} of {run.spider} is retried. {run.detail}")
+            fleet.listener.warn(f"Run {run.id} of {run.spider} is retried. {run.detail}")
         else:
             Crawl.of_run(fleet, replace(run, placement={}), SEEDS_ATTEMPT).delete()
             if not (run.can_resume and (run.failed or run.remaining)):

@@ -81,7 +81,7 @@ class Rounds:
     def __init__(self, fleet: Context) -> None:
         self._fleet = fleet
         self._down: dict[str, Future[list[ListedJob]]] = {}
-        self._grace, self._reminders = Grace(), Reminders(fleet.operator)
+        self._grace, self._reminders = Grace(), Reminders(fleet.listener)
 
     def take(self, patience: float = 0) -> None:
         """Does nothing if another's round lasts for longer than `patience` seconds."""

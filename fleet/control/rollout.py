@@ -181,7 +181,7 @@ class Rollout:
         applied = apply_change(replace(change, view=self._view), stopper)
         for end in applied.ends:
             if not end.gone:
-                self._fleet.operator.warn(f"{end.job} on {end.host} is still finishing its pages.")
+                self._fleet.listener.warn(f"{end.job} on {end.host} is still finishing its pages.")
         return applied.new
 
     def _mark_release_unproven(self) -> None:

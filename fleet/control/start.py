@@ -38,7 +38,7 @@ class StartOptions:
 
 def as_asked(view: CrawlView, options: StartOptions) -> CrawlView:
     """With the desired state that the options ask for. What they leave out stays as it was."""
-    before, tell = view.desired, view.crawl.fleet.operator.tell
+    before, tell = view.desired, view.crawl.fleet.listener.tell
     if options.fresh and view.workers:
         raise UsageError(
             f"--fresh would clear the crawl under {len(view.workers)} running worker(s).",
@@ -86,7 +86,7 @@ def begin(
     # With requests in flight, its workers died, and this resumes it.
     may_be_over = not (options.fresh or before.counts.in_flight)
     if may_be_over and begins_anew(view, earlier, has_seeds=seeds.count > 0):
-        fleet.operator.tell("A new crawl begins, as its project does not persist the last one.")
+        fleet.listener.tell("A new crawl begins, as its project does not persist the last one.")
         options = replace(options, fresh=True)
     run = _next_run(view, earlier, fresh=options.fresh)
     seeded, resumes = _prepare(view, options, seeds, is_new_run=not run.revision)
@@ -108,7 +108,7 @@ def _prepare(
     _refuse(view, options)
     claim_keys(view)
     for pipeline in view.info.doubted_pipelines if view.info else ():
-        fleet.operator.tell(
+        fleet.listener.tell(
             f"{pipeline} stores exactly once the items that it passes to super().process_item(). "
             "If it writes to Redis directly, a crash may store an item twice."
         )
@@ -176,7 +176,7 @@ def _reopen(view: CrawlView, target: Target | None) -> bool:
     """Begin a new round of a finished crawl if recrawl_after allows it, and otherwise warn."""
     fleet, age = view.crawl.fleet, view.config.recrawl_after
     if age and (target or (view.info and view.info.starts_once)) and view.crawl.records.reopen(age):
-        fleet.operator.tell("Its last round is older than recrawl_after, so a new one begins.")
+        fleet.listener.tell("Its last round is older than recrawl_after, so a new one begins.")
         return True
     if target or not view.workers:
         warn_of(fleet, earlier_crawl(view), view.name)

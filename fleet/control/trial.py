@@ -50,7 +50,7 @@ def least_busy_host(snapshot: Snapshot) -> Host:
     free = FreeSlots(snapshot).take(hosts.values(), 1)
     name = next(iter(free or hosts))
     if not free:
-        snapshot.fleet.operator.warn(
+        snapshot.fleet.listener.warn(
             f"No host has a free slot, so this waits until a job on {name} ends. "
             "To make room, stop a worker or raise max_proc in scrapyd.conf."
         )
@@ -93,7 +93,7 @@ def trial(snapshot: Snapshot, host: Host, spider: str, options: TrialOptions) ->
 def upload(fleet: Context, host: Host, run: Run, egg: bytes) -> None:
     api, release = fleet.apis[host.name], run.release or ""
     version = version_for(fleet.inventory, host, release)
-    fleet.operator.progress(f"Uploading the working folder to {host.name}")
+    fleet.listener.progress(f"Uploading the working folder to {host.name}")
     api.upload(version, with_deployment(egg, deployment_for(fleet.inventory, host, release)))
     if run.spider not in (spiders := api.spiders(version, timeout=host.upload_timeout)):
         raise UsageError(f"The project has no spider '{run.spider}'.", suggest(run.spider, spiders))
@@ -112,9 +112,9 @@ def crawl_to_the_end(snapshot: Snapshot, host: Host, run: Run) -> tuple[Run, Cra
         if not (latest := as_it_stands(Finite(view, run), run)).is_going:
             return latest, view.crawl
         if has_started := has_started or bool(view.started_workers):
-            fleet.operator.progress(f"Crawling on {host.name}", latest.pages, run.max_pages)
+            fleet.listener.progress(f"Crawling on {host.name}", latest.pages, run.max_pages)
         else:
-            fleet.operator.progress(f"Waiting for Scrapyd on {host.name} to start the job")
+            fleet.listener.progress(f"Waiting for Scrapyd on {host.name} to start the job")
 
 
 def _remove_abandoned(fleet: Context) -> None:
@@ -138,7 +138,7 @@ def _remove(fleet: Context, run: Run) -> None:
         view.crawl.delete()
         fleet.store.runs.forget_trial(run)
     except (HostError, RedisError):
-        fleet.operator.warn("Some of a trial could not be removed. The next `fleet try` does that.")
+        fleet.listener.warn("Some of a trial could not be removed. The next `fleet try` does that.")
 
 
 def _remove_upload(api: Scrapyd, release: str | None) -> None:

@@ -34,7 +34,7 @@ def with_current_info(view: CrawlView) -> CrawlView:
         view.fit_hosts, key=lambda host: sum(j.state != "finished" for j in views[host.name].jobs)
     )
     for host in least_busy[:_HOSTS_TO_TRY]:
-        fleet.operator.progress(
+        fleet.listener.progress(
             f"Loading spider {view.name} on host {host.name} to find its Redis keys"
         )
         try:

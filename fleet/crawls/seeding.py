@@ -185,7 +185,7 @@ class Seeder:
             self._offered += len(new)
             self._receipt = self._seeding.add(new, batch.name if self._once else None)
             done = self._skipped + self._receipt.sent
-            self._fleet.operator.progress("Adding start URLs", done, self._total)
+            self._fleet.listener.progress("Adding start URLs", done, self._total)
 
     def _unaccepted(self) -> list[Batch]:
         batches = self._spool.batches

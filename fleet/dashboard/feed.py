@@ -100,14 +100,14 @@ class Feed:
         except Exception as error:  # Whatever it was, the next look may succeed.
             problem = self._said(error)
             if problem != self.problem:
-                self._fleet.operator.warn(problem)
+                self._fleet.listener.warn(problem)
             self.problem = problem
 
     def _warn_once(self, error: Exception) -> None:
         # Not its text, which can differ each time.
         if (kind := type(error).__name__) not in self._unreadable:
             self._unreadable.add(kind)
-            self._fleet.operator.warn(f"Cannot read a part of the page: {self._said(error)}")
+            self._fleet.listener.warn(f"Cannot read a part of the page: {self._said(error)}")
 
     def _said(self, error: Exception) -> str:
         said = str(error) if isinstance(error, FleetError) else repr(error)

@@ -180,7 +180,7 @@ def _found(
 
 def warn_of(fleet: Context, warnings: Iterable[Finding | str], spider: str | None = None) -> None:
     for warning in warnings:
-        fleet.operator.warn(f"{spider}: {warning}" if spider else str(warning))
+        fleet.listener.warn(f"{spider}: {warning}" if spider else str(warning))
 
 
 def warn_of_crawl(view: CrawlView, where: Shown) -> None:

@@ -188,7 +188,7 @@ class LogReader:
         end = min(size, self._position + _BLOCK_BYTES)
         data = self._range(self._position - len(self._overlap), end)
         if size < self._position or not data.startswith(self._overlap):
-            self._fleet.operator.tell(f"The log of {self} was rotated. Reading it from its start.")
+            self._fleet.listener.tell(f"The log of {self} was rotated. Reading it from its start.")
             self._position, self._overlap, self._unfinished_line = 0, b"", b""
             self.behind = True
             return b""
@@ -208,7 +208,7 @@ class LogReader:
             start, end = max(floor, start - step), start
             earlier = self._range(start, end)
             if len(earlier) < end - start:
-                self._fleet.operator.warn(f"The log of {self} was rotated while it was read.")
+                self._fleet.listener.warn(f"The log of {self} was rotated while it was read.")
                 return
             block = earlier + _clip(rest)
         self.cut_short = floor > 0
@@ -239,7 +239,7 @@ class LogReader:
         log_format = Format(first)
         log_format.follow_change(latest)
         if self._wanted.level and not log_format.has_levels:
-            self._fleet.operator.warn(
+            self._fleet.listener.warn(
                 f"The log of {self} shows no levels, so only its tracebacks count as errors. "
                 "Put %(levelname)s in LOG_FORMAT."
             )

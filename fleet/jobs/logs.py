@@ -71,7 +71,7 @@ class Selection:
         self.history = history = read_history(fleet, query.spider)
         self.errors = {name: error for name, error in history.hosts.items() if error}
         if history.redis_error:
-            fleet.operator.warn(f"{history.redis_error.cause} Going by what Scrapyd lists.")
+            fleet.listener.warn(f"{history.redis_error.cause} Going by what Scrapyd lists.")
         for name, error in self.errors.items():
             self.warn_of(name, error)
         self.skips_ended_jobs = False
@@ -91,7 +91,7 @@ class Selection:
         return Exit.across_hosts(host not in self.errors for host in hosts)
 
     def read_each(self, read: Callable[[LogReader], T]) -> list[T]:
-        """What `read` gives for each log. The operator hears of whatever could not be read."""
+        """What `read` gives for each log. The listener hears of whatever could not be read."""
 
         def on_host(api: Scrapyd) -> list[T]:
             return [read(reader) for reader in self.readers if reader.host == api.host.name]
@@ -108,7 +108,7 @@ class Selection:
             if reader.missing:
                 self.warn_of_missing(reader)
         if cut := [str(reader) for reader in self.readers if reader.cut_short]:
-            fleet.operator.warn(
+            fleet.listener.warn(
                 f"Only the last {self.query.bound / 1e6:g} MB were read of {', '.join(cut)}. "
                 "Raise --scan-mb to go further back."
             )
@@ -117,15 +117,15 @@ class Selection:
     def tell_none_found(self, what: str) -> None:
         if self.readers:
             hint = " Add --all to read ended jobs too." * self.skips_ended_jobs
-            self.fleet.operator.tell(f"{what} in what was read.{hint}")
+            self.fleet.listener.tell(f"{what} in what was read.{hint}")
 
     def warn_of(self, host: str, error: HostError) -> None:
-        self.fleet.operator.warn(
+        self.fleet.listener.warn(
             self.fleet.inventory.redact(f"{host}: {error.cause} {error.next_step}")
         )
 
     def warn_of_missing(self, reader: LogReader) -> None:
-        self.fleet.operator.warn(
+        self.fleet.listener.warn(
             f"There is no log of {reader}. Either the job has not written one, or it was removed: "
             "Scrapyd keeps only the latest jobs_to_keep logs of a spider, even of running jobs."
         )
@@ -135,7 +135,7 @@ class Selection:
         return match_job(typed, (job.id for job in jobs if self.query.spider in (None, job.spider)))
 
     def _choose(self) -> list[KnownJob]:
-        history, tell = self.history, self.fleet.operator.tell
+        history, tell = self.history, self.fleet.listener.tell
         if self.job:
             jobs = [job for job in history.jobs if job.id == self.job]
             readable = [job for job in jobs if job.has_run and job.host in history.hosts]
@@ -252,7 +252,7 @@ class _HostFollower:
             selection.errors[self._name] = error
             return logs
         if selection.errors.pop(self._name, None):
-            self._fleet.operator.tell(f"{self._name} answers again.")
+            self._fleet.listener.tell(f"{self._name} answers again.")
         awaited = selection.job is None or states.get(selection.job) == "pending"
         self.done = not self._readers and not awaited
         return logs
@@ -269,7 +269,7 @@ class _HostFollower:
             self._is_caught_up = True
         for job in jobs:
             if job.id not in self._seen and self._is_wanted(job):
-                self._fleet.operator.tell(f"Following {self._add(job)}.")
+                self._fleet.listener.tell(f"Following {self._add(job)}.")
                 self._log_due[job.id] = time.monotonic() + _FIRST_LOG_SECONDS
 
     def _others_among(self, jobs: list[ListedJob]) -> frozenset[str]:
@@ -355,7 +355,7 @@ def group_errors(selection: Selection) -> list[ErrorGroup]:
 
     selection.read_each(read)
     if ungrouped:
-        selection.fleet.operator.warn(
+        selection.fleet.listener.warn(
             f"There are over {_KEPT_GROUPS:,} kinds of error, so {ungrouped:,} were left out. "
             "Narrow them with --grep."
         )

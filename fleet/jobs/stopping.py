@@ -126,7 +126,7 @@ class Stopper:
 
     def _has_only_children(self, api: Scrapyd, worker: Worker) -> bool:
         if has_exited := worker.listed and api.has_exited(worker.job):
-            self._fleet.operator.warn(
+            self._fleet.listener.warn(
                 f"Job {worker.job} on {worker.host} has exited, but a process that it started "
                 "still runs. Until you end that, Scrapyd lists the job and keeps its slot."
             )
@@ -162,7 +162,7 @@ def snapshot_to_stop(fleet: Context) -> Iterator[Snapshot]:
         try:
             held.enter_context(fleet.locked("stop", SHORT_LOCK_WAIT_SECONDS))
         except LockedError as error:
-            fleet.operator.warn(f"{error.cause} Stopping all the same.")
+            fleet.listener.warn(f"{error.cause} Stopping all the same.")
         except RedisError as error:
             yield snapshot_without_redis(fleet, fleet.explain(error))
             return

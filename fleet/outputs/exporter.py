@@ -164,7 +164,7 @@ class Exporter:
             stack.enter_context(self._sink.opened())
             if staged := items.count_staged():
                 verb = "Finishing" if lock else "Including"
-                fleet.operator.tell(f"{verb} {staged:,} items that a drain had begun to write.")
+                fleet.listener.tell(f"{verb} {staged:,} items that a drain had begun to write.")
             count = items.count()
             if export.part is not None:
                 excerpt = Excerpt(items, self._retrying, export.part, self._sink, self._source)
@@ -187,7 +187,7 @@ class Exporter:
                 if not isinstance(self._sink, Stream):
                     activity = f"{'Draining' if export.drain else 'Exporting'} {self._items.key}"
                     total = None if export.follow else goal
-                    self._fleet.operator.progress(activity, done, total)
+                    self._fleet.listener.progress(activity, done, total)
                 moved = source.feed(goal - done, partial(self._write_accepted, source))
                 yield
                 if not moved:
@@ -259,7 +259,7 @@ class Exporter:
             lost = " and ".join(sorted(alike))
             self._fleet.confirm(f"{message} Draining would discard their {lost} for good.")
         else:
-            self._fleet.operator.warn(message)
+            self._fleet.listener.warn(message)
 
     def _settings(self) -> tuple[FeedOptions, str | None]:
         """Those of the spider that apply, and the name that the key has under them."""
@@ -323,7 +323,7 @@ class _Refusals:
             )
             self._listed.append(refusal)
             cut = "..." * (len(item) > _SHOWN_CHARACTERS)
-            self._fleet.operator.warn(
+            self._fleet.listener.warn(
                 f"The database refused {refusal.item}{cut}: {refusal.reason}."
             )
 

@@ -45,7 +45,7 @@ class Retrying:
     """Repeats a call through an outage of Redis: for a while, or without end when following."""
 
     def __init__(self, fleet: Context, *, endless: bool) -> None:
-        self._operator = fleet.operator
+        self._operator = fleet.listener
         self._endless = endless
 
     def __call__(self, call: Callable[[], T]) -> T:
@@ -217,7 +217,7 @@ def drain_lock(fleet: Context, items: ItemList) -> Iterator[DrainLock]:
         if _has_died_here(holder):
             lock.evict(holder)
         else:
-            fleet.operator.progress(f"Waiting for the drain by {holder}")
+            fleet.listener.progress(f"Waiting for the drain by {holder}")
             time.sleep(_RETRY_SECONDS)
     try:
         yield lock

@@ -75,7 +75,7 @@ def ensure_uploaded(snapshot: Snapshot, host: Host, version: str) -> None:
     if not release or version in snapshot.hosts[host.name].versions:
         return
     if snapshot.has_release(host, release):
-        fleet.operator.progress(f"Uploading {release} to {host.name} with today's worker code")
+        fleet.listener.progress(f"Uploading {release} to {host.name} with today's worker code")
         upload_stored(fleet, fleet.apis[host.name], release)
 
 
@@ -153,7 +153,7 @@ def _remove(fleet: Context, api: Scrapyd, version: str) -> bool:
         if version in api.versions():
             api.delete(version)
     except HostError as error:
-        fleet.operator.warn(
+        fleet.listener.warn(
             f"{api.host.name} may still hold {version} ({error.summary}). fleet never starts it, "
             "but a job that is scheduled there without _version might."
         )
@@ -216,7 +216,7 @@ def remove_all(fleet: Context, api: Scrapyd) -> int:
     versions = api.versions()
     own = own_releases(fleet.inventory, api.host, versions, fleet.store.releases.all())
     if is_shared(versions, own):
-        fleet.operator.tell(f"{api.host.name} keeps the releases of another environment.")
+        fleet.listener.tell(f"{api.host.name} keeps the releases of another environment.")
         versions = [version for version in versions if release_of(version) in own]
     for version in versions:  # The project goes with its last version.
         api.delete(version)

@@ -82,18 +82,18 @@ def point_to_runs(view: CrawlView, runs: Sequence[Run]) -> None:
     """A lasting crawl that has no workers can be mistaken for the later `runs`."""
     if runs and not view.workers:
         told = f"This is {view.name}'s lasting crawl. For its latest run, add --run last."
-        view.crawl.fleet.operator.tell(told)
+        view.crawl.fleet.listener.tell(told)
 
 
 def run_to_show(fleet: Context, runs: Sequence[Run], *, for_failures: bool = False) -> Run:
-    """Of a spider's latest, preferably one that has something to show. The operator is told."""
+    """Of a spider's latest, preferably one that has something to show. The listener is told."""
     among = [run for run in runs if for_failures and run.failed] or runs
     run = max(among, key=lambda run: (run.outcome == "running", run.attempts > 0, run.created_at))
     others = ""
     if len(runs) > 1:
         tally = ", ".join(f"{count:,} {name}" for name, count in outcomes_of(runs).items())
         others = f" `fleet runs {run.spider}` lists its {len(runs):,} latest: {tally}."
-    fleet.operator.tell(f"This is run {run.id} of {fleet.inventory.redact(label(run))}.{others}")
+    fleet.listener.tell(f"This is run {run.id} of {fleet.inventory.redact(label(run))}.{others}")
     return run
 
 

@@ -51,7 +51,7 @@ def give_up_attempt(fleet: Context, run: Run, *, may_retry: bool) -> None:
     if may_retry and run.has_retries_left:
         again = replace(run, outcome="queued", detail=_WENT_BACK, resumes=False, ended_at=now)
         if _save_and_stop(fleet, [again]):
-            fleet.operator.warn(f"Run {run.id} of {run.spider} is retried. {_WENT_BACK}")
+            fleet.listener.warn(f"Run {run.id} of {run.spider} is retried. {_WENT_BACK}")
     elif _save_and_stop(fleet, [_failed(run, _WENT_BACK, now)]) and run.kind == "start":
         fleet.store.runs.detach(run)  # Its crawl goes on, and would decide its outcome anew.
 

@@ -98,7 +98,7 @@ def without_password(run: Run) -> Run:
 def check_outputs(fleet: Context, planned: Sequence[Run], *, attended: bool) -> None:
     """Refuse now what could not be written later. It creates a database's table."""
     refuse_clashes(planned, ())
-    quiet, tried = replace(fleet, operator=Listener()), set()
+    quiet, tried = replace(fleet, listener=Listener()), set()
     for run in planned:
         if not (to := destination_of(run)):
             continue
@@ -177,7 +177,7 @@ def accepted_output(fleet: Context, run: Run) -> Output | None:
     if to.is_staged and not output.written:  # It had no items, and FEED_STORE_EMPTY is off.
         return output
     if not to.is_staged and run.items and not Crawl.of_run(fleet, run).records.measure().items:
-        fleet.operator.warn(f"Its items are no longer in Redis, so {output.to} gets no rows.")
+        fleet.listener.warn(f"Its items are no longer in Redis, so {output.to} gets no rows.")
         return output
     if output.needs_password:
         raise UsageError(
@@ -201,7 +201,7 @@ def resumed_output(fleet: Context, run: Run) -> Output | None:
     fleet.store.runs.note_stamp(run)
     if not to.output.needs_password and to.reopen():
         return replace(to.output, step="open", written=None, stamp=None)
-    fleet.operator.warn(
+    fleet.listener.warn(
         f"{to.output.to} can't be added to from here, so the new items stay in Redis for "
         f"`fleet items --run {run.id}`."
     )

@@ -183,7 +183,7 @@ def submit(fleet: Context, planned: Sequence[Run], seeds: Spool, *, attended: bo
         stored = {like(run): run for run in _store(fleet, new, seeds, infos)} | earlier
     runs = [stored[like(run)] for run in planned]
     if any(_differ(run, plan) for run, plan in zip(runs, planned, strict=True)):
-        fleet.operator.warn(
+        fleet.listener.warn(
             "Runs that are joined keep the --workers, --retries and --priority that they had."
         )
     return Submitted(runs, len(planned) - len(new), urls_with_passwords(runs, planned))
@@ -215,7 +215,7 @@ def _within_reach(fleet: Context, command: str) -> Iterator[Run]:
         if run.is_going or is_within_reach(run, with_password=True):
             yield run
         elif run.command == command and not run.is_exported:
-            fleet.operator.warn(
+            fleet.listener.warn(
                 f"Run {run.id} never wrote its output, and its hidden file is not here, so this "
                 f"begins anew. `fleet items --run {run.id}` has what is left of its items, and "
                 f"`fleet reset --run {run.id}` discards it."
@@ -294,7 +294,7 @@ def _spider_info(fleet: Context, run: Run) -> SpiderInfo:
     while not FreeSlots(view.snapshot).has_any_on(view.fit_hosts):
         if probed and probed[-1].keys.start:  # A release seldom changes the form of its seeds.
             return probed[-1]
-        fleet.operator.progress(f"Waiting for a free slot to load {run.spider} in")
+        fleet.listener.progress(f"Waiting for a free slot to load {run.spider} in")
         time.sleep(_SLOT_POLL_SECONDS)
         view = replace(view, snapshot=take_snapshot(fleet))
     try:

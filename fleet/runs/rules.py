@@ -84,5 +84,5 @@ def pass_on_rules(view: CrawlView) -> list[CrawlView]:
     if only:
         return views or [view_of_run(view.snapshot, find_run(fleet, None, only))]
     if views:
-        fleet.operator.tell(f"This holds at once for {len(views):,} running run(s) of {view.name}.")
+        fleet.listener.tell(f"This holds at once for {len(views):,} running run(s) of {view.name}.")
     return [view, *views]

@@ -42,7 +42,7 @@ class OutputWriter:
 
     def __init__(self, fleet: Context, run: Run, url: str | None, closing: Event) -> None:
         self._fleet, self._runs = fleet, fleet.store.runs
-        self._quiet = replace(fleet, operator=Agreeing(OnlyWarnings(fleet.operator)))
+        self._quiet = replace(fleet, listener=Agreeing(OnlyWarnings(fleet.listener)))
         self._id, self._url, self._closing = run.id, url, closing
         self._lock = self._runs.lock_of(run.id, this_process())
 
@@ -178,7 +178,7 @@ class WriterPool:
         self._writers: dict[str, Future[None]] = {}
         self._retry_at: dict[str, float] = {}
         self._closing, self._for_ended = Event(), Pool(_THREADS)
-        self._reminders = Reminders(fleet.operator)
+        self._reminders = Reminders(fleet.listener)
         self._failed_at_end: set[str] = set()
 
     def attend_to(self, runs: Iterable[Run]) -> None:

@@ -175,7 +175,7 @@ class Sender:
                 alerts.remove(other)
                 remove(other)
                 if (failure := _send_to_fit(target, event)) and not failure.is_busy:
-                    fleet.operator.warn(
+                    fleet.listener.warn(
                         f"alerts.{target.name} takes other alerts but not this one "
                         f"({failure.cause}), so it is set aside: {event.message}"
                     )
@@ -185,7 +185,7 @@ class Sender:
                 pause = min(last_pause * 2 or 1, MAX_PAUSE_SECONDS)
                 self._pauses[target.name] = (pause, time.monotonic() + pause)
                 if not last_pause:
-                    fleet.operator.warn(f"Cannot send to alerts.{target.name}: {failure.cause}.")
+                    fleet.listener.warn(f"Cannot send to alerts.{target.name}: {failure.cause}.")
                 return False
             remove(alert)
         return True

@@ -39,7 +39,7 @@ class Supervisor:
         self._outage = Outage()
         self._runs: RunKeeper | None = None
         self._acting: Future[None] | None = None
-        self._grace, self._reminders = Grace(), Reminders(fleet.operator)
+        self._grace, self._reminders = Grace(), Reminders(fleet.listener)
 
     def run_once(self) -> Exit:
         try:
@@ -149,9 +149,9 @@ class Supervisor:
         other = lead.acquire()
         if other is None:
             self._lead = lead
-            fleet.operator.tell(f"Supervising {fleet.inventory.project.name}.")
+            fleet.listener.tell(f"Supervising {fleet.inventory.project.name}.")
         elif other != self._other_leader:
-            fleet.operator.tell(f"Standing by: {other} is supervising.")
+            fleet.listener.tell(f"Standing by: {other} is supervising.")
         self._other_leader = other
         return other is None
 
@@ -179,9 +179,9 @@ class Supervisor:
             if _home(new) != _home(old):
                 self._resign()
             self._end_runs()
-            self._fleet = Fleet(new, new.hosts, self._fleet.operator)
+            self._fleet = Fleet(new, new.hosts, self._fleet.listener)
             if new != old.rediscovered():
-                self._fleet.operator.tell(f"Read {new.file.name} again.")
+                self._fleet.listener.tell(f"Read {new.file.name} again.")
 
     def _warn(self, problem: str, topic: str | None = None) -> None:
         self._reminders.warn(self._fleet.inventory.redact(problem), topic)

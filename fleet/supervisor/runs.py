@@ -24,7 +24,7 @@ class RunKeeper:
         self._rounds, self._writers = Rounds(fleet), WriterPool(fleet)
         self._open: set[str] = set()
         self._seen: list[Run] = []
-        self._reminders = Reminders(fleet.operator)
+        self._reminders = Reminders(fleet.listener)
         self._ending = Event()
         self._loop: Future[None] | None = None
 

@@ -82,7 +82,7 @@ def test_waiting_or_following_just_before_a_first_start_is_not_taken_for_an_old_
 
     report(lab)
     record_run(lab, 1, outcome="failed")
-    fleet = replace(fleet_of(lab), operator=CrawlsMeanwhile())
+    fleet = replace(fleet_of(lab), listener=CrawlsMeanwhile())
     fleet.items("tree", follow=True)
     assert "waits for `fleet start tree`" in caplog.text
     assert fleet.wait("tree", timeout=30).outcome == "done"

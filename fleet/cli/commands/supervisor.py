@@ -54,7 +54,7 @@ def supervise_command(fleet: Fleet, terminal: Terminal, once: bool, test_alerts:
         terminal.show(errors, render_test_alerts)
         return Exit.across_hosts(error is None for error in errors.values())
     lines = TimedLines(terminal)
-    supervisor = Supervisor(replace(fleet, operator=lines), lines.show)
+    supervisor = Supervisor(replace(fleet, listener=lines), lines.show)
     if not once:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(Exit.OK))
         supervisor.run_forever()
