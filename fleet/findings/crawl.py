@@ -119,7 +119,8 @@ def crashed_workers(view: CrawlView) -> Findings:
 def deaths(view: CrawlView, slots: Iterable[Slot]) -> Findings:
     """Of a lasting crawl that has no workers left, on the hosts that should have some."""
     if dead := [s for s in slots if s.has_died and s.host in view.desired.started_hosts]:
-        fix = f"`fleet logs {view.name} --errors` says why, and `fleet start {view.name}` resumes."
+        name, again = view.name, "resumes it" if view.keys.queue else "begins it again"
+        fix = f"`fleet logs {name} --errors` may say more, and `fleet start {name}` {again}."
         yield warning(describe_deaths(dead), fix)
 
 

@@ -30,7 +30,8 @@ def test_a_spider_without_a_shared_queue_is_done_only_if_it_finished(lab, site):
     lab.run("start", "ordinary", "-a", f"seed={site.seed}")
     wait_for(lambda: lab.spider("ordinary")["pages"] == 3)
     lab.kill_workers("a")
-    assert "ended before they had finished" in lab.run("wait", "ordinary", exit=1).stdout
+    said = lab.run("wait", "ordinary", exit=1).stdout
+    assert "Its worker on a crashed" in said and "begins it again" in said
     assert lab.spider("ordinary")["state"] == "idle"
     site.release()
     waited = lab.json("start", "ordinary", "--wait")["wait"]

@@ -159,4 +159,4 @@ def test_no_rollback_or_repair_uploads_to_an_exposed_host(rig, monkeypatch):
     tried = Backoff(first, attempts=0, last_at=0)
     repair = Repair(UPLOADS, fleet.hosts[1], "It lacks the release.", tried)
     [news] = upload(take_snapshot(fleet), [repair])
-    assert ("public address" in news.message, rig.versions("b")) == (True, [])
+    assert ("public address" in news.cause, rig.versions("b")) == (True, [])

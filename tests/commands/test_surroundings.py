@@ -97,8 +97,11 @@ def test_only_commands_that_start_jobs_need_the_workers_secrets(rig, site, monke
     for command in ("jobs", "releases", "runs", "schedules", "failed tree", "queue tree"):
         rig.run(*command.split())
     rig.run("seed", "tree", "--url", site.seed)
-    for command in ("deploy", "start tree", "run tree", "restart tree", "rollback", "try tree"):
-        assert "workers.env, which is not a file" in rig.run(*command.split(), exit=2).stderr
+    assert "SHOP_KEY, which is not set" in rig.run("start", "tree", exit=2).stderr
+    with monkeypatch.context() as variables:
+        variables.setenv("SHOP_KEY", "0123abcd4567")
+        for command in ("deploy", "start tree", "run tree", "restart tree", "rollback", "try tree"):
+            assert "workers.env, which is not a file" in rig.run(*command.split(), exit=2).stderr
     assert len(rig.json("stop")["jobs"]) == 1
     rig.run("reset", "tree", "--yes")
     rig.run("undeploy", "--yes")
