@@ -100,6 +100,7 @@ def test_only_commands_that_start_jobs_need_the_workers_secrets(rig, site, monke
     assert "SHOP_KEY, which is not set" in rig.run("start", "tree", exit=2).stderr
     with monkeypatch.context() as variables:
         variables.setenv("SHOP_KEY", "0123abcd4567")
+        variables.setenv("SHOP_LEVEL", "INFO")
         for command in ("deploy", "start tree", "run tree", "restart tree", "rollback", "try tree"):
             assert "workers.env, which is not a file" in rig.run(*command.split(), exit=2).stderr
     assert len(rig.json("stop")["jobs"]) == 1
