@@ -233,6 +233,6 @@ def render_try(result: Tried) -> Lines:
         yield plain(result.detail, "red" if result.outcome == "failed" else "yellow")
     yield from repeats(result.repeated)
     figures = {"page": result.pages, "item": result.items_total, "failure": result.failed}
-    known = ", ".join(counted(count or 0, noun) for noun, count in figures.items())
+    known = ", ".join(counted(n, noun) for noun, n in figures.items() if n is not None)
     first = f" The first {SHOWN_ITEMS} items are shown." * (len(result.items) > SHOWN_ITEMS)
     yield f"Tried {result.spider} on {result.host}: {known}.{first}"
