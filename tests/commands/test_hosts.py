@@ -35,7 +35,7 @@ def private_tls(folder):
 
 
 def test_a_host_behind_auth_tls_and_a_prefix(rig, servers, web, tmp_path, monkeypatch):
-    host = servers.host("guarded", username="ops", password="pä55 word")
+    host = servers.host("guarded", warm=True, username="ops", password="pä55 word")
     proxy = web(proxy_to(host.port, "/scrapyd/one"), private_tls(tmp_path))
     rig.config["hosts"] = {"guarded": {"url": f"{proxy.url}/scrapyd/one/"}}
     assert "TLS with" in rig.run("status", exit=3).stdout
@@ -52,7 +52,7 @@ def test_a_host_behind_auth_tls_and_a_prefix(rig, servers, web, tmp_path, monkey
 
 def test_credentials_from_netrc(rig, servers, tmp_path, monkeypatch):
     rig.keep_hosts()
-    rig.add_host(servers.host("guarded", username="ops", password="s3cret"))
+    rig.add_host(servers.host("guarded", warm=True, username="ops", password="s3cret"))
     (tmp_path / "netrc").write_text("machine 127.0.0.1 login ops password s3cret\n")
     rig.run("status", exit=3)
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))

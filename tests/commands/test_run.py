@@ -286,7 +286,7 @@ def test_retry_adds_the_failed_pages_to_the_output(plain, site):
 
 @pytest.mark.slow
 def test_runs_wait_for_a_slot_by_priority_and_then_by_age(plain, site, servers):
-    plain.add_host(servers.host("small", options={"max_proc": "1"}))
+    plain.add_host(servers.host("small", warm=True, options={"max_proc": "1"}))
     plain.keep_hosts("small")
     plain.run("deploy")
     site.routes = {f"/{page}": Reply("No links.") for page in (1, 2, 3)}

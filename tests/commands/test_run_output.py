@@ -285,7 +285,7 @@ def test_last_months_run_is_not_joined_though_its_jobs_are_forgotten(plain, site
     [slots] = plain.redis.keys("*:seats:*")
     [job] = plain.redis.zrange(slots, 0, -1)
 
-    def has_finished():  # The hosts also list the jobs of earlier tests.
+    def has_finished():
         jobs = plain.json("jobs")["jobs"]
         return any(each["id"] in job.decode() and each["state"] == "finished" for each in jobs)
 

@@ -165,7 +165,7 @@ def test_a_host_without_the_release_is_left_out(rig):
 
 def test_full_slots_are_named_and_stop_cancels_pending_jobs_first(rig, servers):
     rig.keep_hosts()
-    rig.add_host(servers.host("small", options={"max_proc": "1"}))
+    rig.add_host(servers.host("small", warm=True, options={"max_proc": "1"}))
     rig.run("deploy")
     assert "slots are full" in rig.start("tree", "-n", 2, exit=3).stdout
     [host] = rig.json("status")["hosts"]
@@ -177,7 +177,7 @@ def test_full_slots_are_named_and_stop_cancels_pending_jobs_first(rig, servers):
 
 def test_auto_gives_a_worker_per_core_within_the_free_slots(rig, servers):
     rig.keep_hosts("a")
-    rig.add_host(servers.host("small", options={"max_proc": "1"}))
+    rig.add_host(servers.host("small", warm=True, options={"max_proc": "1"}))
     rig.run("deploy")
     assert "or auto" in rig.run("start", "tree", "-n", "all", exit=2).stderr
     store = Store(rig.redis, rig.name)

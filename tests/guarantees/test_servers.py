@@ -1,4 +1,4 @@
-"""Whole crawls through failovers and crashes of the server. scripts/servers runs these."""
+"""Whole crawls through failovers and crashes of the server. CI and scripts/servers run these."""
 
 import json
 import os

@@ -73,8 +73,10 @@ class Servers:
         command, log = [program, "-c", str(config)], config.with_name("kvrocks.log")
         return self.adopt(launch("redis", port, command, log, os.environ, "Ready to accept"))
 
-    def hosts(self, *names, port=None, **options):
-        options = {"python": HOST_PYTHON} | options
+    def hosts(self, *names, port=None, warm=False, **options):
+        """Warm ones fork their jobs (startup/warm_host.py). Those of scripts/matrix never do."""
+        can_fork = forks.ARE_POSSIBLE and sys.executable == HOST_PYTHON
+        options = {"python": self._warm_python() if warm and can_fork else HOST_PYTHON} | options
         return self._ready(
             *(start_scrapyd(n, self._folder / n, port or free_port(), **options) for n in names)
         )
@@ -83,14 +85,9 @@ class Servers:
         return self.hosts(name, **options)[0]
 
     def shared_hosts(self, *names):
-        """For `clear_shared_host`. They are warm (startup/warm_host.py), but in scripts/matrix."""
-        python = HOST_PYTHON
-        if forks.ARE_POSSIBLE and python == sys.executable:
-            python = self._folder / "python"
-            python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m warm_host "$@"\n')
-            python.chmod(0o700)
+        """They keep their ended jobs where `clear_shared_host` can delete them."""
         options = {"jobstorage": "scrapyd.jobstorage.SqliteJobStorage"}
-        return self.hosts(*names, python=python, options=options)
+        return self.hosts(*names, warm=True, options=options)
 
     def adopt(self, server):
         return self._ready(server)[0]
@@ -100,6 +97,13 @@ class Servers:
             server.stop(grace=0)
 
     close = stop
+
+    def _warm_python(self):
+        self._folder.mkdir(exist_ok=True)
+        script = self._folder / "python"
+        script.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m warm_host "$@"\n')
+        script.chmod(0o700)
+        return script
 
     def _ready(self, *servers):
         self._started += servers
