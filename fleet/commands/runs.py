@@ -184,7 +184,7 @@ def accept_run(fleet: Context, spider: str | None, typed: str) -> RunList:
     fleet.require_own_project()
     run = find_run(fleet, spider, typed)
     if run.kind == "start":
-        view = find_crawl(fleet, run.spider)
+        view = view_of(snapshot_for(fleet, [run]), run.spider)
         settle(Lasting.observed(view, fleet.store.runs.of_crawl(run.spider)))
     accept(fleet, *record_endings(fleet, [run]))
     return AcceptedRun(report(fleet, record_endings(fleet, [find_run(fleet, spider, run.id)])))
@@ -203,9 +203,15 @@ def accept(fleet: Context, run: Run) -> None:
 
 
 def snapshot_for(fleet: Context, runs: list[Run]) -> Snapshot:
-    """The hosts are asked only if one of the runs is running."""
-    hosts = fleet.hosts if any(run.outcome == "running" for run in runs) else ()
-    return take_snapshot(fleet, hosts)
+    """The hosts are asked only if one of the runs is running, or its lasting crawl seems to be.
+
+    To Redis alone, a worker that has just died seems alive, and would reopen the run that it ended.
+    """
+    if not any(run.outcome == "running" for run in runs):
+        snapshot, started = take_snapshot(fleet, ()), {r.spider for r in runs if r.kind == "start"}
+        if not any(worker.spider in started for worker in snapshot.workers):
+            return snapshot
+    return take_snapshot(fleet, fleet.hosts)
 
 
 @dataclass(frozen=True)

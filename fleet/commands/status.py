@@ -266,7 +266,9 @@ def wait(
         return _wait_for_runs(fleet, runs, spider, left, on_progress)
     waited = _waited(follower.view, follower.ending, round(time.monotonic() - began, 1))
     with suppress(RedisError):
-        if follower.ending and (run := _judged_run(find_crawl(fleet, spider))):
+        # Redis has the latest figures, but only the hosts know what became of dead workers.
+        view = follower.view if waited.outcome == "no workers" else find_crawl(fleet, spider)
+        if follower.ending and (run := _judged_run(view)):
             missed = rejection(spider, run.id, run.checks) if run.is_rejected else None
             waited = replace(
                 waited, fields=rounded(run.fields), checks=run.checks, rejection=missed

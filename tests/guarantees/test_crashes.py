@@ -43,6 +43,7 @@ def test_all_workers_killed(lab, site):
     site.release()
     assert (lab.spider()["state"], lab.spider()["in_flight"] >= 16) == ("paused", True)
     assert "no workers" in lab.run("wait", "tree", exit=1).stdout
+    assert "Both workers crashed" in lab.run("runs", "tree").stdout  # As `wait` has recorded it.
     lab.start("tree", "--host", "a")
     assert_whole(lab, site)
 

@@ -147,6 +147,10 @@ def render_runs(result: RunList, width: int) -> Lines:
     if result.runs:
         yield runs_table(result.runs, width, history=True)
         yield from live_warnings(result.runs)
+        latest_by_spider = {run.spider: run for run in reversed(result.runs)}
+        for run in latest_by_spider.values():
+            if run.outcome == "failed" and run.detail:
+                yield plain(f"{run.id}: {run.detail}", "red")
     else:
         yield "There are no runs yet. Begin one with `fleet run`."
     if result.older:
