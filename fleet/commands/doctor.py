@@ -145,7 +145,7 @@ def _look_at_hosts(evidence: Evidence, *, probe: bool) -> None:
     told = {host for host, report in evidence.reports.items() if report.versions}
     if unheard := [host.name for host in fleet.hosts if host.name not in told]:
         evidence.unchecked.append(
-            f"The versions on {', '.join(unheard)}: no worker or probe has reported from there."
+            f"The versions on {', '.join(unheard)}: no running worker or probe has reported."
         )
 
 

@@ -11,7 +11,7 @@ from fleet.errors import UsageError
 from fleet.findings.table import Shown, warn_of_crawl
 from fleet.inventory.spiders import rate_and_site
 from fleet.results import Result
-from fleet.runs.lookup import shown_crawl
+from fleet.runs.lookup import chosen_crawl, latest_runs, shown_crawl
 from fleet.runs.rules import (
     crawl_to_steer,
     limits_of,
@@ -94,7 +94,10 @@ def throttle(
 ) -> Throttled:
     new_rate, site = rate_and_site(rate, domain, reset=reset)
     if new_rate is None and not reset:
-        return _limits([shown_crawl(fleet, spider, run)])
+        view = chosen_crawl(fleet, spider, run)
+        # The limits of a run that has ended could be taken for those that the next one gets.
+        is_going = run is None and any(each.is_going for each in latest_runs(view))
+        return _limits([shown_crawl(fleet, spider, run) if is_going else view])
     view = crawl_to_steer(fleet, spider, run)
     if view.snapshot.release and run is None:
         fleet.release_with(view.name)

@@ -107,6 +107,7 @@ def test_commands_look_at_and_steer_a_lone_worker(plain, site):
     queue = fleet.queue("walk", limit=100)
     assert (queue.run, queue.queue, queue.in_worker) == (run.id, 34, 34)
     assert [each.url for each in queue.next[:2]] == [f"{site.url}/b", f"{site.url}/a"]
+    assert "dupefilter" not in plain.run("queue", "walk").stdout  # It is not in Redis.
     runs = plain.spider("walk")["latest_runs"]
     assert (runs["state"], runs["workers"], runs["remaining"]) == ("running", 1, 34)
 
@@ -135,6 +136,7 @@ def test_commands_look_at_and_steer_a_lone_worker(plain, site):
     assert f"logs of run {run.id}" in plain.run("logs", "walk").stderr
     with pytest.raises(UsageError, match="has ended"):
         fleet.throttle(run=run.id, rate=1)
+    assert [each.rate for each in fleet.throttle("walk").limits] == [100]  # As the next run gets.
 
     told = plain.run("run", "walk", "-a", f"url={site.seed}", "--detach").stderr
     assert told.count("still in force") == 2

@@ -120,11 +120,12 @@ def render_queue(report: QueueReport, width: int) -> Lines:
     if report.sample.size:
         yield ""
         yield from _domains(report)
-    if report.keys:
+    # A run's lone worker has its queue and dupefilter in memory, so rows of zeros would mislead.
+    if keys := [use for use in report.keys if use.type != "none" or not report.run]:
         yield ""
-        rows = [(use.role, use.key, _entries(use), size(use.bytes)) for use in report.keys]
+        rows = [(use.role, use.key, _entries(use), size(use.bytes)) for use in keys]
         yield table(("Role", "Key", ">Entries", ">Memory"), rows)
-    if any(use.bytes is None for use in report.keys):
+    if any(use.bytes is None for use in keys):
         yield note("Memory is unknown: this Redis refuses MEMORY USAGE.")
     if report.keys_guessed:
         yield note(f"Default key names assumed: {report.spider} has not reported its own.")
