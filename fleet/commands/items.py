@@ -158,7 +158,8 @@ def _exporter_of_run(fleet: Context, run: Run, request: Export) -> Exporter:
             "Leave --drain out.",
         )
     if run.output and (where := run.output.to if run.owes_output else run.output.written):
-        fleet.listener.tell(f"Run {run.id} moves its items from Redis to {where}.")
+        moves = "is moving" if run.owes_output else "has moved"
+        fleet.listener.tell(f"Run {run.id} {moves} its items from Redis to {where}.")
 
     def is_over(_moved: int) -> bool:
         latest = up_to_date(take_snapshot(fleet, ()), fleet.store.runs.get([run.id]).values())
