@@ -157,15 +157,18 @@ def _exporter_of_run(fleet: Context, run: Run, request: Export) -> Exporter:
             f"Run {run.id} is writing its items to {run.output.to}, which would lack these.",
             "Leave --drain out.",
         )
+    items = crawl.records.item_list(crawl.keys.items)
     if run.output and (where := run.output.to if run.owes_output else run.output.written):
         moves = "is moving" if run.owes_output else "has moved"
-        fleet.listener.tell(f"Run {run.id} {moves} its items from Redis to {where}.")
+        told = f"Run {run.id} {moves} its items from Redis to {where}."
+        if isinstance(request.output, str) and run.items and not (run.owes_output or items.count()):
+            raise UsageError(f"{told} An export would be empty.", "Take them from there.")
+        fleet.listener.tell(told)
 
     def is_over(_moved: int) -> bool:
         latest = up_to_date(take_snapshot(fleet, ()), fleet.store.runs.get([run.id]).values())
         return not any(each.is_going and each.crawl == crawl.id for each in latest)
 
-    items = crawl.records.item_list(crawl.keys.items)
     return Exporter(fleet, request, items, crawl.latest_feed, is_over)
 
 

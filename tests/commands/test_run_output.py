@@ -63,6 +63,8 @@ def test_each_kind_of_item_is_written_as_scrapy_writes_it(kinds):
     files = both_files(kinds, "kinds")
     assert_same(files)
     assert b'"12.50"' in files["jsonl"][0]
+    assert "would be empty" in kinds.run("items", "kinds", "-o", "again.csv", exit=2).stderr
+    assert not Path("again.csv").exists()
 
 
 def test_a_field_that_is_left_out_is_never_published(kinds):
