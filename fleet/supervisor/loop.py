@@ -143,15 +143,19 @@ class Supervisor:
     def _leads(self) -> bool:
         if self._lead and self._lead.renew():
             return True
-        self._resign()
         fleet = self._fleet
+        if self._lead:
+            self._lead.release()
         lead = fleet.store.supervision.lead(this_process())
         other = lead.acquire()
+        self._lead = None if other else lead
         if other is None:
-            self._lead = lead
             fleet.listener.tell(f"Supervising {fleet.inventory.project.name}.")
-        elif other != self._other_leader:
-            fleet.listener.tell(f"Standing by: {other} is supervising.")
+        else:
+            # Not before. A Redis that has lost the lead may have lost runs that only we remember.
+            self._end_runs()
+            if other != self._other_leader:
+                fleet.listener.tell(f"Standing by: {other} is supervising.")
         self._other_leader = other
         return other is None
 

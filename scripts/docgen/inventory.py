@@ -35,6 +35,10 @@ password = "${REDIS_PASSWORD}"
 
 [hosts.a]
 url = "http://a.example:6800"
+
+[hosts.b]
+url = "http://b.example:6800"
+workers = 4
 ```
 
 The inventory is a TOML file that names your project, its Redis and its Scrapyd hosts.
