@@ -1,3 +1,4 @@
+import functools
 import os
 import secrets
 import signal
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 import redis
 
+from fleet.egg import sources
 from fleet.local.servers import free_port
 from tests.support.rig import Rig
 from tests.support.servers import Servers, clear_shared_host
@@ -20,6 +22,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 STARTUP = str(Path(__file__).parent / "support" / "startup")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (STARTUP, os.environ.get("PYTHONPATH"))))
+# Nearly every test deploys the same modules.
+sources.paths_in = functools.cache(sources.paths_in)
 # A background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

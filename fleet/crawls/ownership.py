@@ -40,13 +40,16 @@ def refuse_others_data(view: CrawlView, parts: Collection[Part]) -> None:
 
 
 def other_projects(view: CrawlView) -> list[str]:
-    """Those that have workers or data in its keys."""
-    return sorted({owner.project for owner in _other_users(view, OWNED)})
+    """Those that have workers or data in its keys. A look is not worth scanning a large Redis."""
+    may_scan = view.crawl.fleet.store.owners.is_quick_to_scan()
+    return sorted({owner.project for owner in _other_users(view, OWNED, may_scan=may_scan)})
 
 
-def _other_users(view: CrawlView, parts: Collection[Part]) -> dict[Owner, str]:
+def _other_users(
+    view: CrawlView, parts: Collection[Part], *, may_scan: bool = True
+) -> dict[Owner, str]:
     store = view.crawl.fleet.store
-    others = _other_owners(view, _keys(view, parts), store.owners.all())
+    others = _other_owners(view, _keys(view, parts), store.owners.all(), may_scan=may_scan)
     return {owner: use for owner in others if (use := _use_of(store, owner))}
 
 
@@ -54,10 +57,12 @@ def _keys(view: CrawlView, parts: Collection[Part]) -> set[str]:
     return {key for part, key in every_key(view.keys) if part in parts}
 
 
-def _other_owners(view: CrawlView, keys: set[str], recorded: set[Owner]) -> set[Owner]:
+def _other_owners(
+    view: CrawlView, keys: set[str], recorded: set[Owner], *, may_scan: bool = True
+) -> set[Owner]:
     project = view.inventory.project.name
     owners = {owner for owner in recorded if owner.key in keys}
-    if unrecorded := keys - {owner.key for owner in owners}:
+    if may_scan and (unrecorded := keys - {owner.key for owner in owners}):
         owners |= set(_likely_owners(view, unrecorded))
     return {owner for owner in owners if owner.project != project}
 

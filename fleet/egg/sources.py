@@ -23,13 +23,7 @@ class Sources:
         self._folders: set[str] = set()
 
     def read(self, path: str, source: bytes) -> None:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                module = _Module(path, ast.parse(source))
-            written = {glob for node in module.outputs() for glob in module.globs(node)}
-            named = list(module.other_paths())
-        except (SyntaxError, ValueError, RecursionError):
-            return  # If it matters, the host reports it, by its own Python's grammar.
+        written, named = paths_in(path, source)
         self._written.update(glob for glob in written if glob.strip("*/."))
         for glob, is_built in named:
             *folders, name = glob.split("/")
@@ -53,6 +47,17 @@ class Sources:
         """Whether the source mentions this file or folder, other than to write to it."""
         name = posixpath.basename(path.rstrip("/"))
         return name in (self._folders if path.endswith("/") else self._names)
+
+
+def paths_in(path: str, source: bytes) -> tuple[set[str], list[tuple[str, bool]]]:
+    """Those that a module writes to, and its `other_paths`."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = _Module(path, ast.parse(source))
+        written = {glob for node in module.outputs() for glob in module.globs(node)}
+        return written, list(module.other_paths())
+    except (SyntaxError, ValueError, RecursionError):
+        return set(), []  # If it matters, the host reports it, by its own Python's grammar.
 
 
 class _Module:

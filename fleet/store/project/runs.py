@@ -189,6 +189,8 @@ class Run(Record, Totals):
 
     def dump(self) -> str:
         """An earlier fleet would take a check that was not judged for a missed one."""
+        if all(check.passed is not None for check in self.checks):
+            return Record.dump(self)
         checks = [replace(check, passed=not check.is_missed) for check in self.checks]
         return Record.dump(replace(self, checks=checks))
 

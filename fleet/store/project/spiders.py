@@ -25,6 +25,7 @@ PROXY_SETTING = "FLEET_PROXY"
 SHARE, WATCHED = "FLEET_SHARE", "FLEET_WATCHED"
 # The setting that marks a trial's job, and its value for one without pipelines and feeds.
 TRIAL, NO_PIPELINES = "FLEET_TRIAL", "no-pipelines"
+_KEYS_TO_SCAN = 10_000
 
 
 @dataclass(frozen=True)
@@ -215,6 +216,10 @@ class Owners:
         for command, owners in ((self._client.sadd, add), (self._client.srem, remove)):
             if entries := [json.dumps(owner) for owner in owners]:
                 command(OWNERS, *entries)
+
+    def is_quick_to_scan(self) -> bool:
+        size: Any = self._client.dbsize()
+        return bool(size <= _KEYS_TO_SCAN)
 
     def deployed_projects(self) -> Iterator[str]:
         """This scans every key, so it is for what the record does not answer."""
