@@ -41,11 +41,11 @@ def test_exclude_escapes_a_trap_and_the_budget_holds_across_workers(lab, site, w
     lab.config["spiders"]["tree"] = {"max_pages_per_site": 100, "rate_limits": {"localhost": 10}}
     lab.start("tree", "--url", site.seed, "--url", f"{trap}/calendar/0")
     wait_for(lambda: len(trapped) >= 15)
-    asked = time.monotonic()
     assert lab.json("exclude", "tree", "--match", "/calendar/")["dropped"] > 15
+    returned = time.monotonic()  # The rule is half a second old, however slowly the command began.
     lab.run("seed", "tree", "--url", f"{trap}/calendar/0")
     waited = lab.json("wait", "tree", "--timeout", 40)
-    assert max(trapped) < asked + 1
+    assert max(trapped) < returned + 0.5
     assert (waited["failed"], len(site.requests)) == (0, 100)
 
     status = lab.spider()
