@@ -89,9 +89,9 @@ def _use_of(store: Store, owner: Owner) -> str | None:
         is_probe = record.spec is not None and record.spec.probe
         if record.spider == owner.spider and not is_probe and (record.beating or is_starting):
             return "workers"
-    view = theirs.crawl(owner.spider, Keys())
-    counts = view.measure()
-    set_aside = counts.in_flight or counts.parked or view.item_list(owner.key).count_staged()
+    records = theirs.crawl(owner.spider, Keys())
+    counts = records.measure()
+    set_aside = counts.in_flight or counts.parked or records.item_list(owner.key).count_staged()
     return "data" if set_aside or store.client.exists(owner.key) else None
 
 
