@@ -67,8 +67,9 @@ class OutputWriter:
             to.release()
             self._runs.update_output(run.id, lambda output: replace(output, step="closed"))
         elif to.output.attempt != run.attempts:
-            # On a Cluster, the record may have gone back without the attempt's own keys.
-            if not (run.kind == "run" and crawl.records.measure().drained):
+            # A lost run's record may be older than its rows. So may any on a Cluster, where it can
+            # go back without the attempt's own keys.
+            if not (run.is_lost or (run.kind == "run" and crawl.records.measure().drained)):
                 to.discard()
             self._runs.update_output(run.id, lambda output: replace(output, attempt=run.attempts))
         elif run.is_going:

@@ -142,4 +142,5 @@ def test_commands_look_at_and_steer_a_lone_worker(plain, site):
     assert told.count("still in force") == 2
     assert [rule.match for rule in fleet.exclude("walk").rules] == ["/trap/"]
     fleet.reset(run=run.id, yes=True)
-    assert [key for key in plain.redis.keys("*@*") if plain.redis.ttl(key) < 0] == []
+    # The command that waited for it may have begun the other run as its last step.
+    assert [key for key in plain.redis.keys(f"*@{run.id}*") if plain.redis.ttl(key) < 0] == []

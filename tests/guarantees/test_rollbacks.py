@@ -9,8 +9,10 @@ import pytest
 
 from fleet import Fleet, FleetError
 from fleet.fanout import in_background
+from fleet.runs.losses import refreshed
 from fleet.store import Store
 from tests.commands.test_supervisor import come_due, once
+from tests.support.dashboard import fleet_of
 from tests.support.runs import Run
 from tests.support.servers import SNAPSHOTS_ONLY, not_on_kvrocks
 from tests.support.waiting import wait_for
@@ -136,6 +138,22 @@ def test_a_run_that_redis_has_lost_fails(plain, site, go_back, watcher):
     elif watcher == "wait":
         assert "Redis lost the run" in "".join(command.communicate(timeout=60))
         assert command.returncode == 1
+
+
+@pytest.mark.slow
+def test_a_lost_run_keeps_the_rows_that_came_after_it_was_last_seen(plain, site, go_back):
+    run = Run(plain, "walk", "-o", plain.folder / "a.jsonl", url=site.seed)
+    plain.run("supervise", "--once")
+    seen = run.store.runs.find(run.id)
+    assert (seen.attempts, seen.output.attempt) == (1, 0)
+    run.start()
+    await_drained(plain, PAGES - 1)
+    plain.end_commands()
+    go_back()
+
+    refreshed(fleet_of(plain), [seen])
+    run.wait(exit=1)
+    assert len(urls_in(plain.folder / f"a.jsonl.partial-{run.id}")) == PAGES - 1
 
 
 @pytest.mark.slow
