@@ -14,6 +14,7 @@ from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.status import Slot, slots_of
 from fleet.jobs.workers import HostView, Worker
 from fleet.names import is_probe, selector
+from fleet.results import values_of
 from fleet.specs import inputs_of, spec_for
 from fleet.store.crawl.coverage import Coverage
 from fleet.store.crawl.exclusions import Matcher, Rule
@@ -24,7 +25,7 @@ from fleet.store.crawl.politeness import WHOLE_CRAWL, Rest
 from fleet.store.crawl.records import SCRAPED_ITEMS, Counts
 from fleet.store.project.jobs import SILENT_AFTER_SECONDS, JobSpec
 from fleet.store.project.runs import Run
-from fleet.store.project.spiders import DesiredState, Keys, SpiderInfo
+from fleet.store.project.spiders import Arguments, DesiredState, Keys, SpiderInfo
 
 CrawlState = Literal["crawling", "stalled", "paused", "done", "idle", "unknown"]
 MAX_RESTS = 100
@@ -315,7 +316,8 @@ class CrawlView:
 def look(crawl: Crawl, snapshot: Snapshot, desired: DesiredState | None = None) -> CrawlView:
     """`desired` is what is about to be asked of it, in place of what has been."""
     if run := crawl.run:
-        stored, hosts = DesiredState(run.args, run.settings, run.placement), [*run.placement]
+        stored = DesiredState(run.settings, run.placement, **values_of(Arguments, run))
+        hosts = [*run.placement]
     else:
         stored, hosts = snapshot.desired.get(crawl.name, DesiredState()), []
         if desired or crawl.name in snapshot.desired:  # A host that was stopped keeps its slots.

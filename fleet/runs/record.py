@@ -111,7 +111,7 @@ def with_verdict(run: Run, view: CrawlView) -> Run:
 
 def like(run: Run) -> str:
     """Equal for runs that are compared with each other."""
-    return fingerprint([run.spider, run.args])[:16]
+    return fingerprint([run.spider, run.args_as_written])[:16]
 
 
 def note_as_baseline(store: Store, run: Run) -> None:

@@ -14,7 +14,7 @@ from ..client.connection import await_replica
 from ..lock import Lock
 from ..names import Names
 from ..record import Record
-from .spiders import SpiderInfo
+from .spiders import Arguments, SpiderInfo
 
 RunOutcome = Literal["queued", "running", "done", "page limit", "failed", "stopped"]
 # The command that began it.
@@ -111,7 +111,7 @@ class Totals:
 
 
 @dataclass(frozen=True)
-class Run(Record, Totals):
+class Run(Record, Totals, Arguments):
     """The runs that one command made have its hash as `command`, and its time as `batch`.
 
     `placement` is how many workers the current attempt has been given on each host. `avoided` are
@@ -128,7 +128,6 @@ class Run(Record, Totals):
     batch: float = 0
     command: str = ""
     release: str | None = None
-    args: dict[str, str] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)
     hosts: list[str] = field(default_factory=list)
     workers: int = 1

@@ -145,8 +145,26 @@ class SpiderInfo(Record):
         return [] if is_lone and self.leases else self.own_outputs
 
 
+@dataclass(frozen=True, kw_only=True)
+class Arguments:
+    """`args` have their dates filled in. `written_args` are those of -a before that, if different.
+
+    `dates` has the value of each placeholder, which was fixed as of `dated_at`.
+    """
+
+    args: dict[str, str] = field(default_factory=dict)
+    written_args: dict[str, str] | None = None
+    dates: dict[str, str] = field(default_factory=dict)
+    dated_at: float | None = None
+
+    @property
+    def args_as_written(self) -> dict[str, str]:
+        """The same every night, so a spider's runs are alike if these are."""
+        return self.args if self.written_args is None else self.written_args
+
+
 @dataclass(frozen=True)
-class DesiredState(Record):
+class DesiredState(Record, Arguments):
     """What `start` asked for, beyond the inventory: -a, -s, and -n for each host.
 
     `auto_hosts` got `-n auto`. For an earlier fleet, `workers` has the number that it came to.
@@ -155,7 +173,6 @@ class DesiredState(Record):
     so far. A host that joins one is to have workers, and gets the -n under the entry's name.
     """
 
-    args: dict[str, str] = field(default_factory=dict)
     settings: dict[str, str] = field(default_factory=dict)
     workers: dict[str, int] = field(default_factory=dict)
     started_hosts: list[str] = field(default_factory=list)
