@@ -12,6 +12,7 @@ import redis
 
 from fleet.egg import sources
 from fleet.local.servers import free_port
+from tests.support.index import Index, use_only
 from tests.support.rig import Rig
 from tests.support.servers import Servers, clear_shared_host
 from tests.support.site import Site
@@ -131,3 +132,13 @@ def dns(monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
     return addresses
+
+
+@pytest.fixture
+def index(tmp_path_factory, monkeypatch):
+    """The only package index that fleet knows of."""
+    home = tmp_path_factory.mktemp("index")
+    served = Index(home / "packages")
+    use_only(served, monkeypatch, home)
+    yield served
+    served.close()
