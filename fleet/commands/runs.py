@@ -31,7 +31,7 @@ from fleet.outputs.batch import Item
 from fleet.outputs.exporter import Export
 from fleet.releases.guards import refuse_exposed_servers
 from fleet.results import Finding, Result
-from fleet.runs.lookup import find_run
+from fleet.runs.lookup import broken_among, find_run, latest_of_each
 from fleet.runs.output import accepted_output, own_file
 from fleet.runs.queue import (
     Occasion,
@@ -171,6 +171,14 @@ def list_runs(fleet: Context, spider: str | None, limit: int | None) -> RunList:
     stored = list(fleet.store.runs.get(ids[:limit]).values())
     runs = up_to_date(snapshot_for(fleet, stored), stored)
     return RunList(report(fleet, runs), len(ids) - len(runs))
+
+
+def broken_runs(
+    fleet: Context, spider: str | None = None, schedule: str | None = None
+) -> list[Run]:
+    """The latest run of each spider and arguments, as it stands now, if that is broken."""
+    stored = latest_of_each(fleet, spider, schedule)
+    return broken_among(fleet, up_to_date(snapshot_for(fleet, stored), stored), named=bool(spider))
 
 
 def show_run(fleet: Context, spider: str | None, typed: str) -> RunList:

@@ -27,9 +27,10 @@ from fleet.jobs.snapshot import Snapshot, snapshot_without_redis, take_snapshot
 from fleet.jobs.workers import total_over
 from fleet.releases.catalog import HostStatus, host_status
 from fleet.results import Result, ResultOnHosts, as_warnings, values_of
+from fleet.runs.broken import rows_lost
 from fleet.runs.lookup import find_run, latest_runs, point_to_runs
 from fleet.runs.placement import in_turn
-from fleet.runs.report import Assessment, RunStatus, rejection, report, rounded, rows_lost, summed
+from fleet.runs.report import Assessment, RunStatus, rejection, report, rounded, summed
 from fleet.store.crawl.politeness import Rest
 from fleet.store.project.runs import Run
 

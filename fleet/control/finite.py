@@ -23,9 +23,9 @@ from fleet.crawls.view import CrawlView, look, view_of_run
 from fleet.errors import FleetError
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.status import Slot, describe_deaths
+from fleet.runs.broken import rows_lost
 from fleet.runs.losses import give_up_attempt, has_lost_results
 from fleet.runs.placement import FreeSlots, in_turn, is_stranded
-from fleet.runs.report import rows_lost
 from fleet.runs.rules import copy_rules
 from fleet.scrapyd import HostError
 from fleet.specs import wanted_dupefilter

@@ -9,7 +9,7 @@ from fleet.egg.contents import some_of
 from fleet.findings.evidence import Findings, note, problem, warning
 from fleet.outputs.exporter import how_to_get_refused
 from fleet.results import Finding
-from fleet.runs.report import rows_lost
+from fleet.runs.broken import rows_lost
 from fleet.store.advice import (
     USE_RUN,
     USE_SHARED_DUPEFILTER,

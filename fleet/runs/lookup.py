@@ -6,6 +6,8 @@ from fleet.context import Context
 from fleet.crawls.view import CrawlView, find_crawl, view_of_run
 from fleet.errors import UsageError
 from fleet.jobs.snapshot import take_snapshot
+from fleet.runs.broken import why_broken
+from fleet.runs.record import Series, schedule_command
 from fleet.runs.report import label, outcomes_of
 from fleet.store.project.runs import Run
 
@@ -48,6 +50,27 @@ def latest_runs(view: CrawlView, going: Iterable[Run] | None = None) -> list[Run
     runs += stored.going() if going is None else going
     by_id = {run.id: run for run in runs if run.spider == spider}
     return sorted(by_id.values(), key=lambda run: run.created_at)
+
+
+def latest_of_each(
+    fleet: Context, spider: str | None = None, schedule: str | None = None
+) -> list[Run]:
+    """For each spider and arguments, as they are on record. The latest first.
+
+    With a `schedule`, for those that it has run, though a repeat by hand may be the latest.
+    """
+    return Series(fleet.store, spider).latest(schedule and schedule_command(schedule))
+
+
+def broken_among(fleet: Context, runs: Iterable[Run], *, named: bool = False) -> list[Run]:
+    """Unless their spider was `named`, without those that are no longer meant to be run."""
+    now, release = fleet.store.now(), fleet.store.releases.current()
+
+    def is_retired(run: Run) -> bool:
+        # One that never had a release may have failed for the very lack of its spider.
+        return bool(release and run.release and run.spider not in release.spiders)
+
+    return [run for run in runs if why_broken(run, now) and (named or not is_retired(run))]
 
 
 def chosen_crawl(fleet: Context, spider: str | None, run: str | None) -> CrawlView:

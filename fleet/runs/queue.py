@@ -32,7 +32,7 @@ from fleet.runs.output import (
     without_password,
 )
 from fleet.runs.placement import FreeSlots, fit_hosts
-from fleet.runs.record import like, runs_locked
+from fleet.runs.record import like, runs_locked, schedule_command
 from fleet.seeds import SeedInput, Spool
 from fleet.specs import refuse_reserved_settings
 from fleet.store.project.runs import Output, Run
@@ -154,7 +154,7 @@ def _combinations(options: RunOptions, spiders: int) -> list[dict[str, str]]:
 def _command(options: RunOptions, hosts: list[str], seeds: Spool, occasion: Occasion) -> str:
     """Equal for two commands that would crawl and write the same."""
     if occasion.schedule:
-        return f"schedule {occasion.schedule}"
+        return schedule_command(occasion.schedule)
     output = options.output and (options.output.dump(), str(occasion.folder))
     what = (options.spiders, options.args, options.settings, options.each, options.max_pages)
     return fingerprint([what, hosts, output, [batch.name for batch in seeds.batches]])[:16]

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
+
+from redis import ResponseError
 
 from fleet.context import Context, this_process
 from fleet.crawls.crawl import Crawl
@@ -14,6 +16,7 @@ from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.workers import feed_files
 from fleet.names import fingerprint
 from fleet.results import Finding
+from fleet.runs.broken import why_broken
 from fleet.runs.verdict import judged, remembering
 from fleet.store import Store
 from fleet.store.crawl.failures import RETRIED
@@ -100,11 +103,13 @@ def with_verdict(run: Run, view: CrawlView) -> Run:
         run = judged(
             run, view.config.expect, view.crawl.fleet.store.runs.good_runs(like(run)), lacking
         )
+    failures = view.crawl.records.failures.commonest_reasons(1) if run.failed else []
     jobs = [slot.record for slot in view.slots if slot.record and slot.host in run.placement]
     return replace(
         run,
         feeds=list(dict.fromkeys(f"{feed.host}: {feed.uri}" for feed in feed_files(jobs))),
         may_lack_rows=view.may_lack_rows if run.ended_well else [],
+        commonest_failure=next((redact(reason) for reason, _ in failures), None),
         has_item_list=run.kind == "run" and view.keys.items is not None,
     )
 
@@ -112,6 +117,57 @@ def with_verdict(run: Run, view: CrawlView) -> Run:
 def like(run: Run) -> str:
     """Equal for runs that are compared with each other."""
     return fingerprint([run.spider, run.args_as_written])[:16]
+
+
+def schedule_command(name: str) -> str:
+    """The `command` of the runs that a schedule makes."""
+    return f"schedule {name}"
+
+
+class Series:
+    """The kept runs by spider and arguments, from an index, as their records are slow to read.
+
+    Only pruning adds to the index. So the records of newer runs are read, as are any that an
+    earlier fleet has stored. `commands` has the `command` of each run, by id, the latest first.
+    """
+
+    def __init__(self, store: Store, spider: str | None = None) -> None:
+        self._runs, self._now, notes = store.runs, store.now(), store.runs.series(spider)
+        self._read = self._runs.get(run_id for run_id, note in notes.items() if not note)
+        self._unnoted = {run.id: f"{like(run)} {run.command}" for run in self._read.values()}
+        self._ids: dict[str, list[str]] = defaultdict(list)
+        self.commands: dict[str, str] = {}
+        for run_id, note in (notes | self._unnoted).items():
+            if note:
+                alike, _, self.commands[run_id] = note.partition(" ")
+                self._ids[alike].append(run_id)
+
+    def latest(self, command: str | None = None) -> list[Run]:
+        """Of each series, or of those that `command` has had a run in. The latest first.
+
+        A run that was stopped has repaired nothing, so it gives way to a broken one before it.
+        """
+        ids = [i[0] for i in self._ids.values() if command in (None, *map(self.commands.get, i))]
+        self._read |= self._runs.get(run_id for run_id in ids if run_id not in self._read)
+
+        def standing(run: Run) -> Run:
+            before = self.last_result(run) if run.outcome == "stopped" else None
+            return before if before and why_broken(before, self._now) else run
+
+        return [standing(self._read[run_id]) for run_id in ids if run_id in self._read]
+
+    def last_result(self, run: Run) -> Run | None:
+        """The latest run like this one that came to an end by itself."""
+        for run_id in self._ids.get(like(run), ()):
+            found = self._read.get(run_id) or self._runs.find(run_id)
+            if found and (found.ended_well or found.outcome == "failed"):
+                return found
+        return None
+
+    def save_index(self) -> None:
+        if self._unnoted:
+            with suppress(ResponseError):  # A full Redis must not keep runs from being pruned.
+                self._runs.note_series(self._unnoted)
 
 
 def note_as_baseline(store: Store, run: Run) -> None:
@@ -154,7 +210,8 @@ def _combined(name: str, values: list[Any]) -> Any:
 
 def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[Finding]:
     """Yields a warning for each spider that keeps more runs than it should."""
-    runs = fleet.store.runs
+    runs, series, now = fleet.store.runs, Series(fleet.store), fleet.store.now()
+    series.save_index()
     # Running the same command again reports on all of its runs.
     unfinished = {(run.command, run.batch) for run in runs.open()}
     for spider in dict.fromkeys(spiders):
@@ -164,8 +221,11 @@ def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[Finding]:
         last = {(run.command, run.batch) for run in runs.latest(spider, 1) if run.siblings}
         over = [run for run in old if (run.command, run.batch) not in unfinished | last]
         kept = [r for r in over if r.kind == "run" and unexported_items(Crawl.of_run(fleet, r), r)]
+        # What is broken stays listed until it is repaired, and so does the run that repairs it.
+        results = ((r, series.last_result(r)) for r in old if why_broken(r, now))
+        needed = {end.id for r, end in results if end and (end == r or r in kept or r not in over)}
         for run in over:
-            if run not in kept:
+            if run not in kept and run.id not in needed:
                 forget_run(fleet, run)
         if kept:
             yield Finding(

@@ -1,6 +1,7 @@
 """A run as commands report it. What can't be known is None."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -11,12 +12,16 @@ from fleet.errors import FleetError
 from fleet.outputs.exporter import how_to_get_refused
 from fleet.redaction import MASK, is_secret
 from fleet.results import Finding, as_warnings, values_of
+from fleet.runs.broken import rows_lost, why_broken
 from fleet.runs.verdict import describe_misses
 from fleet.store.project.runs import Check, Run, RunKind, RunOutcome, Totals
 
 # The most pressing first.
 VERDICTS = ("running", "queued", "failed", "rejected", "stopped", "page limit", "done")
 _OF_RUNNING = ("workers", "start_urls", "queue", "in_flight", "dupefilter")
+# An HTTP status is no mere figure.
+_FIGURE_OR_URL = re.compile(r"\w+://\S+|(?<!HTTP )(?<![\w.,])\d[\d.,]*")
+_WORD = re.compile(r"\w+://\S+|\w+(?:[-.,:]\w+)*")
 _RATES = ("pages_per_second", "items_per_second")
 
 
@@ -34,7 +39,10 @@ class Assessment(Totals):
 
 @dataclass(frozen=True)
 class RunStatus(Assessment):
-    """`output` is where the items are to go, or once `is_written`, where they are."""
+    """`output` is where the items are to go, or once `is_written`, where they are.
+
+    `reason` says in one line why it is `broken`.
+    """
 
     id: str
     spider: str
@@ -57,6 +65,8 @@ class RunStatus(Assessment):
     feeds: list[str] = field(default_factory=list)
     previous_fields: dict[str, float] = field(default_factory=dict)
     rejected: bool = False
+    broken: bool = False
+    reason: str | None = None
     stats: dict[str, Any] | None = None
 
     @property
@@ -83,6 +93,11 @@ class RunStatus(Assessment):
     def is_whole(self) -> bool:
         """Whether every item is where it was to go."""
         return not (self.refused or self.may_lack_rows)
+
+    @property
+    def is_empty(self) -> bool:
+        """It came to its end, and gave no item."""
+        return self.items == 0 and self.outcome in ("done", "page limit")
 
     @property
     def problem(self) -> FleetError | None:
@@ -115,11 +130,6 @@ class RunStatus(Assessment):
                 how_to_get_refused(f"--run {self.id}"),
             )
         return None
-
-
-def rows_lost(outputs: list[str]) -> str:
-    cause = "a worker died with its pipelines open, or failed to close them"
-    return f"{', '.join(outputs)} may lack rows, as {cause}."
 
 
 def with_findings(run: Run, findings: list[Finding]) -> Run:
@@ -175,7 +185,7 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
     is_written = output is not None and output.step == "closed"
     end = now if run.is_going else run.ended_at or now
     is_in_redis = output is None or (is_written and not output.written)
-    change, findings = None, shown_findings(run)
+    change, findings, reason = None, shown_findings(run), why_broken(run, now)
     is_comparable = run.has_fetched and not run.is_going
     if previous and previous.items is not None and run.items is not None and is_comparable:
         change = run.items - previous.items
@@ -208,6 +218,8 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
         repeated=run.repeated,
         checks=run.checks,
         rejected=run.is_rejected,
+        broken=reason is not None,
+        reason=reason,
         stats={
             name: redact(value) if isinstance(value, str) else value
             for name, value in run.stats.items()
@@ -215,6 +227,17 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
         if with_stats
         else None,
     )
+
+
+def grouped_by_reason(runs: Iterable[RunStatus]) -> list[list[RunStatus]]:
+    """The broken ones, grouped where only names and figures differ. The largest group is first."""
+    groups: dict[str, list[RunStatus]] = defaultdict(list)
+    for run in runs:
+        if run.reason:
+            words = (w for w in _WORD.findall(run.reason) if w not in (run.id, run.spider))
+            kind = " ".join(word for word in words if word not in run.hosts)
+            groups[_FIGURE_OR_URL.sub("", kind)].append(run)
+    return sorted(groups.values(), key=lambda group: -len(group))
 
 
 def outcomes_of(runs: Iterable[Run | RunStatus]) -> dict[str, int]:

@@ -36,6 +36,7 @@ class Names:
         self.runs = self._prefix + "runs"
         self.open_runs = self._prefix + "open-runs"
         self.ended_runs = self._prefix + "ended-runs"
+        self.run_series = self._prefix + "run-series"
         self.trials = self._prefix + "trials"
         self.runs_lock = self._prefix + "runs-lock"
         self.expiries = self._prefix + "expiries"

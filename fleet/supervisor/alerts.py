@@ -14,9 +14,10 @@ from fleet.findings.table import Shown, of_crawl
 from fleet.inventory import Inventory
 from fleet.names import fingerprint
 from fleet.results import Finding
+from fleet.runs.broken import rows_lost
 from fleet.runs.output import is_withheld
 from fleet.runs.record import with_counts
-from fleet.runs.report import label, rejection, rows_lost
+from fleet.runs.report import label, rejection
 from fleet.store.crawl.politeness import Rest
 from fleet.store.project.runs import Run
 from fleet.store.project.supervision import Memory

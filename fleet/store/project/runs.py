@@ -157,6 +157,7 @@ class Run(Record, Totals, Arguments):
     ended_at: float | None = None
 
     failed_pages: int | None = None  # Without the files and images that are among `failed`.
+    commonest_failure: str | None = None
     retried: int = 0  # Failed pages that were put back, and so count in `pages` again.
     base: dict[str, int] = field(default_factory=dict)
     is_resumed: bool = False
@@ -172,6 +173,7 @@ class Run(Record, Totals, Arguments):
     checks: list[Check] = field(default_factory=list)
     built_in: list[str] = field(default_factory=list)  # The checks that `expect` did not ask for.
     is_accepted: bool = False
+    is_dismissed: bool = False  # It no longer counts as broken.
     has_item_list: bool = False
     is_exported: bool = False
     is_lost: bool = False  # Redis lost writes, so its output must get no more items.
@@ -313,6 +315,15 @@ class Runs:
     def latest(self, spider: str | None = None, limit: int | None = None) -> list[Run]:
         return list(self.get(self.ids(spider, limit)).values())
 
+    def series(self, spider: str | None = None) -> dict[str, str]:
+        """By id, the latest first: what was noted of each run, or else an empty string."""
+        keys = [self._index(spider), self._names.run_series]
+        lines = scripts.run(self._client, "project/read_series", keys).decode().split("\n")
+        return dict(line.split(" ", 1) for line in lines if line)
+
+    def note_series(self, notes: dict[Any, str]) -> None:
+        self._client.hset(self._names.run_series, mapping=notes)
+
     def is_kept(self, run: Run) -> bool:
         """A pruned run can still be read for a while."""
         return self._client.zscore(self._names.runs, run.id) is not None
@@ -376,6 +387,7 @@ class Runs:
         with self._client.pipeline() as transaction:
             for index in (names.runs, names.runs_of(run.spider), names.open_runs):
                 transaction.zrem(index, run.id)
+            transaction.hdel(names.run_series, run.id)
             transaction.unlink(self.lock_of(run.id, "").copy)
             transaction.execute()
         scripts.expire_later(self._client, names.expiries, names.run(run.id), _PRUNED_SECONDS)
