@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self, Unpack, cast, get_args, overlo
 from fleet.arguments import (
     PRIORITY,
     Count,
+    Duration,
     F,
     File,
     HostArguments,
@@ -26,6 +27,7 @@ from fleet.arguments import (
     checked,
     pairs,
     run_output,
+    seconds_in,
     seed_input,
     texts,
 )
@@ -221,6 +223,7 @@ class Fleet(Context):
         max_pages: Limit = None,
         retries: Annotated[int, Count(0, MAX_RETRIES)] = 0,
         priority: Annotated[int, PRIORITY] = 0,
+        time_limit: Duration | None = None,
         output: File | None = None,
         detach: bool = False,
         timeout: Timeout = None,
@@ -241,6 +244,7 @@ class Fleet(Context):
             max_pages=max_pages,
             retries=retries,
             priority=priority,
+            time_limit=seconds_in("time_limit", time_limit),
             output=run_output(output, given),
             seeds=seed_input(given),
         )

@@ -10,10 +10,12 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from datetime import timedelta
 from inspect import Parameter, signature
 from typing import Annotated, Any, TypedDict, TypeVar, cast, get_args
 
 from fleet.errors import UsageError, suggest
+from fleet.inventory.table import parse_duration
 from fleet.jobs.log_reader import LEVELS
 from fleet.seeds import FORMATS, SCHEMES, SeedInput
 from fleet.store.crawl.frontier import MAX_PRIORITY
@@ -25,6 +27,7 @@ File = str | os.PathLike[str]
 Names = str | Iterable[str] | None
 Paths = File | Iterable[File] | None
 Pairs = Mapping[str, object] | None
+Duration = str | float | timedelta
 
 
 @dataclass(frozen=True)
@@ -202,6 +205,16 @@ def _text(value: object) -> str:
     if isinstance(value, dict | list | tuple):
         return json.dumps(value, default=str)
     return "" if value is None else str(value)
+
+
+def seconds_in(name: str, given: Duration | None) -> int | None:
+    """A number without a unit is of seconds."""
+    if given is None:
+        return None
+    text = str(given.total_seconds() if isinstance(given, timedelta) else given)
+    if seconds := parse_duration(text) or parse_duration(f"{text}s"):
+        return seconds
+    raise _refusal(name, given, "Give a time of at least a second, such as 90s, 30m or 2h.")
 
 
 def build(kind: type[T], given: Mapping[str, object], **converted: object) -> T:

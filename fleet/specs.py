@@ -34,14 +34,17 @@ Layers = dict[str, Mapping[str, Any]]
 def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, Any]:
     """What is added to a release's egg as it is uploaded to this host."""
     inventory.require("workers")
-    layers: Layers = {}
-    for spider in ("", *inventory.spiders):
-        layers |= _setting_layers(inventory, spider, host) | _argument_layers(inventory, spider)
+    tables = inventory.spider_tables
+    layers: Layers = {"defaults": inventory.default_settings, "host": host.settings}
+    for name, table in tables.alone.items():
+        layers |= {f"spiders.{name}.settings": table.settings, f"spiders.{name}.args": table.args}
     with_own_env = [name for name, spider in inventory.spiders.items() if spider.env]
-    envs = {name: env for name in ("", *with_own_env) if (env := _env_for(inventory, name, host))}
-    masked = {
-        value for env in envs.values() for name, value in env.items() if is_masked(name, value)
-    }
+    envs = {"": {**inventory.default_env, **host.env}}
+    envs |= {name: _env_for(inventory, name, host) for name in with_own_env}
+    # Only the worker can match these, as the release's spiders are not known before its upload.
+    by_glob = {g: {**tables.alone[g].env, **host.env} for g in tables.globs if tables.alone[g].env}
+    variables = (pair for env in (*envs.values(), *by_glob.values()) for pair in env.items())
+    masked = {value for name, value in variables if is_masked(name, value)}
     secrets, readable = {}, []
     for layer, values in layers.items():
         for name, value in values.items():
@@ -55,7 +58,8 @@ def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, 
     working_dir = inventory.project.working_dir  # Without one, the worker has the default.
     # A key that is not in use must not change the hash, by which uploads are known without Redis.
     optional = present(
-        env=envs or None,
+        env={name: env for name, env in envs.items() if env} or None,
+        env_by_glob=list(by_glob.items()) or None,
         masked=sorted(masked) or None,
         readable=sorted(readable) or None,
         runs_in_project=working_dir and working_dir == "project",
@@ -173,16 +177,18 @@ def _worker_settings(spider: Spider) -> dict[str, Any]:
 
 
 def _setting_layers(inventory: Inventory, spider: str, host: Host | None) -> Layers:
+    tables = inventory.spider_tables
     return {
         "defaults": inventory.default_settings,
-        f"spiders.{spider}.settings": inventory.spider(spider).settings,
+        **{f"spiders.{name}.settings": tables.alone[name].settings for name in tables.of(spider)},
         "keep_items": {KEEP_ITEMS: True} if inventory.spider(spider).keep_items else {},
         "host": host.settings if host else {},
     }
 
 
 def _argument_layers(inventory: Inventory, spider: str) -> Layers:
-    return {f"spiders.{spider}.args": inventory.spider(spider).args}
+    tables = inventory.spider_tables
+    return {f"spiders.{name}.args": tables.alone[name].args for name in tables.of(spider)}
 
 
 def _merge(layers: Layers, flags: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:

@@ -26,9 +26,12 @@ from fleet.fanout import fan_out
 from fleet.findings.evidence import Evidence, HostReport, Installed
 from fleet.findings.project import is_ordinary_project, without_logins
 from fleet.findings.table import of_everything
+from fleet.inventory import Inventory
+from fleet.inventory.spider_tables import Given
 from fleet.jobs import launch
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.names import fingerprint
+from fleet.redaction import MASK, is_secret
 from fleet.results import Data, Finding, Severity
 from fleet.scrapyd import HostError, ListedJob, Scrapyd
 from fleet.store.client.routing import RoutedRedis
@@ -41,13 +44,17 @@ _SOURCE_OPTION = re.compile(r"(-i|--index-url|--extra-index-url|-f|--find-links|
 
 @dataclass(frozen=True)
 class Diagnosis(Data):
-    """Problems come first, and notes last. `versions` are those of each host that has told."""
+    """Problems come first, and notes last. `versions` are those of each host that has told.
+
+    `config` is what the inventory gives the spider that was asked about.
+    """
 
     problems: int
     warnings: int
     findings: list[Finding]
     unchecked: list[str]
     versions: dict[str, dict[str, str]]
+    config: list[Given]
 
     def exit(self, *, strict: bool) -> Exit:
         return Exit.FAILED if self.problems or (strict and self.warnings) else Exit.OK
@@ -71,7 +78,17 @@ def doctor(fleet: Context, spider: str | None = None, *, probe: bool = True) -> 
         findings=findings,
         unchecked=list(dict.fromkeys(evidence.unchecked)),
         versions={host: each.versions for host, each in evidence.reports.items() if each.versions},
+        config=_config(fleet.inventory, spider) if spider else [],
     )
+
+
+def _config(inventory: Inventory, spider: str) -> list[Given]:
+    def shown(given: Given) -> Given:
+        text = json.dumps(given.value, default=str, ensure_ascii=False)
+        is_hidden = is_secret(given.key, given.value) or inventory.redact(text) != text
+        return replace(given, value=MASK if is_hidden else json.loads(text))
+
+    return list(map(shown, inventory.spider_tables.given(spider)))
 
 
 def _gather(fleet: Context, spider: str | None, *, probe: bool) -> Evidence:

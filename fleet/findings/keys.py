@@ -14,7 +14,7 @@ from fleet.crawls.crawl import describe_wrong_type
 from fleet.crawls.ownership import begins_anew, other_projects
 from fleet.crawls.view import CrawlView
 from fleet.findings.evidence import Evidence, Findings, problem, problem_if, warning
-from fleet.inventory.table import SECONDS_IN
+from fleet.inventory.table import duration_text
 from fleet.redis_access import topology_of, url_of
 from fleet.specs import wanted_dupefilter
 from fleet.store.client.connection import connect
@@ -158,8 +158,7 @@ def _describe(shape: Dupefilter) -> str:
     if shape.kind == "bloom":
         return f"a Bloom filter for {shape.capacity:,} URLs at {_percent(shape.error_rate, 6)}"
     if shape.kind == "expiring":
-        unit = next(u for u, seconds in SECONDS_IN.items() if shape.recrawl_after % seconds == 0)
-        return f"a set that expires after {shape.recrawl_after // SECONDS_IN[unit]}{unit}"
+        return f"a set that expires after {duration_text(shape.recrawl_after)}"
     return "a plain set"
 
 

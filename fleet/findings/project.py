@@ -14,6 +14,7 @@ from fleet.egg.contents import some_of
 from fleet.egg.requirements import BUNDLED, package_name
 from fleet.errors import UsageError, suggest
 from fleet.findings.evidence import Evidence, Findings, Installed, problem, problem_if, warning
+from fleet.inventory.spider_tables import heading, is_glob, matching
 from fleet.redaction import MASK
 from fleet.scaffold.settings import read_settings, uses_scrapy_redis
 from fleet.store.advice import USE_SHARED_DUPEFILTER, USE_SHARED_SCHEDULER, unenforceable
@@ -32,24 +33,25 @@ _SHARED_SETTINGS = (
 
 
 def tables_without_a_spider(fleet: Context) -> Findings:
-    """The inventory has a table for a spider that the release lacks."""
-    release = fleet.store.releases.current() if fleet.inventory.spiders else None
-    for name in fleet.inventory.spiders:
-        if release and name not in release.spiders:
+    """The inventory has a table whose name, or glob, matches none of the release's spiders."""
+    tables = fleet.inventory.spider_tables.alone
+    release = fleet.store.releases.current() if tables else None
+    for name in tables:
+        if release and not matching(name, release.spiders):
+            hint = "" if is_glob(name) else f" {suggest(name, release.spiders)}"
             yield warning(
-                f"[spiders.{name}] has no effect: the release has no such spider. "
-                + suggest(name, release.spiders),
+                f"{heading(name)} has no effect: the release has no such spider.{hint}",
                 "Correct its name, remove it, or deploy that spider.",
             )
 
 
 def schedules_without_a_spider(fleet: Context) -> Findings:
-    """A schedule names a spider that the release lacks."""
+    """A schedule has a name, or a glob, that matches none of the release's spiders."""
     # Only a warning, as the next deploy may bring the spider.
     release = fleet.store.releases.current() if fleet.inventory.schedules else None
     for name, schedule in fleet.inventory.schedules.items():
         for spider in schedule.spiders:
-            if release and spider not in release.spiders:
+            if release and not matching(spider, release.spiders):
                 yield warning(
                     f"schedules.{name} would fail: release {release.name} has no spider "
                     f"'{spider}'.",

@@ -16,7 +16,8 @@ from fleet.inventory.local_passwords import LocalPasswords
 from fleet.inventory.redis_server import RedisServer, read_redis
 from fleet.inventory.schema import keys_of, schema
 from fleet.inventory.settings import is_masked, masked_parts
-from fleet.inventory.spiders import Spider, read_spider
+from fleet.inventory.spider_tables import SpiderTables, is_glob
+from fleet.inventory.spiders import Spider
 from fleet.inventory.supervision import (
     AlertTarget,
     Schedule,
@@ -55,7 +56,7 @@ class Inventory:
     project: Project
     redis: RedisServer
     hosts: tuple[Host, ...]
-    spiders: Mapping[str, Spider] = field(default_factory=dict)
+    spider_tables: SpiderTables = field(default_factory=SpiderTables)
     default_settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
     supervisor: Supervision = field(default_factory=Supervision)
     schedules: Mapping[str, Schedule] = field(default_factory=dict)
@@ -93,7 +94,13 @@ class Inventory:
         return pools
 
     def spider(self, name: str) -> Spider:
-        return self.spiders.get(name) or Spider(name)
+        """With all of the tables that apply to it merged."""
+        return self.spider_tables.merged(name)
+
+    @cached_property
+    def spiders(self) -> dict[str, Spider]:
+        """Those that have a table under their own name."""
+        return {name: self.spider(name) for name in self.spider_tables.alone if not is_glob(name)}
 
     @property
     def groups(self) -> set[str]:
@@ -135,13 +142,13 @@ class Inventory:
     def envs(self) -> Iterator[Mapping[str, str]]:
         yield self.default_env
         yield from (host.env for host in self.hosts)
-        yield from (spider.env for spider in self.spiders.values())
+        yield from (spider.env for spider in self.spider_tables.alone.values())
 
     def tables(self) -> Iterator[Mapping[str, Any]]:
         """Every table of settings or arguments."""
         yield self.default_settings
         yield from (host.settings for host in self.hosts)
-        for spider in self.spiders.values():
+        for spider in self.spider_tables.alone.values():
             yield spider.settings
             yield spider.args
 
@@ -182,7 +189,7 @@ def load_inventory(file: Path) -> Inventory:
         project=project,
         redis=local.for_redis(redis),
         hosts=tuple(map(local.for_host, discover(hosts))),
-        spiders={n: read_spider(n, t, on_cluster=redis.cluster) for n, t in spiders.items()},
+        spider_tables=SpiderTables.read(defaults, spiders, on_cluster=redis.cluster),
         default_settings=default_settings,
         supervisor=read_supervision(root.table("supervisor")),
         schedules=_read_part(root, "schedules", partial(read_schedule, hosts=hosts)),

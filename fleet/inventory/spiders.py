@@ -24,6 +24,8 @@ MIN_RATE, MAX_RATE = 0.0001, 100_000
 RATE_FORM = f'a number of requests a second from {MIN_RATE} to {MAX_RATE}, or "unlimited"'
 DOMAIN_FORM = "a domain such as example.com, with no scheme, port, path or *"
 _FIELD_FORM = 'Name a field such as "price", or a nested one such as "seller.name".'
+_STAT_FORM = 'Write it as stats = { "log_count/ERROR" = { max = 0 } }.'
+_KEY_ROLES = ("start_key", "queue_key", "dupefilter_key", "items_key")
 _BAN_FORM = 'Write it as ban = { status = [418], text = ["verify you are human"] }.'
 
 
@@ -76,23 +78,42 @@ def _is_path(text: str) -> bool:
     return len(parts) <= MAX_PATH_PARTS and all(map(str.strip, parts)) and "\n" not in text
 
 
+def _bounds(expect: Table, key: str) -> dict[tuple[str, str], float]:
+    stats, bounds = expect.table(key), {}
+    for stat in stats:
+        if not (stats.has_table(stat) and list(stats.table(stat))):
+            raise stats.error(stat, "has no min and no max", _STAT_FORM)
+        table = stats.table(stat)
+        for side in table:
+            if side not in ("min", "max"):
+                raise table.error(side, "is neither min nor max", _STAT_FORM)
+            bound = table.fraction(side, -1e18, 1e18) or 0.0
+            bounds[stat, side] = int(bound) if bound.is_integer() else bound
+    return bounds
+
+
 @dataclass(frozen=True)
 class Expect:
-    """`filled` has the least share of items for each field, by its dotted path."""
+    """`filled` has the least share of items for each field, by its dotted path.
+
+    `stats` has each bound, by the stat's name and "min" or "max".
+    """
 
     min_items: Annotated[int | None, count(0, 10**12)] = None
     max_drop: Annotated[float | None, fraction()] = None
     max_failed: Annotated[float | None, fraction()] = None
     filled: Annotated[Mapping[str, float], _shares] = field(default_factory=dict)
+    stats: Annotated[Mapping[tuple[str, str], float], _bounds] = field(default_factory=dict)
+    items_within: Annotated[int | None, Table.duration] = None
 
     @property
     def can_be_missed(self) -> bool:
-        """Some values only switch a built-in check off."""
+        """By a run that has items. Some values only switch a built-in check off."""
         is_capped = any(most not in (None, 1) for most in (self.max_drop, self.max_failed))
-        return is_capped or bool(self.min_items) or any(self.filled.values())
+        return is_capped or bool(self.min_items or self.stats) or any(self.filled.values())
 
 
-def _expect(spider: Table, key: str) -> Expect:
+def read_expect(spider: Table, key: str) -> Expect:
     table = spider.table(key)
     table.allow(vars(Expect()))
     return Expect(**table.values_for(Expect))
@@ -129,6 +150,8 @@ def _rates_by_domain(spider: Table, key: str) -> dict[str, float]:
 @dataclass(frozen=True)
 class Spider:
     name: str
+    enabled: Flag = True
+    time_limit: Annotated[int | None, Table.duration] = None
     settings: Settings = field(default_factory=dict, repr=False)
     args: Annotated[Mapping[str, str], Table.arguments] = field(default_factory=dict, repr=False)
     start_key: Text = None
@@ -154,23 +177,26 @@ class Spider:
     max_pages_per_site: Annotated[int | None, count(1, 10**12)] = None
     keep_runs: Annotated[int | None, count(1, 100_000)] = None
     env: Env = field(default_factory=dict, repr=False)
-    expect: Annotated[Expect, _expect] = field(default_factory=Expect)
+    expect: Annotated[Expect, read_expect] = field(default_factory=Expect)
     unique: Annotated[tuple[str, ...], _unique] = ()
 
 
-def read_spider(name: str, table: Table, *, on_cluster: bool) -> Spider:
+def read_spider(name: str, table: Table) -> Spider:
     table.allow(keys_of("spiders"))
-    spider = Spider(name, **table.values_for(Spider))
-    _check_dupefilter(table, spider)
-    if on_cluster:
-        _require_hash_tags(table, spider)
-    return spider
+    return Spider(name, **table.values_for(Spider))
 
 
-def _require_hash_tags(table: Table, spider: Spider) -> None:
+def check_table(spider: Spider, table: Table, *, is_glob: bool, on_cluster: bool) -> None:
+    """Refuse keys that don't suit the `spider` that this table, and those below it, make."""
+    for key in ("dupefilter_capacity", "dupefilter_error_rate"):
+        if key in table and spider.dupefilter != "bloom":
+            raise table.error(key, "has no effect", 'Add dupefilter = "bloom", or remove it.')
     tag = f"{{{spider.name}}}"
-    for role in ("start_key", "queue_key", "dupefilter_key", "items_key"):
-        if (key := getattr(spider, role)) and not re.match(r"[^{]*" + re.escape(tag), key):
+    for role in _KEY_ROLES if on_cluster else ():
+        if is_glob and role in table:
+            problem = "can't be shared on a Cluster, where a key has its spider's hash tag"
+            raise table.error(role, problem, "Move it to each spider's own table.")
+        if (name := table.text(role)) and not re.match(r"[^{]*" + re.escape(tag), name):
             raise table.error(
                 role,
                 f"lacks the hash tag {tag}, which the spider's keys have on a Cluster",
@@ -178,18 +204,25 @@ def _require_hash_tags(table: Table, spider: Spider) -> None:
             )
 
 
-def _check_dupefilter(table: Table, spider: Spider) -> None:
-    if spider.dupefilter != "bloom":
-        for key in ("dupefilter_capacity", "dupefilter_error_rate"):
-            if key in table:
-                raise table.error(key, "has no effect", 'Add dupefilter = "bloom", or remove it.')
-    elif spider.recrawl_after:
+def check_merged(spider: Spider, table: Table) -> None:
+    """Refuse keys that contradict each other, though they may come from different tables."""
+    bounds = spider.expect.stats
+    for (stat, side), bound in bounds.items():
+        if side == "min" and bound > bounds.get((stat, "max"), bound):
+            stats = table.table("expect").table("stats")
+            raise stats.error(stat, "ends up with a min above its max", "Give it both.")
+    if spider.dupefilter == "bloom":
+        _check_bloom_filter(spider, table)
+
+
+def _check_bloom_filter(spider: Spider, table: Table) -> None:
+    if spider.recrawl_after:
         raise table.error(
             "recrawl_after",
             'cannot go with dupefilter = "bloom", which can\'t forget a URL',
             "Remove one of them.",
         )
-    elif spider.dupefilter_capacity > (most := _most_urls(spider.dupefilter_error_rate)):
+    if spider.dupefilter_capacity > (most := _most_urls(spider.dupefilter_error_rate)):
         raise table.error(
             "dupefilter_capacity",
             f"can be at most {most:,} at this error rate, as a Redis string holds 512 MB",

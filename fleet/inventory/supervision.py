@@ -148,6 +148,7 @@ class Schedule:
     each: Annotated[Mapping[str, tuple[str, ...]], _each] = field(default_factory=dict, repr=False)
     retries: Annotated[int, count(0, MAX_RETRIES)] = 0
     priority: Annotated[int, count(-MAX_PRIORITY, MAX_PRIORITY)] = 0
+    time_limit: Annotated[int | None, Table.duration] = None
     output: Annotated[str | None, Table.unexpanded] = field(default=None, repr=False)
     overwrite: Flag = False
     append: Flag = False
@@ -191,7 +192,7 @@ def read_schedule(name: str, table: Table, hosts: Collection[Host]) -> Schedule:
 
 def _refuse_keys_of_other_command(table: Table) -> None:
     if table.choice("command", ("start", "run")) != "run":
-        for key in ("spiders", "each", "retries", "priority"):
+        for key in ("spiders", "each", "retries", "priority", "time_limit"):
             if key in table:
                 raise table.error(key, "is for runs", 'Add command = "run", or remove it.')
         return

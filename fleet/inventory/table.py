@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from functools import partial
@@ -59,6 +59,11 @@ class Table:
         self._layers = layers
         self._sources = sources
         self._values = {key: value for layer in layers for key, value in layer.values.items()}
+
+    @staticmethod
+    def joined(tables: Sequence["Table"]) -> "Table":
+        """Each overrides those before it."""
+        return Table([layer for table in tables for layer in table._layers], tables[0]._sources)
 
     def __contains__(self, key: str) -> bool:
         return key in self._values
@@ -185,15 +190,13 @@ class Table:
         """Whole seconds, from a text such as "24h" or "1h30m"."""
         if (value := self._get(key, object, "a time")) is None:
             return None
-        text = self._expand(key, str(value)).strip()
-        seconds = sum(float(n) * SECONDS_IN[unit] for n, unit in _DURATION_PART.findall(text))
-        if _DURATION_PART.sub("", text) or not 1 <= seconds <= _MAX_DAYS * SECONDS_IN["d"]:
+        if (seconds := parse_duration(self._expand(key, str(value)))) is None:
             raise self.error(
                 key,
                 f'must be a time from "1s" to "{_MAX_DAYS}d"',
                 'Give it a unit, as in "90s", "30m", "24h" or "7d".',
             )
-        return round(seconds)
+        return seconds
 
     def arguments(self, key: str) -> dict[str, str]:
         """The workers' values as strings, as from `scrapy crawl -a` or `-s`."""
@@ -210,6 +213,10 @@ class Table:
     def value(self, key: str) -> Any:
         """Of any kind, with its variables expanded, and in the types that JSON has."""
         return self._plain(self._values[key], self._subject(key), 1)
+
+    def as_written(self, key: str) -> tuple[Any, Path]:
+        """With the file that gave it."""
+        return self._values[key], self._layer_of(key).file
 
     def number_or_word(self, key: str) -> str | None:
         value = self._get(key, (int, float, str), "a number")
@@ -311,6 +318,22 @@ def fraction(minimum: float = 0, maximum: float = 1) -> Getter:
 
 def choice(*choices: str) -> Getter:
     return partial(Table.choice, choices=choices)
+
+
+def parse_duration(text: str) -> int | None:
+    """Whole seconds, or None for what is not a time such as "24h" or "1h30m"."""
+    seconds = sum(float(n) * SECONDS_IN[unit] for n, unit in _DURATION_PART.findall(text))
+    is_whole = not _DURATION_PART.sub("", text.strip())
+    return round(seconds) if is_whole and 1 <= seconds <= _MAX_DAYS * SECONDS_IN["d"] else None
+
+
+def duration_text(seconds: float) -> str:
+    """As one would write it in the inventory."""
+    text, rest = "", round(seconds)
+    for unit, size in SECONDS_IN.items():
+        count, rest = divmod(rest, size)
+        text += f"{count}{unit}" * bool(count)
+    return text or "0s"
 
 
 def as_strings(values: dict[str, Any]) -> dict[str, str]:

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
 from itertools import product
+from operator import attrgetter
 from pathlib import Path
 
 from fleet.context import LOCK_WAIT_SECONDS, Context
@@ -18,6 +19,7 @@ from fleet.crawls.probe import with_current_info
 from fleet.crawls.seeding import Seeder, target_for
 from fleet.crawls.view import view_of_run
 from fleet.errors import FleetError, UsageError
+from fleet.inventory.spider_tables import is_glob, matching
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.names import fingerprint, new_run_id
 from fleet.outputs.formats import destination_at, destination_of
@@ -58,7 +60,7 @@ class Occasion:
 
 @dataclass(frozen=True)
 class RunOptions:
-    """No `spiders` stands for all. `output` is as it was typed, with its placeholders."""
+    """No `spiders` stands for all. They and `output` are as typed, with globs and placeholders."""
 
     spiders: Sequence[str]
     args: Mapping[str, str]
@@ -68,6 +70,7 @@ class RunOptions:
     max_pages: int | None
     retries: int
     priority: int
+    time_limit: int | None
     output: Output | None
     seeds: SeedInput
 
@@ -75,9 +78,7 @@ class RunOptions:
 def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occasion) -> list[Run]:
     """Nothing is stored or written."""
     refuse_reserved_settings(options.settings)
-    spiders = list(dict.fromkeys(options.spiders)) or fleet.require_release().spiders
-    for spider in spiders:
-        fleet.release_with(spider)
+    spiders = chosen_spiders(fleet, options.spiders)
     combinations = _combinations(options, len(spiders))
     whole = fleet.whole_pools  # By name, so that the run may use a host that joins one.
     names = (host.pool if host.pool in whole else host.name for host in fleet.hosts)
@@ -100,6 +101,7 @@ def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occas
             max_pages=options.max_pages,
             retries=options.retries,
             priority=options.priority,
+            time_limit=options.time_limit,
             siblings=len(combinations) - 1,
             seeded_from=seeded_from,
         )
@@ -113,10 +115,34 @@ def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occas
     return [with_output(fleet, run, options.output, occasion) for run in runs]
 
 
+def chosen_spiders(fleet: Context, typed: Sequence[str]) -> list[str]:
+    """Among several names, one that is not deployed is kept, so that its run fails."""
+    release, patterns = fleet.require_release(), list(dict.fromkeys(typed)) or ["*"]
+    chosen, misses = [], []
+    for pattern in patterns:
+        if is_glob(pattern) and pattern not in release.spiders:
+            found = matching(pattern, release.spiders)
+            chosen += (enabled := [s for s in found if fleet.inventory.spider(s).enabled])
+            if not enabled:
+                but = ", except with enabled = false" * bool(found)
+                misses.append(f"Release {release.name} has no spider like '{pattern}'{but}.")
+            continue
+        if len(patterns) == 1 or not pattern.strip():
+            fleet.release_with(pattern)
+        elif pattern not in release.spiders:
+            misses.append(f"Release {release.name} has no spider '{pattern}', so its run fails.")
+        chosen.append(pattern)
+    if not chosen:
+        raise UsageError(" ".join(misses), "`fleet status` lists the spiders.")
+    for miss in misses:
+        fleet.listener.warn(miss)
+    return list(dict.fromkeys(chosen))
+
+
 def _why_alone(fleet: Context, spider: str) -> str | None:
     if fleet.inventory.spider(spider).share:
         return None
-    return fleet.store.spiders.why_alone(spider, fleet.release_with(spider).name)
+    return fleet.store.spiders.why_alone(spider, fleet.require_release().name)
 
 
 def with_output(fleet: Context, run: Run, typed: Output | None, occasion: Occasion) -> Run:
@@ -184,14 +210,15 @@ def submit(fleet: Context, planned: Sequence[Run], seeds: Spool, *, attended: bo
     runs = [stored[like(run)] for run in planned]
     if any(_differ(run, plan) for run, plan in zip(runs, planned, strict=True)):
         fleet.listener.warn(
-            "Runs that are joined keep the --workers, --retries and --priority that they had."
+            "Runs that are joined keep their --workers, --retries, --priority and --time-limit."
         )
     return Submitted(runs, len(planned) - len(new), urls_with_passwords(runs, planned))
 
 
 def _differ(run: Run, plan: Run) -> bool:
     has_other_workers = run.workers != plan.workers and not (run.why_alone or plan.why_alone)
-    return has_other_workers or (run.retries, run.priority) != (plan.retries, plan.priority)
+    kept = attrgetter("retries", "priority", "time_limit")
+    return has_other_workers or kept(run) != kept(plan)
 
 
 def refuse_without_hosts(snapshot: Snapshot, run: Run) -> None:
@@ -271,9 +298,9 @@ def _with_info(fleet: Context, run: Run, attempt: int, info: SpiderInfo) -> Craw
 
 def _seed_formats(fleet: Context, planned: Sequence[Run]) -> dict[str, SpiderInfo]:
     """Only a spider that has been built can tell whether it takes seeds, and in what form."""
-    infos = {
-        run.spider: _spider_info(fleet, run) for run in {r.spider: r for r in planned}.values()
-    }
+    deployed = fleet.require_release().spiders
+    by_spider = {run.spider: run for run in planned if run.spider in deployed}
+    infos = {spider: _spider_info(fleet, run) for spider, run in by_spider.items()}
     for spider, info in infos.items():
         if info.keys.start is None:
             raise UsageError(

@@ -137,6 +137,7 @@ def _queue_runs(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> Sched
         max_pages=schedule.max_pages,
         retries=schedule.retries,
         priority=schedule.priority,
+        time_limit=schedule.time_limit,
         output=_output(schedule),
         seeds=SeedInput(schedule.urls, _files(fleet, schedule)),
     )

@@ -22,7 +22,7 @@ EXCLUSIVE = (
     "extends cluster nodes recrawl_after apprise spider fresh close_when_done",
     "sentinels master sentinel_username sentinel_password dupefilter dupefilter_capacity "
     "dupefilter_error_rate webhook start_key queue_key dupefilter_key items_key "
-    "command spiders each retries priority extends discover",
+    "command spiders each retries priority time_limit extends discover",
 )
 
 
@@ -59,7 +59,7 @@ def test_the_loader_reads_exactly_the_schemas_keys_and_accepts_their_examples(fi
         load_inventory(file)
 
     expected = {table: keys_of(table) for table in MODELS}
-    expected["hosts"] |= expected["defaults"]
+    expected["hosts"] |= expected["defaults"] - {"expect"}
     read["defaults"].remove("groups")  # Read along with a host's other fields, but refused there.
     assert read == expected
 

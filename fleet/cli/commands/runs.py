@@ -69,7 +69,7 @@ def _values(context: click.Context, option: click.Parameter, given: tuple[str, .
     ),
 )
 @click.argument("spiders", nargs=-1, metavar="[SPIDER]...", shell_complete=completion.spiders)
-@option("--all", help="Run every spider of the project.")
+@option("--all", help="Run every spider that is enabled.")
 @option(
     "-o",
     "--output",
@@ -92,6 +92,7 @@ def _values(context: click.Context, option: click.Parameter, given: tuple[str, .
     help="Try again up to N times if a run crashes, loses its host or has no page succeed.",
 )
 @option("--priority", help="Runs with a higher one get a slot first.")
+@option("--time-limit", metavar="TIME", help="Fail a run that takes longer than this, such as 2h.")
 @option("--detach", help="Return at once, and leave the runs to a supervisor.")
 @timeout_option
 @export_options
@@ -102,9 +103,9 @@ def _values(context: click.Context, option: click.Parameter, given: tuple[str, .
 def run_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Ran:
     """Run each SPIDER to its end on the least busy host, and wait.
 
-    Any spider that works under `scrapy crawl` can be run. The exit status is 0 if all runs are
-    done, 3 if some are, and 1 if none is. It is 5 if one is rejected by a check. Ctrl-C
-    leaves them going, and the same command joins them again.
+    SPIDER may be a glob, in quotes. Any spider that works under `scrapy crawl` can be run. The
+    exit status is 0 if all runs are done, 3 if some are, and 1 if none is. It is 5 if one is
+    rejected by a check. Ctrl-C leaves them going, and the same command joins them again.
     """
     result = fleet.run(on_progress=RunProgress(terminal), **options)
     return terminal.show(result, render_run, terminal.width)

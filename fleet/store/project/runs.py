@@ -134,6 +134,7 @@ class Run(Record, Totals, Arguments):
     max_pages: int | None = None
     retries: int = 0
     priority: int = 0
+    time_limit: int | None = None  # Its own, in place of its spider's.
     siblings: int = 0  # Other runs of its spider in its batch.
     seeded_from: str = ""  # A hash of its --url values and the names of its --file values.
     output: Output | None = None

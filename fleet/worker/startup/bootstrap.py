@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout
+from fnmatch import fnmatchcase
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
@@ -30,7 +31,7 @@ def boot(
 
     def load_project(spider: str | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
         gc.freeze()  # Or the first collection would go through all of Scrapy's modules, and ours.
-        set_variables(deployment.get("env", {}), spider)
+        set_variables(deployment, spider)
         if deployment.get("runs_in_project", True):
             working_dir.enter(folder)
         return _load_settings(module, connection, overrides)
@@ -102,11 +103,14 @@ def _command_line_options() -> dict[str, str]:
     return dict(pair.partition("=")[::2] for flag, pair in pairs if flag in ("-a", "-s"))
 
 
-def set_variables(by_spider: Mapping[str, Mapping[str, str]], spider: str | None) -> None:
+def set_variables(deployment: Mapping[str, Any], spider: str | None) -> None:
     """Those under "" are for spiders that have none of their own. With no spider, all are set."""
-    own = by_spider.get(spider or "") or by_spider.get("", {})
-    os.environ.update(own)
-    others = {k: v for each in by_spider.values() for k, v in each.items() if k not in os.environ}
+    by_spider, by_glob = deployment.get("env", {}), dict(deployment.get("env_by_glob", ()))
+    of_globs = [env for glob, env in by_glob.items() if spider and fnmatchcase(spider, glob)]
+    for env in (by_spider.get("", {}), *of_globs, by_spider.get(spider, {})):
+        os.environ.update(env)
+    every = (*by_spider.values(), *by_glob.values())
+    others = {k: v for each in every for k, v in each.items() if k not in os.environ}
     if spider is None:
         os.environ.update(others)
     else:
