@@ -11,6 +11,7 @@ import pytest
 import redis
 
 from fleet.egg import sources
+from fleet.local import servers as local_servers
 from fleet.local.servers import free_port
 from tests.support.index import Index, use_only
 from tests.support.rig import Rig
@@ -25,6 +26,9 @@ STARTUP = str(Path(__file__).parent / "support" / "startup")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (STARTUP, os.environ.get("PYTHONPATH"))))
 # Nearly every test deploys the same modules.
 sources.paths_in = functools.cache(sources.paths_in)
+# Or one process of pytest could take a port that another is about to use, or counts on being dead.
+if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+    local_servers.PORTS = local_servers.PORTS[int(worker.removeprefix("gw")) % 16 :: 16]
 # A background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -67,7 +67,7 @@ def restart_until_replaced(rig, *options):
     """A restart that is still watching its first new worker."""
     old = rig.pids("a")
     process = rig.spawn("restart", "tree", *options)
-    wait_for(lambda: [j for j in rig.jobs("a") if j["pid"] not in old and "probe" not in j["id"]])
+    wait_for(lambda: set(rig.pids("a")) - set(old))
     return process
 
 

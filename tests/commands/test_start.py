@@ -124,7 +124,7 @@ def test_a_key_of_the_wrong_type_is_named(lab, site):
     lab.redis.sadd("tree:start_urls", "theirs")
     assert "tree:start_urls is a set" in lab.run("start", "tree", "--url", site.seed, exit=2).stderr
     assert lab.redis.smembers("tree:start_urls") == {b"theirs"}
-    assert not lab.pids("a", "b") or all("probe" in j["id"] for j in lab.jobs("a") + lab.jobs("b"))
+    assert not lab.pids("a", "b")
     assert lab.spider()["start_urls"] is None
 
 

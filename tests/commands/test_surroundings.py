@@ -64,7 +64,8 @@ def test_variables_reach_the_project_and_nothing_else(rig):
     expected = {"SHOP_TOKEN": "from-the-file", "SHOP_LAYER": "spider", "SHOP_HOST": "1"}
     assert json.loads(report.read_text()) == expected | {"lists/a.txt": "found"}
 
-    [job] = rig.jobs("a") + [j for j in rig.jobs("a", "finished") if j["spider"] == "one"]
+    listed = rig.api("a", "listjobs")  # Once, as the job may be just ending.
+    [job] = [j for j in listed["running"] + listed["finished"] if j["spider"] == "one"]
     log = rig.log("a", "one", job["id"])
     assert "'SHOP_TOKEN': '***'" in log
     stored = [rig.redis.hgetall(key) for key in rig.redis.scan_iter(_type="hash")]
@@ -140,7 +141,7 @@ def test_relative_paths_work_and_what_is_written_outlives_the_release(rig):
     rig.config["project"]["working_dir"] = "scrapyd"
     deploy("first")
     assert "data/words.txt" in rig.run("start", "writer", exit=1).output
-    wait_for(lambda: not rig.jobs("a"))
+    wait_for(lambda: not rig.api("a", "listjobs")["running"])  # Its probe.
 
     del rig.config["project"]["working_dir"]
     deploy("second")

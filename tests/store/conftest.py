@@ -1,14 +1,29 @@
+import time
 from types import SimpleNamespace
 
 import pytest
 
 from fleet.local.servers import free_port
+from fleet.store.client import scripts
 from tests.support.rig import Rig
 
 
 @pytest.fixture(scope="session")
 def shared_hosts():
     pytest.fail("A store test gets no Scrapyd. Move the test to tests/commands.", pytrace=False)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The scripts' clock, which stands still until the test moves `now`."""
+
+    def included(name):
+        return f"local now = {round(clock.now * 1000)}" if name == "clock" else as_usual(name)
+
+    clock, as_usual = SimpleNamespace(now=int(time.time())), scripts._included
+    monkeypatch.setattr(scripts, "_included", included)
+    monkeypatch.setattr(scripts, "_load", scripts._load.__wrapped__)
+    return clock
 
 
 @pytest.fixture

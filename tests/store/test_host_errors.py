@@ -17,7 +17,8 @@ def test_each_failure_has_its_own_message(rig, web):
             "answered 502": web(lambda _: Reply("Bad gateway", 502)).url,
             "closed the connection": web(lambda _: None).url,
         }
-        rig.config["hosts"] = {name: {"url": url, "timeout": 0.5} for name, url in urls.items()}
+        rig.config["hosts"] = {name: {"url": url, "timeout": 30} for name, url in urls.items()}
+        rig.config["hosts"]["timed out after 0.5 s"]["timeout"] = 0.5
         hosts = rig.json("status", exit=3)["hosts"]
     assert [host for host in hosts if host["name"] not in host["error"]] == []
     assert {(host["reachable"], host["running"]) for host in hosts} == {(False, None)}

@@ -16,7 +16,7 @@ SITE = "a.example"
 
 
 @pytest.fixture
-def script(redis_client):
+def script(redis_client, clock):
     """A crawl with a worker on each of the hosts a and b."""
     script = CrawlScript(redis_client, Store(redis_client, "p").names.crawl("s"), KEYS)
     for host in "ab":
@@ -29,12 +29,13 @@ def resting(script):
 
 
 def end_the_wait(script):
+    """It ends before the scripts' clock was stopped."""
     [(route, record)] = script.client.hgetall(script.names.rests).items()
-    ended = json.loads(record) | {"ends": int(time.time() * 1000) - 5}
+    ended = json.loads(record) | {"ends": json.loads(record)["since"] - 5}
     script.client.hset(script.names.rests, route, json.dumps(ended))
 
 
-def test_a_host_rests_then_the_site_for_ever_longer_and_then_it_is_given_up(script):
+def test_a_host_rests_then_the_site_for_ever_longer_and_then_it_is_given_up(script, clock):
     rests = Rests(script)
     script.client.zadd(script.names.site_pages, {SITE: 1})
     assert (rests.report(SITE, "a", DOWN, is_confirmed=True), resting(script)) == ("rest", ["a"])
@@ -42,7 +43,7 @@ def test_a_host_rests_then_the_site_for_ever_longer_and_then_it_is_given_up(scri
     waits = []
     for _ in range(8):
         rests.report(SITE, "a", DOWN, is_confirmed=True)  # A straggler adds nothing.
-        waits.append(round(rests.current(time.time(), 1)[1][0].until - time.time()))
+        waits.append(round(rests.current(clock.now, 1)[1][0].until - clock.now))
         end_the_wait(script)
     assert waits == [1, 2, 4, 8, 16, 32, 60, 60]
     assert rests.report(SITE, "a", DOWN, is_confirmed=False, give_up_after=0) == "give up"

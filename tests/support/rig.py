@@ -16,6 +16,7 @@ import tomli_w
 from click.testing import CliRunner
 
 from fleet.cli.main import cli
+from fleet.names import is_probe
 from tests.support.probes import skip_probe
 from tests.support.servers import HOST_PYTHON
 from tests.support.startup import forks
@@ -40,13 +41,12 @@ class Rig:
         self.servers = {}
         self._spawned = []
         self.use_redis(redis_server)
-        self.config["redis"]["timeout"] = PATIENCE
         for server in hosts:
             self.add_host(server)
 
     def use_redis(self, server, password=None):
         self.redis_url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{server.port}/0"
-        self.config["redis"] = {"url": self.redis_url}
+        self.config["redis"] = {"url": self.redis_url, "timeout": PATIENCE}
         self.redis = redis.Redis.from_url(self.redis_url, protocol=2)
 
     def add_host(self, server, **keys):
@@ -132,7 +132,9 @@ class Rig:
         return self.api(host, "listversions")["versions"]
 
     def jobs(self, host, state="running"):
-        return self.api(host, "listjobs").get(state, [])
+        """A probe is left out of the running ones, as no command waits for it to exit."""
+        listed = self.api(host, "listjobs").get(state, [])
+        return [job for job in listed if not (state == "running" and is_probe(job["id"]))]
 
     def pids(self, *hosts):
         return [job["pid"] for host in hosts for job in self.jobs(host)]
@@ -141,10 +143,11 @@ class Rig:
         return (self.servers[host].log.parent / f"logs/{self.name}/{spider}/{job}.log").read_text()
 
     def kill_workers(self, *hosts):
-        for pid in self.pids(*hosts):
+        """Returns when the hosts have noticed. A waiting command may have replaced them by then."""
+        for pid in (killed := set(self.pids(*hosts))):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        wait_for(lambda: not self.pids(*hosts))
+        wait_for(lambda: killed.isdisjoint(self.pids(*hosts)))
 
     def deploy_without_fleet(self, host):
         """As people do today: with scrapyd-deploy, and Redis named in the project's settings."""

@@ -22,7 +22,7 @@ class Run:
         return self
 
     def wait(self, exit=0):
-        self.rig.run("wait", "--run", self.id, "--timeout=40", exit=exit)
+        self.rig.run("wait", "--run", self.id, "--timeout=120", exit=exit)
         [self.result] = self.rig.json("runs", "--run", self.id, exit=None)["runs"]
         return self.records.measure()
 

@@ -54,6 +54,8 @@ class Servers:
         if IS_KVROCKS:
             return self.kvrocks(port, options.get("password"))
         folder = self._folder / f"redis-{port}"
+        # A busy disk would hold Redis up for seconds. What it has written still outlives a kill.
+        options["options"] = {"appendfsync": "no"} | options.get("options", {})
         return self.adopt(start_redis(folder, port, program=SERVER, **options))
 
     def crash_redis(self, server):

@@ -17,7 +17,7 @@ class Site:
         self.waiting = []
         self._gates = {}
         self._limit = None
-        self._reopened = threading.Event()
+        self._reopened, self._counting = threading.Event(), threading.Lock()
         self._server = WebServer(self._respond)
         self.url = self._server.url
         self.seed = f"{self.url}/0"
@@ -56,11 +56,13 @@ class Site:
 
     def _respond(self, request):
         path = request.path
-        self.requests.append(path)
-        over_limit = self._limit is not None and len(self.requests) > self._limit
+        with self._counting:
+            self.requests.append(path)
+            limit = self._limit
+            over_limit = limit is not None and len(self.requests) > limit
         if gate := self._reopened if over_limit else self._gates.get(path):
             self.waiting.append(path)
-            gate.wait(120)
+            gate.wait(300)
             self.waiting.remove(path)
         time.sleep(self.delay)
         if path in self.routes:

@@ -3,7 +3,7 @@ import time
 import psutil
 
 
-def wait_for(condition, timeout=45):
+def wait_for(condition, timeout=90):
     """Poll until `condition()` is truthy, and return what it gave."""
     deadline, spent = time.monotonic() + timeout, time.thread_time()
     while not (result := condition()):

@@ -1,10 +1,17 @@
 """A loopback HTTP server whose answers come from a function."""
 
 import socket
+import ssl
+import struct
+import sys
 import threading
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+# Python has no name for it.
+SO_TIMESTAMP = 29 if sys.platform == "linux" else 0x400
 
 
 @dataclass
@@ -17,6 +24,15 @@ class Reply:
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     wbufsize = -1
+
+    def handle_one_request(self):
+        """`arrived` is the kernel's time for it. This process may see requests late, in bursts."""
+        stamps = []
+        if not isinstance(self.connection, ssl.SSLSocket):
+            stamps = self.connection.recvmsg(1, 64, socket.MSG_PEEK)[1]
+        seconds, micros = struct.unpack("ll", stamps[0][2]) if stamps else (time.time(), 0)
+        self.arrived = seconds + micros / 1e6
+        super().handle_one_request()
 
     def answer(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -46,6 +62,7 @@ class WebServer(ThreadingHTTPServer):
 
     def __init__(self, respond, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
+        self.socket.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMP, 1)
         self.respond = respond
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
