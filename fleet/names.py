@@ -15,7 +15,7 @@ import hashlib
 import json
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from fleet.errors import UsageError
 
@@ -71,6 +71,10 @@ def is_probe(job_id: str) -> bool:
 
 def fingerprint(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def series_name(spider: str, args_as_written: Mapping[str, str]) -> str:
+    return fingerprint([spider, args_as_written])[:16]
 
 
 def short_id(job: str) -> str:

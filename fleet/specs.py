@@ -26,7 +26,7 @@ from fleet.store.crawl.politeness import (
     LIMITS_SETTING,
 )
 from fleet.store.project.jobs import JobSpec
-from fleet.store.project.spiders import KEEP_ITEMS, PROXY_SETTING, SHARE, DesiredState
+from fleet.store.project.spiders import KEEP_ITEMS, PROXY_SETTING, SHARE, DesiredState, with_dates
 
 Layers = dict[str, Mapping[str, Any]]
 
@@ -102,7 +102,7 @@ def spec_for(
 ) -> JobSpec:
     settings, secret_settings = _merge(_setting_layers(inventory, spider, host), desired.settings)
     settings |= _worker_settings(inventory.spider(spider))
-    args, secret_args = _merge(_argument_layers(inventory, spider), desired.args)
+    args, secret_args = _arguments(inventory, spider, desired)
     return JobSpec(
         spider=spider,
         host=host.name,
@@ -112,6 +112,7 @@ def spec_for(
         settings=settings,
         secret_args=secret_args,
         secret_settings=secret_settings,
+        dates=desired.dates if secret_args else {},
         dupefilter=wanted_dupefilter(inventory.spider(spider)).record,
         masked=[name for name, value in (args | settings).items() if is_secret(name, value)],
     )
@@ -148,7 +149,7 @@ def inputs_of(inventory: Inventory, spider: str, release: str, desired: DesiredS
     """A hash of the code, settings and arguments, any of which can change the spider's info."""
     of_settings = _setting_layers(inventory, spider, None)
     settings, _ = _merge(of_settings, desired.settings)
-    args, _ = _merge(_argument_layers(inventory, spider), desired.args)
+    args, _ = _arguments(inventory, spider, desired)
     from_variables = list(variables_in([*of_settings.values(), inventory.spider(spider).args]))
     # Too little of a hash to check guesses of a password against.
     secrets = filter(None, (_env_for(inventory, spider, None), from_variables))
@@ -189,6 +190,13 @@ def _setting_layers(inventory: Inventory, spider: str, host: Host | None) -> Lay
 def _argument_layers(inventory: Inventory, spider: str) -> Layers:
     tables = inventory.spider_tables
     return {f"spiders.{name}.args": tables.alone[name].args for name in tables.of(spider)}
+
+
+def _arguments(
+    inventory: Inventory, spider: str, desired: DesiredState
+) -> tuple[dict[str, str], dict[str, str]]:
+    plain, secret = _merge(_argument_layers(inventory, spider), desired.args)
+    return {name: with_dates(v, desired.dates) for name, v in plain.items()} | desired.args, secret
 
 
 def _merge(layers: Layers, flags: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, str]]:

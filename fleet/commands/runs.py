@@ -43,7 +43,7 @@ from fleet.runs.queue import (
     submit,
     urls_with_passwords,
 )
-from fleet.runs.record import note_as_baseline, with_details_so_far
+from fleet.runs.record import note_as_baseline, with_details_so_far, wrap_up
 from fleet.runs.report import RunStatus, report, rounded, shown_findings
 from fleet.runs.verdict import describe_misses
 from fleet.seeds import read_seeds
@@ -122,29 +122,34 @@ def queue_runs(
     with read_seeds(options.seeds, fleet.listener) as seeds:
         fleet.require_own_project()
         planned = plan_runs(fleet, options, seeds, occasion)
-        finish_earlier(fleet, planned, attended=attended)
+        if finish_earlier(fleet, planned, attended=attended) and any(r.dates for r in planned):
+            planned = plan_runs(fleet, options, seeds, occasion)  # One may be the last success.
         if attended and planned[0].command not in {run.command for run in fleet.store.runs.open()}:
             refuse_without_hosts(take_snapshot(fleet), planned[0])
         return submit(fleet, planned, seeds, attended=attended)
 
 
-def finish_earlier(fleet: Context, planned: Sequence[Run], *, attended: bool) -> None:
-    """Write what runs that are not to be joined still owe to this command, or to its files."""
+def finish_earlier(fleet: Context, planned: Sequence[Run], *, attended: bool) -> bool:
+    """Write what runs that are not to be joined still owe to this command, or to its files.
+
+    Returns whether any run was in the way.
+    """
     first, files = planned[0], set(filter(None, map(own_file, planned)))
 
     def in_the_way(run: Run) -> bool:
         return run.command == first.command or bool(run.output and run.output.to in files)
 
     if not any(map(in_the_way, fleet.store.runs.open())):
-        return
+        return False
     Rounds(fleet).step(LOCK_WAIT_SECONDS, starts=False)  # They may have ended unobserved.
-    is_joinable = joinable(fleet, first, attended=attended)
+    is_joinable = joinable(fleet, planned, attended=attended)
     earlier = filter(in_the_way, fleet.store.runs.open())
     if not (owing := [run for run in earlier if not (run.is_going or is_joinable(run))]):
-        return
+        return True
     for run in await_runs(fleet, owing, urls=urls_with_passwords(owing, planned)):
         if (file := run.output and run.output.written) and not run.owes_output:
             fleet.listener.tell(f"The earlier run {run.id} has now written its items to {file}.")
+    return True
 
 
 @dataclass(frozen=True)
@@ -208,6 +213,7 @@ def accept(fleet: Context, run: Run) -> None:
     accepted = replace(run, is_accepted=True, output=accepted_output(fleet, run))
     fleet.store.runs.update(run.id, lambda latest: replace(accepted, revision=latest.revision))
     note_as_baseline(fleet.store, accepted)
+    wrap_up(fleet, accepted)
 
 
 def snapshot_for(fleet: Context, runs: list[Run]) -> Snapshot:

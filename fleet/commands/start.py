@@ -8,7 +8,7 @@ from typing import Self, cast
 from fleet.commands.status import Waited
 from fleet.context import LOCK_WAIT_SECONDS, Context
 from fleet.control.controller import Applied, step
-from fleet.control.lasting import Lasting
+from fleet.control.lasting import Lasting, settle_locked
 from fleet.control.rollout import HostRestart, RestartOptions, Rollout
 from fleet.control.start import StartOptions, as_asked, begin, record_failed_start
 from fleet.crawls.probe import with_capacities, with_current_info
@@ -82,7 +82,8 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
         warn_of(fleet, of_inventory(fleet, Shown.START))
         # --fresh must know of workers on every host, chosen or not.
         hosts = fleet.inventory.hosts if options.fresh else fleet.hosts
-        view = as_asked(before := _once_closed(fleet, spider, hosts), options)
+        settle_locked(before := _once_closed(fleet, spider, hosts))
+        view = as_asked(before, options)
         if not view.fit_hosts:  # Nothing is changed, and each host's row says why.
             return Started(spider, view.release, _once_alive(view, {}))
 

@@ -24,7 +24,7 @@ from fleet.jobs.status import JobStatus, Slot, status_in_log
 from fleet.jobs.stopping import JobEnd, Stopper
 from fleet.jobs.workers import Worker
 from fleet.releases.uploads import ensure_uploaded
-from fleet.runs.record import note_as_baseline, with_counts, with_verdict
+from fleet.runs.record import note_as_baseline, with_counts, with_verdict, wrap_up
 from fleet.runs.report import with_findings
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.store.crawl.records import START_ERRORS, Counts
@@ -202,6 +202,7 @@ def record(policy: Policy) -> Run | None:
         return None
     if saved := store.runs.save(latest):
         note_as_baseline(store, saved)
+        wrap_up(policy.view.crawl.fleet, saved)
         policy.clean_up(saved)
     return saved
 

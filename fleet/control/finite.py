@@ -157,7 +157,7 @@ class Finite(Policy):
         elif run.is_going:
             fleet.listener.warn(f"Run {run.id} of {run.spider} is retried. {run.detail}")
         else:
-            Crawl.of_run(fleet, replace(run, placement={}), SEEDS_ATTEMPT).delete()
+            fleet.store.runs.forget_deliveries(crawl.id)
             if not (run.can_resume and (run.failed or run.remaining)):
                 crawl.records.drop_frontier()
 

@@ -20,11 +20,12 @@ from fleet.jobs.snapshot import take_snapshot
 from fleet.jobs.stopping import Stopper
 from fleet.jobs.workers import Worker
 from fleet.names import short_id
+from fleet.results import values_of
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.specs import wanted_dupefilter
 from fleet.store.crawl.coverage import Coverage
 from fleet.store.project.jobs import Heartbeat, JobSpec, Rejection
-from fleet.store.project.spiders import Keys
+from fleet.store.project.spiders import Arguments, Keys
 
 RestartOutcome = Literal["restarted", "up to date", "put back", "failed", "left out", "not reached"]
 # Two heartbeats, and enough pages that a few dead links in a row are not taken for bad code.
@@ -62,9 +63,9 @@ class Rollout:
     """`hosts` has the result so far of each host that has workers, or should have."""
 
     def __init__(self, running: CrawlView, options: RestartOptions) -> None:
-        args = running.desired.args | dict(options.args)
+        desired = running.desired_with(running.desired.args_as_written | dict(options.args))
         settings = running.desired.settings | dict(options.settings)
-        view = replace(running, desired=replace(running.desired, args=args, settings=settings))
+        view = replace(running, desired=replace(desired, settings=settings))
         self._view, self._fleet, self._options = view, view.crawl.fleet, options
         self._earlier = _specs_before_interruption(running, view)
         self._bad_jobs: set[str] = set()
@@ -195,7 +196,9 @@ class Rollout:
 
     def _save_flags(self) -> None:
         view, new = self._view, self._view.desired
-        desired = replace(view.crawl.latest_desired(), args=new.args, settings=new.settings)
+        desired = replace(
+            view.crawl.latest_desired(), settings=new.settings, **values_of(Arguments, new)
+        )
         view.crawl.save_desired(desired)
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from fleet.control.lasting import settle_locked
 from fleet.crawls.crawl import refuse_wrong_types
+from fleet.crawls.dates import dated_run, note_made
 from fleet.crawls.ownership import begins_anew, claim_keys
 from fleet.crawls.seeding import Seeded, Seeder, Target, target_for
 from fleet.crawls.view import CrawlView, given_count, look_again
@@ -13,13 +13,15 @@ from fleet.findings.keys import earlier_crawl
 from fleet.findings.table import refuse_unfit, warn_of
 from fleet.inventory.hosts import Workers
 from fleet.names import new_run_id
+from fleet.placeholders import Times
 from fleet.redaction import MASK, is_secret
+from fleet.results import values_of
 from fleet.runs.record import prune, totals, with_counts
 from fleet.seeds import SeedInput, Spool
 from fleet.specs import wanted_dupefilter
 from fleet.store.advice import cannot_keep_unique
 from fleet.store.project.runs import Run
-from fleet.store.project.spiders import DesiredState
+from fleet.store.project.spiders import Arguments, DesiredState
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class StartOptions:
     fresh: bool
     close_when_done: bool
     max_pages: int | None
+    due: Times | None = None  # What a schedule's dates go by.
 
 
 def as_asked(view: CrawlView, options: StartOptions) -> CrawlView:
@@ -45,7 +48,7 @@ def as_asked(view: CrawlView, options: StartOptions) -> CrawlView:
             f"Run `fleet stop {view.name}` first.",
         )
     last = DesiredState() if options.fresh else before
-    kept_args = last.args if options.args is None else {}
+    kept_args = last.args_as_written if options.args is None else {}
     kept_settings = last.settings if options.settings is None else {}
     hosts, count = [host.name for host in view.crawl.fleet.hosts], options.workers_per_host
     pools = {
@@ -54,16 +57,17 @@ def as_asked(view: CrawlView, options: StartOptions) -> CrawlView:
     }
     last_counts: dict[str, Workers] = {**before.workers, **dict.fromkeys(before.auto_hosts, "auto")}
     counts = last_counts | ({} if count is None else dict.fromkeys([*hosts, *pools], count))
-    desired = DesiredState(
-        args=dict(options.args or kept_args),
+    desired = replace(
+        _with_args(view, options.args or kept_args, options),
         settings=dict(options.settings or kept_settings),
         workers=before.workers | {host: n for host, n in counts.items() if n != "auto"},
         started_hosts=sorted({*before.started_hosts, *hosts}),
         auto_hosts=sorted(host for host, n in counts.items() if n == "auto"),
         pools=before.pools | pools,
     )
-    if view.workers and (desired.args, desired.settings) != (before.args, before.settings):
-        running_with = _as_flags(before.args, before.settings) or "no -a or -s"
+    asked = desired.args_as_written, desired.settings
+    if view.workers and asked != (before.args_as_written, before.settings):
+        running_with = _as_flags(before.args_as_written, before.settings) or "no -a or -s"
         raise UsageError(
             f"Workers are already running with {running_with}. All workers of a crawl share the "
             "same arguments and settings.",
@@ -76,12 +80,29 @@ def as_asked(view: CrawlView, options: StartOptions) -> CrawlView:
     return replace(view, desired=desired)
 
 
+def _with_args(view: CrawlView, written: Mapping[str, str], options: StartOptions) -> DesiredState:
+    """A crawl keeps its dates for as long as it has workers, or is paused."""
+    fleet, before = view.crawl.fleet, view.desired
+    anew = view.desired_with(written, options.due or Times(view.snapshot.now))
+    if options.fresh or not before.dates or written != before.args_as_written:
+        return anew
+    run = fleet.store.runs.of_crawl(view.name)
+    if not (view.workers or (_is_paused(view) and run and run.outcome != "done")):
+        return anew
+    if anew.dates != before.dates:
+        fleet.listener.tell(f"Keeping the dates from the start on {before.dated_at!s:.10}.")
+    return view.desired_with(written)
+
+
+def _is_paused(view: CrawlView) -> bool:
+    return bool(view.counts.remaining and not view.counts.close_limit)
+
+
 def begin(
     before: CrawlView, view: CrawlView, options: StartOptions, seeds: Spool
 ) -> tuple[Run, Seeded]:
-    """End the last run, and begin the one that this start belongs to."""
+    """Begin the run that this start belongs to. The last one must have been settled."""
     fleet = view.crawl.fleet
-    settle_locked(before)
     earlier = fleet.store.runs.of_crawl(view.name)
     # With requests in flight, its workers died, and this resumes it.
     may_be_over = not (options.fresh or before.counts.in_flight)
@@ -186,8 +207,7 @@ def _reopen(view: CrawlView, target: Target | None) -> bool:
 def _next_run(view: CrawlView, earlier: Run | None, *, fresh: bool) -> Run:
     """The run that a `start` belongs to. Call it before anything is cleared or seeded."""
     asked = view.desired
-    is_paused = view.counts.remaining and not view.counts.close_limit
-    if earlier and not fresh and (earlier.is_going or is_paused or earlier.pages == 0):
+    if earlier and not fresh and (earlier.is_going or _is_paused(view) or earlier.pages == 0):
         run = earlier
     else:
         base = {name: total or 0 for name, total in totals(view).items()}
@@ -195,13 +215,13 @@ def _next_run(view: CrawlView, earlier: Run | None, *, fresh: bool) -> Run:
             base = {"items": view.counts.items_total or 0}
         now = view.crawl.fleet.store.now()
         run = Run(new_run_id(), view.name, now, "start", attempts=1, started_at=now, base=base)
+    run = replace(run, **values_of(Arguments, asked))
     return replace(
-        run,
+        dated_run(view.crawl.fleet, run, Times(view.snapshot.now)),
         outcome="running",
         detail=None,
         ended_at=None,
         release=view.release,
-        args=asked.args,
         placement=dict.fromkeys({*run.placement, *asked.started_hosts}, 0),
     )
 
@@ -217,6 +237,7 @@ def _record_start(view: CrawlView, run: Run) -> None:
         view.crawl.records.stats.clear()
         runs.save(run)
     runs.attach(run)
+    note_made(view.crawl.fleet.store, run)
 
 
 def record_failed_start(view: CrawlView, run: Run, error: FleetError) -> None:

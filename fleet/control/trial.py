@@ -12,6 +12,7 @@ from fleet.context import Context, this_process
 from fleet.control.controller import apply_change, as_it_stands, plan_change
 from fleet.control.finite import FALSE_STARTS_PER_WORKER, Finite
 from fleet.crawls.crawl import Crawl
+from fleet.crawls.dates import dated_run
 from fleet.crawls.view import view_of_run
 from fleet.egg import with_deployment
 from fleet.egg.archive import script_egg
@@ -20,6 +21,7 @@ from fleet.inventory import Host
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.stopping import Stopper
 from fleet.names import new_run_id, new_trial_name, release_of
+from fleet.placeholders import Times
 from fleet.runs.placement import FreeSlots
 from fleet.runs.rules import copy_rules
 from fleet.scrapyd import HostError, RejectedError, Scrapyd
@@ -78,6 +80,7 @@ def trial(snapshot: Snapshot, host: Host, spider: str, options: TrialOptions) ->
         false_starts=FALSE_STARTS_PER_WORKER,  # Nothing would replace a job that never begins.
         started_at=snapshot.now,
     )
+    run = dated_run(fleet, run, Times(snapshot.now))
     _remove_abandoned(fleet)
     watching = fleet.store.runs.lock_of(run.id, this_process())
     watching.acquire()

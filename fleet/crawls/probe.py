@@ -12,6 +12,7 @@ from fleet.fanout import fan_out
 from fleet.inventory import Host
 from fleet.jobs.launch import WorkerDiedError, await_start, schedule
 from fleet.jobs.snapshot import take_snapshot
+from fleet.placeholders import Times
 from fleet.releases.uploads import ensure_uploaded
 from fleet.scrapyd import HostError
 from fleet.store.crawl.clearing import Part
@@ -98,7 +99,8 @@ def crawl_to_seed(fleet: Context, spider: str, args: Mapping[str, str]) -> Crawl
             f"Run `fleet deploy`, or set start_key and start_key_type under [spiders.{spider}].",
         )
     fleet.release_with(spider)
-    desired = replace(view.desired, args=dict(args) or view.desired.args)
+    anew = None if view.workers else Times(view.snapshot.now)
+    desired = view.desired_with(args, anew) if args else view.desired
     if (asked := replace(view, desired=desired)).has_current_info:
         return asked
 

@@ -1,12 +1,13 @@
 """How a crawl stood at one moment. `look` reads all of it, so that no decision has to ask Redis."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Literal
 
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
+from fleet.crawls.dates import dated
 from fleet.crawls.fields import Shortfall, shortfalls, with_examples
 from fleet.inventory import Host, Inventory, Spider
 from fleet.inventory.hosts import Workers
@@ -14,6 +15,7 @@ from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.status import Slot, slots_of
 from fleet.jobs.workers import HostView, Worker
 from fleet.names import is_probe, selector
+from fleet.placeholders import Times
 from fleet.results import values_of
 from fleet.specs import inputs_of, spec_for
 from fleet.store.crawl.coverage import Coverage
@@ -172,8 +174,22 @@ class CrawlView:
 
     def spec_for(self, host: Host, release: str | None = None) -> JobSpec:
         spec = spec_for(self.inventory, host, self.name, release or self.release, self.desired)
+        # It may never have been started, or the inventory may have gained a date since.
+        dates = dated(self.crawl.fleet, self.name, self.desired, Times(self.snapshot.now)).dates
+        if dates != self.desired.dates:
+            desired = replace(self.desired, dates=dates)
+            filled = spec_for(self.inventory, host, self.name, release or self.release, desired)
+            spec = replace(filled, inputs=spec.inputs)
         run = self.crawl.run
         return replace(spec, run=self.crawl.id, shared=run.workers > 1) if run else spec
+
+    def desired_with(self, written: Mapping[str, str], anew: Times | None = None) -> DesiredState:
+        """With these arguments. It keeps the dates that it has, unless they are to be `anew`."""
+        asked = replace(self.desired, args=dict(written), written_args=None)
+        if anew:
+            asked = replace(asked, dates={}, dated_at=None)
+        times = anew or Times(self.snapshot.now)
+        return dated(self.crawl.fleet, self.name, asked, times)
 
     # The workers that it has, and should have
 

@@ -2,12 +2,13 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 from fleet.errors import UsageError
 from fleet.inventory.table import Table, present
 from fleet.inventory.variables import NAME, EnvFile, variables_in
+from fleet.placeholders import check_dates
 from fleet.redaction import is_secret
 
 # Workers always use the inventory's Redis, so these settings would have no effect.
@@ -82,6 +83,23 @@ def _env(table: Table, key: str) -> dict[str, str]:
     return {name: value for name, value in in_file.items() if name not in _SCRAPYDS_OWN} | given
 
 
+def refuse_bad_dates(args: Table, name: str, values: Iterable[str]) -> None:
+    for value in values:
+        try:
+            check_dates(value)
+        except UsageError as error:
+            problem = f"has a mistake. {error.cause.removesuffix('.')}"
+            raise args.error(name, problem, error.next_step) from None
+
+
+def _args(table: Table, key: str) -> dict[str, str]:
+    args = table.arguments(key)
+    for name, value in args.items():
+        refuse_bad_dates(table.table(key), name, [value])
+    return args
+
+
+Args = Annotated[Mapping[str, str], _args]
 Settings = Annotated[Mapping[str, Any], _settings]
 Env = Annotated[Mapping[str, str], _env]
 

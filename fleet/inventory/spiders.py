@@ -11,7 +11,7 @@ from typing import Annotated
 
 from fleet.errors import UsageError
 from fleet.inventory.schema import keys_of
-from fleet.inventory.settings import Env, Settings
+from fleet.inventory.settings import Args, Env, Settings
 from fleet.inventory.table import Flag, Seconds, Table, Text, Texts, choice, count, fraction
 
 # The same as in store/crawl/rests.py, which workers go by and this package cannot import.
@@ -153,7 +153,7 @@ class Spider:
     enabled: Flag = True
     time_limit: Annotated[int | None, Table.duration] = None
     settings: Settings = field(default_factory=dict, repr=False)
-    args: Annotated[Mapping[str, str], Table.arguments] = field(default_factory=dict, repr=False)
+    args: Args = field(default_factory=dict, repr=False)
     start_key: Text = None
     start_key_type: Annotated[str | None, choice("list", "set", "zset")] = None
     queue_key: Text = None

@@ -13,8 +13,18 @@ from cronsim import CronSim, CronSimError
 from fleet.errors import UsageError, suggest
 from fleet.inventory.hosts import Host, Workers, worker_count
 from fleet.inventory.schema import keys_of
-from fleet.inventory.settings import masked_parts, refuse_reserved
-from fleet.inventory.table import Flag, Seconds, Table, Texts, as_strings, choice, count, fraction
+from fleet.inventory.settings import masked_parts, refuse_bad_dates, refuse_reserved
+from fleet.inventory.table import (
+    Flag,
+    Seconds,
+    Table,
+    Text,
+    Texts,
+    as_strings,
+    choice,
+    count,
+    fraction,
+)
 from fleet.inventory.variables import VariableError
 from fleet.redaction import is_secret
 
@@ -100,8 +110,22 @@ def _each(schedule: Table, key: str) -> dict[str, tuple[str, ...]]:
         if name in schedule.table("args"):
             raise table.error(name, "is in args too", "Remove one of them.")
         each[name] = tuple(map(str, values))
+        refuse_bad_dates(table, name, each[name])
     _without_secrets(schedule, key)
     return each
+
+
+def _args(schedule: Table, key: str) -> dict[str, str]:
+    args = _without_secrets(schedule, key)
+    for name, value in args.items():
+        refuse_bad_dates(schedule.table(key), name, [value])
+    return args
+
+
+def _fields(schedule: Table, key: str) -> tuple[str, ...]:
+    """Commas part them too, as in --fields."""
+    names = (name.strip() for text in schedule.texts(key) or () for name in text.split(","))
+    return tuple(dict.fromkeys(filter(None, names)))
 
 
 def _settings(schedule: Table, key: str) -> dict[str, str]:
@@ -140,7 +164,7 @@ class Schedule:
     workers: Annotated[Workers | None, worker_count(1)] = None
     hosts: Texts = ()
     groups: Texts = ()
-    args: Annotated[Mapping[str, str], _without_secrets] = field(default_factory=dict, repr=False)
+    args: Annotated[Mapping[str, str], _args] = field(default_factory=dict, repr=False)
     settings: Annotated[Mapping[str, str], _settings] = field(default_factory=dict, repr=False)
     catch_up: Seconds = 3600
     command: Annotated[str, choice("start", "run")] = "start"
@@ -150,6 +174,9 @@ class Schedule:
     priority: Annotated[int, count(-MAX_PRIORITY, MAX_PRIORITY)] = 0
     time_limit: Annotated[int | None, Table.duration] = None
     output: Annotated[str | None, Table.unexpanded] = field(default=None, repr=False)
+    fields: Annotated[tuple[str, ...], _fields] = ()
+    key: Text = None
+    table: Text = None
     overwrite: Flag = False
     append: Flag = False
 
@@ -177,9 +204,9 @@ def read_schedule(name: str, table: Table, hosts: Collection[Host]) -> Schedule:
     schedule = Schedule(name, ", ".join(values["spiders"]) or "all", **values)
     if schedule.overwrite and schedule.append:
         raise table.error("append", "can't go with overwrite", "Remove one of them.")
-    if (schedule.overwrite or schedule.append) and not schedule.output:
-        key = "append" if schedule.append else "overwrite"
-        raise table.error(key, "says how to write the output", "Add output, or remove it.")
+    for key in ("fields", "key", "table", "overwrite", "append"):
+        if getattr(schedule, key) and not schedule.output:
+            raise table.error(key, "says how to write the output", "Add output, or remove it.")
     form = 'Give minute, hour, day of month, month and day of week, as in "30 2 * * *".'
     try:
         if next(schedule.times_after(time.time()), None) is None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -10,18 +10,19 @@ from urllib.parse import quote
 
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
-from fleet.errors import UsageError, suggest
+from fleet.crawls.dates import with_dates_of
+from fleet.errors import UsageError
 from fleet.inventory.variables import with_home
 from fleet.listener import Listener
 from fleet.outputs.address import Address
 from fleet.outputs.destination import Destination, expanded
 from fleet.outputs.exporter import Export, Exporter
-from fleet.outputs.formats import destination_of
+from fleet.outputs.formats import destination_at, destination_of
+from fleet.placeholders import Times, filled
 from fleet.redaction import is_secret
 from fleet.store.project.runs import Output, Run
-from fleet.store.project.spiders import Keys
+from fleet.store.project.spiders import KEEP_ITEMS, OUTPUT, Keys, with_dates
 
-_PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]*)\}")
 _VARIABLE = re.compile(r"\$\{\w+\}")
 # Only a drive's colon could lead elsewhere, so other systems keep times such as 02:30.
 _UNFIT_FOR_A_NAME = re.compile(rf"[/\\\x00-\x1f{':' * (os.name == 'nt')}]|^\.*$")
@@ -29,15 +30,27 @@ _SCRAPY_PARAMETER = re.compile(r"%\(\w+\)\d*[sd]")
 _SQLITE_URL = re.compile(r"sqlite:///([^?]+)")
 
 
-def placeholders(run: Run, args: Mapping[str, str], moment: datetime) -> dict[str, str]:
-    """An argument wins over a built-in name, so that `--each date=...` names its files."""
-    own = {
-        "spider": run.spider,
-        "run": run.id,
-        "date": f"{moment:%Y-%m-%d}",
-        "time": f"{moment:%H-%M-%S}",
-    }
-    return own | {name: value for name, value in args.items() if not is_secret(name, value)}
+def with_output(fleet: Context, run: Run, typed: Output | None, times: Times, folder: Path) -> Run:
+    """With the name that `typed` comes to, and the settings that have workers keep its items."""
+    if typed is None:
+        return run
+    args = {n: with_dates(v, run.dates) for n, v in fleet.inventory.spider(run.spider).args.items()}
+    args = {name: value for name, value in (args | run.args).items() if not is_secret(name, value)}
+    # An argument wins over a built-in name, so that `--each date=...` names its files.
+    texts = [typed.to, typed.table or ""]
+    texts = [with_dates(text, {f"{{{name}}}": "" for name in args}) for text in texts]
+    # A lasting crawl that is resumed has older dates than its new output.
+    named = with_dates_of(fleet.store, run.spider, replace(run, dates={}), texts, times)
+    moment = datetime.fromtimestamp(times.now, times.zone)
+    values = {"spider": run.spider, "run": run.id, "date": f"{moment:%Y-%m-%d}"}
+    values |= {"time": f"{moment:%H-%M-%S}"} | {p[1:-1]: v for p, v in named.dates.items()} | args
+    table = typed.table and filled(typed.table, values, lambda _, value: value)
+    output = replace(
+        typed, to=resolved(typed.to, values, folder, fleet.inventory.file), table=table
+    )
+    rows = destination_at(output).row_format
+    settings = run.settings | {KEEP_ITEMS: "True", OUTPUT: rows.dump()}
+    return replace(named, dates=named.dates | run.dates, output=output, settings=settings)
 
 
 def resolved(template: str, values: Mapping[str, str], folder: Path, inventory: Path) -> str:
@@ -61,20 +74,9 @@ def resolved(template: str, values: Mapping[str, str], folder: Path, inventory: 
     return path(template)
 
 
-def filled(template: str, values: Mapping[str, str], fit: Callable[[str, str], str]) -> str:
-    def value_of(match: re.Match[str]) -> str:
-        if match[1] not in values:
-            raise UsageError(
-                f"{match[0]} is no placeholder, and no argument of {values['spider']}'s run.",
-                suggest(match[1], values),
-            )
-        return fit(match[1], values[match[1]])
-
-    return _PLACEHOLDER.sub(value_of, template)
-
-
 def _as_part_of_a_name(name: str, value: str) -> str:
-    if _UNFIT_FOR_A_NAME.search(value):
+    parts = value.split("/") if "/" in name else [value]  # As in {date:%Y/%m}, for folders.
+    if any(map(_UNFIT_FOR_A_NAME.search, parts)):
         raise UsageError(
             f"{{{name}}} would be {value!r}, which can't be part of a file's name.",
             "It must not be empty or only dots, or have a slash. {run} names any run.",

@@ -8,13 +8,14 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 from itertools import product
 from operator import attrgetter
 from pathlib import Path
 
 from fleet.context import LOCK_WAIT_SECONDS, Context
 from fleet.crawls.crawl import SEEDS_ATTEMPT, Crawl
+from fleet.crawls.dates import dated_run, note_made
 from fleet.crawls.probe import with_current_info
 from fleet.crawls.seeding import Seeder, target_for
 from fleet.crawls.view import view_of_run
@@ -22,15 +23,15 @@ from fleet.errors import FleetError, UsageError
 from fleet.inventory.spider_tables import is_glob, matching
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.names import fingerprint, new_run_id
-from fleet.outputs.formats import destination_at, destination_of
+from fleet.outputs.address import Address
+from fleet.outputs.formats import destination_of
+from fleet.placeholders import Times
 from fleet.runs.output import (
     check_outputs,
-    filled,
     has_password,
     is_within_reach,
-    placeholders,
     refuse_clashes,
-    resolved,
+    with_output,
     without_password,
 )
 from fleet.runs.placement import FreeSlots, fit_hosts
@@ -38,7 +39,7 @@ from fleet.runs.record import like, runs_locked, schedule_command
 from fleet.seeds import SeedInput, Spool
 from fleet.specs import refuse_reserved_settings
 from fleet.store.project.runs import Output, Run
-from fleet.store.project.spiders import KEEP_ITEMS, OUTPUT, Keys, SpiderInfo
+from fleet.store.project.spiders import Keys, SpiderInfo
 
 MAX_RUNS = 5000
 # Keeps a batch in the order that it was asked for, and within one second.
@@ -56,6 +57,10 @@ class Occasion:
     folder: Path
     zone: tzinfo | None = None
     schedule: str | None = None
+
+    @property
+    def times(self) -> Times:
+        return Times(self.time, self.zone)
 
 
 @dataclass(frozen=True)
@@ -112,7 +117,8 @@ def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occas
         replace(run, workers=1, why_alone=why) if (why := alone.get(run.spider)) else run
         for run in runs
     )
-    return [with_output(fleet, run, options.output, occasion) for run in runs]
+    runs = (dated_run(fleet, run, occasion.times) for run in runs)
+    return [with_output(fleet, r, options.output, occasion.times, occasion.folder) for r in runs]
 
 
 def chosen_spiders(fleet: Context, typed: Sequence[str]) -> list[str]:
@@ -143,20 +149,6 @@ def _why_alone(fleet: Context, spider: str) -> str | None:
     if fleet.inventory.spider(spider).share:
         return None
     return fleet.store.spiders.why_alone(spider, fleet.require_release().name)
-
-
-def with_output(fleet: Context, run: Run, typed: Output | None, occasion: Occasion) -> Run:
-    if typed is None:
-        return run
-    args = {**fleet.inventory.spider(run.spider).args, **run.args}
-    values = placeholders(run, args, datetime.fromtimestamp(occasion.time, occasion.zone))
-    table = typed.table and filled(typed.table, values, lambda _, value: value)
-    to = resolved(typed.to, values, occasion.folder, fleet.inventory.file)
-    output = replace(typed, to=to, table=table)
-    rows = destination_at(output).row_format
-    return replace(
-        run, output=output, settings=run.settings | {KEEP_ITEMS: "True", OUTPUT: rows.dump()}
-    )
 
 
 def _combinations(options: RunOptions, spiders: int) -> list[dict[str, str]]:
@@ -203,7 +195,7 @@ def submit(fleet: Context, planned: Sequence[Run], seeds: Spool, *, attended: bo
     with runs_locked(fleet, LOCK_WAIT_SECONDS):
         fleet.store.mark_format()
         going = list(_within_reach(fleet, planned[0].command))
-        earlier = _to_join(fleet, planned[0], going, attended=attended)
+        earlier = _to_join(fleet, planned, going, attended=attended)
         new = [run for run in planned if like(run) not in earlier]
         refuse_clashes(new, going)
         stored = {like(run): run for run in _store(fleet, new, seeds, infos)} | earlier
@@ -232,8 +224,9 @@ def refuse_without_hosts(snapshot: Snapshot, run: Run) -> None:
 
 def urls_with_passwords(runs: Sequence[Run], planned: Sequence[Run]) -> dict[str, str]:
     """By run. Only the command that planned them has these."""
-    urls = {like(r): r.output.to for r in planned if r.output and has_password(r.output.to)}
-    return {run.id: urls[like(run)] for run in runs if like(run) in urls}
+    typed = (run.output.to for run in planned if run.output and has_password(run.output.to))
+    urls = {Address.parse(url).name: url for url in typed}
+    return {run.id: urls[run.output.to] for run in runs if run.output and run.output.to in urls}
 
 
 def _within_reach(fleet: Context, command: str) -> Iterator[Run]:
@@ -249,24 +242,38 @@ def _within_reach(fleet: Context, command: str) -> Iterator[Run]:
             )
 
 
-def _to_join(fleet: Context, first: Run, going: list[Run], *, attended: bool) -> dict[str, Run]:
+def _to_join(
+    fleet: Context, planned: Sequence[Run], going: list[Run], *, attended: bool
+) -> dict[str, Run]:
     """By what they crawl."""
+    first = planned[0]
     batches = sorted({first.batch, *(run.batch for run in going if run.command == first.command)})
     runs = (run for at in batches for run in fleet.store.runs.of_batch(first.command, at))
-    return {like(run): run for run in filter(joinable(fleet, first, attended=attended), runs)}
+    return {like(run): run for run in filter(joinable(fleet, planned, attended=attended), runs)}
 
 
-def joinable(fleet: Context, first: Run, *, attended: bool) -> Callable[[Run], bool]:
+def joinable(fleet: Context, planned: Sequence[Run], *, attended: bool) -> Callable[[Run], bool]:
     """An unattended command's own batch is a schedule's, which is being queued a second time."""
     release, since = fleet.require_release().name, fleet.store.now() - _JOINABLE_SECONDS
+    first, plans = planned[0], {like(run): run for run in planned}
 
     def is_joinable(run: Run) -> bool:
+        # A schedule leaves out what is still going, whatever its dates.
+        if not first.command.startswith("schedule ") and _is_outdated(run, plans.get(like(run))):
+            return False
         is_fresh = attended and run.release == release and (run.ended_at or 0) >= since
         return run.command == first.command and (
             run.is_going or is_fresh or run.batch == first.batch
         )
 
     return is_joinable
+
+
+def _is_outdated(run: Run, plan: Run | None) -> bool:
+    """Whether it was made on an earlier day, and for other dates than are now asked for."""
+    if not (plan and plan.dated_at and run.dated_at):
+        return False
+    return run.dated_at[:10] != plan.dated_at[:10] and run.dates != plan.dates
 
 
 def _store(
@@ -283,6 +290,7 @@ def _store(
                 undo.callback(holder.delete)
                 undo.callback(first.delete)
                 Seeder(fleet, target_for(holder, seeds, None), seeds, once=False).run()
+            note_made(fleet.store, run)
         undo.pop_all()
     saved = [fleet.store.runs.save(without_password(run)) or run for run in runs]
     fleet.store.runs.make_durable()

@@ -9,12 +9,13 @@ from typing import Any
 from redis import ResponseError
 
 from fleet.context import Context, this_process
-from fleet.crawls.crawl import Crawl
+from fleet.crawls.crawl import SEEDS_ATTEMPT, Crawl
+from fleet.crawls.dates import note_success
 from fleet.crawls.view import CrawlView, view_of_run
 from fleet.errors import LockedError
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.workers import feed_files
-from fleet.names import fingerprint
+from fleet.names import series_name
 from fleet.results import Finding
 from fleet.runs.broken import why_broken
 from fleet.runs.verdict import judged, remembering
@@ -26,6 +27,8 @@ from fleet.store.project.spiders import KEEP_ITEMS
 
 # Scrapy's stats that say how far a figure went, which no sum of workers does.
 _PEAKS = ("max", "elapsed_time_seconds", "finish_time", "memusage/startup")
+# The seeds of any earlier run go when it is pruned.
+_SEARCHED_RUNS = 100
 
 
 @contextmanager
@@ -116,7 +119,7 @@ def with_verdict(run: Run, view: CrawlView) -> Run:
 
 def like(run: Run) -> str:
     """Equal for runs that are compared with each other."""
-    return fingerprint([run.spider, run.args_as_written])[:16]
+    return series_name(run.spider, run.args_as_written)
 
 
 def schedule_command(name: str) -> str:
@@ -177,6 +180,28 @@ def note_as_baseline(store: Store, run: Run) -> None:
     store.runs.save_good_runs(alike, remembering(store.runs.good_runs(alike), run))
     if run.outcome == "done":
         store.runs.save_baseline(alike, Baseline(run.id, run.items, run.fields))
+
+
+def wrap_up(fleet: Context, run: Run) -> None:
+    """Once it has ended, and again when its output is written or it is accepted."""
+    note_success(fleet.store, run)
+    if run.is_going or run.kind == "start":
+        return
+    spent = [] if _may_be_repeated(run) else [run]
+    if run.seeded_from and run.outcome != "stopped":  # Only a series' latest run is repeated.
+        ids = fleet.store.runs.ids(run.spider, _SEARCHED_RUNS, until=run.created_at)
+        earlier = fleet.store.runs.get(each for each in ids if each != run.id).values()
+        spent += (r for r in earlier if like(r) == like(run) and has_seeds(fleet.store, r))
+    for each in (each for each in spent if not each.is_going):
+        Crawl.of_run(fleet, replace(each, placement={}), SEEDS_ATTEMPT).delete()
+
+
+def _may_be_repeated(run: Run) -> bool:
+    return run.outcome == "failed" or run.is_rejected or not run.is_whole
+
+
+def has_seeds(store: Store, run: Run) -> bool:
+    return bool(run.seeded_from) and store.runs.has_seeds(run.crawl_of(SEEDS_ATTEMPT))
 
 
 def summed_stats(by_worker: Iterable[Mapping[str, Any]]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from fleet.outputs.formats import destination_of
 from fleet.outputs.sources import WentBackError
 from fleet.runs.losses import give_up_attempt
 from fleet.runs.output import export_of, is_within_reach
+from fleet.runs.record import wrap_up
 from fleet.store.client.connection import is_outage
 from fleet.store.crawl.items import ItemList
 from fleet.store.project.runs import Run
@@ -65,6 +66,7 @@ class OutputWriter:
         if to.output.step == "drained":
             to.publish(run, self._runs, crawl.latest_feed())
             to.release()
+            wrap_up(self._fleet, replace(run, output=replace(to.output, step="closed")))
             self._runs.update_output(run.id, lambda output: replace(output, step="closed"))
         elif to.output.attempt != run.attempts:
             # A lost run's record may be older than its rows. So may any on a Cluster, where it can

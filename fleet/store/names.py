@@ -37,6 +37,7 @@ class Names:
         self.open_runs = self._prefix + "open-runs"
         self.ended_runs = self._prefix + "ended-runs"
         self.run_series = self._prefix + "run-series"
+        self.progress = self._prefix + "last-successes"
         self.trials = self._prefix + "trials"
         self.runs_lock = self._prefix + "runs-lock"
         self.expiries = self._prefix + "expiries"

@@ -6,7 +6,10 @@ from zoneinfo import ZoneInfo
 
 from fleet.api import Fleet
 from fleet.commands.runs import queue_runs
+from fleet.commands.start import start
 from fleet.commands.stop import stop
+from fleet.control.start import StartOptions
+from fleet.crawls.dates import dated_run
 from fleet.crawls.seeding import SeedingStoppedError
 from fleet.crawls.view import find_crawl
 from fleet.errors import Exit, FleetError, StoreError
@@ -14,8 +17,8 @@ from fleet.inventory import Schedule
 from fleet.listener import Listener
 from fleet.names import new_run_id
 from fleet.results import Finding, Severity
-from fleet.runs.output import attach_output, check_outputs
-from fleet.runs.queue import Occasion, RunOptions, with_output
+from fleet.runs.output import attach_output, check_outputs, with_output
+from fleet.runs.queue import Occasion, RunOptions
 from fleet.seeds import SeedInput, read_seeds
 from fleet.store.project.runs import Output, Run
 from fleet.store.project.supervision import ScheduleState
@@ -163,8 +166,9 @@ def _prepare(fleet: Fleet, schedule: Schedule, planned: Run) -> None:
     with read_seeds(SeedInput(schedule.urls, _files(fleet, schedule)), Listener()) as spool:
         has_seeds = spool.count > 0
     view = find_crawl(fleet, schedule.spider)
-    running_with = view.desired.args, view.desired.settings
-    if schedule.fresh or (schedule.args, planned.settings) != running_with:
+    running_with = view.desired.args_as_written, view.desired.settings
+    has_old_dates = not view.desired.dates.items() <= planned.dates.items()
+    if schedule.fresh or has_old_dates or (schedule.args, planned.settings) != running_with:
         with fleet.explaining_redis():
             stop(fleet, schedule.spider, STOP_SECONDS, force=True, with_runs=False)
     if schedule.fresh:  # `stop` leaves out the hosts that are no longer in the inventory.
@@ -176,19 +180,21 @@ def _prepare(fleet: Fleet, schedule: Schedule, planned: Run) -> None:
 def _start(fleet: Fleet, schedule: Schedule, state: ScheduleState, planned: Run) -> str:
     # `start` records its hosts once it has cleared and seeded, so this never clears twice.
     has_begun = find_crawl(fleet, schedule.spider).desired.started_hosts
-    started = fleet.start(
-        schedule.spider,
-        urls=schedule.urls,
-        files=_files(fleet, schedule),
+    options = StartOptions(
+        seeds=SeedInput(schedule.urls, _files(fleet, schedule)),
+        priority=None,
         workers_per_host=schedule.workers,
         args=schedule.args,
         settings=planned.settings,
         fresh=schedule.fresh and not has_begun,
         close_when_done=schedule.close_when_done,
         max_pages=schedule.max_pages,
-        hosts=schedule.hosts or None,
-        groups=schedule.groups or None,
+        due=_occasion(fleet, schedule, state).times,
     )
+    chosen = fleet.select(schedule.hosts or None, schedule.groups or None)
+    fleet.inventory.require("workers")
+    with fleet.explaining_redis():
+        started = start(chosen, schedule.spider, options)
     problems = " ".join(f"{host.name}: {host.error.cause}" for host in started.hosts if host.error)
     if started.exit is Exit.FAILED:
         raise FleetError(problems, "See `fleet doctor`.")
@@ -203,18 +209,21 @@ def _start(fleet: Fleet, schedule: Schedule, state: ScheduleState, planned: Run)
 def _output(schedule: Schedule) -> Output | None:
     if not schedule.output:
         return None
-    return Output(schedule.output, overwrite=schedule.overwrite, append=schedule.append)
+    how = list(schedule.fields), schedule.key, schedule.table
+    return Output(schedule.output, *how, overwrite=schedule.overwrite, append=schedule.append)
 
 
 def _planned(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> Run:
     """Like the run that `start` is going to make, with its output and the settings for that."""
     args, settings = dict(schedule.args), dict(schedule.settings)
     like = Run(new_run_id(), schedule.spider, 0, args=args, settings=settings)
+    like = dated_run(fleet, like, _occasion(fleet, schedule, state).times)
     return _with_output(fleet, schedule, state, like)
 
 
 def _with_output(fleet: Fleet, schedule: Schedule, state: ScheduleState, run: Run) -> Run:
-    return with_output(fleet, run, _output(schedule), _occasion(fleet, schedule, state))
+    occasion = _occasion(fleet, schedule, state)
+    return with_output(fleet, run, _output(schedule), occasion.times, occasion.folder)
 
 
 def _files(fleet: Fleet, schedule: Schedule) -> tuple[str, ...]:

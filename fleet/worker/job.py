@@ -49,8 +49,8 @@ class Job:
     ) -> None:
         self.id, self.store, self.spec = job_id, store, spec
         given = [(spec.args | spec.settings)[name] for name in spec.masked] if spec else []
-        self.secrets = secrets = Secrets(deployment, given)
-        self.args = spec.args | secrets.look_up(spec.secret_args) if spec else {}
+        self.secrets = secrets = Secrets(deployment, given, spec.dates if spec else None)
+        self.args = spec.args | secrets.look_up_arguments(spec.secret_args) if spec else {}
         self.settings = spec.settings | secrets.look_up(spec.secret_settings) if spec else {}
         self.is_probe = spec is not None and spec.probe
         self.run = spec.run if spec else None

@@ -8,15 +8,23 @@ from typing import Any, TextIO
 from urllib.parse import unquote
 
 from ..redaction import MASK, pattern_of
+from ..store.project.spiders import with_dates
 
 _URL_LOGIN = re.compile(r"(https?|socks5h?)?://([^\s/:]*):?([^\s/]*)@")
 
 
 class Secrets:
-    def __init__(self, deployment: Mapping[str, Any], given: Iterable[Any] = ()) -> None:
+    def __init__(
+        self,
+        deployment: Mapping[str, Any],
+        given: Iterable[Any] = (),
+        dates: dict[str, str] | None = None,
+    ) -> None:
+        self._dates = dates or {}
         self._by_name: dict[str, Any] = deployment["secrets"]
         own = (v for name, v in self._by_name.items() if name not in deployment.get("readable", ()))
         texts = {value for value in (*own, *given) if isinstance(value, str)}
+        texts |= {with_dates(text, self._dates) for text in texts}
         texts.update(deployment.get("masked", ()))
         logins = _URL_LOGIN.findall(" ".join([deployment["redis_url"], *texts]))
         # Web services, proxies among them, may take a key as the user and no password.
@@ -26,6 +34,10 @@ class Secrets:
 
     def look_up(self, references: Mapping[str, str]) -> dict[str, Any]:
         return {name: self._by_name[reference] for name, reference in references.items()}
+
+    def look_up_arguments(self, references: Mapping[str, str]) -> dict[str, str]:
+        found = self.look_up(references)
+        return {name: with_dates(value, self._dates) for name, value in found.items()}
 
     def mask(self, text: str) -> str:
         return self._pattern.sub(MASK, text) if self._pattern else text

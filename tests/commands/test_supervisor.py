@@ -13,6 +13,7 @@ from fleet.jobs.snapshot import take_snapshot
 from fleet.local.servers import free_port
 from fleet.results import Finding
 from fleet.store.crawl.frontier import Seeding
+from fleet.supervisor import schedules
 from fleet.supervisor.events import for_targets, stamp
 from tests.support.probes import skip_probe
 from tests.support.rig import Rig
@@ -146,11 +147,11 @@ def test_a_schedule_runs_once_whatever_interrupts_it(lab, site, monkeypatch):
         start(*args, **options)
         raise KeyboardInterrupt
 
-    start, idle = Fleet.start, lab.pids("a")
+    start, idle = schedules.start, lab.pids("a")
     lab.config["schedules"]["daily"]["fresh"] = True
     come_due(lab)
     with monkeypatch.context() as patch:
-        patch.setattr(Fleet, "start", start_and_die)
+        patch.setattr(schedules, "start", start_and_die)
         once(lab, exit=130)
     assert lab.json("schedules")["schedules"][0]["outcome"] == "starting"
     lab.run("wait", "tree", "--timeout", 30)

@@ -39,6 +39,7 @@ class JobSpec(Record):
     settings: dict[str, Any] = field(default_factory=dict)
     secret_args: dict[str, str] = field(default_factory=dict)
     secret_settings: dict[str, str] = field(default_factory=dict)
+    dates: dict[str, str] = field(default_factory=dict)  # To fill in the secret arguments with.
     probe: bool = False
     dupefilter: str | None = None
     # Not compared, as it says how a job began, and not what it runs.

@@ -252,6 +252,11 @@ class Run(Record, Totals, Arguments):
         return self.output is not None and self.output.step != "closed"
 
     @property
+    def is_whole(self) -> bool:
+        """Whether every item is where it was to go."""
+        return not (self.owes_output or self.may_lack_rows or (self.output and self.output.refused))
+
+    @property
     def is_open(self) -> bool:
         return self.is_going or self.owes_output
 
@@ -408,6 +413,9 @@ class Runs:
         if (current := self.of_crawl(run.spider)) and current.id == run.id:
             self._client.hdel(self._names.crawl(run.spider).state, "run")
 
+    def has_seeds(self, crawl: str) -> bool:
+        return bool(self._client.exists(self._names.crawl(crawl).seeds))
+
     def copy_seeds(self, source: str, target: str) -> None:
         """A page at a time, as the two crawls may be on different shards."""
         seeds, copy = (self._names.crawl(crawl).seeds for crawl in (source, target))
@@ -443,6 +451,19 @@ class Runs:
 
     def save_good_runs(self, like: str, good: GoodRuns) -> None:
         self._keep(self._names.good_runs(like), good.dump())
+
+    def progress(self, series: str) -> tuple[float | None, float | None]:
+        """When its last success was made, and its first run."""
+        times: Any = self._client.zmscore(self._names.progress, [series, f"{series} first"])
+        return times[0], times[1]
+
+    def note_success(self, series: str, at: float) -> None:
+        """An earlier time than it has changes nothing."""
+        self._client.zremrangebyscore(self._names.progress, 0, at - _BASELINE_SECONDS)
+        self._client.zadd(self._names.progress, {series: at}, gt=True)
+
+    def note_first_run(self, series: str, at: float) -> None:
+        self._client.zadd(self._names.progress, {f"{series} first": at}, nx=True)
 
     def info(self, crawl: str) -> SpiderInfo | None:
         stored: Any = self._client.get(self._names.crawl(crawl).spider_info)

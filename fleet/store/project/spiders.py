@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -147,20 +148,27 @@ class SpiderInfo(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class Arguments:
-    """`args` have their dates filled in. `written_args` are those of -a before that, if different.
+    """`args` have their dates filled in. `written_args` are those of -a before that, if it has any.
 
-    `dates` has the value of each placeholder, which was fixed as of `dated_at`.
+    `dates` has the value of each placeholder, as of `dated_at`, which is in ISO 8601 with a zone.
     """
 
     args: dict[str, str] = field(default_factory=dict)
     written_args: dict[str, str] | None = None
     dates: dict[str, str] = field(default_factory=dict)
-    dated_at: float | None = None
+    dated_at: str | None = None
 
     @property
     def args_as_written(self) -> dict[str, str]:
         """The same every night, so a spider's runs are alike if these are."""
         return self.args if self.written_args is None else self.written_args
+
+
+def with_dates(text: str, dates: dict[str, str]) -> str:
+    """Workers need this too, for the secret arguments that only they have."""
+    if not dates:
+        return text
+    return re.sub(rf"(?<!\$)(?:{'|'.join(map(re.escape, dates))})", lambda m: dates[m[0]], text)
 
 
 @dataclass(frozen=True)
