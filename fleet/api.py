@@ -62,6 +62,7 @@ from fleet.commands.runs import (
     Tried,
     accept_run,
     list_runs,
+    repeat_broken,
     run,
     show_run,
     try_spider,
@@ -216,6 +217,7 @@ class Fleet(Context):
         spiders: Names = (),
         *,
         all: bool = False,
+        broken: bool = False,
         args: Pairs = None,
         settings: Pairs = None,
         each: Mapping[str, Iterable[object]] | None = None,
@@ -231,7 +233,7 @@ class Fleet(Context):
         **given: Unpack[RunArguments],
     ) -> Ran:
         """Make a run of each spider for each combination of `each`, and wait for them all."""
-        if bool(names := texts(spiders)) == all:
+        if bool(names := texts(spiders)) == all and (all or not broken):
             raise UsageError("Name the spiders to run, or give --all, but not both.")
         if detach and timeout is not None:
             raise UsageError("--timeout is how long to wait, and --detach does not.", "Drop one.")
@@ -248,8 +250,8 @@ class Fleet(Context):
             output=run_output(output, given),
             seeds=seed_input(given),
         )
-        fleet = self._on_hosts(given)
-        return run(fleet, options, detach=detach, timeout=timeout, on_progress=on_progress)
+        fleet, act = self._on_hosts(given), repeat_broken if broken else run
+        return act(fleet, options, detach=detach, timeout=timeout, on_progress=on_progress)
 
     @_command
     def runs(

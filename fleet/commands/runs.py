@@ -1,7 +1,7 @@
 """`run`, `runs` and `try`: crawls that have an end."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,6 +23,7 @@ from fleet.crawls.view import find_crawl, view_of
 from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.findings.table import Shown, warn_of_crawl
+from fleet.inventory.spider_tables import is_glob, matching
 from fleet.jobs.log_reader import Filter
 from fleet.jobs.logs import ErrorGroup, Query, Selection, group_errors
 from fleet.jobs.snapshot import Snapshot, take_snapshot
@@ -32,11 +33,12 @@ from fleet.outputs.exporter import Export
 from fleet.releases.guards import refuse_exposed_servers
 from fleet.results import Finding, Result
 from fleet.runs.lookup import broken_among, find_run, latest_of_each
-from fleet.runs.output import accepted_output, own_file
+from fleet.runs.output import accepted_output, is_within_reach, own_file
 from fleet.runs.queue import (
     Occasion,
     RunOptions,
     Submitted,
+    chosen_spiders,
     joinable,
     plan_runs,
     refuse_without_hosts,
@@ -44,9 +46,10 @@ from fleet.runs.queue import (
     urls_with_passwords,
 )
 from fleet.runs.record import note_as_baseline, with_details_so_far, wrap_up
+from fleet.runs.repeat import lacks_password, lent_url, plan_repeats
 from fleet.runs.report import RunStatus, report, rounded, shown_findings
 from fleet.runs.verdict import describe_misses
-from fleet.seeds import read_seeds
+from fleet.seeds import Spool, read_seeds
 from fleet.seeds.urls import url_problem
 from fleet.specs import refuse_reserved_settings
 from fleet.store.project.runs import Check, Run, RunOutcome
@@ -95,6 +98,84 @@ def run(
     queued = queue_runs(
         fleet, options, Occasion(fleet.store.now(), Path.cwd()), attended=not detach
     )
+    return _see_through(fleet, queued, detach, timeout, on_progress)
+
+
+@dataclass(frozen=True)
+class Repeated(Ran):
+    not_repeated: list[Finding] = field(default_factory=list)
+
+    @property
+    def exit(self) -> Exit:
+        own = super().exit if self.runs else Exit.OK
+        return own or (Exit.PARTIAL if self.not_repeated else Exit.OK)
+
+    def _errors(self) -> Iterator[FleetError]:
+        yield from super()._errors()
+        yield from (FleetError(each.cause, each.fix) for each in self.not_repeated)
+
+
+def repeat_broken(
+    fleet: Context,
+    options: RunOptions,
+    *,
+    detach: bool = False,
+    timeout: float | None = None,
+    on_progress: OnProgress | None = None,
+) -> Repeated:
+    """Of the options, it takes only the spiders and a URL. It joins repeats that are going."""
+    spiders, url = options.spiders, lent_url(fleet, options)
+    fleet.require_own_project()
+    # An output that can be written from here needs no second crawl.
+    record_endings(fleet, _broken_of(fleet, spiders))
+    broken = _broken_of(fleet, spiders)
+    planned, left_out = plan_repeats(fleet, broken, url, attended=not detach)
+    going = [
+        run
+        for run in fleet.store.runs.open()
+        if run.repeat_of and all(run.id != each.id for each in broken)
+        if not spiders or any(matching(pattern, [run.spider]) for pattern in spiders)
+        if run.is_going or is_within_reach(run, with_password=url is not None)
+    ]
+    if not (planned or going):
+        if left_out:
+            raise UsageError("\n".join(map(str, left_out)))
+        return Repeated([], detached=detach)
+    for finding in left_out:
+        fleet.listener.warn(str(finding))
+    new = Submitted([], 0, {})
+    if planned:
+        if not (detach or going):
+            refuse_without_hosts(take_snapshot(fleet), replace(planned[0], hosts=[]))
+        new = submit(fleet, planned, Spool(is_raw=False), attended=not detach)
+    urls = {run.id: url for run in going if url and lacks_password(fleet, run, url)} | new.urls
+    queued = Submitted(going + new.runs, len(going) + new.joined, urls)
+    ran = _see_through(fleet, queued, detach, timeout, on_progress)
+    return Repeated(**vars(ran), not_repeated=left_out)
+
+
+def _broken_of(fleet: Context, spiders: Sequence[str]) -> list[Run]:
+    """As with any `run`, a glob leaves out the spiders that are disabled, and a name does not."""
+    listed = broken_runs(fleet) if not spiders or any(map(is_glob, spiders)) else []
+    found = [] if spiders else listed
+    for each in spiders:
+        if is_glob(each):
+            runs = [run for run in listed if matching(each, [run.spider])]
+        else:
+            runs = broken_runs(fleet, each)
+        if not (runs or fleet.store.runs.ids(each, 1)):
+            chosen_spiders(fleet, [each])  # Which refuses a misspelled name.
+        found += runs
+    return list({run.id: run for run in found}.values())
+
+
+def _see_through(
+    fleet: Context,
+    queued: Submitted,
+    detach: bool,
+    timeout: float | None,
+    on_progress: OnProgress | None,
+) -> Ran:
     snapshot = take_snapshot(fleet, ())
     for spider in dict.fromkeys(run.spider for run in queued.runs):
         warn_of_crawl(view_of(snapshot, spider), Shown.RUN)

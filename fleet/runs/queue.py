@@ -43,7 +43,7 @@ from fleet.store.project.spiders import Keys, SpiderInfo
 
 MAX_RUNS = 5000
 # Keeps a batch in the order that it was asked for, and within one second.
-_APART_SECONDS = 1e-5
+APART_SECONDS = 1e-5
 _SLOT_POLL_SECONDS = 1
 # For so long, a run that has ended stands for the same command given again.
 _JOINABLE_SECONDS = 3600
@@ -85,9 +85,7 @@ def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occas
     refuse_reserved_settings(options.settings)
     spiders = chosen_spiders(fleet, options.spiders)
     combinations = _combinations(options, len(spiders))
-    whole = fleet.whole_pools  # By name, so that the run may use a host that joins one.
-    names = (host.pool if host.pool in whole else host.name for host in fleet.hosts)
-    hosts = list(dict.fromkeys(names)) if fleet.narrowed else []
+    hosts = chosen_hosts(fleet)
     command = _command(options, hosts, seeds, occasion)
     # Not the files' content: a list that changes every night is still the same crawl.
     sources = sorted([*options.seeds.urls, *(Path(file).name for file in options.seeds.files)])
@@ -96,13 +94,14 @@ def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occas
         Run(
             id=new_run_id(),
             spider=spider,
-            created_at=occasion.time + number * _APART_SECONDS,
+            created_at=occasion.time + number * APART_SECONDS,
             batch=occasion.time,
             command=command,
             args=args,
             settings=dict(options.settings),
             hosts=hosts,
             workers=options.workers,
+            asked_workers=options.workers,
             max_pages=options.max_pages,
             retries=options.retries,
             priority=options.priority,
@@ -112,7 +111,7 @@ def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occas
         )
         for number, (spider, args) in enumerate(product(spiders, combinations))
     )
-    alone = {spider: _why_alone(fleet, spider) for spider in spiders if options.workers > 1}
+    alone = {spider: why_alone(fleet, spider) for spider in spiders if options.workers > 1}
     runs = (
         replace(run, workers=1, why_alone=why) if (why := alone.get(run.spider)) else run
         for run in runs
@@ -145,7 +144,14 @@ def chosen_spiders(fleet: Context, typed: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
-def _why_alone(fleet: Context, spider: str) -> str | None:
+def chosen_hosts(fleet: Context) -> list[str]:
+    """Empty for all. A whole pool goes by its name, so that a run may use a host that joins it."""
+    whole = fleet.whole_pools
+    names = (host.pool if host.pool in whole else host.name for host in fleet.hosts)
+    return list(dict.fromkeys(names)) if fleet.narrowed else []
+
+
+def why_alone(fleet: Context, spider: str) -> str | None:
     if fleet.inventory.spider(spider).share:
         return None
     return fleet.store.spiders.why_alone(spider, fleet.require_release().name)
@@ -256,10 +262,11 @@ def joinable(fleet: Context, planned: Sequence[Run], *, attended: bool) -> Calla
     """An unattended command's own batch is a schedule's, which is being queued a second time."""
     release, since = fleet.require_release().name, fleet.store.now() - _JOINABLE_SECONDS
     first, plans = planned[0], {like(run): run for run in planned}
+    # A schedule leaves out what is still going, whatever its dates.
+    is_scheduled = first.command.startswith(schedule_command(""))
 
     def is_joinable(run: Run) -> bool:
-        # A schedule leaves out what is still going, whatever its dates.
-        if not first.command.startswith("schedule ") and _is_outdated(run, plans.get(like(run))):
+        if not is_scheduled and _is_outdated(run, plans.get(like(run))):
             return False
         is_fresh = attended and run.release == release and (run.ended_at or 0) >= since
         return run.command == first.command and (
@@ -290,6 +297,10 @@ def _store(
                 undo.callback(holder.delete)
                 undo.callback(first.delete)
                 Seeder(fleet, target_for(holder, seeds, None), seeds, once=False).run()
+            elif run.repeat_of and run.seeded_from:
+                undo.callback(Crawl.of_run(fleet, run, SEEDS_ATTEMPT).delete)
+                source = replace(run, id=run.repeat_of).crawl_of(SEEDS_ATTEMPT)
+                fleet.store.runs.copy_seeds(source, run.crawl_of(SEEDS_ATTEMPT))
             note_made(fleet.store, run)
         undo.pop_all()
     saved = [fleet.store.runs.save(without_password(run)) or run for run in runs]

@@ -66,10 +66,12 @@ def _values(context: click.Context, option: click.Parameter, given: tuple[str, .
         "fleet run --all -o 'out/{spider}/{date}.jsonl'",
         "fleet run prices --each region=eu,us,jp --retries 2 -o '{region}.csv'",
         "fleet run books --workers 6 -o books.csv",
+        "fleet run --broken",
     ),
 )
 @click.argument("spiders", nargs=-1, metavar="[SPIDER]...", shell_complete=completion.spiders)
 @option("--all", help="Run every spider that is enabled.")
+@option("--broken", help="Repeat the runs that `fleet runs --broken` lists, just as they were.")
 @option(
     "-o",
     "--output",
@@ -112,7 +114,9 @@ def run_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Ran:
 
 
 def render_run(result: Ran, width: int) -> Lines:
-    if result.detached:
+    if not result.runs:
+        yield "No run is broken, so nothing was run."
+    elif result.detached:
         yield runs_table(result.runs, width)
         which = result.runs[0].id if len(result.runs) == 1 else "ID"
         yield f"Queued {counted(len(result.runs), 'run')}. `fleet wait --run {which}` waits."

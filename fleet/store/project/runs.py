@@ -131,12 +131,14 @@ class Run(Record, Totals, Arguments):
     settings: dict[str, str] = field(default_factory=dict)
     hosts: list[str] = field(default_factory=list)
     workers: int = 1
+    asked_workers: int | None = None
     max_pages: int | None = None
     retries: int = 0
     priority: int = 0
     time_limit: int | None = None  # Its own, in place of its spider's.
     siblings: int = 0  # Other runs of its spider in its batch.
     seeded_from: str = ""  # A hash of its --url values and the names of its --file values.
+    repeat_of: str | None = None  # The broken run that it stands in for.
     output: Output | None = None
     # What `throttle` and `exclude` have set for this run alone.
     own_limits: dict[str, float] = field(default_factory=dict)

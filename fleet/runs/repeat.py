@@ -1,0 +1,120 @@
+"""Planning runs that repeat broken ones, with the same arguments, options, seeds and outputs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fleet.context import Context
+from fleet.crawls.dates import dated_run
+from fleet.errors import FleetError, StoreError, UsageError
+from fleet.names import fingerprint, new_run_id
+from fleet.outputs.address import Address
+from fleet.outputs.destination import expanded
+from fleet.outputs.formats import destination_of
+from fleet.placeholders import Times
+from fleet.results import Finding, values_of
+from fleet.runs.output import check_outputs, refuse_clashes
+from fleet.runs.queue import APART_SECONDS, RunOptions, chosen_hosts, why_alone
+from fleet.runs.record import has_seeds
+from fleet.runs.report import label
+from fleet.seeds import SeedInput
+from fleet.store.project.runs import Output, Run
+from fleet.store.project.spiders import Arguments
+
+# The fields of a run that say what was asked for, and that a repeat has as they are.
+_REQUEST = ("settings", "max_pages", "retries", "priority", "time_limit", "seeded_from")
+_REQUEST_OF_OUTPUT = ("to", "fields", "key", "table", "overwrite", "append")
+
+
+def lent_url(fleet: Context, options: RunOptions) -> str | None:
+    """The URL in -o, which lends its password. Any other option would make it another run."""
+    url = options.output and options.output.to
+    is_lent = not url or (
+        options.output == Output(url) and "://" in expanded(url, fleet.inventory.file)
+    )
+    given = options.args, options.settings, options.each, options.max_pages, options.time_limit
+    numbers = options.workers, options.retries, options.priority
+    if any(given) or numbers != (1, 0, 0) or options.seeds != SeedInput() or not is_lent:
+        raise UsageError(
+            "--broken repeats each run with the arguments, options and output that it had.",
+            "Give only spiders, hosts, --detach or --timeout, and -o only for a database's URL "
+            "whose password was not stored.",
+        )
+    return url or None
+
+
+def plan_repeats(
+    fleet: Context, broken: Sequence[Run], url: str | None, *, attended: bool
+) -> tuple[list[Run], list[Finding]]:
+    """Also says why any is left out, which holds up no other. `url` has a database's password."""
+    if url and broken and not any(lacks_password(fleet, run, url) for run in broken):
+        raise UsageError(
+            "No broken run needs a password for the database in -o.",
+            "Leave it out, as each is repeated with the output that it had.",
+        )
+    now, going = fleet.store.now(), fleet.store.runs.going()
+    command = f"broken {fingerprint(sorted(run.id for run in broken))[:16]}"
+    counts, planned, left_out = Counter(run.spider for run in broken), list[Run](), []
+    for old in sorted(broken, key=lambda run: run.created_at):
+        try:
+            run = _repeat_of(fleet, old, url, now + len(planned) * APART_SECONDS)
+            refuse_clashes([run], [*going, *planned])
+            check_outputs(fleet, [run], attended=attended)
+            if to := destination_of(run):  # Its folder may be another machine's.
+                to.reserve()
+                to.release()
+        except StoreError:
+            raise
+        except FleetError as error:
+            cause = f"Run {old.id} of {label(old)} is not repeated. {error.cause}"
+            cause = fleet.inventory.redact(cause)
+            left_out.append(Finding("problem", "not-repeated", old.id, cause, error.next_step))
+        else:
+            siblings = max(old.siblings, counts[old.spider] - 1)
+            planned.append(replace(run, command=command, batch=now, siblings=siblings))
+    return planned, left_out
+
+
+def _repeat_of(fleet: Context, old: Run, url: str | None, now: float) -> Run:
+    if old.kind == "start":
+        raise UsageError("It is a lasting crawl.", f"Use `fleet start {old.spider}`.")
+    if old.seeded_from and not has_seeds(fleet.store, old):
+        raise UsageError("Its start URLs are no longer in Redis.", "Give its own command again.")
+    workers = old.asked_workers or old.workers
+    alone = why_alone(fleet, old.spider) if workers > 1 else None
+    run = Run(
+        new_run_id(),
+        old.spider,
+        now,
+        repeat_of=old.id,
+        hosts=chosen_hosts(fleet) or old.hosts,
+        workers=1 if alone else workers,
+        asked_workers=workers,
+        why_alone=alone,
+        output=_output(fleet, old, url),
+        own_limits=old.own_limits,
+        own_exclusions=old.own_exclusions,
+        **values_of(Arguments, old),
+        **{name: getattr(old, name) for name in _REQUEST},
+    )
+    return dated_run(fleet, run, Times(now))  # The fix may have been in the inventory's arguments.
+
+
+def _output(fleet: Context, old: Run, url: str | None) -> Output | None:
+    if old.output is None:
+        return None
+    output = Output(**{name: getattr(old.output, name) for name in _REQUEST_OF_OUTPUT})
+    if not old.output.needs_password:
+        return output
+    if url and lacks_password(fleet, old, url):
+        return replace(output, to=url)
+    raise UsageError(
+        f"The password for {output.to} was not stored.",
+        "Add -o with that database's whole URL.",
+    )
+
+
+def lacks_password(fleet: Context, run: Run, url: str) -> bool:
+    """Whether the run writes to this URL's database, with a password that was not stored."""
+    name = Address.parse(expanded(url, fleet.inventory.file)).name
+    return bool(run.output and run.output.needs_password and run.output.to == name)
