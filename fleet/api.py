@@ -17,6 +17,7 @@ from fleet.arguments import (
     ItemArguments,
     Limit,
     LogArguments,
+    Moment,
     Names,
     OneOf,
     Pairs,
@@ -30,6 +31,7 @@ from fleet.arguments import (
     seconds_in,
     seed_input,
     texts,
+    timestamp,
 )
 from fleet.commands.doctor import Diagnosis, doctor
 from fleet.commands.failures import Failed, Retried, failed, retry
@@ -59,12 +61,11 @@ from fleet.commands.releases import (
 from fleet.commands.runs import (
     Ran,
     RunList,
+    RunQuery,
     Tried,
-    accept_run,
-    list_runs,
+    query_runs,
     repeat_broken,
     run,
-    show_run,
     try_spider,
 )
 from fleet.commands.sites import MAX_SITES, Sites, Throttled, list_sites, throttle
@@ -261,13 +262,16 @@ class Fleet(Context):
         run: str | None = None,
         accept: str | None = None,
         limit: Limit = None,
+        broken: bool = False,
+        since: Moment | None = None,
+        schedule: str | None = None,
+        dismiss: bool = False,
     ) -> RunList:
         """The runs, latest first, or the one named by `run`. `accept` publishes a rejected one."""
-        if accept is not None and run is not None:
-            raise UsageError("--accept names the run itself.", "Leave --run out.")
-        if accept is not None:
-            return accept_run(self, spider, accept)
-        return list_runs(self, spider, limit) if run is None else show_run(self, spider, run)
+        start = None if since is None else timestamp(since, self.store.now())
+        return query_runs(
+            self, RunQuery(spider, run, limit, broken, start, schedule), accept, dismiss
+        )
 
     @_command
     @_needs_secrets

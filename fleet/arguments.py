@@ -10,7 +10,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from datetime import timedelta
+from datetime import date, datetime, timedelta
 from inspect import Parameter, signature
 from typing import Annotated, Any, TypedDict, TypeVar, cast, get_args
 
@@ -26,6 +26,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 File = str | os.PathLike[str]
 Names = str | Iterable[str] | None
 Paths = File | Iterable[File] | None
+Moment = str | date | timedelta
 Pairs = Mapping[str, object] | None
 Duration = str | float | timedelta
 
@@ -249,3 +250,19 @@ def run_output(to: File | None, given: OutputArguments) -> Output | None:
         flags = "--fields, --key, --table, --overwrite and --append"
         raise UsageError(f"{flags} say how to write the output.", "Add -o.")
     return None
+
+
+def timestamp(since: Moment, now: float) -> float:
+    """A date or a time without a zone is in this machine's."""
+    if isinstance(since, timedelta):
+        return now - since.total_seconds()
+    text = str(since).strip()
+    if seconds := parse_duration(text.lower()):
+        return now - seconds
+    if (days := {"today": 0, "yesterday": 1}.get(text.lower())) is not None:
+        text = str(date.fromtimestamp(now) - timedelta(days))
+    try:
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError, OSError):
+        forms = "Write it as 12h, 7d, yesterday, 2026-01-31 or '2026-01-31 18:00'."
+        raise UsageError(f"--since {text!r} is no time.", forms) from None

@@ -2,9 +2,19 @@
 
 from benchmarks.commands.bulk import export, seed
 from benchmarks.commands.deploys import deploy, deploy_many
+from benchmarks.commands.nights import many_spiders
 from benchmarks.commands.reports import help_text, status_large, status_many
 
 CASES = {
     case.__name__: case
-    for case in (deploy, deploy_many, status_many, status_large, seed, export, help_text)
+    for case in (
+        deploy,
+        deploy_many,
+        status_many,
+        status_large,
+        many_spiders,
+        seed,
+        export,
+        help_text,
+    )
 }

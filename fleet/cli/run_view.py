@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from textwrap import fill, indent
 
 from rich.cells import set_cell_size
 from rich.console import Console, ConsoleOptions, Group, RenderResult
@@ -12,7 +13,7 @@ from rich.text import Text
 
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import WIDE, Cell, Lines, counted, duration, note, number, plain, table, warning
-from fleet.runs.report import RunStatus
+from fleet.runs.report import RunStatus, grouped_by_reason, some_labels
 from fleet.runs.verdict import percent
 from fleet.store.project.runs import Check
 
@@ -25,7 +26,12 @@ OUTCOME_STYLES = {
     "failed": "bold red",
     "stopped": "yellow",
 }
-_LIVE_ORDER = ("running", "failed", "stopped", "queued")
+# In place of a 0, which is easily missed among other figures.
+NO_ITEMS = plain("NONE", "bold yellow")
+# More than this many are summed up, and not listed.
+MANY_RUNS = 15
+_SUMMED_REASONS, _SUMMED_WARNINGS = 4, 2
+_LOG_SECONDS = 30
 # The live table's summary, its header and its rule, and the cursor's line.
 _FRAME_LINES = 4
 _LISTED = 10
@@ -47,7 +53,7 @@ def runs_table(runs: Sequence[RunStatus], width: int, *, history: bool = False) 
         "Started": lambda run: started(run, "%b %d %H:%M" if wide else None),
         ">Time": lambda run: "" if run.seconds is None else duration(run.seconds),
         ">Pages": lambda run: _figure(run, run.pages),
-        ">Items": lambda run: _figure(run, run.items),
+        ">Items": lambda run: NO_ITEMS if run.is_empty else _figure(run, run.items),
         ">Change": change,
         ">Failed": lambda run: _figure(run, run.failed),
     }
@@ -59,6 +65,8 @@ def runs_table(runs: Sequence[RunStatus], width: int, *, history: bool = False) 
 
 def outcome(run: RunStatus) -> Text:
     again = f" #{run.attempts}" if run.attempts > 1 else ""
+    if run.broken and run.verdict not in ("failed", "rejected"):
+        return plain(f"lost data{again}", OUTCOME_STYLES["failed"])
     return plain(run.verdict + again, OUTCOME_STYLES[run.verdict])
 
 
@@ -81,15 +89,75 @@ def tally(runs: Sequence[RunStatus]) -> str:
     return ", ".join(f"{counts[name]:,} {name}" for name in OUTCOME_STYLES if name in counts)
 
 
+def broken_list(runs: Sequence[RunStatus], width: int) -> Lines:
+    """Every one, under its reason. In a large group, only the first has a row."""
+    for group in grouped_by_reason(runs):
+        is_large = len(group) > _LISTED
+        is_shared = is_large or len({run.reason for run in group}) == 1
+        for part in [group] if is_shared else ([run] for run in group):
+            count = f"{len(part):,} runs: " * (len(part) > 1)
+            yield plain(f"{count}{part[0].reason}", "red")
+            for run in part[:1] if is_large else part:
+                when = f"  {started(run, '%b %d %H:%M')}".rstrip()
+                yield plain(f"  {run.id}  {run.label}  ") + outcome(run) + note(when)
+            if is_large:
+                others = ", ".join(sorted(run.label for run in part[1:]))
+                yield plain(indent(fill(f"and {others}", width - 2, break_on_hyphens=False), "  "))
+    yield Text()
+
+
+def broken_summary(runs: Sequence[RunStatus], width: int, most: int) -> Iterator[Text]:
+    """Two lines for each of the `most` common reasons, and one for the rest."""
+    groups = grouped_by_reason(runs)
+    for group in groups[:most]:
+        yield plain(f"Broken: {some_labels(group, width - len('Broken: '))}", "bold red")
+        yield plain(f"  {_cut(group[0].reason or '', width - 2)}", "red")
+    if others := sum(map(len, groups[most:])):
+        yield plain(f"{others:,} more broke for other reasons.", "red")
+
+
+def _summary(runs: Sequence[RunStatus], width: int) -> Lines:
+    """With what `ended_runs` adds, it fits a screen of 24 lines."""
+    yield from broken_summary(runs, width, _SUMMED_REASONS)
+    unwritten = [r for r in runs if r.owes_output and not (r.is_going or r.broken)]
+    lists = {
+        "Not written": unwritten,
+        "No items": [run for run in runs if run.is_empty],
+        "Some pages failed": [run for run in runs if run.is_done and run.failed],
+    }
+    for title, having in lists.items():
+        if having:
+            yield warning(f"{title}: {some_labels(having, width - len(title) - 2)}")
+    warned = Counter(finding.check for run in runs for finding in run.findings)
+    for code, _ in warned.most_common(_SUMMED_WARNINGS):
+        having = [run for run in runs if any(f.check == code for f in run.findings)]
+        first = next(finding for finding in having[0].findings if finding.check == code)
+        whose = f"{counted(len(having), 'run')}, such as {having[0].id}"
+        yield warning(_cut(f"{whose}: {first}", width))
+    if any(run.broken for run in runs):
+        yield "`fleet runs --broken` lists what broke, and `fleet run --broken` repeats it."
+    if warned or unwritten:
+        yield "`fleet runs --run ID` says more of any run."
+
+
+def _cut(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
 def ended_runs(runs: Sequence[RunStatus], width: int) -> Lines:
-    yield runs_table(runs, width)
-    yield from notes(runs)
+    is_many = len(runs) > MANY_RUNS
+    if is_many:
+        yield from _summary(runs, width)
+    else:
+        yield runs_table(runs, width)
+        yield from notes(runs)
+    listed = 1 if is_many else _LISTED
     written = [run for run in runs if run.is_written and run.output and not run.rejected]
     written = [run for run in written if run.items is not None]
-    for run in written if len(written) <= _LISTED else ():
+    for run in written if len(written) <= listed else ():
         keyed = f", keeping one record for each {run.key}" if run.key else ""
         yield f"Wrote {counted((run.items or 0) - run.refused, 'item')} to {run.output}{keyed}."
-    if len(written) > _LISTED:
+    if len(written) > listed:
         items = sum((run.items or 0) - run.refused for run in written)
         yield f"Wrote {counted(items, 'item')} of {len(written):,} runs. --json lists each output."
     yield from repeats(sum(run.repeated for run in runs))
@@ -97,7 +165,7 @@ def ended_runs(runs: Sequence[RunStatus], width: int) -> Lines:
         which = kept[0].id if len(kept) == 1 else "ID"
         yield f"The items are in Redis. Export them with `fleet items --run {which} -o FILE`."
     feeds = [feed for run in runs for feed in run.feeds]
-    yield from (f"Its feed is on {feed}" for feed in feeds if len(feeds) <= _LISTED)
+    yield from (f"Its feed is on {feed}" for feed in feeds if len(feeds) <= listed)
     if len(runs) > 1:
         yield f"{len(runs):,} runs: {tally(runs)}."
 
@@ -131,38 +199,55 @@ def live_warnings(runs: Sequence[RunStatus]) -> Iterator[Text]:
 
 
 class RunProgress:
-    """A live table on a terminal. Anything else gets a line when a run begins or ends."""
+    """A live table on a terminal. Anything else gets a line when a run begins or ends.
+
+    Of many runs, only those that break get a line, and now and then one says how all of them stand.
+    """
 
     def __init__(self, terminal: Terminal) -> None:
         self._terminal = terminal
         self._told: dict[str, tuple[str, int]] = {}
-        self._warned: set[tuple[str, str]] = set()
+        self._warned: dict[str, set[str]] = defaultdict(set)
+        self._next_line = 0.0
 
     def __call__(self, runs: list[RunStatus]) -> None:
         console = self._terminal.err
         self._warn(runs)
         if console.is_terminal:
-            ranked = sorted(runs, key=lambda run: (*_LIVE_ORDER, run.outcome).index(run.outcome))
-            room = max(1, console.height - _FRAME_LINES)
-            shown = runs if len(runs) <= room else ranked[:room]
-            self._terminal.show_live(
-                Group(plain(tally(runs)), runs_table(shown, console.width - 2))
-            )
+            self._terminal.show_live(live_view(runs, console.width - 2, console.height))
             return
-        for run in runs:
+        is_many = len(runs) > MANY_RUNS
+        for run in [run for run in runs if run.broken] if is_many else runs:
             if run.outcome != "queued" and self._told.get(run.id) != (run.outcome, run.attempts):
                 self._told[run.id] = run.outcome, run.attempts
                 where = f" on {', '.join(run.hosts)}" * (run.outcome == "running")
-                self._terminal.tell(f"Run {run.id} of {run.label}: {run.verdict}{where}.")
+                why = f" {run.reason}" * is_many
+                self._terminal.tell(f"Run {run.id} of {run.label}: {run.verdict}{where}.{why}")
+        if is_many and time.monotonic() >= self._next_line:
+            self._next_line = time.monotonic() + _LOG_SECONDS
+            running = [run for run in runs if run.outcome == "running"]
+            which = f" Running: {some_labels(running, WIDE)}." if running else ""
+            self._terminal.tell(f"{len(runs):,} runs: {tally(runs)}.{which}")
 
     def _warn(self, runs: list[RunStatus]) -> None:
-        """Once for each spider and code, as the figures keep changing."""
+        """Once for each spider and code, as the figures keep changing, and for only so many."""
         for run in (run for run in runs if run.is_going and (run.seconds or 0) > _LONG_SECONDS):
-            for finding in run.findings:
-                # The command has announced each rest as it began.
-                if finding.check != "resting" and (run.spider, finding.check) not in self._warned:
-                    self._warned.add((run.spider, finding.check))
+            # The command has announced each rest as it began.
+            for finding in (finding for finding in run.findings if finding.check != "resting"):
+                spiders = self._warned[finding.check]
+                if run.spider not in spiders and len(spiders) < _LISTED:
+                    spiders.add(run.spider)
                     self._terminal.warn(f"{run.spider}: {finding}")
+
+
+def live_view(runs: Sequence[RunStatus], width: int, height: int) -> Group:
+    """If not all fit, what broke gets up to half of the room, and what is running the rest."""
+    room = max(1, height - _FRAME_LINES)
+    if len(runs) <= room:
+        return Group(plain(tally(runs)), runs_table(runs, width))
+    broke = list(broken_summary(runs, width, room // 4))
+    going = sorted((run for run in runs if run.is_going), key=lambda run: run.outcome == "queued")
+    return Group(plain(tally(runs)), runs_table(going[: room - len(broke)], width), *broke)
 
 
 class _Label:

@@ -8,7 +8,7 @@ from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
-from fleet.cli.run_view import OUTCOME_STYLES, live_warnings, runs_table, tally
+from fleet.cli.run_view import NO_ITEMS, OUTCOME_STYLES, live_warnings, runs_table, tally
 from fleet.cli.text import (
     UNKNOWN,
     WIDE,
@@ -115,8 +115,8 @@ class StatusView:
         yield self._runs(runs, now)
         if unused := [s.name for s in spiders if s.name not in runs and s not in crawls]:
             yield note(f"No crawl and no runs: {_names(unused)}.")
-        if bad := [name for name, each in runs.items() if each.outcomes.keys() & _BAD]:
-            yield plain(f"`fleet runs {bad[0] if len(bad) == 1 else 'SPIDER'}` lists each run.")
+        if any(each.broken for each in runs.values()):
+            yield plain("`fleet runs --broken` says what broke, and why.")
 
     def _runs(self, by_spider: dict[str, LatestRuns], now: float) -> Table:
         figures = {
@@ -131,9 +131,9 @@ class StatusView:
                 spider,
                 _outcomes(runs),
                 f"{duration(now - runs.ended_at).split()[0]} ago" if runs.ended_at else "",
-                *(getattr(runs, name) for name in figures),
+                *(_sum(runs, name) for name in figures),
             ]
-            for spider, runs in sorted(by_spider.items(), key=lambda e: VERDICTS.index(e[1].state))
+            for spider, runs in sorted(by_spider.items(), key=lambda entry: _urgency(entry[1]))
         ]
         headers = ["Spider", "Latest runs", ">Ended", *(f">{title}" for title in figures.values())]
         return table(headers, rows, compact=not self.wide)
@@ -181,10 +181,23 @@ def _names(spiders: list[str]) -> str:
 
 def _outcomes(runs: LatestRuns) -> Text:
     is_one = sum(runs.outcomes.values()) == 1
+    parts = [(verdict, count, OUTCOME_STYLES[verdict]) for verdict, count in runs.outcomes.items()]
+    if (lossy := runs.broken - sum(runs.outcomes.get(verdict, 0) for verdict in _BAD)) > 0:
+        parts.append(("lost data", lossy, OUTCOME_STYLES["failed"]))
+    if runs.empty and runs.items:
+        parts.append(("with no items", runs.empty, "bold yellow"))
     return Text(", ").join(
-        plain(verdict if is_one else f"{count:,} {verdict}", OUTCOME_STYLES[verdict])
-        for verdict, count in runs.outcomes.items()
+        plain(word if is_one else f"{count:,} {word}", style) for word, count, style in parts
     )
+
+
+def _sum(runs: LatestRuns, figure: str) -> Cell:
+    total: float | None = getattr(runs, figure)
+    return NO_ITEMS if figure == "items" and runs.empty and not total else total
+
+
+def _urgency(runs: LatestRuns) -> tuple[bool, bool, int, bool]:
+    return runs.ended_at is not None, not runs.broken, VERDICTS.index(runs.state), not runs.empty
 
 
 def _figure(spider: SpiderStatus, name: str, *, compact: bool) -> str:

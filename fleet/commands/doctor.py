@@ -13,6 +13,7 @@ from zipfile import ZipFile
 import redis
 from packaging.requirements import InvalidRequirement, Requirement
 
+from fleet.commands.runs import broken_runs
 from fleet.context import Context
 from fleet.control.controller import as_it_stands
 from fleet.control.finite import Finite
@@ -141,6 +142,7 @@ def _look_at_crawls(evidence: Evidence) -> None:
             elif run.id in latest:  # Nobody has recorded its end yet.
                 latest[run.id] = run
     evidence.latest_runs = [r for r in latest.values() if r.kind == "run" and not r.is_going]
+    evidence.broken_runs = broken_runs(evidence.fleet, evidence.spider)
 
 
 # Whether hosts can run the project: from heartbeats, or else with a probe job

@@ -108,6 +108,9 @@ def resume(crawl: Crawl, run: Run) -> int:
             retries=0,  # A new attempt would begin again from nothing.
             is_exported=False,
             is_accepted=False,
+            is_dismissed=False,
+            was_reopened=True,
+            write_error=None,
             output=output,
         ),
     )

@@ -21,7 +21,7 @@ from fleet.crawls.crawl import Crawl
 from fleet.crawls.failures import Reason, reasons_of
 from fleet.crawls.view import find_crawl, view_of
 from fleet.egg import Egg
-from fleet.errors import Exit, FleetError, UsageError
+from fleet.errors import Exit, FleetError, UsageError, suggest
 from fleet.findings.table import Shown, warn_of_crawl
 from fleet.inventory.spider_tables import is_glob, matching
 from fleet.jobs.log_reader import Filter
@@ -45,7 +45,13 @@ from fleet.runs.queue import (
     submit,
     urls_with_passwords,
 )
-from fleet.runs.record import note_as_baseline, with_details_so_far, wrap_up
+from fleet.runs.record import (
+    Series,
+    note_as_baseline,
+    schedule_command,
+    with_details_so_far,
+    wrap_up,
+)
 from fleet.runs.repeat import lacks_password, lent_url, plan_repeats
 from fleet.runs.report import RunStatus, report, rounded, shown_findings
 from fleet.runs.verdict import describe_misses
@@ -250,21 +256,79 @@ class AcceptedRun(RunList):
         yield from filter(None, [self.runs[0].problem])
 
 
-def list_runs(fleet: Context, spider: str | None, limit: int | None) -> RunList:
-    ids = fleet.store.runs.ids(spider)
-    if spider and not ids:
+@dataclass(frozen=True)
+class RunQuery:
+    """One `run`, or else those that began `since`, or if `broken`, that ended since."""
+
+    spider: str | None = None
+    run: str | None = None
+    limit: int | None = None
+    broken: bool = False
+    since: float | None = None
+    schedule: str | None = None
+
+
+def query_runs(fleet: Context, query: RunQuery, accept: str | None, dismiss: bool) -> RunList:
+    is_filtered = query.broken or query.since is not None or query.schedule is not None
+    if accept is not None and (query.run is not None or dismiss):
+        raise UsageError("--accept names the run itself.", "Leave --run and --dismiss out.")
+    if is_filtered and (accept, query.run) != (None, None):
+        raise UsageError("--broken, --since and --schedule can't go with a run's id.", "Drop one.")
+    if dismiss and not query.broken and query.run is None:
+        raise UsageError("--dismiss needs to know which runs.", "Add --run ID or --broken.")
+    if accept is not None:
+        return accept_run(fleet, query.spider, accept)
+    if query.run is None:
+        listed = list_runs(fleet, query)
+    else:
+        listed = show_run(fleet, query.spider, query.run)
+    return dismiss_runs(fleet, listed) if dismiss else listed
+
+
+def list_runs(fleet: Context, query: RunQuery) -> RunList:
+    stored, spider, schedule = fleet.store.runs, query.spider, query.schedule
+    if spider and not stored.ids(spider, 1):
         find_crawl(fleet, spider)  # Which refuses a misspelled name.
-    stored = list(fleet.store.runs.get(ids[:limit]).values())
-    runs = up_to_date(snapshot_for(fleet, stored), stored)
-    return RunList(report(fleet, runs), len(ids) - len(runs))
+    scheduled = None if schedule is None else _ids_of_schedule(fleet, schedule)
+    if query.broken:
+        found = broken_runs(fleet, spider, schedule)
+        found = [run for run in found if (run.ended_at or run.created_at) >= (query.since or 0)]
+        return RunList(report(fleet, shown := found[: query.limit]), len(found) - len(shown))
+    ids = stored.ids(spider, since=query.since or 0)
+    ids = [each for each in ids if scheduled is None or each in scheduled]
+    shown = as_they_stand(fleet, list(stored.get(ids[: query.limit]).values()))
+    return RunList(report(fleet, shown), len(ids) - len(shown))
+
+
+def _ids_of_schedule(fleet: Context, name: str) -> set[str]:
+    """One that has left the inventory may still have runs."""
+    commands, wanted = Series(fleet.store).commands, schedule_command(name)
+    ids = {run_id for run_id, command in commands.items() if command == wanted}
+    if not (ids or name in (known := fleet.inventory.schedules)):
+        raise UsageError(f"There is no schedule '{name}'.", suggest(name, known))
+    return ids
 
 
 def broken_runs(
     fleet: Context, spider: str | None = None, schedule: str | None = None
 ) -> list[Run]:
     """The latest run of each spider and arguments, as it stands now, if that is broken."""
-    stored = latest_of_each(fleet, spider, schedule)
-    return broken_among(fleet, up_to_date(snapshot_for(fleet, stored), stored), named=bool(spider))
+    latest = as_they_stand(fleet, latest_of_each(fleet, spider, schedule))
+    return broken_among(fleet, latest, named=bool(spider))
+
+
+def dismiss_runs(fleet: Context, listed: RunList) -> RunList:
+    """They keep their outcome, their items and their files."""
+    fleet.require_own_project()
+    for status in listed.runs:
+        if status.is_going or (status.is_done and status.is_whole):
+            raise UsageError(f"Run {status.id} is not broken.", "See `fleet runs --broken`.")
+    stored = fleet.store.runs
+    ended = record_endings(fleet, list(stored.get(run.id for run in listed.runs).values()))
+    dismissed = (
+        stored.change(run, lambda r: replace(r, is_dismissed=not r.is_going)) for run in ended
+    )
+    return replace(listed, runs=report(fleet, list(filter(None, dismissed))))
 
 
 def show_run(fleet: Context, spider: str | None, typed: str) -> RunList:
@@ -295,6 +359,10 @@ def accept(fleet: Context, run: Run) -> None:
     fleet.store.runs.update(run.id, lambda latest: replace(accepted, revision=latest.revision))
     note_as_baseline(fleet.store, accepted)
     wrap_up(fleet, accepted)
+
+
+def as_they_stand(fleet: Context, runs: list[Run]) -> list[Run]:
+    return up_to_date(snapshot_for(fleet, runs), runs)
 
 
 def snapshot_for(fleet: Context, runs: list[Run]) -> Snapshot:

@@ -121,7 +121,7 @@ def _spider_status(snapshot: Snapshot, spider: str, unfinished: list[Run]) -> Sp
         crawl_figures(view),
         warnings=as_warnings(findings),
         findings=findings,
-        latest_runs=summed(runs, crawls) if runs else None,
+        latest_runs=summed(runs, crawls, snapshot.now) if runs else None,
     )
 
 

@@ -7,18 +7,24 @@ from typing import Self
 
 from redis import RedisError
 
+from fleet.commands.runs import as_they_stand
 from fleet.context import Context
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.findings.table import Shown, of_inventory
 from fleet.inventory import Inventory, Schedule
 from fleet.results import Finding, Result, as_warnings
+from fleet.runs.record import schedule_command
+from fleet.runs.report import Tally, report
 from fleet.seeds.urls import trimmed, url_problem
 from fleet.store.project.supervision import ScheduleState
 
 
 @dataclass(frozen=True)
 class ScheduleRow:
-    """Times are in the schedule's zone. `next_run` is in the past while a run is overdue."""
+    """Times are in the schedule's zone. `next_run` is in the past while a run is overdue.
+
+    `runs` counts those that it made when it was last due.
+    """
 
     name: str
     spider: str
@@ -29,9 +35,12 @@ class ScheduleRow:
     detail: str | None
     next_run: str | None
     overdue: bool
+    runs: Tally | None = None
 
     @classmethod
-    def of(cls, schedule: Schedule, state: ScheduleState, now: float) -> Self:
+    def of(
+        cls, schedule: Schedule, state: ScheduleState, now: float, runs: Tally | None = None
+    ) -> Self:
         after = max(state.through, now - schedule.catch_up) if state.rule == schedule.rule else now
         upcoming = next(schedule.times_after(after), None)
         return cls(
@@ -44,6 +53,7 @@ class ScheduleRow:
             detail=state.detail,
             next_run=schedule.local(upcoming) if upcoming else None,
             overdue=upcoming is not None and upcoming < now,
+            runs=runs,
         )
 
 
@@ -67,15 +77,29 @@ def list_schedules(fleet: Context) -> ScheduleList:
     check_urls(fleet.inventory)
     try:
         states, leader = fleet.store.supervision.schedules(), fleet.store.supervision.leader()
+        tallies = {name: _last_tally(fleet, name, state) for name, state in states.items()}
         now, findings, problem = fleet.store.now(), of_inventory(fleet, Shown.SCHEDULES), None
     except RedisError as error:
-        states, leader = {}, None
+        states, leader, tallies = {}, None, {}
         now, findings, problem = time.time(), [], fleet.explain(error)
     rows = [
-        ScheduleRow.of(s, states.get(name, ScheduleState()), now)
+        ScheduleRow.of(s, states.get(name, ScheduleState()), now, tallies.get(name))
         for name, s in fleet.inventory.schedules.items()
     ]
     return ScheduleList(leader, rows, problem, as_warnings(findings), findings)
+
+
+def _last_tally(fleet: Context, name: str, state: ScheduleState) -> Tally | None:
+    schedule, stored = fleet.inventory.schedules.get(name), fleet.store.runs
+    if not (schedule and state.due):
+        return None
+    command = schedule_command(name)
+    if schedule.command == "run":
+        runs = stored.of_batch(command, state.due)
+    else:
+        started = stored.latest(schedule.spider)
+        runs = [run for run in started if (run.command, run.batch) == (command, state.due)]
+    return Tally.of(report(fleet, as_they_stand(fleet, runs))) if runs else None
 
 
 def check_urls(inventory: Inventory) -> None:

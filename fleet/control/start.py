@@ -219,6 +219,7 @@ def _next_run(view: CrawlView, earlier: Run | None, *, fresh: bool) -> Run:
     return replace(
         dated_run(view.crawl.fleet, run, Times(view.snapshot.now)),
         outcome="running",
+        is_dismissed=False,
         detail=None,
         ended_at=None,
         release=view.release,

@@ -37,7 +37,7 @@ class WorkerStatus:
 class LatestRuns(Totals):
     """A spider's latest runs, summed. `state` is the most pressing of their `outcomes`.
 
-    The figures from `workers` on are of those that are running.
+    The figures from `workers` to `workers_by_run` are of those that are running.
     """
 
     state: str
@@ -51,6 +51,8 @@ class LatestRuns(Totals):
     pages_per_second: float | None
     items_per_second: float | None
     workers_by_run: dict[str, list[WorkerStatus]]
+    broken: int = 0
+    empty: int = 0
 
 
 @dataclass(frozen=True)

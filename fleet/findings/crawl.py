@@ -11,6 +11,7 @@ from fleet.findings.evidence import Evidence, Findings, note, problem, warning
 from fleet.jobs.status import Slot, describe_deaths
 from fleet.names import short_id
 from fleet.results import Finding
+from fleet.runs.report import report, some_labels
 from fleet.specs import has_current_limits, version_prefix
 from fleet.store.crawl.politeness import DELAYED, Rest
 from fleet.store.project.spiders import KEEP_ITEMS
@@ -153,6 +154,15 @@ def abandoned_runs(evidence: Evidence) -> Findings:
                 f"Run `fleet wait {view.selector}`, which replaces them, or a supervisor.",
                 f"spider {view.name}",
             )
+
+
+def broken_runs(evidence: Evidence) -> Findings:
+    """The latest run of some spider and arguments failed, was rejected or lost data."""
+    if runs := report(evidence.fleet, evidence.broken_runs):
+        yield warning(
+            f"The latest run is broken for {some_labels(runs, 80)}.",
+            "`fleet runs --broken` says why, and `fleet run --broken` repeats them.",
+        )
 
 
 def orphans(view: CrawlView) -> Findings:

@@ -79,6 +79,7 @@ class Evidence:
     crawls: list[CrawlView] = field(default_factory=list)
     running: list[CrawlView] = field(default_factory=list)
     latest_runs: list[Run] = field(default_factory=list)
+    broken_runs: list[Run] = field(default_factory=list)
 
     @property
     def fleet(self) -> Context:

@@ -128,6 +128,7 @@ EACH_MASTER: Table[Evidence] = (
 ALL_CRAWLS: Table[Evidence] = (
     ("scheduler-not-shared", project.unshared_settings, Shown.DOCTOR),
     ("no-workers", crawl.abandoned_runs, Shown.DOCTOR),
+    ("broken-runs", crawl.broken_runs, Shown.DOCTOR),
     ("orphan", crawl.orphans_of_ended_runs, Shown.DOCTOR),
     ("stray-seeds", keys.stray_seeds, Shown.DOCTOR),
     ("stray-seeds", keys.seeds_in_another_database, Shown.DOCTOR),

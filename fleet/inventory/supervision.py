@@ -42,6 +42,7 @@ EVENTS = (
     "schedule_skipped",
     "site_down",
     "banned",
+    "runs_ended",
     "run_failed",
     "check_failed",
 )
@@ -235,8 +236,12 @@ class AlertTarget:
     name: str
     kind: Literal["webhook", "apprise"]
     url: str = field(repr=False)
-    events: Texts = EVENTS
+    events: Annotated[tuple[str, ...] | None, Table.texts] = None
     timeout: Seconds = 10
+
+    def wants(self, event: str, *, is_covered: bool) -> bool:
+        """What `runs_ended` covers is sent only to a target that names its event."""
+        return event in EVENTS and not is_covered if self.events is None else event in self.events
 
     @property
     def secrets(self) -> set[str]:

@@ -68,7 +68,8 @@ def broken_among(fleet: Context, runs: Iterable[Run], *, named: bool = False) ->
 
     def is_retired(run: Run) -> bool:
         # One that never had a release may have failed for the very lack of its spider.
-        return bool(release and run.release and run.spider not in release.spiders)
+        is_removed = release and run.release and run.spider not in release.spiders
+        return bool(is_removed) or not fleet.inventory.spider(run.spider).enabled
 
     return [run for run in runs if why_broken(run, now) and (named or not is_retired(run))]
 

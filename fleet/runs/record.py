@@ -17,7 +17,7 @@ from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.workers import feed_files
 from fleet.names import series_name
 from fleet.results import Finding
-from fleet.runs.broken import why_broken
+from fleet.runs.broken import is_output_overdue, why_broken
 from fleet.runs.verdict import judged, remembering
 from fleet.store import Store
 from fleet.store.crawl.failures import RETRIED
@@ -27,6 +27,8 @@ from fleet.store.project.spiders import KEEP_ITEMS
 
 # Scrapy's stats that say how far a figure went, which no sum of workers does.
 _PEAKS = ("max", "elapsed_time_seconds", "finish_time", "memusage/startup")
+_SCHEDULE = "schedule "
+_WARNED_SPIDERS = 3
 # The seeds of any earlier run go when it is pruned.
 _SEARCHED_RUNS = 100
 
@@ -124,7 +126,11 @@ def like(run: Run) -> str:
 
 def schedule_command(name: str) -> str:
     """The `command` of the runs that a schedule makes."""
-    return f"schedule {name}"
+    return _SCHEDULE + name
+
+
+def schedule_of(run: Run) -> str | None:
+    return run.command.removeprefix(_SCHEDULE) if run.command.startswith(_SCHEDULE) else None
 
 
 class Series:
@@ -234,14 +240,16 @@ def _combined(name: str, values: list[Any]) -> Any:
 
 
 def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[Finding]:
-    """Yields a warning for each spider that keeps more runs than it should."""
+    """Yields warnings of the spiders that keep more runs than they should."""
     runs, series, now = fleet.store.runs, Series(fleet.store), fleet.store.now()
     series.save_index()
     # Running the same command again reports on all of its runs.
-    unfinished = {(run.command, run.batch) for run in runs.open()}
+    owed = (run for run in runs.open() if not (run.is_exported and is_output_overdue(run, now)))
+    unfinished, unexported = {(run.command, run.batch) for run in owed}, {}
     for spider in dict.fromkeys(spiders):
         keep = fleet.inventory.spider(spider).keep_runs or fleet.inventory.project.keep_runs
-        old = runs.get(runs.ids(spider)[keep:]).values()
+        if not (old := runs.get(runs.ids(spider)[keep:]).values()):
+            continue
         # So does `status` on those of the last command, however many it made.
         last = {(run.command, run.batch) for run in runs.latest(spider, 1) if run.siblings}
         over = [run for run in old if (run.command, run.batch) not in unfinished | last]
@@ -253,15 +261,21 @@ def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[Finding]:
             if run not in kept and run.id not in needed:
                 forget_run(fleet, run)
         if kept:
-            yield Finding(
-                "warning",
-                "unexported-runs",
-                f"spider {spider}",
-                f"{len(kept):,} old run(s) of {spider} are kept beyond keep_runs, as nobody has "
-                "exported their items.",
-                f"Export the oldest with `fleet items --run {kept[-1].id} -o FILE`, or discard "
-                f"them with `fleet reset --run {kept[-1].id}`.",
-            )
+            unexported[spider] = kept
+    if len(unexported) > _WARNED_SPIDERS:
+        every = [run for kept in unexported.values() for run in kept]
+        unexported = {f"{len(unexported):,} spiders": every}
+    for whose, kept in unexported.items():
+        oldest = min(kept, key=lambda run: run.created_at)
+        yield Finding(
+            "warning",
+            "unexported-runs",
+            f"spider {oldest.spider}",
+            f"{len(kept):,} old run(s) of {whose} are kept beyond keep_runs, as nobody has "
+            "exported their items.",
+            f"Export the oldest with `fleet items --run {oldest.id} -o FILE`, or discard "
+            f"them with `fleet reset --run {oldest.id}`.",
+        )
 
 
 def unexported_items(crawl: Crawl, run: Run) -> int:

@@ -4,7 +4,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from itertools import accumulate
+from typing import Any, Self
 
 from fleet.context import Context
 from fleet.crawls.status import LatestRuns, SpiderStatus
@@ -22,6 +23,7 @@ _OF_RUNNING = ("workers", "start_urls", "queue", "in_flight", "dupefilter")
 # An HTTP status is no mere figure.
 _FIGURE_OR_URL = re.compile(r"\w+://\S+|(?<!HTTP )(?<![\w.,])\d[\d.,]*")
 _WORD = re.compile(r"\w+://\S+|\w+(?:[-.,:]\w+)*")
+_TELLING_WORDS = 30  # Long reasons are cut, each at another word.
 _RATES = ("pages_per_second", "items_per_second")
 
 
@@ -96,8 +98,7 @@ class RunStatus(Assessment):
 
     @property
     def is_empty(self) -> bool:
-        """It came to its end, and gave no item."""
-        return self.items == 0 and self.outcome in ("done", "page limit")
+        return is_empty(self)
 
     @property
     def problem(self) -> FleetError | None:
@@ -132,6 +133,33 @@ class RunStatus(Assessment):
         return None
 
 
+@dataclass(frozen=True)
+class Tally:
+    """Each run is counted once, except that those that are `empty` are also done or broken."""
+
+    going: int = 0
+    done: int = 0
+    broken: int = 0
+    stopped: int = 0
+    dismissed: int = 0
+    empty: int = 0
+
+    @classmethod
+    def of(cls, runs: Sequence[RunStatus]) -> Self:
+        def kind(run: RunStatus) -> str:
+            if run.broken or run.is_going:
+                return "broken" if run.broken else "going"
+            if run.verdict in ("failed", "rejected"):
+                return "dismissed"
+            return "stopped" if run.outcome == "stopped" else "done"
+
+        return cls(**Counter(map(kind, runs)), empty=sum(run.is_empty for run in runs))
+
+    def __str__(self) -> str:
+        counts = (f"{n:,} {name}" for name, n in vars(self).items() if n and name != "empty")
+        return ", ".join(counts) + f" ({self.empty:,} with no items)" * bool(self.empty)
+
+
 def with_findings(run: Run, findings: list[Finding]) -> Run:
     return replace(run, warnings=as_warnings(findings), findings=list(map(vars, findings)))
 
@@ -163,8 +191,22 @@ def rounded(shares: dict[str, float]) -> dict[str, float]:
     }
 
 
+def is_empty(run: Run | RunStatus) -> bool:
+    """It came to its end, and gave no item."""
+    return run.items == 0 and run.outcome in ("done", "page limit")
+
+
 def label(run: Run | RunStatus) -> str:
     return " ".join([run.spider, *(f"{name}={value}" for name, value in _masked(run.args).items())])
+
+
+def some_labels(runs: Sequence[RunStatus], length: int) -> str:
+    """As many as fit in one line of this length, and at least a part of the first."""
+    labels, room = [" ".join(run.label.split()) for run in runs], length - len(" and 1,000 more")
+    fitting = sum(end <= room + 2 for end in accumulate(len(each) + 2 for each in labels))
+    more = len(labels) - max(1, fitting)
+    named = ", ".join(labels[:fitting]) or f"{labels[0][: room - 1]}…"
+    return f"{named} and {more:,} more" if more else named
 
 
 def shown_args(fleet: Context, args: dict[str, str]) -> dict[str, str]:
@@ -234,8 +276,9 @@ def grouped_by_reason(runs: Iterable[RunStatus]) -> list[list[RunStatus]]:
     groups: dict[str, list[RunStatus]] = defaultdict(list)
     for run in runs:
         if run.reason:
-            words = (w for w in _WORD.findall(run.reason) if w not in (run.id, run.spider))
-            kind = " ".join(word for word in words if word not in run.hosts)
+            own = (run.id, run.spider, *run.hosts)
+            words = [word for word in _WORD.findall(run.reason) if word not in own]
+            kind = " ".join(words[:_TELLING_WORDS])
             groups[_FIGURE_OR_URL.sub("", kind)].append(run)
     return sorted(groups.values(), key=lambda group: -len(group))
 
@@ -245,7 +288,7 @@ def outcomes_of(runs: Iterable[Run | RunStatus]) -> dict[str, int]:
     return {verdict: counts[verdict] for verdict in VERDICTS if verdict in counts}
 
 
-def summed(runs: Sequence[Run], crawls: Mapping[str, SpiderStatus]) -> LatestRuns:
+def summed(runs: Sequence[Run], crawls: Mapping[str, SpiderStatus], now: float) -> LatestRuns:
     """`crawls` has the figures of those that are running, by id."""
     outcomes = outcomes_of(runs)
     begun = [run for run in runs if run.started_at]
@@ -253,6 +296,8 @@ def summed(runs: Sequence[Run], crawls: Mapping[str, SpiderStatus]) -> LatestRun
     return LatestRuns(
         state=next(iter(outcomes)),
         outcomes=outcomes,
+        broken=sum(why_broken(run, now) is not None for run in runs),
+        empty=sum(map(is_empty, runs)),
         ended_at=None if any(run.is_going for run in runs) else round(max(ends), 3),
         **{each.name: _total(begun, each.name) for each in fields(Totals)},
         **{name: _total(crawls.values(), name) for name in _OF_RUNNING},

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from threading import Event
@@ -243,6 +244,9 @@ class WriterPool:
         self._retry_at[run.id] = time.monotonic() + _RETRY_SECONDS
         if not run.is_going:
             self._failed_at_end.add(run.id)
+            cause = self._fleet.inventory.redact(error.cause)
+            with suppress(RedisError):
+                self._fleet.store.runs.update(run.id, partial(replace, write_error=cause))
 
 
 def _is_ready(run: Run, url: str | None) -> bool:

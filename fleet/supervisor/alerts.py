@@ -28,6 +28,10 @@ RATE_PAGES = 50
 _NAMED_CAUSES = 3
 
 
+class Covered(Finding):
+    """An alert on a finite run, of which the `runs_ended` of its batch tells too."""
+
+
 @dataclass(frozen=True)
 class Sighting:
     """What one look has `found` of the trouble that the memory knows by this `key`.
@@ -41,6 +45,7 @@ class Sighting:
     found: Mapping[str, Finding | None] = field(default_factory=dict)
     about: str = ""  # To begin the alert with.
     must_last: bool = False
+    is_covered: bool = False
     when_cleared: Finding | None = None
 
 
@@ -60,7 +65,8 @@ def review(state: SupervisorState, patience: float) -> tuple[Memory, list[Findin
         if found:
             said[key] = "\n".join(found)
         if new := [finding for mark, finding in found.items() if finding and mark not in known]:
-            alerts.append(_as_one(new, sighting.about))
+            alert = _as_one(new, sighting.about)
+            alerts.append(Covered(**vars(alert)) if sighting.is_covered else alert)
         elif known and not found and sighting.when_cleared:
             alerts.append(sighting.when_cleared)
     return replace(_with_observations(state), since=since, said=said), alerts
@@ -73,7 +79,7 @@ def _sightings(state: SupervisorState, patience: float) -> Iterator[Sighting]:
     yield from _rests(state, patience)
     yield from _fields(state)
     for run in state.ended:
-        yield Sighting(_told_key(run), _bad_ending(run))
+        yield Sighting(_told_key(run), _bad_ending(run), is_covered=run.kind == "run")
         yield Sighting(_told_key(run))
     if not state.is_locked:  # Halfway through a command, a crawl can look like anything.
         for view in state.views.values():
@@ -185,7 +191,7 @@ def _fields(state: SupervisorState) -> Iterator[Sighting]:
         alerts = zip(fields, _alerts(view, "empty-field", "check_failed"), strict=True)
         new = {name: alert for name, alert in alerts if is_going and name not in lasting}
         found, run = dict.fromkeys(lasting) | new, view.crawl.run
-        yield Sighting(key, found, _name_of(run) if run else view.name)
+        yield Sighting(key, found, _name_of(run) if run else view.name, is_covered=bool(run))
         run = run or state.started.get(view.name)
         if run and (new or _told_key(run) in said):
             yield Sighting(_told_key(run), {f"filled.{name}": None for name in found})

@@ -3,15 +3,16 @@
 No error quotes a target's URL, which is a secret.
 """
 
+import json
 import random
 import secrets
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import requests
 from redis import RedisError
@@ -45,6 +46,21 @@ class Event(Record):
     subject: str
     message: str
 
+    @property
+    def is_good_news(self) -> bool:
+        return self.event in _GOOD_NEWS
+
+
+@dataclass(frozen=True)
+class RunsEnded(Event):
+    schedule: str | None = None
+    counts: dict[str, int] = field(default_factory=dict)
+    runs: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def is_good_news(self) -> bool:
+        return not self.counts.get("broken")
+
 
 EventHandler = Callable[[Event], None]
 
@@ -55,12 +71,15 @@ def stamp(inventory: Inventory, finding: Finding, now: float) -> Event:
     return Event(secrets.token_hex(8), round(now, 3), inventory.project.name, *what)
 
 
-def for_targets(inventory: Inventory, events: Iterable[Event]) -> list[Outgoing]:
+def for_targets(
+    inventory: Inventory, events: Iterable[Event], covered: Container[Event] = ()
+) -> list[Outgoing]:
+    """`covered` are those of the events that a `runs_ended` will tell of."""
     return [
         (target.name, event.dump())
         for event in events
         for target in inventory.alerts.values()
-        if event.event in target.events
+        if target.wants(event.event, is_covered=event in covered)
     ]
 
 
@@ -102,7 +121,7 @@ def _notify(target: AlertTarget, event: Event) -> Undelivered | None:
         title=f"{event.project}: {event.event.replace('_', ' ')} ({event.subject})",
         body=event.message,
         body_format=apprise.NotifyFormat.TEXT,  # So that it is escaped for services that take HTML.
-        notify_type=apprise.NotifyType("success" if event.event in _GOOD_NEWS else "failure"),
+        notify_type=apprise.NotifyType("success" if event.is_good_news else "failure"),
     )
     return None if sent else Undelivered("the service refused it, or could not be reached")
 
@@ -169,7 +188,7 @@ class Sender:
     ) -> bool:
         """False if the target is failing."""
         while alerts:
-            event = Event.load(alert := alerts.pop(0))
+            event = _loaded(alert := alerts.pop(0))
             failure = _send_to_fit(target, event)
             if failure and _may_be_at_fault(event, failure) and (other := _any_of(alerts, target)):
                 alerts.remove(other)
@@ -191,6 +210,11 @@ class Sender:
         return True
 
 
+def _loaded(alert: str) -> Event:
+    values = json.loads(alert)
+    return (RunsEnded if values["event"] == "runs_ended" else Event).from_fields(values)
+
+
 def _send_to_fit(target: AlertTarget, event: Event) -> Undelivered | None:
     failure = send(target, event)
     for length in _LENGTHS:
@@ -209,4 +233,4 @@ def _may_be_at_fault(event: Event, failure: Undelivered) -> bool:
 def _any_of(alerts: list[str], target: AlertTarget) -> str | None:
     """One that the target has taken. They are drawn at random, as it may refuse several."""
     drawn = sorted(random.sample(alerts, min(len(alerts), _TRIED_OTHERS)), key=alerts.index)
-    return next((alert for alert in drawn if not _send_to_fit(target, Event.load(alert))), None)
+    return next((alert for alert in drawn if not _send_to_fit(target, _loaded(alert))), None)

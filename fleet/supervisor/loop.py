@@ -20,7 +20,8 @@ from fleet.listener import Reminders
 from fleet.results import Finding
 from fleet.store.client.connection import is_outage
 from fleet.store.lock import Lock
-from fleet.supervisor.alerts import Outage, review
+from fleet.supervisor.alerts import Covered, Outage, review
+from fleet.supervisor.batches import ended_batches, runs_ended
 from fleet.supervisor.crawls import repair_crawls
 from fleet.supervisor.events import EventHandler, Sender, for_targets, stamp
 from fleet.supervisor.runs import RunKeeper
@@ -126,9 +127,13 @@ class Supervisor:
     def _review(self, patience: float) -> SupervisorState | None:
         fleet, inventory = self._fleet, self._fleet.inventory
         state = with_endings(read_state(fleet, inventory.hosts))
-        memory, alerts = review(state, patience)
-        events = [stamp(inventory, alert, state.snapshot.now) for alert in alerts]
-        if not fleet.store.supervision.remember(memory, for_targets(inventory, events)):
+        (memory, alerts), now = review(state, patience), state.snapshot.now
+        events = [stamp(inventory, alert, now) for alert in alerts]
+        covered = [e for e, alert in zip(events, alerts, strict=True) if isinstance(alert, Covered)]
+        awaited, over = ended_batches(fleet, memory.awaited, state.were_open, state.ended)
+        events += [runs_ended(fleet, batch, now) for batch in over]
+        memory = replace(memory, awaited=awaited)
+        if not fleet.store.supervision.remember(memory, for_targets(inventory, events, covered)):
             return None
         for event in events:
             self._listener(event)

@@ -1,6 +1,7 @@
 """Deciding whether a schedule is due, and carrying it out in steps that another can take up."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from zoneinfo import ZoneInfo
 
@@ -19,6 +20,7 @@ from fleet.names import new_run_id
 from fleet.results import Finding, Severity
 from fleet.runs.output import attach_output, check_outputs, with_output
 from fleet.runs.queue import Occasion, RunOptions
+from fleet.runs.record import schedule_command
 from fleet.seeds import SeedInput, read_seeds
 from fleet.store.project.runs import Output, Run
 from fleet.store.project.supervision import ScheduleState
@@ -199,6 +201,9 @@ def _start(fleet: Fleet, schedule: Schedule, state: ScheduleState, planned: Run)
     if started.exit is Exit.FAILED:
         raise FleetError(problems, "See `fleet doctor`.")
     run = fleet.store.runs.of_crawl(schedule.spider)
+    if run:
+        mark = partial(replace, command=schedule_command(schedule.name), batch=state.due or 0)
+        fleet.store.runs.update(run.id, mark)
     # A run that is resumed while it owes an output keeps that one.
     if run and planned.output and not run.owes_output:
         attach_output(fleet, _with_output(fleet, schedule, state, run))  # {run} is known only now.

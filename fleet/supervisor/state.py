@@ -43,6 +43,7 @@ class SupervisorState:
     is_locked: bool = False
     started: dict[str, Run] = field(default_factory=dict)
     ended: list[Run] = field(default_factory=list)
+    were_open: list[Run] = field(default_factory=list)  # Just before `ended` was read.
     running: list[CrawlView] = field(default_factory=list)
     with_runs: frozenset[str] = frozenset()
 
@@ -126,12 +127,15 @@ def with_endings(state: SupervisorState) -> SupervisorState:
     for crawl in () if state.is_locked else state.crawls.values():
         settle(crawl)
     after = state.memory.runs_through or snapshot.now - _FIRST_LOOK_BACK_SECONDS
+    were_open = fleet.store.runs.open()
     ended, through = fleet.store.runs.ended_after(after)
-    going = fleet.store.runs.going()
+    ended_ids = {run.id for run in ended if not run.is_going}
+    going = [r for r in were_open if r.is_going and r.kind == "run" and r.id not in ended_ids]
     return replace(
         state,
         memory=replace(state.memory, runs_through=through),
         ended=ended,
+        were_open=were_open,
         running=[view_of_run(snapshot, run) for run in going if run.outcome == "running"],
         with_runs=frozenset(run.spider for run in going),
     )

@@ -61,7 +61,8 @@ def test_a_run_that_misses_replaces_nothing_until_it_is_accepted(prices, site):
     assert (run["fields"], file.read_text()) == ({"price": 0, "url": 1}, good)
     rejected = (prices.folder / f"prices.csv.rejected-{run['id']}").read_text()
     assert site.url in prices.run("wait", "--run", "last", exit=5).stdout
-    assert (once(prices), once(prices)) == (["check_failed"], [])
+    first, *others = once(prices)
+    assert (first, set(others), once(prices)) == ("check_failed", {"runs_ended"}, [])
 
     [held] = prices.json("run", "prices", "-o", "prices.db", exit=5)["runs"]
     with closing(sqlite3.connect("prices.db")) as database:

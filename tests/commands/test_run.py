@@ -316,8 +316,12 @@ def test_a_schedule_queues_runs_once_and_a_failure_is_alerted(plain, site):
     once(plain)
     come_due(plain)
     assert once(plain) == ["schedule_started"]
-    wait_for(lambda: once(plain) == ["run_failed"])
-    wait_for(lambda: once(plain) == [] and all(r["is_written"] for r in plain.json("runs")["runs"]))
+    events = []
+    wait_for(lambda: events.extend(once(plain)) or "runs_ended" in events)
+    assert (events, once(plain)) == (["run_failed", "runs_ended"], [])
+    assert all(run["is_written"] for run in plain.json("runs")["runs"])
+    [listed] = plain.json("runs", "--broken", "--schedule", "daily")["runs"]
+    assert listed["reason"] == "No page succeeded. The commonest failure is HTTP 404."
     failed, done = plain.json("runs")["runs"]
     assert (failed["outcome"], done["outcome"], len(names_in("out"))) == ("failed", "done", 1)
 

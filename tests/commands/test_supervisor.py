@@ -138,6 +138,7 @@ def test_a_schedule_runs_once_whatever_interrupts_it(lab, site, monkeypatch):
         assert once(lab) == ["schedule_started"]
         lab.run("wait", "tree", "--timeout", 30)
         assert (once(lab), once(lab)) == (["finished"], [])
+        assert lab.json("schedules")["schedules"][0]["runs"]["done"] == 1
 
     run_and_finish()
     run_and_finish()

@@ -23,7 +23,9 @@ from fleet.cli.options import (
     timeout_option,
 )
 from fleet.cli.run_view import (
+    MANY_RUNS,
     RunProgress,
+    broken_list,
     change,
     check_results,
     coverage,
@@ -117,14 +119,15 @@ def render_run(result: Ran, width: int) -> Lines:
     if not result.runs:
         yield "No run is broken, so nothing was run."
     elif result.detached:
-        yield runs_table(result.runs, width)
+        if len(result.runs) <= MANY_RUNS:
+            yield runs_table(result.runs, width)
         which = result.runs[0].id if len(result.runs) == 1 else "ID"
         yield f"Queued {counted(len(result.runs), 'run')}. `fleet wait --run {which}` waits."
     else:
         yield from ended_runs(result.runs, width)
 
 
-@click.command("runs", epilog=example("fleet runs books", "fleet runs books --run last"))
+@click.command("runs", epilog=example("fleet runs --broken", "fleet runs books --run last"))
 @spider_argument
 @run_option("Show this run, with its fields, checks and stats.")
 @option(
@@ -133,29 +136,54 @@ def render_run(result: Ran, width: int) -> Lines:
     shell_complete=completion.runs,
     help="Publish this run's rejected output, and compare later runs with it.",
 )
-@option("-n", "--limit", help=f"Runs to list. Default: {SHOWN_RUNS}; with --json, all.")
+@option("--broken", help="Only the latest run of each spider and arguments, if that is broken.")
+@option(
+    "--since",
+    metavar="WHEN",
+    help="Only runs that began, or broke, since then: 12h, yesterday or 2026-01-31.",
+)
+@option("--schedule", metavar="NAME", help="Only this schedule's runs.")
+@option("--dismiss", help="With --run or --broken, stop counting those runs as broken.")
+@option("-n", "--limit", help=f"Runs to list. Default: {SHOWN_RUNS}; with --json or --broken, all.")
 @fleet_command(Fleet.runs)
 def runs_command(fleet: Fleet, terminal: Terminal, limit: int | None, **options: Any) -> RunList:
     """List the runs of SPIDER or of all spiders, latest first.
 
     The Change column compares a run's items with the last good run of that spider and arguments.
     """
-    result = fleet.runs(limit=limit or (None if terminal.as_json else SHOWN_RUNS), **options)
+    is_whole = terminal.as_json or options["broken"]
+    result = fleet.runs(limit=limit or (None if is_whole else SHOWN_RUNS), **options)
+    if options["dismiss"]:
+        return terminal.show(result, lambda done: [f"Dismissed {counted(len(done.runs), 'run')}."])
+    if options["broken"]:
+        return terminal.show(result, render_broken, terminal.width)
     if options["accept"] is not None:
         return terminal.show(result, lambda listed: ended_runs(listed.runs, terminal.width))
     if options["run"] is not None:
         return terminal.show(result, lambda listed: render_one_run(listed.runs[0]))
-    return terminal.show(result, render_runs, terminal.width)
+    is_filtered = options["since"] is not None or options["schedule"] is not None
+    return terminal.show(result, render_runs, terminal.width, is_filtered=is_filtered)
 
 
-def render_runs(result: RunList, width: int) -> Lines:
+def render_broken(result: RunList, width: int) -> Lines:
+    if not result.runs:
+        yield "No run is broken."
+        return
+    yield from broken_list(result.runs, width)
+    more = f" {result.older:,} more are not shown (see --limit)." * bool(result.older)
+    yield f"{counted(len(result.runs), 'broken run')}.{more} After a fix, run `fleet run --broken`."
+
+
+def render_runs(result: RunList, width: int, *, is_filtered: bool = False) -> Lines:
     if result.runs:
         yield runs_table(result.runs, width, history=True)
         yield from live_warnings(result.runs)
         latest_by_spider = {run.spider: run for run in reversed(result.runs)}
         for run in latest_by_spider.values():
-            if run.outcome == "failed" and run.detail:
-                yield plain(f"{run.id}: {run.detail}", "red")
+            if run.reason:
+                yield plain(f"{run.id}: {run.reason}", "red")
+    elif is_filtered:
+        yield "There are no such runs."
     else:
         yield "There are no runs yet. Begin one with `fleet run`."
     if result.older:

@@ -12,7 +12,7 @@ from fleet.cli.main import example
 from fleet.cli.options import fleet_command, option
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import UNKNOWN, Lines, green_or_red, plain, problems, table
-from fleet.commands.supervisor import ScheduleList
+from fleet.commands.supervisor import ScheduleList, ScheduleRow
 from fleet.errors import Exit
 from fleet.listener import Listener
 from fleet.supervisor.events import Event, try_targets
@@ -73,7 +73,7 @@ def _now() -> str:
 @click.command("schedules", epilog=example("fleet schedules --json"))
 @fleet_command(Fleet.schedules)
 def schedules_command(fleet: Fleet, terminal: Terminal) -> ScheduleList:
-    """Show when each schedule was last due and is next due, in its own time zone."""
+    """Show how each schedule last went and when it is next due, in its own time zone."""
     result = terminal.show(fleet.schedules(), render_schedules)
     for text in result.warnings:
         terminal.warn(text)
@@ -89,7 +89,7 @@ def render_schedules(result: ScheduleList) -> Lines:
             (
                 f"{row.name}\n{row.spider}",
                 f"{row.cron}\n{row.timezone}",
-                f"{_short(row.last_run)}\n{row.outcome}" if row.last_run else never,
+                f"{_short(row.last_run)}\n{_ending(row)}" if row.last_run else never,
                 (_short(row.next_run) if row.next_run else "never") + "\ndue" * row.overdue,
             )
             for row in result.schedules
@@ -98,11 +98,17 @@ def render_schedules(result: ScheduleList) -> Lines:
     for row in result.schedules:
         if row.detail and row.outcome != "started":
             yield f"{row.name}: {row.detail}"
+        if row.runs and row.runs.broken:
+            yield plain(f"`fleet runs --broken --schedule {row.name}` says what is still broken.")
     yield from problems(redis=result.redis_error)
     if result.supervisor:
         yield f"{result.supervisor} is supervising."
     elif result.schedules and not result.redis_error:
         yield "No supervisor is running now. Only `fleet supervise` starts these."
+
+
+def _ending(row: ScheduleRow) -> str | None:
+    return str(row.runs).replace(", ", "\n").replace(" (", "\n(") if row.runs else row.outcome
 
 
 def _short(moment: str) -> str:

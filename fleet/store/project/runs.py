@@ -149,6 +149,7 @@ class Run(Record, Totals, Arguments):
     attempts: int = 0
     can_resume: bool = False
     resumes: bool = False
+    was_reopened: bool = False  # By `retry`, after it had ended.
     stop_asked: bool = False
     placement: dict[str, int] = field(default_factory=dict)
     avoided: list[str] = field(default_factory=list)
@@ -179,6 +180,7 @@ class Run(Record, Totals, Arguments):
     is_dismissed: bool = False  # It no longer counts as broken.
     has_item_list: bool = False
     is_exported: bool = False
+    write_error: str | None = None  # Why the last try to finish its output failed.
     is_lost: bool = False  # Redis lost writes, so its output must get no more items.
 
     @classmethod
@@ -280,7 +282,7 @@ class Runs:
         """The run as it is now stored, or None if it has changed since it was read."""
         names, saved = self._names, replace(run, revision=run.revision + 1)
         keys = [names.run(run.id), names.runs, names.runs_of(run.spider)]
-        keys += [names.open_runs, names.ended_runs]
+        keys += [names.open_runs, names.ended_runs, names.run_series]
         args = [run.id, run.revision, saved.dump(), run.created_at]
         args += [int(run.is_open), int(run.is_going), _ENDED_SECONDS]
         return saved if scripts.run(self._client, "project/save_run", keys, args) else None
@@ -313,11 +315,15 @@ class Runs:
         return self.get([run_id]).get(run_id)
 
     def ids(
-        self, spider: str | None = None, limit: int | None = None, until: float = math.inf
+        self,
+        spider: str | None = None,
+        limit: int | None = None,
+        until: float = math.inf,
+        since: float = 0,
     ) -> list[str]:
-        """Of those created by `until`. The latest first."""
-        index = self._index(spider)
-        ids: Any = self._client.zrevrangebyscore(index, until, 0, 0, -1 if limit is None else limit)
+        """Of those created between `since` and `until`. The latest first."""
+        count = -1 if limit is None else limit
+        ids: Any = self._client.zrevrangebyscore(self._index(spider), until, since, 0, count)
         return [run_id.decode() for run_id in ids]
 
     def latest(self, spider: str | None = None, limit: int | None = None) -> list[Run]:

@@ -28,7 +28,8 @@ class Memory(Record):
     `windows` has each spider's crawl, pages and successes when its failure rate was last taken.
     `watched` are jobs that were alive when last seen. `away` are hosts that were down or are new,
     and have not been seen with the current release since. `pooled` are the hosts of every pool.
-    Runs that ended up to `runs_through` have been alerted on.
+    Runs that ended up to `runs_through` have been alerted on, but for those that are `awaited`:
+    by command, the ids of those that wait for its other runs.
     """
 
     revision: int = 0
@@ -39,6 +40,7 @@ class Memory(Record):
     away: list[str] = field(default_factory=list)
     runs_through: float = 0
     pooled: list[str] = field(default_factory=list)
+    awaited: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 -- Replace a run's record and index it, unless someone has changed the record since it was read.
--- KEYS: the run, all runs, its spider's runs, open runs, ended runs
+-- KEYS: the run, all runs, its spider's runs, open runs, ended runs, the hash of their series
 -- ARGV: run id, the revision that was read, the new record, when it was created,
 --   1 if it is open, 1 if it is going, seconds to list it among the ended
 -- Returns 1 if it was replaced, or else 0.
-local run, all_runs, spider_runs, open_runs, ended_runs = unpack(KEYS)
+local run, all_runs, spider_runs, open_runs, ended_runs, series = unpack(KEYS)
 local id, revision, record, created_at, is_open, is_going, ended_seconds = unpack(ARGV)
 local time = redis.call('TIME')
 local now = time[1] + time[2] / 1e6
@@ -16,6 +16,8 @@ if before.revision ~= tonumber(revision) then return 0 end
 redis.call('ZREMRANGEBYSCORE', ended_runs, '-inf', now - ended_seconds)
 
 redis.call('SET', run, record)
+-- A lasting crawl can be resumed with other arguments, or by a schedule.
+if before.kind == 'start' then redis.call('HDEL', series, id) end
 redis.call('ZADD', all_runs, created_at, id)
 redis.call('ZADD', spider_runs, created_at, id)
 if is_open == '1' then redis.call('ZADD', open_runs, created_at, id) else redis.call('ZREM', open_runs, id) end
