@@ -18,12 +18,9 @@ A = TypeVar("A", bound=Arguments)
 
 def dated(fleet: Context, spider: str, asked: A, times: Times) -> A:
     """With the dates of its own arguments and of the inventory's. Those that it has, it keeps."""
-    if asked.dated_at:
-        then = datetime.fromisoformat(asked.dated_at)
-        times = Times(then.timestamp(), then.tzinfo)
     written = asked.args_as_written
     texts = {**fleet.inventory.spider(spider).args, **written}.values()
-    asked = with_dates_of(fleet.store, spider, asked, texts, times)
+    asked = with_dates_of(fleet, spider, asked, texts, times)
     if not asked.dates:
         return asked
     args = {name: with_dates(value, asked.dates) for name, value in written.items()}
@@ -41,13 +38,17 @@ def dated_run(fleet: Context, run: Run, times: Times) -> Run:
     return replace(run, args=inherited | run.args)
 
 
-def with_dates_of(store: Store, spider: str, asked: A, texts: Iterable[str], times: Times) -> A:
-    """With a value for each placeholder in the texts."""
+def with_dates_of(fleet: Context, spider: str, asked: A, texts: Iterable[str], times: Times) -> A:
+    """With a value for each placeholder in the texts, as of when it got its first."""
     if not (missing := [each for each in dates_in(texts) if each not in asked.dates]):
         return asked
+    if asked.dated_at:
+        then = datetime.fromisoformat(asked.dated_at)
+        times = Times(then.timestamp(), then.tzinfo)
     if _has_last_success(missing):
         seeded_from = asked.seeded_from if isinstance(asked, Run) else ""
-        last, first = _progress(store, series_name(spider, asked.args_as_written), seeded_from)
+        series = series_name(spider, asked.args_as_written)
+        last, first = _progress(fleet.store, series, seeded_from)
         times = replace(times, last_success=last, first_run=first)
     now = datetime.fromtimestamp(times.now).astimezone(times.zone).isoformat()
     dates = asked.dates | {each: date_of(each, times) for each in missing}

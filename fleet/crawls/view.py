@@ -7,7 +7,7 @@ from typing import Literal
 
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
-from fleet.crawls.dates import dated
+from fleet.crawls.dates import dated, with_dates_of
 from fleet.crawls.fields import Shortfall, shortfalls, with_examples
 from fleet.inventory import Host, Inventory, Spider
 from fleet.inventory.hosts import Workers
@@ -173,13 +173,11 @@ class CrawlView:
         return info is not None and info.inputs == self.inputs and not info.untrusted_scrapy
 
     def spec_for(self, host: Host, release: str | None = None) -> JobSpec:
-        spec = spec_for(self.inventory, host, self.name, release or self.release, self.desired)
         # It may never have been started, or the inventory may have gained a date since.
-        dates = dated(self.crawl.fleet, self.name, self.desired, Times(self.snapshot.now)).dates
-        if dates != self.desired.dates:
-            desired = replace(self.desired, dates=dates)
-            filled = spec_for(self.inventory, host, self.name, release or self.release, desired)
-            spec = replace(filled, inputs=spec.inputs)
+        texts, times = self.config.args.values(), Times(self.snapshot.now)
+        desired = with_dates_of(self.crawl.fleet, self.name, self.desired, texts, times)
+        spec = spec_for(self.inventory, host, self.name, release or self.release, desired)
+        spec = spec if desired is self.desired else replace(spec, inputs=self.inputs)
         run = self.crawl.run
         return replace(spec, run=self.crawl.id, shared=run.workers > 1) if run else spec
 

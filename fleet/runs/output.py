@@ -40,7 +40,7 @@ def with_output(fleet: Context, run: Run, typed: Output | None, times: Times, fo
     texts = [typed.to, typed.table or ""]
     texts = [with_dates(text, {f"{{{name}}}": "" for name in args}) for text in texts]
     # A lasting crawl that is resumed has older dates than its new output.
-    named = with_dates_of(fleet.store, run.spider, replace(run, dates={}), texts, times)
+    named = with_dates_of(fleet, run.spider, replace(run, dates={}, dated_at=None), texts, times)
     moment = datetime.fromtimestamp(times.now, times.zone)
     values = {"spider": run.spider, "run": run.id, "date": f"{moment:%Y-%m-%d}"}
     values |= {"time": f"{moment:%H-%M-%S}"} | {p[1:-1]: v for p, v in named.dates.items()} | args
@@ -50,7 +50,8 @@ def with_output(fleet: Context, run: Run, typed: Output | None, times: Times, fo
     )
     rows = destination_at(output).row_format
     settings = run.settings | {KEEP_ITEMS: "True", OUTPUT: rows.dump()}
-    return replace(named, dates=named.dates | run.dates, output=output, settings=settings)
+    run = replace(run, dates=named.dates | run.dates, dated_at=run.dated_at or named.dated_at)
+    return replace(run, output=output, settings=settings)
 
 
 def resolved(template: str, values: Mapping[str, str], folder: Path, inventory: Path) -> str:

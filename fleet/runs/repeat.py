@@ -80,6 +80,9 @@ def _repeat_of(fleet: Context, old: Run, url: str | None, now: float) -> Run:
         raise UsageError("It is a lasting crawl.", f"Use `fleet start {old.spider}`.")
     if old.seeded_from and not has_seeds(fleet.store, old):
         raise UsageError("Its start URLs are no longer in Redis.", "Give its own command again.")
+    hosts = chosen_hosts(fleet) or old.hosts
+    if hosts and not any(name in hosts for host in fleet.inventory.hosts for name in host.names):
+        raise UsageError("Its hosts are no longer in the inventory.", "Name others with --host.")
     workers = old.asked_workers or old.workers
     alone = why_alone(fleet, old.spider) if workers > 1 else None
     run = Run(
@@ -87,7 +90,7 @@ def _repeat_of(fleet: Context, old: Run, url: str | None, now: float) -> Run:
         old.spider,
         now,
         repeat_of=old.id,
-        hosts=chosen_hosts(fleet) or old.hosts,
+        hosts=hosts,
         workers=1 if alone else workers,
         asked_workers=workers,
         why_alone=alone,

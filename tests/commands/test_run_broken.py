@@ -7,11 +7,11 @@ import pytest
 
 from fleet import FleetError
 from fleet.commands.runs import broken_runs
-from fleet.runs import repeat
 from fleet.runs.record import has_seeds
 from fleet.store.project.runs import Output
 from tests.commands.test_dates import Nights
 from tests.support.dashboard import fleet_of, record_run
+from tests.support.databases import PASSWORD, running
 from tests.support.web import Reply
 
 
@@ -77,6 +77,7 @@ def test_a_run_that_cannot_be_repeated_is_named_and_holds_up_no_other(plain, tmp
     failed = {"outcome": "failed"}
     elsewhere = Output(f"{tmp_path}/file/a.csv", step="closed")
     left_out = {
+        record_run(plain, 5, "closures", hosts=["old"], **failed): "--host",
         record_run(plain, 4, "touchy", kind="start", **failed): "fleet start touchy",
         record_run(plain, 3, "ordered", seeded_from="gone", **failed): "no longer in Redis",
         record_run(plain, 2, "queryless", output=elsewhere, **failed): "file/a.csv",
@@ -92,18 +93,18 @@ def test_a_run_that_cannot_be_repeated_is_named_and_holds_up_no_other(plain, tmp
         ran.check()
 
 
-def test_a_password_that_was_not_stored_is_given_again(plain, monkeypatch):
-    name, url = "postgresql://127.0.0.1:1/shop", "postgresql://me:hunter22@127.0.0.1:1/shop"
-    output = Output(name, key="sku", needs_password=True, step="closed")
-    record_run(plain, 1, "walk", outcome="failed", output=output)
-    assert "Add -o with that" in plain.run("run", "--broken", exit=2).stderr
-    other = plain.run("run", "--broken", "-o", url + "2", exit=2)
-    assert "No broken run needs" in other.stderr and "hunter22" not in other.output
-
-    fleet = fleet_of(plain)
-    monkeypatch.setattr(repeat, "check_outputs", lambda *_, **__: None)
-    [run], _ = repeat.plan_repeats(fleet, broken_runs(fleet), url, attended=True)
-    assert run.output == Output(url, key="sku")
+@pytest.mark.slow
+def test_a_password_that_was_not_stored_is_given_again(plain, site):
+    with running("postgresql") as database:
+        site.routes["/0"] = Reply(status=404)
+        plain.run("run", "walk", "-a", f"url={site.seed}", "-o", database.url, "--key=url", exit=1)
+        del site.routes["/0"]
+        assert "Add -o with that" in plain.run("run", "--broken", exit=2).stderr
+        other = plain.run("run", "--broken", "-o", database.url + "2", exit=2)
+        assert "No broken run needs" in other.stderr and PASSWORD not in other.output
+        [run] = plain.json("run", "--broken", "-o", database.url)["runs"]
+        assert (run["key"], [row["url"] for row in database.rows("walk")]) == ("url", [site.seed])
+        assert PASSWORD not in fleet_of(plain).store.runs.find(run["id"]).dump()
 
 
 def test_options_that_would_change_the_runs_are_refused(plain):
