@@ -20,7 +20,7 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 from fleet.egg.contents import Contents, Egg, check_size, unreadable
 from fleet.errors import UsageError
-from fleet.store.advice import OLDEST_SCRAPY_REDIS
+from fleet.store.advice import OLDEST_REDIS_PY, OLDEST_SCRAPY_REDIS
 
 ENTRY_MODULE = "_fleet_entry"
 ENTRY_POINTS = "EGG-INFO/entry_points.txt"
@@ -32,7 +32,7 @@ _FLEET_PACKAGE = Path(__file__).parents[1]
 BUNDLED = {
     "six": "1.15",
     "async_timeout": "4.0.3",
-    "redis": "4.2",
+    "redis": OLDEST_REDIS_PY,
     "scrapy_redis": OLDEST_SCRAPY_REDIS,
 }
 _LICENCE = re.compile(r"[^/]+-info/(licenses/)?(LICEN[CS]E|COPYING|NOTICE|AUTHORS)[^/]*")

@@ -10,7 +10,12 @@ from fleet.findings.evidence import Evidence, Findings, problem, problem_if, war
 from fleet.jobs.launch import WorkerDiedError
 from fleet.releases.guards import PROTECT_HOST, host_is_open
 from fleet.scrapyd.errors import INSTALL_PKG_RESOURCES
-from fleet.store.advice import NEWEST_TESTED_SCRAPY, OLDEST_SCRAPY_REDIS, USE_SHARED_DUPEFILTER
+from fleet.store.advice import (
+    NEWEST_TESTED_SCRAPY,
+    OLDEST_SCRAPY,
+    OLDEST_SCRAPY_REDIS,
+    USE_SHARED_DUPEFILTER,
+)
 
 _SEE_SCRAPYD = "See Scrapyd's own output."
 _MAKE_ROOM = "Stop a job (see `fleet jobs`), or raise max_proc in scrapyd.conf."
@@ -18,7 +23,7 @@ _COMPARED = {"python": "Python", "scrapy": "Scrapy", "scrapy-redis": "scrapy-red
 _NAMES = {**_COMPARED, "scrapyd": "Scrapyd"}
 _OLDEST = {
     "python": "3.10",
-    "scrapy": "2.11",
+    "scrapy": OLDEST_SCRAPY,
     "scrapy-redis": OLDEST_SCRAPY_REDIS,
     "scrapyd": "1.4.3",
 }

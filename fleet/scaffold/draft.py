@@ -25,6 +25,7 @@ class Draft:
     name: str = ""
     path: str = "."
     settings_module: str | None = None
+    include_dependencies: bool = False
     redis_url: str = "redis://127.0.0.1:6379/0"
     redis_password: str = ""
     hosts: list[DraftHost] = field(default_factory=list)

@@ -122,6 +122,7 @@ def _lines(draft: Draft) -> Iterator[str]:
             "name": draft.name,
             "path": draft.path,
             "settings_module": draft.settings_module,
+            "include_dependencies": draft.include_dependencies,
         },
         "redis": {"url": draft.redis_url, "password": draft.redis_password},
         "defaults": {"workers": 1},

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 from fleet.egg.settings import chosen_settings, read_config, settings_modules_in
 from fleet.errors import UsageError
 from fleet.inventory import Project
+from fleet.packages import find_requirements
 from fleet.scaffold.draft import (
     Draft,
     DraftHost,
@@ -44,6 +45,10 @@ def draft_for_project(folder: Path) -> Draft:
     _add_hosts(draft, targets, source)
     project = Project(draft.name, folder)
     draft.settings_module = chosen_settings(project)
+    try:
+        draft.include_dependencies = find_requirements(folder) is not None
+    except UsageError as error:
+        draft.note("project", f"{error} Then set include_dependencies = true.")
     try:
         _add_redis(draft, read_settings(project))
     except UsageError as error:

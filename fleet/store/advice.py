@@ -8,6 +8,8 @@ from .crawl.failures import SITE_BUDGET
 from .crawl.politeness import BAN_SETTING, LIMITS_SETTING
 from .project.spiders import PROXY_SETTING, SpiderInfo
 
+OLDEST_SCRAPY = "2.11"
+OLDEST_REDIS_PY = "4.2"
 OLDEST_SCRAPY_REDIS = "0.9.1"
 NEWEST_TESTED_SCRAPY = "2.19"
 USE_TESTED_SCRAPY = f"Install Scrapy {NEWEST_TESTED_SCRAPY} on the hosts, or upgrade fleet."

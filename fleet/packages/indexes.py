@@ -1,0 +1,312 @@
+"""Where packages come from: the indexes that a project and this machine name, and their logins.
+
+uv reads only its own configuration. A name that pip, PDM or Poetry would look up in a private
+index would go to the public one, so uv is told of theirs too, and asks the private ones first.
+"""
+
+import configparser
+import os
+import re
+import sys
+import tomllib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import quote, unquote
+
+from fleet.errors import UsageError
+from fleet.inventory.variables import VARIABLE, Variables, read_text, with_home
+from fleet.redaction import MASK, redact
+
+# An extra one is asked before the default one, and an explicit one only for its own packages.
+Kind = Literal["default", "extra", "explicit", "links", "no-index", "trusted"]
+
+PIP_OPTIONS: dict[str, Kind] = {
+    "index-url": "default",
+    "extra-index-url": "extra",
+    "find-links": "links",
+    "no-index": "no-index",
+    "trusted-host": "trusted",
+}
+_PYPI = "https://pypi.org/simple"
+_LOGIN = re.compile(r"(?:(?<=http://)|(?<=https://))([^\s/]+)@")
+_ORIGIN = re.compile(r"(?<=://)[^/]*")
+_UV_VARIABLES: dict[str, Kind] = {
+    "UV_DEFAULT_INDEX": "default",
+    "UV_INDEX_URL": "default",
+    "UV_INDEX": "extra",
+    "UV_EXTRA_INDEX_URL": "extra",
+    "UV_FIND_LINKS": "links",
+    "UV_INSECURE_HOST": "trusted",
+}
+
+
+@dataclass(frozen=True)
+class Index:
+    """`url` may have a login and `${VARIABLES}`. `packages` may come from nowhere else."""
+
+    url: str
+    kind: Kind
+    name: str = ""
+    packages: tuple[str, ...] = ()
+
+    @classmethod
+    def at(cls, place: str, kind: Kind, folder: Path, name: str = "") -> "Index":
+        is_path = kind not in ("no-index", "trusted") and not re.search(r"://|^\$", place)
+        return cls((folder / with_home(place)).resolve().as_uri() if is_path else place, kind, name)
+
+    @property
+    def is_pypi(self) -> bool:
+        return bool(re.match(r"https?://pypi\.(python\.)?org(/|$)", self.url))
+
+    def concealed(self) -> "Index":
+        return replace(self, url=without_logins(self.url))
+
+
+def in_order(project: list[Index], machine: list[Index]) -> list[Index]:
+    """As they are to be asked: the project's, this machine's, and PyPI last if at all.
+
+    uv takes a name only from the first index that has it, and asks the default one last.
+    """
+
+    def of(indexes: list[Index], kind: Kind) -> list[Index]:
+        return [each for each in indexes if each.kind == kind and not each.is_pypi]
+
+    both = [*project, *machine]
+    asked = [*of(project, "extra"), *of(project, "default"), *of(machine, "extra")]
+    adds_pypi = any(each.is_pypi and each.kind == "extra" for each in both)
+    if adds_pypi or not of(project, "default"):
+        mirror = of([each for each in machine if each.kind == "default"][:1], "default")
+        asked += mirror + [Index(_PYPI, "default")] * (adds_pypi or not mirror)
+    asked = [
+        *(replace(each, kind="extra") for each in asked[:-1]),
+        replace(asked[-1], kind="default"),
+    ]
+    return [*asked, *(each for each in both if each.kind not in ("default", "extra"))]
+
+
+def without_logins(text: str) -> str:
+    """One whose secret part is a variable stays, so that another machine knows what to fill in."""
+    return _LOGIN.sub(lambda m: m[0] if re.fullmatch(r"([^:]*:)?\$\{\w+\}", m[1]) else "", text)
+
+
+def read_toml(file: Path) -> dict[str, Any]:
+    """Empty if there is no such file."""
+    if not file.is_file():
+        return {}
+    try:
+        return tomllib.loads(read_text(file, "a TOML file", "Check its permissions."))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{file} is not valid TOML: {error}.", "Correct that line.") from None
+
+
+# What each tool's configuration names
+
+
+def of_uv(table: dict[str, Any], folder: Path) -> Iterator[Index]:
+    for entry in table.get("index", ()):
+        kind: Kind = "default" if entry.get("default") else "extra"
+        kind = "links" if entry.get("format") == "flat" else kind
+        kind = "explicit" if entry.get("explicit") else kind
+        yield Index.at(entry["url"], kind, folder, entry.get("name", ""))
+    for options in (table.get("pip", {}), table):
+        for option, kind in PIP_OPTIONS.items():
+            if value := options.get(option):
+                places = value if isinstance(value, list) else [str(value)]
+                yield from (Index.at(place, kind, folder) for place in places)
+
+
+def of_pdm(table: dict[str, Any], folder: Path) -> Iterator[Index]:
+    for entry in table.get("source", ()):
+        if "url" not in entry:
+            raise UsageError(
+                f"Only PDM's own configuration has the URL of its source {entry['name']}.",
+                "Give it a url in pyproject.toml.",
+            )
+        url: str = entry["url"]
+        kind: Kind = "default" if entry["name"] == "pypi" else "extra"
+        if "username" in entry:
+            parts = (str(entry.get(key, "")) for key in ("username", "password"))
+            url = _with_login(url, ":".join(quote(part, safe="${}") for part in parts))
+        kind = "links" if entry.get("type") == "find_links" else kind
+        index = Index.at(url, kind, folder, entry["name"])
+        yield replace(index, packages=tuple(entry.get("include_packages", ())))
+
+
+def of_poetry(table: dict[str, Any], folder: Path) -> Iterator[Index]:
+    entries = table.get("dependencies", {})
+    sources = {name: e.get("source") for name, e in entries.items() if isinstance(e, dict)}
+    for entry in table.get("source", ()):
+        # A primary source takes the place of PyPI, unless that is listed too, which has no URL.
+        kinds: dict[str, Kind] = {
+            "explicit": "explicit",
+            "supplemental": "extra",
+            "secondary": "extra",
+        }
+        kind = kinds.get(entry.get("priority"), "default") if "url" in entry else "extra"
+        own = tuple(name for name, source in sources.items() if source == entry["name"])
+        yield replace(Index.at(entry.get("url", _PYPI), kind, folder, entry["name"]), packages=own)
+
+
+def of_pipenv(
+    sources: list[dict[str, Any]], entries: dict[str, Any], others: Kind
+) -> Iterator[Index]:
+    """`others` is the kind of all but the first."""
+    named = {name: e.get("index") for name, e in entries.items() if isinstance(e, dict)}
+    for position, entry in enumerate(sources):
+        url, name = re.sub(r"\$(\w+)", r"${\1}", entry["url"]), entry.get("name", "")
+        own = tuple(package for package, index in named.items() if position and index == name)
+        yield Index(url, others if position else "default", name, own)
+
+
+def of_this_machine() -> list[Index]:
+    """uv's own come before pip's, and the environment before files."""
+    found = []
+    for variable, kind in _UV_VARIABLES.items():
+        for value in os.environ.get(variable, "").replace(",", " ").split():
+            name, place = re.findall(r"(?:([\w.-]+)=)?(.+)", value)[0]
+            found.append(Index.at(place, kind, Path(), name))
+    for folder in reversed(_config_folders()):
+        found += of_uv(read_toml(folder / "uv/uv.toml"), folder / "uv")
+    options = _pip_options()
+    for option, kind in PIP_OPTIONS.items():
+        places = options.get(option, "").split()
+        if kind != "no-index" or set(map(str.lower, places)) & {"1", "true", "yes", "on"}:
+            found += (Index.at(place, kind, Path()) for place in places)
+    # pip passes over a folder that does not exist, and uv would not.
+    return [each for each in found if (path := local_path(each.url)) is None or path.exists()]
+
+
+def _config_folders() -> list[Path]:
+    """Each overrules those before it."""
+    system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
+    user = os.environ.get("XDG_CONFIG_HOME") or os.environ.get("APPDATA") or "~/.config"
+    return [*map(Path, system), Path("/etc"), with_home(user)]
+
+
+def _pip_options() -> dict[str, str]:
+    *system, user = _config_folders()
+    users = [with_home("~/.pip"), with_home("~/Library/Application Support/pip"), user / "pip"]
+    users += map(Path, filter(None, (sys.prefix, os.environ.get("VIRTUAL_ENV"))))
+    options: dict[str, str] = {}
+    if (chosen := os.environ.get("PIP_CONFIG_FILE", "")) != os.devnull:
+        options = _read_pip_files(f / name for f in system for name in ("pip/pip.conf", "pip.conf"))
+        # A machine's image adds folders as caches. Asked first, they would hide other versions.
+        extra = options.get("extra-index-url", "").split()
+        options["extra-index-url"] = " ".join(url for url in extra if url.startswith("http"))
+        files = [folder / name for folder in users for name in ("pip.conf", "pip.ini")]
+        options |= _read_pip_files([*files, Path(chosen)])
+    variables = {name[4:]: value for name, value in os.environ.items() if name.startswith("PIP_")}
+    return options | {name.lower().replace("_", "-"): v for name, v in variables.items() if v}
+
+
+def _read_pip_files(files: Iterable[Path]) -> dict[str, str]:
+    parser = configparser.RawConfigParser(strict=False)
+    for file in filter(os.path.isfile, files):
+        try:
+            parser.read_string(read_text(file, "pip's configuration", "Check its permissions."))
+        except configparser.Error:  # Its message would quote the line, which may have a password.
+            raise UsageError(f"{file} is not in pip's format.", "Correct it.") from None
+    sections = (parser[name] for name in ("global", "install") if name in parser)
+    return {key.replace("_", "-"): value for each in sections for key, value in each.items()}
+
+
+def local_path(url: str) -> Path | None:
+    from urllib.request import url2pathname  # It takes long to import.
+
+    return Path(url2pathname(url.removeprefix("file://"))) if url.startswith("file:") else None
+
+
+# Logging in
+
+
+class Access:
+    """Indexes with their logins, which are only ever in memory, a pipe and uv's environment."""
+
+    def __init__(self, indexes: Iterable[Index], folder: Path) -> None:
+        self.indexes = list(dict.fromkeys(indexes))
+        self._variables = Variables([folder])
+        self._logins: dict[str, str] = {}
+        self._hidden: dict[str, str] = {}
+        for index in self.indexes:
+            bare = _LOGIN.sub("", index.url)
+            if login := self._login_of(index):
+                self._logins.setdefault(self._filled(bare), login)
+            # Some indexes have a token in their path, and so in the address of each file.
+            for match in VARIABLE.finditer(bare.partition("://")[2].partition("/")[2]):
+                self._hidden[self._filled(match[0])] = match[0]
+
+    def signed(self, text: str) -> str:
+        """With the values of its variables, and with the login for each URL that needs one."""
+        return re.sub(r"\w+://\S+", lambda url: self._signed(url[0]), self.expand(text))
+
+    def expand(self, text: str) -> str:
+        return self._variables.expand(text, "The address of a package or an index")
+
+    def concealed(self, url: str) -> str:
+        """The opposite of `signed`."""
+        for value, variable in self._hidden.items():
+            url = re.sub(rf"(?<=/){re.escape(value)}(?=/)", variable, url) if value else url
+        return _LOGIN.sub("", url)
+
+    def masked(self, text: str) -> str:
+        secrets = [
+            unquote(login.partition(":")[2] or login.rstrip(":")) for login in self._logins.values()
+        ]
+        return _LOGIN.sub(f"{MASK}@", redact(text, [*secrets, *self._hidden]))
+
+    def environment(self) -> dict[str, str]:
+        """For uv, which asks PyPI if there is no default index."""
+        options = _pip_options()
+        variables = {name: v for name, v in os.environ.items() if name not in _UV_VARIABLES}
+        given = {
+            "UV_DEFAULT_INDEX": "".join(self._urls("default")),
+            "UV_INDEX": " ".join(self._urls("extra")),
+            "UV_FIND_LINKS": ",".join(self._urls("links")),
+            "UV_INSECURE_HOST": " ".join(self._urls("trusted")),
+        }
+        for number, index in enumerate(self.indexes):
+            if index.packages and (login := _LOGIN.search(self.signed(index.url))):
+                user, _, password = login[1].partition(":")
+                given[f"UV_INDEX_FLEET{number}_USERNAME"] = unquote(user)
+                given[f"UV_INDEX_FLEET{number}_PASSWORD"] = unquote(password)
+        pips = {"SSL_CERT_FILE": options.get("cert"), "SSL_CLIENT_CERT": options.get("client-cert")}
+        return {name: value for name, value in (pips | variables | given).items() if value}
+
+    def _urls(self, kind: Kind) -> list[str]:
+        urls = (self.signed(each.url) for each in self.indexes if each.kind == kind)
+        return list(dict.fromkeys(urls))
+
+    def _signed(self, url: str) -> str:
+        origin = _ORIGIN.findall(url)[0]
+        known = [each for each in self._logins if _ORIGIN.findall(each) == [origin]]
+        nearest = max(known, key=lambda each: _shared_length(each, url), default=None)
+        return _with_login(url, self._logins[nearest]) if nearest else url
+
+    def _login_of(self, index: Index) -> str:
+        if given := _LOGIN.search(self._filled(index.url)):
+            return ":".join(quote(unquote(part), safe="") for part in given[1].split(":", 1))
+        name = re.sub(r"\W", "_", index.name).upper()
+        for prefix in (f"UV_INDEX_{name}", f"POETRY_HTTP_BASIC_{name}") if name else ():
+            parts = [self._variables.get(f"{prefix}_{key}") for key in ("USERNAME", "PASSWORD")]
+            if any(parts):
+                return ":".join(quote(part or "", safe="") for part in parts)
+        return ""
+
+    def _filled(self, text: str) -> str:
+        """A variable that is not set is an error only once its address is used."""
+        try:
+            return self.expand(text)
+        except UsageError:
+            return ""
+
+
+def _with_login(url: str, login: str) -> str:
+    return url.replace("://", f"://{login}@", 1)
+
+
+def _shared_length(one: str, other: str) -> int:
+    pairs = zip(one.partition("://")[2], other.partition("://")[2], strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))

@@ -1,0 +1,167 @@
+"""Running uv, with a scratch folder, for one lock. No login is on its command line or in a file."""
+
+import base64
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
+from zipfile import ZIP_DEFLATED, ZipInfo
+
+from uv import find_uv_bin
+
+from fleet.errors import FleetError, UsageError
+from fleet.inventory.variables import with_home
+from fleet.packages.indexes import Access, Index, of_this_machine
+from fleet.packages.lock import Lock, Pin
+from fleet.packages.platforms import BY_HAND, Platform
+from fleet.packages.requirements import Requirements, find_requirements
+
+TIMEOUT = 900
+OTHER_VERSIONS = "`fleet deploy --upgrade` chooses the versions anew, for the hosts of today."
+NOT_PURE = "what it builds into is not pure Python."
+NOT_SOURCE = shutil.ignore_patterns(
+    ".venv", "venv", ".tox", ".scrapy", ".*_cache", "node_modules", "*.egg-info", "__pycache__"
+)
+
+_ERROR_LINES = 20
+_URL_WITH_LOGIN = re.compile(r"https?://[^\s/'\"]+@[^\s'\"]+")
+
+
+class UvError(FleetError):
+    """uv failed. The cause is in its own words."""
+
+
+@dataclass
+class Uv:
+    lock: Lock
+    folder: Path  # The project's, which may not exist.
+    scratch: Path
+    access: Access
+
+    def run(self, *arguments: str | Path, lines: Iterable[str] = (), macos: str = "") -> None:
+        command = [find_uv_bin(), *map(str, arguments), "--python", sys.executable]
+        command += ["--no-python-downloads", "--quiet", "--color", "never"]
+        command += ["--no-index"] * any(each.kind == "no-index" for each in self.access.indexes)
+        environment = self.access.environment() | {"UV_NO_WRAP": "1"}
+        environment |= {"MACOSX_DEPLOYMENT_TARGET": macos} if macos else {}
+        if "UV_CACHE_DIR" not in environment and not os.access(_caches(), os.W_OK):
+            environment["UV_CACHE_DIR"] = str(self.scratch / "cache")
+        with TemporaryFile() as output:  # A pipe would stay open for a build that outlives uv.
+            try:
+                ended = subprocess.run(
+                    command,
+                    input="".join(f"{self.access.signed(line)}\n" for line in lines).encode(),
+                    stdout=subprocess.DEVNULL,
+                    stderr=output,
+                    cwd=self.folder if self.folder.is_dir() else self.scratch,
+                    env=environment,
+                    timeout=TIMEOUT,
+                )
+            except subprocess.TimeoutExpired:
+                raise UvError(f"uv did not finish in {TIMEOUT} s.") from None
+            if ended.returncode:
+                output.seek(0)
+                raise UvError(self.access.masked(_gist(output.read().decode(errors="replace"))))
+
+    def pip(
+        self, verb: str, platform: Platform, *arguments: str | Path, lines: Iterable[str]
+    ) -> None:
+        target = ["--python-version", platform.python, "--python-platform", platform.target]
+        self.run("pip", verb, *arguments, *target, lines=lines, macos=platform.macos)
+
+    def new_folder(self) -> Path:
+        return Path(mkdtemp(dir=self.scratch))
+
+    def copy_of(self, source: Path) -> Path:
+        """A build would leave build/ and an egg-info in the folder itself."""
+        copy = self.new_folder() / source.name
+        return shutil.copytree(source, copy, ignore=NOT_SOURCE, ignore_dangling_symlinks=True)
+
+    def address(self, pin: Pin) -> str:
+        """Where this machine can get it."""
+        if "://" in pin.url:
+            return pin.url
+        if pin.url in self.lock.wheels:
+            file = self.new_folder() / pin.url.rpartition("/")[2]
+            file.write_bytes(base64.b64decode(self.lock.wheels[pin.url]))
+            return file.as_uri()
+        for folder in (self.folder, Path(self.lock.folder)):
+            if (file := Path(os.path.normpath(folder / pin.url))).is_file():
+                return file.as_uri()
+        raise FleetError(
+            f"The release has {pin.name} from the file {file}, which this machine lacks.",
+            "Run `fleet deploy` on a machine that has it, or put the package in an index.",
+        )
+
+
+@contextmanager
+def uv_for(lock: Lock, folder: Path, requirements: Requirements | None = None) -> Iterator[Uv]:
+    """The project's files and this machine have the logins that the lock leaves out."""
+    if requirements is None:
+        with suppress(UsageError):
+            requirements = find_requirements(folder)
+    # The project may have other indexes by now, so they give only their logins.
+    known = [*(indexes_of(requirements) if requirements else ()), *of_this_machine()]
+    known = [Index(each.url, "explicit", each.name) for each in known]
+    try:
+        with TemporaryDirectory(prefix="fleet-packages-") as scratch:
+            yield Uv(lock, folder, Path(scratch).resolve(), Access([*lock.indexes, *known], folder))
+    except OSError as error:
+        raise FleetError(
+            f"Can't prepare the packages: {error}.", "Check the permissions and the free space."
+        ) from None
+
+
+def indexes_of(requirements: Requirements) -> list[Index]:
+    """With one for each address that has a login, as uv leaves that out of what it resolves."""
+    texts = [*(line.text for line in requirements.lines), str(requirements.uv_settings)]
+    signed = _URL_WITH_LOGIN.findall(" ".join(texts))
+    return [*requirements.indexes, *(Index(url, "explicit") for url in signed)]
+
+
+def no_wheel(name: str, platform: Platform, why: str) -> FleetError:
+    return FleetError(
+        f"{name} has no wheel for {platform}, and {why}",
+        "Require a version that has one, or build its wheel on such a host (`pip wheel`) and "
+        f"offer it with --find-links. Or {BY_HAND}. {OTHER_VERSIONS}",
+    )
+
+
+def timeless(name: str, is_executable: bool) -> ZipInfo:
+    """A member of a zip file that is the same whenever and wherever it is made."""
+    member = ZipInfo(name)
+    member.create_system, member.compress_type = 3, ZIP_DEFLATED
+    member.external_attr = (0o100755 if is_executable else 0o100644) << 16
+    return member
+
+
+def cache_folder() -> Path:
+    """In the temporary folder for a user who has no home, as in some containers."""
+    if os.access(_caches(), os.W_OK):
+        return _caches() / "fleet" / "packages"
+    return Path(_temporary_cache().name)
+
+
+@cache
+def _temporary_cache() -> TemporaryDirectory[str]:
+    return TemporaryDirectory(prefix="fleet-packages-")
+
+
+def _caches() -> Path:
+    folder = with_home(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    if folder.is_absolute():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def _gist(output: str) -> str:
+    lines = [line for line in output.splitlines() if line.strip()]
+    return "\n".join(lines[:2] + lines[2:][-_ERROR_LINES:]).removeprefix("error: ")
