@@ -1,4 +1,4 @@
-"""A crawl's recent past: its history as a chart, and its latest failures and items."""
+"""A crawl's recent past: its history as a chart, and its latest items."""
 
 import json
 import math
@@ -8,14 +8,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from fleet.context import Context
-from fleet.crawls.failures import FailedRequest
 from fleet.store.crawl.history import TIERS, Bucket, History, StoredItem
-from fleet.store.crawl.records import CrawlRecords
 from fleet.store.project.jobs import BEAT_SECONDS
 from fleet.store.project.spiders import Keys
 
-FAILURES = 10
-REASONS = 8
 ITEMS = 5
 ITEM_BYTES = 16_000
 
@@ -167,19 +163,12 @@ def _shorten(text: str) -> str:
     return text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}…"
 
 
-# All of it
-
-
-@dataclass(frozen=True, kw_only=True)
-class RecentFailure(FailedRequest):
-    reason: str
+# Both
 
 
 @dataclass(frozen=True)
 class Activity:
     chart: Chart
-    failures: list[RecentFailure]
-    reasons: list[tuple[str, int]]
     items: list[Item]
 
 
@@ -188,15 +177,8 @@ def activity(
 ) -> Activity:
     """The chart covers `span` seconds, or else all the history there is."""
     store, redact = fleet.store, fleet.inventory.redact
-    names = store.names.crawl(crawl)
-    history = History(store.client, names, keys)
-    reasons = CrawlRecords(store.client, names, keys).failures.commonest_reasons(REASONS)
+    history = History(store.client, store.names.crawl(crawl), keys)
     return Activity(
         chart(history, store.now(), span, has_ended=has_ended),
-        [
-            RecentFailure(reason=redact(failure.reason), **vars(FailedRequest.of(failure, redact)))
-            for failure in history.latest_failures(FAILURES)
-        ],
-        [(redact(reason), count) for reason, count in reasons],
         [preview(stored, redact) for stored in history.latest_items(ITEMS, ITEM_BYTES)],
     )

@@ -10,6 +10,7 @@ from redis import RedisError
 
 from fleet.api import Fleet
 from fleet.commands.status import status_in
+from fleet.dashboard.failures import FailureLists
 from fleet.dashboard.runs import KnownArguments, RunHistory
 from fleet.errors import FleetError
 from fleet.jobs.snapshot import Snapshot, take_snapshot
@@ -26,10 +27,11 @@ class Reading:
         self._on_error = on_error
         self._details: dict[Hashable, object] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
-        self.fleet, self.status = snapshot.fleet, status_in(snapshot)
+        self.snapshot, self.fleet, self.status = snapshot, snapshot.fleet, status_in(snapshot)
         self.runs: RunHistory | None = None
         if self.status.redis.reachable:
-            self.runs = self._try(partial(RunHistory.of, snapshot, known))
+            lasting = [spider.name for spider in self.status.spiders if spider.has_lasting_crawl]
+            self.runs = self._try(partial(RunHistory.of, snapshot, lasting, known))
         self._taken = time.monotonic()
 
     @property
@@ -62,6 +64,7 @@ class Feed:
         slowest_host = max((host.timeout for host in fleet.hosts), default=0)
         self.stale_after = 2 * interval + slowest_host + fleet.inventory.redis.timeout
         self.problem: str | None = None
+        self.failure_lists = FailureLists()
         self._fleet = fleet
         self._reading: Reading | None = None
         self._next_look = time.monotonic()
@@ -70,6 +73,10 @@ class Feed:
         self._unreadable: set[str] = set()
         self._arguments: KnownArguments = {}
         threading.Thread(target=self._keep_looking, name="fleet-feed", daemon=True).start()
+
+    @property
+    def is_stale(self) -> bool:
+        return self._reading is None or self._reading.age > self.stale_after
 
     def latest(self, patience: float) -> Reading | None:
         """If a new look is due, wait up to `patience` seconds for it."""

@@ -15,6 +15,7 @@ from fleet.dashboard.page import crawl_sites, machines
 from fleet.dashboard.runs import Arguments, RunHistory, in_detail
 from fleet.names import fingerprint
 from fleet.runs.report import VERDICTS, RunStatus, shown_args
+from fleet.store.project.runs import Run
 
 # Each site is a dozen time series, and a broad crawl has 100,000 sites.
 SITES = 50
@@ -131,9 +132,10 @@ class StatusCollector(Collector):
         ]
         yield self._family("spider_runs", "Runs that are going.", ["spider", "outcome"], samples)
         runs = [
-            ([spider, args_label(run.args)], run)
+            ([spider, args], run)
             for spider in history.snapshot.spiders
-            for run in reading.once(("measured", spider), partial(measured, history, spider)) or ()
+            for args, run in reading.once(("measured", spider), partial(measured, history, spider))
+            or ()
         ]
         last = [(own, run) for own, run in runs if not run.is_going]
         current = [(own, run) for own, run in runs if run.is_going]
@@ -161,20 +163,28 @@ class StatusCollector(Collector):
         return family
 
 
-def measured(history: RunHistory, spider: str) -> list[RunStatus]:
-    """For each of the latest sets of arguments, the last run that ended and the one running."""
+def measured(history: RunHistory, spider: str) -> list[tuple[str, RunStatus]]:
+    """For each of the latest sets of arguments, the last run that ended and the one running.
 
-    def latest(arguments: dict[str, Arguments]) -> list[str]:
+    Each comes with its label, which has the arguments as written, and so is the same every night.
+    """
+
+    def label(args: Arguments) -> str:
+        return args_label(shown_args(history.snapshot.fleet, args))
+
+    def latest(arguments: dict[str, Arguments]) -> list[Run]:
         by_label: dict[str, str] = {}
         for run_id, args in arguments.items():
-            by_label.setdefault(args_label(shown_args(history.snapshot.fleet, args)), run_id)
+            by_label.setdefault(label(args), run_id)
             if len(by_label) == ARGUMENT_SETS:
                 break
-        return list(by_label.values())
+        return history.get(by_label.values())
 
-    running = {r.id: r.args for r in reversed(history.going(spider)) if r.outcome == "running"}
-    ended = [run for run in history.get(latest(history.arguments(spider))) if not run.is_going]
-    return in_detail(history, [*ended, *history.get(latest(running))])
+    going = reversed(history.going(spider))
+    running = {run.id: run.args_as_written for run in going if run.outcome == "running"}
+    runs = [run for run in latest(history.arguments(spider)) if not run.is_going] + latest(running)
+    labels = [label(run.args_as_written) for run in runs]
+    return list(zip(labels, in_detail(history, runs), strict=True))
 
 
 def args_label(args: Arguments) -> str:

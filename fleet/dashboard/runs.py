@@ -1,7 +1,9 @@
 """The runs as of one snapshot. Of the thousands that may be kept, only those in view are read."""
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from fleet.control.loop import up_to_date
 from fleet.jobs.snapshot import Snapshot
@@ -17,7 +19,8 @@ SEARCHED_RUNS = 1000
 ENDED_RUNS, GOING_RUNS = 100, 20
 
 Arguments = dict[str, str]
-# Each run's arguments, by spider and id. It outlives snapshots, so a search reads only new runs.
+# Each run's arguments as written, by spider and id. It outlives snapshots, so that a search reads
+# only new runs.
 KnownArguments = dict[str, dict[str, Arguments]]
 
 
@@ -30,14 +33,23 @@ class RunHistory:
     known: KnownArguments
 
     @classmethod
-    def of(cls, snapshot: Snapshot, known: KnownArguments) -> "RunHistory":
+    def of(cls, snapshot: Snapshot, lasting: Iterable[str], known: KnownArguments) -> "RunHistory":
+        """`lasting` are the spiders that have a lasting crawl."""
         stored = snapshot.fleet.store.runs
-        started = filter(None, map(stored.of_crawl, snapshot.infos))
+        started = filter(None, map(stored.of_crawl, lasting))
         runs = {run.id: run for run in (*stored.open(), *started)}
         return cls(snapshot, {run.id: run for run in up_to_date(snapshot, runs.values())}, known)
 
     def going(self, spider: str) -> list[Run]:
-        return [run for run in self.live.values() if run.spider == spider and run.is_going]
+        return self._going.get(spider, [])
+
+    @cached_property
+    def _going(self) -> dict[str, list[Run]]:
+        by_spider = defaultdict(list)
+        for run in self.live.values():
+            if run.is_going:
+                by_spider[run.spider].append(run)
+        return by_spider
 
     def ended_ids(self, spider: str, limit: int) -> list[str]:
         """The latest first."""
@@ -58,7 +70,7 @@ class RunHistory:
         ids, known = self.ended_ids(spider, SEARCHED_RUNS), self.known.get(spider, {})
         # A crawl can be resumed with other arguments.
         unsure = [each for each in ids if each not in known or each in self.live]
-        found = known | {run.id: run.args for run in self.get(unsure)}
+        found = known | {run.id: run.args_as_written for run in self.get(unsure)}
         self.known[spider] = {each: found[each] for each in ids if each in found}
         return self.known[spider]
 
@@ -75,6 +87,8 @@ class RunRow(Totals):
     seconds: float | None
     items_change: int | None
     warnings: int
+    broken: bool
+    is_empty: bool
 
     @classmethod
     def of(cls, run: RunStatus) -> "RunRow":
@@ -82,6 +96,8 @@ class RunRow(Totals):
             *(run.id, run.spider, run.args, run.verdict, run.started_at, run.seconds),
             items_change=run.items_change,
             warnings=len(run.warnings),
+            broken=run.broken,
+            is_empty=run.is_empty,
             **values_of(Totals, run),
         )
 
@@ -96,26 +112,22 @@ class RunsView:
     alike: list[RunRow]
 
 
-def last_runs(history: RunHistory) -> dict[str, RunRow]:
-    """Each spider's latest that has ended, whether `run` or `start` began it."""
-    ids = [each for spider in history.snapshot.spiders for each in history.ended_ids(spider, 1)]
-    return {row.spider: row for row in _rows(history, history.get(ids))}
-
-
-def shown_run(history: RunHistory, spider: str, asked: str | None) -> Run | None:
-    """The one that was asked for. If none was, one that is running, or else the last."""
-    if asked:
-        run = history.find(asked)
-        return run if run and run.spider == spider else None
+def default_run(history: RunHistory, spider: str, broken: Sequence[str]) -> Run | None:
+    """One that is running, or else the first of the `broken`, or else the last."""
     going = in_turn(history.going(spider))
     running = sorted((r for r in going if r.outcome == "running"), key=lambda r: r.kind != "start")
-    return next(iter(running or history.get(history.ended_ids(spider, 1)) or going), None)
+    return next(
+        iter(running or history.get(broken[:1] or history.ended_ids(spider, 1)) or going), None
+    )
 
 
 def runs_view(history: RunHistory, spider: str, shown: Run | None) -> RunsView:
     going, arguments = in_turn(history.going(spider)), history.arguments(spider)
     listed = [*(run.id for run in going[:GOING_RUNS]), *list(arguments)[:ENDED_RUNS]]
-    alike = [each for each, args in arguments.items() if shown and args == shown.args][:ENDED_RUNS]
+    series = shown and shown.args_as_written
+    alike = [each for each, args in arguments.items() if args == series][:ENDED_RUNS]
+    if shown and shown.id not in listed:
+        listed.append(shown.id)
     rows = {row.id: row for row in _rows(history, history.get({*listed, *alike}))}
     began = [rows[each] for each in alike if each in rows and rows[each].started_at]
     return RunsView(

@@ -1,6 +1,7 @@
 """The web server: who may look, the routes, none of which changes anything, and the address."""
 
 import errno
+import gzip
 import hashlib
 import hmac
 import logging
@@ -22,8 +23,8 @@ from fleet.errors import FleetError, UsageError
 from fleet.results import to_json
 
 PASSWORD_VARIABLE = "FLEET_DASHBOARD_PASSWORD"
-# A tab would rather have the last reading than wait for a silent host.
-PAGE_PATIENCE_SECONDS = 1
+# A tab would rather have the last reading than wait for a silent host, unless that one is stale.
+PAGE_PATIENCE_SECONDS, STALE_PATIENCE_SECONDS = 1, 5
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -100,14 +101,17 @@ def create_app(feed: Feed, access: Access) -> Flask:
 
     @app.get("/")
     def page() -> Response:
+        feed.latest(0)  # The look is then under way while the browser loads the scripts.
         return app.send_static_file("index.html")
 
     @app.get("/api/page")
     def page_data() -> Response:
-        reading = feed.latest(PAGE_PATIENCE_SECONDS)
+        # One who has just chosen something is waiting for it.
+        patience = 0 if "at_once" in request.args else PAGE_PATIENCE_SECONDS
+        reading = feed.latest(STALE_PATIENCE_SECONDS if feed.is_stale else patience)
         timing = {"interval": feed.interval, "stale_after": feed.stale_after}
-        view = page_view(reading, request.args) if reading else {}
-        return _json({"problem": feed.problem, **timing, **view})
+        view = page_view(reading, feed.failure_lists, request.args) if reading else {}
+        return _compressed(_json({"problem": feed.problem, **timing, **view}))
 
     @app.get("/api/status")
     def api_status() -> Response:
@@ -124,13 +128,20 @@ def create_app(feed: Feed, access: Access) -> Flask:
 def _fresh_reading(feed: Feed) -> Reading:
     """A program can't see a stale banner, so it gets an error in place of old figures."""
     reading = feed.latest(feed.stale_after)
-    if feed.problem or reading is None or reading.age > feed.stale_after:
+    if feed.problem or reading is None or feed.is_stale:
         abort(_refusal(503, feed.problem or "The fleet is taking too long to answer."))
     return reading
 
 
 def _json(result: object, indent: int | None = None) -> Response:
     return Response(to_json(result, indent) + "\n", mimetype="application/json")
+
+
+def _compressed(response: Response) -> Response:
+    if request.accept_encodings["gzip"]:
+        response.set_data(gzip.compress(response.get_data(), compresslevel=1))
+        response.content_encoding = "gzip"
+    return response
 
 
 def _refusal(code: int, reason: str) -> Response:

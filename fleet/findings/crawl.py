@@ -72,7 +72,8 @@ def _outlook(view: CrawlView, rest: Rest) -> str:
 
 
 def _clock(moment: float) -> str:
-    return time.strftime("%H:%M:%S", time.localtime(moment))
+    """With its zone, as it may be read in another. The dashboard shows it in the browser's."""
+    return time.strftime("%Y-%m-%d %H:%M:%S %z", time.localtime(moment))
 
 
 def paused_sites(view: CrawlView) -> Findings:

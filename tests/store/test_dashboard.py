@@ -1,5 +1,6 @@
 """The dashboard's history, routes and access, without a browser."""
 
+import gzip
 import json
 import socket
 import threading
@@ -10,11 +11,13 @@ from dataclasses import replace
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from fleet.commands.runs import broken_runs
 from fleet.dashboard import PASSWORD_VARIABLE
 from fleet.dashboard.activity import ITEM_BYTES, MAX_POINTS, activity, chart
 from fleet.dashboard.feed import Feed
 from fleet.dashboard.server import Access, create_app
 from fleet.local.servers import free_port
+from fleet.runs.record import Series
 from fleet.store import Store
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.history import TIERS
@@ -30,6 +33,7 @@ from tests.support.dashboard import (
     history_of,
     queue_run,
     record_run,
+    release_spiders,
     total,
 )
 from tests.support.queues import report
@@ -227,7 +231,59 @@ def test_a_run_is_charted_with_those_of_its_arguments_however_old(rig, stand_in)
     assert (runs["run"]["id"], runs["has_more"]) == (others[0], True)
     runs = client.get(f"/api/page?spider=tree&run={old[0]}").json["runs"]
     assert [row["id"] for row in runs["alike"]] == old
+    assert runs["rows"][-1]["id"] == old[0]
     assert client.get("/api/page?spider=tree&run=gone").json["runs"]["run"] is None
+
+
+def test_dated_nights_are_one_series_in_the_chart_and_the_metrics(rig, stand_in):
+    written = {"since": "{date}"}
+    ids = [record_run(rig, day, args={"since": str(day)}, written_args=written) for day in (2, 1)]
+    client = client_of(rig)
+    metrics = samples(client.get("/metrics").text)
+    assert [key[1] for key in metrics if key[0] == "fleet_last_run_items"] == ["since='{date}'"]
+    assert [row["id"] for row in client.get("/api/page").json["runs"]["alike"]] == ids
+
+
+def test_last_night_is_the_day_before_the_latest_run_and_whatever_is_still_broken(rig, stand_in):
+    names = release_spiders(rig, 6)
+    record_run(rig, 9, names[0])
+    old = record_run(rig, 9, names[1], outcome="failed")
+    record_run(rig, 4, names[2], outcome="failed")
+    record_run(rig, 3.5, names[2])
+    record_run(rig, 3, names[3], outcome="stopped")
+    record_run(rig, 3, names[4], items=0)
+    typo = record_run(rig, 3, "typo", outcome="failed")
+    record_run(rig, 3, "retired", outcome="failed", release="0")
+    client = client_of(rig)
+    client.get("/api/status")
+    view = json.loads(
+        gzip.decompress(client.get("/api/page", headers={"Accept-Encoding": "gzip"}).data)
+    )
+    assert view["night"]["counts"] == {"broken": 2, "going": 0, "done": 2, "stopped": 1}
+    [group] = view["night"]["broken"]
+    assert [(run["id"], bool(run["ended_at"])) for run in group] == [(old, True), (typo, False)]
+    assert {run.id for run in broken_runs(fleet_of(rig))} == {old, typo}
+    assert [row["name"] for row in view["spiders"]][:3] == [names[1], "typo", names[4]]
+    assert client.get(f"/api/page?run={typo}").json["runs"]["run"]["id"] == typo
+
+
+def test_any_page_of_failures_can_be_asked_for_and_the_first_needs_no_scan(
+    rig, stand_in, monkeypatch
+):
+    report(rig)
+    fail(rig, [Failure(f"http://a.test/{n}", "HTTP 500", "", "a", "job", n) for n in range(25)])
+    client = client_of(rig)
+    client.get("/api/status")
+
+    def shown(query):
+        failures = client.get(f"/api/page?{query}").json["failures"]
+        return failures["page"], failures["listed"], [row["time"] for row in failures["rows"]]
+
+    assert shown(f"page={'9' * 5000}") == (3, 25, [4, 3, 2, 1, 0])
+    assert shown("reason=HTTP&page=2") == (1, 0, [])
+    monkeypatch.delattr("fleet.store.crawl.failures.Failures.listed")
+    for typed in ("", "0", "-1", "x"):
+        assert shown(f"page={typed}") == (1, 25, list(range(24, 14, -1)))
 
 
 def test_a_run_that_is_newer_than_the_snapshot_does_not_hide_the_last(rig, stand_in):
@@ -241,6 +297,7 @@ def test_a_run_that_is_newer_than_the_snapshot_does_not_hide_the_last(rig, stand
 def test_only_the_runs_in_view_are_read(rig, stand_in, monkeypatch):
     for day in range(1, 301):
         record_run(rig, day)
+    Series(Store(rig.redis, rig.name)).save_index()
     client, loaded, load = client_of(rig, interval=0), [], Run.load
     client.get("/metrics")
     monkeypatch.setattr(Run, "load", lambda data: loaded.append(data) or load(data))
@@ -306,7 +363,7 @@ def test_redis_being_down_is_a_result_and_a_failed_look_is_an_error(rig, stand_i
     assert metrics["fleet_redis_up",] == 0
     assert ("fleet_spider_queued_requests", "tree") not in metrics
     answer = client.get("/api/page")
-    assert answer.json["activity"] is None
+    assert ("activity" in answer.json, answer.json["is_night_unknown"]) == (False, True)
     assert "hunter2" not in answer.text
 
 
@@ -316,11 +373,11 @@ def test_trouble_with_one_view_spares_the_others_and_the_status(rig, stand_in, m
     def page(span):
         return app.test_client().get(f"/api/page?span={span}").json
 
-    def slow_for_a_day(fleet, spider, keys, span):
+    def slow_for_a_day(fleet, spider, keys, span, **options):
         if span == DAY:
             reading.set()
             assert release.wait(30)
-        return activity(fleet, spider, keys, span)
+        return activity(fleet, spider, keys, span, **options)
 
     monkeypatch.setattr("fleet.dashboard.page.activity", slow_for_a_day)
     app.test_client().get("/api/status")
@@ -331,8 +388,9 @@ def test_trouble_with_one_view_spares_the_others_and_the_status(rig, stand_in, m
         assert slow.result()["activity"]
 
     rig.redis.hset(Store(rig.redis, rig.name).names.crawl("tree").failures, "id", "damaged")
-    damaged = page("6h")
-    assert (damaged["activity"], damaged["spider"]) == (None, "tree")
+    damaged = page("6h&page=2")
+    assert (damaged["failures"], damaged["spider"]) == (None, "tree")
+    assert damaged["activity"]
 
 
 def test_every_path_checks_the_host_header_and_the_password(rig, stand_in):

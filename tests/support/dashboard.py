@@ -11,6 +11,7 @@ from fleet.store.crawl.history import TIERS, History
 from fleet.store.crawl.lease import Call, Lease
 from fleet.store.crawl.results import WorkResult
 from fleet.store.crawl.script import CrawlScript
+from fleet.store.project.releases import Release
 from fleet.store.project.runs import Run
 from fleet.store.project.spiders import Keys
 
@@ -31,14 +32,24 @@ def beat(rig, report):
     history_of(rig).record("job", report)
 
 
+def script_of(rig):
+    return CrawlScript(rig.redis, Store(rig.redis, rig.name).names.crawl("tree"), KEYS)
+
+
 def fail(rig, failures):
-    script = CrawlScript(rig.redis, Store(rig.redis, rig.name).names.crawl("tree"), KEYS)
-    lease = Lease(script, "job", 60, takes_seeds=False, has_start=False)
+    lease = Lease(script_of(rig), "job", 60, takes_seeds=False, has_start=False)
     lease.sync(Call(1, [WorkResult.lost(failure.dump()) for failure in failures]))
 
 
 def count_sites(rig, pages):
     rig.redis.zadd(Store(rig.redis, rig.name).names.crawl("tree").site_pages, pages)
+
+
+def release_spiders(rig, count):
+    """On record only. Returns their names."""
+    names = [f"city_{number:03}" for number in range(count)]
+    Store(rig.redis, rig.name).releases.publish(Release("1", names), b"")
+    return names
 
 
 def record_run(rig, days_ago, spider="tree", **values):

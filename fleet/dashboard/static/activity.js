@@ -9,9 +9,12 @@ const SPANS = { auto: "Auto", "15m": "15 min", "1h": "1 h", "6h": "6 h", "24h": 
 
 export function activity(view, choice) {
   const { spider, activity, of_run, runs } = view;
-  if (!spider) return [];
+  if (view.is_gone) {
+    return [heading("Activity", crawlName(view)), empty("This run's charts, sites, failures and items are gone. It was begun by `fleet start`, and only its counts outlive its crawl.")];
+  }
+  if (!view.has_crawl) return [];
   const hasEnded = of_run && !isGoing(runs?.run ?? {});
-  const top = heading("Activity", crawlName(view), !hasEnded && tabs("Time span", choice, "span", SPANS));
+  const top = heading("Activity", crawlName(view), !hasEnded && tabs("Time span", { ...choice, spider }, "span", SPANS));
   if (!activity) return [top, empty(NO_REDIS)];
   const { points } = activity.chart;
   if (points.length < 2) return [top, empty(hasEnded ? "None is recorded. A run's activity is kept for 24 hours." : `No worker of this ${of_run ? "run" : "spider"} ran in this time.`)];

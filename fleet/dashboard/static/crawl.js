@@ -1,8 +1,8 @@
 // The chosen crawl's sites, failures and items.
 
 import { div, html, span } from "./dom.js";
-import { count, counted, duration, rate, size } from "./format.js";
-import { badge, crawlName, crawlSelector, empty, footnote, heading, NO_REDIS, table, tabs } from "./parts.js";
+import { count, counted, rate, size } from "./format.js";
+import { ago, badge, crawlName, crawlSelector, empty, footnote, heading, link, NO_REDIS, table, tabs } from "./parts.js";
 
 const SORTS = { queued: "Most queued", pages: "Most pages", failed: "Most failed" };
 const SITE_FIGURES = {
@@ -14,48 +14,60 @@ const SITE_FIGURES = {
 
 export function sites(view, choice) {
   const { spider, sites, activity } = view;
-  if (!spider) return [];
+  if (!view.has_crawl) return [];
   if (!sites) return [heading("Sites", crawlName(view)), empty(activity ? "Unknown, as only the worker runtime counts by site." : NO_REDIS)];
   const rows = sites.sites.map((site) => ({
     lead: [html("b", { class: "scraped" }, site.site), badge(site.state)],
     values: Object.values(SITE_FIGURES).map((figure) => figure(site)),
   }));
   return [
-    heading("Sites", crawlName(view), rows.length > 1 && tabs("Order of sites", choice, "sort", SORTS)),
+    heading("Sites", crawlName(view), rows.length > 1 && tabs("Order of sites", { ...choice, spider }, "sort", SORTS)),
     rows.length ? table(["Site", "State"], Object.keys(SITE_FIGURES), rows) : empty("None yet."),
     sites.has_more && footnote(`These are the first ${rows.length}. \`fleet sites ${crawlSelector(view)}\` lists more.`),
     sites.unsorted && footnote(`No worker has sorted ${counted(sites.unsorted, "queued request")} by site yet.`),
   ];
 }
 
-export function failures(view) {
-  const { status, spider, activity, of_run, runs } = view;
-  if (!spider) return [];
-  const total = (of_run ? runs?.run : status.spiders.find(({ name }) => name === spider))?.failed;
-  const latest = feed(activity?.failures, "No failure is listed.", (failure) => [
-    div("between", badge(failure.reason, "red"),
-      span("muted", `${failure.host} · ${duration(status.time - failure.time)} ago`)),
-    div("mono scraped", failure.url),
-    failure.detail && div("muted scraped", failure.detail),
-    failure.referrer && div("muted", "Linked from ", span("mono scraped", failure.referrer)),
-  ]);
-  const shown = activity?.failures.length;
+export function failures(view, asked) {
+  const { status, spider, failures, has_crawl } = view;
+  if (!has_crawl) return [];
+  const choice = { ...asked, spider };
   return [
-    heading("Failures", crawlName(view)),
-    total && activity?.reasons.length && reasons(activity.reasons, total),
-    latest,
-    shown && total > shown && footnote(`These are the latest ${shown}. \`fleet failed ${crawlSelector(view)}\` lists more.`),
+    heading("Failures", crawlName(view), failures?.pages > 1 && pager(failures, choice)),
+    failures?.reasons.length && reasons(failures, choice),
+    feed(failures?.rows, "No failure is listed.", (row) => failure(row, status.time)),
+    failures?.unlisted && footnote(`${count(failures.unlisted)} more were only counted, as the list was full.`),
   ];
 }
 
-function reasons(commonest, total) {
-  const rest = commonest.reduce((left, [, number]) => left - number, total);
-  return html("ol", { class: "card reasons", "aria-label": "Failures by reason" },
-    commonest.map(([reason, number]) => html("li", {}, badge(`${reason}: ${count(number)}`, "red"))),
-    rest > 0 && html("li", { class: "muted" }, `and ${count(rest)} more`));
+const failure = ({ reason, host, time, url, detail, referrer }, now) => [
+  div("between", badge(reason, "red"), span("muted", `${host} · ${ago(time, now)}`)),
+  div("mono scraped", url),
+  detail && div("muted scraped", detail),
+  referrer && div("muted", "Linked from ", span("mono scraped", referrer)),
+];
+
+function reasons({ reasons }, { page, ...choice }) {
+  const option = (reason, text) =>
+    html("li", { "data-key": reason }, link({ ...choice, reason }, reason === (choice.reason ?? ""), text, { class: "chip scraped" }));
+  return html("ol", { class: "chips reasons", "aria-label": "Failures by reason" },
+    option("", "All"),
+    reasons.map(([reason, number]) => option(reason, `${reason}: ${count(number)}`)));
 }
 
-export const items = (view) => view.spider && [
+// At either end its links stay, and lead nowhere, so that the focus is not lost.
+function pager({ page, pages, skipped, rows, listed }, choice) {
+  const step = (to, label, sign) =>
+    link({ ...choice, page: to }, false, sign, { "aria-label": label, title: label, "aria-disabled": to === page ? "true" : null });
+  return html("nav", { class: "tabs pager", "aria-label": "Pages of failures" },
+    step(1, "Newest", "«"),
+    step(Math.max(1, page - 1), "Newer", "‹"),
+    span("", `${count(skipped + 1)}–${count(skipped + rows.length)} of ${count(listed)}`),
+    step(Math.min(pages, page + 1), "Older", "›"),
+    step(pages, "Oldest", "»"));
+}
+
+export const items = (view) => view.has_crawl && [
   heading("Latest items", crawlName(view)),
   feed(view.activity?.items, "No item is in Redis.", (item) => [
     html("dl", {}, item.fields.map(([name, value]) => [

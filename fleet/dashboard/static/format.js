@@ -45,3 +45,12 @@ export const clock = (time, withSeconds) =>
 const DAY = new Intl.DateTimeFormat("en", { month: "short", day: "numeric" });
 export const day = (time) => DAY.format(time * 1000);
 export const dayAndTime = (time) => `${day(time)} ${clock(time)}`;
+export const ZONE = DAY.resolvedOptions().timeZone;
+
+// The moments in fleet's sentences, as `_clock` in findings/crawl.py writes them, by the reader's clock.
+export const withLocalTimes = (text) =>
+  text.replace(/(\d{4}-\d\d-\d\d) (\d\d:\d\d:\d\d) ([+-]\d\d)(\d\d)/g, (written, date, time, hours, minutes) => {
+    const moment = Date.parse(`${date}T${time}${hours}:${minutes}`) / 1000;
+    if (Number.isNaN(moment)) return written;
+    return `${day(moment) === day(Date.now() / 1000) ? "" : `${day(moment)} `}${clock(moment, true)}`;
+  });

@@ -2,20 +2,9 @@
 
 import { div, html, span } from "./dom.js";
 import { count, counted, duration, percent, rate, shortId, size, UNKNOWN } from "./format.js";
-import { badge, bar, empty, heading, link, NO_REDIS, note, prose, table, toneOf } from "./parts.js";
+import { badge, bar, empty, folded, heading, note, prose, table } from "./parts.js";
 
-const SPIDER_FIGURES = {
-  Workers: (s) => count(s.workers),
-  "Start URLs": (s) => count(s.start_urls),
-  Queue: (s) => count(s.queue),
-  "In flight": (s) => count(s.in_flight),
-  Dupefilter: (s) => (s.dupefilter && s.dupefilter_shape?.kind === "bloom" ? "~" : "") + count(s.dupefilter),
-  Pages: (s) => count(s.pages),
-  Items: (s) => count(s.items),
-  Failed: (s) => count(s.failed),
-  "Pages/s": (s) => rate(s.pages_per_second),
-  "Items/s": (s) => rate(s.items_per_second),
-};
+const UNFOLDED_WARNINGS = 3;
 const WORKER_FIGURES = {
   Pages: (beat) => count(beat.pages),
   Items: (beat) => count(beat.items),
@@ -42,56 +31,9 @@ export function health({ status: { hosts, redis } }, isStale) {
   ];
 }
 
-export const problems = ({ status, spider }, choice) => [
-  status.redis.error && note("red", prose(status.redis.error)),
-  !spider && choice.spider && status.redis.reachable &&
-    note("amber", "This project has no spider named ", html("b", {}, choice.spider), ". Choose another below."),
-  status.spiders.map((spider) =>
-    spider.warnings.map((warning) => note("amber", html("b", {}, `${spider.name}: `), prose(warning)))),
-  status.runs.map((run) =>
-    run.warnings.map((warning) => note("amber", html("b", {}, `${run.spider}, run ${run.id}: `), prose(warning)))),
-];
-
-export function spiders({ status, last_runs, spider: chosen }, { run, ...choice }) {
-  if (!status.spiders.length) {
-    return [heading("Spiders"), empty(status.redis.reachable ? "None yet: run `fleet deploy`." : NO_REDIS)];
-  }
-  const lastOf = new Map(Object.entries(last_runs));
-  const rank = ({ spider, shown, last }) =>
-    [shown.workers, spider.has_lasting_crawl, [shown.state, last?.verdict].some(wentWrong), shown !== spider || last, true].findIndex(Boolean);
-  const all = status.spiders.map((spider) => ({ spider, shown: shownOf(spider), last: lastOf.get(spider.name) }));
-  const rows = all.toSorted((a, b) => rank(a) - rank(b)).map(({ spider, shown, last }) => ({
-    classes: `spider choice ${shown.state} ${spider.name === chosen ? "chosen" : ""}`,
-    lead: [
-      link({ ...choice, spider: spider.name }, spider.name === chosen, spider.name),
-      badge(shown.state),
-      shown === spider ? lastRun(last, status.time) : latestRuns(shown, last, status.time),
-    ],
-    values: Object.values(SPIDER_FIGURES).map((figure) => figure(shown)),
-  }));
-  return [
-    heading("Spiders"),
-    table(["Spider", "State", "Latest runs"], Object.keys(SPIDER_FIGURES), rows),
-  ];
-}
-
-const wentWrong = (verdict) => verdict === "failed" || verdict === "rejected";
-
-// A spider's row is the sum of its latest runs if it has no lasting crawl, or while only they have workers.
-function shownOf(spider) {
-  const runs = spider.latest_runs;
-  return runs && (!spider.has_lasting_crawl || (runs.state === "running" && !spider.workers)) ? runs : spider;
-}
-
-const ago = (time, now) => time && span("muted", ` ${duration(now - time)} ago`);
-const warned = (run) => run?.verdict === "done" && run.warnings > 0 && badge(counted(run.warnings, "warning"), "amber");
-const lastRun = (run, now) => run && [warned(run) || badge(run.verdict), ago(run.started_at && run.started_at + run.seconds, now)];
-
-// The row's state says all there is to say of a single run's outcome.
-function latestRuns({ outcomes, ended_at }, last, now) {
-  const isOne = Object.values(outcomes).reduce((sum, number) => sum + number) === 1;
-  const tally = Object.entries(outcomes).map(([verdict, number]) => [badge(`${count(number)} ${verdict}`, toneOf(verdict)), " "]);
-  return [isOne ? ended_at && warned(last) : tally, ago(ended_at, now)];
+export function problems({ status, warnings }) {
+  const warning = ({ spider, run, text }) => note("amber", html("b", {}, run ? `${spider}, run ${run}: ` : `${spider}: `), prose(text));
+  return [status.redis.error && note("red", prose(status.redis.error)), folded(warnings.map(warning), UNFOLDED_WARNINGS, "warning")];
 }
 
 export function hosts({ status, machines }) {
@@ -131,17 +73,14 @@ function gauge(label, share, text) {
   ];
 }
 
-export function workers({ status }) {
-  const ofRuns = status.spiders.flatMap(({ name, latest_runs }) =>
-    Object.entries(latest_runs?.workers_by_run ?? {}).map(([run, by_worker]) => ({ name, run, by_worker })));
-  const rows = [...status.spiders, ...ofRuns].flatMap((spider) =>
-    spider.by_worker.map(({ job, host, state, heartbeat }) => ({
-      lead: [
-        [html("b", {}, spider.name), ` on ${host ?? heartbeat?.hostname ?? UNKNOWN} `, span("muted mono", spider.run ? `run ${spider.run}` : shortId(job))],
-        badge(state),
-      ],
-      values: Object.values(WORKER_FIGURES).map((figure) => figure(heartbeat ?? {}, status.time)),
-    })));
+export function workers({ status, workers }) {
+  const rows = workers.map(({ spider, run, worker: { job, host, state, heartbeat } }) => ({
+    lead: [
+      [html("b", {}, spider), ` on ${host ?? heartbeat?.hostname ?? UNKNOWN} `, span("muted mono", run ? `run ${run}` : shortId(job))],
+      badge(state),
+    ],
+    values: Object.values(WORKER_FIGURES).map((figure) => figure(heartbeat ?? {}, status.time)),
+  }));
   const body = rows.length ? table(["Worker", "State"], Object.keys(WORKER_FIGURES), rows) : empty("None is running.");
   return [heading("Workers"), body];
 }

@@ -3,7 +3,7 @@
 import { chart } from "./chart.js";
 import { div, html, span } from "./dom.js";
 import { change, count, counted, dayAndTime, duration, share } from "./format.js";
-import { badge, bar, empty, footnote, heading, isGoing, link, NO_REDIS, note, prose, table, toneOf } from "./parts.js";
+import { argsOf, badge, bar, empty, footnote, heading, isGoing, link, NO_REDIS, note, prose, table, toneOf } from "./parts.js";
 
 // As in cli/check_view.py: a fall of this much is picked out.
 const NOTABLE = 0.1;
@@ -17,15 +17,17 @@ const FIGURES = {
   Failed: (run) => count(run.failed),
 };
 
-const verdict = (run) => [
+const verdict = (run) => div("badges",
   badge(run.verdict),
-  run.warnings > 0 && [" ", badge(counted(run.warnings, "warning"), "amber")],
-];
+  run.broken && toneOf(run.verdict) !== "red" && badge("broken"),
+  run.is_empty && badge("no items"),
+  run.warnings > 0 && badge(counted(run.warnings, "warning"), "amber"));
 
-export function runs({ spider, runs }, choice) {
+export function runs({ spider, runs }, { reason, page, ...choice }) {
   if (!spider) return [];
   if (!runs?.rows.length) return [heading("Runs", spider), empty(runs ? `None yet: \`fleet run ${spider}\` begins one.` : NO_REDIS)];
   const rows = runs.rows.map((run) => ({
+    key: run.id,
     classes: `choice ${run.id === runs.run?.id ? "chosen" : ""}`,
     lead: [
       [link({ ...choice, spider, run: run.id }, run.id === runs.run?.id, span("mono", run.id)), " ", span("args muted scraped", argsOf(run))],
@@ -35,18 +37,15 @@ export function runs({ spider, runs }, choice) {
   }));
   const { run: pinned, ...unpinned } = choice;
   return [
-    heading("Runs", spider, pinned && html("nav", { class: "tabs" }, link(unpinned, false, "Follow the latest run"))),
-    table(["Run", "Outcome"], Object.keys(FIGURES), rows),
+    heading("Runs", spider, pinned && html("nav", { class: "tabs" }, link({ ...unpinned, spider }, false, "Follow the latest run"))),
+    table(["Run", "Outcome"], Object.keys(FIGURES), rows, spider),
     runs.has_more && footnote(`These are ${rows.length} of them. \`fleet runs ${spider}\` lists more.`),
   ];
 }
 
-export function run({ spider, runs }, choice) {
-  if (!spider || !runs) return [];
+export function run({ runs }) {
+  if (!runs?.run) return [];
   const { run, alike } = runs;
-  if (!run) {
-    return choice.run && [heading("Run"), note("amber", html("b", {}, spider), " has no run ", html("b", {}, choice.run), ". It may be older than those that are kept.")];
-  }
   const facts = [
     run.command === "start" && "Begun by `fleet start`",
     run.hosts.length && `On ${run.hosts.length > 3 ? counted(run.hosts.length, "host") : run.hosts.join(", ")}`,
@@ -62,14 +61,14 @@ export function run({ spider, runs }, choice) {
         argsOf(run) && div("mono scraped", argsOf(run)),
         div("", prose(facts.filter(Boolean).join(" · "))),
         output && div("", output)),
-      run.rejected && note("red", prose(`It missed its expectations. If it is right after all, run \`fleet runs --accept ${run.id}\`.`)),
-      run.detail && note(run.outcome === "failed" ? "red" : "amber", prose(run.detail)),
+      run.reason && note("red", prose(run.reason)),
+      run.rejected && note("grey", prose(`It missed its expectations. If it is right after all, run \`fleet runs --accept ${run.id}\`.`)),
+      run.detail && !run.reason?.includes(run.detail) && note(run.outcome === "failed" ? "red" : "amber", prose(run.detail)),
       run.warnings.map((warning) => note("amber", prose(warning))),
       div("charts", div("stack", itemsPerRun(run, alike), checks(run)), coverage(run))),
   ];
 }
 
-const argsOf = ({ args }) => Object.entries(args).map(([name, value]) => `${name}=${value}`).join(" ");
 const card = (title, aside, ...body) => div("card titled", div("between", html("h3", {}, title), aside), body);
 
 function itemsPerRun(run, alike) {
@@ -86,14 +85,21 @@ function itemsPerRun(run, alike) {
   });
 }
 
+// How a check's figures are written, and whether it expects at least or at most so much.
+function scaleOf(name) {
+  if (name.startsWith("stats.")) return [(value) => value.toLocaleString("en"), name.endsWith(".max") ? "most" : "least"];
+  if (name === "items_within") return [duration, "most"];
+  return [name === "min_items" ? count : share, name.startsWith("max_") ? "most" : "least"];
+}
+
 function checks(run) {
   if (!run.checks.length) {
     const why = isGoing(run) ? "A run is judged when it ends." : "It was not judged. That takes a run that ends well.";
     return card("Checks", null, div("muted", prose(why)));
   }
   const check = ({ name, passed, expected, got, urls }) => {
-    const figure = name === "min_items" ? count : share;
-    const bound = `expected ${name.startsWith("max_") ? "at most" : "at least"} ${figure(expected)}`;
+    const [figure, side] = scaleOf(name);
+    const bound = `expected at ${side} ${figure(expected)}`;
     return html("li", {},
       div("between",
         div("", html("b", { class: "scraped" }, name), " ", span("muted", `${got == null ? "nothing to compare" : figure(got)}, ${bound}`)),

@@ -59,6 +59,10 @@ class Failures:
                 seen.add(key)
                 yield key.decode(), Failure.load(data)
 
+    def count_listed(self) -> int:
+        count: Any = self._script.client.hlen(self._script.names.failures)
+        return int(count)
+
     def unlisted(self) -> dict[str, int]:
         """How many failures of each reason were only counted, as the list was full."""
         counts: Any = self._script.client.hgetall(self._script.names.unlisted)
