@@ -72,7 +72,7 @@ def day_of(run, days=0):
 
 
 def test_a_spider_gets_its_dates_and_its_output_is_named_by_them(plain, site):
-    plain.config["spiders"]["walk"] = {"args": {"url": site.seed + "?since={last_success}"}}
+    plain.config["spiders"]["wal*"] = {"args": {"url": site.seed + "?since={last_success}"}}
     command = "run", "walk", "-a", 'q={"a": {"b": 1}}', "--each", "to={date:%d.%m}"
     command += "-o", "{date-1w:%Y/%m}/{to}.jsonl"
     runs = fleet_of(plain).store.runs
@@ -179,6 +179,29 @@ def test_a_lasting_crawl_keeps_its_dates_until_it_is_done(lab, site, monkeypatch
     later = fleet.store.runs.of_crawl("tree")
     assert later.args == given_to_a_worker() and later.args["to"] > first["to"]
     assert like(later) == like(run)
+
+
+@pytest.mark.slow
+def test_a_schedule_gives_idle_workers_new_dates_and_a_restart_keeps_them(lab, site):
+    lab.keep_hosts("a")
+    args = {"at": "{date:%F %T}", "since": "{last_success:%F %T|2020-01-01}"}
+    lab.run("start", "tree", "--url", site.seed, *(f"-a{n}={v}" for n, v in args.items()))
+    lab.run("wait", "tree", "--timeout", 60)
+    fleet = fleet_of(lab)
+    [first] = take_snapshot(fleet).workers
+    assert first.spec.args["since"] == "2020-01-01 00:00:00"
+    lab.run("restart", "tree", "--all", "--observe", 0)
+    assert [worker.spec.args for worker in take_snapshot(fleet).workers] == [first.spec.args]
+
+    began = datetime.fromisoformat(fleet.store.runs.of_crawl("tree").dated_at).astimezone(UTC)
+    due = datetime.fromtimestamp(time.time() - 120, UTC)
+    daily = {"spider": "tree", "cron": f"{due:%M %H} * * *", "urls": [site.seed], "args": args}
+    lab.config["schedules"] = {"daily": daily}
+    once(lab)
+    come_due(lab)
+    assert "schedule_started" in once(lab)
+    [worker] = take_snapshot(fleet).workers
+    assert worker.spec.args == {"at": f"{due:%F %H:%M}:00", "since": f"{began:%F %T}"}
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from fleet.runs.record import has_seeds
 from fleet.store.project.runs import Output
 from tests.commands.test_dates import Nights
 from tests.support.dashboard import fleet_of, record_run
-from tests.support.databases import PASSWORD, running
+from tests.support.databases import PASSWORD, Postgresql, running
 from tests.support.web import Reply
 
 
@@ -95,7 +95,7 @@ def test_a_run_that_cannot_be_repeated_is_named_and_holds_up_no_other(plain, tmp
 
 @pytest.mark.slow
 def test_a_password_that_was_not_stored_is_given_again(plain, site):
-    with running("postgresql") as database:
+    with running(Postgresql) as database:
         site.routes["/0"] = Reply(status=404)
         plain.run("run", "walk", "-a", f"url={site.seed}", "-o", database.url, "--key=url", exit=1)
         del site.routes["/0"]
