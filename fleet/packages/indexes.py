@@ -179,6 +179,18 @@ def of_this_machine() -> list[Index]:
     return [each for each in found if (path := local_path(each.url)) is None or path.exists()]
 
 
+def possible_caches() -> list[Index]:
+    """The folders that pip's usual files add as indexes.
+
+    A machine's image often keeps a few public wheels there. Asked first, such a folder would hide
+    every other version and platform of them.
+    """
+    if os.environ.get("PIP_CONFIG_FILE") or os.environ.get("PIP_EXTRA_INDEX_URL"):
+        return []
+    places = _pip_options().get("extra-index-url", "").split()
+    return [Index.at(place, "extra", Path()) for place in places if not place.startswith("http")]
+
+
 def _config_folders() -> list[Path]:
     """Each overrules those before it."""
     system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
@@ -187,17 +199,13 @@ def _config_folders() -> list[Path]:
 
 
 def _pip_options() -> dict[str, str]:
-    *system, user = _config_folders()
-    users = [with_home("~/.pip"), with_home("~/Library/Application Support/pip"), user / "pip"]
-    users += map(Path, filter(None, (sys.prefix, os.environ.get("VIRTUAL_ENV"))))
-    options: dict[str, str] = {}
-    if (chosen := os.environ.get("PIP_CONFIG_FILE", "")) != os.devnull:
-        options = _read_pip_files(f / name for f in system for name in ("pip/pip.conf", "pip.conf"))
-        # A machine's image adds folders as caches. Asked first, they would hide other versions.
-        extra = options.get("extra-index-url", "").split()
-        options["extra-index-url"] = " ".join(url for url in extra if url.startswith("http"))
-        files = [folder / name for folder in users for name in ("pip.conf", "pip.ini")]
-        options |= _read_pip_files([*files, Path(chosen)])
+    folders = _config_folders()
+    places = [*folders, *(folder / "pip" for folder in folders[:-1]), with_home("~/.pip")]
+    places += [with_home("~/Library/Application Support/pip"), folders[-1] / "pip"]
+    places += map(Path, filter(None, (sys.prefix, os.environ.get("VIRTUAL_ENV"))))
+    files = [place / name for place in places for name in ("pip.conf", "pip.ini")]
+    chosen = os.environ.get("PIP_CONFIG_FILE", "")
+    options = {} if chosen == os.devnull else _read_pip_files([*files, Path(chosen)])
     variables = {name[4:]: value for name, value in os.environ.items() if name.startswith("PIP_")}
     return options | {name.lower().replace("_", "-"): v for name, v in variables.items() if v}
 

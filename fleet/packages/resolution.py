@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,15 @@ from packaging.markers import UndefinedComparison
 from packaging.version import Version
 
 from fleet.errors import FleetError, UsageError
-from fleet.packages.indexes import in_order, of_this_machine, without_logins
+from fleet.packages.indexes import (
+    Index,
+    in_order,
+    local_path,
+    of_this_machine,
+    possible_caches,
+    read_toml,
+    without_logins,
+)
 from fleet.packages.lock import Lock, Pin
 from fleet.packages.platforms import BY_HAND, Platform
 from fleet.packages.portable import Reader, inputs_of
@@ -44,7 +53,7 @@ def resolve(
     if previous.inputs == inputs_of(wanted, previous.local, extra):
         return previous
 
-    indexes = in_order(indexes_of(wanted), of_this_machine())
+    indexes = _indexes_for(wanted)
     lock = Lock(
         file=wanted.file.name,
         folder=str(wanted.folder),
@@ -64,6 +73,49 @@ def resolve(
 def late_set(uv: Uv, platform: Platform) -> list[Pin]:
     """For a kind of host that the lock has not seen. It needs none of the project's files."""
     return _Resolver(uv, platform, uv.lock.nearest(platform)).late_set()
+
+
+def _indexes_for(wanted: Requirements) -> list[Index]:
+    own, machine, folders = indexes_of(wanted), of_this_machine(), possible_caches()
+    others = in_order(own, [index for index in machine if index not in folders])
+    private = [folder for folder in folders if _has_private(wanted, folder, others)]
+    return in_order(own, [index for index in machine if index in private or index not in folders])
+
+
+def _has_private(wanted: Requirements, folder: Index, others: list[Index]) -> bool:
+    """Whether it has a required package whose files the other indexes don't have."""
+    place = local_path(folder.url) or Path()
+    names = {line.name for line in wanted.lines if line.name and (place / line.name).is_dir()}
+    if wanted.is_pylock or not names:
+        return False
+
+    def files_in(indexes: list[Index], lines: Iterable[str]) -> dict[str, set[str]]:
+        with uv_for(Lock(indexes=indexes), wanted.folder, wanted) as uv:
+            result = uv.scratch / "pylock.toml"
+            uv.run(
+                "pip",
+                "compile",
+                "-",
+                "--universal",
+                "--no-deps",
+                "--no-build",
+                "-o",
+                result,
+                lines=lines,
+            )
+            return {
+                f"{each['name']}=={each['version']}": {
+                    w["hashes"]["sha256"] for w in each["wheels"]
+                }
+                for each in read_toml(result)["packages"]
+            }
+
+    try:
+        local = files_in([replace(folder, kind="default")], sorted(names))
+        public = files_in(others, local)
+        return not all(hashes & public[pin] for pin, hashes in local.items())
+    except (UvError, KeyError):
+        return True
 
 
 class _Resolver:

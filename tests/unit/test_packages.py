@@ -10,7 +10,7 @@ import pytest
 from uv import find_uv_bin
 
 from fleet.errors import FleetError, UsageError
-from fleet.packages import Lock, Platform, fetch, find_requirements, provides, resolve
+from fleet.packages import Lock, Platform, fetch, find_requirements, indexes, provides, resolve
 from fleet.packages.indexes import in_order, of_this_machine
 from fleet.packages.uv import cache_folder
 from fleet.worker.host_platform import describe
@@ -307,9 +307,22 @@ def test_pypi_is_asked_last_or_never(folder, monkeypatch, files, variables, expe
         monkeypatch.setenv(f"PIP_{name}", f"https://{host}")
     name = "pyproject.toml" if files.startswith("[") else "requirements.txt"
     found = find_requirements(write(folder, {name: files.replace("URL", "https://own")}))
-    indexes = in_order(found.indexes, of_this_machine())
-    assert [each.url.split("/")[2] for each in indexes] == expected.split()
-    assert [each.kind for each in indexes] == ["extra"] * (len(indexes) - 1) + ["default"]
+    asked = in_order(found.indexes, of_this_machine())
+    assert [each.url.split("/")[2] for each in asked] == expected.split()
+    assert [each.kind for each in asked] == ["extra"] * (len(asked) - 1) + ["default"]
+
+
+def test_pips_own_folder_is_asked_first_unless_it_is_only_a_cache(folder, index, monkeypatch):
+    shelf = folder.parent / "simple"
+    for name in ("acme", "cached"):
+        write(shelf, {f"{name}/index.html": f'<a href="{wheel(shelf / name, name).name}">1</a>'})
+        index.add(name, "2")
+    index.add("cached"), index.add("acme", files={"stranger.py": ""})
+    monkeypatch.setattr(indexes, "_pip_options", lambda: {"extra-index-url": shelf.as_uri()})
+    monkeypatch.delenv("PIP_CONFIG_FILE")
+    assert locked(folder, "cached").versions == {"cached": "2"}
+    assert "acme/__init__.py" in contents(lock := locked(folder, "acme"))
+    assert lock.versions == {"acme": "1"}
 
 
 def test_a_private_index_that_fails_is_no_reason_to_ask_the_public_one(folder, index, private):
