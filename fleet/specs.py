@@ -38,7 +38,7 @@ def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, 
     layers: Layers = {"defaults": inventory.default_settings, "host": host.settings}
     for name, table in tables.alone.items():
         layers |= {f"spiders.{name}.settings": table.settings, f"spiders.{name}.args": table.args}
-    with_own_env = [name for name, spider in inventory.spiders.items() if spider.env]
+    with_own_env = [name for name in inventory.spiders if tables.alone[name].env]
     envs = {"": {**inventory.default_env, **host.env}}
     envs |= {name: _env_for(inventory, name, host) for name in with_own_env}
     # Only the worker can match these, as the release's spiders are not known before its upload.

@@ -21,6 +21,7 @@ from fleet.control.controller import (
 from fleet.crawls.crawl import SEEDS_ATTEMPT, Crawl
 from fleet.crawls.view import CrawlView, look, view_of_run
 from fleet.errors import FleetError
+from fleet.inventory.table import duration_text
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.status import Slot, describe_deaths
 from fleet.runs.broken import rows_lost
@@ -30,12 +31,16 @@ from fleet.runs.rules import copy_rules
 from fleet.scrapyd import HostError
 from fleet.specs import wanted_dupefilter
 from fleet.store.lock import Lock
+from fleet.store.project.jobs import OVERTIME_SECONDS
 from fleet.store.project.runs import Run
 from fleet.store.project.spiders import DELTAFETCH
 
 # Several of Scrapyd's polls, and a slow import.
 _UNHEARD_SECONDS = 20
 FALSE_STARTS_PER_WORKER = 2
+# A little after a worker would end itself, which leaves in its log where it hung.
+_KILL_SECONDS = OVERTIME_SECONDS + 3
+_FINAL = ("kill", "withdrawn")
 _NOT_RETRIED = "It is not retried, as scrapy-deltafetch would skip the pages that it has had."
 
 
@@ -72,6 +77,50 @@ class Finite(Policy):
     def _false_starts(self) -> int:
         return self.run.false_starts + sum(not slot.pages for slot in self.vacated)
 
+    # Its time
+
+    @cached_property
+    def _time_used(self) -> float:
+        """From its first worker's start, so without the wait for a slot, here or in Scrapyd."""
+        starts = (slot.heartbeat.started_at for slot in self.slots if slot.heartbeat)
+        since = self.run.running_since or min(starts, default=None)
+        is_running = any(map(self._is_at_work, self.view.slots))
+        until = self.view.snapshot.now if is_running else self._last_alive
+        return self.run.time_used + (max(0, until - since) if since else 0)
+
+    @property
+    def _time_left(self) -> float | None:
+        return self.run.time_allowed and self.run.time_allowed - self._time_used
+
+    @property
+    def _is_overtime(self) -> bool:
+        return self._time_left is not None and self._time_left <= 0
+
+    @property
+    def _last_alive(self) -> float:
+        snapshot = self.view.snapshot
+        moments = (slot.last_alive(snapshot) for slot in self.slots)
+        return max(filter(None, (*moments, self.run.running_since)), default=snapshot.now)
+
+    def _is_at_work(self, slot: Slot) -> bool:
+        return slot.is_live and any(w.job == slot.job for w in self.view.started_workers)
+
+    def _clocked(self) -> Run:
+        """With its time on record, which neither a replaced worker nor a frozen one could tell."""
+        has_begun = any(self._is_at_work(s) or s.heartbeat for s in self._staying)
+        since = self.view.snapshot.now if has_begun else None
+        return replace(self.run, time_used=self._time_used, running_since=since)
+
+    def _end_overtime(self) -> None:
+        """Workers see to this themselves, but one may be frozen, or have started late."""
+        store, is_late = self.view.crawl.fleet.store, -(self._time_left or 0) > _KILL_SECONDS
+        store.runs.save(self._clocked())
+        for slot in self.view.slots:
+            if slot.is_live and is_late:
+                self._kill(slot)
+            elif slot.is_live and slot.record and not (slot.record.stop or slot.record.ended):
+                store.jobs.mark_stop(slot.job, "close")
+
     # Its end
 
     def open_run(self) -> Run | None:
@@ -81,6 +130,9 @@ class Finite(Policy):
         run, staying, is_shared = self.run, self._staying, self.run.workers > 1
         if any(slot.is_live for slot in self.slots):
             return None
+        if self._is_overtime and not run.stop_asked:
+            detail = f"It reached its time limit of {duration_text(run.time_allowed or 0)}."
+            return Ending("failed", detail, can_resume=is_shared)
         if self.view.counts.refusal:
             return self._as_refused()
         if finished := [slot for slot in staying if slot.status.state == "finished"]:
@@ -127,8 +179,9 @@ class Finite(Policy):
         if ending.outcome == "queued":  # It could not be shared after all.
             again = replace(self.run, outcome="queued", workers=1, began_again=True)
             again = replace(again, pages=None, items=None, failed=None, remaining=None)
-            return replace(again, why_alone=run.detail)
-        run, is_lossy = replace(run, resumes=False), run.ended_well and view.counts.open_pipelines
+            return replace(again, why_alone=run.detail, time_used=self._time_used)
+        run = replace(run, resumes=False, time_used=self._time_used)
+        is_lossy = run.ended_well and view.counts.open_pipelines
         if run.has_retries_left and view.info and DELTAFETCH in view.info.unshared:
             run = replace(run, detail=f"{run.detail} {_NOT_RETRIED}") if ending.may_retry else run
         elif run.has_retries_left and (ending.may_retry or is_lossy):
@@ -142,13 +195,11 @@ class Finite(Policy):
                 built_in=[],
                 may_lack_rows=[],
             )
-        # A job's record may have expired.
-        heard = [slot.record.seen_at if slot.record else slot.since for slot in self.slots]
-        return replace(run, ended_at=max(filter(None, heard), default=view.snapshot.now))
+        return replace(run, ended_at=self._last_alive)
 
     def clean_up(self, run: Run) -> None:
         crawl, fleet = self.view.crawl, self.view.crawl.fleet
-        self._put_down([slot for slot in self.slots if slot.has_died])
+        self._put_down([slot for slot in self.slots if slot.has_died or self._is_overtime])
         if run.workers < self.run.workers:
             if self.view.counts.finished:  # So that later runs give no pipeline its items twice.
                 fleet.store.spiders.save_why_alone(
@@ -165,37 +216,52 @@ class Finite(Policy):
 
     def place(self) -> list[Change]:
         run, view, staying, gone = self.run, self.view, self._staying, self.vacated
-        if self.free is None or run.stop_asked or self.ending():
+        if self.ending():
+            return []
+        if self._is_overtime:
+            self._end_overtime()
+            return []
+        if self.free is None or run.stop_asked:
             return []
         is_ending = any(slot.status.state == "finished" for slot in staying)
         missing = 0 if is_ending else run.workers - len(staying)
         taken = self.free.take(self.free.hosts_for(run), missing)
         if not (taken or staying):
             self.free.explain_wait(run)
+        store = view.crawl.fleet.store
         if not (taken or gone):
+            if run.time_allowed and view.started_workers and not run.running_since:
+                store.runs.save(self._clocked())  # In case it freezes before its first heartbeat.
             return []
         placement = dict.fromkeys(run.placement, 0) | (Counter(s.host for s in staying) + taken)
-        store = view.crawl.fleet.store
-        if not store.runs.save(replace(run, placement=placement, false_starts=self._false_starts)):
+        placed = replace(self._clocked(), placement=placement, false_starts=self._false_starts)
+        if not store.runs.save(placed):
             return []  # It was told to stop meanwhile.
         for slot in gone:
             store.slots.leave(view.crawl.id, slot.host, [slot.job])
         self._put_down(gone)
         view = replace(view, desired=replace(view.desired, workers=placement))
         hosts = (view.snapshot.answering[name] for name in taken)
-        return [refill(view, host, self.slots, gone, view.release) for host in hosts]
+        changes = (refill(view, host, self.slots, gone, view.release) for host in hosts)
+        return [
+            replace(change, start=[replace(s, time_left=self._time_left) for s in change.start])
+            for change in changes
+        ]
 
     def _put_down(self, slots: list[Slot]) -> None:
         """A job that is given up for lost must not go on, should it thaw or its host come back."""
-        fleet = self.view.crawl.fleet
         for slot in slots:
             job = slot.record
-            if slot.status.state == "lost" and job and not (job.ended or job.stop):
-                fleet.store.jobs.mark_stop(job.id, "kill" if job.heartbeat else "withdrawn")
-                with suppress(HostError):
-                    if slot.host in self.view.snapshot.answering:
-                        fleet.apis[slot.host].cancel(job.id, "KILL")
+            if slot.status.state == "lost" and job and not job.ended and job.stop not in _FINAL:
+                self._kill(slot)
         self.view.crawl.hand_back([slot.job for slot in slots])
+
+    def _kill(self, slot: Slot) -> None:
+        fleet = self.view.crawl.fleet
+        fleet.store.jobs.mark_stop(slot.job, "kill" if slot.heartbeat else "withdrawn")
+        with suppress(HostError):
+            if slot.host in self.view.snapshot.answering:
+                fleet.apis[slot.host].cancel(slot.job, "KILL")
 
 
 def attempts(
@@ -252,6 +318,9 @@ def _admitted(snapshot: Snapshot, run: Run, free: FreeSlots) -> Run | None:
         attempts=run.attempts + (not run.resumes),
         placement={},
         false_starts=0,
+        time_allowed=run.time_limit or fleet.inventory.spider(run.spider).time_limit,
+        time_used=0 if run.resumes else run.time_used,
+        running_since=None,
         started_at=run.started_at or snapshot.now,
         ended_at=None,
     )

@@ -50,7 +50,7 @@ class Slot:
     def of(
         cls, snapshot: Snapshot, job: str, host: str, since: float, record: JobRecord | None
     ) -> "Slot":
-        listed = next((j for j in snapshot.hosts.get(host, HostView()).jobs if j.id == job), None)
+        listed = _listed(snapshot, host, job)
         has_exited = record and record.ended and (record.silent_seconds or 0) > _EXIT_SECONDS
         if since >= snapshot.began:
             status = JobStatus("pending")
@@ -89,8 +89,26 @@ class Slot:
         return record.stop == "withdrawn" or (self.status.state == "lost" and not record.heartbeat)
 
     @property
+    def heartbeat(self) -> Heartbeat | None:
+        return self.record.heartbeat if self.record else None
+
+    @property
     def pages(self) -> int:
-        return self.record.heartbeat.pages if self.record and self.record.heartbeat else 0
+        return self.heartbeat.pages if self.heartbeat else 0
+
+    def last_alive(self, snapshot: Snapshot) -> float | None:
+        """Only Scrapyd knows how long a job hung without heartbeats before it died."""
+        if (record := self.record) is None:  # It has expired.
+            return self.since
+        job, beat = _listed(snapshot, self.host, self.job), record.heartbeat
+        if job and job.start_time and job.end_time and beat and not record.ended:
+            died_at = beat.started_at + (job.end_time - job.start_time).total_seconds()
+            return max(record.seen_at or 0, min(died_at, snapshot.now))
+        return record.seen_at
+
+
+def _listed(snapshot: Snapshot, host: str, job: str) -> ListedJob | None:
+    return next((j for j in snapshot.hosts.get(host, HostView()).jobs if j.id == job), None)
 
 
 def slots_of(snapshot: Snapshot, crawl: str, hosts: Collection[str]) -> list[Slot]:

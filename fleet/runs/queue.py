@@ -208,7 +208,8 @@ def submit(fleet: Context, planned: Sequence[Run], seeds: Spool, *, attended: bo
     runs = [stored[like(run)] for run in planned]
     if any(_differ(run, plan) for run, plan in zip(runs, planned, strict=True)):
         fleet.listener.warn(
-            "Runs that are joined keep their --workers, --retries, --priority and --time-limit."
+            "Runs that are joined keep the --workers, --retries, --priority and --time-limit that "
+            "they had."
         )
     return Submitted(runs, len(planned) - len(new), urls_with_passwords(runs, planned))
 

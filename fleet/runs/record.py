@@ -105,9 +105,9 @@ def with_verdict(run: Run, view: CrawlView) -> Run:
 
     run = replace(run, checks=[], built_in=[], failed_pages=_failed_pages(run, view))
     if run.ended_well and run.has_fetched:
-        run = judged(
-            run, view.config.expect, view.crawl.fleet.store.runs.good_runs(like(run)), lacking
-        )
+        store = view.crawl.fleet.store
+        good, since = store.runs.good_runs(like(run)), _empty_since(store, run)
+        run = judged(run, view.config.expect, good, lacking, since)
     failures = view.crawl.records.failures.commonest_reasons(1) if run.failed else []
     jobs = [slot.record for slot in view.slots if slot.record and slot.host in run.placement]
     return replace(
@@ -179,6 +179,11 @@ class Series:
                 self._runs.note_series(self._unnoted)
 
 
+def _empty_since(store: Store, run: Run) -> float | None:
+    """New arguments go by their spider, or one that gets new ones each night would never miss."""
+    return store.runs.empty_since(like(run)) or store.runs.empty_since(run.spider)
+
+
 def note_as_baseline(store: Store, run: Run) -> None:
     if not (run.is_good and run.has_fetched):
         return
@@ -186,6 +191,10 @@ def note_as_baseline(store: Store, run: Run) -> None:
     store.runs.save_good_runs(alike, remembering(store.runs.good_runs(alike), run))
     if run.outcome == "done":
         store.runs.save_baseline(alike, Baseline(run.id, run.items, run.fields))
+    first = _empty_since(store, run) or run.started_at or run.created_at
+    found_at = (run.ended_at or 0) if run.items else 0
+    for series in (alike, run.spider):
+        store.runs.save_empty_since(series, max(store.runs.empty_since(series) or first, found_at))
 
 
 def wrap_up(fleet: Context, run: Run) -> None:

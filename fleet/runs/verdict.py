@@ -3,10 +3,12 @@
 A built-in check stands in wherever `expect` says nothing.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from fleet.inventory.spiders import Expect
+from fleet.inventory.table import duration_text
 from fleet.names import is_trial
 from fleet.store.crawl.coverage import MAX_FIELDS
 from fleet.store.project.runs import Baseline, Check, GoodRuns, Run
@@ -24,24 +26,33 @@ _SHOWN_FIELDS = 5
 Lacking = Callable[[str], list[str]]
 
 
-def judged(run: Run, expect: Expect, good: GoodRuns, lacking: Lacking) -> Run:
-    """`lacking` gives the pages whose items lack a field."""
+def judged(
+    run: Run, expect: Expect, good: GoodRuns, lacking: Lacking, empty_since: float | None = None
+) -> Run:
+    """`lacking` gives the pages whose items lack a field.
+
+    No good run has had an item since `empty_since`, which is None until a spider has a good run.
+    """
     earlier = [e for e in good.latest if e.id != run.id and e.page_limit in (None, run.max_pages)]
     counts = _comparable_counts(run, earlier)
     asked, built_in = [], []
     if expect.min_items is not None and _is_whole(run):
         is_enough = None if run.items is None else run.items >= expect.min_items
         asked.append(Check("min_items", is_enough, expect.min_items, run.items))
-    if expect.max_drop is None:
-        built_in.append(_max_drop(run, _smallest_usual(counts), _HALF))
-    else:
+    if expect.items_within:
+        asked.append(_items_within(run, expect.items_within, empty_since))
+    if expect.max_drop is not None:
         asked.append(_max_drop(run, next(iter(counts), None), expect.max_drop))
+    elif not expect.items_within:
+        built_in.append(_max_drop(run, _smallest_usual(counts), _HALF))
     if expect.max_failed is None:
         most = min(1, max(_HALF, round(good.accepted_failed + _ABOUT_AS_BAD, 4)))
         built_in.append(_max_failed(run, run.failed_pages, most))
     else:
         asked.append(_max_failed(run, run.failed, expect.max_failed))
-    asked += (_filled(run, name, least, lacking) for name, least in expect.filled.items())
+    if run.items != 0 or not expect.items_within:
+        asked += (_filled(run, name, least, lacking) for name, least in expect.filled.items())
+    asked += (_stat(run, name, side, bound) for (name, side), bound in expect.stats.items())
     usual = {name: share for name, share in _usual_fields(earlier) if name not in expect.filled}
     built_in += _still_filled(run, usual, lacking)
     return replace(run, checks=asked + built_in, built_in=[check.name for check in built_in])
@@ -70,9 +81,24 @@ def describe(check: Check) -> str:
         return f"Its items fell by {percent(got)}, and max_drop allows {percent(expected)}."
     if check.name == "max_failed":
         return f"{percent(got)} of its pages failed, and max_failed allows {percent(expected)}."
+    if check.name == "items_within":
+        return f"No good run had an item within {duration_text(expected)}, as items_within asks."
+    if check.name.startswith("stats."):
+        stat, _, side = check.name.removeprefix("stats.").rpartition(".")
+        return f"Its stat {stat} is {got:,}, and its {side} is {expected:,}."
     examples = f" Pages that lack it: {' '.join(check.urls)}" if check.urls else ""
     name = check.name.removeprefix("filled.")
     return f"{name} is filled in {percent(got)} of its items, not {percent(expected)}.{examples}"
+
+
+def figure(check: Check, number: float | None) -> str:
+    """What a check expected or got, in its own unit."""
+    if number is None:
+        return ""
+    if check.name == "items_within":
+        return duration_text(number)
+    is_count = check.name == "min_items" or check.name.startswith("stats.")
+    return f"{number:,}" if is_count else percent(number)
 
 
 def percent(share: float) -> str:
@@ -121,6 +147,22 @@ def _max_failed(run: Run, failed: int | None, most: float) -> Check:
         return Check("max_failed", None, most, None)
     share = _of_pages(run, failed)
     return _share("max_failed", share <= most, most, share)
+
+
+def _items_within(run: Run, most: int, since: float | None) -> Check:
+    """It goes by the run's start, so the verdict is the same however late it is recorded."""
+    if not (run.items or (run.items == 0 and _is_whole(run))):
+        return Check("items_within", None, most, None)
+    empty_for = 0 if run.items or not since else max(0, math.ceil((run.started_at or 0) - since))
+    return Check("items_within", empty_for <= most, most, empty_for)
+
+
+def _stat(run: Run, name: str, side: str, bound: float) -> Check:
+    got = run.stats.get(name, 0)  # Scrapy sets a count only when it first adds to it.
+    if not (run.stats and isinstance(got, int | float) and math.isfinite(got)):
+        return Check(f"stats.{name}.{side}", None, bound, None)
+    is_within = got >= bound if side == "min" else got <= bound
+    return Check(f"stats.{name}.{side}", is_within, bound, got)
 
 
 def _filled(run: Run, name: str, least: float, lacking: Lacking) -> Check:

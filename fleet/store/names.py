@@ -67,6 +67,9 @@ class Names:
     def good_runs(self, like: str) -> str:
         return f"{self._prefix}good-runs:{like}"
 
+    def empty_since(self, series: str) -> str:
+        return f"{self._prefix}empty-since:{series}"
+
     def written(self, path: str) -> str:
         digest = hashlib.sha256(path.encode(errors="backslashreplace")).hexdigest()
         return f"{self._prefix}written:{digest[:32]}"

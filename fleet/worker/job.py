@@ -1,7 +1,9 @@
 """This process as a job: its spec, its heartbeat, how it waits for Redis, and how it ends."""
 
 import atexit
+import faulthandler
 import logging
+import math
 import os
 import signal
 import socket
@@ -22,7 +24,7 @@ from ..store import Store
 from ..store.client.connection import is_outage
 from ..store.crawl.history import History
 from ..store.names import CrawlNames
-from ..store.project.jobs import BEAT_SECONDS, Heartbeat, JobSpec
+from ..store.project.jobs import BEAT_SECONDS, OVERTIME_SECONDS, Heartbeat, JobSpec
 from .compat.engine import got_stop_signal
 from .host import SystemMetrics, installed_versions
 from .secrets import Secrets
@@ -73,6 +75,7 @@ class Job:
         self._lock = threading.Lock()
         self._has_signalled = False
         self._stop_seen_at: float | None = None
+        self._deadline = math.inf
 
     def crawl_id(self, spider: str) -> str:
         return self.run or spider
@@ -90,6 +93,8 @@ class Job:
 
         sys.excepthook = on_crash
         atexit.register(self.end)
+        if self.spec and self.spec.time_left is not None:
+            self._limit_time(self.spec.time_left)
         threading.Thread(target=self._keep_beating, name="fleet-heartbeat", daemon=True).start()
 
     def update(self, **changes: Any) -> None:
@@ -144,12 +149,23 @@ class Job:
                 marker = Path(f"{self.log_file}.no-redis")
                 (marker.touch if is_cut_off else marker.unlink)()
 
+    def _limit_time(self, seconds: float) -> None:
+        """The limit must hold with nobody watching, and without Redis."""
+        self._deadline = time.monotonic() + seconds
+        # Its watchdog needs no GIL, so it also ends a process that is stuck in C, as in a regular
+        # expression. The stacks that it prints go to the job's log.
+        timeout = min(seconds + OVERTIME_SECONDS, threading.TIMEOUT_MAX)
+        faulthandler.dump_traceback_later(timeout, exit=True, file=2)
+
     def _keep_beating(self) -> None:
         while self._heartbeat.phase != "ended":
             self.update()
+            if time.monotonic() > self._deadline:
+                with self._lock:
+                    self._obey("close", "as the run has reached its time limit")
             time.sleep(BEAT_SECONDS)
 
-    def _obey(self, stop: str | None) -> None:
+    def _obey(self, stop: str | None, why: str = "as requested through Redis") -> None:
         """Act on a stop requested through Redis. Scrapyd can't stop a job that it has forgotten."""
         if stop == "kill" and self._heartbeat.phase != "ended":
             os._exit(1)
@@ -159,7 +175,7 @@ class Job:
             # A second signal would make Scrapy drop the requests in flight.
             if (stop != "signalled" or is_overdue) and not self._is_closing():
                 self._has_signalled = True
-                logger.info("Stopping, as requested through Redis")
+                logger.info("Stopping, %s", why)
                 signal.raise_signal(signal.SIGTERM)  # On Windows, os.kill would not let it close.
 
     def _is_closing(self) -> bool:

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -8,7 +9,7 @@ from fleet.jobs.status import JobStatus, Slot
 from fleet.runs.placement import in_turn
 from fleet.runs.record import summed_stats
 from fleet.store.project.runs import Run
-from tests.support.scenes import CURRENT, DONE, NOW, job, scene, with_view
+from tests.support.scenes import CURRENT, DONE, NOW, job, scene, with_snapshot, with_view
 
 RUN = Run("1a2b3c4d", "s", 0, outcome="running", attempts=1, release=CURRENT)
 
@@ -82,6 +83,53 @@ def test_a_run_whose_host_was_shut_down_is_retried_however_late_that_is_seen():
     view = scene(job(None, close_reason="shutdown", silent=60)).views["s"]
     ending = Finite(view, RUN).ending()
     assert (ending.outcome, ending.may_retry) == ("failed", True)
+
+
+def died_after(seconds):
+    """A job that has been silent since its start, 1,000 s ago, and whose end Scrapyd saw."""
+    state, start = scene(job("finished", silent=999)), datetime(2026, 1, 1, tzinfo=UTC)
+    host = state.snapshot.hosts["a"]
+    listed = replace(host.jobs[0], start_time=start, end_time=start + timedelta(seconds=seconds))
+    return with_snapshot(state, hosts={"a": replace(host, jobs=[listed])})
+
+
+@pytest.mark.parametrize(
+    ("seen", "run", "outcome", "is_overtime"),
+    [
+        (
+            scene(job("finished", silent=950, close_reason="finished"), counts=DONE),
+            {},
+            "done",
+            False,
+        ),
+        (scene(job("finished", silent=930, close_reason="shutdown")), {}, "failed", True),
+        (scene(job("finished", silent=930)), {"stop_asked": True}, "stopped", False),
+        (scene(job("finished", silent=950)), {}, "failed", False),
+        (scene(job("finished", silent=950)), {"time_used": 20}, "failed", True),
+        (
+            scene(job("finished", silent=930), job("finished", silent=990)),
+            {"workers": 2},
+            "failed",
+            True,
+        ),
+        (died_after(5), {}, "failed", False),
+        (died_after(70), {}, "failed", True),
+    ],
+)
+def test_a_time_limit_counts_how_long_workers_ran_however_late_that_is_seen(
+    seen, run, outcome, is_overtime
+):
+    ending = Finite(seen.views["s"], replace(RUN, time_allowed=60, **run)).ending()
+    said = ending.detail == "It reached its time limit of 1m."
+    assert (ending.outcome, said) == (outcome, is_overtime)
+    assert ending.may_retry == (outcome == "failed" and not is_overtime)
+
+
+def test_a_retry_has_only_the_time_that_is_left():
+    run = replace(RUN, time_allowed=60, time_used=5, retries=1)
+    policy = Finite(scene(job("finished", silent=950)).views["s"], run)
+    again = policy.after(run, policy.ending())
+    assert (again.outcome, again.time_used) == ("queued", 55)
 
 
 def test_runs_that_have_begun_come_first_and_then_priority_and_age():

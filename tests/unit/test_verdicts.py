@@ -13,11 +13,13 @@ BEFORE = GoodRuns([Baseline("0", 100, GOOD.fields)])
 LIMITED = {"outcome": "page limit", "max_pages": 5}
 NO_PRICE = {"fields": {"price": 0.1}}
 UNCOUNTED = {"fields": {}, "counted_items": 0}
+EMPTY = UNCOUNTED | {"items": 0, "started_at": 100}
 NO_EXPECT = Expect()
+BOUNDED = Expect(stats={("errors", "max"): 0, ("files", "min"): 2})
 
 
-def judge(expect=NO_EXPECT, good=BEFORE, **run):
-    return judged(replace(GOOD, **run), expect, good, lambda name: [])
+def judge(expect=NO_EXPECT, good=BEFORE, empty_since=None, **run):
+    return judged(replace(GOOD, **run), expect, good, lambda name: [], empty_since)
 
 
 def nights(*runs):
@@ -47,6 +49,15 @@ def nights(*runs):
         (Expect(filled={"price": 1}), UNCOUNTED, [(None, None)]),
         (Expect(filled={"price": 1}), UNCOUNTED | {"items": 0}, [(False, 0)]),
         (Expect(min_items=1, filled={"price": 1}), UNCOUNTED | {"items": None}, [(None, None)] * 2),
+        (BOUNDED, {"stats": {"files": 2}}, [(True, 0), (True, 2)]),
+        (BOUNDED, {"stats": {"errors": 1}}, [(False, 1), (False, 0)]),
+        (BOUNDED, {"stats": {"errors": "some", "files": float("nan")}}, [(None, None)] * 2),
+        (BOUNDED, {}, [(None, None)] * 2),
+        (Expect(items_within=60), EMPTY, [(True, 0)]),
+        (Expect(items_within=60), EMPTY | {"empty_since": 40}, [(True, 60)]),
+        (Expect(items_within=60), EMPTY | {"empty_since": 39.5}, [(False, 61)]),
+        (Expect(items_within=60), {"started_at": 100, "empty_since": 1}, [(True, 0)]),
+        (Expect(items_within=60), EMPTY | LIMITED | {"empty_since": 1}, [(None, None)]),
     ],
 )
 def test_expectations(expect, run, results):
@@ -112,6 +123,24 @@ def test_a_built_in_check_rejects_unless_expect_replaces_it(run, said, off):
 )
 def test_which_nights_need_accepting(runs, rejected):
     assert nights(*runs) == rejected
+
+
+def test_with_items_within_an_empty_night_misses_nothing_else():
+    assert judge(**EMPTY).missed == {"max_drop"}
+    assert not judge(Expect(items_within=60, filled={"price": 1}), **EMPTY).missed
+    assert judge(Expect(items_within=60, filled={"price": 1}), **NO_PRICE).missed == {
+        "filled.price"
+    }
+
+
+def test_missed_stats_and_empty_weeks_are_told_in_their_own_units():
+    expect = replace(BOUNDED, items_within=7 * 86_400)
+    run = judge(expect, empty_since=1, **EMPTY | {"started_at": 1e6, "stats": {"errors": 1200}})
+    assert describe_misses(run.checks) == (
+        "No good run had an item within 7d, as items_within asks. "
+        "Its stat errors is 1,200, and its max is 0. Its stat files is 0, and its min is 2."
+    )
+    assert BOUNDED.can_be_missed
 
 
 def test_a_run_that_is_retried_is_not_compared_with_itself():

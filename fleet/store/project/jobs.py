@@ -15,6 +15,8 @@ from ..record import Record
 BEAT_SECONDS = 1
 # Several beats, so that a busy host or a slow network is not taken for a death.
 SILENT_AFTER_SECONDS = 6
+# How long a worker has to close, once its run has reached its time limit.
+OVERTIME_SECONDS = 10
 KEPT_JOBS = 2000
 KEPT_SECONDS = 14 * 86_400
 
@@ -48,6 +50,8 @@ class JobSpec(Record):
     shared: bool = False
     # The names of `args` and `settings` that hold a secret all the same, as a flag gave them.
     masked: list[str] = field(default_factory=list, compare=False)
+    # Seconds of its run's time limit, from when it starts.
+    time_left: float | None = field(default=None, compare=False)
 
     @property
     def crawl(self) -> str:

@@ -157,6 +157,10 @@ class Run(Record, Totals, Arguments):
     # Why it has one worker where more were asked for, and whether an attempt was given up for that.
     why_alone: str | None = None
     began_again: bool = False
+    # The time limit that it began under, and how much of it was used before `running_since`.
+    time_allowed: int | None = None
+    time_used: float = 0
+    running_since: float | None = None
     started_at: float | None = None
     ended_at: float | None = None
 
@@ -472,6 +476,14 @@ class Runs:
 
     def note_first_run(self, series: str, at: float) -> None:
         self._client.zadd(self._names.progress, {f"{series} first": at}, nx=True)
+
+    def empty_since(self, series: str) -> float | None:
+        """When its last good run with items ended, or else when its first good one began."""
+        stored: Any = self._client.get(self._names.empty_since(series))
+        return float(stored) if stored else None
+
+    def save_empty_since(self, series: str, moment: float) -> None:
+        self._keep(self._names.empty_since(series), repr(moment))
 
     def info(self, crawl: str) -> SpiderInfo | None:
         stored: Any = self._client.get(self._names.crawl(crawl).spider_info)

@@ -85,7 +85,9 @@ class Reporter:
             if verdict == "rest":
                 logger.info("Resting %s: %s", name, refusal.reason)
             elif verdict == "give up":
-                logger.error("Giving up on %s: %s", name, refusal.reason)
+                # Only an outage would have added to log_count/ERROR under `scrapy crawl`.
+                level = logging.ERROR if refusal.kind == "outage" else logging.WARNING
+                logger.log(level, "Giving up on %s: %s", name, refusal.reason)
             then(verdict or "rest")  # Without Redis, putting the requests back loses nothing.
 
         self._call(report, answered)
@@ -162,6 +164,10 @@ class Attempts:
     def take(self, request: Request) -> Attempt | None:
         return self._ended.pop(request, None)
 
+    def has_ended(self, request: Request) -> bool:
+        """Whether its response or error is on its way through the downloader middlewares."""
+        return request in self._ended
+
     def is_awaiting(self, site: str, sent_before: float) -> bool:
         return any(at < sent_before and site_of(each) == site for each, at in self._sent_at.items())
 
@@ -225,3 +231,29 @@ class Attempts:
         self._proxy.pool.rest(route.site, route.proxy, at_least=seconds)
         if wait := self.wait_for_a_proxy(route.site):
             self._sites.hold(route.site, wait, only_here=True)
+
+
+class RetryLog:
+    """Scrapy logs an error as it gives up retrying a request. If that is then put back, it has not
+    failed yet, and must not add to log_count/ERROR. So the record waits until this is known."""
+
+    def __init__(self, attempts: Attempts) -> None:
+        self._attempts = attempts
+        self._held: dict[Request, logging.LogRecord] = {}
+        self._logger = logging.getLogger("scrapy.downloadermiddlewares.retry")
+        self._logger.addFilter(self)
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        args = record.args if record.levelno > logging.DEBUG else None
+        request = args.get("request") if isinstance(args, dict) else None
+        if isinstance(request, Request) and self._attempts.has_ended(request):
+            self._held[request] = record
+            return False
+        return True
+
+    def release(self, request: Request) -> None:
+        if record := self._held.pop(request, None):
+            self._logger.callHandlers(record)
+
+    def drop(self, request: Request) -> None:
+        self._held.pop(request, None)

@@ -19,7 +19,7 @@ from twisted.python.failure import Failure
 from ...store.crawl.politeness import PIPELINE_RAISED, WHOLE_CRAWL, Refusal, Verdict
 from ...store.crawl.results import WorkResult
 from ..compat.engine import Engine
-from .attempts import Attempt, Attempts, Reporter, Route
+from .attempts import Attempt, Attempts, Reporter, RetryLog, Route
 from .claims import Claim, Claims
 from .refusals import IN_A_ROW, Errbacks, Evidence, HttpCache, Refusals, is_unreachable
 from .sites import Recent, Sites, site_of
@@ -87,6 +87,7 @@ class Outages:
         self._refusals = Refusals(crawler.settings, crawler.spider)
         self.cache = HttpCache(engine, tracker.running, self._refusals)
         self._errbacks, self._evidence = Errbacks(), Evidence()
+        self._retry_log = RetryLog(attempts)
         self._doubts: dict[Route, _Doubt] = {}
         self._returns: Recent[int] = Recent()
         self._passed_over: Recent[set[tuple[int, str]]] = Recent()  # By site.
@@ -131,6 +132,13 @@ class Outages:
         self._claims.outbox.add(WorkResult.next_probe(claim.site, claim.own_slot))
 
     def download_ended(self, result: Any, request: Request, proceed: Callable[[], Any]) -> Any:
+        def log_and_proceed() -> Any:
+            self._retry_log.release(request)
+            return proceed()
+
+        return self._judge(result, request, log_and_proceed)
+
+    def _judge(self, result: Any, request: Request, proceed: Callable[[], Any]) -> Any:
         claim, attempt = self._tracker.running.get(request), self._attempts.take(request)
         # What the middlewares made of it comes first: they unpack it, and may have mended it.
         outcome = result if isinstance(result, Response) else attempt.outcome if attempt else None
@@ -281,6 +289,7 @@ class Outages:
             if not claim.is_probe:
                 self._returns.put(_page(claim), self._returns.get(_page(claim), 0) + 1)
             self._claims.put_back_in_line(claim)  # As it was queued, so this spends no retry.
+            self._retry_log.drop(refused.request)
         elif verdict == "give up":
             self._fail(claim, refusal, "the site did not come back within give_up_after")
         elif refusal.kind == "ban":
