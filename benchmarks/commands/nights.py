@@ -14,7 +14,8 @@ from benchmarks.harness import Result, fleet, fleet_command
 from fleet.local.servers import free_port
 from fleet.runs.record import Series, schedule_command
 from fleet.store import Store
-from fleet.store.project.runs import Baseline, Check, Output, Run
+from fleet.store.project.runs import Check, Output, Run
+from fleet.store.project.series import Baseline
 
 SPIDERS, NIGHTS, SECONDS = 1000, 30, 2
 BROKEN_EVERY = 10

@@ -1,40 +1,21 @@
 """Runs as text: their tables, live and at their end, with their coverage and their checks."""
 
-from textwrap import fill
-from textwrap import indent
-from fleet.runs.report import grouped_by_reason
-from fleet.runs.report import some_labels
-from fleet.runs.verdict import figure
 import time
-from collections import Counter
-from collections import defaultdict
-from collections.abc import Callable
-from collections.abc import Iterator
-from collections.abc import Mapping
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from textwrap import fill, indent
+
 from rich.cells import set_cell_size
-from rich.console import Console
-from rich.console import ConsoleOptions
-from rich.console import Group
-from rich.console import RenderResult
+from rich.console import Console, ConsoleOptions, Group, RenderResult
 from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
-from fleet.cli.terminal import Terminal
-from fleet.cli.text import WIDE
-from fleet.cli.text import Cell
-from fleet.cli.text import Lines
-from fleet.cli.text import counted
-from fleet.cli.text import duration
-from fleet.cli.text import note
-from fleet.cli.text import number
-from fleet.cli.text import plain
-from fleet.cli.text import table
-from fleet.cli.text import warning
-from fleet.runs.report import RunStatus
-from fleet.runs.verdict import percent
-from fleet.store.project.runs import Check
 
+from fleet.cli.terminal import Terminal
+from fleet.cli.text import WIDE, Cell, Lines, counted, duration, note, number, plain, table, warning
+from fleet.runs.report import RunStatus, grouped_by_reason, some_labels
+from fleet.runs.verdict import figure, percent
+from fleet.store.project.runs import Check
 
 OUTCOME_STYLES = {
     "queued": "dim",

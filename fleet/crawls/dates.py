@@ -60,22 +60,22 @@ def note_made(store: Store, run: Run) -> None:
     if _has_last_success(run.dates):
         series = series_name(run.spider, run.args_as_written)
         if last := _progress(store, series, run.seeded_from)[0]:
-            store.runs.note_success(series + run.seeded_from, last)
+            store.series.note_success(series + run.seeded_from, last)
         else:
-            store.runs.note_first_run(series + run.seeded_from, _as_of(run))
+            store.series.note_first_run(series + run.seeded_from, _as_of(run))
 
 
 def note_success(store: Store, run: Run) -> None:
     if _has_everything(run):
         series = series_name(run.spider, run.args_as_written)
-        store.runs.note_success(series + run.seeded_from, _as_of(run))
+        store.series.note_success(series + run.seeded_from, _as_of(run))
 
 
 def _progress(store: Store, series: str, seeded_from: str) -> tuple[float | None, float | None]:
     """Its last success and its first run. Runs of other start URLs say nothing of these ones."""
-    last, first = store.runs.progress(series + seeded_from)
+    last, first = store.series.progress(series + seeded_from)
     if last is None:  # An earlier fleet noted only which runs were good.
-        good = store.runs.get(each.id for each in store.runs.good_runs(series).latest).values()
+        good = store.runs.get(each.id for each in store.series.good_runs(series).latest).values()
         whole = (run for run in good if run.seeded_from == seeded_from and _has_everything(run))
         last = max(map(_as_of, whole), default=None)
     return last, first

@@ -22,7 +22,8 @@ from fleet.runs.verdict import judged, remembering
 from fleet.store import Store
 from fleet.store.crawl.failures import RETRIED
 from fleet.store.lock import Lock
-from fleet.store.project.runs import Baseline, Run
+from fleet.store.project.runs import Run
+from fleet.store.project.series import Baseline
 from fleet.store.project.spiders import KEEP_ITEMS
 
 # Scrapy's stats that say how far a figure went, which no sum of workers does.
@@ -80,7 +81,7 @@ def totals(view: CrawlView) -> dict[str, int | None]:
 
 def with_details(run: Run, view: CrawlView) -> Run:
     coverage = view.crawl.records.coverage.whole()
-    baseline = run.previous or view.crawl.fleet.store.runs.baseline(like(run))
+    baseline = run.previous or view.crawl.fleet.store.series.baseline(like(run))
     return replace(
         run,
         previous=baseline if baseline and baseline.id != run.id else None,
@@ -106,7 +107,7 @@ def with_verdict(run: Run, view: CrawlView) -> Run:
     run = replace(run, checks=[], built_in=[], failed_pages=_failed_pages(run, view))
     if run.ended_well and run.has_fetched:
         store = view.crawl.fleet.store
-        good, since = store.runs.good_runs(like(run)), _empty_since(store, run)
+        good, since = store.series.good_runs(like(run)), _empty_since(store, run)
         run = judged(run, view.config.expect, good, lacking, since)
     failures = view.crawl.records.failures.commonest_reasons(1) if run.failed else []
     jobs = [slot.record for slot in view.slots if slot.record and slot.host in run.placement]
@@ -181,20 +182,22 @@ class Series:
 
 def _empty_since(store: Store, run: Run) -> float | None:
     """New arguments go by their spider, or one that gets new ones each night would never miss."""
-    return store.runs.empty_since(like(run)) or store.runs.empty_since(run.spider)
+    return store.series.empty_since(like(run)) or store.series.empty_since(run.spider)
 
 
 def note_as_baseline(store: Store, run: Run) -> None:
     if not (run.is_good and run.has_fetched):
         return
     alike = like(run)
-    store.runs.save_good_runs(alike, remembering(store.runs.good_runs(alike), run))
+    store.series.save_good_runs(alike, remembering(store.series.good_runs(alike), run))
     if run.outcome == "done":
-        store.runs.save_baseline(alike, Baseline(run.id, run.items, run.fields))
+        store.series.save_baseline(alike, Baseline(run.id, run.items, run.fields))
     first = _empty_since(store, run) or run.started_at or run.created_at
     found_at = (run.ended_at or 0) if run.items else 0
     for series in (alike, run.spider):
-        store.runs.save_empty_since(series, max(store.runs.empty_since(series) or first, found_at))
+        store.series.save_empty_since(
+            series, max(store.series.empty_since(series) or first, found_at)
+        )
 
 
 def wrap_up(fleet: Context, run: Run) -> None:

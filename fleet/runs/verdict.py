@@ -11,7 +11,8 @@ from fleet.inventory.spiders import Expect
 from fleet.inventory.table import duration_text
 from fleet.names import is_trial
 from fleet.store.crawl.coverage import MAX_FIELDS
-from fleet.store.project.runs import Baseline, Check, GoodRuns, Run
+from fleet.store.project.runs import Check, Run
+from fleet.store.project.series import Baseline, GoodRuns
 
 _HALF, _NEARLY_ALWAYS, _NEARLY_NEVER = 0.5, 0.9, 0.1
 _ABOUT_AS_BAD = 0.1

@@ -19,6 +19,7 @@ from .project.allowances import Allowances
 from .project.jobs import Jobs, Slots
 from .project.releases import Releases
 from .project.runs import Runs
+from .project.series import Series
 from .project.spiders import Keys, Owners, Spiders
 from .project.supervision import SupervisorRecords
 
@@ -41,6 +42,7 @@ class Store:
         self.spiders = Spiders(client, self.names)
         self.jobs = Jobs(client, self.names)
         self.runs = Runs(client, self.names)
+        self.series = Series(client, self.names)
         self.supervision = SupervisorRecords(client, self.names)
         self.owners = Owners(client, cluster=cluster)
         self.slots = Slots(client, self.names)

@@ -19,7 +19,8 @@ from fleet.store.crawl.frontier import Dupefilter
 from fleet.store.crawl.politeness import Refusal, Rests
 from fleet.store.project.jobs import Heartbeat
 from fleet.store.project.releases import Release
-from fleet.store.project.runs import Baseline, Check
+from fleet.store.project.runs import Check
+from fleet.store.project.series import Baseline
 from tests.support.contrast import faint_text
 from tests.support.dashboard import (
     KEYS,

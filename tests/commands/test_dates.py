@@ -17,7 +17,8 @@ from fleet.jobs.snapshot import take_snapshot
 from fleet.names import fingerprint
 from fleet.runs.record import forget_run, like, wrap_up
 from fleet.store import Store
-from fleet.store.project.runs import Baseline, Check, Output
+from fleet.store.project.runs import Check, Output
+from fleet.store.project.series import Baseline
 from tests.commands.test_supervisor import come_due, once
 from tests.support.dashboard import fleet_of, record_run
 from tests.support.web import Reply
@@ -84,7 +85,7 @@ def test_a_spider_gets_its_dates_and_its_output_is_named_by_them(plain, site):
 
     [second] = plain.json(*command, "--detach")["runs"]
     assert second["args"]["url"] == f"{site.seed}?since={day_of(first):%F}"
-    assert runs.baseline(like(runs.find(second["id"]))).id == first.id
+    assert fleet_of(plain).store.series.baseline(like(runs.find(second["id"]))).id == first.id
     assert "{date-1x} is not" in plain.run("run", "walk", "-a", "a={date-1x}", exit=2).stderr
     assert "{date-1x} is not" in plain.run("run", "walk", "-o", "{date-1x}.csv", exit=2).stderr
 
@@ -117,7 +118,9 @@ def test_a_good_run_of_an_earlier_fleet_is_the_last_success(plain, monkeypatch):
     plain.config["spiders"]["walk"] = {"args": {"since": "{last_success|2020-01-01}"}}
     nights = Nights(plain, monkeypatch)
     old = nights.runs.find(record_run(plain, 40, "walk", args={"a": "1"}))
-    nights.runs.save_baseline(fingerprint(["walk", {"a": "1"}])[:16], Baseline(old.id, 10))
+    nights.fleet.store.series.save_baseline(
+        fingerprint(["walk", {"a": "1"}])[:16], Baseline(old.id, 10)
+    )
     first = nights.end(nights.queue(1, args={"a": 1}), outcome="failed")
     plain.redis.delete(f"fleet:plain:run:{old.id}")
     assert first.args["since"] == f"{datetime.fromtimestamp(old.created_at):%F}"

@@ -134,7 +134,7 @@ def test_items_within_outlives_the_runs_that_are_pruned(cities, site):
     site.routes["/0"] = Reply("")
     night("1h")
     assert found["id"] not in store.runs.ids()
-    assert store.runs.empty_since("city_a") >= found["started_at"]
+    assert store.series.empty_since("city_a") >= found["started_at"]
     let_a_second_pass()
     assert check_of(night("1s", exit=5), "items_within")[0] is False
     assert check_of(night("1s", "-a", "day=2", exit=5), "items_within")[0] is False

@@ -22,7 +22,8 @@ from fleet.store import Store
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.history import TIERS
 from fleet.store.project.jobs import Heartbeat
-from fleet.store.project.runs import Baseline, Check, Run
+from fleet.store.project.runs import Check, Run
+from fleet.store.project.series import Baseline
 from fleet.store.project.spiders import SpiderInfo
 from tests.support.dashboard import (
     KEYS,

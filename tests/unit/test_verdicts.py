@@ -5,7 +5,8 @@ import pytest
 
 from fleet.inventory.spiders import Expect
 from fleet.runs.verdict import describe_misses, judged, percent, remembering
-from fleet.store.project.runs import Baseline, GoodRuns, Run
+from fleet.store.project.runs import Run
+from fleet.store.project.series import Baseline, GoodRuns
 
 GOOD = Run("1", "s", 0, outcome="done", pages=100, items=100, counted_items=100)
 GOOD = replace(GOOD, failed=0, failed_pages=0, fields={"price": 1, "note": 0.5})

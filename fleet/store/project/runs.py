@@ -14,6 +14,7 @@ from ..client.connection import await_replica
 from ..lock import Lock
 from ..names import Names
 from ..record import Record
+from .series import KEPT_SECONDS, Baseline
 from .spiders import Arguments, SpiderInfo
 
 RunOutcome = Literal["queued", "running", "done", "page limit", "failed", "stopped"]
@@ -24,8 +25,6 @@ RunKind = Literal["run", "start"]
 _PRUNED_SECONDS = 600
 _SEEDS_PER_CALL = 2000
 _ENDED_SECONDS = 86_400
-# Longer than a year, for a run that is made once a year.
-_BASELINE_SECONDS = 400 * 86_400
 
 
 @dataclass(frozen=True)
@@ -49,33 +48,6 @@ class Output(Record):
     overwrite: bool = False
     append: bool = False
     is_copy: bool = False  # Its items stay in Redis, behind those of earlier crawls.
-
-
-@dataclass(frozen=True)
-class Baseline(Record):
-    """A good run, which later ones with the same spider and arguments are compared with.
-
-    It has a `page_limit` if it ended there.
-    """
-
-    id: str
-    items: int | None
-    fields: dict[str, float] = field(default_factory=dict)
-    page_limit: int | None = None
-    seeded_from: str = ""
-
-
-@dataclass(frozen=True)
-class GoodRuns(Record):
-    """Like runs, latest first, and the largest share of failed pages that was ever accepted."""
-
-    latest: list[Baseline] = field(default_factory=list)
-    accepted_failed: float = 0
-
-    @classmethod
-    def from_fields(cls, values: dict[str, Any]) -> GoodRuns:
-        latest = list(map(Baseline.from_fields, values["latest"]))
-        return super().from_fields(values | {"latest": latest})
 
 
 @dataclass(frozen=True)
@@ -391,7 +363,7 @@ class Runs:
                 transaction.unlink(key)
             transaction.sadd(key, mark)
             transaction.execute()
-        scripts.expire_later(self._client, self._names.expiries, key, _BASELINE_SECONDS)
+        scripts.expire_later(self._client, self._names.expiries, key, KEPT_SECONDS)
 
     def note_stamp(self, run: Run) -> None:
         """Of a file that an earlier fleet wrote, only its run's record tells."""
@@ -446,45 +418,6 @@ class Runs:
     def forget_trial(self, run: Run) -> None:
         self._client.hdel(self._names.trials, run.id)
 
-    def baseline(self, like: str) -> Baseline | None:
-        stored: Any = self._client.get(self._names.baseline(like))
-        return Baseline.load(stored) if stored else None
-
-    def save_baseline(self, like: str, baseline: Baseline) -> None:
-        self._keep(self._names.baseline(like), baseline.dump())
-
-    def good_runs(self, like: str) -> GoodRuns:
-        """An earlier fleet stores only the baseline."""
-        stored: Any = self._client.get(self._names.good_runs(like))
-        good, last = GoodRuns.load(stored) if stored else GoodRuns(), self.baseline(like)
-        if last and all(each.id != last.id for each in good.latest):
-            return replace(good, latest=[last, *good.latest])
-        return good
-
-    def save_good_runs(self, like: str, good: GoodRuns) -> None:
-        self._keep(self._names.good_runs(like), good.dump())
-
-    def progress(self, series: str) -> tuple[float | None, float | None]:
-        """When its last success was made, and its first run."""
-        times: Any = self._client.zmscore(self._names.progress, [series, f"{series} first"])
-        return times[0], times[1]
-
-    def note_success(self, series: str, at: float) -> None:
-        """An earlier time than it has changes nothing."""
-        self._client.zremrangebyscore(self._names.progress, 0, at - _BASELINE_SECONDS)
-        self._client.zadd(self._names.progress, {series: at}, gt=True)
-
-    def note_first_run(self, series: str, at: float) -> None:
-        self._client.zadd(self._names.progress, {f"{series} first": at}, nx=True)
-
-    def empty_since(self, series: str) -> float | None:
-        """When its last good run with items ended, or else when its first good one began."""
-        stored: Any = self._client.get(self._names.empty_since(series))
-        return float(stored) if stored else None
-
-    def save_empty_since(self, series: str, moment: float) -> None:
-        self._keep(self._names.empty_since(series), repr(moment))
-
     def info(self, crawl: str) -> SpiderInfo | None:
         stored: Any = self._client.get(self._names.crawl(crawl).spider_info)
         return SpiderInfo.load(stored) if stored else None
@@ -495,8 +428,3 @@ class Runs:
 
     def _index(self, spider: str | None) -> str:
         return self._names.runs_of(spider) if spider else self._names.runs
-
-    def _keep(self, key: str, value: str) -> None:
-        """For later runs to go by."""
-        self._client.set(key, value)
-        scripts.expire_later(self._client, self._names.expiries, key, _BASELINE_SECONDS)
