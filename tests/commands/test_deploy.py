@@ -6,6 +6,7 @@ from io import BytesIO
 import pytest
 
 from fleet.local.servers import free_port
+from tests.commands.test_hosts import proxy_to
 from tests.support.probes import skip_probe
 from tests.support.rig import PROJECTS
 
@@ -70,14 +71,17 @@ def test_a_release_that_one_host_rejects_is_removed_everywhere(rig, servers, tmp
     assert rig.versions("rich")[-1].startswith(newer)
 
 
-def test_a_rejected_copy_left_on_a_host_is_not_taken_for_a_good_one(rig):
+def test_a_rejected_copy_left_on_a_host_is_not_taken_for_a_good_one(rig, web):
+    def lose_answer(request, reply):
+        return None if "addversion" in request.path else reply
+
     rig.keep_hosts("a")
     rig.append("lab/settings.py", "1 / 0")
     release = rig.json("deploy", "--dry-run")["release"]
-    rig.config["hosts"]["a"]["upload_timeout"] = 0.05
+    rig.config["hosts"]["a"]["url"] = web(proxy_to(rig.servers["a"].port, "", lose_answer)).url
     assert outcomes(rig.json("deploy", exit=1)) == {"a": "unknown"}
 
-    del rig.config["hosts"]["a"]["upload_timeout"]
+    rig.add_host(rig.servers["a"])
     assert rig.versions("a")[0].split("-")[1] == release.split("-")[1]
     assert "ZeroDivisionError" in rig.run("deploy", exit=1).stdout
     assert not rig.versions("a")

@@ -234,6 +234,7 @@ def test_an_orphan(lab):
     for job, host, run in ((f"{release}-1", "a", None), of_ended_run):
         store.jobs.create(job, jobs.JobSpec("tree", host, version=release, inputs="", run=run))
         store.jobs.beat(job, jobs.Heartbeat("tree", release, host, 1, 0, "running", leases=True))
+        lab.redis.hincrby(f"fleet:lab:job:{job}", "seen", 600_000)  # It must not fall silent.
     found = Found(lab, "--no-probe")
     assert found("orphan") == {"host a": "warning", "host b": "warning"}
     assert found("other-version") == {"spider tree": "note"}

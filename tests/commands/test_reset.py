@@ -159,6 +159,7 @@ def test_reset_with_a_host_that_does_not_answer(rig):
     assert "--ignore-unreachable" in rig.run("reset", "tree", "--yes", exit=1).stderr
 
     jobs, beat = Store(rig.redis, rig.name).jobs, Heartbeat("tree", "1", "down", 1, 0)
+    jobs.beat("job", beat)
     command = rig.spawn("reset", "tree", "--yes", "--ignore-unreachable")
     wait_for(lambda: jobs.beat("job", beat) or command.poll() is not None)
     assert "1 running or pending worker(s)" in command.stderr.read()

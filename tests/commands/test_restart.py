@@ -21,8 +21,9 @@ def finish(rig, site):
     assert rig.crawled() == site.pages
 
 
-def start_slow_crawl(rig, site, *options):
-    site.grow(700, children=30, delay=1)
+def start_slow_crawl(rig, site, *options, size=700):
+    """It fetches 12 pages a second until `finish`."""
+    site.grow(size, children=30, delay=1)
     release = rig.json("deploy")["release"]
     rig.start("tree", "--url", site.seed, "-s", "CONCURRENT_REQUESTS=6", *options)
     wait_for(lambda: rig.redis.zcard("tree:requests"))
@@ -124,7 +125,7 @@ def test_nothing_is_stopped_for_workers_that_would_leave_the_crawl(lab):
 
 @pytest.mark.slow
 def test_a_release_that_empties_an_expected_field_is_halted(rig, site):
-    good = start_slow_crawl(rig, site)
+    good = start_slow_crawl(rig, site, size=1500)
     rig.await_items(10)
     # The old workers were started without this, and miss `title` too.
     rig.config["spiders"]["tree"] = {"expect": {"filled": {"pid": 0.98, "title": 1}}}
@@ -132,7 +133,7 @@ def test_a_release_that_empties_an_expected_field_is_halted(rig, site):
     rig.write("lab/spiders/tree.py", code.replace("os.getpid()", "None"))
     rig.run("deploy")
     for _ in range(2):  # The first attempt's items must not pass for the old release's.
-        result = rig.json("restart", "tree", "--observe", 4, exit=1)
+        result = rig.json("restart", "tree", "--observe", 60, exit=1)
         assert [host["outcome"] for host in result["hosts"]] == ["put back", "not reached"]
         error = result["hosts"][0]["error"]
         assert ("pid is filled in 0 of" in error, "title" in error) == (True, False)

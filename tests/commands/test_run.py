@@ -253,7 +253,7 @@ def test_a_secret_argument_is_masked_in_logs_and_failures(plain):
 
 
 def test_stop_keeps_what_a_run_had_under_another_name(plain, site):
-    site.grow(400, delay=0.05)
+    site.grow(100_000, delay=0.05)
     run = plain.json(*walk(site), "-o", "a.csv", "--timeout", 0, exit=4)["runs"][0]
     queued = plain.run(*walk(site), "-a", "x=1", "--detach")
     assert "No supervisor" in queued.stderr

@@ -10,7 +10,7 @@ from tests.support.waiting import wait_for
 @pytest.mark.slow
 def test_stop_and_start_lose_no_page(rig, site, runtime):
     rig.config["project"]["runtime"] = runtime
-    site.grow(400, delay=0.1)
+    site.grow(400, children=20, delay=1.5)  # It must outlast both stops.
     rig.run("deploy")
     rig.run("start", "tree", "--url", site.seed)
     rig.await_items(20)
@@ -33,9 +33,8 @@ def test_a_slow_job_is_named_signalled_once_and_killed_only_by_force(lab, site):
     [job] = lab.jobs("a")
     for _ in range(2):
         assert job["id"] in lab.run("stop", "--timeout", 0.5, exit=4).stdout
-    log = lab.log("a", "tree", job["id"])
-    assert "shutting down gracefully" in log
-    assert "unclean shutdown" not in log
+    wait_for(lambda: "shutting down gracefully" in lab.log("a", "tree", job["id"]))
+    assert "unclean shutdown" not in lab.log("a", "tree", job["id"])
     assert lab.json("stop", "--force", "--timeout", 0)["jobs"][0]["outcome"] == "killed"
     assert not lab.pids("a")
 
@@ -60,7 +59,8 @@ def test_other_spiders_and_projects_are_left_alone(lab):
 
 def test_jobs_that_fleet_did_not_start_are_shown_and_their_queue_is_guarded(rig, site):
     rig.keep_hosts("a")
-    site.grow(500, children=100, delay=0.3)
+    site.grow(500, children=100)
+    site.hold_after(30)
     rig.append("lab/settings.py", "SCHEDULER_QUEUE_KEY = 'theirs'")
     rig.deploy_without_fleet("a")
     rig.redis.rpush("tree:start_urls", site.seed)
@@ -76,8 +76,7 @@ def test_jobs_that_fleet_did_not_start_are_shown_and_their_queue_is_guarded(rig,
 
     assert "SCHEDULER_PERSIST" in rig.run("stop", exit=2).stderr
     assert rig.pids("a")
-    site.hold_after(0)
-    wait_for(lambda: site.waiting)
+    wait_for(lambda: site.waiting and rig.redis.scard("tree:dupefilter") == 499)
     rig.run("stop", "--yes", "--timeout", 0, exit=4)
     site.release()
     wait_for(lambda: not rig.pids("a"))

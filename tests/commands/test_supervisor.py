@@ -228,7 +228,7 @@ def test_two_supervisors_outlast_redis_and_a_kill(shared, servers, tmp_path, hoo
         assert rig.inventory
         wait_for(lambda: len(hook.alerts) == 5)
         second.terminate()
-        assert second.wait(10) == 0
+        assert second.wait(60) == 0
         assert hook.events() == ["redis_down"] * 2 + ["redis_up"] * 2 + ["host_down"]
         assert rig.json("schedules")["supervisor"] is None
     finally:

@@ -30,8 +30,10 @@ def test_a_survivor_takes_over_within_the_default_lease(lab, site):
     start_held(lab, site)
     lab.await_items(30)  # Or a page that was fetched and not yet stored is fetched again too.
     lab.kill_workers("a")
+    leases = lab.redis.zrange(LEASES, 0, -1, withscores=True)
+    assert max(ends for _, ends in leases) / 1000 < time.time() + 20
     site.release()
-    assert lab.json("wait", "tree", "--timeout", 30)["outcome"] == "done"
+    assert lab.json("wait", "tree", "--timeout", 90)["outcome"] == "done"
     assert_whole(lab, site)
     assert sorted(site.hits.values())[-9:] == [1] + [2] * 8
 
@@ -60,7 +62,9 @@ def test_a_whole_host_killed(lab, site, servers):
 
 
 def test_a_frozen_workers_late_results_are_refused(lab, site):
-    start_held(lab, site, *SHORT_LEASE, "-s", "FLEET_MAX_HOLD_SECONDS=1.5")
+    # Not on b, which does most of the work, and would fail a page that load held up for so long.
+    lab.config["hosts"]["a"]["settings"] = {"FLEET_MAX_HOLD_SECONDS": 3}
+    start_held(lab, site, "-s", "FLEET_LEASE_SECONDS=3")
     [job] = lab.jobs("a")
     os.kill(job["pid"], signal.SIGSTOP)
     site.release()
@@ -85,8 +89,9 @@ def test_slow_downloads_and_blocking_callbacks_keep_their_lease(lab, site, tmp_p
     site.grow(6)
     site.hold("/1")
     arguments = ("-a", f"block={site.url}/2", "-a", f"until={tmp_path / 'go'}")
-    lab.start("hazardous", "--url", site.seed, *arguments, *SHORT_LEASE)
-    assert lab.json("wait", "hazardous", "--timeout", 5, exit=4)["remaining"] >= 2
+    lab.start("hazardous", "--url", site.seed, *arguments, "-s", "FLEET_LEASE_SECONDS=5")
+    wait_for(lambda: site.hits["/2"])
+    assert lab.json("wait", "hazardous", "--timeout", 8, exit=4)["remaining"] >= 2
     (tmp_path / "go").touch()
     site.release()
     assert_whole(lab, site, "hazardous")
@@ -130,7 +135,7 @@ def test_a_graceful_stop_hands_unstarted_requests_back_at_once(lab, site):
     lab.config["spiders"]["tree"] = {"settings": rotating}
     lab.start("tree", "--url", site.seed, "-s", "DOWNLOAD_DELAY=100")
     wait_for(lambda: lab.spider()["in_flight"] == 8)
-    lab.run("stop", "--timeout", 20)
+    lab.run("stop", "--timeout", 90)
     assert (lab.spider()["queue"], lab.spider()["failed"], site.requests) == (8, 0, ["/0"])
     lab.start("tree", "-s", "DOWNLOAD_DELAY=0")
     assert_whole(lab, site)
@@ -183,6 +188,7 @@ def test_heartbeats_and_the_stalled_verdict(lab, site):
     lab.config["spiders"]["tree"] = {"stall_after": 2}
     began = time.time()
     start_held(lab, site, workers=1)
+    wait_for(lambda: lab.spider()["by_worker"][0]["heartbeat"]["items"] == 30)
     spider = wait_for(lambda: (s := lab.spider())["state"] == "stalled" and s)
     [worker] = spider["by_worker"]
     beat = worker["heartbeat"]

@@ -91,7 +91,7 @@ def test_a_run_under_memory_pressure_loses_nothing(plain, servers, site, tmp_pat
 def test_a_key_without_an_expiry_is_still_deleted_when_due(redis_client):
     redis_client.mset({"old": 1, "renewed": 1, "new": 1})
     redis_client.expire("new", 60)  # As an earlier release left it.
-    for key, seconds in [("renewed", 60), ("old", 1), ("renewed", 120)]:
+    for key, seconds in [("renewed", 60), ("renewed", 120), ("old", 1)]:
         scripts.expire_later(redis_client, "index", key, seconds)
     assert redis_client.exists("old")
     wait_for(

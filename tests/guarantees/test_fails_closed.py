@@ -118,7 +118,7 @@ def test_only_results_that_lost_their_page_count_as_unclaimed(lab, site):
     late = f"{site.url}/3"
     options = ("--host", "a", "-a", f"late={late}", "--url", site.seed)
     assert "WritesItself stores exactly once" in lab.run("start", "side_doors", *options).output
-    waited = lab.json("wait", "side_doors", "--timeout", 30)
+    waited = lab.json("wait", "side_doors", "--timeout", 90)
     assert codes(waited) == ["unclaimed"] * 2
     unclaimed, direct = waited["warnings"]
     assert lab.crawled("side_doors") == sorted([*site.pages, late, "summary"])

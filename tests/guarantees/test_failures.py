@@ -4,6 +4,7 @@ from collections import Counter
 
 from tests.support.servers import host_scrapy_is_at_least
 from tests.support.site import links, redirect
+from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
 UTF8 = {"Content-Type": "text/html; charset=utf-8"}
@@ -30,6 +31,8 @@ def test_each_kind_is_listed_and_a_retry_stores_nothing_twice(lab, site):
     site.routes = broken | {f"/far{n}": redirect(f"/far{n + 1}") for n in (1, 2, 3)}
     site.routes |= dict.fromkeys(("/fine", "/child", "/far4"), Reply("fine"))
     site.routes["/0"] = links(*broken, "/lambda", "/fine")
+    # Only an answer to a later request tells a broken page from an outage.
+    site.routes["/far"] = lambda _: wait_for(lambda: site.hits["/down"]) and broken["/far"]
     output = lab.start("fragile", "--host", "a", "--url", site.seed, "--wait", exit=5).stdout
     assert "8 failures" in output
     assert by_reason(lab, site) == {

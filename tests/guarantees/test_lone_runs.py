@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import time
 
 import pytest
 
@@ -51,14 +50,14 @@ def test_a_rate_limit_and_a_budget_hold_for_requests_that_stay_in_memory(plain, 
     site.grow(40)
     plain.config["spiders"]["closures"] = {"rate_limit": 10, "max_pages_per_site": 12}
     times = []
-    site.routes = {f"/{n}": lambda _: times.append(time.monotonic()) or links() for n in range(40)}
-    site.routes["/0"] = links(*(f"/{n}" for n in range(40)))
+    site.routes = {f"/{n}": lambda got: times.append(got.arrived) or links() for n in range(40)}
+    site.routes["/0"] = lambda got: times.append(got.arrived) or links(*site.routes)
     run = Run(plain, "closures", url=site.seed)
     counts = run.wait()
 
     assert (counts.pages, len(run.items)) == (12, 12)
     assert counts.counters["dropped:max_pages_per_site"] == 28
-    assert times[-1] - times[0] > 0.7
+    assert max(times) - times[0] > 0.9  # The other 11 can't have had a permit before /0 came.
 
 
 @pytest.mark.slow
@@ -115,13 +114,14 @@ def test_a_feed_keeps_its_name_and_its_items_are_only_counted(plain, site, tmp_p
 @pytest.mark.slow
 def test_a_stop_leaves_no_reason_and_says_what_is_left(plain, site):
     site.grow(60, children=59)
-    run = Run(plain, "walk", settings={"DOWNLOAD_DELAY": "1"}, url=site.seed).start()
+    settings = {"DOWNLOAD_DELAY": "600", "ROBOTSTXT_OBEY": "0"}
+    run = Run(plain, "walk", settings=settings, url=site.seed).start()
     wait_for(lambda: run.items)
     plain.run("stop", "--run", run.id)
     counts = run.wait(exit=1)
 
     assert (run.heartbeat.close_reason, counts.close_reason) == ("shutdown", None)
-    assert counts.pages < 10
+    assert counts.pages == 1
     assert counts.pages + run.store.runs.get([run.id])[run.id].remaining == 60
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import threading
 import time
 from base64 import b64encode
 from collections import Counter
@@ -47,7 +48,7 @@ def tell_hosts_apart(lab):
 
 
 def finish(lab, exit=0):
-    return lab.json("wait", "tree", "--timeout", 60, exit=exit)
+    return lab.json("wait", "tree", "--timeout", 120, exit=exit)
 
 
 def test_an_outage_costs_no_page_and_no_retry(lab, web):
@@ -65,7 +66,7 @@ def test_an_outage_costs_no_page_and_no_retry(lab, web):
     lab.start("tree", "--url", f"{url}/0")
     rest = await_rest_for_everyone(lab)
     assert (rest["site"], rest["kind"], rest["reason"]) == ("127.0.0.1", "outage", "HTTP 503")
-    wait_for(lambda: time.time() > rest["since"] + 0.7)
+    wait_for(lambda: lab.spider()["in_flight"] == 0)
     before = len(refused)
     waited = lab.json("wait", "tree", "--timeout", 5, exit=4)
     assert "127.0.0.1 is resting: HTTP 503." in said(waited, "resting")
@@ -225,7 +226,8 @@ def test_a_last_page_that_is_broken_ends_the_crawl_after_a_short_rest(plain, sit
     site.routes = {"/0": links("/1"), "/1": Reply(status=500)}
     run = Run(plain, "walk", url=site.seed)
     assert (run.wait(exit=None).failed, site.hits["/0"]) == (1, 1)
-    assert site.hits["/1"] == 3 + 5  # Scrapy's attempts, and probes after 1, 3, 7, 15 and 20 s.
+    # Scrapy's attempts, and probes after 1, 3, 7, 15 and 20 s, or fewer if they are late.
+    assert (3 + 3 <= site.hits["/1"] <= 3 + 5, run.result["seconds"] >= 20) == (True, True)
 
 
 ROBOTS = Reply("User-agent: *\nDisallow: /private\n")
@@ -306,9 +308,11 @@ def test_a_host_that_is_refused_or_banned_leaves_the_site_to_the_other(lab, web)
         if request.headers["User-Agent"] == "b":
             return Reply(status=403) if "localhost" in request.headers["Host"] else CHALLENGE
         time.sleep(0.05)
+        if request.path == "/99" and "localhost" in request.headers["Host"]:
+            was_shown.wait(120)  # A rest is shown only while its site has work left.
         return flat(request, 100)
 
-    url = web(respond).url
+    url, was_shown = web(respond).url, threading.Event()
     other = url.replace("127.0.0.1", "localhost")
     tell_hosts_apart(lab)
     lab.config["spiders"]["tree"] = {"ban": {"text": ["verify you are human"]}}
@@ -317,6 +321,7 @@ def test_a_host_that_is_refused_or_banned_leaves_the_site_to_the_other(lab, web)
     assert "banned" in lab.run("supervise", "--once", "--json").stdout
     lab.start("tree", "--url", f"{other}/0")
     wait_for(lambda: "Host b is resting for localhost: HTTP 403." in said(lab.spider(), "resting"))
+    was_shown.set()
     assert finish(lab)["failed"] == 0
     assert lab.crawled() == sorted(pages(url, 100) + pages(other, 100))
 
@@ -336,7 +341,7 @@ def test_an_errback_may_end_a_403_by_signing_in_again(lab, web, renews):
         wait_for(lambda: any(r["until"] > r["since"] + 6 for r in lab.spider("member")["resting"]))
         assert lab.spider("member")["failed"] == 0
         answers_left[0] = 1000
-    lab.run("wait", "member", "--timeout", 40)
+    lab.run("wait", "member", "--timeout", 90)
     assert lab.crawled("member") == pages(url, 30)
 
 

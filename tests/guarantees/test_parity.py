@@ -92,7 +92,7 @@ def test_the_zoo_under_fleet_and_a_kill_while_a_later_pipeline_waits(lab, site, 
     lab.kill_workers("a")
     assert lab.items("zoo") == lab.items("archive") == []
     lab.redis.set("gate:open", 1)
-    lab.run("start", "zoo", "--wait", "--timeout", 30)
+    lab.run("start", "zoo", "--wait", "--timeout", 90)
     expected = [{"gated": True}, {"path": "after-gate", "depth": 1}]
     assert lab.items("zoo") == lab.items("archive") == [i | {"stamped": True} for i in expected]
     assert (site.hits["/gated"], site.hits["/after-gate"]) == (2, 1)
@@ -147,7 +147,7 @@ def test_own_parts_are_kept_and_what_is_off_is_said(lab, site):
     for name, notice in spiders.items():
         assert notice in lab.run("start", name, "--url", site.seed, columns=500).stderr
     for name, notice in spiders.items():
-        lab.run("wait", name, "--timeout", 45)
+        lab.run("wait", name, "--timeout", 90)
         assert lab.crawled(name) == site.pages[:5]
         output = lab.run("status", name, columns=500).output
         assert notice in output

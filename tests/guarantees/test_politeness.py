@@ -4,6 +4,7 @@ import time
 from base64 import b64encode
 from bisect import bisect_left
 from collections import defaultdict
+from itertools import pairwise
 
 import pytest
 
@@ -20,13 +21,21 @@ def most_within(seconds, times):
     return max(bisect_left(times, start + seconds) - i for i, start in enumerate(times))
 
 
+def assert_paused(times, asked_at, seconds):
+    """The silence begins once every worker has heard, which a busy one does late."""
+    after = sorted([asked_at, *(at for at in times if at > asked_at)])
+    begin, end = max(pairwise(after), key=lambda pair: pair[1] - pair[0])
+    assert end > asked_at + seconds - 0.1
+    assert end - begin > seconds / 2
+
+
 def test_workers_share_a_limit_and_a_retry_after(lab, web):
     times, busy = [], []
 
     def respond(request):
-        times.append(time.monotonic())
-        if busy == ["next"]:
-            busy[0] = time.monotonic()
+        times.append(request.arrived)
+        if len(times) > 70 and not busy:
+            busy.append(request.arrived)
             return Reply(status=429, headers={"Retry-After": "86400"})
         if request.path == "/0":
             return links(*(f"/moved/{n}" for n in range(60)))
@@ -35,21 +44,21 @@ def test_workers_share_a_limit_and_a_retry_after(lab, web):
         return Reply("<html>")
 
     url = web(respond).url
-    settings = {"ROBOTSTXT_OBEY": True, "FLEET_MAX_RETRY_AFTER": 4}
-    lab.config["spiders"]["tree"] = {"rate_limit": 10, "settings": settings, "stall_after": 2}
-    lab.start("tree", "--url", f"{url}/0")
-    wait_for(lambda: len(times) >= 70)
+    settings = {"ROBOTSTXT_OBEY": True, "FLEET_MAX_RETRY_AFTER": 8}
+    lab.config["spiders"]["tree"] = {"rate_limit": 10, "settings": settings, "stall_after": 4}
+    lab.start("tree")
+    lab.run("seed", "tree", "--url", f"{url}/0")
+    wait_for(lambda: busy)
     assert most_within(5, times) <= 55
 
-    busy.append("next")
     [pause] = wait_for(lambda: lab.json("throttle", "tree")["pauses"])
     assert pause["site"] == "127.0.0.1"
-    assert pause["seconds_left"] <= 4
+    assert pause["seconds_left"] <= 8
     lab.run("throttle", "tree", "off")
-    wait_for(lambda: time.monotonic() > busy[0] + 3.2)
+    wait_for(lambda: time.time() > busy[0] + 6)
     assert lab.spider()["state"] != "stalled"
-    lab.run("wait", "tree", "--timeout", 40)
-    assert not [at for at in times if busy[0] + 1 < at < busy[0] + 3.9]
+    lab.run("wait", "tree", "--timeout", 90)
+    assert_paused(times, busy[0], 8)
     assert lab.crawled() == sorted([f"{url}/0", *(f"{url}/page/{n}" for n in range(60))])
     assert len({item["pid"] for item in lab.items()}) == 2
 
@@ -69,7 +78,7 @@ class Timed:
 
     def _respond(self, request):
         name, _, page = request.path[1:].partition("/")
-        self.times[name].append(time.monotonic())
+        self.times[name].append(request.arrived)
         if self.answers:
             return self.answers.pop()()
         return links(*(f"/{name}/{int(page or 0) * 9 + n}" for n in range(1, 10)))
@@ -83,7 +92,7 @@ def assert_one_allowance(rig, web):
     rig.spawn("run", "tree", "--url", site.seed("shared"), "--workers=2")
     rig.run("start", "twin", "--host", "a", "--url", site.seed("twin"))
     wait_for(lambda: len(site.times) == 3)
-    began = time.monotonic()
+    began = time.time()
     wait_for(lambda: len(site.since(began, "twin")) >= 20)
     wait_for(lambda: min(len(site.since(began, name)) for name in ("lone", "shared")) >= 7)
     assert most_within(3, site.since(0, "lone", "shared")) <= 4 * 3.25 + 1
@@ -95,12 +104,12 @@ def assert_one_allowance(rig, web):
     wait_for(lambda: site.since(0, "free"))
 
     def too_many():
-        busy.append(time.monotonic())
-        return Reply(status=429, headers={"Retry-After": "3"})
+        busy.append(time.time())
+        return Reply(status=429, headers={"Retry-After": "8"})
 
     site.answers.append(too_many)
-    wait_for(lambda: busy and all(site.since(busy[0] + 2.9, n) for n in ("lone", "shared", "free")))
-    assert min(site.since(busy[0] + 1, *site.times)) > busy[0] + 2.9
+    wait_for(lambda: busy and all(site.since(busy[0] + 7.9, n) for n in ("lone", "shared", "free")))
+    assert_paused(site.since(0, *site.times), busy[0], 8)
 
 
 @pytest.mark.slow
@@ -109,48 +118,47 @@ def test_runs_and_crawls_share_a_sites_limit_and_its_retry_after(lab, web):
 
 
 @pytest.mark.parametrize(
-    ("settings", "attribute"),
+    "source",
     [
-        ({"DOWNLOAD_DELAY": 0.3}, ""),
-        pytest.param({"DOWNLOAD_SLOTS": {"127.0.0.1": {"delay": 0.3}}}, "", marks=pytest.mark.slow),
-        pytest.param(
-            {"AUTOTHROTTLE_ENABLED": True, "AUTOTHROTTLE_START_DELAY": 0.3},
-            "Walk.download_delay = 0.3",
-            marks=pytest.mark.slow,
-        ),
+        "setting",
+        pytest.param("slot", marks=pytest.mark.slow),
+        pytest.param("attribute", marks=pytest.mark.slow),
     ],
 )
-def test_a_delay_holds_for_a_shared_run_until_a_limit_takes_its_place(
-    plain, web, settings, attribute
-):
-    if attribute:
-        plain.append("plain/spiders/walk.py", attribute)
-        plain.run("deploy")
-
-    def crawl(pages, **keys):
+def test_a_delay_holds_for_a_shared_run_until_a_limit_takes_its_place(plain, web, source):
+    def crawl(pages, delay, **keys):
+        settings = {
+            "setting": {"DOWNLOAD_DELAY": delay},
+            "slot": {"DOWNLOAD_SLOTS": {"127.0.0.1": {"delay": delay}}},
+            "attribute": {"AUTOTHROTTLE_ENABLED": True, "AUTOTHROTTLE_START_DELAY": delay},
+        }[source]
+        if source == "attribute":
+            plain.append("plain/spiders/walk.py", f"Walk.download_delay = {delay}")
+            plain.run("deploy")
         site = Timed(web)
         plain.config["spiders"]["walk"] = {"settings": settings, **keys}
         options = ("--workers=3", f"--max-pages={pages}", "-a", f"url={site.seed('p')}")
-        [run] = plain.json("run", "walk", *options)["runs"]
+        [run] = plain.json("run", "walk", *options, "--timeout=90")["runs"]
         return site.since(0, *site.times), run
 
-    times, run = crawl(12)
+    times, run = crawl(12, delay=0.3)
     assert most_within(2, times) <= 2.25 / 0.3 + 1
     assert codes(run) == ["download-delay"]
     assert "rate_limit under [spiders.walk]" in said(run, "download-delay")
-    times, run = crawl(60, rate_limit=30)
-    assert 15 < most_within(1, times) <= 30 * 1.25 + 1  # The workers' own delays would allow 10.
-    assert codes(run) == []
+
+    times, run = crawl(60, delay=30, rate_limit=30)  # Even as each worker's own, that's 10 minutes.
+    assert most_within(1, times) <= 30 * 1.25 + 1
+    assert (run["pages"], codes(run)) == (60, [])
 
 
 @pytest.mark.slow
-def test_each_worker_of_a_scrapy_redis_project_has_its_own_delay(lab, web):
-    site, settings = Timed(web), {"DOWNLOAD_DELAY": 0.5, "RANDOMIZE_DOWNLOAD_DELAY": False}
-    run = Run(
-        lab, "tree", "--url", site.seed("p"), "--workers=2", "--max-pages=20", settings=settings
-    )
+def test_each_worker_of_a_scrapy_redis_project_has_its_own_delay(lab, site):
+    """A second page is within reach, but only of a second worker."""
+    site.grow(20)
+    options = ("--url", site.seed, "--workers=2", "--max-pages=2")
+    run = Run(lab, "tree", *options, settings={"DOWNLOAD_DELAY": 600})
     run.wait()
-    assert 6 < most_within(2, site.times["p"]) <= 10
+    assert len({item["pid"] for item in run.items}) == len(site.requests) == 2
     assert run.result["warnings"] == []
 
 
@@ -173,7 +181,7 @@ def test_a_throttled_site_is_parked_and_the_site_behind_it_goes_on(lab, site):
     assert lab.json("queue", "tree")["parked"] == 1501
     assert len(site.requests) == 42
 
-    lab.run("stop", "tree", "--timeout", 20)
+    lab.run("stop", "tree", "--timeout", 90)
     assert lab.redis.llen("tree:requests") == 1500
     assert b"/500" in lab.redis.lindex("tree:requests", -1)
     assert lab.redis.llen("tree:start_urls") == 1
@@ -256,7 +264,7 @@ def test_a_proxy_carries_the_crawl_and_its_password_stays_out_of_sight(rig, site
     rig.config["hosts"]["a"]["proxy"] = f"http://ops:hunter%402@{address}"
     rig.run("deploy")
     rig.start("tree", "--url", site.seed, "-s", "LOG_LEVEL=DEBUG")
-    rig.run("wait", "tree", "--timeout", 40, exit=None)
+    rig.run("wait", "tree", "--timeout", 90, exit=None)
     token = b64encode(b"ops:hunter@2").decode()
     assert set(seen) == {(f"{site.url}/{n}", f"Basic {token}") for n in (0, 1)}
     assert not site.requests

@@ -20,6 +20,7 @@ from tests.support.web import Reply
 pytestmark = pytest.mark.xdist_group("redis_faults")
 
 DURABLE = {"appendfsync": "always"}
+LEASE = 5  # With less, load alone could cost a worker its pages.
 
 
 @pytest.fixture
@@ -32,8 +33,8 @@ def own_redis(rig, servers, site, redis_port):
     return server
 
 
-def start(rig, site):
-    rig.start("tree", "--url", site.seed, "-s", "FLEET_LEASE_SECONDS=2")
+def start(rig, site, lease=LEASE):
+    rig.start("tree", "--url", site.seed, "-s", f"FLEET_LEASE_SECONDS={lease}")
     return {host: rig.jobs(host)[0] for host in "ab"}
 
 
@@ -57,10 +58,10 @@ def test_down_for_longer_than_a_lease(rig, site, servers, own_redis):
     site.release()
     await_in_logs(rig, jobs, "Waiting for Redis")
     with pytest.raises(subprocess.TimeoutExpired):
-        waiting.wait(3)
+        waiting.wait(LEASE + 1)
     assert len(site.requests) < 50 + 2 * 3 * 8  # No more than what they had claimed.
     host_a = Fleet.load(rig.inventory).apis["a"]
-    assert host_a.is_cut_off("tree", jobs["a"]["id"])
+    wait_for(lambda: host_a.is_cut_off("tree", jobs["a"]["id"]))
 
     servers.redis(own_redis.port, options=DURABLE)
     assert waiting.wait() == 0
@@ -83,7 +84,7 @@ def test_down_while_workers_start(rig, site, servers, own_redis):
     site.release()
     await_in_logs(rig, jobs, "Waiting for Redis", spider)
     assert starting.wait() == 1
-    stopped = rig.run("stop", "--host", "b", "--timeout", 20, exit=None)
+    stopped = rig.run("stop", "--host", "b", "--timeout", 90, exit=None)
     assert not rig.pids("b"), stopped.output
 
     servers.redis(own_redis.port, options=DURABLE)
@@ -117,7 +118,7 @@ def test_at_maxmemory(rig, site, own_redis):
     site.release()
     spider = wait_for(lambda: (s := rig.spider())["state"] == "stalled" and s)
     assert "Redis is full" in said(spider, "stalled")
-    rig.run("wait", "tree", "--timeout", 3, exit=4)
+    rig.run("wait", "tree", "--timeout", LEASE + 1, exit=4)
     rig.redis.config_set("maxmemory", 0)
     assert_whole(rig, site, jobs)
     assert set(site.hits.values()) == {1}
@@ -132,7 +133,7 @@ def test_replies_lost_after_the_call_was_applied(rig, site):
     with closing(Relay(int(rig.redis.connection_pool.connection_kwargs["port"]))) as relay:
         rig.config["redis"]["worker_url"] = f"redis://127.0.0.1:{relay.port}/0"
         rig.run("deploy")
-        jobs = start(rig, site)
+        jobs = start(rig, site, lease=60)  # A repeated call does not renew it.
         relay.lose_replies(8, marker=b"\r\nfinish\r\n")
         site.release()
         assert_whole(rig, site, jobs)

@@ -158,10 +158,11 @@ def test_a_lost_run_keeps_the_rows_that_came_after_it_was_last_seen(plain, site,
 
 @pytest.mark.slow
 def test_workers_of_a_lost_run_close_though_nobody_waits(plain, site, go_back):
-    site.delay = 0.5
+    site.hold_after(5)
     Run(plain, "walk", "--workers=2", url=site.seed)
     plain.run("supervise", "--once")
-    wait_for(lambda: len(site.requests) > 5)
+    wait_for(lambda: site.waiting)
+    site.delay = 0.5
     go_back()
     site.release()
     wait_for(lambda: not plain.pids("a", "b"))

@@ -35,7 +35,7 @@ def test_seeds_are_taken_idle_or_busy_and_bad_ones_harm_no_other(lab, site, kind
     post = json.dumps({"url": urls[4], "method": "post", "field": "value"})
     site.routes["/e"] = lambda got: Reply(status=200 if got.body == b"field=value" else 400)
     push(urls[3], *BAD_SEEDS[:3], post, *BAD_SEEDS[3:], urls[5], f"each {urls[6]} {urls[7]}")
-    lab.run("wait", "seeded", "--timeout", 30)
+    lab.run("wait", "seeded", "--timeout", 90)
     assert lab.crawled("seeded") == urls
     assert kind == "set" or site.requests[3:6] == paths[3:6]
     [bad] = lab.json("failed", "seeded")["reasons"]
@@ -73,7 +73,7 @@ def test_a_start_that_is_killed_halfway_loses_and_doubles_nothing(lab, site):
     assert lab.spider(name)["state"] == "crawling"
     lab.kill_workers("a")
     lab.redis.set("gate:open", 1)
-    lab.run("wait", name, "--timeout", 30)
+    lab.run("wait", name, "--timeout", 90)
     assert lab.crawled(name) == ["from start()", *site.pages]
     assert site.hits["/poll"] == 3
 

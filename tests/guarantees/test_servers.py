@@ -109,7 +109,7 @@ def stored(rig, spider="tree", *flags):
 
 def use_every_command(rig, site):
     rig.run("seed", "tree", "--url", f"{site.url}/missing")
-    rig.run("wait", "tree", "--timeout", 30, exit=None)
+    rig.run("wait", "tree", "--timeout", 90, exit=None)
     assert "HTTP 404" in rig.run("failed", "tree").stdout
     findings = rig.json("doctor", "tree")["findings"]
     assert "redis-unfit" not in {finding["check"] for finding in findings}

@@ -60,12 +60,12 @@ def test_close_spider_closes_every_worker(plain, site):
         # With what it prefetches, each worker can have 46 requests in flight.
         *(
             pytest.param(*case, marks=pytest.mark.slow)
-            for case in [("itemcount", 25, 117), ("errorcount", 10, 103), ("timeout", 2, 1000)]
+            for case in [("itemcount", 25, 117), ("errorcount", 10, 103), ("timeout", 10, 1000)]
         ),
     ],
 )
 def test_closespider_settings_hold_for_the_whole_run(plain, site, limit, value, most_pages):
-    site.grow(3000, delay=0.1)
+    site.grow(3000, delay=0.5 if limit == "timeout" else 0.1)
     if limit == "errorcount":
         site.routes = {f"/{n}": Reply("raise") for n in range(1, 200)}
         site.routes["/0"] = links(*site.routes)

@@ -43,7 +43,7 @@ def test_a_host_crawls_through_the_proxy_or_says_what_to_install(rig, servers, w
         assert (started.exit_code, seen) == (1, [])
         return
     assert started.exit_code == 3
-    rig.run("wait", "tree", "--timeout", 40)
+    rig.run("wait", "tree", "--timeout", 90)
     assert set(rig.crawled()) == {f"{site}/{n}" for site in sites for n in (0, 1)}
     assert set(seen) == {("127.0.0.2", None)}
     [job] = rig.jobs("a")

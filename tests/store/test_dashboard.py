@@ -43,6 +43,12 @@ from tests.support.web import Reply
 DAY = 86_400
 
 
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """Or on a busy machine, the first answer for the page would have no data yet."""
+    monkeypatch.setattr("fleet.dashboard.server.PAGE_PATIENCE_SECONDS", 60)
+
+
 def client_of(rig, password=None, names=(), interval=60):
     access = Access(password, names, is_loopback=True)
     return create_app(Feed(fleet_of(rig), interval), access).test_client()
