@@ -1,6 +1,6 @@
 """`run`, `runs` and `try`: crawls that have an end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -133,7 +133,9 @@ def repeat_broken(
     spiders, url = options.spiders, lent_url(fleet, options)
     fleet.require_own_project()
     # An output that can be written from here needs no second crawl.
-    record_endings(fleet, _broken_of(fleet, spiders))
+    listed = _broken_of(fleet, spiders)
+    owing = {run.id for run in listed if run.owes_output}
+    _tell_written(fleet, (run for run in record_endings(fleet, listed) if run.id in owing))
     broken = _broken_of(fleet, spiders)
     planned, left_out = plan_repeats(fleet, broken, url, attended=not detach)
     going = [
@@ -233,10 +235,14 @@ def finish_earlier(fleet: Context, planned: Sequence[Run], *, attended: bool) ->
     earlier = filter(in_the_way, fleet.store.runs.open())
     if not (owing := [run for run in earlier if not (run.is_going or is_joinable(run))]):
         return True
-    for run in await_runs(fleet, owing, urls=urls_with_passwords(owing, planned)):
+    _tell_written(fleet, await_runs(fleet, owing, urls=urls_with_passwords(owing, planned)))
+    return True
+
+
+def _tell_written(fleet: Context, owing: Iterable[Run]) -> None:
+    for run in owing:
         if (file := run.output and run.output.written) and not run.owes_output:
             fleet.listener.tell(f"The earlier run {run.id} has now written its items to {file}.")
-    return True
 
 
 @dataclass(frozen=True)

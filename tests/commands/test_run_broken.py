@@ -1,17 +1,19 @@
 """`fleet run --broken`: the broken runs again, just as they were."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from fleet import FleetError
-from fleet.commands.runs import broken_runs
+from fleet.control.loop import Rounds
 from fleet.runs.record import has_seeds
 from fleet.store.project.runs import Output
 from tests.commands.test_dates import Nights
 from tests.support.dashboard import fleet_of, record_run
 from tests.support.databases import PASSWORD, Postgresql, running
+from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
 
@@ -41,11 +43,21 @@ def test_a_repeat_has_its_old_dates_and_file_and_takes_the_run_off_the_list(
     for name in ("settings", "max_pages", "retries", "priority", "time_limit", "hosts"):
         assert getattr(new, name) == getattr(old, name) != getattr(type(old), name, None)
 
-    assert broken_runs(nights.fleet) == []
+    assert plain.json("runs", "--broken", exit=None)["runs"] == []
     assert "No run is broken" in plain.run("run", "--broken").stdout
     assert nights.fleet.run("walk", broken=True).check().runs == []
     # It was repeated a month later, and has only its own night's data.
     assert nights.queue(30, **options).args["since"] == nights.day(1)
+
+
+def test_an_output_that_can_still_be_written_needs_no_second_crawl(plain, site):
+    fleet, command = fleet_of(plain), ("run", "walk", "-a", f"url={site.seed}", "-o", "a.jsonl")
+    [queued] = plain.json(*command, "--detach")["runs"]
+    runs = fleet.store.runs
+    wait_for(lambda: Rounds(fleet).take() or not runs.find(queued["id"]).is_going, timeout=60)
+    runs.update(queued["id"], lambda run: replace(run, ended_at=run.ended_at - 3600))
+    assert "has now written its items" in plain.run("run", "--broken").stderr
+    assert (json.loads(Path("a.jsonl").read_text()), site.hits["/0"]) == ({"url": site.seed}, 1)
 
 
 def test_a_repeat_follows_a_format_that_was_corrected_in_the_inventory(plain, monkeypatch):
