@@ -92,7 +92,8 @@ def _project(bench, urls, spiders):
 
 def _status(inventory, spiders):
     run = timed(fleet_command(inventory, "status"))
-    assert len(re.findall(r"city_\d+ +failed", run.output)) == spiders // BROKEN_EVERY, run.output
+    rows, more = re.findall(r"city_\d+ +(\w+)", run.output), re.search(r"(\d+) more", run.output)
+    assert (rows[0], len(rows) + int(more[1])) == ("failed", spiders), run.output
     return run.seconds
 
 

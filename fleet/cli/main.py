@@ -1,5 +1,7 @@
 """The `fleet` command. Nothing slow is imported until a command has been chosen."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -11,6 +13,7 @@ from click.shell_completion import CompletionItem
 
 from fleet.errors import Exit, suggest
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 SECTIONS = {
     "Run any spider to its end": {
         "deploy": "Build the project once and upload it to every host.",
@@ -133,4 +136,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):  # Whatever the locale, any name can be printed.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # Imports and records make many objects and little garbage, which is then seldom looked for.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     cli(prog_name="fleet")

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from rich.console import Console, Group
-from rich.table import Table
 from rich.text import Text
 
 from fleet.cli.run_view import NO_ITEMS, OUTCOME_STYLES, live_warnings, runs_table, tally
@@ -37,7 +36,7 @@ _RATES = {"pages_per_second": "Pages/s", "items_per_second": "Items/s"}
 _BAD = {"failed", "rejected"}
 # The host table's header, its rule, its summary, and the cursor's line.
 _HOST_FRAME_LINES = 4
-_SHOWN_RUNS = 10
+_SHOWN_RUNS, _SHOWN_SPIDERS = 10, 60
 _WORKER_FIGURES = (">Pages", ">Items", ">Errors", ">Pages/s", ">In\nflight", ">CPU", ">Memory")
 
 
@@ -107,18 +106,20 @@ class StatusView:
         """Once there are runs, a spider that has nothing to show gets no row of zeros."""
         runs = {spider.name: spider.latest_runs for spider in spiders if spider.latest_runs}
         if not runs:
-            yield self._crawls(spiders)
+            yield from self._crawls(spiders)
             return
         crawls = [s for s in spiders if s.has_lasting_crawl or (s.items and s.name not in runs)]
         if crawls:
-            yield from (self._crawls(crawls), Text())
-        yield self._runs(runs, now)
-        if unused := [s.name for s in spiders if s.name not in runs and s not in crawls]:
+            yield from (*self._crawls(crawls), Text())
+        yield from self._runs(runs, now)
+        used = {*runs, *(spider.name for spider in crawls)}
+        if unused := [spider.name for spider in spiders if spider.name not in used]:
             yield note(f"No crawl and no runs: {_names(unused)}.")
         if any(each.broken for each in runs.values()):
             yield plain("`fleet runs --broken` says what broke, and why.")
 
-    def _runs(self, by_spider: dict[str, LatestRuns], now: float) -> Table:
+    def _runs(self, by_spider: dict[str, LatestRuns], now: float) -> Lines:
+        ranked = sorted(by_spider.items(), key=lambda entry: _urgency(entry[1]))
         figures = {
             "workers": "Workers",
             "remaining": "Left",
@@ -133,12 +134,14 @@ class StatusView:
                 f"{duration(now - runs.ended_at).split()[0]} ago" if runs.ended_at else "",
                 *(_sum(runs, name) for name in figures),
             ]
-            for spider, runs in sorted(by_spider.items(), key=lambda entry: _urgency(entry[1]))
+            for spider, runs in ranked[:_SHOWN_SPIDERS]
         ]
         headers = ["Spider", "Latest runs", ">Ended", *(f">{title}" for title in figures.values())]
-        return table(headers, rows, compact=not self.wide)
+        yield table(headers, rows, compact=not self.wide)
+        yield from _more([_in_a_word(runs) for _, runs in ranked[_SHOWN_SPIDERS:]])
 
-    def _crawls(self, spiders: list[SpiderStatus]) -> Table:
+    def _crawls(self, spiders: list[SpiderStatus]) -> Lines:
+        ranked = sorted(spiders, key=lambda s: (not s.workers, s.state == "idle"))
         figures = {
             "workers": "Workers",
             "start_urls": "Start URLs" if self.wide else "Start\nURLs",
@@ -156,10 +159,11 @@ class StatusView:
                 plain(spider.state, _STATE_STYLES.get(spider.state, "")),
                 *(_figure(spider, name, compact=not self.wide) for name in figures),
             ]
-            for spider in sorted(spiders, key=lambda s: (not s.workers, s.state == "idle"))
+            for spider in ranked[:_SHOWN_SPIDERS]
         ]
         headers = ["Spider", "State", *(f">{title}" for title in figures.values())]
-        return table(headers, rows, unwrapped=["State"])
+        yield table(headers, rows, unwrapped=["State"])
+        yield from _more([spider.state for spider in ranked[_SHOWN_SPIDERS:]])
 
     def _notes(self, spiders: list[SpiderStatus]) -> Iterator[Text]:
         for spider in spiders:
@@ -177,6 +181,16 @@ class StatusView:
 
 def _names(spiders: list[str]) -> str:
     return ", ".join(spiders) if len(spiders) <= 3 else f"{len(spiders)} spiders"
+
+
+def _more(states: list[str]) -> Lines:
+    if states:
+        counts = ", ".join(f"{count:,} {state}" for state, count in Counter(states).items())
+        yield note(f"and {len(states):,} more: {counts}. `fleet status SPIDER` shows any.")
+
+
+def _in_a_word(runs: LatestRuns) -> str:
+    return "broken" if runs.broken else "with no items" if runs.empty else runs.state
 
 
 def _outcomes(runs: LatestRuns) -> Text:

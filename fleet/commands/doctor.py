@@ -18,7 +18,7 @@ from fleet.context import Context
 from fleet.control.controller import as_it_stands
 from fleet.control.finite import Finite
 from fleet.crawls.probe import probe
-from fleet.crawls.view import CrawlView, view_of, view_of_run
+from fleet.crawls.view import CrawlView, view_of, view_of_run, views_of
 from fleet.egg.archive import script_egg
 from fleet.egg.contents import some_of
 from fleet.egg.requirements import ON_EVERY_HOST, Line, package_name, read_requirements
@@ -126,7 +126,7 @@ def _look_at_redis(evidence: Evidence) -> None:
 
 def _look_at_crawls(evidence: Evidence) -> None:
     snapshot, runs = evidence.snapshot, evidence.fleet.store.runs
-    evidence.crawls = [view_of(snapshot, name) for name in evidence.spiders]
+    evidence.crawls = views_of(snapshot, evidence.spiders)
     unreported = [name for name in evidence.examined if name not in snapshot.infos]
     if unreported and not is_ordinary_project(evidence):
         how = " `fleet doctor SPIDER` probes one." * bool(snapshot.release and not evidence.spider)

@@ -20,7 +20,7 @@ from fleet.crawls.status import (
     with_item_rate,
     workers_only,
 )
-from fleet.crawls.view import CrawlView, find_crawl, view_of, view_of_run
+from fleet.crawls.view import CrawlView, find_crawl, view_of_run, views_of
 from fleet.errors import Exit, FleetError
 from fleet.findings.table import Shown, of_crawl, warn_of
 from fleet.jobs.snapshot import Snapshot, snapshot_without_redis, take_snapshot
@@ -28,7 +28,7 @@ from fleet.jobs.workers import total_over
 from fleet.releases.catalog import HostStatus, host_status
 from fleet.results import Result, ResultOnHosts, as_warnings, values_of
 from fleet.runs.broken import rows_lost
-from fleet.runs.lookup import find_run, latest_runs, point_to_runs
+from fleet.runs.lookup import find_run, latest_runs, latest_runs_of, point_to_runs
 from fleet.runs.placement import in_turn
 from fleet.runs.report import Assessment, RunStatus, rejection, report, rounded, summed
 from fleet.store.crawl.politeness import Rest
@@ -70,7 +70,7 @@ class Status(ResultOnHosts):
             release=snapshot.release.name if snapshot.release else None,
             redis=RedisStatus(fleet.inventory.redis.address, error is None, error),
             hosts=[host_status(snapshot, host, spider) for host in fleet.hosts],
-            spiders=[_spider_status(snapshot, name, runs) for name in spiders],
+            spiders=_spider_statuses(snapshot, spiders, runs),
             runs=[] if error else report(fleet, in_turn(run for run in runs if run.is_going)),
         )
 
@@ -109,14 +109,22 @@ def watch(fleet: Context, spider: str | None, interval: float) -> Iterator[Statu
         earlier = latest
 
 
-def _spider_status(snapshot: Snapshot, spider: str, unfinished: list[Run]) -> SpiderStatus:
+def _spider_statuses(
+    snapshot: Snapshot, spiders: list[str], unfinished: list[Run]
+) -> list[SpiderStatus]:
     if snapshot.redis_error:
-        return workers_only(snapshot, spider, snapshot.workers_for(spider))
-    view = view_of(snapshot, spider)
-    runs = latest_runs(view, unfinished)
+        return [workers_only(snapshot, name, snapshot.workers_for(name)) for name in spiders]
+    views = views_of(snapshot, spiders)
+    runs = latest_runs_of(snapshot.fleet, views, unfinished)
+    return [_spider_status(view, runs[view.name]) for view in views]
+
+
+def _spider_status(view: CrawlView, runs: list[Run]) -> SpiderStatus:
+    snapshot = view.snapshot
     running = [run for run in runs if run.outcome == "running"]
     crawls = {run.id: crawl_figures(view_of_run(snapshot, run)) for run in running}
-    findings = of_crawl(view, Shown.STATUS)
+    is_unused = view.is_blank and not (view.info or view.workers)
+    findings = [] if is_unused else of_crawl(view, Shown.STATUS)
     return replace(
         crawl_figures(view),
         warnings=as_warnings(findings),

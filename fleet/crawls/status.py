@@ -117,7 +117,7 @@ def crawl_figures(view: CrawlView) -> SpiderStatus:
         items_per_second=total_over(workers, "items_per_second", 0.0),
         resting=view.current_rests,
         seconds_left=time_left(view),
-        fields=view.crawl.records.coverage.whole().shares,
+        fields={} if view.is_blank else view.crawl.records.coverage.whole().shares,
         repeated=counts.repeated,
         has_lasting_crawl=not view.is_vacant,
         keys=view.keys,

@@ -71,6 +71,7 @@ class CrawlView:
     refused_items: int = 0
     recent_coverage: Coverage = field(default_factory=Coverage)
     shortfalls: list[Shortfall] = field(default_factory=list)
+    is_blank: bool = False  # It was found to have nothing in Redis, so none of that was read.
 
     @property
     def name(self) -> str:
@@ -327,7 +328,9 @@ class CrawlView:
         return is_quiet or bool(beat.waiting_for) or not worker.beating
 
 
-def look(crawl: Crawl, snapshot: Snapshot, desired: DesiredState | None = None) -> CrawlView:
+def look(
+    crawl: Crawl, snapshot: Snapshot, desired: DesiredState | None = None, *, is_blank: bool = False
+) -> CrawlView:
     """`desired` is what is about to be asked of it, in place of what has been."""
     if run := crawl.run:
         stored = DesiredState(run.settings, run.placement, **values_of(Arguments, run))
@@ -338,12 +341,13 @@ def look(crawl: Crawl, snapshot: Snapshot, desired: DesiredState | None = None) 
             hosts = sorted({*stored.started_hosts, *crawl.fleet.apis})
     # First, so that the counts have all that was done by a job that has ended.
     slots = slots_of(snapshot, crawl.id, hosts)
-    counts, records = crawl.records.measure(), crawl.records
+    records = crawl.records
+    counts = records.blank_counts() if is_blank else records.measure()
     # Each further read is made only where the counts show that it can find something.
     resting, rests = _rests(crawl, snapshot.now) if counts.has_rested else (0, [])
     holds, pauses = _pauses(crawl, snapshot.now, rests) if counts.parked else (0, [])
     expected = crawl.config.expect.filled
-    coverage = records.coverage.recent() if expected else Coverage()
+    coverage = records.coverage.recent() if expected and not is_blank else Coverage()
     return CrawlView(
         crawl,
         snapshot,
@@ -359,6 +363,7 @@ def look(crawl: Crawl, snapshot: Snapshot, desired: DesiredState | None = None) 
         refused_items=records.refused_items().count() if counts.drained else 0,
         recent_coverage=coverage,
         shortfalls=[with_examples(crawl, each) for each in shortfalls(coverage, expected)],
+        is_blank=is_blank,
     )
 
 
@@ -370,6 +375,17 @@ def look_again(view: CrawlView) -> CrawlView:
 def view_of(snapshot: Snapshot, spider: str) -> CrawlView:
     """Of the spider's lasting crawl."""
     return look(Crawl.of(snapshot, spider), snapshot)
+
+
+def views_of(snapshot: Snapshot, spiders: Iterable[str]) -> list[CrawlView]:
+    """Quicker than `view_of` for each, as in a project of many spiders most have only runs."""
+    crawls = [Crawl.of(snapshot, spider) for spider in spiders]
+    blank = snapshot.fleet.store.are_blank(crawl.records for crawl in crawls)
+    return [
+        # One with workers must be measured after its slots have been read.
+        look(crawl, snapshot, is_blank=is_blank and crawl.name not in snapshot.desired)
+        for crawl, is_blank in zip(crawls, blank, strict=True)
+    ]
 
 
 def view_of_run(snapshot: Snapshot, run: Run, attempt: int | None = None) -> CrawlView:

@@ -6,6 +6,7 @@ A check is a function that yields what it finds. Its docstring is its line in th
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from enum import Flag, auto
+from functools import cache
 from typing import TypeVar
 
 from fleet.context import Context
@@ -136,11 +137,20 @@ ALL_CRAWLS: Table[Evidence] = (
 
 
 def of_crawl(view: CrawlView, where: Shown) -> list[Finding]:
-    return _found(view.crawl.fleet, CRAWL, view, f"spider {view.name}", where)
+    return _found(view.crawl.fleet, _of_crawls(where), view, f"spider {view.name}")
+
+
+@cache
+def _of_crawls(where: Shown) -> Table[CrawlView]:
+    return _shown(CRAWL, where)
+
+
+def _shown(table: Table[T], where: Shown) -> Table[T]:
+    return [row for row in table if where is Shown.DOCTOR or where & row[2]]
 
 
 def of_inventory(fleet: Context, where: Shown) -> list[Finding]:
-    return _found(fleet, INVENTORY, fleet, "inventory", where)
+    return _found(fleet, _shown(INVENTORY, where), fleet, "inventory")
 
 
 def of_everything(evidence: Evidence) -> Findings:
@@ -167,14 +177,11 @@ def of_everything(evidence: Evidence) -> Findings:
         yield from _found(fleet, ALL_CRAWLS, evidence, "project")
 
 
-def _found(
-    fleet: Context, table: Table[T], given: T, subject: str, where: Shown = Shown.DOCTOR
-) -> list[Finding]:
+def _found(fleet: Context, table: Table[T], given: T, subject: str) -> list[Finding]:
     redact = fleet.inventory.redact
     return [
         Finding(f.severity, f.check or code, f.subject or subject, redact(f.cause), redact(f.fix))
-        for code, check, shown in table
-        if where is Shown.DOCTOR or where & shown
+        for code, check, _ in table
         for f in check(given)
     ]
 

@@ -35,21 +35,33 @@ def find_run(fleet: Context, spider: str | None, typed: str) -> Run:
     return run
 
 
-def latest_runs(view: CrawlView, going: Iterable[Run] | None = None) -> list[Run]:
-    """Those that the last `fleet run` of the view's spider made, and those of its that are `going`.
+def latest_runs(view: CrawlView) -> list[Run]:
+    """Those that the last `fleet run` of the view's spider made, and those of its that are going.
 
     The oldest is first. A `start` puts the ones that have ended in the past, until it is reset.
     """
-    stored, spider = view.crawl.fleet.store.runs, view.name
-    newest = stored.latest(spider, 1)
-    if newest and newest[0].kind == "start" and view.is_vacant:
-        newest = stored.latest(spider)
-    runs = [run for run in newest if run.kind == "run"][:1]
-    if runs and runs[0].siblings:
-        runs = stored.of_batch(runs[0].command, runs[0].batch, spider)
-    runs += stored.going() if going is None else going
-    by_id = {run.id: run for run in runs if run.spider == spider}
-    return sorted(by_id.values(), key=lambda run: run.created_at)
+    fleet = view.crawl.fleet
+    return latest_runs_of(fleet, [view], fleet.store.runs.going())[view.name]
+
+
+def latest_runs_of(
+    fleet: Context, views: Sequence[CrawlView], going: Iterable[Run]
+) -> dict[str, list[Run]]:
+    """`latest_runs` by spider, in a few calls for them all."""
+    stored = fleet.store.runs
+    batches, by_id = stored.last_batches([view.name for view in views]), {}
+    for view in views:
+        runs = batches.get(view.name, [])
+        if runs and runs[0].kind == "start":
+            earlier = stored.latest(view.name) if view.is_vacant else []
+            last = next((run for run in earlier if run.kind == "run"), None)
+            runs = stored.of_batch(last.command, last.batch, view.name) if last else []
+        by_id |= {run.id: run for run in runs}
+    by_id |= {run.id: run for run in going}
+    found: dict[str, list[Run]] = {view.name: [] for view in views}
+    for run in sorted(by_id.values(), key=lambda run: run.created_at):
+        found.get(run.spider, []).append(run)
+    return found
 
 
 def latest_of_each(

@@ -3,6 +3,7 @@ relatively."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -102,6 +103,13 @@ class Store:
         }
         keys = replace(keys, **named)
         return CrawlRecords(self.client, self.names.crawl(spider), keys)
+
+    def are_blank(self, crawls: Iterable[CrawlRecords]) -> list[bool]:
+        """Whether each has nothing to measure, in one call."""
+        with self.client.pipeline(transaction=False) as calls:
+            for crawl in crawls:
+                calls.exists(*crawl.measured_keys)
+            return [not found for found in calls.execute()]
 
     def now(self) -> float:
         """Redis's clock: the one that operators and workers share."""

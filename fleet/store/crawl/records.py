@@ -126,10 +126,27 @@ class CrawlRecords:
         self.rate_limits = RateLimits(self._script)
         self.stats = Stats(client, names)
 
+    @property
+    def measured_keys(self) -> list[str]:
+        """If none of them exists, the crawl has nothing to measure, and no coverage."""
+        keys, names = self.keys, self._names
+        spiders = filter(None, (keys.start, keys.queue, keys.dupefilter, keys.items))
+        own = [names.state, names.workers, names.failures, names.committed_parts]
+        own += [names.drained, names.staged_items, *names.of_coverage[:2]]
+        return [*spiders, *keys.more_starts, *own]
+
     def measure(self) -> Counts:
-        found, in_flight, listed, is_anyone_busy, drained, fields, record = self._script.run(
-            "crawl/measure", drained=self._names.drained, staged=self._names.staged_items
+        drained, staged = self._names.drained, self._names.staged_items
+        return self._counts(self._script.run("crawl/measure", drained=drained, staged=staged))
+
+    def blank_counts(self) -> Counts:
+        """What `measure` gives if none of the `measured_keys` exists."""
+        return self._counts(
+            [[(b"none", 0)] * (4 + len(self.keys.more_starts)), 0, 0, 0, 0, [], None]
         )
+
+    def _counts(self, measured: list[Any]) -> Counts:
+        found, in_flight, listed, is_anyone_busy, drained, fields, record = measured
         state = dict(zip(fields[::2], fields[1::2], strict=True))
         shape = Dupefilter.load(record) if record else Dupefilter()
         (seeds, queue, dupefilter, items, *more_seeds), wrong_types = self._sizes(found, shape)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -323,6 +323,28 @@ class Runs:
         ids: Any = self._client.zrangebyscore(self._index(spider), batch, batch + 1)
         runs = self.get(run_id.decode() for run_id in ids).values()
         return [run for run in runs if (run.command, run.batch) == (command, batch)]
+
+    def last_batches(self, spiders: Collection[str]) -> dict[str, list[Run]]:
+        """Each spider's latest run, or with its siblings, as `of_batch` gives them."""
+
+        def read(calls: Any) -> list[Run]:
+            found = (run_id.decode() for ids in calls.execute() for run_id in ids)
+            return list(self.get(found).values())
+
+        with self._client.pipeline(transaction=False) as calls:
+            for spider in spiders:
+                calls.zrevrange(self._index(spider), 0, 0)
+            latest = {run.spider: run for run in read(calls)}
+            batches = {name: [] if run.siblings else [run] for name, run in latest.items()}
+            for run in (run for run in latest.values() if run.siblings):
+                calls.zrangebyscore(self._index(run.spider), run.batch, run.batch + 1)
+            for run in read(calls):
+                if (run.command, run.batch) == (
+                    latest[run.spider].command,
+                    latest[run.spider].batch,
+                ):
+                    batches[run.spider].append(run)
+        return batches
 
     def open(self) -> list[Run]:
         """Those that are going or have items to write, oldest first."""
