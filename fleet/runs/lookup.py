@@ -49,7 +49,7 @@ def latest_runs_of(
 ) -> dict[str, list[Run]]:
     """`latest_runs` by spider, in a few calls for them all."""
     stored = fleet.store.runs
-    batches, by_id = stored.last_batches([view.name for view in views]), {}
+    batches, by_id = stored.last_batches([view.name for view in views]), dict[str, Run]()
     for view in views:
         runs = batches.get(view.name, [])
         if runs and runs[0].kind == "start":

@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import shutil
 import subprocess
 import time
 from dataclasses import replace
@@ -297,3 +298,17 @@ def test_last_months_run_is_not_joined_though_its_jobs_are_forgotten(plain, site
     site.grow(3)
     assert plain.json(*command)["joined"] == 0
     assert urls_in(Path("a.jsonl")) == site.pages
+
+
+@slow
+def test_a_detached_run_whose_machine_went_away_says_how_to_get_its_items(plain, site, monkeypatch):
+    site.grow(2)
+    plain.run(*walk(site), "--detach", "-o", "ci/a.jsonl")
+    shutil.rmtree("ci")
+    wait_for(lambda: once(plain) is not None and last(plain)["outcome"] == "done")
+    monkeypatch.setattr("fleet.runs.broken.UNWRITTEN_SECONDS", 0)
+    wait_for(lambda: "runs_ended" in once(plain))
+    [run] = plain.json("runs", "--broken")["runs"]
+    plain.run(*run["reason"].split("`")[1].replace("FILE", "a.jsonl").split()[1:])
+    assert urls_in(Path("a.jsonl")) == sorted(site.pages)
+    assert plain.json("runs", "--broken")["runs"] == []

@@ -9,6 +9,9 @@ from itertools import count
 import pytest
 
 from fleet import Fleet
+from fleet.crawls.status import crawl_figures
+from fleet.crawls.view import view_of, views_of
+from fleet.jobs.snapshot import take_snapshot
 from fleet.runs.broken import UNWRITTEN_SECONDS
 from fleet.runs.record import prune
 from fleet.store import Store
@@ -206,3 +209,13 @@ def test_an_output_that_nobody_can_write_breaks_its_run_after_a_while(rig, add, 
     assert (alert["runs"][0]["is_written"], run.id in alert["message"]) == (False, True)
     store.runs.save(replace(run, is_exported=True))
     assert (broken(rig), alerts()) == ({}, [])
+
+
+def test_status_reads_many_spiders_as_it_would_one(rig, add):
+    add("a", 7200), add("a", args={"n": "1"}, siblings=1), add("a", items=0, siblings=1)
+    rig.redis.rpush("b:start_urls", "http://127.0.0.1:1/")
+    snapshot = take_snapshot(Fleet.load(rig.inventory), ())
+    views = views_of(snapshot, "ab")
+    assert [view.is_blank for view in views] == [True, False]
+    assert list(map(crawl_figures, views)) == [crawl_figures(view_of(snapshot, s)) for s in "ab"]
+    assert "2 done, 1 with no items" in rig.run("status", exit=3, columns=120).stdout
