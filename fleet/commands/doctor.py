@@ -1,41 +1,61 @@
 """`doctor`: gathering the evidence for every check. It changes no crawl data."""
 
+from fleet.crawls.view import views_of
+from fleet.egg.archive import is_reserved
 import io
 import json
 import re
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from dataclasses import replace
 from itertools import cycle
-from typing import Self, get_args
+from typing import Self
+from typing import get_args
 from zipfile import ZipFile
-
 import redis
-from packaging.requirements import InvalidRequirement, Requirement
-
+from packaging.requirements import InvalidRequirement
+from packaging.requirements import Requirement
 from fleet.commands.runs import broken_runs
 from fleet.context import Context
 from fleet.control.controller import as_it_stands
 from fleet.control.finite import Finite
 from fleet.crawls.probe import probe
-from fleet.crawls.view import CrawlView, view_of, view_of_run, views_of
+from fleet.crawls.view import CrawlView
+from fleet.crawls.view import view_of
+from fleet.crawls.view import view_of_run
 from fleet.egg.archive import script_egg
 from fleet.egg.contents import some_of
-from fleet.egg.requirements import ON_EVERY_HOST, Line, package_name, read_requirements
-from fleet.errors import Exit, FleetError, UsageError
+from fleet.egg.requirements import ON_EVERY_HOST
+from fleet.egg.requirements import Line
+from fleet.egg.requirements import package_name
+from fleet.egg.requirements import read_requirements
+from fleet.errors import Exit
+from fleet.errors import FleetError
+from fleet.errors import UsageError
 from fleet.fanout import fan_out
-from fleet.findings.evidence import Evidence, HostReport, Installed
-from fleet.findings.project import is_ordinary_project, without_logins
+from fleet.findings.evidence import Evidence
+from fleet.findings.evidence import HostReport
+from fleet.findings.evidence import Installed
+from fleet.findings.project import is_ordinary_project
+from fleet.findings.project import without_logins
 from fleet.findings.table import of_everything
 from fleet.inventory import Inventory
 from fleet.inventory.spider_tables import Given
 from fleet.jobs import launch
-from fleet.jobs.snapshot import Snapshot, take_snapshot
+from fleet.jobs.snapshot import Snapshot
+from fleet.jobs.snapshot import take_snapshot
 from fleet.names import fingerprint
-from fleet.redaction import MASK, is_secret
-from fleet.results import Data, Finding, Severity
-from fleet.scrapyd import HostError, ListedJob, Scrapyd
+from fleet.redaction import MASK
+from fleet.redaction import is_secret
+from fleet.results import Data
+from fleet.results import Finding
+from fleet.results import Severity
+from fleet.scrapyd import HostError
+from fleet.scrapyd import ListedJob
+from fleet.scrapyd import Scrapyd
 from fleet.store.client.routing import RoutedRedis
+
 
 _POLL_SECONDS = 0.3
 # Not the user's project, so that a host that has rejected that can list its packages too.
@@ -190,19 +210,29 @@ def _probes(evidence: Evidence) -> dict[str, HostReport | HostError]:
     if not (views := _crawls_to_probe(evidence)):
         return {}
     fit = [host for host in views[0].fit_hosts if host.name not in evidence.stuck_jobs]
-    hosts = [host for host in fit if host.name not in evidence.reports]
+    tries_browser = _names_a_browser(evidence.snapshot)  # No heartbeat tells of that.
+    hosts = [host for host in fit if tries_browser or host.name not in evidence.reports]
     if not hosts and evidence.spider and not views[0].has_current_info:
         hosts = fit[:1]
     assigned = dict(zip((host.name for host in hosts), cycle(views), strict=False))
 
     def probe_host(api: Scrapyd) -> HostReport:
         view = assigned[api.host.name]
-        job, error = probe(view, api.host)
+        job, error = probe(view, api.host, tries_browser=tries_browser)
         record = evidence.fleet.store.jobs.get([job]).get(job)
         versions = record.heartbeat.versions if record and record.heartbeat else {}
         return HostReport(view.name, versions, error)
 
     return fan_out(evidence.fleet, hosts, probe_host, "Probing hosts")
+
+
+def _names_a_browser(snapshot: Snapshot) -> bool:
+    release = snapshot.release
+    if not (egg := release and snapshot.fleet.store.releases.egg(release.name)):
+        return False
+    with ZipFile(io.BytesIO(egg)) as archive:
+        own = (n for n in archive.namelist() if n.endswith(".py") and not is_reserved(n))
+        return any(b"scrapy_playwright" in archive.read(name) for name in own)
 
 
 def _crawls_to_probe(evidence: Evidence) -> list[CrawlView]:

@@ -30,6 +30,7 @@ from fleet.runs.placement import FreeSlots, in_turn, is_stranded
 from fleet.runs.rules import copy_rules
 from fleet.scrapyd import HostError
 from fleet.specs import wanted_dupefilter
+from fleet.store.advice import BROWSER_LOST
 from fleet.store.lock import Lock
 from fleet.store.project.jobs import OVERTIME_SECONDS
 from fleet.store.project.runs import Run
@@ -38,6 +39,7 @@ from fleet.store.project.spiders import DELTAFETCH
 # Several of Scrapyd's polls, and a slow import.
 _UNHEARD_SECONDS = 20
 FALSE_STARTS_PER_WORKER = 2
+NEW_BROWSERS = 2
 # A little after a worker would end itself, which leaves in its log where it hung.
 _KILL_SECONDS = OVERTIME_SECONDS + 3
 _FINAL = ("kill", "withdrawn")
@@ -76,6 +78,14 @@ class Finite(Policy):
     @property
     def _false_starts(self) -> int:
         return self.run.false_starts + sum(not slot.pages for slot in self.vacated)
+
+    @property
+    def _is_owed_a_browser(self) -> bool:
+        """A lone worker that lost its own is replaced by a new attempt, even with no retry left."""
+        run, reasons = self.run, (slot.status.reason or "" for slot in self.slots if slot.has_died)
+        may_go_again = run.workers == 1 and not (run.stop_asked or run.resumes)
+        has_tries = run.counted_attempts <= run.retries + NEW_BROWSERS
+        return may_go_again and has_tries and any(BROWSER_LOST in each for each in reasons)
 
     # Its time
 
@@ -182,9 +192,10 @@ class Finite(Policy):
             return replace(again, why_alone=run.detail, time_used=self._time_used)
         run = replace(run, resumes=False, time_used=self._time_used)
         is_lossy = run.ended_well and view.counts.open_pipelines
-        if run.has_retries_left and view.info and DELTAFETCH in view.info.unshared:
+        has_tries = run.has_retries_left or self._is_owed_a_browser
+        if has_tries and view.info and DELTAFETCH in view.info.unshared:
             run = replace(run, detail=f"{run.detail} {_NOT_RETRIED}") if ending.may_retry else run
-        elif run.has_retries_left and (ending.may_retry or is_lossy):
+        elif has_tries and (ending.may_retry or is_lossy):
             return replace(
                 run,
                 outcome="queued",

@@ -118,10 +118,12 @@ def crawl_to_seed(fleet: Context, spider: str, args: Mapping[str, str]) -> Crawl
         return with_current_info(replace(view, desired=desired))
 
 
-def probe(view: CrawlView, host: Host) -> tuple[str, HostError | None]:
+def probe(
+    view: CrawlView, host: Host, *, tries_browser: bool = False
+) -> tuple[str, HostError | None]:
     """Run one probe. Returns its job id, and why it failed if it did."""
     fleet, api = view.crawl.fleet, view.crawl.fleet.apis[host.name]
-    spec = replace(view.spec_for(host), probe=True)
+    spec = replace(view.spec_for(host), probe=True, tries_browser=tries_browser)
     ensure_uploaded(view.snapshot, host, spec.version)
     job = schedule(fleet, api, spec)
     if error := await_start(fleet, api, view.name, [job])[job]:

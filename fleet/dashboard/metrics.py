@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from fleet.crawls.sites import SiteState
+from fleet.crawls.status import SpiderStatus
 from fleet.crawls.view import CrawlState
 from fleet.dashboard.feed import Reading
 from fleet.dashboard.page import crawl_sites, machines
@@ -69,6 +70,11 @@ _ENDINGS = [verdict for verdict in VERDICTS if verdict not in ("queued", "runnin
 Sample = tuple[Sequence[str], float | None]
 
 
+def _memory_of(spider: SpiderStatus) -> int | None:
+    beats = (worker.heartbeat for worker in spider.all_workers if worker.state != "silent")
+    return sum(beat.memory_bytes or 0 for beat in beats if beat) or None
+
+
 class StatusCollector(Collector):
     def __init__(self, reading: Reading) -> None:
         self._reading, self._status = reading, reading.status
@@ -89,6 +95,9 @@ class StatusCollector(Collector):
         for name, (field, text) in _SPIDER.items():
             samples = [([spider.name], getattr(spider, field)) for spider in status.spiders]
             yield family(f"spider_{name}", text, ["spider"], samples)
+        samples = [([spider.name], _memory_of(spider)) for spider in status.spiders]
+        text = "The memory of its workers and of the processes that they started."
+        yield family("spider_memory_bytes", text, ["spider"], samples)
         samples = [
             ([spider.name, state], spider.state == state)
             for spider in status.spiders

@@ -12,8 +12,10 @@ from fleet.releases.guards import PROTECT_HOST, host_is_open
 from fleet.scrapyd.errors import INSTALL_PKG_RESOURCES
 from fleet.store.advice import (
     NEWEST_TESTED_SCRAPY,
+    NO_BROWSER,
     OLDEST_SCRAPY,
     OLDEST_SCRAPY_REDIS,
+    TO_GET_A_BROWSER,
     USE_SHARED_DUPEFILTER,
 )
 
@@ -138,7 +140,7 @@ def failed_probes(evidence: Evidence) -> Findings:
     """A probe can't build the spider. It is a problem for a spider in use."""
     for host, report in evidence.reports.items():
         error, spider = report.error, report.spider
-        if error is None or error.summary == "slots full":
+        if error is None or error.summary == "slots full" or NO_BROWSER in error.cause:
             continue
         # Without the probe's job id, hosts that fail in the same way read the same.
         cause = error.cause.split("at start-up: ", 1)[-1]
@@ -175,6 +177,15 @@ def unusable_versions(evidence: Evidence) -> Findings:
         if as_numbers(scrapy)[:2] == (2, 11) and as_numbers(twisted) >= (26,):
             cause = f"Scrapy {scrapy} imports private names that Twisted {twisted} has dropped."
             yield problem(cause, "Upgrade Scrapy, or pip install 'twisted<26'.", f"host {host}")
+
+
+def missing_browser(evidence: Evidence) -> Findings:
+    """A host can't start a browser that the project's spiders drive. It is a problem."""
+    for host, report in evidence.reports.items():
+        if report.error and NO_BROWSER in report.error.cause:
+            said = report.error.cause.partition(NO_BROWSER)[2]
+            cause, _, fix = said.partition(f" {TO_GET_A_BROWSER}")
+            yield problem(f"It can't start{cause}", TO_GET_A_BROWSER + fix, f"host {host}")
 
 
 def untested_versions(evidence: Evidence) -> Findings:

@@ -107,6 +107,7 @@ HOSTS: Table[Evidence] = (
     ("worker-redis", hosts.silent_workers, Shown.DOCTOR),
     ("worker-redis", hosts.redis_on_loopback, Shown.DOCTOR),
     ("cannot-start", hosts.failed_probes, Shown.DOCTOR),
+    ("no-browser", hosts.missing_browser, Shown.DOCTOR),
     ("versions-bad", hosts.unusable_versions, Shown.DOCTOR),
     ("versions-untested", hosts.untested_versions, Shown.DOCTOR),
     ("versions-differ", hosts.differing_versions, Shown.DOCTOR),

@@ -20,6 +20,9 @@ USE_SHARED_SCHEDULER = f'Set SCHEDULER = "scrapy_redis.scheduler.Scheduler" and 
 USE_RUN = (
     "`fleet run` crawls it once, on one worker or shared by several, and needs no change to it."
 )
+# How a job's error begins if it is the browser's fault.
+BROWSER_LOST, NO_BROWSER = "Its browser is lost.", "This host can't start"
+TO_GET_A_BROWSER = "To install it,"
 OVERRULE = "If that changes no data, set share = true under [spiders.{spider}]."
 PLAIN_REQUESTS = (
     "To share it, make each callback a method of the spider, and put only plain data in meta and "

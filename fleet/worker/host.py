@@ -6,7 +6,7 @@ import os
 import platform
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from importlib import import_module, metadata
 from pathlib import Path
@@ -17,21 +17,30 @@ from ..store.project.jobs import Capacity
 _PACKAGES = ("scrapy", "scrapy-redis", "scrapyd", "redis", "twisted", "w3lib")
 # Over a shorter time, CPU use is mostly noise.
 _CPU_WINDOW_SECONDS = 0.5
+# Measuring a browser's memory is slow, so it is followed by a pause this many times as long.
+_PAUSE_PER_MEASUREMENT = 100
 
 
 class SystemMetrics:
-    def __init__(self) -> None:
+    def __init__(self, children: Callable[[], Collection[int]]) -> None:
         self._clock, self._cpu = time.monotonic(), time.process_time()
         self._cpu_percent: float | None = None
+        self._children = children
+        self._memory: int | None = None
+        self._memory_due = 0.0
 
     def read(self) -> dict[str, Any]:
         clock, cpu = time.monotonic(), time.process_time()
         if clock - self._clock >= _CPU_WINDOW_SECONDS:
             self._cpu_percent = round(100 * (cpu - self._cpu) / (clock - self._clock), 1)
             self._clock, self._cpu = clock, cpu
+        if clock >= self._memory_due:
+            began = time.thread_time()
+            self._memory = _memory_with(self._children())
+            self._memory_due = clock + (time.thread_time() - began) * _PAUSE_PER_MEASUREMENT
         return {
             "cpu_percent": self._cpu_percent,
-            "memory_bytes": _proc_sizes("self/status").get("VmRSS"),
+            "memory_bytes": self._memory,
             "machine": _machine(),
             "system": platform.system(),
         }
@@ -43,6 +52,17 @@ def installed_versions() -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return versions
+
+
+def _memory_with(children: Collection[int]) -> int | None:
+    """A page that several of them share counts once. A sandboxed one tells only of its own."""
+    if not children:
+        return _proc_sizes("self/status").get("VmRSS")
+    return sum(
+        _proc_sizes(f"{pid}/smaps_rollup").get("Pss")
+        or _proc_sizes(f"{pid}/status").get("RssAnon", 0)
+        for pid in ("self", *children)
+    )
 
 
 def _machine() -> dict[str, float | None]:

@@ -25,6 +25,7 @@ from ..store.client.connection import is_outage
 from ..store.crawl.history import History
 from ..store.names import CrawlNames
 from ..store.project.jobs import BEAT_SECONDS, OVERTIME_SECONDS, Heartbeat, JobSpec
+from .children import Children
 from .compat.engine import got_stop_signal
 from .host import SystemMetrics, installed_versions
 from .secrets import Secrets
@@ -60,7 +61,8 @@ class Job:
         self.is_lone = bool(self.run) and not self.is_shared_run
         self.shares_limits = spec is not None and not self.is_lone
         self.host = spec.host if spec else socket.gethostname()
-        self.metrics: list[Callable[[], dict[str, Any]]] = [SystemMetrics().read]
+        self.children = Children()
+        self.metrics: list[Callable[[], dict[str, Any]]] = [SystemMetrics(self.children.pids).read]
         self.log_file: str | None = None
         self.folder = Path()  # Where the project's modules are.
         self.history: History | None = None
@@ -112,6 +114,7 @@ class Job:
         self.update(error=self.secrets.mask(summary)[-2000:])
 
     def end(self, **changes: Any) -> None:
+        self.children.end()
         self.update(phase="ended", **changes)
 
     def despite_outage(self, step: Callable[[], T]) -> T:

@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 import time
 from datetime import datetime
@@ -21,6 +20,7 @@ from fleet.store.project.jobs import Heartbeat
 from fleet.store.project.releases import Release
 from fleet.store.project.runs import Check
 from fleet.store.project.series import Baseline
+from tests.support.browser import chromium
 from tests.support.contrast import faint_text
 from tests.support.dashboard import (
     KEYS,
@@ -74,11 +74,7 @@ def await_polls(page, count):
 
 @pytest.fixture(scope="module")
 def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    program = next(filter(None, map(shutil.which, names)), None)
-    if program is None:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("The browser test needs Chromium on PATH: run scripts/install-chromium.")
+    program = chromium()
     with sync_playwright() as playwright:
         # Chromium calls home as it starts. With this it can look up no name.
         offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
@@ -308,6 +304,7 @@ def test_an_ordinary_spider_shows_its_run_as_it_goes_and_ends(page, plain, site)
     expect(page.locator(".coverage")).to_contain_text("url100%")
     metrics = requests.get(f"{url}metrics", timeout=60).text
     assert re.search(r'^fleet_current_run_items{.*spider="walk"} 4.0$', metrics, re.MULTILINE)
+    assert float(re.search(r'fleet_spider_memory_bytes{.*"walk"} (.*)', metrics)[1]) > 10e6
 
     site.release()
     checks = page.locator(".checks li")

@@ -1,13 +1,14 @@
 import json
 import os
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import psutil
 import pytest
 
 from fleet.scrapyd import Scrapyd
 from tests.support.findings import said
-from tests.support.waiting import wait_for
+from tests.support.waiting import gone, wait_for
 from tests.support.web import Reply
 
 
@@ -84,14 +85,18 @@ def test_a_release_without_spiders_is_refused(rig):
 
 @contextmanager
 def leaving_children(lab, site, *options):
+    """They must be gone at the end."""
     lab.keep_hosts("a")
     lab.start("parent", "--url", site.seed, *options)
     [item] = lab.await_items(1, "parent")
+    children = [psutil.Process(pid) for pid in item["pids"]]
     try:
-        yield
+        yield item
+        wait_for(lambda: all(map(gone, item["pids"])))
     finally:
-        for pid in item["pids"]:
-            os.kill(pid, signal.SIGKILL)
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
 
 
 def test_a_windows_worker_stops_through_redis_and_its_children_hold_no_slot(lab, site, monkeypatch):
@@ -103,8 +108,24 @@ def test_a_windows_worker_stops_through_redis_and_its_children_hold_no_slot(lab,
         assert (lab.jobs("a"), lab.json("jobs")["jobs"][0]["state"]) == ([], "stopped")
 
 
-def test_a_child_that_does_hold_the_slot_is_named(lab, site):
-    with leaving_children(lab, site, "-a", "share=1"):
-        for _ in range(2):
-            stopped = lab.run("stop", "--timeout", 30)
-            assert "a process that it started still runs" in stopped.stderr
+def test_a_child_that_starts_as_the_spider_closes_lives_on_and_is_named(lab, site, tmp_path):
+    with leaving_children(lab, site, "-a", f"late={tmp_path / 'pid'}"):
+        try:
+            for _ in range(2):
+                stopped = lab.run("stop", "--timeout", 30)
+                assert "a process that it started still runs" in stopped.stderr
+        finally:
+            os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
+
+
+@pytest.mark.slow
+def test_children_count_as_its_memory_and_only_they_die_with_a_killed_worker(lab, site):
+    with leaving_children(lab, site) as first:
+        wait_for(lambda: lab.spider("parent")["by_worker"][0]["heartbeat"]["memory_bytes"] > 300e6)
+        lab.start("tree")
+        for pid in first["pids"]:
+            os.kill(pid, signal.SIGSTOP)
+        os.kill(first["worker"], signal.SIGKILL)
+    wait_for(lambda: [job["spider"] for job in lab.jobs("a")] == ["tree"])
+    lab.run("seed", "tree", "--url", site.seed)
+    assert lab.await_items(1)

@@ -64,6 +64,12 @@ def cases(text):
 
 
 HARMLESS = """
+# a PageMethod in the request, and a script for one page
+    async def parse(self, response):
+        await response.meta["playwright_page"].add_init_script("window.seen = true")
+        for method in response.meta["playwright_page_methods"]:
+            yield {"title": method.result}
+from scrapy_playwright.page import PageMethod
 # counters that are only logged
     pages = 0
     def __init__(self):
@@ -513,6 +519,14 @@ class Plumbing:
         self.token = response.headers.get("Token", self.token)
     def process_request(self, request):
         request.headers["Token"] = self.token
+# a PageMethod that the spider keeps: reads a PageMethod's result
+    def parse(self, response):
+        yield {"title": TITLE.result}
+from scrapy_playwright.page import PageMethod
+TITLE = PageMethod("title")
+# a script for a browser's later pages: sets up a browser's context
+    async def parse(self, response):
+        await response.meta["playwright_page"].context.add_init_script("window.seen = true")
 # a middleware that filters: changes Plumbing.seen
 class Plumbing:
     seen = set()

@@ -46,6 +46,7 @@ class JobSpec(Record):
     dupefilter: str | None = None
     # Not compared, as it says how a job began, and not what it runs.
     keeps_feed_names: bool = field(default=False, compare=False)
+    tries_browser: bool = field(default=False, compare=False)  # For a probe of `doctor`'s.
     run: str | None = None
     shared: bool = False
     # The names of `args` and `settings` that hold a secret all the same, as a flag gave them.

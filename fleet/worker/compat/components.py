@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -15,12 +15,14 @@ from scrapy.utils import misc
 from scrapy.utils import signal as signal_utils
 from scrapy.utils.conf import build_component_list
 from scrapy.utils.misc import load_object
+from scrapy.utils.project import get_project_settings
 from scrapy_redis.pipelines import RedisPipeline
 
 from .hooks import MissingHookError, wrap
 
 # A settings priority above the command line's 40, so that nothing in the project can override it.
 FORCED = 100
+BROWSER_HANDLER = "scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler"
 
 
 def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
@@ -97,10 +99,20 @@ def has_media_pipeline(settings: BaseSettings) -> bool:
 
 
 def own_download_handler(settings: BaseSettings) -> str | None:
-    """The path of an HTTP download handler that is not Scrapy's. None is imported."""
+    """The path of an HTTP download handler that fleet can't give a proxy. None is imported."""
     chosen = map(settings.getdict("DOWNLOAD_HANDLERS").get, ("http", "https"))
-    paths = map(path_of, filter(None, chosen))
+    paths = set(map(path_of, filter(None, chosen))) - {BROWSER_HANDLER}
     return max((path for path in paths if not path.startswith("scrapy.")), default=None)
+
+
+def settings_of_each_spider(overrides: Mapping[str, Any]) -> Iterator[BaseSettings]:
+    project = get_project_settings()
+    project.setdict(dict(overrides), "cmdline")
+    loader = load_object(project["SPIDER_LOADER_CLASS"]).from_settings(project)
+    for name in loader.list():
+        settings = project.copy()
+        settings.setdict(loader.load(name).custom_settings or {}, "spider")
+        yield settings
 
 
 def build_component(component: Any, crawler: Any) -> Any:

@@ -1,13 +1,14 @@
 """Sends requests through the inventory's proxies. One is set on a request only while that is
 being sent, so neither it nor its password reaches the queue, a failure record or the spider."""
 
+import random
 import time
 from base64 import b64encode
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote_to_bytes, urlsplit
+from urllib.parse import unquote, unquote_to_bytes, urlsplit
 from weakref import WeakKeyDictionary
 
 from scrapy import Request
@@ -15,6 +16,7 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
 from ...store.crawl.politeness import FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS
+from ..compat.browser import browser_schemes
 from ..compat.downloader import has_own_proxy, use_socks_handler
 
 _HEADER = b"Proxy-Authorization"
@@ -33,6 +35,9 @@ class Proxy:
         self.pool = ProxyPool(len(self._urls))
         if any(map(_is_socks, self._urls)):
             use_socks_handler(settings)
+        self._browser_schemes = browser_schemes(settings)
+        # A browser keeps the proxy that it was started with.
+        self.for_browser = _as_playwright_takes(random.choice(self._urls))
         self._replaced: dict[Request, tuple[Any, Any]] = {}
         self._used: WeakKeyDictionary[Request, int] = WeakKeyDictionary()
 
@@ -41,10 +46,13 @@ class Proxy:
         return self._used.get(request)
 
     def address_for(self, request: Request) -> str | None:
+        if self._goes_to_browser(request):
+            return self.for_browser["server"]
         return None if (used := self.used_for(request)) is None else self.addresses[used]
 
     def before_sending(self, request: Request) -> None:
-        if has_own_proxy(request) or request in self._replaced:
+        # A browser would send the header with the login on to the site.
+        if has_own_proxy(request) or request in self._replaced or self._goes_to_browser(request):
             return
         parts = urlparse_cached(request)
         site = (parts.hostname or "").rstrip(".")
@@ -59,6 +67,16 @@ class Proxy:
     def after_sending(self, request: Request, response: object) -> None:
         if request in self._replaced:
             _route(request, *self._replaced.pop(request))
+
+    def _goes_to_browser(self, request: Request) -> bool:
+        is_asked = bool(request.meta.get("playwright"))
+        return is_asked and urlparse_cached(request).scheme in self._browser_schemes
+
+
+def _as_playwright_takes(url: str) -> dict[str, str]:
+    parts = urlsplit(url)
+    login = {"username": unquote(parts.username or ""), "password": unquote(parts.password or "")}
+    return {"server": _without_login(url), **(login if "@" in parts.netloc else {})}
 
 
 def _authorization(url: str) -> bytes | None:

@@ -170,6 +170,7 @@ class CloseReason:
 
     def _report(self, reason: str) -> None:
         job, reason = self._job, self._job.secrets.excerpt(reason, MAX_REASON_LENGTH)
+        job.children.spare_later_ones()
         if reason == "finished":  # `wait` tells it by this from a worker that stays.
             job.update(phase="closing")
         if job.run:

@@ -48,6 +48,10 @@ _WRITES_AT_ONCE = words(
     "insert_one insert_many update_one update_many replace_one post put lpush rpush hset sadd "
     "publish execute executemany rollback index"
 )
+_SETS_UP_A_CONTEXT = words(
+    "add_init_script expose_binding expose_function grant_permissions route set_extra_http_headers "
+    "set_geolocation"
+)
 _QUEUES = words("Queue SimpleQueue")  # Their `put` only hands a row to another thread.
 _FLUSHES, _CLOSES = words("commit flush"), words("close disconnect dispose quit")
 
@@ -59,6 +63,7 @@ def hazards(state: State) -> Iterator[str]:
             yield f"{changes[0].line} changes {state.spelled(variable)}, and {use}"
     for call in state.source.find(ast.Call):
         yield from _hazards_of(state, call)
+    yield from _hazards_of_a_browser(state.source)
     for variable, line in _set_up_differently(state.source):
         for read in filter(partial(_makes_data_of_a_moment, state), state.source.places[variable]):
             name = state.spelled(variable)
@@ -87,6 +92,17 @@ def _hazards_of(state: State, call: Place) -> Iterator[str]:
         is_for_one_page = "crawl" in phases and path & given_to(call)
         if not is_for_one_page and phases != {"start"}:
             yield overwrites(call.line)
+
+
+def _hazards_of_a_browser(source: Source) -> Iterator[str]:
+    for call in source.find(ast.Call):
+        if call.name in _SETS_UP_A_CONTEXT and "context" in call.at(call.node.func).inputs():
+            yield f"{call.line} sets up a browser's context, which other workers would lack"
+    for read in source.find(ast.Attribute):
+        is_read = read.name == "result" and getattr(read.parent.node, "func", None) is not read.node
+        is_read &= not read.is_stored and "PageMethod" in vars(read.function.module)
+        if is_read and read.inputs().isdisjoint(given_to(read)):
+            yield f"{read.line} reads a PageMethod's result, which only the request's copy has"
 
 
 def _set_up_differently(source: Source) -> Iterator[tuple[Variable, str]]:

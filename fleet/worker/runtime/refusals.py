@@ -16,6 +16,7 @@ from scrapy.utils.misc import load_object
 from twisted.internet.defer import Deferred
 
 from ...store.crawl.politeness import BAN_SETTING, GRACE_SECONDS, Refusal
+from ..compat.browser import network_error
 from ..compat.downloader import forget_robots_txt, is_for_robots_txt
 from ..compat.engine import Engine
 from .claims import Claim, RequestKind
@@ -23,8 +24,11 @@ from .sites import Recent, referrer_of, site_of
 
 _BLOCKS = (403, 407, 429)
 _TIMED_OUT = 408
-# By name, as the classes differ between releases of Scrapy.
-_UNREACHABLE = re.compile("ConnectionRefused|NoRoute|DNSLookup|CannotResolveHost")
+# By name, as the classes differ between releases of Scrapy. The second line is a browser's.
+_UNREACHABLE = re.compile(
+    "ConnectionRefused|NoRoute|DNSLookup|CannotResolveHost"
+    "|CONNECTION_REFUSED|UNREACHABLE|NOT_RESOLVED|UNKNOWN_HOST|PROXY_CONNECTION"
+)
 # Fewer refusals in a row than this are common on a healthy site that has some broken pages.
 IN_A_ROW = 8
 _MOST_COUNTED = 50
@@ -58,7 +62,8 @@ class Refusals:
     def of(self, outcome: Response | BaseException | None) -> Refusal | None:
         if not isinstance(outcome, Response):
             is_outage = isinstance(outcome, self._errors)
-            return Refusal("outage", type(outcome).__name__) if is_outage else None
+            reason = type(outcome).__name__ if is_outage else network_error(outcome)
+            return Refusal("outage", reason) if reason else None
         status = outcome.status
         if status in self._ban_statuses:
             return Refusal("ban", f"banned: HTTP {status}")

@@ -31,6 +31,7 @@ from ..compat.scraper import (
     wrap_download_end,
 )
 from ..compat.self_test import Group
+from ..extensions.browser import Browsers
 from ..extensions.items import Inspector
 from ..extensions.proxy import Proxy
 from ..extensions.reports import waiting_for_permit
@@ -42,6 +43,7 @@ from .items import Audit, Items, Unique
 from .links import Excluder
 from .outages import Outages
 from .pace import DEFAULT_ROOM, Pace
+from .pages import Pages
 from .rate_limiter import RateLimiter, SharedDelays
 from .refusals import RobotsWatch
 from .sites import AllowanceClient, Sites
@@ -63,6 +65,7 @@ class RuntimeScheduler:
     info: ClassVar[SpiderInfo]
     diversion: ClassVar[ItemDiversion]
     proxy: ClassVar[Proxy | None]
+    browsers: ClassVar[Browsers | None] = None
     spider: Any
 
     @classmethod
@@ -116,6 +119,7 @@ class RuntimeScheduler:
         self._reporter = reporter
         self._attempts = Attempts(tracker.running, sites, reporter, self.proxy)
         self._outages = Outages(crawler, engine, claims, tracker, sites, self._attempts, reporter)
+        self._pages = Pages(crawler, tracker, self.browsers) if self.browsers else None
 
         # Items
         starts_unclaimed = info.own_scheduler or settings.getbool("FLEET_START_PER_WORKER")
@@ -148,7 +152,10 @@ class RuntimeScheduler:
         if self._works("cache"):
             wrap_cache_store(crawler, outages.cache.storing)
         # A refused request may go back to Redis, and its callback must then never run.
-        wrap_download_end(crawler, [outages.download_ended, tracker.download_ended])
+        stages: list[Any] = [outages.download_ended, tracker.download_ended]
+        if pages := self._pages:
+            stages = [pages.close_unused, *stages, pages.confirm]
+        wrap_download_end(crawler, stages)
         watch_errbacks(crawler, tracker.request_failed)
         if self._works("sitemaps"):
             watch_sitemaps(self.spider, tracker.invalid_sitemap)

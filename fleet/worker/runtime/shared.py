@@ -72,6 +72,8 @@ class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
         self._assemble(claims, self.queue, Dispatcher)
         engine, tracker, sites = self._engine, self._tracker, self._sites
         self._watcher = watcher = self._new_watcher(crawler, claims)
+        if watcher and self._pages:
+            self._pages.watch(watcher.found)
         self._cookies = self._open_cookies(crawler)
         self._outgoing = Outgoing(claims, self.queue, self.df, watcher, self.job.is_shared_run)
         self._starter = Starter(crawler, engine, claims, tracker) if self.info.starts_once else None

@@ -17,6 +17,7 @@ from twisted.python.failure import Failure
 
 from ...store.crawl.failures import FILE_PREFIX, DropCause
 from ...store.crawl.results import WorkResult
+from ..compat.browser import network_error
 from ..compat.downloader import Downloader
 from ..compat.engine import Engine
 from ..compat.scraper import MediaDownload, drop_cause, failure_behind, item_source
@@ -209,7 +210,7 @@ class Tracker:
 
 
 def _name(failure: Failure) -> str:
-    return type(failure.value).__name__
+    return network_error(failure.value) or type(failure.value).__name__
 
 
 def destination(request: Request) -> str | None:

@@ -44,6 +44,7 @@ def boot(
         job.folder = folder
         job.start_heartbeat()
         keep_pipes_private(job.log_file)
+        job.children.mark()
         connection.find_master()
         job.secrets.keep_out_of_logs()
         job.secrets.keep_out_of(sys.stdout, sys.stderr)

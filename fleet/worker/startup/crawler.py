@@ -26,11 +26,13 @@ from ...store.crawl.history import History
 from ...store.crawl.records import CrawlRecords
 from ...store.names import tagged
 from ...store.project.spiders import NO_PIPELINES, PROXY_SETTING, TRIAL, SpiderInfo
+from ..compat.browser import browser_schemes
 from ..compat.components import FORCED, add_component, parameters_of
 from ..compat.downloader import wrap_sending
 from ..compat.engine import start_from, support_start_requests, wrap_crawl
 from ..compat.items import why_not_exportable
 from ..compat.redis_components import close_when_idle, wrap_item_keys
+from ..extensions.browser import Browsers, why_no_browser, why_not_through_proxy
 from ..extensions.items import DirectItems
 from ..extensions.proxy import Proxy
 from ..extensions.reports import CloseReason, CrawlMetrics, DisabledComponents, Outputs, SavedStats
@@ -98,6 +100,9 @@ def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
             return arguments
         JobExtension.job, JobExtension.runtime = job, runtime
         job.update(spider=crawler.spidercls.name)
+        if job.spec and job.spec.tries_browser and (cause := why_no_browser(job)):
+            job.end(error=job.secrets.mask(cause))
+            os._exit(1)
         settings = crawler.settings
         settings.setdict(job.settings, "cmdline")
         redis = connection.settings(settings.getdict("REDIS_PARAMS"))
@@ -139,8 +144,11 @@ class JobExtension:
         support_start_requests(spider)
         _use_trial_urls(spider, job, info)
         proxy = Proxy(urls, settings) if (urls := settings.get(PROXY_SETTING)) else None
+        self._browsers = Browsers(crawler, job, proxy) if browser_schemes(settings) else None
         if info.leases:
-            _scheduler_for(info).install(settings, job, info, proxy)
+            scheduler = _scheduler_for(info)
+            scheduler.browsers = self._browsers
+            scheduler.install(settings, job, info, proxy)
             job.update(leases=True)
         else:
             self._do_without_runtime(spider, info, records, proxy)
@@ -233,6 +241,8 @@ def _why_unenforceable(
 ) -> str | None:
     if spider.settings.get(UNIQUE) and (exposed := info.gets_repeats(is_lone=job.is_lone)):
         return f"{cannot_keep_unique(exposed)} in this job. Remove unique from the inventory."
+    if cause := why_not_through_proxy(spider.settings):
+        return cause
     steered_by = () if info.leases else job.despite_outage(records.steered_by)
     return " ".join(unenforceable(spider.name, info, spider.settings, steered_by) or ())
 

@@ -5,6 +5,7 @@ import platform
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from scrapy import Spider
 from scrapy_redis.dupefilter import RFPDupeFilter
@@ -45,16 +46,25 @@ class Ordinary(Follows, Spider):
 
 
 class Parent(RedisSpider):
-    """Leaves processes behind: a program and a fork, or with `-a share=1` one that has its pipe."""
+    """Leaves a fork behind, and a program that has its pipe and hides as a browser does. With
+    `-a late=FILE`, it starts another as it closes."""
 
     name = "parent"
-    share = windows = False
+    late = windows = False
 
     def parse(self, response):
         if self.windows:
             platform.system = lambda: "Windows"
-        child = subprocess.Popen(["sleep", "60"], stdout=sys.stdout if self.share else None)
         if not (fork := os.fork()):
-            time.sleep(60)
+            self.ballast = b"x" * 300_000_000
+            time.sleep(170)
             os._exit(0)
-        yield {"pids": [child.pid, fork]}
+        yield {"pids": [self.start_child(), fork], "worker": os.getpid()}
+
+    def closed(self, reason):
+        if self.late:
+            Path(self.late).write_text(str(self.start_child()))
+
+    def start_child(self):
+        command = ["/bin/sleep", "170"]
+        return subprocess.Popen(command, stdout=sys.stdout, env={}, start_new_session=True).pid

@@ -1,0 +1,66 @@
+"""scrapy-playwright's settings, and the hooks in Playwright. These wrap only its public methods, so
+they do not depend on how a release of scrapy-playwright comes by its browser."""
+
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from scrapy.settings import BaseSettings
+from scrapy.utils.misc import load_object
+
+from .components import BROWSER_HANDLER, path_of
+from .hooks import wrap
+
+_PROVIDER = "scrapy_playwright.provider.PlaywrightBrowserProvider"
+# How Chromium, Firefox and WebKit say that a page did not come.
+_NETWORK_ERROR = re.compile(
+    r"Page\.goto: ((?:net::ERR|NS_ERROR)_\w+|Timeout|Could not connect|Error resolving)"
+)
+_OF_THE_PAGE = re.compile("ABORT|BLOCKED|ERR_FAILED|INVALID|REDIRECT|RESPONSE_CODE|UNSAFE")
+
+Call = Callable[..., Awaitable[Any]]
+
+
+def browser_schemes(settings: BaseSettings) -> list[str]:
+    """Those whose handler is scrapy-playwright's, or a subclass of it."""
+    handlers = settings.getdict("DOWNLOAD_HANDLERS")
+    return [s for s in ("http", "https") if handlers.get(s) and _drives_browser(handlers[s])]
+
+
+def _drives_browser(handler: Any) -> bool:
+    with suppress(Exception):  # Scrapy reports that as it builds the handler.
+        return BROWSER_HANDLER in map(path_of, load_object(handler).__mro__)
+    return path_of(handler) == BROWSER_HANDLER
+
+
+def foreign_browser(settings: BaseSettings) -> str | None:
+    """The setting by which the browser is not one that Playwright starts on this host."""
+    if path_of(settings.get("PLAYWRIGHT_BROWSER_PROVIDER") or _PROVIDER) != _PROVIDER:
+        return "PLAYWRIGHT_BROWSER_PROVIDER"
+    return next(filter(settings.get, ("PLAYWRIGHT_CDP_URL", "PLAYWRIGHT_CONNECT_URL")), None)
+
+
+def profiles(settings: BaseSettings) -> list[dict[str, Any]]:
+    """The options of the persistent contexts, each of which is a browser of its own."""
+    contexts = settings.getdict("PLAYWRIGHT_CONTEXTS").values()
+    return [options for options in contexts if options and options.get("user_data_dir")]
+
+
+def network_error(error: object) -> str | None:
+    """The name of a browser's failure to reach a site, which its class does not tell."""
+    is_browsers = type(error).__module__.startswith("playwright.")
+    found = _NETWORK_ERROR.match(str(error)) if is_browsers else None
+    return found[1] if found and not _OF_THE_PAGE.search(found[1]) else None
+
+
+def wrap_method(name: str, around: Call) -> None:
+    """For a `name` such as "Page.close", call `around(method, page, *args, **options)`."""
+    cls, _, attribute = name.partition(".")
+
+    async def wrapped(owner: Any, *args: Any, **options: Any) -> Any:
+        return await around(partial(method, owner), owner, *args, **options)
+
+    method = wrap(getattr(import_module("playwright.async_api"), cls), attribute, wrapped)
