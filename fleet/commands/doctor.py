@@ -1,61 +1,41 @@
 """`doctor`: gathering the evidence for every check. It changes no crawl data."""
 
-from fleet.crawls.view import views_of
-from fleet.egg.archive import is_reserved
 import io
 import json
 import re
 import time
 from contextlib import suppress
-from dataclasses import dataclass
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import cycle
-from typing import Self
-from typing import get_args
+from typing import Self, get_args
 from zipfile import ZipFile
+
 import redis
-from packaging.requirements import InvalidRequirement
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
+
 from fleet.commands.runs import broken_runs
 from fleet.context import Context
 from fleet.control.controller import as_it_stands
 from fleet.control.finite import Finite
 from fleet.crawls.probe import probe
-from fleet.crawls.view import CrawlView
-from fleet.crawls.view import view_of
-from fleet.crawls.view import view_of_run
-from fleet.egg.archive import script_egg
+from fleet.crawls.view import CrawlView, view_of, view_of_run, views_of
+from fleet.egg.archive import is_reserved, script_egg
 from fleet.egg.contents import some_of
-from fleet.egg.requirements import ON_EVERY_HOST
-from fleet.egg.requirements import Line
-from fleet.egg.requirements import package_name
-from fleet.egg.requirements import read_requirements
-from fleet.errors import Exit
-from fleet.errors import FleetError
-from fleet.errors import UsageError
+from fleet.egg.requirements import ON_EVERY_HOST, Line, package_name, read_requirements
+from fleet.errors import Exit, FleetError, UsageError
 from fleet.fanout import fan_out
-from fleet.findings.evidence import Evidence
-from fleet.findings.evidence import HostReport
-from fleet.findings.evidence import Installed
-from fleet.findings.project import is_ordinary_project
-from fleet.findings.project import without_logins
+from fleet.findings.evidence import Evidence, HostReport, Installed
+from fleet.findings.project import is_ordinary_project, without_logins
 from fleet.findings.table import of_everything
 from fleet.inventory import Inventory
 from fleet.inventory.spider_tables import Given
 from fleet.jobs import launch
-from fleet.jobs.snapshot import Snapshot
-from fleet.jobs.snapshot import take_snapshot
+from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.names import fingerprint
-from fleet.redaction import MASK
-from fleet.redaction import is_secret
-from fleet.results import Data
-from fleet.results import Finding
-from fleet.results import Severity
-from fleet.scrapyd import HostError
-from fleet.scrapyd import ListedJob
-from fleet.scrapyd import Scrapyd
+from fleet.redaction import MASK, is_secret
+from fleet.results import Data, Finding, Severity
+from fleet.scrapyd import HostError, ListedJob, Scrapyd
 from fleet.store.client.routing import RoutedRedis
-
 
 _POLL_SECONDS = 0.3
 # Not the user's project, so that a host that has rejected that can list its packages too.
