@@ -11,7 +11,8 @@ from typing import Self, get_args
 from zipfile import ZipFile
 
 import redis
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from fleet.commands.runs import broken_runs
 from fleet.context import Context
@@ -21,7 +22,7 @@ from fleet.crawls.probe import probe
 from fleet.crawls.view import CrawlView, view_of, view_of_run, views_of
 from fleet.egg.archive import is_reserved, script_egg
 from fleet.egg.contents import some_of
-from fleet.egg.requirements import ON_EVERY_HOST, Line, package_name, read_requirements
+from fleet.egg.requirements import ON_EVERY_HOST
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.fanout import fan_out
 from fleet.findings.evidence import Evidence, HostReport, Installed
@@ -32,6 +33,8 @@ from fleet.inventory.spider_tables import Given
 from fleet.jobs import launch
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.names import fingerprint
+from fleet.packages import Requirements, find_requirements
+from fleet.packages.indexes import PIP_OPTIONS
 from fleet.redaction import MASK, is_secret
 from fleet.results import Data, Finding, Severity
 from fleet.scrapyd import HostError, ListedJob, Scrapyd
@@ -40,7 +43,6 @@ from fleet.store.client.routing import RoutedRedis
 _POLL_SECONDS = 0.3
 # Not the user's project, so that a host that has rejected that can list its packages too.
 _LISTING_PROJECT = "fleet-doctor"
-_SOURCE_OPTION = re.compile(r"(-i|--index-url|--extra-index-url|-f|--find-links|--trusted-host)\b")
 
 
 @dataclass(frozen=True)
@@ -244,14 +246,20 @@ def _imports(evidence: Evidence) -> dict[str, HostReport | HostError]:
 def _look_at_packages(evidence: Evidence, *, probe: bool) -> None:
     fleet, unchecked = evidence.fleet, evidence.unchecked
     try:
-        requirements = read_requirements(fleet.inventory.project.path)
+        requirements = find_requirements(fleet.inventory.project.path)
+        if requirements and requirements.refusal and not requirements.lines:
+            raise requirements.refusal
     except UsageError as error:
         unchecked.append(f"The project's requirements. {error}")
         return
-    lines = requirements.lines if requirements else []
-    wanted, unnamed = _parse(lines)
+    if requirements is None:
+        return
+    wanted, unnamed = _named_and_not(requirements)
     if fleet.inventory.project.include_dependencies:
-        wanted, unnamed = [each for each in wanted if package_name(each.name) in ON_EVERY_HOST], []
+        wanted, unnamed = (
+            [each for each in wanted if canonicalize_name(each.name) in ON_EVERY_HOST],
+            [],
+        )
     if unnamed:
         unchecked.append(f"Requirements that name no package: {some_of(unnamed)}.")
     if not wanted:
@@ -260,10 +268,8 @@ def _look_at_packages(evidence: Evidence, *, probe: bool) -> None:
         unchecked.append("The project's requirements: comparing them takes a probe.")
         return
     hosts, shipped = evidence.snapshot.answering.values(), _in_current_release(evidence.snapshot)
-    evidence.requirements = [each for each in wanted if package_name(each.name) not in shipped]
-    evidence.pip_options = [
-        line.text for line in lines if not line.place and _SOURCE_OPTION.match(line.text)
-    ]
+    evidence.requirements = [each for each in wanted if canonicalize_name(each.name) not in shipped]
+    evidence.pip_options = _pip_options(requirements)
     for host, answer in fan_out(fleet, hosts, _installed, "Listing the hosts' packages").items():
         if isinstance(answer, HostError):
             unchecked.append(f"The packages on {host}. {answer.cause}")
@@ -271,15 +277,21 @@ def _look_at_packages(evidence: Evidence, *, probe: bool) -> None:
             evidence.installed[host] = answer
 
 
-def _parse(lines: list[Line]) -> tuple[list[Requirement], list[str]]:
+def _named_and_not(requirements: Requirements) -> tuple[list[Requirement], list[str]]:
     wanted, unnamed = [], []
-    for line in lines:
-        try:
-            if not line.is_option:
-                wanted.append(Requirement(line.text.partition(" --")[0]))
-        except InvalidRequirement:
+    for line in requirements.lines:
+        if line.requirement and not line.place:
+            wanted.append(line.requirement)
+        elif not line.text.startswith("-"):
             unnamed.append(line.place.name if line.place else without_logins(line.text))
     return wanted, unnamed
+
+
+def _pip_options(requirements: Requirements) -> list[str]:
+    """Those that lead pip on a host to the project's indexes."""
+    flags = {kind: flag for flag, kind in PIP_OPTIONS.items()} | {"explicit": "extra-index-url"}
+    remote = (i for i in requirements.indexes if i.kind == "trusted" or i.url.startswith("http"))
+    return list(dict.fromkeys(f"--{flags[i.kind]} {i.url}" for i in remote if not i.is_pypi))
 
 
 def _in_current_release(snapshot: Snapshot) -> set[str]:
@@ -289,7 +301,7 @@ def _in_current_release(snapshot: Snapshot) -> set[str]:
         return set()
     paths = "\n".join(ZipFile(io.BytesIO(egg)).namelist())
     names = re.findall(r"(?m)^(?:[^/\n]+/)?([^/\n-]+)-[^/\n]+\.dist-info/METADATA$", paths)
-    return set(map(package_name, names))
+    return set(map(canonicalize_name, names))
 
 
 def _installed(own: Scrapyd) -> Installed:

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from fleet.context import Context
 from fleet.crawls.view import CrawlView
+from fleet.egg.archive import BUNDLED
 from fleet.egg.contents import some_of
-from fleet.egg.requirements import BUNDLED, package_name
 from fleet.errors import UsageError, suggest
 from fleet.findings.evidence import Evidence, Findings, Installed, problem, problem_if, warning
 from fleet.inventory.spider_tables import heading, is_glob, matching
@@ -160,12 +161,12 @@ def unmet_requirements(evidence: Evidence) -> Findings:
 
 
 def _unmet_on(host: Installed, wanted: list[Requirement]) -> Iterator[Unmet]:
-    versions = {package_name(name): version for name, version in host.packages.items()}
+    versions = {canonicalize_name(name): version for name, version in host.packages.items()}
     for each in wanted:
         if each.marker and not each.marker.evaluate(host.markers):
             continue
-        name = package_name(each.name)
-        if name not in versions and name not in BUNDLED:
+        name = canonicalize_name(each.name)
+        if name not in versions and name not in map(canonicalize_name, BUNDLED):
             yield each, None
         with suppress(KeyError, InvalidVersion):
             if not each.specifier.contains(versions[name], prereleases=True):

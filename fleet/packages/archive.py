@@ -6,13 +6,13 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from zipfile import ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile
 
 from fleet.errors import FleetError
 from fleet.packages.lock import Lock, Pin
 from fleet.packages.platforms import Platform
 from fleet.packages.resolution import late_set
-from fleet.packages.uv import NOT_PURE, Uv, UvError, cache_folder, no_wheel, timeless, uv_for
+from fleet.packages.uv import NOT_PURE, Uv, UvError, cache_folder, no_wheel, set_mode, uv_for
 
 _KEPT = 10
 # These tell of the machine that installed the packages, and of the addresses that it used.
@@ -91,13 +91,12 @@ def _keep(installed: Path, cached: Path) -> None:
 def _zip(installed: Path, file: Path) -> None:
     """The same packages give the same bytes."""
     paths = {path.relative_to(installed).as_posix(): path for path in installed.rglob("*")}
-    with ZipFile(file, "w") as archive:
+    # Higher levels take several times as long, and save a tenth.
+    with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
         for name, path in sorted(paths.items()):
             if not path.is_file() or re.fullmatch(_TRACES, name):
                 continue
-            member = timeless(name, bool(path.stat().st_mode & 0o100))
-            member.file_size = path.stat().st_size
-            with path.open("rb") as source, archive.open(member, "w") as target:
+            with path.open("rb") as source, archive.open(name, "w") as target:
                 if name.endswith(".dist-info/RECORD"):
                     target.write(_plain_record(source.read().decode()).encode())
                 elif name.startswith("bin/") and source.peek(2).startswith(b"#!"):
@@ -106,6 +105,7 @@ def _zip(installed: Path, file: Path) -> None:
                     target.write(b"#!python" + script[shebang.end() :] if shebang else script)
                 else:
                     shutil.copyfileobj(source, target)
+            set_mode(archive.getinfo(name), path.stat().st_mode)
 
 
 def _plain_record(record: str) -> str:

@@ -61,6 +61,10 @@ class Index:
     def is_pypi(self) -> bool:
         return bool(re.match(r"https?://pypi\.(python\.)?org(/|$)", self.url))
 
+    @property
+    def exists(self) -> bool:
+        return (folder := local_path(self.url)) is None or folder.exists()
+
     def concealed(self) -> "Index":
         return replace(self, url=without_logins(self.url))
 
@@ -176,7 +180,7 @@ def of_this_machine() -> list[Index]:
         if kind != "no-index" or set(map(str.lower, places)) & {"1", "true", "yes", "on"}:
             found += (Index.at(place, kind, Path()) for place in places)
     # pip passes over a folder that does not exist, and uv would not.
-    return [each for each in found if (path := local_path(each.url)) is None or path.exists()]
+    return [each for each in found if each.exists]
 
 
 def possible_caches() -> list[Index]:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 from packaging.utils import parse_wheel_filename
 
@@ -17,14 +17,7 @@ from fleet.packages.indexes import local_path, read_toml, without_logins
 from fleet.packages.lock import digest_of
 from fleet.packages.platforms import Platform
 from fleet.packages.requirements import Requirements
-from fleet.packages.uv import (
-    NOT_PURE,
-    NOT_SOURCE,
-    Uv,
-    UvError,
-    no_wheel,
-    timeless,
-)
+from fleet.packages.uv import NOT_PURE, NOT_SOURCE, Uv, UvError, no_wheel, set_mode
 
 _MAX_OWN_WHEEL = 10_000_000
 _METADATA_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*")
@@ -80,6 +73,8 @@ class Reader:
         if (path := local_path(entry["url"]) if "url" in entry else entry["path"]) is None:
             return file | {"url": self.uv.access.concealed(entry["url"])}
         place = (base / path).resolve()
+        if place in self.uv.unpacked:
+            return file | {"path": self.uv.unpacked[place]}
         file["path"] = self._watch(place)
         if is_own and place.is_file() and place.stat().st_size <= _MAX_OWN_WHEEL:
             self.lock.wheels[file["path"]] = base64.b64encode(place.read_bytes()).decode()
@@ -177,6 +172,6 @@ def _without_times(wheel: Path) -> Path:
     plain.parent.mkdir()
     with ZipFile(wheel) as built, ZipFile(plain, "w") as archive:
         for member in sorted(built.infolist(), key=lambda each: each.filename):
-            is_executable = bool(member.external_attr >> 16 & 0o100)
-            archive.writestr(timeless(member.filename, is_executable), built.read(member))
+            archive.writestr(ZipInfo(member.filename), built.read(member), ZIP_DEFLATED)
+            set_mode(archive.getinfo(member.filename), member.external_attr >> 16)
     return plain

@@ -71,6 +71,10 @@ class Requirements:
         return self.file.name in ("uv.lock", "pylock.toml")
 
     @property
+    def with_sources(self) -> set[str]:
+        return {name for name, _ in _sources(self.uv_settings)}
+
+    @property
     def elsewhere(self) -> set[str]:
         """The names that uv's sources take from a folder, a repository or an address."""
         return {name for name, entry in _sources(self.uv_settings) if "index" not in entry}

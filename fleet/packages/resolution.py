@@ -1,5 +1,6 @@
 """Choosing one file of each package for each kind of host. All ways lead through pylock.toml."""
 
+import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
@@ -78,7 +79,9 @@ def late_set(uv: Uv, platform: Platform) -> list[Pin]:
 def _indexes_for(wanted: Requirements) -> list[Index]:
     own, machine, folders = indexes_of(wanted), of_this_machine(), possible_caches()
     others = in_order(own, [index for index in machine if index not in folders])
-    private = [folder for folder in folders if _has_private(wanted, folder, others)]
+    # Where uv has been given an index of its own, pip's folders are not what the operator means.
+    is_for_pip = os.environ.keys().isdisjoint(("UV_DEFAULT_INDEX", "UV_INDEX_URL"))
+    private = [each for each in folders if is_for_pip and _has_private(wanted, each, others)]
     return in_order(own, [index for index in machine if index in private or index not in folders])
 
 
@@ -91,24 +94,11 @@ def _has_private(wanted: Requirements, folder: Index, others: list[Index]) -> bo
 
     def files_in(indexes: list[Index], lines: Iterable[str]) -> dict[str, set[str]]:
         with uv_for(Lock(indexes=indexes), wanted.folder, wanted) as uv:
-            result = uv.scratch / "pylock.toml"
-            uv.run(
-                "pip",
-                "compile",
-                "-",
-                "--universal",
-                "--no-deps",
-                "--no-build",
-                "-o",
-                result,
-                lines=lines,
-            )
-            return {
-                f"{each['name']}=={each['version']}": {
-                    w["hashes"]["sha256"] for w in each["wheels"]
-                }
-                for each in read_toml(result)["packages"]
-            }
+            options = ("--universal", "--no-deps", "--no-build", "-o", uv.scratch / "pylock.toml")
+            uv.run("pip", "compile", "-", *options, lines=lines)
+            found = read_toml(options[-1])["packages"]
+        wheels = {f"{each['name']}=={each['version']}": each["wheels"] for each in found}
+        return {pin: {file["hashes"]["sha256"] for file in wheels[pin]} for pin in wheels}
 
     try:
         local = files_in([replace(folder, kind="default")], sorted(names))
@@ -130,22 +120,25 @@ class _Resolver:
             self.lock.files = self.lock.files or self._read_lock(wanted)
             return self._finish(self._select(self.lock.files))
         if wanted.file.name == "pyproject.toml" and not wanted.lines[0].place:
-            lines, sources = [], [wanted.file]
-        else:
-            buildable = self._reader.buildable
-            lines, sources = (
-                [line.at(line.place and buildable(line.place)) for line in wanted.lines],
-                [],
-            )
-        return self._resolve(lines, sources, wanted.constraints, wanted.lines)
+            others = [line for line in wanted.lines if line.name not in wanted.with_sources]
+            return self._resolve([], [wanted.file], [], others)
+        lines = [
+            line.at(line.place and self._reader.buildable(line.place)) for line in wanted.lines
+        ]
+        return self._resolve(lines, [], wanted.constraints, wanted.lines)
 
     def late_set(self) -> list[Pin]:
         if self.lock.files:
             return self._finish(self._select(self.lock.files))
         lines = [*self.lock.lines, *self._direct(self.known)]
         limits = [] if self.lock.is_complete else _as_constraints(self.known)
+        own, hashed = [Line(text) for text in self.lock.lines], []
+        for pin in self.known:
+            self.uv.address(pin)  # Without its folder, an index's package would stand in.
+            if pin.hash and (pin.is_direct or pin.url.endswith("-any.whl")):
+                hashed.append(Line(f"{pin.name} --hash={pin.hash}"))
         try:
-            return self._resolve(lines, [], limits, [Line(text) for text in self.lock.lines])
+            return self._resolve(lines, [], limits, own, hashed)
         except FleetError as error:
             step = f"{error.next_step} {OTHER_VERSIONS}"
             raise FleetError(error.cause, step) from None
@@ -166,15 +159,20 @@ class _Resolver:
         return files
 
     def _resolve(
-        self, lines: list[str], sources: list[Path], constraints: list[str], own: list[Line]
+        self,
+        lines: list[str],
+        sources: list[Path],
+        constraints: list[str],
+        own: list[Line],
+        hashed: Iterable[Line] = (),
     ) -> list[Pin]:
-        """`own` are the project's lines, for the hashes and the indexes that they have."""
+        """`own` are the project's lines, for their indexes and hashes. `hashed` add only hashes."""
         options: list[str | Path] = [*sources, *self._bindings(own)]
         if self.lock.is_complete:
             files = self._compile(lines, constraints, *options, "--no-deps")
         else:
             files = self._compile([*lines, *self.lock.extra], constraints, *options)
-        _keep_hashed(files, own, self.lock.file)
+        _keep_hashed(files, [*own, *hashed], self.lock.file)
         return self._finish(self._select(files))
 
     def _finish(self, pins: list[Pin]) -> list[Pin]:
@@ -332,7 +330,8 @@ def _portable(wanted: Requirements, lock: Lock) -> Iterator[str]:
                 yield f"{each.name}<0 ; {each.marker}"
         else:
             yield without_logins(line.text)
-    if "." in lock.local or any(
-        not line.name and not line.text.startswith("-") for line in wanted.lines
-    ):
+    # What the project itself, an address or a remote file asked for is known only by the result.
+    unnamed = (line.text for line in wanted.lines if not line.name)
+    is_partial = "." in lock.local or any(re.match("-r|--requirement|[^-]|$", t) for t in unnamed)
+    if is_partial and not lock.is_complete:
         yield from sorted({pin.name for pin in pins})

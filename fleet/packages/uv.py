@@ -8,11 +8,12 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
-from zipfile import ZIP_DEFLATED, ZipInfo
+from zipfile import ZipInfo
 
 from uv import find_uv_bin
 
@@ -30,7 +31,8 @@ NOT_SOURCE = shutil.ignore_patterns(
     ".venv", "venv", ".tox", ".scrapy", ".*_cache", "node_modules", "*.egg-info", "__pycache__"
 )
 
-_ERROR_LINES = 20
+_ERROR_LINES = 8
+_ERROR_WIDTH = 400
 _URL_WITH_LOGIN = re.compile(r"https?://[^\s/'\"]+@[^\s'\"]+")
 
 
@@ -44,6 +46,7 @@ class Uv:
     folder: Path  # The project's, which may not exist.
     scratch: Path
     access: Access
+    unpacked: dict[Path, str] = field(default_factory=dict)  # The lock's own wheels.
 
     def run(self, *arguments: str | Path, lines: Iterable[str] = (), macos: str = "") -> None:
         command = [find_uv_bin(), *map(str, arguments), "--python", sys.executable]
@@ -68,7 +71,7 @@ class Uv:
                 raise UvError(f"uv did not finish in {TIMEOUT} s.") from None
             if ended.returncode:
                 output.seek(0)
-                raise UvError(self.access.masked(_gist(output.read().decode(errors="replace"))))
+                raise UvError(_gist(self.access.masked(output.read().decode(errors="replace"))))
 
     def pip(
         self, verb: str, platform: Platform, *arguments: str | Path, lines: Iterable[str]
@@ -91,6 +94,7 @@ class Uv:
         if pin.url in self.lock.wheels:
             file = self.new_folder() / pin.url.rpartition("/")[2]
             file.write_bytes(base64.b64decode(self.lock.wheels[pin.url]))
+            self.unpacked[file] = pin.url
             return file.as_uri()
         for folder in (self.folder, Path(self.lock.folder)):
             if (file := Path(os.path.normpath(folder / pin.url))).is_file():
@@ -103,8 +107,13 @@ class Uv:
 
 @contextmanager
 def uv_for(lock: Lock, folder: Path, requirements: Requirements | None = None) -> Iterator[Uv]:
-    """The project's files and this machine have the logins that the lock leaves out."""
+    """The project's files and this machine have the logins that the lock leaves out.
+
+    With `requirements` the lock is being made from them, and otherwise it stays as it is.
+    """
     if requirements is None:
+        # It may be another machine, and uv fails on a folder that is not there.
+        lock = replace(deepcopy(lock), indexes=[index for index in lock.indexes if index.exists])
         with suppress(UsageError):
             requirements = find_requirements(folder)
     # The project may have other indexes by now, so they give only their logins.
@@ -134,12 +143,10 @@ def no_wheel(name: str, platform: Platform, why: str) -> FleetError:
     )
 
 
-def timeless(name: str, is_executable: bool) -> ZipInfo:
-    """A member of a zip file that is the same whenever and wherever it is made."""
-    member = ZipInfo(name)
-    member.create_system, member.compress_type = 3, ZIP_DEFLATED
-    member.external_attr = (0o100755 if is_executable else 0o100644) << 16
-    return member
+def set_mode(member: ZipInfo, mode: int) -> None:
+    """Only whether it is executable, so that a zip file is the same wherever it is made."""
+    member.create_system = 3
+    member.external_attr = (0o100755 if mode & 0o100 else 0o100644) << 16
 
 
 def cache_folder() -> Path:
@@ -163,5 +170,5 @@ def _caches() -> Path:
 
 
 def _gist(output: str) -> str:
-    lines = [line for line in output.splitlines() if line.strip()]
+    lines = [line[:_ERROR_WIDTH] for line in output.splitlines() if line.strip()]
     return "\n".join(lines[:2] + lines[2:][-_ERROR_LINES:]).removeprefix("error: ")

@@ -209,3 +209,18 @@ def test_the_sample_can_be_built_and_run_locally(tmp_path):
     ]
     assert "sample/spiders/fbs.py" in build_egg(inventory.project).files
     assert "sample_project already" in run("init", "--sample", "new", "-i", "other.toml", exit=2)
+
+
+@pytest.mark.parametrize(
+    ("files", "expected", "note"),
+    [
+        ({"requirements.txt": "scrapy"}, True, ""),
+        ({"pyproject.toml": "project.dependencies = ['scrapy']"}, True, ""),
+        ({"requirements.txt": "# None yet."}, None, ""),
+        ({"requirements.txt": "-r absent.txt"}, None, "Then set include_dependencies"),
+    ],
+)
+def test_a_project_that_lists_requirements_brings_them(init, files, expected, note):
+    inventory, notes = init(files=files)
+    assert inventory["project"].get("include_dependencies") is expected
+    assert note in notes

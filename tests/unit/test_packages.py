@@ -11,7 +11,7 @@ from uv import find_uv_bin
 
 from fleet.errors import FleetError, UsageError
 from fleet.packages import Lock, Platform, fetch, find_requirements, indexes, provides, resolve
-from fleet.packages.indexes import in_order, of_this_machine
+from fleet.packages.indexes import Access, in_order, of_this_machine
 from fleet.packages.uv import cache_folder
 from fleet.worker.host_platform import describe
 from tests.support.egg_projects import write
@@ -160,12 +160,24 @@ def test_a_new_kind_of_host_gets_the_same_versions_without_the_project(folder, i
         index.add("fast", tag=TAGS[platform], needs=["backport; python_version < '3.11'"])
     index.add("backport"), index.add("lib", "9")
     source_tree(folder / "lib", "lib", needs=["fast"])
-    lock = locked(folder, "-e ./lib")
+    lock = locked(folder, {"requirements.txt": "-f empty\n-e ./lib", "empty/.keep": ""})
+    stored = lock.to_json()
     index.add("fast", "2")
     shutil.rmtree(folder)
     assert installed(lock, ALPINE) == {"fast-1", "backport-1", "lib-1"}
     with pytest.raises(FleetError, match=r"(?s)macOS arm64.*fast.*deploy --upgrade"):
         fetch(lock, MAC)
+    assert lock.to_json() == stored
+
+
+def test_no_index_stands_in_for_a_folder_that_this_machine_lacks(folder, index):
+    wheel(folder / "wheels", "acme")
+    lock = locked(folder, "-f wheels\nacme")
+    shutil.rmtree(folder)
+    index.add("acme")
+    for platform in (LINUX, MAC):
+        with pytest.raises(FleetError, match=r"has acme from the file .* this machine lacks"):
+            fetch(lock, platform)
 
 
 def test_an_old_scrapy_is_refused(folder, index):
@@ -188,6 +200,7 @@ def test_only_pure_python_is_built(folder, index):
         locked(folder, "./lib", [HERE])
 
 
+@pytest.mark.slow
 def test_local_packages_are_built_in_a_copy_and_watched(folder, index):
     index.add("needed")
     source_tree(folder, "shop", needs=["needed"])
@@ -205,6 +218,7 @@ def test_local_packages_are_built_in_a_copy_and_watched(folder, index):
     assert second.versions["lib"] != first.versions["lib"]
 
 
+@pytest.mark.slow
 def test_a_branch_stays_at_its_commit(folder, index, tmp_path):
     repository = source_tree(tmp_path / "repository", "forked")
     git(repository, "init -qb main", "add .", "commit -qm one")
@@ -232,7 +246,7 @@ FOR_UV = {"UV_INDEX_CORP_USERNAME": USER, "UV_INDEX_CORP_PASSWORD": PASSWORD}
 FOR_POETRY = {name.replace("UV_INDEX", "POETRY_HTTP_BASIC"): v for name, v in FOR_UV.items()}
 BARE = {"requirements.txt": "acme-internal"}
 WAYS = {
-    "uv": ({"pyproject.toml": ACME + UV_INDEX}, FOR_UV),
+    "uv": ({"pyproject.toml": "\ufeff" + (ACME + UV_INDEX).replace("\n", "\r\n")}, FOR_UV),
     "uv-explicit": ({"pyproject.toml": ACME + UV_INDEX + BOUND}, FOR_UV),
     "uv-beside": (BARE | {"pyproject.toml": ACME + UV_INDEX + BOUND}, FOR_UV),
     "pdm": ({"pyproject.toml": ACME + PDM}, {}),
@@ -277,6 +291,15 @@ def test_a_private_name_goes_to_its_index(folder, index, private, monkeypatch, w
     assert not [file for file in kept if PASSWORD.encode() in file.read_bytes()]
 
 
+def test_a_token_in_an_indexs_path_stays_a_variable(folder, monkeypatch):
+    monkeypatch.setenv("KEY", PASSWORD)
+    access = Access([indexes.Index("https://own/${KEY}/simple", "extra")], folder)
+    url = f"https://own/{PASSWORD}/files/a.whl"
+    assert access.concealed(url) == "https://own/${KEY}/files/a.whl"
+    assert access.signed(access.concealed(url)) == url
+    assert PASSWORD not in access.masked(f"Can't get {url}")
+
+
 def test_a_default_index_replaces_the_public_one(folder, index, private, monkeypatch):
     private.add("helper")
     assert (
@@ -312,13 +335,16 @@ def test_pypi_is_asked_last_or_never(folder, monkeypatch, files, variables, expe
     assert [each.kind for each in asked] == ["extra"] * (len(asked) - 1) + ["default"]
 
 
+@pytest.mark.slow
 def test_pips_own_folder_is_asked_first_unless_it_is_only_a_cache(folder, index, monkeypatch):
     shelf = folder.parent / "simple"
     for name in ("acme", "cached"):
         write(shelf, {f"{name}/index.html": f'<a href="{wheel(shelf / name, name).name}">1</a>'})
         index.add(name, "2")
     index.add("cached"), index.add("acme", files={"stranger.py": ""})
-    monkeypatch.setattr(indexes, "_pip_options", lambda: {"extra-index-url": shelf.as_uri()})
+    options = {"index-url": index.url, "extra-index-url": shelf.as_uri()}
+    monkeypatch.setattr(indexes, "_pip_options", lambda: options)
+    monkeypatch.delenv("UV_DEFAULT_INDEX")
     monkeypatch.delenv("PIP_CONFIG_FILE")
     assert locked(folder, "cached").versions == {"cached": "2"}
     assert "acme/__init__.py" in contents(lock := locked(folder, "acme"))
@@ -377,6 +403,19 @@ def test_a_lock_of_uv_is_followed_exactly(folder, index, file):
     assert installed(lock, ALPINE) == {"fast-1", "backport-1", "lib-1", "client-1"}
 
 
+@pytest.mark.slow
+def test_a_lock_with_a_private_index_is_fetched_with_netrc(folder, private, monkeypatch):
+    text = ACME + UV_INDEX.replace("URL", private.url) + BOUND
+    netrc = f"machine 127.0.0.1 login {USER} password {PASSWORD}"
+    write(folder, {"pyproject.toml": text, "../netrc": netrc})
+    monkeypatch.setenv("NETRC", str(folder.parent / "netrc"))
+    subprocess.run([find_uv_bin(), "lock", "-qn", "--no-python-downloads"], cwd=folder, check=True)
+    lock = locked(folder, {})
+    shutil.rmtree(folder)
+    assert installed(lock, MAC) == {"acme_internal-1", "helper-1"}
+
+
+@pytest.mark.slow
 def test_a_workspaces_lock_is_found_from_its_member(folder, index):
     index.add("a"), index.add("of-the-root")
     root = PROJECT.replace("shop", "root").format(["of-the-root"])
@@ -419,6 +458,7 @@ def test_poetrys_lock_is_followed_exactly(folder, index, private, monkeypatch):
         locked(folder, {"poetry.lock": lock.replace("groups", "category")})
 
 
+@pytest.mark.slow
 def test_pipenvs_lock_is_followed_exactly(folder, index, private, monkeypatch):
     index.add("helper", "2")
     source_tree(folder / "lib", "lib")
