@@ -125,6 +125,13 @@ def test_a_time_limit_counts_how_long_workers_ran_however_late_that_is_seen(
     assert ending.may_retry == (outcome == "failed" and not is_overtime)
 
 
+def test_the_wait_for_a_slot_is_no_part_of_the_time():
+    state = scene(job("finished", silent=950, close_reason="finished"), counts=DONE)
+    slots = [replace(slot, since=NOW - 5000) for slot in state.views["s"].slots]
+    run = replace(RUN, time_allowed=60, started_at=NOW - 5000)
+    assert Finite(with_view(state, slots=slots).views["s"], run).ending().outcome == "done"
+
+
 def test_a_retry_has_only_the_time_that_is_left():
     run = replace(RUN, time_allowed=60, time_used=5, retries=1)
     policy = Finite(scene(job("finished", silent=950)).views["s"], run)
