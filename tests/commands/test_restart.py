@@ -91,20 +91,28 @@ def test_an_interrupted_restart_to_a_bad_release_is_undone_by_the_next(rig, site
         assert "Add --all" in rig.run("logs", "--errors").stderr
 
 
-def test_arguments_are_remembered_after_an_interrupted_restart(lab):
-    lab.start("tree", "--host", "a")
+def start_stuck_crawl(lab, site, *options):
+    """It has work that it never gets to, so a restart watches it for all of --observe."""
+    site.grow(6)
+    lab.config["spiders"]["tree"] = {"rate_limit": 0.001}
+    lab.start("tree", "--url", site.seed, *options)
+    lab.await_items(1)
+
+
+def test_arguments_are_remembered_after_an_interrupted_restart(lab, site):
+    start_stuck_crawl(lab, site, "--host", "a")
     skip_probe(lab, "tree", "-a", "colour=red")
-    process = restart_until_replaced(lab, "-a", "colour=red")
+    process = restart_until_replaced(lab, "-a", "colour=red", "--observe", 120)
     process.send_signal(signal.SIGINT)
     assert process.wait() == 130
-    lab.run("restart", "tree", "-a", "colour=red")
+    lab.run("restart", "tree", "-a", "colour=red", "--observe", 1)
     assert "Keeping -a colour=red" in lab.start("tree", "--host", "a").stderr
 
 
-def test_a_stop_in_mid_restart_holds(lab, monkeypatch):
+def test_a_stop_in_mid_restart_holds(lab, site, monkeypatch):
     monkeypatch.setattr("fleet.jobs.stopping.SHORT_LOCK_WAIT_SECONDS", 0)
-    lab.start("tree")
-    process = restart_until_replaced(lab, "--all")
+    start_stuck_crawl(lab, site)
+    process = restart_until_replaced(lab, "--all", "--observe", 120)
     lab.run("stop")
     assert "`fleet stop` was run meanwhile" in process.communicate()[0]
     assert lab.pids("a", "b") == []
