@@ -297,6 +297,8 @@ def list_runs(fleet: Context, query: RunQuery) -> RunList:
         find_crawl(fleet, spider)  # Which refuses a misspelled name.
     scheduled = None if schedule is None else _ids_of_schedule(fleet, schedule)
     if query.broken:
+        if going := sum(spider in (None, run.spider) for run in stored.going()):
+            fleet.listener.tell(f"{going:,} run(s) are queued or running. See `fleet status`.")
         found = broken_runs(fleet, spider, schedule)
         found = [run for run in found if (run.ended_at or run.created_at) >= (query.since or 0)]
         return RunList(report(fleet, shown := found[: query.limit]), len(found) - len(shown))

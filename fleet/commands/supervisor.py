@@ -98,7 +98,7 @@ def _last_tally(fleet: Context, name: str, state: ScheduleState) -> Tally | None
         runs = stored.of_batch(command, state.due)
     else:
         started = stored.latest(schedule.spider)
-        runs = [run for run in started if (run.command, run.batch) == (command, state.due)]
+        runs = [run for run in started if (run.command, run.batch) == (command, state.due)][:1]
     return Tally.of(report(fleet, as_they_stand(fleet, runs))) if runs else None
 
 

@@ -117,6 +117,7 @@ def test_what_takes_a_run_off_the_list(rig, add, store):
 
     repeat = add("a", outcome="queued")
     assert list(broken(rig)) == [misspelled.id]
+    assert "1 run(s) are queued or running." in rig.run("runs", "--broken").stderr
     assert "is not broken" in rig.run("runs", "--run", repeat.id, "--dismiss", exit=2).stderr
     store.runs.save(replace(repeat, outcome="stopped"))
     assert first.id in broken(rig)
