@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fleet.crawls.status import LatestRuns, SpiderStatus
 from fleet.dashboard.runs import RunHistory
 from fleet.runs.lookup import broken_among, latest_of_each
-from fleet.runs.report import RunStatus, grouped_by_reason, report
+from fleet.runs.report import RunStatus, Tally, grouped_by_reason, report
 
 # Last night is this long, and ends with the latest run.
 NIGHT_SECONDS = 24 * 3600
@@ -55,7 +55,7 @@ class NightRun:
 class Night:
     """`broken` is grouped by reason, and has runs of any age, as they still need someone."""
 
-    counts: dict[str, int]
+    counts: Tally
     broken: list[list[NightRun]]
     empty: list[NightRun]
     began_at: float | None
@@ -65,11 +65,11 @@ class Night:
 def last_night(latest: LatestOfEach, now: float) -> Night | None:
     if not latest.runs:
         return None
-    going = sum(run.is_going for run in latest.runs)
+    going = any(run.is_going for run in latest.runs)
     end = now if going else max(latest.ended_at.values())
     older = {run_id: at for run_id, at in latest.ended_at.items() if at <= end - NIGHT_SECONDS}
     recent = [run for run in latest.runs if run.id not in older]
-    done = [run for run in recent if run.verdict in ("done", "page limit") and not run.broken]
+    empty = [run for run in recent if run.is_empty and not run.broken]
 
     def listed(runs: Sequence[RunStatus]) -> list[NightRun]:
         return [
@@ -78,14 +78,9 @@ def last_night(latest: LatestOfEach, now: float) -> Night | None:
         ]
 
     return Night(
-        counts={
-            "broken": len(latest.broken),
-            "going": going,
-            "done": len(done),
-            "stopped": sum(run.outcome == "stopped" for run in recent),
-        },
+        counts=replace(Tally.of(recent), broken=len(latest.broken), empty=len(empty)),
         broken=list(map(listed, grouped_by_reason(latest.broken))),
-        empty=listed([run for run in done if run.is_empty]),
+        empty=listed(empty),
         began_at=min((run.started_at for run in recent if run.started_at), default=None),
         ended_at=None if going else end,
     )

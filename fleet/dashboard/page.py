@@ -139,13 +139,14 @@ def _of_crawl(
     span, sort = SPANS.get(asked.get("span", "")), SORTS.get(asked.get("sort", ""), "queued")
     spider = next((s for s in reading.status.spiders if s.name == name), SpiderStatus(name, 0))
     fleet, is_pinned = reading.fleet, bool(asked.get("run"))
-    if run and is_pinned and run.kind == "start":
+    if spider.workers and not is_pinned:  # Only a run that is asked for may hide such a crawl.
+        run = None
+    if run and run.kind == "start":
         current = reading.once(("current", name), partial(fleet.store.runs.of_crawl, name))
-        if current is None or current.id != run.id:
+        if current.id != run.id if current else is_pinned:
             return {"of_run": run.id, "is_gone": True}
     crawl = Crawl.of(reading.snapshot, name) if reading.status.redis.reachable else None
-    # Unless a run is asked for, it must not hide a crawl that has workers.
-    if run and run.kind == "run" and (is_pinned or not spider.workers):
+    if run and run.kind == "run":
         crawl = reading.once(("crawl", run.id), partial(Crawl.of_run, fleet, run))
         sites = crawl and _sites(reading, crawl, SITES, sort)
     else:

@@ -116,9 +116,8 @@ def default_run(history: RunHistory, spider: str, broken: Sequence[str]) -> Run 
     """One that is running, or else the first of the `broken`, or else the last."""
     going = in_turn(history.going(spider))
     running = sorted((r for r in going if r.outcome == "running"), key=lambda r: r.kind != "start")
-    return next(
-        iter(running or history.get(broken[:1] or history.ended_ids(spider, 1)) or going), None
-    )
+    ended = history.get(broken[:1] or history.ended_ids(spider, 1))
+    return next(iter(running or ended or going), None)
 
 
 def runs_view(history: RunHistory, spider: str, shown: Run | None) -> RunsView:

@@ -18,6 +18,7 @@ from fleet.dashboard.feed import Feed
 from fleet.dashboard.server import Access, create_app
 from fleet.local.servers import free_port
 from fleet.runs.record import Series
+from fleet.runs.report import Tally
 from fleet.store import Store
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.history import TIERS
@@ -266,7 +267,7 @@ def test_last_night_is_the_day_before_the_latest_run_and_whatever_is_still_broke
     view = json.loads(
         gzip.decompress(client.get("/api/page", headers={"Accept-Encoding": "gzip"}).data)
     )
-    assert view["night"]["counts"] == {"broken": 2, "going": 0, "done": 2, "stopped": 1}
+    assert view["night"]["counts"] == vars(Tally(broken=2, done=2, stopped=1, empty=1))
     [group] = view["night"]["broken"]
     assert [(run["id"], bool(run["ended_at"])) for run in group] == [(old, True), (typo, False)]
     assert {run.id for run in broken_runs(fleet_of(rig))} == {old, typo}

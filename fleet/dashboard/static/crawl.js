@@ -33,8 +33,8 @@ export function failures(view, asked) {
   if (!has_crawl) return [];
   const choice = { ...asked, spider };
   return [
-    heading("Failures", crawlName(view), failures?.pages > 1 && pager(failures, choice)),
-    failures?.reasons.length && reasons(failures, choice),
+    heading("Failures", crawlName(view)),
+    div("between controls", failures?.reasons.length && reasons(failures, choice), failures?.pages > 1 && pager(failures, choice)),
     feed(failures?.rows, "No failure is listed.", (row) => failure(row, status.time)),
     failures?.unlisted && footnote(`${count(failures.unlisted)} more were only counted, as the list was full.`),
   ];

@@ -17,9 +17,9 @@ const TIMEOUT_MS = 10_000;
 const RETRY_MS = 2000;
 
 let view; // The last answer that had a status.
-let picked; // Until the address names a spider, the server picks one. Its first pick stays.
 let takenAt; // When that was taken, by this device's clock, which may differ from the server's.
 let trouble; // Why the last request brought nothing new.
+let picked; // Until the address names a spider, the server picks one. Its first pick stays.
 let destination = location.hash.match(/[#&](spider|run)=/) && "spiders"; // The section to scroll to, once drawn.
 let revealed; // The spider and run whose rows were last brought into view.
 let timer;
@@ -41,11 +41,11 @@ async function poll({ atOnce } = {}) {
     if (!asked.spider && !asked.run) picked = view.spider;
     takenAt = Date.now() - answer.age * 1000;
     draw();
-    reveal();
   } else if (!view) {
     show("spiders", !trouble && empty("Waiting for the hosts and Redis…"));
   }
   drawFreshness();
+  if (answer.status) reveal();
 }
 
 async function ask(asked) {

@@ -21,7 +21,7 @@ export function night({ night, is_night_unknown, status }, choice) {
     div("card",
       div("tiles",
         Object.entries(TONES).map(([state, tone]) => (state !== "stopped" || counts[state]) && tile(choice, state, tone, counts[state])),
-        tile(choice, "no items", "amber", withoutItems.length)),
+        tile(choice, "no items", "amber", counts.empty)),
       shares(counts),
       html("div", { id: "broken" }, folded(reasons, UNFOLDED_REASONS, "reason", list)),
       withoutItems.length && html("div", { id: "empty" }, list(group("amber", "Done, but with no items.", withoutItems))),
@@ -41,7 +41,7 @@ const tile = ({ name, ...choice }, state, tone, number) =>
   link({ ...choice, state }, false, [html("b", {}, count(number)), " ", state], { class: `tile ${number ? tone : "grey"}` });
 
 function shares(counts) {
-  const total = Object.values(counts).reduce((sum, number) => sum + number);
+  const total = Object.keys(TONES).reduce((sum, state) => sum + counts[state], 0);
   let before = 0;
   return div("shares", svg("svg", { class: "gauge", "aria-hidden": "true" }, Object.entries(TONES).map(([state, tone]) => {
     const share = (100 * counts[state]) / (total || 1);
