@@ -26,6 +26,7 @@ from fleet.listener import Listener
 from fleet.names import release_of
 from fleet.redis_access import EVICTION_FIX, evicts_any_key, explain_error, topology_of, url_of
 from fleet.scrapyd import HostError, Scrapyd
+from fleet.storage import Storage, StorageConfig, StorageError
 from fleet.store import NewerFormatError, Store
 from fleet.store.client.connection import is_outage
 from fleet.store.lock import EXPIRY_SECONDS, Lock
@@ -55,6 +56,12 @@ class Context:
             return Store.open(url_of(server), project, server.timeout, topology_of(server))
         except NewerFormatError as error:
             raise FleetError(str(error), "Upgrade fleet.") from None
+
+    @cached_property
+    def storage(self) -> Storage:
+        lacking = self.inventory.lacking.get("storage")
+        config = StorageConfig(**vars(self.inventory.storage), lacking=lacking and lacking.cause)
+        return Storage(self.store, config)
 
     @cached_property
     def apis(self) -> dict[str, Scrapyd]:
@@ -180,6 +187,10 @@ class Context:
             yield
         except RedisError as error:
             raise self.explain(error) from None
+        except StorageError as error:
+            if isinstance(error.__cause__, RedisError):
+                raise self.explain(error.__cause__) from None
+            raise FleetError(str(error), "Check [storage]. `fleet doctor` tries it.") from None
 
 
 def this_process() -> str:

@@ -45,6 +45,7 @@ def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, 
     by_glob = {g: {**tables.alone[g].env, **host.env} for g in tables.globs if tables.alone[g].env}
     variables = (pair for env in (*envs.values(), *by_glob.values()) for pair in env.items())
     masked = {value for name, value in variables if is_masked(name, value)}
+    masked.update(filter(None, [inventory.storage.secret_key]))
     secrets, readable = {}, []
     for layer, values in layers.items():
         for name, value in values.items():
@@ -63,6 +64,7 @@ def deployment_for(inventory: Inventory, host: Host, release: str) -> dict[str, 
         masked=sorted(masked) or None,
         readable=sorted(readable) or None,
         runs_in_project=working_dir and working_dir == "project",
+        storage=present(**vars(inventory.storage)) or None,
         is_trial=is_trial(release) or None,
     )
     return {

@@ -124,7 +124,9 @@ def _wrapper(*, runtime: bool) -> bytes:
 def _worker_code() -> dict[str, bytes]:
     """Read as files, as importing them would import Scrapy. Read once, so that the digest stays
     true if fleet is upgraded under a supervisor."""
-    found = [*_FLEET_PACKAGE.glob("store/**/[!.]*"), *_FLEET_PACKAGE.glob("worker/**/[!.]*")]
+    found = [
+        f for p in ("storage", "store", "worker") for f in _FLEET_PACKAGE.glob(f"{p}/**/[!.]*")
+    ]
     files = [_FLEET_PACKAGE / "redaction.py", *(f for f in found if f.suffix in (".py", ".lua"))]
     code = {f"_fleet/{f.relative_to(_FLEET_PACKAGE).as_posix()}": f.read_bytes() for f in files}
     code[f"{ENTRY_MODULE}.py"] = code.pop("_fleet/worker/entry.py")

@@ -8,6 +8,7 @@ from fleet.inventory.hosts import Host
 from fleet.inventory.redis_server import RedisServer
 from fleet.inventory.root import Inventory, Project, find_inventory, load_inventory
 from fleet.inventory.spiders import Spider
+from fleet.inventory.storage import StorageTable
 from fleet.inventory.supervision import AlertTarget, Schedule, Supervision
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "RedisServer",
     "Schedule",
     "Spider",
+    "StorageTable",
     "Supervision",
     "find_inventory",
     "load_inventory",

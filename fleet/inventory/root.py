@@ -18,6 +18,7 @@ from fleet.inventory.schema import keys_of, schema
 from fleet.inventory.settings import is_masked, masked_parts
 from fleet.inventory.spider_tables import SpiderTables, is_glob
 from fleet.inventory.spiders import Spider
+from fleet.inventory.storage import StorageTable, read_storage
 from fleet.inventory.supervision import (
     AlertTarget,
     Schedule,
@@ -58,6 +59,7 @@ class Inventory:
     hosts: tuple[Host, ...]
     spider_tables: SpiderTables = field(default_factory=SpiderTables)
     default_settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    storage: StorageTable = field(default_factory=StorageTable)
     supervisor: Supervision = field(default_factory=Supervision)
     schedules: Mapping[str, Schedule] = field(default_factory=dict)
     alerts: Mapping[str, AlertTarget] = field(default_factory=dict)
@@ -71,14 +73,14 @@ class Inventory:
     lacking: Mapping[Part, UsageError] = field(default_factory=dict, compare=False)
 
     def require(self, *parts: Part) -> None:
-        for part in parts:
+        for part in (*parts, "storage") if "workers" in parts else parts:  # They get its keys.
             if error := self.lacking.get(part):
                 raise UsageError(error.cause, error.next_step)
 
     @property
     def knows_secrets(self) -> bool:
         """Whether it has all that workers are given, and so can tell the name of an upload."""
-        return "workers" not in self.lacking
+        return not self.lacking.keys() & {"workers", "storage"}
 
     def rediscovered(self) -> Self:
         """With the hosts that its DNS names have now."""
@@ -133,6 +135,7 @@ class Inventory:
         given = (pair for table in self.tables() for pair in table.items())
         return {
             *(unquote(urlsplit(url).password or "") for url in urls),
+            self.storage.secret_key or "",
             *(host.password or "" for host in self.hosts),
             *(v for env in self.envs() for name, v in env.items() if is_masked(name, v)),
             *(secret for target in self.alerts.values() for secret in target.secrets),
@@ -191,6 +194,7 @@ def load_inventory(file: Path) -> Inventory:
         hosts=tuple(map(local.for_host, discover(hosts))),
         spider_tables=SpiderTables.read(defaults, spiders, on_cluster=redis.cluster),
         default_settings=default_settings,
+        storage=read_storage(root.table("storage")),
         supervisor=read_supervision(root.table("supervisor")),
         schedules=_read_part(root, "schedules", partial(read_schedule, hosts=hosts)),
         alerts=_read_part(root, "alerts", read_alert_target),

@@ -29,7 +29,7 @@ SECONDS_IN = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 _SEE_REFERENCE = "Correct it. docs/reference/inventory.md describes every key."
 
 # The parts of an inventory that most commands can do without.
-Part = Literal["workers", "schedules", "alerts"]
+Part = Literal["workers", "storage", "schedules", "alerts"]
 
 
 class Layer(NamedTuple):

@@ -17,6 +17,7 @@ from .crawl.records import CrawlRecords
 from .lock import Lock
 from .names import Names
 from .project.allowances import Allowances
+from .project.blobs import Blobs
 from .project.jobs import Jobs, Slots
 from .project.releases import Releases
 from .project.runs import Runs
@@ -48,6 +49,7 @@ class Store:
         self.owners = Owners(client, cluster=cluster)
         self.slots = Slots(client, self.names)
         self.allowances = Allowances(client, self.names)
+        self.blobs = Blobs(client, self.names)
 
     @classmethod
     def open(cls, url: str, project: str, timeout: float, topology: Topology = SINGLE) -> Store:

@@ -14,7 +14,7 @@ class Names:
 
     def __init__(self, project: str, *, cluster: bool = False) -> None:
         self.is_cluster = cluster
-        self._project = project
+        self.project = project
         self._prefix = f"fleet:{hash_tag(project) if cluster else project}:"
         self.format = self._prefix + "format"
         self.lock = self._prefix + "lock"
@@ -42,6 +42,7 @@ class Names:
         self.runs_lock = self._prefix + "runs-lock"
         self.expiries = self._prefix + "expiries"
         self.site_pauses = self._prefix + "site-pauses"
+        self.storage = self._prefix + "storage:"  # See lua/shared/blobs.lua.
 
     def allowance(self, name: str) -> str:
         return f"{self._prefix}allowance:{name}"
@@ -82,7 +83,7 @@ class Names:
 
     def crawl(self, spider: str) -> CrawlNames:
         """By a crawl's id: its spider's name, or for an attempt at a run, `Run.crawl`."""
-        project, name = f"fleet:{self._project}", hash_tag(spider) if self.is_cluster else spider
+        project, name = f"fleet:{self.project}", hash_tag(spider) if self.is_cluster else spider
         prefix = f"{project}:crawl:{name}:"
         # On a Cluster, the project's own job records are in another slot.
         job_prefix = prefix + "job:" if self.is_cluster else self.job("")

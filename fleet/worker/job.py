@@ -2,6 +2,7 @@
 
 import atexit
 import faulthandler
+import itertools
 import logging
 import math
 import os
@@ -20,6 +21,7 @@ from typing import Any, TypeVar
 import redis
 from redis import RedisError
 
+from ..storage import Storage, StorageConfig, StorageError
 from ..store import Store
 from ..store.client.connection import is_outage
 from ..store.crawl.history import History
@@ -37,6 +39,7 @@ T = TypeVar("T")
 
 NO_ANSWER = (redis.ConnectionError, redis.TimeoutError)
 _RETRY_SECONDS = 0.5
+_BEATS_PER_STORAGE_CHECK = 5
 
 logger = logging.getLogger("fleet")
 
@@ -51,6 +54,7 @@ class Job:
         self, job_id: str, deployment: Mapping[str, Any], store: Store, spec: JobSpec | None
     ) -> None:
         self.id, self.store, self.spec = job_id, store, spec
+        self.storage = Storage(store, StorageConfig.from_fields(deployment.get("storage", {})))
         given = [(spec.args | spec.settings)[name] for name in spec.masked] if spec else []
         self.secrets = secrets = Secrets(deployment, given, spec.dates if spec else None)
         self.args = spec.args | secrets.look_up_arguments(spec.secret_args) if spec else {}
@@ -161,8 +165,12 @@ class Job:
         faulthandler.dump_traceback_later(timeout, exit=True, file=2)
 
     def _keep_beating(self) -> None:
+        beats = itertools.count(1)
         while self._heartbeat.phase != "ended":
             self.update()
+            if next(beats) % _BEATS_PER_STORAGE_CHECK == 0:
+                with suppress(StorageError):
+                    self.storage.give_way()
             if time.monotonic() > self._deadline:
                 with self._lock:
                     self._obey("close", "as the run has reached its time limit")

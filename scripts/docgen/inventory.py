@@ -12,6 +12,7 @@ from .markdown import table
 MODELS = {
     "project": inventory.Project,
     "redis": inventory.RedisServer,
+    "storage": inventory.StorageTable,
     "defaults": inventory.Host,
     "hosts": inventory.Host,
     "spiders": inventory.Spider,

@@ -85,7 +85,7 @@ def _keep_bytecode() -> None:
     if sys.dont_write_bytecode and not (worker / "__pycache__").exists():
         from compileall import compile_dir
 
-        for package in (worker, worker.with_name("store")):
+        for package in (worker, worker.with_name("store"), worker.with_name("storage")):
             compile_dir(package, quiet=2)
 
 

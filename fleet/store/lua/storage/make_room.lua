@@ -1,0 +1,32 @@
+-- Evicts the oldest blobs of a place until it is within its limit, with room for any new entry.
+-- ARGV: the keys' prefix, the place, its limit in bytes, the new entry or "", the ms to write it in
+-- Returns "ok", "again" if there is more to evict, or "full", having evicted nothing.
+-- include clock
+-- include blobs
+local place, limit, entry = ARGV[2], tonumber(ARGV[3]), ARGV[4]
+local MOST_EVICTED = 200
+
+for _, overdue in ipairs(redis.call('ZRANGEBYSCORE', PENDING, '-inf', now, 'LIMIT', 0, 16)) do
+  abandon(overdue)
+end
+
+local needed = bytes('pending', place) + bytes('pinned', place)
+if entry ~= '' then
+  needed = needed + select(2, parse(entry))
+  if needed > limit then return 'full' end
+end
+
+local evicted = 0
+while bytes('evictable', place) > math.max(0, limit - needed) do
+  local oldest = redis.call('ZRANGE', base .. 'evictable:' .. place, 0, 0)[1]
+  if not oldest then break end
+  if evicted == MOST_EVICTED then return 'again' end
+  drop(oldest)
+  evicted = evicted + 1
+end
+
+if entry ~= '' then
+  redis.call('ZADD', PENDING, string.format('%d', now + ARGV[5]), entry)
+  count(entry, 'pending', 1)
+end
+return 'ok'
