@@ -30,6 +30,7 @@ from fleet.store.project.spiders import KEEP_ITEMS
 _PEAKS = ("max", "elapsed_time_seconds", "finish_time", "memusage/startup")
 _SCHEDULE = "schedule "
 _WARNED_SPIDERS = 3
+_MANY_RECORDS = 2000
 # The seeds of any earlier run go when it is pruned.
 _SEARCHED_RUNS = 100
 
@@ -137,14 +138,20 @@ def schedule_of(run: Run) -> str | None:
 class Series:
     """The kept runs by spider and arguments, from an index, as their records are slow to read.
 
-    Only pruning adds to the index. So the records of newer runs are read, as are any that an
-    earlier fleet has stored. `commands` has the `command` of each run, by id, the latest first.
+    Pruning adds to the index, so only the records of newer runs are read. A reader adds to it only
+    if it has had to read very many, as after an upgrade. `commands` has each run's, by id.
     """
 
     def __init__(self, store: Store, spider: str | None = None) -> None:
         self._runs, self._now, notes = store.runs, store.now(), store.runs.series(spider)
-        self._read = self._runs.get(run_id for run_id, note in notes.items() if not note)
-        self._unnoted = {run.id: f"{like(run)} {run.command}" for run in self._read.values()}
+        unknown = [run_id for run_id, note in notes.items() if not note]
+        self._unnoted: dict[str, str] = {}
+        self._read: dict[str, Run] = {}
+        for first in reversed(range(0, len(unknown), _MANY_RECORDS)):  # The latest stay in memory.
+            self._read = self._runs.get(unknown[first : first + _MANY_RECORDS])
+            self._unnoted |= {run.id: f"{like(run)} {run.command}" for run in self._read.values()}
+        if len(unknown) > _MANY_RECORDS:
+            self.save_index()
         self._ids: dict[str, list[str]] = defaultdict(list)
         self.commands: dict[str, str] = {}
         for run_id, note in (notes | self._unnoted).items():
@@ -176,7 +183,7 @@ class Series:
 
     def save_index(self) -> None:
         if self._unnoted:
-            with suppress(ResponseError):  # A full Redis must not keep runs from being pruned.
+            with suppress(ResponseError):  # A full or read-only Redis only makes this slower.
                 self._runs.note_series(self._unnoted)
 
 

@@ -139,6 +139,7 @@ def test_a_schedule_runs_once_whatever_interrupts_it(lab, site, monkeypatch):
         lab.run("wait", "tree", "--timeout", 30)
         assert (once(lab), once(lab)) == (["finished"], [])
         assert lab.json("schedules")["schedules"][0]["runs"]["done"] == 1
+        assert "1 done" in lab.run("schedules").stdout
 
     run_and_finish()
     run_and_finish()
@@ -159,7 +160,7 @@ def test_a_schedule_runs_once_whatever_interrupts_it(lab, site, monkeypatch):
     assert once(lab) == ["finished", "schedule_started"]
     assert site.hits == {"/0": 3, "/1": 2, "/2": 2}
     assert len(lab.pids("a")) == 1 and lab.pids("a") != idle
-    assert "started" in lab.run("schedules").stdout
+    assert lab.json("schedules")["schedules"][0]["outcome"] == "started"
 
 
 def test_a_schedule_reads_its_files_at_each_run(lab, site, monkeypatch):

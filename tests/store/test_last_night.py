@@ -220,3 +220,11 @@ def test_status_reads_many_spiders_as_it_would_one(rig, add):
     assert [view.is_blank for view in views] == [True, False]
     assert list(map(crawl_figures, views)) == [crawl_figures(view_of(snapshot, s)) for s in "ab"]
     assert "2 done, 1 with no items" in rig.run("status", exit=3, columns=120).stdout
+
+
+def test_a_reader_fills_the_index_only_if_it_lacks_very_many(rig, add, store, monkeypatch):
+    monkeypatch.setattr("fleet.runs.record._MANY_RECORDS", 2)
+    failed, _ = add("a", **FAILED), add("b", **FAILED)
+    assert (len(broken(rig)), rig.redis.hlen(store.names.run_series)) == (2, 0)
+    add("b")
+    assert (list(broken(rig)), rig.redis.hlen(store.names.run_series)) == ([failed.id], 3)
