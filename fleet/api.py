@@ -167,6 +167,7 @@ class Fleet(Context):
         dry_run: bool = False,
         egg: Egg | File | None = None,
         include_dependencies: bool = False,
+        upgrade: bool = False,
         take_over: bool = False,
         **given: Unpack[HostArguments],
     ) -> Deployed:
@@ -174,7 +175,9 @@ class Fleet(Context):
         fleet = self._on_hosts(given)
         if not isinstance(egg, Egg):
             egg = self.package(egg=egg, include_dependencies=include_dependencies)
-        return (preview_deploy if dry_run else deploy)(fleet, egg, take_over=take_over)
+        return (preview_deploy if dry_run else deploy)(
+            fleet, egg, take_over=take_over, upgrade=upgrade
+        )
 
     @_command
     @_needs_secrets

@@ -4,7 +4,6 @@ import io
 import json
 import re
 import time
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Self, get_args
@@ -20,9 +19,8 @@ from fleet.control.controller import as_it_stands
 from fleet.control.finite import Finite
 from fleet.crawls.probe import probe
 from fleet.crawls.view import CrawlView, view_of, view_of_run, views_of
-from fleet.egg.archive import is_reserved, script_egg
+from fleet.egg.archive import is_reserved
 from fleet.egg.contents import some_of
-from fleet.egg.requirements import ON_EVERY_HOST
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.fanout import fan_out
 from fleet.findings.evidence import Evidence, HostReport, Installed
@@ -32,17 +30,15 @@ from fleet.inventory import Inventory
 from fleet.inventory.spider_tables import Given
 from fleet.jobs import launch
 from fleet.jobs.snapshot import Snapshot, take_snapshot
-from fleet.names import fingerprint
 from fleet.packages import Requirements, find_requirements
 from fleet.packages.indexes import PIP_OPTIONS
 from fleet.redaction import MASK, is_secret
+from fleet.releases.errands import run_errand
 from fleet.results import Data, Finding, Severity
 from fleet.scrapyd import HostError, ListedJob, Scrapyd
 from fleet.store.client.routing import RoutedRedis
 
 _POLL_SECONDS = 0.3
-# Not the user's project, so that a host that has rejected that can list its packages too.
-_LISTING_PROJECT = "fleet-doctor"
 
 
 @dataclass(frozen=True)
@@ -244,7 +240,9 @@ def _imports(evidence: Evidence) -> dict[str, HostReport | HostError]:
 
 
 def _look_at_packages(evidence: Evidence, *, probe: bool) -> None:
-    fleet, unchecked = evidence.fleet, evidence.unchecked
+    fleet, unchecked, release = evidence.fleet, evidence.unchecked, evidence.snapshot.release
+    if fleet.inventory.project.include_dependencies or (release and release.packages):
+        return  # Hosts need none of them, and a probe shows whether a release's own work.
     try:
         requirements = find_requirements(fleet.inventory.project.path)
         if requirements and requirements.refusal and not requirements.lines:
@@ -255,11 +253,6 @@ def _look_at_packages(evidence: Evidence, *, probe: bool) -> None:
     if requirements is None:
         return
     wanted, unnamed = _named_and_not(requirements)
-    if fleet.inventory.project.include_dependencies:
-        wanted, unnamed = (
-            [each for each in wanted if canonicalize_name(each.name) in ON_EVERY_HOST],
-            [],
-        )
     if unnamed:
         unchecked.append(f"Requirements that name no package: {some_of(unnamed)}.")
     if not wanted:
@@ -295,7 +288,7 @@ def _pip_options(requirements: Requirements) -> list[str]:
 
 
 def _in_current_release(snapshot: Snapshot) -> set[str]:
-    """The packages that `deploy --include-dependencies` put in its egg."""
+    """The packages in its egg, where an earlier fleet put them."""
     release = snapshot.release
     if not (egg := release and snapshot.fleet.store.releases.egg(release.name)):
         return set()
@@ -304,14 +297,5 @@ def _in_current_release(snapshot: Snapshot) -> set[str]:
     return set(map(canonicalize_name, names))
 
 
-def _installed(own: Scrapyd) -> Installed:
-    # Under a steady name, so that the next run removes what an interrupted one left.
-    api, version = Scrapyd(own.host, _LISTING_PROJECT), fingerprint(own.project)[:8]
-    try:
-        api.upload(version, script_egg("package_list"))
-        return Installed(**json.loads(api.spiders(version, own.host.upload_timeout)[-1]))
-    except (IndexError, TypeError, ValueError):
-        raise HostError("no list", "Scrapyd did not pass their list on.") from None
-    finally:
-        with suppress(HostError):
-            api.delete(version)
+def _installed(api: Scrapyd) -> Installed:
+    return Installed(**run_errand(api, "list_packages"))

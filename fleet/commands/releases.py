@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from fleet.context import Context
@@ -18,6 +19,8 @@ from fleet.findings.table import Shown, of_inventory, warn_of, warn_of_crawl
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.stopping import snapshot_without_workers
 from fleet.names import release_of
+from fleet.packages import Lock, find_requirements
+from fleet.releases import packages
 from fleet.releases.catalog import find_release, name_release, new_release
 from fleet.releases.guards import (
     overshared_passwords,
@@ -67,51 +70,75 @@ def package(fleet: Context, file: Path | None, *, include_dependencies: bool) ->
         egg = build_egg(
             project,
             inventory_file=fleet.inventory.file,
-            include_dependencies=include_dependencies,
             private_files=(*fleet.inventory.extended, *fleet.inventory.env_files),
         )
     refuse_unpassed_variables(fleet.inventory, egg)
     if not project.settings_module and (module := chosen_settings(project)):
         fleet.listener.tell(f"The settings module is {module}, as {SETTINGS_VARIABLE} says.")
     warn_of(fleet, [*egg.notes, *overshared_passwords(fleet.inventory)])
-    return egg
+    wanted = include_dependencies or project.include_dependencies
+    if wanted and not find_requirements(project.path):
+        if not file:
+            raise UsageError(
+                f"There are no dependencies to include: {project.path} has no requirements.txt, "
+                "and no pyproject.toml or lock file that lists any.",
+                "List them in one of those, or deploy without including dependencies.",
+            )
+        wanted = False
+    return replace(egg, include_dependencies=wanted)
 
 
-def preview_deploy(fleet: Context, egg: Egg, *, take_over: bool) -> Deployed:
+def preview_deploy(fleet: Context, code: Egg, *, take_over: bool, upgrade: bool) -> Deployed:
     refuse_inherited_redis(fleet.inventory)
     if not take_over:
         fleet.check_owner()
     snapshot = take_snapshot(fleet)
     refuse_exposed_servers(snapshot)
-    name = name_release(snapshot, egg)
+    versions = packages.choose(snapshot, code, fleet.hosts, upgrade=upgrade)
+    name = name_release(snapshot, packages.named_in(code, versions))
     rows = [preview_install(snapshot, host, name) for host in fleet.hosts]
     return Deployed(name, snapshot.release.name if snapshot.release else None, True, rows)
 
 
-def deploy(fleet: Context, egg: Egg, *, take_over: bool) -> Deployed:
+def deploy(fleet: Context, code: Egg, *, take_over: bool, upgrade: bool) -> Deployed:
     refuse_inherited_redis(fleet.inventory)
     with fleet.locked("deploy", any_owner=take_over) as lock:
         snapshot = take_snapshot(fleet)
         refuse_exposed_servers(snapshot)
-        current = snapshot.release.name if snapshot.release else None
-        name = name_release(snapshot, egg)
-        rows = install(snapshot, fleet.hosts, name, egg.data)
-        if name != current and any(row.outcome == "rejected" for row in rows):
-            return Deployed(name, current, False, withdraw(fleet, name, rows))
-        if not (accepted := [row for row in rows if row.ok]):
-            return Deployed(name, current, False, rows)
+        versions = packages.choose(snapshot, code, fleet.hosts, upgrade=upgrade)
+        egg, result = _offer(snapshot, code, versions)
+        errors = [row.error for row in result.hosts if row.error]
+        if not versions and (
+            versions := packages.for_missing_module(snapshot, code, fleet.hosts, errors)
+        ):
+            egg, result = _offer(snapshot, code, versions)
 
-        if not lock.renew():
-            raise FleetError("The lock expired during the upload.", "Run `fleet deploy` again.")
-        release = new_release(snapshot, name, accepted[0].spiders)
-        fleet.store.releases.publish(release, egg.data)
-        owner = fleet.store.releases.environment()
-        # Other addresses of the same hosts would lock the owner's own out.
-        if take_over or owner is None or is_own(fleet.inventory, owner):
-            fleet.store.releases.save_environment(as_deployed(fleet.inventory, owner))
-        prune(snapshot, name, {row.name for row in accepted})
+        with packages.removing_unused(snapshot, versions):
+            accepted = [row for row in result.hosts if row.ok]
+            if result.current != result.release or not accepted:
+                return result
+            if not lock.renew():
+                raise FleetError("The lock expired during the upload.", "Run `fleet deploy` again.")
+            set_id, lockfile = (versions.digest, versions.to_json()) if versions else (None, None)
+            release = new_release(snapshot, result.release, accepted[0].spiders, set_id)
+            fleet.store.releases.publish(release, egg.data, lockfile)
+            owner = fleet.store.releases.environment()
+            # Other addresses of the same hosts would lock the owner's own out.
+            if take_over or owner is None or is_own(fleet.inventory, owner):
+                fleet.store.releases.save_environment(as_deployed(fleet.inventory, owner))
+            prune(snapshot, release.name, {row.name for row in accepted})
         _warn_after_publishing(snapshot, release)
-        return Deployed(name, name, False, rows)
+        return result
+
+
+def _offer(snapshot: Snapshot, code: Egg, versions: Lock | None) -> tuple[Egg, Deployed]:
+    """Upload a release. The result's `current` is the one that should be current after that."""
+    fleet, egg = snapshot.fleet, packages.named_in(code, versions)
+    name, current = name_release(snapshot, egg), snapshot.release.name if snapshot.release else None
+    rows = install(snapshot, fleet.hosts, name, egg.data, versions)
+    if name != current and any(row.outcome == "rejected" for row in rows):
+        return egg, Deployed(name, current, False, withdraw(fleet, name, rows))
+    return egg, Deployed(name, name if any(row.ok for row in rows) else current, False, rows)
 
 
 def rollback(fleet: Context, typed: str | None) -> Deployed:
@@ -122,7 +149,9 @@ def rollback(fleet: Context, typed: str | None) -> Deployed:
         target = find_release(releases.all(), snapshot.release.name, typed)
         egg = stored_egg(fleet, target.name)
         refuse_exposed_servers(snapshot)
-        rows = install(snapshot, fleet.hosts, target.name, egg)
+        rows = install(
+            snapshot, fleet.hosts, target.name, egg, packages.stored_lock(fleet, target.name)
+        )
         if not any(row.ok for row in rows):
             return Deployed(target.name, snapshot.release.name, False, rows)
         releases.publish(target, egg)
@@ -140,7 +169,11 @@ def _warn_after_publishing(before: Snapshot, release: Release) -> None:
 
 @dataclass(frozen=True)
 class ReleaseRow:
-    """One that is not `stored` has no egg in Redis, so it can't be rolled back to."""
+    """One that is not `stored` has no egg in Redis, so it can't be rolled back to.
+
+    `packages` are the versions that it brings. `package_changes` has the old and the new version
+    of each that differs from the stored release before it, with None for none.
+    """
 
     name: str
     current: bool
@@ -150,6 +183,8 @@ class ReleaseRow:
     commit: str | None
     hosts: list[str]
     workers: int
+    packages: dict[str, str]
+    package_changes: dict[str, tuple[str | None, str | None]]
 
 
 @dataclass(frozen=True)
@@ -185,6 +220,10 @@ def list_releases(fleet: Context) -> ReleaseList:
         for name, view in snapshot.hosts.items()
         if view.error is None
     }
+    locks = {name: packages.stored_lock(fleet, name) for name in stored if stored[name].packages}
+    changes = {
+        new: packages.changes(locks.get(old), locks.get(new)) for old, new in pairwise(stored)
+    }
     rows = []
     for name in sorted(set(stored).union(*held.values()), reverse=True):
         release = stored.get(name, Release(name))
@@ -198,6 +237,8 @@ def list_releases(fleet: Context) -> ReleaseList:
                 commit=release.commit,
                 hosts=[host for host, names in held.items() if name in names],
                 workers=sum(worker.release == name for worker in snapshot.workers),
+                packages=packages.versions_in(locks.get(name)),
+                package_changes=changes.get(name, {}),
             )
         )
     hosts = [

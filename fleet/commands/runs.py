@@ -456,6 +456,6 @@ def try_spider(fleet: Context, spider: str, egg: Egg, options: TrialOptions) -> 
     host = least_busy_host(snapshot)
     warn_of_crawl(view_of(snapshot, spider), Shown.RUN)
     with trial(snapshot, host, spider, options) as run:
-        upload(fleet, host, run, egg.data)
+        upload(snapshot, host, run, egg)
         run, crawl = crawl_to_the_end(snapshot, host, run)
         return Tried.of(replace(fleet, hosts=(host,), listener=Listener()), run, crawl)

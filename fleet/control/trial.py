@@ -14,18 +14,20 @@ from fleet.control.finite import FALSE_STARTS_PER_WORKER, Finite
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.dates import dated_run
 from fleet.crawls.view import view_of_run
-from fleet.egg import with_deployment
-from fleet.egg.archive import script_egg
+from fleet.egg import Egg
 from fleet.errors import FleetError, UsageError, suggest
 from fleet.inventory import Host
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.stopping import Stopper
 from fleet.names import new_run_id, new_trial_name, release_of
+from fleet.packages import Lock
 from fleet.placeholders import Times
+from fleet.releases import packages
+from fleet.releases.errands import run_errand
+from fleet.releases.uploads import put
 from fleet.runs.placement import FreeSlots
 from fleet.runs.rules import copy_rules
 from fleet.scrapyd import HostError, RejectedError, Scrapyd
-from fleet.specs import deployment_for, version_for
 from fleet.store.client.connection import drop_idle_connections
 from fleet.store.crawl.frontier import TRIAL_URLS
 from fleet.store.project.runs import Run
@@ -93,12 +95,24 @@ def trial(snapshot: Snapshot, host: Host, spider: str, options: TrialOptions) ->
         watching.release()
 
 
-def upload(fleet: Context, host: Host, run: Run, egg: bytes) -> None:
-    api, release = fleet.apis[host.name], run.release or ""
-    version = version_for(fleet.inventory, host, release)
-    fleet.listener.progress(f"Uploading the working folder to {host.name}")
-    api.upload(version, with_deployment(egg, deployment_for(fleet.inventory, host, release)))
-    if run.spider not in (spiders := api.spiders(version, timeout=host.upload_timeout)):
+def upload(snapshot: Snapshot, host: Host, run: Run, code: Egg) -> None:
+    """With the packages that a deploy would bring."""
+    fleet, api = snapshot.fleet, snapshot.fleet.apis[host.name]
+
+    def put_with(lock: Lock | None) -> list[str]:
+        fleet.listener.progress(f"Uploading the working folder to {host.name}")
+        with packages.sole_uploader(fleet, host):
+            return put(fleet, api, run.release or "", packages.named_in(code, lock).data, lock)
+
+    lock = packages.choose(snapshot, code, [host])
+    try:
+        spiders = put_with(lock)
+    except RejectedError as error:
+        if lock or not (lock := packages.for_missing_module(snapshot, code, [host], [error])):
+            raise
+        _remove_upload(api, run.release)
+        spiders = put_with(lock)
+    if run.spider not in spiders:
         raise UsageError(f"The project has no spider '{run.spider}'.", suggest(run.spider, spiders))
 
 
@@ -145,9 +159,8 @@ def _remove(fleet: Context, run: Run) -> None:
 
 
 def _remove_upload(api: Scrapyd, release: str | None) -> None:
-    if uploads := {version for version in api.versions() if release_of(version) == release}:
-        sweeper = f"{release}-sweep"
-        with suppress(RejectedError):  # A host that can't load it never unpacked the trial either.
-            api.upload(sweeper, script_egg("sweep_trial"))
-        for version in {*uploads, sweeper}:
+    with suppress(RejectedError):  # A host that can't do this never unpacked the trial either.
+        run_errand(api, "sweep", project=api.project, trial=release)
+    for version in api.versions():
+        if release_of(version) == release:
             api.delete(version)

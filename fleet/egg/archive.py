@@ -12,11 +12,12 @@ import re
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal
-from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from fleet.egg.contents import Contents, Egg, check_size, unreadable
 from fleet.errors import UsageError
@@ -25,6 +26,7 @@ from fleet.store.advice import OLDEST_REDIS_PY, OLDEST_SCRAPY_REDIS
 ENTRY_MODULE = "_fleet_entry"
 ENTRY_POINTS = "EGG-INFO/entry_points.txt"
 MANIFEST = "_fleet/manifest.json"
+_PACKAGES = "_fleet/packages.txt"
 
 _FLEET_PACKAGE = Path(__file__).parents[1]
 # Each module with the oldest version that a host may use in its place, in the order of import.
@@ -58,7 +60,8 @@ def pack(contents: Contents, settings: str, paths: list[str], *, runtime: bool) 
 def rewrap(data: bytes) -> bytes:
     """An egg that any fleet packed, with this one's worker code in place of what it had."""
     with ZipFile(io.BytesIO(data)) as archive:
-        files = {name: archive.read(name) for name in archive.namelist() if not is_reserved(name)}
+        names = (name for name in archive.namelist() if name == _PACKAGES or not is_reserved(name))
+        files = {name: archive.read(name) for name in names}
         return _wrap(files, json.loads(archive.read(MANIFEST)))
 
 
@@ -74,10 +77,20 @@ def with_deployment(data: bytes, deployment: Mapping[str, Any]) -> bytes:
     return _append(data, {"_fleet/deployment.json": json.dumps(dict(deployment)).encode()})
 
 
-def script_egg(name: Literal["package_list", "sweep_trial"]) -> bytes:
-    """One that runs this module of `worker` when Scrapyd lists its spiders."""
-    module, code = f"_fleet_{name}", (_FLEET_PACKAGE / f"worker/{name}.py").read_bytes()
-    return _append(b"", {f"{module}.py": code, **_egg_info(module)})
+def with_packages(egg: Egg, packages: str) -> Egg:
+    """The egg of a release that runs on the set of packages with this id."""
+    named = {_PACKAGES: packages.encode()}
+    digest = _digest({"code": egg.digest.encode(), **named})[:10]
+    return replace(egg, data=_append(egg.data, named), digest=digest)
+
+
+def errand_egg(errand: Mapping[str, Any], payload: bytes) -> bytes:
+    """One that runs `worker/errands.py` when Scrapyd lists its spiders."""
+    modules = ("__init__", "errands", "host_platform", "packages")
+    names = ("_fleet/__init__.py", *(f"_fleet/worker/{module}.py" for module in modules))
+    code = {name: _worker_code()[name] for name in names} | _egg_info("_fleet.worker.errands")
+    egg = _append(b"", code | {"errand.json": json.dumps(dict(errand)).encode()})
+    return _append(egg, {"payload": payload}, ZIP_STORED)
 
 
 def read_egg(file: Path, if_too_large: str) -> dict[str, bytes]:
@@ -178,12 +191,12 @@ def _digest(members: Mapping[str, bytes]) -> str:
     return digest.hexdigest()
 
 
-def _append(data: bytes, members: Mapping[str, bytes]) -> bytes:
+def _append(data: bytes, members: Mapping[str, bytes], compression: int = ZIP_DEFLATED) -> bytes:
     buffer = io.BytesIO(data)
     with ZipFile(buffer, "a") as archive:
         for name, content in sorted(members.items()):
             member = ZipInfo(name, date_time=(1980, 1, 1, 0, 0, 0))
             member.create_system = 3  # Unix, wherever the egg is built
             member.external_attr = 0o100644 << 16
-            archive.writestr(member, content, ZIP_DEFLATED)
+            archive.writestr(member, content, compression)
     return buffer.getvalue()

@@ -15,7 +15,6 @@ from fleet.egg.archive import (
     scrapy_entry_point,
 )
 from fleet.egg.contents import Contents, Egg, check_size, some_of
-from fleet.egg.dependencies import dependencies_of
 from fleet.egg.selection import SHRINK, Selection, collect, lineage
 from fleet.egg.settings import chosen_settings, settings_module
 from fleet.egg.setup_build import build_with_setup_py
@@ -29,7 +28,6 @@ def build_egg(
     project: Project,
     *,
     inventory_file: Path | None = None,
-    include_dependencies: bool = False,
     private_files: Iterable[Path] = (),
 ) -> Egg:
     """The inventory and the `private_files` are left out, as they may hold passwords."""
@@ -37,14 +35,11 @@ def build_egg(
     settings = None if has_setup else settings_module(project)
     selection = Selection(project, filter(None, (inventory_file, *private_files)))
     contents = collect(project.path, selection)
-    include_dependencies |= project.include_dependencies
-    built = dependencies_of(project.path) if include_dependencies else {}
     if settings is None:
         drop_shadows(contents, "")  # They would break setup.py too.
-        own = build_with_setup_py(project.path, contents.files)
-        settings = chosen_settings(project) or scrapy_entry_point(own) or settings_module(project)
-        built |= own
-    _overlay(contents, built, source_root(contents.files, settings), selection)
+        built = build_with_setup_py(project.path, contents.files)
+        settings = chosen_settings(project) or scrapy_entry_point(built) or settings_module(project)
+        _overlay(contents, built, source_root(contents.files, settings), selection)
     return pack(contents, settings, arrange(contents, settings), runtime=project.runtime)
 
 

@@ -15,11 +15,14 @@ MAX_FILES = 50_000
 
 @dataclass(frozen=True)
 class Egg:
+    """`include_dependencies` is None where the hosts and the current release decide that."""
+
     data: bytes = field(repr=False)
     digest: str
     files: tuple[str, ...]
     left_out: Mapping[str, str]
     notes: tuple[str, ...]
+    include_dependencies: bool | None = None
 
 
 @dataclass

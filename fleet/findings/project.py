@@ -156,7 +156,7 @@ def unmet_requirements(evidence: Evidence) -> Findings:
             is_working = evidence.snapshot.release and not (report and report.error)
             is_missing = any(version is None for _, version in unmet)
             command = _install_command(installed.python, evidence.pip_options, unmet)
-            fix = f"On that host, run: {command}"
+            fix = f"Set include_dependencies = true under [project]. Or run on that host: {command}"
             yield problem_if(is_missing and not is_working, _describe(unmet), fix, f"host {host}")
 
 

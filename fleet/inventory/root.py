@@ -47,7 +47,7 @@ class Project:
     shared_keys: Flag = False
     keep_runs: Annotated[int, count(1, 100_000)] = 100
     working_dir: Annotated[str | None, choice("project", "scrapyd")] = None
-    include_dependencies: Flag = False
+    include_dependencies: Annotated[bool | None, Table.flag] = None
     settings_module: Text = None
 
 

@@ -36,11 +36,13 @@ def releases_by_owner(snapshot: Snapshot) -> tuple[set[str], set[str]]:
     return own, on_hosts - own
 
 
-def new_release(snapshot: Snapshot, name: str, spiders: tuple[str, ...]) -> Release:
+def new_release(
+    snapshot: Snapshot, name: str, spiders: tuple[str, ...], packages: str | None
+) -> Release:
     fleet, replaced = snapshot.fleet, snapshot.release.name if snapshot.release else None
     commit = _commit_of(fleet.inventory.project.path)
     now = fleet.store.now()
-    return Release(name, list(spiders), now, whoami(), commit, replaced)
+    return Release(name, list(spiders), now, whoami(), commit, replaced, packages)
 
 
 def find_release(stored: dict[str, Release], current: str, typed: str | None) -> Release:

@@ -4,21 +4,21 @@ A stored release holds the project's files. Each upload wraps them in today's wo
 jobs get that with no new deploy, and running jobs keep the upload that they began with.
 """
 
-import math
 import threading
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
-from fleet.context import Context, this_process
+from fleet.context import Context
 from fleet.egg import rewrap, with_deployment
 from fleet.fanout import fan_out
 from fleet.inventory import Host
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.workers import is_shared, own_releases
 from fleet.names import release_of
+from fleet.packages import Lock
+from fleet.releases import packages
 from fleet.releases.catalog import releases_by_owner
 from fleet.releases.guards import PROTECT_HOST, exposed_hosts
 from fleet.scrapyd import HostError, NoAnswerError, RejectedError, Scrapyd
@@ -53,7 +53,7 @@ def preview_install(snapshot: Snapshot, host: Host, release: str) -> HostDeploy:
 
 
 def install(
-    snapshot: Snapshot, hosts: Iterable[Host], release: str, egg: bytes
+    snapshot: Snapshot, hosts: Iterable[Host], release: str, egg: bytes, lock: Lock | None
 ) -> list[HostDeploy]:
     """See that each host has a working copy of the release, and no broken one."""
     fleet = snapshot.fleet
@@ -63,26 +63,45 @@ def install(
         host = api.host.name
         if error := snapshot.hosts[host].error:
             return HostDeploy(host, "unreachable", error)
-        return _install_on(fleet, api, release, egg, is_in_use=(host, release) in in_use)
+        return _install_on(fleet, api, release, egg, lock, is_in_use=(host, release) in in_use)
 
     return _rows(fan_out(fleet, hosts, install_on, f"Uploading {release}"))
 
 
 def ensure_uploaded(snapshot: Snapshot, host: Host, version: str) -> None:
     """Before a job of this version is scheduled. A host that has its release only in another
-    fleet's worker code gets it in today's. One that lacks the release is left without."""
-    fleet, release = snapshot.fleet, release_of(version)
-    if not release or version in snapshot.hosts[host.name].versions:
+    fleet's worker code gets it in today's, and one that has lost its packages gets those. One
+    that lacks the release is left without."""
+    fleet, api, release = snapshot.fleet, snapshot.fleet.apis[host.name], release_of(version)
+    if not release:
         return
-    if snapshot.has_release(host, release):
+    if version in snapshot.hosts[host.name].versions:
+        if _has_lost_packages(snapshot, api, release, version):
+            upload_stored(fleet, api, release)
+    elif snapshot.has_release(host, release):
         fleet.listener.progress(f"Uploading {release} to {host.name} with today's worker code")
-        upload_stored(fleet, fleet.apis[host.name], release)
+        upload_stored(fleet, api, release)
+
+
+def _has_lost_packages(snapshot: Snapshot, api: Scrapyd, release: str, version: str) -> bool:
+    record = snapshot.release
+    if not (record and record.name == release):
+        record = snapshot.fleet.store.releases.all().get(release)
+    if not (record and record.packages):
+        return False
+    try:
+        # Scrapyd remembers the answer until it is restarted, as it is for a new Python.
+        api.spiders(version, timeout=api.host.upload_timeout)
+    except RejectedError as error:
+        return packages.are_lacking(error)
+    return record.packages not in packages.held_by(api)
 
 
 def upload_stored(fleet: Context, api: Scrapyd, release: str) -> None:
     if exposed_hosts(fleet, [api.host]):
         raise HostError("exposed", "It has a public address and no password.", PROTECT_HOST)
-    _install_on(fleet, api, release, stored_egg(fleet, release), is_in_use=True)
+    egg, lock = stored_egg(fleet, release), packages.stored_lock(fleet, release)
+    _install_on(fleet, api, release, egg, lock, is_in_use=True)
 
 
 def stored_egg(fleet: Context, release: str) -> bytes:
@@ -101,18 +120,13 @@ def _rewrapped(releases: Releases, name: str) -> bytes:
 
 
 def _install_on(
-    fleet: Context, api: Scrapyd, release: str, egg: bytes, *, is_in_use: bool
+    fleet: Context, api: Scrapyd, release: str, egg: bytes, lock: Lock | None, *, is_in_use: bool
 ) -> HostDeploy:
     host, version = api.host, version_for(fleet.inventory, api.host, release)
-    with _sole_uploader(fleet, host):
+    with packages.sole_uploader(fleet, host):
         present = version in api.versions()
         try:
-            if not present:
-                deployment = deployment_for(fleet.inventory, host, release)
-                api.upload(version, with_deployment(egg, deployment))
-            # A copy that is there already may be a rejected one, from an upload that timed out.
-            spiders = api.spiders(version, timeout=host.upload_timeout)
-            if not spiders:
+            if not (spiders := put(fleet, api, release, egg, lock)):
                 raise RejectedError("The release has no spiders", _FIND_THE_SPIDERS)
         except RejectedError:
             if not (present and is_in_use):
@@ -121,15 +135,27 @@ def _install_on(
     return HostDeploy(host.name, "unchanged" if present else "uploaded", None, tuple(spiders))
 
 
-@contextmanager
-def _sole_uploader(fleet: Context, host: Host) -> Iterator[None]:
-    """Of two commands that found an egg missing, one would overwrite it under the other's jobs."""
-    lock = fleet.store.releases.upload_lock(host.name, this_process())
-    lock.acquire(patience=math.inf)
+def put(fleet: Context, api: Scrapyd, release: str, egg: bytes, lock: Lock | None) -> list[str]:
+    """Upload what the host lacks, and return the spiders that it finds. The packages go first,
+    so that an interrupted upload leaves no egg that can't run."""
+    version = version_for(fleet.inventory, api.host, release)
+
+    def upload_egg() -> list[str]:
+        if version not in api.versions():
+            deployment = deployment_for(fleet.inventory, api.host, release)
+            api.upload(version, with_deployment(egg, deployment))
+        # A copy that is there already may be a rejected one, from an upload that timed out.
+        return api.spiders(version, timeout=api.host.upload_timeout)
+
+    if lock:
+        packages.send_unless_held(fleet, api, lock)
     try:
-        yield
-    finally:
-        lock.release()
+        return upload_egg()
+    except RejectedError as error:
+        if not (lock and packages.are_lacking(error)):
+            raise
+    packages.send(fleet, api, lock)  # What it has is for another Python, or was just removed.
+    return upload_egg()
 
 
 def withdraw(fleet: Context, release: str, rows: list[HostDeploy]) -> list[HostDeploy]:
@@ -220,4 +246,5 @@ def remove_all(fleet: Context, api: Scrapyd) -> int:
         versions = [version for version in versions if release_of(version) in own]
     for version in versions:  # The project goes with its last version.
         api.delete(version)
+    packages.remove_all_unused(fleet, api)
     return len(versions)

@@ -1,10 +1,11 @@
 """Scrapyd's JSON calls, and its logs, which are read by range."""
 
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from datetime import datetime
 from email.utils import mktime_tz, parsedate_tz
-from typing import Literal
+from typing import Literal, Self
 from urllib.parse import quote
 
 import requests
@@ -33,6 +34,12 @@ class ListedJob:
 
 
 class Scrapyd(Transport):
+    def for_project(self, project: str) -> Self:
+        """The same host, over the same connection."""
+        other = copy(self)
+        other.project = project
+        return other
+
     def jobs(self) -> list[ListedJob]:
         """The jobs of every project: they all take up the host's slots."""
         reply = self._call("GET", "listjobs.json", expect="running")

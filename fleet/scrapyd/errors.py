@@ -7,8 +7,8 @@ from fleet.errors import FleetError
 NO_REASON = "Scrapyd gave no reason"
 INSTALL_PKG_RESOURCES = "Scrapyd needs it: run pip install 'setuptools<81' on that host."
 _INSTALL = (
-    "Install it on that host: `fleet doctor` prints the command for your requirements. "
-    "Or ship them, with --include-dependencies or include_dependencies = true under [project]."
+    "List its package in the project's requirements, and deploy with include_dependencies = true "
+    "under [project]. Or install it on that host."
 )
 PROJECT_FRAME = re.compile(
     r'File ".*?(?:\.fleet-unpacked|fleet-work.+?\d{10}-[0-9a-f]{10}).(?!_fleet)(.+?)", line (\d+)'

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import cache
+from io import BytesIO
 from pathlib import Path
 from threading import Lock, Semaphore
 from typing import Any
@@ -80,6 +81,8 @@ class Transport:
                     cookies=session.cookies,
                     **content,
                 )
+                if isinstance(request.body, bytes):  # Or the timeout is for all of it at once.
+                    request.body = BytesIO(request.body)  # type: ignore[assignment]
                 return session.send(
                     request,
                     timeout=(host.timeout, timeout),

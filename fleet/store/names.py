@@ -50,6 +50,9 @@ class Names:
     def egg(self, release: str) -> str:
         return f"{self._prefix}egg:{release}"
 
+    def lockfile(self, release: str) -> str:
+        return f"{self._prefix}lockfile:{release}"
+
     def upload_lock(self, host: str) -> str:
         return f"{self._prefix}upload-lock:{host}"
 

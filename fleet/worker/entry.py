@@ -35,6 +35,15 @@ def _unpack(egg: Path) -> Path:
     return folder
 
 
+def _use_packages(root: Path, *, is_new: bool) -> None:
+    store, named = root.parents[1] / "fleet-packages", root / "_fleet" / "packages.txt"
+    if is_new and store.is_dir():  # For what a killed command has left.
+        import_module("_fleet.worker.packages").remove_unused(store)
+    if named.exists() and not import_module("_fleet.worker.packages").use(store, named.read_text()):
+        refuse = import_module("_fleet.worker.startup.job_log").refuse
+        refuse("This host lacks the release's packages. Run `fleet deploy` or `fleet rollback`.")
+
+
 def _enter() -> None:
     gc.disable()  # Imports make no garbage. It is enabled as the engine starts, or else by `boot`.
     egg = Path(__file__).absolute().parent
@@ -49,6 +58,8 @@ def _enter() -> None:
     working_dir.lock_unpacked(root, exclusive=False)
     if is_new:
         working_dir.remove_abandoned(egg.parent.glob(f"*{_suffix}"))
+    del sys.path[0]
+    _use_packages(root, is_new=is_new)
     # Beside the eggs, so that it outlives them.
     project, data_dir = root, root.with_name(f"{deployment['project']}.fleet-data")
     if deployment.get("is_trial"):  # All that it writes goes when it is swept away.
@@ -56,7 +67,7 @@ def _enter() -> None:
     elif deployment.get("runs_in_project", True):
         project = working_dir.prepare(root)
     folders = [project / path for path in manifest["paths"]]
-    sys.path[:1] = map(str, dict.fromkeys([*folders, root]))
+    sys.path[:0] = map(str, dict.fromkeys([*folders, root]))
     import_module("_fleet.worker.startup.bundled").use_bundled_packages(
         manifest["bundled"], root / "_fleet" / "bundled", position=len(folders)
     )

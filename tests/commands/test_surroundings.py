@@ -176,7 +176,7 @@ def test_doctor_prints_the_install_command_before_any_release(rig):
 
     def finding():
         findings = rig.json("doctor", exit=1)["findings"]
-        return next(each for each in findings if each["check"] == "requirements")
+        return next((each for each in findings if each["check"] == "requirements"), None)
 
     found = finding()
     assert "lacks Absent_One, absent-three, and has Scrapy 2." in found["cause"]
@@ -184,6 +184,6 @@ def test_doctor_prints_the_install_command_before_any_release(rig):
         " -m pip install --extra-index-url https://***@index.test/simple "
         "'Absent_One[fast]>=1' absent-three 'Scrapy<2'"
     )
-    assert "fleet-doctor" not in rig.api("a", "listprojects")["projects"]
+    assert not rig.api("a", "listversions", project="fleet-packages")["versions"]
     rig.config["project"]["include_dependencies"] = True
-    assert (found["severity"], finding()["severity"]) == ("problem", "warning")
+    assert (found["severity"], finding()) == ("problem", None)

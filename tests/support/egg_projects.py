@@ -24,9 +24,9 @@ def write(folder, files):
     return folder
 
 
-def build(folder, files=None, *, include_dependencies=False, **options):
+def build(folder, files=None, **options):
     project = Project("shop", write(folder, BASIC | (files or {})), **options)
-    return build_egg(project, include_dependencies=include_dependencies)
+    return build_egg(project)
 
 
 def extras(egg):

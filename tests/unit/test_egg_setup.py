@@ -1,13 +1,10 @@
-import re
-
 import pytest
 from packaging.requirements import Requirement
 
-from fleet.egg import build_egg, dependencies, setup_build
+from fleet.egg import setup_build
 from fleet.egg.requirements import read_requirements
 from fleet.errors import FleetError, UsageError
-from fleet.inventory import Project
-from tests.support.egg_projects import BASIC, CODE, build, extras, manifest, write, zipped
+from tests.support.egg_projects import BASIC, CODE, build, manifest, write, zipped
 
 SETUP = "from setuptools import find_packages, setup\nsetup(name='shop', version='1', {})\n"
 
@@ -70,57 +67,6 @@ def test_a_build_that_hangs_is_ended(tmp_path, monkeypatch):
         build(tmp_path, {"setup.py": "import time; time.sleep(30)"})
 
 
-def test_dependencies_ship_without_what_hosts_have(tmp_path):
-    wheel(tmp_path / "wheels", "plugin", needs="scrapy")
-    wheel(tmp_path / "wheels", "scrapy", needs="parsel")
-    wheel(tmp_path / "wheels", "parsel")
-    files = {
-        "requirements.txt": "Scrapy_Redis==99  # pinned\n-f ../wheels\n-r more.txt\n",
-        "more.txt": "Twisted[tls]>=99\n../wheels/plugin-1-py3-none-any.whl\n",
-    }
-    egg = build(tmp_path / "a b", files, include_dependencies=True)
-    assert extras(egg) == {
-        *files,
-        "plugin/__init__.py",
-        *(f"plugin-1.dist-info/{name}" for name in ("METADATA", "WHEEL", "entry_points.txt")),
-    }
-
-
-def test_a_local_folder_is_built_in_a_copy(tmp_path):
-    wheel(tmp_path / "lib", "plugin")
-    files = {
-        "requirements.txt": "-e ./lib\n",
-        "lib/pyproject.toml": "[build-system]\nrequires = []\nbuild-backend = 'backend'\n"
-        "backend-path = ['.']\n",
-        "lib/backend.py": "import os, shutil\n"
-        "def build_wheel(to, *args, **kwargs):\n"
-        "    open('litter', 'w').close()\n"
-        "    return os.path.basename(shutil.copy('plugin-1-py3-none-any.whl', to))\n",
-    }
-    assert "plugin/__init__.py" in build(tmp_path, files, include_dependencies=True).files
-    assert not (tmp_path / "lib/litter").exists()
-
-
-def test_an_unchanged_set_is_not_built_again(tmp_path, monkeypatch):
-    wheel(tmp_path / "wheels", "plugin")
-    files = {"requirements.txt": "-f wheels\nplugin\n"}
-    first = build(tmp_path, files, include_dependencies=True)
-    monkeypatch.setattr(dependencies, "build_requirements", lambda *_: 1 / 0)
-    assert build_egg(Project("shop", tmp_path, include_dependencies=True)).data == first.data
-    wheel(tmp_path / "wheels", "plugin", needs="other")
-    with pytest.raises(ZeroDivisionError):
-        build(tmp_path, files, include_dependencies=True)
-
-
-@pytest.mark.parametrize("requirements", [None, "\n"])
-def test_pyproject_stands_in_for_requirements_txt(tmp_path, monkeypatch, requirements):
-    wheel(tmp_path / "wheels", "plugin")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "wheels"))
-    files = {"pyproject.toml": "[project]\ndependencies = ['Scrapy>=99', 'plugin']"}
-    files["requirements.txt"] = requirements
-    assert "plugin/__init__.py" in build(tmp_path / "p", files, include_dependencies=True).files
-
-
 @pytest.mark.parametrize(
     ("entry", "expected"),
     [
@@ -167,34 +113,3 @@ def test_a_pipfile_is_read(tmp_path):
     write(tmp_path, {"Pipfile": text.replace('index = "own"', 'index = "other"')})
     with pytest.raises(UsageError, match="gives pinned in a form that only Pipenv reads"):
         read_requirements(tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("[tool.ruff]", "no dependencies to include"),
-        ("tool.poetry.dependencies.plugin.path = '..'", "gives plugin in a form"),
-        ("tool.poetry.dependencies.plugin = '^1 || ^3'", "gives plugin in a form"),
-        ("[[tool.poetry.source]]\nname = 'private'", "only Poetry reads"),
-        ("project.dynamic = ['dependencies']", "poetry export"),
-        ("project.dependencies = ['a_b']\ntool.uv.sources.a-b.path = '..'", "only uv reads"),
-        ("project.dependencies = 'plugin'", "must be a list"),
-        ("[project", "not valid TOML"),
-    ],
-)
-def test_a_pyproject_that_pip_would_misread_is_refused(tmp_path, text, message):
-    with pytest.raises(UsageError, match=message):
-        build(tmp_path, {"pyproject.toml": text}, include_dependencies=True)
-
-
-def test_only_requirements_that_hosts_have(tmp_path):
-    egg = build(tmp_path, {"requirements.txt": "scrapy\n"}, include_dependencies=True)
-    assert extras(egg) == {"requirements.txt"}
-
-
-def test_requirements_that_are_missing_or_cannot_be_met(tmp_path):
-    with pytest.raises(UsageError, match=r"requirements\.txt"):
-        build(tmp_path, include_dependencies=True)
-    with pytest.raises(FleetError, match="No matching distribution found for absent") as error:
-        build(tmp_path, {"requirements.txt": "absent"}, include_dependencies=True)
-    assert not re.search("Including dependencies|can't clean it", str(error.value))

@@ -11,9 +11,10 @@ from fleet.cli.main import example
 from fleet.cli.options import fleet_command, option
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import WIDE, Lines, counted, green_or_red, moment, plain, problems, table
-from fleet.commands.releases import Deployed, ReleaseList, Undeployed
+from fleet.commands.releases import Deployed, ReleaseList, ReleaseRow, Undeployed
 from fleet.egg import Egg
 from fleet.errors import Exit
+from fleet.releases.packages import describe_changes
 
 _TIME_FORMAT = "%Y-%m-%d %H:%M"
 
@@ -25,7 +26,8 @@ _TIME_FORMAT = "%Y-%m-%d %H:%M"
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Deploy this egg instead of building one.",
 )
-@option("--include-dependencies", help="Add the project's requirements.")
+@option("--include-dependencies", help="Bring the project's requirements.")
+@option("--upgrade", help="Bring the newest versions that the requirements allow.")
 @option("--take-over", help="Deploy although another environment has this Redis.")
 @fleet_command(Fleet.deploy)
 def deploy_command(
@@ -122,9 +124,17 @@ def render_releases(result: ReleaseList, width: int) -> Lines:
     if rows:
         headers = ("  Release", "Deployed", "Commit", "Hosts", ">Workers")
         yield table(headers, rows, unwrapped=("  Release", "Commit"))
+        yield from filter(None, map(_packages_of, result.releases))
     else:
         yield "There are no releases. `fleet deploy` makes one."
     yield from problems(result.hosts, redis=result.redis_error)
+
+
+def _packages_of(row: ReleaseRow) -> str | None:
+    if not (row.packages or row.package_changes):
+        return None
+    changes = f": {describe_changes(row.package_changes)}" if row.package_changes else ""
+    return f"{row.name} brings {counted(len(row.packages), 'package')}{changes}."
 
 
 def _holders(holders: list[str], answered: list[str]) -> str:

@@ -14,12 +14,15 @@ from ..record import Record
 
 @dataclass(frozen=True)
 class Release(Record):
+    """`packages` is the id of the set that it brings."""
+
     name: str
     spiders: list[str] = field(default_factory=list)
     deployed_at: float | None = None
     deployed_by: str | None = None
     commit: str | None = None
     replaced: str | None = None
+    packages: str | None = None
 
 
 @dataclass(frozen=True)
@@ -50,13 +53,20 @@ class Releases:
     def egg(self, name: str) -> bytes | None:
         return cast("bytes | None", self._client.get(self._names.egg(name)))
 
+    def lockfile(self, name: str) -> str | None:
+        """The versions of its packages, and where each comes from."""
+        stored = cast("bytes | None", self._client.get(self._names.lockfile(name)))
+        return stored.decode() if stored else None
+
     def upload_lock(self, host: str, holder: str) -> Lock:
         return Lock(self._client, self._names.upload_lock(host), holder)
 
-    def publish(self, release: Release, egg: bytes) -> None:
+    def publish(self, release: Release, egg: bytes, lockfile: str | None = None) -> None:
         """Make a release current. One that is already kept keeps its record."""
         with self._client.pipeline() as transaction:
             transaction.set(self._names.egg(release.name), egg)
+            if lockfile:
+                transaction.set(self._names.lockfile(release.name), lockfile)
             transaction.hsetnx(self._names.releases, release.name, release.dump())
             transaction.set(self._names.current, release.name)
             transaction.execute()
@@ -76,11 +86,10 @@ class Releases:
     def forget(self, name: str) -> None:
         with self._client.pipeline() as transaction:
             transaction.hdel(self._names.releases, name)
-            transaction.unlink(self._names.egg(name))
+            transaction.unlink(self._names.egg(name), self._names.lockfile(name))
             transaction.execute()
 
     def forget_all(self) -> None:
         names = self._names
-        self._client.unlink(
-            names.current, names.releases, *self._environment_keys, *map(names.egg, self.all())
-        )
+        of_releases = (key(name) for name in self.all() for key in (names.egg, names.lockfile))
+        self._client.unlink(names.current, names.releases, *self._environment_keys, *of_releases)

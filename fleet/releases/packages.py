@@ -1,0 +1,243 @@
+"""A release's packages: choosing their versions, sending a set to a host, and removing it.
+
+Redis has only the versions. Whoever finds that a host lacks the set fetches it for that host.
+"""
+
+import hashlib
+import math
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from threading import Semaphore
+from typing import Any
+
+from fleet.context import Context, this_process
+from fleet.egg import Egg, with_packages
+from fleet.errors import FleetError, UsageError
+from fleet.fanout import fan_out
+from fleet.inventory import Host
+from fleet.jobs.snapshot import Snapshot
+from fleet.names import fingerprint
+from fleet.packages import Lock, Platform, fetch, find_requirements, provides, resolve
+from fleet.releases.errands import run_errand, store_of
+from fleet.scrapyd import HostError, RejectedError, Scrapyd
+
+Changes = dict[str, tuple[str | None, str | None]]
+
+# Scrapyd holds an upload in memory many times over, and answers nobody while it reads it.
+_PART_BYTES = 8_000_000
+_SMALLEST_PART_BYTES = 500_000
+# For the memory of this process, which may have thousands of hosts to send to.
+_PARTS_UNDER_WAY = Semaphore(8)
+# Each host's thread may ask for a set, and only the first makes it.
+_FETCHING = Semaphore()
+_MISSING_MODULE = re.compile(r"No module named '([\w.]+)'")
+
+
+def named_in(code: Egg, lock: Lock | None) -> Egg:
+    return with_packages(code, lock.digest) if lock else code
+
+
+def stored_lock(fleet: Context, release: str) -> Lock | None:
+    text = fleet.store.releases.lockfile(release)
+    return Lock.from_json(text) if text else None
+
+
+def versions_in(lock: Lock | None) -> dict[str, str]:
+    return dict(lock.versions) if lock else {}
+
+
+def changes(old: Lock | None, new: Lock | None) -> Changes:
+    before, after = versions_in(old), versions_in(new)
+    pairs = {name: (before.get(name), after.get(name)) for name in sorted(before | after)}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def describe_changes(changed: Changes) -> str:
+    return ", ".join(
+        f"{name} {old} -> {new}" if old and new else f"+{name} {new}" if new else f"-{name} {old}"
+        for name, (old, new) in changed.items()
+    )
+
+
+# Choosing
+
+
+def choose(
+    snapshot: Snapshot, code: Egg, hosts: Iterable[Host], *, upgrade: bool = False
+) -> Lock | None:
+    """Without the inventory's key, a release brings packages if the current one does."""
+    fleet, current = snapshot.fleet, snapshot.release
+    previous = stored_lock(fleet, current.name) if current and current.packages else None
+    if not (previous if code.include_dependencies is None else code.include_dependencies):
+        if upgrade:
+            raise UsageError(
+                "--upgrade has no effect: the release brings no packages.",
+                "Set include_dependencies = true under [project].",
+            )
+        return None
+    lock, _ = _resolve(snapshot, hosts, previous, upgrade=upgrade)
+    if previous and (changed := changes(previous, lock)):
+        fleet.listener.tell(f"The packages change: {describe_changes(changed)}.")
+    return lock
+
+
+def for_missing_module(
+    snapshot: Snapshot, code: Egg, hosts: Iterable[Host], errors: Iterable[HostError]
+) -> Lock | None:
+    """The requirements, if they have a module for whose lack a host has rejected the code."""
+    fleet = snapshot.fleet
+    modules = {module for error in errors for module in _MISSING_MODULE.findall(error.cause)}
+    if not modules or code.include_dependencies is not None:
+        return None
+    try:
+        lock, archives = _resolve(snapshot, hosts, None)
+    except FleetError as error:
+        fleet.listener.warn(f"The project's requirements can't be brought. {error}")
+        return None
+    for module in sorted(modules):
+        if any(provides(archive, module) for archive in archives):
+            fleet.listener.tell(
+                f"A host lacks {module}, so the release brings the project's requirements. "
+                "To forbid that, set include_dependencies = false under [project]."
+            )
+            return lock
+    return None
+
+
+def _resolve(
+    snapshot: Snapshot, hosts: Iterable[Host], previous: Lock | None, *, upgrade: bool = False
+) -> tuple[Lock | None, list[Path]]:
+    """With the archive for each kind of host, so that a package which can't be had stops this
+    before any upload. If the requirements are unchanged, no host is asked and none is fetched."""
+    fleet, folder = snapshot.fleet, snapshot.fleet.inventory.project.path
+    kinds: list[Platform] = []
+
+    def ask() -> Iterator[Platform]:
+        kinds.extend(_platforms_of(snapshot, hosts))
+        fleet.listener.progress("Getting the project's packages")
+        yield from kinds
+
+    if not (requirements := find_requirements(folder)):
+        return None, []
+    lock = resolve(requirements, ask(), previous, upgrade=upgrade)
+    return (lock, [_fetch(fleet, lock, kind) for kind in kinds]) if lock.versions else (None, [])
+
+
+def _platforms_of(snapshot: Snapshot, hosts: Iterable[Host]) -> list[Platform]:
+    hosts = list(hosts)
+    answering = [host for host in hosts if host.name in snapshot.answering]
+    answers = snapshot.host_errors | fan_out(snapshot.fleet, answering, _ask, "Asking the hosts")
+    if kinds := [answer for answer in answers.values() if isinstance(answer, Platform)]:
+        return list(dict.fromkeys(kinds))
+    causes = "".join(f"\n{host.name}: {answers[host.name]}" for host in hosts)
+    raise FleetError(f"No host says which Python it has.{causes}", "See `fleet doctor`.")
+
+
+def _ask(api: Scrapyd) -> Platform:
+    return Platform(**run_errand(api, "describe"))
+
+
+def _fetch(fleet: Context, lock: Lock, kind: Platform) -> Path:
+    with _FETCHING:
+        return fetch(lock, kind, folder=fleet.inventory.project.path)
+
+
+# Sending
+
+
+@contextmanager
+def sole_uploader(fleet: Context, host: Host) -> Iterator[None]:
+    """Of two commands that found an egg missing, one would overwrite it under the other's jobs."""
+    lock = fleet.store.releases.upload_lock(host.name, this_process())
+    lock.acquire(patience=math.inf)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def held_by(api: Scrapyd) -> set[str]:
+    """The ids of its sets, whichever Python each is for."""
+    return {name.partition("-")[0] for name in store_of(api).versions()}
+
+
+def are_lacking(error: RejectedError) -> bool:
+    return "lacks the release's packages" in error.cause
+
+
+def send_unless_held(fleet: Context, api: Scrapyd, lock: Lock) -> None:
+    """Only for the `sole_uploader`."""
+    store, last_part = store_of(api), f"errand-{_sender(fleet, api)}"
+    if last_part in store.versions():  # Of a command that was killed.
+        store.delete(last_part)
+    if lock.digest not in held_by(api):
+        send(fleet, api, lock)
+
+
+def send(fleet: Context, api: Scrapyd, lock: Lock) -> None:
+    kind = _ask(api)
+    try:
+        archive = _fetch(fleet, lock, kind)
+    except FleetError as error:
+        raise RejectedError(error.cause, error.next_step) from None
+    size, sender = archive.stat().st_size, _sender(fleet, api)
+    with archive.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+        whole: dict[str, Any] = {
+            "name": lock.digest,
+            "sender": sender,
+            "sha256": digest,
+            "size": size,
+        }
+        receive = partial(run_errand, api, "receive", version=f"errand-{sender}", **whole)
+        offset, step = 0, _PART_BYTES
+        while offset < size:
+            fleet.listener.progress(
+                "Sending packages", detail=f"{api.host.name}: {offset / size:.0%}"
+            )
+            try:
+                with _PARTS_UNDER_WAY:
+                    file.seek(offset)
+                    offset = receive(payload=file.read(step), offset=offset)
+            except RejectedError as error:
+                if "HTTP 413" not in error.cause or step <= _SMALLEST_PART_BYTES:
+                    cause = f"It could not take the release's packages: {error.cause}"
+                    raise RejectedError(cause, error.next_step) from None
+                step //= 2
+
+
+def _sender(fleet: Context, api: Scrapyd) -> str:
+    """Projects and environments share a host, and hosts may share a folder."""
+    return fingerprint([api.project, api.host.url, fleet.inventory.redis.address])[:12]
+
+
+# Removing
+
+
+@contextmanager
+def removing_unused(snapshot: Snapshot, offered: Lock | None) -> Iterator[None]:
+    """After the block, remove the sets of the releases that it has pruned or not published."""
+    fleet = snapshot.fleet
+
+    def in_use() -> set[str]:
+        return {each.packages for each in fleet.store.releases.all().values() if each.packages}
+
+    def sweep(api: Scrapyd) -> None:
+        if held_by(api) & dropped:  # The host knows if another project uses one.
+            run_errand(api, "sweep")
+
+    before = in_use() | ({offered.digest} if offered else set())
+    yield
+    if dropped := before and before - in_use():
+        fan_out(fleet, snapshot.answering.values(), sweep, "Removing unused packages")
+
+
+def remove_all_unused(fleet: Context, api: Scrapyd) -> None:
+    """With what an interrupted upload of this project has left."""
+    sender = _sender(fleet, api)
+    with suppress(RejectedError):  # A host that can run nothing has nothing of this Python's.
+        if held_by(api):
+            run_errand(api, "sweep", version=f"errand-{sender}", sender=sender)
