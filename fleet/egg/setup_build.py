@@ -4,8 +4,8 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,14 +18,13 @@ from fleet.errors import FleetError
 from fleet.redaction import redact
 
 BUILD_TIMEOUT = 120
-INSTALL_TIMEOUT = 900  # pip may have to download and compile
 
 _BUILD_INPUT = re.compile(
     r"(setup|pyproject|manifest|readme|licen[cs]e|change|history|version|requirements).*", re.I
 )
 _ERROR_LINES = 20
-# What scrapyd-client and setuptools say in every build.
-_CHATTER = re.compile(r"(?m)^(Including dependencies from .*|.* -- can't clean it)\n")
+# What setuptools says in every build.
+_CHATTER = re.compile(r"(?m)^.* -- can't clean it\n")
 
 
 def build_with_setup_py(folder: Path, files: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -33,33 +32,21 @@ def build_with_setup_py(folder: Path, files: Mapping[str, bytes]) -> dict[str, b
     with TemporaryDirectory(prefix="fleet-build-") as temporary:
         scratch = Path(temporary)
         _write(scratch, {**files, **_build_inputs(folder)})
-        return read_egg(_run(scratch, [], BUILD_TIMEOUT, "setup.py"), SHRINK)
-
-
-def build_requirements(scratch: Path, lines: list[str], listed_in: str) -> Path:
-    """An egg of what pip installs for these lines, and of nothing else."""
-    _write(scratch, {"requirements.txt": "\n".join([*lines, ""]).encode()})
-    return _run(scratch, ["--include-dependencies"], INSTALL_TIMEOUT, listed_in)
-
-
-@contextmanager
-def copying() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise FleetError(
-            f"Can't copy the project to a temporary folder: {error}.",
-            "Check the files' permissions and the free space there.",
-        ) from None
+        return read_egg(_run(scratch), SHRINK)
 
 
 def _write(scratch: Path, files: Mapping[str, bytes]) -> None:
     # scrapyd-client needs this file, and puts its value in any setup.py that it has to write.
     config = {"scrapy.cfg": b"[settings]\ndefault = settings\n"}
-    with copying():
+    try:
         for path, content in {**files, **config}.items():
             (scratch / "project" / path).parent.mkdir(parents=True, exist_ok=True)
             (scratch / "project" / path).write_bytes(content)
+    except OSError as error:
+        raise FleetError(
+            f"Can't copy the project to a temporary folder: {error}.",
+            "Check the files' permissions and the free space there.",
+        ) from None
 
 
 def _build_inputs(folder: Path) -> dict[str, bytes]:
@@ -73,7 +60,7 @@ def _build_inputs(folder: Path) -> dict[str, bytes]:
     }
 
 
-def _run(scratch: Path, options: list[str], timeout: float, culprit: str) -> Path:
+def _run(scratch: Path) -> Path:
     egg = scratch / "built.egg"
     # Without --debug, the build's own errors are discarded.
     command = [sys.executable, "-P", "-m", "scrapyd_client.deploy", "--debug", f"--build-egg={egg}"]
@@ -85,7 +72,7 @@ def _run(scratch: Path, options: list[str], timeout: float, culprit: str) -> Pat
     log = scratch / "errors.log"
     with log.open("wb") as errors:
         process = subprocess.Popen(
-            [*command, *options],
+            command,
             cwd=scratch / "project",
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -94,11 +81,11 @@ def _run(scratch: Path, options: list[str], timeout: float, culprit: str) -> Pat
             start_new_session=True,
         )
     try:
-        process.wait(timeout)
+        process.wait(BUILD_TIMEOUT)
     except subprocess.TimeoutExpired:
         raise FleetError(
-            f"Building the egg did not finish in {timeout} s.",
-            "Check whether setup.py or pip is waiting for the network.",
+            f"Building the egg did not finish in {BUILD_TIMEOUT} s.",
+            "Check whether setup.py is waiting for the network.",
         ) from None
     finally:
         if process.poll() is None:
@@ -110,7 +97,7 @@ def _run(scratch: Path, options: list[str], timeout: float, culprit: str) -> Pat
     if process.returncode:
         raise FleetError(
             f"Building the egg failed:\n{_real_error(read_text(log), scratch)}",
-            f"Fix {culprit}, and deploy again.",
+            "Fix setup.py, and deploy again.",
         )
     return egg
 

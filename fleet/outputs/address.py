@@ -78,9 +78,11 @@ class Address:
         packages = _PACKAGES[self.kind]
         if self.driver and self.kind != "mongodb":
             packages = ["sqlalchemy", "mysqlclient" if self.driver == "mysqldb" else self.driver]
+        # An environment that uv or pipx has made has no pip.
+        command = [sys.executable, "-m", "uv", "pip", "install", *packages]
         return UsageError(
             f"Exporting to {self.kind} needs {error.name or packages[-1]}, which is not installed.",
-            f"Install it: {shlex.join([sys.executable, '-m', 'pip', 'install', *packages])}",
+            f"Install it: {shlex.join(command)}",
         )
 
 
