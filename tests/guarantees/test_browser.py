@@ -152,13 +152,15 @@ def test_a_worker_whose_browser_fails_is_replaced(rendered, site, workers, part,
     assert any("Its browser is lost" in reason for reason in reasons)
 
 
-@pytest.mark.parametrize("ending", ["kill -9", "stop"])
+@pytest.mark.parametrize("ending", ["kill -9", "stop", "time limit"])
 def test_no_browser_outlives_its_worker(rendered, servers, site, ending):
     rendered.add_host(servers.host("c"))
     rendered.keep_hosts("c")
     rendered.run("deploy")
     site.hold("/0")
-    crawl = Run(rendered, "methods", site=site.url, settings=IMPATIENT).start()
+    settings = IMPATIENT if ending == "stop" else {"FLEET_BROWSER_HANG_SECONDS": 600}
+    limit = ["--time-limit=60s"] if ending == "time limit" else []
+    crawl = Run(rendered, "methods", *limit, site=site.url, settings=settings).start()
     wait_for(lambda: site.waiting, timeout=90)
     worker, driver, browser = processes_of(rendered)
     if ending == "stop":  # A page that is only slow is no hang.
@@ -170,6 +172,9 @@ def test_no_browser_outlives_its_worker(rendered, servers, site, ending):
     send(signal.SIGSTOP, driver, *browser)
     if ending == "stop":
         assert [job["outcome"] for job in rendered.json("stop")["jobs"]] == ["stopped"]
+    elif limit:
+        crawl.wait(exit=1)
+        assert "time limit" in crawl.result["detail"]
     else:
         worker.kill()
     all_gone(worker, driver, *browser)
@@ -192,7 +197,8 @@ def test_the_proxy_carries_all_requests_and_its_password_stays_out_of_sight(rend
 
     address = web(proxy).url.removeprefix("http://")
     rendered.keep_hosts("a")
-    rendered.config["defaults"] = {"proxy": f"http://ops:hunter%402@{address}", "rate_limit": 0.25}
+    keys = {"proxy": f"http://ops:hunter%402@{address}", "rate_limit": 0.25}
+    rendered.config["spiders"]["including"] = keys
     own = {"server": site.url, "bypass": "127.0.0.1"}
     rendered.append(
         "rendered/settings.py", f"PLAYWRIGHT_CONTEXTS = {{'default': {{'proxy': {own}}}}}"

@@ -44,6 +44,7 @@ class Browsers:
         self._patience = crawler.settings.getint("FLEET_BROWSER_HANG_SECONDS", HANG_SECONDS)
         # Each browser or persistent context, with the task that watches it.
         self._open: dict[Any, asyncio.Future[None]] = {}
+        self._not_started: str | None = None
         self._has_results = False
         crawler.signals.connect(self._spider_closed, signals.spider_closed)
         wrap_method("BrowserType.launch", self._launch)
@@ -54,7 +55,10 @@ class Browsers:
             wrap_method(name, self._new_context)
 
     async def check(self) -> None:
-        """Returns only when each has answered."""
+        """After a request that needed one. It returns only when each has answered."""
+        # Not as the launch fails: the handlers of both schemes may try to open one profile.
+        if self._not_started and not self._open:
+            self._give_up(self._not_started)
         for browser in list(self._open):
             await self._check(browser)
 
@@ -63,8 +67,9 @@ class Browsers:
         try:
             browser = await self._in_time(launch(*args, **_routed(options, self._proxy)), seconds)
         except Exception as error:
-            self._give_up(_cannot_start(kind.name, options, error))
+            self._not_started = _cannot_start(kind.name, options, error)
             raise
+        self._not_started = None
         self._open[browser] = asyncio.ensure_future(self._watch(browser))
         browser.on("disconnected" if hasattr(browser, "contexts") else "close", self._gone)
         return browser

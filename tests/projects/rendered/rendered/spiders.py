@@ -94,7 +94,11 @@ class SigningIn(Rendered):
 
 class Profiled(Methods):
     name = "profiled"
-    custom_settings = {"PLAYWRIGHT_CONTEXTS": {"default": {"user_data_dir": "profile", **CHROMIUM}}}
+
+    @classmethod
+    def update_settings(cls, settings):
+        settings["DOWNLOAD_HANDLERS"]["https"] = None  # Each handler would open the profile.
+        settings["PLAYWRIGHT_CONTEXTS"] = {"default": {"user_data_dir": "profile", **CHROMIUM}}
 
 
 class Localized(Methods):
