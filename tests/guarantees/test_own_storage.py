@@ -15,7 +15,7 @@ from tests.support.findings import codes, said
 from tests.support.site import links
 from tests.support.waiting import wait_for
 
-SHORT_LEASE = ("-s", "FLEET_LEASE_SECONDS=2")
+SHORT_LEASE = ("-s", "FLEET_LEASE_SECONDS=6")  # Load alone must not end it.
 DIED = "died with its pipelines open"
 
 
