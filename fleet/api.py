@@ -384,7 +384,16 @@ class Fleet(Context):
 
     @overload
     def items(
-        self, spider: str | None = None, *, output: ItemOutput, **given: Unpack[ItemArguments]
+        self,
+        spider: str | None = None,
+        *,
+        output: ItemOutput,
+        files: File | None = None,
+        **given: Unpack[ItemArguments],
+    ) -> Exported: ...
+    @overload
+    def items(
+        self, spider: str | None = None, *, files: File, **given: Unpack[ItemArguments]
     ) -> Exported: ...
     @overload
     def items(
@@ -396,10 +405,14 @@ class Fleet(Context):
         spider: str | None = None,
         *,
         output: ItemOutput | None = None,
+        files: File | None = None,
         **given: Unpack[ItemArguments],
     ) -> Exported | Iterator[dict[str, Any]]:
-        """Stream the items as dicts, or export them to `output`: a file or a database's URL."""
-        return read_items(self._agreeing(given["yes"]), spider, output, given)
+        """Stream the items as dicts, or export them to `output`: a file or a database's URL.
+
+        Downloaded files are moved to the folder `files`. Without an `output`, only they are.
+        """
+        return read_items(self._agreeing(given["yes"]), spider, output, files, given)
 
     @_command
     def jobs(

@@ -59,8 +59,9 @@ class Context:
 
     @cached_property
     def storage(self) -> Storage:
-        lacking = self.inventory.lacking.get("storage")
-        config = StorageConfig(**vars(self.inventory.storage), lacking=lacking and lacking.cause)
+        config = StorageConfig(**vars(self.inventory.storage))
+        if error := self.inventory.lacking.get("storage"):
+            config = replace(config, lacking=error.cause)
         return Storage(self.store, config)
 
     @cached_property

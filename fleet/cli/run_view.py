@@ -13,6 +13,7 @@ from rich.text import Text
 
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import WIDE, Cell, Lines, counted, duration, note, number, plain, table, warning
+from fleet.egg.contents import some_of
 from fleet.runs.report import RunStatus, grouped_by_reason, some_labels
 from fleet.runs.verdict import figure, percent
 from fleet.store.project.runs import Check
@@ -166,8 +167,20 @@ def ended_runs(runs: Sequence[RunStatus], width: int) -> Lines:
         yield f"The items are in Redis. Export them with `fleet items --run {which} -o FILE`."
     feeds = [feed for run in runs for feed in run.feeds]
     yield from (f"Its feed is on {feed}" for feed in feeds if len(feeds) <= listed)
+    yield from _files(runs, listed)
     if len(runs) > 1:
         yield f"{len(runs):,} runs: {tally(runs)}."
+
+
+def _files(runs: Sequence[RunStatus], listed: int) -> Iterator[str]:
+    if folders := sorted({folder for run in runs for folder in run.files_in}):
+        yield f"Downloaded files are in {some_of(folders)}."
+    waiting = {run.id: run.files_left for run in runs if run.files_left and not run.files_in}
+    if waiting:
+        files = counted(sum(left.count for left in waiting.values()), "downloaded file")
+        which = next(iter(waiting)) if len(waiting) == 1 else "ID"
+        yield f"Get {files} with `fleet items --run {which} --files DIR`."
+    yield from (left.where for left in waiting.values() if len(waiting) <= listed)
 
 
 def notes(runs: Sequence[RunStatus]) -> Iterator[Text]:

@@ -4,7 +4,10 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from redis import RedisError
 
@@ -15,12 +18,16 @@ from fleet.crawls.crawl import Crawl, refuse_wrong_types
 from fleet.crawls.ownership import refuse_others_data
 from fleet.crawls.probe import with_certain_keys
 from fleet.crawls.view import CrawlView, find_crawl
+from fleet.egg.contents import some_of
 from fleet.errors import Exit, FleetError, UsageError
 from fleet.fanout import in_background
 from fleet.findings.table import Shown, warn_of_crawl
+from fleet.inventory.variables import with_home
 from fleet.jobs.snapshot import take_snapshot
 from fleet.outputs.batch import Batch, Item
 from fleet.outputs.exporter import Export, Exported, Exporter
+from fleet.outputs.formats import destination_of
+from fleet.runs.files import Collector
 from fleet.runs.lookup import (
     chosen_crawl,
     find_run,
@@ -29,6 +36,7 @@ from fleet.runs.lookup import (
     required,
     run_to_show,
 )
+from fleet.runs.record import wrap_up
 from fleet.store.advice import how_to_keep_items
 from fleet.store.crawl.items import ItemList
 from fleet.store.project.runs import Run
@@ -36,21 +44,73 @@ from fleet.store.project.spiders import Keys
 
 ItemOutput = File | Callable[[Batch], None]
 _LOOK_SECONDS = 1
+_FILES_POLL_SECONDS = 0.2
 
 
 def read_items(
-    fleet: Context, spider: str | None, output: ItemOutput | None, given: ItemArguments
+    fleet: Context,
+    spider: str | None,
+    output: ItemOutput | None,
+    files: File | None,
+    given: ItemArguments,
 ) -> Exported | Iterator[Item]:
     to = output if callable(output) else os.fspath(output or "")
     run = None if given["run"] is None else find_run(fleet, spider, given["run"])
     spider = run.spider if run else required(spider)
     request = build(Export, given, spider=spider, output=to, fields=field_names(given))
+    if files is not None:
+        return _export_with_files(fleet, request, run, _folder(files))
     return (_stream if output is None else _export)(fleet, request, run)
 
 
 def _export(fleet: Context, request: Export, run: Run | None) -> Exported:
     result = exporter_for(fleet, request, run).export()
     note_export(fleet, run, request, result)
+    return result
+
+
+def _folder(typed: File) -> Path:
+    folder = with_home(os.fspath(typed)).absolute()
+    if (
+        not os.fspath(typed)
+        or "://" in os.fspath(typed)
+        or (folder.exists() and not folder.is_dir())
+    ):
+        raise UsageError("--files must name a folder on this machine.", "For example: --files .")
+    return folder
+
+
+def _export_with_files(fleet: Context, request: Export, run: Run | None, to: Path) -> Exported:
+    """Without an output, only the files."""
+    fleet.require_own_project()
+    source = run or _run_in_place_of(chosen_crawl(fleet, request.spider, None), request)
+    crawl = Crawl.of_run(fleet, source) if source else Crawl(fleet, request.spider).reloaded()
+    if source and source.is_going and (own := destination_of(source)) and own.folder:
+        raise UsageError(
+            f"Run {source.id} is writing its files to {own.folder}, which would lack these.",
+            f"`fleet wait --run {source.id}` gets them.",
+        )
+    with closing(Collector(crawl, to)) as files:
+        if request.output:
+            exporter = exporter_for(fleet, request, source)
+            for _ in exporter.batches():
+                files.take()
+            note_export(fleet, run, request, result := exporter.result)
+        else:
+            result = Exported(request.spider, str(to), drained=False)
+            is_over = _watcher_of(crawl, request)
+            while request.follow and (files.take() or not is_over(files.arrived)):
+                time.sleep(_FILES_POLL_SECONDS)
+        result.files_left = None if result.interrupted else files.finish()
+        result.files, result.files_in = files.arrived, files.folders() if files.arrived else []
+    if source and source.files_in and not (result.files or result.files_left):
+        fleet.listener.tell(
+            f"Run {source.id} has delivered its files to {some_of(source.files_in)}."
+        )
+    if source and not source.is_going and not result.interrupted:
+        noted = fleet.store.runs.update(source.id, partial(replace, files_left=result.files_left))
+        if noted and source.lacks_files:
+            wrap_up(fleet, noted)
     return result
 
 
@@ -79,16 +139,16 @@ def exporter_for(fleet: Context, request: Export, run: Run | None) -> Exporter:
     if latest := _run_in_place_of(view, request):
         return _exporter_of_run(fleet, latest, request)
     feed = view.crawl.latest_feed
-    watcher = _CrawlWatcher(fleet, view.name, drains=request.drain)
+    is_over = _watcher_of(view.crawl, request)
     if request.refused:
-        return Exporter(fleet, request, view.crawl.records.refused_items(), feed, watcher.is_over)
+        return Exporter(fleet, request, view.crawl.records.refused_items(), feed, is_over)
     if request.drain and view.is_deployed:
         view = with_certain_keys(view, ["items"])
     if request.drain:
         refuse_others_data(view, ["items"])
     warn_of_crawl(view, Shown.ITEMS)
     items = _item_list(view.crawl, may_guess=not request.drain)
-    return Exporter(fleet, request, items, feed, watcher.is_over)
+    return Exporter(fleet, request, items, feed, is_over)
 
 
 def _item_list(crawl: Crawl, *, may_guess: bool) -> ItemList:
@@ -164,12 +224,20 @@ def _exporter_of_run(fleet: Context, run: Run, request: Export) -> Exporter:
         if isinstance(request.output, str) and run.items and not (run.owes_output or items.count()):
             raise UsageError(f"{told} An export would be empty.", "Take them from there.")
         fleet.listener.tell(told)
+    return Exporter(fleet, request, items, crawl.latest_feed, _watcher_of(crawl, request))
+
+
+def _watcher_of(crawl: Crawl, request: Export) -> Callable[[int], bool]:
+    """It says whether the crawl is over."""
+    fleet, run = crawl.fleet, crawl.run
+    if run is None:
+        return _CrawlWatcher(fleet, crawl.name, drains=request.drain).is_over
 
     def is_over(_moved: int) -> bool:
         latest = up_to_date(take_snapshot(fleet, ()), fleet.store.runs.get([run.id]).values())
         return not any(each.is_going and each.crawl == crawl.id for each in latest)
 
-    return Exporter(fleet, request, items, crawl.latest_feed, is_over)
+    return is_over
 
 
 def note_export(fleet: Context, run: Run | None, request: Export, result: Exported) -> None:

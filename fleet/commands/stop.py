@@ -251,7 +251,8 @@ def reset(
         if unreachable := stopped.snapshot.host_errors:
             fleet.listener.warn(f"No answer from {', '.join(unreachable)}. Going on, as asked.")
         with no_drain(view.crawl, parts):
-            fleet.confirm(question_for(size_up(view, parts)))
+            of_files = _about_files(view.crawl) if "items" in parts else ""
+            fleet.confirm(question_for(size_up(view, parts)) + of_files)
             # The answer may have taken long, and anyone can have Scrapyd start a job.
             stopped_crawl(fleet, spider, ignore_unreachable=ignore_unreachable)
             if not lock.renew():
@@ -259,7 +260,14 @@ def reset(
             settle_locked(view)
             result = size_up(view, parts)
             view.crawl.records.clearing.clear(parts)
+            if "items" in parts:
+                view.crawl.forget_files()
             return result
+
+
+def _about_files(crawl: Crawl) -> str:
+    left = crawl.records.files.left()
+    return f"\n{left.count:,} undelivered file(s) stay only on the hosts' disks." if left else ""
 
 
 def _spare_runs(view: CrawlView, parts: Collection[Part]) -> None:
@@ -286,7 +294,8 @@ def reset_run(fleet: Context, spider: str | None, typed: str) -> Reset:
     view = view_of_run(take_snapshot(fleet, ()), run)
     result = size_up(view, ALL_PARTS)
     unwritten = "\nIts output will never be written." * run.owes_output
-    fleet.confirm(f"{question_for(result)}\nRun {run.id} is forgotten.{unwritten}")
+    question = question_for(result) + _about_files(view.crawl)
+    fleet.confirm(f"{question}\nRun {run.id} is forgotten.{unwritten}")
     forget_run(fleet, run)
     if to := destination_of(run):
         to.release()

@@ -13,6 +13,7 @@ from fleet.errors import UsageError
 from fleet.inventory import Spider
 from fleet.jobs.snapshot import Snapshot
 from fleet.store.crawl.records import Counts, CrawlRecords
+from fleet.store.files import parcels_of
 from fleet.store.project.runs import Run
 from fleet.store.project.spiders import DesiredState, FeedOptions, Keys, SpiderInfo
 
@@ -138,12 +139,19 @@ class Crawl:
         dead = [h for h, deadline in deadlines.items() if _job_of(h) in gone or deadline < now]
         self.records.hand_back([holder for holder in dead if _job_of(holder) not in alive])
 
+    def forget_files(self) -> None:
+        """Those that have not been delivered. They stay on the hosts' disks."""
+        self.records.files.delete()
+        if parcels := self.fleet.storage.list(parcels_of(self.id)):
+            self.fleet.storage.delete(parcels)
+
     def delete(self) -> None:
         """All of an attempt at a run, which shares no key with any other."""
         store, hosts = self.fleet.store, self.run.placement if self.run else {}
         self.records.delete(
             [job for jobs in store.slots.of(self.id, hosts).values() for job in jobs]
         )
+        self.forget_files()
         store.slots.forget(self.id, hosts)
         if self.attempt == SEEDS_ATTEMPT:  # Which lasts for as long as another may follow.
             store.runs.forget_deliveries(self.id)

@@ -14,7 +14,15 @@ from fleet.crawls.view import CrawlView
 from fleet.egg.archive import BUNDLED
 from fleet.egg.contents import some_of
 from fleet.errors import UsageError, suggest
-from fleet.findings.evidence import Evidence, Findings, Installed, problem, problem_if, warning
+from fleet.findings.evidence import (
+    Evidence,
+    Findings,
+    Installed,
+    note,
+    problem,
+    problem_if,
+    warning,
+)
 from fleet.inventory.spider_tables import heading, is_glob, matching
 from fleet.redaction import MASK
 from fleet.scaffold.settings import read_settings, uses_scrapy_redis
@@ -78,9 +86,9 @@ def unenforceable_rules(view: CrawlView) -> Findings:
 def kept_by_each_host(view: CrawlView) -> Findings:
     """Each host has its own file store or cache."""
     for name in _unshared(view, "files"):
-        yield warning(
+        yield note(
             f"{name} is a local folder, so each host has its own, with the files that it fetched.",
-            "Use S3, GCS, FTP or a shared mount, or collect the files from every host.",
+            f"A run with -o brings them home, and so does `fleet items {view.name} --files DIR`.",
         )
     for name in _unshared(view, "cache"):
         yield warning(

@@ -135,6 +135,11 @@ class Destination(ABC):
         return None
 
     @property
+    def folder(self) -> Path | None:
+        """Where a run's downloaded files go."""
+        return None
+
+    @property
     def row_format(self) -> RowFormat:
         return RowFormat(self.suffix, self.output.fields, self.output.key)
 

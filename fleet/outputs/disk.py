@@ -23,6 +23,10 @@ class OnDisk(Destination):
         return Path(self.output.to)
 
     @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @property
     def hidden(self) -> Path:
         return beside(self.path, f"run-{self.run_id}")
 

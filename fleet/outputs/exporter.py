@@ -17,6 +17,7 @@ from fleet.outputs.formats import destination_for
 from fleet.outputs.sources import Copy, Drain, Excerpt, Retrying, drain_lock
 from fleet.results import Result
 from fleet.store.crawl.items import ItemList, Place
+from fleet.store.files import FilesLeft
 from fleet.store.project.spiders import FeedOptions, RowFormat
 
 _POLL_SECONDS = 0.2
@@ -78,7 +79,8 @@ class Refusal:
 class Exported(Result):
     """`items` were read, and `repeats` of them had a key that came before.
 
-    A database `refused` others, of which `refusals` lists the first.
+    A database `refused` others, of which `refusals` lists the first. So many downloaded `files`
+    were put in the folders `files_in`.
     """
 
     spider: str
@@ -90,12 +92,15 @@ class Exported(Result):
     interrupted: bool = False
     refused: int = 0
     refusals: list[Refusal] = field(default_factory=list)
+    files: int = 0
+    files_in: list[str] = field(default_factory=list)
+    files_left: FilesLeft | None = None
 
     @property
     def exit(self) -> Exit:
         if self.interrupted:
             return Exit.INTERRUPTED
-        return Exit.PARTIAL if self.refused else Exit.OK
+        return Exit.PARTIAL if self.refused or self.files_left else Exit.OK
 
     @property
     def about_refused(self) -> FleetError:
@@ -109,6 +114,8 @@ class Exported(Result):
             yield FleetError("The export was interrupted.", "Run it again to go on.")
         if self.refused:
             yield self.about_refused
+        if self.files_left:
+            yield FleetError(self.files_left.sentence, "Run it again to get them.")
 
 
 class Exporter:

@@ -33,6 +33,8 @@ def _reason(run: Run, now: float) -> str | None:
         return rows_lost(run.may_lack_rows)
     if run.output and run.output.refused:
         return f"The database refused {run.output.refused:,} of its items."
+    if run.lacks_files and run.files_left:
+        return run.files_left.sentence
     return None
 
 

@@ -115,6 +115,8 @@ def with_verdict(run: Run, view: CrawlView) -> Run:
     return replace(
         run,
         feeds=list(dict.fromkeys(f"{feed.host}: {feed.uri}" for feed in feed_files(jobs))),
+        files_in=[],
+        files_left=view.crawl.records.files.left(),
         may_lack_rows=view.may_lack_rows if run.ended_well else [],
         commonest_failure=next((redact(reason) for reason, _ in failures), None),
         has_item_list=run.kind == "run" and view.keys.items is not None,

@@ -15,6 +15,7 @@ from fleet.redaction import MASK, is_secret
 from fleet.results import Finding, as_warnings, values_of
 from fleet.runs.broken import rows_lost, why_broken
 from fleet.runs.verdict import describe_misses
+from fleet.store.files import FilesLeft
 from fleet.store.project.runs import Check, Run, RunKind, RunOutcome, Totals
 
 # The most pressing first.
@@ -65,6 +66,8 @@ class RunStatus(Assessment):
     key: str | None = None
     refused: int = 0
     feeds: list[str] = field(default_factory=list)
+    files_in: list[str] = field(default_factory=list)
+    files_left: FilesLeft | None = None
     previous_fields: dict[str, float] = field(default_factory=dict)
     rejected: bool = False
     broken: bool = False
@@ -93,8 +96,8 @@ class RunStatus(Assessment):
 
     @property
     def is_whole(self) -> bool:
-        """Whether every item is where it was to go."""
-        return not (self.refused or self.may_lack_rows)
+        """Whether every item and file is where it was to go."""
+        return not (self.refused or self.may_lack_rows or (self.files_in and self.files_left))
 
     @property
     def is_empty(self) -> bool:
@@ -129,6 +132,11 @@ class RunStatus(Assessment):
             return FleetError(
                 f"{name} has {self.refused:,} item(s) that the database refused.",
                 how_to_get_refused(f"--run {self.id}"),
+            )
+        if self.files_in and self.files_left:
+            return FleetError(
+                f"{name} is done, but {self.files_left.sentence}",
+                f"`fleet items --run {self.id} --files DIR` gets them, with its output's folder.",
             )
         return None
 
@@ -252,6 +260,8 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
         key=output.key if output else None,
         refused=output.refused if output else 0,
         feeds=run.feeds,
+        files_in=run.files_in,
+        files_left=run.files_left,
         warnings=as_warnings(findings),
         findings=findings,
         may_lack_rows=run.may_lack_rows,

@@ -1,4 +1,5 @@
-"""Writing each run's items to its output: as they come, and only those of its last attempt."""
+"""Writing each run's items to its output, and its files beside that: as they come, and only the
+items of its last attempt."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -19,6 +20,7 @@ from fleet.outputs.destination import Destination
 from fleet.outputs.exporter import Export, Exporter
 from fleet.outputs.formats import destination_of
 from fleet.outputs.sources import WentBackError
+from fleet.runs.files import Collector
 from fleet.runs.losses import give_up_attempt
 from fleet.runs.output import export_of, is_within_reach
 from fleet.runs.record import wrap_up
@@ -47,6 +49,7 @@ class OutputWriter:
         self._quiet = replace(fleet, listener=Agreeing(OnlyWarnings(fleet.listener)))
         self._id, self._url, self._closing = run.id, url, closing
         self._lock = self._runs.lock_of(run.id, this_process())
+        self._files: Collector | None = None
 
     def write(self) -> None:
         """Returns when the output is closed, the run waits for a retry, or another writes it."""
@@ -61,6 +64,8 @@ class OutputWriter:
                 except WentBackError:
                     self._give_up(run, to)
         finally:
+            if self._files:
+                self._files.close()
             self._lock.release()
 
     def _take_next_step(self, run: Run, crawl: Crawl, to: Destination) -> None:
@@ -79,7 +84,7 @@ class OutputWriter:
             # Until there is an item, the spider's export settings may not be known.
             if _items_of(crawl).count() and not to.holds_back(run, crawl.config.expect, crawl.info):
                 self._drain(run, crawl, to)
-            if not self._is_over(run):
+            if not (self._take_files(crawl, to) or self._is_over(run)):
                 self._closing.wait(_GATHER_SECONDS)
         else:
             self._finish(run, crawl, to)
@@ -90,6 +95,9 @@ class OutputWriter:
             sink, run = self._take_stock(run, crawl, to)
         elif is_wanted and not to.holds_back(run, crawl.config.expect, crawl.info):
             sink = self._drain(run, crawl, to)
+        files = self._collector(crawl, to)
+        files_left = files.finish(self._closing.is_set) if files else run.files_left
+        files_in = files.folders() if files else []
         if self._closing.is_set():
             return
         sealed = to.sealed(run, sink, store_empty=crawl.latest_feed().store_empty)
@@ -100,6 +108,7 @@ class OutputWriter:
             if latest.is_going or not latest.output:  # It has been reopened meanwhile.
                 return latest
             output = replace(sealed, step="drained", refused=max(latest.output.refused, set_aside))
+            latest = replace(latest, files_in=files_in, files_left=files_left)
             return replace(latest, items=run.items if run.is_lost else latest.items, output=output)
 
         self._runs.update(run.id, drained)
@@ -124,7 +133,8 @@ class OutputWriter:
         if items.count() or to.is_staged or (has_ended and not run.ended_well):
             with to.turn:
                 for _ in exporter.batches():
-                    is_slow = export.follow and items.count() < _FULL_BATCH and not is_over()
+                    is_quiet = export.follow and not self._take_files(crawl, to)
+                    is_slow = is_quiet and items.count() < _FULL_BATCH and not is_over()
                     if self._closing.wait(_GATHER_SECONDS * is_slow):
                         break
         if more := exporter.result.refused:
@@ -132,6 +142,18 @@ class OutputWriter:
         if has_ended and exporter.found_at.drained > (run.items or 0):
             raise WentBackError("The destination has items that the run has not counted.")
         return exporter.result.destination
+
+    def _collector(self, crawl: Crawl, to: Destination) -> Collector | None:
+        """For the attempt that the run is at, if its output has a folder."""
+        if to.folder and not (self._files and self._files.crawl.id == crawl.id):
+            if self._files:
+                self._files.close()
+            self._files = Collector(replace(crawl, fleet=self._quiet), to.folder)
+        return self._files
+
+    def _take_files(self, crawl: Crawl, to: Destination) -> bool:
+        files = self._collector(crawl, to)
+        return files is not None and files.take()
 
     def _own_share(self, export: Export, run: Run, to: Destination, earlier: int) -> Export:
         """Its items in a list that begins with `earlier` ones of other crawls, which must stay.

@@ -76,15 +76,16 @@ class Storage:
         self._backends: dict[str, Backend] = {}
         self._down: dict[str, tuple[float, str]] = {}
 
-    def put(self, name: str, data: bytes, *, evictable: bool = False) -> None:
+    def put(self, name: str, data: bytes, *, evictable: bool = False, share: float = 1) -> None:
         """It appears whole or not at all, in place of any blob of that name.
 
         To make room, evictable blobs go, the oldest first. Any other stays until it is deleted.
+        Storage counts as full if those others would take more than this `share` of it.
         """
         blob = Blob.new(len(data), self.place)
         with self._reaching(self.place):
             limit = self._limit()
-            if not self._blobs.reserve(blob, _UNLIMITED if limit is None else limit):
+            if not self._blobs.reserve(blob, _UNLIMITED if limit is None else limit, share):
                 raise StorageFullError(f"Storage in {_named(self.place)} is full.")
             try:
                 self._sweep(self.place)

@@ -45,12 +45,15 @@ _COLLECT_AFTER = 500_000
 @option("--overwrite", help="Replace the file if it exists.")
 @option("--append", help="Add to a file or table that has other content.")
 @option("--refused", help="Take the items that a drain set aside as refused.")
+@option("--files", metavar="DIR", help="Move downloaded files here. Without -o, only those.")
 @fleet_command(Fleet.items)
 def items_command(fleet: Fleet, terminal: Terminal, output: str | None, **options: Any) -> Exported:
     """Show SPIDER's latest items, or export them. A pipe, or --json, gets JSON Lines."""
     click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
     gc.set_threshold(_COLLECT_AFTER)
     export = partial(fleet.items, **options)
+    if output is None and options["files"] is not None:
+        return terminal.show(export(), render_files)
     if output not in (None, "-"):
         return terminal.show(export(output=output), render_items, of_refused=options["refused"])
     if output is None and sys.stdout.isatty() and not terminal.as_json:
@@ -67,6 +70,17 @@ def render_items(result: Exported, of_refused: bool = False) -> Iterator[str]:
         yield str(result.about_refused)
     if result.drained and result.in_redis > result.refused * of_refused:
         yield f"Redis still holds {result.in_redis:,}. Run the command again to go on."
+    if result.files or result.files_left:
+        yield from render_files(result)
+
+
+def render_files(result: Exported) -> Iterator[str]:
+    if result.files:
+        yield f"Put {counted(result.files, 'file')} in {', '.join(result.files_in)}."
+    if result.files_left:
+        yield result.files_left.sentence
+    elif not result.files:
+        yield f"{result.spider} has no downloaded files left to get."
 
 
 def _show_latest(terminal: Terminal, export: "partial[Exported]") -> Exported:

@@ -207,6 +207,8 @@ def render_one_run(run: RunStatus) -> Lines:
         "Failed": number(run.failed) if has_begun else None,
         "Output": run.output,
         "Feeds": "\n".join(run.feeds),
+        "Files": "\n".join(run.files_in),
+        "Files left": run.files_left.where if run.files_left else "",
     }
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold", no_wrap=True)

@@ -9,6 +9,7 @@ from typing import Any
 from redis import Redis
 
 from ..client import scripts
+from ..files import Files
 from ..names import CrawlNames
 from ..project.spiders import Keys
 from .clearing import Clearing
@@ -121,6 +122,7 @@ class CrawlRecords:
         self.exclusions = Exclusions(self._script)
         self.coverage = CoverageRecords(self._script)
         self.failures = Failures(self._script)
+        self.files = Files(client, names)
         self.clearing = Clearing(client, names, keys)
         self.lines = Lines(self._script)
         self.rate_limits = RateLimits(self._script)

@@ -106,9 +106,9 @@ class WorkResult(NamedTuple):
         return cls("park", (site, slot), claim)
 
     @classmethod
-    def lost(cls, failure: str) -> WorkResult:
-        """List a failure that has no work to retry."""
-        return cls("lost", (failure,))
+    def lost(cls, failure: str, payload: bytes = b"") -> WorkResult:
+        """List a failure that has no claim. A file's has the `payload` that would retry it."""
+        return cls("lost", (failure, payload))
 
     @classmethod
     def increment(cls, name: str, amount: int = 1) -> WorkResult:

@@ -50,12 +50,12 @@ class Blobs:
         self._client: Any = client
         self._base = names.storage
 
-    def reserve(self, blob: Blob, limit: int) -> bool:
+    def reserve(self, blob: Blob, limit: int, share: float) -> bool:
         """Whether there is room for it, once the oldest evictable blobs have gone."""
-        return self._make_room(blob.place, limit, blob.entry)
+        return self._make_room(blob.place, limit, blob.entry, int(limit * share))
 
     def trim(self, place: str, limit: int) -> None:
-        self._make_room(place, limit, "")
+        self._make_room(place, limit, "", 0)
 
     def commit(self, blob: Blob, name: str, *, evictable: bool) -> bool:
         return bool(self._run("commit", blob.entry, name, "evictable" if evictable else "pinned"))
@@ -124,8 +124,8 @@ class Blobs:
     def _chunk(self, blob_id: str, number: int) -> str:
         return f"{self._base}chunk:{blob_id}:{number}"
 
-    def _make_room(self, place: str, limit: int, entry: str) -> bool:
-        while (answer := self._run("make_room", place, limit, entry, _WRITE_MS)) == b"again":
+    def _make_room(self, place: str, limit: int, entry: str, most: int) -> bool:
+        while (answer := self._run("make_room", place, limit, entry, _WRITE_MS, most)) == b"again":
             pass
         return bool(answer == b"ok")
 

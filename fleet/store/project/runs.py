@@ -11,6 +11,7 @@ from redis import Redis
 
 from ..client import scripts
 from ..client.connection import await_replica
+from ..files import FilesLeft
 from ..lock import Lock
 from ..names import Names
 from ..record import Record
@@ -146,6 +147,8 @@ class Run(Record, Totals, Arguments):
     findings: list[dict[str, Any]] = field(default_factory=list)  # Of the warnings, and notes.
     feeds: list[str] = field(default_factory=list)
     may_lack_rows: list[str] = field(default_factory=list)  # The project's pipelines and feeds.
+    files_in: list[str] = field(default_factory=list)  # The folders beside its output.
+    files_left: FilesLeft | None = None
     stats: dict[str, Any] = field(default_factory=dict)
     fields: dict[str, float] = field(default_factory=dict)
     counted_items: int = 0  # Those whose fields were counted.
@@ -161,11 +164,12 @@ class Run(Record, Totals, Arguments):
 
     @classmethod
     def from_fields(cls, values: dict[str, Any]) -> Run:
-        output, previous = values.get("output"), values.get("previous")
+        output, previous, files = map(values.get, ("output", "previous", "files_left"))
         return super().from_fields(
             values
             | {"output": output and Output.from_fields(output)}
             | {"previous": previous and Baseline.from_fields(previous)}
+            | {"files_left": files and FilesLeft.from_fields(files)}
             | {"checks": list(map(Check.from_fields, values.get("checks", ())))}
         )
 
@@ -232,9 +236,15 @@ class Run(Record, Totals, Arguments):
         return self.output is not None and self.output.step != "closed"
 
     @property
+    def lacks_files(self) -> bool:
+        """Without a folder to go to, its files only wait for `fleet items --files`."""
+        return bool(self.files_in and self.files_left)
+
+    @property
     def is_whole(self) -> bool:
-        """Whether every item is where it was to go."""
-        return not (self.owes_output or self.may_lack_rows or (self.output and self.output.refused))
+        """Whether every item and file is where it was to go."""
+        refused = self.output and self.output.refused
+        return not (self.owes_output or self.may_lack_rows or refused or self.lacks_files)
 
     @property
     def is_open(self) -> bool:

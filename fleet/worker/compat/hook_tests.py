@@ -37,7 +37,7 @@ from scrapy_redis.spiders import RedisSpider
 from twisted.internet.defer import Deferred, maybeDeferred
 from twisted.python.failure import Failure
 
-from . import downloader, engine, items, redis_components, scraper
+from . import downloader, engine, items, media, redis_components, scraper
 from .hooks import MissingHookError, wrap
 from .self_test import Group
 
@@ -350,7 +350,7 @@ class FiltersTest(HookTest):
 
 
 class MediaTest(HookTest):
-    group, checks = "media", ("missing files", "unreachable files")
+    group, checks = "media", ("missing files", "unreachable files", "saved files")
     options: ClassVar = {
         "ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1},
         "FILES_STORE": "files",
@@ -358,12 +358,13 @@ class MediaTest(HookTest):
 
     def install_hooks(self) -> None:
         self.follow_items()
-        scraper.watch_media_failures(self.crawler, self.file_failed)
+        media.watch_media_failures(self.crawler, self.file_failed)
+        media.watch_saved_files(self.crawler, lambda store: lambda path: check("saved files"))
 
     def parse(self, response: Response) -> Iterator[Any]:
-        yield {"file_urls": [f"{SITE}/file", SITE.replace("http", "unknown")]}
+        yield {"file_urls": [f"{SITE}/file", SITE.replace("http", "unknown"), "data:,x"]}
 
-    def file_failed(self, download: scraper.MediaDownload) -> None:
+    def file_failed(self, download: media.MediaDownload) -> None:
         name = "missing files" if download.status == 404 else "unreachable files"
         check(name, isinstance(download.source, Response))
 

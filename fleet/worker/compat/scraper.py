@@ -1,4 +1,4 @@
-"""Hooks on the way from a response to its items, its files and new requests.
+"""Hooks on the way from a response to its items and new requests.
 
 Scrapy has no public way to tell which request an item or a redirect came from, or when it has
 finished with a request. It also drops requests and responses without a signal. So these wrap
@@ -9,7 +9,6 @@ import asyncio
 import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar, copy_context
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -171,54 +170,3 @@ def watch_sitemaps(spider: Any, notify: Callable[[Response], None]) -> None:
 
     if isinstance(spider, SitemapSpider):
         read = wrap(spider, "_get_sitemap_body", wrapped)
-
-
-@dataclass
-class MediaDownload:
-    """`source` produced the item that named the file. `status` is None if nothing was received."""
-
-    request: Request
-    source: object
-    status: int | None = None
-    error: BaseException | None = None
-
-
-def watch_media_failures(crawler: Any, notify: Callable[[MediaDownload], None]) -> None:
-    """The downloads of FilesPipeline and ImagesPipeline pass neither scheduler nor spider."""
-    for pipeline in getattr(crawler.engine.scraper.itemproc, "middlewares", ()):
-        if extends(pipeline.__class__, "MediaPipeline"):
-            _watch_media(pipeline, crawler.request_fingerprinter.fingerprint, notify)
-
-
-def _watch_media(
-    pipeline: Any, fingerprint: Callable[[Request], bytes], notify: Callable[[MediaDownload], None]
-) -> None:
-    """The pipeline's own result has lost the cause, so that is noted on the way."""
-    by_fingerprint: dict[bytes, MediaDownload] = {}
-
-    def on_begin(request: Request, *args: Any, **kwargs: Any) -> Any:
-        by_fingerprint[fingerprint(request)] = MediaDownload(request, item_source.get())
-        return begin(request, *args, **kwargs)
-
-    def on_response(response: Response, request: Request, *args: Any, **kwargs: Any) -> Any:
-        if download := by_fingerprint.get(fingerprint(request)):
-            download.status = response.status
-        return downloaded(response, request, *args, **kwargs)
-
-    def on_error(failure: Failure, request: Request, *args: Any, **kwargs: Any) -> Any:
-        if download := by_fingerprint.get(fingerprint(request)):
-            download.error = failure.value
-        return failed(failure, request, *args, **kwargs)
-
-    def on_end(result: Any, key: bytes, *args: Any) -> Any:
-        if download := by_fingerprint.pop(key, None):
-            if download.error is None and isinstance(result, Failure):
-                download.error = result.value
-            if download.error is not None:
-                notify(download)
-        return end(result, key, *args)
-
-    begin = wrap(pipeline, "media_to_download", on_begin)
-    downloaded = wrap(pipeline, "media_downloaded", on_response)
-    failed = wrap(pipeline, "media_failed", on_error)
-    end = wrap(pipeline, "_cache_result_and_execute_waiters", on_end)

@@ -20,18 +20,19 @@ from ..compat.components import FORCED, add_component, path_of
 from ..compat.downloader import Downloader, downloader_middlewares, wrap_cache_store, wrap_sending
 from ..compat.engine import Engine
 from ..compat.items import watch_export_errors, watch_passed_items
+from ..compat.media import watch_media_failures
 from ..compat.redis_components import ItemDiversion, stop_reading_seeds
 from ..compat.scraper import (
     route_output,
     watch_close_spider,
     watch_errbacks,
     watch_filters,
-    watch_media_failures,
     watch_sitemaps,
     wrap_download_end,
 )
 from ..compat.self_test import Group
 from ..extensions.browser import Browsers
+from ..extensions.files import SavedFiles
 from ..extensions.items import Inspector
 from ..extensions.proxy import Proxy
 from ..extensions.reports import waiting_for_permit
@@ -39,6 +40,7 @@ from ..job import Job
 from .attempts import Attempts, Reporter
 from .claims import Claim, Claims, PrefetchQueue
 from .dispatcher import Dispatcher, Idleness
+from .files import FailedFiles
 from .items import Audit, Items, Unique
 from .links import Excluder
 from .outages import Outages
@@ -66,6 +68,7 @@ class RuntimeScheduler:
     diversion: ClassVar[ItemDiversion]
     proxy: ClassVar[Proxy | None]
     browsers: ClassVar[Browsers | None] = None
+    saved_files: ClassVar[SavedFiles | None] = None
     spider: Any
 
     @classmethod
@@ -106,6 +109,7 @@ class RuntimeScheduler:
         self._pace = pace = Pace(downloader, concurrency)
         self._sites = sites = Sites(settings, claims.outbox, job.host)
         self._dispatcher = dispatcher(queue, claims, tracker, sites, pace, self._excluder)
+        self._failed_files = FailedFiles(queue, claims, self.saved_files)
         self._syncer = self._new_syncer(crawler)
 
         # To the site and back
@@ -164,7 +168,7 @@ class RuntimeScheduler:
             watch_filters(crawler, tracker.filtered)
         route_output(crawler, tracker.schedule_output)
         if self._works("media"):
-            watch_media_failures(crawler, tracker.media_failed)
+            watch_media_failures(crawler, self._failed_files.add)
         self.diversion.store = self._items.store
         watch_passed_items(crawler, self._items.passed)
         if self._works("feeds"):
@@ -232,7 +236,7 @@ class RuntimeScheduler:
         request = None
         while request is None and self._prefetch and not self._limiter.reserves_last_slot:
             claim = self._prefetch.pop()
-            request = self._dispatcher.start(claim)
+            request = None if self._failed_files.takes(claim) else self._dispatcher.start(claim)
             if request and self._outages.withholds(claim, request):
                 request = None
             self._pace.started(claim.slot, request)

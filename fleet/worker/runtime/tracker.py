@@ -9,18 +9,17 @@ from urllib.parse import unquote, urlsplit
 from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import IgnoreRequest
-from scrapy.http import Response
 from scrapy.spidermiddlewares.httperror import HttpError
 from scrapy.utils.httpobj import urlparse_cached
 from twisted.internet.defer import maybeDeferred
 from twisted.python.failure import Failure
 
-from ...store.crawl.failures import FILE_PREFIX, DropCause
+from ...store.crawl.failures import DropCause
 from ...store.crawl.results import WorkResult
 from ..compat.browser import network_error
 from ..compat.downloader import Downloader
 from ..compat.engine import Engine
-from ..compat.scraper import MediaDownload, drop_cause, failure_behind, item_source
+from ..compat.scraper import drop_cause, failure_behind, item_source
 from ..extensions.proxy import Proxy
 from .claims import STORED_BEFORE, Claim, Claims
 from .refusals import kind_of
@@ -183,22 +182,6 @@ class Tracker:
     def feed_error(self, error: Exception, response: object) -> None:
         if claim := self.claim_of(response):
             claim.fail(f"feed raised {type(error).__name__}", error)
-
-    def media_failed(self, download: MediaDownload) -> None:
-        """Its page succeeds and its item is stored, as under Scrapy, so it can't be retried."""
-        claims, error, source = self._claims, download.error, download.source
-        details = [f"for an item of {source.url}"] if isinstance(source, Response) else []
-        if download.status not in (None, 200):
-            reason = f"HTTP {download.status}"
-        else:
-            details.insert(0, str(error))
-            if isinstance(error, IgnoreRequest):
-                reason = failure_behind(error) or "ignored"
-            else:
-                reason = "not stored" if download.status else type(error).__name__
-        url, detail = download.request.url, ", ".join(filter(None, details))
-        failure = claims.failure_record(url, FILE_PREFIX + reason, detail, retryable=False)
-        claims.outbox.add(WorkResult.lost(failure))
 
     def _spider_error(self, failure: Failure, response: object) -> None:
         if claim := self.claim_of(response):

@@ -33,6 +33,7 @@ from ..compat.engine import start_from, support_start_requests, wrap_crawl
 from ..compat.items import why_not_exportable
 from ..compat.redis_components import close_when_idle, wrap_item_keys
 from ..extensions.browser import Browsers, why_no_browser, why_not_through_proxy
+from ..extensions.files import SEND_FILES, SavedFiles, send_files_left
 from ..extensions.items import DirectItems
 from ..extensions.proxy import Proxy
 from ..extensions.reports import CloseReason, CrawlMetrics, DisabledComponents, Outputs, SavedStats
@@ -103,6 +104,9 @@ def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
         if job.spec and job.spec.tries_browser and (cause := why_no_browser(job)):
             job.end(error=job.secrets.mask(cause))
             os._exit(1)
+        if job.spec and job.spec.sends_files:
+            job.end(close_reason="probed", error=send_files_left(job, job.spec.sends_files))
+            os._exit(0)
         settings = crawler.settings
         settings.setdict(job.settings, "cmdline")
         redis = connection.settings(settings.getdict("REDIS_PARAMS"))
@@ -145,9 +149,11 @@ class JobExtension:
         _use_trial_urls(spider, job, info)
         proxy = Proxy(urls, settings) if (urls := settings.get(PROXY_SETTING)) else None
         self._browsers = Browsers(crawler, job, proxy) if browser_schemes(settings) else None
+        sends_files = settings.getbool(SEND_FILES, True) and TRIAL not in job.settings
+        self._files = SavedFiles(crawler, job, job.crawl_id(spider.name)) if sends_files else None
         if info.leases:
             scheduler = _scheduler_for(info)
-            scheduler.browsers = self._browsers
+            scheduler.browsers, scheduler.saved_files = self._browsers, self._files
             scheduler.install(settings, job, info, proxy)
             job.update(leases=True)
         else:

@@ -11,8 +11,8 @@ for _, id in ipairs(call.ids) do
   if work then
     put_back(work)
     -- The worker that claims it reads what the failed attempt had already stored.
-    if string.sub(work, 1, 1) ~= 'b' then
-      local failure = redis.call('HGET', failures, id)
+    local failure = redis.call('HGET', failures, id)
+    if string.sub(work, 1, 1) ~= 'b' and not is_file(cjson.decode(failure)) then
       redis.call('HSET', retried_failures, digest_of(work), failure)
       -- It is no longer one of its site's pages, or a spent budget would drop it.
       add_to(site_pages, site_in(cjson.decode(failure).url), -1)

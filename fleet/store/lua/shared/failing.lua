@@ -2,7 +2,10 @@
 local RECENT_FAILURES = 20
 -- Keeps a call short. If that many don't make enough room, the list grows instead.
 local MAX_EVICTIONS = 200
-local LASTING_REASONS = {['HTTP 404'] = true, ['HTTP 410'] = true}
+local LASTING_REASONS = {
+  ['HTTP 404'] = true, ['HTTP 410'] = true, ['file: HTTP 404'] = true, ['file: HTTP 410'] = true,
+  ['file: ignored'] = true, ['file: not stored'] = true,
+}
 -- The ids of the listed failures that a retry would not mend.
 local lasting_failures = call.prefix .. 'lasting-failures'
 
@@ -21,6 +24,8 @@ local function drop_failure(id)
   redis.call('SREM', lasting_failures, id)
   redis.call('HINCRBY', state, 'failure_bytes', -size)
 end
+
+local function is_file(failure) return string.sub(failure.reason, 1, 6) == 'file: ' end
 
 local function is_lasting(failure)
   return failure.retryable == false or LASTING_REASONS[failure.reason]
@@ -55,7 +60,8 @@ end
 -- which are then only counted. Any other is the last copy of its work, and is always kept.
 local function record_failure(description, work)
   local failure = cjson.decode(description)
-  local id = redis.sha1hex(work or failure.url .. failure.reason)
+  -- Many items may name one file.
+  local id = redis.sha1hex(not is_file(failure) and work or failure.url .. failure.reason)
   local size = #description + #(work or '')
   drop_failure(id)
   if not is_lasting(failure) then
@@ -74,4 +80,4 @@ local function record_failure(description, work)
   redis.call('HSET', state, 'recent_failures', string.sub(ids, 1, RECENT_FAILURES * (#id + 1)))
 end
 
-return drop_failure, record_failure
+return drop_failure, is_file, record_failure

@@ -65,7 +65,9 @@ local function apply_results(values, filter, may_park)
     if is_new_from_start(name .. digest) then actions.count(name, 1, ...) end
   end
 
-  function actions.lost(failure) record_failure(failure) end
+  function actions.lost(failure, payload)
+    record_failure(failure, payload and payload ~= '' and pack_work('r', 0, payload))
+  end
 
   function actions.count(name, amount, ...)
     amount = coverage.admit(amount, ...)

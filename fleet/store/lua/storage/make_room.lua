@@ -1,5 +1,6 @@
 -- Evicts the oldest blobs of a place until it is within its limit, with room for any new entry.
--- ARGV: the keys' prefix, the place, its limit in bytes, the new entry or "", the ms to write it in
+-- ARGV: the keys' prefix, the place, its limit in bytes, the new entry or "", the ms to write it in,
+--   and the most that what can't be evicted may then come to
 -- Returns "ok", "again" if there is more to evict, or "full", having evicted nothing.
 -- include clock
 -- include blobs
@@ -13,7 +14,7 @@ end
 local needed = bytes('pending', place) + bytes('pinned', place)
 if entry ~= '' then
   needed = needed + select(2, parse(entry))
-  if needed > limit then return 'full' end
+  if needed > tonumber(ARGV[6]) then return 'full' end
 end
 
 local evicted = 0

@@ -1,0 +1,200 @@
+"""Downloaded files come home, as they would be under `scrapy crawl`."""
+
+import io
+import json
+import random
+import shutil
+import subprocess
+
+import pytest
+from PIL import Image
+
+from fleet.api import Fleet
+from tests.support.rig import Rig
+from tests.support.servers import HOST_PYTHON, clear_shared_host
+from tests.support.site import links
+from tests.support.waiting import wait_for
+from tests.support.web import Reply
+
+pytestmark = pytest.mark.skipif(
+    subprocess.run([HOST_PYTHON, "-c", "import PIL"], capture_output=True).returncode != 0,
+    reason="ImagesPipeline needs Pillow on the hosts",
+)
+
+
+@pytest.fixture
+def album(shared, rig, tmp_path):
+    """Under a name of its own, as hosts keep a project's files."""
+    album = Rig(tmp_path / "album", f"album-{rig.name}", *shared, project="plain")
+    album.config["storage"] = {"max_size": "200 kB"}
+    album.run("deploy")
+    yield album
+    album.end_commands()
+    for host in shared[1]:
+        clear_shared_host(host, album.name)
+
+
+def publish(site, pages, size=30_000):
+    """Each page has a paper and a picture."""
+    site.routes["/index"] = links(*(f"/{n}.html" for n in range(pages)))
+    for n in range(pages):
+        picture = io.BytesIO()
+        Image.new("RGB", (20, 20), (n, 0, 0)).save(picture, "PNG")
+        site.routes[f"/{n}.html"] = links(f"/{n}.pdf", f"/{n}.png")
+        site.routes[f"/{n}.pdf"] = Reply(random.Random(n).randbytes(size))
+        site.routes[f"/{n}.png"] = Reply(picture.getvalue())
+    return ["album", "-a", f"url={site.url}/index"]
+
+
+def files_in(folder):
+    found = (p for top in ("media", "pictures") for p in (folder / top).rglob("*") if p.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in found}
+
+
+def assert_storage_is_empty(rig):
+    assert Fleet.load(rig.inventory).storage.list("files/") == {}
+
+
+def test_files_arrive_beside_the_output_through_a_storage_smaller_than_one_of_them(
+    album, site, tmp_path
+):
+    spider, out = publish(site, 12), tmp_path / "out"
+    site.routes["/3.pdf"] = Reply(random.randbytes(700_000))
+    album.scrapy_crawl(*spider)
+    expected = files_in(album.copy)
+    assert len(expected) == 3 * 12
+
+    told = album.run("run", *spider, "--host", "a", "-o", out / "a.jsonl", columns=300).stdout
+    assert files_in(out) == expected
+    assert f"Downloaded files are in {out}/media/papers" in told
+    assert_storage_is_empty(album)
+
+
+@pytest.mark.slow
+def test_a_shared_run_brings_the_files_that_its_hosts_had_already(album, site, tmp_path):
+    spider = publish(site, 20)
+    album.scrapy_crawl(*spider)
+    album.run("run", *spider, "--host", "a", "-o", tmp_path / "first/a.jsonl")
+    album.run("run", *spider, "--host", "b", "-o", tmp_path / "first/b.jsonl")
+    before = site.hits["/0.pdf"], site.hits["/0.png"]
+
+    [run] = album.json("run", *spider, "--workers", 2, "-o", tmp_path / "second/a.db")["runs"]
+    assert (site.hits["/0.pdf"], site.hits["/0.png"]) == before
+    assert files_in(tmp_path / "second") == files_in(album.copy)
+    assert (run["hosts"], run["files_left"], run["broken"]) == (["a", "b"], None, False)
+    assert_storage_is_empty(album)
+
+
+@pytest.mark.slow
+def test_files_that_nobody_collects_wait_on_the_host_until_they_are_asked_for(
+    album, site, tmp_path
+):
+    spider = publish(site, 12)
+    site.routes["/3.pdf"] = Reply(random.randbytes(300_000))
+    album.scrapy_crawl(*spider)
+
+    told = album.run("run", *spider, "--host", "a", columns=300).stdout
+    [run] = album.json("runs")["runs"]
+    assert (run["broken"], run["files_left"]["count"]) == (False, 36)
+    assert f"Get 36 downloaded files with `fleet items --run {run['id']} --files DIR`" in told
+    assert all(place.startswith("a:/") and place in told for place in run["files_left"]["on_hosts"])
+    assert 0 < sum(Fleet.load(album.inventory).storage.list("files/").values()) <= 100_000
+
+    album.append("plain/settings.py", "# A new release moves the host's working folder.")
+    album.run("deploy")
+    got = album.json("items", "album", "--files", tmp_path / "out")
+    assert (got["files"], got["files_left"]) == (36, None)
+    assert files_in(tmp_path / "out") == files_in(album.copy)
+    assert album.json("runs")["runs"][0]["files_left"] is None
+    assert "no downloaded files left" in album.run("items", "album", "--files", tmp_path).stdout
+    assert_storage_is_empty(album)
+
+
+@pytest.mark.slow
+def test_a_run_whose_files_did_not_arrive_is_broken_until_they_have(album, site, tmp_path):
+    spider, out = publish(site, 2), tmp_path / "out"
+    (out / "media/papers/1.html/1.pdf").mkdir(parents=True)
+    site.routes["/0.html"] = links("/0.pdf?as=/kept.pdf")
+    site.routes["/0.pdf?as=/kept.pdf"] = Reply("kept")
+
+    told = album.run("run", *spider, "--host", "a", "-o", out / "a.csv", exit=3, columns=500)
+    [run] = album.json("runs", "--broken")["runs"]
+    assert "1 file(s) did not arrive. They are in a:/" in run["reason"]
+    assert f"fleet items --run {run['id']} --files DIR" in told.output
+    assert (out / "media/papers/kept.pdf").read_text() == "kept"
+
+    shutil.rmtree(out / "media/papers/1.html")
+    album.run("items", "--run", run["id"], "--files", out)
+    assert files_in(out)["media/papers/1.html/1.pdf"] == site.routes["/1.pdf"].body
+    assert album.json("runs", "--broken")["runs"] == []
+
+    site.routes["/0.html"] = links("/0.pdf?as=../../escaped.pdf")
+    site.routes["/0.pdf?as=../../escaped.pdf"] = Reply("escaped")
+    [run] = album.json("run", *spider, "--host", "a", "-o", out / "a.csv", exit=3)["runs"]
+    assert run["files_left"]["count"] == 1
+    assert list(tmp_path.rglob("escaped.pdf")) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 2])
+def test_retry_fetches_failed_files_again_and_repeats_no_item(album, site, tmp_path, workers):
+    spider, out = publish(site, 3), tmp_path / "out"
+    album.scrapy_crawl(*spider)
+    down = {path: site.routes.pop(path) for path in ("/1.pdf", "/2.png", "/2.pdf")}
+    [run] = album.json("run", *spider, "--workers", workers, "-o", out / "a.jsonl")["runs"]
+    assert (run["failed"], run["pages"]) == (3, 4)
+
+    last = down.pop("/2.pdf")
+    site.routes |= down
+    assert album.json("retry", "--run", run["id"])["retried"] == 3
+    album.run("wait", "--run", run["id"])
+    [reason] = album.json("failed", "--run", run["id"])["reasons"]
+    assert (reason["reason"], reason["count"], reason["retryable"]) == ("file: HTTP 404", 1, 1)
+    assert files_in(out) | {"media/papers/2.html/2.pdf": last.body} == files_in(album.copy)
+    assert len((out / "a.jsonl").read_text().splitlines()) == 4
+    assert site.hits["/1.html"] == 2, "once for Scrapy, and once for the run"
+
+
+@pytest.mark.slow
+def test_a_lasting_crawls_files_outlive_its_worker_and_go_with_its_items(rig, site, tmp_path):
+    rig.config["storage"] = {"max_size": "100 kB"}
+    papers = [f"/{n}.pdf" for n in range(8)]
+    site.routes = {path: Reply(random.randbytes(30_000)) for path in papers}
+    site.routes["/files"] = site.routes["/files?again"] = Reply(
+        json.dumps([site.url + path for path in papers])
+    )
+    rig.write("lab/spiders/papers.py", PAPERS)
+    rig.run("deploy")
+    rig.start("papers", "--host", "a", "--url", f"{site.url}/files", "--wait")
+    rig.kill_workers("a")
+
+    got = rig.json("items", "papers", "--files", tmp_path / "out", "-o", tmp_path / "items.jsonl")
+    assert (got["items"], got["files"]) == (1, 8)
+    assert sorted(files_in(tmp_path / "out").values()) == sorted(
+        site.routes[p].body for p in papers
+    )
+
+    rig.start("papers", "--host", "a", "--url", f"{site.url}/files?again", "--wait")
+    wait_for(lambda: Fleet.load(rig.inventory).storage.list("files/"))
+    rig.run("stop", "papers")
+    assert "8 undelivered file(s)" in rig.run("reset", "papers", "--items", exit=2).output
+    rig.run("reset", "papers", "--items", "--yes")
+    assert_storage_is_empty(rig)
+    assert rig.redis.keys("*:papers:file*") == []
+
+
+PAPERS = """
+from scrapy_redis.spiders import RedisSpider
+
+class Papers(RedisSpider):
+    name = "papers"
+    custom_settings = {
+        "FILES_STORE": "media",
+        "ITEM_PIPELINES": {
+            "scrapy.pipelines.files.FilesPipeline": 1, "scrapy_redis.pipelines.RedisPipeline": 2
+        },
+    }
+
+    def parse(self, response):
+        yield {"file_urls": response.json()}
+"""
