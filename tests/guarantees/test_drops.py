@@ -77,7 +77,7 @@ def test_every_request_is_a_page_a_failure_or_a_counted_drop(lab, site, tmp_path
     listed = lab.json("failed", "lossy")
     assert [group["kind"] for group in listed["reasons"]] == 2 * ["page"] + 4 * ["file"]
     assert listed["reasons"][2]["requests"][0]["detail"] == f"for an item of {site.url}/files"
-    assert "can put back 6 of them" in lab.run("failed", "lossy", columns=200).stdout
+    assert "`fleet retry lossy` puts them back" in lab.run("failed", "lossy", columns=200).stdout
     [item] = [item for item in lab.items("lossy") if item["file_urls"]]
     assert [file["url"] for file in item["files"]] == [f"{site.url}/ok.pdf"]
 

@@ -61,11 +61,9 @@ def _summary(result: Failed) -> str:
     if result.retryable == result.total:
         return f"{total}. {retry} puts them back."
     unlisted = sum(group.unlisted for group in result.reasons)
-    files = sum(group.count - group.unlisted for group in result.reasons if group.kind == "file")
     others = {
         "that were only counted": unlisted,
-        "file(s), which are fetched only with their pages": files,
-        "that could not be serialized": result.total - result.retryable - unlisted - files,
+        "that could not be serialized": result.total - result.retryable - unlisted,
     }
     rest = ", or ".join(f"{count:,} {why}" for why, count in others.items() if count)
     return f"{total}. {retry} can put back {result.retryable:,} of them. It can't retry {rest}."
@@ -88,7 +86,7 @@ def retry_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Retried:
 def render_retry(result: Retried) -> Lines:
     yield f"Put back {counted(result.retried, 'request')}."
     if result.not_retryable:
-        yield f"{result.not_retryable:,} stay listed: they are files, or could never be serialized."
+        yield f"{result.not_retryable:,} stay listed: they could never be serialized."
     if result.unlisted:
         yield f"{result.unlisted:,} were only counted, as the list was full, and can't be put back."
     if result.resumed > result.retried:
