@@ -49,6 +49,7 @@ class Ending:
     cause: Literal["nothing succeeded", "no workers"] | None = None
     may_retry: bool = False
     can_resume: bool = False
+    close_reason: str | None = None
 
 
 NOTHING_SUCCEEDED = Ending("failed", "No page succeeded.", "nothing succeeded", may_retry=True)
@@ -165,7 +166,7 @@ def verdict(counts: Counts, close_reason: str | None, *, needs_a_page: bool) -> 
     if close_reason == "page_limit":
         return Ending("page limit")
     early = close_reason and f"The spider closed early, with the reason '{close_reason}'."
-    return Ending("done", early)
+    return Ending("done", early, close_reason=close_reason)
 
 
 def as_it_stands(policy: Policy, run: Run) -> Run:
@@ -183,9 +184,8 @@ def as_it_stands(policy: Policy, run: Run) -> Run:
         detail=ending.detail and redact(ending.detail),
         can_resume=ending.can_resume,
     )
-    return policy.after(
-        with_findings(with_verdict(ended, view), of_crawl(view, Shown.RECORD)), ending
-    )
+    judged = with_verdict(ended, view, ending.close_reason)
+    return policy.after(with_findings(judged, of_crawl(view, Shown.RECORD)), ending)
 
 
 def so_far(run: Run, view: CrawlView) -> Run:

@@ -11,7 +11,7 @@ from fleet.names import series_name
 from fleet.placeholders import Times, date_of, dates_in
 from fleet.store import Store
 from fleet.store.project.runs import Run
-from fleet.store.project.spiders import Arguments, with_dates
+from fleet.store.project.spiders import LAST_SUCCESS, Arguments, with_dates
 
 A = TypeVar("A", bound=Arguments)
 
@@ -45,7 +45,7 @@ def with_dates_of(fleet: Context, spider: str, asked: A, texts: Iterable[str], t
     if asked.dated_at:
         then = datetime.fromisoformat(asked.dated_at)
         times = Times(then.timestamp(), then.tzinfo)
-    if _has_last_success(missing):
+    if any(each.startswith(LAST_SUCCESS) for each in missing):
         seeded_from = asked.seeded_from if isinstance(asked, Run) else ""
         series = series_name(spider, asked.args_as_written)
         last, first = _progress(fleet.store, series, seeded_from)
@@ -57,7 +57,7 @@ def with_dates_of(fleet: Context, spider: str, asked: A, texts: Iterable[str], t
 
 def note_made(store: Store, run: Run) -> None:
     """Until a like run succeeds, later ones must reach back as far as this one does."""
-    if _has_last_success(run.dates):
+    if run.last_successes:
         series = series_name(run.spider, run.args_as_written)
         if last := _progress(store, series, run.seeded_from)[0]:
             store.series.note_success(series + run.seeded_from, last)
@@ -82,15 +82,10 @@ def _progress(store: Store, series: str, seeded_from: str) -> tuple[float | None
 
 
 def _has_everything(run: Run) -> bool:
-    """A spider's own CloseSpider counts, as that is how many stop once they reach old pages."""
-    is_cut_short = run.outcome != "done" or "'closespider_" in (run.detail or "")
+    is_cut_short = run.outcome != "done" or (run.gap and not run.is_accepted)
     return run.is_good and run.has_fetched and run.is_whole and not is_cut_short
 
 
 def _as_of(run: Run) -> float:
     """Not when it got a slot, or was repeated: its dates may end before that."""
     return datetime.fromisoformat(run.dated_at).timestamp() if run.dated_at else run.created_at
-
-
-def _has_last_success(placeholders: Iterable[str]) -> bool:
-    return any(each.startswith("{last_success") for each in placeholders)

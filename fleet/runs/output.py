@@ -18,8 +18,9 @@ from fleet.outputs.address import Address
 from fleet.outputs.destination import Destination, expanded
 from fleet.outputs.exporter import Export, Exporter
 from fleet.outputs.formats import destination_at, destination_of
-from fleet.placeholders import Times, filled
+from fleet.placeholders import Times, dates_in, filled
 from fleet.redaction import is_secret
+from fleet.runs.record import like
 from fleet.store.project.runs import Output, Run
 from fleet.store.project.spiders import KEEP_ITEMS, OUTPUT, Keys, with_dates
 
@@ -51,7 +52,21 @@ def with_output(fleet: Context, run: Run, typed: Output | None, times: Times, fo
     rows = destination_at(output).row_format
     settings = run.settings | {KEEP_ITEMS: "True", OUTPUT: rows.dump()}
     run = replace(run, dates=named.dates | run.dates, dated_at=run.dated_at or named.dated_at)
+    if dates_in(texts[:1]) and _continues_file(fleet, run, output):
+        output = replace(output, append=True)
     return replace(run, output=output, settings=settings)
+
+
+def _continues_file(fleet: Context, run: Run, output: Output) -> bool:
+    """Whether the day's file has items that this run won't fetch, as they are before its date."""
+    if output.overwrite or not (run.last_successes and destination_at(output).is_staged):
+        return False
+    good = fleet.store.series.good_runs(like(run)).latest[:1]
+    return any(
+        last.output.append or last.last_successes != run.last_successes
+        for last in fleet.store.runs.get(each.id for each in good).values()
+        if last.output and last.output.written == output.to
+    )
 
 
 def resolved(template: str, values: Mapping[str, str], folder: Path, inventory: Path) -> str:

@@ -182,7 +182,12 @@ def shown_findings(run: Run) -> list[Finding]:
     subject = f"spider {run.spider}"
     alone = [Finding("warning", "one-worker", subject, run.why_alone)] if run.why_alone else []
     uncoded = [Finding("warning", "uncoded", subject, warning) for warning in run.warnings]
-    return [*alone, *(f for f in recorded_findings(run) or uncoded if f.severity != "note")]
+    recorded = [f for f in recorded_findings(run) or uncoded if f.severity != "note"]
+    if run.gap and run.last_successes and run.is_good and not run.is_accepted:
+        cause = f"{{last_success}} stays where it was, as {run.gap}."
+        fix = "If it has all that you need, set that key, or accept it with `fleet runs --accept`."
+        recorded.insert(0, Finding("warning", "date-held", subject, cause, fix))
+    return alone + recorded
 
 
 def rejection(name: str, run_id: str, checks: list[Check], of_output: str = "") -> FleetError:

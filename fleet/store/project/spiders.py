@@ -26,6 +26,8 @@ PROXY_SETTING = "FLEET_PROXY"
 SHARE, WATCHED = "FLEET_SHARE", "FLEET_WATCHED"
 # The setting that marks a trial's job, and its value for one without pipelines and feeds.
 TRIAL, NO_PIPELINES = "FLEET_TRIAL", "no-pipelines"
+# How the placeholders for a last success begin.
+LAST_SUCCESS = "{last_success"
 _KEYS_TO_SCAN = 10_000
 
 
@@ -162,6 +164,11 @@ class Arguments:
     def args_as_written(self) -> dict[str, str]:
         """The same every night, so a spider's runs are alike if these are."""
         return self.args if self.written_args is None else self.written_args
+
+    @property
+    def last_successes(self) -> dict[str, str]:
+        """Those of its dates that catch up on missed runs."""
+        return {name: day for name, day in self.dates.items() if name.startswith(LAST_SUCCESS)}
 
 
 def with_dates(text: str, dates: dict[str, str]) -> str:
