@@ -241,6 +241,8 @@ class Fleet(Context):
             raise UsageError("Name the spiders to run, or give --all, but not both.")
         if detach and timeout is not None:
             raise UsageError("--timeout is how long to wait, and --detach does not.", "Drop one.")
+        if broken and output is None and given["append"]:
+            output = ""  # Each run's own.
         options = RunOptions(
             spiders=names,
             args=pairs(args),

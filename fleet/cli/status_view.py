@@ -47,6 +47,7 @@ class StatusView:
     width: int
     by_worker: bool = False
     height: int | None = None
+    show_all: bool = False
 
     @property
     def wide(self) -> bool:
@@ -120,6 +121,7 @@ class StatusView:
 
     def _runs(self, by_spider: dict[str, LatestRuns], now: float) -> Lines:
         ranked = sorted(by_spider.items(), key=lambda entry: _urgency(entry[1]))
+        most = len(ranked) if self.show_all else _SHOWN_SPIDERS
         figures = {
             "workers": "Workers",
             "remaining": "Left",
@@ -134,14 +136,15 @@ class StatusView:
                 f"{duration(now - runs.ended_at).split()[0]} ago" if runs.ended_at else "",
                 *(_sum(runs, name) for name in figures),
             ]
-            for spider, runs in ranked[:_SHOWN_SPIDERS]
+            for spider, runs in ranked[:most]
         ]
         headers = ["Spider", "Latest runs", ">Ended", *(f">{title}" for title in figures.values())]
         yield table(headers, rows, compact=not self.wide)
-        yield from _more([_in_a_word(runs) for _, runs in ranked[_SHOWN_SPIDERS:]])
+        yield from _more([_in_a_word(runs) for _, runs in ranked[most:]])
 
     def _crawls(self, spiders: list[SpiderStatus]) -> Lines:
         ranked = sorted(spiders, key=lambda s: (not s.workers, s.state == "idle"))
+        most = len(ranked) if self.show_all else _SHOWN_SPIDERS
         figures = {
             "workers": "Workers",
             "start_urls": "Start URLs" if self.wide else "Start\nURLs",
@@ -159,11 +162,11 @@ class StatusView:
                 plain(spider.state, _STATE_STYLES.get(spider.state, "")),
                 *(_figure(spider, name, compact=not self.wide) for name in figures),
             ]
-            for spider in ranked[:_SHOWN_SPIDERS]
+            for spider in ranked[:most]
         ]
         headers = ["Spider", "State", *(f">{title}" for title in figures.values())]
         yield table(headers, rows, unwrapped=["State"])
-        yield from _more([spider.state for spider in ranked[_SHOWN_SPIDERS:]])
+        yield from _more([spider.state for spider in ranked[most:]])
 
     def _notes(self, spiders: list[SpiderStatus]) -> Iterator[Text]:
         for spider in spiders:
@@ -186,7 +189,7 @@ def _names(spiders: list[str]) -> str:
 def _more(states: list[str]) -> Lines:
     if states:
         counts = ", ".join(f"{count:,} {state}" for state, count in Counter(states).items())
-        yield note(f"and {len(states):,} more: {counts}. `fleet status SPIDER` shows any.")
+        yield note(f"and {len(states):,} more: {counts}. --all shows them.")
 
 
 def _in_a_word(runs: LatestRuns) -> str:

@@ -32,7 +32,7 @@ from fleet.outputs.batch import Item
 from fleet.outputs.exporter import Export
 from fleet.releases.guards import refuse_exposed_servers
 from fleet.results import Finding, Result
-from fleet.runs.lookup import broken_among, find_run, latest_of_each
+from fleet.runs.lookup import broken_among, find_run
 from fleet.runs.output import accepted_output, is_within_reach, own_file
 from fleet.runs.queue import (
     Occasion,
@@ -52,7 +52,7 @@ from fleet.runs.record import (
     with_details_so_far,
     wrap_up,
 )
-from fleet.runs.repeat import lacks_password, lent_url, plan_repeats
+from fleet.runs.repeat import lacks_password, lent_output, plan_repeats
 from fleet.runs.report import RunStatus, report, rounded, shown_findings
 from fleet.runs.verdict import describe_misses
 from fleet.seeds import Spool, read_seeds
@@ -129,21 +129,21 @@ def repeat_broken(
     timeout: float | None = None,
     on_progress: OnProgress | None = None,
 ) -> Repeated:
-    """Of the options, it takes only the spiders and a URL. It joins repeats that are going."""
-    spiders, url = options.spiders, lent_url(fleet, options)
+    """Of the options, it takes the spiders and `lent_output`. It joins repeats that are going."""
+    spiders, lent = options.spiders, lent_output(fleet, options)
     fleet.require_own_project()
     # An output that can be written from here needs no second crawl.
     listed = _broken_of(fleet, spiders)
     owing = {run.id for run in listed if run.owes_output}
     _tell_written(fleet, (run for run in record_endings(fleet, listed) if run.id in owing))
     broken = _broken_of(fleet, spiders)
-    planned, left_out = plan_repeats(fleet, broken, url, attended=not detach)
+    planned, left_out = plan_repeats(fleet, broken, lent, attended=not detach)
     going = [
         run
         for run in fleet.store.runs.open()
         if run.repeat_of and all(run.id != each.id for each in broken)
         if not spiders or any(matching(pattern, [run.spider]) for pattern in spiders)
-        if run.is_going or is_within_reach(run, with_password=url is not None)
+        if run.is_going or is_within_reach(run, with_password=bool(lent.to))
     ]
     if not (planned or going):
         if left_out:
@@ -156,8 +156,8 @@ def repeat_broken(
         if not (detach or going):
             refuse_without_hosts(take_snapshot(fleet), replace(planned[0], hosts=[]))
         new = submit(fleet, planned, Spool(is_raw=False), attended=not detach)
-    urls = {run.id: url for run in going if url and lacks_password(fleet, run, url)} | new.urls
-    queued = Submitted(going + new.runs, len(going) + new.joined, urls)
+    urls = {run.id: lent.to for run in going if lent.to and lacks_password(fleet, run, lent.to)}
+    queued = Submitted(going + new.runs, len(going) + new.joined, urls | new.urls)
     ran = _see_through(fleet, queued, detach, timeout, on_progress)
     return Repeated(**vars(ran), not_repeated=left_out)
 
@@ -320,9 +320,12 @@ def _ids_of_schedule(fleet: Context, name: str) -> set[str]:
 def broken_runs(
     fleet: Context, spider: str | None = None, schedule: str | None = None
 ) -> list[Run]:
-    """The latest run of each spider and arguments, as it stands now, if that is broken."""
-    latest = as_they_stand(fleet, latest_of_each(fleet, spider, schedule))
-    return broken_among(fleet, latest, named=bool(spider))
+    """The latest run of each spider and arguments, as it stands now, if that is broken.
+
+    With a `schedule`, of those that it has run, though a repeat by hand may be the latest.
+    """
+    latest = Series(fleet.store, spider).latest(schedule and schedule_command(schedule))
+    return broken_among(fleet, as_they_stand(fleet, latest), named=bool(spider))
 
 
 def dismiss_runs(fleet: Context, listed: RunList) -> RunList:

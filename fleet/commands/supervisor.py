@@ -36,6 +36,7 @@ class ScheduleRow:
     next_run: str | None
     overdue: bool
     runs: Tally | None = None
+    left_out: int = 0
 
     @classmethod
     def of(
@@ -54,6 +55,7 @@ class ScheduleRow:
             next_run=schedule.local(upcoming) if upcoming else None,
             overdue=upcoming is not None and upcoming < now,
             runs=runs,
+            left_out=state.left_out,
         )
 
 

@@ -11,7 +11,7 @@ from redis import RedisError
 from fleet.api import Fleet
 from fleet.commands.status import status_in
 from fleet.dashboard.failures import FailureLists
-from fleet.dashboard.runs import KnownArguments, RunHistory
+from fleet.dashboard.runs import Known, RunHistory
 from fleet.errors import FleetError
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 
@@ -22,7 +22,7 @@ class Reading:
     """One look at the fleet. `runs` is None if they can't be known."""
 
     def __init__(
-        self, snapshot: Snapshot, known: KnownArguments, on_error: Callable[[Exception], None]
+        self, snapshot: Snapshot, known: Known, on_error: Callable[[Exception], None]
     ) -> None:
         self._on_error = on_error
         self._details: dict[Hashable, object] = {}
@@ -71,7 +71,7 @@ class Feed:
         self._is_wanted = False
         self._changed = threading.Condition()
         self._unreadable: set[str] = set()
-        self._arguments: KnownArguments = {}
+        self._known = Known()
         threading.Thread(target=self._keep_looking, name="fleet-feed", daemon=True).start()
 
     @property
@@ -102,7 +102,7 @@ class Feed:
             self._fleet = self._fleet.rediscovered()
             with self._fleet.explaining_redis():
                 snapshot = take_snapshot(self._fleet, redis_optional=True)
-                self._reading = Reading(snapshot, self._arguments, self._warn_once)
+                self._reading = Reading(snapshot, self._known, self._warn_once)
             self.problem = None
         except Exception as error:  # Whatever it was, the next look may succeed.
             problem = self._said(error)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from fleet.crawls.status import LatestRuns, SpiderStatus
 from fleet.dashboard.runs import RunHistory
-from fleet.runs.lookup import broken_among, latest_of_each
+from fleet.runs.lookup import broken_among
 from fleet.runs.report import RunStatus, Tally, grouped_by_reason, report
 
 # Last night is this long, and ends with the latest run.
@@ -28,8 +28,7 @@ class LatestOfEach:
 
     @classmethod
     def of(cls, history: RunHistory) -> "LatestOfEach":
-        fleet = history.snapshot.fleet
-        latest = [history.live.get(run.id, run) for run in latest_of_each(fleet)]
+        fleet, latest = history.snapshot.fleet, history.latest_of_each()
         broken = {run.id for run in broken_among(fleet, latest)}
         going = [run for run in history.live.values() if run.is_going]
         runs = report(fleet, list({run.id: run for run in (*latest, *going)}.values()))

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from fleet.control.loop import up_to_date
 from fleet.jobs.snapshot import Snapshot
 from fleet.results import values_of
 from fleet.runs.placement import in_turn
-from fleet.runs.record import with_details_so_far
+from fleet.runs.record import Series, with_details_so_far
 from fleet.runs.report import RunStatus, report
 from fleet.store.project.runs import Run, Totals
 
@@ -19,9 +19,14 @@ SEARCHED_RUNS = 1000
 ENDED_RUNS, GOING_RUNS = 100, 20
 
 Arguments = dict[str, str]
-# Each run's arguments as written, by spider and id. It outlives snapshots, so that a search reads
-# only new runs.
-KnownArguments = dict[str, dict[str, Arguments]]
+
+
+@dataclass
+class Known:
+    """It outlives snapshots, so that a search reads only new runs."""
+
+    arguments: dict[str, dict[str, Arguments]] = field(default_factory=dict)  # By spider and id.
+    unnoted: dict[str, str] = field(default_factory=dict)  # What the index of series lacks.
 
 
 @dataclass(frozen=True)
@@ -30,10 +35,10 @@ class RunHistory:
 
     snapshot: Snapshot
     live: dict[str, Run]
-    known: KnownArguments
+    known: Known
 
     @classmethod
-    def of(cls, snapshot: Snapshot, lasting: Iterable[str], known: KnownArguments) -> "RunHistory":
+    def of(cls, snapshot: Snapshot, lasting: Iterable[str], known: Known) -> "RunHistory":
         """`lasting` are the spiders that have a lasting crawl."""
         stored = snapshot.fleet.store.runs
         started = filter(None, map(stored.of_crawl, lasting))
@@ -67,12 +72,19 @@ class RunHistory:
 
     def arguments(self, spider: str) -> dict[str, Arguments]:
         """Of the spider's ended runs, by id. The latest first."""
-        ids, known = self.ended_ids(spider, SEARCHED_RUNS), self.known.get(spider, {})
+        ids, known = self.ended_ids(spider, SEARCHED_RUNS), self.known.arguments.get(spider, {})
         # A crawl can be resumed with other arguments.
         unsure = [each for each in ids if each not in known or each in self.live]
         found = known | {run.id: run.args_as_written for run in self.get(unsure)}
-        self.known[spider] = {each: found[each] for each in ids if each in found}
-        return self.known[spider]
+        self.known.arguments[spider] = {each: found[each] for each in ids if each in found}
+        return self.known.arguments[spider]
+
+    def latest_of_each(self) -> list[Run]:
+        """Of each spider and arguments. The latest first."""
+        sure = {each: note for each, note in self.known.unnoted.items() if each not in self.live}
+        series = Series(self.snapshot.fleet.store, unnoted=sure)
+        self.known.unnoted = series.unnoted
+        return [self.live.get(run.id, run) for run in series.latest()]
 
 
 @dataclass(frozen=True)

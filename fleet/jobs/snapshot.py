@@ -96,7 +96,9 @@ class Snapshot:
     def require_spider(self, spider: str) -> str:
         """Refuse a misspelled name, where the right ones can be known."""
         known = self.spiders
-        if known and spider not in (*known, *self.infos, *self.fleet.inventory.spiders):
+        if not known or spider in (*known, *self.infos, *self.fleet.inventory.spiders):
+            return spider
+        if self.redis_error or not self.fleet.store.runs.ids(spider, 1):
             raise UsageError(f"There is no spider '{spider}'.", suggest(spider, known))
         return spider
 

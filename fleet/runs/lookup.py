@@ -7,7 +7,6 @@ from fleet.crawls.view import CrawlView, find_crawl, view_of_run
 from fleet.errors import UsageError
 from fleet.jobs.snapshot import take_snapshot
 from fleet.runs.broken import why_broken
-from fleet.runs.record import Series, schedule_command
 from fleet.runs.report import label, outcomes_of
 from fleet.store.project.runs import Run
 
@@ -62,16 +61,6 @@ def latest_runs_of(
     for run in sorted(by_id.values(), key=lambda run: run.created_at):
         found.get(run.spider, []).append(run)
     return found
-
-
-def latest_of_each(
-    fleet: Context, spider: str | None = None, schedule: str | None = None
-) -> list[Run]:
-    """For each spider and arguments, as they are on record. The latest first.
-
-    With a `schedule`, for those that it has run, though a repeat by hand may be the latest.
-    """
-    return Series(fleet.store, spider).latest(schedule and schedule_command(schedule))
 
 
 def broken_among(fleet: Context, runs: Iterable[Run], *, named: bool = False) -> list[Run]:

@@ -30,12 +30,13 @@ from fleet.runs.output import (
     check_outputs,
     has_password,
     is_within_reach,
+    own_file,
     refuse_clashes,
     with_output,
     without_password,
 )
 from fleet.runs.placement import FreeSlots, fit_hosts
-from fleet.runs.record import like, runs_locked, schedule_command
+from fleet.runs.record import like, runs_locked, schedule_command, schedule_of
 from fleet.seeds import SeedInput, Spool
 from fleet.specs import refuse_reserved_settings
 from fleet.store.project.runs import Output, Run
@@ -256,18 +257,20 @@ def _to_join(
     first = planned[0]
     batches = sorted({first.batch, *(run.batch for run in going if run.command == first.command)})
     runs = (run for at in batches for run in fleet.store.runs.of_batch(first.command, at))
-    return {like(run): run for run in filter(joinable(fleet, planned, attended=attended), runs)}
+    repeated = {run.repeat_of for run in planned if run.repeat_of}
+    repeats = (run for run in going if run.repeat_of in repeated)  # Of another `run --broken`.
+    same = filter(joinable(fleet, planned, attended=attended), runs)
+    return {like(run): run for run in (*repeats, *same)}
 
 
 def joinable(fleet: Context, planned: Sequence[Run], *, attended: bool) -> Callable[[Run], bool]:
     """An unattended command's own batch is a schedule's, which is being queued a second time."""
     release, since = fleet.require_release().name, fleet.store.now() - _JOINABLE_SECONDS
     first, plans = planned[0], {like(run): run for run in planned}
-    # A schedule leaves out what is still going, whatever its dates.
-    is_scheduled = first.command.startswith(schedule_command(""))
+    differs = _fetches_other_days if schedule_of(first) else _is_outdated
 
     def is_joinable(run: Run) -> bool:
-        if not is_scheduled and _is_outdated(run, plans.get(like(run))):
+        if (plan := plans.get(like(run))) and differs(run, plan):
             return False
         is_fresh = attended and run.release == release and (run.ended_at or 0) >= since
         return run.command == first.command and (
@@ -277,9 +280,16 @@ def joinable(fleet: Context, planned: Sequence[Run], *, attended: bool) -> Calla
     return is_joinable
 
 
-def _is_outdated(run: Run, plan: Run | None) -> bool:
+def _fetches_other_days(run: Run, plan: Run) -> bool:
+    """Whether a schedule that left the plan out, as the run is still going, would lose its data."""
+    would_clash = (file := own_file(plan)) and file == own_file(run)
+    is_dated = plan.dates and not plan.last_successes
+    return bool(is_dated and run.batch != plan.batch and run.args != plan.args and not would_clash)
+
+
+def _is_outdated(run: Run, plan: Run) -> bool:
     """Whether it was made on an earlier day, and for other dates than are now asked for."""
-    if not (plan and plan.dated_at and run.dated_at):
+    if not (plan.dated_at and run.dated_at):
         return False
     return run.dated_at[:10] != plan.dated_at[:10] and run.dates != plan.dates
 

@@ -156,23 +156,23 @@ def schedule_of(run: Run) -> str | None:
 class Series:
     """The kept runs by spider and arguments, from an index, as their records are slow to read.
 
-    Pruning adds to the index, so only the records of newer runs are read. A reader adds to it only
-    if it has had to read very many, as after an upgrade. `commands` has each run's, by id.
+    Pruning adds to the index, so only the records of newer runs are read. What they tell is put in
+    `unnoted`, which a reader can keep for its next look. `commands` has each run's, by id.
     """
 
-    def __init__(self, store: Store, spider: str | None = None) -> None:
+    def __init__(
+        self, store: Store, spider: str | None = None, unnoted: Mapping[str, str] | None = None
+    ) -> None:
         self._runs, self._now, notes = store.runs, store.now(), store.runs.series(spider)
-        unknown = [run_id for run_id, note in notes.items() if not note]
-        self._unnoted: dict[str, str] = {}
+        self.unnoted = {i: note for i, note in (unnoted or {}).items() if notes.get(i) == ""}
+        unknown = [run_id for run_id, note in (notes | self.unnoted).items() if not note]
         self._read: dict[str, Run] = {}
         for first in reversed(range(0, len(unknown), _MANY_RECORDS)):  # The latest stay in memory.
             self._read = self._runs.get(unknown[first : first + _MANY_RECORDS])
-            self._unnoted |= {run.id: f"{like(run)} {run.command}" for run in self._read.values()}
-        if len(unknown) > _MANY_RECORDS:
-            self.save_index()
+            self.unnoted |= {run.id: f"{like(run)} {run.command}" for run in self._read.values()}
         self._ids: dict[str, list[str]] = defaultdict(list)
         self.commands: dict[str, str] = {}
-        for run_id, note in (notes | self._unnoted).items():
+        for run_id, note in (notes | self.unnoted).items():
             if note:
                 alike, _, self.commands[run_id] = note.partition(" ")
                 self._ids[alike].append(run_id)
@@ -200,9 +200,9 @@ class Series:
         return None
 
     def save_index(self) -> None:
-        if self._unnoted:
+        if self.unnoted:
             with suppress(ResponseError):  # A full or read-only Redis only makes this slower.
-                self._runs.note_series(self._unnoted)
+                self._runs.note_series(self.unnoted)
 
 
 def _empty_since(store: Store, run: Run) -> float | None:
@@ -281,7 +281,7 @@ def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[Finding]:
     runs, series, now = fleet.store.runs, Series(fleet.store), fleet.store.now()
     series.save_index()
     # Running the same command again reports on all of its runs.
-    owed = (run for run in runs.open() if not (run.is_exported and is_output_overdue(run, now)))
+    owed = (run for run in runs.open() if not is_output_overdue(run, now))
     unfinished, unexported = {(run.command, run.batch) for run in owed}, {}
     for spider in dict.fromkeys(spiders):
         keep = fleet.inventory.spider(spider).keep_runs or fleet.inventory.project.keep_runs
@@ -290,7 +290,7 @@ def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[Finding]:
         # So does `status` on those of the last command, however many it made.
         last = {(run.command, run.batch) for run in runs.latest(spider, 1) if run.siblings}
         over = [run for run in old if (run.command, run.batch) not in unfinished | last]
-        kept = [r for r in over if r.kind == "run" and unexported_items(Crawl.of_run(fleet, r), r)]
+        kept = [run for run in over if _has_unexported(fleet, run)]
         # What is broken stays listed until it is repaired, and so does the run that repairs it.
         results = ((r, series.last_result(r)) for r in old if why_broken(r, now))
         needed = {end.id for r, end in results if end and (end == r or r in kept or r not in over)}
@@ -313,6 +313,13 @@ def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[Finding]:
             f"Export the oldest with `fleet items --run {oldest.id} -o FILE`, or discard "
             f"them with `fleet reset --run {oldest.id}`.",
         )
+
+
+def _has_unexported(fleet: Context, run: Run) -> bool:
+    """Those of an output that was never written may be in its hidden file."""
+    if run.owes_output and run.items != 0 and not run.is_exported:
+        return True
+    return run.kind == "run" and unexported_items(Crawl.of_run(fleet, run), run) > 0
 
 
 def unexported_items(crawl: Crawl, run: Run) -> int:

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fleet.context import Context
+from fleet.crawls.crawl import Crawl
 from fleet.crawls.dates import dated_run
 from fleet.errors import FleetError, StoreError, UsageError
 from fleet.names import fingerprint, new_run_id
 from fleet.outputs.address import Address
 from fleet.outputs.destination import expanded
-from fleet.outputs.formats import destination_of
+from fleet.outputs.formats import destination_at, destination_of
 from fleet.placeholders import Times
 from fleet.results import Finding, values_of
 from fleet.runs.output import check_outputs, refuse_clashes
@@ -26,28 +27,27 @@ _REQUEST = ("settings", "max_pages", "retries", "priority", "time_limit", "seede
 _REQUEST_OF_OUTPUT = ("to", "fields", "key", "table", "overwrite", "append")
 
 
-def lent_url(fleet: Context, options: RunOptions) -> str | None:
-    """The URL in -o, which lends its password. Any other option would make it another run."""
-    url = options.output and options.output.to
-    is_lent = not url or (
-        options.output == Output(url) and "://" in expanded(url, fleet.inventory.file)
-    )
+def lent_output(fleet: Context, options: RunOptions) -> Output:
+    """It can lend a URL's password, and `append`. Any other option would make it another run."""
+    lent = options.output or Output("")
+    is_url = "://" in expanded(lent.to, fleet.inventory.file)
+    is_lent = lent == Output(lent.to if is_url else "", append=lent.append)
     given = options.args, options.settings, options.each, options.max_pages, options.time_limit
     numbers = options.workers, options.retries, options.priority
     if any(given) or numbers != (1, 0, 0) or options.seeds != SeedInput() or not is_lent:
         raise UsageError(
             "--broken repeats each run with the arguments, options and output that it had.",
-            "Give only spiders, hosts, --detach or --timeout, and -o only for a database's URL "
-            "whose password was not stored.",
+            "Give only spiders, hosts, --append, --detach or --timeout, and -o only for a "
+            "database's URL whose password was not stored.",
         )
-    return url or None
+    return lent
 
 
 def plan_repeats(
-    fleet: Context, broken: Sequence[Run], url: str | None, *, attended: bool
+    fleet: Context, broken: Sequence[Run], lent: Output, *, attended: bool
 ) -> tuple[list[Run], list[Finding]]:
-    """Also says why any is left out, which holds up no other. `url` has a database's password."""
-    if url and broken and not any(lacks_password(fleet, run, url) for run in broken):
+    """Also says why any is left out, which holds up no other."""
+    if lent.to and broken and not any(lacks_password(fleet, run, lent.to) for run in broken):
         raise UsageError(
             "No broken run needs a password for the database in -o.",
             "Leave it out, as each is repeated with the output that it had.",
@@ -57,7 +57,7 @@ def plan_repeats(
     counts, planned, left_out = Counter(run.spider for run in broken), list[Run](), []
     for old in sorted(broken, key=lambda run: run.created_at):
         try:
-            run = _repeat_of(fleet, old, url, now + len(planned) * APART_SECONDS)
+            run = _repeat_of(fleet, old, lent, now + len(planned) * APART_SECONDS)
             refuse_clashes([run], [*going, *planned])
             check_outputs(fleet, [run], attended=attended)
             if to := destination_of(run):  # Its folder may be another machine's.
@@ -75,7 +75,7 @@ def plan_repeats(
     return planned, left_out
 
 
-def _repeat_of(fleet: Context, old: Run, url: str | None, now: float) -> Run:
+def _repeat_of(fleet: Context, old: Run, lent: Output, now: float) -> Run:
     if old.kind == "start":
         raise UsageError("It is a lasting crawl.", f"Use `fleet start {old.spider}`.")
     if old.seeded_from and not has_seeds(fleet.store, old):
@@ -94,7 +94,7 @@ def _repeat_of(fleet: Context, old: Run, url: str | None, now: float) -> Run:
         workers=1 if alone else workers,
         asked_workers=workers,
         why_alone=alone,
-        output=_output(fleet, old, url),
+        output=_output(fleet, old, lent),
         own_limits=old.own_limits,
         own_exclusions=old.own_exclusions,
         **values_of(Arguments, old),
@@ -103,18 +103,31 @@ def _repeat_of(fleet: Context, old: Run, url: str | None, now: float) -> Run:
     return dated_run(fleet, run, Times(now))  # The fix may have been in the inventory's arguments.
 
 
-def _output(fleet: Context, old: Run, url: str | None) -> Output | None:
+def _output(fleet: Context, old: Run, lent: Output) -> Output | None:
     if old.output is None:
         return None
     output = Output(**{name: getattr(old.output, name) for name in _REQUEST_OF_OUTPUT})
+    if not (output.key or output.append) and _has_left_rows(fleet, old, old.output):
+        if not lent.append:
+            raise UsageError(
+                f"It has added rows to {output.to} without --key, and would add them again.",
+                "Delete those rows if that matters, and add --append.",
+            )
+        output = replace(output, append=True)
     if not old.output.needs_password:
         return output
-    if url and lacks_password(fleet, old, url):
-        return replace(output, to=url)
+    if lent.to and lacks_password(fleet, old, lent.to):
+        return replace(output, to=lent.to)
     raise UsageError(
         f"The password for {output.to} was not stored.",
         "Add -o with that database's whole URL.",
     )
+
+
+def _has_left_rows(fleet: Context, run: Run, output: Output) -> bool:
+    if destination_at(output).is_staged or run.items == output.refused:
+        return False
+    return bool(output.written or Crawl.of_run(fleet, run).records.measure().drained)
 
 
 def lacks_password(fleet: Context, run: Run, url: str) -> bool:

@@ -21,6 +21,7 @@ from fleet.runs.report import label, rejection
 from fleet.store.crawl.politeness import Rest
 from fleet.store.project.runs import Run
 from fleet.store.project.supervision import Memory
+from fleet.supervisor.batches import is_in_a_batch
 from fleet.supervisor.state import STUCK, SupervisorState
 
 # Enough that a few dead links in a row are not taken for a failing crawl.
@@ -29,7 +30,7 @@ _NAMED_CAUSES = 3
 
 
 class Covered(Finding):
-    """An alert on a finite run, of which the `runs_ended` of its batch tells too."""
+    """An alert on a run, of which the `runs_ended` of its batch tells too."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def _sightings(state: SupervisorState, patience: float) -> Iterator[Sighting]:
     yield from _rests(state, patience)
     yield from _fields(state)
     for run in state.ended:
-        yield Sighting(_told_key(run), _bad_ending(run), is_covered=run.kind == "run")
+        yield Sighting(_told_key(run), _bad_ending(run), is_covered=is_in_a_batch(run))
         yield Sighting(_told_key(run))
     if not state.is_locked:  # Halfway through a command, a crawl can look like anything.
         for view in state.views.values():
@@ -260,7 +261,8 @@ def _end(state: SupervisorState, view: CrawlView) -> Iterator[Sighting]:
             figures = run.pages or 0, run.items, run.failed or 0
         named = zip(("Pages", "Items", "Failed"), figures, strict=True)
         cause = f"{spider} is done." + "".join(f" {name}: {n:,}." for name, n in named if n)
-        yield Sighting(key, {_progress(state, view): Finding("note", "finished", spider, cause)})
+        found = {_progress(state, view): Finding("note", "finished", spider, cause)}
+        yield Sighting(key, found, is_covered=bool(run and is_in_a_batch(run)))
 
 
 def _given_up(repair: Repair) -> Sighting:

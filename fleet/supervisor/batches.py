@@ -20,6 +20,11 @@ _FIELDS = ("id", "spider", "args", "outcome", "broken", "reason", "items", "outp
 Awaited = dict[str, list[str]]
 
 
+def is_in_a_batch(run: Run) -> bool:
+    """A lasting crawl is only if a schedule started it."""
+    return run.kind == "run" or schedule_of(run) is not None
+
+
 def ended_batches(
     fleet: Context, earlier: Mapping[str, list[str]], were_open: Iterable[Run], ended: Iterable[Run]
 ) -> tuple[Awaited, list[list[Run]]]:
@@ -29,7 +34,7 @@ def ended_batches(
     """
     awaited, now = dict(earlier), fleet.store.now()
     for run in ended:
-        if run.kind == "run":
+        if is_in_a_batch(run):
             awaited[_key(run)] = list(dict.fromkeys([*awaited.get(_key(run), ()), run.id]))
     unfinished: set[str] = set()
     for run in were_open:
@@ -50,7 +55,10 @@ def runs_ended(fleet: Context, batch: Sequence[Run], now: float) -> RunsEnded:
     subject = schedule or (runs[0].spider if len(spiders) == 1 else f"{len(spiders):,} spiders")
     whose = f"schedule {schedule}" if schedule else subject
     lines = [f"{len(runs):,} run(s) of {whose} ended: {tally}.", *_reasons(runs)]
-    if tally.broken:
+    state = fleet.store.supervision.schedules().get(schedule) if schedule else None
+    if state and state.due == batch[0].batch and state.left_out:
+        lines.append(f"{state.left_out:,} more were left out, as their last runs were still going.")
+    if tally.broken and batch[0].kind == "run":
         lines.append("`fleet runs --broken` lists them, and `fleet run --broken` repeats them.")
     finding = Finding("note", "runs_ended", subject, "\n".join(lines))
     return RunsEnded(

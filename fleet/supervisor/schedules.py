@@ -21,9 +21,10 @@ from fleet.results import Finding, Severity
 from fleet.runs.output import attach_output, check_outputs, with_output
 from fleet.runs.queue import Occasion, RunOptions
 from fleet.runs.record import schedule_command
+from fleet.runs.report import report, some_labels
 from fleet.seeds import SeedInput, read_seeds
 from fleet.store.project.runs import Output, Run
-from fleet.store.project.supervision import ScheduleState
+from fleet.store.project.supervision import ScheduleOutcome, ScheduleState
 from fleet.supervisor.events import EventHandler, for_targets, stamp
 from fleet.supervisor.state import SupervisorState, confirmed
 
@@ -31,6 +32,7 @@ from fleet.supervisor.state import SupervisorState, confirmed
 IDLE_SECONDS = 10
 # The workers are idle, so they have only their pipelines to close.
 STOP_SECONDS = 20
+_NAMES_LENGTH = 100
 
 
 def follow_schedules(
@@ -78,12 +80,12 @@ def next_state(schedule: Schedule, state: SupervisorState) -> ScheduleState | No
 
     too_late = max(last.through, now - schedule.catch_up)
     if due := max(takewhile(lambda t: t <= now, schedule.times_after(too_late)), default=None):
-        return claim(replace(last, through=due, due=due))
+        return claim(replace(last, through=due, due=due, left_out=0))
     first = next(schedule.times_after(last.through), None)
     if first is None or first > now:
         return None
     detail = f"It could not be started within {schedule.catch_up:g} s."
-    return replace(last, through=now, due=first, outcome="missed", detail=detail)
+    return replace(last, through=now, due=first, outcome="missed", detail=detail, left_out=0)
 
 
 def _is_going(spider: str, state: SupervisorState) -> bool:
@@ -148,11 +150,14 @@ def _queue_runs(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> Sched
     )
     chosen = fleet.select(schedule.hosts or None, schedule.groups or None)
     runs = queue_runs(chosen, options, _occasion(fleet, schedule, state), attended=False).runs
-    queued = sum(run.batch == state.due for run in runs)
+    late = [run for run in runs if run.batch != state.due]
+    queued = len(runs) - len(late)
     detail = f"Queued {queued:,} run(s)." * bool(queued)
-    if late := len(runs) - queued:
-        detail += f" Left out {late:,} that were still going from the last time."
-    return replace(state, outcome="started" if queued else "skipped", detail=detail.strip())
+    if late:
+        names = some_labels(report(fleet, late), _NAMES_LENGTH)
+        detail += f" Left out {len(late):,} that were still going from the last time: {names}."
+    outcome: ScheduleOutcome = "started" if queued else "skipped"
+    return replace(state, outcome=outcome, detail=detail.strip(), left_out=len(late))
 
 
 def _occasion(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> Occasion:

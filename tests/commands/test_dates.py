@@ -15,10 +15,12 @@ from fleet.commands.runs import accept
 from fleet.crawls.view import view_of
 from fleet.jobs.snapshot import take_snapshot
 from fleet.names import fingerprint
-from fleet.runs.record import forget_run, like, wrap_up
+from fleet.runs.record import forget_run, like, schedule_of, wrap_up
 from fleet.store import Store
 from fleet.store.project.runs import Check, Output
 from fleet.store.project.series import Baseline
+from fleet.store.project.supervision import ScheduleState
+from fleet.supervisor.schedules import _queue_runs
 from tests.commands.test_supervisor import come_due, once
 from tests.support.dashboard import fleet_of, record_run
 from tests.support.site import links
@@ -172,6 +174,23 @@ def test_tomorrows_command_joins_only_a_run_with_its_dates(plain, monkeypatch):
         first = nights.queue(1, **options)
         assert nights.queue(1.1, **options).id == first.id
         assert (nights.queue(2, **options).id == first.id) is is_joined
+
+
+def test_a_schedule_leaves_out_a_run_that_is_still_going_only_if_no_day_is_lost(plain):
+    def left_out(name, **keys):
+        daily = {"command": "run", "spider": "walk", "cron": "@daily"}
+        plain.config["schedules"] = {name: daily | keys}
+        fleet, now = fleet_of(plain), time.time()
+        for due in (now - 86_400, now, now):
+            state = _queue_runs(fleet, fleet.inventory.schedules[name], ScheduleState(due=due))
+        made = [run for run in fleet.store.runs.latest() if schedule_of(run) == name]
+        assert (len(made), "time: walk" in state.detail) == (2 - state.left_out, state.left_out)
+        return state.left_out
+
+    assert left_out("a", output="{date}.jsonl") == 1
+    assert left_out("b", args={"since": "{last_success}", "to": "{date}"}) == 1
+    assert left_out("c", args={"day": "{date-1d}"}, output="c-{date}.jsonl") == 0
+    assert left_out("d", args={"day": "{date-1d}"}, output="d.jsonl") == 1
 
 
 def test_a_schedule_has_its_own_day_and_updates_rows(plain, site):

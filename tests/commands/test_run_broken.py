@@ -7,8 +7,12 @@ from pathlib import Path
 import pytest
 
 from fleet import FleetError
+from fleet.commands.runs import broken_runs
 from fleet.control.loop import Rounds
+from fleet.runs.queue import submit
 from fleet.runs.record import has_seeds
+from fleet.runs.repeat import plan_repeats
+from fleet.seeds import Spool
 from fleet.store.project.runs import Output
 from tests.commands.test_dates import Nights
 from tests.support.dashboard import fleet_of, record_run
@@ -117,6 +121,35 @@ def test_a_password_that_was_not_stored_is_given_again(plain, site):
         [run] = plain.json("run", "--broken", "-o", database.url)["runs"]
         assert (run["key"], [row["url"] for row in database.rows("walk")]) == ("url", [site.seed])
         assert PASSWORD not in fleet_of(plain).store.runs.find(run["id"]).dump()
+
+
+def test_rows_that_a_database_would_get_twice_need_append(plain, tmp_path):
+    def failed(spider, written, **how):
+        to = f"sqlite:///{tmp_path}/a.db"
+        output = Output(to, step="closed", written=written and to, **how)
+        return record_run(plain, 1, spider, outcome="failed", items=3, output=output)
+
+    unkeyed = failed("walk", True)
+    failed("touchy", True, key="url"), failed("ordered", None)
+    ran = plain.json("run", "--broken", "--detach", exit=3)
+    assert [run["spider"] for run in ran["runs"]] == ["touchy", "ordered"]
+    assert [(each["subject"], "--append" in each["fix"]) for each in ran["not_repeated"]] == [
+        (unkeyed, True)
+    ]
+    [run] = plain.json("run", "--broken", "walk", "--append", "--detach")["runs"]
+    assert run["output"].endswith("a.db")
+
+
+def test_two_commands_that_plan_at_once_repeat_a_run_once(plain):
+    fleet = fleet_of(plain)
+    for spider in ("walk", "touchy"):
+        record_run(plain, 1, spider, outcome="failed")
+    some, every = (
+        plan_repeats(fleet, broken_runs(fleet, spider), Output(""), attended=False)[0]
+        for spider in ("walk", None)
+    )
+    queued = [submit(fleet, runs, Spool(is_raw=False), attended=False) for runs in (some, every)]
+    assert ([each.joined for each in queued], len(fleet.store.runs.going())) == ([0, 1], 2)
 
 
 def test_options_that_would_change_the_runs_are_refused(plain):

@@ -137,7 +137,7 @@ def test_a_schedule_runs_once_whatever_interrupts_it(lab, site, monkeypatch):
         come_due(lab)
         assert once(lab) == ["schedule_started"]
         lab.run("wait", "tree", "--timeout", 30)
-        assert (once(lab), once(lab)) == (["finished"], [])
+        assert (once(lab), once(lab)) == (["finished", "runs_ended"], [])
         assert lab.json("schedules")["schedules"][0]["runs"]["done"] == 1
         assert "1 done" in lab.run("schedules").stdout
 
@@ -187,7 +187,7 @@ def test_a_schedule_reads_its_files_at_each_run(lab, site, monkeypatch):
     idle = lab.pids("a")
     seeds.unlink()
     come_due(lab)
-    assert once(lab) == ["finished", "schedule_failed"]
+    assert once(lab) == ["finished", "runs_ended", "schedule_failed"]
     assert "seeds.txt can't be read" in lab.json("schedules")["schedules"][0]["detail"]
     assert lab.pids("a") == idle
 

@@ -17,7 +17,6 @@ from fleet.dashboard.activity import ITEM_BYTES, MAX_POINTS, activity, chart
 from fleet.dashboard.feed import Feed
 from fleet.dashboard.server import Access, create_app
 from fleet.local.servers import free_port
-from fleet.runs.record import Series
 from fleet.runs.report import Tally
 from fleet.store import Store
 from fleet.store.crawl.failures import Failure
@@ -305,9 +304,8 @@ def test_a_run_that_is_newer_than_the_snapshot_does_not_hide_the_last(rig, stand
 def test_only_the_runs_in_view_are_read(rig, stand_in, monkeypatch):
     for day in range(1, 301):
         record_run(rig, day)
-    Series(Store(rig.redis, rig.name)).save_index()
     client, loaded, load = client_of(rig, interval=0), [], Run.load
-    client.get("/metrics")
+    client.get("/metrics"), client.get("/api/page")
     monkeypatch.setattr(Run, "load", lambda data: loaded.append(data) or load(data))
     record_run(rig, 0, items=3)
     assert samples(client.get("/metrics").text)["fleet_last_run_items", "", "tree"] == 3

@@ -222,9 +222,49 @@ def test_status_reads_many_spiders_as_it_would_one(rig, add):
     assert "2 done, 1 with no items" in rig.run("status", exit=3, columns=120).stdout
 
 
-def test_a_reader_fills_the_index_only_if_it_lacks_very_many(rig, add, store, monkeypatch):
+def test_only_pruning_fills_the_index(rig, add, store, monkeypatch):
     monkeypatch.setattr("fleet.runs.record._MANY_RECORDS", 2)
     failed, _ = add("a", **FAILED), add("b", **FAILED)
     assert (len(broken(rig)), rig.redis.hlen(store.names.run_series)) == (2, 0)
     add("b")
+    assert (list(broken(rig)), rig.redis.hlen(store.names.run_series)) == ([failed.id], 0)
+    list(prune(Fleet.load(rig.inventory), []))
     assert (list(broken(rig)), rig.redis.hlen(store.names.run_series)) == ([failed.id], 3)
+
+
+def test_an_unwritten_output_keeps_only_its_own_run_from_pruning(rig, add):
+    rig.config["project"]["keep_runs"] = 1
+    unwritten = add("a", output=Output("/elsewhere/a.csv"))
+    add("b"), add("c", items=0, output=Output("/elsewhere/c.csv"))
+    latest = [add(spider, 60).id for spider in "abc"]
+    [warning] = prune(Fleet.load(rig.inventory), "abc")
+    assert (ids(rig), unwritten.id in warning.fix) == ([*latest[::-1], unwritten.id], True)
+
+
+def test_a_name_that_has_a_run_is_no_misspelling(rig, add):
+    run = add("typo", release=None, attempts=0, **FAILED)
+    for command in (("logs", "--run", run.id), ("status", "typo")):
+        assert "no spider" not in rig.run(*command, exit=None).stderr
+    assert "no spider 'tpyo'" in rig.run("status", "tpyo", exit=2).stderr
+
+
+def test_status_shows_the_most_pressing_spiders_or_all(rig, add, monkeypatch):
+    monkeypatch.setattr("fleet.cli.status_view._SHOWN_SPIDERS", 1)
+    add("c"), add("d", **FAILED)
+    shown, whole = (rig.run("status", *flags, exit=3).stdout for flags in ([], ["--all"]))
+    assert ("\nd " in shown, "\nc " in shown, "1 more: 1 done" in shown) == (True, False, True)
+    assert ("\nd " in whole, "\nc " in whole, "1 more" in whole) == (True, True, False)
+
+
+def test_a_schedule_alerts_on_its_lasting_crawl_and_on_what_it_left_out(rig, add, store, alerts):
+    add("a", kind="start", command="")
+    crawl = add("b", kind="start", command="schedule news", output=Output("/b.csv", step="closed"))
+    [alert] = alerts()
+    assert (alert["schedule"], [run["id"] for run in alert["runs"]]) == ("news", [crawl.id])
+
+    rig.config["schedules"] = {"nightly": {"command": "run", "spiders": "all", "cron": "@yearly"}}
+    due = add("c", command="schedule nightly").batch
+    state = ScheduleState(due=due, outcome="started", detail="Left out d.", left_out=1)
+    store.supervision.save_schedule("nightly", state)
+    assert "1 more were left out" in alerts()[0]["message"]
+    assert "nightly: Left out d." in rig.run("schedules").stdout

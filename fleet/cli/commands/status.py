@@ -21,17 +21,28 @@ from fleet.commands.status import Status, Waited, WaitedForRun
 @option("-w", "--watch", help="Keep it up to date, until Ctrl-C.")
 @option("--interval", help="Seconds between updates.")
 @option("--by-worker", help="Add a row for each worker.")
+@option("--all", "show_all", help="Give every spider a row, and not only the 60 most pressing.")
 @fleet_command(Fleet.status, Fleet.watch)
 def status_command(
-    fleet: Fleet, terminal: Terminal, watch: bool, interval: float, by_worker: bool, **options: Any
+    fleet: Fleet,
+    terminal: Terminal,
+    watch: bool,
+    interval: float,
+    by_worker: bool,
+    show_all: bool,
+    **options: Any,
 ) -> Status | None:
     """Show the hosts, and each spider's latest runs or lasting crawl.
 
     The exit status is 3 if a host or Redis does not answer.
     """
     console = terminal.out
+
+    def view(height: int | None = None) -> StatusView:
+        return StatusView(console.width, by_worker, height, show_all)
+
     if not watch:
-        return terminal.show(fleet.status(**options), StatusView(console.width, by_worker).render)
+        return terminal.show(fleet.status(**options), view().render)
 
     updates = fleet.watch(interval=interval, **options)
     if terminal.as_json:
@@ -39,12 +50,11 @@ def status_command(
             terminal.print_json(result)
     elif not console.is_terminal:
         for result in updates:
-            terminal.show(result, StatusView(console.width, by_worker).render)
+            terminal.show(result, view().render)
     else:
         with Live(console=console, auto_refresh=False) as screen:
             for result in updates:
-                view = StatusView(console.width, by_worker, console.height)
-                screen.update(Group(*view.render(result)), refresh=True)
+                screen.update(Group(*view(console.height).render(result)), refresh=True)
     return None
 
 

@@ -96,7 +96,7 @@ def render_schedules(result: ScheduleList) -> Lines:
         ]
         yield table(("Schedule, spider", "When", "Last run", "Next run"), rows)
     for row in result.schedules:
-        if row.detail and row.outcome != "started":
+        if row.detail and (row.outcome != "started" or row.left_out):
             yield f"{row.name}: {row.detail}"
         if row.runs and row.runs.broken:
             yield plain(f"`fleet runs --broken --schedule {row.name}` says what is still broken.")

@@ -53,6 +53,7 @@ class ScheduleState(Record):
     due: float | None = None
     outcome: ScheduleOutcome | None = None
     detail: str | None = None
+    left_out: int = 0  # Runs that it did not make, as the last time's were still going.
 
     @property
     def unfinished(self) -> bool:
