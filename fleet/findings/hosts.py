@@ -148,7 +148,7 @@ def failed_probes(evidence: Evidence) -> Findings:
         if "cannot use Redis" in cause:
             yield problem(cause, fix, on_host, "worker-redis")
         elif known := [fix for name, fix in _IMPORT_FAILURES.items() if name in cause]:
-            yield problem(cause, known[0], on_host, "versions-bad")
+            yield problem(cause, _or_required(evidence, known[0]), on_host, "versions-bad")
         elif USE_SHARED_DUPEFILTER in cause:
             cause = cause.removesuffix(USE_SHARED_DUPEFILTER).strip()
             yield problem(cause, USE_SHARED_DUPEFILTER, f"spider {spider}", "dupefilter-not-shared")
@@ -176,7 +176,8 @@ def unusable_versions(evidence: Evidence) -> Findings:
         scrapy, twisted = (report.versions.get(name, "") for name in ("scrapy", "twisted"))
         if as_numbers(scrapy)[:2] == (2, 11) and as_numbers(twisted) >= (26,):
             cause = f"Scrapy {scrapy} imports private names that Twisted {twisted} has dropped."
-            yield problem(cause, "Upgrade Scrapy, or pip install 'twisted<26'.", f"host {host}")
+            fix = _or_required(evidence, "Upgrade Scrapy, or pip install 'twisted<26'.")
+            yield problem(cause, fix, f"host {host}")
 
 
 def missing_browser(evidence: Evidence) -> Findings:
@@ -193,10 +194,11 @@ def untested_versions(evidence: Evidence) -> Findings:
     for host, report in evidence.reports.items():
         version = report.versions.get("scrapy", "")
         if as_numbers(version)[:2] > as_numbers(NEWEST_TESTED_SCRAPY):
+            fix = f"Upgrade fleet, or pip install 'scrapy=={NEWEST_TESTED_SCRAPY}.*' on that host."
             yield warning(
                 f"It has Scrapy {version}, and the newest that this fleet was tested with is "
                 f"{NEWEST_TESTED_SCRAPY}. Workers keep the guarantees only if a self-test passes.",
-                f"Upgrade fleet, or pip install 'scrapy=={NEWEST_TESTED_SCRAPY}.*' on that host.",
+                _or_required(evidence, fix),
                 f"host {host}",
             )
 
@@ -216,6 +218,13 @@ def differing_versions(evidence: Evidence) -> Findings:
                 f"{title} differs: {spread}. A request that one queues may not work on another.",
                 f"Install the same {title} on every host.",
             )
+
+
+def _or_required(evidence: Evidence, fix: str) -> str:
+    """Nothing that is installed on a host changes a version that the release brings."""
+    if (release := evidence.snapshot.release) and release.packages:
+        return f"{fix} If the release brings that package, change its requirement instead."
+    return fix
 
 
 def as_numbers(version: str) -> tuple[int, ...]:

@@ -91,7 +91,7 @@ def _has_lost_packages(snapshot: Snapshot, api: Scrapyd, release: str, version: 
         return False
     try:
         # Scrapyd remembers the answer until it is restarted, as it is for a new Python.
-        api.spiders(version, timeout=api.host.upload_timeout)
+        api.spiders(version, timeout=api.host.timeout * 4)
     except RejectedError as error:
         return packages.are_lacking(error)
     return record.packages not in packages.held_by(api)

@@ -129,6 +129,19 @@ def test_a_missing_module_brings_the_requirements_unless_that_is_forbidden(needy
 
 
 @pytest.mark.slow
+def test_what_cannot_run_on_the_hosts_is_refused_before_any_upload(needy, index):
+    index.add("scrapy", "2.5")
+    assert "fleet needs 2.11" in needy.deploy("scrapy", exit=2).stderr
+    index.add_source("native", tag="cp311-cp311-macosx_11_0_arm64")
+    said = needy.deploy("native", exit=1).stderr
+    assert "native" in said
+    assert "Python 3." in said
+    assert needy.api("a", "listprojects")["projects"] == []
+    needy.servers["a"].stop(grace=0)
+    assert "refused the connection" in needy.deploy("acme", exit=1).stderr
+
+
+@pytest.mark.slow
 def test_packages_work_as_if_they_were_installed(needy, servers, index, tmp_path):
     """On a host that writes no bytecode, and has a package of the same name on its path."""
     env = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONPATH": str(tmp_path / "servers/b")}
@@ -227,10 +240,15 @@ def test_hosts_that_join_or_change_get_the_same_versions(needy, servers, index, 
     shutil.rmtree(needy.store())
     assert needy.answer() == "2"
 
-    port = needy.servers["a"].port
+    port, before = needy.servers["a"].port, needy.held()
     needy.servers["a"].stop(grace=0)
     servers.host("a", port=port, python=oldest_python)
     assert (needy.answer(), len(needy.held())) == ("2", 2)
+
+    (earlier,) = (name for name, _ in before)
+    shutil.rmtree(needy.store() / earlier)
+    needy.add_host(servers.host("twin", warm=True, options={"eggs_dir": str(needy.store().parent)}))
+    assert (needy.answer("twin"), len(needy.held())) == ("2", 2)
 
     needy.add_host(servers.host("b", warm=True))
     needy.servers["b"].stop(grace=0)
@@ -250,8 +268,8 @@ def test_two_projects_pin_different_scrapys_on_hosts_with_two_pythons(
     hosts = [servers.host("a", python=sys.executable), servers.host("b", python=oldest_python)]
     own = oldest_python.parents[1] / "lib"
     installed, rigs = set(own.rglob("*.*")), {}
-    for scrapy in ("2.13", "2.14"):
-        rig = rigs[scrapy] = Needy(tmp_path / scrapy, f"on{scrapy[2:]}", shared_redis, hosts)
+    for scrapy, where in (("2.13", hosts), ("2.14", hosts[1:])):
+        rig = rigs[scrapy] = Needy(tmp_path / scrapy, f"on{scrapy[2:]}", shared_redis, where)
         rig.ask(
             "import lxml.etree, scrapy, sys, twisted\n"
             f"assert scrapy.__version__.startswith('{scrapy}.')",  # In Scrapyd's listing too.
@@ -263,15 +281,14 @@ def test_two_projects_pin_different_scrapys_on_hosts_with_two_pythons(
     assert rigs["2.13"].answer("a") == str([sys.version_info.minor, "2.13", "5.4", True])
     assert rigs["2.13"].answer("b") == str([10, "2.13", "5.4", True])
     assert rigs["2.14"].answer("b") == str([10, "2.14", "5.4", True])
-    probed = rigs["2.14"].json("doctor")["versions"]
-    assert [probed[host]["scrapy"][:4] for host in "ab"] == ["2.14", "2.14"]
+    assert rigs["2.14"].json("doctor")["versions"]["b"]["scrapy"].startswith("2.14.")
     assert {path for path in set(own.rglob("*.*")) - installed if path.suffix != ".pyc"} == set()
 
 
 @pytest.mark.slow
 def test_an_earlier_release_with_packages_in_its_egg(needy, index, tmp_path):
     needy.write("requirements.txt", str(index.folder / "acme-1-py3-none-any.whl"))
-    needy.ask(
+    needy.ask(  # Such a release gave its packages to no child process.
         "import sys\nsys.path.append(__file__.rsplit('/', 2)[0])\nimport acme", "acme.VERSION"
     )
     Released(tmp_path / "released", "4c110f4").run(needy, "deploy")
