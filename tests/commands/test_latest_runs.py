@@ -93,7 +93,7 @@ def test_commands_look_at_and_steer_a_lone_worker(plain, site):
     traps = [f"/trap/{number}" for number in range(30)]
     site.routes = {"/0": links(*traps, "/gone", "/own", "/a", "/b", "/held")}
     times = []
-    site.routes |= dict.fromkeys(["/a", "/b"], lambda _: times.append(time.monotonic()) or links())
+    site.routes |= dict.fromkeys(["/a", "/b"], lambda got: times.append(got.arrived) or links())
     site.routes |= {path: links() for path in (*traps, "/own", "/held")}
     site.routes["/gone"] = Reply(status=404)
     site.hold("/held")
