@@ -20,6 +20,7 @@ from fleet.store.project.runs import Check, Run, RunKind, RunOutcome, Totals
 
 # The most pressing first.
 VERDICTS = ("running", "queued", "failed", "rejected", "stopped", "page limit", "done")
+DATE_HELD = "date-held"
 _OF_RUNNING = ("workers", "start_urls", "queue", "in_flight", "dupefilter")
 # An HTTP status is no mere figure.
 _FIGURE_OR_URL = re.compile(r"\w+://\S+|(?<!HTTP )(?<![\w.,])\d[\d.,]*")
@@ -186,7 +187,7 @@ def shown_findings(run: Run) -> list[Finding]:
     if run.gap and run.last_successes and run.is_good and not run.is_accepted:
         cause = f"{{last_success}} stays where it was, as {run.gap}."
         fix = "If it has all that you need, set that key, or accept it with `fleet runs --accept`."
-        recorded.insert(0, Finding("warning", "date-held", subject, cause, fix))
+        recorded.insert(0, Finding("warning", DATE_HELD, subject, cause, fix))
     return alone + recorded
 
 
