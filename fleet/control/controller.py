@@ -183,8 +183,9 @@ def as_it_stands(policy: Policy, run: Run) -> Run:
         outcome=ending.outcome,
         detail=ending.detail and redact(ending.detail),
         can_resume=ending.can_resume,
+        close_reason=ending.close_reason and redact(ending.close_reason),
     )
-    judged = with_verdict(ended, view, ending.close_reason)
+    judged = with_verdict(ended, view)
     return policy.after(with_findings(judged, of_crawl(view, Shown.RECORD)), ending)
 
 

@@ -82,7 +82,8 @@ def _progress(store: Store, series: str, seeded_from: str) -> tuple[float | None
 
 
 def _has_everything(run: Run) -> bool:
-    is_cut_short = run.outcome != "done" or (run.gap and not run.is_accepted)
+    """A spider's own CloseSpider is left to the checks, as many raise it at old pages."""
+    is_cut_short = run.outcome != "done" or (run.close_reason or "").startswith("closespider_")
     return run.is_good and run.has_fetched and run.is_whole and not is_cut_short
 
 

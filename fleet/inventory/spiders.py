@@ -152,7 +152,6 @@ class Spider:
     name: str
     enabled: Flag = True
     time_limit: Annotated[int | None, Table.duration] = None
-    finish_reasons: Texts = ()
     settings: Settings = field(default_factory=dict, repr=False)
     args: Args = field(default_factory=dict, repr=False)
     start_key: Text = None

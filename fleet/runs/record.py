@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from typing import Any
 
 from redis import ResponseError
@@ -29,7 +28,6 @@ from fleet.store.project.spiders import KEEP_ITEMS
 
 # Scrapy's stats that say how far a figure went, which no sum of workers does.
 _PEAKS = ("max", "elapsed_time_seconds", "finish_time", "memusage/startup")
-_GONE = ("HTTP 404", "HTTP 410")
 _SCHEDULE = "schedule "
 _WARNED_SPIDERS = 3
 _MANY_RECORDS = 2000
@@ -100,7 +98,7 @@ def with_details_so_far(snapshot: Snapshot, run: Run) -> Run:
     return with_details(run, view_of_run(snapshot, run)) if run.outcome == "running" else run
 
 
-def with_verdict(run: Run, view: CrawlView, close_reason: str | None) -> Run:
+def with_verdict(run: Run, view: CrawlView) -> Run:
     """What is kept of a run that has ended. It must have its outcome and its counts."""
     redact, run = view.inventory.redact, with_details(run, view)
 
@@ -122,21 +120,7 @@ def with_verdict(run: Run, view: CrawlView, close_reason: str | None) -> Run:
         may_lack_rows=view.may_lack_rows if run.ended_well else [],
         commonest_failure=next((redact(reason) for reason, _ in failures), None),
         has_item_list=run.kind == "run" and view.keys.items is not None,
-        gap=_gap(run, view, close_reason),
     )
-
-
-def _gap(run: Run, view: CrawlView, close_reason: str | None) -> str | None:
-    """Only the inventory can tell a spider that was banned from one that reached old pages."""
-    config = view.config
-    if close_reason and not any(fnmatchcase(close_reason, each) for each in config.finish_reasons):
-        cause = view.inventory.redact(f"it closed with the reason '{close_reason}'")
-        return f"{cause}, which is not in its finish_reasons"
-    failed = run.failed if run.failed_pages is None else run.failed_pages
-    if failed and config.expect.max_failed is None:
-        missed = failed - view.crawl.records.failures.count_of(_GONE)
-        return f"{missed:,} page(s) failed, and it has no expect.max_failed" if missed > 0 else None
-    return None
 
 
 def like(run: Run) -> str:

@@ -20,7 +20,6 @@ from fleet.store.project.runs import Check, Run, RunKind, RunOutcome, Totals
 
 # The most pressing first.
 VERDICTS = ("running", "queued", "failed", "rejected", "stopped", "page limit", "done")
-DATE_HELD = "date-held"
 _OF_RUNNING = ("workers", "start_urls", "queue", "in_flight", "dupefilter")
 # An HTTP status is no mere figure.
 _FIGURE_OR_URL = re.compile(r"\w+://\S+|(?<!HTTP )(?<![\w.,])\d[\d.,]*")
@@ -183,12 +182,7 @@ def shown_findings(run: Run) -> list[Finding]:
     subject = f"spider {run.spider}"
     alone = [Finding("warning", "one-worker", subject, run.why_alone)] if run.why_alone else []
     uncoded = [Finding("warning", "uncoded", subject, warning) for warning in run.warnings]
-    recorded = [f for f in recorded_findings(run) or uncoded if f.severity != "note"]
-    if run.gap and run.last_successes and run.is_good and not run.is_accepted:
-        cause = f"{{last_success}} stays where it was, as {run.gap}."
-        fix = "If it has all that you need, set that key, or accept it with `fleet runs --accept`."
-        recorded.insert(0, Finding("warning", DATE_HELD, subject, cause, fix))
-    return alone + recorded
+    return [*alone, *(f for f in recorded_findings(run) or uncoded if f.severity != "note")]
 
 
 def rejection(name: str, run_id: str, checks: list[Check], of_output: str = "") -> FleetError:

@@ -8,7 +8,7 @@ from fleet.results import Finding
 from fleet.runs.broken import is_output_overdue
 from fleet.runs.output import is_within_reach
 from fleet.runs.record import schedule_of
-from fleet.runs.report import DATE_HELD, RunStatus, Tally, grouped_by_reason, report, some_labels
+from fleet.runs.report import RunStatus, Tally, grouped_by_reason, report, some_labels
 from fleet.store.project.runs import Run
 from fleet.supervisor.events import RunsEnded, stamp
 
@@ -55,9 +55,6 @@ def runs_ended(fleet: Context, batch: Sequence[Run], now: float) -> RunsEnded:
     subject = schedule or (runs[0].spider if len(spiders) == 1 else f"{len(spiders):,} spiders")
     whose = f"schedule {schedule}" if schedule else subject
     lines = [f"{len(runs):,} run(s) of {whose} ended: {tally}.", *_reasons(runs)]
-    if held := [run for run in runs if any(each.check == DATE_HELD for each in run.findings)]:
-        names = some_labels(held, _NAMES_LENGTH)
-        lines.append(f"{{last_success}} did not move for {names}. `fleet runs --run ID` says why.")
     state = fleet.store.supervision.schedules().get(schedule) if schedule else None
     if state and state.due == batch[0].batch and state.left_out:
         lines.append(f"{state.left_out:,} more were left out, as their last runs were still going.")

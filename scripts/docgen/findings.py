@@ -20,8 +20,8 @@ intend. A **note** needs no action, so it never fails `--strict`, and only `doct
 its line names another command. A finding below is a warning unless it says otherwise.
 """
 _OF_RUNS = """\
-Three more codes come only from a run's record. `date-held` says why `{last_success}` did not move,
-`one-worker` why a run was not shared, and `uncoded` is any warning that an earlier fleet recorded.
+Two more codes come only from a run's record, and have an empty `fix`. `one-worker` says why a run
+was not shared, and `uncoded` is any warning that an earlier fleet recorded.
 """
 _REFUSED = Shown.REFUSED | Shown.REFUSED_UNLESS_FRESH
 _SECTIONS = {

@@ -106,7 +106,7 @@ def test_no_night_is_skipped(plain, monkeypatch):
     forget_run(nights.fleet, night(2, 0))
     early = night(4, 2, checks=MISSED)
     night(5, 2, outcome="page limit")
-    night(6, 2, gap="it closed with the reason 'closespider_timeout'")
+    night(6, 2, close_reason="closespider_timeout")
     night(7, 2, pages=0)
     night(8, 2, may_lack_rows=["Pipeline"])
     night(9, 2, output=Output("sqlite:///a.db", step="closed", refused=1))
@@ -118,35 +118,20 @@ def test_no_night_is_skipped(plain, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_run_that_may_have_missed_pages_holds_the_date_and_the_days_file_loses_nothing(
-    plain, web
-):
-    pages = {"/0": links("/1", "/404"), "/1": Reply("close"), "/404": Reply(status=404)}
+def test_a_good_run_moves_the_date_and_the_days_file_loses_nothing(plain, web):
+    pages = {"/0": links("/1", "/404"), "/1": Reply("close")}
     url = web(lambda request: pages.get(request.path, Reply(status=404))).url
-    table = plain.config["spiders"]["touchy"] = {"args": {"since": "{last_success|2020-01-01}"}}
+    plain.config["spiders"]["touchy"] = {"args": {"since": "{last_success|2020-01-01}"}}
 
-    def night():
-        command = "run", "touchy", "-a", f"url={url}/0", "-o", "{date:%%}.jsonl"
+    def night(*options):
+        command = "run", "touchy", "-a", f"url={url}/0", "-o", "{date:%%}.jsonl", *options
         [run] = plain.json(*command)["runs"]
-        held = [each["cause"] for each in run["findings"] if each["check"] == "date-held"]
-        return run | {"held": "".join(held), "rows": len(Path("%.jsonl").read_text().splitlines())}
+        return run["args"]["since"], run["items"], len(Path("%.jsonl").read_text().splitlines())
 
-    assert "'seen enough', which is not in its finish_reasons" in night()["held"]
-    table["finish_reasons"] = ["seen *"]
-    whole = night()
-    assert (whole["args"]["since"], whole["held"], whole["rows"]) == ("2020-01-01", "", 2)
-
-    pages |= {"/0": links("/1", "/2", "/404"), "/1": Reply("raise"), "/2": links()}
-    holed = night()
-    assert holed["args"]["since"] > "2020-01-01" and "1 page(s) failed" in holed["held"]
-    assert holed["rows"] == whole["rows"] + holed["items"]
-    store = fleet_of(plain).store
-    series = like(store.runs.find(holed["id"]))
-    held_at, _ = store.series.progress(series)
-    plain.run("runs", "--accept", holed["id"])
-    assert store.series.progress(series)[0] > held_at
-    table["expect"] = {"max_failed": 0.9}
-    assert night()["held"] == ""
+    assert night("-s", "CLOSESPIDER_ITEMCOUNT=1")[0] == "2020-01-01"
+    assert night() == ("2020-01-01", 2, 2)  # The spider raises CloseSpider.
+    since, items, rows = night()
+    assert since > "2020-01-01" and (items, rows) == (2, 4)
 
 
 def test_a_good_run_of_an_earlier_fleet_is_the_last_success(plain, monkeypatch):

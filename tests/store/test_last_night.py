@@ -263,11 +263,9 @@ def test_a_schedule_alerts_on_its_lasting_crawl_and_on_what_it_left_out(rig, add
     assert (alert["schedule"], [run["id"] for run in alert["runs"]]) == ("news", [crawl.id])
 
     rig.config["schedules"] = {"nightly": {"command": "run", "spiders": "all", "cron": "@yearly"}}
-    held = {"gap": "it closed", "dates": {"{last_success}": "2026-01-01"}}
-    due = add("c", command="schedule nightly", **held).batch
+    due = add("c", command="schedule nightly").batch
     state = ScheduleState(due=due, outcome="started", detail="Left out d.", left_out=1)
     store.supervision.save_schedule("nightly", state)
     [alert] = alerts()
     assert "1 more were left out" in alert["message"]
-    assert "{last_success} did not move for c." in alert["message"]
     assert "nightly: Left out d." in rig.run("schedules").stdout

@@ -74,10 +74,6 @@ class Failures:
         found: Any = client.zrevrange(key, 0, limit - 1, withscores=True)
         return [(reason.decode(), int(count)) for reason, count in found]
 
-    def count_of(self, reasons: Sequence[str]) -> int:
-        counts: Any = self._script.client.zmscore(self._script.names.failure_reasons, [*reasons])
-        return int(sum(filter(None, counts)))
-
     def count_files(self) -> int:
         client, key = self._script.client, self._script.names.failure_reasons
         return sum(int(count) for _, count in client.zscan_iter(key, f"{FILE_PREFIX}*"))

@@ -139,7 +139,7 @@ class Run(Record, Totals, Arguments):
 
     failed_pages: int | None = None  # Without the files and images that are among `failed`.
     commonest_failure: str | None = None
-    gap: str | None = None  # Why it may have missed pages, even if it is good.
+    close_reason: str | None = None  # Of one that is done, if its spider closed early.
     retried: int = 0  # Failed pages that were put back, and so count in `pages` again.
     base: dict[str, int] = field(default_factory=dict)
     is_resumed: bool = False
