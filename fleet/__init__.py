@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from fleet.commands.doctor import Diagnosis
     from fleet.commands.failures import Failed, Retried
     from fleet.commands.jobs import Jobs, Logs
+    from fleet.commands.pages import KeptPage, Pages
     from fleet.commands.queue import Excluded, Forgotten, QueueReport
     from fleet.commands.releases import Deployed, ReleaseList, Undeployed
     from fleet.commands.runs import Ran, RunList, Tried
@@ -35,9 +36,11 @@ __all__ = [
     "Forgotten",
     "HostError",
     "Jobs",
+    "KeptPage",
     "Listener",
     "LockedError",
     "Logs",
+    "Pages",
     "QueueReport",
     "Ran",
     "ReleaseList",

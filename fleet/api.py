@@ -37,6 +37,7 @@ from fleet.commands.doctor import Diagnosis, doctor
 from fleet.commands.failures import Failed, Retried, failed, retry
 from fleet.commands.items import ItemOutput, read_items
 from fleet.commands.jobs import Jobs, Logs, list_jobs, read_logs
+from fleet.commands.pages import KeptPage, PageQuery, Pages, query_pages
 from fleet.commands.queue import (
     Excluded,
     Forgotten,
@@ -101,6 +102,7 @@ from fleet.outputs.exporter import Exported
 from fleet.runs.lookup import required
 from fleet.runs.queue import RunOptions
 from fleet.seeds import read_seeds
+from fleet.store.crawl.kept import ALL_PAGES, KEEP_PAGES
 from fleet.store.crawl.lines import Sort
 
 
@@ -230,6 +232,7 @@ class Fleet(Context):
         retries: Annotated[int, Count(0, MAX_RETRIES)] = 0,
         priority: Annotated[int, PRIORITY] = 0,
         time_limit: Duration | None = None,
+        keep_pages: bool = False,
         output: File | None = None,
         detach: bool = False,
         timeout: Timeout = None,
@@ -246,7 +249,7 @@ class Fleet(Context):
         options = RunOptions(
             spiders=names,
             args=pairs(args),
-            settings=pairs(settings),
+            settings=pairs(settings) | ({KEEP_PAGES: ALL_PAGES} if keep_pages else {}),
             each={name: texts(values) for name, values in (each or {}).items()},
             workers=workers,
             max_pages=max_pages,
@@ -461,6 +464,22 @@ class Fleet(Context):
     ) -> Failed:
         """The failed seeds and requests, by reason."""
         return failed(self, spider, reason, limit, run)
+
+    @_command
+    def pages(
+        self,
+        spider: str | None = None,
+        *,
+        run: str | None = None,
+        url: str | None = None,
+        id: str | None = None,
+        output: File | None = None,
+        overwrite: bool = False,
+        limit: Limit = None,
+    ) -> Pages | KeptPage:
+        """A run's kept pages, or the one with this `url` or `id`. `output` is a WARC file."""
+        path = None if output is None else Path(output)
+        return query_pages(self, PageQuery(spider, run, url, id, path, overwrite, limit))
 
     @_command
     def retry(

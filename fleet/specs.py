@@ -18,6 +18,7 @@ from fleet.store.crawl import cookies
 from fleet.store.crawl.coverage import EXPECTED_FIELDS, UNIQUE
 from fleet.store.crawl.failures import SITE_BUDGET
 from fleet.store.crawl.frontier import Dupefilter
+from fleet.store.crawl.kept import KEEP_PAGES
 from fleet.store.crawl.politeness import (
     BAN_SETTING,
     EVERY_SITE,
@@ -185,6 +186,7 @@ def _setting_layers(inventory: Inventory, spider: str, host: Host | None) -> Lay
         "defaults": inventory.default_settings,
         **{f"spiders.{name}.settings": tables.alone[name].settings for name in tables.of(spider)},
         "keep_items": {KEEP_ITEMS: True} if inventory.spider(spider).keep_items else {},
+        "keep_pages": {KEEP_PAGES: runs} if (runs := inventory.spider(spider).keep_pages) else {},
         "host": host.settings if host else {},
     }
 

@@ -38,6 +38,7 @@ SECTIONS = {
     "Inspect, steer and repair": {
         "failed": "List failed requests, by reason.",
         "retry": "Put failed requests back in the queue.",
+        "pages": "List, show or export the pages that a run has kept.",
         "queue": "Show the next requests, top domains and memory.",
         "sites": "Show each site's queue, pages, failures and state.",
         "throttle": "Show or change the fleet-wide rate limit for each site.",
@@ -72,6 +73,7 @@ MODULES = {
     "status": ("status", "wait"),
     "queue": ("seed", "queue", "forget", "exclude"),
     "failures": ("failed", "retry"),
+    "pages": ("pages",),
     "sites": ("sites", "throttle"),
     "jobs": ("jobs", "logs"),
     "supervisor": ("supervise", "schedules"),

@@ -11,6 +11,7 @@ from fleet.errors import UsageError, suggest
 from fleet.results import Result
 from fleet.runs.lookup import chosen_crawl, refuse_without_run, shown_crawl
 from fleet.runs.output import resumed_output
+from fleet.runs.pages import pages_of, run_of_crawl
 from fleet.store.crawl.failures import matches
 from fleet.store.project.runs import Run
 
@@ -22,6 +23,7 @@ class Failed(Result):
     reasons: list[Reason]
     retryable: int = 0
     run: str | None = None
+    kept_pages: int = 0
 
 
 def failed(
@@ -35,7 +37,9 @@ def failed(
     reasons = reasons_of(crawl, reason, limit)
     retryable = sum(group.retryable for group in reasons)
     total = sum(group.count for group in reasons)
-    return Failed(crawl.name, total, reasons, retryable, crawl.run_id)
+    latest = run_of_crawl(crawl)
+    kept = pages_of(fleet, latest).count()[0] if latest else 0
+    return Failed(crawl.name, total, reasons, retryable, crawl.run_id, kept)
 
 
 @dataclass(frozen=True)

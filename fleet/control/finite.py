@@ -27,6 +27,7 @@ from fleet.jobs.status import Slot, describe_deaths
 from fleet.runs.broken import rows_lost
 from fleet.runs.losses import give_up_attempt, has_lost_results
 from fleet.runs.placement import FreeSlots, in_turn, is_stranded
+from fleet.runs.record import keep_pages_for
 from fleet.runs.rules import copy_rules
 from fleet.scrapyd import HostError
 from fleet.specs import wanted_dupefilter
@@ -352,5 +353,6 @@ def _prepared(snapshot: Snapshot, before: Run, run: Run) -> Crawl:
         fleet.store.runs.copy_seeds(run.crawl_of(SEEDS_ATTEMPT), crawl.id)
         crawl.records.use_dupefilter(wanted_dupefilter(crawl.config))
     copy_rules(crawl)
+    keep_pages_for(crawl, run, is_new=not run.resumes)
     crawl.records.end_when(done=True, more_pages=run.max_pages)
     return crawl

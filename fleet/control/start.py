@@ -16,7 +16,7 @@ from fleet.names import new_run_id
 from fleet.placeholders import Times
 from fleet.redaction import MASK, is_secret
 from fleet.results import values_of
-from fleet.runs.record import prune, totals, with_counts
+from fleet.runs.record import keep_pages_for, prune, totals, with_counts
 from fleet.seeds import SeedInput, Spool
 from fleet.specs import wanted_dupefilter
 from fleet.store.advice import cannot_keep_unique
@@ -110,16 +110,14 @@ def begin(
         fleet.listener.tell("A new crawl begins, as its project does not persist the last one.")
         options = replace(options, fresh=True)
     run = _next_run(view, earlier, fresh=options.fresh)
-    seeded, resumes = _prepare(view, options, seeds, is_new_run=not run.revision)
+    seeded, resumes = _prepare(view, options, seeds, run)
     run = replace(run, is_resumed=run.is_resumed or resumes)
     _record_start(view, run)
     warn_of(fleet, prune(fleet, [view.name]))
     return run, seeded
 
 
-def _prepare(
-    view: CrawlView, options: StartOptions, seeds: Spool, *, is_new_run: bool
-) -> tuple[Seeded, bool]:
+def _prepare(view: CrawlView, options: StartOptions, seeds: Spool, run: Run) -> tuple[Seeded, bool]:
     """Check everything first, and then clear, seed and set the crawl's end as asked.
 
     Also returns whether this resumes a crawl that had paused or ended.
@@ -150,8 +148,9 @@ def _prepare(
     if view.counts.close_limit or not view.workers:
         records.restart_close_limits(view.counts)
     records.note_start(view.counts)
-    if is_new_run:  # Before the seeds, as idle workers take them at once.
+    if not run.revision:  # A new one. Before the seeds, as idle workers take them at once.
         records.coverage.clear()
+    keep_pages_for(view.crawl, run, is_new=not run.revision)
     seeded = Seeder(fleet, target, seeds, once=True).run() if target else Seeded(view.name)
     starts_over = not (view.keys.queue or view.workers)  # Its queue ended with its workers.
     if reopened or starts_over or (seeded.added and not view.has_work):

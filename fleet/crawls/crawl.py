@@ -12,6 +12,7 @@ from fleet.context import Context
 from fleet.errors import UsageError
 from fleet.inventory import Spider
 from fleet.jobs.snapshot import Snapshot
+from fleet.storage.pages import KeptPages
 from fleet.store.crawl.records import Counts, CrawlRecords
 from fleet.store.files import parcels_of
 from fleet.store.project.runs import Run
@@ -153,6 +154,8 @@ class Crawl:
         )
         self.forget_files()
         store.slots.forget(self.id, hosts)
+        if self.run:
+            KeptPages(store, self.fleet.storage, self.id, self.run.id).delete()
         if self.attempt == SEEDS_ATTEMPT:  # Which lasts for as long as another may follow.
             store.runs.forget_deliveries(self.id)
 

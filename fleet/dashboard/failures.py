@@ -3,15 +3,20 @@
 import math
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 
+from fleet.commands.pages import PageRow
 from fleet.crawls.crawl import Crawl
-from fleet.crawls.failures import FailedRequest
+from fleet.crawls.failures import FailedPages, FailedRequest
+from fleet.runs.pages import pages_of, run_of_crawl
+from fleet.storage import StorageError
 from fleet.store.crawl.failures import Failure
 from fleet.store.crawl.history import History
 
 PAGE_SIZE = 10
 REASONS = 30
+SAMPLES = 50
 # A list can have 100,000 failures, and must be read whole to be sorted. So the longer it is, the
 # longer it is kept: a second for each so many.
 _FAILURES_PER_SECOND = 5000
@@ -70,11 +75,36 @@ def failure_page(crawl: Crawl, lists: FailureLists, reason: str | None, page: in
         listed = len(failures)
     pages = max(1, math.ceil(listed / PAGE_SIZE))
     page = min(page, pages)
-    skipped = (page - 1) * PAGE_SIZE
+    skipped, kept = (page - 1) * PAGE_SIZE, FailedPages(crawl)
     rows = [
-        FailureRow(reason=redact(failure.reason), **vars(FailedRequest.of(failure, redact)))
+        FailureRow(reason=redact(failure.reason), **vars(FailedRequest.of(failure, kept)))
         for failure in failures[skipped : skipped + PAGE_SIZE]
     ]
     reasons = [(redact(name), count) for name, count in stored.commonest_reasons(REASONS)]
     unlisted = sum(n for name, n in stored.unlisted().items() if reason in (None, redact(name)))
     return FailurePage(reasons, listed, unlisted, page, pages, skipped, rows)
+
+
+@dataclass(frozen=True)
+class KeptView:
+    """Of the `kept` pages, `samples` has those that went wrong, once the reader has asked."""
+
+    run: str
+    kept: int
+    samples: list[PageRow] | None = None
+    error: str | None = None
+
+
+def kept_view(crawl: Crawl, *, with_samples: bool) -> KeptView | None:
+    """Only the samples need more than Redis."""
+    if (run := run_of_crawl(crawl)) is None:
+        return None
+    pages = pages_of(crawl.fleet, run)
+    view = KeptView(run.id, pages.count()[0])
+    if not with_samples:
+        return view
+    try:
+        samples = islice(pages.entries(only_samples=True), SAMPLES)
+        return replace(view, samples=[PageRow.of(crawl.fleet, entry) for entry in samples])
+    except StorageError as error:
+        return replace(view, error=str(error))

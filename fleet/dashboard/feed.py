@@ -65,7 +65,7 @@ class Feed:
         self.stale_after = 2 * interval + slowest_host + fleet.inventory.redis.timeout
         self.problem: str | None = None
         self.failure_lists = FailureLists()
-        self._fleet = fleet
+        self.fleet = fleet
         self._reading: Reading | None = None
         self._next_look = time.monotonic()
         self._is_wanted = False
@@ -99,23 +99,23 @@ class Feed:
 
     def _look(self) -> None:
         try:
-            self._fleet = self._fleet.rediscovered()
-            with self._fleet.explaining_redis():
-                snapshot = take_snapshot(self._fleet, redis_optional=True)
+            self.fleet = self.fleet.rediscovered()
+            with self.fleet.explaining_redis():
+                snapshot = take_snapshot(self.fleet, redis_optional=True)
                 self._reading = Reading(snapshot, self._known, self._warn_once)
             self.problem = None
         except Exception as error:  # Whatever it was, the next look may succeed.
             problem = self._said(error)
             if problem != self.problem:
-                self._fleet.listener.warn(problem)
+                self.fleet.listener.warn(problem)
             self.problem = problem
 
     def _warn_once(self, error: Exception) -> None:
         # Not its text, which can differ each time.
         if (kind := type(error).__name__) not in self._unreadable:
             self._unreadable.add(kind)
-            self._fleet.listener.warn(f"Cannot read a part of the page: {self._said(error)}")
+            self.fleet.listener.warn(f"Cannot read a part of the page: {self._said(error)}")
 
     def _said(self, error: Exception) -> str:
         said = str(error) if isinstance(error, FleetError) else repr(error)
-        return self._fleet.inventory.redact(said)
+        return self.fleet.inventory.redact(said)

@@ -10,7 +10,7 @@ from fleet.crawls.crawl import Crawl
 from fleet.crawls.status import SpiderStatus
 from fleet.crawls.view import look
 from fleet.dashboard.activity import activity
-from fleet.dashboard.failures import FailureLists, failure_page
+from fleet.dashboard.failures import FailureLists, failure_page, kept_view
 from fleet.dashboard.feed import Reading
 from fleet.dashboard.overview import LatestOfEach, Night, SpiderRow, last_night, spider_rows
 from fleet.dashboard.runs import RunHistory, default_run, runs_view
@@ -158,12 +158,15 @@ def _of_crawl(
     reason, page = asked.get("reason") or None, _page_number(asked.get("page", ""))
     read_activity = partial(activity, fleet, crawl.id, crawl.keys, span, has_ended=has_ended)
     read_failures = partial(failure_page, crawl, lists, reason, page)
+    is_open = bool(asked.get("kept"))
+    read_kept = partial(kept_view, crawl, with_samples=is_open)
     return {
         "has_crawl": True,
         "of_run": crawl.run_id,
         "sites": sites,
         "activity": reading.once(("activity", crawl.id, span), read_activity),
         "failures": reading.once(("failures", crawl.id, reason, page), read_failures),
+        "kept": reading.once(("kept", crawl.id, is_open), read_kept),
     }
 
 

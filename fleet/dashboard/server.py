@@ -16,6 +16,7 @@ from prometheus_client.exposition import choose_encoder
 from waitress.server import create_server
 
 from fleet.api import Fleet
+from fleet.commands.pages import page_with_id
 from fleet.dashboard.feed import Feed, Reading
 from fleet.dashboard.metrics import StatusCollector
 from fleet.dashboard.page import page_view
@@ -112,6 +113,16 @@ def create_app(feed: Feed, access: Access) -> Flask:
         timing = {"interval": feed.interval, "stale_after": feed.stale_after}
         view = page_view(reading, feed.failure_lists, request.args) if reading else {}
         return _compressed(_json({"problem": feed.problem, **timing, **view}))
+
+    @app.get("/source")
+    def source() -> Response:
+        """As text, whatever the site called it, and with nothing allowed to run."""
+        try:
+            with feed.fleet.explaining_redis():
+                text = page_with_id(feed.fleet, None, request.args.get("id", "")).text
+        except FleetError as error:
+            return _refusal(404, str(error))
+        return _compressed(Response(text, mimetype="text/plain"))
 
     @app.get("/api/status")
     def api_status() -> Response:

@@ -90,7 +90,7 @@ def read_hosts(entries: Table, defaults: dict[str, Any]) -> tuple[Host, ...]:
 
 
 def _hosts_of_entry(name: str, table: Table, defaults: dict[str, Any]) -> list[Host]:
-    table.allow(keys_of("hosts", "defaults") - {"expect"})
+    table.allow(keys_of("hosts", "defaults") - {"expect", "keep_pages"})
     urls, discovers = _urls_in_range(table), table.choice("discover", ("dns",))
     if urls and discovers:
         raise table.error("discover", "cannot go with a range in url", "Remove one of them.")

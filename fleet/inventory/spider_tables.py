@@ -8,12 +8,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from fleet.inventory.spiders import Spider, check_merged, check_table, read_expect, read_spider
+from fleet.inventory.spiders import (
+    Spider,
+    check_merged,
+    check_table,
+    read_expect,
+    read_keep_pages,
+    read_spider,
+)
 from fleet.inventory.table import Table
 
 _WILDCARD = re.compile(r"[*?]|\[.+?\]")
 # Those of [defaults] that are about spiders, and not about hosts.
-_DEFAULT_KEYS = ("expect", "settings", "proxy", "env", "env_file")
+_DEFAULT_KEYS = ("expect", "keep_pages", "settings", "proxy", "env", "env_file")
 # One of their values may be a table too, which is replaced as a whole.
 _FREE_FORM = ("settings", "args", "env")
 
@@ -50,7 +57,11 @@ class SpiderTables:
     @classmethod
     def read(cls, defaults: Table, tables: Mapping[str, Table], *, on_cluster: bool) -> Self:
         alone = {name: read_spider(name, table) for name, table in tables.items()}
-        read = cls(alone, Spider("", expect=read_expect(defaults, "expect")), defaults, tables)
+        expect, keep_pages = (
+            read_expect(defaults, "expect"),
+            read_keep_pages(defaults, "keep_pages"),
+        )
+        read = cls(alone, Spider("", expect=expect, keep_pages=keep_pages or 0), defaults, tables)
         check_merged(read.base, defaults)
         for name, table in tables.items():
             check_table(read.merged(name), table, is_glob=is_glob(name), on_cluster=on_cluster)

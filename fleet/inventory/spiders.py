@@ -19,6 +19,8 @@ GIVE_UP_SECONDS = 600
 # A Redis string holds 512 MB, and the filter's count takes 64 bits of that.
 MAX_BITS = 2**32 - 64
 MAX_FILLED = 200
+# For how many runs `keep_pages = true` keeps them.
+RUNS_WITH_PAGES = 3
 MAX_PATH_PARTS = 20
 MIN_RATE, MAX_RATE = 0.0001, 100_000
 RATE_FORM = f'a number of requests a second from {MIN_RATE} to {MAX_RATE}, or "unlimited"'
@@ -128,6 +130,18 @@ def _unique(spider: Table, key: str) -> tuple[str, ...]:
     return tuple(sorted(set(paths)))
 
 
+def read_keep_pages(table: Table, key: str) -> int | None:
+    """For how many runs."""
+    if key not in table:
+        return None
+    if isinstance(written := table.as_written(key)[0], bool):
+        return RUNS_WITH_PAGES * written
+    try:
+        return table.count(key, 0, 100_000)
+    except UsageError:
+        raise table.error(key, "must be true, false or a number of runs") from None
+
+
 def _rate(table: Table, key: str) -> float | None:
     text = table.number_or_word(key)
     rate = None if text is None else parse_rate(text)
@@ -170,6 +184,7 @@ class Spider:
     recrawl_after: Annotated[int | None, Table.duration] = None
     shared_keys: Flag = False
     keep_items: Flag = False
+    keep_pages: Annotated[int, read_keep_pages] = 0
     share: Flag = False
     cookies: Annotated[str, choice("shared", "per_worker")] = "shared"
     give_up_after: Annotated[int, Table.duration] = GIVE_UP_SECONDS

@@ -14,6 +14,7 @@ from fleet.errors import UsageError, suggest
 from fleet.inventory.hosts import Host, Workers, worker_count
 from fleet.inventory.schema import keys_of
 from fleet.inventory.settings import masked_parts, refuse_bad_dates, refuse_reserved
+from fleet.inventory.spiders import read_keep_pages
 from fleet.inventory.table import (
     Flag,
     Seconds,
@@ -180,6 +181,7 @@ class Schedule:
     table: Text = None
     overwrite: Flag = False
     append: Flag = False
+    keep_pages: Annotated[int | None, read_keep_pages] = None
 
     @property
     def rule(self) -> str:

@@ -18,7 +18,8 @@ from fleet.jobs.workers import feed_files
 from fleet.names import series_name
 from fleet.results import Finding
 from fleet.runs.broken import is_output_overdue, why_broken
-from fleet.runs.verdict import judged, remembering
+from fleet.runs.pages import pages_of, prune_pages, runs_to_keep, sampled_urls
+from fleet.runs.verdict import checked_fields, judged, remembering
 from fleet.store import Store
 from fleet.store.crawl.failures import RETRIED
 from fleet.store.lock import Lock
@@ -102,9 +103,15 @@ def with_verdict(run: Run, view: CrawlView) -> Run:
     """What is kept of a run that has ended. It must have its outcome and its counts."""
     redact, run = view.inventory.redact, with_details(run, view)
 
-    def lacking(name: str) -> list[str]:
-        return list(map(redact, view.crawl.records.coverage.lacking(name)))
+    pages = pages_of(view.crawl.fleet, run)
+    kept, unkept = pages.count()
 
+    def lacking(name: str) -> list[str]:
+        """Those that were kept come first, as they can be looked at."""
+        urls = [*sampled_urls(pages, name), *view.crawl.records.coverage.lacking(name)]
+        return list(dict.fromkeys(map(redact, urls)))
+
+    run = replace(run, kept_pages=kept, unkept_pages=unkept)
     run = replace(run, checks=[], built_in=[], failed_pages=_failed_pages(run, view))
     if run.ended_well and run.has_fetched:
         store = view.crawl.fleet.store
@@ -121,6 +128,12 @@ def with_verdict(run: Run, view: CrawlView) -> Run:
         commonest_failure=next((redact(reason) for reason, _ in failures), None),
         has_item_list=run.kind == "run" and view.keys.items is not None,
     )
+
+
+def keep_pages_for(crawl: Crawl, run: Run, *, is_new: bool) -> None:
+    """Before its workers have any work."""
+    checked = checked_fields(crawl.config.expect, crawl.fleet.store.series.good_runs(like(run)))
+    crawl.records.kept.keep_for(run.id, checked, is_new=is_new)
 
 
 def like(run: Run) -> str:
@@ -183,6 +196,10 @@ class Series:
                 return found
         return None
 
+    def alike(self, run: Run) -> list[Run]:
+        """The latest first."""
+        return list(self._runs.get(self._ids.get(like(run), ())).values())
+
     def save_index(self) -> None:
         if self.unnoted:
             with suppress(ResponseError):  # A full or read-only Redis only makes this slower.
@@ -212,6 +229,8 @@ def note_as_baseline(store: Store, run: Run) -> None:
 def wrap_up(fleet: Context, run: Run) -> None:
     """Once it has ended, and again when its output is written or it is accepted."""
     note_success(fleet.store, run)
+    if not run.is_going and (keep := runs_to_keep(fleet, run)):
+        prune_pages(fleet, Series(fleet.store, run.spider).alike(run), keep)
     if run.is_going or run.kind == "start":
         return
     spent = [] if _may_be_repeated(run) else [run]
@@ -319,4 +338,6 @@ def forget_run(fleet: Context, run: Run) -> None:
     """Its record goes last, so that an interruption leaves no key that nothing names."""
     for attempt in range(max(1, run.attempts) + 1) if run.kind == "run" else ():
         Crawl.of_run(fleet, run, attempt).delete()
+    if run.kind == "start":
+        pages_of(fleet, run).delete()
     fleet.store.runs.forget(run)

@@ -72,6 +72,8 @@ class RunStatus(Assessment):
     rejected: bool = False
     broken: bool = False
     reason: str | None = None
+    kept_pages: int = 0
+    unkept_pages: int = 0
     stats: dict[str, Any] | None = None
 
     @property
@@ -182,7 +184,18 @@ def shown_findings(run: Run) -> list[Finding]:
     subject = f"spider {run.spider}"
     alone = [Finding("warning", "one-worker", subject, run.why_alone)] if run.why_alone else []
     uncoded = [Finding("warning", "uncoded", subject, warning) for warning in run.warnings]
-    return [*alone, *(f for f in recorded_findings(run) or uncoded if f.severity != "note")]
+    recorded = [f for f in recorded_findings(run) or uncoded if f.severity != "note"]
+    return alone + recorded + _unkept_pages(run)
+
+
+def _unkept_pages(run: Run) -> list[Finding]:
+    cause = (
+        f"{run.unkept_pages:,} of its pages could not be kept, as storage was full, slow or down, "
+        "or a worker died."
+    )
+    fix = "`fleet doctor` tries storage, and max_size under [storage] gives it more room."
+    finding = Finding("warning", "pages-not-kept", f"spider {run.spider}", cause, fix)
+    return [finding] if run.unkept_pages else []
 
 
 def rejection(name: str, run_id: str, checks: list[Check], of_output: str = "") -> FleetError:
@@ -272,6 +285,8 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
         rejected=run.is_rejected,
         broken=reason is not None,
         reason=reason,
+        kept_pages=run.kept_pages,
+        unkept_pages=run.unkept_pages,
         stats={
             name: redact(value) if isinstance(value, str) else value
             for name, value in run.stats.items()

@@ -59,6 +59,13 @@ def judged(
     return replace(run, checks=asked + built_in, built_in=[check.name for check in built_in])
 
 
+def checked_fields(expect: Expect, good: GoodRuns) -> list[str]:
+    """Those that the next run will be judged by, if it is not cut off at a page limit."""
+    expected = [name for name, least in expect.filled.items() if least]
+    usual = _usual_fields([each for each in good.latest if each.page_limit is None])
+    return expected + [name for name, _ in usual if name not in expect.filled]
+
+
 def remembering(good: GoodRuns, run: Run) -> GoodRuns:
     """With this good run as the latest."""
     limit = run.max_pages or run.pages if run.outcome == "page limit" else None

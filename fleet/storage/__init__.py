@@ -76,11 +76,20 @@ class Storage:
         self._backends: dict[str, Backend] = {}
         self._down: dict[str, tuple[float, str]] = {}
 
-    def put(self, name: str, data: bytes, *, evictable: bool = False, share: float = 1) -> None:
+    def put(
+        self,
+        name: str,
+        data: bytes,
+        *,
+        evictable: bool = False,
+        favoured: bool = False,
+        share: float = 1,
+    ) -> None:
         """It appears whole or not at all, in place of any blob of that name.
 
         To make room, evictable blobs go, the oldest first. Any other stays until it is deleted.
-        Storage counts as full if those others would take more than this `share` of it.
+        Those that are also `favoured` go last, while they take no more than a quarter of the room.
+        Storage counts as full if those that stay would take more than this `share` of it.
         """
         blob = Blob.new(len(data), self.place)
         with self._reaching(self.place):
@@ -94,7 +103,7 @@ class Storage:
                 with suppress(RedisError):  # It is then given up when it is overdue.
                     self._blobs.abandon(blob)
                 raise
-            if not self._blobs.commit(blob, name, evictable=evictable):
+            if not self._blobs.commit(blob, name, evictable=evictable, favoured=favoured):
                 raise TimeoutError("a write took too long")
 
     def get(self, name: str, start: int = 0, length: int | None = None) -> bytes | None:
@@ -140,7 +149,7 @@ class Storage:
     def give_way(self) -> None:
         """Evict what Redis holds, as far as crawls have come to need its memory."""
         with self._reaching(REDIS):
-            has_any = self._blobs.usage()[REDIS]["evictable"]
+            has_any = any(map(self._blobs.usage()[REDIS].get, ("evictable", "favoured")))
             if has_any and (allowed := self._blobs.memory_allowed()) is not None:
                 self._blobs.trim(REDIS, allowed)
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from .crawl.failures import SITE_BUDGET
+from .crawl.kept import keeps_all
 from .crawl.politeness import BAN_SETTING, LIMITS_SETTING
 from .project.spiders import PROXY_SETTING, SpiderInfo
 
@@ -69,6 +70,7 @@ def unenforceable(
         "rate_limit": any((json.loads(limits) if isinstance(limits, str) else limits).values()),
         "ban": settings.get(BAN_SETTING),
         "max_pages_per_site": settings.get(SITE_BUDGET),
+        "keep_pages": keeps_all(settings),
     }
     keys = [key for key, value in is_set.items() if value]
     if info.leases or not (keys or steered_by):

@@ -176,6 +176,9 @@ class CrawlNames:
             prefix + "start-sent",
         )
 
+    def kept(self, run_id: str) -> str:
+        return f"{self.prefix}kept:{run_id}"
+
     def parked(self, line: str) -> str:
         return f"{self.prefix}parked:{line}"
 

@@ -23,6 +23,7 @@ from fleet.runs.queue import Occasion, RunOptions
 from fleet.runs.record import schedule_command
 from fleet.runs.report import report, some_labels
 from fleet.seeds import SeedInput, read_seeds
+from fleet.store.crawl.kept import KEEP_PAGES
 from fleet.store.project.runs import Output, Run
 from fleet.store.project.supervision import ScheduleOutcome, ScheduleState
 from fleet.supervisor.events import EventHandler, for_targets, stamp
@@ -138,7 +139,7 @@ def _queue_runs(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> Sched
     options = RunOptions(
         spiders=schedule.spiders,
         args=schedule.args,
-        settings=schedule.settings,
+        settings=_settings(schedule),
         each=schedule.each,
         workers=int(schedule.workers or 1),
         max_pages=schedule.max_pages,
@@ -216,6 +217,11 @@ def _start(fleet: Fleet, schedule: Schedule, state: ScheduleState, planned: Run)
     return fleet.inventory.redact(summary.strip())
 
 
+def _settings(schedule: Schedule) -> dict[str, str]:
+    keep = {} if schedule.keep_pages is None else {KEEP_PAGES: str(schedule.keep_pages)}
+    return {**schedule.settings, **keep}
+
+
 def _output(schedule: Schedule) -> Output | None:
     if not schedule.output:
         return None
@@ -225,7 +231,7 @@ def _output(schedule: Schedule) -> Output | None:
 
 def _planned(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> Run:
     """Like the run that `start` is going to make, with its output and the settings for that."""
-    args, settings = dict(schedule.args), dict(schedule.settings)
+    args, settings = dict(schedule.args), _settings(schedule)
     like = Run(new_run_id(), schedule.spider, 0, args=args, settings=settings)
     like = dated_run(fleet, like, _occasion(fleet, schedule, state).times)
     return _with_output(fleet, schedule, state, like)

@@ -1,16 +1,18 @@
 """A job's passwords, from its egg or given by a flag: looking them up, and masking them."""
 
+import hashlib
 import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TextIO
-from urllib.parse import unquote
+from urllib.parse import quote, quote_plus, unquote
 
 from ..redaction import MASK, pattern_of
 from ..store.project.spiders import with_dates
 
 _URL_LOGIN = re.compile(r"(https?|socks5h?)?://([^\s/:]*):?([^\s/]*)@")
+_HIDDEN = re.compile(r"\*{3}[0-9a-f]{6}\*{3}")
 
 
 class Secrets:
@@ -30,6 +32,7 @@ class Secrets:
         # Web services, proxies among them, may take a key as the user and no password.
         in_urls = {password or (user if is_web else "") for is_web, user, password in logins}
         texts |= {*in_urls, *map(unquote, in_urls)}
+        self._texts = texts
         self._pattern = pattern_of(frozenset(texts))
 
     def look_up(self, references: Mapping[str, str]) -> dict[str, Any]:
@@ -41,6 +44,24 @@ class Secrets:
 
     def mask(self, text: str) -> str:
         return self._pattern.sub(MASK, text) if self._pattern else text
+
+    def hide(self, text: str) -> str:
+        """Masked in such a way that a worker with the same secrets can `reveal` them."""
+        return self._pattern.sub(lambda found: _hidden(found[0]), text) if self._pattern else text
+
+    def reveal(self, text: str) -> str:
+        return _HIDDEN.sub(lambda found: self._by_mask.get(found[0], MASK), text)
+
+    @staticmethod
+    def is_hidden(text: str) -> bool:
+        return _HIDDEN.fullmatch(text) is not None
+
+    @cached_property
+    def _by_mask(self) -> dict[str, str]:
+        quoted = (
+            f(text.encode(errors="replace")) for text in self._texts for f in (quote, quote_plus)
+        )
+        return {_hidden(text): text for text in (*self._texts, *quoted)}
 
     def excerpt(self, text: str, length: int) -> str:
         """The start of a text, masked and fit to be stored."""
@@ -65,3 +86,9 @@ class Secrets:
             return self.mask(format_record(formatter, record))
 
         logging.Formatter.format = format_masked  # type: ignore[method-assign, assignment]
+
+
+def _hidden(text: str) -> str:
+    """Too little of a hash to check guesses of a password against."""
+    digest = hashlib.blake2b(text.encode(errors="replace"), digest_size=3).hexdigest()
+    return f"{MASK}{digest}{MASK}"

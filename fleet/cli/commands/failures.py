@@ -38,6 +38,9 @@ def failed_command(fleet: Fleet, terminal: Terminal, limit: int | None, **option
 def render_failed(result: Failed) -> Lines:
     yield from by_reason(result.reasons)
     yield _summary(result) if result.total else "No failures are listed."
+    if result.kept_pages:
+        pages = f"`fleet pages {selector(result.spider, result.run)}`"
+        yield f"{pages} lists {counted(result.kept_pages, 'kept page')}."
 
 
 def by_reason(reasons: list[Reason]) -> Lines:
@@ -49,6 +52,8 @@ def by_reason(reasons: list[Reason]) -> Lines:
                 yield note(f"    {_one_line(request.detail)}")
             if request.referrer:
                 yield note(f"    linked from {_one_line(request.referrer)}")
+            if request.page:
+                yield note(f"    its response: fleet pages --id {request.page}")
         if more := group.count - group.unlisted - len(group.requests):
             yield f"  and {more:,} more (see --limit)"
         if group.unlisted:

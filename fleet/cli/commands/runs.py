@@ -97,6 +97,7 @@ def _values(context: click.Context, option: click.Parameter, given: tuple[str, .
 )
 @option("--priority", help="Runs with a higher one get a slot first.")
 @option("--time-limit", metavar="TIME", help="Fail a run that takes longer than this, such as 2h.")
+@option("--keep-pages", help="Keep every response, for `fleet pages`.")
 @option("--detach", help="Return at once, and leave the runs to a supervisor.")
 @timeout_option
 @export_options

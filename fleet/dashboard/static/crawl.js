@@ -37,14 +37,29 @@ export function failures(view, asked) {
     div("between controls", failures?.reasons.length && reasons(failures, choice), failures?.pages > 1 && pager(failures, choice)),
     feed(failures?.rows, "No failure is listed.", (row) => failure(row, status.time)),
     failures?.unlisted && footnote(`${count(failures.unlisted)} more were only counted, as the list was full.`),
+    view.kept?.kept && keptPages(view.kept, choice),
   ];
 }
 
-const failure = ({ reason, host, time, url, detail, referrer }, now) => [
+// The server sends a page's source as plain text.
+const source = (id, text) =>
+  html("a", { href: `source?${new URLSearchParams({ id })}`, target: "_blank", rel: "noopener" }, text);
+
+function keptPages({ run, kept, samples, error }, choice) {
+  const toggle = link({ ...choice, kept: choice.kept ? "" : "1" }, false, `${choice.kept ? "Hide" : "Show"} those that went wrong`);
+  const sample = ({ id, url, why }) => [div("between", badge(why, "amber"), source(id, "Source")), div("mono scraped", url)];
+  return [
+    footnote(`\`fleet pages --run ${run}\` lists ${counted(kept, "kept page")}. `, toggle),
+    error ? empty(error) : samples && feed(samples, "None of them went wrong.", sample),
+  ];
+}
+
+const failure = ({ reason, host, time, url, detail, referrer, page }, now) => [
   div("between", badge(reason, "red"), span("muted", `${host} · ${ago(time, now)}`)),
   div("mono scraped", url),
   detail && div("muted scraped", detail),
   referrer && div("muted", "Linked from ", span("mono scraped", referrer)),
+  page && div("", source(page, "Source of its response")),
 ];
 
 function reasons({ reasons }, { page, ...choice }) {

@@ -35,7 +35,10 @@ SITE_BUDGET = "FLEET_MAX_PAGES_PER_SITE"
 
 @dataclass(frozen=True)
 class Failure(Record):
-    """`reason` is short, to group by. `stored` has digests of what it yielded before failing."""
+    """`reason` is short, to group by. `stored` has digests of what it yielded before failing.
+
+    `page` is the id under which its response was to be kept.
+    """
 
     url: str
     reason: str
@@ -46,6 +49,7 @@ class Failure(Record):
     retryable: bool = True
     stored: list[str] = field(default_factory=list)
     referrer: str | None = None
+    page: str | None = None
 
 
 class Failures:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from .exclusions import RuleSet
 from .failures import Failure
 from .items import Delivery
+from .kept import Keeping
 from .politeness import Demand, HoldChanges, Rules
 from .results import WorkResult, flattened, key_types_of
 from .script import CrawlScript
@@ -117,6 +118,7 @@ class Answer:
     holds: HoldChanges | None
     is_sorting: bool
     exclusions: RuleSet | None
+    keeping: Keeping
 
 
 @dataclass(frozen=True)
@@ -176,7 +178,7 @@ class Lease:
             self.delivery.deliver(at_once=call.is_leaving)
         void, claims, won_start, has_work, waiting, close, *rest = reply
         size, epoch, recrawl_after, rules, parked_work_waits, *rest = rest
-        parts_are_left, cookies, holds, is_sorting, exclusions = rest
+        parts_are_left, cookies, holds, is_sorting, exclusions, keeping = rest
         return Answer(
             earlier_claims_void=bool(void),
             work=[Work.from_reply(claim) for claim in claims],
@@ -195,4 +197,5 @@ class Lease:
             holds=holds and HoldChanges.from_reply(holds),
             is_sorting=bool(is_sorting),
             exclusions=None if exclusions is None else RuleSet.from_reply(exclusions),
+            keeping=Keeping.from_reply(keeping),
         )

@@ -19,6 +19,7 @@ from .failures import CLOSED, Failures, RedirectEnd, close_reasons_in, redirect_
 from .frontier import Dupefilter, record_field
 from .history import TIERS, Backlog, OpenPipelines, Stats, WorkerTotals, backlog_in, opening_times
 from .items import ItemList
+from .kept import Ledger
 from .lines import Lines
 from .politeness import RateLimits, Rests
 from .script import CrawlScript
@@ -124,6 +125,7 @@ class CrawlRecords:
         self.failures = Failures(self._script)
         self.files = Files(client, names)
         self.clearing = Clearing(client, names, keys)
+        self.kept = Ledger(client, names)
         self.lines = Lines(self._script)
         self.rate_limits = RateLimits(self._script)
         self.stats = Stats(client, names)

@@ -161,6 +161,11 @@ class WorkResult(NamedTuple):
         """See CookieReplica in cookies.py."""
         return cls("cookies", (group, int(signs_in), changes))
 
+    @classmethod
+    def keep_page(cls, run: str, writer: str, number: int, sample: str, most: int) -> WorkResult:
+        """Commit a page, unless the run has the `most` of such samples. See kept.py."""
+        return cls("keep_page", (run, writer, number, sample, most))
+
     def under(self, claim: str) -> WorkResult:
         """This request or item, to take effect only if the worker still holds the claim."""
         return WorkResult(self.action, self.arguments, claim)

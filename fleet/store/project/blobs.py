@@ -57,8 +57,9 @@ class Blobs:
     def trim(self, place: str, limit: int) -> None:
         self._make_room(place, limit, "", 0)
 
-    def commit(self, blob: Blob, name: str, *, evictable: bool) -> bool:
-        return bool(self._run("commit", blob.entry, name, "evictable" if evictable else "pinned"))
+    def commit(self, blob: Blob, name: str, *, evictable: bool, favoured: bool = False) -> bool:
+        state = "pinned" if not evictable else "favoured" if favoured else "evictable"
+        return bool(self._run("commit", blob.entry, name, state))
 
     def abandon(self, blob: Blob) -> None:
         self._remove("unwritten", [blob.entry])
@@ -107,7 +108,7 @@ class Blobs:
         if not info.get("maxmemory"):
             return None
         own = self.usage()[REDIS]
-        others = max(0, info["used_memory"] - own["pinned"] - own["evictable"])
+        others = max(0, info["used_memory"] - own["pinned"] - own["evictable"] - own["favoured"])
         return max(0, int(info["maxmemory"] * 3 // 4 - others) // 3)
 
     def write(self, blob_id: str, data: bytes) -> None:

@@ -140,6 +140,8 @@ class Run(Record, Totals, Arguments):
     failed_pages: int | None = None  # Without the files and images that are among `failed`.
     commonest_failure: str | None = None
     close_reason: str | None = None  # Of one that is done, if its spider closed early.
+    kept_pages: int = 0  # As it ended. Storage may have evicted some since.
+    unkept_pages: int = 0
     retried: int = 0  # Failed pages that were put back, and so count in `pages` again.
     base: dict[str, int] = field(default_factory=dict)
     is_resumed: bool = False

@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Generator, Sequence
 from functools import partial
 from http.cookiejar import Cookie
 from importlib import import_module
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from scrapy import Request
 from scrapy.core import downloader as downloader_module
@@ -22,6 +22,7 @@ from twisted.internet.defer import Deferred, inlineCallbacks
 from .components import FORCED, extends, orders_of, parameters_of
 from .hooks import wrap
 
+T = TypeVar("T")
 # The clock that a slot's `lastseen` is by, which newer releases have changed.
 _slot_clock: Callable[[], float] = getattr(downloader_module, "monotonic", time.time)
 # Cookies by path, and then by name.
@@ -149,6 +150,26 @@ def wrap_sending(
     send = wrap(DownloadHandlers, name, send_async if is_async else send_deferred)
 
 
+def wrap_fetch(crawler: Any, begin: Callable[[Request], T], end: Callable[[T, Any], None]) -> None:
+    """Around the downloader middlewares, also for a request that passes no scheduler. `end` gets
+    what `begin` returned, and a response, a failure or another request."""
+
+    def ended(result: Any, begun: T) -> Any:
+        end(begun, result)
+        return result
+
+    def wrapped(request: Request, *spider: Any) -> Any:
+        begun = begin(request)
+        return fetch(request, *spider).addBoth(ended, begun)
+
+    fetch = wrap(crawler.engine.downloader, "fetch", wrapped)
+
+
+def given_encoding(response: Any) -> str | None:
+    """`response.encoding` would also guess one, which is slow."""
+    return getattr(response, "_encoding", None)
+
+
 def wrap_cache_store(crawler: Any, around: Callable[[Request, Any, Any], None]) -> None:
     """Call `around(request, response, store)` as the HTTP cache would store a response."""
 
@@ -194,10 +215,10 @@ def reset_attempts(request: Request) -> None:
         request.meta.pop(counter, None)
 
 
-def order_of_cookies_middleware(settings: BaseSettings) -> float | None:
-    """Of several, the last is the one that counts, as it replaces the Cookie header."""
+def order_of(settings: BaseSettings, middleware: str) -> float | None:
+    """Of several that extend it, the last is the one that counts, being nearest the site."""
     orders = orders_of(settings, "DOWNLOADER_MIDDLEWARES")
-    return max((n for cls, n in orders if extends(cls, "CookiesMiddleware")), default=None)
+    return max((n for cls, n in orders if extends(cls, middleware)), default=None)
 
 
 class Jars:

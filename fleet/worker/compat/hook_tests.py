@@ -135,7 +135,7 @@ class RequestsTest(HookTest):
         *("building the spider", "the end of a download", "redirects", "links", "items"),
         *("download errors", "HTTP errors", "too many redirects", "larger than DOWNLOAD_MAXSIZE"),
         *("downloads in progress", "download slots", "closing", "the stop signal"),
-        *("the Redis client", "serializing requests"),
+        *("the Redis client", "serializing requests", "fetching"),
     )
     options: ClassVar = {
         "ITEM_PIPELINES": {Pause: 1},
@@ -152,6 +152,7 @@ class RequestsTest(HookTest):
         self.active: set[Request] = set()
         self.sources: list[object] = []
         self.downloader.replace_active_set(self.active)
+        downloader.wrap_fetch(crawler, id, lambda begun, result: check("fetching"))
         scraper.wrap_download_end(crawler, [self.download_ended])
         scraper.watch_errbacks(crawler, self.request_failed)
         scraper.route_output(crawler, self.schedule)

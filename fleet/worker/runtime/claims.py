@@ -45,6 +45,7 @@ class Claim:
     `if_duplicate` is the drop to count if the redirect or retry that replaces it is a duplicate.
     While it `awaits_errback`, only its request has failed, and the errback may make up for that.
     `slot` is the download slot that Redis gave it for. See Work in lease.py for the like fields.
+    By its items' `shapes`, keeper.py may make a `page` of its `download`, which `kept` commits.
     """
 
     id: str
@@ -72,6 +73,10 @@ class Claim:
     is_void: bool = False
     when_ended: list[Callable[[bool], None]] = field(default_factory=list)
     before_finish: Callable[[], None] | None = None
+    download: Any = None
+    shapes: set[str] = field(default_factory=set)
+    page: str | None = None
+    kept: list[WorkResult] = field(default_factory=list)
 
     @property
     def own_slot(self) -> str:
@@ -140,6 +145,7 @@ class Claims:
         self.drops: Counter[DropCause] = Counter()
         self.excerpt = job.secrets.excerpt
         self.on_finish: Callable[[Claim], None] = self.commit
+        self.keep_page: Callable[[Claim], None] = lambda claim: None
 
     def commit_with(self, claim: Claim | None, result: WorkResult) -> None:
         """Keep back a result that must not happen twice, until its claim is finished."""
@@ -172,12 +178,13 @@ class Claims:
         while self.drops:
             cause, count = self.drops.popitem()
             self.outbox.add(WorkResult.increment(DROPPED + cause, count))
+        self.keep_page(claim)
         self._send(claim, results)
 
     def _send(self, claim: Claim, results: list[WorkResult]) -> None:
         failure = self._failure_of(claim, results)
         finish = WorkResult.finish(claim.id, claim.outcome, failure, claim.site)
-        for group in commit_groups(with_counts_summed(results), finish):
+        for group in commit_groups(with_counts_summed(results) + claim.kept, finish):
             self.outbox.add(*group)
 
     def _failure_of(self, claim: Claim, results: list[WorkResult], **fields: Any) -> str:
@@ -185,7 +192,7 @@ class Claims:
             return ""
         stored = claim.stored_before + claim.stored_early + [result.digest() for result in results]
         return self.failure_record(
-            claim.url, *claim.failure, claim.referrer, stored=stored, **fields
+            claim.url, *claim.failure, claim.referrer, stored=stored, page=claim.page, **fields
         )
 
     def fail_as_closed(self, claim: Claim, reason: object) -> None:

@@ -30,7 +30,7 @@ from ..compat.downloader import (
     downloader_middlewares,
     dump_cookie,
     load_cookie,
-    order_of_cookies_middleware,
+    order_of,
 )
 from .claims import Claim, Claims
 from .syncer import RoundTrip
@@ -44,7 +44,7 @@ class CookieWatch:
 
     @classmethod
     def install(cls, settings: BaseSettings) -> None:
-        if _is_wanted(settings) and (order := order_of_cookies_middleware(settings)) is not None:
+        if _is_wanted(settings) and (order := order_of(settings, "CookiesMiddleware")) is not None:
             add_component(settings, "DOWNLOADER_MIDDLEWARES", cls, order - 0.001)
 
     @classmethod

@@ -125,6 +125,8 @@ class Items:
             claim.fail(f"serializer raised {type(error).__name__}", error)
             return
         scraped = self._inspector.inspect(item, claim.url if claim else "", self._key)
+        if claim:
+            claim.shapes.add(scraped.shape)
         if self._key:
             result = WorkResult.item(self._key, data, *scraped)
             result = result.from_start(start.id) if start else result

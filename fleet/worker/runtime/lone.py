@@ -116,7 +116,7 @@ class OwnClaims(Claims):
         failure = self._failure_of(claim, results, retryable=bool(payload))
         self._add(results)
         finish = WorkResult.finish_own(claim.outcome, failure, claim.site, payload)
-        self.outbox.add(finish, *self._discard(claim))
+        self.outbox.add(*claim.kept, finish, *self._discard(claim))
 
     def _add(self, results: list[WorkResult]) -> None:
         """One by one, as they need not be atomic: if this worker dies, its run starts over."""

@@ -42,6 +42,7 @@ from .claims import Claim, Claims, PrefetchQueue
 from .dispatcher import Dispatcher, Idleness
 from .files import FailedFiles
 from .items import Audit, Items, Unique
+from .keeper import Keeper
 from .links import Excluder
 from .outages import Outages
 from .pace import DEFAULT_ROOM, Pace
@@ -81,6 +82,7 @@ class RuntimeScheduler:
         settings.set("SCHEDULER", path_of(cls), FORCED)
         if settings.get(UNIQUE) and info.own_outputs:
             Unique.install(settings, info.own_outputs)
+        Keeper.install(settings)
         if settings.getbool("ROBOTSTXT_OBEY") and cls._works("robots"):
             add_component(settings, "DOWNLOADER_MIDDLEWARES", RobotsWatch, -1000)
 
@@ -124,6 +126,8 @@ class RuntimeScheduler:
         self._attempts = Attempts(tracker.running, sites, reporter, self.proxy)
         self._outages = Outages(crawler, engine, claims, tracker, sites, self._attempts, reporter)
         self._pages = Pages(crawler, tracker, self.browsers) if self.browsers else None
+        keeping = job.despite_outage(records.kept.keeping)
+        self._keeper = Keeper(crawler, job, claims, tracker, keeping)
 
         # Items
         starts_unclaimed = info.own_scheduler or settings.getbool("FLEET_START_PER_WORKER")
@@ -152,7 +156,7 @@ class RuntimeScheduler:
         crawler.signals.connect(limiter.reached_slot, signals.request_reached_downloader)
         # An attempt begins only when its permit has come, and a proxy is chosen only then.
         proxy = [self.proxy] if self.proxy else []
-        wrap_sending(crawler, [limiter, self._attempts, *proxy], elsewhere=proxy)
+        wrap_sending(crawler, [limiter, self._attempts, *proxy, self._keeper], elsewhere=proxy)
         if self._works("cache"):
             wrap_cache_store(crawler, outages.cache.storing)
         # A refused request may go back to Redis, and its callback must then never run.
@@ -211,14 +215,18 @@ class RuntimeScheduler:
         raise NotImplementedError
 
     def _leave(self) -> None:
+        self._keeper.flush()
         self._syncer.leave()
+        self._keeper.wait()
         self._reporter.close()
         self._claims.held.clear()  # Or an unfinished start() would seem to send later items.
 
     def _send_last_results(self) -> None:
         """Scrapy closes its scheduler before `spider_closed`, whose handlers may send items."""
+        self._keeper.flush()
         if self._claims.outbox:
             self._syncer.leave()
+        self._keeper.wait()
 
     def has_pending_requests(self) -> bool:
         return self._idleness.has_work
@@ -258,7 +266,7 @@ class RuntimeScheduler:
         free_slots = self._prefetch.free_slots(len(self._limiter.downloads))
         return WorkerState(
             free_slots=free_slots if self._engine.takes_requests else 0,
-            is_busy=self._idleness.is_busy,
+            is_busy=self._idleness.is_busy or (not self.job.run and self._keeper.is_writing),
             isolated_claim=isolated.id if isolated else "",
             crash_failure=failure,
             demand=self._limiter.demand,
@@ -302,6 +310,9 @@ class RuntimeScheduler:
         self._work_is_waiting = answer.work_is_waiting
         self._announced_isolated = trip.state.isolated_claim
         self._limiter.update(trip)
+        self._keeper.follow(answer.keeping)
+        if not (self.job.run or answer.crawl_has_work):  # Its run ends, and its workers stay.
+            self._keeper.flush()
         if answer.exclusions:
             self._excluder.follow(answer.exclusions)
             if any(map(self._excluder.matches, self._tracker.running)):

@@ -8,7 +8,8 @@
 --   reason to close, how many fingerprints the dupefilter has taken, its epoch, the seconds after
 --   which it forgets one, the rules if they changed, 1 if the work left is held back,
 --   1 if committed parts are left, the cookies that have changed, the holds that have changed,
---   1 if the next call has more work to sort into lines, the exclusions if they changed}.
+--   1 if the next call has more work to sort into lines, the exclusions if they changed, what
+--   pages are kept for}.
 -- include clock
 -- include expiry
 -- include size
@@ -121,7 +122,9 @@ local function answer(is_repeat, claimed, origins)
   local has_work = is_waiting or has_parked
     or call.has_start and start ~= 'done' or count_in_flight() > 0
   local seen, limit = filter.total(), page_limit()
-  local close, close_limit, refusal = unpack(redis.call('HMGET', state, 'close_reason', 'close_limit', 'refusal'))
+  local fields = redis.call('HMGET', state, 'close_reason', 'close_limit', 'refusal',
+    'keeping', 'run', 'sampled:failed', 'sampled:lacking', 'sampled:empty')
+  local close, close_limit, refusal = unpack(fields)
   close = close or close_limit
   if close or refusal then
     close = close or 'refused'
@@ -139,7 +142,7 @@ local function answer(is_repeat, claimed, origins)
   return {is_void, new_claims(claimed, origins), won_start, has_work, is_waiting, close, seen, counter('epoch'),
     filter.recrawl_after, changed_rules(), is_held_back,
     redis.call('EXISTS', committed_parts), cookies, changed_holds(demand.holds_since),
-    origins.is_sorting == true, changed_exclusions(call.exclusions_version)}
+    origins.is_sorting == true, changed_exclusions(call.exclusions_version), {unpack(fields, 4)}}
 end
 
 call.key_types[dupefilter] = filter.type

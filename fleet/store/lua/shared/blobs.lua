@@ -1,6 +1,7 @@
 -- The index of storage. ARGV[1] is what its keys begin with: they are all in the project's slot.
 -- A blob is known by its entry, "<id> <size> <place>", and is counted under one state at a time:
--- pending while it is written, then pinned or evictable, and dropped until its bytes are removed.
+-- pending while it is written, then pinned, evictable or favoured, and dropped until its bytes are
+-- removed. The evictable and the favoured each have a queue, with scores from one sequence.
 local base = ARGV[1]
 local ENTRIES, NAMES, PENDING, USAGE =
   base .. 'entries', base .. 'names', base .. 'pending', base .. 'usage'
@@ -46,7 +47,7 @@ local function drop(name)
   local _, _, place = parse(entry)
   redis.call('HDEL', ENTRIES, name)
   redis.call('ZREM', NAMES, name)
-  local was_evictable = redis.call('ZREM', base .. 'evictable:' .. place, name) == 1
-  count(entry, was_evictable and 'evictable' or 'pinned', -1)
+  local function left(state) return redis.call('ZREM', base .. state .. ':' .. place, name) == 1 and state end
+  count(entry, left('evictable') or left('favoured') or 'pinned', -1)
   discard(entry)
 end

@@ -100,6 +100,16 @@ local function apply_results(values, filter, may_park)
 
   function actions.cookies(id, signs_in, changes) change_cookies(id, signs_in, changes) end
 
+  local writers = {}
+  function actions.keep_page(run, writer, number, sample, most)
+    if sample == 'empty' and redis.call('EXISTS', call.prefix .. 'coverage') == 1 then return end
+    local count = sample ~= '' and redis.call('HINCRBY', state, 'sampled:' .. sample, 1)
+    if most ~= '0' and count > tonumber(most) then return end
+    local kept = call.prefix .. 'kept:' .. run
+    writers[writer] = writers[writer] or redis.call('SADD', kept, writer)
+    redis.call('SETBIT', kept .. ':' .. writer, number, 1)
+  end
+
   function actions.stage(part) stage_part(part) end
 
   function actions.commit() commit_parts() end

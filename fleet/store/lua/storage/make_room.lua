@@ -17,9 +17,18 @@ if entry ~= '' then
   if needed > tonumber(ARGV[6]) then return 'full' end
 end
 
+local function next_to_go()
+  local function first(state) return unpack(redis.call('ZRANGE', base .. state .. ':' .. place, 0, 0, 'WITHSCORES')) end
+  local plain, plain_age = first('evictable')
+  local favoured, favoured_age = first('favoured')
+  if not (plain and favoured) then return plain or favoured end
+  local is_protected = bytes('favoured', place) <= limit / 4
+  return (is_protected or tonumber(plain_age) < tonumber(favoured_age)) and plain or favoured
+end
+
 local evicted = 0
-while bytes('evictable', place) > math.max(0, limit - needed) do
-  local oldest = redis.call('ZRANGE', base .. 'evictable:' .. place, 0, 0)[1]
+while bytes('evictable', place) + bytes('favoured', place) > math.max(0, limit - needed) do
+  local oldest = next_to_go()
   if not oldest then break end
   if evicted == MOST_EVICTED then return 'again' end
   drop(oldest)
