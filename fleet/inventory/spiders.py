@@ -132,10 +132,8 @@ def _unique(spider: Table, key: str) -> tuple[str, ...]:
 
 def read_keep_pages(table: Table, key: str) -> int | None:
     """For how many runs."""
-    if key not in table:
-        return None
-    if isinstance(written := table.as_written(key)[0], bool):
-        return RUNS_WITH_PAGES * written
+    with suppress(UsageError):
+        return None if (is_on := table.flag(key)) is None else RUNS_WITH_PAGES * is_on
     try:
         return table.count(key, 0, 100_000)
     except UsageError:

@@ -92,6 +92,8 @@ def test_finite_runs(shop, site, golden, tmp_path):
     golden.check("run", "run", *finite)
     golden.check("items-run", "items", "--run=last")
     golden.check("failed-run", "failed", "--run=last")
+    golden.check("pages", "pages", "--run=last")
+    golden.check("pages-url", "pages", "--run=last", "--url", f"{site.url}/broken")
     golden.check("sites-run", "sites", "--run=last")
 
     shop.config["spiders"]["finite"]["expect"]["filled"]["price"] = 1

@@ -10,7 +10,7 @@ FOLDER = Path(__file__).parents[1] / "golden"
 # The fields whose values differ from one time or machine to the next. Only their types are kept.
 VARYING = re.compile(
     r"time|.*_at|.*_time|(.*_)?seconds|.*_per_second|(.*_)?bytes|cpu_percent|load|cpus|pid"
-    r"|hostname|system|deployed_by|commit|next_run"
+    r"|hostname|system|deployed_by|commit|next_run|Date|Server"
     r"|python|scrapy|scrapy-redis|scrapyd|twisted|redis|w3lib"
 )
 # Names that are made up afresh. Each gets a number, so that a file shows which are the same.
@@ -23,6 +23,7 @@ MADE_UP = {
 PATTERNS = {
     r"127\.0\.0\.1:\d+": "<address>",
     r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d": "<time>",
+    r"(?<=\.)[sp][0-9a-f]{8}\.\d+\b": "<page>",
     r"\b\d{10}(?=-)": "<epoch>",
 }
 # The rest of Scrapy's stats depend on its version.

@@ -59,7 +59,7 @@ def test_the_loader_reads_exactly_the_schemas_keys_and_accepts_their_examples(fi
         load_inventory(file)
 
     expected = {table: keys_of(table) for table in MODELS}
-    expected["hosts"] |= expected["defaults"] - {"expect"}
+    expected["hosts"] |= expected["defaults"] - {"expect", "keep_pages"}
     read["defaults"].remove("groups")  # Read along with a host's other fields, but refused there.
     assert read == expected
 
