@@ -2,8 +2,8 @@
 
 from fleet.findings import table as checks
 from fleet.findings.table import Shown
-from .markdown import table
 
+from .markdown import table
 
 _INTRODUCTION = """\
 # Findings
