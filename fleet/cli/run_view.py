@@ -94,8 +94,10 @@ def broken_list(runs: Sequence[RunStatus], width: int) -> Lines:
     """Every one, under its reason. In a large group, only the first has a row."""
     for group in grouped_by_reason(runs):
         is_large = len(group) > _LISTED
-        is_shared = is_large or len({run.reason for run in group}) == 1
-        for part in [group] if is_shared else ([run] for run in group):
+        by_words: dict[str | None, list[RunStatus]] = defaultdict(list)
+        for run in group:
+            by_words[run.reason].append(run)
+        for part in [group] if is_large else by_words.values():
             count = f"{len(part):,} runs: " * (len(part) > 1)
             yield plain(f"{count}{part[0].reason}", "red")
             for run in part[:1] if is_large else part:

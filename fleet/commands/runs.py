@@ -163,14 +163,9 @@ def repeat_broken(
 
 
 def _broken_of(fleet: Context, spiders: Sequence[str]) -> list[Run]:
-    """As with any `run`, a glob leaves out the spiders that are disabled, and a name does not."""
-    listed = broken_runs(fleet) if not spiders or any(map(is_glob, spiders)) else []
-    found = [] if spiders else listed
+    found = [] if spiders else broken_runs(fleet)
     for each in spiders:
-        if is_glob(each):
-            runs = [run for run in listed if matching(each, [run.spider])]
-        else:
-            runs = broken_runs(fleet, each)
+        runs = broken_runs(fleet, each)
         if not (runs or fleet.store.runs.ids(each, 1)):
             chosen_spiders(fleet, [each])  # Which refuses a misspelled name.
         found += runs
@@ -293,19 +288,30 @@ def query_runs(fleet: Context, query: RunQuery, accept: str | None, dismiss: boo
 
 def list_runs(fleet: Context, query: RunQuery) -> RunList:
     stored, spider, schedule = fleet.store.runs, query.spider, query.schedule
-    if spider and not stored.ids(spider, 1):
-        find_crawl(fleet, spider)  # Which refuses a misspelled name.
+    names = _spiders_listed(fleet, spider) if spider else None
     scheduled = None if schedule is None else _ids_of_schedule(fleet, schedule)
     if query.broken:
-        if going := sum(spider in (None, run.spider) for run in stored.going()):
+        if going := sum(not names or run.spider in names for run in stored.going()):
             fleet.listener.tell(f"{going:,} run(s) are queued or running. See `fleet status`.")
         found = broken_runs(fleet, spider, schedule)
         found = [run for run in found if (run.ended_at or run.created_at) >= (query.since or 0)]
         return RunList(report(fleet, shown := found[: query.limit]), len(found) - len(shown))
-    ids = stored.ids(spider, since=query.since or 0)
+    ids = stored.ids(since=query.since or 0)
+    if names:
+        theirs = {each for name in names for each in stored.ids(name)}
+        ids = [each for each in ids if each in theirs]
     ids = [each for each in ids if scheduled is None or each in scheduled]
     shown = as_they_stand(fleet, list(stored.get(ids[: query.limit]).values()))
     return RunList(report(fleet, shown), len(ids) - len(shown))
+
+
+def _spiders_listed(fleet: Context, typed: str) -> list[str]:
+    """Those of a name or a glob, even if they are disabled. It refuses one that has none."""
+    if fleet.store.runs.ids(typed, 1):
+        return [typed]
+    if is_glob(typed):
+        return matching(typed, fleet.require_release().spiders) or chosen_spiders(fleet, [typed])
+    return [find_crawl(fleet, typed).name]
 
 
 def _ids_of_schedule(fleet: Context, name: str) -> set[str]:
@@ -322,10 +328,13 @@ def broken_runs(
 ) -> list[Run]:
     """The latest run of each spider and arguments, as it stands now, if that is broken.
 
-    With a `schedule`, of those that it has run, though a repeat by hand may be the latest.
+    With a `schedule`, of those that it has run, though a repeat by hand may be the latest. As
+    with `run`, a glob leaves out the spiders that are disabled, and a name does not.
     """
-    latest = Series(fleet.store, spider).latest(schedule and schedule_command(schedule))
-    return broken_among(fleet, as_they_stand(fleet, latest), named=bool(spider))
+    name = None if spider and is_glob(spider) else spider
+    latest = Series(fleet.store, name).latest(schedule and schedule_command(schedule))
+    latest = [run for run in latest if not spider or matching(spider, [run.spider])]
+    return broken_among(fleet, as_they_stand(fleet, latest), named=bool(name))
 
 
 def dismiss_runs(fleet: Context, listed: RunList) -> RunList:

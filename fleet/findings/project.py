@@ -62,8 +62,8 @@ def schedules_without_a_spider(fleet: Context) -> Findings:
         for spider in schedule.spiders:
             if release and not matching(spider, release.spiders):
                 yield warning(
-                    f"schedules.{name} would fail: release {release.name} has no spider "
-                    f"'{spider}'.",
+                    f"schedules.{name} can't run all that it names: release {release.name} has no "
+                    f"spider '{spider}'.",
                     suggest(spider, release.spiders),
                 )
 

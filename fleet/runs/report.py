@@ -167,7 +167,7 @@ class Tally:
 
     def __str__(self) -> str:
         counts = (f"{n:,} {name}" for name, n in vars(self).items() if n and name != "empty")
-        return ", ".join(counts) + f" ({self.empty:,} with no items)" * bool(self.empty)
+        return ", ".join(counts) + f"; {self.empty:,} found no items" * bool(self.empty)
 
 
 def with_findings(run: Run, findings: list[Finding]) -> Run:

@@ -108,6 +108,26 @@ def test_the_latest_of_each_series_is_listed_if_it_is_broken(rig, add):
     assert finding["cause"] == "The latest run is broken for e, d, c, b region=eu."
 
 
+def test_runs_takes_a_glob_and_says_what_it_looked_at(rig, add):
+    rig.config["spiders"]["c"] = {"enabled": False}
+    good, failed, disabled, _ = add("a"), add("b", **FAILED), add("c", **FAILED), add("d", **FAILED)
+    assert ids(rig, "[a-c]") == [disabled.id, failed.id, good.id]
+    assert list(broken(rig, "[a-c]")) == [failed.id]
+    assert "run `fleet run --broken '[a-c]'`" in rig.run("runs", "--broken", "[a-c]").stdout
+    assert "no spider like 'x*'" in rig.run("runs", "--broken", "x*", exit=2).stderr
+    for narrowed in (["a"], ["--since", "1m"]):
+        assert rig.run("runs", "--broken", *narrowed).stdout == "No such run is broken.\n"
+    assert "No run of a is broken" in rig.run("run", "--broken", "a").stdout
+
+
+def test_runs_that_broke_in_the_same_words_share_a_line(rig, add):
+    for spider, limit in zip("abc", ("2h", "1h", "2h"), strict=True):
+        add(spider, outcome="failed", detail=f"It reached its time limit of {limit}.")
+    shown = rig.run("runs", "--broken").stdout
+    assert "2 runs: It reached its time limit of 2h." in shown
+    assert shown.count("time limit") == 2
+
+
 def test_what_takes_a_run_off_the_list(rig, add, store):
     first, disabled, removed = add("a", **FAILED), add("b", **FAILED), add("gone", **FAILED)
     misspelled = add("typo", release=None, **FAILED)

@@ -1,6 +1,8 @@
 """`run`, `runs` and `try`: crawls that have an end."""
 
 import csv
+import shlex
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -113,12 +115,13 @@ def run_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Ran:
     rejected by a check. Ctrl-C leaves them going, and the same command joins them again.
     """
     result = fleet.run(on_progress=RunProgress(terminal), **options)
-    return terminal.show(result, render_run, terminal.width)
+    return terminal.show(result, render_run, terminal.width, options["spiders"])
 
 
-def render_run(result: Ran, width: int) -> Lines:
+def render_run(result: Ran, width: int, spiders: Sequence[str] = ()) -> Lines:
     if not result.runs:
-        yield "No run is broken, so nothing was run."
+        whose = f" of {', '.join(spiders)}" * bool(spiders)
+        yield f"No run{whose} is broken, so nothing was run."
     elif result.detached:
         if len(result.runs) <= MANY_RUNS:
             yield runs_table(result.runs, width)
@@ -148,7 +151,7 @@ def render_run(result: Ran, width: int) -> Lines:
 @option("-n", "--limit", help=f"Runs to list. Default: {SHOWN_RUNS}; with --json or --broken, all.")
 @fleet_command(Fleet.runs)
 def runs_command(fleet: Fleet, terminal: Terminal, limit: int | None, **options: Any) -> RunList:
-    """List the runs of SPIDER or of all spiders, latest first.
+    """List the runs of SPIDER, which may be a glob, or of all spiders, latest first.
 
     The Change column compares a run's items with the last good run of that spider and arguments.
     """
@@ -156,23 +159,25 @@ def runs_command(fleet: Fleet, terminal: Terminal, limit: int | None, **options:
     result = fleet.runs(limit=limit or (None if is_whole else SHOWN_RUNS), **options)
     if options["dismiss"]:
         return terminal.show(result, lambda done: [f"Dismissed {counted(len(done.runs), 'run')}."])
+    is_filtered = options["since"] is not None or options["schedule"] is not None
     if options["broken"]:
-        return terminal.show(result, render_broken, terminal.width)
+        return terminal.show(result, render_broken, terminal.width, options["spider"], is_filtered)
     if options["accept"] is not None:
         return terminal.show(result, lambda listed: ended_runs(listed.runs, terminal.width))
     if options["run"] is not None:
         return terminal.show(result, lambda listed: render_one_run(listed.runs[0]))
-    is_filtered = options["since"] is not None or options["schedule"] is not None
     return terminal.show(result, render_runs, terminal.width, is_filtered=is_filtered)
 
 
-def render_broken(result: RunList, width: int) -> Lines:
+def render_broken(result: RunList, width: int, spider: str | None, is_filtered: bool) -> Lines:
     if not result.runs:
-        yield "No run is broken."
+        yield "No such run is broken." if spider or is_filtered else "No run is broken."
         return
     yield from broken_list(result.runs, width)
     more = f" {result.older:,} more are not shown (see --limit)." * bool(result.older)
-    yield f"{counted(len(result.runs), 'broken run')}.{more} After a fix, run `fleet run --broken`."
+    again = shlex.join(["fleet", "run", "--broken", *filter(None, [spider])])
+    yield f"{counted(len(result.runs), 'broken run')}.{more} After a fix, run `{again}`."
+    yield "For one that needs no repeat, run `fleet runs --run ID --dismiss`."
 
 
 def render_runs(result: RunList, width: int, *, is_filtered: bool = False) -> Lines:

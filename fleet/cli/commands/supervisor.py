@@ -108,7 +108,7 @@ def render_schedules(result: ScheduleList) -> Lines:
 
 
 def _ending(row: ScheduleRow) -> str | None:
-    return str(row.runs).replace(", ", "\n").replace(" (", "\n(") if row.runs else row.outcome
+    return str(row.runs).replace(", ", "\n").replace("; ", "\n") if row.runs else row.outcome
 
 
 def _short(moment: str) -> str:
