@@ -224,7 +224,18 @@ def _exporter_of_run(fleet: Context, run: Run, request: Export) -> Exporter:
         if isinstance(request.output, str) and run.items and not (run.owes_output or items.count()):
             raise UsageError(f"{told} An export would be empty.", "Take them from there.")
         fleet.listener.tell(told)
+    if lacking := _in_hidden_file(run, items.count()):
+        fleet.listener.warn(
+            f"{lacking:,} of its {run.items:,} items are only in the hidden file there, so this "
+            "export lacks them. If that file is gone, crawl them again with `fleet run --broken`."
+        )
     return Exporter(fleet, request, items, crawl.latest_feed, _watcher_of(crawl, request))
+
+
+def _in_hidden_file(run: Run, in_redis: int) -> int:
+    """How many items of a run that has ended had left Redis for a file that is still unwritten."""
+    to = destination_of(run) if run.owes_output and not run.is_going else None
+    return max(0, (run.items or 0) - in_redis) if to and to.is_staged else 0
 
 
 def _watcher_of(crawl: Crawl, request: Export) -> Callable[[int], bool]:
@@ -243,7 +254,9 @@ def _watcher_of(crawl: Crawl, request: Export) -> Callable[[int], bool]:
 def note_export(fleet: Context, run: Run | None, request: Export, result: Exported) -> None:
     """Once all of its items have been copied, pruning may delete them."""
     is_whole = not (request.refused or request.latest) and result.items >= result.in_redis
-    if run and is_whole and result.exit is Exit.OK and (request.follow or not run.is_going):
+    if not (run and is_whole) or _in_hidden_file(run, result.in_redis):
+        return
+    if result.exit is Exit.OK and (request.follow or not run.is_going):
         fleet.store.runs.update(run.id, lambda latest: replace(latest, is_exported=True))
 
 

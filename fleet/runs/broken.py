@@ -24,7 +24,7 @@ def _reason(run: Run, now: float) -> str | None:
     if run.outcome == "failed":
         return (run.detail or "It failed.") + mostly
     if is_output_overdue(run, now) and not run.is_exported:
-        how = f"`fleet items --run {run.id} -o FILE` gets its items."
+        how = f"`fleet items --run {run.id} -o FILE` gets the items that Redis has."
         return f"Its output was never written. {how} {run.write_error or ''}"
     if run.is_rejected:
         misses = describe_misses([replace(check, urls=[]) for check in run.checks])

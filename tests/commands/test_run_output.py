@@ -309,6 +309,14 @@ def test_a_detached_run_whose_machine_went_away_says_how_to_get_its_items(plain,
     monkeypatch.setattr("fleet.runs.broken.UNWRITTEN_SECONDS", 0)
     wait_for(lambda: "runs_ended" in once(plain))
     [run] = plain.json("runs", "--broken")["runs"]
+    # As if its command had moved one to the hidden file before the machine went away.
+    [items] = plain.redis.keys(f"*{run['id']}*:items")
+    moved = plain.redis.lpop(items)
+    partly = plain.run("items", "--run", run["id"], "-o", "part.jsonl")
+    assert f"1 of its {run['items']} items are only in the hidden file" in partly.stderr
+    assert plain.json("runs", "--broken")["runs"] == [run]
+    plain.redis.lpush(items, moved)
+
     plain.run(*run["reason"].split("`")[1].replace("FILE", "a.jsonl").split()[1:])
     assert urls_in(Path("a.jsonl")) == sorted(site.pages)
     assert plain.json("runs", "--broken")["runs"] == []
