@@ -19,6 +19,7 @@ from benchmarks import (
     lone,
     many_sites,
     packages,
+    pages,
     politeness,
     real_pages,
     runs,
@@ -29,6 +30,7 @@ CASES = {
     name: case
     for module in (
         real_pages,
+        pages,
         crawls,
         lone,
         coverage,

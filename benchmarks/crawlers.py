@@ -39,9 +39,9 @@ class Crawlers:
             return self._await_rate(shape, self._stored)
 
     @contextmanager
-    def fleet_crawl(self, shape, workers=1, seeds=1):
+    def fleet_crawl(self, shape, workers=1, seeds=1, options=()):
         self._clear(shape)
-        fleet(self.inventory, "start", "shared", "--fresh", "-n", workers)
+        fleet(self.inventory, "start", "shared", "--fresh", "-n", workers, *options)
         self._seed(seeds)
         yield
         [status] = json.loads(fleet(self.inventory, "status", "shared", "--json"))["spiders"]

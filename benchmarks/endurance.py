@@ -26,7 +26,7 @@ class Run:
 
 def endurance(bench):
     crawlers = Crawlers(bench)
-    short, long = _crawl(crawlers, 16_000), _crawl(crawlers, 160_000)
+    short, long = crawl_of_size(crawlers, 16_000), crawl_of_size(crawlers, 160_000)
 
     def row(work, figure, unit, *, flat):
         ours, theirs = figure(long), figure(short)
@@ -53,9 +53,9 @@ def endurance(bench):
     )
 
 
-def _crawl(crawlers, pages):
+def crawl_of_size(crawlers, pages, *options):
     run, client = Run(pages), crawlers.redis
-    with crawlers.fleet_crawl(Shape(pages), WORKERS):
+    with crawlers.fleet_crawl(Shape(pages), WORKERS, options=options):
         workers = psutil.Process(crawlers.hosts[0].pid).children()
         cpu_before, deadline = redis_cpu_seconds(client), time.monotonic() + CRAWL_SECONDS
         while client.llen("shared:items") < pages and time.monotonic() < deadline:

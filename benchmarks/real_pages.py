@@ -43,16 +43,16 @@ class ManualCrawlers:
         self._seed = manual.serve(bench)
         self._record = bench.folder / "record.json"
         self._port = bench.servers.redis().port
-        self._redis = redis.Redis(port=self._port)
+        self.redis = redis.Redis(port=self._port)
         self.hosts = bench.servers.hosts("h0")
-        self._inventory = bench.inventory(self._port, map(url_of, self.hosts))
-        fleet(self._inventory, "deploy")
+        self.inventory = bench.inventory(self._port, map(url_of, self.hosts))
+        fleet(self.inventory, "deploy")
 
     def with_fleet(self, work):
         self._clear(work)
-        fleet(self._inventory, "start", work.spider, "--fresh", *self._options(work))
+        fleet(self.inventory, "start", work.spider, "--fresh", *self._options(work))
         record = self._crawl_shared(work)
-        fleet(self._inventory, "stop")
+        fleet(self.inventory, "stop")
         return record
 
     def with_scrapy_redis(self, work):
@@ -74,10 +74,10 @@ class ManualCrawlers:
 
     def _clear(self, work):
         self._record.unlink(missing_ok=True)
-        self._redis.delete(*(f"{work.spider}:{key}" for key in ("items", "requests", "dupefilter")))
+        self.redis.delete(*(f"{work.spider}:{key}" for key in ("items", "requests", "dupefilter")))
 
     def _push_seed(self, work):
-        self._redis.rpush(f"{work.spider}:start_urls", json.dumps({"url": self._seed}))
+        self.redis.rpush(f"{work.spider}:start_urls", json.dumps({"url": self._seed}))
 
     def _crawl_shared(self, work):
         self._push_seed(work)
@@ -85,7 +85,7 @@ class ManualCrawlers:
 
     def _await_stored(self, work):
         record = self._await_record()
-        stored = map(json.loads, self._redis.lrange(f"{work.spider}:items", 0, -1))
+        stored = map(json.loads, self.redis.lrange(f"{work.spider}:items", 0, -1))
         assert _in_order(stored) == _items(record), "Redis lacks some of the spider's items"
         return record
 
@@ -120,7 +120,7 @@ def cpu_per_page(manual, work, bench):
     ):
         ratio = median(theirs) / median(ours)
         shown = (f"{ratio:.2f}x", f"{target:g}x" if target else "none")
-        yield Result(title, peer, _with_range(ours), _with_range(theirs), *shown, ratio >= target)
+        yield Result(title, peer, with_range(ours), with_range(theirs), *shown, ratio >= target)
 
 
 def same_pages(manual, bench):
@@ -178,7 +178,7 @@ def _in_order(items):
     return sorted(items, key=lambda item: item["url"])
 
 
-def _with_range(samples):
+def with_range(samples):
     return f"{median(samples):.1f} ms ({min(samples):.1f} to {max(samples):.1f})"
 
 
