@@ -22,7 +22,8 @@ def on_80_columns(parts):
 
 def test_a_release_from_a_dirty_tree_fits_a_narrow_terminal():
     name, hosts = "1798200000-3f9a1c27be", ["node1", "node2"]
-    row = ReleaseRow(name, True, True, 1798200000, "ops@laptop", "644e0ae823-dirty", hosts, 2)
+    commit = "644e0ae823-dirty"
+    row = ReleaseRow(name, True, True, 1798200000, "ops@laptop", commit, hosts, 2, {}, {})
     listed = ReleaseList(name, [row], [HostReleases(host, [name], None) for host in hosts], None)
     _, _, first, second = on_80_columns(render_releases(listed, 80)).splitlines()
     assert "644e0ae823  node1, node2" in first
