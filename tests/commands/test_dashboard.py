@@ -488,3 +488,13 @@ def test_nothing_is_cut_or_scrolls_sideways_at_any_width(page, rig):
             width,
             [],
         )
+
+
+@pytest.mark.slow
+def test_a_failure_leads_to_its_source_which_is_only_text(page, plain, site):
+    site.routes["/0"] = Reply(MARKUP, status=404)
+    plain.run("run", "walk", "-a", f"url={site.seed}", exit=1)
+    page.goto(f"{serve(plain)}#spider=walk&kept=1")
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name="Source", exact=True).click()
+    expect(opened.value.locator("body")).to_have_text(MARKUP)

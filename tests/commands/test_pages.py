@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import pty
 import zlib
 from collections import Counter
 from itertools import count
@@ -11,8 +12,11 @@ from fastwarc.warc import ArchiveIterator as FastArchiveIterator
 from warcio import ArchiveIterator
 
 from fleet import Fleet
-from fleet.runs.pages import pages_of
+from fleet.runs.pages import pages_of, runs_to_keep
+from fleet.runs.record import schedule_of
 from fleet.storage.pages import Key, Lookup
+from fleet.store.project.supervision import ScheduleState
+from fleet.supervisor.schedules import _queue_runs
 from tests.support.rig import Rig
 from tests.support.site import links, redirect
 from tests.support.waiting import wait_for
@@ -135,6 +139,11 @@ def test_keep_pages_keeps_every_download_and_no_secret(kept, site, tmp_path):
     assert f"fleet pages --id {failure['page']}" in kept.run("failed", "everything").stdout
     assert kept.run("pages", "--id", failure["page"]).stdout == HOSTILE
 
+    master, slave = pty.openpty()
+    with open(master, "rb", buffering=0) as screen, open(slave, "wb") as terminal:
+        assert kept.spawn("pages", "--id", failure["page"], stdout=terminal).wait(120) == 0
+        assert screen.readline().rstrip() == HOSTILE.encode("unicode_escape")
+
     file = tmp_path / "out" / "pages.warc.gz"
     assert kept.json("pages", "everything", "-o", file)["written"] == len(pages) - 2
     assert "--overwrite" in kept.run("pages", "everything", "-o", file, exit=2).stderr
@@ -256,3 +265,20 @@ def test_a_lasting_crawl_keeps_pages_for_each_start(lab, site):
         first["run"],
         second["run"],
     }
+
+
+def test_a_schedule_wins_over_the_spider_and_that_over_the_defaults(plain):
+    plain.config["defaults"] = {"keep_pages": True}
+    plain.config["spiders"] = {"wal*": {"keep_pages": 5}}
+    nightly = {"command": "run", "spider": "walk", "cron": "@daily"}
+    given = {"same": {}, "more": {"keep_pages": 7}, "off": {"keep_pages": False}}
+    plain.config["schedules"] = {name: nightly | keys for name, keys in given.items()}
+    fleet = Fleet.load(plain.inventory)
+    for schedule in fleet.inventory.schedules.values():
+        _queue_runs(fleet, schedule, ScheduleState(due=fleet.store.now()))
+    kept_for = {schedule_of(run): runs_to_keep(fleet, run) for run in fleet.store.runs.latest()}
+    assert kept_for == {"same": 5, "more": 7, "off": 0}
+    assert fleet.inventory.spider("other").keep_pages == 3
+
+    plain.config["defaults"] = {"keep_pages": "yes"}
+    assert "true, false or a number of runs" in plain.run("pages", "walk", exit=2).stderr

@@ -30,8 +30,12 @@ _SENT_VALUE = re.compile(r"[^\s;=\"]{8,}(?==*\"?(?:;|$))")
 _LEAST_SECRET_LENGTH = 8
 _LOGIN = re.compile(r"(?<=://)[^\s/?#]*@")
 # Of `meta`: what is about one attempt's way to the site, or holds a part of the request.
-_UNKEPT = re.compile(r"_fleet_|_auth_proxy|_scheme_proxy|proxy$|(http|ftp)_user$|cached_response$")
-_MAX_CALL_BYTES = 1_000_000
+_UNKEPT = re.compile(
+    r"_fleet_|_auth_proxy|_scheme_proxy|proxy$|(http|ftp)_user$|cached_response$"
+    r"|playwright_(page_methods|\w+_kwargs)$|splash$|zyte_api"
+)
+# The second bounds the time that a page takes, if each request carries all rows so far.
+_MAX_CALL_BYTES, _MAX_CALL_VALUES = 1_000_000, 20_000
 _MAX_ERROR_LENGTH = 1000
 
 
@@ -200,9 +204,12 @@ class _Pickler(pickle.Pickler):
 
     def __init__(self, file: io.BytesIO, recorder: Recorder) -> None:
         super().__init__(file, protocol=5)
-        self._hide = recorder.hide
+        self._hide, self._values = recorder.hide, 0
 
     def persistent_id(self, value: Any) -> Any:
+        self._values += 1
+        if self._values > _MAX_CALL_VALUES:
+            raise pickle.PicklingError("it is too large")
         if isinstance(value, str):
             return None if (hidden := self._hide(value)) == value else hidden
         if isinstance(value, bytes):
