@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import pty
 import zlib
 from collections import Counter
@@ -140,7 +141,7 @@ def test_keep_pages_keeps_every_download_and_no_secret(kept, site, tmp_path):
     assert kept.run("pages", "--id", failure["page"]).stdout == HOSTILE
 
     master, slave = pty.openpty()
-    with open(master, "rb", buffering=0) as screen, open(slave, "wb") as terminal:
+    with os.fdopen(master, "rb", 0) as screen, os.fdopen(slave, "wb") as terminal:
         assert kept.spawn("pages", "--id", failure["page"], stdout=terminal).wait(120) == 0
         assert screen.readline().rstrip() == HOSTILE.encode("unicode_escape")
 

@@ -47,7 +47,7 @@ const source = (id, text) =>
 
 function keptPages({ run, kept, samples, error }, choice) {
   const toggle = link({ ...choice, kept: choice.kept ? "" : "1" }, false, `${choice.kept ? "Hide" : "Show"} those that went wrong`);
-  const sample = ({ id, url, why }) => [div("between", badge(why, "amber"), source(id, "Source")), div("mono scraped", url)];
+  const sample = ({ id, url, why }) => [div("between", badge(why, "amber"), span("muted", source(id, "Source"))), div("mono scraped", url)];
   return [
     footnote(`\`fleet pages --run ${run}\` lists ${counted(kept, "kept page")}. `, toggle),
     error ? empty(error) : samples && feed(samples, "None of them went wrong.", sample),
@@ -59,7 +59,7 @@ const failure = ({ reason, host, time, url, detail, referrer, page }, now) => [
   div("mono scraped", url),
   detail && div("muted scraped", detail),
   referrer && div("muted", "Linked from ", span("mono scraped", referrer)),
-  page && div("", source(page, "Source of its response")),
+  page && div("muted", source(page, "Source of its response")),
 ];
 
 function reasons({ reasons }, { page, ...choice }) {
