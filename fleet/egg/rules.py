@@ -41,6 +41,13 @@ _FEED_SUFFIXES = {
 _OUTPUT_NAME = re.compile(r"(^|[\W_])(items?|out|outputs?|results?|exports?|scraped)($|[\W\d_])")
 
 _KEY, _DEPLOYMENT = "key material", "deployment file"
+HAS_LOGIN = "holds an index's login"
+_PACKAGE_LIST = re.compile(
+    r".*(requirements|constraints).*\.(txt|in)|(.*/)?(pipfile(\.lock)?|pip\.(conf|ini)"
+    r"|(pyproject|uv|pdm|poetry|pylock.*)\.(toml|lock))"
+)
+_LOGIN = rb"https?://[^\s/]*[^\s/}]@"  # One that ends in a ${VARIABLE} is no secret.
+_INDEX_LOGIN = re.compile(_LOGIN + rb"|\[(tool\.pdm\.source|pypi)[^\[]{0,2000}?password *=")
 _KEY_FILE_NAME = re.compile(r"id_(rsa|dsa|ecdsa|ed25519)|.*\.(key|p8|p12|pfx|ppk|keystore|kdbx)")
 _DEPLOYMENT_FILE_NAME = re.compile(
     r".*\.(tfstate(\..+)?|(tf|tfvars)(\.json)?)|(.*\.)?(tfplan|kubeconfig)"
@@ -61,6 +68,9 @@ _TELLING_CONTENT = {
     rb"aws_secret_access_key *= *[A-Za-z0-9+/]{40}": _KEY,
     rb"client-key-data: *\S{40}": _DEPLOYMENT,
     rb"\[tool\.scrapy\.[\"']?deploy[^\[]{0,2000}?(password *=|://[^\s/]+@)": _DEPLOYMENT,
+    rb"index-url[ =\"']+" + _LOGIN: _DEPLOYMENT,
+    rb"INDEX_URL[ =\"']+" + _LOGIN: _DEPLOYMENT,
+    rb"git\+" + _LOGIN: _DEPLOYMENT,
     rb"kind: *Secret\r?\n": _DEPLOYMENT,
     rb'"terraform_version" *: *"\d': _DEPLOYMENT,
     rb"\$ANSIBLE_VAULT;\d": _DEPLOYMENT,
@@ -96,6 +106,8 @@ def sensitive(path: str, content: bytes) -> str | None:
         return _DEPLOYMENT
     if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # As PowerShell's > writes it.
         content = content.replace(b"\0", b"")
+    if _PACKAGE_LIST.fullmatch(path.lower()) and _INDEX_LOGIN.search(content):
+        return HAS_LOGIN
     return next((why for sign, why in _TELLING_CONTENT.items() if re.search(sign, content)), None)
 
 

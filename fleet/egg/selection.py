@@ -172,10 +172,11 @@ class Selection:
             if (reason := rules.sensitive(path, content))
             and self.by_patterns(path, Omission(reason, private_depth=len(lineage(path))))
         }
-        if dropped:
-            contents.files = {p: data for p, data in contents.files.items() if p not in dropped}
-            contents.left_out |= dropped
-            contents.note_left_out("keys or deployment files", sorted(dropped))
+        contents.files = {p: data for p, data in contents.files.items() if p not in dropped}
+        contents.left_out |= dropped
+        # Requirements are read from the project's folder, so nobody misses them in the egg.
+        if noted := sorted(path for path, why in dropped.items() if why != rules.HAS_LOGIN):
+            contents.note_left_out("keys or deployment files", noted)
 
     def _is_private(self, place: Path) -> bool:
         return bool(self._private_files) and place.resolve() in self._private_files

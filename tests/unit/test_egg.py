@@ -181,6 +181,28 @@ def test_a_pyproject_with_a_deploy_password_stays_behind(tmp_path, target, ships
     assert ("pyproject.toml" in egg.files) == ships
 
 
+def test_no_login_of_an_index_ships(tmp_path):
+    url = "https://deploy:s3cret@packages.example/simple"
+    lists = {
+        "requirements.txt": f"--extra-index-url {url}\nacme",
+        "requirements/base.txt": f"-i {url}".encode("utf-16"),
+        "dev-requirements.in": "acme @ git+https://s3cret@git.example/acme",
+        "Pipfile.lock": json.dumps({"sources": [{"url": url}]}),
+        "uv.toml": f'[[index]]\nurl = "{url}"',
+        "pyproject.toml": '[[tool.pdm.source]]\nname = "acme"\npassword = "s3cret"',
+    }
+    others = {"Dockerfile": f"ENV PIP_INDEX_URL={url}", "base.txt": f"--index-url={url}"}
+    harmless = {
+        "constraints.txt": f"--index-url {url.replace('s3cret', '${TOKEN}')}",
+        "test-requirements.txt": "git+https://git.example/acme@v1\ngit+ssh://git@git.example/b",
+        "proxies.txt": "http://user:password@proxy.example",
+    }
+    egg = build(tmp_path, lists | others | harmless)
+    assert set(egg.files) == {*CODE, *harmless}
+    (note,) = egg.notes
+    assert ": Dockerfile, base.txt. " in note
+
+
 def test_a_project_under_src_without_init_files(tmp_path):
     egg = build(tmp_path, UNDER_SRC | {"src/shop/spiders/a.py": "", "helper.py": ""})
     assert manifest(egg)["paths"] == ["src", "."]
