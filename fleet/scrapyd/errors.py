@@ -13,6 +13,8 @@ _INSTALL = (
 PROJECT_FRAME = re.compile(
     r'File ".*?(?:\.fleet-unpacked|fleet-work.+?\d{10}-[0-9a-f]{10}).(?!_fleet)(.+?)", line (\d+)'
 )
+# Scrapyd passes on all that Python wrote, such as its own warning that pkg_resources is deprecated.
+_WARNING = re.compile(r"(?m)^.*\.py:\d+: \w*Warning: .*\n")
 _HINTS = {
     r"No such file or directory: ['\"](?!/|\w:)": (
         "`fleet deploy --dry-run` lists what ships, and an output folder does only if it has a "
@@ -47,7 +49,7 @@ class RejectedError(HostError):
 
 def explain_traceback(message: str) -> tuple[str, str]:
     """The cause and the next step in an error that may be a whole Python traceback."""
-    lines = message.strip().splitlines() or [NO_REASON]
+    lines = _WARNING.sub("", message).strip().splitlines() or [NO_REASON]
     frames = [i for i, line in enumerate(lines) if line.startswith('  File "')]
     after_frames = lines[frames[-1] :] if frames else lines
     cause = " ".join(line for line in after_frames if line and not line.startswith(" "))[:1000]

@@ -104,6 +104,14 @@ def test_errors_survive_pickling(error):
     assert (type(copy), str(copy), vars(copy)) == (type(error), str(error), vars(error))
 
 
+def test_scrapyds_own_warning_is_not_taken_for_the_cause():
+    error = RejectedError(
+        "RunnerError: /lib/scrapyd/runner.py:6: UserWarning: pkg_resources is deprecated.\n"
+        "  import pkg_resources\nThis host has no redis.\n"
+    )
+    assert str(error) == str(RejectedError("This host has no redis."))
+
+
 def test_check_raises_for_a_wait_that_timed_out():
     assert Waited("s", "done").check().outcome == "done"
     with pytest.raises(FleetError, match="not done after 3 s: 7 left") as error:
