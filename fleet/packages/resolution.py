@@ -32,6 +32,9 @@ from fleet.store.advice import OLDEST_REDIS_PY, OLDEST_SCRAPY, OLDEST_SCRAPY_RED
 
 # Workers can't use older ones, and take the copies in the egg.
 _REPLACED_BELOW = {"redis": OLDEST_REDIS_PY, "scrapy-redis": OLDEST_SCRAPY_REDIS}
+_BAD_LINE = re.compile("Couldn't parse requirement|Unexpected '|Distribution not found at: file:")
+# uv is given the lines without their comments, so its positions are not the file's.
+_PLACE_IN_INPUT = re.compile(r" in `-` at position \d+|: -:\d+:\d+")
 
 
 def resolve(
@@ -202,6 +205,11 @@ class _Resolver:
                 "compile", self.platform, "-", *options, "-c", limits, "-o", result, lines=lines
             )
         except UvError as error:
+            if _BAD_LINE.match(error.cause):
+                cause = _PLACE_IN_INPUT.sub("", error.cause)
+                raise UsageError(
+                    f"{self.lock.file} has a mistake: {cause}\n", "Correct that line."
+                ) from None
             raise FleetError(
                 f"{self.lock.file} can't be met for {self.platform}: {error}\n",
                 "Require versions that the index has for such hosts, check its address and login, "

@@ -496,6 +496,9 @@ def test_fleets_own_requirements_need_no_project(index):
         ({"pyproject.toml": ACME, "uv.lock": "<<<<<<< HEAD"}, "Run `uv lock`"),
         ({"pylock.toml": "packages = [1]"}, "not a valid lock"),
         ({"Pipfile": "packages.a = '*'", "Pipfile.lock": "{"}, "not in its tool's format"),
+        ({"requirements.txt": "scrapy=2.12"}, r"(?s)mistake: [^-]*scrapy=2\.12.*Correct that"),
+        ({"requirements.txt": "<<<<<<< HEAD"}, "mistake: Unexpected '<'"),
+        ({"requirements.txt": "six @ file:///croot/six/work"}, "mistake: .*/croot/six/work"),
         ({"requirements.txt": "-r absent.txt"}, "absent.txt: No such file"),
     ],
 )
