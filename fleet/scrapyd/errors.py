@@ -14,7 +14,7 @@ PROJECT_FRAME = re.compile(
     r'File ".*?(?:\.fleet-unpacked|fleet-work.+?\d{10}-[0-9a-f]{10}).(?!_fleet)(.+?)", line (\d+)'
 )
 # Scrapyd passes on all that Python wrote, such as its own warning that pkg_resources is deprecated.
-_WARNING = re.compile(r"(?m)^.*\.py:\d+: \w*Warning: .*\n")
+_WARNING = re.compile(r"(?m)^.*\.py:\d+: \w*Warning: .*\n(  \S.*\n)?")
 _HINTS = {
     r"No such file or directory: ['\"](?!/|\w:)": (
         "`fleet deploy --dry-run` lists what ships, and an output folder does only if it has a "
