@@ -82,3 +82,11 @@ def test_hundreds_of_runs_show_what_is_running_and_what_broke(capsys):
     log = capsys.readouterr().err
     assert (log.count(": failed. "), log.count("Run 0")) == (100, 100)
     assert "70 queued, 30 running, 200 done, 100 failed. Running: city_370, " in log
+
+
+def test_no_packages_name_is_cut_at_the_edge():
+    changes = {f"python-slugify-{number}": (None, "10.0.1") for number in range(9)}
+    row = ReleaseRow("1798200000-3f9a1c27be", True, True, None, None, None, [], 0, {}, changes)
+    lines = list(render_releases(ReleaseList(row.name, [row], [], None), 80))[1].splitlines()
+    assert max(map(len, lines)) <= 80
+    assert sum(line.count("+python-slugify-") for line in lines) == 9

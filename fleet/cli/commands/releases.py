@@ -1,5 +1,6 @@
 """`deploy`, `rollback`, `releases` and `undeploy`: the project's code on the hosts."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -124,17 +125,18 @@ def render_releases(result: ReleaseList, width: int) -> Lines:
     if rows:
         headers = ("  Release", "Deployed", "Commit", "Hosts", ">Workers")
         yield table(headers, rows, unwrapped=("  Release", "Commit"))
-        yield from filter(None, map(_packages_of, result.releases))
+        yield from filter(None, (_packages_of(row, width) for row in result.releases))
     else:
         yield "There are no releases. `fleet deploy` makes one."
     yield from problems(result.hosts, redis=result.redis_error)
 
 
-def _packages_of(row: ReleaseRow) -> str | None:
+def _packages_of(row: ReleaseRow, width: int) -> str | None:
     if not (row.packages or row.package_changes):
         return None
     changes = f": {describe_changes(row.package_changes)}" if row.package_changes else ""
-    return f"{row.name} brings {counted(len(row.packages), 'package')}{changes}."
+    text = f"{row.name} brings {counted(len(row.packages), 'package')}{changes}."
+    return textwrap.fill(text, width, subsequent_indent="  ", break_on_hyphens=False)
 
 
 def _holders(holders: list[str], answered: list[str]) -> str:
