@@ -1,19 +1,25 @@
-"""What keeping every page costs: a worker's CPU time and memory, and space."""
+"""What keeping every page and replaying it cost: a worker's CPU time and memory, and space."""
 
 import json
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from statistics import median
 
+import psutil
+
 from benchmarks.crawlers import Crawlers
-from benchmarks.endurance import FLAT, crawl_of_size
+from benchmarks.endurance import FLAT, WORKERS, crawl_of_size
 from benchmarks.harness import Result, fleet
 from benchmarks.manuals import MANUALS
-from benchmarks.real_pages import WORKS, ManualCrawlers, with_range
+from benchmarks.real_pages import WORKS, ManualCrawlers, items_of, with_range
+from benchmarks.site import Shape
 from fleet.store.crawl.kept import KEEP_PAGES
 
-MOST_CPU, LEAST_SHRINKING = 1.1, 6
+MOST_CPU, LEAST_SHRINKING, LEAST_SPEED_UP = 1.1, 6, 3
 KEEPING = f"{KEEP_PAGES}=1"
 
 
@@ -67,5 +73,62 @@ def memory(bench, pages=16_000):
     )
 
 
+def replaying(manual, bench):
+    crawlers, work = ManualCrawlers(bench, manual), WORKS["rule"]
+    cached = ("HTTPCACHE_ENABLED=1", f"HTTPCACHE_DIR={bench.folder / 'cache'}")
+    expected = items_of(crawlers.in_memory(work, *cached))
+    for is_shared in (True, False):
+        crawlers.as_run(work, "--keep-pages", is_shared=is_shared)
+
+    def milliseconds(crawl, *options, **more):
+        record = crawl(work, *options, **more)
+        assert items_of(record) == expected, "The crawls gave different items"
+        return record["seconds"] / len(record["pages"]) * 1e3
+
+    replay = partial(milliseconds, crawlers.as_run, "--replay", "last")
+    shared, lone, theirs = bench.samples(
+        shared=partial(replay, is_shared=True),
+        lone=partial(replay, is_shared=False),
+        cache=partial(milliseconds, crawlers.in_memory, *cached),
+    ).values()
+    for queue, ours in (("a shared queue", shared), ("the project's scheduler", lone)):
+        ratio = median(theirs) / median(ours)
+        figures = with_range(ours), with_range(theirs), f"{ratio:.2f}x", f"{LEAST_SPEED_UP}x"
+        title = f"{manual.title}: CPU of a replay, with {queue}"
+        yield Result(title, "Scrapy from its cache", *figures, ratio >= LEAST_SPEED_UP)
+
+
+def replay_memory(bench, pages=16_000):
+    crawlers = Crawlers(bench)
+    short, long = (_largest_replaying(crawlers, count) for count in (pages, 10 * pages))
+    yield Result(
+        f"Largest worker, replaying {10 * pages:,} pages",
+        f"{pages:,}",
+        *(f"{size / 1e6:.0f} MB" for size in (long, short)),
+        f"{long / short:.2f}x",
+        f"at most {FLAT}x",
+        long / short <= FLAT,
+    )
+
+
+def _largest_replaying(crawlers, pages):
+    run = partial(fleet, crawlers.inventory, "run", "shared", "--workers", WORKERS, "--json")
+    crawlers.site.reshape(Shape(pages))
+    run("--keep-pages", "--url", f"{crawlers.site.url}/p/0")
+    fetched, largest = crawlers.site.tally()["pages"], 0
+    with ThreadPoolExecutor(1) as thread:
+        replay = thread.submit(run, "--replay", "last")
+        while not replay.done():
+            for worker in psutil.Process(crawlers.hosts[0].pid).children():
+                with suppress(psutil.NoSuchProcess):
+                    largest = max(largest, worker.memory_info().rss)
+            time.sleep(0.2)
+    [result] = json.loads(replay.result())["runs"]
+    assert result["items"] == fetched == crawlers.site.tally()["pages"], result
+    return largest
+
+
 CASES = {f"{site}-keeping": partial(keeping, manual) for site, manual in MANUALS.items()}
 CASES["keeping-memory"] = memory
+CASES |= {f"{site}-replay": partial(replaying, manual) for site, manual in MANUALS.items()}
+CASES["replay-memory"] = replay_memory

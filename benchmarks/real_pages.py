@@ -68,6 +68,15 @@ class ManualCrawlers:
         with scrapy_process(f"{work.spider}_in_memory", "-a", f"seed={self._seed}", *options):
             return self._await_record()
 
+    def as_run(self, work, *options, is_shared):
+        """With --replay among the options, it has the start of the run that it replays."""
+        self._clear(work)
+        spider = work.spider if is_shared else f"{work.spider}_in_memory"
+        start = ("--url", self._seed) if is_shared else ("-a", f"seed={self._seed}")
+        start = () if "--replay" in options else start
+        fleet(self.inventory, "run", spider, *start, *options, *self._options(work))
+        return self._await_record()
+
     def _options(self, work, *more):
         settings = (*work.settings, *more, f"RECORD={self._record}")
         return [word for setting in settings for word in ("-s", setting)]
@@ -86,7 +95,7 @@ class ManualCrawlers:
     def _await_stored(self, work):
         record = self._await_record()
         stored = map(json.loads, self.redis.lrange(f"{work.spider}:items", 0, -1))
-        assert _in_order(stored) == _items(record), "Redis lacks some of the spider's items"
+        assert _in_order(stored) == items_of(record), "Redis lacks some of the spider's items"
         return record
 
     def _await_record(self):
@@ -102,7 +111,7 @@ def cpu_per_page(manual, work, bench):
 
     def milliseconds(crawl):
         record = crawl(work)
-        crawled.append(_items(record))
+        crawled.append(items_of(record))
         assert crawled[-1] == crawled[0], "The crawls gave different items"
         return record["seconds"] / len(record["pages"]) * 1e3
 
@@ -148,7 +157,7 @@ def same_pages(manual, bench):
             *(f"{len(record['pages']):,} pages" for record in (ours, theirs)),
             f"{len(odd)} requests differ",
             "the same",
-            not odd and _items(ours) == _items(theirs),
+            not odd and items_of(ours) == items_of(theirs),
         )
 
 
@@ -170,7 +179,7 @@ def _parse_alone(urls, files):
     return (time.process_time() - began) / len(urls) * 1e3
 
 
-def _items(record):
+def items_of(record):
     return _in_order(page["item"] for page in record["pages"])
 
 

@@ -13,12 +13,13 @@ if TYPE_CHECKING:
     from fleet.commands.pages import KeptPage, Pages
     from fleet.commands.queue import Excluded, Forgotten, QueueReport
     from fleet.commands.releases import Deployed, ReleaseList, Undeployed
-    from fleet.commands.runs import Ran, RunList, Tried
+    from fleet.commands.runs import Ran, RunList
     from fleet.commands.sites import Sites, Throttled
     from fleet.commands.start import Restarted, Started
     from fleet.commands.status import Status, Waited
     from fleet.commands.stop import Reset, Stopped
     from fleet.commands.supervisor import ScheduleList
+    from fleet.commands.trials import Tried, TriedAll
     from fleet.crawls.seeding import Seeded
     from fleet.listener import Listener
     from fleet.outputs.exporter import Exported
@@ -57,6 +58,7 @@ __all__ = [
     "StoreError",
     "Throttled",
     "Tried",
+    "TriedAll",
     "Undeployed",
     "UsageError",
     "Waited",

@@ -63,11 +63,9 @@ from fleet.commands.runs import (
     Ran,
     RunList,
     RunQuery,
-    Tried,
     query_runs,
     repeat_broken,
     run,
-    try_spider,
 )
 from fleet.commands.sites import MAX_SITES, Sites, Throttled, list_sites, throttle
 from fleet.commands.start import Restarted, Started, StartedAndWaited, restart, start
@@ -83,6 +81,7 @@ from fleet.commands.stop import (
     stop_run,
 )
 from fleet.commands.supervisor import ScheduleList, list_schedules
+from fleet.commands.trials import Tried, TriedAll, try_all, try_spider
 from fleet.context import Context
 from fleet.control.loop import OnProgress
 from fleet.control.rollout import RestartOptions
@@ -101,6 +100,7 @@ from fleet.listener import Agreeing, Listener
 from fleet.outputs.exporter import Exported
 from fleet.runs.lookup import required
 from fleet.runs.queue import RunOptions
+from fleet.runs.replay import ReplayOptions
 from fleet.seeds import read_seeds
 from fleet.store.crawl.kept import ALL_PAGES, KEEP_PAGES
 from fleet.store.crawl.lines import Sort
@@ -233,6 +233,9 @@ class Fleet(Context):
         priority: Annotated[int, PRIORITY] = 0,
         time_limit: Duration | None = None,
         keep_pages: bool = False,
+        replay: str | None = None,
+        fetch_missing: bool = False,
+        pipelines: bool = False,
         output: File | None = None,
         detach: bool = False,
         timeout: Timeout = None,
@@ -240,7 +243,9 @@ class Fleet(Context):
         **given: Unpack[RunArguments],
     ) -> Ran:
         """Make a run of each spider for each combination of `each`, and wait for them all."""
-        if bool(names := texts(spiders)) == all and (all or not broken):
+        replayed = ReplayOptions.of(replay, fetch_missing=fetch_missing, pipelines=pipelines)
+        has_runs = broken or (replayed and not replayed.is_last)
+        if bool(names := texts(spiders)) == all and (all or not has_runs):
             raise UsageError("Name the spiders to run, or give --all, but not both.")
         if detach and timeout is not None:
             raise UsageError("--timeout is how long to wait, and --detach does not.", "Drop one.")
@@ -258,6 +263,7 @@ class Fleet(Context):
             time_limit=seconds_in("time_limit", time_limit),
             output=run_output(output, given),
             seeds=seed_input(given),
+            replay=replayed,
         )
         fleet, act = self._on_hosts(given), repeat_broken if broken else run
         return act(fleet, options, detach=detach, timeout=timeout, on_progress=on_progress)
@@ -285,18 +291,28 @@ class Fleet(Context):
     @_needs_secrets
     def try_(
         self,
-        spider: str,
+        spider: str | None = None,
         *,
+        all: bool = False,
         urls: Names = (),
         pages: Annotated[int, Count(1, MAX_TRIAL_PAGES)] = TRIAL_PAGES,
         args: Pairs = None,
         settings: Pairs = None,
         pipelines: bool = False,
+        replay: str | None = None,
+        fetch_missing: bool = False,
         **given: Unpack[HostArguments],
-    ) -> Tried:
+    ) -> Tried | TriedAll:
         """Run the working folder's code for a few pages on one host, and leave nothing behind."""
         options = TrialOptions(texts(urls), pages, pairs(args), pairs(settings), pipelines)
-        return try_spider(self._on_hosts(given), spider, self.package(), options)
+        replayed = ReplayOptions.of(
+            replay, fetch_missing=fetch_missing, pipelines=pipelines, is_trial=True
+        )
+        if (spider is not None) == all:
+            raise UsageError("Name the spider to try, or give --all, but not both.")
+        if spider is None:
+            return try_all(self._on_hosts(given), self.package(), options, replayed)
+        return try_spider(self._on_hosts(given), spider, self.package(), options, replayed)
 
     @_command
     def status(self, spider: str | None = None, **given: Unpack[HostArguments]) -> Status:

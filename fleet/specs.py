@@ -27,6 +27,7 @@ from fleet.store.crawl.politeness import (
     LIMITS_SETTING,
 )
 from fleet.store.project.jobs import JobSpec
+from fleet.store.project.replay import TRIPWIRE
 from fleet.store.project.spiders import KEEP_ITEMS, PROXY_SETTING, SHARE, DesiredState, with_dates
 
 Layers = dict[str, Mapping[str, Any]]
@@ -103,7 +104,8 @@ def holds_release(inventory: Inventory, host: Host, release: str, versions: list
 def spec_for(
     inventory: Inventory, host: Host, spider: str, release: str, desired: DesiredState
 ) -> JobSpec:
-    settings, secret_settings = _merge(_setting_layers(inventory, spider, host), desired.settings)
+    flags = dict(pair for pair in desired.settings.items() if pair != TRIPWIRE)
+    settings, secret_settings = _merge(_setting_layers(inventory, spider, host), flags)
     settings |= _worker_settings(inventory.spider(spider))
     args, secret_args = _arguments(inventory, spider, desired)
     return JobSpec(

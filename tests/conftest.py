@@ -103,6 +103,16 @@ def plain(shared, rig, tmp_path):
 
 
 @pytest.fixture
+def kept(shared, rig, tmp_path, site):
+    """The project whose downloads take every way, deployed."""
+    kept = Rig(tmp_path / "kept", "kept", *shared, project="kept")
+    kept.config["spiders"]["*"] = {"args": {"site": site.url}}
+    kept.run("deploy")
+    yield kept
+    kept.end_commands()
+
+
+@pytest.fixture
 def site():
     with closing(Site()) as site:
         yield site

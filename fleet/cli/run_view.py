@@ -66,6 +66,8 @@ def runs_table(runs: Sequence[RunStatus], width: int, *, history: bool = False) 
 
 def outcome(run: RunStatus) -> Text:
     again = f" #{run.attempts}" if run.attempts > 1 else ""
+    if run.repaired_by and run.verdict in ("failed", "rejected"):
+        return plain(f"repaired{again}", OUTCOME_STYLES["stopped"])
     if run.broken and run.verdict not in ("failed", "rejected"):
         return plain(f"lost data{again}", OUTCOME_STYLES["failed"])
     return plain(run.verdict + again, OUTCOME_STYLES[run.verdict])
@@ -269,7 +271,7 @@ class _Label:
     """One that is too long loses the start of its arguments, as like runs differ at the end."""
 
     def __init__(self, run: RunStatus) -> None:
-        self._spider = plain(run.spider)
+        self._spider = plain(run.spider) + note(" (replay)" * bool(run.replay_of))
         self._args = note(" ".join(run.label.removeprefix(run.spider).splitlines()))
 
     def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:

@@ -113,6 +113,7 @@ def resume(crawl: Crawl, run: Run) -> int:
             is_exported=False,
             is_accepted=False,
             is_dismissed=False,
+            repaired_by=None,
             was_reopened=True,
             write_error=None,
             output=output,

@@ -1,11 +1,9 @@
-"""`run`, `runs` and `try`: crawls that have an end."""
+"""`run` and `runs`: crawls that have an end."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
 
-from fleet.commands.items import exporter_for
 from fleet.context import LOCK_WAIT_SECONDS, Context
 from fleet.control.lasting import Lasting, settle
 from fleet.control.loop import (
@@ -16,21 +14,11 @@ from fleet.control.loop import (
     record_endings,
     up_to_date,
 )
-from fleet.control.trial import TrialOptions, crawl_to_the_end, least_busy_host, trial, upload
-from fleet.crawls.crawl import Crawl
-from fleet.crawls.failures import Reason, reasons_of
 from fleet.crawls.view import find_crawl, view_of
-from fleet.egg import Egg
 from fleet.errors import Exit, FleetError, UsageError, suggest
 from fleet.findings.table import Shown, warn_of_crawl
 from fleet.inventory.spider_tables import is_glob, matching
-from fleet.jobs.log_reader import Filter
-from fleet.jobs.logs import ErrorGroup, Query, Selection, group_errors
 from fleet.jobs.snapshot import Snapshot, take_snapshot
-from fleet.listener import Listener
-from fleet.outputs.batch import Item
-from fleet.outputs.exporter import Export
-from fleet.releases.guards import refuse_exposed_servers
 from fleet.results import Finding, Result
 from fleet.runs.lookup import broken_among, find_run
 from fleet.runs.output import accepted_output, is_within_reach, own_file
@@ -53,12 +41,9 @@ from fleet.runs.record import (
     wrap_up,
 )
 from fleet.runs.repeat import lacks_password, lent_output, plan_repeats
-from fleet.runs.report import RunStatus, report, rounded, shown_findings
-from fleet.runs.verdict import describe_misses
+from fleet.runs.report import RunStatus, report
 from fleet.seeds import Spool, read_seeds
-from fleet.seeds.urls import url_problem
-from fleet.specs import refuse_reserved_settings
-from fleet.store.project.runs import Check, Run, RunOutcome
+from fleet.store.project.runs import Run
 
 _WHY_NOT_ACCEPTED = {
     "queued": "has not begun",
@@ -66,8 +51,6 @@ _WHY_NOT_ACCEPTED = {
     "failed": "failed",
     "stopped": "was stopped",
 }
-MAX_ITEMS = 10_000
-_LOG_BYTES = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -395,79 +378,3 @@ def snapshot_for(fleet: Context, runs: list[Run]) -> Snapshot:
         if not any(worker.spider in started for worker in snapshot.workers):
             return snapshot
     return take_snapshot(fleet, fleet.hosts)
-
-
-@dataclass(frozen=True)
-class Tried(Result):
-    """`previous_fields` are those of the run `previous`. `errors` are the log's, by kind."""
-
-    spider: str
-    host: str
-    outcome: RunOutcome
-    detail: str | None
-    pages: int | None
-    items: list[dict[str, Any]]
-    items_total: int | None
-    repeated: int
-    fields: dict[str, float]
-    previous: str | None
-    previous_fields: dict[str, float]
-    checks: list[Check]
-    failed: int | None
-    failures: list[Reason]
-    errors: list[ErrorGroup]
-    warnings: list[str]
-    findings: list[Finding]
-
-    @classmethod
-    def of(cls, fleet: Context, run: Run, crawl: Crawl) -> Self:
-        items: list[Item] = []
-        if crawl.keys.items:
-            request = Export(run.spider, lambda batch: items.extend(batch.records), limit=MAX_ITEMS)
-            exporter_for(fleet, request, run).export()
-        query = Query(run.spider, None, True, Filter.parse("ERROR", None), _LOG_BYTES, run)
-        return cls(
-            spider=run.spider,
-            host=fleet.hosts[0].name,
-            outcome=run.outcome,
-            detail=run.detail,
-            pages=run.pages,
-            items=items,
-            items_total=run.items,
-            repeated=run.repeated,
-            fields=rounded(run.fields),
-            previous=run.previous.id if run.previous else None,
-            previous_fields=rounded(run.previous.fields) if run.previous else {},
-            checks=run.checks,
-            failed=run.failed,
-            failures=reasons_of(crawl),
-            errors=group_errors(Selection(fleet, query)),
-            warnings=run.warnings,
-            findings=shown_findings(run),
-        )
-
-    @property
-    def exit(self) -> Exit:
-        if self.outcome in ("failed", "stopped"):
-            return Exit.FAILED
-        return Exit.CHECK_FAILED if any(check.is_missed for check in self.checks) else Exit.OK
-
-    def _errors(self) -> Iterator[FleetError]:
-        cause = describe_misses(self.checks) or self.detail or f"The trial was {self.outcome}."
-        yield FleetError(cause, "See its `failures` and `errors`.")
-
-
-def try_spider(fleet: Context, spider: str, egg: Egg, options: TrialOptions) -> Tried:
-    refuse_reserved_settings(options.settings)
-    for url in options.urls:
-        if problem := url_problem(url):
-            raise UsageError(f"--url is not a start URL: {problem}.", "Give a whole URL.")
-    fleet.require_own_project()
-    snapshot = take_snapshot(fleet)
-    refuse_exposed_servers(snapshot)
-    host = least_busy_host(snapshot)
-    warn_of_crawl(view_of(snapshot, spider), Shown.RUN)
-    with trial(snapshot, host, spider, options) as run:
-        upload(snapshot, host, run, egg)
-        run, crawl = crawl_to_the_end(snapshot, host, run)
-        return Tried.of(replace(fleet, hosts=(host,), listener=Listener()), run, crawl)

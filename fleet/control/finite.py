@@ -183,6 +183,8 @@ class Finite(Policy):
             )
         elif ending.outcome == "page limit" and is_shared and not counts.remaining:
             ending = Ending("done")
+        if ending.outcome == "done" and self.run.replay and self.run.replay.page_limit:
+            ending = replace(ending, outcome="page limit")  # Its pages end where that run did.
         return replace(ending, can_resume=can_resume)
 
     def after(self, run: Run, ending: Ending) -> Run:

@@ -2,24 +2,25 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from redis import RedisError
 
 from fleet.context import Context, this_process
 from fleet.control.controller import apply_change, as_it_stands, plan_change
 from fleet.control.finite import FALSE_STARTS_PER_WORKER, Finite
-from fleet.crawls.crawl import Crawl
+from fleet.crawls.crawl import SEEDS_ATTEMPT, Crawl
 from fleet.crawls.dates import dated_run
-from fleet.crawls.view import view_of_run
+from fleet.crawls.view import CrawlView, view_of_run
 from fleet.egg import Egg
-from fleet.errors import FleetError, UsageError, suggest
+from fleet.errors import FleetError
 from fleet.inventory import Host
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.stopping import Stopper
-from fleet.names import new_run_id, new_trial_name, release_of
+from fleet.names import new_run_id, release_of
 from fleet.packages import Lock
 from fleet.placeholders import Times
 from fleet.releases import packages
@@ -35,6 +36,9 @@ from fleet.store.project.spiders import KEEP_ITEMS, NO_PIPELINES, TRIAL
 
 TRIAL_PAGES, MAX_TRIAL_PAGES = 20, 1000
 _POLL_SECONDS = 0.1
+_MOST_AT_ONCE = 16
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -61,9 +65,9 @@ def least_busy_host(snapshot: Snapshot) -> Host:
     return hosts[name]
 
 
-@contextmanager
-def trial(snapshot: Snapshot, host: Host, spider: str, options: TrialOptions) -> Iterator[Run]:
-    """However this ends, all that the trial made is removed. After kill -9, the next does that."""
+def new_trial(
+    snapshot: Snapshot, host: Host, spider: str, options: TrialOptions, release: str
+) -> Run:
     fleet, settings = snapshot.fleet, {**options.settings, KEEP_ITEMS: "True"}
     settings[TRIAL] = "pipelines" if options.pipelines else NO_PIPELINES
     if options.urls:
@@ -72,7 +76,7 @@ def trial(snapshot: Snapshot, host: Host, spider: str, options: TrialOptions) ->
         id=new_run_id(),
         spider=spider,
         created_at=snapshot.now,
-        release=new_trial_name(),
+        release=release,
         args=dict(options.args),
         settings=settings,
         max_pages=options.pages,
@@ -82,21 +86,30 @@ def trial(snapshot: Snapshot, host: Host, spider: str, options: TrialOptions) ->
         false_starts=FALSE_STARTS_PER_WORKER,  # Nothing would replace a job that never begins.
         started_at=snapshot.now,
     )
-    run = dated_run(fleet, run, Times(snapshot.now))
-    _remove_abandoned(fleet)
+    return dated_run(fleet, run, Times(snapshot.now))
+
+
+@contextmanager
+def watched(fleet: Context, run: Run, *, has_upload: bool = False) -> Iterator[None]:
+    """However this ends, all that the trial made is removed. After kill -9, the next does that.
+
+    Trials that share an upload leave it to one that `has_upload`, and outlasts them.
+    """
+    if has_upload:
+        _remove_abandoned(fleet)
     watching = fleet.store.runs.lock_of(run.id, this_process())
     watching.acquire()
     try:
         fleet.store.runs.note_trial(run)
-        yield run
+        yield
     finally:
         drop_idle_connections(fleet.store.client)  # Ctrl-C may have left a reply unread.
-        _remove(fleet, run)
+        _remove(fleet, run, with_upload=has_upload)
         watching.release()
 
 
-def upload(snapshot: Snapshot, host: Host, run: Run, code: Egg) -> None:
-    """With the packages that a deploy would bring."""
+def upload(snapshot: Snapshot, host: Host, run: Run, code: Egg) -> list[str]:
+    """With the packages that a deploy would bring. Returns its spiders."""
     fleet, api = snapshot.fleet, snapshot.fleet.apis[host.name]
 
     def put_with(lock: Lock | None) -> list[str]:
@@ -106,49 +119,77 @@ def upload(snapshot: Snapshot, host: Host, run: Run, code: Egg) -> None:
 
     lock = packages.choose(snapshot, code, [host])
     try:
-        spiders = put_with(lock)
+        return put_with(lock)
     except RejectedError as error:
         if lock or not (lock := packages.for_missing_module(snapshot, code, [host], [error])):
             raise
         _remove_upload(api, run.release)
-        spiders = put_with(lock)
-    if run.spider not in spiders:
-        raise UsageError(f"The project has no spider '{run.spider}'.", suggest(run.spider, spiders))
+        return put_with(lock)
 
 
-def crawl_to_the_end(snapshot: Snapshot, host: Host, run: Run) -> tuple[Run, Crawl]:
-    """Returns the run with its outcome and findings, and its crawl."""
-    fleet, view = snapshot.fleet, view_of_run(snapshot, run)
+def crawl_to_the_end(
+    snapshot: Snapshot,
+    host: Host,
+    runs: Sequence[Run],
+    read: Callable[[Run, Crawl], T],
+    *,
+    are_watched: bool,
+) -> list[T]:
+    """As many at once as the host has free slots. Each is `read` once it has its outcome."""
+    fleet, waiting, results = snapshot.fleet, list(runs), list[T]()
+    going: list[tuple[Run, ExitStack]] = []
+    with ExitStack() as everything:
+        while waiting or going:
+            room = FreeSlots(snapshot).take([host], _MOST_AT_ONCE - len(going)).total()
+            for _ in range(min(len(waiting), room or not going)):
+                going.append((run := waiting.pop(0), own := everything.enter_context(ExitStack())))
+                if not are_watched:
+                    own.enter_context(watched(fleet, run))
+                _begin(view_of_run(snapshot, run), host, run)
+            time.sleep(_POLL_SECONDS)
+            snapshot = take_snapshot(fleet, [host])
+            for run, own in list(going):
+                view = view_of_run(snapshot, run)
+                if not (latest := as_it_stands(Finite(view, run), run)).is_going:
+                    results.append(read(latest, view.crawl))
+                    going.remove((run, own))
+                    own.close()
+                elif len(runs) > 1:
+                    fleet.listener.progress(
+                        f"Trying spiders on {host.name}", len(results), len(runs)
+                    )
+                elif view.started_workers or latest.pages:
+                    fleet.listener.progress(f"Crawling on {host.name}", latest.pages, run.max_pages)
+                else:
+                    fleet.listener.progress(f"Waiting for Scrapyd on {host.name} to start the job")
+    return results
+
+
+def _begin(view: CrawlView, host: Host, run: Run) -> None:
+    fleet = view.crawl.fleet
+    if run.replay and run.seeded_from:
+        seeds = replace(run, id=run.replay.run).crawl_of(SEEDS_ATTEMPT)
+        fleet.store.runs.copy_seeds(seeds, view.crawl.id)
     copy_rules(view.crawl)
     view.crawl.records.end_when(done=True, more_pages=run.max_pages)
     apply_change(plan_change(view, host), Stopper(fleet, 0))
-    has_started = False
-    while True:
-        time.sleep(_POLL_SECONDS)
-        view = view_of_run(take_snapshot(fleet, [host]), run)
-        if not (latest := as_it_stands(Finite(view, run), run)).is_going:
-            return latest, view.crawl
-        if has_started := has_started or bool(view.started_workers):
-            fleet.listener.progress(f"Crawling on {host.name}", latest.pages, run.max_pages)
-        else:
-            fleet.listener.progress(f"Waiting for Scrapyd on {host.name} to start the job")
 
 
 def _remove_abandoned(fleet: Context) -> None:
     for run in fleet.store.runs.trials():
         lock = fleet.store.runs.lock_of(run.id, this_process())
         if lock.acquire() is None:
-            _remove(fleet, run)
+            _remove(fleet, run, with_upload=True)
             lock.release()
 
 
-def _remove(fleet: Context, run: Run) -> None:
+def _remove(fleet: Context, run: Run, *, with_upload: bool) -> None:
     hosts = [host for host in fleet.inventory.hosts if host.name in run.placement]
     try:
         view = view_of_run(take_snapshot(fleet, hosts), run)
         workers = [worker for worker in view.snapshot.workers if worker.run == run.id]
         Stopper(fleet, 0, force=True).everywhere(workers)
-        for host in hosts:
+        for host in hosts if with_upload else ():
             _remove_upload(fleet.apis[host.name], run.release)
         for slot in view.slots:
             fleet.store.jobs.forget(slot.job)

@@ -29,13 +29,14 @@ def dated(fleet: Context, spider: str, asked: A, times: Times) -> A:
 
 def dated_run(fleet: Context, run: Run, times: Times) -> Run:
     """Its `args` show the inventory's dated ones too, as the inventory can't tell their values."""
-    run = dated(fleet, run.spider, run, times)
+    run, written = dated(fleet, run.spider, run, times), fleet.inventory.spider(run.spider).args
     inherited = {
         name: with_dates(value, run.dates)
-        for name, value in fleet.inventory.spider(run.spider).args.items()
-        if dates_in([value]) and not stays_out_of_redis(name, value)
+        for name, value in written.items()
+        if not stays_out_of_redis(name, value)
     }
-    return replace(run, args=inherited | run.args)
+    shown = {name: value for name, value in inherited.items() if dates_in([written[name]])}
+    return replace(run, args=shown | run.args, inherited_args=inherited)
 
 
 def with_dates_of(fleet: Context, spider: str, asked: A, texts: Iterable[str], times: Times) -> A:
@@ -84,9 +85,9 @@ def _progress(store: Store, series: str, seeded_from: str) -> tuple[float | None
 def _has_everything(run: Run) -> bool:
     """A spider's own CloseSpider is left to the checks, as many raise it at old pages."""
     is_cut_short = run.outcome != "done" or (run.close_reason or "").startswith("closespider_")
-    return run.is_good and run.has_fetched and run.is_whole and not is_cut_short
+    return run.is_good and run.has_fetched and run.is_whole and not (is_cut_short or run.unreplayed)
 
 
 def _as_of(run: Run) -> float:
     """Not when it got a slot, or was repeated: its dates may end before that."""
-    return datetime.fromisoformat(run.dated_at).timestamp() if run.dated_at else run.created_at
+    return datetime.fromisoformat(run.dated_at).timestamp() if run.dated_at else run.as_of

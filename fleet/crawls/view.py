@@ -334,6 +334,8 @@ def look(
     """`desired` is what is about to be asked of it, in place of what has been."""
     if run := crawl.run:
         stored = DesiredState(run.settings, run.placement, **values_of(Arguments, run))
+        if run.replay:  # The inventory may have changed since.
+            stored = replace(stored, args=run.inherited_args | run.args)
         hosts = [*run.placement]
     else:
         stored, hosts = snapshot.desired.get(crawl.name, DesiredState()), []

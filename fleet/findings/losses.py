@@ -21,6 +21,7 @@ from fleet.store.advice import (
 from fleet.store.crawl.cookies import DROPPED, NOT_SHARED, PER_WORKER, SIGN_INS_DROPPED, TOO_LARGE
 from fleet.store.crawl.failures import close_reasons_in, drops_in
 from fleet.store.crawl.records import SCRAPED_ITEMS
+from fleet.store.project.spiders import TRIAL
 
 # Any site has a few old URLs that lead to the same page.
 _MANY_REDIRECTS = 10
@@ -244,6 +245,18 @@ def outputs_off(view: CrawlView) -> Findings:
     for name, cause in _switched_off(view):
         if _loses_items(view, name):
             yield warning(cause, "It stores no items until it has what it needs there.")
+
+
+def pipelines_off(view: CrawlView) -> Findings:
+    """A replay's items did not pass the project's pipelines."""
+    run, names = view.crawl.run, view.info.pipelines_off if view.info else []
+    names = [name for name in names if name != "RedisPipeline"]  # It changes no item.
+    if run and run.replay and names and TRIAL not in run.settings:
+        yield warning(
+            f"Its items are as the spider yielded them: {', '.join(names)} did not clean, drop or "
+            "store any.",
+            "To pass them through the pipelines, replay it with --pipelines.",
+        )
 
 
 def components_off(view: CrawlView) -> Findings:

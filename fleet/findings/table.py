@@ -63,6 +63,7 @@ CRAWL: Table[CrawlView] = (
     ("items-refused", losses.refused_items, _ALWAYS),
     ("empty-field", losses.empty_fields, _LIVE | Shown.ALERT),
     ("output-off", losses.outputs_off, _ALWAYS | Shown.START),
+    ("pipelines-off", losses.pipelines_off, Shown.RUNNING | Shown.RECORD),
     ("component-off", losses.components_off, Shown.RECORD),
     ("resting", crawl.rests, _LIVE | Shown.WAIT | Shown.AT_ONCE | Shown.ALERT),
     ("retry-after", crawl.paused_sites, _LIVE),

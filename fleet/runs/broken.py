@@ -18,7 +18,7 @@ def why_broken(run: Run, now: float) -> str | None:
 
 
 def _reason(run: Run, now: float) -> str | None:
-    if run.is_going or run.is_dismissed or run.outcome == "stopped":
+    if run.is_going or run.is_dismissed or run.repaired_by or run.outcome == "stopped":
         return None
     mostly = f" The commonest failure is {run.commonest_failure}." * bool(run.commonest_failure)
     if run.outcome == "failed":

@@ -8,12 +8,26 @@ from fleet.crawls.crawl import Crawl
 from fleet.inventory.spiders import RUNS_WITH_PAGES
 from fleet.storage import StorageError
 from fleet.storage.pages import KeptPages
+from fleet.store import Store
 from fleet.store.crawl.kept import KEEP_PAGES
 from fleet.store.project.runs import Run
 
 
 def pages_of(fleet: Context, run: Run) -> KeptPages:
     return KeptPages(fleet.store, fleet.storage, run.crawl, run.id)
+
+
+def has_every_page(fleet: Context, run: Run) -> bool:
+    """Whether it was keeping them all, and they were not pruned. Storage may have lost some."""
+    pages = pages_of(fleet, run)
+    if pages.has_more_than_samples:
+        return True
+    return bool(runs_to_keep(fleet, run)) and sum(pages.count()) >= (run.pages or 1)  # All failed.
+
+
+def being_replayed(store: Store) -> set[str]:
+    """The ids of the runs whose pages are in use."""
+    return {run.replay.run for run in (*store.runs.going(), *store.runs.trials()) if run.replay}
 
 
 def run_of_crawl(crawl: Crawl) -> Run | None:
@@ -41,4 +55,5 @@ def prune_pages(fleet: Context, alike: Iterable[Run], keep: int) -> None:
     every = (pages_of(fleet, run) for run in alike if not run.is_going and run.has_fetched)
     with suppress(StorageError):
         for pages in [pages for pages in every if pages.has_more_than_samples][keep:]:
-            pages.delete(but_samples=True)
+            if pages.run not in being_replayed(fleet.store):
+                pages.delete(but_samples=True)

@@ -5,10 +5,11 @@ Those that the same command left unfinished are joined, and not made again.
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 from itertools import product
 from operator import attrgetter
 from pathlib import Path
@@ -37,6 +38,7 @@ from fleet.runs.output import (
 )
 from fleet.runs.placement import FreeSlots, fit_hosts
 from fleet.runs.record import like, runs_locked, schedule_command, schedule_of
+from fleet.runs.replay import ReplayOptions, replaying, sources_for, times_of
 from fleet.seeds import SeedInput, Spool
 from fleet.specs import refuse_reserved_settings
 from fleet.store.project.runs import Output, Run
@@ -79,15 +81,21 @@ class RunOptions:
     time_limit: int | None
     output: Output | None
     seeds: SeedInput
+    replay: ReplayOptions | None = None
 
 
 def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occasion) -> list[Run]:
     """Nothing is stored or written."""
     refuse_reserved_settings(options.settings)
-    spiders = chosen_spiders(fleet, options.spiders)
-    combinations = _combinations(options, len(spiders))
+    replay, replayed = options.replay, _replayed(fleet, options)
+    if replay:
+        asked = [(run.spider, run.args) for run in replayed]
+    else:
+        spiders = chosen_spiders(fleet, options.spiders)
+        asked = list(product(spiders, _combinations(options, len(spiders))))
+    counts = Counter(spider for spider, _ in asked)
     hosts = chosen_hosts(fleet)
-    command = _command(options, hosts, seeds, occasion)
+    command = _command(options, hosts, seeds, occasion, replayed)
     # Not the files' content: a list that changes every night is still the same crawl.
     sources = sorted([*options.seeds.urls, *(Path(file).name for file in options.seeds.files)])
     seeded_from = fingerprint(sources)[:16] if sources else ""
@@ -107,18 +115,41 @@ def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occas
             retries=options.retries,
             priority=options.priority,
             time_limit=options.time_limit,
-            siblings=len(combinations) - 1,
+            siblings=counts[spider] - 1,
             seeded_from=seeded_from,
         )
-        for number, (spider, args) in enumerate(product(spiders, combinations))
+        for number, (spider, args) in enumerate(asked)
     )
-    alone = {spider: why_alone(fleet, spider) for spider in spiders if options.workers > 1}
+    alone = {spider: why_alone(fleet, spider) for spider in counts if options.workers > 1}
     runs = (
         replace(run, workers=1, why_alone=why) if (why := alone.get(run.spider)) else run
         for run in runs
     )
+    if replay:  # Its output is named for the day whose data it has.
+        return [
+            with_output(
+                fleet, replaying(run, old, replay), options.output, times_of(old), occasion.folder
+            )
+            for run, old in zip(runs, replayed, strict=True)
+        ]
     runs = (dated_run(fleet, run, occasion.times) for run in runs)
     return [with_output(fleet, r, options.output, occasion.times, occasion.folder) for r in runs]
+
+
+def _replayed(fleet: Context, options: RunOptions) -> list[Run]:
+    if (replay := options.replay) is None:
+        return []
+    if options.args or options.each or options.seeds != SeedInput():
+        raise UsageError(
+            "A replay has the arguments and start URLs of the run that it replays.",
+            "Leave out -a, --each, --url and --file. To replay one run of several, give its id.",
+        )
+    spiders = chosen_spiders(fleet, options.spiders) if options.spiders or replay.is_last else []
+    runs = sources_for(fleet, spiders, replay)
+    if len(runs) == 1:
+        began = f"{datetime.fromtimestamp(runs[0].as_of):%b %d %H:%M}"
+        fleet.listener.tell(f"Replaying run {runs[0].id} of {runs[0].spider}, of {began}.")
+    return runs
 
 
 def chosen_spiders(fleet: Context, typed: Sequence[str]) -> list[str]:
@@ -176,13 +207,16 @@ def _combinations(options: RunOptions, spiders: int) -> list[dict[str, str]]:
     ]
 
 
-def _command(options: RunOptions, hosts: list[str], seeds: Spool, occasion: Occasion) -> str:
+def _command(
+    options: RunOptions, hosts: list[str], seeds: Spool, occasion: Occasion, replayed: list[Run]
+) -> str:
     """Equal for two commands that would crawl and write the same."""
     if occasion.schedule:
         return schedule_command(occasion.schedule)
     output = options.output and (options.output.dump(), str(occasion.folder))
     what = (options.spiders, options.args, options.settings, options.each, options.max_pages)
-    return fingerprint([what, hosts, output, [batch.name for batch in seeds.batches]])[:16]
+    replay = [vars(options.replay), [run.id for run in replayed]] if options.replay else []
+    return fingerprint([what, hosts, output, [batch.name for batch in seeds.batches], *replay])[:16]
 
 
 @dataclass(frozen=True)
@@ -308,11 +342,12 @@ def _store(
                 undo.callback(holder.delete)
                 undo.callback(first.delete)
                 Seeder(fleet, target_for(holder, seeds, None), seeds, once=False).run()
-            elif run.repeat_of and run.seeded_from:
+            elif run.seeded_from and (earlier := run.replay.run if run.replay else run.repeat_of):
                 undo.callback(Crawl.of_run(fleet, run, SEEDS_ATTEMPT).delete)
-                source = replace(run, id=run.repeat_of).crawl_of(SEEDS_ATTEMPT)
+                source = replace(run, id=earlier).crawl_of(SEEDS_ATTEMPT)
                 fleet.store.runs.copy_seeds(source, run.crawl_of(SEEDS_ATTEMPT))
-            note_made(fleet.store, run)
+            if not run.replay:
+                note_made(fleet.store, run)
         undo.pop_all()
     saved = [fleet.store.runs.save(without_password(run)) or run for run in runs]
     fleet.store.runs.make_durable()

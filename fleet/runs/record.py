@@ -15,21 +15,29 @@ from fleet.crawls.view import CrawlView, view_of_run
 from fleet.errors import LockedError
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.workers import feed_files
-from fleet.names import series_name
+from fleet.names import is_trial, series_name
 from fleet.results import Finding
 from fleet.runs.broken import is_output_overdue, why_broken
-from fleet.runs.pages import pages_of, prune_pages, runs_to_keep, sampled_urls
-from fleet.runs.verdict import checked_fields, judged, remembering
+from fleet.runs.pages import (
+    being_replayed,
+    has_every_page,
+    pages_of,
+    prune_pages,
+    runs_to_keep,
+    sampled_urls,
+)
+from fleet.runs.verdict import checked_fields, checks_of_replayed_trial, judged, remembering
 from fleet.store import Store
 from fleet.store.crawl.failures import RETRIED
 from fleet.store.lock import Lock
+from fleet.store.project.replay import FILLED_NOW, FILLED_THEN, NOT_KEPT
 from fleet.store.project.runs import Run
-from fleet.store.project.series import Baseline
+from fleet.store.project.series import Baseline, GoodRuns
 from fleet.store.project.spiders import KEEP_ITEMS
 
 # Scrapy's stats that say how far a figure went, which no sum of workers does.
 _PEAKS = ("max", "elapsed_time_seconds", "finish_time", "memusage/startup")
-_SCHEDULE = "schedule "
+_SCHEDULE, _REPLAYS = "schedule ", "-"
 _WARNED_SPIDERS = 3
 _MANY_RECORDS = 2000
 # The seeds of any earlier run go when it is pruned.
@@ -83,7 +91,7 @@ def totals(view: CrawlView) -> dict[str, int | None]:
 
 def with_details(run: Run, view: CrawlView) -> Run:
     coverage = view.crawl.records.coverage.whole()
-    baseline = run.previous or view.crawl.fleet.store.series.baseline(like(run))
+    baseline = run.previous or _baseline_for(view.crawl.fleet.store, run)
     return replace(
         run,
         previous=baseline if baseline and baseline.id != run.id else None,
@@ -92,6 +100,18 @@ def with_details(run: Run, view: CrawlView) -> Run:
         repeated=view.counts.repeated,
         stats=summed_stats(view.crawl.records.stats.by_job().values()),
     )
+
+
+def _baseline_for(store: Store, run: Run) -> Baseline | None:
+    if not run.replay:
+        return store.series.baseline(like(run))
+    return next((each for each in _good_runs_for(store, run).latest if not each.page_limit), None)
+
+
+def _good_runs_for(store: Store, run: Run) -> GoodRuns:
+    """A replay is not compared with the runs that came after the one that it replays."""
+    good = store.series.good_runs(like(run))
+    return good.until(run.as_of) if run.replay else good
 
 
 def with_details_so_far(snapshot: Snapshot, run: Run) -> Run:
@@ -112,11 +132,15 @@ def with_verdict(run: Run, view: CrawlView) -> Run:
         return list(dict.fromkeys(map(redact, urls)))
 
     run = replace(run, kept_pages=kept, unkept_pages=unkept)
+    if run.replay:
+        run = replace(run, unreplayed=view.crawl.records.failures.count_of(NOT_KEPT))
     run = replace(run, checks=[], built_in=[], failed_pages=_failed_pages(run, view))
     if run.ended_well and run.has_fetched:
         store = view.crawl.fleet.store
-        good, since = store.series.good_runs(like(run)), _empty_since(store, run)
+        good, since = _good_runs_for(store, run), _empty_since(store, run)
         run = judged(run, view.config.expect, good, lacking, since)
+        if run.replay and is_trial(run.release or ""):
+            run = _judged_by_its_pages(run, view)
     failures = view.crawl.records.failures.commonest_reasons(1) if run.failed else []
     jobs = [slot.record for slot in view.slots if slot.record and slot.host in run.placement]
     return replace(
@@ -134,6 +158,16 @@ def keep_pages_for(crawl: Crawl, run: Run, *, is_new: bool) -> None:
     """Before its workers have any work."""
     checked = checked_fields(crawl.config.expect, crawl.fleet.store.series.good_runs(like(run)))
     crawl.records.kept.keep_for(run.id, checked, is_new=is_new)
+
+
+def _judged_by_its_pages(trial: Run, view: CrawlView) -> Run:
+    """The same pages tell more than the shares of whole runs, which had their pipelines on."""
+    reasons = view.crawl.records.failures.commonest_reasons(trial.failed) if trial.failed else []
+    raised = sum(count for reason, count in reasons if " raised " in reason)
+    then, now = map(view.counts.counters_of, (FILLED_THEN, FILLED_NOW))
+    replaced = [name for name in trial.built_in if name.startswith("filled")]
+    checks = [check for check in trial.checks if check.name not in replaced]
+    return replace(trial, checks=checks + checks_of_replayed_trial(raised, then, now))
 
 
 def like(run: Run) -> str:
@@ -166,7 +200,9 @@ class Series:
         self._read: dict[str, Run] = {}
         for first in reversed(range(0, len(unknown), _MANY_RECORDS)):  # The latest stay in memory.
             self._read = self._runs.get(unknown[first : first + _MANY_RECORDS])
-            self.unnoted |= {run.id: f"{like(run)} {run.command}" for run in self._read.values()}
+            self.unnoted |= {
+                run.id: f"{_series_of(run)} {run.command}" for run in self._read.values()
+            }
         self._ids: dict[str, list[str]] = defaultdict(list)
         self.commands: dict[str, str] = {}
         for run_id, note in (notes | self.unnoted).items():
@@ -178,13 +214,16 @@ class Series:
         """Of each series, or of those that `command` has had a run in. The latest first.
 
         A run that was stopped has repaired nothing, so it gives way to a broken one before it.
+        A replay counts only in place of the run that it has repaired.
         """
-        ids = [i[0] for i in self._ids.values() if command in (None, *map(self.commands.get, i))]
+        crawled = (ids for series, ids in self._ids.items() if series != _REPLAYS)
+        ids = [i[0] for i in crawled if command in (None, *map(self.commands.get, i))]
         self._read |= self._runs.get(run_id for run_id in ids if run_id not in self._read)
 
         def standing(run: Run) -> Run:
             before = self.last_result(run) if run.outcome == "stopped" else None
-            return before if before and why_broken(before, self._now) else run
+            run = before if before and why_broken(before, self._now) else run
+            return (run.repaired_by and self._runs.find(run.repaired_by)) or run
 
         return [standing(self._read[run_id]) for run_id in ids if run_id in self._read]
 
@@ -206,40 +245,66 @@ class Series:
                 self._runs.note_series(self.unnoted)
 
 
+def _series_of(run: Run) -> str:
+    return _REPLAYS if run.replay else like(run)
+
+
 def _empty_since(store: Store, run: Run) -> float | None:
     """New arguments go by their spider, or one that gets new ones each night would never miss."""
     return store.series.empty_since(like(run)) or store.series.empty_since(run.spider)
 
 
 def note_as_baseline(store: Store, run: Run) -> None:
-    if not (run.is_good and run.has_fetched):
+    if not (run.is_good and run.has_fetched) or _is_partial_replay(run):
         return
     alike = like(run)
     store.series.save_good_runs(alike, remembering(store.series.good_runs(alike), run))
-    if run.outcome == "done":
-        store.series.save_baseline(alike, Baseline(run.id, run.items, run.fields))
+    last = store.series.baseline(alike) if run.replay else None
+    if run.outcome == "done" and not (last and last.at > run.as_of):
+        store.series.save_baseline(alike, Baseline(run.id, run.items, run.fields, at=run.as_of))
     first = _empty_since(store, run) or run.started_at or run.created_at
-    found_at = (run.ended_at or 0) if run.items else 0
+    found_at = (run.as_of if run.replay else run.ended_at or 0) if run.items else 0
     for series in (alike, run.spider):
         store.series.save_empty_since(
             series, max(store.series.empty_since(series) or first, found_at)
         )
 
 
+def _is_partial_replay(run: Run) -> bool:
+    """Its own --max-pages ended it, so it has not seen all that the replayed run did."""
+    return bool(run.replay and run.max_pages and run.outcome == "page limit")
+
+
+def _note_repair(store: Store, run: Run, replayed: str) -> None:
+    """`retry` may have opened the replay again since it passed."""
+    has_passed = run.is_good and run.has_fetched and run.is_whole and not _is_partial_replay(run)
+    if has_passed:
+        store.runs.update(replayed, lambda old: replace(old, repaired_by=run.id))
+    else:
+        store.runs.update(
+            replayed,
+            lambda old: replace(old, repaired_by=None) if old.repaired_by == run.id else old,
+        )
+
+
 def wrap_up(fleet: Context, run: Run) -> None:
     """Once it has ended, and again when its output is written or it is accepted."""
     note_success(fleet.store, run)
+    if run.replay:
+        _note_repair(fleet.store, run, run.replay.run)
     if not run.is_going and (keep := runs_to_keep(fleet, run)):
         prune_pages(fleet, Series(fleet.store, run.spider).alike(run), keep)
     if run.is_going or run.kind == "start":
         return
-    spent = [] if _may_be_repeated(run) else [run]
-    if run.seeded_from and run.outcome != "stopped":  # Only a series' latest run is repeated.
+    spent = [] if _may_be_repeated(run) and not run.replay else [run]
+    # Only a series' latest run is repeated, but any that has its pages may be replayed.
+    if run.seeded_from and run.outcome != "stopped" and not run.replay:
         ids = fleet.store.runs.ids(run.spider, _SEARCHED_RUNS, until=run.created_at)
         earlier = fleet.store.runs.get(each for each in ids if each != run.id).values()
         spent += (r for r in earlier if like(r) == like(run) and has_seeds(fleet.store, r))
-    for each in (each for each in spent if not each.is_going):
-        Crawl.of_run(fleet, replace(each, placement={}), SEEDS_ATTEMPT).delete()
+    for each in spent:
+        if not (each.is_going or (each.seeded_from and has_every_page(fleet, each))):
+            Crawl.of_run(fleet, replace(each, placement={}), SEEDS_ATTEMPT).delete()
 
 
 def _may_be_repeated(run: Run) -> bool:
@@ -262,7 +327,8 @@ def summed_stats(by_worker: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
 def _failed_pages(run: Run, view: CrawlView) -> int | None:
     failed = run.failed or 0
     if view.mode.has_runtime:
-        return failed and max(0, failed - view.crawl.records.failures.count_files())
+        beyond = run.unreplayed if run.replay and run.replay.was_cut else 0
+        return failed and max(0, failed - view.crawl.records.failures.count_files() - beyond)
     # Such workers count only the pages that raised, which can show a bad run but never a good one.
     return failed if failed * 2 > (run.pages or 0) else None
 
@@ -286,6 +352,7 @@ def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[Finding]:
     # Running the same command again reports on all of its runs.
     owed = (run for run in runs.open() if not is_output_overdue(run, now))
     unfinished, unexported = {(run.command, run.batch) for run in owed}, {}
+    in_use = being_replayed(fleet.store)
     for spider in dict.fromkeys(spiders):
         keep = fleet.inventory.spider(spider).keep_runs or fleet.inventory.project.keep_runs
         if not (old := runs.get(runs.ids(spider)[keep:]).values()):
@@ -293,6 +360,7 @@ def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[Finding]:
         # So does `status` on those of the last command, however many it made.
         last = {(run.command, run.batch) for run in runs.latest(spider, 1) if run.siblings}
         over = [run for run in old if (run.command, run.batch) not in unfinished | last]
+        over = [run for run in over if run.id not in in_use]
         kept = [run for run in over if _has_unexported(fleet, run)]
         # What is broken stays listed until it is repaired, and so does the run that repairs it.
         results = ((r, series.last_result(r)) for r in old if why_broken(r, now))

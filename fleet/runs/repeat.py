@@ -34,7 +34,13 @@ def lent_output(fleet: Context, options: RunOptions) -> Output:
     is_lent = lent == Output(lent.to if is_url else "", append=lent.append)
     given = options.args, options.settings, options.each, options.max_pages, options.time_limit
     numbers = options.workers, options.retries, options.priority
-    if any(given) or numbers != (1, 0, 0) or options.seeds != SeedInput() or not is_lent:
+    if (
+        any(given)
+        or options.replay
+        or numbers != (1, 0, 0)
+        or options.seeds != SeedInput()
+        or not is_lent
+    ):
         raise UsageError(
             "--broken repeats each run with the arguments, options and output that it had.",
             "Give only spiders, hosts, --append, --detach or --timeout, and -o only for a "

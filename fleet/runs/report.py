@@ -74,6 +74,8 @@ class RunStatus(Assessment):
     reason: str | None = None
     kept_pages: int = 0
     unkept_pages: int = 0
+    replay_of: str | None = None
+    repaired_by: str | None = None
     stats: dict[str, Any] | None = None
 
     @property
@@ -285,6 +287,8 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
         rejected=run.is_rejected,
         broken=reason is not None,
         reason=reason,
+        replay_of=run.replay.run if run.replay else None,
+        repaired_by=run.repaired_by,
         kept_pages=run.kept_pages,
         unkept_pages=run.unkept_pages,
         stats={

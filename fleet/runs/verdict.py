@@ -4,7 +4,7 @@ A built-in check stands in wherever `expect` says nothing.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from fleet.inventory.spiders import Expect
@@ -34,7 +34,7 @@ def judged(
 
     No good run has had an item since `empty_since`, which is None until a spider has a good run.
     """
-    earlier = [e for e in good.latest if e.id != run.id and e.page_limit in (None, run.max_pages)]
+    earlier = [e for e in good.latest if e.id != run.id and e.page_limit in (None, run.page_limit)]
     counts = _comparable_counts(run, earlier)
     asked, built_in = [], []
     if expect.min_items is not None and _is_whole(run):
@@ -67,14 +67,34 @@ def checked_fields(expect: Expect, good: GoodRuns) -> list[str]:
 
 
 def remembering(good: GoodRuns, run: Run) -> GoodRuns:
-    """With this good run as the latest."""
-    limit = run.max_pages or run.pages if run.outcome == "page limit" else None
-    items = None if run.is_resumed else run.items
-    latest = Baseline(run.id, items, run.fields, limit, run.seeded_from)
+    """With this good run as the latest. A replay takes the place of the run that it replays."""
+    limit = run.page_limit or run.pages if run.outcome == "page limit" else None
+    items = None if run.is_resumed or (run.replay and run.replay.lacks_drops) else run.items
+    own = Baseline(run.id, items, run.fields, limit, run.seeded_from, run.as_of)
+    later, earlier = [], [each for each in good.latest if each.id != run.id]
+    if run.replay:
+        later = [each for each in earlier if each.at > own.at]
+        earlier = [each for each in earlier if each.at < own.at]
     return GoodRuns(
-        [latest, *(each for each in good.latest if each.id != run.id)][:_KEPT_RUNS],
+        [*later, own, *earlier][:_KEPT_RUNS],
         max(good.accepted_failed, _of_pages(run, run.failed_pages) if run.is_accepted else 0),
     )
+
+
+def checks_of_replayed_trial(
+    raised: int, then: Mapping[str, int], now: Mapping[str, int]
+) -> list[Check]:
+    """`then` and `now` count the items that fill each field on the same pages, and "" all items.
+
+    A spider may rightly give its items on other pages, so a field's count and share must both fall.
+    """
+    misses = []
+    for name in sorted(then.keys() - {""}, key=lambda name: (name.count("."), name)):
+        before, after = then[name] / then[""], now.get(name, 0) / max(1, now.get("", 0))
+        if now.get(name, 0) < then[name] and after < before:
+            misses.append(_share(f"filled.{name}", False, round(before, 4), after))
+    filled = Check("filled", True, 1, 1) if then else Check("filled", None, 1, None)
+    return [Check("raised", not raised, 0, raised), *(misses[:_SHOWN_FIELDS] or [filled])]
 
 
 def describe_misses(checks: list[Check]) -> str:
@@ -85,6 +105,8 @@ def describe(check: Check) -> str:
     got, expected = check.got or 0, check.expected
     if check.name == "min_items":
         return f"It has {got:,} item(s), and min_items is {expected:,}."
+    if check.name == "raised":
+        return f"Its code raised an error on {got:,} page(s)."
     if check.name == "max_drop":
         return f"Its items fell by {percent(got)}, and max_drop allows {percent(expected)}."
     if check.name == "max_failed":
@@ -105,7 +127,7 @@ def figure(check: Check, number: float | None) -> str:
         return ""
     if check.name == "items_within":
         return duration_text(number)
-    is_count = check.name == "min_items" or check.name.startswith("stats.")
+    is_count = check.name in ("min_items", "raised") or check.name.startswith("stats.")
     return f"{number:,}" if is_count else percent(number)
 
 
@@ -161,7 +183,8 @@ def _items_within(run: Run, most: int, since: float | None) -> Check:
     """It goes by the run's start, so the verdict is the same however late it is recorded."""
     if not (run.items or (run.items == 0 and _is_whole(run))):
         return Check("items_within", None, most, None)
-    empty_for = 0 if run.items or not since else max(0, math.ceil((run.started_at or 0) - since))
+    began = run.as_of if run.replay else run.started_at or 0
+    empty_for = 0 if run.items or not since else max(0, math.ceil(began - since))
     return Check("items_within", empty_for <= most, most, empty_for)
 
 

@@ -12,7 +12,6 @@ import json
 import logging
 import re
 import secrets
-import sqlite3
 import threading
 import time
 import zlib
@@ -74,7 +73,8 @@ class Page(Record):
     that in place of the site. `final` is what the middlewares passed on, if it had another body.
 
     `call` is a pickle of the request's `cb_kwargs` and `meta`, which only a worker may load.
-    `left_out` names the parts of those that could not be kept.
+    `left_out` names the parts of those that could not be kept. `filled` counts the items that its
+    callback gave with each field, and all of them under "". Only a worker's first pages have it.
     """
 
     url: str
@@ -87,10 +87,17 @@ class Page(Record):
     errback: str | None = None
     call: bytes = field(default=b"", repr=False)
     left_out: list[str] = field(default_factory=list)
+    filled: dict[str, int] | None = None
 
     @property
     def as_got(self) -> Reply | None:
         return self.final or self.reply
+
+    @property
+    def is_unsent(self) -> bool:
+        """Whether a middleware made its content. That of a cache came from the site."""
+        reply = None if self.was_sent else self.reply
+        return reply is not None and reply.status < 300 and "cached" not in reply.flags
 
     def parts(self) -> list[bytes]:
         """A line of JSON, which has the length of each part that follows in its place."""
@@ -122,9 +129,10 @@ class Key(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """A page in an index. Its request began at `time`, by Redis's clock, and has `failed`, or
+    """A page in an index. It was answered at `time`, by Redis's clock, and has `failed`, or
     `is_retry` if `fleet retry` put it back. `why` it is a sample is in words. `first_url` is where
-    its redirects began. The fields from `id` on say where it is.
+    its redirects began. Those that follow are for a replay: see worker/runtime/recording.py.
+    One that the project awaited `has_claim` False. The fields from `id` on say where it is.
     """
 
     fingerprint: str
@@ -139,6 +147,11 @@ class Entry(NamedTuple):
     is_retry: bool = False
     why: str | None = None
     first_url: str | None = None
+    steady: str = ""
+    caller: str = ""
+    step: str = ""
+    has_claim: bool = True
+    is_unsent: bool = False
     id: str = ""
     segment: str = ""
     block_start: int = 0
@@ -386,34 +399,3 @@ def _count_bits(bits: bytes, first: int, count: int) -> int:
     length = (end + 7) // 8 - first // 8
     window = int.from_bytes(bits[first // 8 : first // 8 + length].ljust(length, b"\0"), "big")
     return ((window >> -end % 8) & ((1 << count) - 1)).bit_count()
-
-
-class Lookup:
-    """Finds a run's pages by their requests. It reads all indexes once, into a temporary file, so
-    its memory does not grow with the run. One thread at a time may use it."""
-
-    def __init__(self, pages: KeptPages) -> None:
-        self._db = sqlite3.connect("", check_same_thread=False)
-        self._db.execute(f"CREATE TABLE entries ({', '.join(Entry._fields)})")
-        marks = ", ".join("?" * len(Entry._fields))
-        self._db.executemany(f"INSERT INTO entries VALUES ({marks})", pages.entries())
-        for columns in ("fingerprint, time", "jar", "login"):
-            self._db.execute(f'CREATE INDEX "by {columns}" ON entries ({columns})')
-
-    def find(self, key: Key) -> list[Entry]:
-        """This request's pages, in the order in which it was made, and never another account's.
-
-        A jar or a login that the run never had, such as a new token, stands for the only one that
-        the request was made with.
-        """
-        query = "SELECT * FROM entries WHERE fingerprint = ? ORDER BY time"
-        found = list(map(Entry._make, self._db.execute(query, key[:1])))
-        for part in ("jar", "login"):
-            own, others = getattr(key, part), {getattr(entry, part) for entry in found}
-            if own in others or len(others) != 1 or self._has(part, own):
-                found = [entry for entry in found if getattr(entry, part) == own]
-        return found
-
-    def _has(self, part: str, value: str) -> bool:
-        query = f"SELECT 1 FROM entries WHERE {part} = ? LIMIT 1"
-        return self._db.execute(query, [value]).fetchone() is not None

@@ -141,6 +141,7 @@ class CrawlNames:
         # For a project's own Scrapy-Redis classes, whose formats the scripts don't know.
         self.own_queue, self.own_dupefilter = prefix + "own-requests", prefix + "own-dupefilter"
         self.own_stats = prefix + "own-stats"
+        self.turns = prefix + "turns"
         # What a new crawl must not inherit of its sites.
         self.of_sites: tuple[str, ...] = (
             self.pauses,

@@ -27,6 +27,7 @@ from ..store.client.connection import is_outage
 from ..store.crawl.history import History
 from ..store.names import CrawlNames
 from ..store.project.jobs import BEAT_SECONDS, OVERTIME_SECONDS, Heartbeat, JobSpec
+from ..store.project.replay import Replay
 from .children import Children
 from .compat.engine import got_stop_signal
 from .host import SystemMetrics, installed_versions
@@ -59,6 +60,7 @@ class Job:
         self.secrets = secrets = Secrets(deployment, given, spec.dates if spec else None)
         self.args = spec.args | secrets.look_up_arguments(spec.secret_args) if spec else {}
         self.settings = spec.settings | secrets.look_up(spec.secret_settings) if spec else {}
+        self.replay = Replay.of(self.settings)
         self.is_probe = spec is not None and spec.probe
         self.run = spec.run if spec else None
         self.is_shared_run = bool(spec and spec.run and spec.shared)

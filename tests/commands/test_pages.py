@@ -15,10 +15,8 @@ from warcio import ArchiveIterator
 from fleet import Fleet
 from fleet.runs.pages import pages_of, runs_to_keep
 from fleet.runs.record import schedule_of
-from fleet.storage.pages import Key, Lookup
 from fleet.store.project.supervision import ScheduleState
 from fleet.supervisor.schedules import _queue_runs
-from tests.support.rig import Rig
 from tests.support.site import links, redirect
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -26,15 +24,6 @@ from tests.support.web import Reply
 BINARY = bytes(range(256))
 JSON = {"Content-Type": "application/json"}
 HOSTILE = "<script>alert(1)</script>\x1b]0;title\x07"
-
-
-@pytest.fixture
-def kept(shared, rig, tmp_path, site):
-    kept = Rig(tmp_path / "kept", "kept", *shared, project="kept")
-    kept.config["spiders"]["*"] = {"args": {"site": site.url}}
-    kept.run("deploy")
-    yield kept
-    kept.end_commands()
 
 
 def serve_everything(site):
@@ -122,9 +111,9 @@ def test_keep_pages_keeps_every_download_and_no_secret(kept, site, tmp_path):
 
     # What a replay goes by
     reader = pages_of(fleet, fleet.store.runs.find(run["id"]))
-    lookup, replies = Lookup(reader), {}
-    for entry in reader.entries():
-        found = (reader.read(each).reply for each in lookup.find(Key(*entry[:3])))
+    entries, replies = sorted(reader.entries(), key=lambda entry: entry.time), {}
+    for entry in entries:
+        found = (reader.read(each).reply for each in entries if each[:3] == entry[:3])
         replies.setdefault(entry.url.removeprefix(site.url), set()).add(
             tuple(reply and (reply.status, reply.body) for reply in found)
         )

@@ -12,6 +12,9 @@ from scrapy_redis.spiders import RedisCrawlSpider, RedisSpider
 
 from .spiders import InMemory
 
+# A page from a cache or a replay never reaches the downloader.
+FIRST_SIGNS = (signals.request_reached_downloader, signals.response_received)
+
 
 class Recorded:
     """Writes its CPU time and its pages to the file RECORD, once it has nothing left to do.
@@ -26,7 +29,8 @@ class Recorded:
     def from_crawler(cls, crawler, **arguments):
         spider = super().from_crawler(crawler, **arguments)
         spider.pages, spider.offers = [], []
-        crawler.signals.connect(spider.begin, signals.request_reached_downloader)
+        for signal in FIRST_SIGNS:
+            crawler.signals.connect(spider.begin, signal)
         crawler.signals.connect(spider.write_record, signals.spider_idle)
         if crawler.settings.getbool("RECORD_OFFERS"):
             crawler.signals.connect(spider.offered, signals.request_scheduled)
@@ -34,7 +38,8 @@ class Recorded:
 
     def begin(self):
         self.began = time.process_time()
-        self.crawler.signals.disconnect(self.begin, signals.request_reached_downloader)
+        for signal in FIRST_SIGNS:
+            self.crawler.signals.disconnect(self.begin, signal)
 
     def offered(self, request):
         self.offers.append(describe(request))

@@ -23,6 +23,7 @@ from fleet.cli.options import (
     scrapy_options,
     spider_argument,
     timeout_option,
+    with_options,
 )
 from fleet.cli.run_view import (
     MANY_RUNS,
@@ -41,7 +42,8 @@ from fleet.cli.run_view import (
 )
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import Lines, counted, duration, note, number, plain, table, warning
-from fleet.commands.runs import Ran, RunList, Tried
+from fleet.commands.runs import Ran, RunList
+from fleet.commands.trials import Tried, TriedAll
 from fleet.jobs.logs import abridge
 from fleet.local.process import unwinding_on_signals
 from fleet.outputs.batch import Batch
@@ -63,6 +65,17 @@ def _values(context: click.Context, option: click.Parameter, given: tuple[str, .
     return each
 
 
+_replay_options = with_options(
+    option(
+        "--replay",
+        metavar="ID",
+        shell_complete=completion.runs,
+        help="Take the pages that this run kept, or `last`, and send no request.",
+    ),
+    option("--fetch-missing", help="In a replay, fetch the pages that were not kept."),
+)
+
+
 @click.command(
     "run",
     epilog=example(
@@ -71,6 +84,7 @@ def _values(context: click.Context, option: click.Parameter, given: tuple[str, .
         "fleet run prices --each region=eu,us,jp --retries 2 -o '{region}.csv'",
         "fleet run books --workers 6 -o books.csv",
         "fleet run --broken",
+        "fleet run books --replay last -o books.csv",
     ),
 )
 @click.argument("spiders", nargs=-1, metavar="[SPIDER]...", shell_complete=completion.spiders)
@@ -100,6 +114,8 @@ def _values(context: click.Context, option: click.Parameter, given: tuple[str, .
 @option("--priority", help="Runs with a higher one get a slot first.")
 @option("--time-limit", metavar="TIME", help="Fail a run that takes longer than this, such as 2h.")
 @option("--keep-pages", help="Keep every response, for `fleet pages`.")
+@_replay_options
+@option("--pipelines", help="In a replay, keep the project's pipelines and feeds on.")
 @option("--detach", help="Return at once, and leave the runs to a supervisor.")
 @timeout_option
 @export_options
@@ -203,6 +219,8 @@ def render_one_run(run: RunStatus) -> Lines:
         "Run": f"{run.id}, begun by `fleet {run.command}`",
         "Spider": run.label,
         "Outcome": outcome(run),
+        "Replay of": run.replay_of,
+        "Repaired by": run.repaired_by,
         "Release": run.release,
         "Hosts": ", ".join(run.hosts),
         "Started": started(run, "%Y-%m-%d %H:%M:%S"),
@@ -235,24 +253,38 @@ def _stat(value: object) -> str:
     return number(value) if type(value) is int or type(value) is float else str(value)
 
 
-@click.command("try", epilog=example("fleet try books --url https://example.com/book/1 --pages 1"))
+@click.command(
+    "try",
+    epilog=example(
+        "fleet try books --url https://example.com/book/1 --pages 1",
+        "fleet try --all --replay last",
+    ),
+)
 @spider_argument
+@option("--all", help="With --replay last, try every spider that has kept pages.")
 @option(
-    "--url", "urls", multiple=True, metavar="URL", help="Start here, in place of its own start."
+    "--url",
+    "urls",
+    multiple=True,
+    metavar="URL",
+    help="Start here, in place of its own start. With --replay, take only this page.",
 )
 @option("--pages", help="Pages to crawl.")
 @scrapy_options()
 @option("--pipelines", help="Keep its pipelines, feeds and extensions on.")
+@_replay_options
 @fleet_command(Fleet.try_)
-def try_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Tried:
+def try_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Tried | TriedAll:
     """Run SPIDER from the working folder for a few pages on one host, and show what it gave.
 
     It makes no release and touches no other crawl. The exit status is 1 if no page succeeded, and
-    5 if too many failed or a field is empty too often.
+    5 if too many failed or a field is empty too often. A replay also exits 5 if the code raises.
     """
     with unwinding_on_signals():
         result = fleet.try_(**options)
     terminal.end_progress()
+    if isinstance(result, TriedAll):
+        return terminal.show(result, render_all_tried)
     if not terminal.as_json:
         view = ItemView(terminal.out)
         view.show(Batch("", result.items[:SHOWN_ITEMS]))
@@ -280,4 +312,18 @@ def render_try(result: Tried) -> Lines:
     figures = {"page": result.pages, "item": result.items_total, "failure": result.failed}
     known = ", ".join(counted(n, noun) for noun, n in figures.items() if n is not None)
     first = f" The first {SHOWN_ITEMS} items are shown." * (len(result.items) > SHOWN_ITEMS)
-    yield f"Tried {result.spider} on {result.host}: {known}.{first}"
+    source = f", with the pages of run {result.replay_of}" * bool(result.replay_of)
+    yield f"Tried {result.spider} on {result.host}{source}: {known}.{first}"
+
+
+def render_all_tried(result: TriedAll) -> Lines:
+    broken = [trial for trial in result.trials if trial.exit]
+    for trial in broken:
+        yield plain(f"{trial.spider}: {trial.cause}", "red")
+        yield from (plain(f"  {group.summary}") for group in trial.errors[:1])
+    if broken:
+        yield f"`fleet try {broken[0].spider} --replay last` shows more."
+    passed, skipped = len(result.trials) - len(broken), len(result.skipped)
+    left_out = f" Skipped {skipped:,} with no kept pages." * bool(skipped)
+    tried = counted(len(result.trials), "spider")
+    yield f"Tried {tried}: {passed:,} passed, {len(broken):,} did not.{left_out}"

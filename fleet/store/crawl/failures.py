@@ -82,6 +82,10 @@ class Failures:
         client, key = self._script.client, self._script.names.failure_reasons
         return sum(int(count) for _, count in client.zscan_iter(key, f"{FILE_PREFIX}*"))
 
+    def count_of(self, reason: str) -> int:
+        count: Any = self._script.client.zscore(self._script.names.failure_reasons, reason)
+        return int(count or 0)
+
     def are_being_retried(self) -> bool:
         return bool(self._script.client.exists(self._script.names.retried_failures))
 

@@ -73,3 +73,23 @@ class Ledger:
             key = self._names.kept(run)
             self._client.unlink(*(f"{key}:{name}" for name in writers))
             self._client.srem(key, *writers)
+
+
+class Turns:
+    """So that in a replay, each page of a repeated request is given out once, among all workers."""
+
+    def __init__(self, client: Redis, names: CrawlNames) -> None:
+        self._client: Any = client
+        self._key = names.turns
+
+    def take(self, page_id: str, turn: str, taker: str) -> bool:
+        """Safe to repeat, if no other request has this `taker`."""
+        self._client.hsetnx(self._key, page_id, taker)
+        if is_mine := bool(self._client.hget(self._key, page_id) == taker.encode()):
+            self._client.hset(self._key, turn, page_id)
+        return is_mine
+
+    def taken_in(self, turn: str) -> str | None:
+        """A request is made again after a crash, or by `retry`, and must get the same page."""
+        page_id = self._client.hget(self._key, turn)
+        return page_id.decode() if page_id else None

@@ -340,7 +340,7 @@ class CrawlRecords:
         """For a run's crawl that has nothing left to fetch or retry."""
         names = self._names
         self._client.unlink(names.seeds, names.queue, names.dupefilter, *names.cookies)
-        self._client.unlink(names.fetched, names.own_queue, names.own_dupefilter)
+        self._client.unlink(names.fetched, names.own_queue, names.own_dupefilter, names.turns)
 
     def reopen_run(self) -> None:
         if (counts := self.measure()).close_limit:

@@ -15,6 +15,7 @@ from ..files import FilesLeft
 from ..lock import Lock
 from ..names import Names
 from ..record import Record
+from .replay import Replay
 from .series import KEPT_SECONDS, Baseline
 from .spiders import Arguments, SpiderInfo
 
@@ -112,6 +113,7 @@ class Run(Record, Totals, Arguments):
     siblings: int = 0  # Other runs of its spider in its batch.
     seeded_from: str = ""  # A hash of its --url values and the names of its --file values.
     repeat_of: str | None = None  # The broken run that it stands in for.
+    inherited_args: dict[str, str] = field(default_factory=dict)  # The inventory's, but secrets.
     output: Output | None = None
     # What `throttle` and `exclude` have set for this run alone.
     own_limits: dict[str, float] = field(default_factory=dict)
@@ -142,6 +144,7 @@ class Run(Record, Totals, Arguments):
     close_reason: str | None = None  # Of one that is done, if its spider closed early.
     kept_pages: int = 0  # As it ended. Storage may have evicted some since.
     unkept_pages: int = 0
+    unreplayed: int = 0  # A replay's requests that failed as not kept.
     retried: int = 0  # Failed pages that were put back, and so count in `pages` again.
     base: dict[str, int] = field(default_factory=dict)
     is_resumed: bool = False
@@ -160,6 +163,7 @@ class Run(Record, Totals, Arguments):
     built_in: list[str] = field(default_factory=list)  # The checks that `expect` did not ask for.
     is_accepted: bool = False
     is_dismissed: bool = False  # It no longer counts as broken.
+    repaired_by: str | None = None  # The latest replay of it that passed.
     has_item_list: bool = False
     is_exported: bool = False
     write_error: str | None = None  # Why the last try to finish its output failed.
@@ -191,6 +195,19 @@ class Run(Record, Totals, Arguments):
     def crawl_of(self, attempt: int) -> str:
         """Each attempt has keys of its own, so a worker that comes back to life harms nothing."""
         return f"{self.spider}@{self.id}.{attempt}"
+
+    @property
+    def replay(self) -> Replay | None:
+        return Replay.of(self.settings)
+
+    @property
+    def as_of(self) -> float:
+        """Where it stands among like runs. A replay stands where the run that it replays does."""
+        return replay.at if (replay := self.replay) else self.created_at
+
+    @property
+    def page_limit(self) -> int | None:
+        return self.max_pages or (replay.page_limit if (replay := self.replay) else None)
 
     @property
     def counted_attempts(self) -> int:

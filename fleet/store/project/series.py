@@ -19,7 +19,7 @@ KEPT_SECONDS = 400 * 86_400
 class Baseline(Record):
     """A good run, which later ones with the same spider and arguments are compared with.
 
-    It has a `page_limit` if it ended there.
+    It has a `page_limit` if it ended there. `at` is its run's `as_of`.
     """
 
     id: str
@@ -27,6 +27,7 @@ class Baseline(Record):
     fields: dict[str, float] = field(default_factory=dict)
     page_limit: int | None = None
     seeded_from: str = ""
+    at: float = 0
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,9 @@ class GoodRuns(Record):
     def from_fields(cls, values: dict[str, Any]) -> GoodRuns:
         latest = list(map(Baseline.from_fields, values["latest"]))
         return super().from_fields(values | {"latest": latest})
+
+    def until(self, moment: float) -> GoodRuns:
+        return replace(self, latest=[each for each in self.latest if each.at <= moment])
 
 
 class Series:

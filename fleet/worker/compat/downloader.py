@@ -165,6 +165,15 @@ def wrap_fetch(crawler: Any, begin: Callable[[Request], T], end: Callable[[T, An
     fetch = wrap(crawler.engine.downloader, "fetch", wrapped)
 
 
+def replace_fetch(crawler: Any, fetch: Callable[[Request, Callable[[], Any]], Any]) -> None:
+    """Call `fetch(request, proceed)` in place of the downloader and all of its middlewares."""
+
+    def wrapped(request: Request, *spider: Any) -> Any:
+        return fetch(request, partial(original, request, *spider))
+
+    original = wrap(crawler.engine.downloader, "fetch", wrapped)
+
+
 def given_encoding(response: Any) -> str | None:
     """`response.encoding` would also guess one, which is slow."""
     return getattr(response, "_encoding", None)

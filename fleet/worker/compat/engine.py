@@ -196,6 +196,21 @@ def start_from(spider: Any, urls: list[str]) -> None:
             wrap(spider, name, getattr(Spider, name).__get__(spider))
 
 
+def start_with(spider: Any, requests: Callable[[], list[Request]]) -> None:
+    """In place of however the spider starts."""
+
+    async def start() -> Any:
+        for request in start_requests():
+            yield request
+
+    def start_requests() -> Any:
+        yield from requests()
+
+    for method in (start, start_requests):
+        if hasattr(Spider, method.__name__):
+            wrap(spider, method.__name__, method)
+
+
 def support_start_requests(spider: Any) -> None:
     """Recent Scrapy never calls `start_requests()`, so a spider with only that crawls nothing."""
 

@@ -97,6 +97,17 @@ def watch_passed_items(crawler: Any, notify: Callable[[Any], object]) -> None:
         original = wrap(manager, "process_item", process)
 
 
+def watch_yielded_items(crawler: Any, notify: Callable[[Any], object]) -> None:
+    """Call `notify` with each item before any pipeline has it, while `item_source` is set."""
+
+    def wrapped(item: Any, *spider: Any) -> Any:
+        notify(item)
+        return original(item, *spider)
+
+    name = "process_item_async" if scrapy.version_info >= (2, 14) else "process_item"
+    original = wrap(crawler.engine.scraper.itemproc, name, wrapped)
+
+
 def watch_failure_to_close(crawler: Any, notify: Callable[[], object]) -> None:
     """Call `notify` if a pipeline's `close_spider` raises, which Scrapy only logs."""
     manager = crawler.engine.scraper.itemproc

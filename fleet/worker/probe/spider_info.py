@@ -75,8 +75,10 @@ _OWN_SEEDS = (
 
 # A probe builds none of the project's extensions, and has their list under this name.
 UNBUILT_EXTENSIONS = "FLEET_UNBUILT_EXTENSIONS"
+# The names of those that a trial or a replay has switched off.
+PIPELINES_OFF = "FLEET_PIPELINES_OFF"
 _KEPT_DIRECTLY = "keep_items stores its items, but not exactly once: that needs the runtime."
-_CLOSE_LIMITS = (
+CLOSE_LIMITS = (
     "ITEMCOUNT",
     "PAGECOUNT",
     "ERRORCOUNT",
@@ -315,6 +317,7 @@ def _with_storage(
         unshared=dict(_unshared(settings, info.leases or bool(run_items))),
         delivers_items=delivers_items,
         own_outputs=storing + ["its feeds"] * _has_feed(settings),
+        pipelines_off=settings.getlist(PIPELINES_OFF),
         may_hold_back=[each.name for each in pipelines if each.holds_back],
     )
     if info.keys.items:  # A RedisPipeline keeps them already.
@@ -332,7 +335,7 @@ def _with_storage(
 
 def close_limits(settings: BaseSettings) -> dict[str, float]:
     """The CLOSESPIDER_* settings that are on, each by the end of its name in lower case."""
-    limits = {name.lower(): settings.getfloat(f"CLOSESPIDER_{name}") for name in _CLOSE_LIMITS}
+    limits = {name.lower(): settings.getfloat(f"CLOSESPIDER_{name}") for name in CLOSE_LIMITS}
     return {name: limit for name, limit in limits.items() if limit > 0}
 
 

@@ -75,6 +75,7 @@ class Claim:
     before_finish: Callable[[], None] | None = None
     download: Any = None
     shapes: set[str] = field(default_factory=set)
+    yielded: Counter[str] | None = None  # The shapes of its items before any pipeline.
     page: str | None = None
     kept: list[WorkResult] = field(default_factory=list)
 

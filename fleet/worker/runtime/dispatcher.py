@@ -132,7 +132,9 @@ class Dispatcher:
         if claim.is_probe and is_from_its_line:
             sites.end_pause(site)  # This worker's clock may lag.
             return False
-        is_held = sites.limited(request) and (not is_from_its_line or sites.pause_left(site))
+        is_held = sites.belongs_in_line(request) and (
+            not is_from_its_line or sites.pause_left(site)
+        )
         # Only a site's own line counts a request against its budget.
         is_held = is_held or (self._has_budget and not is_from_its_line)
         if not is_held and (slot == claim.slot or self._pace.has_room_for(request)):

@@ -7,7 +7,7 @@ import logging
 import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -25,15 +25,18 @@ from ...store.crawl.kept import Keeping, Sample, keeps_all
 from ...store.crawl.results import WorkResult
 from ..compat.components import add_component
 from ..compat.downloader import downloader_middlewares, order_of, wrap_fetch
+from ..extensions.items import ItemFields
 from ..job import Job
 from .claims import Claim, Claims
-from .recording import Call, Recorder
+from .recording import Call, Recorder, caller_of, filled_by, step_of
 from .tracker import Tracker
 
 # For each run, among all of its workers.
 MAX_SAMPLES: dict[Sample, int] = {"failed": 20, "lacking": 10, "empty": 3}
 MAX_SAMPLES_PER_FIELD = 3
 MAX_SAMPLE_BYTES = 5_000_000
+# As many as a trial may replay, which compares their items' fields.
+PAGES_WITH_FIELDS = 1000
 _NEAREST_THE_SITE = 1_000_000
 _CLOCK_SECONDS = 60
 
@@ -48,8 +51,10 @@ class Download:
     """
 
     request: Request
-    began: float
-    key: Key | None
+    key: Key | None = None
+    ended: float = 0
+    caller: str = ""
+    step: str = ""
     was_sent: bool = False
     is_encoded: bool = False
     answer: Response | BaseException | None = None
@@ -123,6 +128,7 @@ class Keeper:
         assert crawler.spider
         self._job, self._crawl = job, job.crawl_id(crawler.spider.name)
         self._outbox, self._running = claims.outbox, tracker.running
+        self._claims, self._tracker, self._fields = claims, tracker, ItemFields()
         self._recorder, self._clock = Recorder(crawler, job.secrets), RedisClock(job)
         self._keeps_all = keeps_all(crawler.settings)
         self._downloads: dict[Request, Download] = {}
@@ -176,11 +182,17 @@ class Keeper:
     # A download's way
 
     def _fetching(self, request: Request) -> Download:
-        download = self._downloads[request] = Download(request, self._clock.now(), None)
+        download = self._downloads[request] = Download(request)
         if self._keeps_all:
             with suppress(Exception):  # It is asked for again, and reported then.
                 download.key = self._recorder.key_of(request)
+                download.caller, download.step = caller_of(request), step_of(request)
         return download
+
+    def note_item(self, item: Any) -> None:
+        if (claim := self._tracker.claim_of_current_item()) and claim.yielded is not None:
+            with suppress(Exception):  # The item is then kept unchecked.
+                claim.yielded[self._fields.shape_of(item)] += 1
 
     def before_sending(self, request: Request) -> None:
         if download := self._downloads.get(request):
@@ -194,8 +206,11 @@ class Keeper:
         self._downloads.pop(request, None)
         if download.answer is None or not self._keeping.run:
             return
+        download.ended = self._clock.now()
         if claim := self._running.get(request):
             claim.download = download
+            if self._keeps_all and self._claims.outcomes.total() < PAGES_WITH_FIELDS:
+                claim.yielded = Counter()
             if not isinstance(result, Request):
                 call = Call(dict(request.cb_kwargs), dict(request.meta))
                 download.call = self._recorder.pickled(call) if self._keeps_all else call
@@ -272,10 +287,12 @@ class Keeper:
             recorder.pickled(call) if isinstance(call, Call) else call,
             was_sent=download.was_sent,
         )
+        if claim and claim.yielded is not None:
+            page = replace(page, filled=filled_by(claim.yielded))
         reply, earlier = page.as_got, request.meta.get("redirect_urls")
         entry = Entry(
             *(download.key or recorder.key_of(request)),
-            time=download.began,
+            time=download.ended,
             url=self._listed(request.url),
             method=request.method,
             status=reply.status if reply else None,
@@ -284,6 +301,11 @@ class Keeper:
             is_retry=bool(claim and claim.is_retry),
             why=why and self._job.secrets.excerpt(why, 2000),
             first_url=self._listed(earlier[0]) if earlier else None,
+            steady=recorder.steady_fingerprint(request),
+            caller=download.caller,
+            step=download.step,
+            has_claim=claim is not None or why is not None,
+            is_unsent=page.is_unsent,
         )
         return entry, page
 

@@ -96,6 +96,7 @@ class Outgoing:
         self._by_url = is_stock or getattr(dupefilter, "goes_by_url", False)
         self._ignores_fragments = self._by_url and _ignores_fragments(dupefilter)
         self.seen = Seen()
+        self.score_of: Callable[[Request], int] = lambda request: -request.priority
 
     def add(
         self, request: Request, parent: Claim | None, *, is_start: bool, has_cookies: bool
@@ -111,7 +112,7 @@ class Outgoing:
         fingerprint = "" if key is None else self._dupefilter.request_fingerprint(request)
         try:
             payload = encode_request(self._queue, request)
-            result = WorkResult.request(fingerprint, -request.priority, payload)
+            result = WorkResult.request(fingerprint, self.score_of(request), payload)
         except Exception as error:
             self._refuse(request, error)
             return False

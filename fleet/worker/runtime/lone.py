@@ -40,6 +40,7 @@ from ..secrets import Secrets
 from .claims import STORED_BEFORE, Claim, Claims, Outbox, with_counts_summed
 from .dispatcher import Dispatcher
 from .links import take_shortcuts
+from .replay import KeptOrder
 from .scheduler import RuntimeScheduler
 from .sites import site_of
 from .syncer import POLL_SECONDS, RoundTrip
@@ -138,7 +139,11 @@ class OwnDispatcher(Dispatcher):
         claim.slot, claim.stored_before = claim.site, request.meta.pop(STORED_BEFORE, [])
         claims.held.add(claim)
         claims.requests[claim] = request
-        if self._has_budget or self._sites.limited(request) or self._excluder.matches(request):
+        if (
+            self._has_budget
+            or self._sites.belongs_in_line(request)
+            or self._excluder.matches(request)
+        ):
             claim.slot = self._pace.slot_name(request)
             if self._park(claim, request):
                 claims.finish(claim)
@@ -201,6 +206,7 @@ class StartOnce:
     """The spider middleware nearest the engine. A job that fetches retries makes no start."""
 
     is_due: ClassVar[bool] = True
+    has_ended: ClassVar[bool] = False
     on_error: ClassVar[Callable[[Exception], None]]
 
     async def process_start(self, start: AsyncIterator[Any]) -> AsyncIterator[Any]:
@@ -222,6 +228,8 @@ class StartOnce:
             if not isinstance(error, CloseSpider):
                 StartOnce.on_error(error)
             raise
+        finally:
+            StartOnce.has_ended = True
 
 
 class OwnQueue:
@@ -299,6 +307,7 @@ class LoneScheduler(RuntimeScheduler):
 
     def __init__(self, own: Any) -> None:
         self._own, self._own_queue = own, OwnQueue(own)
+        self._in_order: KeptOrder | None = None
         self._sample_at = 0.0
         self._is_open = self._has_lease = self._is_held_up = False
         # For the syncer's thread, which must not call the project's scheduler.
@@ -310,12 +319,15 @@ class LoneScheduler(RuntimeScheduler):
         return getattr(self._own, name)
 
     def __len__(self) -> int:
-        return len(self._own_queue)
+        return len(self._own_queue) + len(self._in_order or ())
 
     def open(self, spider: Any) -> Any:
         self.spider, crawler, job = spider, spider.crawler, self.job
         queue = PriorityQueue(job.store.client, spider, "")  # Only to serialize requests.
         self._assemble(claims := OwnClaims(job, queue), queue, OwnDispatcher)
+        if self._replayer:
+            take, is_busy = self._own_queue.pop, self._may_yield_more
+            self._in_order = KeptOrder(self._replayer, self._engine, take, is_busy)
         self._fetched = Fetched(crawler, job, job.names(spider.name).fetched, claims.outbox)
         counts = job.despite_outage(self._records.measure)
         limit = math.inf if counts.page_limit is None else counts.page_limit
@@ -337,7 +349,11 @@ class LoneScheduler(RuntimeScheduler):
         return maybeDeferred(self._own.close, reason) if hasattr(self._own, "close") else None
 
     def has_pending_requests(self) -> bool:
-        return self._own.has_pending_requests() or super().has_pending_requests()
+        has_own = self._own.has_pending_requests() or bool(self._in_order)
+        return has_own or super().has_pending_requests()
+
+    def _may_yield_more(self) -> bool:
+        return bool(self._tracker.running) or (StartOnce.is_due and not StartOnce.has_ended)
 
     def next_request(self) -> Request | None:
         claims, request = self._claims, None
@@ -351,8 +367,9 @@ class LoneScheduler(RuntimeScheduler):
         return request
 
     def _next_own(self) -> Request | None:
+        queue = self._own_queue if self._in_order is None else self._in_order
         while len(self._claims.waiting) < MAX_TICKETS and not self._limiter.reserves_last_slot:
-            if (request := self._own_queue.pop()) is None:
+            if (request := queue.pop()) is None:
                 return None
             self._fetched.add(request)
             if started := self._dispatcher.start_own(request):

@@ -111,7 +111,7 @@ class RateLimiter:
         self._needs_a_slot = False
         self._at_their_share: set[Lane] = set()
         self._parked_work_waits = False
-        self.demand = Demand(limits=sites.limits)
+        self.demand = Demand(limits=sites.limits_of_lines)
         self.asks: dict[Lane, Ask] = {}
 
     @property
@@ -136,6 +136,8 @@ class RateLimiter:
                     self._delays.note_held(len(grant.permits))
             if sites.pause_left(lane.site):
                 self._park(lane, queue, keep=0)
+            elif not sites.uses_lines:
+                continue
             elif grant and grant.short and lane.slot is None and (gap := sites.gap(lane.site)):
                 in_time = max(math.floor((MAX_WAIT_SECONDS - grant.following) / gap) + 1, 0)
                 self._park(lane, queue, keep=len(queue.permits) + in_time)
@@ -228,7 +230,7 @@ class RateLimiter:
         queues = {k: queue for k, queue in self._queues.items() if k not in self._at_their_share}
         self._needs_a_slot = self._needs_a_slot and bool(queues)
         sites = self._sites
-        self.demand = Demand(sites.version, sites.limits, holds_since=sites.holds_since)
+        self.demand = Demand(sites.version, sites.limits_of_lines, holds_since=sites.holds_since)
         self.asks = {lane: ask for lane, queue in queues.items() if (ask := self._ask(lane, queue))}
         self._set_timer([queue.permits[0].begins for queue in queues.values() if queue.permits])
         for waiter in going:

@@ -4,19 +4,24 @@ import hashlib
 import io
 import pickle
 import re
+import time
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from ipaddress import ip_address
 from typing import Any
+from urllib.parse import quote
 
 from scrapy import Request, Spider, http
 from scrapy.crawler import Crawler
 from scrapy.http import Response
+from scrapy.utils.misc import load_object
 
 from ...redaction import MASK, is_secret
 from ...storage.pages import Key, Page, Reply
+from ...store.crawl.coverage import FILLED
 from ..compat.components import extends
 from ..compat.downloader import given_encoding
 from ..secrets import Secrets
@@ -36,6 +41,9 @@ _UNKEPT = re.compile(
 )
 # The second bounds the time that a page takes, if each request carries all rows so far.
 _MAX_CALL_BYTES, _MAX_CALL_VALUES = 1_000_000, 20_000
+# Since the epoch, in seconds or a finer unit. A request may be sent long after it was made.
+_TIMESTAMP = re.compile(r"(?:(?<!\d)|(?<=%\w\d))([12]\d{9})(?:\.\d+|(?:\d{3}){0,3})(?!\d)")
+_RECENT_SECONDS, _CLOCK_SKEW = 6 * 3600, 60
 _MAX_ERROR_LENGTH = 1000
 
 
@@ -69,6 +77,31 @@ class Recorder:
             _digest(sorted(login, key=repr)) if login else "",
         )
 
+    def steady_fingerprint(self, request: Request) -> str:
+        """Of the request without what a replay can't make again: the time, and its cookies' values,
+        which are masked there. Empty if it has neither."""
+        address, mark, query = request.url.partition("?")
+        cookies = request.headers.get(b"Cookie") or b""
+        if not (query or request.body or cookies or MASK in address):
+            return ""
+        values = _SENT_VALUE.findall(_text(cookies))
+        spellings = [text for value in (*values, MASK) for text in (value, quote(value, safe=""))]
+
+        def without_cookies(text: str) -> str:
+            for spelling in spellings:
+                text = text.replace(spelling, MASK)
+            return text
+
+        query, body = (
+            _TIMESTAMP.sub(_if_recent, without_cookies(each))
+            for each in (query, _text(request.body))
+        )
+        url = without_cookies(address) + mark + query
+        if MASK not in url and MASK not in body:
+            return ""
+        steady = request.replace(url=url, body=_bytes(body))
+        return f"~{self._fingerprinter.fingerprint(steady).hex()}"
+
     def page_of(
         self,
         request: Request,
@@ -97,7 +130,8 @@ class Recorder:
             reply,
             error,
             final,
-            **names,
+            names["callback"],
+            names["errback"],
             call=pickled,
             left_out=left_out,
         )
@@ -197,6 +231,49 @@ class Recorder:
                         value = value.replace(each, MASK)
                 headers.append([_text(name), self.hide(value)])
         return headers
+
+
+def caller_of(request: Request) -> str:
+    """Tells apart the requests that ask for one page for different reasons."""
+    plain = [pair for pair in request.cb_kwargs.items() if isinstance(pair[1], str | int)]
+    callback, referrer = getattr(request.callback, "__name__", ""), request.headers.get(b"Referer")
+    return _digest([callback, referrer, plain])
+
+
+def step_of(request: Request) -> str:
+    """Tells a request from the like ones that led to it."""
+    meta = request.meta
+    return f"{meta.get('depth', 0)}.{meta.get('retry_times', 0)}.{meta.get('redirect_times', 0)}"
+
+
+def filled_by(shapes: Mapping[str, int]) -> dict[str, int]:
+    """How many of the items with these shapes fill each field. All of them fill ""."""
+    filled: Counter[str] = Counter()
+    for shape, count in shapes.items():
+        for name in ("", *(line[1:] for line in shape.split("\n") if line[:1] == FILLED)):
+            filled[name] += count
+    return dict(filled)
+
+
+def error_of(page: Page) -> Exception:
+    """Of the class that it had, if this worker has that, and with the same words."""
+    path, message = page.error or ("", "")
+    module, _, name = path.rpartition(".")
+    try:
+        base = load_object(path)
+    except Exception:
+        base = Exception
+    base = base if isinstance(base, type) and issubclass(base, Exception) else Exception
+    with suppress(Exception):
+        if base.__name__ == name and str(error := base(message)) == message:
+            return error
+    members = {"__module__": module, "__init__": Exception.__init__, "__str__": Exception.__str__}
+    return type(name, (base,), members)(message)  # type: ignore[no-any-return]
+
+
+def _if_recent(timestamp: re.Match[str]) -> str:
+    is_recent = -_CLOCK_SKEW < time.time() - int(timestamp[1]) < _RECENT_SECONDS
+    return MASK if is_recent else timestamp[0]
 
 
 class _Pickler(pickle.Pickler):

@@ -12,14 +12,15 @@ from scrapy.settings import BaseSettings
 from ...store.crawl.coverage import UNIQUE
 from ...store.crawl.failures import SITE_BUDGET
 from ...store.crawl.items import Delivery
+from ...store.crawl.kept import keeps_all
 from ...store.crawl.lease import MAX_COOKIE_BYTES, Lease, WorkerState
 from ...store.crawl.politeness import SHARED_DELAY
 from ...store.crawl.script import MAX_FAILURES, CrawlScript
-from ...store.project.spiders import SpiderInfo
+from ...store.project.spiders import TRIAL, SpiderInfo
 from ..compat.components import FORCED, add_component, path_of
 from ..compat.downloader import Downloader, downloader_middlewares, wrap_cache_store, wrap_sending
 from ..compat.engine import Engine
-from ..compat.items import watch_export_errors, watch_passed_items
+from ..compat.items import watch_export_errors, watch_passed_items, watch_yielded_items
 from ..compat.media import watch_media_failures
 from ..compat.redis_components import ItemDiversion, stop_reading_seeds
 from ..compat.scraper import (
@@ -49,6 +50,7 @@ from .pace import DEFAULT_ROOM, Pace
 from .pages import Pages
 from .rate_limiter import RateLimiter, SharedDelays
 from .refusals import RobotsWatch
+from .replay import Replayer
 from .sites import AllowanceClient, Sites
 from .syncer import RoundTrip, Syncer
 from .tracker import Tracker
@@ -83,7 +85,9 @@ class RuntimeScheduler:
         if settings.get(UNIQUE) and info.own_outputs:
             Unique.install(settings, info.own_outputs)
         Keeper.install(settings)
-        if settings.getbool("ROBOTSTXT_OBEY") and cls._works("robots"):
+        if job.replay:
+            Replayer.install(settings)
+        elif settings.getbool("ROBOTSTXT_OBEY") and cls._works("robots"):
             add_component(settings, "DOWNLOADER_MIDDLEWARES", RobotsWatch, -1000)
 
     @classmethod
@@ -109,7 +113,7 @@ class RuntimeScheduler:
         self._idleness = Idleness(crawler, engine, claims)
         self._excluder = Excluder(claims)
         self._pace = pace = Pace(downloader, concurrency)
-        self._sites = sites = Sites(settings, claims.outbox, job.host)
+        self._sites = sites = Sites(settings, claims.outbox, job.host, is_replay=bool(job.replay))
         self._dispatcher = dispatcher(queue, claims, tracker, sites, pace, self._excluder)
         self._failed_files = FailedFiles(queue, claims, self.saved_files)
         self._syncer = self._new_syncer(crawler)
@@ -126,6 +130,9 @@ class RuntimeScheduler:
         self._attempts = Attempts(tracker.running, sites, reporter, self.proxy)
         self._outages = Outages(crawler, engine, claims, tracker, sites, self._attempts, reporter)
         self._pages = Pages(crawler, tracker, self.browsers) if self.browsers else None
+        self._replayer = job.replay and Replayer(
+            crawler, job, job.replay, claims, tracker, self._limiter.downloads
+        )
         keeping = job.despite_outage(records.kept.keeping)
         self._keeper = Keeper(crawler, job, claims, tracker, keeping)
 
@@ -156,13 +163,16 @@ class RuntimeScheduler:
         crawler.signals.connect(limiter.reached_slot, signals.request_reached_downloader)
         # An attempt begins only when its permit has come, and a proxy is chosen only then.
         proxy = [self.proxy] if self.proxy else []
-        wrap_sending(crawler, [limiter, self._attempts, *proxy, self._keeper], elsewhere=proxy)
+        elsewhere: list[Any] = [self._replayer, *proxy] if self._replayer else proxy
+        wrap_sending(crawler, [limiter, self._attempts, *proxy, self._keeper], elsewhere)
         if self._works("cache"):
             wrap_cache_store(crawler, outages.cache.storing)
         # A refused request may go back to Redis, and its callback must then never run.
         stages: list[Any] = [outages.download_ended, tracker.download_ended]
         if pages := self._pages:
             stages = [pages.close_unused, *stages, pages.confirm]
+        if self._replayer:
+            stages.append(self._replayer.download_ended)
         wrap_download_end(crawler, stages)
         watch_errbacks(crawler, tracker.request_failed)
         if self._works("sitemaps"):
@@ -175,6 +185,8 @@ class RuntimeScheduler:
             watch_media_failures(crawler, self._failed_files.add)
         self.diversion.store = self._items.store
         watch_passed_items(crawler, self._items.passed)
+        if keeps_all(crawler.settings) or (self._replayer and TRIAL in self.job.settings):
+            watch_yielded_items(crawler, self._keeper.note_item)
         if self._works("feeds"):
             watch_export_errors(crawler, tracker.feed_error)
         crawler.signals.connect(self._send_last_results, signals.engine_stopped)
@@ -238,6 +250,8 @@ class RuntimeScheduler:
         if parent and request is self._dispatcher.lone_seed_request:
             self._tracker.begin(parent, request)
             return True
+        if self._replayer and self._replayer.is_unwanted(parent):
+            return False
         return not self._excluder.drops_new(request) and self._enqueue(request, parent)
 
     def _next_claimed(self) -> Request | None:

@@ -76,6 +76,8 @@ class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
             self._pages.watch(watcher.found)
         self._cookies = self._open_cookies(crawler)
         self._outgoing = Outgoing(claims, self.queue, self.df, watcher, self.job.is_shared_run)
+        if self._replayer:  # In about their first order, which is also how they are stored.
+            self._outgoing.score_of = self._replayer.rank_of
         self._starter = Starter(crawler, engine, claims, tracker) if self.info.starts_once else None
         self._pipeline_outages = PipelineOutages(crawler, claims, tracker, sites, self._reporter)
         self._feeds = FeedFlusher(crawler, claims)

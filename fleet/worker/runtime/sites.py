@@ -55,8 +55,12 @@ class Recent(OrderedDict[Hashable, T]):
 
 
 class Sites:
-    def __init__(self, settings: BaseSettings, outbox: Outbox, host: str = "") -> None:
+    def __init__(
+        self, settings: BaseSettings, outbox: Outbox, host: str = "", *, is_replay: bool = False
+    ) -> None:
         self._outbox, self._host = outbox, host
+        # Kept pages must not wait in a line, so limits hold only as a request is really sent.
+        self.uses_lines = not is_replay
         self._configured: dict[str, float] = settings.getdict(LIMITS_SETTING)
         self._max_pause = settings.getfloat("FLEET_MAX_RETRY_AFTER", MAX_RETRY_AFTER_SECONDS)
         # By site, and whether the hold is only for this host.
@@ -82,6 +86,13 @@ class Sites:
             return None
         site = site_of(request)
         return site if site and self.is_limited(site) else None
+
+    def belongs_in_line(self, request: Request) -> bool:
+        return self.uses_lines and self.limited(request) is not None
+
+    @property
+    def limits_of_lines(self) -> dict[str, float]:
+        return self.limits if self.uses_lines else {}
 
     def is_limited(self, site: str) -> bool:
         return self.pause_left(site) > 0 or self.gap(site) > 0

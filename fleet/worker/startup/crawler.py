@@ -25,11 +25,11 @@ from ...store.crawl.frontier import TRIAL_URLS, Seeding
 from ...store.crawl.history import History
 from ...store.crawl.records import CrawlRecords
 from ...store.names import tagged
-from ...store.project.spiders import NO_PIPELINES, PROXY_SETTING, TRIAL, SpiderInfo
+from ...store.project.spiders import PROXY_SETTING, TRIAL, SpiderInfo
 from ..compat.browser import browser_schemes
 from ..compat.components import FORCED, add_component, parameters_of
 from ..compat.downloader import wrap_sending
-from ..compat.engine import start_from, support_start_requests, wrap_crawl
+from ..compat.engine import start_from, start_with, support_start_requests, wrap_crawl
 from ..compat.items import why_not_exportable
 from ..compat.redis_components import close_when_idle, wrap_item_keys
 from ..extensions.browser import Browsers, why_no_browser, why_not_through_proxy
@@ -48,7 +48,7 @@ from ..probe.spider_info import (
 )
 from .connection import TIMEOUT_SECONDS, Connection
 from .job_log import log, log_file, refuse
-from .settings import NoOutputs, OwnFiles, tag_keys, use_run_keys
+from .settings import OwnFiles, SwitchOff, tag_keys, use_run_keys
 from .sharing import share_queue, why_alone
 
 # A failover takes a little over 30 s with Sentinel's defaults, and `fleet start` waits 90 s.
@@ -119,8 +119,8 @@ def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
             job.metrics.append(DisabledComponents(settings, job).read)
         if job.shares_limits:  # The runtime applies them to the crawl as a whole.
             settings["EXTENSIONS_BASE"].set(_CLOSE_SPIDER, None, FORCED)
-        if job.settings.get(TRIAL) == NO_PIPELINES:
-            NoOutputs.install(settings)
+        if job.replay or TRIAL in job.settings:
+            SwitchOff.install(settings, job)
         add_component(settings, "EXTENSIONS", JobExtension, 10_000)
         _choose_keys(job, crawler.spidercls, settings)
         return _accepted_arguments(crawler.spidercls, arguments) | job.args
@@ -142,6 +142,7 @@ class JobExtension:
         unshareable = share_queue(spider) if job.is_shared_run else None
         _choose_keys(job, spider, settings)
         _choose_item_keys(job, spider)
+        _use_kept_requests(spider, job)
         info = job.despite_outage(lambda: publish_spider_info(spider, crawler, job, self.runtime))
         records = job.store.crawl(job.crawl_id(spider.name), info.keys)
         _leave_unless_fit(job, spider, info, records, unshareable)
@@ -247,6 +248,8 @@ def _why_unenforceable(
 ) -> str | None:
     if spider.settings.get(UNIQUE) and (exposed := info.gets_repeats(is_lone=job.is_lone)):
         return f"{cannot_keep_unique(exposed)} in this job. Remove unique from the inventory."
+    if job.replay and not info.leases:
+        return f"A replay needs the worker runtime. {info.warnings[0]}"
     if cause := why_not_through_proxy(spider.settings):
         return cause
     steered_by = () if info.leases else job.despite_outage(records.steered_by)
@@ -276,6 +279,14 @@ def _accepted_arguments(spider: type[Spider], arguments: Mapping[str, Any]) -> d
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
             break
     return {name: value for name, value in arguments.items() if name not in unwanted}
+
+
+def _use_kept_requests(spider: Spider, job: Job) -> None:
+    """A trial of single kept pages begins with those."""
+    if job.replay and job.replay.only:
+        from ..runtime.replay import first_requests
+
+        start_with(spider, partial(first_requests, spider, job, job.replay))
 
 
 def _use_trial_urls(spider: Any, job: Job, info: SpiderInfo) -> None:

@@ -1,5 +1,5 @@
 """What a job changes in the project's settings: its Redis keys, the files that workers must not
-share, and a trial's outputs."""
+share, and what a trial or a replay does without."""
 
 import atexit
 import os
@@ -15,10 +15,11 @@ from scrapy.settings import BaseSettings
 from scrapy_redis import defaults
 
 from ...store.names import CrawlNames, tagged
+from ...store.project.spiders import DELTAFETCH, NO_PIPELINES, TRIAL
 from ..compat.components import FORCED, add_component, path_of
 from ..compat.redis_components import rename_start_keys
 from ..job import Job
-from ..probe.spider_info import has_stock_redis_queue
+from ..probe.spider_info import CLOSE_LIMITS, PIPELINES_OFF, has_stock_redis_queue
 from .working_dir import lock
 
 _KEY_SETTINGS = {
@@ -40,6 +41,13 @@ _NO_OUTPUTS: dict[str, object] = {
     "FEED_URI": None,
     "STATSMAILER_RCPTS": [],
     "MEMUSAGE_NOTIFY_MAIL": [],
+}
+# Each would answer, or skip, the pages that it has had.
+_REPLAY: dict[str, object] = {"HTTPCACHE_ENABLED": False, DELTAFETCH: False}
+# No browser starts. The kept pages end where a limit ended their run, which it may have passed.
+_OFFLINE_REPLAY = _REPLAY | {
+    "DOWNLOAD_HANDLERS": {},
+    **{f"CLOSESPIDER_{name}": 0 for name in CLOSE_LIMITS if name != "ERRORCOUNT"},
 }
 _KEPT_PACKAGES = ("scrapy", __name__.partition(".")[0])
 
@@ -133,17 +141,27 @@ def own_uri(uri: str | Path, job_id: str) -> str | Path:
     return f"{uri[: extension.start()]}-{job_id[-_TAG_LENGTH:]}{uri[extension.start() :]}"
 
 
-class NoOutputs:
-    """Switches the project's item pipelines, feeds and extensions off, for a trial. It is the last
-    add-on: the spider and the others have had their say, and no extension is built."""
+class SwitchOff:
+    """Switches off what a trial or a replay must do without, such as the project's outputs. It is
+    the last add-on: the spider and the others have had their say, and no extension is built."""
+
+    job: ClassVar[Job]
 
     @classmethod
-    def install(cls, settings: BaseSettings) -> None:
+    def install(cls, settings: BaseSettings, job: Job) -> None:
+        cls.job = job
         settings.set("ADDONS", {**settings["ADDONS"], path_of(cls): 10**9}, FORCED)
 
     def update_settings(self, settings: BaseSettings) -> None:
-        settings.setdict(_NO_OUTPUTS, FORCED)
-        for extensions in (settings["EXTENSIONS"], settings["EXTENSIONS_BASE"]):
-            for extension in list(extensions):
-                if path_of(extension).partition(".")[0] not in _KEPT_PACKAGES:
-                    extensions.set(extension, None, FORCED)
+        replay, trial = self.job.replay, self.job.settings.get(TRIAL)
+        if replay:
+            settings.setdict(_REPLAY if replay.fetches_missing else _OFFLINE_REPLAY, FORCED)
+        if trial == NO_PIPELINES or (replay and not replay.has_pipelines):
+            pipelines = settings.getwithbase("ITEM_PIPELINES").items()
+            names = (path_of(each).rpartition(".")[2] for each, on in pipelines if on is not None)
+            settings.setdict(_NO_OUTPUTS | {PIPELINES_OFF: list(names)}, FORCED)
+        if trial == NO_PIPELINES:
+            for extensions in (settings["EXTENSIONS"], settings["EXTENSIONS_BASE"]):
+                for extension in list(extensions):
+                    if path_of(extension).partition(".")[0] not in _KEPT_PACKAGES:
+                        extensions.set(extension, None, FORCED)

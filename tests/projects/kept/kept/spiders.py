@@ -1,3 +1,4 @@
+import time
 from datetime import date
 
 import scrapy
@@ -77,3 +78,35 @@ class Catalog(scrapy.Spider):
 
     def product(self, response):
         return response.json() or None
+
+
+class Accounts(scrapy.Spider):
+    """It signs in twice. Its requests have the time in them, and the value of a cookie."""
+
+    name = "accounts"
+
+    def start_requests(self):
+        for user in ("ann", "bob"):
+            yield self.post("/login", f"user={user}", user, self.account)
+
+    async def start(self):
+        for request in self.start_requests():
+            yield request
+
+    def post(self, path, body, jar, callback):
+        options = {"meta": {"cookiejar": jar}, "dont_filter": True}
+        return scrapy.Request(self.site + path, callback, "POST", body=body, **options)
+
+    def account(self, response):
+        jar, csrf = response.meta["cookiejar"], response.headers["Set-Cookie"].decode()
+        yield {"user": response.text, "jar": jar}
+        yield self.post("/export", f"{csrf}&at={time.time()}", jar, self.export)
+        yield self.post("/orders", "", jar, self.orders)
+
+    def export(self, response):
+        yield {"export": response.text}
+
+    def orders(self, response):
+        yield {"order": response.text, "jar": (jar := response.meta["cookiejar"])}
+        if not response.text.endswith("5"):
+            yield self.post("/orders", "", jar, self.orders)

@@ -1,0 +1,180 @@
+"""Choosing the runs whose pages are to be replayed, and what a replay takes over from each."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Self
+
+from fleet.context import Context
+from fleet.crawls.crawl import Crawl
+from fleet.errors import UsageError
+from fleet.placeholders import Times
+from fleet.results import values_of
+from fleet.runs.lookup import LAST, find_run
+from fleet.runs.pages import has_every_page, pages_of
+from fleet.runs.record import has_seeds
+from fleet.runs.report import label
+from fleet.store.crawl.kept import KEEP_PAGES
+from fleet.store.project.replay import REPLAY, TRIPWIRE, Replay
+from fleet.store.project.runs import Run
+from fleet.store.project.spiders import KEEP_ITEMS, OUTPUT, Arguments
+
+_KEEP_THEM = "Run it with --keep-pages, or set keep_pages = true in the inventory."
+_NAMED = 5
+
+
+@dataclass(frozen=True)
+class ReplayOptions:
+    """`run` is an id, or "last"."""
+
+    run: str
+    fetch_missing: bool = False
+    pipelines: bool = False
+
+    @classmethod
+    def of(
+        cls, run: str | None, *, fetch_missing: bool, pipelines: bool, is_trial: bool = False
+    ) -> Self | None:
+        if run is not None:
+            return cls(run.strip(), fetch_missing, pipelines)
+        if fetch_missing or (pipelines and not is_trial):
+            flag = "--fetch-missing" if fetch_missing else "--pipelines"
+            raise UsageError(f"{flag} is only for a replay.", "Add --replay last, or leave it out.")
+        return None
+
+    @property
+    def is_last(self) -> bool:
+        return self.run.lower() == LAST
+
+
+def ended_runs(fleet: Context, spider: str) -> Iterator[Run]:
+    """The latest first, without replays. The first few are usually enough."""
+    ids = fleet.store.runs.ids(spider)
+    for some in (ids[:_NAMED], ids[_NAMED:]):
+        runs = fleet.store.runs.get(some).values()
+        yield from (run for run in runs if not (run.is_going or run.replay))
+
+
+def last_kept(fleet: Context, spider: str) -> list[Run]:
+    """Its latest run that kept every page, after any others of its that the same command made."""
+    for run in ended_runs(fleet, spider):
+        if has_every_page(fleet, run):
+            batch = (
+                fleet.store.runs.of_batch(run.command, run.batch, spider) if run.siblings else []
+            )
+            return [r for r in batch if not r.is_going and has_every_page(fleet, r)] or [run]
+    return []
+
+
+def named_source(fleet: Context, spider: str | None, typed: str) -> Run:
+    """A replay stands for the run that it replayed, unless it kept pages of its own."""
+    run = find_run(fleet, spider, typed)
+    if run.replay and not has_every_page(fleet, run):
+        run = find_run(fleet, spider, run.replay.run)
+    if run.is_going:
+        raise UsageError(f"Run {run.id} is still going.", f"First run `fleet wait --run {run.id}`.")
+    return run
+
+
+def sources_for(fleet: Context, spiders: Sequence[str], options: ReplayOptions) -> list[Run]:
+    """Of several spiders, those that have no pages are left out. The listener is told."""
+    if not options.is_last:
+        run = named_source(fleet, spiders[0] if len(spiders) == 1 else None, options.run)
+        if spiders and run.spider not in spiders:
+            raise UsageError(f"Run {run.id} is of the spider {run.spider}.", "Name that, or none.")
+        if not has_every_page(fleet, run):
+            raise UsageError(
+                f"Run {run.id} did not keep its pages, or they were pruned.", _KEEP_THEM
+            )
+        return _fit(fleet, [run], options)
+    found = {spider: last_kept(fleet, spider) for spider in spiders}
+    if not (sources := [run for runs in found.values() for run in runs]):
+        whose = spiders[0] if len(spiders) == 1 else "these spiders"
+        raise UsageError(f"No run of {whose} has kept its pages.", _KEEP_THEM)
+    if without := [spider for spider, runs in found.items() if not runs]:
+        more = f" and {len(without) - _NAMED:,} more" * (len(without) > _NAMED)
+        fleet.listener.warn(f"Left out, with no kept pages: {', '.join(without[:_NAMED])}{more}.")
+    for spider, runs in found.items():
+        if runs and (latest := next(ended_runs(fleet, spider))) not in runs:
+            fleet.listener.warn(
+                f"The latest run of {spider}, {latest.id}, did not keep its pages, so this replays "
+                f"the earlier run {runs[-1].id}."
+            )
+    return _fit(fleet, sources, options)
+
+
+def _fit(fleet: Context, sources: Sequence[Run], options: ReplayOptions) -> list[Run]:
+    """One that can't be replayed holds up no other."""
+    fit, errors = [], []
+    for run in sources:
+        (kept, lost), name = pages_of(fleet, run).count(), f"Run {run.id} of {label(run)}"
+        name = fleet.inventory.redact(name)
+        if not kept:
+            cause = f"{name} has none of its pages left, as storage was full or down."
+            errors.append(UsageError(cause, "Raise max_size under [storage], and crawl again."))
+        elif _lacks_seeds(fleet, run):
+            cause = f"{name} no longer has its start URLs, so it can't be replayed."
+            errors.append(
+                UsageError(cause, "`fleet try --replay --url` takes any one of its pages.")
+            )
+        else:
+            fit.append(run)
+            if lost:
+                fate = "are fetched" if options.fetch_missing else "fail as not kept"
+                fleet.listener.warn(
+                    f"{name} lacks {lost:,} of its {kept + lost:,} pages, which were evicted or "
+                    f"could not be stored. They {fate}."
+                )
+    if not fit:
+        raise errors[0]
+    for error in errors:
+        fleet.listener.warn(f"{error.cause} It is left out.")
+    return fit
+
+
+def _lacks_seeds(fleet: Context, run: Run) -> bool:
+    """A lasting crawl takes its seeds out of their key."""
+    if run.kind == "start":
+        info = Crawl.of_run(fleet, run).info
+        return bool(info and info.keys.start and not info.starts_once)
+    return bool(run.seeded_from) and not has_seeds(fleet.store, run)
+
+
+def replaying(run: Run, source: Run, options: ReplayOptions, only: Sequence[str] = ()) -> Run:
+    """`run` with the arguments of `source`, and with its settings beneath its own."""
+    was_cut = source.outcome == "page limit" or (source.close_reason or "").startswith(
+        "closespider_"
+    )
+    limit = source.max_pages or source.pages if source.outcome == "page limit" else None
+    replay = Replay(
+        source.id,
+        source.crawl,
+        source.as_of,
+        was_cut=was_cut and not options.fetch_missing,
+        page_limit=None if options.fetch_missing else limit,
+        fetches_missing=options.fetch_missing,
+        has_pipelines=options.pipelines,
+        lacks_drops=not options.pipelines and bool(source.stats.get("item_dropped_count")),
+        only=list(only),
+    )
+    settings = {**_settings_of(source), KEEP_PAGES: "0", **run.settings, REPLAY: replay.dump()}
+    return replace(
+        replace(run, **values_of(Arguments, source)),
+        inherited_args=source.inherited_args,
+        settings=settings | dict([TRIPWIRE]),
+        seeded_from=source.seeded_from,
+        is_resumed=source.is_resumed,
+        own_exclusions=source.own_exclusions,
+    )
+
+
+def times_of(source: Run) -> Times:
+    """In its own zone, if it has dates."""
+    zone = datetime.fromisoformat(source.dated_at).tzinfo if source.dated_at else None
+    return Times(source.as_of, zone)
+
+
+def _settings_of(source: Run) -> Mapping[str, str]:
+    """Without those that its output gave it."""
+    of_output = (KEEP_ITEMS, OUTPUT) if source.output else ()
+    return {name: value for name, value in source.settings.items() if name not in of_output}
