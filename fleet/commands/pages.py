@@ -13,7 +13,7 @@ from w3lib.url import safe_url_string
 
 from fleet.context import Context
 from fleet.crawls.view import find_crawl
-from fleet.errors import FleetError, UsageError, suggest
+from fleet.errors import FleetError, UsageError
 from fleet.outputs import warc
 from fleet.outputs.disk import beside, has_content, locked, move, require_regular
 from fleet.results import Result
@@ -24,7 +24,6 @@ from fleet.storage.pages import Entry, KeptPages, Reply, listed_url, run_of
 from fleet.store.project.runs import Run
 
 _BASE64 = "base64"
-_SUGGESTED_AMONG = 1000
 _KEEP_ALL = "Without keep_pages or --keep-pages, a run keeps only a few pages that went wrong."
 
 
@@ -136,11 +135,10 @@ def page_at(fleet: Context, spider: str | None, run: str | None, url: str) -> Ke
     chosen, redact = chosen_run(fleet, spider, run), fleet.inventory.redact
     pages, url = pages_of(fleet, chosen), url.strip()
     if not (found := pages.at(*spellings(fleet, url))):
-        known = {entry.url for entry in islice(pages.entries(), _SUGGESTED_AMONG)}
-        advice = suggest(listed_url(url), known) if pages.has_more_than_samples else _KEEP_ALL
+        why = "" if pages.has_more_than_samples else f" {_KEEP_ALL}"
         raise FleetError(
             f"Run {chosen.id} has kept no page of {redact(listed_url(url))}.",
-            redact(f"{advice} `fleet pages --run {chosen.id}` lists them."),
+            f"`fleet pages --run {chosen.id}` lists those that it has.{why}",
         )
     if len(found) > 1:
         fleet.listener.tell(

@@ -100,7 +100,7 @@ def test_keep_pages_keeps_every_download_and_no_secret(kept, site, tmp_path):
     assert home["headers"]["Set-Cookie"] == ["session=***; Path=/"]
     fleet = Fleet.load(kept.inventory)
     assert fleet.pages("everything", url=f"{site.url}/binary").content == BINARY
-    errors = {"/hangs-up": "gave no response", "/hom": "Did you mean"}
+    errors = {"/hangs-up": "gave no response", "/hom": "has kept no page"}
     for path, said in errors.items():
         assert said in kept.run("pages", "everything", "--url", site.url + path, exit=1).stderr
 

@@ -1,5 +1,6 @@
 """`pages`: what the site sent."""
 
+import re
 import sys
 from typing import Any
 
@@ -80,7 +81,7 @@ def _listing(result: Pages) -> Lines:
             why = page.why
             yield plain(f"{why or 'the rest'}:", "bold")
         method = "" if page.method == "GET" else f"{page.method} "
-        figures = f"{page.status or 'error':>6} {size(page.size).replace('bytes', 'B'):>7}"
+        figures = f"{page.status or 'error':>6} {re.sub('bytes?', 'B', size(page.size)):>7}"
         yield note(f"{page.id:<{ids}}") + plain(f"  {figures}  {method}{page.url}")
     if more := result.kept - len(result.pages):
         yield f"and {more:,} more (see --limit)"
