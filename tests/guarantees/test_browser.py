@@ -19,7 +19,7 @@ from tests.support.servers import HOST_PYTHON
 from tests.support.waiting import gone, wait_for
 from tests.support.web import Reply
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 PAGE = """<title>Shop</title><body>{links}
 <button id=cookie onclick="document.cookie = 'user=ada'">in</button>
@@ -29,8 +29,24 @@ PAGE = """<title>Shop</title><body>{links}
   heading.append(`${{navigator.language}} ${{document.cookie}} ${{localStorage.user}}`);
 </script>"""
 PATHS = ["/0", "/1", "/2", "/3"]
-HANG_SECONDS = 15
-IMPATIENT = {"FLEET_BROWSER_HANG_SECONDS": HANG_SECONDS, "FLEET_LEASE_SECONDS": 5}
+HANG_SECONDS = 25
+IMPATIENT = {"FLEET_BROWSER_HANG_SECONDS": HANG_SECONDS, "FLEET_LEASE_SECONDS": 20}
+WHY_ALONE = {
+    "handing_on": "meta['playwright_page'] holds a Page",
+    "cookie": "its browser keeps cookies or storage",
+    "storage": "its browser keeps cookies or storage",
+    "profiled": "its browser keeps a profile",
+    "localized": "a request sets up a browser's context",
+}
+SELENIUM = """
+from selenium.webdriver.remote.webdriver import WebDriver
+
+class Driving(Spider):
+    name = "driving"
+
+    def __init__(self, site, **others):
+        WebDriver().get(site)
+"""
 
 
 def page(*paths):
@@ -48,7 +64,6 @@ def _needs_a_browser():
 def rendered(shared, rig, tmp_path, site):
     site.routes = {path: page() for path in PATHS} | {"/0": page(*PATHS)}
     rendered = Rig(tmp_path / "rendered", rig.name, *shared, project="rendered")
-    rendered.run("deploy")
     yield rendered
     rendered.end_commands()
 
@@ -67,118 +82,125 @@ def run(rig, spider, site, *options, exit=0):
     return ended, list(map(json.loads, rows))
 
 
-def processes_of(rig):
-    """Of the one job whose browser is running: the worker, the driver and Chromium's."""
-    for pid in rig.pids(*rig.config["hosts"]):
+def of_each(processes, read):
+    """A browser's processes come and go."""
+    found = []
+    for process in processes:
         with suppress(psutil.NoSuchProcess):
-            for driver in psutil.Process(pid).children():
-                if "run-driver" in driver.cmdline() and driver.children():
-                    return psutil.Process(pid), driver, driver.children(recursive=True)
+            found.append(read(process))
+    return found
+
+
+def processes_of(*jobs):
+    """Of the one job whose browser is running: the worker, the driver and Chromium's."""
+    for worker in of_each(jobs, psutil.Process):
+        for driver, line in of_each(worker.children(), lambda each: (each, each.cmdline())):
+            if "run-driver" in line and (browser := driver.children(recursive=True)):
+                return worker, driver, browser
     return None
 
 
 def send(number, *processes):
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            process.send_signal(number)
+    of_each(processes, lambda each: each.send_signal(number))
 
 
 def all_gone(*processes):
     return wait_for(lambda: all(gone(process.pid) for process in processes))
 
 
+def test_a_run_gives_what_scrapy_crawl_gives(rendered, site):
+    rendered.run("deploy")
+    reference = rendered.scrapy_crawl("everything", f"-asite={site.url}")
+    for spider in ("mixed", *WHY_ALONE):
+        case = spider if spider in WHY_ALONE else "default"
+        expected = tally(item for item in reference if item["case"] == case)
+        assert expected and ("ada" in str(expected)) == (spider in ("cookie", "storage"))
+        ended, items = run(rendered, spider, site, "--workers=2")
+        assert (ended["outcome"], ended["failed"], tally(items)) == ("done", 0, expected)
+        if spider in WHY_ALONE:
+            assert WHY_ALONE[spider] in said(ended, "one-worker")
+        else:
+            assert (ended["warnings"], ended["hosts"]) == ([], ["a", "b"])
+
+
 @pytest.mark.parametrize(
-    ("spider", "options", "why_alone"),
+    ("workers", "faults"),
     [
-        ("methods", [], None),
-        ("including", [], None),
-        ("handing_on", [], "meta['playwright_page'] holds a Page"),
-        ("signing_in", ["-aby=cookie"], "its browser keeps cookies or storage"),
-        ("signing_in", ["-aby=storage"], "its browser keeps cookies or storage"),
-        ("profiled", [], "its browser keeps a profile"),
-        ("localized", [], "a request sets up a browser's context"),
+        (1, {"browser": signal.SIGKILL, "driver": signal.SIGSTOP}),
+        (2, {"browser": signal.SIGSTOP, "driver": signal.SIGKILL}),
     ],
 )
-def test_a_run_gives_what_scrapy_crawl_gives(rendered, site, spider, options, why_alone):
-    expected = tally(rendered.scrapy_crawl(spider, f"-asite={site.url}", *options))
-    assert expected and ("ada" in str(expected)) == (spider == "signing_in")
-    ended, items = run(rendered, spider, site, "--workers=2", *options)
-    assert (ended["outcome"], ended["failed"], tally(items)) == ("done", 0, expected)
-    if why_alone:
-        assert why_alone in said(ended, "one-worker")
-    else:
-        assert (ended["warnings"], ended["hosts"]) == ([], ["a", "b"])
-
-
-@pytest.mark.parametrize("workers", [1, 2])
-def test_outages_and_failures_are_as_for_other_requests(rendered, site, workers):
+def test_a_lost_browser_costs_a_worker_and_an_outage_nothing(rendered, site, workers, faults):
     """With a page for each of two requests, one that is left open would soon block the crawl."""
-    faults = {"/1": [Reply("busy", 503)] * 2, "/2": [None] * 3, "/3": [None] * 3}
-    for path, replies in faults.items():
+    outages = {"/1": [Reply("busy", 503)] * 2, "/2": [None] * 3, "/3": [None] * 3}
+    for path, replies in outages.items():
         site.routes[path] = lambda request, left=replies: left.pop() if left else page()
     site.routes |= {"/0": page(*PATHS, "/gone"), "/gone": Reply("gone", 404)}
-    crawl = Run(rendered, "including", f"--workers={workers}", site=site.url)
+    site.hold("/0")
+    rendered.run("deploy")
+    crawl = Run(rendered, "including", f"--workers={workers}", site=site.url, settings=IMPATIENT)
+    crawl.start()
+    for earlier, (part, fault) in enumerate(faults.items()):
+        wait_for(lambda earlier=earlier: site.hits["/0"] > earlier, timeout=180)
+        worker, driver, browser = processes_of(*rendered.pids("a", "b"))
+        send(fault, *(browser if part == "browser" else [driver]))
+        all_gone(worker, driver, *browser)
+    site.release()
     crawl.wait()
+    assert (crawl.result["outcome"], crawl.result["items"]) == ("done", 4)
+    reasons = [job["reason"] or "" for job in rendered.json("jobs")["jobs"]]
+    assert sum("Its browser is lost" in reason for reason in reasons) == 2
+
     crawl.retry()
     crawl.wait()
-    assert crawl.result["attempts"] == 1 and not said(crawl.result, "one-worker")
+    assert crawl.result["attempts"] == (3 if workers == 1 else 1)
+    assert not said(crawl.result, "one-worker")
+    crawl.look_at(crawl.result["attempts"])
     assert sorted(item["path"] for item in crawl.items) == PATHS
     [failure] = crawl.failures.values()
     assert (failure.reason, failure.retryable) == ("HTTP 404", True)
 
 
-@pytest.mark.parametrize(
-    ("workers", "part", "fault"),
-    [
-        (1, "browser", signal.SIGKILL),
-        (1, "driver", signal.SIGSTOP),
-        (2, "browser", signal.SIGSTOP),
-        (2, "driver", signal.SIGKILL),
-    ],
-)
-def test_a_worker_whose_browser_fails_is_replaced(rendered, site, workers, part, fault):
-    site.hold("/0")
-    crawl = Run(rendered, "including", f"--workers={workers}", site=site.url, settings=IMPATIENT)
-    waiting = rendered.spawn("wait", "--run", crawl.id)
-    wait_for(lambda: site.waiting, timeout=90)
-    worker, driver, browser = processes_of(rendered)
-    send(fault, *(browser if part == "browser" else [driver]))
-    all_gone(worker, driver, *browser)
-    site.release()
-    assert waiting.wait(120) == 0
-    [ended] = rendered.json("runs", "--run", crawl.id)["runs"]
-    assert (ended["outcome"], ended["items"], ended["failed"]) == ("done", 4, 0)
-    reasons = [job["reason"] or "" for job in rendered.json("jobs")["jobs"]]
-    assert any("Its browser is lost" in reason for reason in reasons)
-
-
-@pytest.mark.parametrize("ending", ["kill -9", "stop", "time limit"])
-def test_no_browser_outlives_its_worker(rendered, servers, site, ending):
+def test_no_browser_outlives_its_worker(rendered, servers, site):
+    """The run with a time limit goes on beside the others, whose endings must leave it alone."""
     rendered.add_host(servers.host("c"))
     rendered.keep_hosts("c")
     rendered.run("deploy")
     site.hold("/0")
-    settings = IMPATIENT if ending == "stop" else {"FLEET_BROWSER_HANG_SECONDS": 600}
-    limit = ["--time-limit=60s"] if ending == "time limit" else []
-    crawl = Run(rendered, "methods", *limit, site=site.url, settings=settings).start()
-    wait_for(lambda: site.waiting, timeout=90)
-    worker, driver, browser = processes_of(rendered)
-    if ending == "stop":  # A page that is only slow is no hang.
-        wait_for(lambda: crawl.heartbeat.quiet_seconds > 2 + HANG_SECONDS)
-        assert crawl.heartbeat.error is None
-        resident = sum(each.memory_info().rss for each in (worker, driver, *browser))
-        least = worker.memory_info().rss + driver.memory_full_info().uss
-        wait_for(lambda: least < crawl.heartbeat.memory_bytes < 0.8 * resident)
-    send(signal.SIGSTOP, driver, *browser)
-    if ending == "stop":
-        assert [job["outcome"] for job in rendered.json("stop")["jobs"]] == ["stopped"]
-    elif limit:
-        crawl.wait(exit=1)
-        assert "time limit" in crawl.result["detail"]
-    else:
-        worker.kill()
-    all_gone(worker, driver, *browser)
-    wait_for(lambda: not rendered.jobs("c"))
+
+    def held(spider, *options, patience=600):
+        earlier, settings = site.hits["/0"], {"FLEET_BROWSER_HANG_SECONDS": patience}
+        crawl = Run(rendered, spider, *options, site=site.url, settings=settings).start()
+        wait_for(lambda: site.hits["/0"] > earlier, timeout=180)
+        worker, driver, browser = processes_of(crawl.heartbeat.pid)
+        return crawl, worker, [driver, *browser]
+
+    def all_ended(worker, children):
+        all_gone(worker, *children)
+        wait_for(lambda: worker.pid not in rendered.pids("c"))
+
+    limited, last_worker, last_children = held("localized", "--time-limit=100s")
+    send(signal.SIGSTOP, *last_children)
+
+    crawl, worker, children = held("including", patience=HANG_SECONDS)
+    wait_for(lambda: crawl.heartbeat.quiet_seconds > 2 + HANG_SECONDS)  # A slow page is no hang.
+    assert crawl.heartbeat.error is None
+    resident = sum(of_each([worker, *children], lambda each: each.memory_info().rss))
+    least = worker.memory_info().rss + children[0].memory_full_info().uss
+    wait_for(lambda: least < crawl.heartbeat.memory_bytes < 0.8 * resident)
+    send(signal.SIGSTOP, *children)
+    assert [job["outcome"] for job in rendered.json("stop", "including")["jobs"]] == ["stopped"]
+    all_ended(worker, children)
+
+    _, worker, children = held("handing_on")
+    send(signal.SIGSTOP, *children)
+    worker.kill()
+    all_ended(worker, children)
+
+    limited.wait(exit=1)
+    assert "time limit" in limited.result["detail"]
+    all_ended(last_worker, last_children)
+    assert not rendered.jobs("c")
 
 
 def test_the_proxy_carries_all_requests_and_its_password_stays_out_of_sight(rendered, site, web):
@@ -190,7 +212,7 @@ def test_the_proxy_carries_all_requests_and_its_password_stays_out_of_sight(rend
         carried.append(path := urlsplit(request.path).path)
         shown.append(request.headers["Authorization"])
         if path == "/1":
-            shown.extend(each.cmdline() for each in processes_of(rendered)[2])
+            shown.extend(of_each(processes_of(*rendered.pids("a"))[2], psutil.Process.cmdline))
         if path == "/private":
             return Reply("who?", 401, {"WWW-Authenticate": 'Basic realm="site"'})
         return page(*PATHS, "/private") if path in PATHS else Reply("none", 404)
@@ -198,7 +220,10 @@ def test_the_proxy_carries_all_requests_and_its_password_stays_out_of_sight(rend
     address = web(proxy).url.removeprefix("http://")
     rendered.keep_hosts("a")
     keys = {"proxy": f"http://ops:hunter%402@{address}", "rate_limit": 0.25}
-    rendered.config["spiders"]["including"] = keys
+    rendered.config["spiders"] = {"including": keys, "driving": {"proxy": keys["proxy"]}}
+    rendered.append("rendered/spiders.py", SELENIUM)
+    fetches = "from urllib.request import urlopen\nclass WebDriver: get = staticmethod(urlopen)"
+    rendered.write("selenium/webdriver/remote/webdriver.py", fetches)
     own = {"server": site.url, "bypass": "127.0.0.1"}
     rendered.append(
         "rendered/settings.py", f"PLAYWRIGHT_CONTEXTS = {{'default': {{'proxy': {own}}}}}"
@@ -222,6 +247,8 @@ def test_the_proxy_carries_all_requests_and_its_password_stays_out_of_sight(rend
 
     ended, _ = run(rendered, "including", site, "-sPLAYWRIGHT_CDP_URL=" + site.url, exit=1)
     assert "PLAYWRIGHT_CDP_URL, the browser's requests might bypass the proxy" in ended["detail"]
+    ended, _ = run(rendered, "driving", site, exit=1)
+    assert "Selenium's requests would bypass the proxy" in ended["detail"]
     assert site.requests == []
 
 
@@ -239,5 +266,5 @@ def test_doctor_and_a_run_say_what_to_install(rendered, site, tmp_path):
     assert "install --with-deps chromium" in found["fix"]
 
     rendered.keep_hosts("b")
-    ended, _ = run(rendered, "methods", site, exit=1)
+    ended, _ = run(rendered, "mixed", site, exit=1)
     assert (found["fix"] in ended["detail"], ended["attempts"]) == (True, 1)

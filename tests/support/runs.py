@@ -12,7 +12,10 @@ class Run:
         options += tuple(f"--set={name}={value}" for name, value in (settings or {}).items())
         [self.result] = rig.json("run", spider, "--detach", *options)["runs"]
         self.rig, self.id, self.store = rig, self.result["id"], Store(rig.redis, rig.name)
-        self.crawl = self.store.runs.get([self.id])[self.id].crawl_of(1)
+        self.look_at(1)
+
+    def look_at(self, attempt):
+        self.crawl = self.store.runs.get([self.id])[self.id].crawl_of(attempt)
         self.names = self.store.names.crawl(self.crawl)
         self.records = self.store.crawl(self.crawl, Keys.of_run(self.names))
 

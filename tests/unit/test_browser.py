@@ -56,7 +56,7 @@ def test_the_proxys_login_is_no_header_of_a_browsers_request(url, is_asked, has_
     ("values", "version", "cause"),
     [
         ({}, "1.65.0", None),
-        ({}, "1.64.0", "would give the proxy's password to any site"),
+        ({}, "1.64.0", "to any site that asks for one. Put playwright>=1.65 in"),
         ({"FLEET_PROXY": "http://127.0.0.1:3128"}, "1.64.0", None),
         ({"FLEET_PROXY": f"{PROXY} socks5://127.0.0.1:1080"}, "1.65.0", "SOCKS"),
         ({"PLAYWRIGHT_CONNECT_URL": "ws://127.0.0.1:1"}, "1.65.0", "PLAYWRIGHT_CONNECT_URL"),

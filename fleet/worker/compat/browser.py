@@ -1,5 +1,5 @@
-"""scrapy-playwright's settings, and the hooks in Playwright. These wrap only its public methods, so
-they do not depend on how a release of scrapy-playwright comes by its browser."""
+"""scrapy-playwright's settings, and the hooks in Playwright and Selenium. These wrap only public
+methods, so they do not depend on how a plug-in comes by its browser."""
 
 import re
 from collections.abc import Awaitable, Callable
@@ -64,3 +64,10 @@ def wrap_method(name: str, around: Call) -> None:
         return await around(partial(method, owner), owner, *args, **options)
 
     method = wrap(getattr(import_module("playwright.async_api"), cls), attribute, wrapped)
+
+
+def instead_of_selenium(navigate: Callable[[], None]) -> None:
+    """Call this whenever any of Selenium's browsers is sent to a page."""
+    with suppress(ImportError):
+        driver = import_module("selenium.webdriver.remote.webdriver").WebDriver
+        wrap(driver, "get", lambda *args, **options: navigate())

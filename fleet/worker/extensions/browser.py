@@ -22,7 +22,14 @@ from scrapy.settings import BaseSettings
 
 from ...store.advice import BROWSER_LOST, NO_BROWSER, TO_GET_A_BROWSER
 from ...store.project.spiders import PROXY_SETTING
-from ..compat.browser import Call, browser_schemes, foreign_browser, profiles, wrap_method
+from ..compat.browser import (
+    Call,
+    browser_schemes,
+    foreign_browser,
+    instead_of_selenium,
+    profiles,
+    wrap_method,
+)
 from ..compat.components import settings_of_each_spider
 from ..job import Job
 from .proxy import Proxy
@@ -169,9 +176,25 @@ def why_not_through_proxy(settings: BaseSettings) -> str | None:
         if Version(version) < Version(_KEEPS_PROXY_LOGIN):
             return (
                 f"Playwright {version} would give the proxy's password to any site that asks for "
-                f"one. Use Playwright {_KEEPS_PROXY_LOGIN} or later."
+                f"one. Put playwright>={_KEEPS_PROXY_LOGIN} in the project's requirements and "
+                "deploy with include_dependencies, or upgrade it on the hosts."
             )
     return None
+
+
+def refuse_selenium(job: Job) -> None:
+    """For a job with a proxy. Only its use tells, as other spiders may have imported Selenium."""
+
+    def refuse() -> None:
+        cause = (
+            "Selenium's requests would bypass the proxy. Remove the inventory's proxy from this "
+            "spider, and give the browser one in its own options."
+        )
+        logger.critical(cause)
+        job.end(error=cause)
+        os._exit(1)
+
+    instead_of_selenium(refuse)
 
 
 def why_no_browser(job: Job) -> str | None:

@@ -32,7 +32,7 @@ from ..compat.downloader import wrap_sending
 from ..compat.engine import start_from, start_with, support_start_requests, wrap_crawl
 from ..compat.items import why_not_exportable
 from ..compat.redis_components import close_when_idle, wrap_item_keys
-from ..extensions.browser import Browsers, why_no_browser, why_not_through_proxy
+from ..extensions.browser import Browsers, refuse_selenium, why_no_browser, why_not_through_proxy
 from ..extensions.files import SEND_FILES, SavedFiles, send_files_left
 from ..extensions.items import DirectItems
 from ..extensions.proxy import Proxy
@@ -109,6 +109,8 @@ def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
             os._exit(0)
         settings = crawler.settings
         settings.setdict(job.settings, "cmdline")
+        if settings.get(PROXY_SETTING):  # A spider may start its browser as it is built.
+            refuse_selenium(job)
         redis = connection.settings(settings.getdict("REDIS_PARAMS"))
         settings.setdict(redis, FORCED)
         if job.is_probe:

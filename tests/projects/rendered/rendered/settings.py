@@ -26,5 +26,10 @@ PLAYWRIGHT_LAUNCH_OPTIONS = CHROMIUM = {
         "--disable-sync",
         "--no-first-run",
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        # This replaces Playwright's list. The second line and the flags after it save CPU time.
+        "--disable-features=MediaRouter,DialMediaRouteProvider,HttpsUpgrades,OptimizationHints,"
+        "SpareRendererForSitePerProcess,WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI",
+        "--disable-software-rasterizer",
+        "--process-per-site",
     ],
 }

@@ -3,108 +3,129 @@
 from scrapy import Request, Spider
 from scrapy_playwright.page import PageMethod
 
-from rendered.settings import CHROMIUM
+from rendered.settings import CHROMIUM, DOWNLOAD_HANDLERS
+
+ONE_HANDLER = {
+    "DOWNLOAD_HANDLERS": {"http": DOWNLOAD_HANDLERS["http"]}
+}  # Each starts a driver.
+MEMBER = {"member": {"locale": "de-DE"}}
 
 
 class Rendered(Spider):
+    """Each of its `cases` is a method that makes a first request."""
+
+    custom_settings = ONE_HANDLER
+
     async def start(self):
         for request in self.start_requests():
             yield request
 
     def start_requests(self):
-        yield self.request(f"{self.site}/0")
+        for case in self.cases:
+            yield getattr(self, case)()
 
-    def links(self, response):
-        return map(response.urljoin, response.css("a::attr(href)").getall())
+    def request(self, path, callback, **meta):
+        meta = {f"playwright_{key}": value for key, value in meta.items()} | {"playwright": True}
+        return Request(self.site + path, callback, meta=meta, dont_filter=True)
 
-
-class Methods(Rendered):
-    name = "methods"
-
-    def request(self, url):
+    def with_methods(self, context="default", **meta):
         methods = {
             "wait": PageMethod("wait_for_selector", "h1"),
             "path": PageMethod("evaluate", "location.pathname"),
         }
-        return Request(url, meta={"playwright": True, "playwright_page_methods": methods})
+        return self.request("/0", self.parse, page_methods=methods, context=context, **meta)
 
     def parse(self, response):
         path = response.meta["playwright_page_methods"]["path"].result
-        yield {"path": path, "heading": response.css("h1::text").get()}
-        yield from map(self.request, self.links(response))
+        context = response.meta["playwright_context"]
+        yield {"case": context, "path": path, "heading": response.css("h1::text").get()}
 
+    def profiled(self):
+        return self.with_methods(context="profiled")
 
-class Including(Rendered):
-    name = "including"
+    def localized(self):
+        return self.with_methods(context="localized", context_kwargs={"locale": "de-DE"})
 
-    def request(self, url):
-        meta = {"playwright": True, "playwright_include_page": True}
-        return Request(url, self.parse, errback=self.close_page, meta=meta)
+    def including(self, path="/0"):
+        request = self.request(path, self.read_page, include_page=True)
+        return request.replace(errback=self.close_page, dont_filter=False)
 
-    async def parse(self, response):
+    async def read_page(self, response):
         page = response.meta["playwright_page"]
-        yield {
-            "path": await page.evaluate("location.pathname"),
-            "heading": await page.inner_text("h1"),
-        }
+        path, heading = await page.evaluate("location.pathname"), await page.inner_text("h1")
+        yield {"case": "default", "path": path, "heading": heading}
         await page.close()
-        for url in self.links(response):
-            yield self.request(url)
+        for link in response.css("a::attr(href)").getall():
+            yield self.including(link)
 
     async def close_page(self, failure):
         await failure.request.meta["playwright_page"].close()
 
+    def handing_on(self, path="/0", **meta):
+        return self.request(path, self.hand_on, include_page=True, **meta)
 
-class HandingOn(Rendered):
-    name = "handing_on"
-
-    def request(self, url, **meta):
-        return Request(url, meta={"playwright": True, "playwright_include_page": True, **meta})
-
-    async def parse(self, response):
+    async def hand_on(self, response):
         page = response.meta["playwright_page"]
-        yield {"url": response.url, "history": await page.evaluate("history.length")}
+        history = await page.evaluate("history.length")
+        yield {"case": "handing_on", "url": response.url, "history": history}
         if response.url.endswith("/0"):
-            yield self.request(f"{self.site}/1", playwright_page=page)
+            yield self.handing_on("/1", page=page)
         else:
             await page.close()
 
+    def cookie(self, by="cookie", context="member"):
+        click = [PageMethod("click", f"#{by}")]
+        request = self.request("/0", self.signed_in, page_methods=click, context=context)
+        return request.replace(cb_kwargs={"by": by})
 
-class SigningIn(Rendered):
-    """With `-a by=cookie` or `-a by=storage`. Only one of its two contexts signs in."""
+    def storage(self):
+        return self.cookie("storage", "keeper")
 
-    name = "signing_in"
-    custom_settings = {"PLAYWRIGHT_CONTEXTS": {"member": {"locale": "de-DE"}, "guest": {}}}
+    def signed_in(self, response, by):
+        """Only one of the two contexts has."""
+        for context in (response.meta["playwright_context"], "default"):
+            yield self.request("/1", self.greeted, context=context).replace(cb_kwargs={"by": by})
 
-    def request(self, url):
-        meta = {"playwright": True, "playwright_context": "member"}
-        methods = [PageMethod("click", f"#{self.by}")]
-        return Request(url, self.signed_in, meta=meta | {"playwright_page_methods": methods})
-
-    def signed_in(self, response):
-        for context in ("member", "guest"):
-            for url in (f"{self.site}/1", f"{self.site}/2"):
-                meta = {"playwright": True, "playwright_context": context}
-                yield Request(url, meta=meta, dont_filter=True)
-
-    def parse(self, response):
+    def greeted(self, response, by):
         context = response.meta["playwright_context"]
-        yield {"url": response.url, "context": context, "heading": response.css("h1::text").get()}
+        yield {"case": by, "context": context, "heading": response.css("h1::text").get()}
 
 
-class Profiled(Methods):
-    name = "profiled"
-
-    @classmethod
-    def update_settings(cls, settings):
-        settings["DOWNLOAD_HANDLERS"]["https"] = None  # Each handler would open the profile.
-        settings["PLAYWRIGHT_CONTEXTS"] = {"default": {"user_data_dir": "profile", **CHROMIUM}}
+class Including(Rendered):
+    name, cases = "including", ["including"]
 
 
-class Localized(Methods):
-    name = "localized"
+class Mixed(Rendered):
+    name, cases = "mixed", ["including", "with_methods"]
+    custom_settings = {}
 
-    def start_requests(self):
-        request = self.request(f"{self.site}/0")
-        request.meta["playwright_context_kwargs"] = {"locale": "de-DE"}
-        yield request
+
+class HandingOn(Rendered):
+    name, cases = "handing_on", ["handing_on"]
+
+
+class Cookie(Rendered):
+    name, cases = "cookie", ["cookie"]
+    custom_settings = ONE_HANDLER | {"PLAYWRIGHT_CONTEXTS": MEMBER}
+
+
+class Storage(Rendered):
+    name, cases = "storage", ["storage"]
+
+
+class Localized(Rendered):
+    name, cases = "localized", ["localized"]
+
+
+class Profiled(Rendered):
+    name, cases = "profiled", ["profiled"]
+    contexts = {"profiled": {"user_data_dir": "profile", **CHROMIUM}}
+    custom_settings = ONE_HANDLER | {"PLAYWRIGHT_CONTEXTS": contexts}
+
+
+class Everything(Rendered):
+    """So that one `scrapy crawl` is the reference for all the others."""
+
+    name = "everything"
+    cases = [*Mixed.cases, "handing_on", "cookie", "storage", "localized", "profiled"]
+    custom_settings = ONE_HANDLER | {"PLAYWRIGHT_CONTEXTS": MEMBER | Profiled.contexts}
