@@ -23,13 +23,17 @@ _SHEBANG = re.compile(rb"#!(/bin/sh\n'''exec' .*\n' '''|.*python.*)")
 
 
 def fetch(lock: Lock, platform: Platform, folder: Path | None = None) -> Path:
-    """A zip file in the layout of site-packages. `folder` is the project's, if it is here."""
+    """A zip file in the layout of site-packages. `folder` is the project's, if it is here.
+
+    The set of a new kind of host is added to `lock.late`.
+    """
     cached = cache_folder() / f"{lock.set_id(platform)}.zip"
     with suppress(OSError):
         os.utime(cached)
         return cached
     with uv_for(lock, (folder or Path(lock.folder)).resolve()) as uv:
-        pins = lock.sets[platform.key] if platform.key in lock.sets else late_set(uv, platform)
+        known = lock.sets | lock.late
+        pins = known[platform.key] if platform.key in known else late_set(uv, platform, lock)
         installed = uv.new_folder()
         # The builds come first, as they are what may be refused.
         for pin in (pin for pin in pins if not pin.is_wheel):
@@ -43,6 +47,8 @@ def fetch(lock: Lock, platform: Platform, folder: Path | None = None) -> Path:
                 "gone or has changed, run `fleet deploy --upgrade`.",
             ) from None
         _keep(installed, cached)
+    if platform.key not in known:
+        lock.late = lock.late | {platform.key: pins}  # Another thread may be reading it.
     return cached
 
 

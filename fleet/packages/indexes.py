@@ -1,7 +1,7 @@
 """Where packages come from: the indexes that a project and this machine name, and their logins.
 
 uv reads only its own configuration. A name that pip, PDM or Poetry would look up in a private
-index would go to the public one, so uv is told of theirs too, and asks the private ones first.
+index would go to the public one, so uv is told of theirs too. precedence.py puts them in order.
 """
 
 import configparser
@@ -9,19 +9,22 @@ import os
 import re
 import sys
 import tomllib
+from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import quote, unquote
+from zlib import crc32
 
 from fleet.errors import UsageError
 from fleet.inventory.variables import VARIABLE, Variables, read_text, with_home
 from fleet.redaction import MASK, redact
 
-# An extra one is asked before the default one, and an explicit one only for its own packages.
+# An explicit one is asked only for its own packages.
 Kind = Literal["default", "extra", "explicit", "links", "no-index", "trusted"]
+SOURCES: tuple[Kind, ...] = ("links", "extra", "default")
 
 PIP_OPTIONS: dict[str, Kind] = {
     "index-url": "default",
@@ -30,8 +33,10 @@ PIP_OPTIONS: dict[str, Kind] = {
     "no-index": "no-index",
     "trusted-host": "trusted",
 }
-_PYPI = "https://pypi.org/simple"
+PYPI = "https://pypi.org/simple"
 _LOGIN = re.compile(r"(?:(?<=http://)|(?<=https://))([^\s/]+)@")
+# A long part of a path that is no word.
+_TOKEN = re.compile(r"(?=.*[A-Za-z\d]{12})(?=.*(\d|[a-z].*[A-Z].*[A-Z]))[\w=-]{16,}")
 _ORIGIN = re.compile(r"(?<=://)[^/]*")
 _UV_VARIABLES: dict[str, Kind] = {
     "UV_DEFAULT_INDEX": "default",
@@ -65,30 +70,19 @@ class Index:
     def exists(self) -> bool:
         return (folder := local_path(self.url)) is None or folder.exists()
 
+    @property
+    def tokens(self) -> dict[str, str]:
+        """Those in its path, each by a variable whose name does not depend on its value."""
+        parts = _LOGIN.sub("", self.url).rstrip("/").split("/") if self.url[:4] == "http" else []
+        tokens = list(filter(_TOKEN.fullmatch, parts[3:]))
+        place = crc32("/".join(part for part in parts if part not in tokens).encode())
+        return {f"${{INDEX_TOKEN_{place + n:X}}}": token for n, token in enumerate(tokens)}
+
     def concealed(self) -> "Index":
-        return replace(self, url=without_logins(self.url))
-
-
-def in_order(project: list[Index], machine: list[Index]) -> list[Index]:
-    """As they are to be asked: the project's, this machine's, and PyPI last if at all.
-
-    uv takes a name only from the first index that has it, and asks the default one last.
-    """
-
-    def of(indexes: list[Index], kind: Kind) -> list[Index]:
-        return [each for each in indexes if each.kind == kind and not each.is_pypi]
-
-    both = [*project, *machine]
-    asked = [*of(project, "extra"), *of(project, "default"), *of(machine, "extra")]
-    adds_pypi = any(each.is_pypi and each.kind == "extra" for each in both)
-    if adds_pypi or not of(project, "default"):
-        mirror = of([each for each in machine if each.kind == "default"][:1], "default")
-        asked += mirror + [Index(_PYPI, "default")] * (adds_pypi or not mirror)
-    asked = [
-        *(replace(each, kind="extra") for each in asked[:-1]),
-        replace(asked[-1], kind="default"),
-    ]
-    return [*asked, *(each for each in both if each.kind not in ("default", "extra"))]
+        url = without_logins(self.url)
+        for variable, token in self.tokens.items():
+            url = url.replace(f"/{token}", f"/{variable}")
+        return replace(self, url=url)
 
 
 def without_logins(text: str) -> str:
@@ -151,7 +145,7 @@ def of_poetry(table: dict[str, Any], folder: Path) -> Iterator[Index]:
         }
         kind = kinds.get(entry.get("priority"), "default") if "url" in entry else "extra"
         own = tuple(name for name, source in sources.items() if source == entry["name"])
-        yield replace(Index.at(entry.get("url", _PYPI), kind, folder, entry["name"]), packages=own)
+        yield replace(Index.at(entry.get("url", PYPI), kind, folder, entry["name"]), packages=own)
 
 
 def of_pipenv(
@@ -184,15 +178,15 @@ def of_this_machine() -> list[Index]:
 
 
 def possible_caches() -> list[Index]:
-    """The folders that pip's usual files add as indexes.
-
-    A machine's image often keeps a few public wheels there. Asked first, such a folder would hide
-    every other version and platform of them.
-    """
-    if os.environ.get("PIP_CONFIG_FILE") or os.environ.get("PIP_EXTRA_INDEX_URL"):
-        return []
-    places = _pip_options().get("extra-index-url", "").split()
-    return [Index.at(place, "extra", Path()) for place in places if not place.startswith("http")]
+    """The folders that pip's own files name, and that nobody has chosen for this command."""
+    options = {} if os.environ.get("PIP_CONFIG_FILE") else _pip_options()
+    return [
+        Index.at(place, PIP_OPTIONS[option], Path())
+        for option in ("find-links", "extra-index-url")
+        if not os.environ.get(f"PIP_{option.upper().replace('-', '_')}")
+        for place in options.get(option, "").split()
+        if not place.startswith("http")
+    ]
 
 
 def _config_folders() -> list[Path]:
@@ -235,15 +229,16 @@ def local_path(url: str) -> Path | None:
 
 
 class Access:
-    """Indexes with their logins, which are only ever in memory, a pipe and uv's environment."""
+    """Indexes with their logins, which are only ever in memory, a pipe and the environment."""
 
     def __init__(self, indexes: Iterable[Index], folder: Path) -> None:
         self.indexes = list(dict.fromkeys(indexes))
         self._variables = Variables([folder])
         self._logins: dict[str, str] = {}
         self._hidden: dict[str, str] = {}
+        self._tokens = {name: t for each in self.indexes for name, t in each.tokens.items()}
         for index in self.indexes:
-            bare = _LOGIN.sub("", index.url)
+            bare = _LOGIN.sub("", index.concealed().url)
             if login := self._login_of(index):
                 self._logins.setdefault(self._filled(bare), login)
             # Some indexes have a token in their path, and so in the address of each file.
@@ -251,10 +246,18 @@ class Access:
                 self._hidden[self._filled(match[0])] = match[0]
 
     def signed(self, text: str) -> str:
-        """With the values of its variables, and with the login for each URL that needs one."""
-        return re.sub(r"\w+://\S+", lambda url: self._signed(url[0]), self.expand(text))
+        """With the values of its variables, and with the login for each URL that needs one.
+
+        A repository's would be on Git's command line, so it goes by `_for_git`.
+        """
+
+        def sign(url: re.Match[str]) -> str:
+            return _LOGIN.sub("", url[0]) if url[1] else self._signed(url[0])
+
+        return re.sub(r"(git\+)?\w+://\S+", sign, self.expand(text))
 
     def expand(self, text: str) -> str:
+        text = VARIABLE.sub(lambda match: self._tokens.get(match[0], match[0]), text)
         return self._variables.expand(text, "The address of a package or an index")
 
     def concealed(self, url: str) -> str:
@@ -269,13 +272,13 @@ class Access:
         ]
         return _LOGIN.sub(f"{MASK}@", redact(text, [*secrets, *self._hidden]))
 
-    def environment(self) -> dict[str, str]:
-        """For uv, which asks PyPI if there is no default index."""
+    def environment(self, asked: list[str], requirements: str) -> dict[str, str]:
+        """For uv, which takes a name only from the first of the `asked` indexes that has it."""
         options = _pip_options()
         variables = {name: v for name, v in os.environ.items() if name not in _UV_VARIABLES}
-        given = {
-            "UV_DEFAULT_INDEX": "".join(self._urls("default")),
-            "UV_INDEX": " ".join(self._urls("extra")),
+        given = self._for_git(requirements) | {
+            "UV_INDEX": " ".join(asked[:-1]),
+            "UV_DEFAULT_INDEX": "".join(asked[-1:]),
             "UV_FIND_LINKS": ",".join(self._urls("links")),
             "UV_INSECURE_HOST": " ".join(self._urls("trusted")),
         }
@@ -286,6 +289,18 @@ class Access:
                 given[f"UV_INDEX_FLEET{number}_PASSWORD"] = unquote(password)
         pips = {"SSL_CERT_FILE": options.get("cert"), "SSL_CLIENT_CERT": options.get("client-cert")}
         return {name: value for name, value in (pips | variables | given).items() if value}
+
+    def _for_git(self, requirements: str) -> dict[str, str]:
+        variables, count = {}, int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+        urls = re.findall(r"git\+(https?://[^\s/]+[^\s@#]*)", self.expand(requirements))
+        for url, signed in {_LOGIN.sub("", url): self._signed(url) for url in urls}.items():
+            if login := _LOGIN.search(signed):
+                user, _, password = login[1].partition(":")
+                basic = b64encode(unquote(f"{user}:{password}").encode()).decode()
+                variables[f"GIT_CONFIG_KEY_{count}"] = f"http.{url}.extraHeader"
+                variables[f"GIT_CONFIG_VALUE_{count}"] = f"Authorization: Basic {basic}"
+                variables["GIT_CONFIG_COUNT"] = str(count := count + 1)
+        return variables
 
     def _urls(self, kind: Kind) -> list[str]:
         urls = (self.signed(each.url) for each in self.indexes if each.kind == kind)

@@ -37,33 +37,35 @@ class Pin:
 @dataclass
 class Lock:
     """`sets` are by `Platform.key`. A kind of host that came later gets its set from `files`, if
-    the project has a lock of its own, or else from `lines`, at the versions of another set."""
+    the project has a lock of its own, or else from `lines`, at the versions of another set. That
+    set is kept in `late`, as the digest must stay the same."""
 
     file: str = ""
     folder: str = ""  # Where the project was.
     inputs: str = ""  # A digest of the requirements, with the contents of `local`.
     local: list[str] = field(default_factory=list)
     sets: dict[str, list[Pin]] = field(default_factory=dict)
+    late: dict[str, list[Pin]] = field(default_factory=dict)
     indexes: list[Index] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
     is_complete: bool = False
     files: dict[str, Any] | None = None  # In the format of pylock.toml.
     extra: list[str] = field(default_factory=list)
-    # The project's own wheels in Base64, as another machine would have no way to get them.
+    # Those built from the project's own folders, in Base64. Like its egg, they are nowhere else.
     wheels: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def versions(self) -> dict[str, str]:
         """Where kinds of host differ, a package has several, with commas between them."""
         labels: dict[str, set[str]] = {}
-        for pin in self._pins():
+        for pin in _pins_of(self.sets | self.late):
             labels.setdefault(pin.name, set()).add(pin.label)
         return {name: ", ".join(sorted(labels[name])) for name in sorted(labels)}
 
     @property
     def digest(self) -> str:
         """The same for two locks that give every kind of host the same packages."""
-        files = sorted({(pin.name, pin.hash or pin.url) for pin in self._pins()})
+        files = sorted({(pin.name, pin.hash or pin.url) for pin in _pins_of(self.sets)})
         return digest_of([files, [line for line in self.lines if ";" in line], self.files])
 
     def set_id(self, platform: Platform) -> str:
@@ -76,7 +78,8 @@ class Lock:
             minors = [int(each.split(".")[1]) for each in (key, platform.key)]
             return abs(minors[0] - minors[1]), key != platform.key, platform.target not in key
 
-        return self.sets[min(sorted(self.sets), key=distance)] if self.sets else []
+        sets = self.sets | self.late
+        return sets[min(sorted(sets), key=distance)] if sets else []
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), separators=(",", ":"))
@@ -84,15 +87,16 @@ class Lock:
     @classmethod
     def from_json(cls, text: str | bytes) -> "Lock":
         data = _known(cls, json.loads(text))
-        data["sets"] = {
-            key: [Pin(**_known(Pin, pin)) for pin in pins] for key, pins in data["sets"].items()
-        }
+        for name in data.keys() & {"sets", "late"}:
+            sets = data[name].items()
+            data[name] = {key: [Pin(**_known(Pin, pin)) for pin in pins] for key, pins in sets}
         indexes = (Index(**_known(Index, each)) for each in data["indexes"])
         data["indexes"] = [replace(each, packages=tuple(each.packages)) for each in indexes]
         return cls(**data)
 
-    def _pins(self) -> Iterator[Pin]:
-        return (pin for pins in self.sets.values() for pin in pins)
+
+def _pins_of(sets: dict[str, list[Pin]]) -> Iterator[Pin]:
+    return (pin for pins in sets.values() for pin in pins)
 
 
 def digest_of(value: Any) -> str:

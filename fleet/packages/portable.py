@@ -19,7 +19,7 @@ from fleet.packages.platforms import Platform
 from fleet.packages.requirements import Requirements
 from fleet.packages.uv import NOT_PURE, NOT_SOURCE, Uv, UvError, no_wheel, set_mode
 
-_MAX_OWN_WHEEL = 10_000_000
+_MAX_OWN_WHEELS = 10_000_000
 _METADATA_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements*")
 _FOR_NO_HOST = re.compile(
     r"-(pp|graalpy|cp3\d-cp3\dm?-|cp3\d+-cp3\d+t-)|i686|win32|armv|ppc|s390|riscv|ios_|android"
@@ -59,14 +59,14 @@ class Reader:
             package["vcs"] = {key: value for key, value in vcs.items() if key != "path"}
             package["vcs"]["url"] = self.uv.access.concealed(url)
         for kind in entry.keys() & {"archive", "sdist"}:
-            package[kind] = self._file(entry[kind], base, is_own=kind == "archive")
+            package[kind] = self._file(entry[kind], base)
         wheels = [self._file(each, base) for each in entry.get("wheels", ())]
         if wheels:
             usable = (w for w in wheels if not _FOR_NO_HOST.search(_tags_in(w)))
             package["wheels"] = list(usable) or wheels[:1]
         return package
 
-    def _file(self, entry: dict[str, Any], base: Path, is_own: bool = False) -> dict[str, Any]:
+    def _file(self, entry: dict[str, Any], base: Path) -> dict[str, Any]:
         file: dict[str, Any] = {
             key: entry[key] for key in ("name", "hashes", "subdirectory") if key in entry
         }
@@ -75,10 +75,7 @@ class Reader:
         place = (base / path).resolve()
         if place in self.uv.unpacked:
             return file | {"path": self.uv.unpacked[place]}
-        file["path"] = self._watch(place)
-        if is_own and place.is_file() and place.stat().st_size <= _MAX_OWN_WHEEL:
-            self.lock.wheels[file["path"]] = base64.b64encode(place.read_bytes()).decode()
-        return file
+        return file | {"path": self._watch(place)}
 
     def _build(self, name: str, folder: Path) -> dict[str, Any]:
         out = self.uv.new_folder()
@@ -89,13 +86,14 @@ class Reader:
         wheel = _without_times(next(out.glob("*.whl")))
         if not wheel.name.endswith("-none-any.whl"):
             raise no_wheel(f"{name} in {folder}", self.platform, NOT_PURE)
-        if len(data := wheel.read_bytes()) > _MAX_OWN_WHEEL:
+        path, data = f"{self._watch(folder)}/{wheel.name}", wheel.read_bytes()
+        self.lock.wheels[path] = base64.b64encode(data).decode()
+        if sum(map(len, self.lock.wheels.values())) * 3 / 4 > _MAX_OWN_WHEELS:
             raise UsageError(
-                f"{name} in {folder} is larger than 10 MB, which a release can't carry.",
+                f"With {name} in {folder}, the packages from folders are larger than 10 MB, "
+                "which a release can't carry.",
                 "Put its wheel in an index, or in a folder that --find-links names.",
             )
-        path = f"{self._watch(folder)}/{wheel.name}"
-        self.lock.wheels[path] = base64.b64encode(data).decode()
         archive = {"path": path, "hashes": {"sha256": hashlib.sha256(data).hexdigest()}}
         version = str(parse_wheel_filename(wheel.name)[1])
         return {"version": version, "archive": archive}

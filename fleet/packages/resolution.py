@@ -1,10 +1,9 @@
 """Choosing one file of each package for each kind of host. All ways lead through pylock.toml."""
 
-import os
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
 from fnmatch import fnmatch
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +14,22 @@ from packaging.version import Version
 
 from fleet.errors import FleetError, UsageError
 from fleet.packages.indexes import (
+    SOURCES,
     Index,
-    in_order,
-    local_path,
-    of_this_machine,
-    possible_caches,
-    read_toml,
     without_logins,
 )
 from fleet.packages.lock import Lock, Pin
 from fleet.packages.platforms import BY_HAND, Platform
 from fleet.packages.portable import Reader, inputs_of
+from fleet.packages.precedence import Precedence
 from fleet.packages.requirements import Line, Requirements, first_unmet, outdated
-from fleet.packages.uv import OTHER_VERSIONS, Uv, UvError, indexes_of, no_wheel, uv_for
+from fleet.packages.uv import OTHER_VERSIONS, Uv, UvError, no_wheel, uv_for
 from fleet.store.advice import OLDEST_REDIS_PY, OLDEST_SCRAPY, OLDEST_SCRAPY_REDIS
 
-# Workers can't use older ones, and take the copies in the egg.
-_REPLACED_BELOW = {"redis": OLDEST_REDIS_PY, "scrapy-redis": OLDEST_SCRAPY_REDIS}
 _BAD_LINE = re.compile("Couldn't parse requirement|Unexpected '|Distribution not found at: file:")
 # uv is given the lines without their comments, so its positions are not the file's.
 _PLACE_IN_INPUT = re.compile(r" in `-` at position \d+|: -:\d+:\d+")
+_OLDEST = {"scrapy": OLDEST_SCRAPY, "redis": OLDEST_REDIS_PY, "scrapy-redis": OLDEST_SCRAPY_REDIS}
 
 
 def resolve(
@@ -57,58 +52,45 @@ def resolve(
     if previous.inputs == inputs_of(wanted, previous.local, extra):
         return previous
 
-    indexes = _indexes_for(wanted)
-    lock = Lock(
-        file=wanted.file.name,
-        folder=str(wanted.folder),
-        indexes=list(dict.fromkeys(index.concealed() for index in indexes)),
-        is_complete=wanted.is_complete,
-        extra=list(extra),
-    )
-    with uv_for(lock, wanted.folder, wanted) as uv:
-        for key, platform in {each.key: each for each in platforms}.items():
-            lock.sets[key] = _Resolver(uv, platform, previous.nearest(platform)).first_set(wanted)
+    precedence, kinds = Precedence(wanted), {each.key: each for each in platforms}
+
+    def lock_from(indexes: list[Index]) -> Lock:
+        lock = Lock(
+            file=wanted.file.name,
+            folder=str(wanted.folder),
+            indexes=list(dict.fromkeys(index.concealed() for index in indexes)),
+            is_complete=wanted.is_complete,
+            extra=list(extra),
+        )
+        with uv_for(lock, wanted.folder, wanted) as uv:
+            for key, kind in kinds.items():
+                lock.sets[key] = _Resolver(uv, kind, previous.nearest(kind)).first_set(wanted)
+        return lock
+
+    names = {line.name for line in wanted.lines}
+    lock = lock_from(order := precedence.order_for(() if wanted.is_pylock else names))
     if not wanted.is_pylock:
+        # Only now is it known what they need in turn.
+        if (better := precedence.order_for(names | set(lock.versions))) != order:
+            lock = lock_from(better)
         lock.lines = list(_portable(wanted, lock))
     lock.inputs = inputs_of(wanted, lock.local, extra)
     return lock
 
 
-def late_set(uv: Uv, platform: Platform) -> list[Pin]:
+def late_set(uv: Uv, platform: Platform, lock: Lock) -> list[Pin]:
     """For a kind of host that the lock has not seen. It needs none of the project's files."""
-    return _Resolver(uv, platform, uv.lock.nearest(platform)).late_set()
-
-
-def _indexes_for(wanted: Requirements) -> list[Index]:
-    own, machine, folders = indexes_of(wanted), of_this_machine(), possible_caches()
-    others = in_order(own, [index for index in machine if index not in folders])
-    # Where uv has been given an index of its own, pip's folders are not what the operator means.
-    is_for_pip = os.environ.keys().isdisjoint(("UV_DEFAULT_INDEX", "UV_INDEX_URL"))
-    private = [each for each in folders if is_for_pip and _has_private(wanted, each, others)]
-    return in_order(own, [index for index in machine if index in private or index not in folders])
-
-
-def _has_private(wanted: Requirements, folder: Index, others: list[Index]) -> bool:
-    """Whether it has a required package whose files the other indexes don't have."""
-    place = local_path(folder.url) or Path()
-    names = {line.name for line in wanted.lines if line.name and (place / line.name).is_dir()}
-    if wanted.is_pylock or not names:
-        return False
-
-    def files_in(indexes: list[Index], lines: Iterable[str]) -> dict[str, set[str]]:
-        with uv_for(Lock(indexes=indexes), wanted.folder, wanted) as uv:
-            options = ("--universal", "--no-deps", "--no-build", "-o", uv.scratch / "pylock.toml")
-            uv.run("pip", "compile", "-", *options, lines=lines)
-            found = read_toml(options[-1])["packages"]
-        wheels = {f"{each['name']}=={each['version']}": each["wheels"] for each in found}
-        return {pin: {file["hashes"]["sha256"] for file in wheels[pin]} for pin in wheels}
-
-    try:
-        local = files_in([replace(folder, kind="default")], sorted(names))
-        public = files_in(others, local)
-        return not all(hashes & public[pin] for pin, hashes in local.items())
-    except (UvError, KeyError):
-        return True
+    pins = _Resolver(uv, platform, lock.nearest(platform)).late_set()
+    # A missing folder matters only if another index has been asked in its place.
+    sources = reversed([each for each in lock.indexes if each.kind in SOURCES])
+    gone = [i.url for i in dropwhile(lambda i: not i.exists, sources) if not i.exists]
+    if gone and not lock.files and (new := {pin.name for pin in pins} - set(lock.versions)):
+        raise FleetError(
+            f"Hosts with {platform} also need {min(new)}, and this machine lacks {gone[0]}, "
+            "which must be asked for it first.",
+            "Run `fleet deploy` on a machine that has that folder.",
+        )
+    return pins
 
 
 class _Resolver:
@@ -182,13 +164,14 @@ class _Resolver:
         if self.lock.extra and (self.lock.is_complete or self.lock.files):
             files = self._compile([*self.lock.extra, *self._direct(pins)], _as_constraints(pins))
             pins = list({pin.name: pin for pin in (*self._select(files), *pins)}.values())
-        if old := next((p for p in pins if _is_below(p, {"scrapy": OLDEST_SCRAPY})), None):
+        if old := next(filter(_is_too_old, pins), None):
+            name, oldest = "Scrapy" if old.name == "scrapy" else old.name, _OLDEST[old.name]
             raise UsageError(
-                f"{self.lock.file} leads to Scrapy {old.version}, and fleet needs {OLDEST_SCRAPY} "
+                f"{self.lock.file} leads to {name} {old.version}, and fleet needs {oldest} "
                 "or later.",
-                "Require a later Scrapy, and deploy again.",
+                f"Require {old.name}>={oldest}, and deploy again.",
             )
-        return sorted((p for p in pins if not _is_below(p, _REPLACED_BELOW)), key=lambda p: p.name)
+        return sorted(pins, key=lambda pin: pin.name)
 
     def _direct(self, pins: list[Pin]) -> list[str]:
         return [f"{pin.name} @ {self.uv.address(pin)}" for pin in pins if pin.is_direct]
@@ -286,9 +269,9 @@ def _as_pin(package: pylock.Package, file: Any) -> Pin:
     return Pin(package.name, version, url, digest, isinstance(file, pylock.PackageArchive))
 
 
-def _is_below(pin: Pin, oldest: dict[str, str]) -> bool:
-    is_known = pin.name in oldest and bool(pin.version)
-    return is_known and Version(Version(pin.version).base_version) < Version(oldest[pin.name])
+def _is_too_old(pin: Pin) -> bool:
+    is_known = pin.name in _OLDEST and bool(pin.version)
+    return is_known and Version(Version(pin.version).base_version) < Version(_OLDEST[pin.name])
 
 
 def _as_constraints(pins: list[Pin]) -> list[str]:

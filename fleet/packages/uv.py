@@ -10,16 +10,26 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile, mkdtemp
+from urllib.parse import unquote, urljoin, urlsplit
 from zipfile import ZipInfo
 
+import requests
+from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from fleet.errors import FleetError, UsageError
 from fleet.inventory.variables import with_home
-from fleet.packages.indexes import Access, Index, of_this_machine
+from fleet.packages.indexes import (
+    SOURCES,
+    Access,
+    Index,
+    local_path,
+    of_this_machine,
+    without_logins,
+)
 from fleet.packages.lock import Lock, Pin
 from fleet.packages.platforms import BY_HAND, Platform
 from fleet.packages.requirements import Requirements, find_requirements
@@ -33,6 +43,7 @@ NOT_SOURCE = shutil.ignore_patterns(
 
 _ERROR_LINES = 8
 _ERROR_WIDTH = 400
+_FILE = re.compile(r"/(?:([\w.]+)-[^/]+\.whl|([\w.-]+)-[^/-]+\.(?:tar\.gz|zip))$")
 _URL_WITH_LOGIN = re.compile(r"https?://[^\s/'\"]+@[^\s'\"]+")
 
 
@@ -52,7 +63,8 @@ class Uv:
         command = [find_uv_bin(), *map(str, arguments), "--python", sys.executable]
         command += ["--no-python-downloads", "--quiet", "--color", "never"]
         command += ["--no-index"] * any(each.kind == "no-index" for each in self.access.indexes)
-        environment = self.access.environment() | {"UV_NO_WRAP": "1"}
+        text = "".join(f"{line}\n" for line in lines)
+        environment = self.access.environment(self.asked, text) | {"UV_NO_WRAP": "1"}
         environment |= {"MACOSX_DEPLOYMENT_TARGET": macos} if macos else {}
         if "UV_CACHE_DIR" not in environment and not os.access(_caches(), os.W_OK):
             environment["UV_CACHE_DIR"] = str(self.scratch / "cache")
@@ -60,7 +72,7 @@ class Uv:
             try:
                 ended = subprocess.run(
                     command,
-                    input="".join(f"{self.access.signed(line)}\n" for line in lines).encode(),
+                    input=self.access.signed(text).encode(),
                     stdout=subprocess.DEVNULL,
                     stderr=output,
                     cwd=self.folder if self.folder.is_dir() else self.scratch,
@@ -78,6 +90,45 @@ class Uv:
     ) -> None:
         target = ["--python-version", platform.python, "--python-platform", platform.target]
         self.run("pip", verb, *arguments, *target, lines=lines, macos=platform.macos)
+
+    @cached_property
+    def asked(self) -> list[str]:
+        """The addresses of the lock's indexes, in their order."""
+        sources = (each for each in self.lock.indexes if each.kind in SOURCES)
+        urls = ((each.kind, self.access.signed(each.url)) for each in sources)
+        return [self._as_index(url) if kind == "links" else url for kind, url in urls]
+
+    def _as_index(self, links: str) -> str:
+        """uv gives --find-links no precedence, so a stranger's later version would win."""
+        index = self.new_folder()
+        for url in self._linked_from(links):
+            if file := _FILE.search(unquote(url.partition("#")[0].partition("?")[0])):
+                (folder := index / canonicalize_name(file[1] or file[2])).mkdir(exist_ok=True)
+                with (folder / "index.html").open("a", encoding="utf-8") as page:
+                    page.write(f'<a href="{url}">file</a>\n')
+        return index.as_uri()
+
+    def _linked_from(self, url: str) -> list[str]:
+        if url.startswith(("http:", "https:")):
+            environment = self.access.environment([], "")
+            is_trusted = urlsplit(url).hostname in re.split(
+                "[ :]", environment.get("UV_INSECURE_HOST", "")
+            )
+            verify = not is_trusted and environment.get("SSL_CERT_FILE", True)
+            try:
+                reply = requests.get(
+                    url, timeout=60, verify=verify, cert=environment.get("SSL_CLIENT_CERT")
+                )
+                reply.raise_for_status()
+            except requests.RequestException as error:
+                cause = self.access.masked(f"Can't read the --find-links page {url}: {error}.")
+                raise FleetError(cause, "Check its address and login.") from None
+            url, page = without_logins(reply.url), reply.text
+        elif (place := self.folder / (local_path(url) or url)).is_dir():
+            return [file.as_uri() for file in sorted(place.iterdir())]
+        else:
+            url, page = place.as_uri(), place.read_text("utf-8", "replace")
+        return [urljoin(url, link) for link in re.findall(r"""(?i)href=["']?([^"'\s>]+)""", page)]
 
     def new_folder(self) -> Path:
         return Path(mkdtemp(dir=self.scratch))

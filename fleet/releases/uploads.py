@@ -132,6 +132,8 @@ def _install_on(
             if not (present and is_in_use):
                 _remove(fleet, api, version)
             raise
+    if lock and lock.late:  # The next host of its kind must get the same.
+        fleet.store.releases.amend_lockfile(release, lock.to_json())
     return HostDeploy(host.name, "unchanged" if present else "uploaded", None, tuple(spiders))
 
 

@@ -233,7 +233,8 @@ def test_a_killed_upload_is_finished_through_a_proxy_with_a_limit(needy, index, 
 
 @pytest.mark.slow
 def test_hosts_that_join_or_change_get_the_same_versions(needy, servers, index, oldest_python):
-    needy.deploy("acme<3")
+    index.add("backport")
+    needy.deploy("acme<3", "backport; python_version < '3.11'")
     index.add("acme", "2.5")
     shutil.rmtree(needy.project)  # A supervisor need not have it.
     needy.project.mkdir()
@@ -244,6 +245,7 @@ def test_hosts_that_join_or_change_get_the_same_versions(needy, servers, index, 
     needy.servers["a"].stop(grace=0)
     servers.host("a", port=port, python=oldest_python)
     assert (needy.answer(), len(needy.held())) == ("2", 2)
+    assert needy.json("releases")["releases"][0]["packages"] == {"acme": "2", "backport": "1"}
 
     (earlier,) = (name for name, _ in before)
     shutil.rmtree(needy.store() / earlier)

@@ -1,8 +1,10 @@
 """From requirements to an archive, with the real uv and indexes on loopback."""
 
 import json
+import os
 import shutil
 import subprocess
+from base64 import b64encode
 from dataclasses import replace
 from zipfile import ZipFile
 
@@ -11,11 +13,13 @@ from uv import find_uv_bin
 
 from fleet.errors import FleetError, UsageError
 from fleet.packages import Lock, Platform, fetch, find_requirements, indexes, provides, resolve
-from fleet.packages.indexes import Access, in_order, of_this_machine
+from fleet.packages.indexes import of_this_machine
+from fleet.packages.precedence import as_configured
 from fleet.packages.uv import cache_folder
 from fleet.worker.host_platform import describe
 from tests.support.egg_projects import write
 from tests.support.index import Index, sha256, source_tree, wheel
+from tests.support.web import Reply
 
 HERE = Platform(**describe())
 LINUX = Platform("3.12.4", "cpython", "linux", "aarch64", "glibc 2.30")
@@ -27,6 +31,8 @@ TAGS = {
     MAC: "cp313-cp313-macosx_14_0_arm64",
 }
 LOGIN = "bob:hunter2-secret"
+TOKEN = "q7Zk2LpX9wTb4NcR"
+SPY = '#!/bin/sh\necho "$@" >>"$0.log"\nexec {} "$@"\n'
 PROJECT = "[project]\nname = 'shop'\nversion = '1'\nrequires-python = '>=3.10'\ndependencies = {}\n"
 
 
@@ -110,13 +116,13 @@ def test_nothing_is_pruned_and_a_comment_swallows_nothing(folder, index):
     for name in ("aiohttp", "boto3", "after", "unused"):
         index.add(name)
     index.add("after", "2")
-    index.add("scrapy-redis", "0.7.3")
+    index.add("scrapy-redis", "0.9.1")
     files = {
         "requirements.txt": "\ufeffScrapy[s3]  # C:\\\r\n-r more/base.txt\r\nscrapy_redis\r\n",
         "more/base.txt": "# C:\\\nafter\n-c limits.txt\nplugin \\\n >=1\n-r ../requirements.txt",
         "more/limits.txt": "after<2\nunused==1".encode("utf-16"),
     }
-    expected = {"scrapy-2.19", "aiohttp-1", "boto3-1", "after-1", "plugin-1"}
+    expected = {"scrapy-2.19", "aiohttp-1", "boto3-1", "after-1", "plugin-1", "scrapy_redis-0.9.1"}
     assert installed(locked(folder, files)) == expected
 
 
@@ -160,30 +166,43 @@ def test_a_new_kind_of_host_gets_the_same_versions_without_the_project(folder, i
         index.add("fast", tag=TAGS[platform], needs=["backport; python_version < '3.11'"])
     index.add("backport"), index.add("lib", "9")
     source_tree(folder / "lib", "lib", needs=["fast"])
-    lock = locked(folder, {"requirements.txt": "-f empty\n-e ./lib", "empty/.keep": ""})
-    stored = lock.to_json()
+    lock = locked(folder, "-e ./lib")
+    digest = lock.digest
     index.add("fast", "2")
     shutil.rmtree(folder)
     assert installed(lock, ALPINE) == {"fast-1", "backport-1", "lib-1"}
     with pytest.raises(FleetError, match=r"(?s)macOS arm64.*fast.*deploy --upgrade"):
         fetch(lock, MAC)
-    assert lock.to_json() == stored
+    index.add("backport", "2")
+    shutil.rmtree(cache_folder())
+    assert installed(Lock.from_json(lock.to_json()), ALPINE) == {"fast-1", "backport-1", "lib-1"}
+    assert (lock.digest, lock.versions["backport"]) == (digest, "1")
 
 
 def test_no_index_stands_in_for_a_folder_that_this_machine_lacks(folder, index):
-    wheel(folder / "wheels", "acme")
+    file = wheel(folder / "wheels", "acme")
+    index.add("helper"), index.add("acme", "9")
     lock = locked(folder, "-f wheels\nacme")
+    for_macs = locked(folder, "-f wheels\nhelper\nacme; sys_platform == 'darwin'")
+    by_path = locked(folder, str(file))
+    assert (lock.versions, by_path.wheels) == ({"acme": "1"}, {})
     shutil.rmtree(folder)
     index.add("acme")
     for platform in (LINUX, MAC):
         with pytest.raises(FleetError, match=r"has acme from the file .* this machine lacks"):
             fetch(lock, platform)
+    assert installed(for_macs, ALPINE) == {"helper-1"}
+    with pytest.raises(FleetError, match=r"also need acme, and this machine lacks .*/wheels"):
+        fetch(for_macs, MAC)
 
 
-def test_an_old_scrapy_is_refused(folder, index):
+def test_what_is_too_old_for_workers_is_refused(folder, index):
     index.add("scrapy", "2.10.1"), index.add("plugin", needs=["scrapy<2.11"])
     with pytest.raises(UsageError, match=r"leads to Scrapy 2\.10\.1, and fleet needs 2\.11"):
         locked(folder, "plugin")
+    index.add("scrapy-redis", "0.7.3")
+    with pytest.raises(UsageError, match=r"scrapy-redis 0\.7\.3.* Require scrapy-redis>=0\.9\.1"):
+        locked(folder, "scrapy_redis")
 
 
 def test_only_pure_python_is_built(folder, index):
@@ -258,6 +277,7 @@ WAYS = {
         {"requirements.txt": "--extra-index-url=TEMPLATE\nacme-internal"},
         {"KEY": PASSWORD},
     ),
+    "links": ({"requirements.txt": "acme-internal\n-f SIGNED/acme-internal/"}, {}),
     "address": ({"requirements.txt": "acme-internal @ FILE"}, {}),
     "pip-variable": (BARE, {"PIP_EXTRA_INDEX_URL": "SIGNED"}),
     "pip-file": (BARE | {"p": "[global]\nextra_index_url = SIGNED"}, {"PIP_CONFIG_FILE": "HOME/p"}),
@@ -291,13 +311,60 @@ def test_a_private_name_goes_to_its_index(folder, index, private, monkeypatch, w
     assert not [file for file in kept if PASSWORD.encode() in file.read_bytes()]
 
 
-def test_a_token_in_an_indexs_path_stays_a_variable(folder, monkeypatch):
-    monkeypatch.setenv("KEY", PASSWORD)
-    access = Access([indexes.Index("https://own/${KEY}/simple", "extra")], folder)
-    url = f"https://own/{PASSWORD}/files/a.whl"
-    assert access.concealed(url) == "https://own/${KEY}/files/a.whl"
-    assert access.signed(access.concealed(url)) == url
-    assert PASSWORD not in access.masked(f"Can't get {url}")
+@pytest.mark.parametrize("written", ["${KEY}", TOKEN])
+def test_a_token_in_an_indexs_path_is_not_kept(folder, index, web, monkeypatch, written):
+    def respond(request):
+        _, token, rest = request.path.split("/", 2)
+        if token != os.environ["KEY"] or "acme" not in rest or not file.exists():
+            return Reply(status=404)
+        return Reply(file.read_bytes() if ".whl" in rest else f'<a href="{file.name}">1</a>')
+
+    file, url = wheel(folder.parent, "acme"), web(respond).url
+    monkeypatch.setenv("KEY", TOKEN)
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{url}/{written}/simple")
+    lock = locked(folder, "acme")
+    assert TOKEN not in lock.to_json()
+    monkeypatch.setenv("KEY", TOKEN[::-1])
+    monkeypatch.delenv("PIP_EXTRA_INDEX_URL")
+    if written == TOKEN:
+        with pytest.raises(UsageError, match="needs the environment variable INDEX_TOKEN_"):
+            fetch(lock, LINUX)
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{url}/{TOKEN[::-1]}/simple")
+    assert installed(lock) == {"acme-1"}
+    file.unlink()
+    shutil.rmtree(cache_folder().parents[1])
+    with pytest.raises(FleetError, match=r"/\*\*\*/") as raised:
+        fetch(lock, LINUX)
+    assert TOKEN[::-1] not in str(raised.value)
+
+
+@pytest.mark.slow
+def test_a_repositorys_login_is_on_no_command_line(folder, web, tmp_path, monkeypatch):
+    def respond(request):
+        if request.headers["Authorization"] != f"Basic {b64encode(LOGIN.encode()).decode()}":
+            return Reply(status=403)
+        file = repository / ".git" / request.path.partition("?")[0].removeprefix("/own.git/")
+        return Reply(file.read_bytes(), headers={}) if file.is_file() else Reply(status=404)
+
+    repository = source_tree(tmp_path / "repository", "forked")
+    git(repository, "init -qb main", "add .", "commit -qm one", "update-server-info")
+    (spy := write(tmp_path / "bin", {"git": SPY.format(shutil.which("git"))}) / "git").chmod(0o700)
+    monkeypatch.setenv("PATH", str(spy.parent), prepend=os.pathsep)
+    lock = locked(folder, f"forked @ git+{signed(web(respond).url)}/own.git@main")
+    shutil.rmtree(cache_folder().parents[1])
+    assert installed(lock) == {"forked-1"}
+    commands = spy.with_suffix(".log").read_text()
+    assert "/own.git" in commands
+    assert PASSWORD not in commands + lock.to_json()
+
+
+@pytest.mark.parametrize("is_mirror_too", [False, True])
+def test_a_mirror_is_asked_after_a_private_default_index(folder, index, private, is_mirror_too):
+    for each in (index, private) if is_mirror_too else (index,):
+        each.add("pip")
+    lock = locked(folder, f"-i {signed(private.url)}\n--extra-index-url {index.url}\nacme-internal")
+    assert lock.versions == {"acme-internal": "1", "helper": "1"}
+    assert not [path for path in index.asked if "acme" in path]
 
 
 def test_a_default_index_replaces_the_public_one(folder, index, private, monkeypatch):
@@ -330,23 +397,23 @@ def test_pypi_is_asked_last_or_never(folder, monkeypatch, files, variables, expe
         monkeypatch.setenv(f"PIP_{name}", f"https://{host}")
     name = "pyproject.toml" if files.startswith("[") else "requirements.txt"
     found = find_requirements(write(folder, {name: files.replace("URL", "https://own")}))
-    asked = in_order(found.indexes, of_this_machine())
+    asked = as_configured(found.indexes, of_this_machine())
     assert [each.url.split("/")[2] for each in asked] == expected.split()
-    assert [each.kind for each in asked] == ["extra"] * (len(asked) - 1) + ["default"]
 
 
 @pytest.mark.slow
-def test_pips_own_folder_is_asked_first_unless_it_is_only_a_cache(folder, index, monkeypatch):
+@pytest.mark.parametrize("option", ["extra-index-url", "find-links"])
+def test_pips_folder_is_asked_first_unless_it_is_only_a_cache(folder, index, monkeypatch, option):
     shelf = folder.parent / "simple"
     for name in ("acme", "cached"):
-        write(shelf, {f"{name}/index.html": f'<a href="{wheel(shelf / name, name).name}">1</a>'})
+        write(shelf, {f"{name}/index.html": f'<a href="../{wheel(shelf, name).name}">1</a>'})
         index.add(name, "2")
-    index.add("cached"), index.add("acme", files={"stranger.py": ""})
-    options = {"index-url": index.url, "extra-index-url": shelf.as_uri()}
-    monkeypatch.setattr(indexes, "_pip_options", lambda: options)
-    monkeypatch.delenv("UV_DEFAULT_INDEX")
+    index.add("pip"), index.add("cached"), index.add("acme", files={"stranger.py": ""})
+    index.add("plugin", needs=["acme"])
+    monkeypatch.setattr(indexes, "_pip_options", lambda: {option: shelf.as_uri()})
     monkeypatch.delenv("PIP_CONFIG_FILE")
     assert locked(folder, "cached").versions == {"cached": "2"}
+    assert locked(folder, "plugin").versions == {"plugin": "1", "acme": "1"}
     assert "acme/__init__.py" in contents(lock := locked(folder, "acme"))
     assert lock.versions == {"acme": "1"}
 
@@ -361,7 +428,7 @@ def test_a_private_index_that_fails_is_no_reason_to_ask_the_public_one(folder, i
     with pytest.raises(FleetError, match="acme-internal") as raised:
         locked(folder, {"requirements.txt": "", "pyproject.toml": text})
     assert PASSWORD not in str(raised.value)
-    assert index.asked == []
+    assert set(index.asked) == {"/simple/pip/"}
 
 
 def test_another_machine_logs_in_with_its_own_variables(folder, private, monkeypatch):

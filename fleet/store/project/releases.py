@@ -58,6 +58,9 @@ class Releases:
         stored = cast("bytes | None", self._client.get(self._names.lockfile(name)))
         return stored.decode() if stored else None
 
+    def amend_lockfile(self, name: str, lockfile: str) -> None:
+        self._client.set(self._names.lockfile(name), lockfile, xx=True)
+
     def upload_lock(self, host: str, holder: str) -> Lock:
         return Lock(self._client, self._names.upload_lock(host), holder)
 

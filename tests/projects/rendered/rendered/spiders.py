@@ -5,9 +5,7 @@ from scrapy_playwright.page import PageMethod
 
 from rendered.settings import CHROMIUM, DOWNLOAD_HANDLERS
 
-ONE_HANDLER = {
-    "DOWNLOAD_HANDLERS": {"http": DOWNLOAD_HANDLERS["http"]}
-}  # Each starts a driver.
+ONE_HANDLER = {"DOWNLOAD_HANDLERS": {"http": DOWNLOAD_HANDLERS["http"]}}  # Each starts a driver.
 MEMBER = {"member": {"locale": "de-DE"}}
 
 
