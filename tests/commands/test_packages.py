@@ -14,6 +14,7 @@ import requests
 
 from tests.support.released import Released
 from tests.support.rig import Rig
+from tests.support.servers import free_port
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
@@ -103,6 +104,13 @@ def test_the_versions_are_part_of_a_release(needy, index):
 
 @pytest.mark.slow
 def test_a_missing_module_brings_the_requirements_unless_that_is_forbidden(needy, index):
+    """What can't run on the hosts is refused before any upload."""
+    index.add("scrapy", "2.5")
+    assert "fleet needs 2.11" in needy.deploy("scrapy", exit=2).stderr
+    index.add_source("native", tag="cp311-cp311-macosx_11_0_arm64")
+    assert "native 1 has no wheel for Python 3." in needy.deploy("native", exit=1).stderr
+    assert needy.api("a", "listprojects")["projects"] == []
+
     needy.config["project"]["include_dependencies"] = False
     assert "No module named 'acme'" in needy.deploy("acme==1", exit=1).stdout
     del needy.config["project"]["include_dependencies"]
@@ -126,27 +134,18 @@ def test_a_missing_module_brings_the_requirements_unless_that_is_forbidden(needy
     assert "ZeroDivisionError" in needy.deploy(exit=1).stdout
     assert (needy.held(), needy.answer()) == (held, "2")
     assert "requirements" not in [each["check"] for each in needy.json("doctor")["findings"]]
-
-
-@pytest.mark.slow
-def test_what_cannot_run_on_the_hosts_is_refused_before_any_upload(needy, index):
-    index.add("scrapy", "2.5")
-    assert "fleet needs 2.11" in needy.deploy("scrapy", exit=2).stderr
-    index.add_source("native", tag="cp311-cp311-macosx_11_0_arm64")
-    said = needy.deploy("native", exit=1).stderr
-    assert "native" in said
-    assert "Python 3." in said
-    assert needy.api("a", "listprojects")["projects"] == []
     needy.servers["a"].stop(grace=0)
     assert "refused the connection" in needy.deploy("acme", exit=1).stderr
 
 
 @pytest.mark.slow
-def test_packages_work_as_if_they_were_installed(needy, servers, index, tmp_path):
+def test_packages_work_as_if_they_were_installed(
+    servers, shared_redis, redis_client, index, tmp_path
+):
     """On a host that writes no bytecode, and has a package of the same name on its path."""
     env = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONPATH": str(tmp_path / "servers/b")}
-    needy.add_host(servers.host("b", env=env))
-    needy.keep_hosts("b")
+    needy = Needy(tmp_path / "needy", "needy", shared_redis, servers.hosts("b", env=env))
+    index.add("acme", "2")
     (needy.servers["b"].log.parent / "acme.py").write_text("VERSION = 'of the host'")
     files = {
         "tool/__init__.py": "def main(): import acme; print(acme.VERSION)",
@@ -252,10 +251,9 @@ def test_hosts_that_join_or_change_get_the_same_versions(needy, servers, index, 
     needy.add_host(servers.host("twin", warm=True, options={"eggs_dir": str(needy.store().parent)}))
     assert (needy.answer("twin"), len(needy.held())) == ("2", 2)
 
-    needy.add_host(servers.host("b", warm=True))
-    needy.servers["b"].stop(grace=0)
+    needy.config["hosts"]["b"] = {"url": f"http://127.0.0.1:{(port := free_port())}"}
     needy.run("supervise", "--once", exit=None)
-    servers.host("b", port=needy.servers["b"].port, warm=True)
+    needy.add_host(servers.host("b", port=port, warm=True))
     needy.run("supervise", "--once", exit=None)
     assert needy.answer("b") == "2"
 

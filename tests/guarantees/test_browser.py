@@ -93,10 +93,12 @@ def of_each(processes, read):
 
 def processes_of(*jobs):
     """Of the one job whose browser is running: the worker, the driver and Chromium's."""
-    for worker in of_each(jobs, psutil.Process):
-        for driver, line in of_each(worker.children(), lambda each: (each, each.cmdline())):
-            if "run-driver" in line and (browser := driver.children(recursive=True)):
-                return worker, driver, browser
+    workers = of_each(jobs, psutil.Process)
+    for worker, children in of_each(workers, lambda each: (each, each.children())):
+        for driver in children:
+            with suppress(psutil.NoSuchProcess):
+                if "run-driver" in driver.cmdline() and driver.children():
+                    return worker, driver, driver.children(recursive=True)
     return None
 
 
