@@ -23,6 +23,8 @@ _WORD_BREAK = re.compile(r"[-.]|(?<=[a-z])(?=[A-Z])")
 # before the query is a port, as in http://shop.test:8080?email=bob@example.com.
 _WEB_PORT = r'(?:(?<=http)|(?<=https))://[^\s/:@]+:\d{1,5}[?#"]'
 _URL_PASSWORD = re.compile(rf'(?!{_WEB_PORT})(://[^\s/:?#"\[]*:)[^\s/]+(@)')
+# A long part of a path that is no word.
+_TOKEN = re.compile(r"(?=[\w=-]{16,500}$)(?=.*[^\W_]{12})(?=.*\d|[^a-z]*[a-z]([^A-Z]*[A-Z]){2})")
 
 
 def is_secret(name: str, value: object) -> bool:
@@ -36,6 +38,11 @@ def is_secret(name: str, value: object) -> bool:
     if "PROXY" in name.upper() and "@" in str(value):  # Some take a key as the user's name.
         return True
     return bool(_SECRET_NAME.search(_WORD_BREAK.sub("_", name)) or _URL_PASSWORD.search(str(value)))
+
+
+def tokens_in(url: str) -> list[str]:
+    """Some package indexes have one in their path, in place of a login."""
+    return list(filter(_TOKEN.match, url.split("/")[3:])) if url.startswith("http") else []
 
 
 def redact(text: str, passwords: Iterable[str] = ()) -> str:

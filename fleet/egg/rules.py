@@ -11,6 +11,7 @@ from fleet.errors import UsageError
 from fleet.inventory.schema import schema
 from fleet.inventory.variables import MAX_BYTES as MAX_INVENTORY_BYTES
 from fleet.inventory.variables import Variables, with_home
+from fleet.redaction import tokens_in
 
 _CONFIGURATION = re.compile(r"scrapy\.cfg|scrapyd\.conf")
 _TOP_CONFIGURATION = re.compile(r"setup\.py|inventory([._-].*)?\.toml")
@@ -48,6 +49,7 @@ _PACKAGE_LIST = re.compile(
 )
 _LOGIN = rb"https?://[^\s/]*[^\s/}]@"  # One that ends in a ${VARIABLE} is no secret.
 _INDEX_LOGIN = re.compile(_LOGIN + rb"|\[(tool\.pdm\.source|pypi)[^\[]{0,2000}?password *=")
+_INDEX_URL = re.compile(rb"(?:index-url|-i)[ =]+(http\S+)|(https?://\S+?/simple)\b")
 _KEY_FILE_NAME = re.compile(r"id_(rsa|dsa|ecdsa|ed25519)|.*\.(key|p8|p12|pfx|ppk|keystore|kdbx)")
 _DEPLOYMENT_FILE_NAME = re.compile(
     r".*\.(tfstate(\..+)?|(tf|tfvars)(\.json)?)|(.*\.)?(tfplan|kubeconfig)"
@@ -106,8 +108,10 @@ def sensitive(path: str, content: bytes) -> str | None:
         return _DEPLOYMENT
     if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):  # As PowerShell's > writes it.
         content = content.replace(b"\0", b"")
-    if _PACKAGE_LIST.fullmatch(path.lower()) and _INDEX_LOGIN.search(content):
-        return HAS_LOGIN
+    if _PACKAGE_LIST.fullmatch(path.lower()):
+        urls = (b"".join(each).decode(errors="replace") for each in _INDEX_URL.findall(content))
+        if _INDEX_LOGIN.search(content) or any(map(tokens_in, urls)):
+            return HAS_LOGIN
     return next((why for sign, why in _TELLING_CONTENT.items() if re.search(sign, content)), None)
 
 

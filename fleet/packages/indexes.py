@@ -20,7 +20,7 @@ from zlib import crc32
 
 from fleet.errors import UsageError
 from fleet.inventory.variables import VARIABLE, Variables, read_text, with_home
-from fleet.redaction import MASK, redact
+from fleet.redaction import MASK, redact, tokens_in
 
 # An explicit one is asked only for its own packages.
 Kind = Literal["default", "extra", "explicit", "links", "no-index", "trusted"]
@@ -35,8 +35,6 @@ PIP_OPTIONS: dict[str, Kind] = {
 }
 PYPI = "https://pypi.org/simple"
 _LOGIN = re.compile(r"(?:(?<=http://)|(?<=https://))([^\s/]+)@")
-# A long part of a path that is no word.
-_TOKEN = re.compile(r"(?=.*[A-Za-z\d]{12})(?=.*(\d|[a-z].*[A-Z].*[A-Z]))[\w=-]{16,}")
 _ORIGIN = re.compile(r"(?<=://)[^/]*")
 _UV_VARIABLES: dict[str, Kind] = {
     "UV_DEFAULT_INDEX": "default",
@@ -73,8 +71,7 @@ class Index:
     @property
     def tokens(self) -> dict[str, str]:
         """Those in its path, each by a variable whose name does not depend on its value."""
-        parts = _LOGIN.sub("", self.url).rstrip("/").split("/") if self.url[:4] == "http" else []
-        tokens = list(filter(_TOKEN.fullmatch, parts[3:]))
+        tokens, parts = tokens_in(self.url), _LOGIN.sub("", self.url).rstrip("/").split("/")
         place = crc32("/".join(part for part in parts if part not in tokens).encode())
         return {f"${{INDEX_TOKEN_{place + n:X}}}": token for n, token in enumerate(tokens)}
 

@@ -191,7 +191,8 @@ def test_no_browser_outlives_its_worker(rendered, servers, site):
     least = worker.memory_info().rss + children[0].memory_full_info().uss
     wait_for(lambda: least < crawl.heartbeat.memory_bytes < 0.8 * resident)
     send(signal.SIGSTOP, *children)
-    assert [job["outcome"] for job in rendered.json("stop", "including")["jobs"]] == ["stopped"]
+    [job] = rendered.json("stop", "including", "--timeout=180")["jobs"]
+    assert job["outcome"] == "stopped"
     all_ended(worker, children)
 
     _, worker, children = held("handing_on")

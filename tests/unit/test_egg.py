@@ -188,6 +188,7 @@ def test_no_login_of_an_index_ships(tmp_path):
         "requirements/base.txt": f"-i {url}".encode("utf-16"),
         "dev-requirements.in": "acme @ git+https://s3cret@git.example/acme",
         "Pipfile.lock": json.dumps({"sources": [{"url": url}]}),
+        "uv.lock": 'registry = "https://packages.example/q7Zk2LpX9wTb4NcR/acme/simple"',
         "uv.toml": f'[[index]]\nurl = "{url}"',
         "pyproject.toml": '[[tool.pdm.source]]\nname = "acme"\npassword = "s3cret"',
     }
@@ -195,6 +196,7 @@ def test_no_login_of_an_index_ships(tmp_path):
     harmless = {
         "constraints.txt": f"--index-url {url.replace('s3cret', '${TOKEN}')}",
         "test-requirements.txt": "git+https://git.example/acme@v1\ngit+ssh://git@git.example/b",
+        "pylock.toml": 'url = "https://files.example/packages/0a1b2c3d4e5f6a7b8c9d/a.whl"',
         "proxies.txt": "http://user:password@proxy.example",
     }
     egg = build(tmp_path, lists | others | harmless)
