@@ -272,3 +272,16 @@ def test_a_schedule_wins_over_the_spider_and_that_over_the_defaults(plain):
 
     plain.config["defaults"] = {"keep_pages": "yes"}
     assert "true, false or a number of runs" in plain.run("pages", "walk", exit=2).stderr
+
+
+@pytest.mark.slow
+def test_what_the_http_cache_answers_is_kept(kept, site):
+    zipped = Reply(gzip.compress(b'{"name": "a"}'), headers=JSON | {"Content-Encoding": "gzip"})
+    serve_products(site, {"/1": redirect("/2")})
+    site.routes["/2"] = zipped
+    cache = "-s", "HTTPCACHE_ENABLED=1", "-s", f"HTTPCACHE_DIR={kept.folder / 'cache'}"
+    kept.run("run", "catalog", *cache)
+    kept.run("run", "catalog", *cache, "--keep-pages")
+    assert set(site.hits.values()) == {1}
+    assert [page["status"] for page in listed(kept, "catalog")] == [404, 200, 302, 200]
+    assert kept.run("pages", "catalog", "--url", f"{site.url}/2").stdout == '{"name": "a"}'

@@ -271,3 +271,11 @@ def test_doctor_and_a_run_say_what_to_install(rendered, site, tmp_path):
     rendered.keep_hosts("b")
     ended, _ = run(rendered, "mixed", site, exit=1)
     assert (found["fix"] in ended["detail"], ended["attempts"]) == (True, 1)
+
+
+def test_a_page_is_kept_as_the_browser_rendered_it(rendered, site):
+    rendered.run("deploy")
+    ended, _ = run(rendered, "mixed", site, "--keep-pages")
+    assert ended["kept_pages"] >= ended["pages"] > 0
+    assert ended["unkept_pages"] == 0
+    assert "<h1>" in rendered.run("pages", "mixed", "--url", f"{site.url}/1").stdout
