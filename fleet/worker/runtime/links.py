@@ -160,12 +160,31 @@ class Outgoing:
 
     def _key(self, request: Request) -> Any:
         """Where it can, the URL stands in for the stock fingerprint, which is slow to compute."""
-        is_plain = request.method == "GET" and not (request.body or "verbatim_url" in request.meta)
-        if self._by_url and is_plain:
-            page = request.url.partition("#")[0]
-            # A fingerprint ignores spaces at the end of a URL, but not those before a fragment.
-            return page if self._ignores_fragments and page[-1:] > " " else request.url
-        return self._dupefilter.request_fingerprint(request)
+        url = self._by_url and _plain_url(request, ignores_fragments=self._ignores_fragments)
+        return url or self._dupefilter.request_fingerprint(request)
+
+
+class OwnSeen:
+    """The URLs that a lone worker's dupefilter is known to have, if that is Scrapy's own."""
+
+    def __init__(self) -> None:
+        self._seen = Seen()
+
+    def add(self, request: Request) -> None:
+        if not request.dont_filter and (url := _plain_url(request, ignores_fragments=True)):
+            self._seen.add(url)
+
+    def is_duplicate(self, request: Request) -> bool:
+        return not request.dont_filter and _plain_url(request, ignores_fragments=True) in self._seen
+
+
+def _plain_url(request: Request, *, ignores_fragments: bool) -> str | None:
+    """None if more than its URL goes into its fingerprint."""
+    if request.method != "GET" or request.body or "verbatim_url" in request.meta:
+        return None
+    page = request.url.partition("#")[0]
+    # A fingerprint ignores spaces at the end of a URL, but not those before a fragment.
+    return page if ignores_fragments and page[-1:] > " " else request.url
 
 
 def _ignores_fragments(dupefilter: Any) -> bool:

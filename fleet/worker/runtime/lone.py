@@ -31,7 +31,7 @@ from ...store.crawl.lease import WorkerState
 from ...store.crawl.records import START_ERRORS
 from ...store.crawl.results import WorkResult
 from ...store.project.spiders import SpiderInfo
-from ..compat.components import add_component, build_component
+from ..compat.components import add_component, build_component, is_from_scrapy
 from ..compat.engine import got_stop_signal
 from ..compat.redis_components import encode_request
 from ..extensions.proxy import Proxy
@@ -39,7 +39,7 @@ from ..job import Job
 from ..secrets import Secrets
 from .claims import STORED_BEFORE, Claim, Claims, Outbox, with_counts_summed
 from .dispatcher import Dispatcher
-from .links import take_shortcuts
+from .links import EarlyDrop, OwnSeen, take_shortcuts
 from .replay import KeptOrder
 from .scheduler import RuntimeScheduler
 from .sites import site_of
@@ -290,6 +290,7 @@ def _as_json(request: Request, secrets: Secrets) -> str:
 
 class LoneScheduler(RuntimeScheduler):
     own_class: ClassVar[Any]
+    seen: ClassVar[OwnSeen | None] = None
     _claims: OwnClaims
     _dispatcher: OwnDispatcher
 
@@ -298,6 +299,11 @@ class LoneScheduler(RuntimeScheduler):
         cls, settings: BaseSettings, job: Job, info: SpiderInfo, proxy: Proxy | None
     ) -> None:
         cls.own_class = load_object(settings["SCHEDULER"])
+        # A replay spends most of its time on links that it has already seen.
+        parts = map(settings.get, ("SCHEDULER", "DUPEFILTER_CLASS", "REQUEST_FINGERPRINTER_CLASS"))
+        if job.replay and all(is_from_scrapy(load_object(part)) for part in parts):
+            cls.seen = OwnSeen()
+            EarlyDrop.install(settings)
         super().install(settings, job, info, proxy)
         add_component(settings, "SPIDER_MIDDLEWARES", StartOnce, -100_000)
 
@@ -380,6 +386,8 @@ class LoneScheduler(RuntimeScheduler):
 
     def _enqueue(self, request: Request, parent: Claim | None) -> bool:
         self._has_own_work = True
+        if self.seen:
+            self.seen.add(request)
         if not self._fetched.by_earlier_job(request) and self._own_queue.push(request):
             return True
         if parent and parent.if_duplicate:
@@ -387,7 +395,7 @@ class LoneScheduler(RuntimeScheduler):
         return False
 
     def _engine_started(self) -> None:
-        take_shortcuts(self.spider.crawler)
+        take_shortcuts(self.spider.crawler, self.seen.is_duplicate if self.seen else None)
 
     def _start_failed(self, error: Exception) -> None:
         reason = f"start raised {type(error).__name__}"
