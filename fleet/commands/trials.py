@@ -140,9 +140,11 @@ def try_spider(
     run = new_trial(snapshot, host, spider, own, new_trial_name())
     if replay and options.urls:
         source, page_ids = _kept_at(fleet, spider, replay, options.urls)
-        run = replace(replaying(run, source, replay, page_ids), seeded_from="", max_pages=None)
+        run = replace(
+            replaying(fleet, run, source, replay, page_ids), seeded_from="", max_pages=None
+        )
     elif replay:
-        run = replaying(run, sources_for(fleet, [spider], replay)[-1], replay)
+        run = replaying(fleet, run, sources_for(fleet, [spider], replay)[-1], replay)
     else:
         warn_of_crawl(view_of(snapshot, spider), Shown.RUN)
     with watched(fleet, run, has_upload=True):
@@ -165,7 +167,7 @@ def try_all(
         spiders = [spider for spider in spiders if fleet.inventory.spider(spider).enabled]
         sources = {run.spider: run for run in sources_for(fleet, spiders, replay)}
         runs = [
-            replaying(new_trial(snapshot, host, spider, options, release), source, replay)
+            replaying(fleet, new_trial(snapshot, host, spider, options, release), source, replay)
             for spider, source in sources.items()
         ]
         trials = sorted(_results(snapshot, host, runs), key=lambda trial: trial.spider)

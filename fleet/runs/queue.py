@@ -128,7 +128,11 @@ def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occas
     if replay:  # Its output is named for the day whose data it has.
         return [
             with_output(
-                fleet, replaying(run, old, replay), options.output, times_of(old), occasion.folder
+                fleet,
+                replaying(fleet, run, old, replay),
+                options.output,
+                times_of(old),
+                occasion.folder,
             )
             for run, old in zip(runs, replayed, strict=True)
         ]

@@ -112,11 +112,6 @@ def _fit(fleet: Context, sources: Sequence[Run], options: ReplayOptions) -> list
         if not kept:
             cause = f"{name} has none of its pages left, as storage was full or down."
             errors.append(UsageError(cause, "Raise max_size under [storage], and crawl again."))
-        elif _lacks_seeds(fleet, run):
-            cause = f"{name} no longer has its start URLs, so it can't be replayed."
-            errors.append(
-                UsageError(cause, "`fleet try --replay --url` takes any one of its pages.")
-            )
         else:
             fit.append(run)
             if lost:
@@ -136,15 +131,16 @@ def _lacks_seeds(fleet: Context, run: Run) -> bool:
     """A lasting crawl takes its seeds out of their key."""
     if run.kind == "start":
         info = Crawl.of_run(fleet, run).info
-        return bool(info and info.keys.start and not info.starts_once)
+        return bool(info and info.keys.start)
     return bool(run.seeded_from) and not has_seeds(fleet.store, run)
 
 
-def replaying(run: Run, source: Run, options: ReplayOptions, only: Sequence[str] = ()) -> Run:
+def replaying(
+    fleet: Context, run: Run, source: Run, options: ReplayOptions, only: Sequence[str] = ()
+) -> Run:
     """`run` with the arguments of `source`, and with its settings beneath its own."""
-    was_cut = source.outcome == "page limit" or (source.close_reason or "").startswith(
-        "closespider_"
-    )
+    is_at_limit = (source.close_reason or "").startswith("closespider_")
+    was_cut = is_at_limit or source.outcome == "page limit"
     limit = source.max_pages or source.pages if source.outcome == "page limit" else None
     replay = Replay(
         source.id,
@@ -155,9 +151,15 @@ def replaying(run: Run, source: Run, options: ReplayOptions, only: Sequence[str]
         fetches_missing=options.fetch_missing,
         has_pipelines=options.pipelines,
         lacks_drops=not options.pipelines and bool(source.stats.get("item_dropped_count")),
+        lacks_seeds=_lacks_seeds(fleet, source),
         only=list(only),
     )
-    settings = {**_settings_of(source), KEEP_PAGES: "0", **run.settings, REPLAY: replay.dump()}
+    settings = {
+        **_settings_of(fleet, source),
+        KEEP_PAGES: "0",
+        **run.settings,
+        REPLAY: replay.dump(),
+    }
     return replace(
         replace(run, **values_of(Arguments, source)),
         inherited_args=source.inherited_args,
@@ -174,7 +176,8 @@ def times_of(source: Run) -> Times:
     return Times(source.as_of, zone)
 
 
-def _settings_of(source: Run) -> Mapping[str, str]:
-    """Without those that its output gave it."""
-    of_output = (KEEP_ITEMS, OUTPUT) if source.output else ()
-    return {name: value for name, value in source.settings.items() if name not in of_output}
+def _settings_of(fleet: Context, source: Run) -> Mapping[str, str]:
+    """Without those that its output gave it. Only a lasting crawl's latest are on record."""
+    asked = Crawl.of_run(fleet, source).latest_desired() if source.kind == "start" else source
+    left_out = (KEEP_ITEMS, OUTPUT) if source.output else ()
+    return {name: value for name, value in asked.settings.items() if name not in left_out}

@@ -152,6 +152,7 @@ class Entry(NamedTuple):
     step: str = ""
     has_claim: bool = True
     is_unsent: bool = False
+    is_first: bool = False
     id: str = ""
     segment: str = ""
     block_start: int = 0

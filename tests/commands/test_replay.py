@@ -10,6 +10,7 @@ import pytest
 from fleet import Fleet
 from fleet.runs.pages import pages_of
 from tests.commands.test_pages import serve_everything, serve_products
+from tests.guarantees.test_parity import start_zoo
 from tests.support.released import Released
 from tests.support.site import links
 from tests.support.web import Reply
@@ -225,6 +226,20 @@ def test_seeds_siblings_and_a_page_limit_are_those_of_the_run(lab, site):
 
 
 @pytest.mark.slow
+def test_a_lasting_crawl_replays_from_its_first_pages_with_every_odd_request(lab, site):
+    lab.config["defaults"] = {"keep_pages": True}
+    start_zoo(lab, site, "select")
+    lab.run("wait", "zoo", "--timeout", 120)
+    lab.run("stop")
+    first = lab.items("zoo")
+    lab.redis.delete("zoo:items")
+    site.requests.clear()
+    again = run(lab, "zoo", "--replay", "last", "--pipelines")
+    assert (tally(lab.items("zoo")), site.requests) == (tally(first), [])
+    assert len(first) > 10 and "not kept" not in reasons(lab, again)
+
+
+@pytest.mark.slow
 def test_a_queued_replay_keeps_its_pages_and_an_older_fleet_sends_nothing(kept, site, tmp_path):
     serve_products(site, PRODUCTS)
     kept.config["spiders"]["catalog"] = {"keep_pages": 1, "keep_runs": 1}
@@ -284,19 +299,20 @@ def test_try_all_tells_which_spiders_now_raise_or_leave_a_field_empty(kept, site
     assert Fleet.load(kept.inventory).store.runs.trials() == []
 
 
-@pytest.mark.parametrize(
-    ("command", "said"),
-    [
-        ("run catalog --fetch-missing", "only for a replay"),
-        ("run catalog --pipelines", "only for a replay"),
-        ("run catalog --replay last -a x=1", "Leave out -a"),
-        ("run --replay last", "Name the spiders"),
-        ("run --replay nonesuch", "There is no run 'nonesuch'"),
-        ("run --broken --replay last", "--broken repeats each run"),
-        ("try", "Name the spider to try"),
-        ("try --all", "Give --replay last"),
-        ("try catalog --replay last", "No run of catalog has kept its pages"),
-    ],
-)
-def test_what_makes_no_sense_is_refused(kept, command, said):
-    assert said in kept.run(*command.split(), exit=2, columns=300).stderr
+REFUSED = {
+    "run catalog --fetch-missing": "only for a replay",
+    "run catalog --pipelines": "only for a replay",
+    "run catalog --replay last -a x=1": "Leave out -a",
+    "run catalog -s FLEET_REPLAY=x": "Give --replay",
+    "run --replay last": "Name the spiders",
+    "run --replay nonesuch": "There is no run 'nonesuch'",
+    "run --broken --replay last": "--broken repeats each run",
+    "try": "Name the spider to try",
+    "try --all": "Give --replay last",
+    "try catalog --replay last": "No run of catalog has kept its pages",
+}
+
+
+def test_what_makes_no_sense_is_refused(kept):
+    for command, said in REFUSED.items():
+        assert said in kept.run(*command.split(), exit=2, columns=300).stderr, command

@@ -279,3 +279,15 @@ def test_a_page_is_kept_as_the_browser_rendered_it(rendered, site):
     assert ended["kept_pages"] >= ended["pages"] > 0
     assert ended["unkept_pages"] == 0
     assert "<h1>" in rendered.run("pages", "mixed", "--url", f"{site.url}/1").stdout
+
+
+def test_a_replay_has_the_rendered_pages_and_their_results_and_starts_no_browser(rendered, site):
+    rendered.run("deploy")
+    first, items = run(rendered, "localized", site, "--keep-pages")
+    assert [item["path"] for item in items] == ["/0"]
+    site.requests.clear()
+    no_browser = 'PLAYWRIGHT_LAUNCH_OPTIONS={"executable_path": "/nowhere"}'
+    output = rendered.folder / "again.jsonl"
+    rendered.run("run", "--replay", first["id"], "-s", no_browser, "-o", output)
+    assert tally(map(json.loads, output.read_text().splitlines())) == tally(items)
+    assert site.requests == []

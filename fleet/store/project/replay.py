@@ -23,8 +23,8 @@ class Replay(Record):
     """Of the pages that `run` kept in `crawl`. It stands where that run does in time, `at`.
 
     A run that `was_cut` short, as at its `page_limit`, has links to pages that it never fetched.
-    It `lacks_drops` if that run's pipelines dropped items, and are now off. A trial may take
-    `only` some pages, by id.
+    The replay `lacks_drops` if that run's pipelines dropped items, and are now off. If it
+    `lacks_seeds`, it begins with that run's first requests. A trial may take `only` some pages.
     """
 
     run: str
@@ -35,6 +35,7 @@ class Replay(Record):
     fetches_missing: bool = False
     has_pipelines: bool = False
     lacks_drops: bool = False
+    lacks_seeds: bool = False
     only: list[str] = field(default_factory=list)
 
     @classmethod

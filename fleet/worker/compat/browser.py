@@ -2,7 +2,7 @@
 methods, so they do not depend on how a plug-in comes by its browser."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -14,6 +14,8 @@ from scrapy.utils.misc import load_object
 from .components import BROWSER_HANDLER, path_of
 from .hooks import wrap
 
+# The meta keys of the PageMethods, and of their results in a kept page.
+PAGE_METHODS, METHOD_RESULTS = "playwright_page_methods", "playwright_results"
 _PROVIDER = "scrapy_playwright.provider.PlaywrightBrowserProvider"
 # How Chromium, Firefox and WebKit say that a page did not come.
 _NETWORK_ERROR = re.compile(
@@ -71,3 +73,30 @@ def instead_of_selenium(navigate: Callable[[], None]) -> None:
     with suppress(ImportError):
         driver = import_module("selenium.webdriver.remote.webdriver").WebDriver
         wrap(driver, "get", lambda *args, **options: navigate())
+
+
+def method_results(meta: Mapping[str, Any]) -> dict[Any, tuple[str, Any]]:
+    """The name and result of each of a request's PageMethods, by its key or position. The handle of
+    an element is of no use without its browser."""
+
+    def plain(result: Any) -> Any:
+        return None if type(result).__module__.startswith("playwright.") else result
+
+    return {
+        key: (path_of(method.method), plain(method.result))
+        for key, method in _page_methods(meta).items()
+        if hasattr(method, "result")
+    }
+
+
+def give_results(meta: Mapping[str, Any], results: Mapping[Any, tuple[str, Any]]) -> None:
+    """To the PageMethods that are still where they were."""
+    for key, method in _page_methods(meta).items():
+        name, result = results.get(key, (None, None))
+        if hasattr(method, "result") and path_of(method.method) == name:
+            wrap(method, "result", result)
+
+
+def _page_methods(meta: Mapping[str, Any]) -> Mapping[Any, Any]:
+    methods = meta.get(PAGE_METHODS) or ()
+    return methods if isinstance(methods, dict) else dict(enumerate(methods))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -196,7 +196,7 @@ def start_from(spider: Any, urls: list[str]) -> None:
             wrap(spider, name, getattr(Spider, name).__get__(spider))
 
 
-def start_with(spider: Any, requests: Callable[[], list[Request]]) -> None:
+def start_with(spider: Any, requests: Callable[[], Iterable[Request]]) -> None:
     """In place of however the spider starts."""
 
     async def start() -> Any:

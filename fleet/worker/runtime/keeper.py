@@ -23,6 +23,7 @@ from ...storage.pages import FLUSH_SECONDS, LACKS, Entry, Key, Page, PageWriter,
 from ...store.crawl.coverage import CUT, FILLED
 from ...store.crawl.kept import Keeping, Sample, keeps_all
 from ...store.crawl.results import WorkResult
+from ..compat.browser import METHOD_RESULTS, PAGE_METHODS, method_results
 from ..compat.components import add_component
 from ..compat.downloader import downloader_middlewares, order_of, wrap_fetch
 from ..extensions.items import ItemFields
@@ -37,6 +38,7 @@ MAX_SAMPLES_PER_FIELD = 3
 MAX_SAMPLE_BYTES = 5_000_000
 # As many as a trial may replay, which compares their items' fields.
 PAGES_WITH_FIELDS = 1000
+_FOLLOWS = "_fleet_follows"
 _NEAREST_THE_SITE = 1_000_000
 _CLOCK_SECONDS = 60
 
@@ -55,6 +57,7 @@ class Download:
     ended: float = 0
     caller: str = ""
     step: str = ""
+    is_first: bool = False
     was_sent: bool = False
     is_encoded: bool = False
     answer: Response | BaseException | None = None
@@ -181,8 +184,14 @@ class Keeper:
 
     # A download's way
 
+    def note_follower(self, request: Request) -> None:
+        """For a queued request that is no seed or start request. Most tell that by their depth."""
+        if self._keeps_all and not request.meta.get("depth"):
+            request.meta[_FOLLOWS] = True
+
     def _fetching(self, request: Request) -> Download:
         download = self._downloads[request] = Download(request)
+        download.is_first = not (request.meta.pop(_FOLLOWS, False) or request.meta.get("depth"))
         if self._keeps_all:
             with suppress(Exception):  # It is asked for again, and reported then.
                 download.key = self._recorder.key_of(request)
@@ -213,6 +222,9 @@ class Keeper:
                 claim.yielded = Counter()
             if not isinstance(result, Request):
                 call = Call(dict(request.cb_kwargs), dict(request.meta))
+                if PAGE_METHODS in call.meta:
+                    with suppress(Exception):
+                        call.meta[METHOD_RESULTS] = method_results(call.meta)
                 download.call = self._recorder.pickled(call) if self._keeps_all else call
         elif self._keeps_all:  # Scrapy or the project awaits it, so it has no claim of its own.
             self._outbox.add(self._keep(download)[1])
@@ -306,6 +318,7 @@ class Keeper:
             step=download.step,
             has_claim=claim is not None or why is not None,
             is_unsent=page.is_unsent,
+            is_first=bool(download.is_first and claim and not claim.is_retry),
         )
         return entry, page
 

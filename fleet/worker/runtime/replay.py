@@ -13,7 +13,7 @@ import re
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -35,6 +35,7 @@ from ...store.crawl.kept import Turns
 from ...store.crawl.results import WorkResult
 from ...store.project.replay import FILLED_NOW, FILLED_THEN, NOT_KEPT, Replay
 from ...store.project.spiders import TRIAL
+from ..compat.browser import METHOD_RESULTS, PAGE_METHODS, give_results
 from ..compat.components import add_component, has_media_pipeline
 from ..compat.downloader import downloader_middlewares, is_for_robots_txt, replace_fetch
 from ..compat.engine import Engine
@@ -46,7 +47,7 @@ from .tracker import Tracker
 
 T = TypeVar("T")
 
-# The meta key of a trial's request that is for one very page, by its id.
+# The meta key of a request that is for one very page, by its id.
 _PAGE = "_fleet_page"
 _NEAREST_THE_SITE = 2_000_000
 # For a shared queue, which goes by priority. A request that was not kept comes last.
@@ -217,9 +218,13 @@ class Replayer:
     def _download(self, page: Page | None, request: Request, fetch: Callable[[], Any]) -> Any:
         """A middleware that made or changed the page, as with a browser, might reach the site."""
         if page is None:
-            if self._lookup.has_unsent and not self._replay.fetches_missing:
+            if self._lookup.has_unsent and not self._may_fetch(request):
                 raise self._miss(request, _FETCH_IT)
             return fetch()
+        if request.meta.get("playwright"):
+            request.meta.setdefault("playwright_context", "default")  # As its handler does.
+        if PAGE_METHODS in request.meta:
+            give_results(request.meta, self._recorder.call_of(page).meta.get(METHOD_RESULTS, {}))
         if page.filled is not None and TRIAL in self._job.settings:
             self._filled[request] = page.filled
         if (reply := page.as_got) and (page.final or page.is_unsent):
@@ -239,7 +244,7 @@ class Replayer:
 
     def _let_out(self, request: Request) -> None:
         """Raises unless it may go to the site, which must not get the cookies that were masked."""
-        if not self._replay.fetches_missing:
+        if not self._may_fetch(request):
             raise self._miss(request, _FETCH_IT)
         if (cookies := request.headers.get(b"Cookie")) and _MASKED_COOKIE.search(cookies):
             if self._lookup.has_posts:
@@ -247,6 +252,9 @@ class Replayer:
             del request.headers[b"Cookie"]
             if others := _MASKED_COOKIE.sub(b"", cookies).strip(b"; "):
                 request.headers[b"Cookie"] = others
+
+    def _may_fetch(self, request: Request) -> bool:
+        return self._replay.fetches_missing or request.url.startswith("data:")
 
     def _miss(self, request: Request, advice: str) -> NotKept:
         self._missed[request] = NotKept(f"run {self._replay.run} has no such page; {advice}")
@@ -284,7 +292,7 @@ class Replayer:
 
     def before_sending(self, request: Request) -> None:
         """For a request that passes no middleware of this crawler's."""
-        if not self._replay.fetches_missing:
+        if not self._may_fetch(request):
             raise NotKept("a replay sends no request")
 
     def after_sending(self, request: Request, response: Any) -> None:
@@ -335,28 +343,23 @@ class KeptOrder:
         self._engine.wake()
 
 
-def first_requests(spider: Spider, job: Job, replay: Replay) -> list[Request]:
-    """Those of a trial of single pages, each as its callback got it."""
+def first_requests(spider: Spider, job: Job, replay: Replay) -> Iterator[Request]:
+    """Those of a trial's single pages, or else those that the run began with."""
     pages = KeptPages(job.store, job.storage, replay.crawl, replay.run)
-    recorder, requests = Recorder(spider.crawler, job.secrets), []
-    for page_id in replay.only:
-        if not (page := (entry := pages.entry(page_id)) and pages.read(entry)):
-            raise LookupError(f"Storage no longer has the page {page_id}.")
+    recorder = Recorder(spider.crawler, job.secrets)
+    firsts = (entry for entry in pages.entries() if entry.is_first)
+    for entry in map(pages.entry, replay.only) if replay.only else firsts:
+        if not (entry and (page := pages.read(entry))):
+            raise LookupError(f"Storage has just evicted a page of run {replay.run}.")
         if "callback" in page.left_out:
             raise LookupError(f"The callback of {page.url} was no method of the spider.")
         if page.left_out:
             logger.error("%s could not be kept with %s", " and ".join(page.left_out), page.url)
         call, names = recorder.call_of(page), (page.callback, page.errback)
         callback, errback = (getattr(spider, name) if name else None for name in names)
-        requests.append(
-            Request(
-                job.secrets.reveal(page.url),
-                callback,
-                page.method,
-                meta=call.meta | {_PAGE: page_id, "dont_retry": True, "dont_obey_robotstxt": True},
-                cb_kwargs=call.cb_kwargs,
-                errback=errback,
-                dont_filter=True,
-            )
-        )
-    return requests
+        if replay.only:
+            call.meta |= {"dont_retry": True, "dont_obey_robotstxt": True}
+        if replay.only or page.method != "GET":  # No body is kept to find it by.
+            call.meta[_PAGE] = entry.id
+        url, given = job.secrets.reveal(page.url), vars(call)
+        yield Request(url, callback, page.method, errback=errback, dont_filter=True, **given)

@@ -148,6 +148,8 @@ class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
 
     def _enqueue(self, request: Request, parent: Claim | None) -> bool:
         is_start = self._starter is not None and parent is self._starter.claim
+        if not (is_start or (parent and parent.is_seed and not parent.download)):
+            self._keeper.note_follower(request)
         if self._cookies:
             self._cookies.share_changes(request, parent)
         has_cookies = bool(self._cookies and self._cookies.replica)

@@ -284,8 +284,7 @@ def _accepted_arguments(spider: type[Spider], arguments: Mapping[str, Any]) -> d
 
 
 def _use_kept_requests(spider: Spider, job: Job) -> None:
-    """A trial of single kept pages begins with those."""
-    if job.replay and job.replay.only:
+    if job.replay and (job.replay.only or job.replay.lacks_seeds):
         from ..runtime.replay import first_requests
 
         start_with(spider, partial(first_requests, spider, job, job.replay))
