@@ -2,12 +2,15 @@
 
 import getpass
 import os
+import shlex
 import socket
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from importlib.util import find_spec
 from typing import Self
 
 from redis import RedisError, ResponseError
@@ -27,6 +30,7 @@ from fleet.names import release_of
 from fleet.redis_access import EVICTION_FIX, evicts_any_key, explain_error, topology_of, url_of
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.storage import Storage, StorageConfig, StorageError
+from fleet.storage.backends import S3_CLIENT
 from fleet.store import NewerFormatError, Store
 from fleet.store.client.connection import is_outage
 from fleet.store.lock import EXPIRY_SECONDS, Lock
@@ -125,6 +129,15 @@ class Context:
                     "full it silently drops whole queues and lists of items.",
                     EVICTION_FIX,
                 )
+
+    def require_storage_client(self) -> None:
+        if self.inventory.storage.is_s3 and not find_spec("obstore"):
+            # An environment that uv or pipx has made has no pip.
+            command = shlex.join([sys.executable, "-m", "uv", "pip", "install", S3_CLIENT])
+            raise UsageError(
+                "Storage in S3 needs obstore, from fleet's extra `s3`, which is not installed.",
+                f"Install it: {command}",
+            )
 
     def require_own_project(self) -> None:
         """Before any change. A copy of the owner's file is noted, as it may later get new hosts."""

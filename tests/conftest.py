@@ -29,6 +29,10 @@ sources.paths_in = functools.cache(sources.paths_in)
 # Or one process of pytest could take a port that another is about to use, or counts on being dead.
 if worker := os.environ.get("PYTEST_XDIST_WORKER"):
     local_servers.PORTS = local_servers.PORTS[int(worker.removeprefix("gw")) % 16 :: 16]
+# No test may ask a cloud's metadata address for a role, nor use this machine's own keys.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ["AWS_METADATA_ENDPOINT"] = "http://127.0.0.1:1"
 # A background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -49,6 +53,15 @@ def shared_hosts(tmp_path_factory):
 def shared(shared_hosts, shared_redis):
     """A Redis and hosts a and b, for the tests that do them no harm."""
     return shared_redis, shared_hosts
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    from tests.support.s3 import S3
+
+    with closing(S3(tmp_path_factory.mktemp("s3"))) as s3:
+        s3.make_bucket()
+        yield s3
 
 
 @pytest.fixture

@@ -3,7 +3,9 @@
 import io
 import json
 import re
+import secrets
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Self, get_args
@@ -34,11 +36,14 @@ from fleet.packages import Requirements, find_requirements
 from fleet.packages.indexes import PIP_OPTIONS
 from fleet.redaction import MASK, is_secret
 from fleet.releases.errands import run_errand
+from fleet.releases.packages import stored_lock
 from fleet.results import Data, Finding, Severity
 from fleet.scrapyd import HostError, ListedJob, Scrapyd
+from fleet.storage import StorageError
 from fleet.store.client.routing import RoutedRedis
 
 _POLL_SECONDS = 0.3
+_TRIAL_BYTES = 10_000
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,7 @@ def _gather(fleet: Context, spider: str | None, *, probe: bool) -> Evidence:
         _look_at_redis(evidence)
     with evidence.skipping("The crawls"):
         _look_at_crawls(evidence)
+    _look_at_storage(evidence, probe=probe)
     return evidence
 
 
@@ -236,12 +242,69 @@ def _imports(evidence: Evidence) -> dict[str, HostReport | HostError]:
     return fan_out(fleet, hosts, list_spiders, "Importing the project on hosts")
 
 
+# Whether every machine can use storage, and has the same one
+
+
+def _look_at_storage(evidence: Evidence, *, probe: bool) -> None:
+    fleet, storage = evidence.fleet, evidence.fleet.storage
+    name = f"doctor/{secrets.token_hex(8)}"
+    try:
+        fleet.require_storage_client()
+        usage = storage.usage()
+        if usage.limit is not None and usage.used + _TRIAL_BYTES > usage.limit:
+            evidence.unchecked.append("Storage: it is too full to be tried.")
+        elif probe:
+            storage.put(name, name.encode(), evictable=True)
+            storage.get(name)
+            # A host that has reached Redis has reached the storage in it.
+            if fleet.inventory.storage.url:
+                _try_storage_on_hosts(evidence, name)
+    except (StorageError, UsageError) as error:
+        if isinstance(error.__cause__, redis.RedisError):  # Redis's own checks say why.
+            evidence.unchecked.append(f"Storage. {fleet.explain(error.__cause__).cause}")
+        else:
+            evidence.storage_errors["storage"] = fleet.inventory.redact(str(error))
+    with suppress(StorageError):
+        if tried := storage.list(name):
+            storage.delete(tried)
+        evidence.storage_elsewhere = storage.usage().elsewhere
+
+
+def _try_storage_on_hosts(evidence: Evidence, name: str) -> None:
+    """Each host reads what was put from here, and puts something that is then read from here."""
+    fleet, views = evidence.fleet, [view for view in evidence.crawls if view.is_deployed]
+    able = {host for host, report in evidence.reports.items() if report.versions}  # A job spoke.
+    hosts = [host for host in views[0].fit_hosts if host.name in able] if views else []
+
+    def try_from(api: Scrapyd) -> str | None:
+        job, error = probe(views[0], api.host, tries_storage=name)
+        record = fleet.store.jobs.get([job]).get(job)
+        if said := record and record.heartbeat and record.heartbeat.error:
+            return said
+        if error:
+            raise error
+        try:
+            fleet.storage.get(f"{name}/{api.host.name}")
+        except StorageError as unread:
+            return f"What it has stored can't be read from here. {unread}"
+        return None
+
+    answers = fan_out(fleet, hosts, try_from, "Trying storage from the hosts")
+    for host, answer in answers.items():
+        if isinstance(answer, str):
+            evidence.storage_errors[f"host {host}"] = fleet.inventory.redact(answer)
+    tried = {host for host, answer in answers.items() if not isinstance(answer, HostError)}
+    if untried := [host.name for host in fleet.hosts if host.name not in tried]:
+        evidence.unchecked.append(f"Storage from {', '.join(untried)}: no probe has run there.")
+
+
 # What the project requires, and what each host has installed
 
 
 def _look_at_packages(evidence: Evidence, *, probe: bool) -> None:
     fleet, unchecked, release = evidence.fleet, evidence.unchecked, evidence.snapshot.release
-    if fleet.inventory.project.include_dependencies or (release and release.packages):
+    lock = stored_lock(fleet, release.name) if release and release.packages else None
+    if fleet.inventory.project.include_dependencies or (lock and lock.is_projects):
         return  # Hosts need none of them, and a probe shows whether a release's own work.
     try:
         requirements = find_requirements(fleet.inventory.project.path)

@@ -108,10 +108,10 @@ def deploy(fleet: Context, code: Egg, *, take_over: bool, upgrade: bool) -> Depl
         versions = packages.choose(snapshot, code, fleet.hosts, upgrade=upgrade)
         egg, result = _offer(snapshot, code, versions)
         errors = [row.error for row in result.hosts if row.error]
-        if not versions and (
-            versions := packages.for_missing_module(snapshot, code, fleet.hosts, errors)
+        if not (versions and versions.is_projects) and (
+            more := packages.for_missing_module(snapshot, code, fleet.hosts, errors)
         ):
-            egg, result = _offer(snapshot, code, versions)
+            egg, result = _offer(snapshot, code, versions := more)
 
         with packages.removing_unused(snapshot, versions):
             accepted = [row for row in result.hosts if row.ok]
@@ -274,7 +274,8 @@ def undeploy(fleet: Context) -> Undeployed:
     of_runs = f" It stops {count:,} run(s) that no other host can run." * bool(count)
     fleet.confirm(
         f"This removes every release of {fleet.inventory.project.name} from {where}, "
-        f"with any caches that it keeps there.{of_runs} Queues and items stay in Redis."
+        f"with any caches that it keeps there.{of_runs} Queues and items stay in Redis, and pages "
+        "and files in storage."
     )
     with fleet.locked("undeploy"):
         snapshot = snapshot_without_workers(fleet)  # Again, as the answer may have taken long.

@@ -78,6 +78,7 @@ def start(fleet: Context, spider: str, options: StartOptions) -> Started:
         fleet.locked(f"start {spider}", LOCK_WAIT_SECONDS) as lock,
     ):
         fleet.require_fit_redis()
+        fleet.require_storage_client()
         fleet.release_with(spider)
         warn_of(fleet, of_inventory(fleet, Shown.START))
         # --fresh must know of workers on every host, chosen or not.

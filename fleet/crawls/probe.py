@@ -119,11 +119,13 @@ def crawl_to_seed(fleet: Context, spider: str, args: Mapping[str, str]) -> Crawl
 
 
 def probe(
-    view: CrawlView, host: Host, *, tries_browser: bool = False
+    view: CrawlView, host: Host, *, tries_browser: bool = False, tries_storage: str | None = None
 ) -> tuple[str, HostError | None]:
     """Run one probe. Returns its job id, and why it failed if it did."""
     fleet, api = view.crawl.fleet, view.crawl.fleet.apis[host.name]
-    spec = replace(view.spec_for(host), probe=True, tries_browser=tries_browser)
+    spec = replace(
+        view.spec_for(host), probe=True, tries_browser=tries_browser, tries_storage=tries_storage
+    )
     ensure_uploaded(view.snapshot, host, spec.version)
     job = schedule(fleet, api, spec)
     if error := await_start(fleet, api, view.name, [job])[job]:

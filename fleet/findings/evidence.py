@@ -75,6 +75,10 @@ class Evidence:
     masters: dict[str, dict[str, Any]] = field(default_factory=dict)
     silent_masters: list[str] = field(default_factory=list)
 
+    # Why storage can't be used, by subject, and the bytes in each place that it was before.
+    storage_errors: dict[str, str] = field(default_factory=dict)
+    storage_elsewhere: dict[str, int] = field(default_factory=dict)
+
     # Every spider's lasting crawl, and the examined spiders' runs.
     crawls: list[CrawlView] = field(default_factory=list)
     running: list[CrawlView] = field(default_factory=list)

@@ -12,7 +12,7 @@ from typing import TypeVar
 from fleet.context import Context
 from fleet.crawls.view import CrawlView
 from fleet.errors import UsageError
-from fleet.findings import crawl, hosts, keys, losses, project, redis
+from fleet.findings import crawl, hosts, keys, losses, project, redis, storage
 from fleet.findings.evidence import Evidence, Findings
 from fleet.results import Finding
 from fleet.runs.report import recorded_findings
@@ -120,6 +120,8 @@ REDIS: Table[Evidence] = (
     ("redis-open", redis.open_redis, Shown.DOCTOR),
     ("redis-unfit", redis.undeclared_keys, Shown.DOCTOR),
     ("redis-failover", redis.one_way_in, Shown.DOCTOR),
+    ("storage", storage.unusable, Shown.DOCTOR),
+    ("storage-moved", storage.left_behind, Shown.DOCTOR),
 )
 EACH_MASTER: Table[Evidence] = (
     ("redis-unfit", redis.unfit_server, Shown.DOCTOR),

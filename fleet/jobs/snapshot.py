@@ -79,7 +79,7 @@ class Snapshot:
             return view.error
         cause = f"It lacks release {release}."
         if release in map(release_of, view.versions):
-            cause = f"It has release {release} with another Redis connection or other secrets."
+            cause = f"It has release {release} with another Redis, storage or other secrets."
         return HostError("no release", cause, f"Run `{self.way_to_upload(release)}`.")
 
     def way_to_upload(self, release: str) -> str:

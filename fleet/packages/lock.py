@@ -9,6 +9,8 @@ from typing import Any
 from fleet.packages.indexes import Index
 from fleet.packages.platforms import Platform
 
+ONLY_EXTRA = "fleet's own requirements"
+
 
 @dataclass(frozen=True)
 class Pin:
@@ -53,6 +55,11 @@ class Lock:
     extra: list[str] = field(default_factory=list)
     # Those built from the project's own folders, in Base64. Like its egg, they are nowhere else.
     wheels: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def is_projects(self) -> bool:
+        """Whether it has the project's requirements, and not only the `extra` ones."""
+        return self.file != ONLY_EXTRA
 
     @property
     def versions(self) -> dict[str, str]:

@@ -18,7 +18,7 @@ from fleet.packages.indexes import (
     Index,
     without_logins,
 )
-from fleet.packages.lock import Lock, Pin
+from fleet.packages.lock import ONLY_EXTRA, Lock, Pin
 from fleet.packages.platforms import BY_HAND, Platform
 from fleet.packages.portable import Reader, inputs_of
 from fleet.packages.precedence import Precedence
@@ -45,7 +45,7 @@ def resolve(
     If they have not changed, it is returned itself, and neither an index nor `platforms` is asked.
     `extra` are fleet's own requirements, which never change a version that the project has locked.
     """
-    wanted = requirements or Requirements(Path.cwd(), Path("fleet's own requirements"))
+    wanted = requirements or Requirements(Path.cwd(), Path(ONLY_EXTRA))
     if wanted.refusal:
         raise wanted.refusal
     previous = previous if previous and not upgrade else Lock()

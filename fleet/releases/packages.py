@@ -23,6 +23,7 @@ from fleet.names import fingerprint
 from fleet.packages import Lock, Platform, fetch, find_requirements, provides, resolve
 from fleet.releases.errands import run_errand, store_of
 from fleet.scrapyd import HostError, RejectedError, Scrapyd
+from fleet.storage.backends import S3_CLIENT
 
 Changes = dict[str, tuple[str | None, str | None]]
 
@@ -68,17 +69,21 @@ def describe_changes(changed: Changes) -> str:
 def choose(
     snapshot: Snapshot, code: Egg, hosts: Iterable[Host], *, upgrade: bool = False
 ) -> Lock | None:
-    """Without the inventory's key, a release brings packages if the current one does."""
+    """Without the inventory's key, a release brings the project's requirements if the current one
+    does. Unless the key is false, it brings the client for storage in S3."""
     fleet, current = snapshot.fleet, snapshot.release
     previous = stored_lock(fleet, current.name) if current and current.packages else None
-    if not (previous if code.include_dependencies is None else code.include_dependencies):
+    is_wanted = code.include_dependencies
+    if is_wanted is None:
+        is_wanted = previous is not None and previous.is_projects
+    if not (is_wanted or (_extra(fleet) and code.include_dependencies is None)):
         if upgrade:
             raise UsageError(
                 "--upgrade has no effect: the release brings no packages.",
                 "Set include_dependencies = true under [project].",
             )
         return None
-    lock, _ = _resolve(snapshot, hosts, previous, upgrade=upgrade)
+    lock, _ = _resolve(snapshot, hosts, previous, upgrade=upgrade, only_extra=not is_wanted)
     if previous and (changed := changes(previous, lock)):
         fleet.listener.tell(f"The packages change: {describe_changes(changed)}.")
     return lock
@@ -108,7 +113,12 @@ def for_missing_module(
 
 
 def _resolve(
-    snapshot: Snapshot, hosts: Iterable[Host], previous: Lock | None, *, upgrade: bool = False
+    snapshot: Snapshot,
+    hosts: Iterable[Host],
+    previous: Lock | None,
+    *,
+    upgrade: bool = False,
+    only_extra: bool = False,
 ) -> tuple[Lock | None, list[Path]]:
     """With the archive for each kind of host, so that a package which can't be had stops this
     before any upload. If the requirements are unchanged, no host is asked and none is fetched."""
@@ -120,10 +130,15 @@ def _resolve(
         fleet.listener.progress("Getting the project's packages")
         yield from kinds
 
-    if not (requirements := find_requirements(folder)):
+    requirements, extra = None if only_extra else find_requirements(folder), _extra(fleet)
+    if not (requirements or extra):
         return None, []
-    lock = resolve(requirements, ask(), previous, upgrade=upgrade)
+    lock = resolve(requirements, ask(), previous, extra=extra, upgrade=upgrade)
     return (lock, [_fetch(fleet, lock, kind) for kind in kinds]) if lock.versions else (None, [])
+
+
+def _extra(fleet: Context) -> list[str]:
+    return [S3_CLIENT] if fleet.inventory.storage.is_s3 else []
 
 
 def _platforms_of(snapshot: Snapshot, hosts: Iterable[Host]) -> list[Platform]:

@@ -235,6 +235,7 @@ class Submitted:
 def submit(fleet: Context, planned: Sequence[Run], seeds: Spool, *, attended: bool) -> Submitted:
     """Runs that are not `attended` are left to a supervisor."""
     fleet.require_fit_redis()
+    fleet.require_storage_client()
     check_outputs(fleet, planned, attended=attended)
     infos = _seed_formats(fleet, planned) if seeds.count else {}
     with runs_locked(fleet, LOCK_WAIT_SECONDS):

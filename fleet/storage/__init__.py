@@ -17,9 +17,10 @@ from ..redaction import redact
 from ..store import Store
 from ..store.project.blobs import REDIS, Blob
 from ..store.record import Record
-from .backends import Backend, Folder
+from .backends import Backend, Bucket, Folder
 
 DEFAULT_REDIS_SIZE = 256_000_000
+_AT = " at "
 _UNLIMITED = 2**52
 # How long a place that was down is not tried again, so that not every call waits for its timeout.
 _REST_SECONDS = 5
@@ -52,7 +53,7 @@ class StorageConfig(Record):
     @property
     def place(self) -> str:
         """Where new blobs go, with all that tells it from other places."""
-        return " at ".join(filter(None, (self.url, self.endpoint))) or REDIS
+        return _AT.join(filter(None, (self.url, self.endpoint))) or REDIS
 
 
 @dataclass(frozen=True)
@@ -93,11 +94,12 @@ class Storage:
         """
         blob = Blob.new(len(data), self.place)
         with self._reaching(self.place):
+            with suppress(FileNotFoundError):  # The first write makes the folder.
+                self._sweep(self.place)
             limit = self._limit()
             if not self._blobs.reserve(blob, _UNLIMITED if limit is None else limit, share):
-                raise StorageFullError(f"Storage in {_named(self.place)} is full.")
+                raise StorageFullError(f"Storage in {name_of(self.place)} is full.")
             try:
-                self._sweep(self.place)
                 (self._blobs if self.place == REDIS else self._at(self.place)).write(blob.id, data)
             except BaseException:
                 with suppress(RedisError):  # It is then given up when it is overdue.
@@ -105,6 +107,8 @@ class Storage:
                 raise
             if not self._blobs.commit(blob, name, evictable=evictable, favoured=favoured):
                 raise TimeoutError("a write took too long")
+        with suppress(StorageError), self._reaching(self.place):
+            self._sweep(self.place)  # What it has evicted or replaced.
 
     def get(self, name: str, start: int = 0, length: int | None = None) -> bytes | None:
         """All of it, or a range. None if it was never put, or was deleted or evicted."""
@@ -121,8 +125,8 @@ class Storage:
                 return data
             if self._blobs.find(name) == blob:
                 raise StorageDownError(
-                    f"{_named(blob.place)} lacks something that was stored there. Either it was "
-                    "deleted, or not every machine sees the same storage."
+                    f"Storage in {name_of(blob.place)} lacks something that was stored there. "
+                    "Either it was deleted, or not every machine sees the same storage."
                 )
         return self.get(name, start, length)  # It was deleted or replaced meanwhile.
 
@@ -169,8 +173,22 @@ class Storage:
 
     def _at(self, place: str) -> Backend:
         if place not in self._backends:
-            self._backends[place] = Folder(place, self._project)
+            self._backends[place] = self._open(place)
         return self._backends[place]
+
+    def _open(self, place: str) -> Backend:
+        if place.startswith("file:"):
+            return Folder(place, self._project)
+        config, (url, _, endpoint) = self._config, place.partition(_AT)
+        if not (config.url or "").startswith("s3:") or endpoint != (config.endpoint or ""):
+            raise OSError("[storage] no longer names that service")
+        if config.lacking:
+            raise OSError(config.lacking.rstrip("."))
+        options = {
+            name: value for name in ("endpoint", "region") if (value := getattr(config, name))
+        }
+        keys = (config.access_key, config.secret_key or "") if config.access_key else None
+        return Bucket(url, self._project, options, keys)
 
     @contextmanager
     def _reaching(self, place: str) -> Iterator[None]:
@@ -192,5 +210,5 @@ class Storage:
             raise StorageDownError(why) from None
 
 
-def _named(place: str) -> str:
+def name_of(place: str) -> str:
     return "Redis" if place == REDIS else place

@@ -1,19 +1,25 @@
 """Where the bytes of a blob are, if not in Redis: in a shared folder, or in an S3 bucket."""
 
 import os
+import re
 import stat
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 T = TypeVar("T")
 
+# It is one compiled wheel, so it has no say in the versions of a project's boto3 or urllib3.
+S3_CLIENT = "obstore>=0.8"
 TIMEOUT_SECONDS = 30
+_CONNECT_SECONDS = 5
+_S3_CODE = re.compile(r"<Code>(\w+)</Code>")
 
 
 class Backend(Protocol):
@@ -66,6 +72,65 @@ class Folder:
             os.fsync(file.fileno())
         with suppress(PermissionError):
             path.chmod(mode & 0o666)
+
+
+class Bucket:
+    """Without `keys`, the client goes by the usual AWS_* variables, or the machine's role."""
+
+    def __init__(
+        self, url: str, project: str, options: dict[str, Any], keys: tuple[str, str] | None
+    ) -> None:
+        try:
+            from obstore.store import S3Store
+        except ImportError:
+            raise OSError(
+                "obstore is not installed, which `fleet deploy` brings to hosts"
+            ) from None
+
+        def credentials() -> Any:
+            """As plain options, they would be mixed with a session token from the variables."""
+            assert keys is not None
+            return {"access_key_id": keys[0], "secret_access_key": keys[1], "expires_at": None}
+
+        parts, connecting = urlsplit(url), timedelta(seconds=_CONNECT_SECONDS)
+        with _as_os_error():
+            self._store = S3Store(
+                parts.netloc,
+                prefix=f"{parts.path}/{project}".lstrip("/"),
+                credential_provider=credentials if keys else None,
+                client_options={
+                    "allow_http": True,  # Only an endpoint that asks for it gets it.
+                    "connect_timeout": connecting,
+                    "timeout": timedelta(seconds=TIMEOUT_SECONDS),
+                },
+                retry_config={"max_retries": 2, "retry_timeout": connecting},
+                **options,
+            )
+
+    def write(self, blob_id: str, data: bytes) -> None:
+        with _as_os_error():
+            self._store.put(blob_id, data, use_multipart=False)
+
+    def read(self, blob_id: str, start: int, end: int) -> bytes:
+        with suppress(FileNotFoundError), _as_os_error():
+            return bytes(self._store.get_range(blob_id, start=start, end=end))
+        return b""
+
+    def remove(self, blob_ids: Sequence[str]) -> None:
+        with _as_os_error():
+            self._store.delete(blob_ids)
+
+
+@contextmanager
+def _as_os_error() -> Iterator[None]:
+    """The client's own text runs to many lines, and quotes the whole request."""
+    try:
+        yield
+    except Exception as error:
+        said = str(error)
+        why = code[1] if (code := _S3_CODE.search(said)) else said.partition("\n")[0]
+        kind = FileNotFoundError if why == "NoSuchKey" else OSError
+        raise kind(why.rpartition(" - ")[2]) from None
 
 
 def _in_time(call: Callable[[], T]) -> T:

@@ -169,6 +169,7 @@ def _occasion(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> Occasio
 def _prepare(fleet: Fleet, schedule: Schedule, planned: Run) -> None:
     fleet.release_with(schedule.spider)
     fleet.require_fit_redis()
+    fleet.require_storage_client()
     check_outputs(fleet, [planned], attended=False)
     # A bad file must fail the run before any worker is stopped.
     with read_seeds(SeedInput(schedule.urls, _files(fleet, schedule)), Listener()) as spool:

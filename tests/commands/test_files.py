@@ -5,11 +5,13 @@ import json
 import random
 import shutil
 import subprocess
+import sys
 
 import pytest
 from PIL import Image
 
 from fleet.api import Fleet
+from tests.support.findings import codes, said
 from tests.support.rig import Rig
 from tests.support.servers import HOST_PYTHON, clear_shared_host
 from tests.support.site import links
@@ -181,6 +183,73 @@ def test_a_lasting_crawls_files_outlive_its_worker_and_go_with_its_items(rig, si
     rig.run("reset", "papers", "--items", "--yes")
     assert_storage_is_empty(rig)
     assert rig.redis.keys("*:papers:file*") == []
+
+
+@pytest.mark.slow
+def test_files_pass_through_s3_whose_client_the_release_brings(album, site, s3, index, tmp_path):
+    index.add_installed("obstore")
+    album.config["storage"] = s3.table | {"url": f"s3://shop/{album.name}"}
+    album.keep_hosts("a")
+    album.write("requirements.txt", "scrapy==2.11.0")  # Which it was not asked to bring.
+    album.append("plain/settings.py", "import obstore; assert 'fleet-packages' in obstore.__file__")
+    album.run("deploy", "--take-over")
+    assert not any("scrapy" in path for path in index.asked)
+
+    album.run("run", *publish(site, 3), "-o", tmp_path / "out/a.jsonl")
+    assert len(files_in(tmp_path / "out")) == 9
+    found = album.json("doctor", exit=None)
+    assert [f["check"] for f in found["findings"] if "storage" in f["check"]] == []
+    assert not any("torage" in text for text in found["unchecked"])
+    assert "requirements" in codes(found)
+    assert not any(album.name in key for key in s3.objects())
+
+    secret, logs = s3.table["secret_key"], album.servers["a"].log.parent / "logs" / album.name
+    assert not any(secret in log.read_text() for log in logs.rglob("*.log"))
+    stored = (album.redis.dump(key) for key in album.redis.keys("*job*"))
+    assert not any(secret.encode() in value for value in stored)
+    album.run("undeploy", "--yes")  # The hosts are shared.
+
+
+def test_a_missing_s3_client_is_named_before_anything_is_crawled(plain, monkeypatch):
+    plain.config["storage"] = {"url": "s3://shop"}
+    monkeypatch.setitem(sys.modules, "obstore", None)
+    assert "pip install" in plain.run("run", "walk", "-a", "url=x", "--detach", exit=2).output
+    assert plain.json("runs")["runs"] == []
+
+
+@pytest.mark.slow
+def test_doctor_notices_a_folder_that_is_not_shared_and_what_an_old_url_holds(
+    album, tmp_path, monkeypatch
+):
+    Fleet.load(album.inventory).storage.put("old", bytes(100_000))
+    album.config["storage"] = {"url": (tmp_path / "shared").as_uri()}
+    album.run("deploy")
+    found = album.json("doctor", exit=None)
+    assert "storage" not in codes(found)
+    assert not any("torage" in text for text in found["unchecked"])
+    assert "0.1 MB are still in Redis" in said(found, "storage-moved")
+
+    monkeypatch.chdir(tmp_path)
+    album.config["storage"] = {"url": "file:///proc/self/cwd/shared"}  # Each process has its own.
+    album.run("deploy")
+    found = [f for f in album.json("doctor", exit=1)["findings"] if f["check"] == "storage"]
+    assert [f["subject"] for f in found] == ["host a", "host b"]
+    assert all("not every machine sees the same" in f["cause"] for f in found)
+    assert not any(path.is_file() for path in (tmp_path / "shared").rglob("*"))
+
+
+@pytest.mark.slow
+def test_storage_that_is_down_fails_no_crawl(album, site, tmp_path):
+    (blocked := tmp_path / "mount").touch()
+    album.config["storage"] = {"url": blocked.as_uri()}
+    album.run("deploy")
+    options = ("--host", "a", "-o", tmp_path / "out/a.jsonl")
+    [run] = album.json("run", *publish(site, 2), *options, exit=3)["runs"]
+    assert (run["outcome"], run["items"], run["files_left"]["count"]) == ("done", 3, 6)
+    assert "can't be used" in run["files_left"]["why"]
+
+    blocked.unlink()
+    assert album.json("items", "--run", run["id"], "--files", tmp_path / "out")["files"] == 6
 
 
 PAPERS = """

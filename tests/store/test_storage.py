@@ -1,19 +1,24 @@
 """Storage, with each of its backends."""
 
 import os
+import secrets
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 import redis
 
+from fleet.local.servers import free_port
 from fleet.storage import Storage, StorageConfig, StorageDownError, StorageFullError
 from fleet.store import Store
 from fleet.store.client.connection import connect
 from tests.support.servers import not_on_kvrocks
 
 
-@pytest.fixture(params=["redis", "folder"])
+@pytest.fixture(params=["redis", "folder", "s3"])
 def config(request, tmp_path):
+    if request.param == "s3":
+        return request.getfixturevalue("s3").table | {"url": f"s3://shop/{secrets.token_hex(4)}"}
     return {"redis": {}, "folder": {"url": (tmp_path / "sh ared").as_uri()}}[request.param]
 
 
@@ -47,6 +52,9 @@ def test_the_oldest_evictable_blobs_make_room_and_no_other_does(redis_client, co
     for name in ("z", "y", "x", "w"):
         storage.put(name, bytes(100), evictable=True)
     assert list(storage.list()) == ["file", "w", "x", "y"]
+    assert storage.usage().used == 400
+    with pytest.raises(StorageFullError):
+        storage.put("more than its share", bytes(101), share=0.5)
 
     with pytest.raises(StorageFullError):
         storage.put("large", bytes(301))
@@ -106,7 +114,10 @@ def test_a_failed_write_holds_no_room_and_a_dead_writers_is_freed(redis_client, 
     broken = storage_of(redis_client, url=(tmp_path / "file").as_uri(), max_size=100)
     with pytest.raises(StorageDownError, match="can't be used"):
         broken.put("a", bytes(100))
-    assert not Store(redis_client, "shop").blobs.usage()[broken.place]["pending"]
+    assert broken.usage().used == 0
+    (tmp_path / "file").unlink()
+    storage_of(redis_client, url=(tmp_path / "file").as_uri(), max_size=100).put("a", bytes(100))
+    assert redis_client.keys("*dropped*") == []
 
     storage = storage_of(redis_client, max_size=100)
     storage._blobs.commit = lambda *_, **__: True  # As if it had died just before.
@@ -144,3 +155,37 @@ def test_storage_leaves_redis_its_memory_and_gives_way_to_a_crawl(servers):
         Storage(
             Store(connect(f"redis://127.0.0.1:{server.port}", 5), "shop"), StorageConfig()
         ).list()
+
+
+def test_s3_keeps_to_its_prefix_and_says_in_a_line_why_it_refuses(redis_client, s3, monkeypatch):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "the project's own")
+    storage = storage_of(redis_client, project="own", **s3.table)
+    storage.put("a", b"1")
+    assert [key.rpartition("/")[0] for key in s3.objects() if "/own/" in key] == ["some/prefix/own"]
+
+    for wrong, why in [
+        ({"secret_key": "hunter2" * 4}, "AccessDenied"),
+        ({"url": "s3://other"}, "NoSuchBucket"),
+        ({"endpoint": f"http://127.0.0.1:{free_port()}"}, "can't be used"),
+        ({"lacking": "S3_KEY is not set."}, "S3_KEY is not set"),
+    ]:
+        with pytest.raises(StorageDownError, match=why) as raised:
+            storage_of(redis_client, **s3.table | wrong).put("b", b"2")
+        assert "hunter2" not in str(raised.value)
+        assert "\n" not in str(raised.value)
+
+    with pytest.raises(StorageDownError, match="no longer names"):
+        storage_of(redis_client, project="own").get("a")
+    storage.delete(["a"])
+    assert not any("/own/" in key for key in s3.objects())
+
+    monkeypatch.delenv("AWS_SESSION_TOKEN")
+    names = {"access_key": "ACCESS_KEY_ID", "secret_key": "SECRET_ACCESS_KEY", "region": "REGION"}
+    for key, name in (names | {"endpoint": "ENDPOINT_URL"}).items():
+        monkeypatch.setenv(f"AWS_{name}", s3.table[key])
+    by_variables = storage_of(redis_client, url=s3.table["url"])
+    by_variables.put("c", b"3")
+    assert by_variables.get("c") == b"3"
+
+    sockets = psutil.Process(s3.server.pid).net_connections()
+    assert {end.ip for each in sockets for end in (each.laddr, each.raddr) if end} == {"127.0.0.1"}

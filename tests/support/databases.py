@@ -23,6 +23,7 @@ _PLACES = [
     os.environ["PATH"],
     "/usr/sbin",
     _CACHE / "fleet-tests/mongodb/bin",
+    _CACHE / "fleet-tests/s3/bin",
     *Path("/usr/lib/postgresql").glob("*/bin"),
 ]
 

@@ -43,6 +43,7 @@ class JobSpec(Record):
     secret_settings: dict[str, str] = field(default_factory=dict)
     dates: dict[str, str] = field(default_factory=dict)  # To fill in the secret arguments with.
     probe: bool = False
+    tries_storage: str | None = None  # For one that only reads this blob, and answers it.
     sends_files: str | None = None  # For a probe that only sends the files of this crawl.
     dupefilter: str | None = None
     # Not compared, as it says how a job began, and not what it runs.

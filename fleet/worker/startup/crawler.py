@@ -18,6 +18,7 @@ from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 from scrapy.utils.misc import load_object
 
+from ...storage import StorageError
 from ...store import NewerFormatError, Store
 from ...store.advice import cannot_keep_unique, unenforceable
 from ...store.crawl.coverage import UNIQUE
@@ -104,9 +105,7 @@ def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
         if job.spec and job.spec.tries_browser and (cause := why_no_browser(job)):
             job.end(error=job.secrets.mask(cause))
             os._exit(1)
-        if job.spec and job.spec.sends_files:
-            job.end(close_reason="probed", error=send_files_left(job, job.spec.sends_files))
-            os._exit(0)
+        _leave_after_errand(job)
         settings = crawler.settings
         settings.setdict(job.settings, "cmdline")
         if settings.get(PROXY_SETTING):  # A spider may start its browser as it is built.
@@ -128,6 +127,22 @@ def attach(job: Job, connection: Connection, *, runtime: bool) -> None:
         return _accepted_arguments(crawler.spidercls, arguments) | job.args
 
     wrap_crawl(prepare, on_error=job.fail)
+
+
+def _leave_after_errand(job: Job) -> None:
+    """Some probes are only for storage. They need the project's variables, but not its spider."""
+    error = None
+    if job.spec and job.spec.sends_files:
+        error = send_files_left(job, job.spec.sends_files)
+    elif name := job.spec and job.spec.tries_storage:
+        try:
+            job.storage.put(f"{name}/{job.host}", job.storage.get(name) or b"", evictable=True)
+        except StorageError as raised:
+            error = str(raised)
+    else:
+        return
+    job.end(close_reason="probed", error=error)
+    os._exit(0)
 
 
 class JobExtension:

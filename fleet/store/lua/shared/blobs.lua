@@ -38,7 +38,9 @@ end
 -- Each of these begins with a write that even a full Redis accepts.
 local function abandon(entry)
   if redis.call('ZREM', PENDING, entry) == 1 then count(entry, 'pending', -1) end
-  discard(entry)
+  local id, _, place = parse(entry)
+  -- It may never have got there, as with a mistyped url, so it is not said to take any space.
+  discard(place == REDIS and entry or id .. ' 0 ' .. place)
 end
 
 local function drop(name)
