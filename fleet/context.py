@@ -199,12 +199,12 @@ class Context:
     def explaining_redis(self) -> Iterator[None]:
         try:
             yield
-        except RedisError as error:
-            raise self.explain(error) from None
         except StorageError as error:
             if isinstance(error.__cause__, RedisError):
                 raise self.explain(error.__cause__) from None
             raise FleetError(str(error), "Check [storage]. `fleet doctor` tries it.") from None
+        except RedisError as error:
+            raise self.explain(error) from None
 
 
 def this_process() -> str:

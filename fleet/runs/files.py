@@ -94,7 +94,7 @@ class Collector:
             backlogs = self._files.backlogs()
         if not is_cancelled():
             self._tidy_up(is_whole=not backlogs)
-        why = couriers.trouble or self._trouble or ""
+        why = " ".join(filter(None, (self._trouble, couriers.trouble)))
         return self._files.left(self._fleet.inventory.redact(why)) if backlogs else None
 
     def folders(self) -> list[str]:

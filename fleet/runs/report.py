@@ -140,7 +140,7 @@ class RunStatus(Assessment):
         if self.files_in and self.files_left:
             return FleetError(
                 f"{name} is done, but {self.files_left.sentence}",
-                f"`fleet items --run {self.id} --files DIR` gets them, with its output's folder.",
+                f"`fleet items --run {self.id} --files DIR` tries again.",
             )
         return None
 

@@ -15,6 +15,7 @@ from redis import RedisError
 
 from ..redaction import redact
 from ..store import Store
+from ..store.client.connection import is_outage
 from ..store.project.blobs import REDIS, Blob
 from ..store.record import Record
 from .backends import Backend, Bucket, Folder
@@ -36,6 +37,10 @@ class StorageFullError(StorageError):
 
 class StorageDownError(StorageError):
     """Storage can't be reached from here, or has refused."""
+
+
+class _RedisDownError(StorageDownError, RedisError):
+    """Whoever waits out an outage of Redis needs no second way to know of one."""
 
 
 @dataclass(frozen=True)
@@ -200,7 +205,8 @@ class Storage:
         except RedisError as error:
             if "maxmemory" in str(error):
                 raise StorageFullError("Redis is full.") from error
-            raise StorageDownError(f"Storage needs Redis: {error}") from error
+            kind = _RedisDownError if is_outage(error) else StorageDownError
+            raise kind(f"Storage needs Redis: {error}") from error
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise StorageFullError(f"Storage in {place} is full.") from error

@@ -127,8 +127,11 @@ class Files:
         """Of the folders that have any."""
         found = []
         for folder in self.folders().values():
-            counts = self._client.pipeline().zcount(self._of(folder), 0, _SENT - 1)
-            found.append(Backlog(folder, *counts.zcount(self._of(folder), _SENT, _SENT).execute()))
+            # In this order, a file that is being sent is never missed.
+            unsent = self._client.zcount(self._of(folder), 0, _SENT - 1)
+            found.append(
+                Backlog(folder, unsent, self._client.zcount(self._of(folder), _SENT, _SENT))
+            )
         return [each for each in found if each.unsent or each.sent]
 
     def left(self, why: str = "") -> FilesLeft | None:

@@ -18,15 +18,12 @@ from tests.support.site import links
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
-pytestmark = pytest.mark.skipif(
-    subprocess.run([HOST_PYTHON, "-c", "import PIL"], capture_output=True).returncode != 0,
-    reason="ImagesPipeline needs Pillow on the hosts",
-)
-
 
 @pytest.fixture
 def album(shared, rig, tmp_path):
     """Under a name of its own, as hosts keep a project's files."""
+    if subprocess.run([HOST_PYTHON, "-c", "import PIL"], capture_output=True).returncode:
+        pytest.skip("ImagesPipeline needs Pillow on the hosts")
     album = Rig(tmp_path / "album", f"album-{rig.name}", *shared, project="plain")
     album.config["storage"] = {"max_size": "200 kB"}
     album.run("deploy")

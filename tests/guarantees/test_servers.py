@@ -21,6 +21,7 @@ from fleet.store.crawl.lease import Call, Lease
 from fleet.store.crawl.results import WorkResult
 from fleet.store.crawl.script import CrawlScript
 from fleet.store.project.spiders import Keys
+from tests.commands.test_files import PAPERS, files_in
 from tests.guarantees.test_politeness import assert_one_allowance
 from tests.support.findings import said
 from tests.support.servers import IS_KVROCKS
@@ -265,6 +266,18 @@ def test_cluster_with_keys_of_any_name_and_no_runtime(rig, site, secured, shards
         wait_for(lambda spider=spider: rig.spider(spider)["items"] == 20)
         assert stored(rig, spider) == site.pages
     assert secured.client(shards[shard_of("as_set")][0]).llen("{as_set}:custom:items") == 20
+
+
+@pytest.mark.parametrize("topology", ["shards", "sentinel"])
+def test_files_pass_through_storage(rig, site, request, tmp_path, topology):
+    request.getfixturevalue(topology)
+    rig.config["storage"] = {"max_size": "100 kB"}
+    paper = os.urandom(400_000)
+    site.routes = {"/0": Reply(json.dumps([f"{site.url}/a.pdf"])), "/a.pdf": Reply(paper)}
+    rig.write("lab/spiders/papers.py", PAPERS)
+    rig.run("deploy")
+    rig.run("run", "papers", "--url", site.seed, "-o", tmp_path / "out/a.jsonl")
+    assert list(files_in(tmp_path / "out").values()) == [paper]
 
 
 def test_cluster_counts_each_item_once(rig, site, secured, shards):

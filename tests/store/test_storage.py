@@ -151,10 +151,11 @@ def test_storage_leaves_redis_its_memory_and_gives_way_to_a_crawl(servers):
             every[0].put("page", bytes(1000), evictable=True)
 
     server.stop(grace=0)
-    with pytest.raises(StorageDownError):
+    with pytest.raises(StorageDownError) as raised:
         Storage(
             Store(connect(f"redis://127.0.0.1:{server.port}", 5), "shop"), StorageConfig()
         ).list()
+    assert isinstance(raised.value, redis.RedisError), "the controller waits those out"
 
 
 def test_s3_keeps_to_its_prefix_and_says_in_a_line_why_it_refuses(redis_client, s3, monkeypatch):

@@ -8,9 +8,11 @@ from typing import Any
 from scrapy import Request
 from scrapy.http import Response
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
+from scrapy.utils.request import request_from_dict
 from twisted.python.failure import Failure
 
 from .components import extends, path_of
+from .downloader import reset_attempts
 from .hooks import wrap
 from .scraper import item_source
 
@@ -67,8 +69,12 @@ def _watch_media(
     end = wrap(pipeline, "_cache_result_and_execute_waiters", on_end)
 
 
-async def fetch_again(crawler: Any, pipeline_path: str, request: Request, item: Any) -> None:
-    """Have a pipeline get one of an item's files, without calling its `item_completed`."""
+async def fetch_again(crawler: Any, pipeline_path: str, fields: Any, item: Any) -> None:
+    """Have a pipeline get one of an item's files, without calling its `item_completed`.
+
+    `fields` are those of the file's request.
+    """
+    reset_attempts(request := request_from_dict(fields))
     by_path = {path_of(type(each)): each for each in _pipelines(crawler)}
     pipeline = by_path[pipeline_path]
     pipeline.spiderinfo.downloaded.pop(crawler.request_fingerprinter.fingerprint(request), None)

@@ -9,12 +9,10 @@ from typing import Any
 from scrapy.exceptions import IgnoreRequest
 from scrapy.http import Response
 from scrapy.utils.defer import deferred_from_coro
-from scrapy.utils.request import request_from_dict
 
 from ...store.crawl.failures import FILE_PREFIX
 from ...store.crawl.results import WorkResult
 from ..compat.components import path_of
-from ..compat.downloader import reset_attempts
 from ..compat.media import MediaDownload, fetch_again
 from ..compat.scraper import failure_behind
 from ..extensions.files import SavedFiles
@@ -71,8 +69,7 @@ class FailedFiles:
     async def _retry(self, claim: Claim, pipeline: str, fields: dict[str, Any], item: Any) -> None:
         """If the download fails again, it is listed again, as it was the first time."""
         try:
-            reset_attempts(request := request_from_dict(fields))
-            await fetch_again(self._crawler, pipeline, request, item)
+            await fetch_again(self._crawler, pipeline, fields, item)
         except Exception as error:
             claim.fail(f"{FILE_PREFIX}cannot be loaded", f"{type(error).__name__}: {error}")
         if self._saved:
