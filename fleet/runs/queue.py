@@ -152,7 +152,7 @@ def _replayed(fleet: Context, options: RunOptions) -> list[Run]:
     runs = sources_for(fleet, spiders, replay)
     if len(runs) == 1:
         began = f"{datetime.fromtimestamp(runs[0].as_of):%b %d %H:%M}"
-        fleet.listener.tell(f"Replaying run {runs[0].id} of {runs[0].spider}, of {began}.")
+        fleet.listener.tell(f"Replaying run {runs[0].id} of {runs[0].spider}, from {began}.")
     return runs
 
 

@@ -102,7 +102,18 @@ def test_two_accounts_with_cursors_timestamps_and_a_cookie_in_a_form(kept, site,
     assert len(items(kept, first)) == 2 * 7
     again = replayed(kept, site, first, "--workers", workers)
     assert (again["failed"], again["warnings"]) == (0, [])
-    if workers == 1:
+    if workers > 1:  # A request that is made again after a crash gets the same page of its cursor.
+        crash = f"""
+        if response.text == "ann 3" and not os.path.exists({str(kept.folder / "crashed")!r}):
+            open({str(kept.folder / "crashed")!r}, "w").close()
+            os._exit(1)"""
+        rewrite(kept, "def orders(self, response):", f"def orders(self, response):{crash}")
+        rewrite(kept, "import time", "import os\nimport time")
+        kept.config["spiders"]["accounts"] = {"share": True}
+        kept.run("deploy")
+        replayed(kept, site, first, "--workers", 2)
+        assert (kept.folder / "crashed").exists()
+    else:
         rewrite(kept, '"/export"', '"/other"')
         kept.run("deploy")
         lacking = run(kept, "accounts", "--replay", "last", "--fetch-missing")

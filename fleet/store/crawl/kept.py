@@ -13,6 +13,7 @@ from typing import Any, Literal, get_args
 
 from redis import Redis
 
+from ..client import scripts
 from ..names import CrawlNames
 
 # The setting by which `keep_pages` reaches the workers: for how many runs, where 0 is none.
@@ -84,10 +85,9 @@ class Turns:
 
     def take(self, page_id: str, turn: str, taker: str) -> bool:
         """Safe to repeat, if no other request has this `taker`."""
-        self._client.hsetnx(self._key, page_id, taker)
-        if is_mine := bool(self._client.hget(self._key, page_id) == taker.encode()):
-            self._client.hset(self._key, turn, page_id)
-        return is_mine
+        return bool(
+            scripts.run(self._client, "queue/take_turn", [self._key], [page_id, turn, taker])
+        )
 
     def taken_in(self, turn: str) -> str | None:
         """A request is made again after a crash, or by `retry`, and must get the same page."""
