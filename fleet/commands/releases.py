@@ -106,14 +106,18 @@ def deploy(fleet: Context, code: Egg, *, take_over: bool, upgrade: bool) -> Depl
         snapshot = take_snapshot(fleet)
         refuse_exposed_servers(snapshot)
         versions = packages.choose(snapshot, code, fleet.hosts, upgrade=upgrade)
-        egg, result = _offer(snapshot, code, versions)
-        errors = [row.error for row in result.hosts if row.error]
-        if not (versions and versions.is_projects) and (
-            more := packages.for_missing_module(snapshot, code, fleet.hosts, errors)
-        ):
-            egg, result = _offer(snapshot, code, versions := more)
+        offered = []
+        while True:
+            offered.append(versions)
+            egg, result = _offer(snapshot, code, versions)
+            errors = [row.error for row in result.hosts if row.error]
+            if not (
+                more := packages.after_rejection(snapshot, code, fleet.hosts, versions, errors)
+            ):
+                break
+            versions = more
 
-        with packages.removing_unused(snapshot, versions):
+        with packages.removing_unused(snapshot, offered):
             accepted = [row for row in result.hosts if row.ok]
             if result.current != result.release or not accepted:
                 return result

@@ -114,17 +114,16 @@ def upload(snapshot: Snapshot, host: Host, run: Run, code: Egg) -> list[str]:
 
     def put_with(lock: Lock | None) -> list[str]:
         fleet.listener.progress(f"Uploading the working folder to {host.name}")
-        with packages.sole_uploader(fleet, host):
-            return put(fleet, api, run.release or "", packages.named_in(code, lock).data, lock)
-
-    lock = packages.choose(snapshot, code, [host])
-    try:
-        return put_with(lock)
-    except RejectedError as error:
-        if lock or not (lock := packages.for_missing_module(snapshot, code, [host], [error])):
-            raise
+        try:
+            with packages.sole_uploader(fleet, host):
+                return put(fleet, api, run.release or "", packages.named_in(code, lock).data, lock)
+        except RejectedError as error:
+            if not (more := packages.after_rejection(snapshot, code, [host], lock, [error])):
+                raise
         _remove_upload(api, run.release)
-        return put_with(lock)
+        return put_with(more)
+
+    return put_with(packages.choose(snapshot, code, [host]))
 
 
 def crawl_to_the_end(

@@ -34,6 +34,8 @@ _SMALLEST_PART_BYTES = 500_000
 _PARTS_UNDER_WAY = Semaphore(8)
 # Each host's thread may ask for a set, and only the first makes it.
 _FETCHING = Semaphore()
+_REDIS = "redis"
+_NO_REDIS = re.compile(r"the egg's redis \S+ does not run on its Python")
 _MISSING_MODULE = re.compile(r"No module named '([\w.]+)'")
 
 
@@ -70,42 +72,57 @@ def choose(
     snapshot: Snapshot, code: Egg, hosts: Iterable[Host], *, upgrade: bool = False
 ) -> Lock | None:
     """Without the inventory's key, a release brings the project's requirements if the current one
-    does. Unless the key is false, it brings the client for storage in S3."""
+    does. Unless the key is false, it brings what fleet's own code needs on the hosts."""
     fleet, current = snapshot.fleet, snapshot.release
     previous = stored_lock(fleet, current.name) if current and current.packages else None
-    is_wanted = code.include_dependencies
+    is_wanted, extra = code.include_dependencies, _extra(fleet, previous)
     if is_wanted is None:
         is_wanted = previous is not None and previous.is_projects
-    if not (is_wanted or (_extra(fleet) and code.include_dependencies is None)):
+    if not (is_wanted or (extra and code.include_dependencies is None)):
         if upgrade:
             raise UsageError(
                 "--upgrade has no effect: the release brings no packages.",
                 "Set include_dependencies = true under [project].",
             )
         return None
-    lock, _ = _resolve(snapshot, hosts, previous, upgrade=upgrade, only_extra=not is_wanted)
+    lock, _ = _resolve(snapshot, hosts, previous, extra, upgrade=upgrade, only_extra=not is_wanted)
     if previous and (changed := changes(previous, lock)):
         fleet.listener.tell(f"The packages change: {describe_changes(changed)}.")
+    elif lock and not previous:
+        fleet.listener.tell(
+            f"The release brings {len(lock.versions):,} package(s), for {lock.file}."
+        )
     return lock
 
 
-def for_missing_module(
-    snapshot: Snapshot, code: Egg, hosts: Iterable[Host], errors: Iterable[HostError]
+def after_rejection(
+    snapshot: Snapshot,
+    code: Egg,
+    hosts: Iterable[Host],
+    offered: Lock | None,
+    errors: Iterable[HostError],
 ) -> Lock | None:
-    """The requirements, if they have a module for whose lack a host has rejected the code."""
-    fleet = snapshot.fleet
-    modules = {module for error in errors for module in _MISSING_MODULE.findall(error.cause)}
-    if not modules or code.include_dependencies is not None:
+    """More than was `offered`, if that has what a host has rejected the code for lack of."""
+    fleet, causes = snapshot.fleet, " ".join(error.cause for error in errors)
+    extra, has_projects = _extra(fleet, offered), offered is not None and offered.is_projects
+    lacks_redis = _REDIS not in extra and _NO_REDIS.search(causes)
+    modules = set() if has_projects else set(_MISSING_MODULE.findall(causes))
+    if code.include_dependencies is False or not (lacks_redis or modules):
         return None
     try:
-        lock, archives = _resolve(snapshot, hosts, None)
+        if lacks_redis:
+            modules, what, extra = {_REDIS}, "a redis-py for its Python", [*extra, _REDIS]
+            lock, archives = _resolve(snapshot, hosts, offered, extra, only_extra=not has_projects)
+        else:
+            what = "the project's requirements"
+            lock, archives = _resolve(snapshot, hosts, offered, extra)
     except FleetError as error:
-        fleet.listener.warn(f"The project's requirements can't be brought. {error}")
+        fleet.listener.warn(f"What a host lacks can't be brought. {error}")
         return None
     for module in sorted(modules):
         if any(provides(archive, module) for archive in archives):
             fleet.listener.tell(
-                f"A host lacks {module}, so the release brings the project's requirements. "
+                f"A host lacks {module}, so the release brings {what}. "
                 "To forbid that, set include_dependencies = false under [project]."
             )
             return lock
@@ -116,6 +133,7 @@ def _resolve(
     snapshot: Snapshot,
     hosts: Iterable[Host],
     previous: Lock | None,
+    extra: list[str],
     *,
     upgrade: bool = False,
     only_extra: bool = False,
@@ -130,15 +148,17 @@ def _resolve(
         fleet.listener.progress("Getting the project's packages")
         yield from kinds
 
-    requirements, extra = None if only_extra else find_requirements(folder), _extra(fleet)
+    requirements = None if only_extra else find_requirements(folder)
     if not (requirements or extra):
         return None, []
     lock = resolve(requirements, ask(), previous, extra=extra, upgrade=upgrade)
     return (lock, [_fetch(fleet, lock, kind) for kind in kinds]) if lock.versions else (None, [])
 
 
-def _extra(fleet: Context) -> list[str]:
-    return [S3_CLIENT] if fleet.inventory.storage.is_s3 else []
+def _extra(fleet: Context, previous: Lock | None) -> list[str]:
+    """What fleet's own code needs. Once a host has lacked redis-py, later releases bring it too."""
+    has_redis = previous is not None and _REDIS in previous.extra
+    return [S3_CLIENT] * fleet.inventory.storage.is_s3 + [_REDIS] * has_redis
 
 
 def _platforms_of(snapshot: Snapshot, hosts: Iterable[Host]) -> list[Platform]:
@@ -233,7 +253,7 @@ def _sender(fleet: Context, api: Scrapyd) -> str:
 
 
 @contextmanager
-def removing_unused(snapshot: Snapshot, offered: Lock | None) -> Iterator[None]:
+def removing_unused(snapshot: Snapshot, offered: Iterable[Lock | None]) -> Iterator[None]:
     """After the block, remove the sets of the releases that it has pruned or not published."""
     fleet = snapshot.fleet
 
@@ -244,7 +264,7 @@ def removing_unused(snapshot: Snapshot, offered: Lock | None) -> Iterator[None]:
         if held_by(api) & dropped:  # The host knows if another project uses one.
             run_errand(api, "sweep")
 
-    before = in_use() | ({offered.digest} if offered else set())
+    before = in_use() | {lock.digest for lock in offered if lock}
     yield
     if dropped := before and before - in_use():
         fan_out(fleet, snapshot.answering.values(), sweep, "Removing unused packages")

@@ -12,6 +12,7 @@ import psutil
 import pytest
 import requests
 
+from tests.support.egg_projects import write
 from tests.support.released import Released
 from tests.support.rig import Rig
 from tests.support.servers import free_port
@@ -256,6 +257,28 @@ def test_hosts_that_join_or_change_get_the_same_versions(needy, servers, index, 
     needy.add_host(servers.host("b", port=port, warm=True))
     needy.run("supervise", "--once", exit=None)
     assert needy.answer("b") == "2"
+
+
+@pytest.mark.slow
+def test_a_python_that_is_too_old_for_the_eggs_redis_gets_its_own(
+    needy, servers, index, oldest_python, tmp_path
+):
+    (own,) = oldest_python.parents[1].glob("lib/*/site-packages")
+    files = {str(file.relative_to(own)): file.read_bytes() for file in own.glob("redis/**/*.py")}
+    index.add("redis", "8", files=files)
+    write(tmp_path / "hidden", {"redis.py": "raise ModuleNotFoundError(name='redis')"})
+    env = {"PYTHONPATH": str(tmp_path / "hidden")}
+    needy.add_host(servers.host("b", python=oldest_python, env=env))
+    needy.keep_hosts("b")
+    needy.config["project"]["include_dependencies"] = False
+    assert "pip install --upgrade redis" in needy.deploy("acme==1", exit=1).stdout
+
+    del needy.config["project"]["include_dependencies"]
+    said = needy.deploy().stderr
+    assert "A host lacks redis" in said
+    assert "A host lacks acme" in said
+    assert (needy.answer("b"), len(needy.held("b"))) == ("1", 1)
+    assert needy.json("deploy")["hosts"][0]["outcome"] == "unchanged"
 
 
 @pytest.mark.slow
