@@ -121,12 +121,12 @@ def read_expect(spider: Table, key: str) -> Expect:
     return Expect(**table.values_for(Expect))
 
 
-def _unique(spider: Table, key: str) -> tuple[str, ...]:
+def _fields(spider: Table, key: str) -> tuple[str, ...]:
     paths = spider.texts(key) or ()
     if not all(map(_is_path, paths)):
         raise spider.error(key, "has something that is not a field's name", _FIELD_FORM)
     if any("," in path for path in paths):
-        raise spider.error(key, "has a comma in a name", 'Give a list: unique = ["shop", "sku"].')
+        raise spider.error(key, "has a comma in a name", f'Give a list: {key} = ["shop", "sku"].')
     return tuple(sorted(set(paths)))
 
 
@@ -191,7 +191,8 @@ class Spider:
     keep_runs: Annotated[int | None, count(1, 100_000)] = None
     env: Env = field(default_factory=dict, repr=False)
     expect: Annotated[Expect, read_expect] = field(default_factory=Expect)
-    unique: Annotated[tuple[str, ...], _unique] = ()
+    unique: Annotated[tuple[str, ...], _fields] = ()
+    ignore_changes: Annotated[tuple[str, ...], _fields] = ()
 
 
 def read_spider(name: str, table: Table) -> Spider:
