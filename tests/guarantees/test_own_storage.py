@@ -182,6 +182,6 @@ def test_a_cache_outlives_its_release_and_what_is_unshared_or_off_is_named(rig, 
     assert all(text in said(found, "component-off") for text in ("ItemMonitor", "needs a webhook"))
     findings = found["findings"]
     unshared = [(f["check"], f["cause"]) for f in findings if f["check"].startswith("per-")]
-    assert [check for check, _ in unshared] == ["per-host"] * 2 + ["per-worker"]
-    names = ("FILES_STORE", "HTTPCACHE_ENABLED", "ItemMonitor")
+    assert [check for check, _ in unshared] == ["per-host", "per-worker", "per-host"]
+    names = ("HTTPCACHE_ENABLED", "ItemMonitor", "FILES_STORE")
     assert all(name in cause for name, (_, cause) in zip(names, unshared, strict=True))

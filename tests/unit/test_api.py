@@ -18,7 +18,7 @@ from fleet.scrapyd import HostError, NoAnswerError, RejectedError
 
 NOT_ON_A_FLEET = {"init", "completion", "local", "demo"}
 PROGRAMS = {"supervise", "dashboard"}
-ONLY_FOR_DISPLAY = {"inventory", "as_json", "by_worker", "watch", "interval", "strict"}
+ONLY_FOR_DISPLAY = {"inventory", "as_json", "by_worker", "show_all", "watch", "interval", "strict"}
 
 
 @pytest.fixture

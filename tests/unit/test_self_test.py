@@ -63,6 +63,13 @@ ADVISORY = {
     "engine.py 'start_urls'",
     "engine.py name",
 }
+# These are public names, of Scrapy or of a browser's library.
+PUBLIC = {
+    "browser.py 'get'",
+    "browser.py 'result'",
+    "browser.py attribute",
+    "engine.py method.__name__",
+}
 
 
 def run_trial(reactor, folder):
@@ -94,7 +101,7 @@ def test_it_passes_offline_and_installs_every_hook(tmp_path):
         for file, node in hooks
         if f"wraps {file}:{node.lineno}" not in log.splitlines()
     }
-    assert untried == ONLY_ON_OLD_SCRAPY | ADVISORY
+    assert untried == ONLY_ON_OLD_SCRAPY | ADVISORY | PUBLIC
 
 
 def test_every_change_goes_through_wrap():

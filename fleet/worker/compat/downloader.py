@@ -158,11 +158,11 @@ def wrap_fetch(crawler: Any, begin: Callable[[Request], T], end: Callable[[T, An
         end(begun, result)
         return result
 
-    def wrapped(request: Request, *spider: Any) -> Any:
+    def fetch(request: Request, proceed: Callable[[], Any]) -> Any:
         begun = begin(request)
-        return fetch(request, *spider).addBoth(ended, begun)
+        return proceed().addBoth(ended, begun)
 
-    fetch = wrap(crawler.engine.downloader, "fetch", wrapped)
+    replace_fetch(crawler, fetch)
 
 
 def replace_fetch(crawler: Any, fetch: Callable[[Request, Callable[[], Any]], Any]) -> None:

@@ -135,7 +135,7 @@ class RequestsTest(HookTest):
         *("building the spider", "the end of a download", "redirects", "links", "items"),
         *("download errors", "HTTP errors", "too many redirects", "larger than DOWNLOAD_MAXSIZE"),
         *("downloads in progress", "download slots", "closing", "the stop signal"),
-        *("the Redis client", "serializing requests", "fetching"),
+        *("the Redis client", "serializing requests", "fetching", "yielded items"),
     )
     options: ClassVar = {
         "ITEM_PIPELINES": {Pause: 1},
@@ -157,6 +157,7 @@ class RequestsTest(HookTest):
         scraper.watch_errbacks(crawler, self.request_failed)
         scraper.route_output(crawler, self.schedule)
         items.watch_passed_items(crawler, lambda _: self.sources.append(scraper.item_source.get()))
+        items.watch_yielded_items(crawler, lambda _: check("yielded items"))
         crawler.signals.connect(self.reached_slot, signals.request_reached_downloader)
         crawler.signals.connect(self.idle, signals.spider_idle)
 
