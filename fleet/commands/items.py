@@ -85,7 +85,8 @@ def _export_with_files(fleet: Context, request: Export, run: Run | None, to: Pat
     fleet.require_own_project()
     source = run or _run_in_place_of(chosen_crawl(fleet, request.spider, None), request)
     crawl = Crawl.of_run(fleet, source) if source else Crawl(fleet, request.spider).reloaded()
-    if source and source.is_going and (own := destination_of(source)) and own.folder:
+    own = destination_of(source, fleet.inventory) if source and source.is_going else None
+    if source and own and own.folder:
         raise UsageError(
             f"Run {source.id} is writing its files to {own.folder}, which would lack these.",
             f"`fleet wait --run {source.id}` gets them.",
@@ -234,7 +235,7 @@ def _exporter_of_run(fleet: Context, run: Run, request: Export) -> Exporter:
 
 def _in_hidden_file(run: Run, in_redis: int) -> int:
     """How many items of a run that has ended had left Redis for a file that is still unwritten."""
-    to = destination_of(run) if run.owes_output and not run.is_going else None
+    to = destination_of(run, None) if run.owes_output and not run.is_going else None
     return max(0, (run.items or 0) - in_redis) if to and to.is_staged else 0
 
 

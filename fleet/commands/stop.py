@@ -297,8 +297,11 @@ def reset_run(fleet: Context, spider: str | None, typed: str) -> Reset:
     question = question_for(result) + _about_files(view.crawl)
     fleet.confirm(f"{question}\nRun {run.id} is forgotten.{unwritten}")
     forget_run(fleet, run)
-    if to := destination_of(run):
-        to.release()
+    try:
+        if to := destination_of(run, fleet.inventory):
+            to.release()
+    except FleetError as error:  # A bucket that is gone must not keep the run for ever.
+        fleet.listener.warn(f"What the run had staged for its output may be left. {error.cause}")
     return result
 
 

@@ -46,7 +46,7 @@ class Address:
         if kind not in _PACKAGES:
             raise UsageError(
                 "-o is not the URL of a database that fleet knows.",
-                f"Start it with one of: {', '.join(f'{known}://' for known in _PACKAGES)}.",
+                f"Start it with one of: {', '.join(f'{k}://' for k in (*_PACKAGES, 's3'))}.",
             )
         place, passwords = rest, []
         if kind != "sqlite" and (match := _CREDENTIALS.fullmatch(rest)):

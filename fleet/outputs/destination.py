@@ -3,7 +3,7 @@
 # ruff: noqa: B027  # A destination overrides only the steps that mean something for it.
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,7 +12,7 @@ from fleet.errors import FleetError
 from fleet.inventory.spiders import Expect
 from fleet.inventory.variables import Variables
 from fleet.outputs.batch import Batch, SeenKeys
-from fleet.store.project.runs import Output, Run, Runs
+from fleet.store.project.runs import Output, OutputStep, Run, Runs
 from fleet.store.project.spiders import FeedOptions, RowFormat, SpiderInfo
 
 CHECKPOINT_FORMAT = 1
@@ -102,6 +102,18 @@ class Sink(ABC):
         """
 
 
+class RemoteFolder(ABC):
+    """A place for downloaded files that is not on a disk. As text, it is its URL."""
+
+    @abstractmethod
+    def takes(self, name: str) -> bool:
+        """Whether a file there can have this relative path."""
+
+    @abstractmethod
+    def upload(self, files: Mapping[str, Path]) -> None:
+        """They are given by their relative paths."""
+
+
 class Destination(ABC):
     """A place that -o names. To make one touches nothing, and imports no driver.
 
@@ -119,6 +131,9 @@ class Destination(ABC):
     # Whether several runs may write there. Each then keeps its sink open only for a short `turn`.
     is_shared = False
     turn: AbstractContextManager[object] = nullcontext()
+    # How long a slow run's items wait in Redis to make a larger batch.
+    gather_seconds = 0
+    sealed_step: OutputStep = "drained"
 
     def __init__(self, output: Output, run_id: str = "", named: str | None = None) -> None:
         self.output = output
@@ -135,7 +150,7 @@ class Destination(ABC):
         return None
 
     @property
-    def folder(self) -> Path | None:
+    def folder(self) -> Path | RemoteFolder | None:
         """Where a run's downloaded files go."""
         return None
 

@@ -344,7 +344,7 @@ def how_to_get_refused(spider: str) -> str:
 
 def _destination(fleet: Context, export: Export) -> Destination:
     if isinstance(output := export.output, str):
-        return destination_for(output, fleet.inventory.file)
+        return destination_for(output, fleet.inventory)
     return output if isinstance(output, Destination) else Stream(output)
 
 

@@ -70,14 +70,13 @@ class File(disk.OnDisk):
                 return
             if runs.has_written(output.to, {self._stamp(path), _digest(path)}, run.spider):
                 return
-        cause = f"{path} has content that no run wrote, which this one would destroy."
-        if run.attempts:
-            raise FleetError(f"{cause} Move it away, and the run's items take its place.")
-        raise UsageError(
-            cause,
-            "Pass --overwrite to replace it, or --append to add to it. A schedule has keys of "
-            "the same names.",
-        )
+        raise refusal_to_destroy(str(path), run)
+
+    def batches(self, feed: FeedOptions) -> Iterator[Batch]:
+        """The rows of a file that fleet wrote."""
+        records = self._appender(self.path, feed).records()
+        while batch := list(islice(records, _RECORDS_AT_ONCE)):
+            yield Batch("", batch)
 
     def discard(self) -> None:
         with disk.explaining(self.path):
@@ -334,6 +333,17 @@ class FileSink(Sink):
                 raise FleetError(
                     f"Cannot add to {self._path}: {error}.", "Repair it, or choose another file."
                 ) from None
+
+
+def refusal_to_destroy(name: str, run: Run) -> FleetError:
+    cause = f"{name} has content that no run wrote, which this one would destroy."
+    if run.attempts:
+        return FleetError(f"{cause} Move it away, and the run's items take its place.")
+    return UsageError(
+        cause,
+        "Pass --overwrite to replace it, or --append to add to it. A schedule has keys of "
+        "the same names.",
+    )
 
 
 def _digest(path: Path) -> str:

@@ -2,13 +2,15 @@
 
 import hashlib
 import os
+import posixpath
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from errno import EDQUOT, ENOSPC
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 
 from fleet.context import Context, this_process
 from fleet.crawls.crawl import Crawl
@@ -16,6 +18,7 @@ from fleet.crawls.view import view_of
 from fleet.errors import FleetError, LockedError
 from fleet.jobs.launch import schedule
 from fleet.jobs.snapshot import take_snapshot
+from fleet.outputs.destination import RemoteFolder
 from fleet.releases.uploads import ensure_uploaded
 from fleet.storage import StorageError
 from fleet.store.files import Backlog, FilesLeft, Folder, Piece, parcels_of
@@ -25,6 +28,7 @@ from fleet.store.lock import EXPIRY_SECONDS, Lock
 PATIENCE_SECONDS = 60
 _TURN_SECONDS = 2
 _POLL_SECONDS = 0.1
+_Paths = dict[Folder, list[str]]
 
 
 class Collector:
@@ -117,7 +121,7 @@ class Collector:
         return not is_over and bool(self._files.hosts_with_senders(self._fleet.store.now()))
 
     def _unpack(self, parcel: bytes, sender: str, folders: dict[str, Folder]) -> None:
-        whole = defaultdict(list)
+        whole: _Paths = defaultdict(list)
         for piece in Piece.all_in(parcel):
             try:
                 if (folder := folders.get(piece.folder)) and self._write(piece, folder, sender):
@@ -127,9 +131,13 @@ class Collector:
                     raise
                 why = getattr(error, "strerror", None) or error
                 self._trouble = f"Cannot write {piece.path!r} in {self._to}: {why}."
-        for folder, paths in whole.items():
+        for folder, paths in self._delivered(whole).items():
             self._files.remove(folder, paths)
             self.arrived += len(paths)
+
+    def _delivered(self, whole: _Paths) -> _Paths:
+        """Those of the files on the disk that are where they were to go."""
+        return whole
 
     def _write(self, piece: Piece, folder: Folder, sender: str) -> bool:
         """Returns whether the file is now whole, and in its place."""
@@ -162,6 +170,40 @@ class Collector:
             for draft in Path(folder).glob(f"{self._drafts}*"):
                 with suppress(OSError):
                     draft.unlink()
+
+
+class _Uploader(Collector):
+    """Each file is put together in a temporary folder, and leaves that as soon as it is whole."""
+
+    def __init__(self, crawl: Crawl, to: RemoteFolder) -> None:
+        self._remote, self._spool = to, TemporaryDirectory(prefix="fleet-")
+        super().__init__(crawl, Path(self._spool.name))
+
+    def folders(self) -> list[str]:
+        names = {PurePosixPath(each.name).parts for each in self._files.folders().values()}
+        return sorted("/".join((str(self._remote), *parts)) for parts in names)
+
+    def close(self) -> None:
+        super().close()
+        self._spool.cleanup()
+
+    def _delivered(self, whole: _Paths) -> _Paths:
+        files, taken = {}, defaultdict(list)
+        for folder, paths in whole.items():
+            for path in paths:
+                if self._remote.takes(name := posixpath.normpath(f"./{folder.name}/{path}")):
+                    files[name] = self._to / name
+                    taken[folder].append(path)
+                else:
+                    self._trouble = f"{self._remote} can't have a file named {name!r}."
+        self._remote.upload(files)
+        for file in files.values():
+            file.unlink()
+        return taken
+
+
+def collector_for(crawl: Crawl, to: Path | RemoteFolder) -> Collector:
+    return Collector(crawl, to) if isinstance(to, Path) else _Uploader(crawl, to)
 
 
 class _Couriers:

@@ -18,6 +18,7 @@ from fleet.outputs.address import Address
 from fleet.outputs.destination import Destination, expanded
 from fleet.outputs.exporter import Export, Exporter
 from fleet.outputs.formats import destination_at, destination_of
+from fleet.outputs.s3 import is_s3, s3_url
 from fleet.placeholders import Times, dates_in, filled
 from fleet.redaction import is_secret
 from fleet.runs.record import like
@@ -70,17 +71,21 @@ def _continues_file(fleet: Context, run: Run, output: Output) -> bool:
 
 
 def resolved(template: str, values: Mapping[str, str], folder: Path, inventory: Path) -> str:
-    """A file's whole path, or a database's URL whose variables are left for later."""
+    """A file's whole path or an S3 URL, or a database's URL whose variables are left for later."""
 
-    def path(text: str) -> str:
+    def name(text: str) -> str:
         if parameter := _SCRAPY_PARAMETER.search(text):
             raise UsageError(
                 f"Only Scrapy's own feeds fill in {parameter[0]}.",
                 "Write {spider}, {date}, {time}, {run} or the name of an argument, in braces.",
             )
-        named = filled(str(with_home(text)), values, _as_part_of_a_name)
-        return os.path.realpath(folder / expanded(named, inventory))
+        return expanded(filled(text, values, _as_part_of_a_name), inventory)
 
+    def path(text: str) -> str:
+        return os.path.realpath(folder / name(str(with_home(text))))
+
+    if is_s3(expanded(template, inventory) if template.startswith("$") else template):
+        return s3_url(name(template))
     if sqlite := _SQLITE_URL.fullmatch(template):
         return f"sqlite:///{path(sqlite[1])}"
     if "://" in template:
@@ -102,7 +107,8 @@ def _as_part_of_a_name(name: str, value: str) -> str:
 
 def has_password(to: str) -> bool:
     """Whether the URL spells one out, rather than naming the variable that holds it."""
-    passwords = Address.parse(to).passwords if "://" in to and not to.startswith("$") else ()
+    is_database = "://" in to and not (to.startswith("$") or is_s3(to))
+    passwords = Address.parse(to).passwords if is_database else ()
     return not all(_VARIABLE.fullmatch(password) for password in passwords)
 
 
@@ -118,7 +124,7 @@ def check_outputs(fleet: Context, planned: Sequence[Run], *, attended: bool) -> 
     refuse_clashes(planned, ())
     quiet, tried = replace(fleet, listener=Listener()), set()
     for run in planned:
-        if not (to := destination_of(run)):
+        if not (to := destination_of(run, fleet.inventory)):
             continue
         output = to.output
         if not attended and has_password(output.to):
@@ -157,7 +163,7 @@ def refuse_clashes(new: Iterable[Run], going: Iterable[Run]) -> None:
 
 def own_file(run: Run) -> str | None:
     """Its output, if no other run may write there at the same time."""
-    to = destination_of(run)
+    to = destination_of(run, None)
     return to.output.to if to and not to.is_shared else None
 
 
@@ -168,28 +174,28 @@ def export_of(run: Run, to: Destination) -> Export:
 
 def is_within_reach(run: Run, *, with_password: bool) -> bool:
     """Whether this process could finish its output. Anyone can close one that is delivered."""
-    if not (to := destination_of(run)):
+    if not (to := destination_of(run, None)):
         return True
     output = to.output
-    is_delivered = output.step == "drained" and not (to.is_staged and output.written)
+    is_delivered = output.step == to.sealed_step and not (to.is_staged and output.written)
     return is_delivered or (to.is_here and (with_password or not output.needs_password))
 
 
 def is_withheld(run: Run) -> bool:
-    to = destination_of(run)
+    to = destination_of(run, None)
     return to is not None and to.withholds(run)
 
 
 def attach_output(fleet: Context, run: Run) -> None:
     """Store the output of a run that `start` has recorded without one."""
-    if to := destination_of(run):
+    if to := destination_of(run, fleet.inventory):
         to.reserve()
         fleet.store.runs.update(run.id, lambda latest: replace(latest, output=run.output))
 
 
 def accepted_output(fleet: Context, run: Run) -> Output | None:
     """As it is to be once the run is accepted: ready to publish the rows that it withheld."""
-    if not (to := destination_of(run)) or not to.withholds(run):
+    if not (to := destination_of(run, fleet.inventory)) or not to.withholds(run):
         return run.output
     output = to.output
     if to.is_staged and not output.written:  # It had no items, and FEED_STORE_EMPTY is off.
@@ -208,13 +214,13 @@ def accepted_output(fleet: Context, run: Run) -> Output | None:
             "Accept the run on the machine that wrote that file.",
         )
     if to.is_staged:
-        return replace(to.sealed(replace(run, is_accepted=True), None), step="drained")
+        return replace(to.sealed(replace(run, is_accepted=True), None), step=to.sealed_step)
     return replace(output, step="open")
 
 
 def resumed_output(fleet: Context, run: Run) -> Output | None:
     """As it is to be once the run is queued again: open for more items, or else given up."""
-    if not (to := destination_of(run)):
+    if not (to := destination_of(run, fleet.inventory)):
         return None
     fleet.store.runs.note_stamp(run)
     if not to.output.needs_password and to.reopen():

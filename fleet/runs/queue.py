@@ -26,6 +26,7 @@ from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.names import fingerprint, new_run_id
 from fleet.outputs.address import Address
 from fleet.outputs.formats import destination_of
+from fleet.outputs.s3 import is_s3
 from fleet.placeholders import Times
 from fleet.runs.output import (
     check_outputs,
@@ -217,7 +218,8 @@ def _command(
     """Equal for two commands that would crawl and write the same."""
     if occasion.schedule:
         return schedule_command(occasion.schedule)
-    output = options.output and (options.output.dump(), str(occasion.folder))
+    folder = "" if options.output and is_s3(options.output.to) else str(occasion.folder)
+    output = options.output and (options.output.dump(), folder)
     what = (options.spiders, options.args, options.settings, options.each, options.max_pages)
     replay = [vars(options.replay), [run.id for run in replayed]] if options.replay else []
     return fingerprint([what, hosts, output, [batch.name for batch in seeds.batches], *replay])[:16]
@@ -339,7 +341,7 @@ def _store(
     """Every file and seed is in place before any run can start."""
     with ExitStack() as undo:
         for run in runs:
-            if to := destination_of(run):
+            if to := destination_of(run, fleet.inventory):
                 to.reserve()
                 undo.callback(to.release)
             if info := infos.get(run.spider):

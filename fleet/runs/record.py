@@ -12,10 +12,11 @@ from fleet.context import Context, this_process
 from fleet.crawls.crawl import SEEDS_ATTEMPT, Crawl
 from fleet.crawls.dates import note_success
 from fleet.crawls.view import CrawlView, view_of_run
-from fleet.errors import LockedError
+from fleet.errors import FleetError, LockedError
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.workers import feed_files
 from fleet.names import is_trial, series_name
+from fleet.outputs.formats import destination_of
 from fleet.results import Finding
 from fleet.runs.broken import is_output_overdue, why_broken
 from fleet.runs.pages import (
@@ -366,7 +367,7 @@ def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[Finding]:
         results = ((r, series.last_result(r)) for r in old if why_broken(r, now))
         needed = {end.id for r, end in results if end and (end == r or r in kept or r not in over)}
         for run in over:
-            if run not in kept and run.id not in needed:
+            if run not in kept and run.id not in needed and _release(fleet, run):
                 forget_run(fleet, run)
         if kept:
             unexported[spider] = kept
@@ -384,6 +385,16 @@ def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[Finding]:
             f"Export the oldest with `fleet items --run {oldest.id} -o FILE`, or discard "
             f"them with `fleet reset --run {oldest.id}`.",
         )
+
+
+def _release(fleet: Context, run: Run) -> bool:
+    """Remove what an unwritten output has staged. False if that must wait."""
+    try:
+        if run.owes_output and (to := destination_of(run, fleet.inventory)) and to.is_here:
+            to.release()
+    except FleetError:
+        return False
+    return True
 
 
 def _has_unexported(fleet: Context, run: Run) -> bool:

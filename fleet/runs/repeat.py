@@ -66,7 +66,7 @@ def plan_repeats(
             run = _repeat_of(fleet, old, lent, now + len(planned) * APART_SECONDS)
             refuse_clashes([run], [*going, *planned])
             check_outputs(fleet, [run], attended=attended)
-            if to := destination_of(run):  # Its folder may be another machine's.
+            if to := destination_of(run, fleet.inventory):  # Its folder may be another machine's.
                 to.reserve()
                 to.release()
         except StoreError:

@@ -20,7 +20,7 @@ from fleet.outputs.destination import Destination
 from fleet.outputs.exporter import Export, Exporter
 from fleet.outputs.formats import destination_of
 from fleet.outputs.sources import WentBackError
-from fleet.runs.files import Collector
+from fleet.runs.files import Collector, collector_for
 from fleet.runs.losses import give_up_attempt
 from fleet.runs.output import export_of, is_within_reach
 from fleet.runs.record import wrap_up
@@ -56,7 +56,9 @@ class OutputWriter:
         if self._lock.acquire():
             return
         try:
-            while (run := self._runs.find(self._id)) and (to := destination_of(run, self._url)):
+            while (run := self._runs.find(self._id)) and (
+                to := destination_of(run, self._fleet.inventory, self._url)
+            ):
                 if self._closing.is_set() or not (_is_ready(run, self._url) and self._lock.renew()):
                     return
                 try:
@@ -69,7 +71,7 @@ class OutputWriter:
             self._lock.release()
 
     def _take_next_step(self, run: Run, crawl: Crawl, to: Destination) -> None:
-        if to.output.step == "drained":
+        if to.output.step == to.sealed_step:
             to.publish(run, self._runs, crawl.latest_feed())
             to.release()
             wrap_up(self._fleet, replace(run, output=replace(to.output, step="closed")))
@@ -107,7 +109,8 @@ class OutputWriter:
         def drained(latest: Run) -> Run:
             if latest.is_going or not latest.output:  # It has been reopened meanwhile.
                 return latest
-            output = replace(sealed, step="drained", refused=max(latest.output.refused, set_aside))
+            refused = max(latest.output.refused, set_aside)
+            output = replace(sealed, step=to.sealed_step, refused=refused)
             latest = replace(latest, files_in=files_in, files_left=files_left)
             return replace(latest, items=run.items if run.is_lost else latest.items, output=output)
 
@@ -133,9 +136,9 @@ class OutputWriter:
         if items.count() or to.is_staged or (has_ended and not run.ended_well):
             with to.turn:
                 for _ in exporter.batches():
-                    is_quiet = export.follow and not self._take_files(crawl, to)
-                    is_slow = is_quiet and items.count() < _FULL_BATCH and not is_over()
-                    if self._closing.wait(_GATHER_SECONDS * is_slow):
+                    if export.follow:
+                        self._gather(run, crawl, to, items)
+                    if self._closing.is_set():
                         break
         if more := exporter.result.refused:
             self._runs.update_output(run.id, lambda old: replace(old, refused=old.refused + more))
@@ -143,12 +146,21 @@ class OutputWriter:
             raise WentBackError("The destination has items that the run has not counted.")
         return exporter.result.destination
 
+    def _gather(self, run: Run, crawl: Crawl, to: Destination, items: ItemList) -> None:
+        """Take files until the next batch is worth writing."""
+        deadline = time.monotonic() + to.gather_seconds
+        while True:
+            pause = 0 if self._take_files(crawl, to) else _GATHER_SECONDS
+            is_due = items.count() >= _FULL_BATCH or self._is_over(run)
+            if is_due or self._closing.wait(pause) or time.monotonic() >= deadline:
+                return
+
     def _collector(self, crawl: Crawl, to: Destination) -> Collector | None:
         """For the attempt that the run is at, if its output has a folder."""
         if to.folder and not (self._files and self._files.crawl.id == crawl.id):
             if self._files:
                 self._files.close()
-            self._files = Collector(replace(crawl, fleet=self._quiet), to.folder)
+            self._files = collector_for(replace(crawl, fleet=self._quiet), to.folder)
         return self._files
 
     def _take_files(self, crawl: Crawl, to: Destination) -> bool:
@@ -256,7 +268,7 @@ class WriterPool:
 
     def _close_unused(self, run: Run) -> None:
         """For a run that ended before it began. It needs no lock, as there is nothing to write."""
-        if to := destination_of(run):
+        if to := destination_of(run, self._fleet.inventory):
             to.release()
             closed = replace(to.output, step="closed")
             self._fleet.store.runs.change(run, lambda latest: replace(latest, output=closed))

@@ -1,5 +1,7 @@
 """Where the bytes of a blob are, if not in Redis: in a shared folder, or in an S3 bucket."""
 
+from __future__ import annotations
+
 import os
 import re
 import stat
@@ -9,9 +11,12 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
+
+if TYPE_CHECKING:
+    from obstore.store import S3Store
 
 T = TypeVar("T")
 
@@ -80,49 +85,60 @@ class Bucket:
     def __init__(
         self, url: str, project: str, options: dict[str, Any], keys: tuple[str, str] | None
     ) -> None:
-        try:
-            from obstore.store import S3Store
-        except ImportError:
-            raise OSError(
-                "obstore is not installed, which `fleet deploy` brings to hosts"
-            ) from None
-
-        def credentials() -> Any:
-            """As plain options, they would be mixed with a session token from the variables."""
-            assert keys is not None
-            return {"access_key_id": keys[0], "secret_access_key": keys[1], "expires_at": None}
-
-        parts, connecting = urlsplit(url), timedelta(seconds=_CONNECT_SECONDS)
-        with _as_os_error():
-            self._store = S3Store(
-                parts.netloc,
-                prefix=f"{parts.path}/{project}".lstrip("/"),
-                credential_provider=credentials if keys else None,
-                client_options={
-                    "allow_http": True,  # Only an endpoint that asks for it gets it.
-                    "connect_timeout": connecting,
-                    "timeout": timedelta(seconds=TIMEOUT_SECONDS),
-                },
-                retry_config={"max_retries": 2, "retry_timeout": connecting},
-                **options,
-            )
+        parts = urlsplit(url)
+        options = {**options, "prefix": f"{parts.path}/{project}".lstrip("/")}
+        with as_os_error():
+            self._store = s3_store(parts.netloc, options, S3Keys(*keys) if keys else None)
 
     def write(self, blob_id: str, data: bytes) -> None:
-        with _as_os_error():
+        with as_os_error():
             self._store.put(blob_id, data, use_multipart=False)
 
     def read(self, blob_id: str, start: int, end: int) -> bytes:
-        with suppress(FileNotFoundError), _as_os_error():
+        with suppress(FileNotFoundError), as_os_error():
             return bytes(self._store.get_range(blob_id, start=start, end=end))
         return b""
 
     def remove(self, blob_ids: Sequence[str]) -> None:
-        with _as_os_error():
+        with as_os_error():
             self._store.delete(blob_ids)
 
 
+class S3Keys(NamedTuple):
+    access_key_id: str
+    secret_access_key: str
+    token: str | None = None
+
+
+def s3_store(
+    bucket: str, options: dict[str, Any], keys: S3Keys | None, timeout: float = TIMEOUT_SECONDS
+) -> S3Store:
+    try:
+        from obstore.store import S3Store
+    except ImportError:
+        raise OSError("obstore is not installed, which `fleet deploy` brings to hosts") from None
+
+    def credentials() -> Any:
+        """As plain options, they would be mixed with a session token from the variables."""
+        assert keys is not None
+        return {**keys._asdict(), "expires_at": None}
+
+    connecting = timedelta(seconds=_CONNECT_SECONDS)
+    return S3Store(
+        bucket,
+        credential_provider=credentials if keys else None,
+        client_options={
+            "allow_http": True,  # Only an endpoint that asks for it gets it.
+            "connect_timeout": connecting,
+            "timeout": timedelta(seconds=timeout),
+        },
+        retry_config={"max_retries": 2, "retry_timeout": connecting},
+        **options,
+    )
+
+
 @contextmanager
-def _as_os_error() -> Iterator[None]:
+def as_os_error() -> Iterator[None]:
     """The client's own text runs to many lines, and quotes the whole request."""
     try:
         yield

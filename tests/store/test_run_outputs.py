@@ -67,7 +67,7 @@ class Outputs:
         output, id = Output(str(file), attempt=1, append=append), f"{next(self._ids):08x}"
         fields = {"outcome": "done", "attempts": 2, "items": 3, "output": output} | fields
         run = self.fleet.store.runs.save(Run(id, "shop", self.fleet.store.now(), **fields))
-        (to := destination_of(run)).reserve()
+        (to := destination_of(run, None)).reserve()
         to.hidden.write_text("abandoned" * to.is_staged)
         key = self.fleet.store.names.crawl(run.crawl).items
         self.rig.redis.rpush(key, *map(json.dumps, numbered(3)))
@@ -176,7 +176,7 @@ def test_items_behind_an_earlier_crawls_are_copied_once(shop, kind, sink, monkey
     with running(kind) as database:
         fields = {"outcome": "done", "items": 7, "base": {"items": 3}}
         run = Run("0000000a", "shop", 0, "start", output=Output(database.url), **fields)
-        destination_of(fleet.store.runs.save(run)).reserve()
+        destination_of(fleet.store.runs.save(run), None).reserve()
         assert write(dies_after=6) == [3, 4, 5, 6]
         if kind is Mongodb:  # It can die in the middle of a batch.
             with pymongo.MongoClient(database.url) as client:
@@ -187,7 +187,7 @@ def test_items_behind_an_earlier_crawls_are_copied_once(shop, kind, sink, monkey
 
         resumed = replace(run.output, is_copy=True)
         fleet.store.runs.update(run.id, lambda ended: replace(ended, items=8, output=resumed))
-        destination_of(run).reserve()
+        destination_of(run, None).reserve()
         assert write() == [3, 4, 5, 6, 7, 8, 9, 10]
         assert shop.left == 9
         assert "would be added again" in shop.drain(database.url, exit=2, columns=500).stderr

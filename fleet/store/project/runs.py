@@ -28,13 +28,15 @@ _PRUNED_SECONDS = 600
 _SEEDS_PER_CALL = 2000
 _ENDED_SECONDS = 86_400
 
+OutputStep = Literal["open", "drained", "staged", "closed"]
+
 
 @dataclass(frozen=True)
 class Output(Record):
     """Where a run's items go. `to` is a file's whole path, or a URL that has no password.
 
-    While it is `open`, it takes the items of `attempt`. Once it is `drained` it has them all, and
-    only needs to be published. `written` is then where the items are.
+    While it is `open`, it takes the items of `attempt`. Once it is `drained`, or in S3 `staged`,
+    it has them all, and only needs to be published. `written` is then where the items are.
     """
 
     to: str
@@ -42,7 +44,7 @@ class Output(Record):
     key: str | None = None
     table: str | None = None
     needs_password: bool = False
-    step: Literal["open", "drained", "closed"] = "open"
+    step: OutputStep = "open"
     attempt: int = 0
     written: str | None = None
     stamp: str | None = None  # The written file's size and time, to tell if it was replaced.
