@@ -19,7 +19,7 @@ def store_of(api: Scrapyd) -> Scrapyd:
 
 def run_errand(
     api: Scrapyd,
-    task: Literal["describe", "list_packages", "receive", "sweep"],
+    task: Literal["describe", "list_packages", "lacking", "receive", "sweep"],
     *,
     payload: bytes = b"",
     version: str = "",

@@ -6,7 +6,7 @@ Redis has only the versions. Whoever finds that a host lacks the set fetches it 
 import hashlib
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from threading import Semaphore
 from typing import Any
 
 from fleet.context import Context, this_process
-from fleet.egg import Egg, with_packages
+from fleet.egg import Egg, outside_modules, with_packages
 from fleet.errors import FleetError, UsageError
 from fleet.fanout import fan_out
 from fleet.inventory import Host
@@ -69,15 +69,19 @@ def describe_changes(changed: Changes) -> str:
 
 
 def choose(
-    snapshot: Snapshot, code: Egg, hosts: Iterable[Host], *, upgrade: bool = False
+    snapshot: Snapshot, code: Egg, hosts: Collection[Host], *, upgrade: bool = False
 ) -> Lock | None:
     """Without the inventory's key, a release brings the project's requirements if the current one
-    does. Unless the key is false, it brings what fleet's own code needs on the hosts."""
+    does, or if a host lacks one of their modules. Unless the key is false, it brings what fleet's
+    own code needs on the hosts."""
     fleet, current = snapshot.fleet, snapshot.release
     previous = stored_lock(fleet, current.name) if current and current.packages else None
     is_wanted, extra = code.include_dependencies, _extra(fleet, previous)
     if is_wanted is None:
         is_wanted = previous is not None and previous.is_projects
+        modules = set() if is_wanted else _lacked_by_jobs(snapshot, code, hosts)
+        if modules and (lock := _providing(snapshot, hosts, previous, extra, modules)):
+            return lock
     if not (is_wanted or (extra and code.include_dependencies is None)):
         if upgrade:
             raise UsageError(
@@ -98,30 +102,64 @@ def choose(
 def after_rejection(
     snapshot: Snapshot,
     code: Egg,
-    hosts: Iterable[Host],
+    hosts: Collection[Host],
     offered: Lock | None,
     errors: Iterable[HostError],
 ) -> Lock | None:
     """More than was `offered`, if that has what a host has rejected the code for lack of."""
-    fleet, causes = snapshot.fleet, " ".join(error.cause for error in errors)
-    extra, has_projects = _extra(fleet, offered), offered is not None and offered.is_projects
-    lacks_redis = _REDIS not in extra and _NO_REDIS.search(causes)
-    modules = set() if has_projects else set(_MISSING_MODULE.findall(causes))
-    if code.include_dependencies is False or not (lacks_redis or modules):
+    causes = " ".join(error.cause for error in errors)
+    extra, has_projects = _extra(snapshot.fleet, offered), bool(offered and offered.is_projects)
+    if code.include_dependencies is False:
         return None
+    if _REDIS not in extra and _NO_REDIS.search(causes):
+        extra.append(_REDIS)
+        return _providing(snapshot, hosts, offered, extra, {_REDIS}, only_extra=not has_projects)
+    if not has_projects and (modules := set(_MISSING_MODULE.findall(causes))):
+        return _providing(snapshot, hosts, offered, extra, modules)
+    return None
+
+
+def _lacked_by_jobs(snapshot: Snapshot, code: Egg, hosts: Collection[Host]) -> set[str]:
+    """Scrapyd would accept code that imports these only in a pipeline or a callback."""
     try:
-        if lacks_redis:
-            modules, what, extra = {_REDIS}, "a redis-py for its Python", [*extra, _REDIS]
-            lock, archives = _resolve(snapshot, hosts, offered, extra, only_extra=not has_projects)
-        else:
-            what = "the project's requirements"
-            lock, archives = _resolve(snapshot, hosts, offered, extra)
+        requirements = find_requirements(snapshot.fleet.inventory.project.path)
+    except UsageError:  # Nothing asks for them so far, and `doctor` says what is wrong.
+        return set()
+    if not (requirements and (modules := sorted(outside_modules(code)))):
+        return set()
+    named = [line.requirement for line in requirements.lines]
+    plain = [each.name for each in named if each and not each.extras]
+
+    def ask(api: Scrapyd) -> set[str]:
+        lacked, unmet = run_errand(api, "lacking", modules=modules, distributions=plain)
+        # If it has all the requirements, they can't help, and no index need be asked.
+        return set() if plain and len(plain) == len(named) and not unmet else set(lacked)
+
+    answering = [host for host in hosts if host.name in snapshot.answering]
+    answers = fan_out(snapshot.fleet, answering, ask, "Looking for the project's imports")
+    return set().union(*(each for each in answers.values() if isinstance(each, set)))
+
+
+def _providing(
+    snapshot: Snapshot,
+    hosts: Collection[Host],
+    previous: Lock | None,
+    extra: list[str],
+    modules: set[str],
+    *,
+    only_extra: bool = False,
+) -> Lock | None:
+    """A new lock, if it has any of these modules, which a host lacks."""
+    listener = snapshot.fleet.listener
+    try:
+        lock, archives = _resolve(snapshot, hosts, previous, extra, only_extra=only_extra)
     except FleetError as error:
-        fleet.listener.warn(f"What a host lacks can't be brought. {error}")
+        listener.warn(f"A host lacks {min(modules)}, and packages can't be brought. {error}")
         return None
     for module in sorted(modules):
         if any(provides(archive, module) for archive in archives):
-            fleet.listener.tell(
+            what = "redis-py for its Python" if module == _REDIS else "the project's requirements"
+            listener.tell(
                 f"A host lacks {module}, so the release brings {what}. "
                 "To forbid that, set include_dependencies = false under [project]."
             )
@@ -131,7 +169,7 @@ def after_rejection(
 
 def _resolve(
     snapshot: Snapshot,
-    hosts: Iterable[Host],
+    hosts: Collection[Host],
     previous: Lock | None,
     extra: list[str],
     *,
@@ -161,8 +199,7 @@ def _extra(fleet: Context, previous: Lock | None) -> list[str]:
     return [S3_CLIENT] * fleet.inventory.storage.is_s3 + [_REDIS] * has_redis
 
 
-def _platforms_of(snapshot: Snapshot, hosts: Iterable[Host]) -> list[Platform]:
-    hosts = list(hosts)
+def _platforms_of(snapshot: Snapshot, hosts: Collection[Host]) -> list[Platform]:
     answering = [host for host in hosts if host.name in snapshot.answering]
     answers = snapshot.host_errors | fan_out(snapshot.fleet, answering, _ask, "Asking the hosts")
     if kinds := [answer for answer in answers.values() if isinstance(answer, Platform)]:

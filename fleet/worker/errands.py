@@ -9,6 +9,7 @@ import json
 import os
 import sys
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -27,6 +28,14 @@ def list_packages() -> dict[str, Any]:
     found = reversed(list(metadata.distributions()))
     versions = {name: each.version for each in found if (name := each.metadata["Name"])}
     return {"python": sys.executable, "markers": default_environment(), "packages": versions}
+
+
+def lacking(modules: list[str], distributions: list[str]) -> list[list[str]]:
+    """Those of each list that the host does not have. Nothing is imported."""
+    return [
+        [name for name in modules if not (name in sys.modules or find_spec(name))],
+        [name for name in distributions if not any(metadata.distributions(name=name))],
+    ]
 
 
 def receive(name: str, sender: str, sha256: str, size: int, offset: int) -> int:
@@ -77,7 +86,7 @@ def _digest_of(path: Path) -> str:
 def _run() -> None:
     with ZipFile(_EGG) as egg:
         errand = json.loads(egg.read("errand.json"))
-    errands: list[Any] = [describe, list_packages, receive, sweep]
+    errands: list[Any] = [describe, list_packages, lacking, receive, sweep]
     task = {each.__name__: each for each in errands}[errand.pop("task")]
     print(json.dumps(task(**errand)), flush=True)
     os._exit(0)

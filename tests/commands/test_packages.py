@@ -140,6 +140,18 @@ def test_a_missing_module_brings_the_requirements_unless_that_is_forbidden(needy
 
 
 @pytest.mark.slow
+def test_a_module_that_only_a_job_imports_brings_the_requirements(needy, index):
+    del needy.config["project"]["include_dependencies"]
+    needy.ask("", "'without'")
+    needy.write("needy/pipelines.py", "import acme\nclass Pipeline: pass")
+    needy.append("needy/settings.py", "ITEM_PIPELINES = {'needy.pipelines.Pipeline': 1}")
+    assert "brings" not in needy.deploy("scrapy").stderr  # It has those, so they can't help.
+    assert index.asked == []
+    assert "A host lacks acme, so the release brings" in needy.deploy("acme").stderr
+    assert needy.answer() == "without"
+
+
+@pytest.mark.slow
 def test_packages_work_as_if_they_were_installed(
     servers, shared_redis, redis_client, index, tmp_path
 ):

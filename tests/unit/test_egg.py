@@ -7,7 +7,7 @@ from importlib import metadata
 import pytest
 from packaging.requirements import Requirement
 
-from fleet.egg import adopt_egg, archive, build_egg, rewrap, with_deployment
+from fleet.egg import adopt_egg, archive, build_egg, outside_modules, rewrap, with_deployment
 from fleet.egg.archive import BUNDLED, bundled_packages
 from fleet.errors import UsageError
 from fleet.inventory import Project
@@ -272,3 +272,19 @@ def test_bad_ready_made_eggs(tmp_path, monkeypatch, content, message):
         write(tmp_path, {"a.egg": content})
     with pytest.raises(UsageError, match=message):
         adopt_egg(tmp_path / "a.egg", Project("shop", tmp_path))
+
+
+@pytest.mark.parametrize("root", ["", "src/"])
+def test_the_outside_modules_are_those_that_a_job_may_import(tmp_path, root):
+    files = {
+        "shop/settings.py": "SPIDER_MODULES = ['flat']\nADDONS = {'plug_in.Addon': 1}\n"
+        "# 'commented.Out'\nHOME = 'shop.example.com'\nA = 'scrapy.pipelines.ImagesPipeline'",
+        "shop/pipelines.py": "import json, redis, helpers.db\nfrom .items import A",
+        "shop/broken.py": "import never (",
+        "shop/tests/a.py": "import pytest",
+        "flat.py": "def parse():\n    from lazy.inner import thing",
+        "helpers/db.py": "try:\n    import optional\nexcept ImportError:\n    pass",
+        "script.py": "import scrapyd_client",
+    }
+    egg = build(tmp_path, dict.fromkeys(CODE) | {root + path: text for path, text in files.items()})
+    assert outside_modules(egg) == {"plug_in", "PIL", "lazy", "optional"}
