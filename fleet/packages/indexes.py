@@ -35,7 +35,10 @@ PIP_OPTIONS: dict[str, Kind] = {
 }
 PYPI = "https://pypi.org/simple"
 _LOGIN = re.compile(r"(?:(?<=http://)|(?<=https://))([^\s/]+)@")
+# With a slash in its password it is no address, and uv quotes it whole.
+_BAD_LOGIN = re.compile(r"(?<=://)[\w.%-]+:(?!\d+[/,'])[^\s@]*/[^\s@]*@([^\s/]*@)?")
 _ORIGIN = re.compile(r"(?<=://)[^/]*")
+LOGIN_VARIABLE = re.compile(r"(UV_INDEX|POETRY_HTTP_BASIC)_\w+_(USERNAME|PASSWORD)|INDEX_TOKEN_\w+")
 _UV_VARIABLES: dict[str, Kind] = {
     "UV_DEFAULT_INDEX": "default",
     "UV_INDEX_URL": "default",
@@ -254,8 +257,17 @@ class Access:
         return re.sub(r"(git\+)?\w+://\S+", sign, self.expand(text))
 
     def expand(self, text: str) -> str:
-        text = VARIABLE.sub(lambda match: self._tokens.get(match[0], match[0]), text)
-        return self._variables.expand(text, "The address of a package or an index")
+        """A login is percent-encoded, as a variable may hold any password."""
+
+        def filled(text: str) -> str:
+            text = VARIABLE.sub(lambda match: self._tokens.get(match[0], match[0]), text)
+            return self._variables.expand(text, "The address of a package or an index")
+
+        def encoded(login: re.Match[str]) -> str:
+            parts = filled(login[1]).split(":", 1)
+            return ":".join(quote(unquote(part), safe="") for part in parts) + "@"
+
+        return _LOGIN.sub(encoded, filled(_LOGIN.sub(encoded, text)))
 
     def concealed(self, url: str) -> str:
         """The opposite of `signed`."""
@@ -267,6 +279,7 @@ class Access:
         secrets = [
             unquote(login.partition(":")[2] or login.rstrip(":")) for login in self._logins.values()
         ]
+        text = _BAD_LOGIN.sub(f"{MASK}@", text)
         return _LOGIN.sub(f"{MASK}@", redact(text, [*secrets, *self._hidden]))
 
     def environment(self, asked: list[str], requirements: str) -> dict[str, str]:
@@ -311,7 +324,7 @@ class Access:
 
     def _login_of(self, index: Index) -> str:
         if given := _LOGIN.search(self._filled(index.url)):
-            return ":".join(quote(unquote(part), safe="") for part in given[1].split(":", 1))
+            return given[1]
         name = re.sub(r"\W", "_", index.name).upper()
         for prefix in (f"UV_INDEX_{name}", f"POETRY_HTTP_BASIC_{name}") if name else ():
             parts = [self._variables.get(f"{prefix}_{key}") for key in ("USERNAME", "PASSWORD")]

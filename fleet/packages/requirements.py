@@ -6,7 +6,7 @@ uv interprets the requirements. Here they are only gathered, from whichever file
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,9 +16,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from fleet.errors import UsageError
-from fleet.inventory.variables import read_text
+from fleet.inventory.variables import read_text, variable_names
 from fleet.packages import indexes
-from fleet.packages.indexes import PIP_OPTIONS, Index, local_path, read_toml
+from fleet.packages.indexes import LOGIN_VARIABLE, PIP_OPTIONS, Index, local_path, read_toml
 
 _OPTION = re.compile(r"(?:--([a-z-]+)|-([a-z]))[\s=]*(.*)")
 _SHORT = {"r": "requirement", "c": "constraint", "e": "editable"}
@@ -96,6 +96,14 @@ def find_requirements(folder: Path) -> Requirements | None:
             "Correct it in pyproject.toml, the Pipfile or their lock.",
         ) from None
     return found
+
+
+def for_indexes(folder: Path, variables: Collection[str]) -> set[str]:
+    """Those of the variables that serve to get the project's packages."""
+    named: list[str] = []
+    with suppress(UsageError):
+        named = variable_names(find_requirements(folder)) if variables else []
+    return {name for name in variables if name in named or LOGIN_VARIABLE.fullmatch(name)}
 
 
 def _find(folder: Path, pyproject: dict[str, Any], pipfile: dict[str, Any]) -> Requirements | None:

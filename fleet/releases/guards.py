@@ -20,6 +20,7 @@ from fleet.inventory import Host, Inventory
 from fleet.inventory.hosts import addresses_of
 from fleet.inventory.variables import ENV_FILE, EnvFile
 from fleet.jobs.snapshot import Snapshot
+from fleet.packages.requirements import for_indexes
 from fleet.redis_access import topology_of, url_of
 from fleet.scrapyd import HostError, Scrapyd
 from fleet.store.client.connection import connect
@@ -103,7 +104,8 @@ def refuse_unpassed_variables(inventory: Inventory, egg: Egg) -> None:
     """A project that lacks a variable often crawls on with a default, and gives other results."""
     known = {*inventory.variables_used, *(name for env in inventory.envs() for name in env)}
     for file in sorted(_left_behind(inventory, egg)):
-        if names := sorted(n for n in _names_in(file) - known if not n.startswith("FLEET_")):
+        unknown = {name for name in _names_in(file) - known if not name.startswith("FLEET_")}
+        if names := sorted(unknown - for_indexes(inventory.project.path, unknown)):
             shown = Path(os.path.relpath(file, inventory.file.parent.resolve())).as_posix()
             fix = f'add env_file = "{shown}" under [defaults]'
             raise UsageError(
@@ -136,8 +138,9 @@ def overshared_passwords(inventory: Inventory) -> Iterator[str]:
     own = {host.password for host in inventory.hosts}
     own.update(secret for target in inventory.alerts.values() for secret in target.secrets)
     passed = {name for env in inventory.envs() for name, value in env.items() if value in own}
-    if names := sorted(passed & inventory.variables_used):
+    logins = for_indexes(inventory.project.path, {name for env in inventory.envs() for name in env})
+    if names := sorted(passed & inventory.variables_used | logins):
         yield (
-            f"Every worker gets {some_of(names)}, which the inventory uses for a host or an alert. "
+            f"Every worker gets {some_of(names)}, which is for a host, an alert or an index. "
             "Unless the project needs it too, give the workers an env_file of their own."
         )

@@ -407,3 +407,16 @@ def test_deploy_refuses_to_leave_variables_behind(load, tmp_path, caplog):
     login = "username = 'ops'\npassword = '${SHOP_TOKEN}'"
     package(BASE.replace("[defaults]", f"[defaults]\nenv_file = '.env'\n{login}"))
     assert "Every worker gets SHOP_TOKEN, which" in caplog.text
+
+
+def test_the_login_of_an_index_is_not_for_the_workers(load, tmp_path, caplog):
+    (tmp_path / "scrapy.cfg").write_text("[settings]\ndefault = settings")
+    (tmp_path / "settings.py").touch()
+    (tmp_path / "requirements.txt").write_text("-i https://ci:${KEY}@index.test/simple\nacme")
+    (tmp_path / ".env").write_text("KEY=hunter2\nUV_INDEX_CORP_PASSWORD=hunter3")
+    load(BASE)
+    Fleet.load(tmp_path).package()
+    assert not caplog.text
+    load(BASE.replace("[defaults]", "[defaults]\nenv_file = '.env'"))
+    Fleet.load(tmp_path).package()
+    assert "Every worker gets KEY, UV_INDEX_CORP_PASSWORD, which" in caplog.text

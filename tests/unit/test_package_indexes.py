@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 from base64 import b64encode
+from contextlib import closing
 
 import pytest
 
@@ -14,7 +15,7 @@ from fleet.packages.precedence import as_configured
 from fleet.packages.uv import cache_folder
 from tests.support import packages
 from tests.support.egg_projects import write
-from tests.support.index import source_tree, wheel
+from tests.support.index import Index, source_tree, wheel
 from tests.support.packages import (
     ACME,
     BARE,
@@ -219,3 +220,14 @@ def test_another_machine_logs_in_with_its_own_variables(folder, private, monkeyp
         fetch(lock, LINUX)
     monkeypatch.setenv("KEY", PASSWORD)
     assert "acme_internal-1" in installed(lock)
+
+
+def test_a_variable_may_hold_any_password(folder, monkeypatch):
+    monkeypatch.setenv("KEY", password := "left/mid#dle?@right")
+    with closing(Index(folder.parent / "odd", f"{USER}:{password}")) as served:
+        served.add("acme")
+        lock = locked(folder, f"-i {signed(served.url, USER + ':${KEY}')}\nacme")
+        assert installed(lock) == {"acme-1"}
+        with pytest.raises(FleetError, match=r"\*\*\*@127") as raised:
+            locked(folder, f"-i {signed(served.url, USER + ':left/mid@right')}\nacme")
+    assert not [part for part in ("left", "right") if part in f"{raised.value}{lock.to_json()}"]
