@@ -39,7 +39,7 @@ from fleet.runs.output import (
 )
 from fleet.runs.placement import FreeSlots, fit_hosts
 from fleet.runs.record import like, runs_locked, schedule_command, schedule_of
-from fleet.runs.replay import ReplayOptions, replaying, sources_for, times_of
+from fleet.runs.replay import ReplayOptions, replaying, sources_for, with_replayed_output
 from fleet.seeds import SeedInput, Spool
 from fleet.specs import refuse_reserved_settings
 from fleet.store.project.runs import Output, Run
@@ -126,14 +126,10 @@ def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occas
         replace(run, workers=1, why_alone=why) if (why := alone.get(run.spider)) else run
         for run in runs
     )
-    if replay:  # Its output is named for the day whose data it has.
+    if replay:
         return [
-            with_output(
-                fleet,
-                replaying(fleet, run, old, replay),
-                options.output,
-                times_of(old),
-                occasion.folder,
+            with_replayed_output(
+                fleet, replaying(fleet, run, old, replay), old, options.output, occasion.folder
             )
             for run, old in zip(runs, replayed, strict=True)
         ]

@@ -3,20 +3,23 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from pathlib import Path
 from typing import Self
 
 from fleet.context import Context
 from fleet.crawls.crawl import Crawl
 from fleet.errors import UsageError
+from fleet.outputs.formats import destination_of
 from fleet.placeholders import Times
 from fleet.results import values_of
 from fleet.runs.lookup import LAST, find_run
+from fleet.runs.output import with_output, without_password
 from fleet.runs.pages import has_every_page, pages_of
 from fleet.runs.record import has_seeds
 from fleet.runs.report import label
 from fleet.store.crawl.kept import KEEP_PAGES
 from fleet.store.project.replay import REPLAY, TRIPWIRE, Replay
-from fleet.store.project.runs import Run
+from fleet.store.project.runs import Output, Run
 from fleet.store.project.spiders import KEEP_ITEMS, OUTPUT, Arguments
 
 _KEEP_THEM = "Run it with --keep-pages, or set keep_pages = true in the inventory."
@@ -150,7 +153,7 @@ def replaying(
         page_limit=None if options.fetch_missing else limit,
         fetches_missing=options.fetch_missing,
         has_pipelines=options.pipelines,
-        lacks_drops=not options.pipelines and bool(source.stats.get("item_dropped_count")),
+        is_raw=not options.pipelines and bool(_altered_by(fleet, source)),
         lacks_seeds=_lacks_seeds(fleet, source),
         only=list(only),
     )
@@ -170,10 +173,55 @@ def replaying(
     )
 
 
-def times_of(source: Run) -> Times:
-    """In its own zone, if it has dates."""
+def _altered_by(fleet: Context, run: Run) -> list[str]:
+    """The pipelines that may have changed or dropped its items."""
+    info = Crawl.of_run(fleet, run).info
+    has_dropped = bool(run.stats.get("item_dropped_count"))
+    return (info.may_alter_items if info else []) or ["a pipeline"] * has_dropped
+
+
+def with_replayed_output(
+    fleet: Context, run: Run, source: Run, typed: Output | None, folder: Path
+) -> Run:
+    """It is named for the day whose data it has, in that run's own zone."""
     zone = datetime.fromisoformat(source.dated_at).tzinfo if source.dated_at else None
-    return Times(source.as_of, zone)
+    run = with_output(fleet, run, typed, Times(source.as_of, zone), folder)
+    if typed:
+        _refuse_to_spoil_output(fleet, without_password(run), source, typed)
+    return run
+
+
+def _refuse_to_spoil_output(fleet: Context, run: Run, source: Run, typed: Output) -> None:
+    """A replay must not mix other rows with good ones, add any twice, or take some away."""
+    to, replay, old = destination_of(run), run.replay, source.output
+    assert to and replay
+    new, name = to.output, f"Run {source.id}"
+    old = old if old and (old.to, old.table) == (new.to, new.table) else None
+    if replay.is_raw and (old or "://" in new.to or Path(new.to).exists()):
+        raise UsageError(
+            f"{name} passed its items through {', '.join(_altered_by(fleet, source))}, which may "
+            f"change or drop them. A replay has pipelines off, so {new.to} would get other rows.",
+            "Add --pipelines. For the items as the spider yields them, write to a new file.",
+        )
+    if old is None:
+        return
+    has_its_rows = source.items and (old.written == old.to if to.is_staged else old.written)
+    if new.append or not to.is_staged:
+        if has_its_rows and not (new.key or typed.append):
+            raise UsageError(
+                f"{name} has added rows to {new.to} without --key, and this would add them again.",
+                "Delete those rows if that matters, and add --append.",
+            )
+    elif old.append and not typed.overwrite:
+        raise UsageError(
+            f"{name} was to add to {new.to}, and this would replace all that is there.",
+            "Add --append, or else --overwrite.",
+        )
+    elif has_its_rows and not replay.fetches_missing and pages_of(fleet, source).count()[1]:
+        raise UsageError(
+            f"{name} lacks some of its pages, so this would replace {new.to} with fewer rows.",
+            "Add --fetch-missing, or write to a new file.",
+        )
 
 
 def _settings_of(fleet: Context, source: Run) -> Mapping[str, str]:

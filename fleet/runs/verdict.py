@@ -69,8 +69,9 @@ def checked_fields(expect: Expect, good: GoodRuns) -> list[str]:
 def remembering(good: GoodRuns, run: Run) -> GoodRuns:
     """With this good run as the latest. A replay takes the place of the run that it replays."""
     limit = run.page_limit or run.pages if run.outcome == "page limit" else None
-    items = None if run.is_resumed or (run.replay and run.replay.lacks_drops) else run.items
-    own = Baseline(run.id, items, run.fields, limit, run.seeded_from, run.as_of)
+    is_raw = run.replay and run.replay.is_raw  # Later runs' items will pass the pipelines.
+    items, fields = None if run.is_resumed or is_raw else run.items, {} if is_raw else run.fields
+    own = Baseline(run.id, items, fields, limit, run.seeded_from, run.as_of)
     later, earlier = [], [each for each in good.latest if each.id != run.id]
     if run.replay:
         later = [each for each in earlier if each.at > own.at]

@@ -202,6 +202,34 @@ def test_pipelines_are_off_unless_asked_for_and_that_is_said(plain, site):
     assert (plain.folder / "a.jsonl").read_text() == (plain.folder / "b.jsonl").read_text()
     assert on["findings"] == []
 
+    for name in "ab":  # The run's own file, and any other that has rows.
+        output = plain.folder / f"{name}.jsonl"
+        said = plain.run("run", "--replay", first["id"], "-o", output, exit=2, columns=500).stderr
+        assert "through DropsSeenIds" in said and "Add --pipelines" in said
+    assert run(plain, "--replay", first["id"], "-o", plain.folder / "raw.jsonl")["items"] == 20
+    # What it gave without pipelines is no measure for the next night.
+    assert run(plain, "deduplicated", "-a", f"site={site.url}")["outcome"] == "done"
+
+
+@pytest.mark.slow
+def test_a_replay_neither_repeats_nor_loses_the_rows_of_its_output(kept, site):
+    serve_products(site, PRODUCTS)
+    table, growing, whole = (kept.folder / name for name in ("a.db", "all.jl", "night.jl"))
+
+    def refusal(first, output):
+        return kept.run("run", "--replay", first["id"], "-o", output, exit=2, columns=500).stderr
+
+    first = run(kept, "catalog", "--keep-pages", "-o", table)
+    assert "would add them again" in refusal(first, table)
+    first = run(kept, "catalog", "--keep-pages", "-o", growing, "--append")
+    assert "would replace all that is there" in refusal(first, growing)
+    first = run(kept, "catalog", "--keep-pages", "-o", whole)
+    assert run(kept, "--replay", first["id"], "-o", whole)["items"] == 12
+    # As if a worker had been killed before it stored a page.
+    [bits] = kept.redis.scan_iter(f"*:kept:{first['id']}:p*")
+    kept.redis.setbit(bits, 100, 1)
+    assert "with fewer rows" in refusal(first, whole)
+
 
 @pytest.mark.slow
 def test_odd_spiders_give_the_same_items_also_where_order_matters(plain, site):

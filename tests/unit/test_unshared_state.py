@@ -791,3 +791,26 @@ class Pipe:
 def test_what_a_pipeline_does_with_its_items(load, tmp_path, code, does):
     pipeline = Pipeline(Project(tmp_path), load(code).Pipe)
     assert (pipeline.stores, pipeline.holds_back) == (does != "changes", does == "holds back")
+
+
+ALTERING = {
+    "self.db.insert_one(ItemAdapter(item).asdict())": False,
+    "self.seen[item['id']] = self.last = item; self.rows.append(item)": False,
+    "row = Row(); row.name = item['name']; self.session.add(row); return item": False,
+    "item['name'] = item['name'].strip()": True,
+    "adapter = ItemAdapter(item); del adapter['html']": True,
+    "item.price.amount *= 2": True,
+    "item['tags'].sort()": True,
+    "setattr(item, 'seen', now())": True,
+    "tidy(item)": True,
+    "item = dict(item, seen=1); return item": True,
+    "return item | {'seen': 1}": True,
+    "raise DropItem": True,
+}
+
+
+@pytest.mark.parametrize(("body", "alters"), ALTERING.items())
+def test_whether_a_pipeline_may_change_or_drop_an_item(load, tmp_path, body, alters):
+    code = f"class Pipe:\n    def process_item(self, item, spider):\n        {body}\n"
+    code += "def tidy(row):\n    row.pop('html')\n"
+    assert Pipeline(Project(tmp_path), load(code).Pipe).alters == alters

@@ -23,7 +23,7 @@ class Replay(Record):
     """Of the pages that `run` kept in `crawl`. It stands where that run does in time, `at`.
 
     A run that `was_cut` short, as at its `page_limit`, has links to pages that it never fetched.
-    The replay `lacks_drops` if that run's pipelines dropped items, and are now off. If it
+    The replay `is_raw` if that run's pipelines changed or dropped items, and are now off. If it
     `lacks_seeds`, it begins with that run's first requests. A trial may take `only` some pages.
     """
 
@@ -34,7 +34,7 @@ class Replay(Record):
     page_limit: int | None = None
     fetches_missing: bool = False
     has_pipelines: bool = False
-    lacks_drops: bool = False
+    is_raw: bool = False
     lacks_seeds: bool = False
     only: list[str] = field(default_factory=list)
 

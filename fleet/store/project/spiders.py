@@ -131,6 +131,7 @@ class SpiderInfo(Record):
     feed: FeedOptions = field(default_factory=FeedOptions)
     own_outputs: list[str] = field(default_factory=list)  # Pipelines that store items, and feeds.
     may_hold_back: list[str] = field(default_factory=list)  # Pipelines that a death may cost rows.
+    may_alter_items: list[str] = field(default_factory=list)  # Pipelines that change or drop.
     pipelines_off: list[str] = field(default_factory=list)  # In a trial or a replay.
     is_watched: bool = False  # Its shared run may have to begin again on one worker.
     persists: bool = True  # Without fleet, its next crawl would go on from the last.

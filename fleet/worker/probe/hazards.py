@@ -183,16 +183,33 @@ def _overwritten_by(call: Place) -> set[str]:
 
 class Pipeline:
     """It `stores` if it does more than change or drop items. It `holds_back` if rows that it has
-    been given could be lost when its process dies."""
+    been given could be lost when its process dies. It `alters` if it may change or drop an item."""
 
     def __init__(self, project: Project, cls: type) -> None:
-        self.name, self.stores, self.holds_back = cls.__name__, True, True
+        self.name, self.stores, self.holds_back, self.alters = cls.__name__, True, True, True
         with suppress(Exception):  # It looks at any code that people write.
             self._source = Source(project, {cls: "pipeline"})
             self._state = State(self._source)
             if not self._source.lacks_source:
                 self.stores = bool(self._effects("crawl") or self._effects("close"))
                 self.holds_back = self.stores and self._holds_back()
+                self.alters = self._alters()
+
+    def _alters(self) -> bool:
+        """With no `process_item` of its own it has one of Scrapy's, such as FilesPipeline's."""
+        source = self._source
+        if not (methods := source.named("process_item")) or source.mentions("DropItem"):
+            return True
+        for method in methods:
+            item = method.parameters[1]
+            returned = (each.node.value for each in method.find(ast.Return) if each.node.value)
+            is_rebound = any(each.is_stored and each.name == item for each in method.find(ast.Name))
+            if is_rebound or any(ast.unparse(value) != item for value in returned):
+                return True
+        parts = source.find(ast.Subscript | ast.Attribute)
+        changed = [p.at(p.node.value) for p in parts if p.is_stored or p.name in MUTATORS]
+        changed += [call for call in source.find(ast.Call) if call.name in ("setattr", "delattr")]
+        return any("crawl" in p.function.phases and p.inputs() & given_to(p) for p in changed)
 
     def _holds_back(self) -> bool:
         source, state = self._source, self._state
