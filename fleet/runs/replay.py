@@ -193,7 +193,7 @@ def with_replayed_output(
 
 def _refuse_to_spoil_output(fleet: Context, run: Run, source: Run, typed: Output) -> None:
     """A replay must not mix other rows with good ones, add any twice, or take some away."""
-    to, replay, old = destination_of(run), run.replay, source.output
+    to, replay, old = destination_of(run, None), run.replay, source.output
     assert to and replay
     new, name = to.output, f"Run {source.id}"
     old = old if old and (old.to, old.table) == (new.to, new.table) else None
