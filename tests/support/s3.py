@@ -60,6 +60,10 @@ class S3:
         self._garage("key", "import", "--yes", key, secret)
         self._garage("bucket", "allow", "--read", "--write", "--key", key, BUCKET)
 
+    def make_read_only_bucket(self, name):
+        self._garage("bucket", "create", name)
+        self._garage("bucket", "allow", "--read", "--key", self.table["access_key"], name)
+
     def objects(self):
         names = {"access_key": "access_key_id", "secret_key": "secret_access_key"}
         config = {names.get(k, k): value for k, value in self.table.items() if k != "url"}
