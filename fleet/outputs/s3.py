@@ -71,14 +71,12 @@ class S3Object(Destination):
     @cached_property
     def bucket(self) -> Bucket:
         assert self._inventory, "A destination that is to be reached needs the inventory."
-        try:
-            import_module("obstore")
-        except ImportError as error:
-            raise missing("S3", [CLIENT], error) from None
+        _require_client()
         return bucket_of(self.output.to.split("/")[2], self._inventory)
 
     def sink(self, options: Options) -> Sink:
         self._file_in(Path()).sink(replace(options, drain=False, follow=False))  # It may refuse.
+        _require_client()
         if self.run_id:
             return StagingSink(self._staging, self.output.to, options)
         if options.drain or options.follow:
@@ -120,7 +118,8 @@ class S3Object(Destination):
         return replace(
             output,
             written=output.to.removesuffix(self._name) + name if is_written else None,
-            # The + keeps later runs from replacing an object that has the rows of several.
+            # The + keeps later runs from replacing rows that were added up. The count of batches
+            # shows if any is deleted.
             stamp=f"{'+' * output.append}{secrets.token_hex(8)}-{len(self._staging.batches())}",
         )
 
@@ -188,6 +187,7 @@ class S3Object(Destination):
         output = self.output
         if output.overwrite or output.append or not (old and old.size):
             return
+        # Runs note an appended object's stamp with its +, so that one is never found.
         marks = {old.etag, (old.stamp or "").lstrip("+")}
         if not runs.has_written(output.to, marks, run.spider):
             raise refusal_to_destroy(output.to, run)
@@ -273,6 +273,13 @@ class _Folder(RemoteFolder):
             ]
         for upload in wait(uploads).done:
             upload.result()
+
+
+def _require_client() -> None:
+    try:
+        import_module("obstore")
+    except ImportError as error:
+        raise missing("S3", [CLIENT], error) from None
 
 
 def _key_of(url: str) -> str:
