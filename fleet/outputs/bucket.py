@@ -65,10 +65,12 @@ class Service:
         if bool(key) != bool(secret):
             raise UsageError(f"Only one of {_KEYS[0]} and {_KEYS[1]} is set.", "Set both.")
         endpoint, region = first(_ENDPOINTS), first(_REGIONS)
-        # The client would crash on these.
-        if endpoint and not _ENDPOINT.fullmatch(endpoint):
+        # The client would crash on these. It reads the environment itself, even an empty value.
+        is_named = endpoint or any(name in os.environ for name in _ENDPOINTS)
+        if is_named and not _ENDPOINT.fullmatch(endpoint or ""):
             raise UsageError(
-                "AWS_ENDPOINT_URL is not an address like https://s3.example.com.", "Correct it."
+                "AWS_ENDPOINT_URL is not an address like https://s3.example.com.",
+                "Correct it, or unset it for AWS.",
             )
         if not _PRINTABLE.fullmatch(f"{key}{token}{region}"):
             raise UsageError(
@@ -184,7 +186,7 @@ class Bucket:
                 yield
         except OSError as error:
             why = redact(str(error), filter(None, service.keys or ())).rstrip(". :")
-            no_keys = " No keys are set, so the machine's role was tried." * (not service.keys)
+            no_keys = " No keys are set." * (not service.keys)
             raise FleetError(
                 f"Cannot {verb} the bucket {self.name} at {service.name}: {why}.{no_keys}",
                 f"No item was lost. {service.advice}",

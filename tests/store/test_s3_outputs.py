@@ -308,6 +308,12 @@ def test_bad_input_is_named(shop, folder, s3, monkeypatch, to, variables, said):
     assert said in result.stderr
 
 
+def test_an_empty_endpoint_is_refused(shop, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "")
+    with pytest.raises(UsageError, match="unset it"):
+        Service.of("shop", Fleet.load(shop.inventory).inventory)
+
+
 def test_a_missing_extra_is_named(night, monkeypatch):
     monkeypatch.setitem(sys.modules, "obstore", None)
     with pytest.raises(UsageError, match=r"needs obstore.*pip install"):
