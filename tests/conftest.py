@@ -116,6 +116,14 @@ def plain(shared, rig, tmp_path):
 
 
 @pytest.fixture
+def kinds(shared, rig, tmp_path, monkeypatch):
+    kinds = Rig(tmp_path / "kinds", "kinds", *shared, project="kinds")
+    kinds.run("deploy")
+    monkeypatch.chdir(kinds.folder)
+    return kinds
+
+
+@pytest.fixture
 def kept(shared, rig, tmp_path, site):
     """The project whose downloads take every way, deployed."""
     kept = Rig(tmp_path / "kept", "kept", *shared, project="kept")

@@ -141,7 +141,7 @@ def with_verdict(run: Run, view: CrawlView) -> Run:
         good, since = _good_runs_for(store, run), _empty_since(store, run)
         run = judged(run, view.config.expect, good, lacking, since)
         if run.replay and is_trial(run.release or ""):
-            run = _judged_by_its_pages(run, view)
+            run = _judged_by_its_pages(run, view, store.runs.find(run.replay.run) or run)
     failures = view.crawl.records.failures.commonest_reasons(1) if run.failed else []
     jobs = [slot.record for slot in view.slots if slot.record and slot.host in run.placement]
     return replace(
@@ -161,12 +161,16 @@ def keep_pages_for(crawl: Crawl, run: Run, *, is_new: bool) -> None:
     crawl.records.kept.keep_for(run.id, checked, is_new=is_new)
 
 
-def _judged_by_its_pages(trial: Run, view: CrawlView) -> Run:
-    """The same pages tell more than the shares of whole runs, which had their pipelines on."""
+def _judged_by_its_pages(trial: Run, view: CrawlView, source: Run) -> Run:
+    """The same pages tell more than the shares of whole runs, which had their pipelines on. But
+    they tell nothing of a field that `source` had lost too, or of links no longer found."""
     reasons = view.crawl.records.failures.commonest_reasons(trial.failed) if trial.failed else []
     raised = sum(count for reason, count in reasons if " raised " in reason)
     then, now = map(view.counts.counters_of, (FILLED_THEN, FILLED_NOW))
-    replaced = [name for name in trial.built_in if name.startswith("filled")]
+    is_whole = trial.outcome == "done" and not (trial.replay and trial.replay.only)
+    if is_whole and source.items and not (trial.items or then):
+        then = {name: round(n * source.items) for name, n in (source.fields | {"": 1}).items()}
+    replaced = {name for name in trial.built_in if name.startswith("filled")} - source.missed
     checks = [check for check in trial.checks if check.name not in replaced]
     return replace(trial, checks=checks + checks_of_replayed_trial(raised, then, now))
 

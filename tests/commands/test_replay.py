@@ -236,6 +236,8 @@ def test_odd_spiders_give_the_same_items_also_where_order_matters(plain, site):
     site.grow(21, children=3)
     site.routes["/1"] = links("/4", "/5", "/6", "/7", "/20")  # The first link to a page wins.
     spiders = ["closures", "ordered", "persistent", "pager", "gathering", "summing"]
+    spiders += ["widening", "methodical", "verbatim"]
+    site.routes |= {f"/1?{query}": Reply() for query in ("a=1&b=2", "b=2&a=1")}
     args = ("-a", f"url={site.seed}", "-a", f"site={site.url}")
     first = plain.json("run", *spiders, *args, "--keep-pages")["runs"]
     site.requests.clear()
@@ -246,6 +248,17 @@ def test_odd_spiders_give_the_same_items_also_where_order_matters(plain, site):
     for each in first:
         assert tally(items(plain, again[each["spider"]])) == tally(items(plain, each)), each
         assert again[each["spider"]]["failed"] == each["failed"]
+
+
+@pytest.mark.slow
+def test_every_kind_of_item_is_written_to_the_same_bytes(kinds):
+    kinds.run("run", "kinds", "picked", "odd", "--keep-pages", "-o", "first/{spider}.csv")
+    kinds.run("run", "--all", "--replay", "last", "-o", "again/{spider}.csv")
+    first, again = (
+        {file.name: file.read_bytes() for file in (kinds.folder / name).glob("*.csv")}
+        for name in ("first", "again")
+    )
+    assert first == again and len(first) == 3
 
 
 @pytest.mark.slow
@@ -336,6 +349,22 @@ def test_try_all_tells_which_spiders_now_raise_or_leave_a_field_empty(kept, site
     assert site.requests == []
     assert [kept.versions(host) for host in "ab"] == versions
     assert Fleet.load(kept.inventory).store.runs.trials() == []
+
+    rewrite(kept, 'css="a"', 'css="a.gone"')  # It reaches none of the pages that have items.
+    output = kept.run("try", "catalog", "--replay", "last", exit=5, columns=300).stdout
+    assert "name is filled in 0% of its items, not 100%." in output
+
+
+@pytest.mark.slow
+def test_try_fails_until_the_field_that_the_night_lost_is_back(kept, site):
+    serve_products(site, PRODUCTS)
+    run(kept, "catalog")
+    serve_products(site, {path: {"name": "a", "cost": 1} for path in PRODUCTS})
+    run(kept, "catalog", "--keep-pages", exit=5)
+    output = kept.run("try", "catalog", "--replay", "last", exit=5, columns=300).stdout
+    assert "price is filled in 0% of its items" in output
+    rewrite(kept, PRODUCT, 'return response.json() | {"price": 1}')
+    kept.run("try", "catalog", "--replay", "last")
 
 
 REFUSED = {

@@ -18,7 +18,6 @@ from fleet.outputs.disk import move
 from tests.commands.test_run import last, names_in, urls_in, walk
 from tests.commands.test_supervisor import come_due, once
 from tests.support.item_rig import read
-from tests.support.rig import Rig
 from tests.support.servers import HOST_PYTHON
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
@@ -32,14 +31,6 @@ def plain(plain, monkeypatch):
     monkeypatch.chdir(plain.folder)
     monkeypatch.setenv("XDG_STATE_HOME", str(plain.folder / "state"))
     return plain
-
-
-@pytest.fixture
-def kinds(shared, rig, tmp_path, monkeypatch):
-    kinds = Rig(tmp_path / "kinds", "kinds", *shared, project="kinds")
-    kinds.run("deploy")
-    monkeypatch.chdir(kinds.folder)
-    return kinds
 
 
 def both_files(rig, spider, *options, formats=FORMATS):
