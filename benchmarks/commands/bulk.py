@@ -5,6 +5,8 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import duckdb
+
 from benchmarks.commands.stage import fill, start_redis
 from benchmarks.commands.timing import scaled, timed
 from benchmarks.harness import compare, fleet, fleet_command, url_of
@@ -13,6 +15,10 @@ THROWAWAY = Path(__file__).with_name("throwaway.py")
 COUNT, SAMPLE = 1_000_000, 20_000
 URL = "https://shop.example/products/%d?colour=blue"
 ITEM = json.dumps({"url": URL, "title": "A product with an ordinary name", "price": 19.99})
+NESTED_ITEM = json.dumps(
+    {"url": URL, "title": "A product with an ordinary name", "tags": ["oak", "sale"]}
+    | {"offer": {"price": 19.99, "currency": "EUR"}, "stock": "%d"}
+).replace('"%d"', "%d")
 
 
 def seed(bench):
@@ -75,6 +81,29 @@ def export(bench):
     yield _compare(work, "a pop-and-append loop", seconds, runs, at_least=20, megabytes=100)
 
 
+def parquet(bench):
+    (port, client), key = start_redis(bench), "shared:items"
+    inventory = _deployed(bench, port)
+    fill(client, COUNT - 1, f"redis.call('RPUSH', '{key}', string.format('{NESTED_ITEM}', n, n))")
+    client.rpush(key, json.dumps({"url": URL % (COUNT - 1), "stock": 0.5, "late": True}))
+    table, lines, runs = bench.folder / "items.parquet", bench.folder / "items.jsonl", []
+
+    def copy_to(file):
+        return timed(fleet_command(inventory, "items", "shared", "--overwrite", "-o", file))
+
+    def to_parquet():
+        runs.append(copy_to(table))
+        sums = "count(DISTINCT url), sum(stock), count(offer.price), count(late)"
+        found = duckdb.read_parquet(str(table)).aggregate(sums).fetchone()
+        assert found == (COUNT, sum(range(COUNT - 1)) + 0.5, COUNT - 1, 1)
+        return runs[-1].seconds
+
+    seconds = bench.alternate(fleet=to_parquet, peer=lambda: copy_to(lines).seconds)
+    work = f"Export {COUNT:,} items to Parquet, the last with a new field and a new type"
+    result = compare(work, "the same to JSON Lines", *seconds.values(), "s", 0.5)
+    yield _with_memory(result, runs, megabytes=300)
+
+
 def _deployed(bench, redis_port):
     """An inventory whose spider has told its keys, which a first `seed` asks it for."""
     inventory = bench.inventory(redis_port, [url_of(bench.servers.host("a"))])
@@ -92,6 +121,10 @@ def _throwaway(job, port, key, file):
 
 def _compare(work, peer, seconds, runs, at_least, megabytes):
     result = compare(work, f"{peer}, scaled from {SAMPLE:,}", *seconds.values(), "s", at_least)
+    return _with_memory(result, runs, megabytes)
+
+
+def _with_memory(result, runs, megabytes):
     peak = max(run.megabytes for run in runs)
     return replace(
         result,

@@ -90,7 +90,7 @@ class Crawl:
     def latest_feed(self) -> FeedOptions:
         """The spider's export settings, which are in Redis before its first item is."""
         info = self.reloaded().info
-        return info.feed if info else FeedOptions()
+        return replace(info.feed if info else FeedOptions(), types=self.records.coverage.types())
 
     def latest_desired(self) -> DesiredState:
         """`stop` does not wait long for the lock, so it can change this under any command."""

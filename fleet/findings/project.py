@@ -13,7 +13,7 @@ from fleet.context import Context
 from fleet.crawls.view import CrawlView
 from fleet.egg.archive import BUNDLED
 from fleet.egg.contents import some_of
-from fleet.errors import UsageError, suggest
+from fleet.errors import FleetError, UsageError, suggest
 from fleet.findings.evidence import (
     Evidence,
     Findings,
@@ -24,6 +24,9 @@ from fleet.findings.evidence import (
     warning,
 )
 from fleet.inventory.spider_tables import heading, is_glob, matching
+from fleet.outputs.destination import Options
+from fleet.outputs.extras import MissingLibraryError
+from fleet.outputs.formats import destination_for
 from fleet.redaction import MASK
 from fleet.scaffold.settings import read_settings, uses_scrapy_redis
 from fleet.store.advice import USE_SHARED_DUPEFILTER, USE_SHARED_SCHEDULER, unenforceable
@@ -66,6 +69,20 @@ def schedules_without_a_spider(fleet: Context) -> Findings:
                     f"spider '{spider}'.",
                     suggest(spider, release.spiders),
                 )
+
+
+def outputs_without_a_library(fleet: Context) -> Findings:
+    """A schedule's output needs a library that this machine lacks."""
+    options = Options("", "items", lambda *_: None, inventory=fleet.inventory.file)
+    for name, schedule in fleet.inventory.schedules.items():
+        for typed in filter(None, [schedule.output]):
+            with suppress(FleetError):  # The rest may depend on what its placeholders come to.
+                try:
+                    destination_for(typed, fleet.inventory).sink(options)
+                except MissingLibraryError as error:
+                    yield problem(
+                        f"schedules.{name} can't run here. {error.cause}", error.next_step
+                    )
 
 
 def unenforceable_rules(view: CrawlView) -> Findings:

@@ -97,6 +97,7 @@ CRAWL: Table[CrawlView] = (
 INVENTORY: Table[Context] = (
     ("unknown-spider", project.tables_without_a_spider, Shown.START | Shown.DEPLOY),
     ("unknown-spider", project.schedules_without_a_spider, Shown.SCHEDULES),
+    ("missing-extra", project.outputs_without_a_library, Shown.SCHEDULES),
 )
 # The rest need `doctor`'s evidence. Only these first ones can do without Redis.
 HOSTS: Table[Evidence] = (

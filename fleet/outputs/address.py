@@ -1,12 +1,11 @@
 """A database's URL, whose password must never be shown."""
 
 import re
-import shlex
-import sys
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, quote, unquote
 
 from fleet.errors import FleetError, UsageError
+from fleet.outputs.extras import missing
 from fleet.redaction import is_secret, redact
 
 # Up to the last @, as people leave @, / and # in passwords unescaped. The lookahead spares
@@ -78,12 +77,7 @@ class Address:
         packages = _PACKAGES[self.kind]
         if self.driver and self.kind != "mongodb":
             packages = ["sqlalchemy", "mysqlclient" if self.driver == "mysqldb" else self.driver]
-        # An environment that uv or pipx has made has no pip.
-        command = [sys.executable, "-m", "uv", "pip", "install", *packages]
-        return UsageError(
-            f"Exporting to {self.kind} needs {error.name or packages[-1]}, which is not installed.",
-            f"Install it: {shlex.join(command)}",
-        )
+        return missing(self.kind, packages, error)
 
 
 def _escaped(part: str) -> str:

@@ -69,22 +69,22 @@ class Entries(Batch):
 
     def __init__(self, id: str, entries: list[bytes]) -> None:
         self.id = id
-        self._entries = entries
+        self.entries = entries
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self.entries)
 
     @cached_property
     def records(self) -> list[Item]:  # type: ignore[override]
-        return [parse_entry(entry) for entry in self._entries]
+        return [parse_entry(entry) for entry in self.entries]
 
     def lines(self) -> list[bytes]:
-        if _are_plain_objects(self._entries):
-            return self._entries
-        return [e if _are_plain_objects([e]) else _line(parse_entry(e)) for e in self._entries]
+        if _are_plain_objects(self.entries):
+            return self.entries
+        return [e if _are_plain_objects([e]) else _line(parse_entry(e)) for e in self.entries]
 
     def only(self, kept: list[bool]) -> Batch:
-        return Entries(self.id, list(compress(self._entries, kept)))
+        return Entries(self.id, list(compress(self.entries, kept)))
 
 
 class SeenKeys:

@@ -51,7 +51,7 @@ class Checkpoint:
     @classmethod
     def of(cls, path: Path, feed: FeedOptions) -> "Checkpoint":
         file = disk.beside(path, "checkpoint")
-        if not file.exists() or not path.exists():
+        if not (file.exists() and (path.exists() or disk.staged_rows(path).exists())):
             return cls(file, _style(feed))
         try:
             saved = json.loads(file.read_bytes())

@@ -19,13 +19,16 @@ CHECKPOINT_FORMAT = 1
 # Begins the id of a batch whose items stay in Redis, and so may be exported again.
 COPY_PREFIX = "copy-"
 
+Warn = Callable[[str], None]
+
 
 @dataclass(frozen=True)
 class Options:
     """Those of a sink. `source` names the crawl, as several may share a destination.
 
     `consent(question, flags)` asks the user, and raises unless they agree. `flags` are the options
-    that agree in advance, such as "--append".
+    that agree in advance, such as "--append". `types` gives those of FeedOptions as they are now,
+    under the names that the fields have here.
     """
 
     source: str
@@ -39,6 +42,8 @@ class Options:
     append: bool = False
     inventory: Path | None = None
     feed: FeedOptions = field(default_factory=FeedOptions)
+    types: Callable[[], list[list[str]]] = list
+    warn: Warn = lambda _: None
 
     def confirm_repeats_in(self, name: str, keys: set[str], *, has_unkeyed: bool) -> None:
         """Ask if a table or collection has records that this export can't recognise.
@@ -184,7 +189,7 @@ class Destination(ABC):
         """With where the rows are to be found. `sink` is the name of the one that they went to."""
         return replace(self.output, written=sink)
 
-    def publish(self, run: Run, runs: Runs, feed: FeedOptions) -> None:
+    def publish(self, run: Run, runs: Runs, feed: FeedOptions, warn: Warn) -> None:
         """Put the staged rows where the sealed output says that they are."""
 
     def release(self) -> None:

@@ -3,13 +3,13 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from fleet.errors import FleetError, UsageError
-from fleet.outputs.destination import Destination
+from fleet.outputs.destination import Destination, Options
 
 # File systems allow 255 bytes, and the hidden files beside it need some of those.
 _LONGEST_NAME = 200
@@ -51,15 +51,20 @@ class OnDisk(Destination):
 
     def release(self) -> None:
         with explaining(self.path):
-            beside(self.hidden, "checkpoint").unlink(missing_ok=True)
+            self._forget_drain()
             self.hidden.unlink(missing_ok=True)
+
+    def _forget_drain(self) -> None:
+        for role in ("draft", "ready", "rows", "checkpoint"):
+            beside(self.hidden, role).unlink(missing_ok=True)
 
     def _make_folder(self) -> None:
         with explaining(self.path):
             self.path.parent.mkdir(parents=True, exist_ok=True)
 
     def _refuse_if_drained(self) -> None:
-        if self.path.exists() and beside(self.path, "checkpoint").exists():
+        has_checkpoint = self.path.exists() and beside(self.path, "checkpoint").exists()
+        if has_checkpoint or staged_rows(self.path).exists():
             raise UsageError(
                 f"{self.path} holds drained items, which are no longer in Redis.",
                 "Only drains may change it, so choose another name.",
@@ -70,6 +75,11 @@ def beside(path: Path, role: str) -> Path:
     return path.with_name(f".{path.name}.fleet-{role}")
 
 
+def staged_rows(path: Path) -> Path:
+    """Of a file that can't be appended to. They are there only while a drain is unfinished."""
+    return beside(path, "rows")
+
+
 def has_content(path: Path) -> bool:
     return path.is_file() and path.stat().st_size > 0
 
@@ -77,6 +87,40 @@ def has_content(path: Path) -> bool:
 def require_regular(path: Path) -> None:
     if path.exists() and not path.is_file():
         raise UsageError(f"{path} is not a regular file.", "Choose another name.")
+
+
+def confirm_drain(path: Path, options: Options) -> None:
+    """For a file that is not as a drain left it."""
+    if has_content(path) and not options.append:
+        repeats = "" if options.key else ", even those that it already has"
+        options.consent(
+            f"{path} has content that no drain wrote. Items would be added after it{repeats}.",
+            "--append",
+        )
+
+
+def confirm_copy(path: Path, options: Options) -> None:
+    checkpoint = beside(path, "checkpoint")
+    if (has_content(path) and checkpoint.exists()) or staged_rows(path).exists():
+        raise UsageError(
+            f"{path} holds drained items, which are no longer in Redis.",
+            "Add to it with --drain, or choose another file.",
+        )
+    if has_content(path) and not (options.overwrite or options.append):
+        options.consent(f"{path} exists, and would be replaced.", "--overwrite")
+    checkpoint.unlink(missing_ok=True)
+
+
+@contextmanager
+def claimed(path: Path) -> Iterator[None]:
+    """For as long as an export writes to it."""
+    if not path.parent.is_dir():
+        raise UsageError(f"There is no folder {path.parent}.", "Create it first.")
+    require_regular(path)
+    with ExitStack() as stack:
+        with explaining(path):
+            stack.enter_context(locked(path))
+        yield
 
 
 @contextmanager

@@ -289,6 +289,8 @@ class Exporter:
             append=export.append,
             inventory=self._fleet.inventory.file,
             feed=self._feed,
+            types=lambda: self._rows.applied(self._retrying(self._latest_feed)).named_types(),
+            warn=self._fleet.listener.warn,
         )
 
 

@@ -1,4 +1,4 @@
-"""A JSON Lines, JSON or CSV file as a destination."""
+"""A file as a destination, and the sink of one that is text: JSON Lines, JSON or CSV."""
 
 import codecs
 import csv
@@ -19,8 +19,9 @@ from fleet.errors import FleetError, UsageError
 from fleet.outputs import disk
 from fleet.outputs.batch import Batch, Item, SeenKeys
 from fleet.outputs.checkpoint import Checkpoint, CheckpointedWriter, Writer
-from fleet.outputs.destination import Options, Sink
+from fleet.outputs.destination import Options, Sink, Warn
 from fleet.outputs.layouts import ESCAPE, LAYOUTS, JsonLines
+from fleet.outputs.table import TABLES, TableSink
 from fleet.store.project.runs import Output, Run, Runs
 from fleet.store.project.spiders import FeedOptions
 
@@ -38,7 +39,7 @@ class File(disk.OnDisk):
 
     is_staged = True
 
-    def sink(self, options: Options) -> Sink:
+    def sink(self, options: Options) -> "FileSink | TableSink":
         return self._sink_at(self.hidden if self.run_id else self.path, options)
 
     @property
@@ -72,16 +73,10 @@ class File(disk.OnDisk):
                 return
         raise refusal_to_destroy(str(path), run)
 
-    def batches(self, feed: FeedOptions) -> Iterator[Batch]:
-        """The rows of a file that fleet wrote."""
-        records = self._appender(self.path, feed).records()
-        while batch := list(islice(records, _RECORDS_AT_ONCE)):
-            yield Batch("", batch)
-
     def discard(self) -> None:
         with disk.explaining(self.path):
             self.hidden.write_bytes(b"")
-            disk.beside(self.hidden, "checkpoint").unlink(missing_ok=True)
+            self._forget_drain()
 
     def sealed(self, run: Run, sink: str | None, *, store_empty: bool = True) -> Output:
         """The name that the file is to get is its own only if the run is good."""
@@ -92,7 +87,7 @@ class File(disk.OnDisk):
         with disk.explaining(self.path):
             return replace(self.output, written=written, stamp=self._stamp(self.hidden))
 
-    def publish(self, run: Run, runs: Runs, feed: FeedOptions) -> None:
+    def publish(self, run: Run, runs: Runs, feed: FeedOptions, warn: Warn) -> None:
         output = self.output
         with disk.explaining(self.path):
             if output.written != output.to:
@@ -101,7 +96,7 @@ class File(disk.OnDisk):
             elif not output.append:
                 self._replace(run, runs)
             elif self.hidden.exists() and not self._is_as_written:
-                self._append(runs, feed)
+                self._append(runs, feed, warn)
 
     def reopen(self) -> bool:
         output = self.output
@@ -122,34 +117,39 @@ class File(disk.OnDisk):
         if self._is_as_written:
             runs.note_written(self.output.to, _digest(self.path), alone=True)
 
-    def _append(self, runs: Runs, feed: FeedOptions) -> None:
+    def _append(self, runs: Runs, feed: FeedOptions, warn: Warn) -> None:
         """The file is replaced in one step, by a copy that has the new rows too."""
         path = self.path
-        file, records = self._appender(path, feed), self._appender(self.hidden, feed).records()
-        before = path.exists() and self._stamp(path)
+        file, before = self._appender(path, feed, warn), path.exists() and self._stamp(path)
         with file.opened():
-            while batch := list(islice(records, _RECORDS_AT_ONCE)):
-                file.write(Batch("", batch))
-            stamp = self._stamp(file.draft)
+            file.add_file(self.hidden)
+            stamp = self._stamp(file.completed())
             runs.update_output(self.run_id, lambda latest: replace(latest, stamp=stamp))
             if before != (path.exists() and self._stamp(path)):
                 raise OSError("something else is writing to it")
 
-    def _appender(self, path: Path, feed: FeedOptions) -> "FileSink":
+    def _appender(
+        self, path: Path, feed: FeedOptions, warn: Warn = Options.warn
+    ) -> "FileSink | TableSink":
         key = self.row_format.key_under(feed)
         feed = replace(feed, fields={})  # The hidden file has them picked and named already.
-        return self._sink_at(
-            path, Options("", "", lambda *_: None, key=key, append=True, feed=feed)
-        )
+        options = Options("", "", lambda *_: None, key=key, append=True, feed=feed, warn=warn)
+        return self._sink_at(path, options)
 
-    def _sink_at(self, path: Path, options: Options) -> "FileSink":
-        if (layout := LAYOUTS.get(self.suffix)) is None:
-            # Not quoted, as it may be a mistyped URL with a password in it.
-            raise UsageError(
-                "-o does not say which format to write.",
-                "End it in .jsonl, .json or .csv (add .gz to compress), or give a database's URL.",
-            )
-        return FileSink(path, layout, self.named.lower().endswith(".gz"), options)
+    def _sink_at(self, path: Path, options: Options) -> "FileSink | TableSink":
+        gzipped = self.named.lower().endswith(".gz")
+        if layout := LAYOUTS.get(self.suffix):
+            return FileSink(path, layout, gzipped, options)
+        if self.suffix in TABLES and not gzipped:
+            # A run's last drain does not follow, and is the only one whose file anybody sees.
+            is_deferred = bool(self.run_id) and options.follow
+            return TableSink(path, self.suffix, options, is_deferred=is_deferred)
+        # Not quoted, as it may be a mistyped URL with a password in it.
+        raise UsageError(
+            "-o does not say which format to write.",
+            "End it in .jsonl, .json or .csv (add .gz to compress), or in .parquet or .xlsx, "
+            "or give a database's URL.",
+        )
 
     @property
     def _is_as_written(self) -> bool:
@@ -185,12 +185,8 @@ class FileSink(Sink):
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        if not self._path.parent.is_dir():
-            raise UsageError(f"There is no folder {self._path.parent}.", "Create it first.")
-        disk.require_regular(self._path)
-        with closing(self._seen), ExitStack() as stack:
+        with closing(self._seen), disk.claimed(self._path), ExitStack() as stack:
             with self._explaining():
-                stack.enter_context(disk.locked(self._path))
                 if self._options.drain:
                     self._open_for_drain()
                 else:
@@ -215,15 +211,16 @@ class FileSink(Sink):
             self._writer.append(data, batch.id)
         return len(batch) - len(new)
 
-    @property
-    def draft(self) -> Path:
+    def add_file(self, other: Path) -> None:
+        """Add the records of another such file, which fleet wrote."""
+        records = self._records(other)
+        with self._explaining():
+            while batch := list(islice(records, _RECORDS_AT_ONCE)):
+                self.write(Batch("", batch))
+
+    def completed(self) -> Path:
         """Where what has been written is, until the file is closed."""
         return self._writer.path
-
-    def records(self) -> Iterator[Item]:
-        """Those of a file that fleet wrote, which need not be open."""
-        with self._explaining():
-            yield from self._records(self._path)
 
     def refuse_if_malformed(self) -> None:
         """As far as that can be told before its encoding is known."""
@@ -246,28 +243,14 @@ class FileSink(Sink):
             with self._reading(self._path) as own:
                 self._layout.resume(own)
         else:
-            if disk.has_content(self._path) and not options.append:
-                repeats = "" if options.key else ", even those that it already has"
-                options.consent(
-                    f"{self._path} has content that no drain wrote. "
-                    f"Items would be added after it{repeats}.",
-                    "--append",
-                )
+            disk.confirm_drain(self._path, options)
             self._rewrite(self._path if disk.has_content(self._path) else None)
         self.id = writer.checkpoint.id
         self.latest_batch = writer.checkpoint.batches.get(self._options.source)
 
     def _open_for_copy(self, stack: ExitStack) -> None:
-        options, checkpoint = self._options, disk.beside(self._path, "checkpoint")
-        has_content = disk.has_content(self._path)
-        if has_content and checkpoint.exists():
-            raise UsageError(
-                f"{self._path} holds drained items, which are no longer in Redis.",
-                "Add to it with --drain, or choose another file.",
-            )
-        if has_content and not (options.overwrite or options.append):
-            options.consent(f"{self._path} exists, and would be replaced.", "--overwrite")
-        checkpoint.unlink(missing_ok=True)
+        options, has_content = self._options, disk.has_content(self._path)
+        disk.confirm_copy(self._path, options)
         # A copy replaces the file only once it is complete. With --follow it is written in place.
         partial = disk.beside(self._path, "partial")
         stack.callback(partial.unlink, missing_ok=True)

@@ -17,7 +17,7 @@ from fleet.inventory import Inventory
 from fleet.outputs import disk
 from fleet.outputs.batch import Batch
 from fleet.outputs.bucket import CLIENT, LONGEST_KEY, Bucket, Version, bucket_of, is_fit_key
-from fleet.outputs.destination import Destination, Options, RemoteFolder, Sink
+from fleet.outputs.destination import Destination, Options, RemoteFolder, Sink, Warn
 from fleet.outputs.extras import missing
 from fleet.outputs.file import File, refusal_to_destroy
 from fleet.outputs.staging import Staging, StagingSink
@@ -123,7 +123,7 @@ class S3Object(Destination):
             stamp=f"{'+' * output.append}{secrets.token_hex(8)}-{len(self._staging.batches())}",
         )
 
-    def publish(self, run: Run, runs: Runs, feed: FeedOptions) -> None:
+    def publish(self, run: Run, runs: Runs, feed: FeedOptions, warn: Warn) -> None:
         output = self.output
         if not (output.written and output.stamp):
             return
@@ -133,8 +133,8 @@ class S3Object(Destination):
             if has_own_name:
                 self._refuse_to_destroy(old, run, runs)  # Again, as the run may have taken hours.
             with self._workspace() as folder:
-                file = self._assemble(folder, old if has_own_name and output.append else None, feed)
-                self._upload(file, key, old)
+                kept = old if has_own_name and output.append else None
+                self._upload(self._assemble(folder, kept, feed, warn), key, old)
         new = self.bucket.version(key) if has_own_name and not output.append else None
         if new and new.stamp == output.stamp:
             runs.note_written(output.to, new.etag, alone=True)
@@ -192,13 +192,14 @@ class S3Object(Destination):
         if not runs.has_written(output.to, marks, run.spider):
             raise refusal_to_destroy(output.to, run)
 
-    def _assemble(self, folder: Path, old: Version | None, feed: FeedOptions) -> File:
+    def _assemble(self, folder: Path, old: Version | None, feed: FeedOptions, warn: Warn) -> File:
         """A file with the `old` object's rows, then those that were taken back, then the new."""
         output, bucket, staging = self.output, self.bucket, self._staging
         file, rows = self._file_in(folder), self.row_format
         batches = staging.batches(at_least=int((output.stamp or "").rpartition("-")[2]))
         options = Options("", "", lambda *_: None, tuple(rows.fields), rows.key_under(feed))
-        options = replace(options, append=True, feed=rows.applied(feed))
+        feed = rows.applied(feed)
+        options = replace(options, append=True, feed=feed, types=feed.named_types, warn=warn)
         if old:
             bucket.download(self.key, old, file.path)
         earlier = self._file_in(folder, "earlier") if old else file
@@ -207,8 +208,8 @@ class S3Object(Destination):
             if not (old or batches):
                 return file
         with (sink := file.sink(options)).opened():
-            for batch in earlier.batches(feed) if old and taken_back else ():
-                sink.write(batch)
+            if old and taken_back:
+                sink.add_file(earlier.path)
             for staged in batches:
                 sink.write(staging.read(staged))
         return file

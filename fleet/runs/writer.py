@@ -72,7 +72,7 @@ class OutputWriter:
 
     def _take_next_step(self, run: Run, crawl: Crawl, to: Destination) -> None:
         if to.output.step == to.sealed_step:
-            to.publish(run, self._runs, crawl.latest_feed())
+            to.publish(run, self._runs, crawl.latest_feed(), self._fleet.listener.warn)
             to.release()
             wrap_up(self._fleet, replace(run, output=replace(to.output, step="closed")))
             self._runs.update_output(run.id, lambda output: replace(output, step="closed"))

@@ -156,6 +156,7 @@ class CrawlNames:
             prefix + "budget-claims",
         )
         self.worker_coverage = prefix + "worker-coverage"
+        self.item_types = prefix + "item-types"
         self.of_coverage = (
             prefix + "coverage",
             prefix + "coverage-log",

@@ -7,6 +7,8 @@ import shutil
 import subprocess
 import time
 from dataclasses import replace
+from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -57,6 +59,18 @@ def test_each_kind_of_item_is_written_as_scrapy_writes_it(kinds):
     assert b'"12.50"' in files["jsonl"][0]
     assert "would be empty" in kinds.run("items", "kinds", "-o", "again.csv", exit=2).stderr
     assert not Path("again.csv").exists()
+
+
+def test_a_table_has_the_types_that_the_spider_gave(kinds):
+    renamed = {"day": "Day", "seen": "seen", "exact": "exact", "price": "price", "tags": "tags"}
+    kinds.run("run", "kinds", "-s", f"FEED_EXPORT_FIELDS={json.dumps(renamed)}", "-o", "a.parquet")
+    assert read(Path("a.parquet"))[0] == {
+        "Day": date(2026, 3, 1),
+        "seen": datetime(2026, 3, 1, 2, 30),
+        "exact": Decimal("-1.10"),
+        "price": "12.50",
+        "tags": ["a", "b c"],
+    }
 
 
 def test_a_field_that_is_left_out_is_never_published(kinds):

@@ -126,7 +126,8 @@ def test_bad_requests_change_nothing(shop, tmp_path):
     file = tmp_path / "a.csv"
     for args, said in [
         ([], "needs -o"),
-        (["-o", tmp_path / "a.xlsx"], "which format"),
+        (["-o", tmp_path / "a.xls"], "which format"),
+        (["-o", tmp_path / "a.parquet.gz"], "which format"),
         (["-o", tmp_path / "no/a.csv"], "no folder"),
         (["-o", "oracle://me:hunter2@127.0.0.1/x"], "postgresql://"),
         (["-o", "postgresql://me:hunter2@127.0.0.1:port/x"], "not a valid"),

@@ -18,6 +18,7 @@ from fleet.control.loop import record_endings
 from fleet.outputs.formats import destination_of
 from fleet.outputs.mongo import MongoSink
 from fleet.outputs.sql import SqlSink
+from fleet.runs.output import resumed_output
 from fleet.runs.writer import OutputWriter
 from fleet.store.project.runs import Check, Output, Run
 from tests.support import item_rig
@@ -136,6 +137,43 @@ def test_each_item_is_appended_once(outputs):
 
     for _, folder in outputs.each_kill(appending):
         assert numbers(read(folder / "a.json")) == [9, 0, 1, 2]
+
+
+@pytest.mark.slow
+def test_each_item_is_rendered_once(outputs):
+    def appending(folder):
+        record_endings(outputs.fleet, [outputs.ended_run(folder / "a.xlsx")])
+        return outputs.ended_run(folder / "a.xlsx", append=True)
+
+    for _, folder in outputs.each_kill(appending):
+        assert numbers(read(folder / "a.xlsx")) == [0, 1, 2, 0, 1, 2]
+        assert files_in(folder) == ["a.xlsx"]
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.xlsx"])
+def test_a_rendered_file_is_accepted_reopened_and_added_to(shop, name):
+    outputs, file = Outputs(shop, None), shop.folder / "out" / name
+    fleet = outputs.fleet
+
+    def ended(**fields):
+        return record_endings(fleet, [outputs.ended_run(file, **fields)])[0]
+
+    run = ended(checks=MISSED)
+    assert files_in(file.parent) == [f"{name}.rejected-{run.id}"]
+    fleet.runs(accept=run.id).check()
+    assert numbers(read(file)) == [0, 1, 2]
+
+    output = resumed_output(fleet, fleet.store.runs.find(run.id))  # As `retry` does.
+    shop.redis.rpush(fleet.store.names.crawl(run.crawl).items, '{"n": 3, "late": [1]}')
+    run = fleet.store.runs.update(run.id, lambda old: replace(old, items=4, output=output))
+    record_endings(fleet, [run])
+    assert numbers(read(file)) == [0, 1, 2, 3]
+
+    ended(output=Output(str(file), key="n", attempt=1, append=True))
+    ended(append=True)
+    stopped = ended(outcome="stopped")
+    assert numbers(read(file)) == [0, 1, 2, 3, 0, 1, 2]
+    assert files_in(file.parent) == [name, f"{name}.partial-{stopped.id}"]
 
 
 @pytest.mark.parametrize(

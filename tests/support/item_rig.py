@@ -83,6 +83,10 @@ def numbered(count, start=0, padding=0):
 
 
 def read(path):
+    if {".parquet", ".xlsx"} & {suffix.lower() for suffix in path.suffixes}:
+        from tests.support.tables import read_table  # Its libraries take long to import.
+
+        return read_table(path)
     data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     if ".csv" in path.suffixes:
         return list(csv.DictReader(io.StringIO(data.decode(), newline=""), strict=True))

@@ -36,7 +36,7 @@ _COLLECT_AFTER = 500_000
     "-o",
     "--output",
     metavar="DEST",
-    help="A .jsonl, .json or .csv file (also .gz), or a sqlite, postgresql, mysql or mongodb URL.",
+    help="A .jsonl, .json, .csv, .parquet or .xlsx file, or a database's URL.",
 )
 @option("--limit", help=f"Only the oldest N. On a terminal, the latest N (default: {SHOWN}).")
 @option("--drain", help="Remove items from Redis once they are safely written.")

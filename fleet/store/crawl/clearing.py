@@ -77,7 +77,7 @@ class Clearing:
 
     def _records_of(self, part: Part) -> list[str]:
         if part == "items":
-            return [*self._drain_keys(), *self._names.of_coverage]
+            return [*self._drain_keys(), *self._names.of_coverage, self._names.item_types]
         names = self._names
         _, _, crash_counts, retried, failures, failed_work, unlisted, start_sent = names.for_scripts
         return {

@@ -104,6 +104,14 @@ class CoverageRecords:
     def save_of_worker(self, job: str, latest: Coverage) -> None:
         self._client.hset(self._names.worker_coverage, job, latest.dump())
 
+    def types(self) -> list[list[str]]:
+        """As in FeedOptions."""
+        stored: Any = self._client.smembers(self._names.item_types)
+        return sorted(map(json.loads, stored))
+
+    def note_types(self, types: Collection[tuple[str, ...]]) -> None:
+        self._client.sadd(self._names.item_types, *map(json.dumps, types))
+
     def count(self, items: Counter[Scraped]) -> None:
         """This and `store` are for a worker without a lease, which sends no `WorkResult`."""
         values = [value for item, amount in items.items() for value in (amount, "", "", *item)]

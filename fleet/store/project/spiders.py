@@ -68,12 +68,22 @@ class Keys(Record):
 
 @dataclass(frozen=True)
 class FeedOptions(Record):
-    """What a spider's FEED_* settings ask of an export. `fields` has each one's name in it."""
+    """What a spider's FEED_* settings ask of an export. `fields` has each one's name in it.
+
+    `types` are no setting, but what workers have seen that JSON has made text of. Each is "date",
+    "datetime" or "decimal", and then the names that lead to such a value.
+    """
 
     fields: dict[str, str] = field(default_factory=dict)
     encoding: str | None = "utf-8"  # None is UTF-8, but with JSON escaped to ASCII.
     indent: int | None = 0
     store_empty: bool = True
+    types: list[list[str]] = field(default_factory=list)
+
+    def named_types(self) -> list[list[str]]:
+        """Under the names that `fields` gives."""
+        names = self.fields or {name: name for _, name, *_ in self.types}
+        return [[kind, names[name], *rest] for kind, name, *rest in self.types if name in names]
 
 
 @dataclass(frozen=True)

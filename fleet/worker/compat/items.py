@@ -4,6 +4,8 @@ the feeds' open files."""
 import json
 import lzma
 from collections.abc import Callable, Generator, Mapping
+from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +28,19 @@ from .hooks import wrap
 
 _STOCK_EXPORTERS = {"csv": exporters.CsvItemExporter, "json": exporters.JsonItemExporter}
 _SAME_IN_CSV = {str, int, type(None)}
+_SAME_IN_JSON = {*_SAME_IN_CSV, float, bool}
+# A datetime is also a date, so it comes first.
+_TYPES = {datetime: "datetime", date: "date", Decimal: "decimal"}
+_TYPED_DEPTH = 8
 # These are not valid until the exporter has written their ending.
 _FORMATS_WITH_ENDING = ("json", "xml")
 
 
 class ItemEncoder(ScrapyJSONEncoder):
     """RedisPipeline's JSON. The project never had to suit that, so other values and keys
-    become text."""
+    become text. `has_met_type` is set by a value of one of _TYPES."""
+
+    has_met_type = False
 
     def encode(self, o: Any) -> str:
         try:
@@ -43,6 +51,7 @@ class ItemEncoder(ScrapyJSONEncoder):
     def default(self, o: Any) -> Any:
         if isinstance(o, bytes):
             return o.decode(errors="backslashreplace")
+        self.has_met_type |= isinstance(o, tuple(_TYPES))
         try:
             return super().default(o)
         except TypeError:
@@ -170,14 +179,19 @@ def why_not_exportable(settings: BaseSettings, feed: FeedOptions) -> str | None:
 
 
 class RowEncoder(exporters.JsonLinesItemExporter):
-    """Makes an entry of an item list. It keeps every field, as each export makes its own choice."""
+    """Makes an entry of an item list. It keeps every field, as each export makes its own choice.
 
-    def __init__(self, settings: BaseSettings, feed: FeedOptions) -> None:
+    It calls `note_type` for each value that is text only because JSON lacks its type.
+    """
+
+    def __init__(
+        self, settings: BaseSettings, feed: FeedOptions, note_type: Callable[..., None]
+    ) -> None:
         super().__init__(None, encoding=feed.encoding)  # type: ignore[arg-type]
         wanted = _row_format(settings)
         self._exported = wanted.fields or feed.fields
         self._is_csv = wanted.suffix == "csv"
-        self._encode = ItemEncoder(ensure_ascii=not feed.encoding).encode
+        self._json, self._note_type = ItemEncoder(ensure_ascii=not feed.encoding), note_type
         # Older releases of Scrapy have only the private name.
         self._fields_of = getattr(self, "get_serialized_fields", None) or getattr(  # noqa: B009
             self, "_get_serialized_fields"
@@ -191,7 +205,24 @@ class RowEncoder(exporters.JsonLinesItemExporter):
                 name: value if type(value) in _SAME_IN_CSV else self._cell(value)
                 for name, value in item.items()
             }
-        return self._encode(item).encode(errors="backslashreplace")
+        self._json.has_met_type = False
+        text = self._json.encode(item)
+        if self._json.has_met_type:
+            self._note_types(item, ())
+        return text.encode(errors="backslashreplace")
+
+    def _note_types(self, value: Any, path: tuple[str, ...]) -> None:
+        if name := next((name for kind, name in _TYPES.items() if isinstance(value, kind)), None):
+            if path:
+                self._note_type(name, *path)
+        elif isinstance(value, list | tuple | set):
+            for each in value:
+                if type(each) not in _SAME_IN_JSON:
+                    self._note_types(each, path)
+        elif len(path) < _TYPED_DEPTH and (isinstance(value, dict) or is_item(value)):
+            for key, inner in (value if isinstance(value, dict) else ItemAdapter(value)).items():
+                if type(inner) not in _SAME_IN_JSON and isinstance(key, str):
+                    self._note_types(inner, (*path, key))
 
     def serialize_field(self, field: Any, name: str, value: Any) -> Any:
         try:

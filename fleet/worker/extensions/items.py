@@ -59,8 +59,14 @@ class Inspector:
         self._latest: deque[str] = deque(maxlen=LATEST_ITEMS)
         self._has_news = self._has_warned = False
         self._url = self._masked_url = ""
+        self._types: dict[tuple[str, ...], bool] = {}  # Whether each was seen since it was saved.
+        job.metrics.append(self._save_types)
         if not job.run:
             job.metrics.append(self._save_latest)
+
+    def note_type(self, *kind_and_path: str) -> None:
+        if kind_and_path in self._types or len(self._types) < MAX_FIELDS:
+            self._types[kind_and_path] = True
 
     def inspect(self, item: Any, url: str, key: str = "") -> Scraped:
         """For an item that has passed the pipelines. `key` is the list that is to get it."""
@@ -86,6 +92,13 @@ class Inspector:
         if not self._has_warned:
             self._has_warned = True
             logger.warning("Cannot read an item's fields, so it is kept unchecked", exc_info=True)
+
+    def _save_types(self) -> dict[str, Any]:
+        if seen := [each for each, is_news in self._types.copy().items() if is_news]:
+            with suppress(RedisError):
+                self._records.note_types(seen)
+                self._types.update(dict.fromkeys(seen, False))
+        return {}
 
     def _save_latest(self) -> dict[str, Any]:
         if self._has_news:
@@ -122,7 +135,8 @@ class DirectItems:
 
     def _spider_opened(self) -> None:
         if self._info.keeps_items and (key := self._info.keys.items):
-            encode = RowEncoder(self._crawler.settings, self._info.feed).encode
+            note_type = self._inspector.note_type
+            encode = RowEncoder(self._crawler.settings, self._info.feed, note_type).encode
             watch_passed_items(self._crawler, lambda i: self._store(key, encode(i), i))
 
     def _deliver(self, key: str, data: bytes, item: Any) -> None:

@@ -94,7 +94,7 @@ class Items:
         self._delivery = delivery
         self._key = (info.keeps_items and info.keys.items) or ""
         self._counter = SCRAPED_ITEMS if info.counts_items else ""
-        self._encode = RowEncoder(crawler.settings, info.feed).encode
+        self._encode = RowEncoder(crawler.settings, info.feed, inspector.note_type).encode
 
     def store(self, key: str, data: bytes, item: Any) -> None:
         """For a RedisPipeline. The item is counted once it has passed the later pipelines too."""
