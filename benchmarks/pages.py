@@ -61,7 +61,7 @@ def memory(bench, pages=16_000):
     crawlers = Crawlers(bench)
     short, long = (crawl_of_size(crawlers, n, "-s", KEEPING) for n in (pages, 10 * pages))
     kept = json.loads(fleet(crawlers.inventory, "pages", "shared", "-n", 1, "--json"))
-    assert kept["kept"] + kept["not_kept"] == long.pages, kept
+    assert (kept["kept"], kept["not_kept"]) == (long.pages, 0), kept
     ratio = long.worker_bytes / short.worker_bytes
     yield Result(
         f"Largest worker, keeping {long.pages:,} pages",
@@ -89,7 +89,7 @@ def replaying(manual, bench):
     shared, lone, theirs = bench.samples(
         shared=partial(replay, is_shared=True),
         lone=partial(replay, is_shared=False),
-        cache=partial(milliseconds, crawlers.in_memory, *cached),
+        cache=partial(milliseconds, crawlers.in_memory, *cached, "HTTPCACHE_IGNORE_MISSING=1"),
     ).values()
     for queue, ours in (("a shared queue", shared), ("the project's scheduler", lone)):
         ratio = median(theirs) / median(ours)
@@ -124,7 +124,7 @@ def _largest_replaying(crawlers, pages):
                     largest = max(largest, worker.memory_info().rss)
             time.sleep(0.2)
     [result] = json.loads(replay.result())["runs"]
-    assert result["items"] == fetched == crawlers.site.tally()["pages"], result
+    assert pages <= result["items"] == fetched == crawlers.site.tally()["pages"], result
     return largest
 
 

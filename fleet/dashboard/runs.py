@@ -101,6 +101,8 @@ class RunRow(Totals):
     warnings: int
     broken: bool
     is_empty: bool
+    replay_of: str | None
+    repaired_by: str | None
 
     @classmethod
     def of(cls, run: RunStatus) -> "RunRow":
@@ -110,6 +112,8 @@ class RunRow(Totals):
             warnings=len(run.warnings),
             broken=run.broken,
             is_empty=run.is_empty,
+            replay_of=run.replay_of,
+            repaired_by=run.repaired_by,
             **values_of(Totals, run),
         )
 

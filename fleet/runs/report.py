@@ -118,6 +118,8 @@ class RunStatus(Assessment):
             where = "failed" if self.failed else "logs"
             cause = f"{name} failed. {self.detail or ''}".rstrip()
             return FleetError(cause, f"See `fleet {where} --run {self.id}`." * bool(self.attempts))
+        if self.rejected and self.repaired_by:  # To accept it would undo the repair.
+            return FleetError(f"{name} was rejected, and run {self.repaired_by} has repaired it.")
         if self.rejected:
             kept = f"Its items are in {self.output}." if self.output else "No row was written."
             return rejection(name, self.id, self.checks, kept if self.is_written else "")

@@ -3,7 +3,9 @@ import os
 import re
 import signal
 import time
+from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -18,6 +20,7 @@ from fleet.store.crawl.frontier import Dupefilter
 from fleet.store.crawl.politeness import Refusal, Rests
 from fleet.store.project.jobs import Heartbeat
 from fleet.store.project.releases import Release
+from fleet.store.project.replay import REPLAY, Replay
 from fleet.store.project.runs import Check
 from fleet.store.project.series import Baseline
 from tests.support.browser import chromium
@@ -281,6 +284,14 @@ def test_runs_are_listed_charted_and_bookmarked(page, lab):
     expect(page).to_have_url(f"{url}#spider=twin")
     page.goto(f"{url}#spider=twin&run={other}")
     expect(page.locator("#missing")).to_contain_text(f"twin has no run {other}")
+
+    replay = record_run(lab, 0.5, args=args, settings={REPLAY: Replay(broken, "", 0).dump()})
+    Store(lab.redis, lab.name).runs.update(broken, partial(replace, repaired_by=replay))
+    page.goto(f"{serve(lab)}#spider=tree&run={broken}")
+    expect(page.locator("#run .facts")).to_contain_text(f"Repaired by run {replay}")
+    expect(page.locator("#run code")).to_have_count(0)  # To accept it would undo the repair.
+    for word in ("replay", "repaired"):
+        expect(page.locator("#runs").get_by_text(word, exact=True)).to_have_count(1)
 
 
 @pytest.mark.slow

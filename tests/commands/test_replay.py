@@ -143,6 +143,8 @@ def test_a_replay_repairs_its_own_night_and_no_later_one(kept, site):
     assert sorted(map(int, output.read_text().split()[1:])) == list(range(1, 13))
     assert broken(kept) == []
     assert kept.json("runs", "--run", later["id"])["runs"][0]["repaired_by"] == last["id"]
+    shown = kept.run("runs", "--run", later["id"], columns=300).output
+    assert "has repaired it" in shown and "--accept" not in shown
 
     again = run(kept, "--replay", repair["id"])  # Which stands for the run that it replayed.
     [series] = {key.decode().rpartition(":")[2] for key in kept.redis.scan_iter("*baseline*")}

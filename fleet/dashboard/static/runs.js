@@ -20,6 +20,8 @@ const FIGURES = {
 const verdict = (run) => div("badges",
   badge(run.verdict),
   run.broken && toneOf(run.verdict) !== "red" && badge("broken"),
+  run.replay_of && badge("replay"),
+  run.repaired_by && toneOf(run.verdict) === "red" && badge("repaired", "green"),
   run.is_empty && badge("no items"),
   run.warnings > 0 && badge(counted(run.warnings, "warning"), "amber"));
 
@@ -48,6 +50,8 @@ export function run({ runs }) {
   const { run, alike } = runs;
   const facts = [
     run.command === "start" && "Begun by `fleet start`",
+    run.replay_of && `A replay of run ${run.replay_of}`,
+    run.repaired_by && `Repaired by run ${run.repaired_by}`,
     run.hosts.length && `On ${run.hosts.length > 3 ? counted(run.hosts.length, "host") : run.hosts.join(", ")}`,
     run.release && `Release ${run.release}`,
     run.attempts > 1 && `Attempt ${run.attempts}`,
@@ -62,7 +66,7 @@ export function run({ runs }) {
         div("", prose(facts.filter(Boolean).join(" · "))),
         output && div("", output)),
       run.reason && note("red", prose(run.reason)),
-      run.rejected && note("grey", prose(`It missed its expectations. If it is right after all, run \`fleet runs --accept ${run.id}\`.`)),
+      run.rejected && !run.repaired_by && note("grey", prose(`It missed its expectations. If it is right after all, run \`fleet runs --accept ${run.id}\`.`)),
       run.detail && !run.reason?.includes(run.detail) && note(run.outcome === "failed" ? "red" : "amber", prose(run.detail)),
       run.warnings.map((warning) => note("amber", prose(warning))),
       div("charts", div("stack", itemsPerRun(run, alike), checks(run)), coverage(run))),
