@@ -27,12 +27,14 @@ from fleet.arguments import (
     Timeout,
     checked,
     pairs,
+    run_changes,
     run_output,
     seconds_in,
     seed_input,
     texts,
     timestamp,
 )
+from fleet.commands.changes import read_changes
 from fleet.commands.doctor import Diagnosis, doctor
 from fleet.commands.failures import Failed, Retried, failed, retry
 from fleet.commands.items import ItemOutput, read_items
@@ -76,6 +78,7 @@ from fleet.commands.stop import (
     Reset,
     Stopped,
     reset,
+    reset_changes,
     reset_run,
     stop,
     stop_run,
@@ -237,6 +240,7 @@ class Fleet(Context):
         fetch_missing: bool = False,
         pipelines: bool = False,
         output: File | None = None,
+        changes: File | None = None,
         detach: bool = False,
         timeout: Timeout = None,
         on_progress: OnProgress | None = None,
@@ -261,7 +265,8 @@ class Fleet(Context):
             retries=retries,
             priority=priority,
             time_limit=seconds_in("time_limit", time_limit),
-            output=run_output(output, given),
+            output=run_output(output, given, has_changes=changes is not None),
+            changes=run_changes(changes, given),
             seeds=seed_input(given),
             replay=replayed,
         )
@@ -410,7 +415,12 @@ class Fleet(Context):
         *,
         output: ItemOutput,
         files: File | None = None,
+        changes: ItemOutput | None = None,
         **given: Unpack[ItemArguments],
+    ) -> Exported: ...
+    @overload
+    def items(
+        self, spider: str | None = None, *, changes: ItemOutput, **given: Unpack[ItemArguments]
     ) -> Exported: ...
     @overload
     def items(
@@ -427,13 +437,18 @@ class Fleet(Context):
         *,
         output: ItemOutput | None = None,
         files: File | None = None,
+        changes: ItemOutput | None = None,
         **given: Unpack[ItemArguments],
     ) -> Exported | Iterator[dict[str, Any]]:
         """Stream the items as dicts, or export them to `output`: a file or a database's URL.
 
         Downloaded files are moved to the folder `files`. Without an `output`, only they are.
+        The same goes for the `changes` that a run has published.
         """
-        return read_items(self._agreeing(given["yes"]), spider, output, files, given)
+        fleet = self._agreeing(given["yes"])
+        if changes is not None:
+            return read_changes(fleet, spider, changes, output, files, given)
+        return read_items(fleet, spider, output, files, given)
 
     @_command
     def jobs(
@@ -558,11 +573,16 @@ class Fleet(Context):
         failed: bool = False,
         items: bool = False,
         all: bool = False,
+        changes: bool = False,
         ignore_unreachable: bool = False,
         yes: bool = False,
     ) -> Reset:
         """Clear the parts that are named, or else everything but the items. It needs `yes`."""
         named = zip(ALL_PARTS, (seeds, queue, dupefilter, failed, items), strict=True)
+        if changes and (run is not None or all or seeds or queue or dupefilter or failed or items):
+            raise UsageError("--changes goes with no other part, and no --run.", "Give it alone.")
+        if changes:
+            return reset_changes(self._agreeing(yes), required(spider))
         if run is not None and (seeds or queue or dupefilter or failed or items):
             raise UsageError("--run discards a whole run.", "Name no part.")
         if run is not None:

@@ -19,7 +19,7 @@ from fleet.inventory.table import parse_duration
 from fleet.jobs.log_reader import LEVELS
 from fleet.seeds import FORMATS, SCHEMES, SeedInput
 from fleet.store.crawl.frontier import MAX_PRIORITY
-from fleet.store.project.runs import Output
+from fleet.store.project.runs import Changes, Output
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -241,15 +241,26 @@ def field_names(given: OutputArguments) -> tuple[str, ...]:
     return tuple(dict.fromkeys(texts(given["fields"])))
 
 
-def run_output(to: File | None, given: OutputArguments) -> Output | None:
+def run_output(
+    to: File | None, given: OutputArguments, *, has_changes: bool = False
+) -> Output | None:
     if given["overwrite"] and given["append"]:
         raise UsageError("--overwrite can't go with --append.", "Choose one.")
     if to is not None:
         return build(Output, given, to=os.fspath(to), fields=list(field_names(given)))
-    if any(map(given.get, OutputArguments.__annotations__)):
+    if has_changes and (given["fields"] or given["key"]):
+        raise UsageError(
+            "--fields and --key are for -o, and a change has the whole item.",
+            "Add -o. To leave fields out of the comparison, set ignore_changes in the inventory.",
+        )
+    if not has_changes and any(map(given.get, OutputArguments.__annotations__)):
         flags = "--fields, --key, --table, --overwrite and --append"
         raise UsageError(f"{flags} say how to write the output.", "Add -o.")
     return None
+
+
+def run_changes(to: File | None, given: OutputArguments) -> Changes | None:
+    return None if to is None else build(Changes, given, to=os.fspath(to), fields=[], key=None)
 
 
 def timestamp(since: Moment, now: float) -> float:

@@ -14,7 +14,7 @@ from rich.text import Text
 from fleet.cli.terminal import Terminal
 from fleet.cli.text import WIDE, Cell, Lines, counted, duration, note, number, plain, table, warning
 from fleet.egg.contents import some_of
-from fleet.runs.report import RunStatus, grouped_by_reason, some_labels
+from fleet.runs.report import RunStatus, counted_changes, grouped_by_reason, some_labels
 from fleet.runs.verdict import figure, percent
 from fleet.store.project.runs import Check
 
@@ -56,9 +56,14 @@ def runs_table(runs: Sequence[RunStatus], width: int, *, history: bool = False) 
         ">Pages": lambda run: _figure(run, run.pages),
         ">Items": lambda run: NO_ITEMS if run.is_empty else _figure(run, run.items),
         ">Change": change,
+        ">+/~/-": change_counts,
         ">Failed": lambda run: _figure(run, run.failed),
     }
     left_out = ["Host"] * (not wide) if history else ["Started", ">Change"]
+    if not any(map(change_counts, runs)):
+        left_out.append(">+/~/-")
+    elif not wide:
+        left_out += [">Change", "Host"]
     shown = {header: cell for header, cell in columns.items() if header not in left_out}
     rows = ([cell(run) for cell in shown.values()] for run in runs)
     return table(list(shown), rows, unwrapped=("Run", "Outcome", "Started"), compact=not wide)
@@ -85,6 +90,25 @@ def change(run: RunStatus) -> str:
     if not run.items_change:
         return "" if run.items_change is None else "0"
     return "+-"[run.items_change < 0] + number(abs(run.items_change), compact=True)
+
+
+def change_counts(run: RunStatus) -> str:
+    if not (run.changes and run.changes.is_published):
+        return ""
+    counts = {"+": run.changes.added, "~": run.changes.changed, "-": run.changes.removed}
+    return " ".join(sign + number(count, compact=True) for sign, count in counts.items())
+
+
+def changes_of(run: RunStatus) -> Iterator[str]:
+    """What it has published, and why that may be less than one would think."""
+    if not ((changes := run.changes) and changes.is_published):
+        return
+    yield f"{counted_changes([changes])}, in {changes.output}."
+    if changes.late:
+        yield "A later run had published its changes first, so this one can't change or remove."
+    if changes.unconfirmed:
+        missed = counted(changes.unconfirmed, "earlier item")
+        yield f"{missed} not found, and not removed: the run did not see all pages."
 
 
 def tally(runs: Sequence[RunStatus]) -> str:
@@ -165,8 +189,14 @@ def ended_runs(runs: Sequence[RunStatus], width: int) -> Lines:
     if len(written) > listed:
         items = sum((run.items or 0) - run.refused for run in written)
         yield f"Wrote {counted(items, 'item')} of {len(written):,} runs. --json lists each output."
+    published = [run.changes for run in runs if run.changes and run.changes.is_published]
+    for run in runs if len(published) <= listed else ():
+        if told := " ".join(changes_of(run)):
+            yield f"Changes: {told}"
+    if len(published) > listed:
+        yield f"Changes of {len(published):,} runs: {counted_changes(published)}."
     yield from repeats(sum(run.repeated for run in runs))
-    if kept := [run for run in runs if run.kept_items and not run.is_going]:
+    if kept := [run for run in runs if run.kept_items and not (run.is_going or run.changes)]:
         which = kept[0].id if len(kept) == 1 else "ID"
         yield f"The items are in Redis. Export them with `fleet items --run {which} -o FILE`."
     feeds = [feed for run in runs for feed in run.feeds]

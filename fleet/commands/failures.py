@@ -10,7 +10,7 @@ from fleet.crawls.view import view_of_run
 from fleet.errors import UsageError, suggest
 from fleet.results import Result
 from fleet.runs.lookup import chosen_crawl, refuse_without_run, shown_crawl
-from fleet.runs.output import resumed_output
+from fleet.runs.output import reopened_changes, resumed_output
 from fleet.runs.pages import pages_of, run_of_crawl
 from fleet.store.crawl.failures import matches
 from fleet.store.project.runs import Run
@@ -100,7 +100,7 @@ def resume(crawl: Crawl, run: Run) -> int:
     """Queue an attempt that has ended again, if it has requests left. Returns how many."""
     if run.is_going or not (remaining := crawl.records.measure().remaining):
         return 0
-    output = resumed_output(crawl.fleet, run)
+    output, changes = resumed_output(crawl.fleet, run), reopened_changes(crawl.fleet, run)
     crawl.fleet.store.runs.update(
         run.id,
         lambda latest: replace(
@@ -117,6 +117,7 @@ def resume(crawl: Crawl, run: Run) -> int:
             was_reopened=True,
             write_error=None,
             output=output,
+            changes=changes,
         ),
     )
     return remaining

@@ -213,16 +213,16 @@ def _exporter_of_run(fleet: Context, run: Run, request: Export) -> Exporter:
             f"Run {run.id} kept no items, as the project has pipelines or feeds to store them.",
             f"Give `fleet run` an -o, or set keep_items = true under [spiders.{run.spider}].",
         )
-    if run.output and run.owes_output and request.drain:
+    if run.output and run.owes_items and request.drain:
         raise UsageError(
             f"Run {run.id} is writing its items to {run.output.to}, which would lack these.",
             "Leave --drain out.",
         )
     items = crawl.records.item_list(crawl.keys.items)
-    if run.output and (where := run.output.to if run.owes_output else run.output.written):
-        moves = "is moving" if run.owes_output else "has moved"
+    if run.output and (where := run.output.to if run.owes_items else run.output.written):
+        moves = "is moving" if run.owes_items else "has moved"
         told = f"Run {run.id} {moves} its items from Redis to {where}."
-        if isinstance(request.output, str) and run.items and not (run.owes_output or items.count()):
+        if isinstance(request.output, str) and run.items and not (run.owes_items or items.count()):
             raise UsageError(f"{told} An export would be empty.", "Take them from there.")
         fleet.listener.tell(told)
     if lacking := _in_hidden_file(run, items.count()):
@@ -235,7 +235,7 @@ def _exporter_of_run(fleet: Context, run: Run, request: Export) -> Exporter:
 
 def _in_hidden_file(run: Run, in_redis: int) -> int:
     """How many items of a run that has ended had left Redis for a file that is still unwritten."""
-    to = destination_of(run, None) if run.owes_output and not run.is_going else None
+    to = destination_of(run, None) if run.owes_items and not run.is_going else None
     return max(0, (run.items or 0) - in_redis) if to and to.is_staged else 0
 
 

@@ -21,7 +21,13 @@ from fleet.inventory.spider_tables import is_glob, matching
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.results import Finding, Result
 from fleet.runs.lookup import broken_among, find_run
-from fleet.runs.output import accepted_output, is_within_reach, own_file
+from fleet.runs.output import (
+    accepted_output,
+    by_output,
+    is_within_reach,
+    own_files,
+    reopened_changes,
+)
 from fleet.runs.queue import (
     Occasion,
     RunOptions,
@@ -139,7 +145,11 @@ def repeat_broken(
         if not (detach or going):
             refuse_without_hosts(take_snapshot(fleet), replace(planned[0], hosts=[]))
         new = submit(fleet, planned, Spool(is_raw=False), attended=not detach)
-    urls = {run.id: lent.to for run in going if lent.to and lacks_password(fleet, run, lent.to)}
+    urls = {
+        run.id: lent.to
+        for run in by_output(going)
+        if lent.to and lacks_password(fleet, run, lent.to)
+    }
     queued = Submitted(going + new.runs, len(going) + new.joined, urls | new.urls)
     ran = _see_through(fleet, queued, detach, timeout, on_progress)
     return Repeated(**vars(ran), not_repeated=left_out)
@@ -201,10 +211,10 @@ def finish_earlier(fleet: Context, planned: Sequence[Run], *, attended: bool) ->
 
     Returns whether any run was in the way.
     """
-    first, files = planned[0], set(filter(None, map(own_file, planned)))
+    first, files = planned[0], {file for run in planned for file in own_files(run)}
 
     def in_the_way(run: Run) -> bool:
-        return run.command == first.command or bool(run.output and run.output.to in files)
+        return run.command == first.command or not files.isdisjoint(own_files(run))
 
     if not any(map(in_the_way, fleet.store.runs.open())):
         return False
@@ -221,6 +231,8 @@ def _tell_written(fleet: Context, owing: Iterable[Run]) -> None:
     for run in owing:
         if (file := run.output and run.output.written) and not run.owes_output:
             fleet.listener.tell(f"The earlier run {run.id} has now written its items to {file}.")
+        if (file := run.changes and run.changes.written) and not run.owes_output:
+            fleet.listener.tell(f"The earlier run {run.id} has now written its changes to {file}.")
 
 
 @dataclass(frozen=True)
@@ -359,6 +371,8 @@ def accept(fleet: Context, run: Run) -> None:
             f"Run {run.id} {state}, so it can't be accepted.", f"See `fleet runs --run {run.id}`."
         )
     accepted = replace(run, is_accepted=True, output=accepted_output(fleet, run))
+    if run.is_rejected:
+        accepted = replace(accepted, changes=reopened_changes(fleet, run))
     fleet.store.runs.update(run.id, lambda latest: replace(accepted, revision=latest.revision))
     note_as_baseline(fleet.store, accepted)
     wrap_up(fleet, accepted)

@@ -3,9 +3,11 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from redis import RedisError
 
+from fleet.changes.history import History
 from fleet.context import SHORT_LOCK_WAIT_SECONDS, Context, whoami
 from fleet.control.lasting import settle_locked
 from fleet.control.loop import record_endings
@@ -18,9 +20,9 @@ from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.jobs.stopping import JobEnd, Stopper, snapshot_to_stop
 from fleet.jobs.workers import Worker
 from fleet.names import match_job, release_of, run_of
-from fleet.outputs.formats import destination_of
 from fleet.results import Result, ResultOnHosts
 from fleet.runs.lookup import chosen_crawl, find_run, latest_runs, refuse_without_run
+from fleet.runs.output import destinations_of
 from fleet.runs.record import ask_to_stop, forget_run
 from fleet.scrapyd import HostError
 from fleet.store.crawl.clearing import FRONTIER, Part, keys_by_part
@@ -227,7 +229,7 @@ def restore_queue(snapshot: Snapshot, spider: str, gone: Collection[str]) -> Non
 class PartSize:
     """`count` is None for a key with no number of entries, such as a project's own bitmap."""
 
-    part: Part
+    part: Part | Literal["changes"]
     key: str | None
     count: int | None
 
@@ -294,15 +296,39 @@ def reset_run(fleet: Context, spider: str | None, typed: str) -> Reset:
     view = view_of_run(take_snapshot(fleet, ()), run)
     result = size_up(view, ALL_PARTS)
     unwritten = "\nIts output will never be written." * run.owes_output
+    if run.changes and run.owes_changes and run.changes.edition:
+        unwritten += f" Undo any of its changes that have reached {run.changes.to}."
     question = question_for(result) + _about_files(view.crawl)
     fleet.confirm(f"{question}\nRun {run.id} is forgotten.{unwritten}")
     forget_run(fleet, run)
     try:
-        if to := destination_of(run, fleet.inventory):
+        for to in destinations_of(fleet, run):
             to.release()
     except FleetError as error:  # A bucket that is gone must not keep the run for ever.
         fleet.listener.warn(f"What the run had staged for its output may be left. {error.cause}")
     return result
+
+
+def reset_changes(fleet: Context, spider: str) -> Reset:
+    fleet.require_own_project()
+    known = {
+        name: each for name, each in fleet.store.editions.all().items() if each.spider == spider
+    }
+    name = spider if known else find_crawl(fleet, spider).name
+    for pending in (each.pending for each in known.values() if each.pending):
+        raise UsageError(
+            f"Run {pending.run} is writing its changes. Nothing was cleared.",
+            f"Run `fleet wait --run {pending.run}` first.",
+        )
+    count = sum(each.published.items for each in known.values() if each.published)
+    fleet.confirm(
+        f"This forgets the {count:,} item(s) that runs of {name} are compared with. "
+        "The next run's changes add everything, and remove nothing."
+    )
+    for series in known:
+        with (history := History(fleet, name, series)).locked(SHORT_LOCK_WAIT_SECONDS):
+            history.forget()
+    return Reset(name, [PartSize("changes", None, count)], [])
 
 
 def stopped_crawl(fleet: Context, spider: str, *, ignore_unreachable: bool) -> CrawlView:

@@ -10,7 +10,7 @@ from fleet.jobs.snapshot import Snapshot
 from fleet.results import values_of
 from fleet.runs.placement import in_turn
 from fleet.runs.record import Series, with_details_so_far
-from fleet.runs.report import RunStatus, report
+from fleet.runs.report import ChangesStatus, RunStatus, report
 from fleet.store.project.runs import Run, Totals
 
 # How far back a spider's runs are searched for those with certain arguments.
@@ -103,6 +103,7 @@ class RunRow(Totals):
     is_empty: bool
     replay_of: str | None
     repaired_by: str | None
+    changes: ChangesStatus | None
 
     @classmethod
     def of(cls, run: RunStatus) -> "RunRow":
@@ -114,6 +115,7 @@ class RunRow(Totals):
             is_empty=run.is_empty,
             replay_of=run.replay_of,
             repaired_by=run.repaired_by,
+            changes=run.changes,
             **values_of(Totals, run),
         )
 

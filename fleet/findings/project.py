@@ -75,7 +75,7 @@ def outputs_without_a_library(fleet: Context) -> Findings:
     """A schedule's output needs a library that this machine lacks."""
     options = Options("", "items", lambda *_: None, inventory=fleet.inventory.file)
     for name, schedule in fleet.inventory.schedules.items():
-        for typed in filter(None, [schedule.output]):
+        for typed in filter(None, [schedule.output, schedule.changes]):
             with suppress(FleetError):  # The rest may depend on what its placeholders come to.
                 try:
                     destination_for(typed, fleet.inventory).sink(options)

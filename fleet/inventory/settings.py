@@ -23,6 +23,7 @@ RESERVED_SETTINGS = {
     "FLEET_EXPECTED_FIELDS": "Set filled under the spider's [spiders.x.expect].",
     "FLEET_SHARE": "Set share under the spider's [spiders.x].",
     "FLEET_REPLAY": "Give --replay to `fleet run` or `fleet try`.",
+    "FLEET_CHANGES": "Give --changes to `fleet run`.",
     "FLEET_BAN": "Set ban under the spider's [spiders.x].",
     "FLEET_GIVE_UP_AFTER": "Set give_up_after under the spider's [spiders.x].",
 }

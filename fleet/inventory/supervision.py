@@ -176,6 +176,7 @@ class Schedule:
     priority: Annotated[int, count(-MAX_PRIORITY, MAX_PRIORITY)] = 0
     time_limit: Annotated[int | None, Table.duration] = None
     output: Annotated[str | None, Table.unexpanded] = field(default=None, repr=False)
+    changes: Annotated[str | None, Table.unexpanded] = field(default=None, repr=False)
     fields: Annotated[tuple[str, ...], _fields] = ()
     key: Text = None
     table: Text = None
@@ -208,7 +209,8 @@ def read_schedule(name: str, table: Table, hosts: Collection[Host]) -> Schedule:
     if schedule.overwrite and schedule.append:
         raise table.error("append", "can't go with overwrite", "Remove one of them.")
     for key in ("fields", "key", "table", "overwrite", "append"):
-        if getattr(schedule, key) and not schedule.output:
+        suits_changes = schedule.changes and key not in ("fields", "key")
+        if getattr(schedule, key) and not (schedule.output or suits_changes):
             raise table.error(key, "says how to write the output", "Add output, or remove it.")
     form = 'Give minute, hour, day of month, month and day of week, as in "30 2 * * *".'
     try:
@@ -222,7 +224,7 @@ def read_schedule(name: str, table: Table, hosts: Collection[Host]) -> Schedule:
 
 def _refuse_keys_of_other_command(table: Table) -> None:
     if table.choice("command", ("start", "run")) != "run":
-        for key in ("spiders", "each", "retries", "priority", "time_limit"):
+        for key in ("spiders", "each", "retries", "priority", "time_limit", "changes"):
             if key in table:
                 raise table.error(key, "is for runs", 'Add command = "run", or remove it.')
         return

@@ -97,6 +97,8 @@ class File(disk.OnDisk):
                 self._replace(run, runs)
             elif self.hidden.exists() and not self._is_as_written:
                 self._append(runs, feed, warn)
+            if output.written == output.to and output.is_replaceable and self._is_as_written:
+                runs.note_written(output.to, _digest(self.path), alone=True)
 
     def reopen(self) -> bool:
         output = self.output
@@ -114,8 +116,6 @@ class File(disk.OnDisk):
         if self.hidden.exists():
             self.check(run, runs)  # Again, as the run may have taken hours.
             disk.move(self.hidden, self.path)
-        if self._is_as_written:
-            runs.note_written(self.output.to, _digest(self.path), alone=True)
 
     def _append(self, runs: Runs, feed: FeedOptions, warn: Warn) -> None:
         """The file is replaced in one step, by a copy that has the new rows too."""

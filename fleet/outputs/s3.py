@@ -135,7 +135,7 @@ class S3Object(Destination):
             with self._workspace() as folder:
                 kept = old if has_own_name and output.append else None
                 self._upload(self._assemble(folder, kept, feed, warn), key, old)
-        new = self.bucket.version(key) if has_own_name and not output.append else None
+        new = self.bucket.version(key) if has_own_name and output.is_replaceable else None
         if new and new.stamp == output.stamp:
             runs.note_written(output.to, new.etag, alone=True)
 

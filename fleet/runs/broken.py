@@ -23,7 +23,9 @@ def _reason(run: Run, now: float) -> str | None:
     mostly = f" The commonest failure is {run.commonest_failure}." * bool(run.commonest_failure)
     if run.outcome == "failed":
         return (run.detail or "It failed.") + mostly
-    if is_output_overdue(run, now) and not run.is_exported:
+    if is_output_overdue(run, now) and not run.owes_items and run.is_good:
+        return f"Its changes were never written. {run.write_error or ''}"
+    if is_output_overdue(run, now) and run.owes_items and not run.is_exported:
         how = f"`fleet items --run {run.id} -o FILE` gets the items that Redis has."
         return f"Its output was never written. {how} {run.write_error or ''}"
     if run.is_rejected:
@@ -35,7 +37,7 @@ def _reason(run: Run, now: float) -> str | None:
         return f"The database refused {run.output.refused:,} of its items."
     if run.lacks_files and run.files_left:
         return run.files_left.sentence
-    return None
+    return run.why_changes_lack
 
 
 def is_output_overdue(run: Run, now: float) -> bool:

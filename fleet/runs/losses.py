@@ -58,7 +58,9 @@ def give_up_attempt(fleet: Context, run: Run, *, may_retry: bool) -> None:
 
 def _is_out_of_redis(run: Run) -> bool:
     """Whether it has ended, and its items are where they go."""
-    return not run.is_going and (run.output.step != "open" if run.output else not run.has_item_list)
+    if run.is_going or (run.changes and run.changes.step == "open"):
+        return False
+    return run.output.step != "open" if run.output else not run.has_item_list
 
 
 def _failed(run: Run, detail: str, now: float) -> Run:

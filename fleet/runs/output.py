@@ -1,11 +1,13 @@
-"""A run's output: naming it, checking it before the run is queued, and opening it again."""
+"""A run's outputs: naming them, checking them before the run is queued, and opening them again."""
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import quote
 
 from fleet.context import Context
@@ -22,8 +24,12 @@ from fleet.outputs.s3 import is_s3, s3_url
 from fleet.placeholders import Times, dates_in, filled
 from fleet.redaction import is_secret
 from fleet.runs.record import like
-from fleet.store.project.runs import Output, Run
+from fleet.store.project.replay import TRIPWIRE
+from fleet.store.project.runs import Changes, Output, Run
 from fleet.store.project.spiders import KEEP_ITEMS, OUTPUT, Keys, with_dates
+from fleet.store.trail import TRACKING, Comparison, Tracking
+
+AnyOutput = TypeVar("AnyOutput", bound=Output)
 
 _VARIABLE = re.compile(r"\$\{\w+\}")
 # Only a drive's colon could lead elsewhere, so other systems keep times such as 02:30.
@@ -36,6 +42,52 @@ def with_output(fleet: Context, run: Run, typed: Output | None, times: Times, fo
     """With the name that `typed` comes to, and the settings that have workers keep its items."""
     if typed is None:
         return run
+    run, output, has_date = _named(fleet, run, typed, times, folder)
+    settings = run.settings | {KEEP_ITEMS: "True", OUTPUT: destination_at(output).row_format.dump()}
+    if has_date and _continues_file(fleet, run, output):
+        output = replace(output, append=True)
+    return replace(run, output=output, settings=settings)
+
+
+def with_changes(
+    fleet: Context, run: Run, typed: Changes | None, times: Times, folder: Path
+) -> Run:
+    """After `with_output`. Given both, --table and --overwrite go to the one that they suit."""
+    if typed is None:
+        return run
+    with naming_flag(typed):
+        run, changes, has_date = _named(fleet, run, typed, times, folder)
+    changes, output = replace(changes, is_daily=has_date or "{date}" in typed.to), run.output
+    is_table = destination_at(changes).is_shared
+    if output and destination_at(output).is_shared:
+        table = f"{output.table or run.spider}_changes" if is_table else None
+        changes = replace(changes, table=table)
+        output = replace(output, overwrite=output.overwrite and is_table)
+    elif is_table:
+        changes = replace(changes, table=changes.table or f"{run.spider}_changes")
+        changes = replace(changes, overwrite=changes.overwrite and not output)
+        output = output and replace(output, table=None)
+    return with_tracking(fleet, replace(run, output=output, changes=changes))
+
+
+def with_tracking(fleet: Context, run: Run) -> Run:
+    """With the settings that have workers note what its changes are made of."""
+    spider = fleet.inventory.spider(run.spider)
+    if not spider.unique:
+        raise UsageError(
+            f"--changes needs `unique`, to tell which items of {run.spider} are the same.",
+            f'Name the field under [spiders.{run.spider}], as in unique = "url".',
+        )
+    dates = dates_in({**spider.args, **run.args_as_written}.values())
+    comparison = Comparison(list(spider.unique), list(spider.ignore_changes))
+    tracking = Tracking(comparison, run.seeded_from, any(each[1] != "{" for each in dates))
+    return replace(run, settings=run.settings | dict([(TRACKING, tracking.dump()), TRIPWIRE]))
+
+
+def _named(
+    fleet: Context, run: Run, typed: AnyOutput, times: Times, folder: Path
+) -> tuple[Run, AnyOutput, bool]:
+    """The run with any dates that the name needs, the output, and whether the name has a date."""
     args = {n: with_dates(v, run.dates) for n, v in fleet.inventory.spider(run.spider).args.items()}
     args = {name: value for name, value in (args | run.args).items() if not is_secret(name, value)}
     # An argument wins over a built-in name, so that `--each date=...` names its files.
@@ -50,12 +102,8 @@ def with_output(fleet: Context, run: Run, typed: Output | None, times: Times, fo
     output = replace(
         typed, to=resolved(typed.to, values, folder, fleet.inventory.file), table=table
     )
-    rows = destination_at(output).row_format
-    settings = run.settings | {KEEP_ITEMS: "True", OUTPUT: rows.dump()}
     run = replace(run, dates=named.dates | run.dates, dated_at=run.dated_at or named.dated_at)
-    if dates_in(texts[:1]) and _continues_file(fleet, run, output):
-        output = replace(output, append=True)
-    return replace(run, output=output, settings=settings)
+    return run, output, bool(dates_in(texts[:1]))
 
 
 def _continues_file(fleet: Context, run: Run, output: Output) -> bool:
@@ -105,6 +153,17 @@ def _as_part_of_a_name(name: str, value: str) -> str:
     return value.replace("${", "$${")
 
 
+@contextmanager
+def naming_flag(output: Output) -> Iterator[None]:
+    """A destination does not know which flag has named it."""
+    try:
+        yield
+    except UsageError as error:
+        if isinstance(output, Changes) and error.cause.startswith("-o "):
+            raise UsageError(f"--changes{error.cause[2:]}", error.next_step) from None
+        raise
+
+
 def has_password(to: str) -> bool:
     """Whether the URL spells one out, rather than naming the variable that holds it."""
     is_database = "://" in to and not (to.startswith("$") or is_s3(to))
@@ -113,17 +172,27 @@ def has_password(to: str) -> bool:
 
 
 def without_password(run: Run) -> Run:
-    if run.output and has_password(run.output.to):
-        name = Address.parse(run.output.to).name
-        return replace(run, output=replace(run.output, to=name, needs_password=True))
-    return run
+    def stored(output: AnyOutput | None) -> AnyOutput | None:
+        if output and has_password(output.to):
+            return replace(output, to=Address.parse(output.to).name, needs_password=True)
+        return output
+
+    return replace(run, output=stored(run.output), changes=stored(run.changes))
+
+
+def by_output(runs: Iterable[Run]) -> list[Run]:
+    return [each for run in runs for each in run.by_output]
+
+
+def destinations_of(fleet: Context, run: Run) -> list[Destination]:
+    return list(filter(None, (destination_of(each, fleet.inventory) for each in run.by_output)))
 
 
 def check_outputs(fleet: Context, planned: Sequence[Run], *, attended: bool) -> None:
     """Refuse now what could not be written later. It creates a database's table."""
     refuse_clashes(planned, ())
     quiet, tried = replace(fleet, listener=Listener()), set()
-    for run in planned:
+    for run in by_output(planned):
         if not (to := destination_of(run, fleet.inventory)):
             continue
         output = to.output
@@ -134,7 +203,8 @@ def check_outputs(fleet: Context, planned: Sequence[Run], *, attended: bool) -> 
             )
         overwrite, nothing = output.overwrite, fleet.store.crawl(run.crawl, Keys()).refused_items()
         copy = replace(export_of(run, to), drain=False, append=not overwrite, overwrite=overwrite)
-        exporter = Exporter(quiet, copy, nothing)
+        with naming_flag(output):
+            exporter = Exporter(quiet, copy, nothing)
         to.check(run, fleet.store.runs)
         if to.is_shared and (table := (output.to, output.table or run.spider)) not in tried:
             tried.add(table)
@@ -143,10 +213,13 @@ def check_outputs(fleet: Context, planned: Sequence[Run], *, attended: bool) -> 
 
 def refuse_clashes(new: Iterable[Run], going: Iterable[Run]) -> None:
     """Letter case is ignored, as many file systems ignore it."""
-    writers = {run.output.to.casefold(): run for run in going if run.output}
+    writers = {file.casefold(): run for run in going for file in own_files(run)}
     own: set[str] = set()
     for run in new:
-        if file := own_file(run):
+        files = own_files(run)
+        if len(set(map(str.casefold, files))) < len(files):
+            raise UsageError(f"-o and --changes both name {files[0]}.", "Give each its own.")
+        for file in files:
             path = file.casefold()
             if path in own:
                 raise UsageError(
@@ -161,10 +234,10 @@ def refuse_clashes(new: Iterable[Run], going: Iterable[Run]) -> None:
             own.add(path)
 
 
-def own_file(run: Run) -> str | None:
-    """Its output, if no other run may write there at the same time."""
-    to = destination_of(run, None)
-    return to.output.to if to and not to.is_shared else None
+def own_files(run: Run) -> list[str]:
+    """Those of its outputs that no other run may write at the same time."""
+    outputs = filter(None, (run.output, run.changes))
+    return [output.to for output in outputs if not destination_at(output).is_shared]
 
 
 def export_of(run: Run, to: Destination) -> Export:
@@ -172,9 +245,14 @@ def export_of(run: Run, to: Destination) -> Export:
     return Export(run.spider, to, fields=fields, key=key, table=table, drain=True, append=True)
 
 
+def next_output(run: Run) -> Run:
+    """One of its `by_output`. Its changes come only once its items are written."""
+    return run.for_changes if run.owes_changes and not run.owes_items else run
+
+
 def is_within_reach(run: Run, *, with_password: bool) -> bool:
-    """Whether this process could finish its output. Anyone can close one that is delivered."""
-    if not (to := destination_of(run, None)):
+    """Whether this process could finish its next output. Anyone can close one that is delivered."""
+    if not (to := destination_of(next_output(run), None)):
         return True
     output = to.output
     is_delivered = output.step == to.sealed_step and not (to.is_staged and output.written)
@@ -183,7 +261,7 @@ def is_within_reach(run: Run, *, with_password: bool) -> bool:
 
 def is_withheld(run: Run) -> bool:
     to = destination_of(run, None)
-    return to is not None and to.withholds(run)
+    return (to is not None and to.withholds(run)) or bool(run.changes and run.is_rejected)
 
 
 def attach_output(fleet: Context, run: Run) -> None:
@@ -216,6 +294,21 @@ def accepted_output(fleet: Context, run: Run) -> Output | None:
     if to.is_staged:
         return replace(to.sealed(replace(run, is_accepted=True), None), step=to.sealed_step)
     return replace(output, step="open")
+
+
+def reopened_changes(fleet: Context, run: Run) -> Changes | None:
+    """As they are to be once the run is accepted, or is queued again."""
+    if not (changes := run.changes):
+        return None
+    if changes.needs_password:
+        fleet.listener.warn(
+            f"The password for {changes.to} was not stored, so the next run's changes will have "
+            f"those of run {run.id}."
+        )
+        return changes
+    changes = replace(changes, step="open", stamp=None, edition="", problem=None)
+    destination_at(changes, run.for_changes.id, inventory=fleet.inventory).reserve()
+    return changes
 
 
 def resumed_output(fleet: Context, run: Run) -> Output | None:

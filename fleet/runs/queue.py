@@ -25,15 +25,17 @@ from fleet.inventory.spider_tables import is_glob, matching
 from fleet.jobs.snapshot import Snapshot, take_snapshot
 from fleet.names import fingerprint, new_run_id
 from fleet.outputs.address import Address
-from fleet.outputs.formats import destination_of
 from fleet.outputs.s3 import is_s3
 from fleet.placeholders import Times
 from fleet.runs.output import (
+    by_output,
     check_outputs,
+    destinations_of,
     has_password,
     is_within_reach,
-    own_file,
+    own_files,
     refuse_clashes,
+    with_changes,
     with_output,
     without_password,
 )
@@ -42,7 +44,7 @@ from fleet.runs.record import like, runs_locked, schedule_command, schedule_of
 from fleet.runs.replay import ReplayOptions, replaying, sources_for, with_replayed_output
 from fleet.seeds import SeedInput, Spool
 from fleet.specs import refuse_reserved_settings
-from fleet.store.project.runs import Output, Run
+from fleet.store.project.runs import Changes, Output, Run
 from fleet.store.project.spiders import Keys, SpiderInfo
 
 MAX_RUNS = 5000
@@ -83,6 +85,7 @@ class RunOptions:
     output: Output | None
     seeds: SeedInput
     replay: ReplayOptions | None = None
+    changes: Changes | None = None
 
 
 def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occasion) -> list[Run]:
@@ -126,15 +129,21 @@ def plan_runs(fleet: Context, options: RunOptions, seeds: Spool, occasion: Occas
         replace(run, workers=1, why_alone=why) if (why := alone.get(run.spider)) else run
         for run in runs
     )
+    output, changes, times, folder = (
+        options.output,
+        options.changes,
+        occasion.times,
+        occasion.folder,
+    )
     if replay:
         return [
             with_replayed_output(
-                fleet, replaying(fleet, run, old, replay), old, options.output, occasion.folder
+                fleet, replaying(fleet, run, old, replay), old, output, changes, folder
             )
             for run, old in zip(runs, replayed, strict=True)
         ]
-    runs = (dated_run(fleet, run, occasion.times) for run in runs)
-    return [with_output(fleet, r, options.output, occasion.times, occasion.folder) for r in runs]
+    runs = (with_output(fleet, dated_run(fleet, run, times), output, times, folder) for run in runs)
+    return [with_changes(fleet, run, changes, times, folder) for run in runs]
 
 
 def _replayed(fleet: Context, options: RunOptions) -> list[Run]:
@@ -214,8 +223,11 @@ def _command(
     """Equal for two commands that would crawl and write the same."""
     if occasion.schedule:
         return schedule_command(occasion.schedule)
-    folder = "" if options.output and is_s3(options.output.to) else str(occasion.folder)
-    output = options.output and (options.output.dump(), folder)
+    outputs = [
+        (output.dump(), "" if is_s3(output.to) else str(occasion.folder))
+        for output in filter(None, (options.output, options.changes))
+    ]
+    output = sum(outputs, ()) or None
     what = (options.spiders, options.args, options.settings, options.each, options.max_pages)
     replay = [vars(options.replay), [run.id for run in replayed]] if options.replay else []
     return fingerprint([what, hosts, output, [batch.name for batch in seeds.batches], *replay])[:16]
@@ -268,7 +280,8 @@ def refuse_without_hosts(snapshot: Snapshot, run: Run) -> None:
 
 
 def urls_with_passwords(runs: Sequence[Run], planned: Sequence[Run]) -> dict[str, str]:
-    """By run. Only the command that planned them has these."""
+    """By the id of each of the runs' `by_output`. Only the command that planned them has these."""
+    runs, planned = by_output(runs), by_output(planned)
     typed = (run.output.to for run in planned if run.output and has_password(run.output.to))
     urls = {Address.parse(url).name: url for url in typed}
     return {run.id: urls[run.output.to] for run in runs if run.output and run.output.to in urls}
@@ -319,7 +332,7 @@ def joinable(fleet: Context, planned: Sequence[Run], *, attended: bool) -> Calla
 
 def _fetches_other_days(run: Run, plan: Run) -> bool:
     """Whether a schedule that left the plan out, as the run is still going, would lose its data."""
-    would_clash = (file := own_file(plan)) and file == own_file(run)
+    would_clash = set(own_files(plan)) & set(own_files(run))
     is_dated = plan.dates and not plan.last_successes
     return bool(is_dated and run.batch != plan.batch and run.args != plan.args and not would_clash)
 
@@ -337,7 +350,7 @@ def _store(
     """Every file and seed is in place before any run can start."""
     with ExitStack() as undo:
         for run in runs:
-            if to := destination_of(run, fleet.inventory):
+            for to in destinations_of(fleet, run):
                 to.reserve()
                 undo.callback(to.release)
             if info := infos.get(run.spider):

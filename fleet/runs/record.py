@@ -8,7 +8,8 @@ from typing import Any
 
 from redis import ResponseError
 
-from fleet.context import Context, this_process
+from fleet.changes.history import History, forget_abandoned, forget_records
+from fleet.context import LOCK_WAIT_SECONDS, Context, this_process
 from fleet.crawls.crawl import SEEDS_ATTEMPT, Crawl
 from fleet.crawls.dates import note_success
 from fleet.crawls.view import CrawlView, view_of_run
@@ -178,6 +179,10 @@ def _judged_by_its_pages(trial: Run, view: CrawlView, source: Run) -> Run:
 def like(run: Run) -> str:
     """Equal for runs that are compared with each other."""
     return series_name(run.spider, run.args_as_written)
+
+
+def history_of(fleet: Context, run: Run) -> History:
+    return History(fleet, run.spider, like(run))
 
 
 def schedule_command(name: str) -> str:
@@ -354,6 +359,7 @@ def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[Finding]:
     """Yields warnings of the spiders that keep more runs than they should."""
     runs, series, now = fleet.store.runs, Series(fleet.store), fleet.store.now()
     series.save_index()
+    forget_abandoned(fleet)
     # Running the same command again reports on all of its runs.
     owed = (run for run in runs.open() if not is_output_overdue(run, now))
     unfinished, unexported = {(run.command, run.batch) for run in owed}, {}
@@ -394,8 +400,9 @@ def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[Finding]:
 def _release(fleet: Context, run: Run) -> bool:
     """Remove what an unwritten output has staged. False if that must wait."""
     try:
-        if run.owes_output and (to := destination_of(run, fleet.inventory)) and to.is_here:
-            to.release()
+        for each in run.by_output:
+            if each.owes_output and (to := destination_of(each, fleet.inventory)) and to.is_here:
+                to.release()
     except FleetError:
         return False
     return True
@@ -403,7 +410,9 @@ def _release(fleet: Context, run: Run) -> bool:
 
 def _has_unexported(fleet: Context, run: Run) -> bool:
     """Those of an output that was never written may be in its hidden file."""
-    if run.owes_output and run.items != 0 and not run.is_exported:
+    if run.owes_items and run.items != 0 and not run.is_exported:
+        return True
+    if run.changes and run.owes_changes and run.changes.edition:  # Some may have been written.
         return True
     return run.kind == "run" and unexported_items(Crawl.of_run(fleet, run), run) > 0
 
@@ -412,13 +421,21 @@ def unexported_items(crawl: Crawl, run: Run) -> int:
     records = crawl.records
     listed = records.item_list(crawl.keys.items).count() if crawl.keys.items else 0
     was_asked_for = KEEP_ITEMS in run.settings or crawl.config.keep_items
-    is_only_a_copy = crawl.info and crawl.info.delivers_items and not was_asked_for
+    is_delivered = (crawl.info and crawl.info.delivers_items) or (
+        run.changes and run.changes.counts
+    )
+    is_only_a_copy = is_delivered and not was_asked_for
     is_elsewhere = run.is_exported or is_only_a_copy
     return records.refused_items().count() + (0 if is_elsewhere else listed)
 
 
 def forget_run(fleet: Context, run: Run) -> None:
     """Its record goes last, so that an interruption leaves no key that nothing names."""
+    if run.owes_changes:
+        with (history := history_of(fleet, run)).locked(LOCK_WAIT_SECONDS):
+            history.withdraw(run.id)
+    if run.changes:
+        forget_records(fleet, run.id)
     for attempt in range(max(1, run.attempts) + 1) if run.kind == "run" else ():
         Crawl.of_run(fleet, run, attempt).delete()
     if run.kind == "start":

@@ -11,15 +11,15 @@ from fleet.errors import FleetError, StoreError, UsageError
 from fleet.names import fingerprint, new_run_id
 from fleet.outputs.address import Address
 from fleet.outputs.destination import expanded
-from fleet.outputs.formats import destination_at, destination_of
+from fleet.outputs.formats import destination_at
 from fleet.placeholders import Times
 from fleet.results import Finding, values_of
-from fleet.runs.output import check_outputs, refuse_clashes
+from fleet.runs.output import check_outputs, destinations_of, refuse_clashes, with_tracking
 from fleet.runs.queue import APART_SECONDS, RunOptions, chosen_hosts, why_alone
 from fleet.runs.record import has_seeds
 from fleet.runs.report import label
 from fleet.seeds import SeedInput
-from fleet.store.project.runs import Output, Run
+from fleet.store.project.runs import Changes, Output, Run
 from fleet.store.project.spiders import Arguments
 
 # The fields of a run that say what was asked for, and that a repeat has as they are.
@@ -30,8 +30,11 @@ _REQUEST_OF_OUTPUT = ("to", "fields", "key", "table", "overwrite", "append")
 def lent_output(fleet: Context, options: RunOptions) -> Output:
     """It can lend a URL's password, and `append`. Any other option would make it another run."""
     lent = options.output or Output("")
+    if options.changes and not lent.to:
+        lent = Output(**{name: getattr(options.changes, name) for name in _REQUEST_OF_OUTPUT})
     is_url = "://" in expanded(lent.to, fleet.inventory.file)
     is_lent = lent == Output(lent.to if is_url else "", append=lent.append)
+    is_lent &= options.changes is None or options.changes.to == lent.to
     given = options.args, options.settings, options.each, options.max_pages, options.time_limit
     numbers = options.workers, options.retries, options.priority
     if (
@@ -66,7 +69,7 @@ def plan_repeats(
             run = _repeat_of(fleet, old, lent, now + len(planned) * APART_SECONDS)
             refuse_clashes([run], [*going, *planned])
             check_outputs(fleet, [run], attended=attended)
-            if to := destination_of(run, fleet.inventory):  # Its folder may be another machine's.
+            for to in destinations_of(fleet, run):  # Its folder may be another machine's.
                 to.reserve()
                 to.release()
         except StoreError:
@@ -101,12 +104,14 @@ def _repeat_of(fleet: Context, old: Run, lent: Output, now: float) -> Run:
         asked_workers=workers,
         why_alone=alone,
         output=_output(fleet, old, lent),
+        changes=_changes(fleet, old, lent),
         own_limits=old.own_limits,
         own_exclusions=old.own_exclusions,
         **values_of(Arguments, old),
         **{name: getattr(old, name) for name in _REQUEST},
     )
-    return dated_run(fleet, run, Times(now))  # The fix may have been in the inventory's arguments.
+    run = dated_run(fleet, run, Times(now))  # The fix may have been in the inventory's arguments.
+    return with_tracking(fleet, run) if run.changes else run
 
 
 def _output(fleet: Context, old: Run, lent: Output) -> Output | None:
@@ -120,10 +125,27 @@ def _output(fleet: Context, old: Run, lent: Output) -> Output | None:
                 "Delete those rows if that matters, and add --append.",
             )
         output = replace(output, append=True)
-    if not old.output.needs_password:
-        return output
-    if lent.to and lacks_password(fleet, old, lent.to):
-        return replace(output, to=lent.to)
+    return replace(output, to=_whole_url(fleet, old.output, lent))
+
+
+def _changes(fleet: Context, old: Run, lent: Output) -> Changes | None:
+    if (changes := old.changes) is None:
+        return None
+    to, append = _whole_url(fleet, changes, lent), changes.append and not changes.is_continued
+    return Changes(
+        to,
+        table=changes.table,
+        overwrite=changes.overwrite,
+        append=append,
+        is_daily=changes.is_daily,
+    )
+
+
+def _whole_url(fleet: Context, output: Output, lent: Output) -> str:
+    if not output.needs_password:
+        return output.to
+    if lent.to and output.to == _name_of(fleet, lent.to):
+        return lent.to
     raise UsageError(
         f"The password for {output.to} was not stored.",
         "Add -o with that database's whole URL.",
@@ -138,5 +160,9 @@ def _has_left_rows(fleet: Context, run: Run, output: Output) -> bool:
 
 def lacks_password(fleet: Context, run: Run, url: str) -> bool:
     """Whether the run writes to this URL's database, with a password that was not stored."""
-    name = Address.parse(expanded(url, fleet.inventory.file)).name
-    return bool(run.output and run.output.needs_password and run.output.to == name)
+    outputs, name = filter(None, (run.output, run.changes)), _name_of(fleet, url)
+    return any(output.needs_password and output.to == name for output in outputs)
+
+
+def _name_of(fleet: Context, url: str) -> str:
+    return Address.parse(expanded(url, fleet.inventory.file)).name

@@ -13,14 +13,15 @@ from fleet.outputs.formats import destination_of
 from fleet.placeholders import Times
 from fleet.results import values_of
 from fleet.runs.lookup import LAST, find_run
-from fleet.runs.output import with_output, without_password
+from fleet.runs.output import with_changes, with_output, without_password
 from fleet.runs.pages import has_every_page, pages_of
 from fleet.runs.record import has_seeds
 from fleet.runs.report import label
 from fleet.store.crawl.kept import KEEP_PAGES
 from fleet.store.project.replay import REPLAY, TRIPWIRE, Replay
-from fleet.store.project.runs import Output, Run
+from fleet.store.project.runs import Changes, Output, Run
 from fleet.store.project.spiders import KEEP_ITEMS, OUTPUT, Arguments
+from fleet.store.trail import TRACKING
 
 _KEEP_THEM = "Run it with --keep-pages, or set keep_pages = true in the inventory."
 _NAMED = 5
@@ -181,13 +182,25 @@ def _altered_by(fleet: Context, run: Run) -> list[str]:
 
 
 def with_replayed_output(
-    fleet: Context, run: Run, source: Run, typed: Output | None, folder: Path
+    fleet: Context,
+    run: Run,
+    source: Run,
+    typed: Output | None,
+    changes: Changes | None,
+    folder: Path,
 ) -> Run:
     """It is named for the day whose data it has, in that run's own zone."""
     zone = datetime.fromisoformat(source.dated_at).tzinfo if source.dated_at else None
-    run = with_output(fleet, run, typed, Times(source.as_of, zone), folder)
+    times = Times(source.as_of, zone)
+    run = with_changes(fleet, with_output(fleet, run, typed, times, folder), changes, times, folder)
     if typed:
         _refuse_to_spoil_output(fleet, without_password(run), source, typed)
+    if changes and run.replay and run.replay.is_raw:
+        raise UsageError(
+            f"Run {source.id} passed its items through {', '.join(_altered_by(fleet, source))}. "
+            "A replay has pipelines off, so its changes would undo their work.",
+            "Add --pipelines.",
+        )
     return run
 
 
@@ -227,5 +240,5 @@ def _refuse_to_spoil_output(fleet: Context, run: Run, source: Run, typed: Output
 def _settings_of(fleet: Context, source: Run) -> Mapping[str, str]:
     """Without those that its output gave it. Only a lasting crawl's latest are on record."""
     asked = Crawl.of_run(fleet, source).latest_desired() if source.kind == "start" else source
-    left_out = (KEEP_ITEMS, OUTPUT) if source.output else ()
+    left_out = (TRACKING, KEEP_ITEMS, OUTPUT) if source.output else (TRACKING,)
     return {name: value for name, value in asked.settings.items() if name not in left_out}

@@ -41,6 +41,48 @@ class Assessment(Totals):
 
 
 @dataclass(frozen=True)
+class ChangesStatus:
+    """`output` is where a run's changes are to go, or once `is_written`, where they are.
+
+    The figures are None unless they were published. `problem` says why some or all are lacking.
+    """
+
+    output: str | None
+    is_written: bool
+    added: int | None = None
+    changed: int | None = None
+    removed: int | None = None
+    unconfirmed: int | None = None
+    sequence: int | None = None
+    late: bool = False
+    problem: str | None = None
+
+    @classmethod
+    def of(cls, run: Run) -> Self | None:
+        if (changes := run.changes) is None:
+            return None
+        if run.owes_changes:
+            return cls(changes.to, is_written=False)
+        return cls(
+            changes.written,
+            is_written=True,
+            sequence=changes.sequence,
+            late=changes.is_late,
+            problem=run.why_changes_lack,
+            **vars(changes.counts) if changes.counts else {},
+        )
+
+    @property
+    def is_published(self) -> bool:
+        return self.sequence is not None
+
+
+def counted_changes(published: Sequence[ChangesStatus]) -> str:
+    kinds = ("added", "changed", "removed")
+    return ", ".join(f"{sum(getattr(each, kind) for each in published):,} {kind}" for kind in kinds)
+
+
+@dataclass(frozen=True)
 class RunStatus(Assessment):
     """`output` is where the items are to go, or once `is_written`, where they are.
 
@@ -76,6 +118,7 @@ class RunStatus(Assessment):
     unkept_pages: int = 0
     replay_of: str | None = None
     repaired_by: str | None = None
+    changes: ChangesStatus | None = None
     stats: dict[str, Any] | None = None
 
     @property
@@ -91,8 +134,12 @@ class RunStatus(Assessment):
         return self.outcome in ("queued", "running")
 
     @property
-    def owes_output(self) -> bool:
+    def owes_items(self) -> bool:
         return self.output is not None and not self.is_written
+
+    @property
+    def owes_output(self) -> bool:
+        return self.owes_items or bool(self.changes and not self.changes.is_written)
 
     @property
     def is_done(self) -> bool:
@@ -101,7 +148,8 @@ class RunStatus(Assessment):
     @property
     def is_whole(self) -> bool:
         """Whether every item and file is where it was to go."""
-        return not (self.refused or self.may_lack_rows or (self.files_in and self.files_left))
+        lacks_rows = self.refused or self.may_lack_rows or (self.changes and self.changes.problem)
+        return not (lacks_rows or (self.files_in and self.files_left))
 
     @property
     def is_empty(self) -> bool:
@@ -122,13 +170,21 @@ class RunStatus(Assessment):
             return FleetError(f"{name} was rejected, and run {self.repaired_by} has repaired it.")
         if self.rejected:
             kept = f"Its items are in {self.output}." if self.output else "No row was written."
-            return rejection(name, self.id, self.checks, kept if self.is_written else "")
-        if self.owes_output:
+            kept = kept * self.is_written + " It has published no changes." * bool(self.changes)
+            return rejection(name, self.id, self.checks, kept)
+        if self.owes_items:
             return FleetError(
                 f"{name} has ended, but its items have yet to be written to {self.output}.",
                 f"Where it was begun, repeat its command or run {again}. "
                 f"`fleet items --run {self.id}` has those that are still in Redis.",
             )
+        if self.changes and not self.changes.is_written:
+            return FleetError(
+                f"{name} has ended, but has yet to write its changes to {self.changes.output}.",
+                f"Where it was begun, repeat its command or run {again}.",
+            )
+        if self.changes and self.changes.problem:
+            return FleetError(f"{name} has ended. {self.changes.problem}")
         if self.may_lack_rows:
             return FleetError(
                 f"{name} is done, but {rows_lost(self.may_lack_rows)}",
@@ -291,6 +347,7 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
         reason=reason,
         replay_of=run.replay.run if run.replay else None,
         repaired_by=run.repaired_by,
+        changes=ChangesStatus.of(run),
         kept_pages=run.kept_pages,
         unkept_pages=run.unkept_pages,
         stats={

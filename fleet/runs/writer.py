@@ -1,5 +1,5 @@
 """Writing each run's items to its output, and its files beside that: as they come, and only the
-items of its last attempt."""
+items of its last attempt. Then its changes, by the same steps."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -13,20 +13,23 @@ from redis import RedisError
 
 from fleet.context import Context, this_process
 from fleet.crawls.crawl import Crawl
-from fleet.errors import FleetError
+from fleet.errors import FleetError, LockedError
 from fleet.fanout import Pool, in_background
 from fleet.listener import Agreeing, OnlyWarnings, Reminders
 from fleet.outputs.destination import Destination
 from fleet.outputs.exporter import Export, Exporter
-from fleet.outputs.formats import destination_of
+from fleet.outputs.formats import destination_at, destination_of
 from fleet.outputs.sources import WentBackError
+from fleet.runs import changes
 from fleet.runs.files import Collector, collector_for
 from fleet.runs.losses import give_up_attempt
-from fleet.runs.output import export_of, is_within_reach
+from fleet.runs.output import destinations_of, export_of, is_within_reach, next_output
 from fleet.runs.record import wrap_up
+from fleet.storage import StorageError
 from fleet.store.client.connection import is_outage
 from fleet.store.crawl.items import ItemList
-from fleet.store.project.runs import Run
+from fleet.store.project.changes import Edition
+from fleet.store.project.runs import Changes, Run
 
 # Each batch costs a file several syncs, so a slow run's items are left to gather.
 _GATHER_SECONDS = 0.5
@@ -41,13 +44,13 @@ _THREADS = 4
 class OutputWriter:
     """Each step goes by the run's record, so another process can take over after any of them.
 
-    `url` is the database's URL with a password that Redis must not have.
+    `urls` are those with a password that Redis must not have, by the ids of `Run.by_output`.
     """
 
-    def __init__(self, fleet: Context, run: Run, url: str | None, closing: Event) -> None:
+    def __init__(self, fleet: Context, run: Run, urls: Mapping[str, str], closing: Event) -> None:
         self._fleet, self._runs = fleet, fleet.store.runs
         self._quiet = replace(fleet, listener=Agreeing(OnlyWarnings(fleet.listener)))
-        self._id, self._url, self._closing = run.id, url, closing
+        self._id, self._urls, self._closing = run.id, urls, closing
         self._lock = self._runs.lock_of(run.id, this_process())
         self._files: Collector | None = None
 
@@ -56,13 +59,16 @@ class OutputWriter:
         if self._lock.acquire():
             return
         try:
-            while (run := self._runs.find(self._id)) and (
-                to := destination_of(run, self._fleet.inventory, self._url)
-            ):
-                if self._closing.is_set() or not (_is_ready(run, self._url) and self._lock.renew()):
+            while (run := self._runs.find(self._id)) and _is_ready(run, self._urls):
+                owed, crawl = next_output(run), Crawl.of_run(self._fleet, run)
+                to = destination_of(owed, self._fleet.inventory, self._urls.get(owed.id))
+                if self._closing.is_set() or not (to and self._lock.renew()):
                     return
                 try:
-                    self._take_next_step(run, Crawl.of_run(self._fleet, run), to)
+                    if isinstance(to.output, Changes):
+                        self._take_step_for_changes(run, crawl, to, to.output)
+                    else:
+                        self._take_next_step(run, crawl, to)
                 except WentBackError:
                     self._give_up(run, to)
         finally:
@@ -90,6 +96,69 @@ class OutputWriter:
                 self._closing.wait(_GATHER_SECONDS)
         else:
             self._finish(run, crawl, to)
+
+    def _take_step_for_changes(self, run: Run, crawl: Crawl, to: Destination, own: Changes) -> None:
+        if own.step == to.sealed_step:
+            to.publish(
+                run.for_changes, self._runs, changes.feed_of(crawl), self._fleet.listener.warn
+            )
+            changes.publish_edition(self._fleet, run)
+            to.release()
+            changes.close(self._fleet, run)
+        elif not run.is_good:
+            self._publish_nothing(run, to)
+        else:
+            try:
+                self._write_changes(run, to, own, changes.pending_edition(self._fleet, run))
+            except LockedError:  # A like run is being compared.
+                self._closing.wait(_GATHER_SECONDS)
+            except changes.NotComparableError as error:
+                self._publish_nothing(run, to, f"It has published no changes. {error}")
+
+    def _write_changes(self, run: Run, to: Destination, own: Changes, edition: Edition) -> None:
+        if edition.run != run.id:
+            self._let_go_first(edition.run, own)
+        elif own.edition != edition.id:
+            own = changes.with_edition(self._fleet, run, own, edition)
+            (new := destination_at(own, to.run_id, inventory=self._fleet.inventory)).reserve()
+            new.discard()
+            self._runs.update_output(to.run_id, lambda _: own)
+            if new.is_staged and own.append != to.output.append:  # Its rows are staged elsewhere.
+                to.release()
+        else:
+            exporter = changes.edition_exporter(self._quiet, run, edition, to)
+            with to.turn:
+                for _ in exporter.batches():
+                    if self._closing.is_set():
+                        break
+            own = replace(own, refused=own.refused + exporter.result.refused)
+            if not self._closing.is_set():
+                sealed = to.sealed(run.for_changes, exporter.result.destination)
+                own = replace(own, step=to.sealed_step, written=sealed.written, stamp=sealed.stamp)
+                own = changes.with_counts(own, edition)
+            self._runs.update_output(to.run_id, lambda _: own)
+
+    def _let_go_first(self, run_id: str, own: Changes) -> None:
+        """Finish the changes that this run's follow from, or wait for whoever is at them."""
+        if not ((other := self._runs.find(run_id)) and other.changes):
+            return
+        url = self._urls.get(replace(other, id=self._id).for_changes.id)
+        urls = {other.for_changes.id: url} if url and other.changes.to == own.to else {}
+        if self._runs.lock_of(run_id, "").holder():
+            self._closing.wait(_GATHER_SECONDS)
+        elif _is_ready(other, urls):
+            OutputWriter(self._fleet, other, urls, self._closing).write()
+        elif (latest := self._runs.find(run_id)) and latest.owes_changes:
+            raise FleetError(
+                f"Its changes come after those of run {run_id}, which can't be written from here. "
+                f"Run `fleet wait --run {run_id}` where that was begun, or take them with "
+                f"`fleet items --run {run_id} --changes DEST`."
+            )
+
+    def _publish_nothing(self, run: Run, to: Destination, problem: str | None = None) -> None:
+        """It is released last, as an open output is then out of everybody's reach."""
+        changes.close(self._fleet, run, problem=problem)
+        to.release()
 
     def _finish(self, run: Run, crawl: Crawl, to: Destination) -> None:
         sink, is_wanted = None, run.ended_well or run.items
@@ -208,7 +277,7 @@ class OutputWriter:
 class WriterPool:
     """Keeps a writer at work for each run that owes its output.
 
-    `urls` are those with a password, by run.
+    `urls` are those with a password.
     """
 
     def __init__(self, fleet: Context, urls: Mapping[str, str] | None = None) -> None:
@@ -224,7 +293,7 @@ class WriterPool:
             self._writers.pop(run_id).result()
         for run in runs:
             is_due = time.monotonic() >= self._retry_at.get(run.id, 0)
-            if is_due and run.id not in self._writers and _is_ready(run, self._urls.get(run.id)):
+            if is_due and run.id not in self._writers and _is_ready(run, self._urls):
                 start = in_background if run.is_going else self._for_ended.submit
                 self._writers[run.id] = start(self._write, run)
 
@@ -233,7 +302,7 @@ class WriterPool:
         if not run.owes_output or run.id in self._failed_at_end:
             return False
         try:  # The hidden file also goes when it gets its name, which only a later record tells.
-            return _is_ready(run, self._urls.get(run.id)) or self._is_outdated(run)
+            return _is_ready(run, self._urls) or self._is_outdated(run)
         except RedisError:
             return True
 
@@ -253,7 +322,7 @@ class WriterPool:
             if not (run.attempts or run.is_going):
                 self._close_unused(run)
             elif not self._closing.is_set():
-                OutputWriter(self._fleet, run, self._urls.get(run.id), self._closing).write()
+                OutputWriter(self._fleet, run, self._urls, self._closing).write()
         except RedisError as error:
             if is_outage(error):
                 self._retry_at[run.id] = time.monotonic() + 1
@@ -261,6 +330,8 @@ class WriterPool:
                 self._failed(run, self._fleet.explain(error))
         except FleetError as error:
             self._failed(run, error)
+        except StorageError as error:
+            self._failed(run, FleetError(str(error)))
         else:
             self._retry_at.pop(run.id, None)
             self._reminders.clear(run.id)
@@ -268,10 +339,9 @@ class WriterPool:
 
     def _close_unused(self, run: Run) -> None:
         """For a run that ended before it began. It needs no lock, as there is nothing to write."""
-        if to := destination_of(run, self._fleet.inventory):
+        for to in destinations_of(self._fleet, run):
             to.release()
-            closed = replace(to.output, step="closed")
-            self._fleet.store.runs.change(run, lambda latest: replace(latest, output=closed))
+            self._fleet.store.runs.update_output(to.run_id, partial(replace, step="closed"))
 
     def _failed(self, run: Run, error: FleetError) -> None:
         self._reminders.warn(f"Run {run.id} of {run.spider}: {error.cause}", run.id)
@@ -283,10 +353,10 @@ class WriterPool:
                 self._fleet.store.runs.update(run.id, partial(replace, write_error=cause))
 
 
-def _is_ready(run: Run, url: str | None) -> bool:
+def _is_ready(run: Run, urls: Mapping[str, str]) -> bool:
     """Whether a writer here has work to do for it."""
-    is_owed = run.owes_output and run.outcome != "queued"
-    return is_owed and is_within_reach(run, with_password=url is not None)
+    is_owed = run.outcome != "queued" if run.owes_items else run.owes_changes and not run.is_going
+    return is_owed and is_within_reach(run, with_password=next_output(run).id in urls)
 
 
 def _items_of(crawl: Crawl) -> ItemList:

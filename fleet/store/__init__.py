@@ -18,6 +18,7 @@ from .lock import Lock
 from .names import Names
 from .project.allowances import Allowances
 from .project.blobs import Blobs
+from .project.changes import EditionRecords
 from .project.jobs import Jobs, Slots
 from .project.releases import Releases
 from .project.runs import Runs
@@ -45,6 +46,7 @@ class Store:
         self.jobs = Jobs(client, self.names)
         self.runs = Runs(client, self.names)
         self.series = Series(client, self.names)
+        self.editions = EditionRecords(client, self.names)
         self.supervision = SupervisorRecords(client, self.names)
         self.owners = Owners(client, cluster=cluster)
         self.slots = Slots(client, self.names)

@@ -38,6 +38,7 @@ class Names:
         self.ended_runs = self._prefix + "ended-runs"
         self.run_series = self._prefix + "run-series"
         self.progress = self._prefix + "last-successes"
+        self.editions = self._prefix + "editions"
         self.trials = self._prefix + "trials"
         self.runs_lock = self._prefix + "runs-lock"
         self.expiries = self._prefix + "expiries"
@@ -138,6 +139,7 @@ class CrawlNames:
         self.seeds, self.queue = prefix + "seeds", prefix + "requests"
         self.dupefilter, self.items = prefix + "dupefilter", prefix + "items"
         self.fetched, self.undelivered = prefix + "fetched", prefix + "undelivered"
+        self.trail_items, self.trail_pages = prefix + "trail:items", prefix + "trail:pages"
         # For a project's own Scrapy-Redis classes, whose formats the scripts don't know.
         self.own_queue, self.own_dupefilter = prefix + "own-requests", prefix + "own-dupefilter"
         self.own_stats = prefix + "own-stats"
@@ -177,6 +179,11 @@ class CrawlNames:
             self.unlisted,
             prefix + "start-sent",
         )
+
+    @property
+    def of_trail(self) -> CrawlNames:
+        """For reading its lists apart from the items, of which a drain may have staged some."""
+        return CrawlNames(self.prefix + "trail:", self.job_prefix, self.items_era)
 
     def kept(self, run_id: str) -> str:
         return f"{self.prefix}kept:{run_id}"

@@ -8,7 +8,14 @@ from fleet.results import Finding
 from fleet.runs.broken import is_output_overdue
 from fleet.runs.output import is_within_reach
 from fleet.runs.record import schedule_of
-from fleet.runs.report import RunStatus, Tally, grouped_by_reason, report, some_labels
+from fleet.runs.report import (
+    RunStatus,
+    Tally,
+    counted_changes,
+    grouped_by_reason,
+    report,
+    some_labels,
+)
 from fleet.store.project.runs import Run
 from fleet.supervisor.events import RunsEnded, stamp
 
@@ -55,6 +62,8 @@ def runs_ended(fleet: Context, batch: Sequence[Run], now: float) -> RunsEnded:
     subject = schedule or (runs[0].spider if len(spiders) == 1 else f"{len(spiders):,} spiders")
     whose = f"schedule {schedule}" if schedule else subject
     lines = [f"{len(runs):,} run(s) of {whose} ended: {tally}.", *_reasons(runs)]
+    if published := [run.changes for run in runs if run.changes and run.changes.is_published]:
+        lines.insert(1, f"Changes: {counted_changes(published)}.")
     state = fleet.store.supervision.schedules().get(schedule) if schedule else None
     if state and state.due == batch[0].batch and state.left_out:
         lines.append(f"{state.left_out:,} more were left out, as their last runs were still going.")
@@ -65,7 +74,11 @@ def runs_ended(fleet: Context, batch: Sequence[Run], now: float) -> RunsEnded:
         **vars(stamp(fleet.inventory, finding, now)),
         schedule=schedule,
         counts=vars(tally),
-        runs=[{name: getattr(run, name) for name in _FIELDS} for run in runs],
+        runs=[
+            {name: getattr(run, name) for name in _FIELDS}
+            | {"changes": run.changes and vars(run.changes)}
+            for run in runs
+        ],
     )
 
 

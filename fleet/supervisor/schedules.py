@@ -24,7 +24,7 @@ from fleet.runs.record import schedule_command
 from fleet.runs.report import report, some_labels
 from fleet.seeds import SeedInput, read_seeds
 from fleet.store.crawl.kept import KEEP_PAGES
-from fleet.store.project.runs import Output, Run
+from fleet.store.project.runs import Changes, Output, Run
 from fleet.store.project.supervision import ScheduleOutcome, ScheduleState
 from fleet.supervisor.events import EventHandler, for_targets, stamp
 from fleet.supervisor.state import SupervisorState, confirmed
@@ -147,6 +147,7 @@ def _queue_runs(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> Sched
         priority=schedule.priority,
         time_limit=schedule.time_limit,
         output=_output(schedule),
+        changes=_changes(schedule),
         seeds=SeedInput(schedule.urls, _files(fleet, schedule)),
     )
     chosen = fleet.select(schedule.hosts or None, schedule.groups or None)
@@ -228,6 +229,14 @@ def _output(schedule: Schedule) -> Output | None:
         return None
     how = list(schedule.fields), schedule.key, schedule.table
     return Output(schedule.output, *how, overwrite=schedule.overwrite, append=schedule.append)
+
+
+def _changes(schedule: Schedule) -> Changes | None:
+    if not schedule.changes:
+        return None
+    return Changes(
+        schedule.changes, table=schedule.table, overwrite=schedule.overwrite, append=schedule.append
+    )
 
 
 def _planned(fleet: Fleet, schedule: Schedule, state: ScheduleState) -> Run:

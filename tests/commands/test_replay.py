@@ -312,7 +312,7 @@ def test_a_queued_replay_keeps_its_pages_and_an_older_fleet_sends_nothing(kept, 
     rewrite(kept, PRODUCT, "return None")
     released.run(kept, "deploy")  # It runs no release that a later fleet built.
     waited = released.run(kept, "wait", "--run", queued["id"], "--json", exit=1)
-    assert "a_replay_needs_a_newer_fleet" in json.loads(waited)["run"]["detail"]
+    assert "this_run_needs_a_newer_fleet" in json.loads(waited)["run"]["detail"]
     assert site.requests == []
 
 

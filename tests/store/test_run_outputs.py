@@ -205,7 +205,7 @@ def test_items_behind_an_earlier_crawls_are_copied_once(shop, kind, sink, monkey
 
         monkeypatch.setattr(sink, "write", write_and_die)
         with suppress(SystemExit):
-            OutputWriter(fleet, run, None, Event()).write()
+            OutputWriter(fleet, run, {}, Event()).write()
         return numbers(database.rows("shop"))
 
     monkeypatch.setattr("fleet.store.crawl.items.BATCH_ENTRIES", 2)

@@ -38,6 +38,7 @@ _COLLECT_AFTER = 500_000
     metavar="DEST",
     help="A .jsonl, .json, .csv, .parquet or .xlsx file, or a database's URL.",
 )
+@option("--changes", metavar="DEST", help="Export the changes that a run has published.")
 @option("--limit", help=f"Only the oldest N. On a terminal, the latest N (default: {SHOWN}).")
 @option("--drain", help="Remove items from Redis once they are safely written.")
 @option("-f", "--follow", help="Keep going until the crawl is done, or Ctrl-C.")
@@ -52,6 +53,10 @@ def items_command(fleet: Fleet, terminal: Terminal, output: str | None, **option
     click.get_current_context().call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
     gc.set_threshold(_COLLECT_AFTER)
     export = partial(fleet.items, **options)
+    if output is None and options["changes"] == "-":
+        return export(changes=_write_lines)
+    if output is None and options["changes"] is not None:
+        return terminal.show(export(), render_changes)
     if output is None and options["files"] is not None:
         return terminal.show(export(), render_files)
     if output not in (None, "-"):
@@ -72,6 +77,12 @@ def render_items(result: Exported, of_refused: bool = False) -> Iterator[str]:
         yield f"Redis still holds {result.in_redis:,}. Run the command again to go on."
     if result.files or result.files_left:
         yield from render_files(result)
+
+
+def render_changes(result: Exported) -> Iterator[str]:
+    yield f"Exported {counted(result.items, 'change')} to {result.destination}."
+    if result.refused:
+        yield f"The database refused {result.refused:,} more."
 
 
 def render_files(result: Exported) -> Iterator[str]:

@@ -30,6 +30,7 @@ from fleet.cli.run_view import (
     RunProgress,
     broken_list,
     change,
+    changes_of,
     check_results,
     coverage,
     ended_runs,
@@ -96,6 +97,11 @@ _replay_options = with_options(
     metavar="DEST",
     help="A file or a database, as for `fleet items`. It can have {spider}, {run}, {date}, {time} "
     "and any argument's name in braces.",
+)
+@option(
+    "--changes",
+    metavar="DEST",
+    help="Write the items that were added, changed or removed since the last run, as for -o.",
 )
 @scrapy_options()
 @option(
@@ -230,6 +236,7 @@ def render_one_run(run: RunStatus) -> Lines:
         "Repeats": f"{run.repeated:,} dropped by unique" if run.repeated else None,
         "Failed": number(run.failed) if has_begun else None,
         "Output": run.output,
+        "Changes": "\n".join(changes_of(run)),
         "Feeds": "\n".join(run.feeds),
         "Files": "\n".join(run.files_in),
         "Files left": run.files_left.where if run.files_left else "",

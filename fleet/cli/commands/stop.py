@@ -82,6 +82,7 @@ def _what_next(result: Stopped, one_job: bool, narrowed: bool) -> str:
 @option("--failed", help="Clear the list of failures.")
 @option("--items", help="Clear the scraped items.")
 @option("--all", help="Clear all of these, items too.")
+@option("--changes", help="Only forget the items that --changes compares runs with.")
 @option("--ignore-unreachable", help="Go on even if a host does not answer.")
 @fleet_command(Fleet.reset)
 def reset_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Reset:

@@ -16,6 +16,8 @@ const FIGURES = {
   Change: (run) => change(run.items_change),
   Failed: (run) => count(run.failed),
 };
+const CHANGES = Object.fromEntries(["Added", "Changed", "Removed"].map((name) => [name, (run) => (hasChanges(run) ? count(run.changes[name.toLowerCase()]) : "")]));
+const hasChanges = (run) => run.changes?.sequence != null;
 
 const verdict = (run) => div("badges",
   badge(run.verdict),
@@ -28,6 +30,7 @@ const verdict = (run) => div("badges",
 export function runs({ spider, runs }, { reason, page, ...choice }) {
   if (!spider) return [];
   if (!runs?.rows.length) return [heading("Runs", spider), empty(runs ? `None yet: \`fleet run ${spider}\` begins one.` : NO_REDIS)];
+  const figures = runs.rows.some(hasChanges) ? { ...FIGURES, ...CHANGES } : FIGURES;
   const rows = runs.rows.map((run) => ({
     key: run.id,
     classes: `choice ${run.id === runs.run?.id ? "chosen" : ""}`,
@@ -35,12 +38,12 @@ export function runs({ spider, runs }, { reason, page, ...choice }) {
       [link({ ...choice, spider, run: run.id }, run.id === runs.run?.id, span("mono", run.id)), " ", span("args muted scraped", argsOf(run))],
       verdict(run),
     ],
-    values: Object.values(FIGURES).map((figure) => (run.started_at ? figure(run) : "")),
+    values: Object.values(figures).map((figure) => (run.started_at ? figure(run) : "")),
   }));
   const { run: pinned, ...unpinned } = choice;
   return [
     heading("Runs", spider, pinned && html("nav", { class: "tabs" }, link({ ...unpinned, spider }, false, "Follow the latest run"))),
-    table(["Run", "Outcome"], Object.keys(FIGURES), rows, spider),
+    table(["Run", "Outcome"], Object.keys(figures), rows, spider),
     runs.has_more && footnote(`These are ${rows.length} of them. \`fleet runs ${spider}\` lists more.`),
   ];
 }
@@ -58,13 +61,17 @@ export function run({ runs }) {
     run.repeated && `${counted(run.repeated, "repeated item")} dropped`,
   ];
   const output = run.output && [run.is_written ? "Its items are in " : "Its items have yet to be written to ", span("mono scraped", run.output)];
+  const { changes } = run;
+  const published = hasChanges(run) && `${count(changes.added)} added, ${count(changes.changed)} changed and ${count(changes.removed)} removed, in `;
+  const ofChanges = changes?.output && [published || "Its changes have yet to be written to ", span("mono scraped", changes.output)];
   return [
     heading("Run", run.id, badge(run.rejected ? "rejected" : run.outcome)),
     div("stack",
       div("muted facts",
         argsOf(run) && div("mono scraped", argsOf(run)),
         div("", prose(facts.filter(Boolean).join(" · "))),
-        output && div("", output)),
+        output && div("", output),
+        ofChanges && div("", ofChanges)),
       run.reason && note("red", prose(run.reason)),
       run.rejected && !run.repaired_by && note("grey", prose(`It missed its expectations. If it is right after all, run \`fleet runs --accept ${run.id}\`.`)),
       run.detail && !run.reason?.includes(run.detail) && note(run.outcome === "failed" ? "red" : "amber", prose(run.detail)),

@@ -12,6 +12,8 @@ from .script import CrawlScript
 FILE_PREFIX = "file: "
 # The crawl's counter of the failed pages that were put back.
 RETRIED = "retried"
+# The reason of a request that was given up as its worker kept dying.
+KILLED = "killed its worker"
 _BATCH = 500
 
 DropCause = Literal[

@@ -225,6 +225,19 @@ class CrawlRecords:
     def refused_items(self) -> ItemList:
         return ItemList(self._client, self._names, None)
 
+    def trail(self) -> tuple[ItemList, ItemList]:
+        """Its items and its pages. See store/trail.py."""
+        names = self._names
+        items, pages = names.trail_items, names.trail_pages
+        return ItemList(self._client, names.of_trail, items), ItemList(
+            self._client, names.of_trail, pages
+        )
+
+    def drop_trail(self) -> None:
+        self._client.unlink(
+            self._names.trail_items, self._names.trail_pages, self.trail()[0].lock("").copy
+        )
+
     def use_dupefilter(self, shape: Dupefilter) -> None:
         """Running workers follow it too. The key must be empty, or able to become this."""
         state, field = self._names.state, record_field(self.keys.dupefilter)
@@ -330,6 +343,7 @@ class CrawlRecords:
         of_items = (*self.item_list(names.items).keys, *self.refused_items().keys)
         self._client.unlink(names.undelivered, names.throttle, names.exclusions)
         self.drop_frontier()
+        self.drop_trail()
         expiring: Any = self._client.zrange(names.expiries, 0, -1)
         self._client.unlink(names.expiries, *expiring)
         self._client.unlink(

@@ -11,8 +11,9 @@ from ..record import Record
 # The setting that has the dumped Replay. An earlier fleet keeps a run's settings as it saves the
 # run, and would drop a new field.
 REPLAY = "FLEET_REPLAY"
-# An earlier fleet would crawl the site. It passes this setting on, and its job then can't start.
-TRIPWIRE = ("DOWNLOADER", "a_replay_needs_a_newer_fleet.Downloader")
+# An earlier fleet would crawl the site for a replay, and would write no changes. It passes this
+# setting on, and its job then can't start.
+TRIPWIRE = ("DOWNLOADER", "this_run_needs_a_newer_fleet.Downloader")
 NOT_KEPT = "not kept"
 # A trial's counters of the items that fill each field, on the same pages. "" counts all items.
 FILLED_THEN, FILLED_NOW = "filled_then", "filled_now"

@@ -15,6 +15,7 @@ from ..files import FilesLeft
 from ..lock import Lock
 from ..names import Names
 from ..record import Record
+from .changes import ChangeCounts
 from .replay import Replay
 from .series import KEPT_SECONDS, Baseline
 from .spiders import Arguments, SpiderInfo
@@ -27,6 +28,8 @@ RunKind = Literal["run", "start"]
 _PRUNED_SECONDS = 600
 _SEEDS_PER_CALL = 2000
 _ENDED_SECONDS = 86_400
+# Added to a run's id for the destination of its changes, which may be beside that of its items.
+_OF_CHANGES = "-changes"
 
 OutputStep = Literal["open", "drained", "staged", "closed"]
 
@@ -52,6 +55,37 @@ class Output(Record):
     overwrite: bool = False
     append: bool = False
     is_copy: bool = False  # Its items stay in Redis, behind those of earlier crawls.
+
+    @property
+    def is_replaceable(self) -> bool:
+        """Whether a later run may replace the file unasked."""
+        return not self.append
+
+
+@dataclass(frozen=True)
+class Changes(Output):
+    """Where a run's changes go. While it is `open`, it takes the records of an `edition`.
+
+    It has `counts` once it has them all, and is then at `sequence` among those of like runs.
+    It `is_late` if a later run had published first. A `problem` closes it with nothing published.
+    """
+
+    is_daily: bool = False  # Its name has a date.
+    is_continued: bool = False  # It is appended to, though nobody asked for that.
+    edition: str = ""
+    is_late: bool = False
+    sequence: int | None = None
+    counts: ChangeCounts | None = None
+    problem: str | None = None
+
+    @classmethod
+    def from_fields(cls, values: dict[str, Any]) -> Changes:
+        counts = values.get("counts")
+        return super().from_fields(values | {"counts": counts and ChangeCounts.from_fields(counts)})
+
+    @property
+    def is_replaceable(self) -> bool:
+        return self.is_continued or not self.append
 
 
 @dataclass(frozen=True)
@@ -117,6 +151,7 @@ class Run(Record, Totals, Arguments):
     repeat_of: str | None = None  # The broken run that it stands in for.
     inherited_args: dict[str, str] = field(default_factory=dict)  # The inventory's, but secrets.
     output: Output | None = None
+    changes: Changes | None = None
     # What `throttle` and `exclude` have set for this run alone.
     own_limits: dict[str, float] = field(default_factory=dict)
     own_exclusions: list[str] = field(default_factory=list)
@@ -174,9 +209,11 @@ class Run(Record, Totals, Arguments):
     @classmethod
     def from_fields(cls, values: dict[str, Any]) -> Run:
         output, previous, files = map(values.get, ("output", "previous", "files_left"))
+        changes = values.get("changes")
         return super().from_fields(
             values
             | {"output": output and Output.from_fields(output)}
+            | {"changes": changes and Changes.from_fields(changes)}
             | {"previous": previous and Baseline.from_fields(previous)}
             | {"files_left": files and FilesLeft.from_fields(files)}
             | {"checks": list(map(Check.from_fields, values.get("checks", ())))}
@@ -254,8 +291,34 @@ class Run(Record, Totals, Arguments):
         return self.ended_well and not self.is_rejected
 
     @property
-    def owes_output(self) -> bool:
+    def by_output(self) -> list[Run]:
+        """The run once for each place that it writes to, with that as its only `output`."""
+        runs = [replace(self, changes=None) if self.changes else self] if self.output else []
+        return [*runs, self.for_changes] if self.changes else runs
+
+    @property
+    def for_changes(self) -> Run:
+        return replace(self, id=self.id + _OF_CHANGES, output=self.changes, changes=None)
+
+    @property
+    def owes_items(self) -> bool:
         return self.output is not None and self.output.step != "closed"
+
+    @property
+    def owes_changes(self) -> bool:
+        return self.changes is not None and self.changes.step != "closed"
+
+    @property
+    def owes_output(self) -> bool:
+        return self.owes_items or self.owes_changes
+
+    @property
+    def why_changes_lack(self) -> str | None:
+        """Of changes that are closed, and not whole."""
+        if self.changes and self.changes.refused:
+            how = f"`fleet items --run {self.id} --changes FILE` gets them all."
+            return f"The database refused {self.changes.refused:,} of its changes. {how}"
+        return self.changes.problem if self.changes else None
 
     @property
     def lacks_files(self) -> bool:
@@ -265,7 +328,7 @@ class Run(Record, Totals, Arguments):
     @property
     def is_whole(self) -> bool:
         """Whether every item and file is where it was to go."""
-        refused = self.output and self.output.refused
+        refused = (self.output and self.output.refused) or self.why_changes_lack
         return not (self.owes_output or self.may_lack_rows or refused or self.lacks_files)
 
     @property
@@ -308,8 +371,15 @@ class Runs:
         """Like `update`, but one call fewer if `run` is still the latest."""
         return self.save(change(run)) or self.update(run.id, change)
 
-    def update_output(self, run_id: str, change: Callable[[Output], Output]) -> None:
-        self.update(run_id, lambda run: replace(run, output=run.output and change(run.output)))
+    def update_output(self, run_id: str, change: Callable[[Any], Output]) -> None:
+        """By the id of any of a run's `by_output`."""
+        name = "changes" if run_id.endswith(_OF_CHANGES) else "output"
+
+        def changed(run: Run) -> Run:
+            output: Any = (old := getattr(run, name)) and change(old)
+            return replace(run, **{name: output})
+
+        self.update(run_id.removesuffix(_OF_CHANGES), changed)
 
     def make_durable(self) -> None:
         await_replica(self._client, self._names.runs)

@@ -243,6 +243,21 @@ class RowEncoder(exporters.JsonLinesItemExporter):
         return value if isinstance(value, str | set) or is_item(value) else str(value)
 
 
+class ChangeEncoder(RowEncoder):
+    """Makes the item of a change: JSON whatever -o is, and the same in every process."""
+
+    def __init__(
+        self, settings: BaseSettings, feed: FeedOptions, note_type: Callable[..., None]
+    ) -> None:
+        super().__init__(settings, feed, note_type)
+        self._is_csv, self._json = False, _SteadyEncoder(ensure_ascii=False)
+
+
+class _SteadyEncoder(ItemEncoder):
+    def default(self, o: Any) -> Any:
+        return sorted(o, key=repr) if isinstance(o, set | frozenset) else super().default(o)
+
+
 def _row_format(settings: BaseSettings) -> RowFormat:
     return RowFormat.load(settings.get(OUTPUT) or "{}")
 

@@ -29,7 +29,8 @@ from ...store.crawl.coverage import (
 )
 from ...store.crawl.items import Delivery
 from ...store.project.spiders import SpiderInfo
-from ..compat.items import ItemEncoder, RowEncoder, watch_passed_items
+from ...store.trail import Tracking
+from ..compat.items import ChangeEncoder, ItemEncoder, RowEncoder, watch_passed_items
 from ..compat.redis_components import ItemDiversion
 from ..job import Job
 
@@ -134,10 +135,17 @@ class DirectItems:
         return {}
 
     def _spider_opened(self) -> None:
+        how = self._crawler.settings, self._info.feed, self._inspector.note_type
         if self._info.keeps_items and (key := self._info.keys.items):
-            note_type = self._inspector.note_type
-            encode = RowEncoder(self._crawler.settings, self._info.feed, note_type).encode
+            encode = RowEncoder(*how).encode
             watch_passed_items(self._crawler, lambda i: self._store(key, encode(i), i))
+        if tracking := Tracking.of(self._crawler.settings):
+            encode_change = ChangeEncoder(*how).encode
+            watch_passed_items(self._crawler, lambda i: self._note(tracking, encode_change(i)))
+
+    def _note(self, tracking: Tracking, item: bytes) -> None:
+        key = self._job.names(self._crawler.spidercls.name).trail_items
+        self._job.store.client.rpush(key, tracking.comparison.line(item, tracking.no_page))
 
     def _deliver(self, key: str, data: bytes, item: Any) -> None:
         store, identity = self._job.store, self._inspector.identity_of(item, key)

@@ -147,6 +147,7 @@ class Claims:
         self.excerpt = job.secrets.excerpt
         self.on_finish: Callable[[Claim], None] = self.commit
         self.keep_page: Callable[[Claim], None] = lambda claim: None
+        self.note_page: Callable[[Claim], list[WorkResult]] = lambda claim: []
 
     def commit_with(self, claim: Claim | None, result: WorkResult) -> None:
         """Keep back a result that must not happen twice, until its claim is finished."""
@@ -180,6 +181,7 @@ class Claims:
             cause, count = self.drops.popitem()
             self.outbox.add(WorkResult.increment(DROPPED + cause, count))
         self.keep_page(claim)
+        claim.kept += self.note_page(claim)
         self._send(claim, results)
 
     def _send(self, claim: Claim, results: list[WorkResult]) -> None:

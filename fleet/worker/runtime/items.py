@@ -25,6 +25,7 @@ from ..compat.scraper import item_source
 from ..extensions.items import Inspector
 from .claims import Claim, Claims
 from .tracker import Tracker
+from .trail import Trail
 
 _BEFORE_THE_FEEDS = 1_000_000
 # Each flush ends a compressed feed's stream, and short streams compress badly.
@@ -89,9 +90,10 @@ class Items:
         info: SpiderInfo,
         inspector: Inspector,
         delivery: Delivery | None,
+        trail: Trail | None,
     ) -> None:
         self._claims, self._audit, self._inspector = claims, audit, inspector
-        self._delivery = delivery
+        self._delivery, self._trail = delivery, trail
         self._key = (info.keeps_items and info.keys.items) or ""
         self._counter = SCRAPED_ITEMS if info.counts_items else ""
         self._encode = RowEncoder(crawler.settings, info.feed, inspector.note_type).encode
@@ -118,6 +120,7 @@ class Items:
         claim = None if start else self._audit.claim_of_current_item(quietly=is_only_inspected)
         try:
             data = self._encode(item) if self._key else b""
+            noted = self._trail.item(item, claim) if self._trail else None
         except Exception as error:  # No pipeline is at fault, and the project's feeds are next.
             if claim is None:
                 raise
@@ -136,6 +139,8 @@ class Items:
         else:
             result = WorkResult.scraped(self._counter, scraped)
         self._claims.commit_with(claim, result)
+        if noted:
+            self._claims.commit_with(claim, noted.from_start(start.id) if start else noted)
 
 
 class Repeat(DropItem):

@@ -10,17 +10,23 @@ from scrapy.crawler import Crawler
 from scrapy.settings import BaseSettings
 
 from ...store.crawl.coverage import UNIQUE
-from ...store.crawl.failures import SITE_BUDGET
+from ...store.crawl.failures import KILLED, SITE_BUDGET
 from ...store.crawl.items import Delivery
 from ...store.crawl.kept import keeps_all
 from ...store.crawl.lease import MAX_COOKIE_BYTES, Lease, WorkerState
 from ...store.crawl.politeness import SHARED_DELAY
 from ...store.crawl.script import MAX_FAILURES, CrawlScript
 from ...store.project.spiders import TRIAL, SpiderInfo
+from ...store.trail import Tracking
 from ..compat.components import FORCED, add_component, path_of
 from ..compat.downloader import Downloader, downloader_middlewares, wrap_cache_store, wrap_sending
 from ..compat.engine import Engine
-from ..compat.items import watch_export_errors, watch_passed_items, watch_yielded_items
+from ..compat.items import (
+    ChangeEncoder,
+    watch_export_errors,
+    watch_passed_items,
+    watch_yielded_items,
+)
 from ..compat.media import watch_media_failures
 from ..compat.redis_components import ItemDiversion, stop_reading_seeds
 from ..compat.scraper import (
@@ -54,6 +60,7 @@ from .replay import Replayer
 from .sites import AllowanceClient, Sites
 from .syncer import RoundTrip, Syncer
 from .tracker import Tracker
+from .trail import Trail
 
 # Short enough that other workers take over a dead one's requests well within 30 s.
 LEASE_SECONDS = 15
@@ -140,7 +147,12 @@ class RuntimeScheduler:
         starts_unclaimed = info.own_scheduler or settings.getbool("FLEET_START_PER_WORKER")
         audit = Audit(crawler, engine, claims, tracker, self.diversion, starts_unclaimed)
         inspector = Inspector(crawler, job, records.coverage)
-        self._items = Items(crawler, claims, audit, info, inspector, self._delivery)
+        self._trail = None
+        if tracking := Tracking.of(settings):
+            names = job.names(self.spider.name)
+            encoder = ChangeEncoder(settings, info.feed, inspector.note_type)
+            self._trail = Trail(crawler, tracking, names, claims, tracker, encoder)
+        self._items = Items(crawler, claims, audit, info, inspector, self._delivery, self._trail)
         if Unique.places:
             earlier = job.despite_outage(records.coverage.identities)
             identity_of = partial(inspector.identity_of, key=info.keys.items or "")
@@ -169,6 +181,8 @@ class RuntimeScheduler:
             wrap_cache_store(crawler, outages.cache.storing)
         # A refused request may go back to Redis, and its callback must then never run.
         stages: list[Any] = [outages.download_ended, tracker.download_ended]
+        if self._trail:
+            stages.insert(1, self._trail.download_ended)
         if pages := self._pages:
             stages = [pages.close_unused, *stages, pages.confirm]
         if self._replayer:
@@ -252,7 +266,10 @@ class RuntimeScheduler:
             return True
         if self._replayer and self._replayer.is_unwanted(parent):
             return False
-        return not self._excluder.drops_new(request) and self._enqueue(request, parent)
+        is_queued = not self._excluder.drops_new(request) and self._enqueue(request, parent)
+        if is_queued and self._trail:
+            self._trail.queued(request, parent)
+        return is_queued
 
     def _next_claimed(self) -> Request | None:
         request = None
@@ -274,9 +291,7 @@ class RuntimeScheduler:
         isolated, failure = self._prefetch.isolated, ""
         if isolated:
             url, detail = self._dispatcher.url_of(isolated), "it died or froze three times"
-            failure = self._claims.failure_record(
-                url, "killed its worker", detail, isolated.referrer
-            )
+            failure = self._claims.failure_record(url, KILLED, detail, isolated.referrer)
         free_slots = self._prefetch.free_slots(len(self._limiter.downloads))
         return WorkerState(
             free_slots=free_slots if self._engine.takes_requests else 0,

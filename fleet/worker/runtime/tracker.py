@@ -43,6 +43,7 @@ class Tracker:
     ) -> None:
         self._proxy, self._engine, self._claims = proxy, engine, claims
         self.finish: Callable[[Claim], None] = claims.finish
+        self.on_begin: Callable[[Claim, Request], None] = lambda claim, request: None
         self._by_source: dict[int, Claim] = {}  # By the id of a response or a failure.
         self.running: dict[Request, Claim] = {}
         self.parent: Claim | None = None
@@ -54,6 +55,7 @@ class Tracker:
     def begin(self, claim: Claim, request: Request) -> None:
         claim.url, claim.referrer, claim.kind = request.url, referrer_of(request), kind_of(request)
         self.running[request] = claim
+        self.on_begin(claim, request)
 
     def schedule(self, request: Request, parent: Claim | None) -> None:
         self._as_parent(parent, lambda: self._engine.crawl(request))

@@ -1,0 +1,156 @@
+"""Whether a run shows that an item which it did not find is gone.
+
+The item's page must have been read, or be missing from the site. A page that the run did not ask
+for is gone if the nearest page above it that the run did ask for was read. A stored page's line is
+its id, READ or FAILED, and the id of the page that led to it.
+"""
+
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator
+
+from fleet.changes.lines import PART_LINES, Lines
+from fleet.store.trail import (
+    FAILED,
+    ID,
+    LINKED,
+    LISTING,
+    MISSING,
+    READ,
+    REDIRECTED,
+    RETRIED,
+)
+
+# Only the pages that were not read are here. They can be as many as all, so they go to disk.
+_TABLES = """
+    CREATE TABLE unread (page PRIMARY KEY, mark) WITHOUT ROWID;
+    CREATE TABLE redirects (target, page, PRIMARY KEY (target, page)) WITHOUT ROWID;
+    CREATE TABLE absent (page PRIMARY KEY, mark, parent) WITHOUT ROWID;
+    CREATE TABLE gainers (page PRIMARY KEY) WITHOUT ROWID;
+"""
+_FOLLOW_REDIRECTS = """
+    WITH RECURSIVE ends (page, mark) AS (
+        SELECT page, mark FROM unread
+        UNION SELECT redirects.page, mark FROM ends JOIN redirects ON target = ends.page
+    )
+    INSERT OR IGNORE INTO unread SELECT page, mark FROM ends ORDER BY mark = ? DESC
+"""
+_IS_BELOW_A_READ_PAGE = """
+    parent NOT IN (SELECT page FROM absent) AND parent NOT IN (SELECT page FROM unread)
+"""
+_DROP_GONE = f"""
+    WITH RECURSIVE gone (page) AS (
+        SELECT page FROM absent WHERE {_IS_BELOW_A_READ_PAGE}
+        UNION ALL SELECT absent.page FROM gone JOIN absent ON parent = gone.page
+    )
+    DELETE FROM absent WHERE page IN gone
+"""
+
+
+class Evidence:
+    """Give it all pages with `merge` and the items' moves with `note_arrival`, and then `weigh` it.
+
+    Without `is_complete`, the run has left pages out, and shows nothing to be gone.
+
+    When a listing's entries shift between its pages, one that is missed may now be on a page of it
+    that has begun to fail. That page then stands for its own, until it can be read again.
+    """
+
+    def __init__(self, start: bytes, *, is_complete: bool) -> None:
+        self._start, self._is_complete = start, is_complete
+        self._database = sqlite3.connect("")
+        self._database.executescript(_TABLES)
+        self._database.create_function("hideout", 1, self._hideout)
+        self._newly_failed: dict[bytes, bytes] = {}  # A page of each listing that has one.
+        self._shifted: set[bytes] = set()  # Listings with an entry that changed its page.
+        self._gainers: set[bytes] = set()  # Pages that have an entry which they did not have.
+
+    def merge(self, old: Lines, notes: Lines) -> Lines:
+        """Returns the stored lines of the pages that the run has asked for."""
+        known, lines = {line[:ID]: line[ID:] for line in old}, []
+        parents, marks = _sorted_out(notes)
+        unread, redirects, gainers = [], [], set()
+        for page in parents.keys() | marks.keys():
+            was = known.pop(page, b"")
+            parent, told = parents.get(page) or was[1:] or self._start, marks.get(page, ())
+            mark = READ if told == [READ] else _outcome(told)
+            if mark != READ:
+                if mark == FAILED and was[:1] != FAILED:
+                    self._newly_failed[page[-LISTING:]] = page
+                unread.append((page, mark))
+            elif told != [READ]:
+                redirects += [(each[1:], page) for each in told if each[:1] == REDIRECTED]
+            if parent != was[1:] and page[-LISTING:] != parent[-LISTING:]:
+                gainers.add((parent,))
+                self._note_move(was[1:], parent)
+            lines.append(page + (FAILED if mark == FAILED else READ) + parent)
+        insert = self._database.executemany
+        insert("INSERT INTO unread VALUES (?, ?)", unread)
+        insert("INSERT OR IGNORE INTO redirects VALUES (?, ?)", redirects)
+        insert("INSERT OR IGNORE INTO gainers VALUES (?)", gainers)
+        insert("INSERT INTO absent VALUES (?, ?, ?)", ((p, w[:1], w[1:]) for p, w in known.items()))
+        return lines
+
+    def note_arrival(self, page: bytes, came_from: bytes = b"") -> None:
+        """Of an item that this page did not have."""
+        if page[-LISTING:] in self._newly_failed:
+            self._gainers.add(page)
+            self._note_move(came_from, page)
+
+    def weigh(self) -> Iterator[Lines]:
+        """Yields the stored lines of the pages that the run has not asked for, and are not gone."""
+        execute = self._database.execute
+        if self._is_complete:
+            for (page,) in execute("SELECT page FROM gainers"):
+                self.note_arrival(page)
+            execute(_FOLLOW_REDIRECTS, [FAILED])
+            execute(f"UPDATE absent SET parent = hideout(parent) WHERE {_IS_BELOW_A_READ_PAGE}")
+            execute("CREATE INDEX by_parent ON absent (parent)")
+            execute(_DROP_GONE)
+        rows = execute("SELECT page, mark, parent FROM absent")
+        while some := rows.fetchmany(PART_LINES):
+            yield list(map(b"".join, some))
+
+    def may_be_on(self, page: bytes) -> bytes:
+        """Where an item that was on this page may still be. Empty if it is gone from there."""
+        doubted = """
+            SELECT 1 FROM absent WHERE page = ?1
+            UNION ALL SELECT 1 FROM unread WHERE page = ?1 AND mark = ?2
+        """
+        if not self._is_complete or self._database.execute(doubted, [page, FAILED]).fetchone():
+            return page
+        return b"" if (other := self._hideout(page)) == page else other
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _note_move(self, old: bytes, new: bytes) -> None:
+        if old[-LISTING:] == new[-LISTING:]:
+            self._shifted.add(new[-LISTING:])
+
+    def _hideout(self, page: bytes) -> bytes:
+        """The page to which this one's entries may have shifted, or else itself."""
+        listing = page[-LISTING:]
+        has_shifted = listing in self._shifted or page in self._gainers
+        return self._newly_failed.get(listing, page) if has_shifted else page
+
+
+def _sorted_out(notes: Lines) -> tuple[dict[bytes, bytes], dict[bytes, Lines]]:
+    """By page: the first that led to it, and all else that was noted."""
+    parents: dict[bytes, bytes] = {}
+    marks: dict[bytes, Lines] = defaultdict(list)
+    for note in notes:
+        if note[ID] == LINKED[0]:
+            parents.setdefault(note[:ID], note[ID + 1 :])
+        else:
+            marks[note[:ID]].append(note[ID:])
+    return parents, marks
+
+
+def _outcome(marks: Lines | tuple[()]) -> bytes:
+    """A page may be asked for many times, and one that was queued may never have been."""
+    failures = marks.count(FAILED) + marks.count(MISSING) - marks.count(RETRIED)
+    if failures > 0:
+        last = [mark for mark in marks if mark in (FAILED, MISSING)][-failures:]
+        return FAILED if FAILED in last else MISSING
+    return READ if any(mark[:1] in (READ, REDIRECTED) for mark in marks) else FAILED

@@ -1,0 +1,207 @@
+"""A run's changes: comparing its items in its turn, and handing the records to an export."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from tempfile import gettempdir
+
+from fleet.changes.diff import Scan
+from fleet.changes.evidence import Evidence
+from fleet.changes.history import History
+from fleet.changes.lines import Lines, LostLinesError, StoredLines, read_ahead
+from fleet.context import LOCK_WAIT_SECONDS, Context
+from fleet.crawls.crawl import Crawl
+from fleet.crawls.view import view_of_run
+from fleet.errors import FleetError
+from fleet.jobs.snapshot import take_snapshot
+from fleet.outputs.destination import Destination
+from fleet.outputs.disk import explaining
+from fleet.outputs.exporter import Export, Exporter
+from fleet.runs.record import history_of, wrap_up
+from fleet.storage import StorageFullError
+from fleet.store import trail
+from fleet.store.crawl.failures import KILLED, drops_in
+from fleet.store.crawl.items import BATCH_ENTRIES, Cursor, ItemList
+from fleet.store.project.changes import ChangeCounts, Edition
+from fleet.store.project.runs import Changes, Run
+from fleet.store.project.spiders import DELTAFETCH, FeedOptions
+
+COLUMNS = ("change", "item", "before")
+
+
+class NotComparableError(FleetError):
+    """To try again would not help. A later run's changes have what this one's would have had."""
+
+
+def pending_edition(fleet: Context, run: Run) -> Edition:
+    """The run's own, unless another run's changes come first."""
+    history = history_of(fleet, run)
+    with history.locked(patience=1):
+        if pending := history.editions().pending:
+            owner = fleet.store.runs.find(pending.run)
+            if not (owner and owner.owes_changes):  # Redis has lost that run.
+                history.withdraw(pending.run)
+        if not history.editions().pending:
+            _compare(fleet, run, history)
+        edition = history.editions().pending
+    assert edition is not None
+    return edition
+
+
+def _compare(fleet: Context, run: Run, history: History) -> None:
+    crawl, tracking = Crawl.of_run(fleet, run), trail.Tracking.of(run.settings)
+    assert tracking and run.changes
+    items, pages = crawl.records.trail()
+    last = history.editions().published
+    is_late = last is not None and run.as_of < last.as_of
+    if not is_late and items.count() < (run.items or 0):
+        raise NotComparableError("Redis no longer has all of its items.")
+    found = Scan(tracking.comparison)
+    if tracking.sees_a_window or not is_late:  # No later run has looked at that window.
+        notes = chain([_notes_without_a_page(crawl, run, tracking)], read_ahead(_batches(pages)))
+        found = replace(found, items=read_ahead(_batches(items)), pages=notes)
+    is_complete = not (is_late or tracking.sees_a_window or _has_left_pages_out(fleet, run))
+    try:
+        with (
+            explaining(Path(gettempdir())),
+            closing(Evidence(tracking.start, is_complete=is_complete)) as evidence,
+        ):
+            history.prepare(run, run.changes.to, found, evidence)
+    except LostLinesError:
+        raise NotComparableError(
+            "Storage has lost the items to compare it with.",
+            f"After `fleet reset {run.spider} --changes`, the next run adds everything.",
+        ) from None
+    except sqlite3.Error as error:
+        raise FleetError(f"Cannot compare its pages in {gettempdir()}: {error}.") from None
+    except StorageFullError as error:
+        raise NotComparableError(str(error), "Raise max_size under [storage].") from None
+
+
+def _batches(entries: ItemList) -> Iterator[Lines]:
+    lines, cursor = entries.read(Cursor(), BATCH_ENTRIES)
+    while lines:
+        yield lines
+        lines, cursor = entries.read(cursor, BATCH_ENTRIES)
+
+
+def _notes_without_a_page(crawl: Crawl, run: Run, tracking: trail.Tracking) -> Lines:
+    """A seed that kills its worker leaves no note, and an item without a page may need any."""
+    failed = {
+        tracking.start: crawl.records.failures.count_of(KILLED),
+        tracking.no_page: run.failed_pages,
+    }
+    outcomes = [page + (trail.FAILED if count else trail.READ) for page, count in failed.items()]
+    return [page + trail.LINKED + page for page in failed] + outcomes
+
+
+def _has_left_pages_out(fleet: Context, run: Run) -> bool:
+    """Or may have, as a worker without the runtime does not tell."""
+    view = view_of_run(take_snapshot(fleet, ()), run)
+    drops = drops_in(view.counts.counters)
+    return bool(
+        run.outcome != "done"
+        or run.close_reason
+        or (run.replay and run.replay.was_cut)
+        or drops["excluded"]
+        or drops["max_pages_per_site"]
+        or not (view.info and view.info.leases)
+        or view.counts.by_workers.pages
+        or DELTAFETCH in view.info.unshared
+    )
+
+
+def with_edition(fleet: Context, run: Run, changes: Changes, edition: Edition) -> Changes:
+    """A file that stands for a day or for a run is added to, as its reader needs all of that."""
+    last = history_of(fleet, run).editions().published
+    is_late = run.as_of < edition.as_of
+    is_same_file = (
+        last and last.to == changes.to and (changes.is_daily or last.run == run.repeat_of)
+    )
+    goes_on = is_same_file or changes.counts
+    changes = replace(changes, edition=edition.id, is_late=is_late)
+    if changes.append or not (is_late or (goes_on and not changes.overwrite)):
+        return changes
+    return replace(changes, append=True, overwrite=False, is_continued=True)
+
+
+def with_counts(changes: Changes, edition: Edition) -> Changes:
+    """Those of a run that `retry` has resumed add up."""
+    earlier = changes.counts or ChangeCounts()
+    counts = ChangeCounts(
+        added=earlier.added + edition.added,
+        changed=earlier.changed + edition.changed,
+        removed=earlier.removed + edition.removed,
+        unconfirmed=0 if changes.is_late else edition.unconfirmed,
+    )
+    return replace(changes, counts=counts, sequence=edition.sequence)
+
+
+def publish_edition(fleet: Context, run: Run) -> None:
+    """Once its changes are where they go. Later runs are then compared with it."""
+    history = history_of(fleet, run)
+    editions = history.editions()
+    if not (editions.pending and editions.pending.run == run.id):
+        return
+    with history.locked(LOCK_WAIT_SECONDS):
+        history.publish(run.id)
+    earlier = editions.published and fleet.store.runs.find(editions.published.run)
+    if earlier and earlier.as_of < run.as_of and not earlier.is_open:
+        Crawl.of_run(fleet, earlier).records.drop_trail()  # A retry of it would come too late.
+
+
+def close(fleet: Context, run: Run, *, problem: str | None = None) -> None:
+    """What workers noted stays only if the run may yet be accepted or retried."""
+    assert run.changes is not None
+    if not (run.is_rejected or (run.can_resume and (run.failed or run.remaining))):
+        Crawl.of_run(fleet, run).records.drop_trail()
+    closed = partial(replace, step="closed", problem=problem)
+    wrap_up(fleet, replace(run, changes=closed(run.changes)))
+    fleet.store.runs.update_output(run.for_changes.id, closed)
+
+
+def feed_of(crawl: Crawl) -> FeedOptions:
+    """A record has the whole item, and its own fields are never renamed."""
+    feed = crawl.latest_feed()
+    types = [[kind, column, *path] for kind, *path in feed.types for column in COLUMNS[1:]]
+    return replace(feed, fields={}, types=types)
+
+
+class Records(ItemList):
+    """Stored records, read as an export reads a list of items. `name` tells them from others."""
+
+    def __init__(self, crawl: Crawl, name: str, lines: StoredLines, count: int) -> None:
+        store = crawl.fleet.store
+        super().__init__(store.client, store.names.crawl(crawl.id).of_trail, "changes")
+        self.source += f":{name}"
+        self._lines, self._parts = lines, lines.parts(count)
+
+    def count(self) -> int:
+        return sum(self._parts.values())
+
+    def read(self, cursor: Cursor, limit: int) -> tuple[list[bytes], Cursor]:
+        first = cursor.index
+        for part, length in self._parts.items():
+            if first < length:
+                lines = self._lines.read(part)[first : first + limit]
+                return lines, Cursor(cursor.index + len(lines))
+            first -= length
+        return [], cursor
+
+
+def edition_exporter(fleet: Context, run: Run, edition: Edition, to: Destination) -> Exporter:
+    """It goes on from the last batch that the destination has."""
+    lines = history_of(fleet, run).lines(edition.id, "records")
+    crawl, part = Crawl.of_run(fleet, run), range(edition.records)
+    export = Export(run.spider, to, table=to.output.table, drain=True, append=True, part=part)
+    return exporter_of(crawl, export, Records(crawl, edition.id, lines, edition.records))
+
+
+def exporter_of(crawl: Crawl, export: Export, records: Records) -> Exporter:
+    """A table without rows still has its header."""
+    export = export if records.count() else replace(export, fields=COLUMNS)
+    return Exporter(crawl.fleet, export, records, lambda: feed_of(crawl))

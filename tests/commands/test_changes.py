@@ -1,0 +1,109 @@
+"""`--changes`, with real workers."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.support.changes import summary
+from tests.support.item_rig import read
+from tests.support.site import redirect
+from tests.support.web import Reply
+
+
+@pytest.fixture
+def stock(plain, site, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    spider = {"unique": "sku", "ignore_changes": "seen", "args": {"url": f"{site.url}/shop"}}
+    plain.config["spiders"]["stock"] = spider | {"settings": {"RETRY_TIMES": 1}}
+    return plain
+
+
+def page(*skus, links=(), price=1):
+    items = [{"sku": sku, "price": price, "tags": list("abcdef")} for sku in skus]
+    return Reply(json.dumps({"items": items, "links": links}))
+
+
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_three_nights_of_a_shop(stock, site, workers):
+    def night(*options):
+        command = "run", "stock", "--changes", "c.jsonl", f"--workers={workers}", *options
+        [run] = stock.json(*command)["runs"]
+        return run, summary(read(Path("c.jsonl")))
+
+    pages = ["/toys", "/books", "/gone", "/moved", "/private", "/broken"]
+    site.routes = {
+        "/shop": page(0, links=pages),
+        "/toys": page(1, links=["/deep"]),
+        "/deep": page(2, links=["/shop"]),
+        "/books": page(3, 4),
+        "/gone": page(5),
+        "/moved": page(6),
+        "/private": page(7),
+        "/broken": Reply(status=500),
+    }
+    _, changes = night("-o", "items.csv")
+    assert changes == [("added", sku) for sku in range(8)]
+    assert read(Path("c.jsonl"))[0]["item"]["tags"] == list("abcdef")
+    assert len(read(Path("items.csv"))) == 8
+
+    site.routes |= {
+        "/toys": Reply(status=500),
+        "/books": page(3, 8, price=2),
+        "/gone": Reply(status=410),
+        "/moved": redirect("/broken"),
+        "/private": redirect("/login"),
+        "/login": page(),
+    }
+    run, changes = night()
+    assert changes == [("added", 8), ("changed", 3), ("removed", 4), ("removed", 5)]
+    assert [r["before"] for r in read(Path("c.jsonl")) if r["before"]] == [{"price": 1}]
+    figures = {"added": 1, "changed": 1, "removed": 2, "unconfirmed": 4, "sequence": 2}
+    assert run["changes"].items() >= figures.items()
+    assert "+1 ~1 -2" in stock.run("runs").stdout
+
+    site.routes["/toys"] = page(1)
+    stock.run("retry", "--run", run["id"])
+    assert "1 added, 1 changed, 3 removed" in stock.run("wait", "--run", run["id"]).stdout
+    assert summary(read(Path("c.jsonl"))) == sorted([*changes, ("removed", 2)])
+
+
+@pytest.mark.slow
+def test_a_rejected_night_is_repeated_and_replayed_into_a_table(stock, site):
+    def rows():
+        with closing(sqlite3.connect("shop.db")) as database:
+            found = database.execute("SELECT change, item FROM stock_changes ORDER BY _row")
+            return [(change, json.loads(item)["sku"]) for change, item in found]
+
+    outputs = "-o", "shop.db", "--key", "sku", "--changes", "shop.db"
+    site.routes["/shop"] = page(1)
+    stock.config["spiders"]["stock"] |= {"expect": {"min_items": 2}, "keep_pages": True}
+    assert "published no changes" in stock.run("run", "stock", *outputs, exit=5, columns=200).stdout
+    site.routes["/shop"] = page(2, 3)
+    stock.run("run", "--broken")
+    assert sorted(rows()) == [("added", 2), ("added", 3)]
+
+    stock.config["spiders"]["stock"]["ignore_changes"] = []
+    stock.run("run", "stock", "--replay", "last", *outputs)
+    assert sorted(rows()[2:]) == [("changed", 2), ("changed", 3)]
+    stock.run("items", "stock", "--changes", "again.csv")
+    assert [row["change"] for row in read(Path("again.csv"))] == ["changed"] * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["walk", "--changes", "c.jsonl"], "needs `unique`"),
+        (["stock", "--changes", "c.jsonl", "-o", "c.jsonl"], "both name"),
+        (["stock", "--changes", "c.jsonl", "--key", "sku"], "are for -o"),
+        (["stock", "--changes", "mine.jsonl"], "no run wrote"),
+        (["stock", "--changes", "c.txt"], "--changes does not say which format"),
+        (["stock", "--detach", "--changes", "postgresql://me:hush@127.0.0.1:1/a"], "password"),
+    ],
+)
+def test_what_could_not_be_written_is_refused_before_any_crawl(stock, options, said):
+    Path("mine.jsonl").write_text("{}\n")
+    assert said in stock.run("run", *options, exit=2, columns=200).stderr
+    assert stock.json("runs")["runs"] == []
