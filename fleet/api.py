@@ -107,6 +107,7 @@ from fleet.runs.replay import ReplayOptions
 from fleet.seeds import read_seeds
 from fleet.store.crawl.kept import ALL_PAGES, KEEP_PAGES
 from fleet.store.crawl.lines import Sort
+from fleet.store.project.trust import FULL
 
 
 def _command(method: F) -> F:
@@ -236,6 +237,7 @@ class Fleet(Context):
         priority: Annotated[int, PRIORITY] = 0,
         time_limit: Duration | None = None,
         keep_pages: bool = False,
+        full: bool = False,
         replay: str | None = None,
         fetch_missing: bool = False,
         pipelines: bool = False,
@@ -255,10 +257,13 @@ class Fleet(Context):
             raise UsageError("--timeout is how long to wait, and --detach does not.", "Drop one.")
         if broken and output is None and given["append"]:
             output = ""  # Each run's own.
+        if full and replayed:
+            raise UsageError("--full fetches every page, and a replay fetches none.", "Drop one.")
+        flags = ({KEEP_PAGES: ALL_PAGES} if keep_pages else {}) | ({FULL: "True"} if full else {})
         options = RunOptions(
             spiders=names,
             args=pairs(args),
-            settings=pairs(settings) | ({KEEP_PAGES: ALL_PAGES} if keep_pages else {}),
+            settings=pairs(settings) | flags,
             each={name: texts(values) for name, values in (each or {}).items()},
             workers=workers,
             max_pages=max_pages,

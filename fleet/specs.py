@@ -29,6 +29,7 @@ from fleet.store.crawl.politeness import (
 from fleet.store.project.jobs import JobSpec
 from fleet.store.project.replay import TRIPWIRE
 from fleet.store.project.spiders import KEEP_ITEMS, PROXY_SETTING, SHARE, DesiredState, with_dates
+from fleet.store.project.trust import INCREMENTAL
 
 Layers = dict[str, Mapping[str, Any]]
 
@@ -173,6 +174,7 @@ def _worker_settings(spider: Spider) -> dict[str, Any]:
         LIMITS_SETTING: limits and json.dumps(limits),
         SITE_BUDGET: spider.max_pages_per_site,
         SHARE: spider.share,
+        INCREMENTAL: spider.incremental,
         cookies.SETTING: spider.cookies == cookies.PER_WORKER and spider.cookies,
         BAN_SETTING: spider.ban and json.dumps(vars(spider.ban)),
         GIVE_UP_SETTING: spider.give_up_after != GIVE_UP_SECONDS and str(spider.give_up_after),
@@ -188,7 +190,7 @@ def _setting_layers(inventory: Inventory, spider: str, host: Host | None) -> Lay
         "defaults": inventory.default_settings,
         **{f"spiders.{name}.settings": tables.alone[name].settings for name in tables.of(spider)},
         "keep_items": {KEEP_ITEMS: True} if inventory.spider(spider).keep_items else {},
-        "keep_pages": {KEEP_PAGES: runs} if (runs := inventory.spider(spider).keep_pages) else {},
+        "keep_pages": {KEEP_PAGES: n} if (n := inventory.spider(spider).runs_with_pages) else {},
         "host": host.settings if host else {},
     }
 

@@ -12,7 +12,19 @@ from rich.table import Table
 from rich.text import Text
 
 from fleet.cli.terminal import Terminal
-from fleet.cli.text import WIDE, Cell, Lines, counted, duration, note, number, plain, table, warning
+from fleet.cli.text import (
+    WIDE,
+    Cell,
+    Lines,
+    counted,
+    duration,
+    note,
+    number,
+    plain,
+    size,
+    table,
+    warning,
+)
 from fleet.egg.contents import some_of
 from fleet.runs.report import RunStatus, counted_changes, grouped_by_reason, some_labels
 from fleet.runs.verdict import figure, percent
@@ -54,6 +66,8 @@ def runs_table(runs: Sequence[RunStatus], width: int, *, history: bool = False) 
         "Started": lambda run: started(run, "%b %d %H:%M" if wide else None),
         ">Time": lambda run: "" if run.seconds is None else duration(run.seconds),
         ">Pages": lambda run: _figure(run, run.pages),
+        ">Same": lambda run: _figure(run, run.unchanged_pages) if run.builds_on else "",
+        ">Saved": lambda run: size(run.saved_bytes) if run.builds_on else "",
         ">Items": lambda run: NO_ITEMS if run.is_empty else _figure(run, run.items),
         ">Change": change,
         ">+/~/-": change_counts,
@@ -64,6 +78,8 @@ def runs_table(runs: Sequence[RunStatus], width: int, *, history: bool = False) 
         left_out.append(">+/~/-")
     elif not wide:
         left_out += [">Change", "Host"]
+    if not (wide and history and any(run.builds_on for run in runs)):
+        left_out += [">Same", ">Saved"]
     shown = {header: cell for header, cell in columns.items() if header not in left_out}
     rows = ([cell(run) for cell in shown.values()] for run in runs)
     return table(list(shown), rows, unwrapped=("Run", "Outcome", "Started"), compact=not wide)
@@ -195,6 +211,10 @@ def ended_runs(runs: Sequence[RunStatus], width: int) -> Lines:
             yield f"Changes: {told}"
     if len(published) > listed:
         yield f"Changes of {len(published):,} runs: {counted_changes(published)}."
+    if building := [run for run in runs if run.builds_on and run.pages]:
+        yield f"Unchanged: {savings(building)}."
+        if sites := sorted({site for run in building for site in run.distrusted}):
+            yield f"Not trusted, and so fetched in full: {some_of(sites)}."
     yield from repeats(sum(run.repeated for run in runs))
     if kept := [run for run in runs if run.kept_items and not (run.is_going or run.changes)]:
         which = kept[0].id if len(kept) == 1 else "ID"
@@ -204,6 +224,12 @@ def ended_runs(runs: Sequence[RunStatus], width: int) -> Lines:
     yield from _files(runs, listed)
     if len(runs) > 1:
         yield f"{len(runs):,} runs: {tally(runs)}."
+
+
+def savings(runs: Sequence[RunStatus]) -> str:
+    unchanged, pages = sum(run.unchanged_pages for run in runs), sum(run.pages or 0 for run in runs)
+    saved = size(sum(run.saved_bytes for run in runs))
+    return f"{unchanged:,} of {counted(pages, 'page')}, with {saved} saved"
 
 
 def _files(runs: Sequence[RunStatus], listed: int) -> Iterator[str]:

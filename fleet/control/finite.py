@@ -25,6 +25,7 @@ from fleet.inventory.table import duration_text
 from fleet.jobs.snapshot import Snapshot
 from fleet.jobs.status import Slot, describe_deaths
 from fleet.runs.broken import rows_lost
+from fleet.runs.incremental import misleading_urls, misled, note_lies, with_trust
 from fleet.runs.losses import give_up_attempt, has_lost_results
 from fleet.runs.placement import FreeSlots, in_turn, is_stranded
 from fleet.runs.record import keep_pages_for
@@ -137,7 +138,22 @@ class Finite(Policy):
     def open_run(self) -> Run | None:
         return self.run if self.run.outcome == "running" else None
 
+    @cached_property
+    def _misleading(self) -> list[str]:
+        return misleading_urls(self.run, self.view)
+
     def ending(self) -> Ending | None:
+        ending = self._own_ending()
+        if not (ending and self._misleading):
+            return ending
+        cause = f"{self._misleading[0]} had changed, though its site said that it had not."
+        skips_pages = self.view.info and DELTAFETCH in self.view.info.unshared
+        if self.run.stop_asked or self._is_overtime or skips_pages:
+            detail = f"{ending.detail if self._is_overtime else ''} {cause} Its items may be stale."
+            return Ending("stopped" if self.run.stop_asked else "failed", detail.lstrip())
+        return Ending("queued", cause)
+
+    def _own_ending(self) -> Ending | None:
         run, staying, is_shared = self.run, self._staying, self.run.workers > 1
         if any(slot.is_live for slot in self.slots):
             return None
@@ -189,10 +205,14 @@ class Finite(Policy):
 
     def after(self, run: Run, ending: Ending) -> Run:
         view = self.view
-        if ending.outcome == "queued":  # It could not be shared after all.
-            again = replace(self.run, outcome="queued", workers=1, began_again=True)
+        if ending.outcome == "queued":
+            again = replace(self.run, outcome="queued", time_used=self._time_used)
             again = replace(again, pages=None, items=None, failed=None, remaining=None)
-            return replace(again, why_alone=run.detail, time_used=self._time_used)
+            if self._misleading and run.trust:
+                trust = misled(run.trust, self._misleading, view)
+                return replace(again, trust=trust, detail=run.detail)
+            # It could not be shared after all.
+            return replace(again, workers=1, began_again=True, why_alone=run.detail)
         run = replace(run, resumes=False, time_used=self._time_used)
         is_lossy = run.ended_well and view.counts.open_pipelines
         has_tries = run.has_retries_left or self._is_owed_a_browser
@@ -214,6 +234,7 @@ class Finite(Policy):
     def clean_up(self, run: Run) -> None:
         crawl, fleet = self.view.crawl, self.view.crawl.fleet
         self._put_down([slot for slot in self.slots if slot.has_died or self._is_overtime])
+        note_lies(self.view)
         if run.workers < self.run.workers:
             if self.view.counts.finished:  # So that later runs give no pipeline its items twice.
                 fleet.store.spiders.save_why_alone(
@@ -324,7 +345,7 @@ def _admitted(snapshot: Snapshot, run: Run, free: FreeSlots) -> Run | None:
     if not free.has_any_on(free.hosts_for(run)):
         free.explain_wait(run)
         return None
-    return replace(
+    begun = replace(
         run,
         outcome="running",
         detail=None,
@@ -338,6 +359,7 @@ def _admitted(snapshot: Snapshot, run: Run, free: FreeSlots) -> Run | None:
         started_at=run.started_at or snapshot.now,
         ended_at=None,
     )
+    return with_trust(fleet, begun)
 
 
 def _prepared(snapshot: Snapshot, before: Run, run: Run) -> Crawl:

@@ -21,6 +21,7 @@ RESERVED_SETTINGS = {
     "FLEET_PROXY": "Set proxy under [defaults], [spiders.x] or a host.",
     "FLEET_UNIQUE": "Set unique under the spider's [spiders.x].",
     "FLEET_EXPECTED_FIELDS": "Set filled under the spider's [spiders.x.expect].",
+    "FLEET_INCREMENTAL": "Set incremental under the spider's [spiders.x].",
     "FLEET_SHARE": "Set share under the spider's [spiders.x].",
     "FLEET_REPLAY": "Give --replay to `fleet run` or `fleet try`.",
     "FLEET_CHANGES": "Give --changes to `fleet run`.",

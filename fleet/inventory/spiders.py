@@ -183,6 +183,7 @@ class Spider:
     shared_keys: Flag = False
     keep_items: Flag = False
     keep_pages: Annotated[int, read_keep_pages] = 0
+    incremental: Flag = False
     share: Flag = False
     cookies: Annotated[str, choice("shared", "per_worker")] = "shared"
     give_up_after: Annotated[int, Table.duration] = GIVE_UP_SECONDS
@@ -193,6 +194,10 @@ class Spider:
     expect: Annotated[Expect, read_expect] = field(default_factory=Expect)
     unique: Annotated[tuple[str, ...], _fields] = ()
     ignore_changes: Annotated[tuple[str, ...], _fields] = ()
+
+    @property
+    def runs_with_pages(self) -> int:
+        return self.keep_pages or RUNS_WITH_PAGES * self.incremental
 
 
 def read_spider(name: str, table: Table) -> Spider:

@@ -183,6 +183,7 @@ class Schedule:
     overwrite: Flag = False
     append: Flag = False
     keep_pages: Annotated[int | None, read_keep_pages] = None
+    full: Flag = False
 
     @property
     def rule(self) -> str:
@@ -224,7 +225,7 @@ def read_schedule(name: str, table: Table, hosts: Collection[Host]) -> Schedule:
 
 def _refuse_keys_of_other_command(table: Table) -> None:
     if table.choice("command", ("start", "run")) != "run":
-        for key in ("spiders", "each", "retries", "priority", "time_limit", "changes"):
+        for key in ("spiders", "each", "retries", "priority", "time_limit", "changes", "full"):
             if key in table:
                 raise table.error(key, "is for runs", 'Add command = "run", or remove it.')
         return

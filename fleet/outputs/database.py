@@ -39,7 +39,7 @@ class Database(Destination):
         if run.ended_well:
             return run.withholds_rows
         is_spread = run.is_going and run.workers > 1 and not run.resumes
-        may_begin_again = is_spread and (info is None or info.is_watched)
+        may_begin_again = run.may_fetch_again or (is_spread and (info is None or info.is_watched))
         return bool(run.retries) or expect.can_be_missed or may_begin_again
 
     def withholds(self, run: Run) -> bool:

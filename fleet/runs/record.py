@@ -21,8 +21,8 @@ from fleet.outputs.formats import destination_of
 from fleet.results import Finding
 from fleet.runs.broken import is_output_overdue, why_broken
 from fleet.runs.pages import (
-    being_replayed,
     has_every_page,
+    in_use,
     pages_of,
     prune_pages,
     runs_to_keep,
@@ -36,6 +36,7 @@ from fleet.store.project.replay import FILLED_NOW, FILLED_THEN, NOT_KEPT
 from fleet.store.project.runs import Run
 from fleet.store.project.series import Baseline, GoodRuns
 from fleet.store.project.spiders import KEEP_ITEMS
+from fleet.store.project.trust import SAVED_BYTES, UNCHANGED
 
 # Scrapy's stats that say how far a figure went, which no sum of workers does.
 _PEAKS = ("max", "elapsed_time_seconds", "finish_time", "memusage/startup")
@@ -82,6 +83,8 @@ def with_counts(run: Run, view: CrawlView) -> Run:
         failed=own["failed"],
         retried=own["retried"] or 0,
         remaining=counts.remaining,
+        unchanged_pages=counts.counters.get(UNCHANGED, 0),
+        saved_bytes=counts.counters.get(SAVED_BYTES, 0),
     )
 
 
@@ -363,7 +366,7 @@ def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[Finding]:
     # Running the same command again reports on all of its runs.
     owed = (run for run in runs.open() if not is_output_overdue(run, now))
     unfinished, unexported = {(run.command, run.batch) for run in owed}, {}
-    in_use = being_replayed(fleet.store)
+    used = in_use(fleet.store)
     for spider in dict.fromkeys(spiders):
         keep = fleet.inventory.spider(spider).keep_runs or fleet.inventory.project.keep_runs
         if not (old := runs.get(runs.ids(spider)[keep:]).values()):
@@ -371,7 +374,7 @@ def prune(fleet: Context, spiders: Iterable[str]) -> Iterator[Finding]:
         # So does `status` on those of the last command, however many it made.
         last = {(run.command, run.batch) for run in runs.latest(spider, 1) if run.siblings}
         over = [run for run in old if (run.command, run.batch) not in unfinished | last]
-        over = [run for run in over if run.id not in in_use]
+        over = [run for run in over if run.id not in used]
         kept = [run for run in over if _has_unexported(fleet, run)]
         # What is broken stays listed until it is repaired, and so does the run that repairs it.
         results = ((r, series.last_result(r)) for r in old if why_broken(r, now))

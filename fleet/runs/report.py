@@ -116,6 +116,10 @@ class RunStatus(Assessment):
     reason: str | None = None
     kept_pages: int = 0
     unkept_pages: int = 0
+    builds_on: str | None = None
+    unchanged_pages: int = 0
+    saved_bytes: int = 0
+    distrusted: list[str] = field(default_factory=list)
     replay_of: str | None = None
     repaired_by: str | None = None
     changes: ChangesStatus | None = None
@@ -245,7 +249,7 @@ def shown_findings(run: Run) -> list[Finding]:
     alone = [Finding("warning", "one-worker", subject, run.why_alone)] if run.why_alone else []
     uncoded = [Finding("warning", "uncoded", subject, warning) for warning in run.warnings]
     recorded = [f for f in recorded_findings(run) or uncoded if f.severity != "note"]
-    return alone + recorded + _unkept_pages(run)
+    return alone + recorded + _unkept_pages(run) + _lies(run)
 
 
 def _unkept_pages(run: Run) -> list[Finding]:
@@ -256,6 +260,22 @@ def _unkept_pages(run: Run) -> list[Finding]:
     fix = "`fleet doctor` tries storage, and max_size under [storage] gives it more room."
     finding = Finding("warning", "pages-not-kept", f"spider {run.spider}", cause, fix)
     return [finding] if run.unkept_pages else []
+
+
+def _lies(run: Run) -> list[Finding]:
+    if not (run.trust and (urls := run.trust.misleading)):
+        return []
+    others = f", as had pages of {len(urls) - 1:,} more site(s)" * (len(urls) > 1)
+    scope = "every site" if run.trust.is_spent else "those sites" if others else "that site"
+    cause = (
+        f"{urls[0]} had changed, though its site said that it had not{others}. So the run began "
+        f"again, fetching {scope} in full."
+    )
+    fix = "If a field differs that does not matter, add it to ignore_changes."
+    if stale_in := " and ".join(run.trust.stale_in):
+        cause += f" The first attempt's items, some of them stale, also reached {stale_in}."
+        fix = "Keep only the latest of each item there."
+    return [Finding("warning", "site-not-trusted", f"spider {run.spider}", cause, fix)]
 
 
 def rejection(name: str, run_id: str, checks: list[Check], of_output: str = "") -> FleetError:
@@ -348,6 +368,10 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
         replay_of=run.replay.run if run.replay else None,
         repaired_by=run.repaired_by,
         changes=ChangesStatus.of(run),
+        builds_on=run.trust.run if run.trust else None,
+        unchanged_pages=run.unchanged_pages,
+        saved_bytes=run.saved_bytes,
+        distrusted=run.trust.distrusted if run.trust else [],
         kept_pages=run.kept_pages,
         unkept_pages=run.unkept_pages,
         stats={

@@ -135,6 +135,11 @@ class Storage:
                 )
         return self.get(name, start, length)  # It was deleted or replaced meanwhile.
 
+    def renew(self, names: Iterable[str]) -> None:
+        """These are still in use, so they are evicted as if they had just been put."""
+        with self._reaching(REDIS):
+            self._blobs.renew(list(names))
+
     def delete(self, names: Iterable[str]) -> None:
         """It needs only Redis. Bytes that can't be removed now are removed by a later call."""
         with self._reaching(REDIS):

@@ -3,6 +3,8 @@
 A writer packs pages into *blocks*, which are compressed one by one, and blocks into *segments*. A
 segment begins with its index, and its name tells which of the writer's pages it has. So pages are
 counted from Redis alone, listed from the indexes, and read a block at a time.
+
+A page whose body an earlier run has stored *borrows* that, and the segment then outlives its run.
 """
 
 from __future__ import annotations
@@ -15,21 +17,23 @@ import secrets
 import threading
 import time
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from queue import SimpleQueue
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from ..store import Store
-from ..store.crawl.kept import Ledger
+from ..store.crawl.kept import Ledger, Loans
 from ..store.record import Record
 from . import Storage, StorageError
 
 # How the names of writers begin. Samples outlast the rest, in storage and when runs are pruned.
-OF_SAMPLES, OF_THE_REST = "s", "p"
+# Pages that borrow are among the rest, but apart, so that no borrowed body keeps them in storage.
+OF_SAMPLES, OF_THE_REST, OF_BORROWERS = "s", "p", "pb"
 MAX_URL_LENGTH = 2100
 # How an entry's `why` begins, if it goes on to name fields.
 LACKS = "lacks "
@@ -75,6 +79,7 @@ class Page(Record):
     `call` is a pickle of the request's `cb_kwargs` and `meta`, which only a worker may load.
     `left_out` names the parts of those that could not be kept. `filled` counts the items that its
     callback gave with each field, and all of them under "". Only a worker's first pages have it.
+    In an incremental run, `outputs` has a digest of each field: see worker/runtime/auditor.py.
     """
 
     url: str
@@ -88,6 +93,7 @@ class Page(Record):
     call: bytes = field(default=b"", repr=False)
     left_out: list[str] = field(default_factory=list)
     filled: dict[str, int] | None = None
+    outputs: dict[str, int] | None = None
 
     @property
     def as_got(self) -> Reply | None:
@@ -98,6 +104,9 @@ class Page(Record):
         """Whether a middleware made its content. That of a cache came from the site."""
         reply = None if self.was_sent else self.reply
         return reply is not None and reply.status < 300 and "cached" not in reply.flags
+
+    def with_body(self, body: bytes) -> Page:
+        return replace(self, reply=self.reply and replace(self.reply, body=body))
 
     def parts(self) -> list[bytes]:
         """A line of JSON, which has the length of each part that follows in its place."""
@@ -128,11 +137,32 @@ class Key(NamedTuple):
     login: str = ""
 
 
+class Place(NamedTuple):
+    """Where a page is: its block in a segment, and its `start` in that, once it is unpacked."""
+
+    segment: str
+    block_start: int
+    block_length: int
+    start: int
+
+    @classmethod
+    def parse(cls, text: str) -> Place:
+        segment, *figures = text.rsplit(" ", 3)
+        return cls(segment, *map(int, figures))
+
+    @property
+    def text(self) -> str:
+        return " ".join(map(str, self))
+
+
 class Entry(NamedTuple):
     """A page in an index. It was answered at `time`, by Redis's clock, and has `failed`, or
     `is_retry` if `fleet retry` put it back. `why` it is a sample is in words. `first_url` is where
     its redirects began. Those that follow are for a replay: see worker/runtime/recording.py.
     One that the project awaited `has_claim` False. The fields from `id` on say where it is.
+
+    A later run may reuse a page that has a `variant`: see worker/runtime/validators.py. Its body
+    was last downloaded `age` runs ago, in `sent_size` bytes, and may be the one at `body_at`.
     """
 
     fingerprint: str
@@ -153,11 +183,20 @@ class Entry(NamedTuple):
     has_claim: bool = True
     is_unsent: bool = False
     is_first: bool = False
+    variant: str = ""
+    lastmod: str = ""
+    age: int = 0
+    sent_size: int = 0
+    body_at: str = ""
     id: str = ""
     segment: str = ""
     block_start: int = 0
     block_length: int = 0
     start: int = 0
+
+    @property
+    def place(self) -> Place:
+        return Place(self.segment, self.block_start, self.block_length, self.start)
 
     def lacks(self, field: str) -> bool:
         return not self.failed and field in (self.why or "").removeprefix(LACKS).split(", ")
@@ -175,6 +214,16 @@ def run_of(page_id: str) -> str:
     return page_id.partition(".")[0]
 
 
+def site_of_url(url: str) -> str:
+    with suppress(ValueError):
+        return (urlsplit(url).hostname or "").rstrip(".")
+    return ""
+
+
+def pages_in(segment: str) -> int:
+    return int(segment.rsplit("-", 2)[1])
+
+
 def _folder(crawl: str, run: str) -> str:
     return f"pages/{crawl}/{run}/"
 
@@ -189,8 +238,9 @@ class _Block(NamedTuple):
 class PageWriter:
     """Compresses and stores in a thread of its own, so only `wait` ever blocks."""
 
-    def __init__(self, storage: Storage, crawl: str, run: str, kind: Literal["s", "p"]) -> None:
+    def __init__(self, store: Store, storage: Storage, crawl: str, run: str, kind: str) -> None:
         self.run, self.name = run, kind + secrets.token_hex(4)
+        self._loans, self._borrowed = Loans(store.client, store.names, crawl), Counter[str]()
         self._storage, self._folder = storage, f"{_folder(crawl, run)}{self.name}/"
         self._count = self._size = self._given = self._written = 0
         self._pages: list[tuple[Entry, Page]] = []
@@ -203,6 +253,8 @@ class PageWriter:
 
     def add(self, entry: Entry | None, page: Page | None) -> int:
         """Returns its number. One that can't be kept gets a number too, and so is counted."""
+        if entry and page and entry.body_at:
+            page = page.with_body(b"")
         replies = (page.reply, page.final) if page else ()
         size = (
             1000 + sum(len(each.body) for each in replies if each) + len(page.call if page else "")
@@ -256,7 +308,7 @@ class PageWriter:
                 if self._rows and (block.ends_segment or len(self._data) >= most):
                     self._store()
             except Exception as error:
-                self._rows, self._data = [], bytearray()
+                self._rows, self._data, self._borrowed = [], bytearray(), Counter()
                 if self._last_error != (cause := str(error)):
                     self._last_error = cause
                     is_expected = isinstance(error, StorageError)
@@ -277,6 +329,8 @@ class PageWriter:
             self._first = block.first
         for (entry, _), start in zip(block.pages, starts, strict=True):
             self._rows.append([len(self._data), len(packed), start, *entry[:_STORED_FIELDS]])
+            if entry.body_at:
+                self._borrowed[Place.parse(entry.body_at).segment] += 1
         self._data += packed
 
     def _store(self) -> None:
@@ -284,6 +338,9 @@ class PageWriter:
         name = f"{self._folder}{self._first}-{len(self._rows)}-{len(index)}"
         data, self._rows, self._data = index + self._data, [], bytearray()
         self._storage.put(name, data, evictable=True, favoured=self.name[0] == OF_SAMPLES)
+        if borrowed := self._borrowed:
+            self._borrowed = Counter()
+            self._loans.borrow(borrowed)
 
 
 class _Segment(NamedTuple):
@@ -302,6 +359,7 @@ class KeptPages:
     def __init__(self, store: Store, storage: Storage, crawl: str, run: str) -> None:
         self.run, self._storage, self._folder = run, storage, _folder(crawl, run)
         self._ledger = Ledger(store.client, store.names.crawl(crawl))
+        self._store, self._loans = store, Loans(store.client, store.names, crawl)
         self._cached_block = lru_cache(_CACHED_BLOCKS)(self._block)
 
     @cached_property
@@ -318,6 +376,15 @@ class KeptPages:
             found[writer].append(_Segment(first, pages, index_length, name))
         return {writer: sorted(found[writer]) for writer in self._committed}
 
+    @cached_property
+    def _evicted_lenders(self) -> dict[str, int]:
+        """For how many pages each had the body."""
+        borrowed = self._loans.borrowed() if self._committed else {}
+        for folder in {segment.rpartition("/")[0] for segment in borrowed}:
+            for segment in self._storage.list(f"{folder}/"):
+                borrowed.pop(segment, None)
+        return borrowed
+
     def count(self) -> tuple[int, int]:
         """How many are kept, and how many more were to be."""
         kept = sum(
@@ -325,6 +392,7 @@ class KeptPages:
             for writer, segments in self._segments.items()
             for segment in segments
         )
+        kept = max(0, kept - sum(self._evicted_lenders.values()))
         wanted = sum(_count_bits(bits, 0, 8 * len(bits)) for bits in self._committed.values())
         return kept, wanted - kept
 
@@ -354,15 +422,40 @@ class KeptPages:
 
     def read(self, entry: Entry) -> Page | None:
         """None if it has been evicted since it was listed. Threads may share this."""
-        read = self._cached_block if entry.size < _SEGMENT_BYTES else self._block
-        block = read(entry.segment, entry.block_start, entry.block_length)
-        return Page.read(block, entry.start) if block else None
+        page = self._page_at(entry.place, entry.size)
+        if not (page and entry.body_at):
+            return page
+        lender = self._page_at(Place.parse(entry.body_at), entry.size)
+        return page.with_body(lender.reply.body) if lender and lender.reply else None
+
+    def renew(self) -> None:
+        """A new run is about to borrow these, so they must not be the first to be evicted."""
+        self._storage.renew([*self._loans.borrowed(), *self._storage.list(self._folder)])
 
     def delete(self, *, but_samples: bool = False) -> None:
+        """What later runs have borrowed goes with the last of them."""
         kind = OF_THE_REST if but_samples else ""
-        self._storage.delete(self._storage.list(self._folder + kind))
         writers = self._ledger.writers(self.run)
         self._ledger.forget(self.run, [name for name in writers if name.startswith(kind)])
+        borrowed = self._loans.give_back()
+        segments = [*self._storage.list(self._folder + kind), *self._without_a_run(borrowed)]
+        self._storage.delete(self._loans.unborrowed(segments))
+        if borrowed:
+            self._loans.forget()
+
+    def _without_a_run(self, segments: list[str]) -> Iterator[str]:
+        """Those that the runs which wrote them have let go."""
+        store, writers = self._store, dict[str, list[str]]()
+        for segment in segments:
+            crawl, run, writer, _ = segment.removeprefix("pages/").rsplit("/", 3)
+            if crawl not in writers:
+                writers[crawl] = Ledger(store.client, store.names.crawl(crawl)).writers(run)
+            if writer not in writers[crawl]:
+                yield segment
+
+    def _page_at(self, place: Place, size: int) -> Page | None:
+        block = (self._cached_block if size < _SEGMENT_BYTES else self._block)(*place[:3])
+        return Page.read(block, place.start) if block else None
 
     def _locate(self, page_id: str) -> tuple[str, _Segment] | None:
         parts = re.fullmatch(rf"{re.escape(self.run)}\.(\w+)\.([0-9]{{1,12}})", page_id)
@@ -377,13 +470,14 @@ class KeptPages:
             yield from self._index(writer, segment)
 
     def _index(self, writer: str, segment: _Segment) -> Iterator[Entry]:
+        evicted = self._evicted_lenders
         rows = json.loads(self._block(segment.name, 0, segment.index_length) or "[]")
         for number, (block_start, length, start, *fields) in enumerate(rows, segment.first):
             if _count_bits(self._committed[writer], number, 1):
                 place = segment.name, segment.index_length + block_start, length, start
-                yield Entry._make(
-                    [*fields[:_STORED_FIELDS], f"{self.run}.{writer}.{number}", *place]
-                )
+                entry = Entry._make([*fields, f"{self.run}.{writer}.{number}", *place])
+                if not (evicted and entry.body_at and Place.parse(entry.body_at)[0] in evicted):
+                    yield entry
 
     def _block(self, segment: str, start: int, length: int) -> bytes | None:
         if (packed := self._storage.get(segment, start, length)) is None:

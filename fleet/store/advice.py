@@ -8,6 +8,7 @@ from .crawl.failures import SITE_BUDGET
 from .crawl.kept import keeps_all
 from .crawl.politeness import BAN_SETTING, LIMITS_SETTING
 from .project.spiders import PROXY_SETTING, SpiderInfo
+from .project.trust import INCREMENTAL
 
 OLDEST_SCRAPY = "2.11"
 OLDEST_REDIS_PY = "4.2"
@@ -70,7 +71,7 @@ def unenforceable(
         "rate_limit": any((json.loads(limits) if isinstance(limits, str) else limits).values()),
         "ban": settings.get(BAN_SETTING),
         "max_pages_per_site": settings.get(SITE_BUDGET),
-        "keep_pages": keeps_all(settings),
+        "incremental" if settings.get(INCREMENTAL) else "keep_pages": keeps_all(settings),
     }
     keys = [key for key, value in is_set.items() if value]
     if info.leases or not (keys or steered_by):

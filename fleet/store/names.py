@@ -43,6 +43,7 @@ class Names:
         self.runs_lock = self._prefix + "runs-lock"
         self.expiries = self._prefix + "expiries"
         self.site_pauses = self._prefix + "site-pauses"
+        self.loans = self._prefix + "page-loans"
         self.storage = self._prefix + "storage:"  # See lua/shared/blobs.lua.
 
     def allowance(self, name: str) -> str:
@@ -74,6 +75,9 @@ class Names:
 
     def empty_since(self, series: str) -> str:
         return f"{self._prefix}empty-since:{series}"
+
+    def distrusted(self, spider: str) -> str:
+        return f"{self._prefix}distrusted:{spider}"
 
     def written(self, path: str) -> str:
         digest = hashlib.sha256(path.encode(errors="backslashreplace")).hexdigest()
@@ -144,6 +148,7 @@ class CrawlNames:
         self.own_queue, self.own_dupefilter = prefix + "own-requests", prefix + "own-dupefilter"
         self.own_stats = prefix + "own-stats"
         self.turns = prefix + "turns"
+        self.borrowed = prefix + "borrowed"
         # What a new crawl must not inherit of its sites.
         self.of_sites: tuple[str, ...] = (
             self.pauses,

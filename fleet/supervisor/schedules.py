@@ -26,6 +26,7 @@ from fleet.seeds import SeedInput, read_seeds
 from fleet.store.crawl.kept import KEEP_PAGES
 from fleet.store.project.runs import Changes, Output, Run
 from fleet.store.project.supervision import ScheduleOutcome, ScheduleState
+from fleet.store.project.trust import FULL
 from fleet.supervisor.events import EventHandler, for_targets, stamp
 from fleet.supervisor.state import SupervisorState, confirmed
 
@@ -221,7 +222,7 @@ def _start(fleet: Fleet, schedule: Schedule, state: ScheduleState, planned: Run)
 
 def _settings(schedule: Schedule) -> dict[str, str]:
     keep = {} if schedule.keep_pages is None else {KEEP_PAGES: str(schedule.keep_pages)}
-    return {**schedule.settings, **keep}
+    return {**schedule.settings, **keep} | ({FULL: "True"} if schedule.full else {})
 
 
 def _output(schedule: Schedule) -> Output | None:

@@ -20,9 +20,9 @@ intend. A **note** needs no action, so it never fails `--strict`, and only `doct
 its line names another command. A finding below is a warning unless it says otherwise.
 """
 _OF_RUNS = """\
-Three more codes come only from a run's record. `pages-not-kept` says how many pages could not be
-kept, and `one-worker` why a run was not shared. `uncoded` is any warning that an earlier fleet
-recorded.
+Some codes come only from a run's record. `pages-not-kept` says how many pages could not be kept,
+`site-not-trusted` which site lied, and `one-worker` why a run was not shared. `uncoded` is any
+warning that an earlier fleet recorded.
 """
 _REFUSED = Shown.REFUSED | Shown.REFUSED_UNLESS_FRESH
 _SECTIONS = {

@@ -19,7 +19,7 @@ class Worker:
     def __init__(self, client, run="r", kind="p", **config):
         self.store = Store(client, "shop")
         self.storage = Storage(self.store, StorageConfig(**config))
-        self.writer = PageWriter(self.storage, "tree", run, kind)
+        self.writer = PageWriter(self.store, self.storage, "tree", run, kind)
         script = CrawlScript(client, self.store.names.crawl("tree"), KEYS)
         self._lease = Lease(script, self.writer.name, 60, takes_seeds=False, has_start=False)
         self._sequence = count(1)

@@ -39,6 +39,7 @@ from fleet.cli.run_view import (
     outcome,
     repeats,
     runs_table,
+    savings,
     started,
 )
 from fleet.cli.terminal import Terminal
@@ -120,6 +121,7 @@ _replay_options = with_options(
 @option("--priority", help="Runs with a higher one get a slot first.")
 @option("--time-limit", metavar="TIME", help="Fail a run that takes longer than this, such as 2h.")
 @option("--keep-pages", help="Keep every response, for `fleet pages`.")
+@option("--full", help="Fetch every page, even for a spider that is incremental.")
 @_replay_options
 @option("--pipelines", help="In a replay, keep the project's pipelines and feeds on.")
 @option("--detach", help="Return at once, and leave the runs to a supervisor.")
@@ -232,6 +234,8 @@ def render_one_run(run: RunStatus) -> Lines:
         "Started": started(run, "%Y-%m-%d %H:%M:%S"),
         "Time": duration(run.seconds) if has_begun else None,
         "Pages": number(run.pages) if has_begun else None,
+        "Unchanged": savings([run]) if run.builds_on and has_begun else None,
+        "Not trusted": ", ".join(run.distrusted),
         "Items": number(run.items) + since if has_begun else None,
         "Repeats": f"{run.repeated:,} dropped by unique" if run.repeated else None,
         "Failed": number(run.failed) if has_begun else None,

@@ -2,7 +2,7 @@
 
 import { chart } from "./chart.js";
 import { div, html, span } from "./dom.js";
-import { change, count, counted, dayAndTime, duration, share } from "./format.js";
+import { change, count, counted, dayAndTime, duration, share, size } from "./format.js";
 import { argsOf, badge, bar, empty, footnote, heading, isGoing, link, NO_REDIS, note, prose, table, toneOf } from "./parts.js";
 
 // As in cli/check_view.py: a fall of this much is picked out.
@@ -58,6 +58,8 @@ export function run({ runs }) {
     run.hosts.length && `On ${run.hosts.length > 3 ? counted(run.hosts.length, "host") : run.hosts.join(", ")}`,
     run.release && `Release ${run.release}`,
     run.attempts > 1 && `Attempt ${run.attempts}`,
+    run.builds_on && `${counted(run.unchanged_pages, "page")} unchanged, ${size(run.saved_bytes)} saved`,
+    run.distrusted.length && `Not trusted: ${run.distrusted.length > 3 ? counted(run.distrusted.length, "site") : run.distrusted.join(", ")}`,
     run.repeated && `${counted(run.repeated, "repeated item")} dropped`,
   ];
   const output = run.output && [run.is_written ? "Its items are in " : "Its items have yet to be written to ", span("mono scraped", run.output)];

@@ -7,14 +7,14 @@ which storage lacks was not kept. One that storage has without its bit is ignore
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from redis import Redis
 
 from ..client import scripts
-from ..names import CrawlNames
+from ..names import CrawlNames, Names
 
 # The setting by which `keep_pages` reaches the workers: for how many runs, where 0 is none.
 # --keep-pages gives ALL_PAGES, which leaves the number to the inventory.
@@ -74,6 +74,45 @@ class Ledger:
             key = self._names.kept(run)
             self._client.unlink(*(f"{key}:{name}" for name in writers))
             self._client.srem(key, *writers)
+
+
+class Loans:
+    """The segments from which a crawl's pages have their bodies, though an earlier run wrote them.
+
+    A segment goes with the last run that has or borrows it. Whichever lets go of it does so before
+    it looks for the others, so two that are deleted at once can't both leave it.
+    """
+
+    def __init__(self, client: Redis, names: Names, crawl: str) -> None:
+        self._client: Any = client
+        self._all, self._own, self._crawl = names.loans, names.crawl(crawl).borrowed, crawl
+
+    def borrow(self, pages_by_segment: Mapping[str, int]) -> None:
+        for segment, pages in pages_by_segment.items():
+            self._client.hincrby(self._own, segment, pages)
+        self._client.zadd(self._all, dict.fromkeys(map(self._loan, pages_by_segment), 0))
+
+    def borrowed(self) -> dict[str, int]:
+        """For how many pages, by segment."""
+        return {name.decode(): int(n) for name, n in self._client.hgetall(self._own).items()}
+
+    def give_back(self) -> list[str]:
+        """Returns the segments, until they are forgotten."""
+        if segments := list(self.borrowed()):
+            self._client.zrem(self._all, *map(self._loan, segments))
+        return segments
+
+    def forget(self) -> None:
+        self._client.unlink(self._own)
+
+    def unborrowed(self, segments: Sequence[str]) -> list[str]:
+        with self._client.pipeline(transaction=False) as calls:
+            for segment in segments:
+                calls.zlexcount(self._all, f"[{segment} ", f"({segment}!")
+            return [each for each, n in zip(segments, calls.execute(), strict=True) if not n]
+
+    def _loan(self, segment: str) -> str:
+        return f"{segment} {self._crawl}"
 
 
 class Turns:

@@ -61,6 +61,10 @@ class Blobs:
         state = "pinned" if not evictable else "favoured" if favoured else "evictable"
         return bool(self._run("commit", blob.entry, name, state))
 
+    def renew(self, names: Sequence[str]) -> None:
+        for start in range(0, len(names), _BATCH):
+            self._run("renew", *names[start : start + _BATCH])
+
     def abandon(self, blob: Blob) -> None:
         self._remove("unwritten", [blob.entry])
 

@@ -19,6 +19,7 @@ from .changes import ChangeCounts
 from .replay import Replay
 from .series import KEPT_SECONDS, Baseline
 from .spiders import Arguments, SpiderInfo
+from .trust import Trust
 
 RunOutcome = Literal["queued", "running", "done", "page limit", "failed", "stopped"]
 # The command that began it.
@@ -181,6 +182,9 @@ class Run(Record, Totals, Arguments):
     close_reason: str | None = None  # Of one that is done, if its spider closed early.
     kept_pages: int = 0  # As it ended. Storage may have evicted some since.
     unkept_pages: int = 0
+    trust: Trust | None = None
+    unchanged_pages: int = 0
+    saved_bytes: int = 0
     unreplayed: int = 0  # A replay's requests that failed as not kept.
     retried: int = 0  # Failed pages that were put back, and so count in `pages` again.
     base: dict[str, int] = field(default_factory=dict)
@@ -215,6 +219,7 @@ class Run(Record, Totals, Arguments):
             | {"output": output and Output.from_fields(output)}
             | {"changes": changes and Changes.from_fields(changes)}
             | {"previous": previous and Baseline.from_fields(previous)}
+            | {"trust": values.get("trust") and Trust.from_fields(values["trust"])}
             | {"files_left": files and FilesLeft.from_fields(files)}
             | {"checks": list(map(Check.from_fields, values.get("checks", ())))}
         )
@@ -250,7 +255,16 @@ class Run(Record, Totals, Arguments):
 
     @property
     def counted_attempts(self) -> int:
-        return max(self.attempts - self.began_again, min(self.attempts, 1))
+        free = self.began_again + (self.trust.restarts if self.trust else 0)
+        return max(self.attempts - free, min(self.attempts, 1))
+
+    @property
+    def may_fetch_again(self) -> bool:
+        """Whether it takes pages on trust, and so begins again if a site is found to have lied.
+
+        One that is resumed takes none, as its earlier items have been written.
+        """
+        return bool(self.trust and self.is_going and not (self.trust.is_spent or self.resumes))
 
     @property
     def has_retries_left(self) -> bool:

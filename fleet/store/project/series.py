@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from redis import Redis
 from ..client import scripts
 from ..names import Names
 from ..record import Record
+from .trust import DISTRUST_SECONDS
 
 # Longer than a year, for a run that is made once a year.
 KEPT_SECONDS = 400 * 86_400
@@ -89,6 +91,17 @@ class Series:
 
     def save_empty_since(self, series: str, moment: float) -> None:
         self._keep(self._names.empty_since(series), repr(moment))
+
+    def distrusted(self, spider: str, now: float) -> list[str]:
+        """The sites that have lately called a changed page unchanged."""
+        key, since = self._names.distrusted(spider), now - DISTRUST_SECONDS
+        sites: Any = self._client.zrangebyscore(key, since, "+inf")
+        return [site.decode() for site in sites]
+
+    def distrust(self, spider: str, sites: Iterable[str], now: float) -> None:
+        self._client.zadd(key := self._names.distrusted(spider), dict.fromkeys(sites, now))
+        self._client.zremrangebyscore(key, 0, now - DISTRUST_SECONDS)
+        scripts.expire_later(self._client, self._names.expiries, key, DISTRUST_SECONDS)
 
     def _keep(self, key: str, value: str) -> None:
         """For later runs to go by."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import logging
 import time
@@ -16,7 +17,7 @@ from scrapy.core import downloader as downloader_module
 from scrapy.core.downloader.handlers import DownloadHandlers
 from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
-from scrapy.utils.defer import maybe_deferred_to_future
+from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
 from twisted.internet.defer import Deferred, inlineCallbacks
 
 from .components import FORCED, extends, orders_of, parameters_of
@@ -172,6 +173,24 @@ def replace_fetch(crawler: Any, fetch: Callable[[Request, Callable[[], Any]], An
         return fetch(request, partial(original, request, *spider))
 
     original = wrap(crawler.engine.downloader, "fetch", wrapped)
+
+
+def replace_download(crawler: Any, download: Callable[[Request, Callable[[], Any]], Any]) -> None:
+    """Await `download(request, send)` past the downloader middlewares, and before the request has
+    to wait for its download slot."""
+
+    async def wrapped_async(request: Request) -> Any:
+        return await download(request, partial(enqueue, request))
+
+    def wrapped(request: Request, *spider: Any) -> Any:
+        def send() -> Any:
+            return maybe_deferred_to_future(enqueue(request, *spider))
+
+        return deferred_from_coro(download(request, send))
+
+    downloader = crawler.engine.downloader
+    is_async = inspect.iscoroutinefunction(downloader._enqueue_request)
+    enqueue = wrap(downloader, "_enqueue_request", wrapped_async if is_async else wrapped)
 
 
 def given_encoding(response: Any) -> str | None:

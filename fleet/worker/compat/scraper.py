@@ -7,7 +7,7 @@ methods of the running engine, its scraper and their components.
 
 import asyncio
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any
@@ -19,7 +19,9 @@ from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from scrapy.spiders import SitemapSpider
 from scrapy.utils.asyncgen import as_async_generator
+from scrapy.utils.sitemap import Sitemap
 from twisted.python.failure import Failure
+from w3lib.url import safe_url_string
 
 from ...store.crawl.failures import DropCause
 from . import shortcuts
@@ -170,3 +172,9 @@ def watch_sitemaps(spider: Any, notify: Callable[[Response], None]) -> None:
 
     if isinstance(spider, SitemapSpider):
         read = wrap(spider, "_get_sitemap_body", wrapped)
+
+
+def sitemap_entries(xml: bytes) -> Iterator[tuple[str, str]]:
+    """Each page's URL as a request would have it, and its `lastmod`, read as SitemapSpider does."""
+    for entry in Sitemap(xml):
+        yield safe_url_string(entry["loc"]), entry.get("lastmod", "")

@@ -9,7 +9,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any
 
 from redis import RedisError
 from scrapy import Request
@@ -19,18 +19,31 @@ from scrapy.http import Response
 from scrapy.settings import BaseSettings
 
 from ...storage.backends import TIMEOUT_SECONDS
-from ...storage.pages import FLUSH_SECONDS, LACKS, Entry, Key, Page, PageWriter, listed_url
+from ...storage.pages import (
+    FLUSH_SECONDS,
+    LACKS,
+    OF_BORROWERS,
+    OF_SAMPLES,
+    OF_THE_REST,
+    Entry,
+    Key,
+    Page,
+    PageWriter,
+    listed_url,
+)
 from ...store.crawl.coverage import CUT, FILLED
 from ...store.crawl.kept import Keeping, Sample, keeps_all
 from ...store.crawl.results import WorkResult
 from ..compat.browser import METHOD_RESULTS, PAGE_METHODS, method_results
 from ..compat.components import add_component
-from ..compat.downloader import downloader_middlewares, order_of, wrap_fetch
+from ..compat.downloader import downloader_middlewares, is_for_robots_txt, order_of, wrap_fetch
 from ..extensions.items import ItemFields
 from ..job import Job
 from .claims import Claim, Claims
+from .incremental import Incremental, Visit
 from .recording import Call, Recorder, caller_of, filled_by, step_of
 from .tracker import Tracker
+from .validators import conditions_of, is_past, variant_of
 
 # For each run, among all of its workers.
 MAX_SAMPLES: dict[Sample, int] = {"failed": 20, "lacking": 10, "empty": 3}
@@ -60,6 +73,9 @@ class Download:
     is_first: bool = False
     was_sent: bool = False
     is_encoded: bool = False
+    sent_size: int = 0
+    variant: str = ""
+    visit: Visit | None = None
     answer: Response | BaseException | None = None
     result: object = None
     call: Call | tuple[bytes, list[str]] = (b"", [])
@@ -74,7 +90,7 @@ class AnswerWatch:
 
     def process_response(self, request: Request, response: Response, spider: Any = None) -> Any:
         if (download := self.downloads.get(request)) and download.answer is None:
-            download.answer = response
+            download.answer, download.sent_size = response, len(response.body)
             download.is_encoded = b"Content-Encoding" in response.headers
         return response
 
@@ -126,9 +142,16 @@ class Keeper:
             add_component(settings, "DOWNLOADER_MIDDLEWARES", DecodingWatch, order - 0.001)
 
     def __init__(
-        self, crawler: Crawler, job: Job, claims: Claims, tracker: Tracker, keeping: Keeping
+        self,
+        crawler: Crawler,
+        job: Job,
+        claims: Claims,
+        tracker: Tracker,
+        keeping: Keeping,
+        incremental: Incremental | None,
     ) -> None:
         assert crawler.spider
+        self._incremental = incremental
         self._job, self._crawl = job, job.crawl_id(crawler.spider.name)
         self._outbox, self._running = claims.outbox, tracker.running
         self._claims, self._tracker, self._fields = claims, tracker, ItemFields()
@@ -158,7 +181,7 @@ class Keeper:
             self._begin(keeping)
         self._sampled |= Counter(keeping.sampled)
         for kind, writer in self._writers.items():
-            writer.flush(older_than=0 if kind == "s" else FLUSH_SECONDS)
+            writer.flush(older_than=0 if kind == OF_SAMPLES else FLUSH_SECONDS)
 
     @property
     def is_writing(self) -> bool:
@@ -167,9 +190,11 @@ class Keeper:
 
     def flush(self) -> None:
         """For when the crawl has no more work, or this worker closes."""
+        if self._incremental:
+            self._incremental.judge_suspects(is_last_chance=True)
         if self._itemless:
             for download in self._itemless:
-                self._outbox.add(self._keep(download, sample="empty", why="no items")[1])
+                self._outbox.add(*self._keep(download, sample="empty", why="no items")[1])
             self._itemless = None
         for writer in self._writers.values():
             writer.flush()
@@ -196,6 +221,8 @@ class Keeper:
             with suppress(Exception):  # It is asked for again, and reported then.
                 download.key = self._recorder.key_of(request)
                 download.caller, download.step = caller_of(request), step_of(request)
+        if self._incremental and download.key:
+            download.visit = self._incremental.begin(request, download.key)
         return download
 
     def note_item(self, item: Any) -> None:
@@ -213,9 +240,17 @@ class Keeper:
     def _fetched(self, download: Download, result: object) -> None:
         request, download.result = download.request, result
         self._downloads.pop(request, None)
+        if self._incremental:
+            self._incremental.end(request)
         if download.answer is None or not self._keeping.run:
             return
         download.ended = self._clock.now()
+        if visit := download.visit:
+            download.was_sent |= visit.is_trusted  # It stands for what the site would have sent.
+            asked_at = download.ended - request.meta.get("download_latency", 0)
+            visit.lastmod = visit.lastmod if is_past(visit.lastmod, asked_at) else ""
+        if self._keeps_all:
+            download.variant = _variant_of(download)
         if claim := self._running.get(request):
             claim.download = download
             if self._keeps_all and self._claims.outcomes.total() < PAGES_WITH_FIELDS:
@@ -227,7 +262,7 @@ class Keeper:
                         call.meta[METHOD_RESULTS] = method_results(call.meta)
                 download.call = self._recorder.pickled(call) if self._keeps_all else call
         elif self._keeps_all:  # Scrapy or the project awaits it, so it has no claim of its own.
-            self._outbox.add(self._keep(download)[1])
+            self._outbox.add(*self._keep(download)[1])
 
     def _committing(self, claim: Claim) -> None:
         download, claim.download = claim.download, None
@@ -235,8 +270,8 @@ class Keeper:
             return
         sample, why = self._as_sample(claim, download)
         if sample or self._keeps_all:
-            claim.page, result = self._keep(download, claim, sample, why)
-            claim.kept = [result.under(claim.id)]
+            claim.page, results = self._keep(download, claim, sample, why)
+            claim.kept = [result.under(claim.id) for result in results]
 
     def _as_sample(self, claim: Claim, download: Download) -> tuple[Sample | None, str | None]:
         response = download.result if isinstance(download.result, Response) else download.answer
@@ -265,25 +300,32 @@ class Keeper:
         claim: Claim | None = None,
         sample: Sample | None = None,
         why: str | None = None,
-    ) -> tuple[str, WorkResult]:
-        """Returns the page's id, and the result that commits it."""
-        writer, entry, page = self._writer("s" if sample else "p"), None, None
+    ) -> tuple[str, list[WorkResult]]:
+        """Returns the page's id, and the results that commit and count it."""
+        entry, page, counts = None, None, list[WorkResult]()
         try:
             entry, page = self._recorded(download, claim, why)
+            if self._incremental and download.visit:
+                entry, page, counts = self._incremental.recorded(download.visit, entry, page, claim)
         except Exception:  # No page is worth a crawl. It is counted as not kept.
             if not self._has_warned:
                 self._has_warned = True
                 logger.warning("Cannot keep %s", download.request, exc_info=True)
+        if sample:  # It outlasts the rest, and so needs a body of its own.
+            writer, entry = self._writer(OF_SAMPLES), entry and entry._replace(body_at="")
+        else:
+            writer = self._writer(OF_BORROWERS if entry and entry.body_at else OF_THE_REST)
         number, most = writer.add(entry, page), 0
         if sample:
             self._sampled[sample] += 1
             most = 0 if self._keeps_all else MAX_SAMPLES[sample]
         result = WorkResult.keep_page(writer.run, writer.name, number, sample or "", most)
-        return writer.id_of(number), result
+        return writer.id_of(number), [result, *counts]
 
-    def _writer(self, kind: Literal["s", "p"]) -> PageWriter:
+    def _writer(self, kind: str) -> PageWriter:
         if kind not in self._writers:
-            writer = PageWriter(self._job.storage, self._crawl, self._keeping.run or "", kind)
+            job, run = self._job, self._keeping.run or ""
+            writer = PageWriter(job.store, job.storage, self._crawl, run, kind)
             self._writers = self._writers | {kind: writer}  # The syncer may be reading the old one.
         return self._writers[kind]
 
@@ -319,11 +361,22 @@ class Keeper:
             has_claim=claim is not None or why is not None,
             is_unsent=page.is_unsent,
             is_first=bool(download.is_first and claim and not claim.is_retry),
+            variant=download.variant,
+            lastmod=download.visit.lastmod if download.visit else "",
+            sent_size=download.sent_size,
         )
         return entry, page
 
     def _listed(self, url: str) -> str:
         return listed_url(self._job.secrets.mask(url))
+
+
+def _variant_of(download: Download) -> str:
+    """Empty unless a later run could ask the site, or its sitemap, whether the page has changed."""
+    request, answer, visit = download.request, download.answer, download.visit
+    if not (download.was_sent and isinstance(answer, Response)) or is_for_robots_txt(request):
+        return ""
+    return variant_of(request, answer) if (visit and visit.lastmod) or conditions_of(answer) else ""
 
 
 @lru_cache(maxsize=256)

@@ -17,6 +17,7 @@ from ...store.crawl.lease import MAX_COOKIE_BYTES, Lease, WorkerState
 from ...store.crawl.politeness import SHARED_DELAY
 from ...store.crawl.script import MAX_FAILURES, CrawlScript
 from ...store.project.spiders import TRIAL, SpiderInfo
+from ...store.project.trust import INCREMENTAL
 from ...store.trail import Tracking
 from ..compat.components import FORCED, add_component, path_of
 from ..compat.downloader import Downloader, downloader_middlewares, wrap_cache_store, wrap_sending
@@ -48,6 +49,7 @@ from .attempts import Attempts, Reporter
 from .claims import Claim, Claims, PrefetchQueue
 from .dispatcher import Dispatcher, Idleness
 from .files import FailedFiles
+from .incremental import Incremental
 from .items import Audit, Items, Unique
 from .keeper import Keeper
 from .links import Excluder
@@ -92,6 +94,8 @@ class RuntimeScheduler:
         if settings.get(UNIQUE) and info.own_outputs:
             Unique.install(settings, info.own_outputs)
         Keeper.install(settings)
+        if cls._is_incremental(settings):
+            Incremental.install(settings)
         if job.replay:
             Replayer.install(settings)
         elif settings.getbool("ROBOTSTXT_OBEY") and cls._works("robots"):
@@ -100,6 +104,12 @@ class RuntimeScheduler:
     @classmethod
     def _works(cls, hooks: Group) -> bool:
         return hooks not in cls.info.failed_hooks
+
+    @classmethod
+    def _is_incremental(cls, settings: BaseSettings) -> bool:
+        """A lasting crawl is not, as it could not begin again if a site had lied."""
+        is_fit = cls.job.run and not cls.job.replay and TRIAL not in cls.job.settings
+        return bool(is_fit and settings.getbool(INCREMENTAL) and keeps_all(settings))
 
     def _assemble(self, claims: Claims, queue: Any, dispatcher: type[Dispatcher]) -> None:
         job, info, crawler = self.job, self.info, self.spider.crawler
@@ -141,7 +151,10 @@ class RuntimeScheduler:
             crawler, job, job.replay, claims, tracker, self._limiter.downloads
         )
         keeping = job.despite_outage(records.kept.keeping)
-        self._keeper = Keeper(crawler, job, claims, tracker, keeping)
+        self._incremental = None
+        if self._is_incremental(settings):
+            self._incremental = Incremental(crawler, job, claims, tracker, keeping.run)
+        self._keeper = Keeper(crawler, job, claims, tracker, keeping, self._incremental)
 
         # Items
         starts_unclaimed = info.own_scheduler or settings.getbool("FLEET_START_PER_WORKER")
@@ -176,7 +189,8 @@ class RuntimeScheduler:
         # An attempt begins only when its permit has come, and a proxy is chosen only then.
         proxy = [self.proxy] if self.proxy else []
         elsewhere: list[Any] = [self._replayer, *proxy] if self._replayer else proxy
-        wrap_sending(crawler, [limiter, self._attempts, *proxy, self._keeper], elsewhere)
+        last: list[Any] = [self._keeper, self._incremental] if self._incremental else [self._keeper]
+        wrap_sending(crawler, [limiter, self._attempts, *proxy, *last], elsewhere)
         if self._works("cache"):
             wrap_cache_store(crawler, outages.cache.storing)
         # A refused request may go back to Redis, and its callback must then never run.
@@ -266,6 +280,8 @@ class RuntimeScheduler:
             return True
         if self._replayer and self._replayer.is_unwanted(parent):
             return False
+        if self._incremental:
+            self._incremental.note_listed(request, parent)
         is_queued = not self._excluder.drops_new(request) and self._enqueue(request, parent)
         if is_queued and self._trail:
             self._trail.queued(request, parent)

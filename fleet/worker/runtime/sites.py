@@ -27,6 +27,9 @@ from ..compat.engine import Engine
 from ..job import Job
 from .claims import Outbox
 
+# The meta key of a request that a kept page is expected to answer, and which so waits in no site's
+# line. lua/shared/work.lua has it too.
+UNSENT = "_fleet_unsent"
 _MAX_ENTRIES = 10_000
 T = TypeVar("T")
 # Below FLEET_MAX_HOLD_SECONDS, as a pipeline may be waiting for a download from the paused site.
@@ -88,7 +91,7 @@ class Sites:
         return site if site and self.is_limited(site) else None
 
     def belongs_in_line(self, request: Request) -> bool:
-        return self.uses_lines and self.limited(request) is not None
+        return self.uses_lines and self.limited(request) is not None and UNSENT not in request.meta
 
     @property
     def limits_of_lines(self) -> dict[str, float]:
@@ -181,11 +184,11 @@ def retry_after(response: Response) -> float:
     )
     with suppress(ValueError):
         return seconds if (seconds := float(text)) > 0 else 0
-    until = _timestamp(text)
-    return max(0, until - (_timestamp(date) or time.time())) if until else 0
+    until = timestamp_of(text)
+    return max(0, until - (timestamp_of(date) or time.time())) if until else 0
 
 
-def _timestamp(text: str) -> float | None:
+def timestamp_of(text: str) -> float | None:
     try:
         parts = parsedate_tz(text)
         return mktime_tz(parts) if parts else None

@@ -40,10 +40,11 @@ end
 
 -- The host of the first URL in a seed, a serialized request or a URL, or '' if it shows none. That is
 -- nearly always its site. A worker that finds otherwise parks the work again, under the true one.
-local hosts = {}
+-- A request that is not expected to be sent has none, so that no delay or limit holds it back.
+local hosts, UNSENT = {}, '_fleet_unsent' -- As in worker/runtime/sites.py.
 local function site_in(text)
   local at = string.find(text, '://', 1, true)
-  if not at then return '' end
+  if not at or string.find(text, UNSENT, at, true) then return '' end
   local address = string.sub(text, at + 3, string.find(text, '/', at + 3, true) or -1)
   -- Patterns are slow, and most of a page's links share a site.
   hosts[address] = hosts[address] or string.match(address, '^([%l%d.-]*[%l%d])/') or host_of(address)

@@ -1,0 +1,2 @@
+SPIDER_MODULES = ["nightly.spiders"]
+ROBOTSTXT_OBEY = True
