@@ -19,7 +19,7 @@ def with_trust(fleet: Context, run: Run) -> Run:
     trust = run.trust
     if run.attempts == 1 and not run.resumes:
         source = last_good(fleet, Series(fleet.store, run.spider).alike(run))
-        trust = source and Trust(source.id, source.crawl)
+        trust = Trust(source.id, source.crawl) if source else None
     if not (trust and (source := fleet.store.runs.find(trust.run))):
         return run
     pages_of(fleet, source).renew()

@@ -1,0 +1,144 @@
+"""When a kept page may be reused, and what counts as a lie."""
+
+import gzip
+from dataclasses import dataclass
+from datetime import datetime
+
+import pytest
+from scrapy import Request
+from scrapy.http import Response
+
+from fleet.store.project.trust import Trust
+from fleet.worker.runtime.auditor import ENOUGH_PAGES, MAX_FIELDS, Auditor, Outputs, differences
+from fleet.worker.runtime.validators import (
+    conditions_of,
+    freshened,
+    is_past,
+    lastmods_in,
+    may_be_personal,
+    variant_of,
+)
+
+URL = "http://shop.test/"
+SESSION = "id=0123456789abcdef"
+
+
+def response(status=200, **headers):
+    return Response(URL, status, {n.replace("_", "-"): v for n, v in headers.items()}, b"body")
+
+
+def request(**headers):
+    return Request(URL, headers={name.replace("_", "-"): v for name, v in headers.items()})
+
+
+@pytest.mark.parametrize(
+    ("lastmod", "since"),
+    [
+        ("2026-03-01", "2026-03-02T12:00:00Z"),
+        ("2026-03-01T00:00:00+00:00", "2026-03-02T12:00:00Z"),
+        ("2026-03-01T10:30+05:30", "2026-03-01T05:01:00Z"),
+        ("2026-03-01T10:30:15.123-0330", "2026-03-01T14:00:16Z"),
+        ("2026-03-01T10:30:15Z", "2026-03-01T10:30:16Z"),
+        ("2026-03-01 10:30:15", "2026-03-01T22:30:16Z"),
+    ],
+)
+def test_a_lastmod_counts_once_the_time_that_it_names_is_over(lastmod, since):
+    moment = datetime.fromisoformat(since).timestamp()
+    assert (is_past(lastmod, moment - 1), is_past(lastmod, moment)) == (False, True)
+
+
+@pytest.mark.parametrize("lastmod", ["", "2026", "2026-03", "2026-13-01", "0000-00-00", "Monday"])
+def test_a_vague_or_broken_lastmod_never_counts(lastmod):
+    assert not is_past(lastmod, 4e9)
+
+
+def test_sitemaps_are_read_as_sites_write_them():
+    entries = [("a", "1"), ("é b", "2"), ("twice", "3"), ("twice", "4")]
+    urls = "".join(f"<url><loc> {URL}{p}\n</loc><lastmod>{n}</lastmod></url>" for p, n in entries)
+    xml = f'\ufeff<?xml version="1.0"?><urlset xmlns="x"><url/>{urls}</urlset><!-- cached -->'
+    wanted = {Request(URL + p).url: n for p, n in [*entries[:2], ("twice", "")]}
+    assert lastmods_in(xml.encode()) == lastmods_in(gzip.compress(xml.encode())) == wanted
+    index = xml.replace("urlset", "sitemapindex").replace("url>", "sitemap>").encode()
+    for other in (index, b"", b"\x1f\x8bnot packed", b"<p>about urlset"):
+        assert not lastmods_in(other)
+
+
+def test_a_date_within_a_second_of_its_response_is_no_validator():
+    def asked(second):
+        date = f"Mon, 05 Jan 2015 10:00:0{second} GMT"
+        return list(conditions_of(response(Last_Modified=date[:-5] + "0 GMT", Date=date)))
+
+    assert [asked(0), asked(1), asked(2)] == [[], [], [b"If-Modified-Since"]]
+    assert conditions_of(response(ETag='"a-gzip"')) == {b"If-None-Match": b'"a-gzip", "a"'}
+
+
+def test_a_variant_goes_by_what_may_choose_the_page():
+    page = response(Vary="Accept-Encoding, X-Size")
+    usual = variant_of(request(Cookie=f"cur=EUR; {SESSION}"), page)
+    assert variant_of(request(Cookie=f"{SESSION}0; cur=EUR", User_Agent="b"), page) == usual
+    others = [{"Cookie": f"cur=USD; {SESSION}"}, {"Cookie": "cur=EUR"}, {"X_Size": "s"}]
+    for other in (*others, {"Authorization": "a"}, {"Accept_Language": "de"}):
+        assert variant_of(request(**{"Cookie": f"cur=EUR; {SESSION}"} | other), page) != usual
+
+    for unfit in (response(404), response(Vary="*"), response(Set_Cookie="a=b")):
+        assert not variant_of(request(), unfit)
+    browser, uncached = (Request(URL, meta={key: True}) for key in ("playwright", "dont_cache"))
+    for unfit in (request(Range="bytes=0-1"), Request(URL, method="HEAD"), browser, uncached):
+        assert not variant_of(unfit, page)
+
+
+def test_only_a_page_with_a_session_may_be_personal():
+    private, session = response(Cache_Control="max-age=0, Private"), request(Cookie=SESSION)
+    assert may_be_personal(session, private, has_signed_in=False)
+    assert may_be_personal(session, response(Vary="Cookie"), has_signed_in=False)
+    assert may_be_personal(session, response(), has_signed_in=True)
+    assert not may_be_personal(session, response(), has_signed_in=False)
+    assert not may_be_personal(request(), private, has_signed_in=True)
+
+
+def test_a_304_brings_its_headers_but_says_nothing_of_the_body():
+    kept = response(Content_Type="text/csv", Date="old", X_Kept="1")
+    fresh = freshened(kept, response(304, Content_Type="text/html", Date="new", Set_Cookie="a=b"))
+    assert (fresh.status, fresh.body) == (200, b"body")
+    wanted = response(Content_Type="text/csv", Date="new", X_Kept="1", Set_Cookie="a=b")
+    assert fresh.headers == wanted.headers
+
+
+def outputs(*yielded):
+    digests = Outputs()
+    for output in yielded:
+        digests.add(output)
+    return digests
+
+
+@dataclass
+class Offer:
+    price: int
+    seller: dict
+
+
+def test_outputs_differ_by_field_and_not_by_order():
+    first, second = Offer(1, {"name": "a"}), {"price": 2}
+    assert outputs(first, second, request()) == outputs(request(), second, None, first)
+    assert differences(outputs(first), outputs(Offer(1, {"name": "b"}))) == {"seller.name"}
+    assert differences(outputs(request()), outputs(Request(URL + "new"))) == {"(requests)"}
+    carrying = (outputs(Request(URL, meta={"item": {"price": n, "sku": 1}})) for n in (1, 2))
+    assert differences(*carrying) == {"(requests).item.price"}
+    assert outputs({"password": "a"}) == outputs({"password": "b"})
+    wide = [outputs(dict.fromkeys(range(1000), 0) | {"last": n}) for n in (1, 2)]
+    assert differences(*wide)
+    assert len(wide[0]) <= MAX_FIELDS + 1
+
+
+@pytest.mark.parametrize(
+    ("is_same_release", "telling"), [(True, ["price", "rank"]), (False, ["price"])]
+)
+def test_what_differs_on_identical_pages_is_no_lie(is_same_release, telling):
+    auditor = Auditor(Trust("", "", is_same_release, ignored_fields=["seen"]))
+    fields = ["price", "rank", "time", "seen.at", "(requests).item.seen"]
+    assert auditor.is_sure(["price"], is_last_chance=True) == is_same_release
+    for n in range(ENOUGH_PAGES):
+        assert not auditor.is_sure(["price"], is_last_chance=False)
+        auditor.learn({"price": 1, "rank": 0, "time": 1}, {"price": 1, "rank": n == 3, "time": 2})
+    assert auditor.telling(fields) == telling
+    assert auditor.is_sure(["price"], is_last_chance=False)
