@@ -181,7 +181,8 @@ class S3Object(Destination):
         """A fleet that can't append drops that from the record. The rows must then not be found."""
         role = "add" if self.output.append else "run"
         folder = f"{self._folder}_{self._name}.fleet-{role}-{self.run_id}/"
-        return Staging(self.bucket, folder, self.run_id, self.output.attempt)
+        run_id = self.run_id.partition("-")[0]  # That of a run's changes has a suffix.
+        return Staging(self.bucket, folder, run_id, self.output.attempt)
 
     def _refuse_to_destroy(self, old: Version | None, run: Run, runs: Runs) -> None:
         output = self.output

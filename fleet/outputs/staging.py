@@ -9,6 +9,7 @@ from fleet.errors import FleetError
 from fleet.outputs.batch import Batch, Entries
 from fleet.outputs.bucket import Bucket
 from fleet.outputs.destination import Options, Sink
+from fleet.outputs.rows import lines_of
 from fleet.store.crawl.items import batch_prefix
 
 _MARKER, _EARLIER = "_begun", "_earlier"
@@ -53,12 +54,12 @@ class Staging:
         return own
 
     def add(self, number: int, batch: Batch) -> None:
-        data = gzip.compress(b"\n".join(batch.lines()), _GZIP_LEVEL)
+        data = gzip.compress(lines_of(batch), _GZIP_LEVEL)
         self._bucket.put(f"{self._folder}_{number:08}-{self._attempt}-{batch.id}", data)
 
     def read(self, batch: re.Match[str]) -> Batch:
         data = gzip.decompress(self._bucket.get(self._folder + batch[0]))
-        return Entries(batch["id"], data.splitlines())
+        return Entries(batch["id"], data.split(b"\n")[:-1])
 
     def clear(self) -> None:
         self._delete([name for name in self.names() if name != _MARKER])

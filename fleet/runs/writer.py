@@ -120,8 +120,9 @@ class OutputWriter:
             self._let_go_first(edition.run, own)
         elif own.edition != edition.id:
             own = changes.with_edition(self._fleet, run, own, edition)
+            own = replace(own, fields=[] if edition.records else list(changes.COLUMNS))
+            to.discard()  # It fails on a machine that would reserve a place at another service.
             (new := destination_at(own, to.run_id, inventory=self._fleet.inventory)).reserve()
-            new.discard()
             self._runs.update_output(to.run_id, lambda _: own)
             if new.is_staged and own.append != to.output.append:  # Its rows are staged elsewhere.
                 to.release()

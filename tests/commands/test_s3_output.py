@@ -7,14 +7,14 @@ import pytest
 from fleet import Fleet
 from fleet.outputs.bucket import Bucket
 from fleet.outputs.s3 import S3Object
-from tests.commands import test_files
+from tests.commands import test_changes, test_files
 from tests.commands.test_run import last, walk
 from tests.commands.test_supervisor import come_due, once
 from tests.support import s3_folder
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
-folder, album = s3_folder.folder, test_files.album
+folder, album, stock = s3_folder.folder, test_files.album, test_changes.stock
 
 
 def urls_in(folder, name):
@@ -105,6 +105,23 @@ def test_a_broken_run_is_repeated_and_the_days_object_is_continued(plain, site, 
     plain.run(*command)
     [name] = folder.names()
     assert urls_in(folder, name) == sorted(site.pages * 2)
+
+
+@pytest.mark.slow
+def test_three_nights_of_items_and_changes(stock, site, folder):
+    def night(changes, *skus):
+        site.routes["/shop"] = test_changes.page(*skus)
+        stock.run("run", "stock", "-o", f"{folder.url}a.parquet", "--changes", folder.url + changes)
+        assert [row["sku"] for row in folder.rows("a.parquet")] == list(skus)
+
+    night("{date:%Y}.jsonl", 1, 2)
+    night("{date:%Y}.jsonl", 2, 3)
+    night("none.csv", 2, 3)
+    dated, *others = folder.names()
+    assert others == ["a.parquet", "none.csv"]
+    changes = [(row["change"], row["item"]["sku"]) for row in folder.rows(dated)]
+    assert sorted(changes) == [("added", 1), ("added", 2), ("added", 3), ("removed", 1)]
+    assert folder.get("none.csv") == b"change,item,before\r\n"
 
 
 @pytest.mark.slow

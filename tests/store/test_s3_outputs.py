@@ -1,6 +1,7 @@
 """`-o s3://`, on a real S3 server, for items that no crawl had to fetch."""
 
 import json
+import math
 import subprocess
 import sys
 from contextlib import closing, suppress
@@ -56,7 +57,7 @@ class Night:
         return fleet.store.runs.save(run)
 
     def write(self, run):
-        OutputWriter(self.fleet, run, None, Event()).write()
+        OutputWriter(self.fleet, run, {}, Event()).write()
         return self.fleet.store.runs.find(run.id)
 
     def stage(self, run):
@@ -142,6 +143,17 @@ def test_key_and_fields_apply_across_batches_and_appends(night, folder):
     night.write(night.run("a.csv.gz", numbered(2, 2), how))
     rows = folder.rows("a.csv.gz")
     assert (numbers(rows), list(rows[0])) == ([0, 1, 2, 3], ["url", "n"])
+
+
+@pytest.mark.parametrize("name", ["a.parquet", pytest.param("a.xlsx", marks=pytest.mark.slow)])
+def test_a_table_is_added_to_once_its_run_is_accepted(night, folder, name):
+    night.write(night.run(name, [{"n": 9, "price": 1.5}]))
+    items = [{"n": 0, "price": math.inf}, {"n": 1}, {"n": 2, "late": "=1+1"}]
+    run = night.write(night.run(name, items, {"append": True}, checks=MISSED))
+    night.fleet.runs(accept=run.id).check()
+    rows = folder.rows(name)
+    assert (numbers(rows), rows[3]["late"], folder.names()) == ([9, 0, 1, 2], "=1+1", [name])
+    assert rows[1]["price"] == math.inf or name == "a.xlsx"  # A sheet has no such number.
 
 
 def test_what_no_run_wrote_is_not_replaced(night, folder):

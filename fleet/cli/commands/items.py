@@ -36,7 +36,7 @@ _COLLECT_AFTER = 500_000
     "-o",
     "--output",
     metavar="DEST",
-    help="A .jsonl, .json, .csv, .parquet or .xlsx file, or a database's URL.",
+    help="A .jsonl, .json, .csv, .parquet or .xlsx file, also in s3://, or a database's URL.",
 )
 @option("--changes", metavar="DEST", help="Export the changes that a run has published.")
 @option("--limit", help=f"Only the oldest N. On a terminal, the latest N (default: {SHOWN}).")

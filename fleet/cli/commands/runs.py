@@ -96,8 +96,8 @@ _replay_options = with_options(
     "-o",
     "--output",
     metavar="DEST",
-    help="A file or a database, as for `fleet items`. It can have {spider}, {run}, {date}, {time} "
-    "and any argument's name in braces.",
+    help="A file, s3:// URL or database, as for `fleet items`. It can have {spider}, {run}, "
+    "{date}, {time} and any argument's name in braces.",
 )
 @option(
     "--changes",
