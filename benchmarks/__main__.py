@@ -15,6 +15,7 @@ from benchmarks import (
     disk_queue,
     dupefilters,
     endurance,
+    incremental,
     lines,
     lone,
     many_sites,
@@ -31,6 +32,7 @@ CASES = {
     for module in (
         real_pages,
         pages,
+        incremental,
         crawls,
         lone,
         coverage,

@@ -22,7 +22,7 @@ EXCLUSIVE = (
     "extends cluster nodes recrawl_after apprise spider fresh close_when_done",
     "sentinels master sentinel_username sentinel_password dupefilter dupefilter_capacity "
     "dupefilter_error_rate webhook start_key queue_key dupefilter_key items_key "
-    "command spiders each retries changes priority time_limit extends discover",
+    "command spiders each retries changes priority time_limit full extends discover",
 )
 
 

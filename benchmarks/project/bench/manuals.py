@@ -7,7 +7,7 @@ from pathlib import Path
 from scrapy import Spider, signals
 from scrapy.http import HtmlResponse
 from scrapy.linkextractors import LinkExtractor
-from scrapy.spiders import CrawlSpider, Rule
+from scrapy.spiders import CrawlSpider, Rule, SitemapSpider
 from scrapy_redis.spiders import RedisCrawlSpider, RedisSpider
 
 from .spiders import InMemory
@@ -107,6 +107,17 @@ class RuleInMemory(Alone, ByRule, CrawlSpider):
 
 class LoopInMemory(Alone, ByLoop, Spider):
     name = "loop_in_memory"
+
+
+class SitemapInMemory(Recorded, SitemapSpider):
+    name = "sitemap_in_memory"
+    custom_settings = InMemory.custom_settings
+
+    def __init__(self, seed, **kwargs):
+        super().__init__(sitemap_urls=[seed], **kwargs)
+
+    def parse(self, response):
+        yield self.item_of(response)
 
 
 class TemplateMiddleware:
