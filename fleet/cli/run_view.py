@@ -233,7 +233,7 @@ def savings(runs: Sequence[RunStatus]) -> str:
 
 
 def _files(runs: Sequence[RunStatus], listed: int) -> Iterator[str]:
-    if folders := sorted({folder for run in runs for folder in run.files_in}):
+    if folders := sorted({folder for run in runs if not run.files_left for folder in run.files_in}):
         yield f"Downloaded files are in {some_of(folders)}."
     waiting = {run.id: run.files_left for run in runs if run.files_left and not run.files_in}
     if waiting:

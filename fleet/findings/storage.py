@@ -15,6 +15,6 @@ def unusable(evidence: Evidence) -> Findings:
 def left_behind(evidence: Evidence) -> Findings:
     """Pages or files are still where `[storage] url` used to point."""
     for place, size in evidence.storage_elsewhere.items():
-        cause = f"{size / 1e6:,.1f} MB are still in {name_of(place)}."
+        cause = f"{max(size / 1e6, 0.1):,.1f} MB are still in {name_of(place)}."
         fix = "They go as their runs are pruned, if that place can be reached from here."
         yield Finding("note", "", "storage", cause, fix)

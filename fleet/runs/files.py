@@ -72,7 +72,7 @@ class Collector:
 
     def finish(self, is_cancelled: Callable[[], bool] = lambda: False) -> FilesLeft | None:
         """Get the files that are on record now. Returns those that could not be had."""
-        if not (backlogs := self._files.backlogs()):
+        if not ((backlogs := self._files.backlogs()) or self._lock):
             return None
         if not self._hold_lock(EXPIRY_SECONDS + 2):
             raise LockedError(f"Someone else is collecting {self.crawl.name}'s files.", "Wait.")
@@ -165,6 +165,8 @@ class Collector:
         if self._has_workers():
             return
         if is_whole:
+            while self.take():  # A file may have been saved again after it was sent.
+                pass
             self._fleet.storage.delete(self._fleet.storage.list(parcels_of(self.crawl.id)))
         for folder in self.folders():
             for draft in Path(folder).glob(f"{self._drafts}*"):

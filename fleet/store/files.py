@@ -117,8 +117,14 @@ class Files:
         return Lock(self._client, self._prefix + "files-lock", holder)
 
     def add(self, folder: Folder, paths: Collection[str]) -> None:
-        self._client.hset(self._folders, folder.id, folder.dump())
-        self._client.zadd(self._of(folder), dict.fromkeys(map(os.fsencode, paths), 0))
+        if paths:
+            self._client.hset(self._folders, folder.id, folder.dump())
+            self._client.zadd(self._of(folder), dict.fromkeys(map(os.fsencode, paths), 0))
+
+    def forget(self, folder: Folder, paths: Collection[str]) -> None:
+        """Those that the project has moved or removed."""
+        if paths:
+            self._client.zrem(self._of(folder), *map(os.fsencode, paths))
 
     def folders(self) -> dict[str, Folder]:
         return Folder.load_all(self._client.hgetall(self._folders))

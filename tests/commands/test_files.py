@@ -70,6 +70,27 @@ def test_files_arrive_beside_the_output_through_a_storage_smaller_than_one_of_th
 
 
 @pytest.mark.slow
+def test_files_arrive_as_the_projects_own_code_has_left_them(album, site, tmp_path):
+    site.routes = {path: Reply(path) for path in ("/first", "/last", "/junk", "/gif", "/other")}
+    album.write("plain/spiders/tidy.py", TIDY)
+    album.run("deploy")
+    spider = ("tidy", "-a", f"url={site.url}")
+    album.scrapy_crawl(*spider)
+    expected = files_in(album.copy)
+    assert sorted(expected) == [
+        f"media/{name}" for name in ("copy", "done/other", "own.gif", "sorted/first", "sorted/last")
+    ]
+
+    # The first item has one file under its old name while the second item ends.
+    site.hold("/last")
+    running = album.spawn("run", *spider, "--host", "a", "-o", tmp_path / "out/a.jsonl")
+    wait_for((tmp_path / "out/media/done/other").exists)
+    site.release()
+    assert running.wait(100) == 0
+    assert files_in(tmp_path / "out") == expected
+
+
+@pytest.mark.slow
 def test_a_shared_run_brings_the_files_that_its_hosts_had_already(album, site, tmp_path):
     spider = publish(site, 20)
     album.scrapy_crawl(*spider)
@@ -110,6 +131,24 @@ def test_files_that_nobody_collects_wait_on_the_host_until_they_are_asked_for(
 
 
 @pytest.mark.slow
+def test_no_file_is_lost_with_a_worker_while_they_are_followed(album, site, tmp_path):
+    spider, out = publish(site, 30), tmp_path / "out"
+    site.hold("/29.pdf")
+    running = album.spawn("run", *spider, "--workers", 2)
+    wait_for(lambda: site.waiting and Fleet.load(album.inventory).storage.list("files/"))
+    following = album.spawn("items", "--run", "last", "album", "--files", out, "--follow")
+    wait_for(lambda: any(out.rglob("*.p??")))
+    album.kill_workers("a", "b")
+    site.release()
+
+    assert (running.wait(200), following.wait(200)) == (0, 0)
+    arrived = files_in(out)
+    assert len(arrived) == 3 * 30
+    for n in range(30):
+        assert arrived[f"media/papers/{n}.html/{n}.pdf"] == site.routes[f"/{n}.pdf"].body
+
+
+@pytest.mark.slow
 def test_a_run_whose_files_did_not_arrive_is_broken_until_they_have(album, site, tmp_path):
     spider, out = publish(site, 2), tmp_path / "out"
     (out / "media/papers/1.html/1.pdf").mkdir(parents=True)
@@ -120,6 +159,7 @@ def test_a_run_whose_files_did_not_arrive_is_broken_until_they_have(album, site,
     [run] = album.json("runs", "--broken")["runs"]
     assert "1 file(s) did not arrive. They are in a:/" in run["reason"]
     assert f"fleet items --run {run['id']} --files DIR" in told.output
+    assert "Downloaded files are in" not in told.output
     assert (out / "media/papers/kept.pdf").read_text() == "kept"
 
     shutil.rmtree(out / "media/papers/1.html")
@@ -131,6 +171,7 @@ def test_a_run_whose_files_did_not_arrive_is_broken_until_they_have(album, site,
     site.routes["/0.pdf?as=../../escaped.pdf"] = Reply("escaped")
     [run] = album.json("run", *spider, "--host", "a", "-o", out / "a.csv", exit=3)["runs"]
     assert run["files_left"]["count"] == 1
+    assert "outside its folder" in run["files_left"]["why"]
     assert list(tmp_path.rglob("escaped.pdf")) == []
 
 
@@ -248,6 +289,54 @@ def test_storage_that_is_down_fails_no_crawl(album, site, tmp_path):
     blocked.unlink()
     assert album.json("items", "--run", run["id"], "--files", tmp_path / "out")["files"] == 6
 
+
+TIDY = """
+import os, shutil
+from pathlib import Path
+
+import scrapy
+from scrapy.pipelines.files import FilesPipeline
+
+class Sorting(FilesPipeline):
+    def file_path(self, request, response=None, info=None, *, item=None):
+        return "new/" + request.url.rpartition("/")[2]
+
+    def file_downloaded(self, response, request, info, *, item=None):
+        if not request.url.endswith("gif"):
+            return super().file_downloaded(response, request, info, item=item)
+        Path("media/own.gif").write_bytes(response.body)
+
+    def item_completed(self, results, item, info):
+        os.makedirs(f"media/{item['to']}")
+        for name in item["keep"]:
+            shutil.move(f"media/new/{name}", f"media/{item['to']}/{name}")
+        return item
+
+class Later:
+    def process_item(self, item, spider=None):
+        if item["to"] == "sorted":
+            os.remove("media/new/junk")
+            shutil.copy("media/sorted/last", "media/copy")
+        else:
+            os.rename("media/draft", "media/done")
+        return item
+
+class Tidy(scrapy.Spider):
+    name = "tidy"
+    custom_settings = {"FILES_STORE": "media", "ITEM_PIPELINES": {Sorting: 1, Later: 2}}
+
+    def __init__(self, url, **kwargs):
+        super().__init__(**kwargs)
+        self.url, self.start_urls = url, [url + "/first"]
+
+    def parse(self, response):
+        urls = [f"{self.url}/{name}" for name in ("first", "junk", "gif", "last")]
+        yield {"file_urls": urls, "to": "sorted", "keep": ["first", "last"]}
+        yield response.follow("/other", self.other)
+
+    def other(self, response):
+        yield {"file_urls": [response.url], "to": "draft", "keep": ["other"]}
+"""
 
 PAPERS = """
 from scrapy_redis.spiders import RedisSpider

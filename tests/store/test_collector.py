@@ -1,13 +1,17 @@
 """Taking files out of storage: what it refuses, and what it makes of parcels that come twice."""
 
 import os
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from fleet.api import Fleet
 from fleet.crawls.crawl import Crawl
 from fleet.runs.files import Collector
+from fleet.storage import Storage, StorageConfig
 from fleet.store.files import Folder, Piece, parcels_of
+from fleet.worker.extensions.files import Sender
 
 FOLDER = Folder("a", "media", "media", "/work/media")
 
@@ -62,3 +66,32 @@ def test_a_file_appears_only_when_it_is_whole_whatever_is_repeated_or_lost(crawl
     assert arrived == {"media/twice": b"abcde", "media/empty": b""}
     assert left.on_hosts == {"a:/work/media": 2}
     assert crawl.fleet.storage.list() == {}
+
+
+def test_the_part_that_a_dead_sender_left_goes_once_another_has_sent_the_file(crawl, tmp_path):
+    send(crawl, "dead-1", ("large", 0, False, b"a"))
+    send(crawl, "next-1", ("large", 0, True, b"ab"))
+    with closing(Collector(crawl, tmp_path / "out")) as collector:
+        assert collector.take()
+        assert collector.finish() is None
+    assert [path.name for path in (tmp_path / "out/media").iterdir()] == ["large"]
+
+
+def test_files_leave_storage_to_pages_and_to_other_crawls_that_are_awaited(crawl, tmp_path):
+    store = crawl.fleet.store
+    storage = Storage(store, StorageConfig(max_size=100_000))
+    job = SimpleNamespace(store=store, storage=storage, host="a", folder=tmp_path)
+    (tmp_path / "media").mkdir()
+    (tmp_path / "media/large").write_bytes(bytes(200_000))
+    storage.put("page", bytes(30_000), evictable=True)
+
+    for name in ("first", "second"):
+        files = Crawl(crawl.fleet, name).records.files
+        files.add(FOLDER, ["large"])
+        (lock := files.lock("one who takes nothing")).acquire()
+        sender = Sender(job, name)
+        sender.close()
+        sender._wake.wait = lambda _, lock=lock: lock.release()  # As soon as there is no room.
+        sender.run()
+        assert storage.list(parcels_of(name))
+    assert storage.list("page")

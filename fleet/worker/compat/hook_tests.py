@@ -361,7 +361,7 @@ class MediaTest(HookTest):
     def install_hooks(self) -> None:
         self.follow_items()
         media.watch_media_failures(self.crawler, self.file_failed)
-        media.watch_saved_files(self.crawler, lambda store: lambda path: check("saved files"))
+        media.watch_stores(self.crawler, lambda store: lambda path: check("saved files"))
 
     def parse(self, response: Response) -> Iterator[Any]:
         yield {"file_urls": [f"{SITE}/file", SITE.replace("http", "unknown"), "data:,x"]}

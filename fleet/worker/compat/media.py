@@ -1,8 +1,11 @@
 """Hooks on FilesPipeline and ImagesPipeline, whose downloads pass neither scheduler nor spider."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from scrapy import Request
@@ -15,6 +18,8 @@ from .components import extends, path_of
 from .downloader import reset_attempts
 from .hooks import wrap
 from .scraper import item_source
+
+_FILE_EVENTS = {"os.rename", "os.remove", "shutil.copyfile"}
 
 
 @dataclass
@@ -82,42 +87,106 @@ async def fetch_again(crawler: Any, pipeline_path: str, fields: Any, item: Any) 
     await maybe_deferred_to_future(result.addErrback(lambda _: None))
 
 
-def watch_saved_files(crawler: Any, watch: Callable[[str], Callable[[str], None]]) -> bool:
-    """`watch` gets each local store's folder. What it returns gets the path of each file that is
-    saved there, or is found there and so may not be downloaded. False if there is no such store."""
+def watch_stores(crawler: Any, watch: Callable[[str], Callable[[str], None]]) -> list["StoreWatch"]:
+    """`watch` gets each local store's folder, and returns the `notify` for it."""
     storing = (each for each in _pipelines(crawler) if hasattr(each, "store"))
     local = [each for each in storing if extends(each.store.__class__, "FSFilesStore")]
-    for pipeline in local:
-        _watch_store(pipeline, watch(str(pipeline.store.basedir)))
-    return bool(local)
+    return [StoreWatch(each, watch(str(each.store.basedir))) for each in local]
 
 
-def _watch_store(pipeline: Any, notify: Callable[[str], None]) -> None:
-    found: list[Any] = []
+class StoreWatch:
+    """Gives `notify` each path at which a file was saved, found, moved or removed, from the store.
 
-    def on_save(path: Any, *args: Any, **kwargs: Any) -> Any:
-        result = save(path, *args, **kwargs)
-        notify(str(path))
+    Many pipelines rename their files in `item_completed`, so an item's paths are held until then.
+    Some write them past the store's methods, and only Python's audit events tell of either.
+    """
+
+    def __init__(self, pipeline: Any, notify: Callable[[str], None]) -> None:
+        self._pipeline, self._notify = pipeline, notify
+        self._root = os.path.abspath(pipeline.store.basedir)  # noqa: PTH100
+        self._held: dict[int, list[str]] = {}
+        self._item, self._is_saving, self._has_found = 0, False, False
+        self._save = wrap(pipeline.store, "persist_file", self._on_save)
+        self._look = wrap(pipeline.store, "stat_file", self._on_look)
+        self._requests = wrap(pipeline, "get_media_requests", self._on_item)
+        self._begin = wrap(pipeline, "media_to_download", self._on_begin)
+        self._downloaded = wrap(pipeline, "file_downloaded", self._on_download)
+        self._completed = wrap(pipeline, "item_completed", self._on_completed)
+        sys.addaudithook(self._on_event)
+
+    def release(self, item: int | None = None) -> None:
+        """The paths of the item with this `id`, or of all."""
+        for key in list(self._held) if item is None else [item]:
+            for path in self._held.pop(key, ()):
+                self._notify(path)
+
+    def _note(self, path: object) -> None:
+        if (held := self._held.get(self._item)) is None:
+            self._notify(str(path))
+        else:
+            held.append(str(path))
+
+    def _on_save(self, path: Any, *args: Any, **kwargs: Any) -> Any:
+        result = self._save(path, *args, **kwargs)
+        self._note(path)
         return result
 
-    def on_look(path: Any, *args: Any, **kwargs: Any) -> Any:
-        if result := look(path, *args, **kwargs):
-            found.append(path)
-            notify(str(path))
+    def _on_look(self, path: Any, *args: Any, **kwargs: Any) -> Any:
+        if result := self._look(path, *args, **kwargs):
+            self._has_found = True
+            self._note(path)
         return result
 
-    def on_begin(request: Request, info: Any, *args: Any, **kwargs: Any) -> Any:
+    def _on_item(self, item: Any, *args: Any, **kwargs: Any) -> Any:
+        requests = self._requests(item, *args, **kwargs)
+        self._held.setdefault(id(item), [])
+        return requests
+
+    def _on_begin(self, request: Request, info: Any, *args: Any, **kwargs: Any) -> Any:
         """Scrapy does not look for the thumbnails of an image that it has."""
-        found.clear()
-        result = begin(request, info, *args, **kwargs)
-        for name in getattr(pipeline, "thumbs", ()) if found else ():
+        self._item, self._has_found = id(item := kwargs.get("item")), False
+        result = self._begin(request, info, *args, **kwargs)
+        for name in getattr(self._pipeline, "thumbs", ()) if self._has_found else ():
             with suppress(Exception):  # A project's own method may need the response.
-                notify(str(pipeline.thumb_path(request, name, info=info, item=kwargs.get("item"))))
+                self._note(self._pipeline.thumb_path(request, name, info=info, item=item))
         return result
 
-    save = wrap(pipeline.store, "persist_file", on_save)
-    look = wrap(pipeline.store, "stat_file", on_look)
-    begin = wrap(pipeline, "media_to_download", on_begin)
+    def _on_download(self, *args: Any, **kwargs: Any) -> Any:
+        with self._saving(kwargs.get("item")):
+            return self._downloaded(*args, **kwargs)
+
+    def _on_completed(self, results: Any, item: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            with self._saving(item):
+                return self._completed(results, item, *args, **kwargs)
+        finally:
+            self.release(id(item))
+
+    @contextmanager
+    def _saving(self, item: Any) -> Iterator[None]:
+        """What else is written in the store, such as a feed, is no download, and may be open."""
+        self._item, self._is_saving = id(item), True
+        try:
+            yield
+        finally:
+            self._is_saving = False
+
+    def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
+        if event == "open":
+            if self._is_saving and args[2] & os.O_TRUNC and (path := self._inside(args[0])):
+                self._note(path)
+        elif event in _FILE_EVENTS and (source := self._inside(args[0])):
+            if event != "shutil.copyfile":
+                self._notify(source)
+            # One that is moved out of the store is on record too, as it has not arrived.
+            if event == "os.rename" or (event == "shutil.copyfile" and self._inside(args[1])):
+                self._notify(os.path.relpath(os.fsdecode(args[1]), self._root))
+
+    def _inside(self, file: Any) -> str | None:
+        """Its path from the store, if it is in there."""
+        with suppress(TypeError, ValueError):  # It may be a descriptor.
+            return str(Path(os.path.abspath(os.fsdecode(file))).relative_to(self._root))  # noqa: PTH100
+        return None
 
 
 def _pipelines(crawler: Any) -> list[Any]:

@@ -26,14 +26,14 @@ from twisted.internet.defer import Deferred
 from ...storage import StorageError, StorageFullError
 from ...store.files import Files, Folder, Piece, parcels_of
 from ..compat.engine import Engine, got_stop_signal
-from ..compat.media import watch_saved_files
+from ..compat.media import watch_stores
 from ..job import Job
 
 SEND_FILES = "FLEET_SEND_FILES"
 _FILES_AT_ONCE = 200
 _SMALLEST_PARCEL, _LARGEST_PARCEL, _PARCELS_IN_STORAGE = 10_000, 4_000_000, 8
-# Files that nobody collects leave the rest of storage to pages, and to the files of other crawls.
-_UNCOLLECTED_SHARE = 0.5
+# The rest of storage is for pages, and for the one parcel that any awaited crawl may have there.
+_SHARE = 0.5
 _POLL_SECONDS, _POLL_FOR_ROOM_SECONDS = 1, 0.05
 # How long a worker that closes goes on sending. If it is awaited, that counts from its last parcel.
 _CLOSING_SECONDS = 10
@@ -117,8 +117,8 @@ class Sender:
         post()
 
     def _pieces(self, folder: Folder, path: str, size: int) -> Iterator[bytes]:
-        if path.partition("/")[0] == "..":
-            logger.error("%r stays on this host, as it is outside %s", path, folder.shown)
+        if path.partition("/")[0] == "..":  # The collector refuses it, and says why.
+            yield Piece(folder.id, path, 0, False, b"").packed()
             return
         try:
             with (self._job.folder / folder.root / path).open("rb") as file:
@@ -135,7 +135,9 @@ class Sender:
 
     def _put(self, name: str, parcel: bytes, folder: Folder, held: list[str]) -> bool:
         self._files.take(folder, 0, held)
-        self._job.storage.put(name, parcel, share=1 if self._is_awaited() else _UNCOLLECTED_SHARE)
+        storage = self._job.storage
+        is_due = self._is_awaited() and not storage.list(parcels_of(self._crawl))
+        storage.put(name, parcel, share=1 if is_due else _SHARE)
         self._sent_at = time.monotonic()
         return True
 
@@ -201,7 +203,8 @@ class SavedFiles:
             await self._in_thread(partial(self._record, saved))
 
     def _spider_opened(self) -> None:
-        if not watch_saved_files(self._crawler, self._watch):
+        self._watches = watch_stores(self._crawler, self._watch)
+        if not self._watches:
             return
         self._engine, connect = Engine(self._crawler), self._crawler.signals.connect
         threading.Thread(target=self._work, name="fleet-file-records", daemon=True).start()
@@ -216,6 +219,8 @@ class SavedFiles:
         return lambda path: self._saved.append((folder, posixpath.normpath(f"./{path}")))
 
     async def _spider_closed(self) -> None:
+        for watch in self._watches:
+            watch.release()
         await self.record()
         await self._in_thread(self._finish_sending)
 
@@ -229,7 +234,10 @@ class SavedFiles:
             self._unrecorded[folder].add(path)
         with suppress(RedisError):
             for folder in list(self._unrecorded):
-                self._files.add(folder, self._unrecorded[folder])
+                root, paths = self._job.folder / folder.root, self._unrecorded[folder]
+                found = {file for path in paths for file in _files_at(root, path)}
+                self._files.add(folder, found)
+                self._files.forget(folder, paths - found)
                 del self._unrecorded[folder]
                 self._sender.hurry()
 
@@ -253,6 +261,14 @@ class SavedFiles:
             except Exception:  # Or its item would never end.
                 logger.exception("Could not put downloaded files on record")
             self._engine.call_from_thread(partial(done.callback, None))
+
+
+def _files_at(root: Path, path: str) -> list[str]:
+    """None if it has gone since, and many if it is a folder that was renamed."""
+    if os.path.isfile(root / path):  # noqa: PTH113
+        return [path]
+    walk = os.walk(root / path)
+    return [Path(top, name).relative_to(root).as_posix() for top, _, few in walk for name in few]
 
 
 def folder_of(store: str, host: str, project: Path) -> Folder:
