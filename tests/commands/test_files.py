@@ -77,6 +77,7 @@ def test_files_arrive_as_the_projects_own_code_has_left_them(album, site, tmp_pa
     spider = ("tidy", "-a", f"url={site.url}")
     album.scrapy_crawl(*spider)
     expected = files_in(album.copy)
+    del expected["media/state"]  # It is no download, and each host would have its own.
     assert sorted(expected) == [
         f"media/{name}" for name in ("copy", "done/other", "own.gif", "sorted/first", "sorted/last")
     ]
@@ -319,6 +320,8 @@ class Later:
             shutil.copy("media/sorted/last", "media/copy")
         else:
             os.rename("media/draft", "media/done")
+            Path("media/state.new").touch()
+            os.replace("media/state.new", "media/state")
         return item
 
 class Tidy(scrapy.Spider):

@@ -105,6 +105,7 @@ class StoreWatch:
         self._pipeline, self._notify = pipeline, notify
         self._root = os.path.abspath(pipeline.store.basedir)  # noqa: PTH100
         self._held: dict[int, list[str]] = {}
+        self._known: set[str] = set()  # With their folders. Nothing else that moves is a download.
         self._item, self._is_saving, self._has_found = 0, False, False
         self._save = wrap(pipeline.store, "persist_file", self._on_save)
         self._look = wrap(pipeline.store, "stat_file", self._on_look)
@@ -121,10 +122,12 @@ class StoreWatch:
                 self._notify(path)
 
     def _note(self, path: object) -> None:
-        if (held := self._held.get(self._item)) is None:
-            self._notify(str(path))
-        else:
-            held.append(str(path))
+        self._tell(str(path), self._held.get(self._item))
+
+    def _tell(self, path: str, held: list[str] | None = None) -> None:
+        file = Path(f"./{path}")
+        self._known.update(map(str, (file, *file.parents[:-1])))
+        (self._notify if held is None else held.append)(path)
 
     def _on_save(self, path: Any, *args: Any, **kwargs: Any) -> Any:
         result = self._save(path, *args, **kwargs)
@@ -173,20 +176,23 @@ class StoreWatch:
 
     def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
         if event == "open":
-            if self._is_saving and args[2] & os.O_TRUNC and (path := self._inside(args[0])):
+            is_new = self._is_saving and args[2] & os.O_TRUNC
+            if is_new and (path := self._inside(args[0])):
                 self._note(path)
-        elif event in _FILE_EVENTS and (source := self._inside(args[0])):
-            if event != "shutil.copyfile":
-                self._notify(source)
-            # One that is moved out of the store is on record too, as it has not arrived.
-            if event == "os.rename" or (event == "shutil.copyfile" and self._inside(args[1])):
-                self._notify(os.path.relpath(os.fsdecode(args[1]), self._root))
+        elif event in _FILE_EVENTS:
+            source, target = self._inside(args[0]), self._inside(args[1])
+            if target and (self._is_saving or source in self._known):
+                self._tell(target)
+            if source in self._known and event != "shutil.copyfile":
+                self._tell(source)
+                if event == "os.rename" and not target:  # It is then on record as not arrived.
+                    self._tell(os.path.relpath(os.fsdecode(args[1]), self._root))
 
-    def _inside(self, file: Any) -> str | None:
-        """Its path from the store, if it is in there."""
+    def _inside(self, file: Any) -> str:
+        """Its path from the store, or "" if it is not in there."""
         with suppress(TypeError, ValueError):  # It may be a descriptor.
             return str(Path(os.path.abspath(os.fsdecode(file))).relative_to(self._root))  # noqa: PTH100
-        return None
+        return ""
 
 
 def _pipelines(crawler: Any) -> list[Any]:
