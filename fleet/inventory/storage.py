@@ -65,6 +65,9 @@ def _s3_options(table: Table) -> dict[str, str | None]:
         with table.postponing("storage"):
             keys = ("access_key", "secret_key")
             options |= {key: table.required_text(key, f"${{S3_{key.upper()}}}") for key in keys}
+    for key in ("region", "access_key"):  # They go in a header, where the client crashes on these.
+        if re.search(r"[^!-~]", options.get(key) or ""):
+            raise table.error(key, "has a space or a special character", "Correct it.")
     return options
 
 

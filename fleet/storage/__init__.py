@@ -194,9 +194,9 @@ class Storage:
             raise OSError("[storage] no longer names that service")
         if config.lacking:
             raise OSError(config.lacking.rstrip("."))
-        options = {
-            name: value for name in ("endpoint", "region") if (value := getattr(config, name))
-        }
+        # Under its plain name, the endpoint would give way to AWS_ENDPOINT_URL_S3.
+        given = {"aws_endpoint_url_s3": config.endpoint, "region": config.region}
+        options = {name: value for name, value in given.items() if value}
         keys = (config.access_key, config.secret_key or "") if config.access_key else None
         return Bucket(url, self._project, options, keys)
 

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # It is one compiled wheel, so it has no say in the versions of a project's boto3 or urllib3.
-S3_CLIENT = "obstore>=0.8"
+# Its later releases are not for hosts with Python 3.10.
+S3_CLIENT = "obstore>=0.11.1"
 TIMEOUT_SECONDS = 30
 _CONNECT_SECONDS = 5
 _S3_CODE = re.compile(r"<Code>(\w+)</Code>")
@@ -86,7 +87,9 @@ class Bucket:
         self, url: str, project: str, options: dict[str, Any], keys: tuple[str, str] | None
     ) -> None:
         parts = urlsplit(url)
-        options = {**options, "prefix": f"{parts.path}/{project}".lstrip("/")}
+        prefix = f"{parts.path}/{project}".lstrip("/")
+        # Some services lack the bulk delete, or fail it for a key that is missing.
+        options = {**options, "prefix": prefix, "disable_bulk_delete": True}
         with as_os_error():
             self._store = s3_store(parts.netloc, options, S3Keys(*keys) if keys else None)
 
@@ -100,8 +103,9 @@ class Bucket:
         return b""
 
     def remove(self, blob_ids: Sequence[str]) -> None:
-        with as_os_error():
-            self._store.delete(blob_ids)
+        for blob_id in blob_ids:
+            with suppress(FileNotFoundError), as_os_error():
+                self._store.delete(blob_id)
 
 
 class S3Keys(NamedTuple):

@@ -158,8 +158,20 @@ def test_storage_leaves_redis_its_memory_and_gives_way_to_a_crawl(servers):
     assert isinstance(raised.value, redis.RedisError), "the controller waits those out"
 
 
+def test_s3_is_as_good_as_new_after_a_write_that_never_got_there(redis_client, s3):
+    table = s3.table | {"url": "s3://shop/refused"}
+    with pytest.raises(StorageDownError):
+        storage_of(redis_client, **table | {"secret_key": "wrong"}).put("a", b"1")
+    storage = storage_of(redis_client, **table)
+    storage.put("a", b"2")
+    assert storage.get("a") == b"2"
+    storage.delete(["a"])
+    assert redis_client.keys() == []
+
+
 def test_s3_keeps_to_its_prefix_and_says_in_a_line_why_it_refuses(redis_client, s3, monkeypatch):
     monkeypatch.setenv("AWS_SESSION_TOKEN", "the project's own")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", f"http://127.0.0.1:{free_port()}")
     storage = storage_of(redis_client, project="own", **s3.table)
     storage.put("a", b"1")
     assert [key.rpartition("/")[0] for key in s3.objects() if "/own/" in key] == ["some/prefix/own"]
@@ -181,6 +193,7 @@ def test_s3_keeps_to_its_prefix_and_says_in_a_line_why_it_refuses(redis_client, 
     assert not any("/own/" in key for key in s3.objects())
 
     monkeypatch.delenv("AWS_SESSION_TOKEN")
+    monkeypatch.delenv("AWS_ENDPOINT_URL_S3")
     names = {"access_key": "ACCESS_KEY_ID", "secret_key": "SECRET_ACCESS_KEY", "region": "REGION"}
     for key, name in (names | {"endpoint": "ENDPOINT_URL"}).items():
         monkeypatch.setenv(f"AWS_{name}", s3.table[key])

@@ -66,6 +66,7 @@ class S3:
 
     def objects(self):
         names = {"access_key": "access_key_id", "secret_key": "secret_access_key"}
+        names["endpoint"] = "aws_endpoint_url_s3"
         config = {names.get(k, k): value for k, value in self.table.items() if k != "url"}
         store = S3Store(BUCKET, config=config, client_options={"allow_http": True})
         return [each["path"] for each in obstore.list(store).collect()]

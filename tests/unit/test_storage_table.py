@@ -22,6 +22,7 @@ S3 = {"url": "s3://shop"}
         (S3 | {"endpoint": "s3.test"}, "is not a URL like https://"),
         (S3 | {"endpoint": "https://key:hunter2@s3.test"}, "has credentials"),
         (S3 | {"access_key": "me"}, "storage.secret_key is missing"),
+        (S3 | {"access_key": "a\nb", "secret_key": "hunter2"}, "access_key has a space or"),
         ({"size": "1 GB"}, "storage.size is not a known key"),
     ],
 )
