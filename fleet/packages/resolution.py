@@ -13,6 +13,7 @@ from packaging.markers import UndefinedComparison
 from packaging.version import Version
 
 from fleet.errors import FleetError, UsageError
+from fleet.inventory.variables import VariableError
 from fleet.packages.indexes import (
     SOURCES,
     Index,
@@ -124,6 +125,8 @@ class _Resolver:
                 hashed.append(Line(f"{pin.name} --hash={pin.hash}"))
         try:
             return self._resolve(lines, [], limits, own, hashed)
+        except VariableError:
+            raise
         except FleetError as error:
             step = f"{error.next_step} {OTHER_VERSIONS}"
             raise FleetError(error.cause, step) from None

@@ -216,8 +216,9 @@ def test_another_machine_logs_in_with_its_own_variables(folder, private, monkeyp
         {"requirements.txt": f"--extra-index-url {url}\nacme-internal", ".env": f"KEY={PASSWORD}"},
     )
     shutil.rmtree(folder)
-    with pytest.raises(UsageError, match="variable KEY, which is not set"):
-        fetch(lock, LINUX)
+    for kind in (LINUX, MAC):  # A new kind too, for which other versions would be no way out.
+        with pytest.raises(UsageError, match="variable KEY, which is not set"):
+            fetch(lock, kind)
     monkeypatch.setenv("KEY", PASSWORD)
     assert "acme_internal-1" in installed(lock)
 
