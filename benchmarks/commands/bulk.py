@@ -94,7 +94,7 @@ def parquet(bench):
     def to_parquet():
         runs.append(copy_to(table))
         sums = "count(DISTINCT url), sum(stock), count(offer.price), count(late)"
-        found = duckdb.read_parquet(str(table)).aggregate(sums).fetchone()
+        [found] = duckdb.read_parquet(str(table)).aggregate(sums).fetchall()
         assert found == (COUNT, sum(range(COUNT - 1)) + 0.5, COUNT - 1, 1)
         return runs[-1].seconds
 

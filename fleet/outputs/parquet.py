@@ -1,196 +1,66 @@
-"""Parquet files. One pass over the rows finds a type that fits all of a column's values, and a
-second writes them."""
+"""Parquet files. One pass over the rows finds their types, and a second writes them."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
-from copy import copy
-from datetime import date, datetime
-from decimal import Decimal
-from functools import cached_property
-from itertools import chain, repeat
 from pathlib import Path
-from types import NoneType
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.json as pj
 import pyarrow.parquet as pq
 
-from fleet.outputs.batch import Item, NonFinite, encode
+from fleet.outputs.batch import Item, encode
 from fleet.outputs.destination import Warn
-from fleet.outputs.rows import CHUNK_ROWS, NAMELESS, Chunks, convert_at, is_name, text_of
+from fleet.outputs.rows import CHUNK_ROWS, NAMELESS, Chunks, convert_at
+from fleet.outputs.shape import Shape
 
 MAX_COLUMNS = 1000
-# Past these, a value is JSON text. An object with so many keys has data for keys, and no fields.
-_MAX_KEYS, _MAX_LEAVES, _MAX_DEPTH = 250, 2000, 16
-_MAX_DIGITS = 38
-_ROW_GROUP_BYTES = 32 << 20
+# These bound the memory. A null takes room too, and none in a line of JSON.
+_ROW_GROUP_BYTES, _CELLS_AT_ONCE = 16 << 20, 4_000_000
 _NAMED_IN_A_WARNING = 5
 # In the file's metadata, with the paths of the columns that hold only JSON.
 _MARK = b"fleet"
-_TEXT = pa.string()
-_SIMPLE = {bool: pa.bool_(), date: pa.date32(), str: _TEXT}
+_LATER_NON_OBJECT = re.compile(rb"\n[^{]")
 
 
-class Shape:
-    """What the values at one place in the rows have been. Once one is a list, all count as lists.
+class _RowGroups:
+    def __init__(self, writer: Any) -> None:
+        self._writer = writer
+        self._batches: list[Any] = []
+        self._size = 0
 
-    `add` must be done with before `type` is asked for.
-    """
+    def add(self, array: Any) -> None:
+        self._batches.append(pa.RecordBatch.from_struct_array(array))
+        self._size += array.get_total_buffer_size()
+        if self._size >= _ROW_GROUP_BYTES:
+            self.flush()
 
-    def __init__(self) -> None:
-        self._begin()
-
-    def _begin(self) -> None:
-        self.kinds: set[type] = set()
-        self.fields: dict[str, Shape] = {}
-        self.element: Shape | None = None
-        self.is_json = False
-        self._largest = self._scale = 0
-        self._zoned: set[bool] = set()
-
-    def add(self, values: list[Any], depth: int = 0) -> None:
-        kinds = set(map(type, values))
-        is_uniform, is_nested = len(kinds) == 1, not kinds.isdisjoint((dict, list))
-
-        def those(kind: type) -> list[Any]:
-            return values if is_uniform else [value for value in values if type(value) is kind]
-
-        if is_nested and depth >= _MAX_DEPTH:
-            self._give_up()
-        if list in kinds and not (self.element or self.is_json):
-            element = copy(self)
-            self._begin()
-            self.element, self.kinds = element, set(element.kinds)
-        self.kinds |= kinds - {NoneType}
-        if self.is_json:
-            return
-        if self.element:
-            lists = those(list) if kinds <= {list, NoneType} else map(_as_list, values)
-            self.element.add(list(chain.from_iterable(filter(None, lists))), depth + 1)
-            return
-        if dict in kinds:
-            self._add_objects(those(dict), depth)
-        if int in kinds:
-            self._largest = max(self._largest, max(those(int)), -min(those(int)))
-        if Decimal in kinds:
-            self._add_decimals(those(Decimal))
-        if datetime in kinds:
-            self._zoned |= {value.tzinfo is not None for value in those(datetime)}
-
-    @cached_property
-    def type(self) -> Any:
-        kinds = self.kinds
-        if self.element:
-            return pa.list_(self.element.type)
-        if self.fields and kinds <= {dict}:
-            return pa.struct([(name, shape.type) for name, shape in self.fields.items()])
-        if not kinds or self.is_json:  # Many readers refuse a column whose type is null.
-            return _TEXT
-        if kinds == {int} and self._largest < 2**63:
-            return pa.int64()
-        if kinds <= {int, float, NonFinite} and self._largest <= 2**53:
-            return pa.float64()
-        whole_digits = _MAX_DIGITS - self._scale
-        if kinds <= {int, Decimal} and whole_digits >= 0 and self._largest < 10**whole_digits:
-            return pa.decimal128(_MAX_DIGITS, self._scale)
-        if kinds == {datetime} and len(self._zoned) == 1:
-            return pa.timestamp("us", "UTC" if True in self._zoned else None)
-        return _SIMPLE.get(next(iter(kinds)), _TEXT) if len(kinds) == 1 else _TEXT
-
-    def fit(self, value: Any) -> Any:
-        """As a value of `type`."""
-        if value is None:
-            return None
-        if self.element:
-            return list(map(self.element.fit, _as_list(value)))
-        if self._is_text:
-            return text_of(value)
-        for name, shape in self._unfit_fields:
-            value[name] = shape.fit(value.get(name))
-        return float(value) if type(value) is NonFinite else value
-
-    @cached_property
-    def needs_fitting(self) -> bool:
-        if self.element:
-            return self.kinds != {list} or self.element.needs_fitting
-        if self._is_text:
-            return not self.kinds <= {str}
-        return NonFinite in self.kinds or bool(self._unfit_fields)
-
-    def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], "Shape"]]:
-        yield path, self
-        if self.element:
-            yield from self.element.walk(path)
-        elif not self._is_text:
-            for name, shape in self.fields.items():
-                yield from shape.walk((*path, name))
-
-    @property
-    def holds_json(self) -> bool:
-        return self._is_text and bool(self.kinds) and self.kinds <= {dict, list}
-
-    @property
-    def change(self) -> str | None:
-        """What the user must be told has become of some values."""
-        if self.element:
-            return None if self.kinds == {list} else "lists, with a single value as a list of one"
-        if self.is_json:
-            return "JSON text, as the values have too many keys or levels"
-        is_changed = self._is_text and not (self.kinds <= {str} or self.holds_json)
-        return "text, as no other type fits all the values" if is_changed else None
-
-    @cached_property
-    def _is_text(self) -> bool:
-        return bool(self.type == _TEXT)
-
-    @cached_property
-    def _unfit_fields(self) -> list[tuple[str, "Shape"]]:
-        return [(name, shape) for name, shape in self.fields.items() if shape.needs_fitting]
-
-    @property
-    def _leaves(self) -> int:
-        inner = [self.element] if self.element else self.fields.values()
-        return sum(shape._leaves for shape in inner) or 1
-
-    def _add_objects(self, objects: list[Item], depth: int) -> None:
-        names = set().union(*objects)
-        if new := names - self.fields.keys():
-            if depth and (len(self.fields) + len(new) > _MAX_KEYS or not all(map(is_name, new))):
-                self._give_up()
-                return
-            in_order = dict.fromkeys(chain.from_iterable(objects))
-            self.fields |= {name: Shape() for name in in_order if name in new}
-        for name in names:
-            self.fields[name].add(list(map(dict.get, objects, repeat(name))), depth + 1)
-        while self._leaves > _MAX_LEAVES:
-            max(self.fields.values(), key=lambda shape: shape._leaves)._give_up()
-
-    def _add_decimals(self, numbers: list[Decimal]) -> None:
-        digits = min(max(map(Decimal.adjusted, numbers)), _MAX_DIGITS)
-        self._largest = max(self._largest, int(10**digits))
-        self._scale = max(self._scale, *(-int(each.as_tuple().exponent) for each in numbers))
-
-    def _give_up(self) -> None:
-        self.is_json, self.fields, self.element = True, {}, None
+    def flush(self) -> None:
+        if self._batches:
+            self._writer.write_table(pa.Table.from_batches(self._batches))
+        self._batches, self._size = [], 0
 
 
 def write(path: Path, names: Sequence[str], chunks: Chunks, warn: Warn) -> None:
     shape = Shape()
     shape.add([dict.fromkeys(names)])
-    for rows in chunks():
+    for rows in chunks(lambda lines: _parsed_as(shape, lines) is not None):
         shape.add(rows)
-    shape.fields = shape.fields or {NAMELESS: Shape()}
+    shape.add([{}] if shape.fields else [{NAMELESS: None}])
     as_json = json.dumps([place for place, inner in shape.walk() if inner.holds_json])
     schema = pa.schema(list(shape.type), metadata={_MARK: as_json})
     with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
-        group, size = [], 0
-        for rows in chunks():
-            group.append(batch := _as_batch(rows, shape))
-            if (size := size + batch.get_total_buffer_size()) >= _ROW_GROUP_BYTES:
-                writer.write_table(pa.Table.from_batches(group))
-                group, size = [], 0
-        if group:
-            writer.write_table(pa.Table.from_batches(group))
+        groups = _RowGroups(writer)
+
+        def take(lines: bytes) -> bool:
+            if (array := _parsed_as(shape, lines)) is not None:
+                groups.add(array)
+            return array is not None
+
+        for rows in chunks(take):
+            groups.add(_as_array(rows, shape))
+        groups.flush()
     _tell_changes(shape, warn)
 
 
@@ -214,14 +84,31 @@ def read(path: Path) -> Iterator[list[Item]]:
                 yield rows
 
 
-def _as_batch(rows: list[Item], shape: Shape) -> Any:
+def _parsed_as(shape: Shape, lines: bytes) -> Any:
+    """By Arrow, which is several times faster. None unless they have just the known types."""
+    if not (shape.fields and shape.is_as_parsed and lines.startswith(b"{")):
+        return None
+    count = lines.count(b"\n")
+    if count * shape.leaves > _CELLS_AT_ONCE or _LATER_NON_OBJECT.search(lines):
+        return None
+    whole = pj.ReadOptions(use_threads=False, block_size=len(lines) + 1)
+    strict = pj.ParseOptions(pa.schema(list(shape.type)), unexpected_field_behavior="error")
+    try:
+        [batch] = pj.read_json(pa.BufferReader(lines), whole, strict).to_batches()
+        batch.validate(full=True)  # The parser passes text that is not UTF-8.
+    except (pa.ArrowException, ValueError):
+        return None
+    array = batch.to_struct_array()
+    return array if len(array) == count and shape.add_array(array) else None
+
+
+def _as_array(rows: list[Item], shape: Shape) -> Any:
     if shape.needs_fitting:
         rows = list(map(shape.fit, rows))
     try:
-        array = pa.array(rows, shape.type)
+        return pa.array(rows, shape.type)
     except UnicodeEncodeError:
-        array = pa.array(_without_surrogates(rows), shape.type)
-    return pa.RecordBatch.from_struct_array(array)
+        return pa.array(_without_surrogates(rows), shape.type)
 
 
 def _without_surrogates(value: Any) -> Any:
@@ -230,10 +117,6 @@ def _without_surrogates(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_without_surrogates, value))
     return encode(value).decode() if isinstance(value, str) else value
-
-
-def _as_list(value: Any) -> Any:
-    return value if value is None or type(value) is list else [value]
 
 
 def _parsed(text: str) -> Any:

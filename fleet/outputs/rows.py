@@ -13,8 +13,10 @@ import orjson
 
 from fleet.outputs.batch import EXTRA, Batch, Entries, Item, NonFinite, encode, parse_entry
 
-# Each call goes through all the rows anew, some at a time. The caller may change them.
-Chunks = Callable[[], Iterator[list[Item]]]
+# Is offered some whole lines of JSON before they are parsed, and says whether it has taken them.
+Shortcut = Callable[[bytes], bool]
+# Each call goes through the rows anew, some at a time, but for those that a shortcut takes.
+Chunks = Callable[[Shortcut | None], Iterator[list[Item]]]
 
 CHUNK_ROWS = 2000
 # A table needs a column, even if its records have no field.
@@ -37,9 +39,11 @@ def lines_of(batch: Batch) -> bytes:
     return b"\n".join([*lines, b""])
 
 
-def read_lines(path: Path) -> Iterator[list[Item]]:
+def read_lines(path: Path, shortcut: Shortcut | None) -> Iterator[list[Item]]:
     with path.open("rb") as file:
         while data := file.read(_CHUNK_BYTES) + file.readline():
+            if shortcut and shortcut(data):
+                continue
             lines = data.removesuffix(b"\n").split(b"\n")
             # orjson would round such an integer to a float.
             is_exact = _PAST_64_BITS not in data.translate(_DIGITS_AS_ZEROS)

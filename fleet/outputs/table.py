@@ -3,7 +3,6 @@ and the file is rendered from those when the sink closes."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
 from importlib import import_module
 from itertools import chain, compress, islice
 from pathlib import Path
@@ -16,7 +15,15 @@ from fleet.outputs.checkpoint import Checkpoint, CheckpointedWriter, Writer
 from fleet.outputs.destination import Options, Sink, Warn
 from fleet.outputs.extras import missing
 from fleet.outputs.layouts import JsonLines
-from fleet.outputs.rows import Chunks, Columns, lines_of, read_lines, restore_types, text_of
+from fleet.outputs.rows import (
+    Chunks,
+    Columns,
+    Shortcut,
+    lines_of,
+    read_lines,
+    restore_types,
+    text_of,
+)
 
 # By a file's suffix, which is also the name of its module and its extra: the package that it needs.
 TABLES = {"parquet": "pyarrow", "xlsx": "xlsxwriter"}
@@ -66,7 +73,7 @@ class TableSink(Sink):
                 else:
                     self._open_for_copy(stack)
                 if (options.drain or options.append) and disk.has_content(self._path):
-                    self._sources.append(partial(self._rendered, self._path))
+                    self._sources.append(lambda _: self._rendered(self._path))
                 self._sources.append(self._staged)
                 self._learn_keys()
             yield
@@ -92,7 +99,7 @@ class TableSink(Sink):
         rows = chain.from_iterable(self._rendered(other))
         is_new = bytes(map(self._is_new, rows)) if self._options.key else None
 
-        def chunks() -> Iterator[list[Item]]:
+        def chunks(_: Shortcut | None) -> Iterator[list[Item]]:
             marks = iter(is_new or ())
             for rows in self._rendered(other):
                 yield rows if is_new is None else list(compress(rows, islice(marks, len(rows))))
@@ -106,9 +113,17 @@ class TableSink(Sink):
             columns = Columns(options.fields or options.feed.fields.values(), limit)
             # A key stays text, so that it is known again when rows are added.
             self._types = [each for each in options.types() if each[1:] != [options.key]]
-            self._format.write(
-                self._draft, [*columns.names], lambda: map(columns.fit, self._rows()), options.warn
-            )
+
+            def chunks(shortcut: Shortcut | None) -> Iterator[list[Item]]:
+                # With types to restore, or fields to put in EXTRA, a row is not as its line has it.
+                def offer(lines: bytes) -> bool:
+                    return bool(
+                        shortcut and not (self._types or columns.has_extra) and shortcut(lines)
+                    )
+
+                return map(columns.fit, self._rows(offer))
+
+            self._format.write(self._draft, [*columns.names], chunks, options.warn)
             if columns.has_extra:
                 options.warn(
                     f"Fields past the first {limit:,}, or with names that a column can't have, "
@@ -183,8 +198,8 @@ class TableSink(Sink):
             is_new &= self._seen.add({key: int(value)})
         return is_new
 
-    def _rows(self) -> Iterator[list[Item]]:
-        return filter(None, chain.from_iterable(chunks() for chunks in self._sources))
+    def _rows(self, shortcut: Shortcut | None = None) -> Iterator[list[Item]]:
+        return filter(None, chain.from_iterable(chunks(shortcut) for chunks in self._sources))
 
     def _rendered(self, path: Path) -> Iterator[list[Item]]:
         self._require_own(path)  # Each time, as a drain may have been open for days.
@@ -196,7 +211,7 @@ class TableSink(Sink):
                 "Restore it, or choose another file.",
             ) from None
 
-    def _staged(self) -> Iterator[list[Item]]:
-        for rows in read_lines(self._writer.path):
+    def _staged(self, shortcut: Shortcut | None) -> Iterator[list[Item]]:
+        for rows in read_lines(self._writer.path, shortcut):
             restore_types(rows, self._types)
             yield rows

@@ -112,7 +112,7 @@ def write(path: Path, names: Sequence[str], chunks: Chunks, warn: Warn) -> None:
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         workbook = Workbook(path, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})
         book = _Book(workbook, widths)
-        for row in chain.from_iterable(chunks()):
+        for row in chain.from_iterable(chunks(None)):
             book.add(row)
         try:
             workbook.close()
@@ -150,7 +150,7 @@ def read(path: Path) -> Iterator[list[Item]]:
 
 def _widths(names: Sequence[str], chunks: Chunks) -> dict[str, int]:
     widths = dict.fromkeys(names, 1)
-    for row in chain.from_iterable(chunks()):
+    for row in chain.from_iterable(chunks(None)):
         for name, value in row.items():
             width = len(_pieces(value)) if isinstance(value, str | list | dict) else 1
             widths[name] = max(width, widths.get(name, 1))

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleet.errors import FleetError, UsageError
-from fleet.outputs import disk, parquet, rows, xlsx
+from fleet.outputs import disk, rows, shape, xlsx
 from fleet.outputs.batch import Entries
 from fleet.outputs.destination import Options
 from fleet.outputs.formats import destination_for
@@ -24,7 +24,7 @@ both = pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
 @pytest.fixture(autouse=True, scope="module")
 def each_row_comes_late():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rows, "CHUNK_ROWS", 1)
+        patch.setattr(rows, "_CHUNK_BYTES", 1)
         patch.setattr(disk, "sync", lambda path: None)  # That would take most of the time.
         yield
 
@@ -57,7 +57,7 @@ COLUMNS = {
     "empty_lists": ([[], None], "VARCHAR[]", SAME),
     "lists": ([[], [1], [None, 2.5]], "DOUBLE[]", SAME),
     "empty_objects": ([{}], "VARCHAR", ["{}"]),
-    "surrogate": (["a\ud83d"], "VARCHAR", ["a\\ud83d"]),
+    "surrogate": (["a", "\ud83d", "\ude00"], "VARCHAR", ["a", "\\ud83d", "\\ude00"]),
     "objects": (
         [{}, {"a": 1}, {"b": [{"c": "x"}]}],
         "STRUCT(a BIGINT, b STRUCT(c VARCHAR)[])",
@@ -66,6 +66,10 @@ COLUMNS = {
 }
 CHANGED = {
     "rounded": ([2**53 + 1, 0.5], "VARCHAR", [str(2**53 + 1), "0.5"]),
+    "rounded_late": ([0.5, 2**53 + 1], "VARCHAR", ["0.5", str(2**53 + 1)]),
+    "rounded_inner": ([[1], [2**53 + 1], [0.5]], "VARCHAR[]", [["1"], [str(2**53 + 1)], ["0.5"]]),
+    "text_first": ([None, "1", 2], "VARCHAR", [None, "1", "2"]),
+    "text_later": ([1, "2"], "VARCHAR", ["1", "2"]),
     "too_huge": ([-(10**38)], "VARCHAR", [str(-(10**38))]),
     "mixed": ([1, "n/a", True, {"a": None}], "VARCHAR", ["1", "n/a", "true", '{"a": null}']),
     "listed": (["a", None, ["b"], "", []], "VARCHAR[]", [["a"], None, ["b"], [""], []]),
@@ -110,7 +114,7 @@ def test_deep_values_end_in_json(tmp_path, depth):
 
 
 def test_nested_columns_are_bounded_in_all(tmp_path, monkeypatch):
-    monkeypatch.setattr(parquet, "_MAX_LEAVES", 4)
+    monkeypatch.setattr(shape, "_MAX_LEAVES", 4)
     item = {"small": {"a": 1}, "wide": dict.fromkeys("abcd", 1)}
     export(file := tmp_path / "a.parquet", [item])
     assert query(file) == [item | {"wide": json.dumps(item["wide"])}]
@@ -219,6 +223,12 @@ def test_extra_and_entries_that_are_no_objects_outlast_an_append(tmp_path, suffi
     export(file, [b'{"a":\n1}'], append=True)
     wrapped = [{"_raw": "not json"}, {"_value": 7}, {"_raw_base64": "/w=="}]
     assert read_table(file) == [{"_extra": "own"}, *wrapped, {"a": 1}]
+
+
+@pytest.mark.parametrize("entry", [b'{"a": "b"}{"a": "c"}', b'{"a": "\xff"}', b"null", b"", b"{"])
+def test_the_fast_parser_takes_no_entry_that_is_not_an_item(tmp_path, entry):
+    export(file := tmp_path / "a.parquet", [{"a": "a"}, entry])
+    assert [row["a"] for row in query(file)] == ["a", None]
 
 
 def test_a_table_without_items_has_columns(tmp_path):
