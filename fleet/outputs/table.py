@@ -79,7 +79,9 @@ class TableSink(Sink):
             yield
             with disk.explaining(self._path):
                 if not options.drain:
-                    disk.move(self.completed(), self._path)
+                    draft = self.completed()
+                    self._writer.path.unlink()  # Now, as a run would not come back for it.
+                    disk.move(draft, self._path)
                 elif not self._is_deferred:
                     self._close_drain()
 

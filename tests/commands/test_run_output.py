@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import time
 from dataclasses import replace
 from datetime import date, datetime
@@ -71,6 +72,26 @@ def test_a_table_has_the_types_that_the_spider_gave(kinds):
         "price": "12.50",
         "tags": ["a", "b c"],
     }
+
+
+@slow
+def test_a_table_has_only_the_rows_of_the_last_attempt(plain, site, monkeypatch):
+    site.grow(3)
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "xlsxwriter", None)
+        patch.delitem(sys.modules, "fleet.outputs.xlsx", raising=False)
+        assert "needs xlsxwriter" in plain.run(*walk(site), "-o", "a.xlsx", exit=2).stderr
+    assert not plain.json("runs")["runs"]
+
+    site.hold("/2")
+    command = plain.spawn(*walk(site), "--retries", 1, "-o", "a.parquet")
+    wait_for(lambda: any(file.stat().st_size for file in plain.folder.glob("..a.*-rows")))
+    assert not Path("a.parquet").exists()
+    plain.kill_workers(*last(plain)["hosts"])
+    site.release()
+    assert command.wait(60) == 0
+    assert sorted(row["url"] for row in read(Path("a.parquet"))) == site.pages
+    assert [file.name for file in plain.folder.glob("*a.parquet*")] == ["a.parquet"]
 
 
 def test_a_field_that_is_left_out_is_never_published(kinds):

@@ -31,7 +31,7 @@ shop = item_rig.shop
 # For each line of input, a child finishes or accepts a run, and dies just before its Nth change.
 KILLED_WRITERS = """
 import itertools, os, sys
-import sqlalchemy.dialects.sqlite
+import openpyxl, sqlalchemy.dialects.sqlite, xlsxwriter
 from fleet import Fleet
 from fleet.store.crawl.items import ItemList
 from fleet.store.project.runs import Runs
