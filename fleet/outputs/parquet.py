@@ -134,4 +134,4 @@ def _tell_changes(shape: Shape, warn: Warn) -> None:
     for change, names in changes.items():
         more = len(names) - _NAMED_IN_A_WARNING
         named = ", ".join(names[:_NAMED_IN_A_WARNING]) + f" and {more:,} more" * (more > 0)
-        warn(f"The Parquet file has {named} as {change}.")
+        warn(f"Parquet column(s) {named} became {change}.")

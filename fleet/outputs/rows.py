@@ -169,7 +169,8 @@ def _restorer(parse: Callable[[str], Any], show: Callable[[Any], str]) -> Callab
             value = parse(text)
         except (ValueError, ArithmeticError):
             return text
-        return value if show(value) == text else text
+        # Older releases of Scrapy put a space before the time.
+        return value if show(value) == text.replace(" ", "T") else text
 
     return restore
 

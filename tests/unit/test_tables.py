@@ -88,7 +88,7 @@ def test_a_parquet_column_fits_all_its_values(tmp_path, name):
         assert column_types(file) == {name: kind}
         assert [row[name] for row in query(file)] == [None, *(expected or values)]
         export(file, [], append=True)
-    assert (f"has {name}" in warned) == (name in CHANGED)
+    assert (f"column(s) {name}" in warned) == (name in CHANGED)
 
 
 @pytest.mark.parametrize("picked", [None, ["n"]])
@@ -121,7 +121,7 @@ def test_nested_columns_are_bounded_in_all(tmp_path, monkeypatch):
 
 
 TYPED = {
-    "at": "2026-03-01T02:30:00",
+    "at": "2026-03-01 02:30:00",
     "day": "2026-03-01",
     "price": "19.90",
     "zoned": "2026-03-01T02:30:00.000001+01:00",
