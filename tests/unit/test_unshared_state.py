@@ -8,8 +8,10 @@ from uuid import uuid4
 
 import pytest
 from scrapy import Request
+from scrapy.pipelines.files import FilesPipeline
 from scrapy.settings import Settings
 from scrapy.utils.request import request_from_dict
+from scrapy_redis.pipelines import RedisPipeline
 
 from fleet.worker.probe.hazards import Pipeline, hazards
 from fleet.worker.probe.source import Project
@@ -814,3 +816,8 @@ def test_whether_a_pipeline_may_change_or_drop_an_item(load, tmp_path, body, alt
     code = f"class Pipe:\n    def process_item(self, item, spider):\n        {body}\n"
     code += "def tidy(row):\n    row.pop('html')\n"
     assert Pipeline(Project(tmp_path), load(code).Pipe).alters == alters
+
+
+def test_of_the_stock_pipelines_only_that_for_files_changes_items(tmp_path):
+    stock = (Pipeline(Project(tmp_path), cls) for cls in (FilesPipeline, RedisPipeline))
+    assert [pipeline.alters for pipeline in stock] == [True, False]

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
+from ..compat.components import extends
 from .source import (
     Phase,
     Place,
@@ -193,13 +194,14 @@ class Pipeline:
             if not self._source.lacks_source:
                 self.stores = bool(self._effects("crawl") or self._effects("close"))
                 self.holds_back = self.stores and self._holds_back()
-                self.alters = self._alters()
+                self.alters = self._alters(cls)
 
-    def _alters(self) -> bool:
-        """With no `process_item` of its own it has one of Scrapy's, such as FilesPipeline's."""
+    def _alters(self, cls: type) -> bool:
         source = self._source
-        if not (methods := source.named("process_item")) or source.mentions("DropItem"):
+        if source.mentions("DropItem"):
             return True
+        if not (methods := source.named("process_item")):  # It has a library's, as for files.
+            return not extends(cls, "RedisPipeline")
         for method in methods:
             item = method.parameters[1]
             returned = (each.node.value for each in method.find(ast.Return) if each.node.value)

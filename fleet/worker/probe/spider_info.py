@@ -19,7 +19,6 @@ from scrapy.spiders import SitemapSpider
 from scrapy.utils.misc import arg_to_iter, load_object
 from scrapy_redis import defaults
 from scrapy_redis.dupefilter import RFPDupeFilter
-from scrapy_redis.pipelines import RedisPipeline
 from scrapy_redis.queue import FifoQueue, LifoQueue, PriorityQueue
 from scrapy_redis.scheduler import Scheduler
 from scrapy_redis.spiders import RedisMixin
@@ -310,13 +309,8 @@ def _with_storage(
     copy of those that a RedisPipeline does."""
     settings = spider.settings
     delivers_items = bool(run_items and item_pipelines(settings) and not settings.get(TRIAL))
-    classes = list(filter(inspect.isclass, components(settings, "ITEM_PIPELINES")))
+    classes = filter(inspect.isclass, components(settings, "ITEM_PIPELINES"))
     pipelines = [Pipeline(project, cls) for cls in classes]
-    altering = (
-        p
-        for p, cls in zip(pipelines, classes, strict=True)
-        if p.alters and cls is not RedisPipeline
-    )
     storing = [each.name for each in pipelines if each.stores]
     info = replace(
         info,
@@ -324,7 +318,7 @@ def _with_storage(
         delivers_items=delivers_items,
         own_outputs=storing + ["its feeds"] * _has_feed(settings),
         pipelines_off=settings.getlist(PIPELINES_OFF),
-        may_alter_items=[each.name for each in altering],
+        may_alter_items=[each.name for each in pipelines if each.alters],
         may_hold_back=[each.name for each in pipelines if each.holds_back],
     )
     if info.keys.items:  # A RedisPipeline keeps them already.
