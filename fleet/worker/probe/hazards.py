@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from ..compat.components import extends
 from .source import (
     Phase,
     Place,
@@ -201,7 +200,7 @@ class Pipeline:
         if source.mentions("DropItem"):
             return True
         if not (methods := source.named("process_item")):  # It has a library's, as for files.
-            return not extends(cls, "RedisPipeline")
+            return all(base.__name__ != "RedisPipeline" for base in cls.__mro__)
         for method in methods:
             item = method.parameters[1]
             returned = (each.node.value for each in method.find(ast.Return) if each.node.value)
