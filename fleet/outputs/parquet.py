@@ -1,10 +1,13 @@
 """Parquet files. One pass over the rows finds their types, and a second writes them."""
 
 import json
+import pickle
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.json as pj
@@ -42,25 +45,43 @@ class _RowGroups:
         self._batches, self._size = [], 0
 
 
+class _Shortcuts:
+    """Those of the two passes. What Arrow has parsed in the first waits in `spool`."""
+
+    def __init__(self, shape: Shape, spool: IO[bytes]) -> None:
+        self._shape, self._spool = shape, spool
+
+    def learn(self, lines: bytes) -> bool:
+        array = _parsed_as(self._shape, lines)
+        is_compact = array is not None and array.get_total_buffer_size() <= 2 * len(lines)
+        pickle.dump(array if is_compact else None, self._spool, pickle.HIGHEST_PROTOCOL)
+        return array is not None
+
+    def write(self, groups: _RowGroups, lines: bytes) -> bool:
+        shape, array = self._shape, pickle.load(self._spool)
+        if array is not None and shape.is_as_parsed and len(array) * shape.leaves <= _CELLS_AT_ONCE:
+            array = _widened(array, shape.type)
+        elif (array := _parsed_as(shape, lines)) is None:
+            return False
+        groups.add(array)
+        return True
+
+
 def write(path: Path, names: Sequence[str], chunks: Chunks, warn: Warn) -> None:
     shape = Shape()
     shape.add([dict.fromkeys(names)])
-    for rows in chunks(lambda lines: _parsed_as(shape, lines) is not None):
-        shape.add(rows)
-    shape.add([{}] if shape.fields else [{NAMELESS: None}])
-    as_json = json.dumps([place for place, inner in shape.walk() if inner.holds_json])
-    schema = pa.schema(list(shape.type), metadata={_MARK: as_json})
-    with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
-        groups = _RowGroups(writer)
-
-        def take(lines: bytes) -> bool:
-            if (array := _parsed_as(shape, lines)) is not None:
-                groups.add(array)
-            return array is not None
-
-        for rows in chunks(take):
-            groups.add(_as_array(rows, shape))
-        groups.flush()
+    with TemporaryFile(dir=path.parent) as spool, path.open("wb") as file:
+        shortcuts = _Shortcuts(shape, spool)
+        for rows in chunks(shortcuts.learn):
+            shape.add(rows)
+        shape.add([{}] if shape.fields else [{NAMELESS: None}])
+        as_json = json.dumps([place for place, inner in shape.walk() if inner.holds_json])
+        spool.seek(0)
+        with pq.ParquetWriter(file, pa.schema(list(shape.type), {_MARK: as_json})) as writer:
+            groups = _RowGroups(writer)
+            for rows in chunks(partial(shortcuts.write, groups)):
+                groups.add(_as_array(rows, shape))
+            groups.flush()
     _tell_changes(shape, warn)
 
 
@@ -100,6 +121,22 @@ def _parsed_as(shape: Shape, lines: bytes) -> Any:
         return None
     array = batch.to_struct_array()
     return array if len(array) == count and shape.add_array(array) else None
+
+
+def _widened(array: Any, to: Any) -> Any:
+    """With the fields that came later, a type for what was only null, and floats for integers."""
+    if array.type == to:
+        return array
+    if array.null_count == len(array):
+        return pa.nulls(len(array), to)
+    if pa.types.is_list(to):
+        values = _widened(array.values, to.value_type)
+        return pa.ListArray.from_arrays(array.offsets, values, to, mask=array.is_null())
+    if pa.types.is_struct(to):
+        had = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
+        inner = [_widened(had.get(field.name, pa.nulls(len(array))), field.type) for field in to]
+        return pa.StructArray.from_arrays(inner, fields=list(to), mask=array.is_null())
+    return array.cast(to)
 
 
 def _as_array(rows: list[Item], shape: Shape) -> Any:

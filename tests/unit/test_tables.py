@@ -56,6 +56,13 @@ COLUMNS = {
     "nulls": ([None], "VARCHAR", SAME),
     "empty_lists": ([[], None], "VARCHAR[]", SAME),
     "lists": ([[], [1], [None, 2.5]], "DOUBLE[]", SAME),
+    "widened": ([[1], [2, None], None, [], [0.5]], "DOUBLE[]", SAME),
+    "was_null": ([None, None, [], [], [[True]]], "BOOLEAN[][]", SAME),
+    "grown": (
+        [[{"a": 1}], [None, {"a": 2}], [{"a": 0.5, "b": "x"}]],
+        "STRUCT(a DOUBLE, b VARCHAR)[]",
+        [[{"a": 1, "b": None}], [None, {"a": 2, "b": None}], [{"a": 0.5, "b": "x"}]],
+    ),
     "empty_objects": ([{}], "VARCHAR", ["{}"]),
     "surrogate": (["a", "\ud83d", "\ude00"], "VARCHAR", ["a", "\\ud83d", "\\ude00"]),
     "objects": (
