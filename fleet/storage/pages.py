@@ -17,7 +17,7 @@ import secrets
 import threading
 import time
 import zlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -25,6 +25,8 @@ from functools import cached_property, lru_cache
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
+
+from redis import RedisError
 
 from ..store import Store
 from ..store.crawl.kept import Ledger, Loans
@@ -240,7 +242,7 @@ class PageWriter:
 
     def __init__(self, store: Store, storage: Storage, crawl: str, run: str, kind: str) -> None:
         self.run, self.name = run, kind + secrets.token_hex(4)
-        self._loans, self._borrowed = Loans(store.client, store.names, crawl), Counter[str]()
+        self._loans, self._borrowed = Loans(store.client, store.names, crawl), set[str]()
         self._storage, self._folder = storage, f"{_folder(crawl, run)}{self.name}/"
         self._count = self._size = self._given = self._written = 0
         self._pages: list[tuple[Entry, Page]] = []
@@ -308,10 +310,10 @@ class PageWriter:
                 if self._rows and (block.ends_segment or len(self._data) >= most):
                     self._store()
             except Exception as error:
-                self._rows, self._data, self._borrowed = [], bytearray(), Counter()
+                self._rows, self._data, self._borrowed = [], bytearray(), set()
                 if self._last_error != (cause := str(error)):
                     self._last_error = cause
-                    is_expected = isinstance(error, StorageError)
+                    is_expected = isinstance(error, StorageError | RedisError)
                     logger.warning("Some pages are not kept. %s", cause, exc_info=not is_expected)
             with self._progress:
                 self._written += block.size
@@ -330,17 +332,16 @@ class PageWriter:
         for (entry, _), start in zip(block.pages, starts, strict=True):
             self._rows.append([len(self._data), len(packed), start, *entry[:_STORED_FIELDS]])
             if entry.body_at:
-                self._borrowed[Place.parse(entry.body_at).segment] += 1
+                self._borrowed.add(Place.parse(entry.body_at).segment)
         self._data += packed
 
     def _store(self) -> None:
         index = zlib.compress(json.dumps(self._rows).encode())
         name = f"{self._folder}{self._first}-{len(self._rows)}-{len(index)}"
         data, self._rows, self._data = index + self._data, [], bytearray()
+        self._loans.borrow(self._borrowed)
+        self._borrowed.clear()
         self._storage.put(name, data, evictable=True, favoured=self.name[0] == OF_SAMPLES)
-        if borrowed := self._borrowed:
-            self._borrowed = Counter()
-            self._loans.borrow(borrowed)
 
 
 class _Segment(NamedTuple):
@@ -377,13 +378,10 @@ class KeptPages:
         return {writer: sorted(found[writer]) for writer in self._committed}
 
     @cached_property
-    def _evicted_lenders(self) -> dict[str, int]:
-        """For how many pages each had the body."""
-        borrowed = self._loans.borrowed() if self._committed else {}
-        for folder in {segment.rpartition("/")[0] for segment in borrowed}:
-            for segment in self._storage.list(f"{folder}/"):
-                borrowed.pop(segment, None)
-        return borrowed
+    def _evicted_lenders(self) -> set[str]:
+        borrowed = self._loans.borrowed() if self._committed else []
+        folders = {f"{segment.rpartition('/')[0]}/" for segment in borrowed}
+        return set(borrowed).difference(*map(self._storage.list, folders))
 
     def count(self) -> tuple[int, int]:
         """How many are kept, and how many more were to be."""
@@ -392,7 +390,9 @@ class KeptPages:
             for writer, segments in self._segments.items()
             for segment in segments
         )
-        kept = max(0, kept - sum(self._evicted_lenders.values()))
+        if self._evicted_lenders:  # Only the indexes tell which pages have lost their bodies.
+            with suppress(StorageError):
+                kept = sum(1 for _ in self.entries())
         wanted = sum(_count_bits(bits, 0, 8 * len(bits)) for bits in self._committed.values())
         return kept, wanted - kept
 

@@ -118,7 +118,8 @@ def test_the_second_night_fetches_what_changed_and_outlives_the_first(nightly, s
     assert not nightly.redis.keys("*:page-loans") + nightly.redis.keys("*:borrowed")
 
 
-@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [1, 2])
 def test_what_a_sitemap_calls_unchanged_is_not_requested_and_takes_no_permit(
     nightly, site, workers
 ):
@@ -180,22 +181,30 @@ def serve_odd_pages(site, night):
 
 def test_odd_pages_give_what_a_full_crawl_does(nightly, site):
     serve_odd_pages(site, 1)
-    night(nightly, "odd", "-s", "SIZE=small")
+    night(nightly, "odd")
     asked = serve_odd_pages(site, 2)
-    run, items = night(nightly, "odd", "-s", "SIZE=large")
+    run, items = night(nightly, "odd")
     assert (run["attempts"], codes(run)) == (1, [])
     # /plain has only a date, which says nothing of a page that may be a signed-in user's.
     once = ["/zipped", "/landed", "/breaks", "/rolled-back", "/renews", "/own"]
     assert Counter(asked) == Counter([*once, *["/flaky", "/account"] * 2])
 
     asked = serve_odd_pages(site, 2)
-    full, expected = night(nightly, "odd", "-s", "SIZE=large", "--full")
+    full, expected = night(nightly, "odd", "--full")
     assert (asked, full["builds_on"], items) == (["/own"], None, expected)
 
 
-@pytest.mark.parametrize(
-    ("spider", "workers"), [("linked", 1), pytest.param("mapped", 2, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+def test_another_setting_may_mean_another_account(nightly, site):
+    serve_odd_pages(site, 1)
+    night(nightly, "odd", "-s", "ACCOUNT=ann")
+    asked = serve_odd_pages(site, 1)
+    night(nightly, "odd", "-s", "ACCOUNT=bob")
+    assert set(asked) == {"/own", "/account"}  # Those have no session.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("spider", "workers"), [("linked", 1), ("mapped", 2)])
 def test_a_site_that_lies_is_fetched_again_and_distrusted(nightly, site, spider, workers):
     shop, database = Shop(site, 110), nightly.folder / "items.db"
     shop.lies = True

@@ -130,15 +130,65 @@ def test_outputs_differ_by_field_and_not_by_order():
     assert len(wide[0]) <= MAX_FIELDS + 1
 
 
+class Audit:
+    """Of a worker that has taken pages on trust. Each page has these fields."""
+
+    BEFORE = dict.fromkeys(["price", "rank", "time", "seen.at", "(requests).item.seen"], 0)
+
+    def __init__(self, **trust):
+        self._results = []
+        trust = Trust("", "", ignored_fields=["seen"], **trust)
+        self.auditor = Auditor(trust, self._results.append, trusts_any=True)
+        self.auditor.has_trusted = True
+
+    def differs_in(self, *fields):
+        self.auditor.compare(URL, self.BEFORE, self.BEFORE | dict.fromkeys(fields, 1))
+
+    def learn(self, pages):
+        for n in range(pages):
+            self.auditor.learn(self.BEFORE, self.BEFORE | {"time": 1, "rank": int(n == 3)})
+
+    @property
+    def said(self):
+        return [
+            action if action == "refusal" else arguments[0].partition(":")[0]
+            for action, arguments, _ in self._results
+        ]
+
+
 @pytest.mark.parametrize(
-    ("is_same_release", "telling"), [(True, ["price", "rank"]), (False, ["price"])]
+    ("field", "is_same_release", "said"),
+    [
+        ("price", True, ["suspect", "lied", "refusal"]),
+        ("price", False, ["suspect", "lied", "refusal"]),
+        ("rank", True, ["suspect", "lied", "refusal"]),
+        ("rank", False, ["suspect", "cleared"]),
+        ("time", True, ["suspect", "cleared"]),
+        ("seen.at", True, []),
+        ("(requests).item.seen", True, []),
+    ],
 )
-def test_what_differs_on_identical_pages_is_no_lie(is_same_release, telling):
-    auditor = Auditor(Trust("", "", is_same_release, ignored_fields=["seen"]))
-    fields = ["price", "rank", "time", "seen.at", "(requests).item.seen"]
-    assert auditor.is_sure(["price"], is_last_chance=True) == is_same_release
-    for n in range(ENOUGH_PAGES):
-        assert not auditor.is_sure(["price"], is_last_chance=False)
-        auditor.learn({"price": 1, "rank": 0, "time": 1}, {"price": 1, "rank": n == 3, "time": 2})
-    assert auditor.telling(fields) == telling
-    assert auditor.is_sure(["price"], is_last_chance=False)
+def test_a_suspect_waits_for_identical_pages_to_show_what_it_means(field, is_same_release, said):
+    audit = Audit(is_same_release=is_same_release)
+    audit.differs_in(field)
+    audit.differs_in(field)
+    assert audit.said == said[:1]
+    audit.learn(ENOUGH_PAGES)
+    assert (audit.said, audit.auditor.trusts("shop.test")) == (said, "lied" not in said)
+
+
+@pytest.mark.parametrize(
+    ("trust", "pages", "said"),
+    [
+        ({}, 0, ["suspect", "lied", "refusal"]),
+        ({"is_same_release": False}, 0, ["suspect", "refusal"]),
+        ({"distrusted": ["shop.test"]}, 0, []),
+        ({"distrusted": ["shop.test"]}, 1, ["lied"]),
+    ],
+)
+def test_a_doubt_that_is_left_lasts_only_if_nothing_else_could_explain_it(trust, pages, said):
+    audit = Audit(**trust)
+    audit.learn(pages)
+    audit.differs_in("price")
+    audit.auditor.judge(is_last_chance=True)
+    assert audit.said == said

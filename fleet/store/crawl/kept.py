@@ -7,7 +7,7 @@ which storage lacks was not kept. One that storage has without its bit is ignore
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
@@ -87,18 +87,17 @@ class Loans:
         self._client: Any = client
         self._all, self._own, self._crawl = names.loans, names.crawl(crawl).borrowed, crawl
 
-    def borrow(self, pages_by_segment: Mapping[str, int]) -> None:
-        for segment, pages in pages_by_segment.items():
-            self._client.hincrby(self._own, segment, pages)
-        self._client.zadd(self._all, dict.fromkeys(map(self._loan, pages_by_segment), 0))
+    def borrow(self, segments: Collection[str]) -> None:
+        if segments:
+            self._client.sadd(self._own, *segments)
+            self._client.zadd(self._all, dict.fromkeys(map(self._loan, segments), 0))
 
-    def borrowed(self) -> dict[str, int]:
-        """For how many pages, by segment."""
-        return {name.decode(): int(n) for name, n in self._client.hgetall(self._own).items()}
+    def borrowed(self) -> list[str]:
+        return sorted(segment.decode() for segment in self._client.smembers(self._own))
 
     def give_back(self) -> list[str]:
         """Returns the segments, until they are forgotten."""
-        if segments := list(self.borrowed()):
+        if segments := self.borrowed():
             self._client.zrem(self._all, *map(self._loan, segments))
         return segments
 

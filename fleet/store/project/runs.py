@@ -182,6 +182,7 @@ class Run(Record, Totals, Arguments):
     close_reason: str | None = None  # Of one that is done, if its spider closed early.
     kept_pages: int = 0  # As it ended. Storage may have evicted some since.
     unkept_pages: int = 0
+    inputs: str = ""  # Of one that is incremental: a hash of its code, settings and secrets.
     trust: Trust | None = None
     unchanged_pages: int = 0
     saved_bytes: int = 0

@@ -23,13 +23,15 @@ MAX_RESTARTS = 2
 class Trust(Record):
     """In the pages that `run` kept in `crawl`, but for those of the `distrusted` sites.
 
-    The `misleading` URLs caused its `restarts`. The project's own outputs that it is `stale_in`
-    had already had items by then.
+    Unless it `has_same_inputs`, which are code, settings and secrets, it may sign in as another
+    account. The `misleading` URLs caused its `restarts`. The project's own outputs that it is
+    `stale_in` had already had items by then.
     """
 
     run: str
     crawl: str
     is_same_release: bool = True
+    has_same_inputs: bool = True
     ignored_fields: list[str] = field(default_factory=list)
     distrusted: list[str] = field(default_factory=list)
     misleading: list[str] = field(default_factory=list)

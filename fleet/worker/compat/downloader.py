@@ -182,9 +182,9 @@ def replace_download(crawler: Any, download: Callable[[Request, Callable[[], Any
     async def wrapped_async(request: Request) -> Any:
         return await download(request, partial(enqueue, request))
 
-    def wrapped(request: Request, *spider: Any) -> Any:
+    def wrapped(request: Request, *spider: Any, **named: Any) -> Any:
         def send() -> Any:
-            return maybe_deferred_to_future(enqueue(request, *spider))
+            return maybe_deferred_to_future(enqueue(request, *spider, **named))
 
         return deferred_from_coro(download(request, send))
 

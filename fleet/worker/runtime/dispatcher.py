@@ -23,7 +23,7 @@ from ..compat.scraper import item_source
 from .claims import STORED_BEFORE, Claim, Claims
 from .links import Excluder
 from .pace import Pace
-from .sites import UNSENT, Sites, site_of
+from .sites import Sites, site_of
 from .tracker import Tracker
 
 # A long start() pauses after this many outputs until they are sent, which bounds memory.
@@ -137,8 +137,7 @@ class Dispatcher:
         )
         # Only a site's own line counts a request against its budget.
         is_held = is_held or (self._has_budget and not is_from_its_line)
-        has_room = slot == claim.slot or UNSENT in request.meta or self._pace.has_room_for(request)
-        if has_room and not is_held:
+        if not is_held and (slot == claim.slot or self._pace.has_room_for(request)):
             return False
         self._claims.hand_back(claim, park_for=site, slot="" if slot == site else slot)
         return True

@@ -24,15 +24,15 @@ from twisted.internet.defer import Deferred
 
 from ...redaction import MASK
 from ...storage import StorageError
-from ...storage.pages import Entry, KeptPages, Key, Page, site_of_url
+from ...storage.pages import Entry, KeptPages, Key, Page
 from ...storage.previous import Found, PreviousPages
 from ...store.crawl.results import WorkResult
-from ...store.project.trust import CLEARED, LIED, SAVED_BYTES, SUSPECT, UNCHANGED, Trust
+from ...store.project.trust import SAVED_BYTES, UNCHANGED, Trust
 from ..compat.components import add_component
 from ..compat.downloader import is_for_robots_txt, replace_download
 from ..compat.engine import Engine
 from ..job import Job
-from .auditor import Auditor, Outputs, OutputWatch, Suspect, differences
+from .auditor import Auditor, Outputs, OutputWatch
 from .claims import Claim, Claims
 from .recording import Recorder
 from .sites import UNSENT, site_of
@@ -99,10 +99,8 @@ class Incremental:
             self._open(crawler, job, run.trust, trusts_any=run.may_fetch_again)
 
     def _open(self, crawler: Crawler, job: Job, trust: Trust, *, trusts_any: bool) -> None:
-        self._trusts_any, self._distrusted = trusts_any, set(trust.distrusted)
-        self._auditor, self._has_trusted = Auditor(trust), False
-        self._suspects: list[Suspect] = []
-        self._liars: set[str] = set()
+        self._auditor = Auditor(trust, self._claims.outbox.add, trusts_any=trusts_any)
+        self._has_same_inputs = trust.has_same_inputs
         # One thread keeps a lone worker's requests in their order.
         self._readers = ThreadPoolExecutor(1 if job.is_lone else _READERS, "fleet-incremental")
         self._rests_until = 0.0
@@ -129,7 +127,7 @@ class Incremental:
             visit.lists = lastmods_in(result.body) if isinstance(result, Response) else {}
         if lastmod := visit.lists.get(request.url):
             request.meta[_LASTMOD] = lastmod
-            if self._previous and self._trusts(request):
+            if self._previous and self._auditor.trusts(site_of(request)):
                 found = self._previous.of(self._recorder.key_of(request))
                 if found and found.entry.lastmod == lastmod and not found.is_audited:
                     request.meta[UNSENT] = True
@@ -152,8 +150,10 @@ class Incremental:
         if not (found and kept and self._previous):
             return await send()
         is_personal = may_be_personal(request, kept, has_signed_in=self._previous.has_posts)
+        if is_personal and not self._has_same_inputs:
+            return await send()
         is_listed = bool(visit.lastmod) and visit.lastmod == found.entry.lastmod and not is_personal
-        if not self._trusts(request):  # Whether it still lies shows with no further request.
+        if not self._auditor.trusts(site_of(request)):  # This shows whether it still lies.
             response = await send()
             visit.is_checked = is_listed or bool(has_same_validator(response, kept))
             return response
@@ -168,7 +168,7 @@ class Incremental:
         if found.is_audited:
             visit.is_checked = True
             return await send()
-        visit.is_trusted = self._has_trusted = True
+        visit.is_trusted = self._auditor.has_trusted = True
         request.meta.setdefault("download_slot", site_of(request))
         request.meta.setdefault("download_latency", 0.0)
         return kept
@@ -187,9 +187,6 @@ class Incremental:
         if response is not None and response.status == HTTPStatus.NOT_MODIFIED:
             # AutoThrottle is next, and lowers its delay for no other status.
             visit.is_not_modified, response.status = True, 200
-
-    def _trusts(self, request: Request) -> bool:
-        return self._trusts_any and site_of(request) not in self._distrusted
 
     def _as_answer(self, visit: Visit, request: Request) -> Response | None:
         """The kept page, if it is what the site sent for such a request."""
@@ -249,9 +246,8 @@ class Incremental:
         is_same = (reply.status, reply.body) == (kept.reply.status, kept.reply.body)
         if is_same and page.outputs is not None and kept.outputs is not None:
             self._auditor.learn(kept.outputs, page.outputs)
-        elif visit.is_checked and not is_same and site_of_url(entry.url) not in self._liars:
+        elif visit.is_checked and not is_same:
             self._audit(entry.url, kept, page, is_awaited=claim is None)
-        self.judge_suspects()
         if not (is_same and reply.status == HTTPStatus.OK):
             return entry, page, []
         entry, counts = entry._replace(body_at=found.body_at), []
@@ -265,44 +261,10 @@ class Incremental:
     def _audit(self, url: str, kept: Page, page: Page, *, is_awaited: bool) -> None:
         status = page.reply.status if page.reply else None
         if status in _GONE_OR_MOVED or (status == HTTPStatus.OK and is_awaited):
-            self._suspect(url)
-            self._condemn(url, is_proven=True)
-        elif status != HTTPStatus.OK or page.outputs is None:
-            return
-        elif kept.outputs is None:  # That run kept its pages, but was not incremental.
-            self._suspect(url)
-            self._condemn(url, is_proven=False)
-        elif self._auditor.telling(fields := differences(kept.outputs, page.outputs)):
-            self._suspect(url)
-            self._suspects.append(Suspect(url, fields))
+            self._auditor.condemn(url)
+        elif status == HTTPStatus.OK and page.outputs is not None:
+            self._auditor.compare(url, kept.outputs, page.outputs)
 
-    def judge_suspects(self, *, is_last_chance: bool = False) -> None:
-        """Each waits until enough identical pages have shown what its differences mean."""
-        for suspect in self._suspects.copy() if self._previous else ():
-            fields = self._auditor.telling(suspect.fields)
-            is_sure = self._auditor.is_sure(fields, is_last_chance=is_last_chance)
-            if not fields:
-                self._count(CLEARED, suspect.url)
-            elif is_sure or is_last_chance:
-                logger.warning("%s gives other values for %s", suspect.url, ", ".join(fields))
-                self._condemn(suspect.url, is_proven=is_sure)
-            else:
-                continue
-            self._suspects.remove(suspect)
-
-    def _suspect(self, url: str) -> None:
-        """At once, so that it counts against its site even if this worker dies."""
-        if self._trusts_any and site_of_url(url) not in self._distrusted:
-            self._count(SUSPECT, url)
-
-    def _condemn(self, url: str, *, is_proven: bool) -> None:
-        site = site_of_url(url)
-        if is_proven and site not in self._liars:
-            self._liars.add(site)
-            self._count(LIED, url)
-        if self._has_trusted and site not in self._distrusted:
-            self._claims.outbox.add(WorkResult.refusal(f"{site} called a changed page unchanged."))
-        self._distrusted.add(site)
-
-    def _count(self, kind: str, url: str) -> None:
-        self._claims.outbox.add(WorkResult.increment(f"{kind}:{url}"))
+    def flush(self) -> None:
+        if self._previous:
+            self._auditor.judge(is_last_chance=True)

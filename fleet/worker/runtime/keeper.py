@@ -191,7 +191,7 @@ class Keeper:
     def flush(self) -> None:
         """For when the crawl has no more work, or this worker closes."""
         if self._incremental:
-            self._incremental.judge_suspects(is_last_chance=True)
+            self._incremental.flush()
         if self._itemless:
             for download in self._itemless:
                 self._outbox.add(*self._keep(download, sample="empty", why="no items")[1])

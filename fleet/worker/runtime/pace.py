@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from scrapy import Request
 
 from ..compat.downloader import Downloader, DownloadSlot
+from .sites import UNSENT
 
 # Spans several polls, so that a request is at hand when its delay ends.
 SOON_SECONDS = 0.5
@@ -19,6 +20,9 @@ SOON_SECONDS = 0.5
 AHEAD_SECONDS = 0.1
 # The room in a slot that Redis knows nothing of. The first request shows what the slot is like.
 DEFAULT_ROOM = 1
+# Requests that are not expected to be sent need no room. A slot that holds this many for each of
+# CONCURRENT_REQUESTS shows that they are being sent after all.
+HELD_IF_UNSENT = 4
 _IDLE_SECONDS = 5
 # A site gets no more slots once it holds this many for each one that is free.
 HELD_PER_FREE_SLOT = 2
@@ -63,6 +67,8 @@ class Pace:
 
     def has_room_for(self, request: Request) -> bool:
         load = self._loads.get(self.slot_name(request))
+        if load and UNSENT in request.meta:
+            return _held(load) < HELD_IF_UNSENT * self._concurrency
         return load is None or self._room(load)[0] > 0
 
     def claimed(self, name: str) -> None:

@@ -59,7 +59,7 @@ class Odd(scrapy.Spider):
         yield response.follow("posted", self.page, method="POST")
         yield response.follow("head", self.page, method="HEAD")
         yield response.follow("own", self.page, headers={"If-None-Match": '"own"'})
-        yield response.follow("varied", self.page, headers={"X-Size": self.settings["SIZE"]})
+        yield response.follow("varied", self.page, headers={"X-Size": response.text})
         yield response.follow("polled", self.polled, dont_filter=True)
         for user in ("ann", "bob"):
             options = {"cookies": {"user": user}, "meta": {"cookiejar": user}, "dont_filter": True}
