@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import compress, count, repeat
+from operator import itemgetter, ne
 
 from fleet.changes.evidence import Evidence
 from fleet.changes.lines import Lines, Spool, grouped
@@ -13,9 +15,9 @@ from fleet.store.trail import DIGEST, ID, Comparison
 
 Add = Callable[[Lines], None]
 
-# Where an item's line has its pages, and where it has its JSON if it has only one page.
+# Where an item's line has its pages. Its head is all but its JSON, if it has only one page.
 _PAGES = ID + DIGEST
-_HEAD = _PAGES + ID + 1
+_key, _head = itemgetter(slice(ID)), itemgetter(slice(_PAGES + ID + 1))
 # An item that is on more pages is noted for only so many.
 _MOST_PAGES = 8
 _NO_DIGEST = b"?" * DIGEST
@@ -65,22 +67,24 @@ class Diff:
 
     def _compare_group(self, old: Lines, new: Lines, comparison: Comparison) -> tuple[Lines, Lines]:
         """Returns the known items that the run has missed, and the records of those it found."""
-        known, kept, records = _known_by_key(old), [], []
-        for key, line in _found_by_key(new).items():
-            was = known.pop(key, None)
-            if was is None:
-                self._evidence.note_arrival(line[_PAGES : _PAGES + ID])
-                records.append(_RECORD % (b"added", _item(line), b"{}"))
-                self.counts["added"] += 1
-            elif (was[:_HEAD] == line[:_HEAD] and line[_HEAD - 1] == 32) or self._is_late:
-                line = was
-            else:
-                line = self._updated(was, line, comparison, records)
-            kept.append(line)
+        known, found, records = _known_by_key(old), _found_by_key(new), Lines()
+        lines, kept = list(found.values()), list(map(known.pop, found, repeat(b"")))
+        # Most items are as they were, and are passed over without a step in Python.
+        head = _head if len(found) == len(new) else _all_but_item
+        for index in compress(count(), map(ne, map(head, kept), map(head, lines))):
+            kept[index] = self._updated(kept[index], lines[index], comparison, records)
         self._keep(kept)
         return list(known.values()), records
 
     def _updated(self, was: bytes, line: bytes, comparison: Comparison, records: Lines) -> bytes:
+        """The line to keep. Any record is added to `records`."""
+        if not was:
+            self._evidence.note_arrival(line[_PAGES : _PAGES + ID])
+            records.append(_RECORD % (b"added", _item(line), b"{}"))
+            self.counts["added"] += 1
+            return line
+        if self._is_late:
+            return was
         if (page := line[_PAGES : _PAGES + ID]) not in _pages(was):
             self._evidence.note_arrival(page, was[_PAGES : _PAGES + ID])
         if was[:_PAGES] == line[:_PAGES]:
@@ -106,7 +110,7 @@ class Diff:
 
 def _found_by_key(lines: Lines) -> dict[bytes, bytes]:
     """Of repeats, the first, as `unique` has kept it. It gets the pages of them all."""
-    first = {line[:ID]: line for line in reversed(lines)}
+    first = dict(zip(map(_key, reversed(lines)), reversed(lines), strict=True))
     for line in lines if len(first) < len(lines) else ():
         if (kept := first[line[:ID]]) is not line:
             pages, page = _pages(kept), _pages(line)
@@ -118,7 +122,7 @@ def _found_by_key(lines: Lines) -> dict[bytes, bytes]:
 def _known_by_key(lines: Lines) -> dict[bytes, bytes]:
     """Under a new `unique`, several may have one key. A reader may have kept any of those, so
     the next item with that key counts as changed."""
-    last = {line[:ID]: line for line in lines}
+    last = dict(zip(map(_key, lines), lines, strict=True))
     for line in lines if len(last) < len(lines) else ():
         if (kept := last[key := line[:ID]])[:_PAGES] != line[:_PAGES]:
             last[key] = key + _NO_DIGEST + kept[_PAGES:]
@@ -127,6 +131,10 @@ def _known_by_key(lines: Lines) -> dict[bytes, bytes]:
 
 def _item(line: bytes) -> bytes:
     return line[line.index(b" ") + 1 :]
+
+
+def _all_but_item(line: bytes) -> bytes:
+    return line.partition(b" ")[0]
 
 
 def _pages(line: bytes) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import closing
 from functools import partial
-from itertools import count
+from itertools import count, zip_longest
 from tempfile import TemporaryFile
 
 from fleet.fanout import in_background
@@ -130,9 +130,10 @@ def grouped(
 ) -> Iterator[tuple[Lines, Lines]]:
     """Groups of both that fit in memory. Lines that begin alike are in one, in their order."""
     with closing(Spool()) as olds, closing(Spool()) as news:
-        for spool, batches in ((olds, old), (news, new)):
-            for batch in batches:
-                _sort_into(spool, batch, depth)
+        # In turns, so that Redis gathers its next batch meanwhile.
+        for old_batch, new_batch in zip_longest(old, new, fillvalue=Lines()):
+            _sort_into(olds, old_batch, depth)
+            _sort_into(news, new_batch, depth)
         for label in sorted(olds.labels | news.labels):
             both = olds.batches(label), news.batches(label)
             if olds.size(label) + news.size(label) > GROUP_BYTES and depth < _DEEPEST:

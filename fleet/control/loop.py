@@ -217,7 +217,10 @@ class RunsFollower(Follower):
         if any(run.is_going and run.kind == "run" for run in self._runs.values()):
             return self._pause
         ended = (run for run in self._runs.values() if not run.is_going)
-        return _WRITING_PAUSE if any(map(self._writers.will_finish, ended)) else None
+        if not any(map(self._writers.will_finish, ended)):
+            return None
+        self._writers.await_writers(_SHORTEST_PAUSE)  # Each look takes time from them.
+        return _WRITING_PAUSE
 
 
 class CrawlFollower(Follower):
