@@ -33,6 +33,13 @@ class Scan:
     items: Iterable[Lines] = ()
     pages: Iterable[Lines] = ()
 
+    def under(self, comparison: Comparison) -> "Scan":
+        """With its items' keys and digests made anew, if the inventory has changed."""
+        if comparison == self.comparison:
+            return self
+        items = ([comparison.line(_item(each), _pages(each)) for each in b] for b in self.items)
+        return Scan(comparison, items, self.pages)
+
 
 class Diff:
     """An item stays known as it was last published, which is what the records' reader has.
@@ -51,12 +58,9 @@ class Diff:
         """Removals come first, so that none undoes the record of an item with a new key."""
         for group in grouped(old.pages, new.pages):
             self._keep_pages(self._evidence.merge(*group))
-        known, comparison = old.items, new.comparison
-        if old.comparison != comparison:
-            known = ([comparison.line(_item(each), _pages(each)) for each in b] for b in known)
         with closing(Spool()) as spool:
-            for group in grouped(known, new.items):
-                missed, records = self._compare_group(*group, comparison)
+            for group in grouped(old.under(new.comparison).items, new.items):
+                missed, records = self._compare_group(*group, new.comparison)
                 spool.add(missed, _MISSED)
                 spool.add(records, _FOUND)
             for lines in self._evidence.weigh():

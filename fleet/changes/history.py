@@ -24,7 +24,7 @@ class History:
     """A run's edition is stored whole, is then pending while its changes are written, and only
     then replaces the last. So each run's changes follow from those that were published before.
 
-    Only `editions` and `lines` may be used without the lock.
+    Whatever changes it needs the lock.
     """
 
     def __init__(self, fleet: Context, spider: str, series: str) -> None:
@@ -45,6 +45,10 @@ class History:
     def editions(self) -> Editions:
         return self._records.of(self._series) or Editions(self._spider)
 
+    def pending_of(self, run_id: str) -> Edition | None:
+        pending = self.editions().pending
+        return pending if pending and pending.run == run_id else None
+
     def lines(self, edition: str, part: str) -> StoredLines:
         return StoredLines(self._storage, f"{self._prefix}{edition}/{part}/")
 
@@ -52,10 +56,11 @@ class History:
         """Make the run's edition the pending one."""
         editions, name = self.editions(), secrets.token_hex(8)
         last = editions.published or Edition("", 0, "", 0, Comparison())
-        is_late = run.as_of < last.as_of
-        self._sweep()
+        if is_late := run.as_of < last.as_of:
+            found = found.under(last.comparison)
+        self.sweep()
         with ExitStack() as stack:
-            stack.callback(self._sweep)
+            stack.callback(self.sweep)
             items, pages, records = (
                 stack.enter_context(closing(self.lines(name, part))) for part in _PARTS
             )
@@ -83,32 +88,30 @@ class History:
 
     def publish(self, run_id: str) -> None:
         """Its records stay with the run, as long as storage has room for them."""
-        editions = self.editions()
-        if (edition := editions.pending) and edition.run == run_id:
+        if edition := self.pending_of(run_id):
             with suppress(StorageError):
                 for part in self._storage.list(prefix := f"{self._prefix}{edition.id}/records/"):
                     name = f"{_records_of(run_id)}{edition.sequence:08}-{part.removeprefix(prefix)}"
                     if data := self._storage.get(part):
                         self._storage.put(name, data, evictable=True, favoured=True)
-            self._save(replace(editions, published=edition, pending=None))
-        self._sweep()
+            self._save(Editions(self._spider, published=edition))
+        self.sweep()
 
     def withdraw(self, run_id: str) -> None:
-        editions = self.editions()
-        if editions.pending and editions.pending.run == run_id:
-            self._save(replace(editions, pending=None))
-            self._sweep()
+        if self.pending_of(run_id):
+            self._save(replace(self.editions(), pending=None))
+            self.sweep()
 
     def forget(self) -> None:
         self._records.forget(self._series)
-        self._sweep()
+        self.sweep()
 
     def _save(self, editions: Editions) -> None:
         if not self._lock.renew():
             raise LockedError("The lock expired.", "Try again.")
         self._records.save(self._series, editions)
 
-    def _sweep(self) -> None:
+    def sweep(self) -> None:
         """Delete what no edition needs, such as what a crash has left."""
         stored, editions = self._storage.list(self._prefix), self.editions()
         needed = []

@@ -81,7 +81,7 @@ def _take_over(fleet: Context, run: Run, export: Export) -> Exported:
         run, history = find_run(fleet, None, run.id), history_of(fleet, run)
         if not (run.changes and run.owes_changes):
             return _copy(fleet, run, export)
-        if not ((edition := history.editions().pending) and edition.run == run.id):
+        if not (edition := history.pending_of(run.id)):
             raise UsageError(
                 f"Run {run.id} has not been compared yet.",
                 f"Run `fleet wait --run {run.id}` where it was begun. Otherwise the next run's "

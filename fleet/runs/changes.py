@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -16,7 +16,7 @@ from fleet.changes.lines import Lines, LostLinesError, StoredLines, read_ahead
 from fleet.context import LOCK_WAIT_SECONDS, Context
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.view import view_of_run
-from fleet.errors import FleetError
+from fleet.errors import FleetError, LockedError
 from fleet.jobs.snapshot import take_snapshot
 from fleet.outputs.destination import Destination
 from fleet.outputs.disk import explaining
@@ -144,12 +144,14 @@ def with_counts(changes: Changes, edition: Edition) -> Changes:
 def publish_edition(fleet: Context, run: Run) -> None:
     """Once its changes are where they go. Later runs are then compared with it."""
     history = history_of(fleet, run)
-    editions = history.editions()
-    if not (editions.pending and editions.pending.run == run.id):
+    if not history.pending_of(run.id):  # A process that died has done most of this.
+        with suppress(LockedError), history.locked(0):
+            history.sweep()
         return
+    last = history.editions().published
     with history.locked(LOCK_WAIT_SECONDS):
         history.publish(run.id)
-    earlier = editions.published and fleet.store.runs.find(editions.published.run)
+    earlier = last and fleet.store.runs.find(last.run)
     if earlier and earlier.as_of < run.as_of and not earlier.is_open:
         Crawl.of_run(fleet, earlier).records.drop_trail()  # A retry of it would come too late.
 

@@ -434,8 +434,8 @@ def unexported_items(crawl: Crawl, run: Run) -> int:
 
 def forget_run(fleet: Context, run: Run) -> None:
     """Its record goes last, so that an interruption leaves no key that nothing names."""
-    if run.owes_changes:
-        with (history := history_of(fleet, run)).locked(LOCK_WAIT_SECONDS):
+    if run.owes_changes and (history := history_of(fleet, run)).pending_of(run.id):
+        with history.locked(LOCK_WAIT_SECONDS):
             history.withdraw(run.id)
     if run.changes:
         forget_records(fleet, run.id)

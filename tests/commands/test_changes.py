@@ -5,9 +5,13 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 
+from fleet.supervisor.batches import runs_ended
 from tests.support.changes import summary
+from tests.support.dashboard import fleet_of
+from tests.support.databases import PASSWORD, Postgresql, running
 from tests.support.item_rig import read
 from tests.support.site import redirect
 from tests.support.web import Reply
@@ -33,7 +37,8 @@ def test_three_nights_of_a_shop(stock, site, workers):
         [run] = stock.json(*command)["runs"]
         return run, summary(read(Path("c.jsonl")))
 
-    pages = ["/toys", "/books", "/gone", "/moved", "/private", "/broken"]
+    stock.config["spiders"]["stock"]["expect"] = {"max_failed": 1}
+    pages = ["/toys", "/books", "/gone", "/moved", "/private", "/guarded", "/broken"]
     site.routes = {
         "/shop": page(0, links=pages),
         "/toys": page(1, links=["/deep"]),
@@ -42,12 +47,13 @@ def test_three_nights_of_a_shop(stock, site, workers):
         "/gone": page(5),
         "/moved": page(6),
         "/private": page(7),
+        "/guarded": page(9),
         "/broken": Reply(status=500),
     }
     _, changes = night("-o", "items.csv")
-    assert changes == [("added", sku) for sku in range(8)]
+    assert changes == [("added", sku) for sku in (*range(8), 9)]
     assert read(Path("c.jsonl"))[0]["item"]["tags"] == list("abcdef")
-    assert len(read(Path("items.csv"))) == 8
+    assert len(read(Path("items.csv"))) == 9
 
     site.routes |= {
         "/toys": Reply(status=500),
@@ -56,13 +62,18 @@ def test_three_nights_of_a_shop(stock, site, workers):
         "/moved": redirect("/broken"),
         "/private": redirect("/login"),
         "/login": page(),
+        "/guarded": Reply(status=304),
     }
     run, changes = night()
     assert changes == [("added", 8), ("changed", 3), ("removed", 4), ("removed", 5)]
     assert [r["before"] for r in read(Path("c.jsonl")) if r["before"]] == [{"price": 1}]
-    figures = {"added": 1, "changed": 1, "removed": 2, "unconfirmed": 4, "sequence": 2}
+    figures = {"added": 1, "changed": 1, "removed": 2, "unconfirmed": 5, "sequence": 2}
     assert run["changes"].items() >= figures.items()
     assert "+1 ~1 -2" in stock.run("runs").stdout
+    fleet = fleet_of(stock)
+    alert = runs_ended(fleet, [fleet.store.runs.find(run["id"])], 0)
+    assert alert.runs[0]["changes"] == run["changes"]
+    assert "1 added, 1 changed, 2 removed" in alert.message
 
     site.routes["/toys"] = page(1)
     stock.run("retry", "--run", run["id"])
@@ -90,6 +101,37 @@ def test_a_rejected_night_is_repeated_and_replayed_into_a_table(stock, site):
     assert sorted(rows()[2:]) == [("changed", 2), ("changed", 3)]
     stock.run("items", "stock", "--changes", "again.csv")
     assert [row["change"] for row in read(Path("again.csv"))] == ["changed"] * 2
+
+
+@pytest.mark.slow
+def test_unchanged_pages_count_as_read_and_a_ban_does_not(stock, site):
+    def unchanged(request):
+        reply = Reply(status=304) if "If-None-Match" in request.headers else page(1, links=links)
+        return Reply(reply.body, reply.status, reply.headers | {"ETag": '"1"'})
+
+    links = ["/a", "/b"]
+    stock.config["spiders"]["stock"] |= {"incremental": True, "ban": {"text": "robot"}}
+    stock.config["spiders"]["stock"] |= {"give_up_after": "1s", "expect": {"max_drop": 1}}
+    site.routes = {"/shop": unchanged, "/a": page(2, 4, 5), "/b": page(3)}
+    stock.run("run", "stock", "--changes", "c.parquet")
+    site.routes |= {"/a": page(4, 5, price=2), "/b": page(links=["#robot"])}
+    stock.run("run", "stock", "--changes", "c.parquet")
+    records = pyarrow.parquet.read_table("c.parquet").to_pylist()
+    assert summary(records) == [("changed", 4), ("changed", 5), ("removed", 2)]
+    assert records[-1]["before"] == {"price": 1}
+
+
+@pytest.mark.slow
+def test_workers_without_the_runtime_remove_nothing_and_no_password_is_stored(stock, site):
+    stock.config["project"]["runtime"] = False
+    stock.run("deploy")
+    with running(Postgresql) as database:
+        for skus in ((1, 2), (2, 3)):
+            site.routes["/shop"] = page(*skus)
+            [run] = stock.json("run", "stock", "--changes", database.url)["runs"]
+        assert [row["change"] for row in database.rows("stock_changes")] == ["added"] * 3
+    assert run["changes"]["unconfirmed"] == 1
+    assert PASSWORD not in fleet_of(stock).store.runs.find(run["id"]).dump()
 
 
 @pytest.mark.parametrize(

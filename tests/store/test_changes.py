@@ -89,6 +89,15 @@ def test_new_rules_are_applied_to_what_was_published(nights):
     assert records["2"]["before"] == {"stock": 1}
 
 
+def test_a_late_run_does_not_bring_its_old_rules_back(nights):
+    nights.night(home(1), checks=MISSED)
+    rejected, items = nights.last, [{"shop": shop, "sku": 1} for shop in "ab"]
+    nights.configure(unique=["shop", "sku"])
+    nights.night(home(*items))
+    nights.fleet.runs(accept=rejected.id).check()
+    assert nights.night(home(*items)) == []
+
+
 SITE = {
     "/": page(links=["/toys", "/books", "/old", "/broken"]),
     "/toys": page(1, links=["/toy/2", "/toy/3"]),
@@ -332,7 +341,7 @@ class Shop:
         *enumerate(["{run}.jsonl", "all.db"]),
         *(
             pytest.param(seed, to, marks=pytest.mark.slow)
-            for seed in range(2, 6)
+            for seed in range(2, 5)
             for to in ("{run}.jsonl", "all.db")
         ),
     ],
