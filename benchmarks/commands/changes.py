@@ -41,7 +41,7 @@ def changes(bench):
     ours, theirs = figures[LARGE].values()
     growth, peak = ours / figures[SMALL]["fleet"], max(nights.megabytes)
     yield Result(
-        f"Changes between two runs of {LARGE:,} items",
+        f"Changes between two runs of {LARGE:,} items, {ITEMS_PER_PAGE} to a page",
         "exporting them to JSON Lines",
         f"{ours:.2f} s, {peak:.0f} MB, {growth:.1f} times the time of {SMALL:,}",
         f"{theirs:.2f} s",
