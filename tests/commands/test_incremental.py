@@ -286,6 +286,19 @@ def test_a_crash_and_pruning_and_eviction_lose_nothing(nightly, site):
     assert len(shop.downloaded()) >= 60
 
 
+@pytest.mark.slow
+def test_files_are_reused_and_autothrottle_speeds_up_as_in_a_full_crawl(nightly, site):
+    shop = Shop(site, 10)
+    _, expected = night(nightly, "brochures")
+    shop.downloaded()
+    run, items = night(nightly, "brochures")
+    assert (items, len(items[0]["files"]), len(shop.downloaded())) == (expected, 10, 1)
+    assert run["saved_bytes"] > 9 * 800
+    # Only a 200 lowers it, by half at most.
+    [run] = nightly.json("runs", "--run", run["id"])["runs"]
+    assert run["stats"]["last_delay"] < 0.5
+
+
 def test_full_in_a_schedule_and_where_it_is_refused(plain):
     weekly = {"command": "run", "spider": "walk", "cron": "@daily"}
     plain.config["schedules"] = {"weekly": weekly | {"full": True}, "nightly": weekly}

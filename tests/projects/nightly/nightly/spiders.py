@@ -73,3 +73,24 @@ class Odd(scrapy.Spider):
         yield self.page(response)
         if response.text != "done":
             yield response.follow("polled", self.polled, dont_filter=True)
+
+
+class Brochures(Linked):
+    """Each product is a file. AutoThrottle begins with a long delay."""
+
+    name = "brochures"
+    custom_settings = {
+        "ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1},
+        "FILES_STORE": "brochures",
+        "FILES_EXPIRES": 0,
+        "AUTOTHROTTLE_ENABLED": True,
+        "AUTOTHROTTLE_START_DELAY": 1,
+        "ROBOTSTXT_OBEY": False,
+    }
+
+    def parse(self, response):
+        yield {"file_urls": list(map(response.urljoin, response.css("a::attr(href)").getall()))}
+
+    def closed(self, reason):
+        [slot] = self.crawler.engine.downloader.slots.values()
+        self.crawler.stats.set_value("last_delay", slot.delay)
