@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import Counter
 from typing import NamedTuple
 
@@ -16,8 +17,8 @@ _CHOOSE_AUDITED = f"""
 CREATE TABLE audited (id PRIMARY KEY);
 INSERT INTO audited SELECT id FROM (
     SELECT id, age, count(*) OVER (PARTITION BY site) AS pages,
-        row_number() OVER (PARTITION BY site ORDER BY age DESC, fingerprint) AS turn
-    FROM (SELECT id, age, fingerprint, site_of(url) AS site FROM entries
+        row_number() OVER (PARTITION BY site ORDER BY age DESC, shuffled(id)) AS turn
+    FROM (SELECT id, age, site_of(url) AS site FROM entries
         GROUP BY fingerprint, jar, login HAVING count(*) = 1 AND variant != ''))
     WHERE (turn - 1) * {AUDIT_RUNS} < pages AND (pages > 1 OR age > 0);
 """
@@ -40,6 +41,8 @@ class PreviousPages(Lookup):
         super().__init__(pages)
         self.read = pages.read
         self._db.create_function("site_of", 1, site_of_url)
+        # Alike on every worker, but not after every full crawl.
+        self._db.create_function("shuffled", 1, lambda page_id: zlib.crc32(page_id.encode()))
         self._db.executescript(_CHOOSE_AUDITED)
         borrowed = self._db.execute("SELECT body_at FROM entries WHERE body_at != ''")
         in_use = Counter(Place.parse(place).segment for (place,) in borrowed)

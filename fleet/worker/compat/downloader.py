@@ -188,9 +188,9 @@ def replace_download(crawler: Any, download: Callable[[Request, Callable[[], Any
 
         return deferred_from_coro(download(request, send))
 
-    downloader = crawler.engine.downloader
-    is_async = inspect.iscoroutinefunction(downloader._enqueue_request)
-    enqueue = wrap(downloader, "_enqueue_request", wrapped_async if is_async else wrapped)
+    enqueue = wrap(crawler.engine.downloader, "_enqueue_request", wrapped)
+    if inspect.iscoroutinefunction(enqueue):  # As in newer releases.
+        wrap(crawler.engine.downloader, "_enqueue_request", wrapped_async)
 
 
 def given_encoding(response: Any) -> str | None:

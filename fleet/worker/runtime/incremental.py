@@ -31,6 +31,7 @@ from ...store.project.trust import SAVED_BYTES, UNCHANGED, Trust
 from ..compat.components import add_component
 from ..compat.downloader import is_for_robots_txt, replace_download
 from ..compat.engine import Engine
+from ..compat.hooks import MissingHookError
 from ..job import Job
 from .auditor import Auditor, Outputs, OutputWatch
 from .claims import Claim, Claims
@@ -105,13 +106,12 @@ class Incremental:
         self._readers = ThreadPoolExecutor(1 if job.is_lone else _READERS, "fleet-incremental")
         self._rests_until = 0.0
         pages = KeptPages(job.store, job.storage, trust.crawl, trust.run)
-        try:
-            self._previous = job.despite_outage(partial(PreviousPages, pages))
-        except StorageError as error:
-            logger.warning("Every page is fetched in full. %s", error)
-            return
-        replace_download(crawler, self._download)
         crawler.signals.connect(self._close, signals.engine_stopped)
+        try:
+            replace_download(crawler, self._download)
+            self._previous = job.despite_outage(partial(PreviousPages, pages))
+        except (MissingHookError, StorageError) as error:
+            logger.warning("Every page is fetched in full. %s", error)
 
     def _close(self) -> None:
         self._readers.shutdown(wait=False, cancel_futures=True)
@@ -192,6 +192,8 @@ class Incremental:
         """The kept page, if it is what the site sent for such a request."""
         found, page = visit.found, visit.kept
         if not (found and found.entry.variant and page and page.reply) or found.was_repeated:
+            return None
+        if page.url != self._recorder.hide(request.url):  # A fingerprint may leave a part out.
             return None
         if 0 < request.meta.get("download_maxsize", self._max_size) < len(page.reply.body):
             return None
