@@ -3,6 +3,7 @@
 import json
 import sys
 from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 
 import duckdb
@@ -10,6 +11,8 @@ import duckdb
 from benchmarks.commands.stage import fill, start_redis
 from benchmarks.commands.timing import scaled, timed
 from benchmarks.harness import compare, fleet, fleet_command, url_of
+from fleet import Fleet
+from fleet.crawls.crawl import Crawl
 
 THROWAWAY = Path(__file__).with_name("throwaway.py")
 COUNT, SAMPLE = 1_000_000, 20_000
@@ -17,8 +20,11 @@ URL = "https://shop.example/products/%d?colour=blue"
 ITEM = json.dumps({"url": URL, "title": "A product with an ordinary name", "price": 19.99})
 NESTED_ITEM = json.dumps(
     {"url": URL, "title": "A product with an ordinary name", "tags": ["oak", "sale"]}
-    | {"offer": {"price": 19.99, "currency": "EUR"}, "stock": "%d"}
-).replace('"%d"', "%d")
+    | {"offer": {"price": "%d.99", "currency": "EUR"}, "stock": "#"}
+    | {"scraped_at": "2026-03-01T02:30:00.%06d+00:00"}
+).replace('"#"', "%d")
+# As a worker notes them.
+TYPES = [("decimal", "offer", "price"), ("datetime", "scraped_at")]
 
 
 def seed(bench):
@@ -84,7 +90,9 @@ def export(bench):
 def parquet(bench):
     (port, client), key = start_redis(bench), "shared:items"
     inventory = _deployed(bench, port)
-    fill(client, COUNT - 1, f"redis.call('RPUSH', '{key}', string.format('{NESTED_ITEM}', n, n))")
+    item = f"string.format('{NESTED_ITEM}', n, n % 500, n, n + 1)"
+    fill(client, COUNT - 1, f"redis.call('RPUSH', '{key}', {item})")
+    Crawl(Fleet.load(inventory), "shared").records.coverage.note_types(TYPES)
     client.rpush(key, json.dumps({"url": URL % (COUNT - 1), "stock": 0.5, "late": True}))
     table, lines, runs = bench.folder / "items.parquet", bench.folder / "items.jsonl", []
 
@@ -93,13 +101,13 @@ def parquet(bench):
 
     def to_parquet():
         runs.append(copy_to(table))
-        sums = "count(DISTINCT url), sum(stock), count(offer.price), count(late)"
-        [found] = duckdb.read_parquet(str(table)).aggregate(sums).fetchall()
-        assert found == (COUNT, sum(range(COUNT - 1)) + 0.5, COUNT - 1, 1)
+        sums = "count(DISTINCT url), sum(stock), max(offer.price), count(year(scraped_at))"
+        [found] = duckdb.read_parquet(str(table)).aggregate(f"{sums}, count(late)").fetchall()
+        assert found == (COUNT, sum(range(COUNT - 1)) + 0.5, Decimal("499.99"), COUNT - 1, 1)
         return runs[-1].seconds
 
     seconds = bench.alternate(fleet=to_parquet, peer=lambda: copy_to(lines).seconds)
-    work = f"Export {COUNT:,} items to Parquet, the last with a new field and a new type"
+    work = f"Export {COUNT:,} items with times and decimals to Parquet, the last of a new shape"
     result = compare(work, "the same to JSON Lines", *seconds.values(), "s", 0.5)
     yield _with_memory(result, runs, megabytes=300)
 

@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -15,7 +16,7 @@ import pyarrow.parquet as pq
 
 from fleet.outputs.batch import Item, encode
 from fleet.outputs.destination import Warn
-from fleet.outputs.rows import CHUNK_ROWS, NAMELESS, Chunks, convert_at
+from fleet.outputs.rows import CHUNK_ROWS, NAMELESS, Chunks, Types, convert_at
 from fleet.outputs.shape import Shape
 
 MAX_COLUMNS = 1000
@@ -51,17 +52,18 @@ class _Shortcuts:
     def __init__(self, shape: Shape, spool: IO[bytes]) -> None:
         self._shape, self._spool = shape, spool
 
-    def learn(self, lines: bytes) -> bool:
-        array = _parsed_as(self._shape, lines)
+    def learn(self, lines: bytes, types: Types) -> bool:
+        array = _parsed_as(self._shape, lines, types)
         is_compact = array is not None and array.get_total_buffer_size() <= 2 * len(lines)
         pickle.dump(array if is_compact else None, self._spool, pickle.HIGHEST_PROTOCOL)
         return array is not None
 
-    def write(self, groups: _RowGroups, lines: bytes) -> bool:
-        shape, array = self._shape, pickle.load(self._spool)
-        if array is not None and shape.is_as_parsed and len(array) * shape.leaves <= _CELLS_AT_ONCE:
-            array = _widened(array, shape.type)
-        elif (array := _parsed_as(shape, lines)) is None:
+    def write(self, groups: _RowGroups, lines: bytes, types: Types) -> bool:
+        shape, spooled, array = self._shape, pickle.load(self._spool), None
+        if spooled is not None and len(spooled) * shape.leaves <= _CELLS_AT_ONCE:
+            with suppress(ValueError):
+                array = _widened(spooled, shape.type)
+        if array is None and (array := _parsed_as(shape, lines, types)) is None:
             return False
         groups.add(array)
         return True
@@ -105,37 +107,44 @@ def read(path: Path) -> Iterator[list[Item]]:
                 yield rows
 
 
-def _parsed_as(shape: Shape, lines: bytes) -> Any:
+def _parsed_as(shape: Shape, lines: bytes, types: Types) -> Any:
     """By Arrow, which is several times faster. None unless they have just the known types."""
-    if not (shape.fields and shape.is_as_parsed and lines.startswith(b"{")):
+    if not (shape.fields and lines.startswith(b"{")):
         return None
     count = lines.count(b"\n")
     if count * shape.leaves > _CELLS_AT_ONCE or _LATER_NON_OBJECT.search(lines):
         return None
     whole = pj.ReadOptions(use_threads=False, block_size=len(lines) + 1)
-    strict = pj.ParseOptions(pa.schema(list(shape.type)), unexpected_field_behavior="error")
+    strict = pj.ParseOptions(pa.schema(list(shape.json_type)), unexpected_field_behavior="error")
     try:
         [batch] = pj.read_json(pa.BufferReader(lines), whole, strict).to_batches()
         batch.validate(full=True)  # The parser passes text that is not UTF-8.
+        array = batch.to_struct_array()
+        is_taken = len(array) == count and shape.add_array(array, types)
+        return array.cast(shape.type) if is_taken else None
     except (pa.ArrowException, ValueError):
         return None
-    array = batch.to_struct_array()
-    return array if len(array) == count and shape.add_array(array) else None
 
 
 def _widened(array: Any, to: Any) -> Any:
-    """With the fields that came later, a type for what was only null, and floats for integers."""
+    """With the fields that came later, a type for what was only null, and wider numbers.
+
+    It raises ValueError if the values must be read anew, as when 1.0 and 1 are to be text.
+    """
     if array.type == to:
         return array
     if array.null_count == len(array):
         return pa.nulls(len(array), to)
-    if pa.types.is_list(to):
+    if pa.types.is_list(to) and pa.types.is_list(array.type):
         values = _widened(array.values, to.value_type)
         return pa.ListArray.from_arrays(array.offsets, values, to, mask=array.is_null())
     if pa.types.is_struct(to):
         had = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
         inner = [_widened(had.get(field.name, pa.nulls(len(array))), field.type) for field in to]
         return pa.StructArray.from_arrays(inner, fields=list(to), mask=array.is_null())
+    is_exact = pa.types.is_int64(array.type) or pa.types.is_decimal(to)
+    if pa.types.is_list(to) or not is_exact:
+        raise ValueError
     return array.cast(to)
 
 

@@ -13,8 +13,10 @@ import orjson
 
 from fleet.outputs.batch import EXTRA, Batch, Entries, Item, NonFinite, encode, parse_entry
 
+# As in FeedOptions: where the text may stand for a date, a time or a decimal.
+Types = frozenset[tuple[str, ...]]
 # Is offered some whole lines of JSON before they are parsed, and says whether it has taken them.
-Shortcut = Callable[[bytes], bool]
+Shortcut = Callable[[bytes, Types], bool]
 # Each call goes through the rows anew, some at a time, but for those that a shortcut takes.
 Chunks = Callable[[Shortcut | None], Iterator[list[Item]]]
 
@@ -39,17 +41,19 @@ def lines_of(batch: Batch) -> bytes:
     return b"\n".join([*lines, b""])
 
 
-def read_lines(path: Path, shortcut: Shortcut | None) -> Iterator[list[Item]]:
+def read_lines(path: Path, types: Types, shortcut: Shortcut | None) -> Iterator[list[Item]]:
     with path.open("rb") as file:
         while data := file.read(_CHUNK_BYTES) + file.readline():
-            if shortcut and shortcut(data):
+            if shortcut and shortcut(data, types):
                 continue
             lines = data.removesuffix(b"\n").split(b"\n")
             # orjson would round such an integer to a float.
             is_exact = _PAST_64_BITS not in data.translate(_DIGITS_AS_ZEROS)
             for start in range(0, len(lines), CHUNK_ROWS):
                 chunk = lines[start : start + CHUNK_ROWS]
-                yield (is_exact and _plain_objects(chunk)) or list(map(parse_entry, chunk))
+                rows = (is_exact and _plain_objects(chunk)) or list(map(parse_entry, chunk))
+                _restore_types(rows, types)
+                yield rows
 
 
 def convert_at(values: Iterable[Any], path: Sequence[str], convert: Callable[[str], Any]) -> None:
@@ -71,8 +75,8 @@ def convert_at(values: Iterable[Any], path: Sequence[str], convert: Callable[[st
                 value[name] = converted(value[name])
 
 
-def restore_types(rows: list[Item], types: Iterable[Sequence[str]]) -> None:
-    """`types` are as in FeedOptions. Text that no such value would be written as stays text."""
+def _restore_types(rows: list[Item], types: Types) -> None:
+    """Text that no such value would be written as stays text."""
     for kind, *path in types:
         if restore := _RESTORERS.get(kind):
             with suppress(RecursionError):

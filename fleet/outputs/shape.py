@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fleet.outputs.batch import Item, NonFinite
-from fleet.outputs.rows import is_name, text_of
+from fleet.outputs.rows import Types, is_name, text_of
 
 # Past these, a value is JSON text. An object with so many keys has data for keys, and no fields.
 _MAX_KEYS, _MAX_LEAVES, _MAX_DEPTH = 250, 2000, 16
@@ -21,6 +21,11 @@ _MAX_DIGITS = 38
 _EXACT_IN_A_FLOAT = 2**53
 _TEXT = pa.string()
 _SIMPLE = {bool: pa.bool_(), date: pa.date32(), str: _TEXT}
+_RESTORED = {date: "date", datetime: "datetime", Decimal: "decimal"}
+_DAY, _TIME = r"[1-9]\d{3}-\d\d-\d\d", r"[T ]\d\d:\d\d:\d\d(\.\d{6})?"
+_ZONE = r"(\+\d\d|-0[1-9]|-1\d):\d\d"
+# Python would leave these zeros out of a time, and may write such a decimal with an exponent.
+_SIX_ZEROS = ".000000"
 _CACHED = ("type", "needs_fitting", "_is_text", "_unfit_fields")
 
 
@@ -68,21 +73,36 @@ class Shape:
         if datetime in kinds:
             self._zoned |= {value.tzinfo is not None for value in those(datetime)}
 
-    def add_array(self, array: Any) -> bool:
-        """Values that Arrow has parsed as `type`. False if it may have rounded an integer."""
+    def add_array(self, array: Any, types: Types, path: tuple[str, ...] = ()) -> bool:
+        """Values that Arrow has parsed as `json_type`. False unless a cast to `type` gives just
+        what `add` and `fit` would, so that anything new or doubtful is left to those."""
+        if array.null_count == len(array):
+            return True
         if self.element:
-            return self.element.add_array(array.flatten())
-        if self.fields:
-            return all(map(Shape.add_array, self.fields.values(), array.flatten()))
-        if self._is_text:
-            self.kinds |= {str} if array.null_count < len(array) else set()
-        elif self.type != pa.bool_():
-            largest = max(abs(end or 0) for end in pc.min_max(array).as_py().values())
-            if self.type == pa.float64():
-                return bool(largest < _EXACT_IN_A_FLOAT)
-            self._largest = max(self._largest, largest)
-            return bool(largest < 2**63)
-        return True
+            return self.element.add_array(array.flatten(), types, path)
+        if pa.types.is_struct(array.type):
+            inner = zip(self.fields.items(), array.flatten(), strict=True)
+            return all(shape.add_array(each, types, (*path, name)) for (name, shape), each in inner)
+        if array.type == _TEXT:
+            return self._add_texts(array, {k for k, n in _RESTORED.items() if (n, *path) in types})
+        if array.type == pa.bool_():
+            return True
+        largest = max(map(abs, pc.min_max(array).as_py().values()))
+        if array.type == pa.float64():
+            has_new_kind = NonFinite not in self.kinds and pc.any(pc.is_nan(array)).as_py()
+            return largest < _EXACT_IN_A_FLOAT and not has_new_kind  # Or an integer was rounded.
+        self._largest = max(self._largest, largest)
+        return bool(largest < 2**63)
+
+    @property
+    def json_type(self) -> Any:
+        """`type`, with text for what JSON does not have."""
+        if self.element:
+            return pa.list_(self.element.json_type)
+        if pa.types.is_struct(self.type):
+            return pa.struct([(name, shape.json_type) for name, shape in self.fields.items()])
+        is_text = pa.types.is_temporal(self.type) or pa.types.is_decimal(self.type)
+        return _TEXT if is_text else self.type
 
     @cached_property
     def type(self) -> Any:
@@ -123,13 +143,6 @@ class Shape:
         if self._is_text:
             return not self.kinds <= {str}
         return NonFinite in self.kinds or bool(self._unfit_fields)
-
-    @property
-    def is_as_parsed(self) -> bool:
-        """Whether all its values have been of the one type that JSON has for `type`."""
-        kinds = set().union(*(shape.kinds for _, shape in self.walk()))
-        is_big = any(shape._largest >= 2**63 for _, shape in self.walk())
-        return not (self.needs_fitting or is_big or kinds & {date, datetime, Decimal})
 
     def walk(self, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], "Shape"]]:
         yield path, self
@@ -178,6 +191,21 @@ class Shape:
             self.fields[name].add(list(map(dict.get, objects, repeat(name))), depth + 1)
         while self.leaves > _MAX_LEAVES:
             max(self.fields.values(), key=lambda shape: shape.leaves)._give_up()
+
+    def _add_texts(self, array: Any, restored: set[Any]) -> bool:
+        """`restored` are the kinds that text at this place may stand for."""
+        if self._is_text and not restored:
+            self.kinds.add(str)
+            return True
+        if self._is_text or restored.isdisjoint(self.kinds):
+            return False
+        if Decimal in self.kinds:  # With no more digits than the type is known to need.
+            whole = rf"|[1-9]\d{{0,{len(str(self._largest)) - 1}}}" * bool(self._largest)
+            pattern = f"-?(0{whole})" + rf"(\.\d{{1,{self._scale}}})?" * bool(self._scale)
+        else:
+            pattern = _DAY + _TIME * (datetime in self.kinds) + _ZONE * (True in self._zoned)
+        has_form = pc.all(pc.match_substring_regex(array, f"^{pattern}$")).as_py()
+        return has_form and not pc.any(pc.match_substring(array, _SIX_ZEROS)).as_py()
 
     def _add_decimals(self, numbers: list[Decimal]) -> None:
         digits = min(max(map(Decimal.adjusted, numbers)), _MAX_DIGITS)

@@ -15,15 +15,7 @@ from fleet.outputs.checkpoint import Checkpoint, CheckpointedWriter, Writer
 from fleet.outputs.destination import Options, Sink, Warn
 from fleet.outputs.extras import missing
 from fleet.outputs.layouts import JsonLines
-from fleet.outputs.rows import (
-    Chunks,
-    Columns,
-    Shortcut,
-    lines_of,
-    read_lines,
-    restore_types,
-    text_of,
-)
+from fleet.outputs.rows import Chunks, Columns, Shortcut, Types, lines_of, read_lines, text_of
 
 # By a file's suffix, which is also the name of its module and its extra: the package that it needs.
 TABLES = {"parquet": "pyarrow", "xlsx": "xlsxwriter"}
@@ -58,7 +50,7 @@ class TableSink(Sink):
         self._draft, self._ready = disk.beside(path, "draft"), disk.beside(path, "ready")
         self._seen = SeenKeys(options.key)
         self._sources: list[Chunks] = []
-        self._types: list[list[str]] = []
+        self._types: Types = frozenset()
         self.name = self.id = str(path)
 
     @contextmanager
@@ -114,14 +106,12 @@ class TableSink(Sink):
         if not self._draft.exists():
             columns = Columns(options.fields or options.feed.fields.values(), limit)
             # A key stays text, so that it is known again when rows are added.
-            self._types = [each for each in options.types() if each[1:] != [options.key]]
+            self._types = frozenset(tuple(t) for t in options.types() if t[1:] != [options.key])
 
             def chunks(shortcut: Shortcut | None) -> Iterator[list[Item]]:
-                # With types to restore, or fields to put in EXTRA, a row is not as its line has it.
-                def offer(lines: bytes) -> bool:
-                    return bool(
-                        shortcut and not (self._types or columns.has_extra) and shortcut(lines)
-                    )
+                # With fields to put in EXTRA, a row is not as its line has it.
+                def offer(lines: bytes, types: Types) -> bool:
+                    return bool(shortcut and not columns.has_extra and shortcut(lines, types))
 
                 return map(columns.fit, self._rows(offer))
 
@@ -214,6 +204,4 @@ class TableSink(Sink):
             ) from None
 
     def _staged(self, shortcut: Shortcut | None) -> Iterator[list[Item]]:
-        for rows in read_lines(self._writer.path, shortcut):
-            restore_types(rows, self._types)
-            yield rows
+        return read_lines(self._writer.path, self._types, shortcut)

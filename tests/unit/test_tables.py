@@ -7,12 +7,13 @@ from datetime import date, datetime
 from decimal import Decimal
 
 import openpyxl
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fleet.errors import FleetError, UsageError
-from fleet.outputs import disk, rows, shape, xlsx
+from fleet.outputs import disk, parquet, rows, shape, xlsx
 from fleet.outputs.batch import Entries
 from fleet.outputs.destination import Options
 from fleet.outputs.formats import destination_for
@@ -155,6 +156,38 @@ def test_only_types_that_a_worker_saw_are_restored(tmp_path):
     assert column_types(table)["zoned"] == "TIMESTAMP WITH TIME ZONE"
     cells = {"price": 19.9, "offers": '[{"price": "0.001"}]', "sometimes": date(2026, 3, 1)}
     assert read_table(book) == [TYPED | real | cells, {"price": 5, "sometimes": "20260302"}]
+
+
+NOON = "2026-03-01T12:00:00"
+# After the first of its kind, the second must be left to Arrow. The rest may be, if they fit.
+LOOKALIKES = [
+    [NOON, f"{NOON}.000120", "2026-03-01 12:00:00", f"{NOON}.000000", f"{NOON}.12", f"{NOON}Z"],
+    [f"{NOON}+00:00", f"{NOON}.500000-05:30", f"{NOON}-00:00", f"{NOON}+24:00", NOON],
+    ["2026-03-01", "1066-10-14", "2026-02-30", "0000-01-01", "2026-03-01\n", NOON],
+    ["19.90", "-0.5", "1.500", "100", "01.5", "1.", "+1", "1E+3", "0.0000001", 7, 0.5, "n/a"],
+    [f"0.{'1' * 37}", "0.5", "5.1", "55.1", f"0.{'1' * 38}"],
+    [1, 2, 0.5, math.nan, "19.90", f"0.{'1' * 30}", "n/a", [1], {}],
+]
+
+
+@pytest.mark.parametrize("values", LOOKALIKES)
+def test_the_fast_parser_changes_no_result(tmp_path, monkeypatch, values):
+    def written(values, parse):
+        monkeypatch.setattr(parquet, "_parsed_as", parse)
+        items = [{"a": [{"b": value}], "text": "2026-03-01"} for value in values]
+        warned = export(file := tmp_path / "a.parquet", items, types=types, overwrite=True)
+        return warned, (table := pq.read_table(file)).schema, repr(table.to_pylist())
+
+    def fast(*args):
+        parsed.append(parsed_as(*args))
+        return parsed[-1]
+
+    types = [[kind, "a", "b"] for kind in ("date", "datetime", "decimal")]
+    parsed_as, (first, second, *others) = parquet._parsed_as, values
+    for other in (None, *others):
+        parsed, values = [], [first, second, None, other, second, other]
+        assert written(values, fast) == written(values, lambda *_: None)
+        assert parsed[1] is not None
 
 
 @pytest.mark.parametrize("text", ["0E+50", "1E-39", "1E+38", "NaN", "1E+999999999"])
