@@ -10,7 +10,7 @@ from fleet.crawls.view import view_of_run
 from fleet.errors import UsageError, suggest
 from fleet.results import Result
 from fleet.runs.lookup import chosen_crawl, refuse_without_run, shown_crawl
-from fleet.runs.output import reopened_changes, resumed_output
+from fleet.runs.output import refuse_namesakes, reopened_changes, resumed_output
 from fleet.runs.pages import pages_of, run_of_crawl
 from fleet.store.crawl.failures import matches
 from fleet.store.project.runs import Run
@@ -63,7 +63,7 @@ def retry(
     refuse_without_run(view, f"retry {view.name}")
     if latest := view.crawl.run:
         [latest] = record_endings(fleet, [latest])
-        refuse_unless_resumable(latest)
+        refuse_unless_resumable(fleet, latest)
         view = view_of_run(view.snapshot, latest)
     refuse_wrong_types(view.counts)
     reasons = {key: failure.reason for key, failure in view.crawl.records.failures.listed()}
@@ -78,7 +78,7 @@ def retry(
     return Retried(view.name, retried, left, has_workers, unlisted, view.crawl.run_id, resumed)
 
 
-def refuse_unless_resumable(run: Run) -> None:
+def refuse_unless_resumable(fleet: Context, run: Run) -> None:
     if run.is_going and run.workers == 1:
         raise UsageError(
             f"Run {run.id} is still going, and its one worker keeps its queue to itself.",
@@ -94,6 +94,8 @@ def refuse_unless_resumable(run: Run) -> None:
             f"Run {run.id} has yet to write its output.",
             f"First run `fleet wait --run {run.id}` where the run was begun.",
         )
+    if not run.is_going:
+        refuse_namesakes(fleet, run)
 
 
 def resume(crawl: Crawl, run: Run) -> int:

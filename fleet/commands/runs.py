@@ -24,8 +24,10 @@ from fleet.runs.lookup import broken_among, find_run
 from fleet.runs.output import (
     accepted_output,
     by_output,
+    is_withheld,
     is_within_reach,
     own_files,
+    refuse_namesakes,
     reopened_changes,
 )
 from fleet.runs.queue import (
@@ -370,6 +372,8 @@ def accept(fleet: Context, run: Run) -> None:
         raise UsageError(
             f"Run {run.id} {state}, so it can't be accepted.", f"See `fleet runs --run {run.id}`."
         )
+    if is_withheld(run):
+        refuse_namesakes(fleet, run)
     accepted = replace(run, is_accepted=True, output=accepted_output(fleet, run))
     if run.is_rejected:
         accepted = replace(accepted, changes=reopened_changes(fleet, run))

@@ -171,6 +171,9 @@ class Destination(ABC):
     def check(self, run: Run, runs: Runs) -> None:
         """Refuse if to publish the run would do harm."""
 
+    def refuse_namesake(self) -> None:
+        """Refuse if its name leads elsewhere from this machine than from the one that gave it."""
+
     def reserve(self) -> None:
         """Make a place for the run's rows."""
 

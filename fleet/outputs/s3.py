@@ -16,7 +16,15 @@ from fleet.fanout import Pool
 from fleet.inventory import Inventory
 from fleet.outputs import disk
 from fleet.outputs.batch import Batch
-from fleet.outputs.bucket import CLIENT, LONGEST_KEY, Bucket, Version, bucket_of, is_fit_key
+from fleet.outputs.bucket import (
+    CLIENT,
+    LONGEST_KEY,
+    Bucket,
+    Service,
+    Version,
+    bucket_of,
+    is_fit_key,
+)
 from fleet.outputs.destination import Destination, Options, RemoteFolder, Sink, Warn
 from fleet.outputs.extras import missing
 from fleet.outputs.file import File, refusal_to_destroy
@@ -50,6 +58,10 @@ def s3_url(named: str) -> str:
     return f"s3://{url[1]}/{url[2]}"
 
 
+def service_of(url: str, inventory: Inventory) -> str:
+    return Service.of(_bucket_in(url), inventory).name
+
+
 class S3Object(Destination):
     """A run's rows are staged in the bucket, so any machine with its keys can finish it.
 
@@ -72,7 +84,7 @@ class S3Object(Destination):
     def bucket(self) -> Bucket:
         assert self._inventory, "A destination that is to be reached needs the inventory."
         _require_client()
-        return bucket_of(self.output.to.split("/")[2], self._inventory)
+        return bucket_of(_bucket_in(self.output.to), self._inventory)
 
     def sink(self, options: Options) -> Sink:
         self._file_in(Path()).sink(replace(options, drain=False, follow=False))  # It may refuse.
@@ -96,6 +108,7 @@ class S3Object(Destination):
         return _Folder(self._staging, self.bucket, self._folder)
 
     def check(self, run: Run, runs: Runs) -> None:
+        self.refuse_namesake()
         self.bucket.try_out(self._folder)
         old = self.bucket.version(self.key)
         self._refuse_to_destroy(old, run, runs)
@@ -103,6 +116,18 @@ class S3Object(Destination):
             with self._workspace() as folder:
                 self.bucket.download(self.key, old, (file := self._file_in(folder)).path)
                 file.check(run, runs)
+
+    def refuse_namesake(self) -> None:
+        """Once a run's marker is gone, only its object shows that two addresses are one service."""
+        output, here = self.output, self.bucket.service.name
+        if output.service in (None, here):
+            return
+        written = self.bucket.version(_key_of(output.written)) if output.written else None
+        if not (written and written.stamp == output.stamp):
+            raise UsageError(
+                f"{output.to} is at {output.service}, and this machine would write to {here}.",
+                "Give this machine the endpoint and keys that the run began with.",
+            )
 
     def reserve(self) -> None:
         self._staging.create()
@@ -282,6 +307,10 @@ def _require_client() -> None:
         import_module("obstore")
     except ImportError as error:
         raise missing("S3", [CLIENT], error) from None
+
+
+def _bucket_in(url: str) -> str:
+    return url.split("/")[2]
 
 
 def _key_of(url: str) -> str:

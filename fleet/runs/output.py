@@ -20,7 +20,7 @@ from fleet.outputs.address import Address
 from fleet.outputs.destination import Destination, expanded
 from fleet.outputs.exporter import Export, Exporter
 from fleet.outputs.formats import destination_at, destination_of
-from fleet.outputs.s3 import is_s3, s3_url
+from fleet.outputs.s3 import is_s3, s3_url, service_of
 from fleet.placeholders import Times, dates_in, filled
 from fleet.redaction import is_secret
 from fleet.runs.record import like
@@ -99,9 +99,9 @@ def _named(
     values = {"spider": run.spider, "run": run.id, "date": f"{moment:%Y-%m-%d}"}
     values |= {"time": f"{moment:%H-%M-%S}"} | {p[1:-1]: v for p, v in named.dates.items()} | args
     table = typed.table and filled(typed.table, values, lambda _, value: value)
-    output = replace(
-        typed, to=resolved(typed.to, values, folder, fleet.inventory.file), table=table
-    )
+    to = resolved(typed.to, values, folder, fleet.inventory.file)
+    service = service_of(to, fleet.inventory) if is_s3(to) else None
+    output = replace(typed, to=to, table=table, service=service)
     run = replace(run, dates=named.dates | run.dates, dated_at=run.dated_at or named.dated_at)
     return run, output, bool(dates_in(texts[:1]))
 
@@ -262,6 +262,12 @@ def is_within_reach(run: Run, *, with_password: bool) -> bool:
 def is_withheld(run: Run) -> bool:
     to = destination_of(run, None)
     return (to is not None and to.withholds(run)) or bool(run.changes and run.is_rejected)
+
+
+def refuse_namesakes(fleet: Context, run: Run) -> None:
+    """Before anything is done to open its outputs again."""
+    for to in destinations_of(fleet, run):
+        to.refuse_namesake()
 
 
 def attach_output(fleet: Context, run: Run) -> None:

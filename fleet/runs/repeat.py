@@ -24,7 +24,7 @@ from fleet.store.project.spiders import Arguments
 
 # The fields of a run that say what was asked for, and that a repeat has as they are.
 _REQUEST = ("settings", "max_pages", "retries", "priority", "time_limit", "seeded_from")
-_REQUEST_OF_OUTPUT = ("to", "fields", "key", "table", "overwrite", "append")
+_REQUEST_OF_OUTPUT = ("to", "fields", "key", "table", "overwrite", "append", "service")
 
 
 def lent_output(fleet: Context, options: RunOptions) -> Output:
@@ -137,6 +137,7 @@ def _changes(fleet: Context, old: Run, lent: Output) -> Changes | None:
         table=changes.table,
         overwrite=changes.overwrite,
         append=append,
+        service=changes.service,
         is_daily=changes.is_daily,
     )
 

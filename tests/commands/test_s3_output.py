@@ -125,6 +125,22 @@ def test_three_nights_of_items_and_changes(stock, site, folder):
 
 
 @pytest.mark.slow
+def test_changes_never_go_to_a_namesake_of_their_bucket(stock, site, folder, monkeypatch):
+    site.routes |= {"/shop": test_changes.page(1, links=["/bad"]), "/bad": Reply(status=500)}
+    stock.config["spiders"]["stock"]["expect"] = {"min_items": 2}
+    [run] = stock.json("run", "stock", "--changes", f"{folder.url}c.jsonl", exit=5)["runs"]
+    with monkeypatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+        for command in ("runs --accept ID", "retry --run ID", "run --broken"):
+            result = stock.run(*command.replace("ID", run["id"]).split(), exit=None, columns=400)
+            assert result.exit_code
+            assert "this machine would write to http://127.0.0.1:1" in result.output
+    stock.run("runs", "--accept", run["id"])
+    assert [row["change"] for row in folder.rows("c.jsonl")] == ["added"]
+    assert folder.names() == ["c.jsonl"]
+
+
+@pytest.mark.slow
 def test_downloaded_files_arrive_beside_the_object(album, site, folder):
     spider = test_files.publish(site, 4)
     site.routes["/3.pdf"] = Reply(random.randbytes(700_000))

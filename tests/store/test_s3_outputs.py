@@ -16,6 +16,7 @@ from fleet import Fleet
 from fleet.commands.runs import accept
 from fleet.control.loop import record_endings
 from fleet.errors import FleetError, UsageError
+from fleet.findings.table import Shown, of_inventory
 from fleet.outputs.bucket import Bucket, Service
 from fleet.outputs.formats import destination_of
 from fleet.outputs.staging import Staging
@@ -233,6 +234,21 @@ def test_a_machine_with_other_settings_leaves_the_run_for_one_with_the_right_one
     assert [numbers(folder.rows(name)) for name in folder.names()] == [[0, 1, 2]] * 2
 
 
+def test_only_its_object_shows_that_another_address_is_the_runs_service(night, folder):
+    def run(name):
+        run = night.write(night.run(name, checks=MISSED))
+        runs.update_output(run.id, lambda output: replace(output, service="http://s3.example"))
+        return run.id
+
+    runs = night.fleet.store.runs
+    here, elsewhere = run("a.jsonl"), run("b.jsonl")
+    folder.delete(f"_b.jsonl.rejected-{elsewhere}")
+    night.fleet.runs(accept=here).check()
+    with pytest.raises(UsageError, match=r"is at http://s3\.example, and this machine"):
+        night.fleet.runs(accept=elsewhere)
+    assert folder.names() == ["a.jsonl"]
+
+
 @pytest.mark.slow
 def test_the_first_release_leaves_it_alone(night, folder, tmp_path):
     runs = [night.run("a.jsonl"), night.stage(night.run("b.jsonl"))]
@@ -327,9 +343,13 @@ def test_an_empty_endpoint_is_refused(shop, monkeypatch):
 
 
 def test_a_missing_extra_is_named(night, monkeypatch):
+    schedule = {"command": "run", "spider": "shop", "cron": "0 2 * * *"}
+    night.rig.config["schedules"] = {"nightly": schedule | {"output": "s3://shop/{date}.csv"}}
     monkeypatch.setitem(sys.modules, "obstore", None)
     with pytest.raises(UsageError, match=r"needs obstore.*pip install"):
         night.run("a.csv")
+    [found] = of_inventory(night.fleet, Shown.SCHEDULES)
+    assert "needs obstore" in str(found)
 
 
 def test_values_in_a_key_stay_text(monkeypatch):

@@ -56,6 +56,7 @@ class Output(Record):
     overwrite: bool = False
     append: bool = False
     is_copy: bool = False  # Its items stay in Redis, behind those of earlier crawls.
+    service: str | None = None  # The address of S3 for the machine that named it.
 
     @property
     def is_replaceable(self) -> bool:
