@@ -45,6 +45,7 @@ def load(python, folder):
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_host_with_only_scrapyd_crawls(rig, servers, site, bare_python):
     site.grow(5)
     rig.keep_hosts()

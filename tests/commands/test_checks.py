@@ -123,6 +123,7 @@ def test_broken_nights_are_rejected_with_nothing_configured(prices, site):
     assert night(exit=0)[1] == {"max_drop": None}
 
 
+@pytest.mark.slow
 def test_a_started_crawl_is_compared_unless_it_was_resumed(lab, site):
     def drop(*options, exit=0):
         waited = json.loads(lab.start("tree", *options, "--wait", "--json", exit=exit).stdout)

@@ -108,6 +108,7 @@ def test_a_windows_worker_stops_through_redis_and_its_children_hold_no_slot(lab,
         assert (lab.jobs("a"), lab.json("jobs")["jobs"][0]["state"]) == ([], "stopped")
 
 
+@pytest.mark.slow
 def test_a_child_that_starts_as_the_spider_closes_lives_on_and_is_named(lab, site, tmp_path):
     with leaving_children(lab, site, "-a", f"late={tmp_path / 'pid'}"):
         try:

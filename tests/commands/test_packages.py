@@ -75,6 +75,7 @@ def oldest_python():
     return ROOT / ".venv-hosts-oldest/bin/python"
 
 
+@pytest.mark.slow
 def test_the_versions_are_part_of_a_release(needy, index):
     needy.config["project"]["keep_releases"] = 2
     assert "no dependencies to include" in needy.deploy(exit=2).stderr

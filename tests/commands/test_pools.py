@@ -37,6 +37,7 @@ def running(rig):
     return {host["name"]: host["running"] for host in rig.json("status")["hosts"]}
 
 
+@pytest.mark.slow
 def test_a_new_host_takes_over_from_one_that_has_left(rig, pool, site):
     rig.config["defaults"] = {"workers": 3}
     site.grow(20)

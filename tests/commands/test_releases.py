@@ -116,6 +116,7 @@ def test_a_run_without_workers_keeps_its_release_until_that_is_of_no_use(rig, si
     assert (running.store.runs.open(), list(rig.folder.glob("*.csv*"))) == ([], [])
 
 
+@pytest.mark.slow
 def test_a_second_deploy_is_told_who_holds_the_lock_until_that_dies(lab, site):
     site.hold("/listjobs.json")
     site.routes["/listjobs.json"] = Reply(status=502)

@@ -163,6 +163,7 @@ def test_a_host_without_the_release_is_left_out(rig):
     assert not rig.jobs("b") + rig.jobs("b", "pending") + rig.jobs("b", "finished")
 
 
+@pytest.mark.slow
 def test_full_slots_are_named_and_stop_cancels_pending_jobs_first(rig, servers):
     rig.keep_hosts()
     rig.add_host(servers.host("small", warm=True, options={"max_proc": "1"}))

@@ -120,6 +120,7 @@ def test_a_schedule_has_its_own_arguments_and_a_skip_is_alerted(lab, site, hook)
     assert (worker.spec.args, worker.spec.settings) == ({}, {})
 
 
+@pytest.mark.slow
 def test_a_schedule_runs_once_whatever_interrupts_it(lab, site, monkeypatch):
     lab.keep_hosts("a")
     skip_probe(lab)

@@ -50,6 +50,7 @@ def test_all_workers_killed(lab, site):
     assert_whole(lab, site)
 
 
+@pytest.mark.slow
 def test_a_whole_host_killed(lab, site, servers):
     lab.keep_hosts("a")
     lab.add_host(doomed := servers.host("doomed"))
@@ -85,6 +86,7 @@ def test_a_frozen_workers_late_results_are_refused(lab, site):
     assert lab.crawled() == sorted([*site.pages, f"{site.url}/199"])
 
 
+@pytest.mark.slow
 def test_slow_downloads_and_blocking_callbacks_keep_their_lease(lab, site, tmp_path):
     site.grow(6)
     site.hold("/1")
@@ -163,6 +165,7 @@ def test_a_killer_is_set_aside_and_its_neighbours_are_not(lab, site):
     assert site.hits["/3"] == 3
 
 
+@pytest.mark.slow
 def test_orphans_are_shown_counted_and_stopped(lab, site, servers):
     lab.keep_hosts()
     lab.add_host(host := servers.host("restarted"))

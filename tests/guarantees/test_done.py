@@ -1,11 +1,14 @@
 """Done means done across the fleet."""
 
+import pytest
+
 from tests.support.probes import skip_probe
 from tests.support.site import links
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
 
+@pytest.mark.slow
 def test_not_before_a_slow_last_page_of_a_sequential_site(lab, site):
     site.grow(30, children=1)
     site.hold("/29")
@@ -23,6 +26,7 @@ def test_not_before_a_slow_last_page_of_a_sequential_site(lab, site):
     wait_for(lambda: not lab.pids("a", "b"))
 
 
+@pytest.mark.slow
 def test_work_added_on_idle_is_waited_for_and_idle_keeps_its_cadence(lab, site):
     site.grow(2, children=0)
     arguments = ("--url", site.seed, "-a", f"more={site.url}/1", "--host", "a", "--wait")

@@ -51,6 +51,7 @@ def finish(lab, exit=0):
     return lab.json("wait", "tree", "--timeout", 120, exit=exit)
 
 
+@pytest.mark.slow
 def test_an_outage_costs_no_page_and_no_retry(lab, web):
     answered, refused, is_down = [], [], [True]
 
@@ -137,6 +138,7 @@ def accounts_site(web, status, refused):
 
 
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_403_for_one_account_costs_the_others_nothing(plain, web, workers):
     options = ("--workers", workers)
     first, last = (accounts_site(web, 403, account) for account in "ae")
@@ -150,6 +152,7 @@ def test_a_403_for_one_account_costs_the_others_nothing(plain, web, workers):
         assert (first.refused, last.refused) == (60, 31)
 
 
+@pytest.mark.slow
 def test_a_probe_is_unlike_the_refused_requests(plain, web):
     """With no time to wait, only a probe from another account can show that the site is well."""
     server = accounts_site(web, 503, "ab")
@@ -274,6 +277,7 @@ def test_a_site_rests_though_one_request_hangs(lab, site):
     assert (len(site.requests) < 300, lab.spider()["failed"]) == (True, 0)
 
 
+@pytest.mark.slow
 def test_broken_pages_fail_at_once_and_a_site_that_stays_down_is_given_up(lab, site):
     broken = {f"/broken/{n}": Reply(status=(403, 500)[n % 2]) for n in range(30)}
 
@@ -356,6 +360,7 @@ def test_a_page_that_always_looks_like_a_ban_fails_alone(lab, site):
     assert lab.json("failed", "tree")["reasons"][0]["reason"].startswith("banned")
 
 
+@pytest.mark.slow
 def test_the_crawl_rests_while_its_database_is_down(lab, site, tmp_path):
     site.grow(200)
     (down := tmp_path / "down").touch()

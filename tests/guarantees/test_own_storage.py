@@ -36,6 +36,7 @@ def rows_in_databases(folder):
             yield from (url for (url,) in db.execute("SELECT url FROM pages"))
 
 
+@pytest.mark.slow
 def test_keep_items_has_what_a_killed_workers_pipeline_lost(lab, site, tmp_path):
     lab.config["spiders"]["batching"] = {"keep_items": True}
     args = ("-a", f"seed={site.seed}", "-a", f"folder={tmp_path}")
@@ -158,6 +159,7 @@ def test_keep_items_without_the_runtime(rig, site):
     assert rig.crawled() == site.pages
 
 
+@pytest.mark.slow
 def test_a_cache_outlives_its_release_and_what_is_unshared_or_off_is_named(rig, site, servers):
     rig.keep_hosts()
     rig.add_host(host := servers.host("a"))

@@ -29,6 +29,7 @@ def assert_paused(times, asked_at, seconds):
     assert end - begin > seconds / 2
 
 
+@pytest.mark.slow
 def test_workers_share_a_limit_and_a_retry_after(lab, web):
     times, busy = [], []
 
@@ -125,6 +126,7 @@ def test_runs_and_crawls_share_a_sites_limit_and_its_retry_after(lab, web):
         pytest.param("attribute", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_delay_holds_for_a_shared_run_until_a_limit_takes_its_place(plain, web, source):
     def crawl(pages, delay, **keys):
         settings = {
@@ -231,6 +233,7 @@ def test_a_site_that_hangs_or_pauses_its_robots_txt_leaves_places_to_the_others(
     lab.await_items(71)
 
 
+@pytest.mark.slow
 def test_a_changed_limit_takes_a_restart_and_then_applies_at_once(lab, site):
     lab.keep_hosts("a")
     site.grow(6)
@@ -251,6 +254,7 @@ def test_a_changed_limit_takes_a_restart_and_then_applies_at_once(lab, site):
     assert lab.spider()["warnings"] == []
 
 
+@pytest.mark.slow
 def test_a_proxy_carries_the_crawl_and_its_password_stays_out_of_sight(rig, site, web):
     seen = []
 

@@ -48,6 +48,7 @@ def assert_whole(rig, site, jobs):
     assert rig.pids("a", "b") == [job["pid"] for job in jobs.values()]
 
 
+@pytest.mark.slow
 def test_down_for_longer_than_a_lease(rig, site, servers, own_redis):
     site.hold_after(50)
     jobs = start(rig, site)
@@ -110,6 +111,7 @@ def test_restarted_without_its_latest_writes(rig, site, servers, own_redis):
 
 
 @not_on_kvrocks("has no maxmemory")
+@pytest.mark.slow
 def test_at_maxmemory(rig, site, own_redis):
     site.hold_after(50)
     jobs = start(rig, site)

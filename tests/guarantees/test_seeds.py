@@ -11,6 +11,7 @@ BAD_SEEDS = [b"12345", b"no-scheme.example", b"", b'{"no": "url"}', b"\xff\xfe",
 
 
 @pytest.mark.parametrize("kind", ["list", "set", "zset"])
+@pytest.mark.slow
 def test_seeds_are_taken_idle_or_busy_and_bad_ones_harm_no_other(lab, site, kind):
     def push(*seeds):
         key = "seeded:start_urls"
@@ -51,6 +52,7 @@ def test_seeds_are_taken_idle_or_busy_and_bad_ones_harm_no_other(lab, site, kind
 
 
 @pytest.mark.parametrize("spider", ["from_start_urls", "from_start_requests"])
+@pytest.mark.slow
 def test_a_spider_starts_once_across_workers_and_restarts(lab, site, spider):
     site.grow(12)
     options = ("-a", f"seed={site.seed}", "-s", "SCHEDULER_PERSIST=1")

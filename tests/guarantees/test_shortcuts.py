@@ -40,6 +40,7 @@ def crawl_plainly(lab, site, spider, settings):
         ("signalled", [], ["/1"]),
     ],
 )
+@pytest.mark.slow
 def test_the_same_pages_as_plain_scrapy_redis(lab, site, spider, settings, extra):
     def late(request):
         wait_for(lambda: "/3" in site.requests)
@@ -83,6 +84,7 @@ def odd_site(url, seed):
         ("FLEET_SHORTCUTS=False", False),
     ],
 )
+@pytest.mark.slow
 def test_rules_give_the_same_items_as_without_fleet(lab, site, setting, has_stand_ins):
     site.routes = odd_site(site.url, seed=1)
     crawl_plainly(lab, site, "ruled", ["DEPTH_LIMIT=3", setting])

@@ -131,6 +131,7 @@ def under_scrapy(rig, site):
     return rig.scrapy_crawl("members", "-a", f"site={site.url}", *(f"-s{each}" for each in plain))
 
 
+@pytest.mark.slow
 def test_a_sign_in_outlives_its_worker_and_holds_on_every_other(rig, site):
     set_up(rig, site)
     site.hold_after(12)

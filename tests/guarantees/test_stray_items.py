@@ -66,6 +66,7 @@ def test_items_that_are_sent_as_the_spider_closes(plain, site, tmp_path, workers
     assert urls(rows(out)) == ["close_spider()", "closed()", *site.pages]
 
 
+@pytest.mark.slow
 def test_a_page_whose_errback_gives_a_row_has_not_failed(plain, site):
     with_rows = [*(f"{site.url}/row{n}" for n in range(3)), f"http://127.0.0.1:{free_port()}/row"]
     logged, raised = f"{site.url}/logged", f"{site.url}/row-and-raise"

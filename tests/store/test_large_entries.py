@@ -33,6 +33,7 @@ def used(client):
 
 
 @pytest.mark.parametrize(("tiny", "most_loaded"), [(508, 15), (20_476, 25)])
+@pytest.mark.slow
 def test_large_items_after_tiny_ones(shop, tmp_path, tiny, most_loaded):
     shop.push(numbered(tiny))
     for item in numbered(50, tiny, padding=LARGE):

@@ -38,6 +38,7 @@ class StandIns:
 @pytest.mark.parametrize(
     ("count", "files"), [(150, 128), pytest.param(1000, 1024, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_deploy_and_start(rig, web, count, files):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4096)), hard))  # For the hosts.

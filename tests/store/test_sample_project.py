@@ -114,6 +114,7 @@ def urls(items):
     return sorted(item["url"] for item in items)
 
 
+@pytest.mark.slow
 def test_fbs_yields_each_allowed_page_once(crawl, shop):
     items, log = crawl("fbs", shop)
 
@@ -133,6 +134,7 @@ def test_fbs_takes_allow_deny_and_depth(crawl, shop):
     assert urls(items) == [shop + path for path in paths]
 
 
+@pytest.mark.slow
 def test_fbs_stays_on_the_site_where_the_seed_lands(crawl):
     with scripted_site() as (old, old_routes, asked), scripted_site() as (new, routes, _):
         old_routes["/"] = redirect(f"{new}/")
@@ -163,6 +165,7 @@ def test_fbs_refuses_bad_arguments(crawl, shop, arguments, message):
     assert f"ValueError: {message}" in log
 
 
+@pytest.mark.slow
 def test_catalog_joins_list_and_detail_pages_and_drops_incomplete_products(crawl, shop):
     with scripted_site() as (other, routes, _):
         routes["/"] = 200, {}, b'<html><li class="product"><a href="/bare">Bare</a></li>'
