@@ -168,6 +168,8 @@ def test_what_was_not_kept_fails_or_is_fetched_when_asked(kept, site):
 
     again = run(kept, "catalog", "--replay", "last")
     assert (again["items"], reasons(kept, again)) == (12, {"not kept": 1})
+    told = kept.run("failed", "--run", again["id"]).stdout
+    assert "--fetch-missing" in told and "fleet retry" not in told
     kept.run("retry", "--run", again["id"])
     kept.run("wait", "--run", again["id"])
     assert (reasons(kept, again), site.requests) == ({"not kept": 1}, [])

@@ -12,6 +12,7 @@ from fleet.cli.text import Lines, counted, note, plain
 from fleet.commands.failures import Failed, Retried
 from fleet.crawls.failures import Reason
 from fleet.names import selector
+from fleet.store.project.replay import NOT_KEPT
 
 SHOWN_PER_REASON = 5
 reason_option = option(
@@ -62,6 +63,8 @@ def by_reason(reasons: list[Reason]) -> Lines:
 
 def _summary(result: Failed) -> str:
     total = counted(result.total, "failure")
+    if [group.reason for group in result.reasons] == [NOT_KEPT]:  # A retry would miss them again.
+        return f"{total}."
     retry = f"`fleet retry {selector(result.spider, result.run)}`"
     if result.retryable == result.total:
         return f"{total}. {retry} puts them back."
