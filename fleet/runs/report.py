@@ -11,6 +11,7 @@ from fleet.context import Context
 from fleet.crawls.status import LatestRuns, SpiderStatus
 from fleet.errors import FleetError
 from fleet.outputs.exporter import how_to_get_refused
+from fleet.outputs.s3 import is_s3
 from fleet.redaction import MASK, is_secret
 from fleet.results import Finding, as_warnings, values_of
 from fleet.runs.broken import rows_lost, why_broken
@@ -179,13 +180,13 @@ class RunStatus(Assessment):
         if self.owes_items:
             return FleetError(
                 f"{name} has ended, but its items have yet to be written to {self.output}.",
-                f"Where it was begun, repeat its command or run {again}. "
+                f"{_where_to_finish(self.output)}, repeat its command or run {again}. "
                 f"`fleet items --run {self.id}` has those that are still in Redis.",
             )
         if self.changes and not self.changes.is_written:
             return FleetError(
                 f"{name} has ended, but has yet to write its changes to {self.changes.output}.",
-                f"Where it was begun, repeat its command or run {again}.",
+                f"{_where_to_finish(self.changes.output)}, repeat its command or run {again}.",
             )
         if self.changes and self.changes.problem:
             return FleetError(f"{name} has ended. {self.changes.problem}")
@@ -422,3 +423,7 @@ def _total(parts: Collection[object], figure: str, zero: float = 0) -> Any:
     """A run whose worker never reported, as it could not start, does not hide what others did."""
     known = [value for part in parts if (value := getattr(part, figure)) is not None]
     return round(sum(known, zero), 2) if known or not parts else None
+
+
+def _where_to_finish(output: str | None) -> str:
+    return "On any machine that can write there" if is_s3(output or "") else "Where it was begun"

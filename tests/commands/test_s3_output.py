@@ -126,7 +126,7 @@ def test_three_nights_of_items_and_changes(stock, site, folder):
 
 @pytest.mark.slow
 def test_changes_never_go_to_a_namesake_of_their_bucket(stock, site, folder, monkeypatch):
-    site.routes |= {"/shop": test_changes.page(1, links=["/bad"]), "/bad": Reply(status=500)}
+    site.routes |= {"/shop": test_changes.page(1, links=["/bad"]), "/bad": Reply(status=404)}
     stock.config["spiders"]["stock"]["expect"] = {"min_items": 2}
     [run] = stock.json("run", "stock", "--changes", f"{folder.url}c.jsonl", exit=5)["runs"]
     with monkeypatch.context() as patch:
