@@ -250,7 +250,7 @@ def run_output(
         return build(Output, given, to=os.fspath(to), fields=list(field_names(given)))
     if has_changes and (given["fields"] or given["key"]):
         raise UsageError(
-            "--fields and --key are for -o, and a change has the whole item.",
+            "--fields and --key are for -o.",
             "Add -o. To leave fields out of the comparison, set ignore_changes in the inventory.",
         )
     if not has_changes and any(map(given.get, OutputArguments.__annotations__)):

@@ -64,7 +64,7 @@ class _Nights:
         for night in range(2):
             self._crawl(trail.Tracking.of(run.settings), night)
         self._publish(run)
-        assert history_of(self._fleet, run).editions().published.items == size
+        assert history_of(self._fleet, run).last_for(run).items == size
 
     def compare(self):
         self._night = 1 - self._night

@@ -15,14 +15,13 @@ from fleet.store.lock import Lock
 from fleet.store.project.changes import Edition, Editions
 from fleet.store.project.runs import Run
 from fleet.store.project.series import KEPT_SECONDS
-from fleet.store.trail import Comparison
 
 _PARTS = ("items", "pages", "records")
 
 
 class History:
     """A run's edition is stored whole, is then pending while its changes are written, and only
-    then replaces the last. So each run's changes follow from those that were published before.
+    then replaces the last. So each run's changes follow from what its place has had.
 
     Whatever changes it needs the lock.
     """
@@ -52,11 +51,22 @@ class History:
     def lines(self, edition: str, part: str) -> StoredLines:
         return StoredLines(self._storage, f"{self._prefix}{edition}/{part}/")
 
-    def prepare(self, run: Run, to: str, found: Scan, evidence: Evidence) -> None:
+    def last_for(self, run: Run) -> Edition:
+        """The one that the run is compared with."""
+        assert run.changes is not None
+        return self.editions().known_to(run.changes.reader) or Edition("", 0, "", 0)
+
+    def is_late(self, run: Run) -> bool:
+        """A run that `retry` has resumed is late after any other, which may have followed it."""
+        has_published = run.changes and run.changes.counts
+        return run.as_of < (self.editions() if has_published else self.last_for(run)).as_of
+
+    def prepare(self, run: Run, found: Scan, evidence: Evidence) -> None:
         """Make the run's edition the pending one."""
-        editions, name = self.editions(), secrets.token_hex(8)
-        last = editions.published or Edition("", 0, "", 0, Comparison())
-        if is_late := run.as_of < last.as_of:
+        assert run.changes is not None
+        editions, name, last = self.editions(), secrets.token_hex(8), self.last_for(run)
+        to, reader = run.changes.to, run.changes.reader
+        if is_late := self.is_late(run):
             found = found.under(last.comparison)
         self.sweep()
         with ExitStack() as stack:
@@ -75,13 +85,16 @@ class History:
                 lines.flush()
             edition = Edition(
                 name,
-                last.sequence + 1,
+                editions.sequence + 1,
                 run.id,
                 max(run.as_of, last.as_of),
                 found.comparison,
                 items.added,
                 pages.added,
                 last.to if is_late else to,
+                reader,
+                is_regular=bool(reader.schedule) or last.reader.place == reader.place,
+                is_late=is_late,
                 **diff.counts,
             )
             self._save(replace(editions, pending=edition))
@@ -94,7 +107,7 @@ class History:
                     name = f"{_records_of(run_id)}{edition.sequence:08}-{part.removeprefix(prefix)}"
                     if data := self._storage.get(part):
                         self._storage.put(name, data, evictable=True, favoured=True)
-            self._save(Editions(self._spider, published=edition))
+            self._save(self.editions().after(edition))
         self.sweep()
 
     def withdraw(self, run_id: str) -> None:
@@ -114,9 +127,8 @@ class History:
     def sweep(self) -> None:
         """Delete what no edition needs, such as what a crash has left."""
         stored, editions = self._storage.list(self._prefix), self.editions()
-        needed = []
-        if editions.published:
-            needed += [f"{self._prefix}{editions.published.id}/{part}/" for part in _PARTS[:2]]
+        ids = [each.id for each in editions.published]
+        needed = [f"{self._prefix}{each}/{part}/" for each in ids for part in _PARTS[:2]]
         if editions.pending:
             needed.append(f"{self._prefix}{editions.pending.id}/")
         if self._lock.renew():
@@ -135,7 +147,7 @@ def forget_abandoned(fleet: Context) -> None:
     """The histories of series that have had no run for as long as baselines are kept."""
     oldest = fleet.store.now() - KEPT_SECONDS
     for series, editions in fleet.store.editions.all().items():
-        if editions.published and editions.published.as_of < oldest:
+        if editions.published and editions.as_of < oldest:
             history = History(fleet, editions.spider, series)
             with suppress(LockedError), history.locked(0):
                 if history.editions() == replace(editions, pending=None):

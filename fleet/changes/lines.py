@@ -4,7 +4,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from itertools import count, zip_longest
 from tempfile import TemporaryFile
@@ -35,6 +35,17 @@ class LostLinesError(Exception):
     """Storage no longer has all the lines that were put there."""
 
 
+def compressed(data: bytes) -> bytes:
+    return zstd.compress(data, options=_COMPRESSION)
+
+
+def lines_in(part: bytes | None) -> Lines:
+    with suppress(zstd.ZstdError):
+        if part:
+            return zstd.decompress(part).split(b"\n")
+    raise LostLinesError
+
+
 class StoredLines:
     """In compressed parts, each named by the `prefix`, its number and how many lines it has."""
 
@@ -52,12 +63,7 @@ class StoredLines:
         return parts
 
     def read(self, part: str) -> Lines:
-        try:
-            if data := self._storage.get(part):
-                return zstd.decompress(data).split(b"\n")
-        except zstd.ZstdError:
-            pass
-        raise LostLinesError
+        return lines_in(self._storage.get(part))
 
     def batches(self, expected: int) -> Iterator[Lines]:
         return read_ahead(map(self.read, self.parts(expected)))
@@ -90,7 +96,7 @@ class StoredLines:
         self._writing = in_background(self._put, name, data)
 
     def _put(self, name: str, data: bytes) -> None:
-        self._storage.put(name, zstd.compress(data, options=_COMPRESSION))
+        self._storage.put(name, compressed(data))
 
 
 class Spool:

@@ -320,7 +320,7 @@ def reset_changes(fleet: Context, spider: str) -> Reset:
             f"Run {pending.run} is writing its changes. Nothing was cleared.",
             f"Run `fleet wait --run {pending.run}` first.",
         )
-    count = sum(each.published.items for each in known.values() if each.published)
+    count = sum(each.published[0].items for each in known.values() if each.published)
     fleet.confirm(
         f"This forgets the {count:,} item(s) that runs of {name} are compared with. "
         "The next run's changes add everything, and remove nothing."

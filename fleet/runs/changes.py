@@ -12,7 +12,14 @@ from tempfile import gettempdir
 from fleet.changes.diff import Scan
 from fleet.changes.evidence import Evidence
 from fleet.changes.history import History
-from fleet.changes.lines import Lines, LostLinesError, StoredLines, read_ahead
+from fleet.changes.lines import (
+    Lines,
+    LostLinesError,
+    StoredLines,
+    compressed,
+    lines_in,
+    read_ahead,
+)
 from fleet.context import LOCK_WAIT_SECONDS, Context
 from fleet.crawls.crawl import Crawl
 from fleet.crawls.view import view_of_run
@@ -26,11 +33,14 @@ from fleet.storage import StorageFullError
 from fleet.store import trail
 from fleet.store.crawl.failures import KILLED, drops_in
 from fleet.store.crawl.items import BATCH_ENTRIES, Cursor, ItemList
+from fleet.store.crawl.notes import Notes
 from fleet.store.project.changes import ChangeCounts, Edition
 from fleet.store.project.runs import Changes, Run
 from fleet.store.project.spiders import DELTAFETCH, FeedOptions
 
 COLUMNS = ("change", "item", "before")
+# Fewer lines would compress badly.
+_PACKED_FROM = 200
 
 
 class NotComparableError(FleetError):
@@ -56,21 +66,18 @@ def _compare(fleet: Context, run: Run, history: History) -> None:
     crawl, tracking = Crawl.of_run(fleet, run), trail.Tracking.of(run.settings)
     assert tracking and run.changes
     items, pages = crawl.records.trail()
-    last = history.editions().published
-    is_late = last is not None and run.as_of < last.as_of
-    if not is_late and items.count() < (run.items or 0):
-        raise NotComparableError("Redis no longer has all of its items.")
-    found = Scan(tracking.comparison)
+    found, is_late = Scan(tracking.comparison), history.is_late(run)
     if tracking.sees_a_window or not is_late:  # No later run has looked at that window.
         notes = chain([_notes_without_a_page(crawl, run, tracking)], read_ahead(_batches(pages)))
-        found = replace(found, items=read_ahead(_batches(items)), pages=notes)
+        expected = 0 if is_late else run.items or 0
+        found = replace(found, items=read_ahead(_batches(items, expected)), pages=notes)
     is_complete = not (is_late or tracking.sees_a_window or _has_left_pages_out(fleet, run))
     try:
         with (
             explaining(Path(gettempdir())),
             closing(Evidence(tracking.start, is_complete=is_complete)) as evidence,
         ):
-            history.prepare(run, run.changes.to, found, evidence)
+            history.prepare(run, found, evidence)
     except LostLinesError:
         raise NotComparableError(
             "Storage has lost the items to compare it with.",
@@ -82,11 +89,32 @@ def _compare(fleet: Context, run: Run, history: History) -> None:
         raise NotComparableError(str(error), "Raise max_size under [storage].") from None
 
 
-def _batches(entries: ItemList) -> Iterator[Lines]:
-    lines, cursor = entries.read(Cursor(), BATCH_ENTRIES)
+def pack_trail(fleet: Context, run: Run) -> None:
+    """While it runs, so that a Redis with room for its crawl is not filled by its items."""
+    for notes in Crawl.of_run(fleet, run).records.trail():
+        while notes.unpacked.count() >= _PACKED_FROM:
+            number = notes.count_packs()
+            lines, _ = notes.unpacked.read(Cursor(), BATCH_ENTRIES)
+            if not (lines and notes.replace_by_pack(lines, number, compressed(b"\n".join(lines)))):
+                break
+
+
+def _batches(notes: Notes, expected: int = 0) -> Iterator[Lines]:
+    packs, count = notes.count_packs(), 0
+    for number in range(packs):
+        if not (pack := notes.pack(number)):
+            break
+        yield (lines := lines_in(pack))
+        count += len(lines)
+    lines, cursor = notes.unpacked.read(Cursor(), BATCH_ENTRIES)
     while lines:
         yield lines
-        lines, cursor = entries.read(cursor, BATCH_ENTRIES)
+        count += len(lines)
+        lines, cursor = notes.unpacked.read(cursor, BATCH_ENTRIES)
+    if notes.count_packs() != packs:
+        raise LockedError("Another process was still packing the run's items.", "Try again.")
+    if count < expected:
+        raise NotComparableError("Redis no longer has all of its items.")
 
 
 def _notes_without_a_page(crawl: Crawl, run: Run, tracking: trail.Tracking) -> Lines:
@@ -117,11 +145,8 @@ def _has_left_pages_out(fleet: Context, run: Run) -> bool:
 
 def with_edition(fleet: Context, run: Run, changes: Changes, edition: Edition) -> Changes:
     """A file that stands for a day or for a run is added to, as its reader needs all of that."""
-    last = history_of(fleet, run).editions().published
-    is_late = run.as_of < edition.as_of
-    is_same_file = (
-        last and last.to == changes.to and (changes.is_daily or last.run == run.repeat_of)
-    )
+    last, is_late = history_of(fleet, run).last_for(run), edition.is_late
+    is_same_file = last.to == changes.to and (changes.is_daily or last.run == run.repeat_of)
     goes_on = is_same_file or changes.counts
     changes = replace(changes, edition=edition.id, is_late=is_late)
     if changes.append or not (is_late or (goes_on and not changes.overwrite)):
@@ -148,12 +173,12 @@ def publish_edition(fleet: Context, run: Run) -> None:
         with suppress(LockedError), history.locked(0):
             history.sweep()
         return
-    last = history.editions().published
+    publishers = [each.run for each in history.editions().published]
     with history.locked(LOCK_WAIT_SECONDS):
         history.publish(run.id)
-    earlier = last and fleet.store.runs.find(last.run)
-    if earlier and earlier.as_of < run.as_of and not earlier.is_open:
-        Crawl.of_run(fleet, earlier).records.drop_trail()  # A retry of it would come too late.
+    for earlier in fleet.store.runs.get(publishers).values():
+        if earlier.as_of < run.as_of and not earlier.is_open:  # A retry of it would come too late.
+            Crawl.of_run(fleet, earlier).records.drop_trail()
 
 
 def close(fleet: Context, run: Run, *, problem: str | None = None) -> None:

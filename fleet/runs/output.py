@@ -16,6 +16,7 @@ from fleet.crawls.dates import with_dates_of
 from fleet.errors import UsageError
 from fleet.inventory.variables import with_home
 from fleet.listener import Listener
+from fleet.names import fingerprint
 from fleet.outputs.address import Address
 from fleet.outputs.destination import Destination, expanded
 from fleet.outputs.exporter import Export, Exporter
@@ -23,7 +24,8 @@ from fleet.outputs.formats import destination_at, destination_of
 from fleet.outputs.s3 import is_s3, s3_url, service_of
 from fleet.placeholders import Times, dates_in, filled
 from fleet.redaction import is_secret
-from fleet.runs.record import like
+from fleet.runs.record import like, schedule_of
+from fleet.store.project.changes import Reader
 from fleet.store.project.replay import TRIPWIRE
 from fleet.store.project.runs import Changes, Output, Run
 from fleet.store.project.spiders import KEEP_ITEMS, OUTPUT, Keys, with_dates
@@ -35,6 +37,8 @@ _VARIABLE = re.compile(r"\$\{\w+\}")
 # Only a drive's colon could lead elsewhere, so other systems keep times such as 02:30.
 _UNFIT_FOR_A_NAME = re.compile(rf"[/\\\x00-\x1f{':' * (os.name == 'nt')}]|^\.*$")
 _SCRAPY_PARAMETER = re.compile(r"%\(\w+\)\d*[sd]")
+_IN_BRACES = re.compile(r"\{([^{}]*)\}")
+_SHELL_DATE = re.compile(r"(?<!\d)2\d{3}\W?[01]\d\W?[0-3]\d(?:[-T_ ]?\d\d(?:\W?\d\d){1,2})?(?!\d)")
 _SQLITE_URL = re.compile(r"sqlite:///([^?]+)")
 
 
@@ -67,7 +71,17 @@ def with_changes(
         changes = replace(changes, table=changes.table or f"{run.spider}_changes")
         changes = replace(changes, overwrite=changes.overwrite and not output)
         output = output and replace(output, table=None)
+    place, fields = _place_of(fleet, run, typed, folder), output.fields if output else []
+    changes = replace(changes, reader=Reader(place, schedule_of(run), fields))
     return with_tracking(fleet, replace(run, output=output, changes=changes))
+
+
+def _place_of(fleet: Context, run: Run, typed: Changes, folder: Path) -> str:
+    """The same for names that differ only in the run or the time, even if a shell wrote that."""
+    values = dict.fromkeys(_IN_BRACES.findall(typed.to), "_") | {"spider": run.spider}
+    to = resolved(typed.to, values, folder, fleet.inventory.file)
+    to = Address.parse(to).name if has_password(to) else to
+    return fingerprint([_SHELL_DATE.sub("_", to), typed.table])[:16]
 
 
 def with_tracking(fleet: Context, run: Run) -> Run:

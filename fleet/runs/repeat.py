@@ -138,6 +138,7 @@ def _changes(fleet: Context, old: Run, lent: Output) -> Changes | None:
         overwrite=changes.overwrite,
         append=append,
         service=changes.service,
+        reader=changes.reader,
         is_daily=changes.is_daily,
     )
 

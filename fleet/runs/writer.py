@@ -284,15 +284,19 @@ class WriterPool:
     def __init__(self, fleet: Context, urls: Mapping[str, str] | None = None) -> None:
         self._fleet, self._urls = fleet, urls or {}
         self._writers: dict[str, Future[None]] = {}
+        self._packers: dict[str, Future[None]] = {}
         self._retry_at: dict[str, float] = {}
         self._closing, self._for_ended = Event(), Pool(_THREADS)
         self._reminders = Reminders(fleet.listener)
         self._failed_at_end: set[str] = set()
 
     def attend_to(self, runs: Iterable[Run]) -> None:
-        for run_id in [run_id for run_id, writer in self._writers.items() if writer.done()]:
-            self._writers.pop(run_id).result()
+        for tasks in (self._writers, self._packers):
+            for run_id in [run_id for run_id, task in tasks.items() if task.done()]:
+                tasks.pop(run_id).result()
         for run in runs:
+            if run.changes and run.outcome == "running" and run.id not in self._packers:
+                self._packers[run.id] = in_background(self._pack, run)
             is_due = time.monotonic() >= self._retry_at.get(run.id, 0)
             if is_due and run.id not in self._writers and _is_ready(run, self._urls):
                 start = in_background if run.is_going else self._for_ended.submit
@@ -337,6 +341,12 @@ class WriterPool:
             self._retry_at.pop(run.id, None)
             self._reminders.clear(run.id)
             self._failed_at_end.discard(run.id)
+
+    def _pack(self, run: Run) -> None:
+        """What stays unpacked is compared all the same."""
+        with suppress(RedisError):
+            changes.pack_trail(self._fleet, run)
+        self._closing.wait(_GATHER_SECONDS)
 
     def _close_unused(self, run: Run) -> None:
         """For a run that ended before it began. It needs no lock, as there is nothing to write."""

@@ -50,9 +50,10 @@ def test_three_nights_of_a_shop(stock, site, workers):
         "/guarded": page(9),
         "/broken": Reply(status=500),
     }
-    _, changes = night("-o", "items.csv")
+    _, changes = night("-o", "items.csv", "--fields", "tags,price")
     assert changes == [("added", sku) for sku in (*range(8), 9)]
     assert read(Path("c.jsonl"))[0]["item"]["tags"] == list("abcdef")
+    assert read(Path("c.jsonl"))[0]["item"].keys() == {"sku", "price", "tags"}
     assert len(read(Path("items.csv"))) == 9
 
     site.routes |= {

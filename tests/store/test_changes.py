@@ -12,14 +12,17 @@ from threading import Event
 import pytest
 
 from fleet.changes import lines
+from fleet.crawls.crawl import Crawl
 from fleet.outputs import disk
 from fleet.outputs.file import FileSink
 from fleet.outputs.sql import SqlSink
+from fleet.runs import changes
 from fleet.runs.output import reopened_changes
 from fleet.runs.record import history_of
 from fleet.runs.writer import OutputWriter
 from fleet.storage import Storage
 from fleet.store import trail
+from fleet.store.crawl.items import Cursor
 from fleet.store.project.changes import EditionRecords
 from fleet.store.project.replay import REPLAY, Replay
 from fleet.store.project.runs import Runs
@@ -127,8 +130,8 @@ def test_only_evidence_removes_an_item_and_the_rest_wait_for_it(nights, tonight,
     assert summary(nights.night(SITE | tonight)) == removed(*gone)
     assert nights.night(SITE | tonight) == []
     assert summary(nights.night(home())) == removed(*sorted({*range(1, 8)} - {*gone}))
-    history = history_of(nights.fleet, nights.last).editions()
-    assert (history.published.items, history.published.pages) == (0, 3)
+    history = history_of(nights.fleet, nights.last).last_for(nights.last)
+    assert (history.items, history.pages) == (0, 3)
 
 
 @pytest.mark.parametrize(
@@ -207,6 +210,42 @@ def test_a_file_is_replaced_unless_it_is_the_same_days_or_a_later_runs(nights):
         assert ("added", 3) in summary(nights.night(home(1, 2, 3), to=to))
     again = nights.rig.run("items", "--run", first.id, "--changes", "-").stdout
     assert json.loads(again) == {"change": "added", "item": {"sku": 1}, "before": {}}
+
+
+def test_each_place_gets_all_that_it_has_not_had(nights):
+    def added(to, *skus, **fields):
+        records = nights.night(home(*skus), to=to, **fields)
+        return [sku for _, sku in summary(records)]
+
+    for n, name in enumerate(["c.jsonl", "{date}/{run}.jsonl", "c-2031-01-0%d.jsonl"]):
+        nights.fleet.reset("shop", changes=True, yes=True)
+        for night in (1, 2):
+            added(name.replace("%d", str(night)), *range(night))
+        for sku in range(2, 7):  # A new place goes on from the latest run.
+            assert added(f"once-{n}-{sku}.jsonl", *range(sku + 1)) == [sku]
+        assert added(name.replace("%d", "3"), *range(8)) == list(range(2, 8))
+        assert len({blob.split("/")[2] for blob in nights.fleet.storage.list("changes/")}) == 4
+
+    assert added("a.jsonl", *range(9), command="schedule a") == [8]
+    nights.fleet.reset("shop", changes=True, yes=True)
+    first, second = (nights.ended(home(1), to=f"{n}.jsonl", command=f"schedule {n}") for n in "ab")
+    for run in (second, first):
+        assert summary(nights.records_of(*nights.finish(run))) == [("added", 1)]
+
+
+def test_packed_notes_take_less_room_and_give_the_same_changes(nights):
+    items = [{"sku": sku, "text": "A product with an ordinary name. " * 20} for sku in range(300)]
+    nights.night(home(*items))
+    run = nights.ended(home(*items[1:]))
+    notes, _ = Crawl.of_run(nights.fleet, run).records.trail()
+    lines, _ = notes.unpacked.read(Cursor(), 1000)
+    changes.pack_trail(nights.fleet, run)
+    assert not notes.replace_by_pack(lines, 0, b"of a process that was slower")
+    assert notes.unpacked.count() == 0
+    assert len(notes.pack(0)) < sum(map(len, lines)) / 10
+    nights.crawled(run, home(300))
+    assert summary(nights.records_of(*nights.finish(run))) == [("added", 300), ("removed", 0)]
+    assert not nights.rig.redis.exists(*notes.keys)
 
 
 def test_csv_and_sql_have_the_three_fields_as_columns(nights):

@@ -21,6 +21,7 @@ from .history import TIERS, Backlog, OpenPipelines, Stats, WorkerTotals, backlog
 from .items import ItemList
 from .kept import Ledger
 from .lines import Lines
+from .notes import Notes
 from .politeness import RateLimits, Rests
 from .script import CrawlScript
 
@@ -225,18 +226,13 @@ class CrawlRecords:
     def refused_items(self) -> ItemList:
         return ItemList(self._client, self._names, None)
 
-    def trail(self) -> tuple[ItemList, ItemList]:
-        """Its items and its pages. See store/trail.py."""
+    def trail(self) -> list[Notes]:
+        """Of its items, and of its pages."""
         names = self._names
-        items, pages = names.trail_items, names.trail_pages
-        return ItemList(self._client, names.of_trail, items), ItemList(
-            self._client, names.of_trail, pages
-        )
+        return [Notes(self._client, names, key) for key in (names.trail_items, names.trail_pages)]
 
     def drop_trail(self) -> None:
-        self._client.unlink(
-            self._names.trail_items, self._names.trail_pages, self.trail()[0].lock("").copy
-        )
+        self._client.unlink(*(key for notes in self.trail() for key in notes.keys))
 
     def use_dupefilter(self, shape: Dupefilter) -> None:
         """Running workers follow it too. The key must be empty, or able to become this."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from redis import Redis
@@ -12,6 +12,26 @@ from ..lock import Lock
 from ..names import Names
 from ..record import Record
 from ..trail import Comparison
+from .series import KEPT_SECONDS
+
+# Each has a copy of the items, and a name that is new every night would leave one every night.
+_PASSING_READERS = 4
+
+
+@dataclass(frozen=True)
+class Reader(Record):
+    """Stands for whoever applies the changes that go to a `place`: a hash of its name, less dates.
+
+    `schedule` and `fields` are those of the run that sends them.
+    """
+
+    place: str = ""
+    schedule: str | None = None
+    fields: list[str] = field(default_factory=list)
+
+    def may_follow(self, other: Reader) -> bool:
+        """Whether a new place may be the other's under a new name."""
+        return self.fields == other.fields and len({self.schedule, other.schedule} - {None}) < 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +53,7 @@ class Edition(ChangeCounts):
     """The `items` and `pages` that are known once a run's changes are applied, and those changes.
 
     `id` is in the names of its blobs. `as_of` and `to` are those of the latest run that it has
-    taken in, and of that run's changes.
+    taken in, and of that run's changes. It `is_regular` if its reader is likely to come again.
     """
 
     id: str
@@ -44,25 +64,55 @@ class Edition(ChangeCounts):
     items: int = 0
     pages: int = 0
     to: str = ""
+    reader: Reader = field(default_factory=Reader)
+    is_regular: bool = False
+    is_late: bool = False
 
     @classmethod
     def from_fields(cls, values: dict[str, Any]) -> Edition:
         comparison = Comparison.from_fields(values["comparison"])
-        return super().from_fields(values | {"comparison": comparison})
+        reader = Reader.from_fields(values["reader"])
+        return super().from_fields(values | {"comparison": comparison, "reader": reader})
 
 
 @dataclass(frozen=True)
 class Editions(Record):
-    """While one is `pending`, its run's changes are being written, and no other run's may be."""
+    """The last that was `published` to each place, the latest first.
+
+    While one is `pending`, its run's changes are being written, and no other run's may be.
+    """
 
     spider: str
-    published: Edition | None = None
+    published: list[Edition] = field(default_factory=list)
     pending: Edition | None = None
 
     @classmethod
     def from_fields(cls, values: dict[str, Any]) -> Editions:
-        stored = {name: values[name] for name in ("published", "pending") if values[name]}
-        return super().from_fields(values | {n: Edition.from_fields(e) for n, e in stored.items()})
+        published = list(map(Edition.from_fields, values["published"]))
+        pending = values["pending"] and Edition.from_fields(values["pending"])
+        return super().from_fields(values | {"published": published, "pending": pending})
+
+    @property
+    def sequence(self) -> int:
+        return self.published[0].sequence if self.published else 0
+
+    @property
+    def as_of(self) -> float:
+        return max((each.as_of for each in self.published), default=0)
+
+    def known_to(self, reader: Reader) -> Edition | None:
+        """What its place was last sent. A new place goes on from the latest run."""
+        own = [each for each in self.published if each.reader.place == reader.place]
+        others = [each for each in self.published if reader.may_follow(each.reader)]
+        return max(own or others, key=lambda each: each.as_of, default=None)
+
+    def after(self, new: Edition) -> Editions:
+        """Once that is published."""
+        others = [each for each in self.published if each.reader.place != new.reader.place]
+        passing = [each for each in others if not each.is_regular][: _PASSING_READERS - 1]
+        regular = [e for e in others if e.is_regular and e.as_of > new.as_of - KEPT_SECONDS]
+        kept = [each for each in others if each in passing + regular]
+        return replace(self, published=[new, *kept], pending=None)
 
 
 class EditionRecords:

@@ -15,7 +15,7 @@ from ..files import FilesLeft
 from ..lock import Lock
 from ..names import Names
 from ..record import Record
-from .changes import ChangeCounts
+from .changes import ChangeCounts, Reader
 from .replay import Replay
 from .series import KEPT_SECONDS, Baseline
 from .spiders import Arguments, SpiderInfo
@@ -72,6 +72,7 @@ class Changes(Output):
     It `is_late` if a later run had published first. A `problem` closes it with nothing published.
     """
 
+    reader: Reader = field(default_factory=Reader)
     is_daily: bool = False  # Its name has a date.
     is_continued: bool = False  # It is appended to, though nobody asked for that.
     edition: str = ""
@@ -82,8 +83,9 @@ class Changes(Output):
 
     @classmethod
     def from_fields(cls, values: dict[str, Any]) -> Changes:
-        counts = values.get("counts")
-        return super().from_fields(values | {"counts": counts and ChangeCounts.from_fields(counts)})
+        counts = values.get("counts") and ChangeCounts.from_fields(values["counts"])
+        reader = Reader.from_fields(values.get("reader", {}))
+        return super().from_fields(values | {"counts": counts, "reader": reader})
 
     @property
     def is_replaceable(self) -> bool:

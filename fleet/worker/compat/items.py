@@ -23,6 +23,7 @@ from scrapy_redis.pipelines import RedisPipeline
 from twisted.internet.defer import inlineCallbacks
 
 from ...store.project.spiders import OUTPUT, FeedOptions, RowFormat
+from ...store.trail import Tracking
 from .components import parameters_of
 from .hooks import wrap
 
@@ -244,13 +245,25 @@ class RowEncoder(exporters.JsonLinesItemExporter):
 
 
 class ChangeEncoder(RowEncoder):
-    """Makes the item of a change: JSON whatever -o is, and the same in every process."""
+    """Makes the item of a change: JSON whatever -o is, and the same in every process.
+
+    It has its key, and no other field that an export would leave out.
+    """
 
     def __init__(
         self, settings: BaseSettings, feed: FeedOptions, note_type: Callable[..., None]
     ) -> None:
         super().__init__(settings, feed, note_type)
         self._is_csv, self._json = False, _SteadyEncoder(ensure_ascii=False)
+        tracking = Tracking.of(settings)
+        keys = tracking.comparison.unique if tracking else []
+        self._kept = {*self._exported, *keys, *(key.partition(".")[0] for key in keys)}
+
+    def encode(self, item: Any) -> bytes:
+        if self._exported and is_item(item):
+            fields = item.items() if isinstance(item, dict) else self._fields_of(item)
+            item = {name: value for name, value in fields if name in self._kept}
+        return super().encode(item)
 
 
 class _SteadyEncoder(ItemEncoder):
