@@ -10,8 +10,9 @@ import click
 from fleet.errors import Exit, FleetError
 from fleet.local.process import unwinding_on_signals
 from tests.soak.crawl import crawl
+from tests.soak.kept import kept_pages
 from tests.soak.schedule import schedule
-from tests.soak.stage import SoakError, staged
+from tests.soak.stage import SPIDER, SoakError, staged
 
 FLEET, PLAIN = "fleet", "Scrapy-Redis"
 ROWS = ("pages", "faults", "lost", "stored_twice", "listed_as_failed", "fetched_again", "seconds")
@@ -26,7 +27,8 @@ ROWS = ("pages", "faults", "lost", "stored_twice", "listed_as_failed", "fetched_
 def soak(seed, pages, fleet_only):
     """Crawl a local site under faults, with fleet's runtime and then with plain Scrapy-Redis.
 
-    It exits with 1 if fleet lost a page, stored one twice or did not finish.
+    It exits with 1 if fleet lost a page, stored one twice or did not finish. So it does if a
+    finished page is neither kept nor counted as not kept, or a kept body is not the site's.
     """
     seed = random.randrange(10_000) if seed is None else seed
     folder = Path(tempfile.mkdtemp(prefix="fleet-soak-"))
@@ -45,24 +47,29 @@ def soak(seed, pages, fleet_only):
 
 
 def compare(folder, seed, pages, sides):
-    faults, tallies = schedule(seed, pages), {}
+    faults, tallies, kept = schedule(seed, pages), {}, None
     try:
         for side in sides:
             click.echo(f"{side}, seed {seed}", err=True)
             with staged(folder / side, pages, runtime=side == FLEET) as stage:
                 tallies[side] = crawl(stage, faults)
+                if side == FLEET:
+                    kept = kept_pages(stage, set(stage.rig.crawled(SPIDER)))
     finally:
         if tallies:
-            show(tallies)
+            show(tallies, kept)
     ours = tallies[FLEET]
-    return ours.is_done and ours.faults == len(faults) and not (ours.lost or ours.stored_twice)
+    is_whole = ours.is_done and not (ours.lost or ours.stored_twice)
+    return is_whole and ours.faults == len(faults) and kept.is_right
 
 
-def show(tallies):
+def show(tallies, kept):
     click.echo(" " * 16 + "".join(f"{side:>14}" for side in tallies))
     for row in ROWS:
         figures = "".join(f"{getattr(tally, row):>14,}" for tally in tallies.values())
         click.echo(f"{row.replace('_', ' '):<16}{figures}")
+    for row, figure in vars(kept).items() if kept else ():
+        click.echo(f"{row.replace('_', ' '):<16}{figure:>14,}")
     for side, tally in tallies.items():
         if not tally.is_done:
             click.echo(f"Under {side}, `fleet wait` did not see the crawl done.")

@@ -33,6 +33,7 @@ def staged(folder, pages, *, runtime):
             stage = Stage(folder, cleanup)
         stage.site.grow(pages)
         stage.rig.config["project"]["runtime"] = runtime
+        stage.rig.config["spiders"][SPIDER]["keep_pages"] = runtime
         stage.fleet("deploy")
         yield stage
     finally:

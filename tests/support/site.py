@@ -33,6 +33,10 @@ class Site:
     def hits(self):
         return Counter(list(self.requests))
 
+    def page(self, number):
+        first = number * self.children + 1
+        return links("/0", *(f"/{n}" for n in range(first, min(first + self.children, self.size))))
+
     def hold(self, path):
         """Leave requests for this path unanswered until `release`."""
         self._gates[path] = threading.Event()
@@ -70,8 +74,7 @@ class Site:
             return route(request) if callable(route) else route
         if not path[1:].isdigit() or int(path[1:]) >= self.size:
             return Reply(status=404)
-        first = int(path[1:]) * self.children + 1
-        return links("/0", *(f"/{n}" for n in range(first, min(first + self.children, self.size))))
+        return self.page(int(path[1:]))
 
 
 def links(*paths):
