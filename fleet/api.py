@@ -61,28 +61,11 @@ from fleet.commands.releases import (
     rollback,
     undeploy,
 )
-from fleet.commands.runs import (
-    Ran,
-    RunList,
-    RunQuery,
-    query_runs,
-    repeat_broken,
-    run,
-)
+from fleet.commands.runs import Ran, RunList, RunQuery, query_runs, repeat_broken, run
 from fleet.commands.sites import MAX_SITES, Sites, Throttled, list_sites, throttle
 from fleet.commands.start import Restarted, Started, StartedAndWaited, restart, start
 from fleet.commands.status import Status, Waited, status, wait, wait_for_run, watch
-from fleet.commands.stop import (
-    ALL_PARTS,
-    DEFAULT_PARTS,
-    Reset,
-    Stopped,
-    reset,
-    reset_changes,
-    reset_run,
-    stop,
-    stop_run,
-)
+from fleet.commands.stop import ALL_PARTS, Reset, ResetQuery, Stopped, reset, stop, stop_run
 from fleet.commands.supervisor import ScheduleList, list_schedules
 from fleet.commands.trials import Tried, TriedAll, try_all, try_spider
 from fleet.context import Context
@@ -584,17 +567,9 @@ class Fleet(Context):
     ) -> Reset:
         """Clear the parts that are named, or else everything but the items. It needs `yes`."""
         named = zip(ALL_PARTS, (seeds, queue, dupefilter, failed, items), strict=True)
-        if changes and (run is not None or all or seeds or queue or dupefilter or failed or items):
-            raise UsageError("--changes goes with no other part, and no --run.", "Give it alone.")
-        if changes:
-            return reset_changes(self._agreeing(yes), required(spider))
-        if run is not None and (seeds or queue or dupefilter or failed or items):
-            raise UsageError("--run discards a whole run.", "Name no part.")
-        if run is not None:
-            return reset_run(self._agreeing(yes), spider, run)
-        spider = required(spider)
-        parts = [part for part, is_named in named if is_named or all] or DEFAULT_PARTS
-        return reset(self._agreeing(yes), spider, parts, ignore_unreachable=ignore_unreachable)
+        parts = [part for part, is_named in named if is_named]
+        query = ResetQuery(spider, run, parts, all, changes, ignore_unreachable)
+        return reset(self._agreeing(yes), query)
 
     @_command
     def releases(self, **given: Unpack[HostArguments]) -> ReleaseList:

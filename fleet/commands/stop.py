@@ -21,7 +21,7 @@ from fleet.jobs.stopping import JobEnd, Stopper, snapshot_to_stop
 from fleet.jobs.workers import Worker
 from fleet.names import match_job, release_of, run_of
 from fleet.results import Result, ResultOnHosts
-from fleet.runs.lookup import chosen_crawl, find_run, latest_runs, refuse_without_run
+from fleet.runs.lookup import chosen_crawl, find_run, latest_runs, refuse_without_run, required
 from fleet.runs.output import destinations_of
 from fleet.runs.record import ask_to_stop, forget_run
 from fleet.scrapyd import HostError
@@ -241,8 +241,31 @@ class Reset(Result):
     kept: list[PartSize]
 
 
-def reset(
-    fleet: Context, spider: str, parts: Collection[Part], *, ignore_unreachable: bool = False
+@dataclass(frozen=True)
+class ResetQuery:
+    spider: str | None
+    run: str | None
+    parts: list[Part]
+    all: bool
+    changes: bool
+    ignore_unreachable: bool
+
+
+def reset(fleet: Context, query: ResetQuery) -> Reset:
+    if query.changes:
+        if query.run is not None or query.all or query.parts:
+            raise UsageError("--changes goes with no other part, and no --run.", "Give it alone.")
+        return reset_changes(fleet, required(query.spider))
+    if query.run is not None:
+        if query.parts:
+            raise UsageError("--run discards a whole run.", "Name no part.")
+        return reset_run(fleet, query.spider, query.run)
+    spider, parts = required(query.spider), ALL_PARTS if query.all else query.parts or DEFAULT_PARTS
+    return reset_crawl(fleet, spider, parts, ignore_unreachable=query.ignore_unreachable)
+
+
+def reset_crawl(
+    fleet: Context, spider: str, parts: Collection[Part], *, ignore_unreachable: bool
 ) -> Reset:
     _spare_runs(find_crawl(fleet, spider), parts)  # Before any wait for the lock or the hosts.
     with fleet.locked(f"reset {spider}", SHORT_LOCK_WAIT_SECONDS) as lock:
