@@ -1,7 +1,11 @@
-"""The demo site, a small shop that is the same on every run: `python -m fleet.local.site PORT`."""
+"""The demo site, a small shop: `python -m fleet.local.site PORT`.
+
+It changes only on a PUT of /day/2 or /day/3, which the tutorial sends.
+"""
 
 import argparse
 import time
+import zlib
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -21,6 +25,9 @@ PRIVATE_PATH = "/private/orders"
 OFF_SITE_URL = "http://127.0.0.1:1/partner"
 # Slow enough that one worker cannot finish the crawl before the others join it.
 DELAY_SECONDS = 0.1
+REDESIGN_DAY, SALE_DAY = 2, 3
+DAYS = {f"/day/{day}": day for day in (1, REDESIGN_DAY, SALE_DAY)}
+ON_SALE, SOLD_OUT = 1, 2
 
 
 def page_paths() -> list[str]:
@@ -28,13 +35,13 @@ def page_paths() -> list[str]:
     return [path for path in pages() if path != PRIVATE_PATH]
 
 
-def pages() -> dict[str, str]:
+def pages(day: int = 1) -> dict[str, str]:
     """Every page's HTML, by path."""
     return {
         "/": _home(),
         "/about": _page("About us", "<p>Nothing here is for sale.</p>"),
         PRIVATE_PATH: _page("Your orders", "<p>robots.txt asks crawlers to stay out.</p>"),
-        **{f"/catalog/{number}": _list(number) for number in LISTS},
+        **{f"/catalog/{number}": _list(number, day) for number in LISTS},
         **{f"/product/{number}": _detail(number) for number in PRODUCTS},
     }
 
@@ -49,12 +56,14 @@ def _home() -> str:
     )
 
 
-def _list(number: int) -> str:
+def _list(number: int, day: int) -> str:
     last = number * PER_LIST
+    price_class = "price" if day < REDESIGN_DAY else "cost"
     rows = "\n".join(
         f'<li class="product"><a href="/product/{n}"> {PRODUCTS[n]} </a> '
-        f'<span class="price">${_price(n):,.2f}</span></li>'
+        f'<span class="{price_class}">${_price(n, day):,.2f}</span></li>'
         for n in range(last - PER_LIST + 1, last + 1)
+        if n != SOLD_OUT or day < SALE_DAY
     )
     pager = " ".join(
         f'<a class="page" rel="{rel}" href="/catalog/{n}">Page {n}</a>'
@@ -75,7 +84,9 @@ def _detail(number: int) -> str:
     )
 
 
-def _price(number: int) -> float:
+def _price(number: int, day: int) -> float:
+    if number == ON_SALE and day >= SALE_DAY:
+        return 29.99
     return 4.99 + number * 37 % 1200
 
 
@@ -101,20 +112,34 @@ class ShopHandler(BaseHTTPRequestHandler):
             self._answer(HTTPStatus.OK, "text/plain", ROBOTS_TXT)
         elif path in self.html_by_path:
             time.sleep(DELAY_SECONDS)
-            self._answer(HTTPStatus.OK, "text/html", self.html_by_path[path])
+            self._answer_page(self.html_by_path[path])
         else:
             self._answer(HTTPStatus.NOT_FOUND, "text/plain", "Not found\n")
 
     def do_HEAD(self) -> None:
         self.do_GET()
 
-    def _answer(self, status: HTTPStatus, media_type: str, text: str) -> None:
+    def do_PUT(self) -> None:
+        if day := DAYS.get(self.path):
+            ShopHandler.html_by_path = pages(day)
+            self._answer(HTTPStatus.OK, "text/plain", f"It is day {day} at the shop.\n")
+        else:
+            self._answer(HTTPStatus.NOT_FOUND, "text/plain", f"Use {', '.join(DAYS)}.\n")
+
+    def _answer_page(self, html: str) -> None:
+        etag = f'"{zlib.crc32(html.encode()):08x}"'
+        is_same = self.headers["If-None-Match"] == etag
+        self._answer(HTTPStatus.NOT_MODIFIED if is_same else HTTPStatus.OK, "text/html", html, etag)
+
+    def _answer(self, status: HTTPStatus, media_type: str, text: str, etag: str = "") -> None:
         body = text.encode()
         self.send_response(status)
+        if etag:
+            self.send_header("ETag", etag)
         self.send_header("Content-Type", f"{media_type}; charset=utf-8")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        if self.command != "HEAD":
+        if self.command != "HEAD" and status is not HTTPStatus.NOT_MODIFIED:
             self.wfile.write(body)
 
 

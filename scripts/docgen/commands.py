@@ -16,10 +16,9 @@ INTRODUCTION = """\
 
 ```sh
 fleet --help          # lists the commands
-fleet run --help      # describes one, with more examples
+fleet run --help      # describes one, with examples
 ```
 
-The [how-to pages](../README.md#how-to) show these commands at work, and
 [JSON and exit statuses](json.md) describes their results."""
 COMMON = """\
 ## Shared options
@@ -72,13 +71,10 @@ def _context(group: click.Group, name: str, parent: click.Context) -> click.Cont
 def _command(group: click.Group, name: str, parent: click.Context) -> Iterator[str]:
     context = _context(group, name, parent)
     command = context.command
-    examples = map(str.strip, (command.epilog or "").partition(":\n")[2].splitlines())
-    example = next((line for line in examples if line != context.command_path), "")
     yield f"### {context.command_path}"
     if arguments := command.collect_usage_pieces(context)[1:]:  # The first is [OPTIONS].
         yield f"`{' '.join([context.command_path, *arguments])}`"
     yield inspect.cleandoc(command.help or "").replace("\b\n", "")
-    yield example and f"```sh\n{example}\n```"
     yield from _options(context)
     if isinstance(command, click.Group):
         for subcommand in command.commands:
