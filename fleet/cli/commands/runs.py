@@ -87,6 +87,7 @@ _replay_options = with_options(
         "fleet run books --workers 6 -o books.csv",
         "fleet run --broken",
         "fleet run books --replay last -o books.csv",
+        "fleet run books --changes 'changes/{date}.jsonl'",
     ),
 )
 @click.argument("spiders", nargs=-1, metavar="[SPIDER]...", shell_complete=completion.spiders)
