@@ -33,6 +33,8 @@ def _reason(run: Run, now: float) -> str | None:
         return misses + mostly * ("max_failed" in run.missed)
     if run.may_lack_rows:
         return rows_lost(run.may_lack_rows)
+    if run.may_have_stale_rows:
+        return rows_stale(run.may_have_stale_rows)
     if run.output and run.output.refused:
         return f"The database refused {run.output.refused:,} of its items."
     if run.lacks_files and run.files_left:
@@ -49,3 +51,8 @@ def is_output_overdue(run: Run, now: float) -> bool:
 def rows_lost(outputs: list[str]) -> str:
     cause = "a worker died with its pipelines open, or failed to close them"
     return f"{', '.join(outputs)} may lack rows, as {cause}."
+
+
+def rows_stale(outputs: list[str]) -> str:
+    cause = "a site called changed pages unchanged, and the run began again"
+    return f"{' and '.join(outputs)} may have stale and repeated rows, as {cause}."

@@ -14,7 +14,7 @@ from fleet.outputs.exporter import how_to_get_refused
 from fleet.outputs.s3 import is_s3
 from fleet.redaction import MASK, is_secret
 from fleet.results import Finding, as_warnings, values_of
-from fleet.runs.broken import rows_lost, why_broken
+from fleet.runs.broken import rows_lost, rows_stale, why_broken
 from fleet.runs.verdict import describe_misses
 from fleet.store.files import FilesLeft
 from fleet.store.project.runs import Check, Run, RunKind, RunOutcome, Totals
@@ -121,6 +121,7 @@ class RunStatus(Assessment):
     unchanged_pages: int = 0
     saved_bytes: int = 0
     distrusted: list[str] = field(default_factory=list)
+    may_have_stale_rows: list[str] = field(default_factory=list)
     replay_of: str | None = None
     repaired_by: str | None = None
     changes: ChangesStatus | None = None
@@ -154,7 +155,7 @@ class RunStatus(Assessment):
     def is_whole(self) -> bool:
         """Whether every item and file is where it was to go."""
         lacks_rows = self.refused or self.may_lack_rows or (self.changes and self.changes.problem)
-        return not (lacks_rows or (self.files_in and self.files_left))
+        return not (lacks_rows or self.may_have_stale_rows or (self.files_in and self.files_left))
 
     @property
     def is_empty(self) -> bool:
@@ -194,6 +195,12 @@ class RunStatus(Assessment):
             return FleetError(
                 f"{name} is done, but {rows_lost(self.may_lack_rows)}",
                 "Run it again. With --retries, it would have begun again by itself.",
+            )
+        if self.may_have_stale_rows:
+            return FleetError(
+                f"{name} is done, but {rows_stale(self.may_have_stale_rows)}",
+                "Delete the first attempt's rows there, unless later ones replace them by key. "
+                f"Then `fleet runs --run {self.id} --dismiss` takes it off the broken runs.",
             )
         if self.refused:
             return FleetError(
@@ -273,9 +280,6 @@ def _lies(run: Run) -> list[Finding]:
         f"again, fetching {scope} in full."
     )
     fix = "If a field differs that does not matter, add it to ignore_changes."
-    if stale_in := " and ".join(run.trust.stale_in):
-        cause += f" The first attempt's items, some of them stale, also reached {stale_in}."
-        fix = "Keep only the latest of each item there."
     return [Finding("warning", "site-not-trusted", f"spider {run.spider}", cause, fix)]
 
 
@@ -373,6 +377,7 @@ def _status(fleet: Context, run: Run, now: float, *, with_stats: bool) -> RunSta
         unchanged_pages=run.unchanged_pages,
         saved_bytes=run.saved_bytes,
         distrusted=run.trust.distrusted if run.trust else [],
+        may_have_stale_rows=run.may_have_stale_rows,
         kept_pages=run.kept_pages,
         unkept_pages=run.unkept_pages,
         stats={

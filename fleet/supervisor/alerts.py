@@ -14,7 +14,7 @@ from fleet.findings.table import Shown, of_crawl
 from fleet.inventory import Inventory
 from fleet.names import fingerprint
 from fleet.results import Finding
-from fleet.runs.broken import rows_lost
+from fleet.runs.broken import rows_lost, rows_stale
 from fleet.runs.output import is_withheld
 from fleet.runs.record import with_counts
 from fleet.runs.report import label, rejection
@@ -213,8 +213,9 @@ def _bad_ending(run: Run) -> dict[str, Finding]:
         error = rejection(name, run.id, run.checks, "Its output is held back." * is_withheld(run))
         rejected = Finding("problem", "check_failed", run.spider, error.cause, error.next_step)
         return dict.fromkeys(run.missed, rejected)
-    if run.may_lack_rows:
-        cause = f"{name} is done, but {rows_lost(run.may_lack_rows)}"
+    if run.may_lack_rows or (run.ended_well and run.may_have_stale_rows):
+        lacking, stale = run.may_lack_rows, run.may_have_stale_rows
+        cause = f"{name} is done, but {rows_lost(lacking) if lacking else rows_stale(stale)}"
         return {"failed": Finding("problem", "run_failed", run.spider, cause)}
     return {}
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import shutil
 import sqlite3
 import zlib
 from collections import Counter
@@ -32,6 +33,7 @@ class Shop:
     def __init__(self, site, size):
         self.site, self.prices = site, dict.fromkeys((f"/p{n}" for n in range(size)), "1")
         self.lies = self.has_nonces = False
+        self.maps_at = site.url
         self.answers, self._nonces = [], count()
         site.routes |= dict.fromkeys(("/0", "/new", *self.prices), self._page)
         site.routes |= {"/index.xml": self._index, "/pages.xml.gz": self._sitemap}
@@ -52,7 +54,7 @@ class Shop:
         return Reply("" if is_same else body, self.answers[-1][1], HTML | {"ETag": tag})
 
     def _index(self, request):
-        part = f"<loc>{self.site.url}/pages.xml.gz</loc><lastmod>2015-01-01</lastmod>"
+        part = f"<loc>{self.maps_at}/pages.xml.gz</loc><lastmod>2015-01-01</lastmod>"
         return Reply(f"<sitemapindex><sitemap>{part}</sitemap></sitemapindex>", headers=XML)
 
     def _sitemap(self, request):
@@ -73,10 +75,10 @@ def nightly(shared, rig, tmp_path, site):
     nightly.end_commands()
 
 
-def night(rig, spider, *options):
+def night(rig, spider, *options, exit=0):
     """The run, and its items without their time."""
     file = rig.folder / "items.jsonl"
-    [run] = rig.json("run", spider, "-o", file, *options)["runs"]
+    [run] = rig.json("run", spider, "-o", file, *options, exit=exit)["runs"]
     items = [json.loads(line) | {"scraped_at": None} for line in file.read_text().splitlines()]
     return run, sorted(items, key=json.dumps)
 
@@ -124,14 +126,21 @@ def test_what_a_sitemap_calls_unchanged_is_not_requested_and_takes_no_permit(
     nightly, site, workers
 ):
     shop = Shop(site, 300)
+    shop.maps_at = site.url.replace(SITE, "localhost")
+    settings = {"ROBOTSTXT_OBEY": False}
+    nightly.config["spiders"]["mapped"] = {"args": {"site": shop.maps_at}, "settings": settings}
     night(nightly, "mapped", "--workers", workers)
     shop.downloaded()
 
-    # At this rate, a permit for each page would take longer than the run may.
-    nightly.config["spiders"]["mapped"] = {"rate_limit": 3}
+    # The pages' site gives one permit in this test's lifetime, and the rest must not wait for more.
+    nightly.config["spiders"]["mapped"]["rate_limits"] = {SITE: 0.001}
     shop.prices |= {"/p7": "2", "/new": "3"}
-    run, items = night(nightly, "mapped", "--workers", workers, "--time-limit", "80s")
-    assert prices(items) == shop.prices
+    file = nightly.folder / "second.jsonl"
+    command = nightly.spawn("run", "mapped", "--workers", workers, "-o", file, "--json")
+    wait_for(lambda: nightly.json("runs")["runs"][0]["unchanged_pages"] >= 293)
+    nightly.run("throttle", "mapped", 1000, "--domain", SITE)
+    [run] = json.loads(command.communicate(timeout=120)[0])["runs"]
+    assert prices(list(map(json.loads, file.read_text().splitlines()))) == shop.prices
     asked = {path for path in site.requests if path in shop.prices}
     assert {"/p7", "/new"} <= asked
     assert 5 <= len(asked - {"/p7", "/new"}) <= 6
@@ -167,6 +176,8 @@ def serve_odd_pages(site, night):
         "/rolled-back": page(news, ETag=f'"{night}"'),
         "/echo": page(news, X_Night=session),
         "/renews": page("renews", if_asked={"Set-Cookie": "seen=1; Path=/renews"}),
+        "/balanced": page("balanced", Set_Cookie=f"id={session}"),
+        "/counts": page(news, Set_Cookie=f"id={session}", if_asked={"Set-Cookie": "a=; Path=/a"}),
         "/just-changed": page(news, ETag=None, Last_Modified="Mon, 05 Jan 2099 10:00:00 GMT"),
         "/unvalidated": page("unvalidated", ETag=None),
         "/posted": page(news),
@@ -187,6 +198,7 @@ def test_odd_pages_give_what_a_full_crawl_does(nightly, site):
     assert (run["attempts"], codes(run)) == (1, [])
     # /plain has only a date, which says nothing of a page that may be a signed-in user's.
     once = ["/zipped", "/landed", "/breaks", "/rolled-back", "/renews", "/own"]
+    once += ["/balanced", "/counts"]
     assert Counter(asked) == Counter([*once, *["/flaky", "/account"] * 2])
 
     asked = serve_odd_pages(site, 2)
@@ -229,6 +241,23 @@ def test_a_site_that_lies_is_fetched_again_and_distrusted(nightly, site, spider,
     now = fleet.store.now()
     assert fleet.store.series.distrusted(spider, now + DISTRUST_SECONDS - 3600) == [SITE]
     assert fleet.store.series.distrusted(spider, now + DISTRUST_SECONDS + 1) == []
+
+
+@pytest.mark.slow
+def test_a_lie_passes_no_http_cache_and_a_feed_that_had_it_is_not_whole(nightly, site, tmp_path):
+    shop, cache = Shop(site, 110), tmp_path / "cache"
+    shop.lies = True
+    settings = {"HTTPCACHE_ENABLED": True, "HTTPCACHE_DIR": str(cache)}
+    settings["FEEDS"] = {str(tmp_path / "feed.jsonl"): {"format": "jsonlines"}}
+    nightly.config["spiders"]["linked"] = {"settings": settings}
+    night(nightly, "linked")
+    shutil.rmtree(cache)  # As if it had expired.
+    shop.prices = dict.fromkeys(shop.prices, "2")
+    run, items = night(nightly, "linked", exit=3)
+    assert (prices(items), run["may_have_stale_rows"]) == (shop.prices, ["its feeds"])
+    [broken] = nightly.json("runs", "--broken", exit=None)["runs"]
+    assert broken["reason"].startswith("its feeds may have stale and repeated rows")
+    assert night(nightly, "linked")[0]["may_have_stale_rows"] == []
 
 
 @pytest.mark.slow

@@ -12,6 +12,7 @@ from fleet.store.project.trust import Trust
 from fleet.worker.runtime.auditor import ENOUGH_PAGES, MAX_FIELDS, Auditor, Outputs, differences
 from fleet.worker.runtime.validators import (
     conditions_of,
+    confirms,
     freshened,
     is_past,
     lastmods_in,
@@ -85,6 +86,16 @@ def test_a_variant_goes_by_what_may_choose_the_page():
     browser, uncached = (Request(URL, meta={key: True}) for key in ("playwright", "dont_cache"))
     for unfit in (request(Range="bytes=0-1"), Request(URL, method="HEAD"), browser, uncached):
         assert not variant_of(unfit, page)
+
+
+def test_a_page_that_sets_cookies_is_reused_if_they_are_only_renewed():
+    page, private = response(Set_Cookie="id=***"), response(Set_Cookie="id=***", Vary="Cookie")
+    assert variant_of(request(Cookie=f"a=b; {SESSION}"), page)
+    assert not variant_of(request(Cookie="a=b"), page)
+    assert variant_of(request(), page, has_jars=False)
+    assert not variant_of(request(), private, has_jars=False)
+    assert confirms(response(304, Set_Cookie=["a=b", SESSION]), page)
+    assert not confirms(response(304, Set_Cookie="a=b"), page)
 
 
 def test_only_a_page_with_a_session_may_be_personal():

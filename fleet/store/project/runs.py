@@ -344,10 +344,16 @@ class Run(Record, Totals, Arguments):
         return bool(self.files_in and self.files_left)
 
     @property
+    def may_have_stale_rows(self) -> list[str]:
+        """The project's pipelines and feeds that had items before a site was found to lie."""
+        return self.trust.stale_in if self.trust else []
+
+    @property
     def is_whole(self) -> bool:
         """Whether every item and file is where it was to go."""
         refused = (self.output and self.output.refused) or self.why_changes_lack
-        return not (self.owes_output or self.may_lack_rows or refused or self.lacks_files)
+        in_doubt = self.may_lack_rows or self.may_have_stale_rows
+        return not (self.owes_output or in_doubt or refused or self.lacks_files)
 
     @property
     def is_open(self) -> bool:

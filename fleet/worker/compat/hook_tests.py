@@ -247,6 +247,19 @@ class SendingTest(HookTest):
         check("sending", request.meta["is_announced"] and response.body == b"page")
 
 
+class ReuseTest(HookTest):
+    group, checks, first = "reuse", ("reusing pages",), PAGE
+
+    def install_hooks(self) -> None:
+        downloader.replace_download(self.crawler, self.download)
+
+    async def download(self, request: Request, send: Any) -> Any:
+        return (await send()).replace(body=b"kept")
+
+    def parse(self, response: Response) -> None:
+        check("reusing pages", response.body == b"kept")
+
+
 class QueuesTest(HookTest):
     group, checks, first = "queues", ("queued downloads",), PAGE
     options: ClassVar = {"DOWNLOAD_DELAY": DELAY}

@@ -22,7 +22,7 @@ import twisted
 # Hooks pass or fail in these groups. "requests" has those that follow a request to its items.
 Group = Literal[
     "requests", "sending", "start", "scrapy-redis", "feeds", "cookies",
-    "queues", "filters", "media", "sitemaps", "robots", "cache",
+    "queues", "filters", "media", "sitemaps", "robots", "cache", "reuse",
 ]  # fmt: skip
 TIMEOUT_SECONDS = 45
 # A group may fail by accident, as on a full disk, so it is tried again after this long.

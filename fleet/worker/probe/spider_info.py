@@ -32,6 +32,7 @@ from ...store.advice import (
 )
 from ...store.names import is_tagged
 from ...store.project.spiders import DELTAFETCH, KEEP_ITEMS, TRIAL, WATCHED, Keys, SpiderInfo
+from ...store.project.trust import INCREMENTAL
 from ..compat.components import (
     components,
     has_media_pipeline,
@@ -300,6 +301,8 @@ def _optional_hooks(spider: Spider) -> Iterator[tuple[Group, str]]:
         yield "robots", "a robots.txt that can't be fetched is not asked for again"
     if settings.getbool("HTTPCACHE_ENABLED"):
         yield "cache", "the HTTP cache also stores the answers of a site that is down"
+    if settings.getbool(INCREMENTAL):
+        yield "reuse", "every page is fetched in full"
 
 
 def _with_storage(

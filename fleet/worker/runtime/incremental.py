@@ -31,7 +31,6 @@ from ...store.project.trust import SAVED_BYTES, UNCHANGED, Trust
 from ..compat.components import add_component
 from ..compat.downloader import is_for_robots_txt, replace_download
 from ..compat.engine import Engine
-from ..compat.hooks import MissingHookError
 from ..job import Job
 from .auditor import Auditor, Outputs, OutputWatch
 from .claims import Claim, Claims
@@ -40,6 +39,7 @@ from .sites import UNSENT, site_of
 from .tracker import Tracker
 from .validators import (
     conditions_of,
+    confirms,
     freshened,
     has_same_validator,
     lastmods_in,
@@ -107,10 +107,10 @@ class Incremental:
         self._rests_until = 0.0
         pages = KeptPages(job.store, job.storage, trust.crawl, trust.run)
         crawler.signals.connect(self._close, signals.engine_stopped)
+        replace_download(crawler, self._download)
         try:
-            replace_download(crawler, self._download)
             self._previous = job.despite_outage(partial(PreviousPages, pages))
-        except (MissingHookError, StorageError) as error:
+        except StorageError as error:
             logger.warning("Every page is fetched in full. %s", error)
 
     def _close(self) -> None:
@@ -162,7 +162,7 @@ class Incremental:
             response = await send()
             if not visit.is_not_modified:
                 return response
-            if has_same_validator(response, kept) is False:  # As after a roll-back.
+            if not confirms(response, kept):
                 return await send()
             kept = freshened(kept, response)
         if found.is_audited:
@@ -188,6 +188,11 @@ class Incremental:
             # AutoThrottle is next, and lowers its delay for no other status.
             visit.is_not_modified, response.status = True, 200
 
+    def caching(self, request: Request, response: Response, store: Callable[[], None]) -> None:
+        """If the site has lied, the HTTP cache must not give the next attempt the same page."""
+        if not ((visit := self._visits.get(request)) and visit.is_trusted):
+            store()
+
     def _as_answer(self, visit: Visit, request: Request) -> Response | None:
         """The kept page, if it is what the site sent for such a request."""
         found, page = visit.found, visit.kept
@@ -198,8 +203,10 @@ class Incremental:
         if 0 < request.meta.get("download_maxsize", self._max_size) < len(page.reply.body):
             return None
         kept = self._recorder.response_of(page, page.reply, request)
-        is_masked = MASK.encode() in (kept.headers.to_string() or b"")
-        return None if is_masked or variant_of(request, kept) != found.entry.variant else kept
+        headers = (values for name, values in kept.headers.items() if name != b"Set-Cookie")
+        is_masked = any(MASK.encode() in value for values in headers for value in values)
+        variant = variant_of(request, kept, has_jars=self._recorder.has_jars)
+        return None if is_masked or variant != found.entry.variant else kept
 
     def _in_thread(self, work: Callable[[], None]) -> Deferred[None]:
         ended: Deferred[None] = Deferred()

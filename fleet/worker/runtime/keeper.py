@@ -43,7 +43,7 @@ from .claims import Claim, Claims
 from .incremental import Incremental, Visit
 from .recording import Call, Recorder, caller_of, filled_by, step_of
 from .tracker import Tracker
-from .validators import conditions_of, is_past, variant_of
+from .validators import conditions_of, cookies_set_by, is_past, variant_of
 
 # For each run, among all of its workers.
 MAX_SAMPLES: dict[Sample, int] = {"failed": 20, "lacking": 10, "empty": 3}
@@ -248,9 +248,12 @@ class Keeper:
         if visit := download.visit:
             download.was_sent |= visit.is_trusted  # It stands for what the site would have sent.
             asked_at = download.ended - request.meta.get("download_latency", 0)
-            visit.lastmod = visit.lastmod if is_past(visit.lastmod, asked_at) else ""
+            # Only the site can give a cookie's value, so it has to be asked again.
+            sets_cookies = isinstance(download.answer, Response) and cookies_set_by(download.answer)
+            if sets_cookies or not is_past(visit.lastmod, asked_at):
+                visit.lastmod = ""
         if self._keeps_all:
-            download.variant = _variant_of(download)
+            download.variant = _variant_of(download, has_jars=self._recorder.has_jars)
         if claim := self._running.get(request):
             claim.download = download
             if self._keeps_all and self._claims.outcomes.total() < PAGES_WITH_FIELDS:
@@ -371,12 +374,13 @@ class Keeper:
         return listed_url(self._job.secrets.mask(url))
 
 
-def _variant_of(download: Download) -> str:
+def _variant_of(download: Download, *, has_jars: bool) -> str:
     """Empty unless a later run could ask the site, or its sitemap, whether the page has changed."""
     request, answer, visit = download.request, download.answer, download.visit
     if not (download.was_sent and isinstance(answer, Response)) or is_for_robots_txt(request):
         return ""
-    return variant_of(request, answer) if (visit and visit.lastmod) or conditions_of(answer) else ""
+    can_ask = (visit and visit.lastmod) or conditions_of(answer)
+    return variant_of(request, answer, has_jars=has_jars) if can_ask else ""
 
 
 @lru_cache(maxsize=256)

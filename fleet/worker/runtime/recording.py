@@ -59,7 +59,7 @@ class Recorder:
     def __init__(self, crawler: Crawler, secrets: Secrets) -> None:
         self._secrets, self._spider = secrets, crawler.spider
         self._fingerprinter: Any = crawler.request_fingerprinter
-        self._has_jars = crawler.settings.getbool("COOKIES_ENABLED")
+        self.has_jars = crawler.settings.getbool("COOKIES_ENABLED")
 
     def key_of(self, request: Request) -> Key:
         """Ask before any downloader middleware has seen the request."""
@@ -67,7 +67,7 @@ class Recorder:
         login: list[Any] = [
             (name, values) for name, values in request.headers.items() if _is_login(name)
         ]
-        if not self._has_jars or meta.get("dont_merge_cookies"):  # Or the jar replaces the header.
+        if not self.has_jars or meta.get("dont_merge_cookies"):  # Or the jar replaces the header.
             login += request.headers.getlist("Cookie")
         login += filter(None, (request.cookies, meta.get("http_user")))
         context = meta.get("playwright_context")

@@ -109,7 +109,10 @@ class RuntimeScheduler:
     def _is_incremental(cls, settings: BaseSettings) -> bool:
         """A lasting crawl is not, as it could not begin again if a site had lied."""
         is_fit = cls.job.run and not cls.job.replay and TRIAL not in cls.job.settings
-        return bool(is_fit and settings.getbool(INCREMENTAL) and keeps_all(settings))
+        has_hooks = cls._works("reuse") and (
+            cls._works("cache") or not settings.getbool("HTTPCACHE_ENABLED")
+        )
+        return bool(is_fit and has_hooks and settings.getbool(INCREMENTAL) and keeps_all(settings))
 
     def _assemble(self, claims: Claims, queue: Any, dispatcher: type[Dispatcher]) -> None:
         job, info, crawler = self.job, self.info, self.spider.crawler
@@ -193,6 +196,8 @@ class RuntimeScheduler:
         wrap_sending(crawler, [limiter, self._attempts, *proxy, *last], elsewhere)
         if self._works("cache"):
             wrap_cache_store(crawler, outages.cache.storing)
+            if self._incremental:
+                wrap_cache_store(crawler, self._incremental.caching)
         # A refused request may go back to Redis, and its callback must then never run.
         stages: list[Any] = [outages.download_ended, tracker.download_ended]
         if self._trail:

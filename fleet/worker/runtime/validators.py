@@ -38,15 +38,15 @@ _MAX_SITEMAP_BYTES = 200_000_000
 _SITEMAP_HEAD_BYTES = 4096
 
 
-def variant_of(request: Request, response: Response) -> str:
+def variant_of(request: Request, response: Response, *, has_jars: bool = True) -> str:
     """A digest of what chose this response, besides the request's key. Empty if the response can't
     be reused. Ask once the downloader middlewares have added their headers."""
     varied = _listed(response, b"Vary")
     if (
         (request.method, response.status) != ("GET", 200)
         or b"*" in varied
-        or b"Set-Cookie" in response.headers  # Its value is not kept.
-        or not is_from_scrapy(type(response))  # Nor is what a subclass adds.
+        or _opens_session(request, response, has_jars=has_jars)
+        or not is_from_scrapy(type(response))  # What a subclass adds is not kept.
         or any(map(request.meta.get, _NOT_REUSED))
         or not dict.keys(request.headers).isdisjoint(_OWN_CONDITIONS)
     ):
@@ -59,11 +59,12 @@ def variant_of(request: Request, response: Response) -> str:
 
 def may_be_personal(request: Request, kept: Response, *, has_signed_in: bool) -> bool:
     """Whether it may depend on a session. Its date then can't tell that it is the same page."""
-    is_private = b"private" in _listed(kept, b"Cache-Control") or b"cookie" in _listed(
-        kept, b"Vary"
-    )
     has_session = _TOKEN.search(request.headers.get(b"Cookie") or b"") is not None
-    return has_session and (is_private or has_signed_in)
+    return has_session and (has_signed_in or _is_private(kept))
+
+
+def cookies_set_by(response: Response) -> set[bytes]:
+    return set(map(_cookie_name, response.headers.getlist(b"Set-Cookie")))
 
 
 def conditions_of(kept: Response, *, by_date: bool = True) -> dict[bytes, bytes]:
@@ -90,6 +91,13 @@ def has_same_validator(response: Response, kept: Response) -> bool | None:
             new, old = (_APACHE_ENCODING.sub(b'"', v or b"").removeprefix(b"W/") for v in values)
             return new == old
     return None
+
+
+def confirms(not_modified: Response, kept: Response) -> bool:
+    """Not if it names another version, as after a roll-back. It must also set the page's cookies
+    anew, as their values are not kept."""
+    is_same = has_same_validator(not_modified, kept) is not False
+    return is_same and cookies_set_by(kept) <= cookies_set_by(not_modified)
 
 
 def freshened(kept: Response, not_modified: Response) -> Response:
@@ -127,6 +135,23 @@ def is_past(lastmod: str, now: float) -> bool:
         began = datetime(year, month, day, hour, minute, second, tzinfo=timezone(offset))
         return began.timestamp() + length <= now
     return False
+
+
+def _opens_session(request: Request, response: Response, *, has_jars: bool) -> bool:
+    """Its body may then hold a token that goes with the new cookie. A load balancer only renews
+    the cookie that it was sent."""
+    if not (names := cookies_set_by(response)):
+        return False
+    sent = map(_cookie_name, (request.headers.get(b"Cookie") or b"").split(b";"))
+    return not names.issubset(sent) and (has_jars or _is_private(response))
+
+
+def _cookie_name(cookie: bytes) -> bytes:
+    return cookie.partition(b"=")[0].strip()
+
+
+def _is_private(page: Response) -> bool:
+    return b"private" in _listed(page, b"Cache-Control") or b"cookie" in _listed(page, b"Vary")
 
 
 def _unpacked(body: bytes, most: int) -> bytes:

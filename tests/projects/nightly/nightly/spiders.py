@@ -54,7 +54,7 @@ class Odd(scrapy.Spider):
     def parse(self, response):
         yield self.page(response)
         paths = ("plain", "zipped", "moved", "flaky", "breaks", "rolled-back", "echo", "renews")
-        for path in (*paths, "just-changed", "unvalidated"):
+        for path in (*paths, "balanced", "counts", "just-changed", "unvalidated"):
             yield response.follow(path, self.page)
         yield response.follow("posted", self.page, method="POST")
         yield response.follow("head", self.page, method="HEAD")
@@ -67,6 +67,9 @@ class Odd(scrapy.Spider):
 
     def page(self, response):
         item = item_of(response) | {"body": response.body.decode()}
+        item["sets"] = (
+            b" ".join(response.headers.getlist("Set-Cookie")).decode().partition("id=")[2]
+        )
         return item | {"night": response.headers.get("X-Night", b"").decode()}
 
     def polled(self, response):
