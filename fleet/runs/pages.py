@@ -33,7 +33,7 @@ def in_use(store: Store) -> set[str]:
 
 def last_good(fleet: Context, alike: Iterable[Run]) -> Run | None:
     """Of like runs, the latest first: the one to build on. One that was cut short has less."""
-    good = [run for run in alike if run.is_good and run.kind == "run"]
+    good = [run for run in alike if (run.is_good or run.repaired_by) and run.kind == "run"]
     good.sort(key=lambda run: run.outcome != "done")
     return next((run for run in good if pages_of(fleet, run).has_more_than_samples), None)
 
