@@ -139,7 +139,7 @@ def test_the_tutorial_leads_to_exported_items(tmp_path, monkeypatch):
     assert column("prices.csv", "name") == products
     assert f"{len(products)} items" in page
     second_night = printed["fleet run prices -o prices.csv --changes changes.jsonl"]
-    assert re.search(r"Unchanged: [1-9]\d* of 28 pages", second_night)
+    assert re.search(r"Unchanged: 2\d of 28 pages", second_night)
     assert re.search(r"fbs +done.*\n.* prices .*done", printed["fleet runs"])
     assert re.search(r"nightly .*\n.*prices .* 02:30", printed["fleet schedules"])
     assert "`fleet run SPIDER" in printed["fleet init"]
