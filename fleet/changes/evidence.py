@@ -8,6 +8,8 @@ its id, READ or FAILED, and the id of the page that led to it.
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain, compress
+from operator import itemgetter, not_
 
 from fleet.changes.lines import PART_LINES, Lines
 from fleet.store.trail import (
@@ -21,6 +23,7 @@ from fleet.store.trail import (
     RETRIED,
 )
 
+_page, _marked = itemgetter(slice(ID)), itemgetter(slice(ID + 1))
 # Only the pages that were not read are here. They can be as many as all, so they go to disk.
 _TABLES = """
     CREATE TABLE unread (page PRIMARY KEY, mark) WITHOUT ROWID;
@@ -67,7 +70,8 @@ class Evidence:
 
     def merge(self, old: Lines, notes: Lines) -> Lines:
         """Returns the stored lines of the pages that the run has asked for."""
-        known, lines = {line[:ID]: line[ID:] for line in old}, []
+        lines, old, notes = _apart_from_usual(old, notes)
+        known = {line[:ID]: line[ID:] for line in old}
         parents, marks = _sorted_out(notes)
         unread, redirects, gainers = [], [], set()
         for page in parents.keys() | marks.keys():
@@ -133,6 +137,23 @@ class Evidence:
         listing = page[-LISTING:]
         has_shifted = listing in self._shifted or page in self._gainers
         return self._newly_failed.get(listing, page) if has_shifted else page
+
+
+def _apart_from_usual(old: Lines, notes: Lines) -> tuple[Lines, Lines, Lines]:
+    """The stored lines of the pages that were read as before, and the others' lines and notes.
+
+    Those are most pages, and are found without a step in Python.
+    """
+    if not old:
+        return [], old, notes
+    links = b"\n".join(old).replace(READ, LINKED).split(b"\n")
+    unusual = set(map(_page, set(notes).symmetric_difference(chain(links, map(_marked, old)))))
+    are_unusual = list(map(unusual.__contains__, map(_page, old)))
+    return (
+        list(compress(old, map(not_, are_unusual))),
+        list(compress(old, are_unusual)),
+        list(compress(notes, map(unusual.__contains__, map(_page, notes)))),
+    )
 
 
 def _sorted_out(notes: Lines) -> tuple[dict[bytes, bytes], dict[bytes, Lines]]:

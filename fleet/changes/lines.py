@@ -149,10 +149,10 @@ def grouped(
 
 
 def _sort_into(spool: Spool, lines: Lines, position: int) -> None:
-    by_character: dict[int, Lines] = defaultdict(list)
+    by_character: list[Lines] = [[] for _ in range(128)]
     for line in lines:
         by_character[line[position]].append(line)
-    for character, alike in by_character.items():
+    for character, alike in enumerate(by_character):
         spool.add(alike, character)
 
 
