@@ -59,7 +59,7 @@ class History:
     def is_late(self, run: Run) -> bool:
         """A run that `retry` has resumed is late after any other, which may have followed it."""
         has_published = run.changes and run.changes.counts
-        return run.as_of < (self.editions() if has_published else self.last_for(run)).as_of
+        return run.seen_at < (self.editions() if has_published else self.last_for(run)).seen_at
 
     def prepare(self, run: Run, found: Scan, evidence: Evidence) -> None:
         """Make the run's edition the pending one."""
@@ -87,7 +87,7 @@ class History:
                 name,
                 editions.sequence + 1,
                 run.id,
-                max(run.as_of, last.as_of),
+                max(run.seen_at, last.seen_at),
                 found.comparison,
                 items.added,
                 pages.added,
@@ -147,7 +147,7 @@ def forget_abandoned(fleet: Context) -> None:
     """The histories of series that have had no run for as long as baselines are kept."""
     oldest = fleet.store.now() - KEPT_SECONDS
     for series, editions in fleet.store.editions.all().items():
-        if editions.published and editions.as_of < oldest:
+        if editions.published and editions.seen_at < oldest:
             history = History(fleet, editions.spider, series)
             with suppress(LockedError), history.locked(0):
                 if history.editions() == replace(editions, pending=None):

@@ -8,7 +8,8 @@ from fleet.inventory.spiders import Expect
 from fleet.outputs.address import Address
 from fleet.outputs.destination import Destination, Options, Sink, expanded
 from fleet.outputs.disk import OnDisk
-from fleet.store.project.runs import Run, Runs
+from fleet.store.project.run_records import Runs
+from fleet.store.project.runs import Run
 from fleet.store.project.spiders import SpiderInfo
 
 

@@ -12,7 +12,8 @@ from fleet.errors import FleetError
 from fleet.inventory.spiders import Expect
 from fleet.inventory.variables import Variables
 from fleet.outputs.batch import Batch, SeenKeys
-from fleet.store.project.runs import Output, OutputStep, Run, Runs
+from fleet.store.project.run_records import Runs
+from fleet.store.project.runs import Output, OutputStep, Run
 from fleet.store.project.spiders import FeedOptions, RowFormat, SpiderInfo
 
 CHECKPOINT_FORMAT = 1

@@ -22,7 +22,8 @@ from fleet.outputs.checkpoint import Checkpoint, CheckpointedWriter, Writer
 from fleet.outputs.destination import Options, Sink, Warn
 from fleet.outputs.layouts import ESCAPE, LAYOUTS, JsonLines
 from fleet.outputs.table import TABLES, TableSink
-from fleet.store.project.runs import Output, Run, Runs
+from fleet.store.project.run_records import Runs
+from fleet.store.project.runs import Output, Run
 from fleet.store.project.spiders import FeedOptions
 
 _GZIP_LEVEL = 4

@@ -29,7 +29,8 @@ from fleet.outputs.destination import Destination, Options, RemoteFolder, Sink, 
 from fleet.outputs.extras import missing
 from fleet.outputs.file import File, refusal_to_destroy
 from fleet.outputs.staging import Staging, StagingSink
-from fleet.store.project.runs import Output, Run, Runs
+from fleet.store.project.run_records import Runs
+from fleet.store.project.runs import Output, Run
 from fleet.store.project.spiders import FeedOptions
 
 _URL = re.compile(r"s3://([\w.-]+)/(.*[^/])", re.IGNORECASE | re.ASCII | re.DOTALL)

@@ -176,8 +176,9 @@ def publish_edition(fleet: Context, run: Run) -> None:
     publishers = [each.run for each in history.editions().published]
     with history.locked(LOCK_WAIT_SECONDS):
         history.publish(run.id)
+    # A retry of those would now come too late.
     for earlier in fleet.store.runs.get(publishers).values():
-        if earlier.as_of < run.as_of and not earlier.is_open:  # A retry of it would come too late.
+        if earlier.seen_at < run.seen_at and not earlier.is_open:
             Crawl.of_run(fleet, earlier).records.drop_trail()
 
 

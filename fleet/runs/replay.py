@@ -157,6 +157,7 @@ def replaying(
         is_raw=not options.pipelines and bool(_altered_by(fleet, source)),
         lacks_seeds=_lacks_seeds(fleet, source),
         only=list(only),
+        seen_at=source.seen_at,
     )
     settings = {
         **_settings_of(fleet, source),

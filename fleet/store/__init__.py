@@ -21,7 +21,7 @@ from .project.blobs import Blobs
 from .project.changes import EditionRecords
 from .project.jobs import Jobs, Slots
 from .project.releases import Releases
-from .project.runs import Runs
+from .project.run_records import Runs
 from .project.series import Series
 from .project.spiders import Keys, Owners, Spiders
 from .project.supervision import SupervisorRecords

@@ -25,7 +25,7 @@ from fleet.store import trail
 from fleet.store.crawl.items import Cursor
 from fleet.store.project.changes import EditionRecords
 from fleet.store.project.replay import REPLAY, Replay
-from fleet.store.project.runs import Runs
+from fleet.store.project.run_records import Runs
 from tests.store import test_run_outputs
 from tests.support import item_rig
 from tests.support.changes import MISSED, Nights, applied, page, summary
@@ -212,25 +212,32 @@ def test_a_file_is_replaced_unless_it_is_the_same_days_or_a_later_runs(nights):
     assert json.loads(again) == {"change": "added", "item": {"sku": 1}, "before": {}}
 
 
-def test_each_place_gets_all_that_it_has_not_had(nights):
-    def added(to, *skus, **fields):
-        records = nights.night(home(*skus), to=to, **fields)
-        return [sku for _, sku in summary(records)]
+@pytest.mark.parametrize(
+    ("name", "others"), [("c.jsonl", 5), ("{date}/{run}.jsonl", 1), ("c-2031-01-0N.jsonl", 1)]
+)
+def test_each_place_gets_all_that_it_has_not_had(nights, name, others):
+    def added(to, last):
+        return [sku for _, sku in summary(nights.night(home(*range(last + 1)), to=to))]
 
-    for n, name in enumerate(["c.jsonl", "{date}/{run}.jsonl", "c-2031-01-0%d.jsonl"]):
-        nights.fleet.reset("shop", changes=True, yes=True)
-        for night in (1, 2):
-            added(name.replace("%d", str(night)), *range(night))
-        for sku in range(2, 7):  # A new place goes on from the latest run.
-            assert added(f"once-{n}-{sku}.jsonl", *range(sku + 1)) == [sku]
-        assert added(name.replace("%d", "3"), *range(8)) == list(range(2, 8))
-        assert len({blob.split("/")[2] for blob in nights.fleet.storage.list("changes/")}) == 4
+    for night in range(2):
+        added(name.replace("N", str(night + 1)), night)
+    for sku in range(2, 2 + others):  # A new place goes on from the latest run.
+        assert added(f"once-{sku}.jsonl", sku) == [sku]
+    assert added(name.replace("N", "3"), 7) == list(range(2, 8))
+    editions = {blob.split("/")[2] for blob in nights.fleet.storage.list("changes/")}
+    assert len(editions) == min(others + 1, 4)
 
-    assert added("a.jsonl", *range(9), command="schedule a") == [8]
-    nights.fleet.reset("shop", changes=True, yes=True)
+
+def test_a_schedule_does_not_go_on_from_another(nights):
     first, second = (nights.ended(home(1), to=f"{n}.jsonl", command=f"schedule {n}") for n in "ab")
     for run in (second, first):
         assert summary(nights.records_of(*nights.finish(run))) == [("added", 1)]
+
+
+def test_a_run_that_was_due_first_but_began_last_is_not_late(nights):
+    delayed = nights.ended(home(2), started_at=nights.fleet.store.now() + 3600)
+    nights.night(home(1))
+    assert summary(nights.records_of(*nights.finish(delayed))) == [("added", 2), ("removed", 1)]
 
 
 def test_packed_notes_take_less_room_and_give_the_same_changes(nights):

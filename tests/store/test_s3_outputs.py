@@ -24,7 +24,8 @@ from fleet.runs.output import check_outputs, resolved
 from fleet.runs.record import prune
 from fleet.runs.writer import OutputWriter
 from fleet.store.crawl.items import ItemList
-from fleet.store.project.runs import Check, Output, Run, Runs
+from fleet.store.project.run_records import Runs
+from fleet.store.project.runs import Check, Output, Run
 from tests.support import item_rig, s3_folder
 from tests.support.item_rig import numbered, numbers
 from tests.support.released import Released

@@ -52,14 +52,14 @@ class ChangeCounts(Record):
 class Edition(ChangeCounts):
     """The `items` and `pages` that are known once a run's changes are applied, and those changes.
 
-    `id` is in the names of its blobs. `as_of` and `to` are those of the latest run that it has
+    `id` is in the names of its blobs. `seen_at` and `to` are those of the latest run that it has
     taken in, and of that run's changes. It `is_regular` if its reader is likely to come again.
     """
 
     id: str
     sequence: int
     run: str
-    as_of: float
+    seen_at: float
     comparison: Comparison = field(default_factory=Comparison)
     items: int = 0
     pages: int = 0
@@ -97,20 +97,20 @@ class Editions(Record):
         return self.published[0].sequence if self.published else 0
 
     @property
-    def as_of(self) -> float:
-        return max((each.as_of for each in self.published), default=0)
+    def seen_at(self) -> float:
+        return max((each.seen_at for each in self.published), default=0)
 
     def known_to(self, reader: Reader) -> Edition | None:
         """What its place was last sent. A new place goes on from the latest run."""
         own = [each for each in self.published if each.reader.place == reader.place]
         others = [each for each in self.published if reader.may_follow(each.reader)]
-        return max(own or others, key=lambda each: each.as_of, default=None)
+        return max(own or others, key=lambda each: each.seen_at, default=None)
 
     def after(self, new: Edition) -> Editions:
         """Once that is published."""
         others = [each for each in self.published if each.reader.place != new.reader.place]
         passing = [each for each in others if not each.is_regular][: _PASSING_READERS - 1]
-        regular = [e for e in others if e.is_regular and e.as_of > new.as_of - KEPT_SECONDS]
+        regular = [e for e in others if e.is_regular and e.seen_at > new.seen_at - KEPT_SECONDS]
         kept = [each for each in others if each in passing + regular]
         return replace(self, published=[new, *kept], pending=None)
 

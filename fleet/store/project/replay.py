@@ -38,6 +38,7 @@ class Replay(Record):
     is_raw: bool = False
     lacks_seeds: bool = False
     only: list[str] = field(default_factory=list)
+    seen_at: float | None = None
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Replay | None:
