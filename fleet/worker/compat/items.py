@@ -44,6 +44,7 @@ class ItemEncoder(ScrapyJSONEncoder):
     has_met_type = False
 
     def encode(self, o: Any) -> str:
+        self.has_met_type = False
         try:
             return json.JSONEncoder.encode(self, o)
         except TypeError:  # Going through every item's keys would double the cost.
@@ -206,7 +207,6 @@ class RowEncoder(exporters.JsonLinesItemExporter):
                 name: value if type(value) in _SAME_IN_CSV else self._cell(value)
                 for name, value in item.items()
             }
-        self._json.has_met_type = False
         text = self._json.encode(item)
         if self._json.has_met_type:
             self._note_types(item, ())
