@@ -34,7 +34,7 @@ import itertools, os, sys
 import openpyxl, sqlalchemy.dialects.sqlite, xlsxwriter
 from fleet import Fleet
 from fleet.store.crawl.items import ItemList
-from fleet.store.project.run_records import Runs
+from fleet.store import Runs
 
 def step():
     if next(steps) == int(last):
