@@ -6,7 +6,9 @@ import asyncio
 import inspect
 import sys
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -115,6 +117,15 @@ class Engine:
     def takes_requests(self) -> bool:
         is_halted = self._engine.paused or not self.is_running
         return not is_halted and not self._engine.scraper.slot.needs_backout()
+
+    def when_done(self, call: Future[Any], then: Callable[[Future[Any]], None]) -> None:
+        """Hand another thread's call to `then` on Scrapy's thread, unless it is cancelled."""
+
+        def done(call: Future[Any]) -> None:
+            if not call.cancelled():
+                self.call_from_thread(partial(then, call))
+
+        call.add_done_callback(done)
 
     def close(self, reason: str) -> None:
         if hasattr(self._engine, "close_spider_async"):

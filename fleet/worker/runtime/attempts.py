@@ -121,11 +121,7 @@ class Reporter:
                 then(verdict)
             self._hurry()  # The next answer brings the change to the holds.
 
-        def done(call: Future[Any]) -> None:
-            if not call.cancelled():
-                self._engine.call_from_thread(partial(finish, call))
-
-        self._thread.submit(action).add_done_callback(done)
+        self._engine.when_done(self._thread.submit(action), finish)
 
 
 class Route(NamedTuple):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from http import HTTPStatus
@@ -145,7 +145,9 @@ class Incremental:
     async def _download(self, request: Request, send: Callable[[], Awaitable[Any]]) -> Any:
         if (visit := self._visits.get(request)) is None:
             return await send()
-        await maybe_deferred_to_future(self._in_thread(partial(self._read, visit)))
+        read: Deferred[Any] = Deferred()
+        self._engine.when_done(self._readers.submit(self._read, visit), read.callback)
+        await maybe_deferred_to_future(read)
         found, kept = visit.found, self._as_answer(visit, request)
         if not (found and kept and self._previous):
             return await send()
@@ -207,16 +209,6 @@ class Incremental:
         is_masked = any(MASK.encode() in value for values in headers for value in values)
         variant = variant_of(request, kept, has_jars=self._recorder.has_jars)
         return None if is_masked or variant != found.entry.variant else kept
-
-    def _in_thread(self, work: Callable[[], None]) -> Deferred[None]:
-        ended: Deferred[None] = Deferred()
-
-        def done(call: Future[None]) -> None:
-            if not call.cancelled():
-                self._engine.call_from_thread(partial(ended.callback, None))
-
-        self._readers.submit(work).add_done_callback(done)
-        return ended
 
     def _read(self, visit: Visit) -> None:
         began = time.monotonic()

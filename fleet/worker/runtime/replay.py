@@ -156,14 +156,10 @@ class Replayer:
             error = call.exception()
             read.errback(error) if error else read.callback(call.result())
 
-        def done(call: Future[Page | None]) -> None:
-            if not call.cancelled():
-                self._engine.call_from_thread(partial(arrived, call))
-
         self.reading += 1
         self._downloads.add(request)  # So it counts against CONCURRENT_REQUESTS.
         read.addCallback(self._download, request, fetch).addBoth(self._ended, request)
-        self._readers.submit(self._read, asked).add_done_callback(done)
+        self._engine.when_done(self._readers.submit(self._read, asked), arrived)
         return read
 
     def _is_looping(self, request: Request, asked: _Asked) -> bool:
