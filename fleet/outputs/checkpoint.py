@@ -98,6 +98,10 @@ class Writer:
         self._new = disk.beside(path, "new")
         self._length = 0
 
+    def has(self, batch: str) -> bool:
+        """Whether it knows that this batch is written. Only a checkpoint can tell."""
+        return False
+
     def replace(self, chunks: Iterable[bytes]) -> None:
         try:
             size = disk.write_from(self._new, 0, chain(chunks, [self._closing]), sync=False)

@@ -202,7 +202,7 @@ class FileSink(Sink):
         return bool(self._options.key)
 
     def write(self, batch: Batch) -> int:
-        if isinstance(self._writer, CheckpointedWriter) and self._writer.has(batch.id):
+        if self._writer.has(batch.id):
             return 0
         new = self._seen.keep_new(batch)
         with self._explaining():

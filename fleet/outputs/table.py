@@ -81,7 +81,7 @@ class TableSink(Sink):
         return bool(self._options.key)
 
     def write(self, batch: Batch) -> int:
-        if isinstance(self._writer, CheckpointedWriter) and self._writer.has(batch.id):
+        if self._writer.has(batch.id):
             return 0
         new = self._seen.keep_new(batch)
         with disk.explaining(self._path):
