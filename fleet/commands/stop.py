@@ -338,7 +338,7 @@ def reset_changes(fleet: Context, spider: str) -> Reset:
         name: each for name, each in fleet.store.editions.all().items() if each.spider == spider
     }
     name = spider if known else find_crawl(fleet, spider).name
-    for pending in (each.pending for each in known.values() if each.pending):
+    if pending := next((each.pending for each in known.values() if each.pending), None):
         raise UsageError(
             f"Run {pending.run} is writing its changes. Nothing was cleared.",
             f"Run `fleet wait --run {pending.run}` first.",
