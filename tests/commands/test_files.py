@@ -92,6 +92,18 @@ def test_files_arrive_as_the_projects_own_code_has_left_them(album, site, tmp_pa
 
 
 @pytest.mark.slow
+def test_files_that_another_program_has_made_of_downloads_arrive(album, site, tmp_path):
+    spider = publish(site, 3)
+    album.append("plain/spiders/album.py", ZIPPED)
+    album.run("deploy")
+    album.scrapy_crawl(*spider)
+    expected = files_in(album.copy)
+    assert sum(name.endswith(".pdf.gz") for name in expected) == 3
+    album.run("run", *spider, "--host", "a", "-o", tmp_path / "out/a.jsonl")
+    assert files_in(tmp_path / "out") == expected
+
+
+@pytest.mark.slow
 def test_a_shared_run_brings_the_files_that_its_hosts_had_already(album, site, tmp_path):
     spider = publish(site, 20)
     album.scrapy_crawl(*spider)
@@ -339,6 +351,18 @@ class Tidy(scrapy.Spider):
 
     def other(self, response):
         yield {"file_urls": [response.url], "to": "draft", "keep": ["other"]}
+"""
+
+ZIPPED = """
+import subprocess
+
+class Zipping:
+    def process_item(self, item, spider=None):
+        for file in item["files"]:
+            subprocess.run(["gzip", "-kn", file["path"]], cwd="media/papers", check=True)
+        return item
+
+Album.custom_settings["ITEM_PIPELINES"][Zipping] = 3
 """
 
 PAPERS = """

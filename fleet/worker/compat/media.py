@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from .hooks import wrap
 from .scraper import item_source
 
 _FILE_EVENTS = {"os.rename", "os.remove", "shutil.copyfile"}
+_PROGRAM_EVENTS = {"subprocess.Popen", "os.system"}
 
 
 @dataclass
@@ -99,6 +101,7 @@ class StoreWatch:
 
     Many pipelines rename their files in `item_completed`, so an item's paths are held until then.
     Some write them past the store's methods, and only Python's audit events tell of either.
+    Nothing tells what another program writes, so the store is searched if one was pointed at it.
     """
 
     def __init__(self, pipeline: Any, notify: Callable[[str], None]) -> None:
@@ -107,6 +110,7 @@ class StoreWatch:
         self._held: dict[int, list[str]] = {}
         self._known: set[str] = set()  # With their folders. Nothing else that moves is a download.
         self._item, self._is_saving, self._has_found = 0, False, False
+        self._programs_since: float | None = None
         self._save = wrap(pipeline.store, "persist_file", self._on_save)
         self._look = wrap(pipeline.store, "stat_file", self._on_look)
         self._requests = wrap(pipeline, "get_media_requests", self._on_item)
@@ -115,11 +119,20 @@ class StoreWatch:
         self._completed = wrap(pipeline, "item_completed", self._on_completed)
         sys.addaudithook(self._on_event)
 
-    def release(self, item: int | None = None) -> None:
-        """The paths of the item with this `id`, or of all."""
-        for key in list(self._held) if item is None else [item]:
-            for path in self._held.pop(key, ()):
-                self._notify(path)
+    def close(self) -> None:
+        for item in list(self._held):
+            self._release(item)
+        if self._programs_since is None:
+            return
+        for file in Path(self._root).rglob("*"):
+            with suppress(FileNotFoundError):
+                is_new = file.is_file() and file.stat().st_ctime >= self._programs_since
+                if is_new and (path := self._inside(file)) not in self._known:
+                    self._notify(path)
+
+    def _release(self, item: int) -> None:
+        for path in self._held.pop(item, ()):
+            self._notify(path)
 
     def _note(self, path: object) -> None:
         self._tell(str(path), self._held.get(self._item))
@@ -163,7 +176,7 @@ class StoreWatch:
             with self._saving(item):
                 return self._completed(results, item, *args, **kwargs)
         finally:
-            self.release(id(item))
+            self._release(id(item))
 
     @contextmanager
     def _saving(self, item: Any) -> Iterator[None]:
@@ -187,6 +200,8 @@ class StoreWatch:
                 self._tell(source)
                 if event == "os.rename" and not target:  # It is then on record as not arrived.
                     self._tell(os.path.relpath(os.fsdecode(args[1]), self._root))
+        elif event in _PROGRAM_EVENTS and Path(self._root).name in repr(args[:3]):  # Not its env.
+            self._programs_since = self._programs_since or time.time() - 1  # A file's clock lags.
 
     def _inside(self, file: Any) -> str:
         """Its path from the store, or "" if it is not in there."""

@@ -220,7 +220,7 @@ class SavedFiles:
 
     async def _spider_closed(self) -> None:
         for watch in self._watches:
-            watch.release()
+            watch.close()
         await self.record()
         await self._in_thread(self._finish_sending)
 
