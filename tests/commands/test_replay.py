@@ -18,6 +18,32 @@ from tests.support.web import Reply
 PRODUCTS = {f"/p{n}": {"name": f"product {n}", "price": n} for n in range(1, 13)}
 PRODUCT = "return response.json() or None"
 
+RACE = """
+import scrapy
+from scrapy.utils.defer import maybe_deferred_to_future
+from twisted.internet.task import deferLater
+
+DAWDLER = 'early'
+DEAD_END = None
+
+class Race(scrapy.Spider):
+    name = "race"
+
+    def __init__(self, url, **kwargs):
+        super().__init__(**kwargs)
+        self.start_urls = [url]
+
+    async def parse(self, response, parent=None):
+        from twisted.internet import reactor
+
+        if (name := response.url.rpartition("/")[2]).startswith("both"):
+            yield {"from": parent}
+        if name == DAWDLER:
+            await maybe_deferred_to_future(deferLater(reactor, 1))
+        for href in response.css("a::attr(href)").getall() if name != DEAD_END else ():
+            yield response.follow(href, cb_kwargs={"parent": name})
+"""
+
 
 def run(rig, *options, exit=0):
     [result] = rig.json("run", *options, exit=exit)["runs"]
@@ -238,7 +264,7 @@ def test_a_replay_neither_repeats_nor_loses_the_rows_of_its_output(kept, site):
 @pytest.mark.slow
 def test_odd_spiders_give_the_same_items_also_where_order_matters(plain, site):
     site.grow(21, children=3)
-    site.routes["/1"] = links("/4", "/5", "/6", "/20")  # The first link to a page wins.
+    site.routes["/1"] = links("/4", "/5", "/6", "/7", "/20")  # The first link to a page wins.
     spiders = ["closures", "ordered", "persistent", "pager", "gathering", "summing"]
     spiders += ["widening", "methodical", "verbatim"]
     site.routes |= {f"/1?{query}": Reply() for query in ("a=1&b=2", "b=2&a=1")}
@@ -252,6 +278,24 @@ def test_odd_spiders_give_the_same_items_also_where_order_matters(plain, site):
     for each in first:
         assert tally(items(plain, again[each["spider"]])) == tally(items(plain, each)), each
         assert again[each["spider"]]["failed"] == each["failed"]
+
+
+@pytest.mark.slow
+def test_the_link_that_won_wins_again_unless_the_code_has_dropped_it(plain, site):
+    site.routes = {"/0": links("/early", "/late"), "/both": Reply()}
+    site.routes |= {f"/{name}": links(f"/both#{name}") for name in ("early", "late")}
+    plain.write("plain/spiders/race.py", RACE)
+    plain.run("deploy")
+    first = run(plain, "race", "-a", f"url={site.url}/0", "--keep-pages")
+    assert items(plain, first) == [{"from": "late"}]
+
+    rewrite(plain, "DAWDLER = 'early'", "DAWDLER = 'late'", "plain/spiders/race.py")
+    plain.run("deploy")
+    replayed(plain, site, first)
+
+    rewrite(plain, "DEAD_END = None", "DEAD_END = 'late'", "plain/spiders/race.py")
+    plain.run("deploy")
+    assert items(plain, run(plain, "race", "--replay", first["id"])) == [{"from": "early"}]
 
 
 @pytest.mark.slow

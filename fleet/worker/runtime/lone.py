@@ -16,6 +16,7 @@ import uuid
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -386,6 +387,10 @@ class LoneScheduler(RuntimeScheduler):
 
     def _enqueue(self, request: Request, parent: Claim | None) -> bool:
         self._has_own_work = True
+        push = partial(self._push, request, parent)
+        return push() if self._in_order is None else self._in_order.admit(request, push)
+
+    def _push(self, request: Request, parent: Claim | None) -> bool:
         if self.seen:
             self.seen.add(request)
         if not self._fetched.by_earlier_job(request) and self._own_queue.push(request):

@@ -236,8 +236,12 @@ class Recorder:
 def caller_of(request: Request) -> str:
     """Tells apart the requests that ask for one page for different reasons."""
     plain = [pair for pair in request.cb_kwargs.items() if isinstance(pair[1], str | int)]
-    callback, referrer = getattr(request.callback, "__name__", ""), request.headers.get(b"Referer")
-    return _digest([callback, referrer, plain])
+    referrer, fragment = request.headers.get(b"Referer"), request.url.partition("#")[2]
+    return _digest([callback_of(request), referrer, fragment, plain])
+
+
+def callback_of(request: Request) -> str:
+    return getattr(request.callback, "__name__", "")
 
 
 def step_of(request: Request) -> str:

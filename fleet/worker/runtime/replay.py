@@ -9,6 +9,7 @@ from __future__ import annotations
 import heapq
 import itertools
 import logging
+import math
 import re
 import time
 import uuid
@@ -41,7 +42,7 @@ from ..compat.downloader import downloader_middlewares, is_for_robots_txt, repla
 from ..compat.engine import Engine
 from ..job import Job
 from .claims import Claim, Claims
-from .recording import Recorder, caller_of, error_of, filled_by, step_of
+from .recording import Recorder, callback_of, caller_of, error_of, filled_by, step_of
 from .sites import Recent, site_of
 from .tracker import Tracker
 
@@ -125,6 +126,10 @@ class Replayer:
     def rank_of(self, request: Request, after: float = 0) -> int:
         group = self._group_of(request)
         return self._lookup.rank_after(group, after) if group else _LAST_RANK
+
+    def has_other_caller(self, request: Request, rank: int) -> bool:
+        """Whether the page of that rank was asked for by another link."""
+        return rank != _LAST_RANK and self._lookup.entry(rank).caller != caller_of(request)
 
     def is_unwanted(self, parent: Claim | None) -> bool:
         """A trial of single pages follows none of their links."""
@@ -295,6 +300,11 @@ class Replayer:
         pass
 
 
+class _Link(NamedTuple):
+    request: Request
+    enqueue: Callable[[], bool]
+
+
 class KeptOrder:
     """Starts a lone worker's requests in the order in which they were answered.
 
@@ -311,27 +321,65 @@ class KeptOrder:
     ) -> None:
         self._replayer, self._engine, self._take, self._is_busy = replayer, engine, take, is_busy
         self._queue: list[tuple[int, int, Request]] = []
+        self._queued_ranks: set[int] = set()
+        self._held: dict[int, list[_Link]] = {}
+        self._changed_callbacks: set[str] = set()
         self._numbers = itertools.count()
         self._rank = self._waits = 0
         self._is_waiting = False
 
     def __len__(self) -> int:
-        return len(self._queue)
+        return len(self._queue) + len(self._held)
+
+    def admit(self, request: Request, enqueue: Callable[[], bool]) -> bool:
+        """Callbacks that run side by side race for the dupefilter. So a link that lost in the kept
+        run is held back until the one that won has come."""
+        if request.dont_filter or callback_of(request) in self._changed_callbacks:
+            return enqueue()
+        rank = self._replayer.rank_of(request, after=self._rank)
+        is_open = rank > self._rank and rank not in self._queued_ranks
+        if not (is_open and self._replayer.has_other_caller(request, rank)):
+            return enqueue()
+        self._held.setdefault(rank, []).append(_Link(request, enqueue))
+        return True
 
     def pop(self) -> Request | None:
+        self._take_new()
+        while self and self._first_rank > self._rank + 1:
+            if self._waits < _WAITS and self._is_busy():
+                if not self._is_waiting:
+                    self._is_waiting = True
+                    self._engine.call_later(_WAIT_SECONDS, self._waited)
+                return None
+            if min(self._held, default=math.inf) > self._first_rank:
+                break
+            self._give_up_on_winner()
+        if not self._queue:
+            return None
+        rank, _, request = heapq.heappop(self._queue)
+        self._queued_ranks.discard(rank)
+        self._rank, self._waits = max(self._rank, rank), 0
+        return request
+
+    @property
+    def _first_rank(self) -> float:
+        return self._queue[0][0] if self._queue else math.inf
+
+    def _take_new(self) -> None:
         while (request := self._take()) is not None:
             rank = self._replayer.rank_of(request, after=self._rank)
             heapq.heappush(self._queue, (rank, next(self._numbers), request))
-        if not self._queue:
-            return None
-        if self._queue[0][0] > self._rank + 1 and self._waits < _WAITS and self._is_busy():
-            if not self._is_waiting:
-                self._is_waiting = True
-                self._engine.call_later(_WAIT_SECONDS, self._waited)
-            return None
-        rank, _, request = heapq.heappop(self._queue)
-        self._rank, self._waits = max(self._rank, rank), 0
-        return request
+            self._queued_ranks.add(rank)
+            for loser in self._held.pop(rank, ()):
+                loser.enqueue()
+
+    def _give_up_on_winner(self) -> None:
+        """The code has changed, and to wait for each such link would replay one page at a time."""
+        held, self._held = self._held, {}
+        self._changed_callbacks.add(callback_of(held[min(held)][0].request))
+        for link in itertools.chain.from_iterable(held.values()):
+            self.admit(*link)
+        self._take_new()
 
     def _waited(self) -> None:
         self._is_waiting = False
