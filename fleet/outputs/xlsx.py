@@ -13,7 +13,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-from xlsxwriter import Workbook
+from packaging.version import Version
+from xlsxwriter import Workbook, __version__
 from xlsxwriter.exceptions import FileCreateError
 from xlsxwriter.worksheet import Worksheet
 
@@ -21,6 +22,9 @@ from fleet.errors import FleetError
 from fleet.outputs.batch import Item, encode
 from fleet.outputs.destination import Warn
 from fleet.outputs.rows import NAMELESS, Chunks, text_of
+
+if Version(__version__) < Version("3.3.6"):  # An older one takes some text for XML of its own.
+    raise ImportError(name="xlsxwriter 3.3.6 or later")
 
 # Excel's limits. It counts a cell's text in UTF-16, and keeps so many digits of a number.
 SHEET_ROWS, SHEET_COLUMNS, CELL_LENGTH, DIGITS = 1_048_576, 16_384, 32_767, 15

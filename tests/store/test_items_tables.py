@@ -83,5 +83,13 @@ def test_a_missing_library_is_named(shop, monkeypatch, suffix, package):
     [found] = findings()
     for said in (found, shop.drain(shop.folder / f"a.{suffix}", exit=2, columns=500).stderr):
         assert f"needs {package}, which is not installed" in said
-        assert f"pip install {package}" in said
+        assert package in said.partition("pip install")[2]
     assert shop.left == 1
+
+
+def test_an_xlsxwriter_that_would_take_text_for_xml_is_refused(shop, monkeypatch):
+    monkeypatch.setattr("xlsxwriter.__version__", "3.2.9")
+    monkeypatch.delitem(sys.modules, "fleet.outputs.xlsx", raising=False)
+    shop.push(numbered(1))
+    said = shop.drain(shop.folder / "a.xlsx", exit=2, columns=500).stderr
+    assert "needs xlsxwriter 3.3.6 or later" in said and "'xlsxwriter>=3.3.6'" in said
