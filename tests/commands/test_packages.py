@@ -15,7 +15,7 @@ import requests
 from tests.support.egg_projects import write
 from tests.support.released import Released
 from tests.support.rig import Rig
-from tests.support.servers import free_port
+from tests.support.servers import HOST_PYTHON, free_port
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
@@ -246,6 +246,8 @@ def test_a_killed_upload_is_finished_through_a_proxy_with_a_limit(needy, index, 
 
 @pytest.mark.slow
 def test_hosts_that_join_or_change_get_the_same_versions(needy, servers, index, oldest_python):
+    if Path(HOST_PYTHON) == oldest_python:
+        pytest.skip("The host must change to another Python")
     index.add("backport")
     needy.deploy("acme<3", "backport; python_version < '3.11'")
     index.add("acme", "2.5")

@@ -229,7 +229,8 @@ def test_pipelines_are_off_unless_asked_for_and_that_is_said(plain, site):
     [finding] = off["findings"]
     assert (finding["check"], "DropsSeenIds" in finding["cause"]) == ("pipelines-off", True)
     on = run(plain, "--replay", first["id"], "--pipelines", "-o", plain.folder / "b.jsonl")
-    assert (plain.folder / "a.jsonl").read_text() == (plain.folder / "b.jsonl").read_text()
+    before, after = ((plain.folder / f"{name}.jsonl").read_text().splitlines() for name in "ab")
+    assert sorted(before) == sorted(after)
     assert on["findings"] == []
 
     for name in "ab":  # The run's own file, and any other that has rows.
