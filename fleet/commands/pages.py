@@ -177,7 +177,7 @@ def _read(fleet: Context, run: Run, pages: KeptPages, entry: Entry) -> KeptPage:
         raise FleetError(f"{redact(entry.url)} gave no response. {error}")
     headers: dict[str, list[str]] = {}
     for name, value in reply.headers:
-        headers.setdefault(name, []).append(redact(value))
+        headers.setdefault(name.title(), []).append(redact(value))
     row = vars(PageRow.of(fleet, entry))
     encoding, body = _as_text(reply)
     return KeptPage(

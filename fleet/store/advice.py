@@ -13,7 +13,7 @@ from .project.trust import INCREMENTAL
 OLDEST_SCRAPY = "2.11"
 OLDEST_REDIS_PY = "4.2"
 OLDEST_SCRAPY_REDIS = "0.9.1"
-NEWEST_TESTED_SCRAPY = "2.19"
+NEWEST_TESTED_SCRAPY = "2.20"
 USE_TESTED_SCRAPY = f"Install Scrapy {NEWEST_TESTED_SCRAPY} on the hosts, or upgrade fleet."
 _DUPEFILTER = 'DUPEFILTER_CLASS = "scrapy_redis.dupefilter.RFPDupeFilter"'
 USE_SHARED_DUPEFILTER = f"Set {_DUPEFILTER}."

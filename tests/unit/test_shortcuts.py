@@ -119,7 +119,8 @@ class Watchful(CrawlSpider):
 
     def describe(self, request, response):
         policy = RefererMiddleware(Settings()).policy(response, request)
-        return request.to_dict(spider=self), policy.referrer(response.url, request.url)
+        fields = request.to_dict(spider=self) | {"id": None, "parent_id": None}
+        return fields, policy.referrer(response.url, request.url)
 
 
 def response_of(url, body, encoding):

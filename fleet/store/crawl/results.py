@@ -29,12 +29,14 @@ class TooLarge(ValueError):
 class WorkResult(NamedTuple):
     """One change to the crawl. Each constructor matches an action in lua/shared/results.lua.
 
-    If it names a claim, Redis ignores it unless the worker still holds that claim.
+    If it names a claim, Redis ignores it unless the worker still holds that claim. A request
+    whose payload is another each time that it is made has an `identity` that is not.
     """
 
     action: str
     arguments: tuple[str | bytes | int, ...]
     claim: str = ""
+    identity: bytes = b""
 
     @classmethod
     def request(cls, fingerprint: str, score: int, payload: bytes) -> WorkResult:
@@ -176,7 +178,8 @@ class WorkResult(NamedTuple):
 
     def from_start(self, claim: str) -> WorkResult:
         """This request or item as output of start(). Redis skips it if an earlier run sent it."""
-        return WorkResult(f"start_{self.action}", self.arguments, claim)
+        arguments = (*self.arguments, self.identity) if self.identity else self.arguments
+        return WorkResult(f"start_{self.action}", arguments, claim)
 
     @property
     def size(self) -> int:
@@ -186,6 +189,7 @@ class WorkResult(NamedTuple):
     def digest(self) -> str:
         """Failure records store these, so the hashed form (always three arguments) can't change."""
         arguments = self.arguments[:2] if self.action in ("item", "count") else self.arguments
+        arguments = (*arguments[:2], self.identity) if self.identity else arguments
         content = repr((self.action, *(*arguments, "")[:3])).encode()
         return hashlib.blake2b(content, digest_size=8).hexdigest()
 
@@ -206,7 +210,7 @@ def flattened(results: Iterable[WorkResult]) -> list[str | bytes | int]:
             pairs = [value for result in run for value in result.arguments[::2]]
             values += "requests", shared[0], 1 + len(pairs), shared[1], *pairs
         else:
-            for action, arguments, claim in run:
+            for action, arguments, claim, _ in run:
                 values += action, claim, len(arguments), *arguments
     return values
 

@@ -102,6 +102,7 @@ def own_download_handler(settings: BaseSettings) -> str | None:
     """The path of an HTTP download handler that fleet can't give a proxy. None is imported."""
     chosen = map(settings.getdict("DOWNLOAD_HANDLERS").get, ("http", "https"))
     paths = set(map(path_of, filter(None, chosen))) - {BROWSER_HANDLER}
+    paths.update(map(path_of, filter(None, settings.getdict("DOWNLOAD_HANDLERS_BY_NAME").values())))
     return max((path for path in paths if not path.startswith("scrapy.")), default=None)
 
 

@@ -224,6 +224,14 @@ def forget_robots_txt(crawler: Any, netloc: str) -> None:
             middleware._parsers.pop(netloc, None)
 
 
+def go_on_if_start_is_forbidden(crawler: Any) -> None:
+    """Since 2.20 a process closes as failed if robots.txt forbids all the start requests that it
+    sees. With a shared queue, others may have got the rest."""
+    for middleware in _middlewares(crawler, "RobotsTxtMiddleware"):
+        if hasattr(middleware, "_start_request_crawled"):
+            wrap(middleware, "_start_request_crawled", True)
+
+
 def downloader_middlewares(crawler: Any) -> list[Any]:
     return list(crawler.engine.downloader.middleware.middlewares)
 

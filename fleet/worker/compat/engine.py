@@ -15,6 +15,7 @@ from typing import Any
 import scrapy
 import scrapy.crawler
 from scrapy import Request, Spider
+from scrapy.core import engine as engine_module
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
 from scrapy.utils import project
@@ -26,6 +27,8 @@ from twisted.python.failure import Failure
 from .components import overrides
 from .hooks import MissingHookError, wrap
 
+SKIP_ONCE = "skip_dupefilter_once"
+_HAS_SKIP_ONCE = scrapy.version_info >= (2, 20)
 _stop_signals: list[int] = []
 
 
@@ -116,7 +119,20 @@ class Engine:
     @property
     def takes_requests(self) -> bool:
         is_halted = self._engine.paused or not self.is_running
-        return not is_halted and not self._engine.scraper.slot.needs_backout()
+        return not is_halted and not self._has_too_many_responses
+
+    @property
+    def _has_too_many_responses(self) -> bool:
+        scraping = self._engine.scraper.slot
+        if scrapy.version_info < (2, 20):
+            return bool(scraping.needs_backout())
+        # Those that the project keeps count too. Scrapy then goes on only if it has a request.
+        return self._engine.downloader._exceeds_max_active_size() and not scraping.is_idle()
+
+    @property
+    def is_dropping_downloads(self) -> bool:
+        """As it does at a second signal since 2.20. They then reach no errback."""
+        return scrapy.version_info >= (2, 20) and self._engine._stop_mode == "fast"
 
     def when_done(self, call: Future[Any], then: Callable[[Future[Any]], None]) -> None:
         """Hand another thread's call to `then` on Scrapy's thread, unless it is cancelled."""
@@ -149,6 +165,16 @@ def watch_closing(crawler: Any, notify: Callable[[str], None]) -> None:
     close = wrap(crawler.engine, name, wrapped)
 
 
+def is_unfiltered(request: Request) -> bool:
+    """Ask before it is queued: since 2.20, a retry skips the dupefilter only that once."""
+    return request.dont_filter or bool(_HAS_SKIP_ONCE and request.meta.get(SKIP_ONCE))
+
+
+def knows_skip_once(scheduler: Any) -> bool:
+    """If not, the engine gives such a request `dont_filter`."""
+    return _HAS_SKIP_ONCE and engine_module._supports_skip_dupefilter_once(scheduler)
+
+
 def requests_in_progress(crawler: Any) -> int:
     attributes = vars(crawler)  # Reading `crawler.engine` too early raises.
     slot = slot_of(attributes.get("_engine") or attributes.get("engine"))
@@ -174,6 +200,8 @@ class StartRequests:
     async def outputs(self) -> Any:
         """An async iterator of the start requests and items, after the spider middlewares."""
         spider, middlewares = self._spider, self._engine.scraper.spidermw
+        if scrapy.version_info >= (2, 20):  # So that start() can await a request.
+            scrapy.http.request._active_crawler.set(spider.crawler)
         if hasattr(self._engine, "close_spider_async"):  # Since 2.14.
             return await middlewares.process_start()
         if not self.are_lazy:

@@ -211,8 +211,12 @@ class RequestsTest(HookTest):
         check("the Redis client", queue.server is CLIENT)
         payload = redis_components.encode_request(queue, Request(PAGE))
         check("serializing requests", redis_components.decode_request(queue, payload).url == PAGE)
+        alike = [Request(PAGE), Request(PAGE)]
+        identify = partial(redis_components.without_ids, queue)
+        identities = {identify(r) or redis_components.encode_request(queue, r) for r in alike}
+        check("serializing requests", len(identities) == 1)
 
-        self.was_open = self.engine.takes_requests
+        self.was_open = self.engine.takes_requests and not self.engine.is_dropping_downloads
         self.engine.call_from_thread(lambda: self.engine.close("tried"))
         raise DontCloseSpider
 
@@ -390,6 +394,7 @@ class SitemapsTest(HookTest, SitemapSpider):
 
     def install_hooks(self) -> None:
         scraper.watch_sitemaps(self, lambda response: check("sitemaps"))
+        scraper.ask_for_robots_sitemaps(self)
 
     def start_requests(self) -> Iterator[Request]:
         return super(HookTest, self).start_requests()  # type: ignore[misc, no-any-return]
@@ -401,6 +406,9 @@ class RobotsTest(HookTest):
         "ROBOTSTXT_OBEY": True,
         "ROBOTSTXT_PARSER": "scrapy.robotstxt.PythonRobotParser",
     }
+
+    def install_hooks(self) -> None:
+        downloader.go_on_if_start_is_forbidden(self.crawler)
 
     def parse(self, response: Response) -> Iterator[Any]:
         downloader.forget_robots_txt(self.crawler, SITE.removeprefix("http://"))

@@ -1,9 +1,11 @@
 """Where items go: the pipelines as a whole, the row that Scrapy's exporters make of an item, and
 the feeds' open files."""
 
+import inspect
 import json
 import lzma
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -33,6 +35,8 @@ _SAME_IN_JSON = {*_SAME_IN_CSV, float, bool}
 # A datetime is also a date, so it comes first.
 _TYPES = {datetime: "datetime", date: "date", Decimal: "decimal"}
 _TYPED_DEPTH = 8
+# It then applies the serializers of an item within an item, and makes a list of any collection.
+_SERIALIZES_NESTED = scrapy.version_info >= (2, 20)
 # These are not valid until the exporter has written their ending.
 _FORMATS_WITH_ENDING = ("json", "xml")
 
@@ -202,6 +206,11 @@ class RowEncoder(exporters.JsonLinesItemExporter):
     def encode(self, item: Any) -> bytes:
         if not isinstance(item, dict) and is_item(item):
             item = dict(self._fields_of(item, include_empty=self._is_csv))
+        elif _SERIALIZES_NESTED and isinstance(item, dict):
+            item = {
+                name: each if type(each) in _SAME_IN_JSON else self.serialize_field({}, name, each)
+                for name, each in item.items()
+            }
         if self._is_csv and isinstance(item, dict):
             item = {
                 name: value if type(value) in _SAME_IN_CSV else self._cell(value)
@@ -265,10 +274,17 @@ class ChangeEncoder(RowEncoder):
             item = {name: value for name, value in fields if name in self._kept}
         return super().encode(item)
 
+    def _serialize_value(self, value: Any) -> Any:
+        return super()._serialize_value(_in_steady_order(value))
+
 
 class _SteadyEncoder(ItemEncoder):
     def default(self, o: Any) -> Any:
-        return sorted(o, key=repr) if isinstance(o, set | frozenset) else super().default(o)
+        return _in_steady_order(o) if isinstance(o, set | frozenset) else super().default(o)
+
+
+def _in_steady_order(value: Any) -> Any:
+    return sorted(value, key=repr) if isinstance(value, set | frozenset) else value
 
 
 def _row_format(settings: BaseSettings) -> RowFormat:
@@ -286,13 +302,23 @@ def watch_export_errors(crawler: Any, notify: Callable[[Exception, object], obje
     Scrapy only logs that, as it does for any handler of a signal.
     """
 
+    @contextmanager
+    def reporting(response: object) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            notify(error, response)
+            raise
+
+    async def awaited(export: Any, response: object) -> Any:
+        with reporting(response):
+            return await export
+
     def watch(exporter: FeedExporter) -> None:
         def item_scraped(**named: Any) -> Any:
-            try:
-                return export(**{n: v for n, v in named.items() if takes_all or n in taken})
-            except Exception as error:
-                notify(error, named.get("response"))
-                raise
+            with reporting(response := named.get("response")):
+                result = export(**{n: v for n, v in named.items() if takes_all or n in taken})
+            return awaited(result, response) if inspect.iscoroutine(result) else result
 
         export = wrap(exporter, "item_scraped", item_scraped)
         taken = parameters_of(export)  # A handler gets only the arguments that it names.
@@ -305,7 +331,8 @@ def watch_export_errors(crawler: Any, notify: Callable[[Exception, object], obje
 
 
 def has_failed_upload(crawler: Any) -> bool:
-    return any(name.startswith("feedexport/failed_count/") for name in crawler.stats.get_stats())
+    failures = ("feedexport/failed_count/", "feedexport/conflicts/")
+    return any(name.startswith(failures) for name in crawler.stats.get_stats())
 
 
 def _exporters(crawler: Any) -> list[FeedExporter]:
@@ -356,7 +383,8 @@ class Feed:
 
     def flush(self) -> None:
         """A compressed stream is ended, and a new one begun, so that the file is valid as it is."""
-        outer = self._slot.file
+        if (outer := self._slot.file) is None:  # Its mode is "create", and the file was there.
+            return
         file = outer.file if "postprocessing" in self._slot.feed_options else outer
         if file.closed:
             return

@@ -1,10 +1,11 @@
 """Hooks on FilesPipeline and ImagesPipeline, whose downloads pass neither scheduler nor spider."""
 
+import inspect
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -172,11 +173,15 @@ class StoreWatch:
             return self._downloaded(*args, **kwargs)
 
     def _on_completed(self, results: Any, item: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            with self._saving(item):
-                return self._completed(results, item, *args, **kwargs)
-        finally:
-            self._release(id(item))
+        async def awaited(result: Any, ending: ExitStack) -> Any:
+            with ending:
+                return await result
+
+        with ExitStack() as ending:
+            ending.callback(self._release, id(item))
+            ending.enter_context(self._saving(item))
+            result = self._completed(results, item, *args, **kwargs)
+            return awaited(result, ending.pop_all()) if inspect.iscoroutine(result) else result
 
     @contextmanager
     def _saving(self, item: Any) -> Iterator[None]:

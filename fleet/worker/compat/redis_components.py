@@ -27,6 +27,16 @@ def encode_request(queue: Any, request: Request) -> Any:
     return queue._encode_request(request)
 
 
+def without_ids(queue: Any, request: Request) -> bytes:
+    """Its payload as it would be if it were made again. Empty before Scrapy 2.20, which gives each
+    request an id."""
+    if not hasattr(Request, "id"):
+        return b""
+    fields = request.to_dict(spider=queue.spider)
+    del fields["id"], fields["parent_id"]
+    return queue.serializer.dumps(fields)  # type: ignore[no-any-return]
+
+
 def decode_request(queue: Any, payload: bytes) -> Any:
     return queue._decode_request(payload)
 

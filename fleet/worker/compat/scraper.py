@@ -18,8 +18,8 @@ from scrapy.exceptions import CloseSpider
 from scrapy.http import Response
 from scrapy.http.request import NO_CALLBACK
 from scrapy.spiders import SitemapSpider
+from scrapy.spiders.sitemap import Sitemap  # type: ignore[attr-defined]
 from scrapy.utils.asyncgen import as_async_generator
-from scrapy.utils.sitemap import Sitemap
 from twisted.python.failure import Failure
 from w3lib.url import safe_url_string
 
@@ -33,6 +33,8 @@ item_source: ContextVar[object] = ContextVar("item_source", default=None)
 # A page with very many links lets the reactor run after each batch of this many.
 _OUTPUTS_PER_BATCH = 200
 _LINK_FILTER = "get_processed_request" if scrapy.version_info >= (2, 13) else "_filter"
+# Since 2.20 it takes the exception, and not a Failure.
+_ERROR_HANDLER = "_handle_spider_error" if scrapy.version_info >= (2, 20) else "handle_spider_error"
 # By class name. Each method returns a false value to drop.
 _FILTERS: dict[str, tuple[DropCause, str]] = {
     "OffsiteMiddleware": ("offsite", "should_follow"),
@@ -43,6 +45,7 @@ _FILTERS: dict[str, tuple[DropCause, str]] = {
 _IGNORED_FAILURES = {
     "max redirections": "too many redirects",
     "during decompression": "larger than DOWNLOAD_MAXSIZE",
+    "COMPRESSION_MAX_ENCODINGS": "more than COMPRESSION_MAX_ENCODINGS",
 }
 
 
@@ -118,8 +121,9 @@ async def _handle_output(scraper: Any, route: Any, outputs: Any, request: Any, s
                 _, items = await asyncio.wait(items, return_when=asyncio.FIRST_COMPLETED)
             if (count := count + 1) % _OUTPUTS_PER_BATCH == 0:
                 await asyncio.sleep(0)
-    except Exception:
-        scraper.handle_spider_error(Failure(), request, source)  # type: ignore[no-untyped-call]
+    except Exception as error:
+        as_taken = error if scrapy.version_info >= (2, 20) else Failure()  # type: ignore[no-untyped-call]
+        getattr(scraper, _ERROR_HANDLER)(as_taken, request, source)
     await asyncio.gather(*items)
 
 
@@ -154,12 +158,20 @@ def drop_cause(ignored: BaseException) -> DropCause:
 def watch_close_spider(crawler: Any, notify: Callable[[str, object], None]) -> None:
     """Call `notify(reason, source)` when a callback or errback raises CloseSpider."""
 
-    def wrapped(failure: Failure, request: Request, source: object, *spider: Any) -> Any:
-        if isinstance(failure.value, CloseSpider):
-            notify(failure.value.reason or "cancelled", source)
-        return handle(failure, request, source, *spider)
+    def wrapped(raised: object, request: Request, source: object, *spider: Any) -> Any:
+        error = raised.value if isinstance(raised, Failure) else raised
+        if isinstance(error, CloseSpider):
+            notify(error.reason or "cancelled", source)
+        return handle(raised, request, source, *spider)
 
-    handle = wrap(crawler.engine.scraper, "handle_spider_error", wrapped)
+    handle = wrap(crawler.engine.scraper, _ERROR_HANDLER, wrapped)
+
+
+def reason_to_close(result: object) -> str | None:
+    """If a download has ended in a middleware's CloseSpider, which Scrapy obeys since 2.20."""
+    error = result.value if isinstance(result, Failure) else None
+    is_obeyed = scrapy.version_info >= (2, 20)
+    return error.reason or "cancelled" if is_obeyed and isinstance(error, CloseSpider) else None
 
 
 def watch_sitemaps(spider: Any, notify: Callable[[Response], None]) -> None:
@@ -172,6 +184,13 @@ def watch_sitemaps(spider: Any, notify: Callable[[Response], None]) -> None:
 
     if isinstance(spider, SitemapSpider):
         read = wrap(spider, "_get_sitemap_body", wrapped)
+
+
+def ask_for_robots_sitemaps(spider: Any) -> None:
+    """Since 2.20 a SitemapSpider may wait for its own process to fetch a robots.txt that lists
+    sitemaps. With a shared queue, it may be only another that does."""
+    if isinstance(spider, SitemapSpider) and scrapy.version_info >= (2, 20):
+        wrap(spider, "_obey_robotstxt", False)
 
 
 def sitemap_entries(xml: bytes) -> Iterator[tuple[str, str]]:

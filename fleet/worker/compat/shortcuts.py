@@ -276,7 +276,8 @@ def _sample_results() -> list[Any]:
 
 def _describe(request: Request, spider: Spider) -> tuple[Any, ...]:
     referrer = DefaultReferrerPolicy().referrer(_SAMPLE_URL, request.url)
-    return request.to_dict(spider=spider), urlparse_cached(request), referrer
+    fields = request.to_dict(spider=spider) | {"id": None}
+    return fields, urlparse_cached(request), referrer
 
 
 def _send_signal(spider: _Sample) -> list[Any]:

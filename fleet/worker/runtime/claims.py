@@ -236,7 +236,7 @@ def with_counts_summed(results: list[WorkResult]) -> list[WorkResult]:
     others = []
     counts: dict[tuple[Any, ...], int] = defaultdict(int)
     for result in results:
-        action, arguments, claim = result
+        action, arguments, claim, _ = result
         if action == "count":
             counts[claim, arguments[0], arguments[2:]] += int(arguments[1])
         elif action == "item" and len(arguments) > 3 and not arguments[2]:  # It is no repeat.

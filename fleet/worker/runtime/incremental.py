@@ -124,7 +124,8 @@ class Incremental:
             return
         if visit.lists is None:
             result = parent.download.result
-            visit.lists = lastmods_in(result.body) if isinstance(result, Response) else {}
+            body = getattr(result, "body", b"") if isinstance(result, Response) else b""
+            visit.lists = lastmods_in(body)
         if lastmod := visit.lists.get(request.url):
             request.meta[_LASTMOD] = lastmod
             if self._previous and self._auditor.trusts(site_of(request)):
@@ -205,7 +206,7 @@ class Incremental:
         if 0 < request.meta.get("download_maxsize", self._max_size) < len(page.reply.body):
             return None
         kept = self._recorder.response_of(page, page.reply, request)
-        headers = (values for name, values in kept.headers.items() if name != b"Set-Cookie")
+        headers = (each for name, each in kept.headers.items() if name.title() != b"Set-Cookie")
         is_masked = any(MASK.encode() in value for values in headers for value in values)
         variant = variant_of(request, kept, has_jars=self._recorder.has_jars)
         return None if is_masked or variant != found.entry.variant else kept

@@ -90,7 +90,7 @@ class AnswerWatch:
 
     def process_response(self, request: Request, response: Response, spider: Any = None) -> Any:
         if (download := self.downloads.get(request)) and download.answer is None:
-            download.answer, download.sent_size = response, len(response.body)
+            download.answer, download.sent_size = response, len(getattr(response, "body", ""))
             download.is_encoded = b"Content-Encoding" in response.headers
         return response
 
@@ -280,7 +280,10 @@ class Keeper:
         response = download.result if isinstance(download.result, Response) else download.answer
         if claim.shapes:
             self._itemless = None
-        if not isinstance(response, Response) or len(response.body) > MAX_SAMPLE_BYTES:
+        # One that went to a `body_file` has no body.
+        if not hasattr(response, "body") or not isinstance(response, Response):
+            return None, None
+        if len(response.body) > MAX_SAMPLE_BYTES:
             return None, None
         if claim.failure:
             return ("failed", claim.failure[0]) if self._has_room("failed") else (None, None)
@@ -291,7 +294,9 @@ class Keeper:
                 return "lacking", LACKS + ", ".join(sorted(lacking))
         is_wanted = claim.outcome == "succeeded" and self._has_room("empty")
         if is_wanted and self._itemless is not None and len(self._itemless) < MAX_SAMPLES["empty"]:
-            self._itemless.append(download)
+            # Scrapy counts its own responses against a limit for as long as they are kept.
+            answer, result = map(_copy_of, (download.answer, download.result))
+            self._itemless.append(replace(download, answer=answer, result=result))
         return None, None
 
     def _has_room(self, sample: Sample) -> bool:
@@ -372,6 +377,10 @@ class Keeper:
 
     def _listed(self, url: str) -> str:
         return listed_url(self._job.secrets.mask(url))
+
+
+def _copy_of(result: Any) -> Any:
+    return result.replace() if isinstance(result, Response) else result
 
 
 def _variant_of(download: Download, *, has_jars: bool) -> str:

@@ -20,7 +20,8 @@ from ...store.crawl.exclusions import Matcher, Rule, RuleSet, SlowRuleError
 from ...store.crawl.results import WorkResult
 from ..compat import shortcuts
 from ..compat.components import add_component, is_from_scrapy, may_be_heard, orders_of
-from ..compat.redis_components import encode_request
+from ..compat.engine import SKIP_ONCE, is_unfiltered
+from ..compat.redis_components import encode_request, without_ids
 from .claims import Claim, Claims
 from .sites import referrer_of
 
@@ -28,6 +29,8 @@ if TYPE_CHECKING:  # A lone worker has none.
     from .watcher import Watcher
 
 _MAX_REFUSAL_LENGTH = 1000
+# These go into Scrapy's fingerprint, and not into Scrapy-Redis's.
+FINGERPRINTED_META = frozenset({"verbatim_url", "download_handler"})
 
 # There are two generations, and a hit moves a key to the newer. Together they take about 10 MB.
 GENERATION_SIZE = 30_000
@@ -102,7 +105,8 @@ class Outgoing:
         self, request: Request, parent: Claim | None, *, is_start: bool, has_cookies: bool
     ) -> bool:
         """Returns False for a request that is a known duplicate, or that can't be serialized."""
-        claims, key = self._claims, None if request.dont_filter else self._key(request)
+        claims, key = self._claims, None if is_unfiltered(request) else self._key(request)
+        request.meta.pop(SKIP_ONCE, None)
         if_duplicate = parent.if_duplicate if parent else None
         if key is not None and key in self.seen:
             if if_duplicate:
@@ -113,6 +117,8 @@ class Outgoing:
         try:
             payload = encode_request(self._queue, request)
             result = WorkResult.request(fingerprint, self.score_of(request), payload)
+            if key is None or is_start:  # Only its content then shows that it was queued before.
+                result = result._replace(identity=without_ids(self._queue, request))
         except Exception as error:
             self._refuse(request, error)
             return False
@@ -156,7 +162,7 @@ class Outgoing:
         return None
 
     def is_duplicate(self, request: Request) -> bool:
-        return not request.dont_filter and self._key(request) in self.seen
+        return not is_unfiltered(request) and self._key(request) in self.seen
 
     def _key(self, request: Request) -> Any:
         """Where it can, the URL stands in for the stock fingerprint, which is slow to compute."""
@@ -171,16 +177,17 @@ class OwnSeen:
         self._seen = Seen()
 
     def add(self, request: Request) -> None:
-        if not request.dont_filter and (url := _plain_url(request, ignores_fragments=True)):
+        if not is_unfiltered(request) and (url := _plain_url(request, ignores_fragments=True)):
             self._seen.add(url)
 
     def is_duplicate(self, request: Request) -> bool:
-        return not request.dont_filter and _plain_url(request, ignores_fragments=True) in self._seen
+        url = _plain_url(request, ignores_fragments=True)
+        return url in self._seen and not is_unfiltered(request)
 
 
 def _plain_url(request: Request, *, ignores_fragments: bool) -> str | None:
     """None if more than its URL goes into its fingerprint."""
-    if request.method != "GET" or request.body or "verbatim_url" in request.meta:
+    if request.method != "GET" or request.body or not FINGERPRINTED_META.isdisjoint(request.meta):
         return None
     page = request.url.partition("#")[0]
     # A fingerprint ignores spaces at the end of a URL, but not those before a fragment.

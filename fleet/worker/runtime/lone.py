@@ -33,7 +33,7 @@ from ...store.crawl.records import START_ERRORS
 from ...store.crawl.results import WorkResult
 from ...store.project.spiders import SpiderInfo
 from ..compat.components import add_component, build_component, is_from_scrapy
-from ..compat.engine import got_stop_signal
+from ..compat.engine import got_stop_signal, is_unfiltered, knows_skip_once
 from ..compat.redis_components import encode_request
 from ..extensions.proxy import Proxy
 from ..job import Job
@@ -183,7 +183,7 @@ class Fetched:
         }
 
     def by_earlier_job(self, request: Request) -> bool:
-        if request.dont_filter or not self._earlier:
+        if not self._earlier or is_unfiltered(request):
             return False
         return self._digest(request) in self._earlier
 
@@ -310,7 +310,9 @@ class LoneScheduler(RuntimeScheduler):
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "LoneScheduler":
-        return cls(build_component(cls.own_class, crawler))
+        own = build_component(cls.own_class, crawler)
+        cls.supports_skip_dupefilter_once = knows_skip_once(own)
+        return cls(own)
 
     def __init__(self, own: Any) -> None:
         self._own, self._own_queue = own, OwnQueue(own)

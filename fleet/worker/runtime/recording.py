@@ -65,7 +65,7 @@ class Recorder:
         """Ask before any downloader middleware has seen the request."""
         meta, jar = request.meta, request.meta.get("cookiejar")
         login: list[Any] = [
-            (name, values) for name, values in request.headers.items() if _is_login(name)
+            (name.title(), values) for name, values in request.headers.items() if _is_login(name)
         ]
         if not self.has_jars or meta.get("dont_merge_cookies"):  # Or the jar replaces the header.
             login += request.headers.getlist("Cookie")
@@ -212,15 +212,16 @@ class Recorder:
         """A header may echo what was sent, or a cookie. But a redirect must still lead on."""
         secret = [
             value
-            for name in dict.keys(request.headers) & _CREDENTIALS
+            for name in _CREDENTIALS
             for line in request.headers.getlist(name)
             for value in _SENT_VALUE.findall(_text(line))
         ]
-        for name in dict.keys(response.headers) & _SET_COOKIE:
+        for name in _SET_COOKIE:
             found = _COOKIE_VALUE.findall(_text(b"\n".join(response.headers.getlist(name))))
             secret += (value.strip('"') for _, value in found if len(value) >= _LEAST_SECRET_LENGTH)
         headers = []
-        for name, values in dict.items(response.headers):
+        for spelled, values in dict.items(response.headers):
+            name = spelled.title()  # Scrapy keeps a header's case since 2.20.
             for value in map(_text, values):
                 if name in _SET_COOKIE:
                     value = _COOKIE_VALUE.sub(rf"\1{MASK}", value)
@@ -229,7 +230,7 @@ class Recorder:
                 elif name not in (b"Location", b"Link", b"Content-Type"):
                     for each in secret:
                         value = value.replace(each, MASK)
-                headers.append([_text(name), self.hide(value)])
+                headers.append([_text(spelled), self.hide(value)])
         return headers
 
 
@@ -329,7 +330,7 @@ def _is_secret_name(name: object) -> bool:
 
 @lru_cache(maxsize=256)
 def _is_login(header: bytes) -> bool:
-    return is_secret(_text(header), "?") and not header.startswith(b"Proxy-")
+    return is_secret(_text(header), "?") and not header.title().startswith(b"Proxy-")
 
 
 @lru_cache(maxsize=256)

@@ -39,7 +39,7 @@ from ...store.project.spiders import TRIAL
 from ..compat.browser import METHOD_RESULTS, PAGE_METHODS, give_results
 from ..compat.components import add_component, has_media_pipeline
 from ..compat.downloader import downloader_middlewares, is_for_robots_txt, replace_fetch
-from ..compat.engine import Engine
+from ..compat.engine import Engine, is_unfiltered
 from ..job import Job
 from .claims import Claim, Claims
 from .recording import Recorder, callback_of, caller_of, error_of, filled_by, step_of
@@ -169,13 +169,13 @@ class Replayer:
 
     def _is_looping(self, request: Request, asked: _Asked) -> bool:
         """Whether a page that has had its turn keeps being asked for, as by its own callback."""
-        is_awaited = request not in self._tracker.running
-        if not (asked.group and (request.dont_filter or is_awaited)):
+        if not asked.group:
             return False
         step, times = self._served.get(asked.group, ("", 0))
         self._served.put(asked.group, (asked.step, times + 1))
         is_from_itself = request.headers.get(b"Referer") == request.url.encode()
         is_next = step != asked.step and is_from_itself and not request.meta.get("retry_times")
+        is_next &= request.dont_filter or request not in self._tracker.running
         return times >= asked.group.size + (
             0 if is_next and asked.group.size == 1 else _MAX_REPEATS
         )
@@ -334,7 +334,7 @@ class KeptOrder:
     def admit(self, request: Request, enqueue: Callable[[], bool]) -> bool:
         """Callbacks that run side by side race for the dupefilter. So a link that lost in the kept
         run is held back until the one that won has come."""
-        if request.dont_filter or callback_of(request) in self._changed_callbacks:
+        if is_unfiltered(request) or callback_of(request) in self._changed_callbacks:
             return enqueue()
         rank = self._replayer.rank_of(request, after=self._rank)
         is_open = rank > self._rank and rank not in self._queued_ranks

@@ -81,6 +81,7 @@ class RuntimeScheduler:
     proxy: ClassVar[Proxy | None]
     browsers: ClassVar[Browsers | None] = None
     saved_files: ClassVar[SavedFiles | None] = None
+    supports_skip_dupefilter_once: ClassVar[bool] = True
     spider: Any
 
     @classmethod
@@ -91,6 +92,8 @@ class RuntimeScheduler:
         cls.job, cls.info, cls.proxy = job, info, proxy
         cls.diversion = ItemDiversion(job.store.client)
         settings.set("SCHEDULER", path_of(cls), FORCED)
+        # Or the requests that wait for their sites would count as responses, and hold up the rest.
+        settings.set("RESPONSE_ROUGH_SIZE", 0, "default")
         if settings.get(UNIQUE) and info.own_outputs:
             Unique.install(settings, info.own_outputs)
         Keeper.install(settings)

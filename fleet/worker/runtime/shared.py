@@ -16,8 +16,9 @@ from ...store.crawl.cookies import NOT_SHARED, PER_WORKER
 from ...store.crawl.lease import Lease, WorkerState
 from ...store.crawl.results import WorkResult
 from ...store.project.spiders import SpiderInfo
-from ..compat.downloader import Jars
+from ..compat.downloader import Jars, go_on_if_start_is_forbidden
 from ..compat.redis_components import decode_request
+from ..compat.scraper import ask_for_robots_sitemaps
 from ..extensions.proxy import Proxy
 from ..job import Job
 from ..probe.spider_info import close_limits
@@ -83,6 +84,9 @@ class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
         self._feeds = FeedFlusher(crawler, claims)
         if self.job.shares_limits and close_limits(crawler.settings):
             self._close_counts = CloseCounts(crawler, claims, tracker)
+        if self._works("sitemaps"):
+            ask_for_robots_sitemaps(spider)
+        go_on_if_start_is_forbidden(crawler)
         crawler.signals.connect(self._engine_started, signals.engine_started)
         self._syncer.start()
 

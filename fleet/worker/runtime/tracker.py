@@ -18,8 +18,8 @@ from ...store.crawl.failures import DropCause
 from ...store.crawl.results import WorkResult
 from ..compat.browser import network_error
 from ..compat.downloader import Downloader
-from ..compat.engine import Engine
-from ..compat.scraper import drop_cause, failure_behind, item_source
+from ..compat.engine import Engine, is_unfiltered
+from ..compat.scraper import drop_cause, failure_behind, item_source, reason_to_close
 from ..extensions.proxy import Proxy
 from .claims import STORED_BEFORE, Claim, Claims
 from .refusals import kind_of
@@ -96,6 +96,8 @@ class Tracker:
         claim = self.running.get(request)
         if claim is None:
             return proceed()
+        if isinstance(result, Failure) and self._engine.is_dropping_downloads:
+            self._claims.hand_back(claim)
         if claim not in self._claims.held:  # It was handed back, or the lease was lost.
             del self.running[request]
             return None
@@ -119,6 +121,9 @@ class Tracker:
             self._claims.outbox.add(WorkResult.sent_to_sign_in(url).under(claim.id))
         self._by_source[id(result)] = claim
         claim.outcome, claim.scraping_since = "succeeded", time.monotonic()
+        if reason := reason_to_close(result):
+            claim.outcome = "passed"
+            self.spider_closing(reason, result)
         return maybeDeferred(proceed).addBoth(finish)
 
     def _drop_of(self, successor: Request, request: Request) -> WorkResult:
@@ -140,7 +145,7 @@ class Tracker:
         claim = self._by_source.get(id(source))
         if claim is None:
             self._claims.outbox.add(WorkResult.increment("unclaimed"))
-        elif claim.awaits_errback and request.dont_filter and request.url == claim.url:
+        elif claim.awaits_errback and is_unfiltered(request) and request.url == claim.url:
             claim.failure, claim.outcome = None, "passed"  # The errback is retrying it.
         self.schedule(request, claim)
 

@@ -21,7 +21,7 @@ _OWN_CONDITIONS = (
     *(b"If-Range", b"Range"),
 )
 # What a browser renders also depends on what the page's scripts fetch.
-_NOT_REUSED = ("dont_cache", "playwright", PAGE_METHODS)
+_NOT_REUSED = ("dont_cache", "playwright", PAGE_METHODS, "download_handler", "body_file")
 # Many sites vary by these without saying so.
 _ALWAYS_VARIED = (b"accept", b"accept-language", b"authorization")
 # A cookie's value that is this long is a session's, and so another each night.
@@ -48,7 +48,7 @@ def variant_of(request: Request, response: Response, *, has_jars: bool = True) -
         or _opens_session(request, response, has_jars=has_jars)
         or not is_from_scrapy(type(response))  # What a subclass adds is not kept.
         or any(map(request.meta.get, _NOT_REUSED))
-        or not dict.keys(request.headers).isdisjoint(_OWN_CONDITIONS)
+        or any(name.title() in _OWN_CONDITIONS for name in request.headers)
     ):
         return ""
     names = sorted({*varied, *_ALWAYS_VARIED} - {b"cookie"})
@@ -104,8 +104,8 @@ def freshened(kept: Response, not_modified: Response) -> Response:
     """With the headers of the 304, but for those that describe a body."""
     response = kept.replace(certificate=not_modified.certificate)
     for name, values in not_modified.headers.items():
-        if not name.startswith((b"Content-", b"Transfer-")):
-            response.headers.setlist(name, values)
+        if not name.title().startswith((b"Content-", b"Transfer-")):
+            response.headers[name] = values
     return response
 
 

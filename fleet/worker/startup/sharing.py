@@ -20,6 +20,7 @@ from ..job import Job
 from ..probe.hazards import hazards
 from ..probe.spider_info import has_stock_redis_queue
 from ..probe.state import state_of
+from ..runtime.links import FINGERPRINTED_META
 
 _OWN_DUPEFILTER = "FLEET_OWN_DUPEFILTER_CLASS"
 _REMOVE = "To share it, remove {} from its settings."
@@ -49,7 +50,7 @@ class StockDupeFilter(SharedDupeFilter):
     goes_by_url = True
 
     def request_fingerprint(self, request: Request) -> str:
-        if request.meta.get("verbatim_url"):
+        if not FINGERPRINTED_META.isdisjoint(request.meta):
             as_written = self.own.fingerprinter.fingerprint(request)
             if as_written != self.own.fingerprinter.fingerprint(request.replace(meta={})):
                 return str(as_written.hex())

@@ -53,8 +53,8 @@ local function apply_results(values, filter, may_park)
     return not sent_by or sent_by == run
   end
 
-  function actions.start_request(fingerprint, score, payload)
-    if is_new_from_start(payload) then actions.request(fingerprint, score, payload) end
+  function actions.start_request(fingerprint, score, payload, identity)
+    if is_new_from_start(identity or payload) then actions.request(fingerprint, score, payload) end
   end
 
   function actions.start_item(key, item, ...)
