@@ -28,7 +28,7 @@ HOSTILE = "<script>alert(1)</script>\x1b]0;title\x07"
 
 def serve_everything(site):
     cursor, flaky = count(1), iter([503])
-    cookie = {"Set-Cookie": "session=cookie-of-the-site; Path=/", "X-Echo": "cookie-of-the-site"}
+    cookie = {"set-cookie": "session=cookie-of-the-site; Path=/", "X-Echo": "cookie-of-the-site"}
     site.routes |= {
         "/home": Reply("home", headers={"Content-Type": "text/html", **cookie}),
         "/moved": redirect("/landed"),

@@ -35,10 +35,11 @@ def test_each_kind_is_listed_and_a_retry_stores_nothing_twice(lab, site):
     site.routes["/far"] = lambda _: wait_for(lambda: site.hits["/down"]) and broken["/far"]
     output = lab.start("fragile", "--host", "a", "--url", site.seed, "--wait", exit=5).stdout
     assert "8 failures" in output
+    garbled = "DecompressionError" if host_scrapy_is_at_least("2.20") else "BadGzipFile"
     assert by_reason(lab, site) == {
         "HTTP 404": ["/also-gone", "/gone"],
         "HTTP 503": ["/down"],
-        "BadGzipFile": ["/garbled"],
+        garbled: ["/garbled"],
         "callback raised ValueError": ["/raises"],
         "pipeline raised KeyError": ["/pipeline"],
         "too many redirects": ["/far2"],

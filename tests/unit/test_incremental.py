@@ -163,7 +163,7 @@ class Audit:
     def said(self):
         return [
             action if action == "refusal" else arguments[0].partition(":")[0]
-            for action, arguments, _ in self._results
+            for action, arguments, *_ in self._results
         ]
 
 

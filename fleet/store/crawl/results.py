@@ -170,7 +170,7 @@ class WorkResult(NamedTuple):
 
     def under(self, claim: str) -> WorkResult:
         """This request or item, to take effect only if the worker still holds the claim."""
-        return WorkResult(self.action, self.arguments, claim)
+        return WorkResult(self.action, self.arguments, claim, self.identity)
 
     def or_else(self, dropped: WorkResult) -> WorkResult:
         """This request, or if it is a duplicate, that drop."""

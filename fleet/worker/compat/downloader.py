@@ -18,7 +18,7 @@ from scrapy.core.downloader.handlers import DownloadHandlers
 from scrapy.http.request import NO_CALLBACK
 from scrapy.settings import BaseSettings
 from scrapy.utils.defer import deferred_from_coro, maybe_deferred_to_future
-from twisted.internet.defer import Deferred, inlineCallbacks
+from twisted.internet.defer import Deferred, DeferredList, inlineCallbacks
 
 from .components import FORCED, extends, orders_of, parameters_of
 from .hooks import wrap
@@ -177,10 +177,16 @@ def replace_fetch(crawler: Any, fetch: Callable[[Request, Callable[[], Any]], An
 
 def replace_download(crawler: Any, download: Callable[[Request, Callable[[], Any]], Any]) -> None:
     """Await `download(request, send)` past the downloader middlewares, and before the request has
-    to wait for its download slot."""
+    to wait for its download slot. It may send more than once."""
 
     async def wrapped_async(request: Request) -> Any:
-        return await download(request, partial(enqueue, request))
+        return await download(request, partial(send_async, request))
+
+    async def send_async(request: Request) -> Any:
+        # Scrapy 2.20 cleans up after a download a little later, and would take a second for it.
+        if task := getattr(crawler.engine.downloader, "_download_tasks", {}).get(request):
+            await maybe_deferred_to_future(DeferredList([task]))
+        return await enqueue(request)
 
     def wrapped(request: Request, *spider: Any, **named: Any) -> Any:
         def send() -> Any:

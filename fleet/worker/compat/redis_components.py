@@ -17,6 +17,9 @@ from twisted.internet.defer import succeed
 from .components import item_pipelines, overrides
 from .hooks import wrap
 
+# These go into Scrapy's fingerprint, and not into Scrapy-Redis's.
+FINGERPRINTED_META = frozenset({"verbatim_url", "download_handler"})
+
 
 def replace_client_class(factory: object) -> None:
     """The `redis_cls` parameter won't do: it breaks projects that call `Redis(**REDIS_PARAMS)`."""

@@ -21,7 +21,7 @@ from ...store.crawl.results import WorkResult
 from ..compat import shortcuts
 from ..compat.components import add_component, is_from_scrapy, may_be_heard, orders_of
 from ..compat.engine import SKIP_ONCE, is_unfiltered
-from ..compat.redis_components import encode_request, without_ids
+from ..compat.redis_components import FINGERPRINTED_META, encode_request, without_ids
 from .claims import Claim, Claims
 from .sites import referrer_of
 
@@ -29,8 +29,6 @@ if TYPE_CHECKING:  # A lone worker has none.
     from .watcher import Watcher
 
 _MAX_REFUSAL_LENGTH = 1000
-# These go into Scrapy's fingerprint, and not into Scrapy-Redis's.
-FINGERPRINTED_META = frozenset({"verbatim_url", "download_handler"})
 
 # There are two generations, and a hit moves a key to the newer. Together they take about 10 MB.
 GENERATION_SIZE = 30_000

@@ -16,11 +16,11 @@ from ...store.crawl.politeness import SHARED_DELAY
 from ...store.project.spiders import DELTAFETCH, SHARE, WATCHED, SpiderInfo
 from ..compat.browser import browser_schemes, profiles
 from ..compat.components import FORCED, build_component, is_from_scrapy
+from ..compat.redis_components import FINGERPRINTED_META
 from ..job import Job
 from ..probe.hazards import hazards
 from ..probe.spider_info import has_stock_redis_queue
 from ..probe.state import state_of
-from ..runtime.links import FINGERPRINTED_META
 
 _OWN_DUPEFILTER = "FLEET_OWN_DUPEFILTER_CLASS"
 _REMOVE = "To share it, remove {} from its settings."

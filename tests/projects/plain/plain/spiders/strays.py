@@ -2,6 +2,7 @@
 
 import scrapy
 from scrapy.utils.defer import deferred_from_coro
+from twisted.internet.defer import AlreadyCalledError
 
 from plain.spiders.walk import Walk
 
@@ -10,7 +11,9 @@ def send(crawler, item):
     """Through the engine, as a page's item goes."""
     scraper = crawler.engine.scraper
     if hasattr(scraper, "start_itemproc_async"):
-        return deferred_from_coro(scraper.start_itemproc_async(item, response=None))
+        sent = deferred_from_coro(scraper.start_itemproc_async(item, response=None))
+        # Scrapy 2.20 raises this once the item is through, if its scraper has closed.
+        return sent.addErrback(lambda failure: failure.trap(AlreadyCalledError))
     if hasattr(scraper, "start_itemproc"):
         return scraper.start_itemproc(item, response=None)
     return scraper._process_spidermw_output(item, None, None, crawler.spider)

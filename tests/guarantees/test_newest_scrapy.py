@@ -1,0 +1,120 @@
+"""What Scrapy 2.20 has brought, beside `scrapy crawl`."""
+
+import json
+import os
+import signal
+from collections import Counter
+
+import pytest
+
+from tests.support.servers import host_scrapy_is_at_least
+from tests.support.site import links, redirect
+from tests.support.waiting import wait_for
+from tests.support.web import Reply
+
+pytestmark = pytest.mark.skipif(not host_scrapy_is_at_least("2.20"), reason="It needs Scrapy 2.20")
+
+SPIDERS = """
+import scrapy
+from scrapy.downloadermiddlewares.retry import get_retry_request
+from scrapy.exceptions import CloseSpider
+
+class Price(scrapy.Item):
+    amount = scrapy.Field(serializer="{} EUR".format)
+
+class Recent(scrapy.Spider):
+    name = "recent"
+
+    async def start(self):
+        first = await scrapy.Request(f"{self.site}/first")
+        yield scrapy.Request(f"{self.site}/{first.text}")
+        yield scrapy.Request(f"{self.site}/large", self.saved, meta={"body_file": True})
+
+    def parse(self, response):
+        if response.text == "try again":
+            yield get_retry_request(response.request, spider=self)
+            return
+        is_linked = response.request.parent_id is not None
+        yield {"url": response.url, "price": Price(amount=3), "sizes": range(2), "is": is_linked}
+        yield from response.follow_all(css="a")
+
+    def saved(self, response):
+        with open(response.body_file) as file:
+            yield {"saved": file.read()}
+
+class Closer:
+    def process_request(self, request):
+        if request.url.endswith("/2"):
+            raise CloseSpider("banned")
+
+class Closed(scrapy.Spider):
+    name = "closed"
+    custom_settings = {"DOWNLOADER_MIDDLEWARES": {Closer: 1}}
+
+    async def start(self):
+        yield scrapy.Request(f"{self.site}/0")
+
+    def parse(self, response):
+        yield {"url": response.url}
+        yield response.follow("/2")
+"""
+
+
+@pytest.fixture
+def recent(plain):
+    plain.write("plain/spiders/recent.py", SPIDERS)
+    plain.run("deploy")
+    return plain
+
+
+def tally(items):
+    return Counter(json.dumps(item, sort_keys=True) for item in items)
+
+
+def serve(site):
+    """/flaky is retried, and then leads to a page that has been seen."""
+    site.requests.clear()
+    site.routes = {
+        "/robots.txt": Reply(),
+        "/first": Reply("index"),
+        "/large": Reply("on disk"),
+        "/index": links("/flaky", "/moody"),
+        "/flaky": lambda _: Reply(status=503) if site.hits["/flaky"] < 2 else redirect("/index"),
+        "/moody": lambda _: Reply("try again" if site.hits["/moody"] < 2 else "there"),
+    }
+
+
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_retries_awaited_requests_saved_bodies_and_nested_items(recent, site, workers):
+    serve(site)
+    expected, hits = recent.scrapy_crawl("recent", "-a", f"site={site.url}"), site.hits
+    assert len(expected) == 3 and hits["/index"] == 1
+    serve(site)
+    out = recent.folder / "out.jsonl"
+    options = ("-a", f"site={site.url}", "--workers", workers, "--keep-pages", "-o", out)
+    [run] = recent.json("run", "recent", *options)["runs"]
+    assert tally(map(json.loads, out.read_text().splitlines())) == tally(expected)
+    assert (run["attempts"], run["unkept_pages"]) == (1, 1)
+    assert site.hits | {"/robots.txt": 1} == hits | {"/robots.txt": 1}
+
+
+@pytest.mark.slow
+def test_a_page_at_which_a_middleware_closes_the_spider_does_not_count(recent, site):
+    site.grow(3)
+    [run] = recent.json("run", "closed", "-a", f"site={site.url}", exit=None)["runs"]
+    assert (run["pages"], run["items"]) == (1, 1) and "banned" in run["detail"]
+
+
+def test_downloads_that_a_second_signal_drops_go_back_to_the_queue(lab, site):
+    site.grow(6)
+    site.hold("/3")
+    lab.start("tree", "--host", "a", "--url", site.seed)
+    lab.await_items(5)
+    [job], [pid] = lab.jobs("a"), lab.pids("a")
+    os.kill(pid, signal.SIGTERM)
+    wait_for(lambda: "Closing spider" in lab.log("a", "tree", job["id"]))
+    os.kill(pid, signal.SIGTERM)
+    wait_for(lambda: not lab.jobs("a"))
+    site.release()
+    lab.start("tree", "--host", "a", "--wait")
+    assert lab.crawled() == site.pages
