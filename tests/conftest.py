@@ -87,6 +87,16 @@ def servers(tmp_path):
 
 
 @pytest.fixture
+def oldest_python():
+    """Python 3.10, with Scrapy 2.11 and Scrapyd 1.4.3."""
+    root = Path(__file__).parents[1]
+    if not (root / ".venv-wheels").is_dir():
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up("The wheels are missing: run scripts/install-wheels")
+    return root / ".venv-hosts-oldest/bin/python"
+
+
+@pytest.fixture
 def rig(shared, redis_client, tmp_path):
     """The lab project, under a name that no host has seen."""
     redis_server, hosts = shared

@@ -66,15 +66,6 @@ def needy(servers, shared_redis, redis_client, index, tmp_path):
     rig.end_commands()
 
 
-@pytest.fixture
-def oldest_python():
-    """Python 3.10, with Scrapy 2.11 and Scrapyd 1.4.3."""
-    if not (ROOT / ".venv-wheels").is_dir():
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("The wheels are missing: run scripts/install-wheels")
-    return ROOT / ".venv-hosts-oldest/bin/python"
-
-
 @pytest.mark.slow
 def test_the_versions_are_part_of_a_release(needy, index):
     needy.config["project"]["keep_releases"] = 2

@@ -21,7 +21,7 @@ from fleet.outputs.disk import move
 from tests.commands.test_run import last, names_in, urls_in, walk
 from tests.commands.test_supervisor import come_due, once
 from tests.support.item_rig import read
-from tests.support.servers import HOST_PYTHON
+from tests.support.servers import HOST_PYTHON, host_scrapy_is_at_least
 from tests.support.waiting import wait_for
 from tests.support.web import Reply
 
@@ -147,6 +147,8 @@ def test_nested_values_are_json_and_odd_ones_are_text(kinds):
     del files["csv"]
     assert_same(files)
     [row], [item] = read(Path("fleet.csv")), read(Path("scrapy.jsonl"))
+    if host_scrapy_is_at_least("2.20"):  # It joins a set's texts, as it does a list's.
+        assert [row.pop("set")] == [read(Path("scrapy.csv"))[0]["set"]] == item.pop("set")
     assert {name: json.loads(cell) for name, cell in row.items()} == item
 
     assert kinds.json("run", "odd", "-o", "odd.jsonl")["runs"][0]["failed"] == 0

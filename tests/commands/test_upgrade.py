@@ -124,9 +124,12 @@ def urls_in(file):
 
 
 @pytest.mark.slow
-def test_the_runs_that_a_release_left(shared, rig, site, tmp_path):
+def test_the_runs_that_a_release_left(
+    servers, shared_redis, redis_client, oldest_python, site, tmp_path
+):
     released = Released(tmp_path / "released", "4c110f4")
-    plain = Rig(tmp_path / "plain", rig.name, *shared, project="plain")
+    hosts = servers.hosts("a", "b", python=oldest_python)  # That release predates Scrapy 2.20.
+    plain = Rig(tmp_path / "plain", "plain", shared_redis, hosts, project="plain")
     site.grow(60)
 
     def command(name):
