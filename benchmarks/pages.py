@@ -77,12 +77,14 @@ def replaying(manual, bench):
     crawlers, work = ManualCrawlers(bench, manual), WORKS["rule"]
     cached = ("HTTPCACHE_ENABLED=1", f"HTTPCACHE_DIR={bench.folder / 'cache'}")
     expected = items_of(crawlers.in_memory(work, *cached))
-    for is_shared in (True, False):
-        crawlers.as_run(work, "--keep-pages", is_shared=is_shared)
+    crawlers.as_run(work, "--keep-pages", is_shared=True)
+    kept_alone = crawlers.as_run(work, "--keep-pages", is_shared=False)
 
     def milliseconds(crawl, *options, **more):
         record = crawl(work, *options, **more)
         assert items_of(record) == expected, "The crawls gave different items"
+        if more == {"is_shared": False}:
+            assert _links_of(record) == _links_of(kept_alone), "The replay followed other links"
         return record["seconds"] / len(record["pages"]) * 1e3
 
     replay = partial(milliseconds, crawlers.as_run, "--replay", "last")
@@ -96,6 +98,10 @@ def replaying(manual, bench):
         figures = with_range(ours), with_range(theirs), f"{ratio:.2f}x", f"{LEAST_SPEED_UP}x"
         title = f"{manual.title}: CPU of a replay, with {queue}"
         yield Result(title, "Scrapy from its cache", *figures, ratio >= LEAST_SPEED_UP)
+
+
+def _links_of(record):
+    return {(page["referer"], page["url"]) for page in record["pages"]}
 
 
 def replay_memory(bench, pages=16_000):

@@ -184,7 +184,9 @@ def items_of(record):
 
 
 def _in_order(items):
-    return sorted(items, key=lambda item: item["url"])
+    """Without fragments, as two crawls may differ in which link to a page came first."""
+    plain = (item | {"url": item["url"].partition("#")[0]} for item in items)
+    return sorted(plain, key=lambda item: item["url"])
 
 
 def with_range(samples):
