@@ -161,6 +161,8 @@ def verdict(counts: Counts, close_reason: str | None, *, needs_a_page: bool) -> 
         return START_RAISED
     if close_reason == "closespider_errorcount":
         return Ending("failed", "It reached CLOSESPIDER_ERRORCOUNT.", may_retry=has_none)
+    if error := counts.close_error:
+        return Ending("failed", f"The spider closed with the error '{error}'.", may_retry=has_none)
     if has_none:
         return NOTHING_SUCCEEDED
     if close_reason == "page_limit":

@@ -49,7 +49,7 @@ def is_output_overdue(run: Run, now: float) -> bool:
 
 
 def rows_lost(outputs: list[str]) -> str:
-    cause = "a worker died with its pipelines open, or failed to close them"
+    cause = "a worker died with its pipelines open, or failed to write or close them"
     return f"{', '.join(outputs)} may lack rows, as {cause}."
 
 

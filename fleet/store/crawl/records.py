@@ -77,6 +77,7 @@ class Counts:
     open_pipelines: dict[str, float]
     has_rested: bool
     close_reason: str | None = None
+    close_error: str | None = None
     close_limit: str | None = None  # Scrapy's reason for the CLOSESPIDER_* limit that it reached.
     refusal: str | None = None
     runs_alone: bool = False
@@ -180,6 +181,7 @@ class CrawlRecords:
             ),
             has_rested=b"has_rested" in state,
             close_reason=state.get(b"close_reason", b"").decode() or None,
+            close_error=state.get(b"close_error", b"").decode() or None,
             close_limit=state.get(b"close_limit", b"").decode() or None,
             refusal=state.get(b"refusal", b"").decode() or None,
             runs_alone=b"runs_alone" in state,
@@ -211,8 +213,10 @@ class CrawlRecords:
         """For what can't wait for, or do without, the runtime's `WorkResult.increment`."""
         self._client.hincrby(self._names.state, f"count:{counter}", 1)
 
-    def close_run(self, reason: str) -> None:
-        """Have all of a run's workers close. The first reason stands."""
+    def close_run(self, reason: str, *, is_error: bool = False) -> None:
+        """Have all of a run's workers close. The first reason stands, and so does any error."""
+        if is_error:
+            self._client.hset(self._names.state, "close_error", reason)
         self._client.hsetnx(self._names.state, "close_reason", reason)
 
     def refuse_run(self, sentence: str, *, runs_alone: bool) -> None:
@@ -355,7 +359,7 @@ class CrawlRecords:
     def reopen_run(self) -> None:
         if (counts := self.measure()).close_limit:
             self.restart_close_limits(counts)
-        self._client.hdel(self._names.state, "close_reason", "page_limit")
+        self._client.hdel(self._names.state, "close_reason", "close_error", "page_limit")
 
     def save_frontier(self) -> None:
         """Copy the queue and the dupefilter, in case a closing worker deletes them."""

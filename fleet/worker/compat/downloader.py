@@ -6,13 +6,17 @@ import inspect
 import json
 import logging
 import time
+import warnings
 from collections.abc import Callable, Container, Generator, Sequence
+from contextlib import suppress
 from functools import partial
 from http.cookiejar import Cookie
 from importlib import import_module
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any, Protocol, TypeVar
 
-from scrapy import Request
+from scrapy import Request, http
 from scrapy.core import downloader as downloader_module
 from scrapy.core.downloader.handlers import DownloadHandlers
 from scrapy.http.request import NO_CALLBACK
@@ -204,6 +208,31 @@ def given_encoding(response: Any) -> str | None:
     return getattr(response, "_encoding", None)
 
 
+def with_body_in_memory(result: Any, most_bytes: int) -> Any:
+    """A plain response for one whose body went to a `body_file`, as it can since 2.20."""
+    if isinstance(result, http.Response) and (path := getattr(result, "body_file", None)):
+        with suppress(OSError):
+            if Path(path).stat().st_size <= most_bytes:
+                return _as(http.Response, result, body=Path(path).read_bytes())
+    return result
+
+
+def with_body_where_asked(response: http.Response, request: Request) -> http.Response:
+    """The reverse."""
+    if not (request.meta.get("body_file") and hasattr(http, "BodyFileResponse")):
+        return response
+    if request.meta["body_file"] is True:
+        with NamedTemporaryFile(delete=False) as file:
+            request.meta["body_file"] = file.name
+    Path(path := request.meta["body_file"]).write_bytes(response.body)
+    return _as(http.BodyFileResponse, response, body_file=path)
+
+
+def _as(kind: type[T], response: http.Response, **body: Any) -> T:
+    shared = (name for name in http.Response.attributes if name != "body")
+    return kind(**{name: getattr(response, name) for name in shared}, **body)
+
+
 def wrap_cache_store(crawler: Any, around: Callable[[Request, Any, Any], None]) -> None:
     """Call `around(request, response, store)` as the HTTP cache would store a response."""
 
@@ -228,6 +257,15 @@ def forget_robots_txt(crawler: Any, netloc: str) -> None:
     for middleware in _middlewares(crawler, "RobotsTxtMiddleware"):
         if not isinstance(middleware._parsers.get(netloc), Deferred):
             middleware._parsers.pop(netloc, None)
+
+
+def fetch_robots_txt_apart(crawler: Any) -> None:
+    """Scrapy 2.20 takes the rules from a spider's own request for them, and waits for ever if that
+    is retried. It also names fleet's middleware in a warning that is meant for the project's."""
+    warnings.filterwarnings("ignore", r".*is not retried: _fleet\S*$")
+    for middleware in _middlewares(crawler, "RobotsTxtMiddleware"):
+        if hasattr(middleware, "_is_robotstxt_request"):
+            wrap(middleware, "_is_robotstxt_request", lambda request: False)
 
 
 def go_on_if_start_is_forbidden(crawler: Any) -> None:

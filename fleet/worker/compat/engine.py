@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -136,22 +137,25 @@ class Engine:
 
     def when_done(self, call: Future[Any], then: Callable[[Future[Any]], None]) -> None:
         """Hand another thread's call to `then` on Scrapy's thread, unless it is cancelled."""
+        context = copy_context()  # Without it, a middleware could not await a request.
 
         def done(call: Future[Any]) -> None:
             if not call.cancelled():
-                self.call_from_thread(partial(then, call))
+                self.call_from_thread(partial(context.run, then, call))
 
         call.add_done_callback(done)
 
-    def close(self, reason: str) -> None:
-        if hasattr(self._engine, "close_spider_async"):
+    def close(self, reason: str, *, is_error: bool = False) -> None:
+        if is_error:  # Only a CloseSpider of 2.20 or later can say so.
+            deferred_from_coro(self._engine.close_spider_async(reason=reason, error=True))
+        elif hasattr(self._engine, "close_spider_async"):
             deferred_from_coro(self._engine.close_spider_async(reason=reason))
         else:
             self._engine.close_spider(self._spider, reason)
 
 
-def watch_closing(crawler: Any, notify: Callable[[str], None]) -> None:
-    """Call `notify` with the reason, once, as the engine begins to close the spider."""
+def watch_closing(crawler: Any, notify: Callable[[str, bool], None]) -> None:
+    """Call `notify(reason, is_error)`, once, as the engine begins to close the spider."""
     name = "close_spider_async" if scrapy.version_info >= (2, 14) else "close_spider"
     is_first = True
 
@@ -159,7 +163,8 @@ def watch_closing(crawler: Any, notify: Callable[[str], None]) -> None:
         nonlocal is_first
         if is_first:
             is_first = False
-            notify(str(args[1] if len(args) > 1 else kwargs.get("reason", "cancelled")))
+            reason = args[1] if len(args) > 1 else kwargs.get("reason", "cancelled")
+            notify(str(reason), bool(kwargs.get("error")))
         return close(*args, **kwargs)
 
     close = wrap(crawler.engine, name, wrapped)

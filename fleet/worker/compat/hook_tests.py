@@ -231,7 +231,9 @@ class ClosingTest(HookTest):
     def install_hooks(self) -> None:
         crawler = self.crawler
         scraper.watch_close_spider(crawler, lambda why, _: check("CloseSpider", why == "asked"))
-        engine.watch_closing(crawler, lambda why: check("the reason for closing", why == "asked"))
+        engine.watch_closing(
+            crawler, lambda why, _: check("the reason for closing", why == "asked")
+        )
         items.watch_failure_to_close(crawler, lambda: check("closing pipelines"))
 
     def parse(self, response: Response) -> Iterator[Any]:
@@ -408,6 +410,7 @@ class RobotsTest(HookTest):
     }
 
     def install_hooks(self) -> None:
+        downloader.fetch_robots_txt_apart(self.crawler)
         downloader.go_on_if_start_is_forbidden(self.crawler)
 
     def parse(self, response: Response) -> Iterator[Any]:

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -110,7 +111,8 @@ class StoreWatch:
         self._root = os.path.abspath(pipeline.store.basedir)  # noqa: PTH100
         self._held: dict[int, list[str]] = {}
         self._known: set[str] = set()  # With their folders. Nothing else that moves is a download.
-        self._item, self._is_saving, self._has_found = 0, False, False
+        self._item, self._has_found = 0, False
+        self._saving_for: ContextVar[int] = ContextVar("saving_for", default=0)
         self._programs_since: float | None = None
         self._save = wrap(pipeline.store, "persist_file", self._on_save)
         self._look = wrap(pipeline.store, "stat_file", self._on_look)
@@ -136,7 +138,7 @@ class StoreWatch:
             self._notify(path)
 
     def _note(self, path: object) -> None:
-        self._tell(str(path), self._held.get(self._item))
+        self._tell(str(path), self._held.get(self._saving_for.get() or self._item))
 
     def _tell(self, path: str, held: list[str] | None = None) -> None:
         file = Path(f"./{path}")
@@ -174,32 +176,31 @@ class StoreWatch:
 
     def _on_completed(self, results: Any, item: Any, *args: Any, **kwargs: Any) -> Any:
         async def awaited(result: Any, ending: ExitStack) -> Any:
-            with ending:
+            with ending, self._saving(item):
                 return await result
 
-        with ExitStack() as ending:
+        with ExitStack() as ending, self._saving(item):
             ending.callback(self._release, id(item))
-            ending.enter_context(self._saving(item))
             result = self._completed(results, item, *args, **kwargs)
             return awaited(result, ending.pop_all()) if inspect.iscoroutine(result) else result
 
     @contextmanager
     def _saving(self, item: Any) -> Iterator[None]:
         """What else is written in the store, such as a feed, is no download, and may be open."""
-        self._item, self._is_saving = id(item), True
+        self._item, token = id(item), self._saving_for.set(id(item))
         try:
             yield
         finally:
-            self._is_saving = False
+            self._saving_for.reset(token)
 
     def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
         if event == "open":
-            is_new = self._is_saving and args[2] & os.O_TRUNC
+            is_new = self._saving_for.get() and args[2] & os.O_TRUNC
             if is_new and (path := self._inside(args[0])):
                 self._note(path)
         elif event in _FILE_EVENTS:
             source, target = self._inside(args[0]), self._inside(args[1])
-            if target and (self._is_saving or source in self._known):
+            if target and (self._saving_for.get() or source in self._known):
                 self._tell(target)
             if source in self._known and event != "shutil.copyfile":
                 self._tell(source)

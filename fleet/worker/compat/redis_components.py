@@ -32,11 +32,12 @@ def encode_request(queue: Any, request: Request) -> Any:
 
 def without_ids(queue: Any, request: Request) -> bytes:
     """Its payload as it would be if it were made again. Empty before Scrapy 2.20, which gives each
-    request an id."""
+    request an id, and one with a delay the time that it ends."""
     if not hasattr(Request, "id"):
         return b""
     fields = request.to_dict(spider=queue.spider)
     del fields["id"], fields["parent_id"]
+    fields["meta"] = {key: each for key, each in request.meta.items() if key != "_delay_deadline"}
     return queue.serializer.dumps(fields)  # type: ignore[no-any-return]
 
 

@@ -122,8 +122,9 @@ async def _handle_output(scraper: Any, route: Any, outputs: Any, request: Any, s
             if (count := count + 1) % _OUTPUTS_PER_BATCH == 0:
                 await asyncio.sleep(0)
     except Exception as error:
-        as_taken = error if scrapy.version_info >= (2, 20) else Failure()  # type: ignore[no-untyped-call]
-        getattr(scraper, _ERROR_HANDLER)(as_taken, request, source)
+        # In a variable of this frame, the error would keep its response alive, and Scrapy waiting.
+        handle = getattr(scraper, _ERROR_HANDLER)
+        handle(error if scrapy.version_info >= (2, 20) else Failure(), request, source)  # type: ignore[no-untyped-call]
     await asyncio.gather(*items)
 
 

@@ -155,29 +155,29 @@ class CloseReason:
     def __init__(self, crawler: Crawler, job: Job, records: CrawlRecords) -> None:
         self._crawler, self._job, self._records = crawler, job, records
         self._unsent: str | None = None
+        self._is_error = False
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
 
     def read(self) -> dict[str, Any]:
         """Each heartbeat repeats a run's write that failed."""
         if reason := self._unsent:
             with suppress(RedisError):
-                self._records.close_run(reason)
+                self._records.close_run(reason, is_error=self._is_error)
                 self._unsent = None
         return {}
 
     def _spider_opened(self) -> None:
         watch_closing(self._crawler, self._report)
 
-    def _report(self, reason: str) -> None:
+    def _report(self, reason: str, is_error: bool) -> None:
         job, reason = self._job, self._job.secrets.excerpt(reason, MAX_REASON_LENGTH)
         job.children.spare_later_ones()
         if reason == "finished":  # `wait` tells it by this from a worker that stays.
             job.update(phase="closing")
         if job.run:
-            if reason not in (*_ORDINARY_REASONS, "refused") or (
-                reason == "page_limit" and job.is_lone
-            ):
-                self._unsent = reason
+            is_own = reason not in (*_ORDINARY_REASONS, "refused")
+            if is_error or is_own or (reason == "page_limit" and job.is_lone):
+                self._is_error, self._unsent = is_error, reason
                 self.read()
         elif reason not in _ORDINARY_REASONS:
             with suppress(RedisError):  # The job's heartbeat has the reason too.

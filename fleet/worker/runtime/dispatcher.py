@@ -182,7 +182,7 @@ class Starter:
         except CloseSpider as closing:
             self._claims.fail_as_closed(claim, closing.reason)
             self._claims.finish(claim)  # First, as an older Scrapy may close at once.
-            self._engine.close(closing.reason)
+            self._engine.close(closing.reason, is_error=getattr(closing, "error", False))
         except Exception as error:
             logger.exception("Error while reading start requests")
             self._claims.outbox.add(WorkResult.increment(START_ERRORS).under(claim.id))

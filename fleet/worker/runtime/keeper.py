@@ -22,6 +22,7 @@ from ...storage.backends import TIMEOUT_SECONDS
 from ...storage.pages import (
     FLUSH_SECONDS,
     LACKS,
+    MAX_BACKLOG,
     OF_BORROWERS,
     OF_SAMPLES,
     OF_THE_REST,
@@ -36,7 +37,13 @@ from ...store.crawl.kept import Keeping, Sample, keeps_all
 from ...store.crawl.results import WorkResult
 from ..compat.browser import METHOD_RESULTS, PAGE_METHODS, method_results
 from ..compat.components import add_component
-from ..compat.downloader import downloader_middlewares, is_for_robots_txt, order_of, wrap_fetch
+from ..compat.downloader import (
+    downloader_middlewares,
+    is_for_robots_txt,
+    order_of,
+    with_body_in_memory,
+    wrap_fetch,
+)
 from ..extensions.items import ItemFields
 from ..job import Job
 from .claims import Claim, Claims
@@ -253,6 +260,9 @@ class Keeper:
             if sets_cookies or not is_past(visit.lastmod, asked_at):
                 visit.lastmod = ""
         if self._keeps_all:
+            if request.meta.get("body_file"):  # Its callback may move or remove that.
+                download.answer = with_body_in_memory(download.answer, MAX_BACKLOG)
+                download.result = with_body_in_memory(result, MAX_BACKLOG)
             download.variant = _variant_of(download, has_jars=self._recorder.has_jars)
         if claim := self._running.get(request):
             claim.download = download

@@ -23,7 +23,7 @@ from ...redaction import MASK, is_secret
 from ...storage.pages import Key, Page, Reply
 from ...store.crawl.coverage import FILLED
 from ..compat.components import extends
-from ..compat.downloader import given_encoding
+from ..compat.downloader import given_encoding, with_body_where_asked
 from ..secrets import Secrets
 
 _KINDS = ("HtmlResponse", "XmlResponse", "JsonResponse", "TextResponse")
@@ -157,7 +157,7 @@ class Recorder:
             protocol=reply.protocol,
             **({"encoding": reply.encoding} if reply.encoding else {}),
         )
-        return response
+        return with_body_where_asked(response, request)
 
     def pickled(self, call: Call) -> tuple[bytes, list[str]]:
         """Also names what it had to leave out."""

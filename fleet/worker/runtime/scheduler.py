@@ -20,7 +20,13 @@ from ...store.project.spiders import TRIAL, SpiderInfo
 from ...store.project.trust import INCREMENTAL
 from ...store.trail import Tracking
 from ..compat.components import FORCED, add_component, path_of
-from ..compat.downloader import Downloader, downloader_middlewares, wrap_cache_store, wrap_sending
+from ..compat.downloader import (
+    Downloader,
+    downloader_middlewares,
+    fetch_robots_txt_apart,
+    wrap_cache_store,
+    wrap_sending,
+)
 from ..compat.engine import Engine
 from ..compat.items import (
     ChangeEncoder,
@@ -188,6 +194,7 @@ class RuntimeScheduler:
         else:
             self._idleness.stay_busy_while_reading_seeds(self._syncer.announce)
         self._downloader.replace_active_set(limiter.downloads)
+        fetch_robots_txt_apart(crawler)
         for middleware in downloader_middlewares(crawler):
             if isinstance(middleware, RobotsWatch):
                 middleware.hand_back_queued = self._hand_back_queued

@@ -47,6 +47,7 @@ _REPLAY: dict[str, object] = {"HTTPCACHE_ENABLED": False, DELTAFETCH: False}
 # No browser starts. The kept pages end where a limit ended their run, which it may have passed.
 _OFFLINE_REPLAY = _REPLAY | {
     "DOWNLOAD_HANDLERS": {},
+    "DOWNLOAD_HANDLERS_BY_NAME": {},
     **{f"CLOSESPIDER_{name}": 0 for name in CLOSE_LIMITS if name != "ERRORCOUNT"},
 }
 _KEPT_PACKAGES = ("scrapy", __name__.partition(".")[0])
