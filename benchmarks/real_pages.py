@@ -95,7 +95,8 @@ class ManualCrawlers:
     def _await_stored(self, work):
         record = self._await_record()
         stored = map(json.loads, self.redis.lrange(f"{work.spider}:items", 0, -1))
-        assert _in_order(stored) == items_of(record), "Redis lacks some of the spider's items"
+        yielded = (page["item"] for page in record["pages"])
+        assert _in_order(stored) == _in_order(yielded), "Redis lacks some of the spider's items"
         return record
 
     def _await_record(self):
@@ -180,13 +181,13 @@ def _parse_alone(urls, files):
 
 
 def items_of(record):
-    return _in_order(page["item"] for page in record["pages"])
+    """Without fragments, as two crawls may differ in which link to a page came first."""
+    items = (page["item"] for page in record["pages"])
+    return _in_order(item | {"url": item["url"].partition("#")[0]} for item in items)
 
 
 def _in_order(items):
-    """Without fragments, as two crawls may differ in which link to a page came first."""
-    plain = (item | {"url": item["url"].partition("#")[0]} for item in items)
-    return sorted(plain, key=lambda item: item["url"])
+    return sorted(items, key=lambda item: item["url"])
 
 
 def with_range(samples):

@@ -3,10 +3,10 @@
 import json
 import os
 import signal
-from collections import Counter
 
 import pytest
 
+from tests.guarantees.test_parity import tally
 from tests.support.servers import host_scrapy_is_at_least
 from tests.support.site import links, redirect
 from tests.support.waiting import wait_for
@@ -102,10 +102,6 @@ def recent(plain):
     plain.write("plain/spiders/recent.py", SPIDERS)
     plain.run("deploy")
     return plain
-
-
-def tally(items):
-    return Counter(json.dumps(item, sort_keys=True) for item in items)
 
 
 def serve(site):

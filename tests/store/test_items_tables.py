@@ -83,7 +83,7 @@ def test_a_missing_library_is_named(shop, monkeypatch, suffix, package):
     [found] = findings()
     for said in (found, shop.drain(shop.folder / f"a.{suffix}", exit=2, columns=500).stderr):
         assert f"needs {package}, which is not installed" in said
-        assert package in said.partition("pip install")[2]
+        assert f"pip install {package}" in said.replace("'", "")
     assert shop.left == 1
 
 

@@ -261,8 +261,10 @@ class Keeper:
                 visit.lastmod = ""
         if self._keeps_all:
             if request.meta.get("body_file"):  # Its callback may move or remove that.
-                download.answer = with_body_in_memory(download.answer, MAX_BACKLOG)
-                download.result = with_body_in_memory(result, MAX_BACKLOG)
+                answer = download.answer
+                download.answer = download.result = with_body_in_memory(answer, MAX_BACKLOG)
+                if result is not answer:
+                    download.result = with_body_in_memory(result, MAX_BACKLOG)
             download.variant = _variant_of(download, has_jars=self._recorder.has_jars)
         if claim := self._running.get(request):
             claim.download = download

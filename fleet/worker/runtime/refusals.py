@@ -20,6 +20,7 @@ from ..compat.browser import network_error
 from ..compat.downloader import forget_robots_txt, is_for_robots_txt
 from ..compat.engine import Engine
 from .claims import Claim, RequestKind
+from .recording import callback_of
 from .sites import Recent, referrer_of, site_of
 
 _BLOCKS = (403, 407, 429)
@@ -115,7 +116,7 @@ def kind_of(request: Request) -> RequestKind:
     folders = url.path.strip("/").split("/")[:-1]
     headers = sorted(each for each in request.headers.items() if each[0] != b"Referer")
     identity = headers, request.cookies, [meta.get(key) for key in _IDENTITY_IN_META]
-    callback = getattr(request.callback, "__name__", "")
+    callback = callback_of(request)
     broad = hash(repr((url.scheme, url.netloc, folders[:1], request.method, callback, identity)))
     parameters = _LAST_NUMBER.sub("", url.query), request.body
     return RequestKind(broad, hash((broad, *folders, parameters)))
