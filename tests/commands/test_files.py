@@ -99,7 +99,12 @@ def test_files_that_another_program_has_made_of_downloads_arrive(album, site, tm
     album.scrapy_crawl(*spider)
     expected = files_in(album.copy)
     assert sum(name.endswith(".pdf.gz") for name in expected) == 3
-    album.run("run", *spider, "--host", "a", "-o", tmp_path / "out/a.jsonl")
+
+    site.hold("/2.html")  # They must not wait for the worker to close, as it may be killed.
+    running = album.spawn("run", *spider, "--host", "a", "-o", tmp_path / "out/a.jsonl")
+    wait_for((tmp_path / "out/media/papers/0.html/0.pdf.gz").exists)
+    site.release()
+    assert running.wait(100) == 0
     assert files_in(tmp_path / "out") == expected
 
 

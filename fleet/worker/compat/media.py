@@ -114,6 +114,8 @@ class StoreWatch:
         self._item, self._has_found = 0, False
         self._saving_for: ContextVar[int] = ContextVar("saving_for", default=0)
         self._programs_since: float | None = None
+        self._older: set[str] = set()
+        self._found: dict[str, tuple[float, int]] = {}
         self._save = wrap(pipeline.store, "persist_file", self._on_save)
         self._look = wrap(pipeline.store, "stat_file", self._on_look)
         self._requests = wrap(pipeline, "get_media_requests", self._on_item)
@@ -125,13 +127,22 @@ class StoreWatch:
     def close(self) -> None:
         for item in list(self._held):
             self._release(item)
+        self._older.clear()  # A program may have written one of them anew.
+
+    def search(self) -> None:
+        """For what other programs have written. A file that has changed since is given again."""
         if self._programs_since is None:
             return
-        for file in Path(self._root).rglob("*"):
-            with suppress(FileNotFoundError):
-                is_new = file.is_file() and file.stat().st_ctime >= self._programs_since
-                if is_new and (path := self._inside(file)) not in self._known:
-                    self._notify(path)
+        for folder, _, names in os.walk(self._root):
+            prefix = os.path.join(folder, "")[len(self._root) + 1 :]  # noqa: PTH118
+            for path in {prefix + name for name in names} - self._known - self._older:
+                with suppress(FileNotFoundError):
+                    stat = Path(self._root, path).stat()
+                    if stat.st_ctime < self._programs_since:
+                        self._older.add(path)
+                    elif self._found.get(path) != (state := (stat.st_ctime, stat.st_size)):
+                        self._found[path] = state
+                        self._notify(path)
 
     def _release(self, item: int) -> None:
         for path in self._held.pop(item, ()):

@@ -26,7 +26,7 @@ from twisted.internet.defer import Deferred
 from ...storage import StorageError, StorageFullError
 from ...store.files import Files, Folder, Piece, parcels_of
 from ..compat.engine import Engine, got_stop_signal
-from ..compat.media import watch_stores
+from ..compat.media import StoreWatch, watch_stores
 from ..job import Job
 
 SEND_FILES = "FLEET_SEND_FILES"
@@ -194,10 +194,13 @@ class SavedFiles:
         self._unrecorded: dict[Folder, set[str]] = defaultdict(set)  # The thread's own.
         self._tasks: SimpleQueue[tuple[Callable[[], None], Deferred[None]]] = SimpleQueue()
         self._awaited = 0
+        self._watches: list[StoreWatch] = []
         crawler.signals.connect(self._spider_opened, signals.spider_opened)
 
     async def record(self) -> None:
         """Also if another item's end took this one's files along, and has yet to record them."""
+        for watch in self._watches:
+            watch.search()
         if self._saved or self._awaited:
             saved, self._saved = self._saved, []
             await self._in_thread(partial(self._record, saved))
