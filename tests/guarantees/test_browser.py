@@ -110,6 +110,10 @@ def all_gone(*processes):
     return wait_for(lambda: all(gone(process.pid) for process in processes))
 
 
+def is_resting(rig):
+    return any(said(run, "resting") for run in rig.json("status")["runs"])
+
+
 def test_a_run_gives_what_scrapy_crawl_gives(rendered, site):
     rendered.run("deploy")
     reference = rendered.scrapy_crawl("everything", f"-asite={site.url}")
@@ -134,10 +138,11 @@ def test_a_run_gives_what_scrapy_crawl_gives(rendered, site):
 )
 def test_a_lost_browser_costs_a_worker_and_an_outage_nothing(rendered, site, workers, faults):
     """With a page for each of two requests, one that is left open would soon block the crawl."""
-    outages = {"/1": [Reply("busy", 503)] * 2, "/2": [None] * 3, "/3": [None] * 3}
-    for path, replies in outages.items():
-        site.routes[path] = lambda request, left=replies: left.pop() if left else page()
-    site.routes |= {"/0": page(*PATHS, "/gone"), "/gone": Reply("gone", 404)}
+    site.routes["/0"] = page(*PATHS, "/gone")
+    # It ends for all pages at once: one that fails while others load is taken to be broken.
+    well = site.routes | {"/gone": Reply("gone", 404)}
+    down = {"/1": Reply("busy", 503), "/2": None, "/3": Reply("busy", 503), "/gone": None}
+    site.routes |= down
     site.hold("/0")
     rendered.run("deploy")
     crawl = Run(rendered, "including", f"--workers={workers}", site=site.url, settings=IMPATIENT)
@@ -148,6 +153,8 @@ def test_a_lost_browser_costs_a_worker_and_an_outage_nothing(rendered, site, wor
         send(fault, *(browser if part == "browser" else [driver]))
         all_gone(worker, driver, *browser)
     site.release()
+    wait_for(lambda: len(site.hits.keys() & down) > 2 and is_resting(rendered), timeout=180)
+    site.routes = well
     crawl.wait()
     assert (crawl.result["outcome"], crawl.result["items"]) == ("done", 4)
     reasons = [job["reason"] or "" for job in rendered.json("jobs")["jobs"]]

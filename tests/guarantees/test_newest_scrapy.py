@@ -167,6 +167,15 @@ def test_what_an_async_item_completed_writes_arrives(recent, site):
     assert len([*recent.folder.glob("out/sidecars/full/*.txt")]) == 5
 
 
+@pytest.mark.slow
+def test_a_feed_that_may_not_be_replaced_is_named(plain, site):
+    (feed := plain.folder / "feed.jsonl").write_text("yesterday")
+    feeds = json.dumps({str(feed): {"format": "jsonlines", "mode": "create"}})
+    ended = plain.run("run", "walk", "-a", f"url={site.seed}", "-s", f"FEEDS={feeds}", exit=3)
+    assert "it was there already: remove it" in " ".join(ended.output.split())
+    assert feed.read_text() == "yesterday"
+
+
 def test_downloads_that_a_second_signal_drops_go_back_to_the_queue(lab, site):
     site.grow(6)
     site.hold("/3")

@@ -8,7 +8,7 @@ from scrapy import Request, Spider
 from scrapy.settings import Settings
 from scrapy_playwright.handler import ScrapyPlaywrightDownloadHandler
 
-from fleet.worker.compat.browser import browser_schemes
+from fleet.worker.compat.browser import browser_handlers
 from fleet.worker.compat.components import BROWSER_HANDLER, own_download_handler
 from fleet.worker.extensions.browser import why_not_through_proxy
 from fleet.worker.extensions.proxy import Proxy
@@ -75,5 +75,7 @@ def test_a_subclass_of_the_handler_is_watched_but_not_trusted_with_the_proxy():
         pass
 
     own = settings(DOWNLOAD_HANDLERS={"http": Own})
-    assert (browser_schemes(own), own_download_handler(own)) == (["http"], f"{__name__}.Own")
-    assert (browser_schemes(settings()), own_download_handler(settings())) == (["https"], None)
+    assert (browser_handlers(own), own_download_handler(own)) == (["http"], f"{__name__}.Own")
+    assert (browser_handlers(settings()), own_download_handler(settings())) == (["https"], None)
+    named = Settings({"DOWNLOAD_HANDLERS_BY_NAME": {"chromium": BROWSER_HANDLER}})
+    assert (browser_handlers(named), own_download_handler(named)) == (["chromium"], BROWSER_HANDLER)

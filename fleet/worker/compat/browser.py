@@ -26,10 +26,11 @@ _OF_THE_PAGE = re.compile("ABORT|BLOCKED|ERR_FAILED|INVALID|REDIRECT|RESPONSE_CO
 Call = Callable[..., Awaitable[Any]]
 
 
-def browser_schemes(settings: BaseSettings) -> list[str]:
-    """Those whose handler is scrapy-playwright's, or a subclass of it."""
-    handlers = settings.getdict("DOWNLOAD_HANDLERS")
-    return [s for s in ("http", "https") if handlers.get(s) and _drives_browser(handlers[s])]
+def browser_handlers(settings: BaseSettings) -> list[str]:
+    """The schemes and names whose handler is scrapy-playwright's, or a subclass of it."""
+    handlers = {s: settings.getdict("DOWNLOAD_HANDLERS").get(s) for s in ("http", "https")}
+    handlers |= settings.getdict("DOWNLOAD_HANDLERS_BY_NAME")
+    return [name for name, handler in handlers.items() if handler and _drives_browser(handler)]
 
 
 def _drives_browser(handler: Any) -> bool:

@@ -6,7 +6,6 @@ import inspect
 import json
 import logging
 import time
-import warnings
 from collections.abc import Callable, Container, Generator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -261,8 +260,7 @@ def forget_robots_txt(crawler: Any, netloc: str) -> None:
 
 def fetch_robots_txt_apart(crawler: Any) -> None:
     """Scrapy 2.20 takes the rules from a spider's own request for them, and waits for ever if that
-    is retried. It also names fleet's middleware in a warning that is meant for the project's."""
-    warnings.filterwarnings("ignore", r".*is not retried: _fleet\S*$")
+    is retried."""
     for middleware in _middlewares(crawler, "RobotsTxtMiddleware"):
         if hasattr(middleware, "_is_robotstxt_request"):
             wrap(middleware, "_is_robotstxt_request", lambda request: False)

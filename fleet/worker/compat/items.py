@@ -367,6 +367,11 @@ class Feed:
         return int(self._slot.itemcount)
 
     @property
+    def is_skipped(self) -> bool:
+        """Since 2.20, because its mode is "create", and its file was there."""
+        return bool(getattr(self._slot, "_skipped", False))
+
+    @property
     def is_compressed(self) -> bool:
         """In a format that allows one stream after another in a file."""
         options = self._slot.feed_options
@@ -383,7 +388,7 @@ class Feed:
 
     def flush(self) -> None:
         """A compressed stream is ended, and a new one begun, so that the file is valid as it is."""
-        if (outer := self._slot.file) is None:  # Its mode is "create", and the file was there.
+        if (outer := self._slot.file) is None:  # It is skipped.
             return
         file = outer.file if "postprocessing" in self._slot.feed_options else outer
         if file.closed:

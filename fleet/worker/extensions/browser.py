@@ -24,7 +24,7 @@ from ...store.advice import BROWSER_LOST, NO_BROWSER, TO_GET_A_BROWSER
 from ...store.project.spiders import PROXY_SETTING
 from ..compat.browser import (
     Call,
-    browser_schemes,
+    browser_handlers,
     foreign_browser,
     instead_of_selenium,
     profiles,
@@ -163,7 +163,7 @@ def _cannot_start(kind: str, options: dict[str, Any], error: Exception) -> str:
 
 
 def why_not_through_proxy(settings: BaseSettings) -> str | None:
-    urls = (settings.get(PROXY_SETTING) or "").split() if browser_schemes(settings) else []
+    urls = (settings.get(PROXY_SETTING) or "").split() if browser_handlers(settings) else []
     if urls and (setting := foreign_browser(settings)):
         return (
             f"With {setting}, the browser's requests might bypass the proxy. Remove that setting, "
@@ -201,7 +201,7 @@ def why_no_browser(job: Job) -> str | None:
     """Start each browser that any of the project's spiders is set up for."""
     launches: dict[str, tuple[str, dict[str, Any]]] = {}
     for own in settings_of_each_spider(job.settings):
-        if browser_schemes(own) and not foreign_browser(own):
+        if browser_handlers(own) and not foreign_browser(own):
             kind = own.get("PLAYWRIGHT_BROWSER_TYPE") or "chromium"
             keys = ("executable_path", "channel", "args", "headless", "env")
             for given in profiles(own) or [own.getdict("PLAYWRIGHT_LAUNCH_OPTIONS")]:

@@ -16,7 +16,7 @@ from scrapy.settings import BaseSettings
 from scrapy.utils.httpobj import urlparse_cached
 
 from ...store.crawl.politeness import FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS
-from ..compat.browser import browser_schemes
+from ..compat.browser import browser_handlers
 from ..compat.downloader import has_own_proxy, use_socks_handler
 
 _HEADER = b"Proxy-Authorization"
@@ -35,7 +35,7 @@ class Proxy:
         self.pool = ProxyPool(len(self._urls))
         if any(map(_is_socks, self._urls)):
             use_socks_handler(settings)
-        self._browser_schemes = browser_schemes(settings)
+        self._browser_handlers = browser_handlers(settings)
         # A browser keeps the proxy that it was started with.
         self.for_browser = _as_playwright_takes(random.choice(self._urls))
         self._replaced: dict[Request, tuple[Any, Any]] = {}
@@ -70,7 +70,7 @@ class Proxy:
 
     def _goes_to_browser(self, request: Request) -> bool:
         is_asked = bool(request.meta.get("playwright"))
-        return is_asked and urlparse_cached(request).scheme in self._browser_schemes
+        return is_asked and urlparse_cached(request).scheme in self._browser_handlers
 
 
 def _as_playwright_takes(url: str) -> dict[str, str]:

@@ -49,6 +49,7 @@ _COMPONENTS = (
 # Scrapy lists these itself, and a project enables them with a setting.
 _SWITCHES = {"HttpCacheMiddleware": "HTTPCACHE_ENABLED", "MemoryUsage": "MEMUSAGE_LIMIT_MB"}
 _FEEDS_FAILED = "a feed's storage or format can't be used, so no feed is written"
+_FEED_SKIPPED = ' (it was there already: remove it, or change FEED_MODE from "create")'
 _MAX_REASON_LENGTH = 300
 
 
@@ -190,7 +191,7 @@ class Outputs:
     def __init__(self, crawler: Crawler, job: Job, info: SpiderInfo, names: CrawlNames) -> None:
         self._crawler, self._job, self._info = crawler, job, info
         self._record = OpenPipelines(job.store.client, names)
-        self._feeds: list[str] = []
+        self._feeds: dict[Feed, str] = {}
         self._open: list[str] = []
         self._unclosed: list[str] = []
         self._is_recorded = False
@@ -206,20 +207,22 @@ class Outputs:
             elif self._is_recorded and not names:
                 self._record.remove(self._job.id)
             self._is_recorded = bool(names)
-        return {"feeds": self._feeds, "open_pipelines": names}
+        return {"feeds": [*self._feeds.values()], "open_pipelines": names}
 
     def _spider_opened(self) -> None:
         crawler, info = self._crawler, self._info
         feeds = open_feeds(crawler)
-        self._feeds = [self._location(feed) for feed in feeds]
+        self._feeds = {feed: self._location(feed) for feed in feeds}
         # Only the runtime flushes feeds.
         exposed = [feed for feed in feeds if not (info.leases and feed.is_whole_once_flushed)]
-        self._open = info.may_hold_back + [self._location(feed) for feed in exposed]
+        self._open = info.may_hold_back + [self._feeds[feed] for feed in exposed]
         if pipelines := own_pipelines(crawler):
             watch_failure_to_close(crawler, lambda: self._unclosed.extend(pipelines))
 
     def _engine_stopped(self) -> None:
-        self._open = self._unclosed + (self._feeds if has_failed_upload(self._crawler) else [])
+        failed = self._feeds if has_failed_upload(self._crawler) else {}
+        names = [name + (_FEED_SKIPPED if feed.is_skipped else "") for feed, name in failed.items()]
+        self._open = self._unclosed + names
         self._job.update()
 
     def _location(self, feed: Feed) -> str:

@@ -3,6 +3,7 @@ how they are kept from misleading the HTTP cache and robots.txt."""
 
 import re
 import time
+import warnings
 from collections.abc import Callable, Container, Hashable
 from typing import Any
 
@@ -209,6 +210,8 @@ class RobotsWatch:
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> "RobotsWatch":
+        # Scrapy 2.20 would name this class in a warning that is meant for the project's own.
+        warnings.filterwarnings("ignore", r".*is not retried: _fleet\S*$")
         return cls(crawler)
 
     def __init__(self, crawler: Crawler) -> None:

@@ -27,7 +27,7 @@ from ...store.crawl.history import History
 from ...store.crawl.records import CrawlRecords
 from ...store.names import tagged
 from ...store.project.spiders import PROXY_SETTING, TRIAL, SpiderInfo
-from ..compat.browser import browser_schemes
+from ..compat.browser import browser_handlers
 from ..compat.components import FORCED, add_component, parameters_of
 from ..compat.downloader import wrap_sending
 from ..compat.engine import start_from, start_with, support_start_requests, wrap_crawl
@@ -166,7 +166,7 @@ class JobExtension:
         support_start_requests(spider)
         _use_trial_urls(spider, job, info)
         proxy = Proxy(urls, settings) if (urls := settings.get(PROXY_SETTING)) else None
-        self._browsers = Browsers(crawler, job, proxy) if browser_schemes(settings) else None
+        self._browsers = Browsers(crawler, job, proxy) if browser_handlers(settings) else None
         sends_files = settings.getbool(SEND_FILES, True) and TRIAL not in job.settings
         self._files = SavedFiles(crawler, job, job.crawl_id(spider.name)) if sends_files else None
         if info.leases:

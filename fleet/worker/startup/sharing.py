@@ -14,7 +14,7 @@ from ...store.advice import OVERRULE, cannot_keep_unique, on_one_worker
 from ...store.crawl.coverage import UNIQUE
 from ...store.crawl.politeness import SHARED_DELAY
 from ...store.project.spiders import DELTAFETCH, SHARE, WATCHED, SpiderInfo
-from ..compat.browser import browser_schemes, profiles
+from ..compat.browser import browser_handlers, profiles
 from ..compat.components import FORCED, build_component, is_from_scrapy
 from ..compat.redis_components import FINGERPRINTED_META
 from ..job import Job
@@ -103,7 +103,7 @@ def why_alone(spider: Spider, info: SpiderInfo, job: Job) -> str | None:
         return None
     if DELTAFETCH in info.unshared:
         return alone("scrapy-deltafetch keeps its record in a file that suits one process", "")
-    if browser_schemes(spider.settings) and profiles(spider.settings):
+    if browser_handlers(spider.settings) and profiles(spider.settings):
         return alone("its browser keeps a profile in user_data_dir, which suits one process", "")
     try:
         hazard = next(hazards(state_of(spider, job.folder)), None)

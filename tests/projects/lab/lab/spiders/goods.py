@@ -17,7 +17,7 @@ class Prices:
 
     def process_item(self, item, spider=None):
         if item.get("is_advert"):
-            raise DropItem
+            raise DropItem("an advert")
         return item | {"price": None if item["sold_out"] else 5}
 
 
