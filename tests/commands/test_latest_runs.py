@@ -98,7 +98,8 @@ def test_commands_look_at_and_steer_a_lone_worker(plain, site):
     site.routes["/gone"] = Reply(status=404)
     site.hold("/held")
     fleet, store = fleet_of(plain), Store(plain.redis, plain.name)
-    one_by_one = {"CONCURRENT_REQUESTS": 1}
+    # The second keeps Scrapy from taking a link before the page has given them all.
+    one_by_one = {"CONCURRENT_REQUESTS": 1, "SCRAPER_SLOT_MAX_ACTIVE_SIZE": 1}
     run = Run(plain, "walk", "--retries=1", settings=one_by_one, url=site.seed)
     assert "unknown" in plain.run("queue", "walk").stdout
     fleet.exclude(run=run.id, match="/own")

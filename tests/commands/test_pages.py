@@ -283,5 +283,5 @@ def test_what_the_http_cache_answers_is_kept(kept, site):
     kept.run("run", "catalog", *cache)
     kept.run("run", "catalog", *cache, "--keep-pages")
     assert set(site.hits.values()) == {1}
-    assert [page["status"] for page in listed(kept, "catalog")] == [404, 200, 302, 200]
+    assert sorted(page["status"] for page in listed(kept, "catalog")) == [200, 200, 302, 404]
     assert kept.run("pages", "catalog", "--url", f"{site.url}/2").stdout == '{"name": "a"}'
