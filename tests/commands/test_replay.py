@@ -267,7 +267,7 @@ def test_odd_spiders_give_the_same_items_also_where_order_matters(plain, site):
     site.grow(21, children=3)
     site.routes["/1"] = links("/4", "/5", "/6", "/7", "/20")  # The first link to a page wins.
     spiders = ["closures", "ordered", "persistent", "pager", "gathering", "summing"]
-    spiders += ["widening", "methodical", "verbatim"]
+    spiders += ["methodical", "verbatim"]
     site.routes |= {f"/1?{query}": Reply() for query in ("a=1&b=2", "b=2&a=1")}
     args = ("-a", f"url={site.seed}", "-a", f"site={site.url}")
     first = plain.json("run", *spiders, *args, "--keep-pages")["runs"]

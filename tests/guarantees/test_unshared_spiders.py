@@ -10,10 +10,15 @@ import pytest
 
 from tests.support.findings import codes, said
 from tests.support.runs import Run
+from tests.support.servers import host_has_start, host_scrapy_is_at_least
 from tests.support.site import links
 from tests.support.waiting import wait_for
 
 slow = pytest.mark.slow
+widens = pytest.mark.skipif(
+    host_has_start() and not host_scrapy_is_at_least("2.19"),
+    reason="Scrapy 2.13 reads allowed_domains only once, before the start requests",
+)
 
 
 @pytest.fixture
@@ -43,7 +48,7 @@ def rows_in(file):
         pytest.param("filed", "writes a file anew", marks=slow),
         pytest.param("converting", "changes Converting.rate", marks=slow),
         pytest.param("pager", "changes Pager.number", marks=slow),
-        pytest.param("widening", "changes Widening.allowed_domains", marks=slow),
+        pytest.param("widening", "changes Widening.allowed_domains", marks=[slow, widens]),
         pytest.param("summing", "spider_idle handler", marks=slow),
         pytest.param("methodical", "meta['then'] holds a method", marks=slow),
         pytest.param("verbatim", None, marks=slow),
