@@ -43,7 +43,8 @@ def test_a_scripts_own_error_is_no_outage(redis_client):
 @not_on_kvrocks("has no maxmemory")
 def test_a_redis_that_takes_no_writes_for_now_is_an_outage(servers):
     with redis.Redis(port=servers.redis().port) as client:
-        for name in ("maxmemory", "min-replicas-to-write"):
+        binds_scripts = not client.info()["redis_version"].startswith("6.")
+        for name in ("maxmemory", *["min-replicas-to-write"] * binds_scripts):
             client.config_set(name, 1)
             assert is_outage(error_of(client, WRITE))
             client.config_set(name, 0)
