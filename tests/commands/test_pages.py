@@ -283,5 +283,8 @@ def test_what_the_http_cache_answers_is_kept(kept, site):
     kept.run("run", "catalog", *cache)
     kept.run("run", "catalog", *cache, "--keep-pages")
     assert set(site.hits.values()) == {1}
-    assert sorted(page["status"] for page in listed(kept, "catalog")) == [200, 200, 302, 404]
+    pages = [
+        (page["url"].removeprefix(site.url), page["status"]) for page in listed(kept, "catalog")
+    ]
+    assert sorted(pages) == [("/0", 200), ("/1", 302), ("/2", 200), ("/robots.txt", 404)]
     assert kept.run("pages", "catalog", "--url", f"{site.url}/2").stdout == '{"name": "a"}'

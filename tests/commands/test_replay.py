@@ -12,6 +12,7 @@ from fleet.runs.pages import pages_of
 from tests.commands.test_pages import serve_everything, serve_products
 from tests.guarantees.test_parity import start_zoo
 from tests.support.released import Released
+from tests.support.servers import host_lets_start_allow_domains
 from tests.support.site import links
 from tests.support.web import Reply
 
@@ -268,6 +269,8 @@ def test_odd_spiders_give_the_same_items_also_where_order_matters(plain, site):
     site.routes["/1"] = links("/4", "/5", "/6", "/7", "/20")  # The first link to a page wins.
     spiders = ["closures", "ordered", "persistent", "pager", "gathering", "summing"]
     spiders += ["methodical", "verbatim"]
+    if host_lets_start_allow_domains():
+        spiders.append("widening")
     site.routes |= {f"/1?{query}": Reply() for query in ("a=1&b=2", "b=2&a=1")}
     args = ("-a", f"url={site.seed}", "-a", f"site={site.url}")
     first = plain.json("run", *spiders, *args, "--keep-pages")["runs"]

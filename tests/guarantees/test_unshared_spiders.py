@@ -10,15 +10,12 @@ import pytest
 
 from tests.support.findings import codes, said
 from tests.support.runs import Run
-from tests.support.servers import host_has_start, host_scrapy_is_at_least
+from tests.support.servers import host_lets_start_allow_domains
 from tests.support.site import links
 from tests.support.waiting import wait_for
 
 slow = pytest.mark.slow
-widens = pytest.mark.skipif(
-    host_has_start() and not host_scrapy_is_at_least("2.19"),
-    reason="Scrapy 2.13 reads allowed_domains only once, before the start requests",
-)
+widens = pytest.mark.skipif(not host_lets_start_allow_domains(), reason="Scrapy would not widen")
 
 
 @pytest.fixture

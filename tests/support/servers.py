@@ -40,6 +40,11 @@ def host_has_start():
     return host_scrapy_is_at_least("2.13")
 
 
+def host_lets_start_allow_domains():
+    """Scrapy 2.13 reads `allowed_domains` only once, before the start requests."""
+    return not host_has_start() or host_scrapy_is_at_least("2.19")
+
+
 def count_writes(client):
     return client.info()["sequence" if IS_KVROCKS else "rdb_changes_since_last_save"]
 
