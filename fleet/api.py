@@ -235,7 +235,7 @@ class Fleet(Context):
         replayed = ReplayOptions.of(replay, fetch_missing=fetch_missing, pipelines=pipelines)
         has_runs = broken or (replayed and not replayed.is_last)
         if bool(names := texts(spiders)) == all and (all or not has_runs):
-            raise UsageError("Name the spiders to run, or give --all, but not both.")
+            raise UsageError("Either name the spiders to run, or give --all.")
         if detach and timeout is not None:
             raise UsageError("--timeout is how long to wait, and --detach does not.", "Drop one.")
         if broken and output is None and given["append"]:
@@ -302,7 +302,7 @@ class Fleet(Context):
             replay, fetch_missing=fetch_missing, pipelines=pipelines, is_trial=True
         )
         if (spider is not None) == all:
-            raise UsageError("Name the spider to try, or give --all, but not both.")
+            raise UsageError("Either name the spider to try, or give --all.")
         if spider is None:
             return try_all(self._on_hosts(given), self.package(), options, replayed)
         return try_spider(self._on_hosts(given), spider, self.package(), options, replayed)

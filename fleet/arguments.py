@@ -225,6 +225,11 @@ def build(kind: type[T], given: Mapping[str, object], **converted: object) -> T:
 
 
 def seed_input(given: InputArguments) -> SeedInput:
+    if not texts(given["files"]) and (given["format"] or given["encoding"]):
+        raise UsageError(
+            "--format and --encoding describe a --file of start URLs, and none was given.",
+            "Leave them out. An output's name gives its format, as in -o items.csv.",
+        )
     return build(
         SeedInput,
         given,

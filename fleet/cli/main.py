@@ -122,7 +122,11 @@ class LazyGroup(click.Group):
 
 @click.group("fleet", cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option(
-    "-i", "--inventory", type=click.Path(path_type=Path), metavar="FILE", help="The inventory."
+    "-i",
+    "--inventory",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Default: FLEET_INVENTORY, or the nearest inventory.toml.",
 )
 @click.version_option(package_name="scrapyd-fleet", prog_name="fleet")
 def cli(inventory: Path | None) -> None:

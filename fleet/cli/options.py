@@ -208,7 +208,7 @@ def scrapy_options(verb: str = "Set") -> Decorator:
 
 timeout_option = option("--timeout", help="Give up waiting after this many seconds.")
 input_options = with_options(
-    option("--url", "urls", multiple=True, metavar="URL", help="A start URL."),
+    option("--url", "urls", multiple=True, metavar="URL", help="A start URL. Repeat it for more."),
     option(
         "-f",
         "--file",
@@ -218,8 +218,12 @@ input_options = with_options(
         metavar="FILE",
         help="Lines, CSV, TSV, JSON, a sitemap or .xlsx, gzipped or not. - is standard input.",
     ),
-    option("--format", help="Default: detected from the content."),
-    option("--encoding", metavar="NAME", help="Default: the byte order mark's, or UTF-8."),
+    option("--format", help="The format of --file. Default: detected from its content."),
+    option(
+        "--encoding",
+        metavar="NAME",
+        help="The encoding of --file. Default: its byte order mark's, or UTF-8.",
+    ),
     option("--column", metavar="NAME", help="The URL's column, its number, or its JSON key."),
     option("--scheme", help="Accept bare domains, and put this in front of them."),
     pairs_option("--meta", help="Add this text to every request's meta."),

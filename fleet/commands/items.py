@@ -225,6 +225,8 @@ def _exporter_of_run(fleet: Context, run: Run, request: Export) -> Exporter:
         if isinstance(request.output, str) and run.items and not (run.owes_items or items.count()):
             raise UsageError(f"{told} An export would be empty.", "Take them from there.")
         fleet.listener.tell(told)
+    elif not request.drain and (gone := crawl.records.measure().drained):
+        fleet.listener.warn(f"This lacks {gone:,} of the run's items, which left Redis earlier.")
     if lacking := _in_hidden_file(run, items.count()):
         fleet.listener.warn(
             f"{lacking:,} of its {run.items:,} items are only in the hidden file there, so this "

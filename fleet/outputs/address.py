@@ -11,11 +11,12 @@ from fleet.redaction import is_secret, redact
 # Up to the last @, as people leave @, / and # in passwords unescaped. The lookahead spares
 # host:5432/db?user=a@b.
 _CREDENTIALS = re.compile(r"([^:/]*):(?!\d+/[^@]*\?[^@]*=)(.*)@(.*)", re.DOTALL)
+_SQLALCHEMY = "sqlalchemy>=2.0.8"
 _PACKAGES = {
-    "sqlite": ["sqlalchemy"],
-    "postgresql": ["sqlalchemy", "psycopg[binary]"],
-    "mysql": ["sqlalchemy", "pymysql"],
-    "mongodb": ["pymongo"],
+    "sqlite": [_SQLALCHEMY],
+    "postgresql": [_SQLALCHEMY, "psycopg[binary]>=3.1.19"],
+    "mysql": [_SQLALCHEMY, "pymysql>=1.1"],
+    "mongodb": ["pymongo>=4.6"],
 }
 _ALIASES = {"postgres": "postgresql", "mariadb": "mysql"}
 _SAID_CHARACTERS = 300
@@ -76,7 +77,7 @@ class Address:
     def missing(self, error: ImportError) -> UsageError:
         packages = _PACKAGES[self.kind]
         if self.driver and self.kind != "mongodb":
-            packages = ["sqlalchemy", "mysqlclient" if self.driver == "mysqldb" else self.driver]
+            packages = [_SQLALCHEMY, "mysqlclient" if self.driver == "mysqldb" else self.driver]
         return missing(self.kind, packages, error)
 
 

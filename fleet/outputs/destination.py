@@ -189,7 +189,9 @@ class Destination(ABC):
     def discard(self) -> None:
         """Drop the staged rows, as they are those of an abandoned attempt."""
 
-    def sealed(self, run: Run, sink: str | None, *, store_empty: bool = True) -> Output:
+    def sealed(
+        self, run: Run, sink: str | None, *, store_empty: bool = True, is_superseded: bool = False
+    ) -> Output:
         """With where the rows are to be found. `sink` is the name of the one that they went to."""
         return replace(self.output, written=sink)
 
@@ -231,6 +233,13 @@ class Stream(Destination, Sink):
         if new:
             self._emit(new)
         return len(batch) - len(new)
+
+
+def aside_suffix(run: Run, *, is_superseded: bool) -> str:
+    """What is added to the name of a run's file, unless it may have the name itself."""
+    if not run.is_good:
+        return f".{'rejected' if run.is_rejected else 'partial'}-{run.id}"
+    return f".superseded-{run.id}" * is_superseded
 
 
 def expanded(output: str, inventory: Path | None) -> str:

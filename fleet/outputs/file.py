@@ -19,7 +19,7 @@ from fleet.errors import FleetError, UsageError
 from fleet.outputs import disk
 from fleet.outputs.batch import Batch, Item, SeenKeys
 from fleet.outputs.checkpoint import Checkpoint, CheckpointedWriter, Writer
-from fleet.outputs.destination import Options, Sink, Warn
+from fleet.outputs.destination import Options, Sink, Warn, aside_suffix
 from fleet.outputs.layouts import ESCAPE, LAYOUTS, JsonLines
 from fleet.outputs.table import TABLES, TableSink
 from fleet.store.project.run_records import Runs
@@ -79,11 +79,10 @@ class File(disk.OnDisk):
             self.hidden.write_bytes(b"")
             self._forget_drain()
 
-    def sealed(self, run: Run, sink: str | None, *, store_empty: bool = True) -> Output:
-        """The name that the file is to get is its own only if the run is good."""
-        name = str(self.path)
-        if not run.is_good:
-            name += f".{'rejected' if run.is_rejected else 'partial'}-{self.run_id}"
+    def sealed(
+        self, run: Run, sink: str | None, *, store_empty: bool = True, is_superseded: bool = False
+    ) -> Output:
+        name = f"{self.path}{aside_suffix(run, is_superseded=is_superseded)}"
         written = name if run.items or (run.ended_well and store_empty) else None
         with disk.explaining(self.path):
             return replace(self.output, written=written, stamp=self._stamp(self.hidden))

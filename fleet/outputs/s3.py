@@ -25,7 +25,7 @@ from fleet.outputs.bucket import (
     bucket_of,
     is_fit_key,
 )
-from fleet.outputs.destination import Destination, Options, RemoteFolder, Sink, Warn
+from fleet.outputs.destination import Destination, Options, RemoteFolder, Sink, Warn, aside_suffix
 from fleet.outputs.extras import missing
 from fleet.outputs.file import File, refusal_to_destroy
 from fleet.outputs.staging import Staging, StagingSink
@@ -136,10 +136,12 @@ class S3Object(Destination):
     def discard(self) -> None:
         self._staging.clear()
 
-    def sealed(self, run: Run, sink: str | None, *, store_empty: bool = True) -> Output:
+    def sealed(
+        self, run: Run, sink: str | None, *, store_empty: bool = True, is_superseded: bool = False
+    ) -> Output:
         output, name = self.output, self._name
-        if not run.is_good:
-            name = f"_{name}.{'rejected' if run.is_rejected else 'partial'}-{self.run_id}"
+        if suffix := aside_suffix(run, is_superseded=is_superseded):
+            name = f"_{name}{suffix}"
         is_written = run.items or (run.ended_well and store_empty)
         return replace(
             output,

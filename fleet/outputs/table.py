@@ -18,7 +18,7 @@ from fleet.outputs.layouts import JsonLines
 from fleet.outputs.rows import Chunks, Columns, Shortcut, Types, lines_of, read_lines, text_of
 
 # By a file's suffix, which is also the name of its module and its extra: the package that it needs.
-TABLES = {"parquet": "pyarrow", "xlsx": "xlsxwriter>=3.3.6"}
+TABLES = {"parquet": "pyarrow>=18", "xlsx": "xlsxwriter>=3.3.6"}
 
 
 class Format(Protocol):

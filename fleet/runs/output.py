@@ -278,6 +278,15 @@ def is_withheld(run: Run) -> bool:
     return (to is not None and to.withholds(run)) or bool(run.changes and run.is_rejected)
 
 
+def is_superseded(fleet: Context, run: Run) -> bool:
+    """Whether it was retried, and a later run's file now has the name that it would take."""
+    if not (run.was_reopened and run.output and run.output.is_replaceable):
+        return False
+    runs = fleet.store.runs
+    later = runs.get(runs.ids(since=run.created_at)).values()
+    return any(r.id != run.id and r.output and r.output.written == run.output.to for r in later)
+
+
 def refuse_namesakes(fleet: Context, run: Run) -> None:
     """Before anything is done to open its outputs again."""
     for to in destinations_of(fleet, run):

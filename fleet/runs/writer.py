@@ -23,7 +23,13 @@ from fleet.outputs.sources import WentBackError
 from fleet.runs import changes
 from fleet.runs.files import Collector, collector_for
 from fleet.runs.losses import give_up_attempt
-from fleet.runs.output import destinations_of, export_of, is_within_reach, next_output
+from fleet.runs.output import (
+    destinations_of,
+    export_of,
+    is_superseded,
+    is_within_reach,
+    next_output,
+)
 from fleet.runs.record import wrap_up
 from fleet.storage import StorageError
 from fleet.store.client.connection import is_outage
@@ -172,7 +178,8 @@ class OutputWriter:
         files_in = files.folders() if files else []
         if self._closing.is_set():
             return
-        sealed = to.sealed(run, sink, store_empty=crawl.latest_feed().store_empty)
+        store_empty, superseded = crawl.latest_feed().store_empty, is_superseded(self._fleet, run)
+        sealed = to.sealed(run, sink, store_empty=store_empty, is_superseded=superseded)
         # A drain that was cut short has not counted those that it set aside.
         set_aside = crawl.records.refused_items().count() if run.kind == "run" else 0
 

@@ -424,10 +424,10 @@ REFUSED = {
     "run catalog --pipelines": "only for a replay",
     "run catalog --replay last -a x=1": "Leave out -a",
     "run catalog -s FLEET_REPLAY=x": "Give --replay",
-    "run --replay last": "Name the spiders",
+    "run --replay last": "name the spiders",
     "run --replay nonesuch": "There is no run 'nonesuch'",
     "run --broken --replay last": "--broken repeats each run",
-    "try": "Name the spider to try",
+    "try": "name the spider to try",
     "try --all": "Give --replay last",
     "try catalog --replay last": "No run of catalog has kept its pages",
 }

@@ -285,6 +285,38 @@ def test_retry_adds_the_failed_pages_to_the_output(plain, site):
 
 
 @pytest.mark.slow
+def test_retry_leaves_a_later_runs_file_alone(plain, site):
+    def night():
+        return plain.json(*walk(site), "-o", "a.csv")["runs"][0]["id"]
+
+    def retry(run):
+        plain.run("retry", "--run", run)
+        return plain.run("wait", "--run", run).stdout
+
+    site.grow(8)
+    site.routes["/7"] = Reply(status=404)
+    done = night()
+    plain.config["spiders"] = {"walk": {"expect": {"min_items": 8}}}
+    rejected = plain.json(*walk(site), "-o", "a.csv", exit=5)["runs"][0]["id"]
+    del site.routes["/7"]
+    pages = site.pages
+    site.grow(9)
+    night()
+
+    assert f"a.csv.superseded-{rejected}" in "".join(retry(rejected).split())
+    assert urls_in(plain.folder / f"a.csv.superseded-{rejected}") == pages
+    retry(done)
+    assert "lacks 7 of the run's items" in plain.run("items", "--run", done, "-o", "b.csv").stderr
+    assert "was not rejected" in plain.run("runs", "--accept", done).stdout
+    assert urls_in(plain.folder / "a.csv") == site.pages != pages
+
+
+def test_the_format_of_seeds_is_not_taken_for_the_outputs(plain, site):
+    said = plain.run(*walk(site), "-o", "a.json", "--format", "csv", exit=2).stderr
+    assert "--file of start URLs" in said
+
+
+@pytest.mark.slow
 def test_runs_wait_for_a_slot_by_priority_and_then_by_age(plain, site, servers):
     plain.add_host(servers.host("small", warm=True, options={"max_proc": "1"}))
     plain.keep_hosts("small")

@@ -122,11 +122,10 @@ def test_the_tutorial_leads_to_exported_items(tmp_path, monkeypatch):
     )
     assert re.search(r"fbs +crawling +3 ", printed["fleet status"])
     urls = column("items.csv", "url")
-    assert len(urls) == len(set(urls)) == len(page_paths())
+    assert len(urls) == len(set(urls)) == len(page_paths()) - 1  # One product has sold out.
     assert f"{len(urls)} items" in page
 
     products = sorted(PRODUCTS.values())
-    assert column("shop/names.csv", "name") == products
     assert f"{len(products)} items" in page
     assert "callback raised ValueError" in printed["fleet failed prices"]
     assert 'class="cost"' in next(text for line, text in printed.items() if "fleet pages" in line)
@@ -136,7 +135,7 @@ def test_the_tutorial_leads_to_exported_items(tmp_path, monkeypatch):
         ("removed", PRODUCTS[SOLD_OUT]),
     ]
     products.remove(PRODUCTS[SOLD_OUT])
-    assert column("prices.csv", "name") == products
+    assert column("prices.csv", "name") == column("shop/names.csv", "name") == products
     assert f"{len(products)} items" in page
     second_night = printed["fleet run prices -o prices.csv --changes changes.jsonl"]
     assert re.search(r"Unchanged: 2\d of 28 pages", second_night)

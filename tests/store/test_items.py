@@ -162,7 +162,7 @@ def test_drivers_are_optional(shop):
         command = [sys.executable, "-c", hide, "-i", shop.inventory, "items", "shop", "-o", url]
         result = subprocess.run(command, capture_output=True, text=True, cwd=shop.folder)
         assert result.returncode == 2
-        assert f"pip install {package}" in result.stderr
+        assert f"pip install '{package}>=" in " ".join(result.stderr.split())
 
 
 def test_a_terminal_shows_the_latest(shop):

@@ -139,6 +139,14 @@ def test_only_a_good_run_replaces_the_object(night, folder):
     assert (numbers(folder.rows("a.jsonl")), folder.names()) == ([0, 1], [aside[0], "a.jsonl"])
 
 
+def test_a_retried_run_leaves_a_later_runs_object(night, folder):
+    retried = night.run("a.jsonl", was_reopened=True)
+    night.write(night.run("a.jsonl", numbered(1, 9)))
+    night.write(retried)
+    assert folder.names() == [f"_a.jsonl.superseded-{retried.id}", "a.jsonl"]
+    assert [numbers(folder.rows(name)) for name in folder.names()] == [[0, 1, 2], [9]]
+
+
 def test_key_and_fields_apply_across_batches_and_appends(night, folder):
     how = {"key": "url", "fields": ["url", "n"], "append": True}
     night.write(night.run("a.csv.gz", [*numbered(3, padding=1), {"url": "/0", "n": 7}], how))

@@ -46,7 +46,7 @@ _COLLECT_AFTER = 500_000
 @option("--overwrite", help="Replace the file if it exists.")
 @option("--append", help="Add to a file or table that has other content.")
 @option("--refused", help="Take the items that a drain set aside as refused.")
-@option("--files", metavar="DIR", help="Move downloaded files here. Without -o, only those.")
+@option("--files", metavar="DIR", help="Move downloaded files here. Items then need -o.")
 @fleet_command(Fleet.items)
 def items_command(fleet: Fleet, terminal: Terminal, output: str | None, **options: Any) -> Exported:
     """Show SPIDER's latest items, or export them. A pipe, or --json, gets JSON Lines."""

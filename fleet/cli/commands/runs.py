@@ -111,7 +111,7 @@ _replay_options = with_options(
     multiple=True,
     metavar="NAME=A,B",
     callback=_values,
-    help="Make a run for each of these values of an argument.",
+    help="Make a run for each of these values of an argument. Repeat it to combine arguments.",
 )
 @option("--workers", help="Share each run among N workers in all.")
 @option("--max-pages", help="End each run after N pages.")
@@ -179,6 +179,8 @@ def runs_command(fleet: Fleet, terminal: Terminal, limit: int | None, **options:
     """List the runs of SPIDER, which may be a glob, or of all spiders, latest first.
 
     The Change column compares a run's items with the last good run of that spider and arguments.
+    +/~/- counts the items that --changes found added, changed and removed, and Same counts the
+    pages that were unchanged. A narrow terminal gets fewer columns.
     """
     is_whole = terminal.as_json or options["broken"]
     result = fleet.runs(limit=limit or (None if is_whole else SHOWN_RUNS), **options)
@@ -188,10 +190,18 @@ def runs_command(fleet: Fleet, terminal: Terminal, limit: int | None, **options:
     if options["broken"]:
         return terminal.show(result, render_broken, terminal.width, options["spider"], is_filtered)
     if options["accept"] is not None:
-        return terminal.show(result, lambda listed: ended_runs(listed.runs, terminal.width))
+        return terminal.show(result, lambda listed: render_accepted(listed.runs[0], terminal.width))
     if options["run"] is not None:
         return terminal.show(result, lambda listed: render_one_run(listed.runs[0]))
     return terminal.show(result, render_runs, terminal.width, is_filtered=is_filtered)
+
+
+def render_accepted(run: RunStatus, width: int) -> Lines:
+    if any(check.is_missed for check in run.checks):
+        yield from ended_runs([run], width)
+    else:
+        yield from notes([run])
+        yield f"Run {run.id} was not rejected, so it had nothing to publish."
 
 
 def render_broken(result: RunList, width: int, spider: str | None, is_filtered: bool) -> Lines:

@@ -88,7 +88,8 @@ def _what_next(result: Stopped, one_job: bool, narrowed: bool) -> str:
 def reset_command(fleet: Fleet, terminal: Terminal, **options: Any) -> Reset:
     """Clear SPIDER's lasting crawl: its seeds, queue, dupefilter and failures.
 
-    Options choose other parts. It shows the counts and asks first, and refuses while workers run.
+    With options, it clears only the parts that they name. It shows the counts and asks first, and
+    refuses while workers run.
     """
     return terminal.show(fleet.reset(**options), render_reset)
 
