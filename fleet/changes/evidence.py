@@ -2,7 +2,7 @@
 
 The item's page must have been read, or be missing from the site. A page that the run did not ask
 for is gone if the nearest page above it that the run did ask for was read. A stored page's line is
-its id, READ or FAILED, and the id of the page that led to it.
+its id, READ, FAILED or _HELD, and the id of the page that led to it or stands for it.
 """
 
 import sqlite3
@@ -23,6 +23,8 @@ from fleet.store.trail import (
     RETRIED,
 )
 
+# A page that was not asked for, and waits for one more answer from the page that stands for it.
+_HELD = b"?"
 _page, _marked = itemgetter(slice(ID)), itemgetter(slice(ID + 1))
 # Only the pages that were not read are here. They can be as many as all, so they go to disk.
 _TABLES = """
@@ -41,12 +43,16 @@ _FOLLOW_REDIRECTS = """
 _IS_BELOW_A_READ_PAGE = """
     parent NOT IN (SELECT page FROM absent) AND parent NOT IN (SELECT page FROM unread)
 """
-_DROP_GONE = f"""
+_GONE = f"""
     WITH RECURSIVE gone (page) AS (
         SELECT page FROM absent WHERE {_IS_BELOW_A_READ_PAGE}
         UNION ALL SELECT absent.page FROM gone JOIN absent ON parent = gone.page
     )
-    DELETE FROM absent WHERE page IN gone
+"""
+_END_HOLDS = "UPDATE absent SET parent = x'' WHERE mark = ? AND parent IN (SELECT page FROM unread)"
+_PUT_BELOW_SUCCESSORS = f"""
+    {_GONE} UPDATE absent SET parent = successor(page, parent, :mark), mark = ifnull(:mark, mark)
+    WHERE page IN gone AND mark != :held AND successor(page, parent, :mark) NOT NULL
 """
 
 
@@ -57,6 +63,10 @@ class Evidence:
 
     When a listing's entries shift between its pages, one that is missed may now be on a page of it
     that has begun to fail. That page then stands for its own, until it can be read again.
+
+    A page is also new if only its token, cursor or slug is, so a new one that fails may be the
+    successor of one that seems gone. With the same parent and listing, it stands for that until it
+    can be read. With only one of the two, it does so for one run, as it may always fail.
     """
 
     def __init__(self, start: bytes, *, is_complete: bool) -> None:
@@ -64,6 +74,8 @@ class Evidence:
         self._database = sqlite3.connect("")
         self._database.executescript(_TABLES)
         self._database.create_function("hideout", 1, self._hideout)
+        self._database.create_function("successor", 3, self._successor)
+        self._successors: dict[bytes, bytes] = {}  # By parent, by listing, and by both.
         self._newly_failed: dict[bytes, bytes] = {}  # A page of each listing that has one.
         self._shifted: set[bytes] = set()  # Listings with an entry that changed its page.
         self._gainers: set[bytes] = set()  # Pages that have an entry which they did not have.
@@ -81,6 +93,9 @@ class Evidence:
             if mark != READ:
                 if mark == FAILED and was[:1] != FAILED:
                     self._newly_failed[page[-LISTING:]] = page
+                if mark == FAILED and not was:
+                    listing = page[-LISTING:]
+                    self._successors |= dict.fromkeys((parent, listing, parent + listing), page)
                 unread.append((page, mark))
             elif told != [READ]:
                 redirects += [(each[1:], page) for each in told if each[:1] == REDIRECTED]
@@ -108,9 +123,12 @@ class Evidence:
             for (page,) in execute("SELECT page FROM gainers"):
                 self.note_arrival(page)
             execute(_FOLLOW_REDIRECTS, [FAILED])
+            execute(_END_HOLDS, [_HELD])
             execute(f"UPDATE absent SET parent = hideout(parent) WHERE {_IS_BELOW_A_READ_PAGE}")
             execute("CREATE INDEX by_parent ON absent (parent)")
-            execute(_DROP_GONE)
+            for mark in (None, _HELD) if self._successors else ():
+                execute(_PUT_BELOW_SUCCESSORS, {"mark": mark, "held": _HELD})
+            execute(f"{_GONE} DELETE FROM absent WHERE page IN gone")
         rows = execute("SELECT page, mark, parent FROM absent")
         while some := rows.fetchmany(PART_LINES):
             yield list(map(b"".join, some))
@@ -131,6 +149,10 @@ class Evidence:
     def _note_move(self, old: bytes, new: bytes) -> None:
         if old[-LISTING:] == new[-LISTING:]:
             self._shifted.add(new[-LISTING:])
+
+    def _successor(self, page: bytes, parent: bytes, mark: bytes | None) -> bytes | None:
+        listing, find = page[-LISTING:], self._successors.get
+        return (find(listing) or find(parent)) if mark == _HELD else find(parent + listing)
 
     def _hideout(self, page: bytes) -> bytes:
         """The page to which this one's entries may have shifted, or else itself."""

@@ -265,7 +265,10 @@ def _unkept_pages(run: Run) -> list[Finding]:
         f"{run.unkept_pages:,} of its pages could not be kept, as storage was full, slow or down, "
         "or a worker died."
     )
-    fix = "`fleet doctor` tries storage, and max_size under [storage] gives it more room."
+    fix = (
+        "A replay needs --fetch-missing. `fleet doctor` tries storage, and max_size under "
+        "[storage] gives it more room."
+    )
     finding = Finding("warning", "pages-not-kept", f"spider {run.spider}", cause, fix)
     return [finding] if run.unkept_pages else []
 

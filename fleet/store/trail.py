@@ -27,8 +27,9 @@ LINKED, REDIRECTED = b"<", b">"
 READ, MISSING, FAILED, RETRIED = b".", b"-", b"!", b"r"
 
 _WORD = re.compile(r"[^\W_]+")
-_PAGING_WORDS = {"page", "p", "pg", "paged", "start", "offset", "from", "after", "cursor"}
-_PAGING_WORDS |= {"index", "html", "htm", "php"}
+_PAGING = "page|p|pg|paged|start|offset|from|after|before|next|cursor|marker|token|continue"
+_PAGING_PARAMETER = re.compile(rf"[?&](?:\w+_)?(?:{_PAGING})=[^&]*")
+_PAGING_WORDS = {*_PAGING.split("|"), "index", "html", "htm", "php"}
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class Tracking(Record):
 
 def page_id(fingerprint: bytes, url: str) -> bytes:
     """The pages of one listing have ids that end alike: their URLs differ only in the paging."""
-    words = (word for word in _WORD.findall(url.lower()) if word.isalpha())
+    words = filter(str.isalpha, _WORD.findall(_PAGING_PARAMETER.sub("", url.lower())))
     listing = " ".join(word for word in words if word not in _PAGING_WORDS)
     return _hash(fingerprint, ID - LISTING) + _hash(listing.encode(), LISTING)
 

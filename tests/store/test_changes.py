@@ -6,7 +6,7 @@ import sqlite3
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import replace
-from itertools import count
+from itertools import count, pairwise
 from threading import Event
 
 import pytest
@@ -182,6 +182,56 @@ def test_an_entry_that_may_have_shifted_to_a_failed_page_stays(nights, has_detai
     # The page has not only just failed, so it no longer holds up other removals.
     assert summary(nights.night(listing([1, 2], [3, 4], [7], broken=1))) == removed(6)
     assert summary(nights.night(listing([1, 2], [4], [7]))) == removed(3, 5)
+
+
+def behind_a_form(token, *, failing=False, depth=1):
+    """A chain of pages whose URLs have the token leads to an item."""
+    urls = ["/", *(f"/ward/{step}?t={token}" for step in range(depth))]
+    site = {url: page(links=[following]) for url, following in pairwise(urls)}
+    return site | {urls[-1]: page(2, status=503 if failing else 200)}
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_an_item_stays_while_the_page_that_replaced_its_own_fails(nights, depth):
+    nights.night(behind_a_form(0, depth=depth))
+    for token in (1, 2, 3):
+        assert nights.night(behind_a_form(token, failing=True, depth=depth)) == []
+    assert nights.night(behind_a_form(4, depth=depth)) == []
+    assert history_of(nights.fleet, nights.last).last_for(nights.last).pages == 3 + depth
+    assert summary(nights.night(home())) == removed(2)
+
+
+def test_a_successor_with_the_same_parent_and_words_may_fail_for_many_nights(nights):
+    nights.night(behind_a_form(0))
+    for _ in range(3):
+        assert nights.night(behind_a_form(1, failing=True)) == []
+    assert summary(nights.night(behind_a_form(1) | {"/ward/0?t=1": page()})) == removed(2)
+
+
+@pytest.mark.parametrize(("then", "gone"), [(page(3), []), (page(status=500), [3])])
+def test_any_other_new_page_that_fails_holds_a_removal_up_for_one_night(nights, then, gone):
+    def jobs(**pages):
+        return {"/": page(links=[f"/{name}" for name in pages])} | {
+            f"/{name}": each for name, each in pages.items()
+        }
+
+    nights.night(jobs(clerk=page(3)))
+    assert nights.night(jobs(officer=page(status=500))) == []
+    assert summary(nights.night(jobs(officer=then, cart=page(status=403)))) == removed(*gone)
+
+
+def test_a_successor_does_not_weaken_what_a_failed_page_protects(nights):
+    tonight = SITE | {"/toys": page(status=500), "/books": page(4, 5, 7, links=["/toy/9"])}
+    nights.night(SITE)
+    for _ in range(3):
+        assert nights.night(tonight | {"/toy/9": page(status=500)}) == []
+
+
+def test_a_cursor_of_letters_does_not_hide_a_shift(nights):
+    nights.night({"/": page(2, 3, links=["/?after=cy"]), "/?after=cy": page(4)})
+    shifted = {"/": page(1, 2, links=["/?after=bo"]), "/?after=bo": page(status=403)}
+    assert summary(nights.night(shifted)) == [("added", 1)]
+    assert nights.night(shifted) == []
 
 
 def test_a_chain_of_10000_pages_is_followed_in_small_groups(nights, monkeypatch):

@@ -65,6 +65,7 @@ def render_pages(result: Pages) -> Lines:
         yield from _listing(result)
     elif not result.not_kept:
         yield "No page is kept. Without keep_pages, a run keeps only a few that went wrong."
+        yield "With it, or with incremental, only a spider's latest runs keep all of theirs."
     if result.not_kept:
         yield warning(
             f"{counted(result.not_kept, 'page')} could not be kept, gave way to newer ones, or "
