@@ -1,8 +1,9 @@
 """Whether a run shows that an item which it did not find is gone.
 
 The item's page must have been read, or be missing from the site. A page that the run did not ask
-for is gone if the nearest page above it that the run did ask for was read. A stored page's line is
-its id, READ, FAILED or _HELD, and the id of the page that led to it or stands for it.
+for is gone if the nearest page above it that the run did ask for was read, and no known links lead
+to it from one that failed. A stored page's line is its id, READ, FAILED or _HELD, and the id of the
+page that led to it or stands for it. Each other link to it has a line with ALSO_LINKED.
 """
 
 import sqlite3
@@ -13,6 +14,7 @@ from operator import itemgetter, not_
 
 from fleet.changes.lines import PART_LINES, Lines
 from fleet.store.trail import (
+    ALSO_LINKED,
     FAILED,
     ID,
     LINKED,
@@ -26,12 +28,16 @@ from fleet.store.trail import (
 # A page that was not asked for, and waits for one more answer from the page that stands for it.
 _HELD = b"?"
 _page, _marked = itemgetter(slice(ID)), itemgetter(slice(ID + 1))
+_ends = itemgetter(slice(ID), slice(ID + 1, None))
 # Only the pages that were not read are here. They can be as many as all, so they go to disk.
 _TABLES = """
     CREATE TABLE unread (page PRIMARY KEY, mark) WITHOUT ROWID;
     CREATE TABLE redirects (target, page, PRIMARY KEY (target, page)) WITHOUT ROWID;
     CREATE TABLE absent (page PRIMARY KEY, mark, parent) WITHOUT ROWID;
     CREATE TABLE gainers (page PRIMARY KEY) WITHOUT ROWID;
+    CREATE TABLE links (page, parent);
+    CREATE TABLE ways (parent, page, PRIMARY KEY (parent, page)) WITHOUT ROWID;
+    CREATE TABLE spared (page PRIMARY KEY) WITHOUT ROWID;
 """
 _FOLLOW_REDIRECTS = """
     WITH RECURSIVE ends (page, mark) AS (
@@ -40,19 +46,37 @@ _FOLLOW_REDIRECTS = """
     )
     INSERT OR IGNORE INTO unread SELECT page, mark FROM ends ORDER BY mark = ? DESC
 """
+_LIST_WAYS = """
+    INSERT INTO ways SELECT parent, page FROM links WHERE page IN (SELECT page FROM absent)
+    UNION SELECT parent, page FROM absent
+"""
+_SPARE = """
+    WITH RECURSIVE reached (page) AS (
+        SELECT page FROM unread WHERE mark = ?
+        UNION SELECT ways.page FROM reached JOIN ways ON parent = reached.page
+    )
+    INSERT INTO spared SELECT page FROM reached
+"""
 _IS_BELOW_A_READ_PAGE = """
     parent NOT IN (SELECT page FROM absent) AND parent NOT IN (SELECT page FROM unread)
 """
 _GONE = f"""
     WITH RECURSIVE gone (page) AS (
-        SELECT page FROM absent WHERE {_IS_BELOW_A_READ_PAGE}
+        SELECT page FROM absent WHERE {_IS_BELOW_A_READ_PAGE} AND page NOT IN spared
         UNION ALL SELECT absent.page FROM gone JOIN absent ON parent = gone.page
+        WHERE absent.page NOT IN spared
     )
 """
 _END_HOLDS = "UPDATE absent SET parent = x'' WHERE mark = ? AND parent IN (SELECT page FROM unread)"
 _PUT_BELOW_SUCCESSORS = f"""
     {_GONE} UPDATE absent SET parent = successor(page, parent, :mark), mark = ifnull(:mark, mark)
     WHERE page IN gone AND mark != :held AND successor(page, parent, :mark) NOT NULL
+"""
+# The run has not seen whether these pages still have their links.
+_UNSEEN = """
+    SELECT page, mark, parent FROM absent
+    UNION ALL SELECT DISTINCT page, :link, parent FROM links
+    WHERE parent IN (SELECT page FROM absent UNION ALL SELECT page FROM unread WHERE mark = :failed)
 """
 
 
@@ -82,9 +106,10 @@ class Evidence:
 
     def merge(self, old: Lines, notes: Lines) -> Lines:
         """Returns the stored lines of the pages that the run has asked for."""
+        (old_links, old), (links, notes) = _apart_from_links(old), _apart_from_links(notes)
         lines, old, notes = _apart_from_usual(old, notes)
         known = {line[:ID]: line[ID:] for line in old}
-        parents, marks = _sorted_out(notes)
+        parents, marks = _sorted_out(notes, links)
         unread, redirects, gainers = [], [], set()
         for page in parents.keys() | marks.keys():
             was = known.pop(page, b"")
@@ -99,6 +124,8 @@ class Evidence:
                 unread.append((page, mark))
             elif told != [READ]:
                 redirects += [(each[1:], page) for each in told if each[:1] == REDIRECTED]
+            if was and parent != was[1:]:
+                old_links.append(page + ALSO_LINKED + was[1:])
             if parent != was[1:] and page[-LISTING:] != parent[-LISTING:]:
                 gainers.add((parent,))
                 self._note_move(was[1:], parent)
@@ -108,7 +135,8 @@ class Evidence:
         insert("INSERT OR IGNORE INTO redirects VALUES (?, ?)", redirects)
         insert("INSERT OR IGNORE INTO gainers VALUES (?)", gainers)
         insert("INSERT INTO absent VALUES (?, ?, ?)", ((p, w[:1], w[1:]) for p, w in known.items()))
-        return lines
+        insert("INSERT INTO links VALUES (?, ?)", map(_ends, old_links))
+        return lines + list(set(links))
 
     def note_arrival(self, page: bytes, came_from: bytes = b"") -> None:
         """Of an item that this page did not have."""
@@ -125,11 +153,13 @@ class Evidence:
             execute(_FOLLOW_REDIRECTS, [FAILED])
             execute(_END_HOLDS, [_HELD])
             execute(f"UPDATE absent SET parent = hideout(parent) WHERE {_IS_BELOW_A_READ_PAGE}")
+            execute(_LIST_WAYS)
+            execute(_SPARE, [FAILED])
             execute("CREATE INDEX by_parent ON absent (parent)")
             for mark in (None, _HELD) if self._successors else ():
                 execute(_PUT_BELOW_SUCCESSORS, {"mark": mark, "held": _HELD})
             execute(f"{_GONE} DELETE FROM absent WHERE page IN gone")
-        rows = execute("SELECT page, mark, parent FROM absent")
+        rows = execute(_UNSEEN, {"link": ALSO_LINKED, "failed": FAILED})
         while some := rows.fetchmany(PART_LINES):
             yield list(map(b"".join, some))
 
@@ -161,6 +191,14 @@ class Evidence:
         return self._newly_failed.get(listing, page) if has_shifted else page
 
 
+def _apart_from_links(lines: Lines) -> tuple[Lines, Lines]:
+    """Those with ALSO_LINKED, and the others. No id has that character."""
+    if ALSO_LINKED not in b"".join(lines):
+        return [], lines
+    mark = ALSO_LINKED[0]
+    return [each for each in lines if each[ID] == mark], [e for e in lines if e[ID] != mark]
+
+
 def _apart_from_usual(old: Lines, notes: Lines) -> tuple[Lines, Lines, Lines]:
     """The stored lines of the pages that were read as before, and the others' lines and notes.
 
@@ -178,15 +216,16 @@ def _apart_from_usual(old: Lines, notes: Lines) -> tuple[Lines, Lines, Lines]:
     )
 
 
-def _sorted_out(notes: Lines) -> tuple[dict[bytes, bytes], dict[bytes, Lines]]:
-    """By page: the first that led to it, and all else that was noted."""
+def _sorted_out(notes: Lines, links: Lines) -> tuple[dict[bytes, bytes], dict[bytes, Lines]]:
+    """By page: the first that led to it, and its marks. Any others that did go to `links`."""
     parents: dict[bytes, bytes] = {}
     marks: dict[bytes, Lines] = defaultdict(list)
     for note in notes:
-        if note[ID] == LINKED[0]:
-            parents.setdefault(note[:ID], note[ID + 1 :])
-        else:
-            marks[note[:ID]].append(note[ID:])
+        page, other = _ends(note)
+        if note[ID] != LINKED[0]:
+            marks[page].append(note[ID:])
+        elif parents.setdefault(page, other) != other:
+            links.append(page + ALSO_LINKED + other)
     return parents, marks
 
 

@@ -21,8 +21,8 @@ from .record import Record
 TRACKING = "FLEET_CHANGES"
 # The lengths of an item's key or a page's id, of the listing that ends that id, and of a digest.
 ID, LISTING, DIGEST = 16, 5, 12
-# The page was queued by the other page, or redirected to it.
-LINKED, REDIRECTED = b"<", b">"
+# The page was queued by the other page, was a duplicate of its link, or redirected to it.
+LINKED, ALSO_LINKED, REDIRECTED = b"<", b"+", b">"
 # It was read, the site said 404 or 410, or else it could not be read. RETRIED takes a failure back.
 READ, MISSING, FAILED, RETRIED = b".", b"-", b"!", b"r"
 

@@ -82,6 +82,18 @@ def test_three_nights_of_a_shop(stock, site, workers):
     assert summary(read(Path("c.jsonl"))) == sorted([*changes, ("removed", 2)])
 
 
+@pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_link_that_was_dropped_as_a_duplicate_still_protects_its_item(stock, site, workers):
+    command = "run", "stock", "--changes", "c.jsonl", f"--workers={workers}"
+    site.routes = {"/shop": page(links=["/a", "/b", "/south"]), "/south": page(links=["/a"] * 2)}
+    site.routes |= {"/a": page(1), "/b": page(2)}
+    stock.config["spiders"]["stock"]["expect"] = {"max_failed": 1}
+    stock.run(*command)
+    site.routes |= {"/shop": page(0, links=["/south"]), "/south": Reply(status=500)}
+    stock.run(*command)
+    assert summary(read(Path("c.jsonl"))) == [("added", 0), ("removed", 2)]
+
+
 @pytest.mark.slow
 def test_a_rejected_night_is_repeated_and_replayed_into_a_table(stock, site):
     def rows():

@@ -184,6 +184,23 @@ def test_an_entry_that_may_have_shifted_to_a_failed_page_stays(nights, has_detai
     assert summary(nights.night(listing([1, 2], [4], [7]))) == removed(3, 5)
 
 
+@pytest.mark.parametrize("hubs", [["/north", "/south"], ["/south", "/north"]])
+@pytest.mark.parametrize("nights_of_failure", [0, 2])
+def test_an_item_stays_while_any_page_that_led_to_it_fails(nights, hubs, nights_of_failure):
+    site = {"/": page(links=hubs), "/north": page(links=["/a", "/b"]), "/b": page(2)}
+    site |= {"/south": page(links=["/more"]), "/more": page(links=["/a"])}
+    site |= {"/a": page(1, links=["/", "/c"]), "/c": page(3, links=["/a"])}
+    nights.night(site | {"/south": page(links=["/a"])} if hubs[0] == "/south" else site)
+    site["/south"] = page(status=500)
+    for _ in range(nights_of_failure):
+        assert nights.night(site) == []
+    site["/north"] = page()
+    assert summary(nights.night(site)) == removed(2)
+    assert nights.night(site) == []
+    assert summary(nights.night(site | {"/south": page()})) == removed(1, 3)
+    assert history_of(nights.fleet, nights.last).last_for(nights.last).pages == 5
+
+
 def behind_a_form(token, *, failing=False, depth=1):
     """A chain of pages whose URLs have the token leads to an item."""
     urls = ["/", *(f"/ward/{step}?t={token}" for step in range(depth))]

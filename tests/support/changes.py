@@ -37,6 +37,7 @@ def notes_of(site, tracking, start):
         if mark == trail.READ:
             items += [tracking.comparison.line(json.dumps(i).encode(), own) for i in found["items"]]
             links = [found["to"]] if found["to"] else found["links"]
+            pages += [id_of(link) + trail.ALSO_LINKED + own for link in links if link in seen]
             queue += [(link, own) for link in links if link not in seen]
             seen.update(links)
     return items, pages
@@ -91,7 +92,9 @@ class Nights:
             if lines:
                 self.rig.redis.rpush(key, *lines)
         failed = sum(line.endswith(trail.FAILED) for line in pages)
-        return replace(run, pages=len(pages) // 2, items=len(items), failed=failed)
+        return replace(
+            run, pages=len({line[: trail.ID] for line in pages}), items=len(items), failed=failed
+        )
 
     def finish(self, *runs):
         return record_endings(self.fleet, runs)

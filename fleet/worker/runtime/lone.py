@@ -40,7 +40,7 @@ from ..job import Job
 from ..secrets import Secrets
 from .claims import STORED_BEFORE, Claim, Claims, Outbox, with_counts_summed
 from .dispatcher import Dispatcher
-from .links import EarlyDrop, OwnSeen, take_shortcuts
+from .links import EarlyDrop, OwnSeen
 from .replay import KeptOrder
 from .scheduler import RuntimeScheduler
 from .sites import site_of
@@ -402,7 +402,7 @@ class LoneScheduler(RuntimeScheduler):
         return False
 
     def _engine_started(self) -> None:
-        take_shortcuts(self.spider.crawler, self.seen.is_duplicate if self.seen else None)
+        self._take_shortcuts(self.seen.is_duplicate if self.seen else None)
 
     def _start_failed(self, error: Exception) -> None:
         reason = f"start raised {type(error).__name__}"

@@ -2,6 +2,7 @@
 
 import time
 import uuid
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
@@ -58,7 +59,7 @@ from .files import FailedFiles
 from .incremental import Incremental
 from .items import Audit, Items, Unique
 from .keeper import Keeper
-from .links import Excluder
+from .links import Excluder, take_shortcuts
 from .outages import Outages
 from .pace import DEFAULT_ROOM, Pace
 from .pages import Pages
@@ -269,6 +270,12 @@ class RuntimeScheduler:
     def _enqueue(self, request: Request, parent: Claim | None) -> bool:
         raise NotImplementedError
 
+    def _take_shortcuts(self, is_duplicate: Callable[[Request], bool] | None) -> None:
+        """A duplicate that the trail has yet to note must reach the scheduler."""
+        if self._trail and is_duplicate:
+            is_duplicate = partial(self._trail.can_do_without, is_duplicate)
+        take_shortcuts(self.spider.crawler, is_duplicate)
+
     def _leave(self) -> None:
         self._keeper.flush()
         self._syncer.leave()
@@ -300,6 +307,8 @@ class RuntimeScheduler:
         is_queued = not self._excluder.drops_new(request) and self._enqueue(request, parent)
         if is_queued and self._trail:
             self._trail.queued(request, parent)
+        elif self._trail:
+            self._trail.repeated(request, parent)
         return is_queued
 
     def _next_claimed(self) -> Request | None:

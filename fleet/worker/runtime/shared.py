@@ -27,7 +27,7 @@ from .claims import Claim, Claims
 from .cookies import CookieGuard, CookieWatch, SharedCookies, may_keep_other_cookies
 from .dispatcher import Dispatcher, Starter
 from .items import FeedFlusher
-from .links import EarlyDrop, Outgoing, take_shortcuts
+from .links import EarlyDrop, Outgoing
 from .outages import PipelineOutages
 from .scheduler import RuntimeScheduler
 from .syncer import RoundTrip
@@ -167,7 +167,7 @@ class LeasingScheduler(RuntimeScheduler, Scheduler):  # type: ignore[misc]
         return self._cookies is not None and not self._cookies.replica.is_current
 
     def _engine_started(self) -> None:
-        take_shortcuts(self.spider.crawler, self._outgoing.is_duplicate)
+        self._take_shortcuts(self._outgoing.is_duplicate)
         if self._watcher:
             self._watcher.begin()
 

@@ -18,6 +18,8 @@ from .claims import Claim, Claims
 from .tracker import Tracker, was_sent_to_sign_in
 
 _MISSING = (HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
+# Every page links to those in a menu, so a worker notes only the first few links to each URL.
+_MOST_LINKS, _REMEMBERED_URLS = 5, 30_000
 
 
 @dataclass
@@ -46,6 +48,7 @@ class Trail:
         self._outbox, self._running = claims.outbox, tracker.running
         self._fingerprinter: Any = crawler.request_fingerprinter
         self._visits: WeakKeyDictionary[Claim, _Visit] = WeakKeyDictionary()
+        self._linked_from: dict[str, list[bytes]] = {}
         tracker.on_begin, claims.note_page = self._begin, self._end
 
     def item(self, item: Any, claim: Claim | None) -> WorkResult:
@@ -59,7 +62,18 @@ class Trail:
         if visit and visit.page == page:
             visit.goes_again = True
         elif not (visit and visit.redirected_to == page):
-            self._outbox.add(self._note(page, trail.LINKED, visit.page if visit else self._start))
+            origin = visit.page if visit else self._start
+            self._remember_link(request, origin)
+            self._outbox.add(self._note(page, trail.LINKED, origin))
+
+    def repeated(self, request: Request, parent: Claim | None) -> None:
+        visit = self._visits.get(parent) if parent else None
+        if visit and self._remember_link(request, visit.page):
+            self._outbox.add(self._note(self._id_of(request), trail.ALSO_LINKED, visit.page))
+
+    def can_do_without(self, is_duplicate: Callable[[Request], bool], request: Request) -> bool:
+        known = self._linked_from.get(request.url.partition("#")[0], ())
+        return len(known) >= _MOST_LINKS and is_duplicate(request)
 
     def download_ended(self, result: Any, request: Request, proceed: Callable[[], Any]) -> Any:
         if (claim := self._running.get(request)) and (visit := self._visits.get(claim)):
@@ -68,6 +82,15 @@ class Trail:
             elif isinstance(result, Request) and not was_sent_to_sign_in(result):
                 self._redirect(visit, self._id_of(result))
         return proceed()
+
+    def _remember_link(self, request: Request, origin: bytes) -> bool:
+        """Returns whether it is new, and among the first few."""
+        if len(self._linked_from) >= _REMEMBERED_URLS:
+            self._linked_from.clear()
+        known = self._linked_from.setdefault(request.url.partition("#")[0], [])
+        if is_new := len(known) < _MOST_LINKS and origin not in known:
+            known.append(origin)
+        return is_new
 
     def _redirect(self, visit: _Visit, target: bytes) -> None:
         """The link is noted even if the request is then dropped, as that leaves the page unread."""
