@@ -2,8 +2,9 @@
 
 The item's page must have been read, or be missing from the site. A page that the run did not ask
 for is gone if the nearest page above it that the run did ask for was read, and no known links lead
-to it from one that failed. A stored page's line is its id, READ, FAILED or _HELD, and the id of the
-page that led to it or stands for it. Each other link to it has a line with ALSO_LINKED.
+to it from one that failed. A stored page's line is its id, a mark, and the id of the page that led
+to it. The mark is READ, FAILED, or for how many runs it has been held. Each other link to the page
+has a line with ALSO_LINKED.
 """
 
 import sqlite3
@@ -25,8 +26,8 @@ from fleet.store.trail import (
     RETRIED,
 )
 
-# A page that was not asked for, and waits for one more answer from the page that stands for it.
-_HELD = b"?"
+# A page is held for at most so many runs, as its supposed successor may always fail. One digit.
+_LONGEST_HOLD = 7
 _page, _marked = itemgetter(slice(ID)), itemgetter(slice(ID + 1))
 _ends = itemgetter(slice(ID), slice(ID + 1, None))
 # Only the pages that were not read are here. They can be as many as all, so they go to disk.
@@ -37,6 +38,7 @@ _TABLES = """
     CREATE TABLE gainers (page PRIMARY KEY) WITHOUT ROWID;
     CREATE TABLE links (page, parent);
     CREATE TABLE ways (parent, page, PRIMARY KEY (parent, page)) WITHOUT ROWID;
+    CREATE TABLE held (page PRIMARY KEY) WITHOUT ROWID;
     CREATE TABLE spared (page PRIMARY KEY) WITHOUT ROWID;
 """
 _FOLLOW_REDIRECTS = """
@@ -52,10 +54,10 @@ _LIST_WAYS = """
 """
 _SPARE = """
     WITH RECURSIVE reached (page) AS (
-        SELECT page FROM unread WHERE mark = ?
+        SELECT page FROM (SELECT page FROM unread WHERE mark = ? UNION SELECT page FROM held)
         UNION SELECT ways.page FROM reached JOIN ways ON parent = reached.page
     )
-    INSERT INTO spared SELECT page FROM reached
+    INSERT OR IGNORE INTO spared SELECT page FROM reached
 """
 _IS_BELOW_A_READ_PAGE = """
     parent NOT IN (SELECT page FROM absent) AND parent NOT IN (SELECT page FROM unread)
@@ -67,10 +69,9 @@ _GONE = f"""
         WHERE absent.page NOT IN spared
     )
 """
-_END_HOLDS = "UPDATE absent SET parent = x'' WHERE mark = ? AND parent IN (SELECT page FROM unread)"
-_PUT_BELOW_SUCCESSORS = f"""
-    {_GONE} UPDATE absent SET parent = successor(page, parent, :mark), mark = ifnull(:mark, mark)
-    WHERE page IN gone AND mark != :held AND successor(page, parent, :mark) NOT NULL
+_HOLD = f"""
+    {_GONE} INSERT INTO held
+    SELECT page FROM absent WHERE page IN gone AND hold(page, mark, parent) NOT NULL
 """
 # The run has not seen whether these pages still have their links.
 _UNSEEN = """
@@ -89,8 +90,7 @@ class Evidence:
     that has begun to fail. That page then stands for its own, until it can be read again.
 
     A page is also new if only its token, cursor or slug is, so a new one that fails may be the
-    successor of one that seems gone. With the same parent and listing, it stands for that until it
-    can be read. With only one of the two, it does so for one run, as it may always fail.
+    successor of one that seems gone. That one is then held, with all that it led to.
     """
 
     def __init__(self, start: bytes, *, is_complete: bool) -> None:
@@ -98,8 +98,10 @@ class Evidence:
         self._database = sqlite3.connect("")
         self._database.executescript(_TABLES)
         self._database.create_function("hideout", 1, self._hideout)
-        self._database.create_function("successor", 3, self._successor)
-        self._successors: dict[bytes, bytes] = {}  # By parent, by listing, and by both.
+        self._database.create_function("hold", 3, self._hold)
+        self._failing: set[bytes] = set()  # Listings with a page that failed.
+        self._with_successor: set[bytes] = set()  # Those with a new page that failed.
+        self._above_successor: set[bytes] = set()  # Those that led to such a page.
         self._newly_failed: dict[bytes, bytes] = {}  # A page of each listing that has one.
         self._shifted: set[bytes] = set()  # Listings with an entry that changed its page.
         self._gainers: set[bytes] = set()  # Pages that have an entry which they did not have.
@@ -116,11 +118,8 @@ class Evidence:
             parent, told = parents.get(page) or was[1:] or self._start, marks.get(page, ())
             mark = READ if told == [READ] else _outcome(told)
             if mark != READ:
-                if mark == FAILED and was[:1] != FAILED:
-                    self._newly_failed[page[-LISTING:]] = page
-                if mark == FAILED and not was:
-                    listing = page[-LISTING:]
-                    self._successors |= dict.fromkeys((parent, listing, parent + listing), page)
+                if mark == FAILED:
+                    self._note_failure(page, was[:1], parent)
                 unread.append((page, mark))
             elif told != [READ]:
                 redirects += [(each[1:], page) for each in told if each[:1] == REDIRECTED]
@@ -151,13 +150,13 @@ class Evidence:
             for (page,) in execute("SELECT page FROM gainers"):
                 self.note_arrival(page)
             execute(_FOLLOW_REDIRECTS, [FAILED])
-            execute(_END_HOLDS, [_HELD])
             execute(f"UPDATE absent SET parent = hideout(parent) WHERE {_IS_BELOW_A_READ_PAGE}")
             execute(_LIST_WAYS)
             execute(_SPARE, [FAILED])
             execute("CREATE INDEX by_parent ON absent (parent)")
-            for mark in (None, _HELD) if self._successors else ():
-                execute(_PUT_BELOW_SUCCESSORS, {"mark": mark, "held": _HELD})
+            execute(_HOLD)
+            execute("UPDATE absent SET mark = hold(page, mark, parent) WHERE page IN held")
+            execute(_SPARE, [FAILED])
             execute(f"{_GONE} DELETE FROM absent WHERE page IN gone")
         rows = execute(_UNSEEN, {"link": ALSO_LINKED, "failed": FAILED})
         while some := rows.fetchmany(PART_LINES):
@@ -180,9 +179,22 @@ class Evidence:
         if old[-LISTING:] == new[-LISTING:]:
             self._shifted.add(new[-LISTING:])
 
-    def _successor(self, page: bytes, parent: bytes, mark: bytes | None) -> bytes | None:
-        listing, find = page[-LISTING:], self._successors.get
-        return (find(listing) or find(parent)) if mark == _HELD else find(parent + listing)
+    def _note_failure(self, page: bytes, old_mark: bytes, parent: bytes) -> None:
+        self._failing.add(listing := page[-LISTING:])
+        if old_mark != FAILED:
+            self._newly_failed[listing] = page
+        if not old_mark:
+            self._with_successor.add(listing)
+            self._above_successor.add(parent[-LISTING:])
+
+    def _hold(self, page: bytes, mark: bytes, parent: bytes) -> bytes | None:
+        """The new mark of a page that seems gone, if it is to be held."""
+        runs = int(mark) if mark.isdigit() else 0
+        if page[-LISTING:] in (self._failing if runs else self._with_successor):
+            return b"%d" % (runs + 1) if runs < _LONGEST_HOLD else None
+        # A successor whose URL has other words is less likely, and counts for only one run.
+        is_beside_one = not runs and parent[-LISTING:] in self._above_successor
+        return b"%d" % _LONGEST_HOLD if is_beside_one else None
 
     def _hideout(self, page: bytes) -> bytes:
         """The page to which this one's entries may have shifted, or else itself."""

@@ -208,7 +208,7 @@ def scrapy_options(verb: str = "Set") -> Decorator:
 
 timeout_option = option("--timeout", help="Give up waiting after this many seconds.")
 input_options = with_options(
-    option("--url", "urls", multiple=True, metavar="URL", help="A start URL. Repeat it for more."),
+    option("--url", "urls", multiple=True, metavar="URL", help="A start URL."),
     option(
         "-f",
         "--file",

@@ -348,7 +348,7 @@ def resumed_output(fleet: Context, run: Run) -> Output | None:
     if not to.output.needs_password and to.reopen():
         return replace(to.output, step="open", written=None, stamp=None)
     fleet.listener.warn(
-        f"{to.output.to} can't be added to from here, so the new items stay in Redis for "
-        f"`fleet items --run {run.id}`."
+        f"{to.output.to} has changed since, or can't be reached from here, so the new items stay "
+        f"in Redis for `fleet items --run {run.id}`."
     )
     return None

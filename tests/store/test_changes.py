@@ -218,19 +218,49 @@ def test_an_item_stays_while_the_page_that_replaced_its_own_fails(nights, depth)
     assert summary(nights.night(home())) == removed(2)
 
 
-def test_a_successor_with_the_same_parent_and_words_may_fail_for_many_nights(nights):
-    nights.night(behind_a_form(0))
-    for _ in range(3):
-        assert nights.night(behind_a_form(1, failing=True)) == []
-    assert summary(nights.night(behind_a_form(1) | {"/ward/0?t=1": page()})) == removed(2)
+def linking(pages):
+    return {"/": page(links=list(pages))} | pages
+
+
+@pytest.mark.parametrize(("url", "nights_held"), [("/product/2?n={}", 7), ("/cart?n={}", 1)])
+@pytest.mark.parametrize("is_rotating", [False, True])
+def test_a_link_that_always_fails_holds_no_removal_up_for_long(
+    nights, url, nights_held, is_rotating
+):
+    nights.night(linking({"/product/1?n=0": page(1)}))
+    told = [
+        summary(nights.night(linking({url.format(night * is_rotating): page(status=403)})))
+        for night in range(12)
+    ]
+    assert told == [[]] * nights_held + [removed(1)] + [[]] * (11 - nights_held)
+    assert history_of(nights.fleet, nights.last).last_for(nights.last).pages <= 4 + 7
+
+
+@pytest.mark.parametrize("mended", [1, 2])
+def test_a_successor_that_recovers_does_not_speak_for_another(nights, mended):
+    nights.night(linking({f"/w/{n}?t=0": page(n) for n in (1, 2)}))
+    failing = linking({f"/w/{n}?t=1": page(status=500) for n in (1, 2)})
+    assert nights.night(failing) == []
+    assert nights.night(failing | {f"/w/{mended}?t=1": page(mended)}) == []
+
+
+def test_a_held_page_protects_all_that_it_linked_to(nights):
+    nights.night(
+        linking({"/n": page(links=["/a"]), "/s?t=0": page(links=["/a"])}) | {"/a": page(1)}
+    )
+    assert nights.night(linking({"/n": page(), "/s?t=1": page(status=500)})) == []
+
+
+def test_a_successor_may_be_on_another_page_of_the_listing(nights):
+    second = {"/?page=2": page(links=["/clerk"]), "/clerk": page(1)}
+    nights.night({"/": page(links=["/?page=2"])} | second)
+    assert nights.night(linking({"/?page=2": page(), "/officer": page(status=500)})) == []
 
 
 @pytest.mark.parametrize(("then", "gone"), [(page(3), []), (page(status=500), [3])])
 def test_any_other_new_page_that_fails_holds_a_removal_up_for_one_night(nights, then, gone):
     def jobs(**pages):
-        return {"/": page(links=[f"/{name}" for name in pages])} | {
-            f"/{name}": each for name, each in pages.items()
-        }
+        return linking({f"/{name}": each for name, each in pages.items()})
 
     nights.night(jobs(clerk=page(3)))
     assert nights.night(jobs(officer=page(status=500))) == []

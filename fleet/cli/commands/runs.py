@@ -111,7 +111,7 @@ _replay_options = with_options(
     multiple=True,
     metavar="NAME=A,B",
     callback=_values,
-    help="Make a run for each of these values of an argument. Repeat it to combine arguments.",
+    help="Make a run for each of these values of an argument.",
 )
 @option("--workers", help="Share each run among N workers in all.")
 @option("--max-pages", help="End each run after N pages.")
