@@ -60,9 +60,7 @@ class Diff:
             self._keep_pages(self._evidence.merge(*group))
         with closing(Spool()) as spool:
             for group in grouped(old.under(new.comparison).items, new.items):
-                missed, records = self._compare_group(*group, new.comparison)
-                spool.add(missed, _MISSED)
-                spool.add(records, _FOUND)
+                spool.add(*self._compare_group(*group, new.comparison))
             for lines in self._evidence.weigh():
                 self._keep_pages(lines)
             self._settle(spool.batches(_MISSED))

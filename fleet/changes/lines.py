@@ -114,13 +114,14 @@ class Spool:
     def size(self, label: int) -> int:
         return sum(length for _, length in self._spans.get(label, ()))
 
-    def add(self, lines: Lines, label: int = 0) -> None:
-        if lines:
-            data = b"\n".join(lines)
-            self._spans[label].append((self._end, len(data)))
-            self._file.seek(self._end)
-            self._file.write(data)
-            self._end += len(data)
+    def add(self, *by_label: Lines) -> None:
+        """In one write, as another thread may hold the interpreter for a while after each."""
+        pieces = {label: b"\n".join(lines) for label, lines in enumerate(by_label) if lines}
+        self._file.seek(self._end)
+        self._file.write(b"".join(pieces.values()))
+        for label, piece in pieces.items():
+            self._spans[label].append((self._end, len(piece)))
+            self._end += len(piece)
 
     def batches(self, label: int = 0) -> Iterator[Lines]:
         for start, length in self._spans.get(label, ()):
@@ -152,8 +153,7 @@ def _sort_into(spool: Spool, lines: Lines, position: int) -> None:
     by_character: list[Lines] = [[] for _ in range(128)]
     for line in lines:
         by_character[line[position]].append(line)
-    for character, alike in enumerate(by_character):
-        spool.add(alike, character)
+    spool.add(*by_character)
 
 
 def _joined(batches: Iterable[Lines]) -> Lines:
