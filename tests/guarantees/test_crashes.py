@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.support.waiting import wait_for
+from tests.support.waiting import long_delay, wait_for
 
 LEASES = "fleet:lab:crawl:tree:workers"
 SHORT_LEASE = ("-s", "FLEET_LEASE_SECONDS=1.5")
@@ -135,7 +135,7 @@ def test_a_graceful_stop_hands_unstarted_requests_back_at_once(lab, site):
     site.grow(9, children=8)
     rotating = {"DOWNLOADER_MIDDLEWARES": {"lab.spiders.hazards.RotatesProxies": 543}}
     lab.config["spiders"]["tree"] = {"settings": rotating}
-    lab.start("tree", "--url", site.seed, "-s", "DOWNLOAD_DELAY=100")
+    lab.start("tree", "--url", site.seed, "-s", f"DOWNLOAD_DELAY={long_delay()}")
     wait_for(lambda: lab.spider()["in_flight"] == 8)
     lab.run("stop", "--timeout", 90)
     assert (lab.spider()["queue"], lab.spider()["failed"], site.requests) == (8, 0, ["/0"])

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 
 from tests.support.site import links
-from tests.support.waiting import wait_for
+from tests.support.waiting import long_delay, wait_for
 from tests.support.web import Reply
 
 POLITE = {"CONCURRENT_REQUESTS_PER_DOMAIN": 1, "RANDOMIZE_DOWNLOAD_DELAY": False}
@@ -18,7 +18,8 @@ def test_a_site_with_a_long_delay_is_not_hoarded_and_holds_up_no_other(lab, web)
         return links(*(f"/{n}" for n in range(1, 9))) if request.path == "/0" else Reply("<html>")
 
     slow = web(respond).url
-    settings = POLITE | {"DOWNLOAD_DELAY": 0.2, "DOWNLOAD_SLOTS": {"127.0.0.1": {"delay": 600}}}
+    slots = {"127.0.0.1": {"delay": long_delay()}}
+    settings = POLITE | {"DOWNLOAD_DELAY": 0.2, "DOWNLOAD_SLOTS": slots}
     lab.config["spiders"]["tree"] = {"settings": settings}
     lab.start("tree", *(part for n in range(10, 40) for part in ("--url", f"{slow}/{n}")))
     lab.await_items(2)  # A delay is each worker's own.

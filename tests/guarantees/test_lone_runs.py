@@ -8,7 +8,7 @@ import pytest
 from tests.support.runs import Run
 from tests.support.servers import HOST_PYTHON
 from tests.support.site import links
-from tests.support.waiting import wait_for
+from tests.support.waiting import long_delay, wait_for
 from tests.support.web import Reply
 
 
@@ -114,7 +114,7 @@ def test_a_feed_keeps_its_name_and_its_items_are_only_counted(plain, site, tmp_p
 @pytest.mark.slow
 def test_a_stop_leaves_no_reason_and_says_what_is_left(plain, site):
     site.grow(60, children=59)
-    settings = {"DOWNLOAD_DELAY": "600", "ROBOTSTXT_OBEY": "0"}
+    settings = {"DOWNLOAD_DELAY": str(long_delay()), "ROBOTSTXT_OBEY": "0"}
     run = Run(plain, "walk", settings=settings, url=site.seed).start()
     wait_for(lambda: run.items)
     plain.run("stop", "--run", run.id)

@@ -12,7 +12,7 @@ from fleet.store import Store
 from tests.support.findings import codes, said
 from tests.support.runs import Run
 from tests.support.site import links
-from tests.support.waiting import wait_for
+from tests.support.waiting import long_delay, wait_for
 from tests.support.web import Reply
 
 
@@ -158,7 +158,7 @@ def test_each_worker_of_a_scrapy_redis_project_has_its_own_delay(lab, site):
     """A second page is within reach, but only of a second worker."""
     site.grow(20)
     options = ("--url", site.seed, "--workers=2", "--max-pages=2")
-    run = Run(lab, "tree", *options, settings={"DOWNLOAD_DELAY": 600})
+    run = Run(lab, "tree", *options, settings={"DOWNLOAD_DELAY": long_delay()})
     run.wait()
     assert len({item["pid"] for item in run.items}) == len(site.requests) == 2
     assert run.result["warnings"] == []

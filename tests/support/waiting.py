@@ -14,6 +14,12 @@ def wait_for(condition, timeout=90):
     return result
 
 
+def long_delay():
+    """A download delay that outlasts a test. Scrapy 2.20 counts a site's first delay, which may be
+    half as long again, from the machine's boot. So on a new machine it has to be shorter."""
+    return min(600, max(40, int(time.monotonic() / 2)))
+
+
 def gone(pid):
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
