@@ -38,8 +38,7 @@ class MongoSink(Sink):
         except (PyMongoError, ValueError):
             raise address.malformed() from None
         try:
-            durable = WriteConcern(w="majority", j=True)
-            self._collection = database.get_collection(options.table, write_concern=durable)
+            self._collection = database[options.table]
         except InvalidName:
             raise UsageError(
                 f"'{options.table}' can't be a collection's name.", "Choose one with --table."
@@ -49,6 +48,7 @@ class MongoSink(Sink):
     def opened(self) -> Iterator[None]:
         with self._client:
             with self._explaining():
+                self._collection = self._collection.with_options(write_concern=self._durable())
                 keys, has_unkeyed = self._earlier_keys(), self._has_unkeyed()
                 self.latest_batch = self._find_latest_batch()
             self._options.confirm_repeats_in(self.name, keys, has_unkeyed=has_unkeyed)
@@ -71,6 +71,12 @@ class MongoSink(Sink):
         if reasons:
             raise RefusedError(self.name, reasons, is_rest_written=True, repeats=repeats)
         return repeats
+
+    def _durable(self) -> WriteConcern:
+        """A standalone MongoDB 8 confirms a "majority" write before its journal has it."""
+        server = self._client.admin.command("isMaster")  # Older servers have no "hello".
+        is_replicated = "setName" in server or server.get("msg") == "isdbgrid"
+        return WriteConcern(w="majority" if is_replicated else 1, j=True)
 
     def _put(self, documents: dict[str, Item]) -> tuple[int, dict[str, str]]:
         """Returns how many were new, and why any was refused, by its _id."""

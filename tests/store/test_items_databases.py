@@ -56,6 +56,8 @@ def test_database(shop, kind, monkeypatch):
         if kind is not Sqlite:
             hides_the_password(shop, database, monkeypatch)
             survives_an_outage(shop, database)
+        if kind is Mongodb:
+            waits_for_the_journal(database)
     assert shop.left == 0
 
 
@@ -199,3 +201,13 @@ def survives_an_outage(shop, database):
     database.start()
     shop.drain(*to)
     assert numbers(database.rows("outage")) == list(range(20))
+
+
+def waits_for_the_journal(database):
+    options = Options("source", "journaled", pytest.fail, drain=True)
+    sink = destination_for(database.url + "&socketTimeoutMS=3000").sink(options)
+    with sink.opened():
+        sink.write(Batch("batch0", [{"n": 0}]))
+        database.pause_journal()
+        with pytest.raises(FleetError, match="timed out"):
+            sink.write(Batch("batch1", [{"n": 1}]))

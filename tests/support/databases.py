@@ -135,11 +135,17 @@ class Mongodb(Database):
         super().__init__(folder)
         self.command = [program("mongod"), "--dbpath", ".", "--bind_ip", "127.0.0.1"]
         self.command += ["--port", str(self.port), "--nounixsocket"]
+        self.command += ["--setParameter", "enableTestCommands=1"]
         self.url = f"mongodb://127.0.0.1:{self.port}/shop?serverSelectionTimeoutMS=1000"
 
     def rows(self, table):
         with pymongo.MongoClient(self.url) as client:
             return list(client.shop[table].find({}, {"_id": False}))
+
+    def pause_journal(self):
+        with pymongo.MongoClient(self.url) as client:
+            point = "pauseJournalFlusherBeforeFlush"
+            client.admin.command("configureFailPoint", point, mode="alwaysOn")
 
 
 @contextmanager
