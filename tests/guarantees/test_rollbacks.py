@@ -127,7 +127,7 @@ def test_a_run_that_redis_has_lost_fails(plain, site, go_back, watcher):
     go_back()
 
     runs = Store(plain.redis, plain.name).runs
-    [lost] = wait_for(lambda: not runs.open() and runs.latest())
+    [lost] = wait_for(lambda: [run for run in runs.latest() if not run.is_open])
     assert (lost.outcome, lost.items) == ("failed", PAGES - 1)
     wait_for(lambda: not plain.pids("a", "b"))
     [written] = plain.folder.glob("*a.jsonl*")
